@@ -1,0 +1,1 @@
+"""A differentiable first-person world simulator in JAX."""

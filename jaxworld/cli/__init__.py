@@ -1,0 +1,1 @@
+"""The jaxworld command."""

@@ -1,0 +1,1 @@
+"""The state, the world and the stage contract, on which everything else stands."""

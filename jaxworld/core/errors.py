@@ -1,0 +1,46 @@
+"""What bad input raises, and how its messages suggest a fix."""
+
+import difflib
+import warnings
+from collections.abc import Iterable
+
+_MOST_LISTED = 12
+
+
+class JaxworldError(Exception):
+    """Base of every error that bad input raises."""
+
+
+class JaxworldWarning(UserWarning):
+    """Input that was usable, but not quite as written."""
+
+
+def warn(message: str) -> None:
+    warnings.warn(message, JaxworldWarning, stacklevel=2)
+
+
+def listing(names: Iterable[object]) -> str:
+    """Joins names for a message, cutting a long list short."""
+    words = [str(name) for name in names]
+    more = f" and {len(words) - _MOST_LISTED} more" if len(words) > _MOST_LISTED else ""
+    return ", ".join(words[:_MOST_LISTED]) + more
+
+
+def suggestion(name: str, known: Iterable[str]) -> str:
+    """A sentence that offers the nearest of the known names, or else lists them."""
+    by_fold = {option.casefold(): option for option in known}
+    if near := difflib.get_close_matches(name.casefold(), by_fold, n=1):
+        return f"Did you mean {by_fold[near[0]]!r}?"
+    return f"Choose from: {listing(by_fold.values())}." if by_fold else "There are none."
+
+
+def match_name(name: str, known: Iterable[str], what: str, where: str = "") -> str:
+    """Returns the known spelling of `name`, whatever its letter case, or raises with the nearest miss."""
+    options = list(known)
+    if name in options:
+        return name
+    for option in options:
+        if option.casefold() == name.strip().casefold():
+            return option
+    place = f"{where}: " if where else ""
+    raise JaxworldError(f"{place}unknown {what} {name!r}. {suggestion(name, options)}")

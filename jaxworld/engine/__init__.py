@@ -1,0 +1,1 @@
+"""The real ViZDoom behind our interfaces."""

@@ -1,0 +1,1 @@
+"""Geometry behind one set of queries: move a body, trace a ray, sample a neighbourhood."""

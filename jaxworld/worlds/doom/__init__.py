@@ -1,0 +1,1 @@
+"""WAD files and the game's tables."""
