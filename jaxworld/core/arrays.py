@@ -1,0 +1,110 @@
+"""Array idioms that let one world's code skip work under `vmap`, with no fixed budgets."""
+
+from collections.abc import Callable
+from typing import Any, TypeVar
+
+import jax
+import jax.numpy as jnp
+from jax import lax
+from jaxtyping import Array, Bool, Float, Int, UInt32
+
+T = TypeVar("T")
+
+
+def take(table: Array, index: Any) -> Array:
+    """`table[index]` for indices that are in range by construction."""
+    return jnp.asarray(table).at[index].get(mode="promise_in_bounds", wrap_negative_indices=False)
+
+
+@jax.custom_batching.custom_vmap
+def _across_batch(flag: Bool[Array, ""]) -> Bool[Array, ""]:
+    return flag
+
+
+@_across_batch.def_vmap
+def _reduce_batch(size: int, batched: list[bool], flag: Bool[Array, " batch"]) -> tuple[Bool[Array, ""], bool]:
+    return _across_batch(jnp.any(flag)), False
+
+
+def anywhere(flags: Bool[Array, "..."]) -> Bool[Array, ""]:
+    """Whether any flag is set in any world of the enclosing `vmap`s.
+
+    The answer is not batched, so a loop or branch on it stays a real one instead of becoming a select over its whole
+    carry. The price: its body also runs for worlds with no flag set, and must leave those unchanged.
+    """
+    return _across_batch(jnp.any(flags))
+
+
+def if_anywhere(flags: Bool[Array, "..."], update: Callable[[T], T], value: T) -> T:
+    """Runs a masked `update` only if some world needs it."""
+    return lax.cond(anywhere(flags), update, lambda unchanged: unchanged, value)
+
+
+def select(flag: Bool[Array, "*lead"], chosen: T, otherwise: T) -> T:
+    """`where` over pytrees, with the flag along the leading axes. Leaves that both share cost nothing."""
+
+    def pick(a: Array, b: Array) -> Array:
+        return a if a is b else jnp.where(jnp.expand_dims(flag, range(jnp.ndim(flag), jnp.ndim(a))), a, b)
+
+    return jax.tree.map(pick, chosen, otherwise)
+
+
+def pack_bits(flags: Bool[Array, "bits *n"]) -> UInt32[Array, "*n"]:
+    """Up to 32 flags along the first axis, as one word."""
+    shifts = lax.broadcasted_iota(jnp.uint32, flags.shape, 0)
+    return jnp.sum(flags.astype(jnp.uint32) << shifts, axis=0, dtype=jnp.uint32)
+
+
+def pop_bit(words: UInt32[Array, "*n"]) -> tuple[Int[Array, "*n"], UInt32[Array, "*n"]]:
+    """The place of each word's lowest set bit (0 if it has none), and the words without it."""
+    rest = words & (words - 1)
+    return jnp.maximum(31 - lax.clz(words ^ rest).astype(jnp.int32), 0), rest
+
+
+def nth_true(flags: Bool[Array, " n"], ranks: Int[Array, " k"]) -> tuple[Int[Array, " k"], Bool[Array, " k"]]:
+    """Where the `ranks`-th set flags are (0 if there are too few), and whether each exists."""
+    words = jax.vmap(pack_bits)(jnp.pad(flags, (0, -len(flags) % 32)).reshape(-1, 32))
+    counts = lax.population_count(words).astype(jnp.int32)
+    order = jnp.arange(len(words))
+    through = jnp.sum(jnp.where(order[:, None] <= order, counts[:, None], 0), axis=0, dtype=jnp.int32)
+    which = jnp.sum(through[:-1, None] <= ranks, axis=0, dtype=jnp.int32)
+    word, wanted = take(words, which), ranks - take(through - counts, which)
+    bit = jnp.zeros(ranks.shape, jnp.uint32)
+    for stride in (16, 8, 4, 2, 1):
+        below = lax.population_count(word & ((1 << (bit + stride)) - 1)).astype(jnp.int32)
+        bit = jnp.where(below <= wanted, bit + stride, bit)
+    exists = ranks < through[-1]
+    return jnp.where(exists, which * 32 + bit.astype(jnp.int32), 0), exists
+
+
+def for_each_true(
+    flags: Bool[Array, " n"],
+    group: int,
+    update: Callable[[Int[Array, " group"], Bool[Array, " group"], T], T],
+    value: T,
+) -> T:
+    """Calls `update(indices, exists, value)` on the set flags, `group` at a time, until none is left."""
+    count = jnp.sum(flags, dtype=jnp.int32)
+
+    def next_group(carry: tuple[Array, T]) -> tuple[Array, T]:
+        done, value = carry
+        return done + group, update(*nth_true(flags, done + jnp.arange(group, dtype=jnp.int32)), value)
+
+    return lax.while_loop(lambda carry: anywhere(carry[0] < count), next_group, (jnp.int32(0), value))[1]
+
+
+def scramble(word: UInt32[Array, "*n"]) -> UInt32[Array, "*n"]:
+    """A cheap integer hash in which every input bit reaches every output bit."""
+    word = (word ^ (word >> 16)) * jnp.uint32(0x7FEB352D)
+    word = (word ^ (word >> 15)) * jnp.uint32(0x846CA68B)
+    return word ^ (word >> 16)
+
+
+def divide(numerator: Any, denominator: Float[Array, "*n"], least: float = 1e-9) -> Float[Array, "*n"]:
+    """A division whose value and gradient stay finite."""
+    return numerator / jnp.where(jnp.abs(denominator) < least, least, denominator)
+
+
+def straight_through(value: Float[Array, "*n"], smooth: Float[Array, "*n"]) -> Float[Array, "*n"]:
+    """Exactly `value`, with the gradient of `smooth`."""
+    return lax.stop_gradient(value) + (smooth - lax.stop_gradient(smooth))

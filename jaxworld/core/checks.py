@@ -1,0 +1,92 @@
+"""Checks of what users pass in. They read only shapes and static fields, so they cost nothing under `jit`."""
+
+from __future__ import annotations
+
+import dataclasses
+import numbers
+from typing import TYPE_CHECKING, Any
+
+import jax
+import jax.numpy as jnp
+from jaxtyping import PRNGKeyArray
+
+from jaxworld.core.errors import JaxworldError, listing, suggestion
+from jaxworld.core.state import Entities, State
+from jaxworld.core.trees import is_pytree
+
+if TYPE_CHECKING:
+    from jaxworld.core.world import World
+
+MAX_SIDE = 2048  # of a frame, in pixels
+
+
+def as_key(key: Any) -> PRNGKeyArray:
+    """One typed key, from either of JAX's two forms."""
+    if getattr(key, "dtype", None) == jnp.uint32 and key.shape == (2,):
+        key = jax.random.wrap_key_data(key)
+    if not (hasattr(key, "dtype") and jnp.issubdtype(key.dtype, jax.dtypes.prng_key) and key.shape == ()):
+        found = f"an array of shape {key.shape}" if hasattr(key, "shape") else repr(key)
+        raise JaxworldError(f"expected one key, such as jax.random.key(0), not {found}. For a batch, use jax.vmap.")
+    return key
+
+
+def as_count(value: Any, name: str, least: int = 1, most: float = float("inf")) -> int:
+    if isinstance(value, bool) or not isinstance(value, numbers.Integral) or not least <= int(value) <= most:
+        limits = f"of at least {least}" if most == float("inf") else f"from {least} to {most}"
+        raise JaxworldError(f"{name} must be a whole number {limits}, not {value!r}")
+    return int(value)
+
+
+def as_resolution(value: Any) -> tuple[int, int]:
+    if not isinstance(value, tuple | list) or len(value) != 2:
+        raise JaxworldError(f"resolution must be (height, width), such as (120, 160), not {value!r}")
+    return as_count(value[0], "the height", most=MAX_SIDE), as_count(value[1], "the width", most=MAX_SIDE)
+
+
+def check_index(index: Any, count: int, what: str) -> None:
+    if not isinstance(index, jax.core.Tracer) and (jnp.ndim(index) or not 0 <= index < count):
+        raise JaxworldError(f"there is no {what} {index}: they are numbered from 0 to {count - 1}")
+
+
+def check_state(world: World, state: Any, memory: bool = True, batch: bool = False) -> None:
+    if not isinstance(state, State):
+        raise JaxworldError(f"expected a State from world.reset, not {type(state).__name__}")
+    if state.fingerprint != world.origin:
+        raise JaxworldError(
+            f"this state is from another world: its fingerprint is {state.fingerprint}, and that of {world.name} is "
+            f"{world.origin}. Make the world with the same source, options and version of jaxworld."
+        )
+    lead = jnp.shape(state.tick)
+    if len(lead) != batch:
+        raise JaxworldError(
+            f"expected a batch of states along one axis, as jax.vmap(world.reset) makes, not shape {lead}"
+            if batch
+            else f"expected one state, not a batch of shape {lead}. Use jax.vmap or jw.rollout."
+        )
+    slots = jnp.shape(state.entities.id)[len(lead) :]
+    for field in dataclasses.fields(Entities):
+        wanted = (*lead, *slots, *((3,) if field.name in ("position", "velocity") else ()))
+        if field.name != "attributes" and (shape := jnp.shape(getattr(state.entities, field.name))) != wanted:
+            raise JaxworldError(f"state.entities.{field.name} has shape {shape}; it must have shape {wanted}")
+    remembering = {name for name, stage in world.stages.items() if hasattr(stage, "init")}
+    if memory and (odd := remembering ^ state.memory.keys()):
+        raise JaxworldError(f"this state was made with other stages ({listing(sorted(odd))}). Call world.adopt(state).")
+
+
+def check_new_stage(name: str, stage: Any) -> None:
+    if not callable(stage) or not is_pytree(stage):
+        raise JaxworldError(
+            f"stage {name!r} must be a callable pytree, such as a flax.struct.dataclass with "
+            f"__call__(self, world, state, action, key), not {type(stage).__name__}"
+        )
+    writes = getattr(stage, "writes", None)
+    if not isinstance(writes, tuple | list):
+        raise JaxworldError(f'stage {name!r} must declare a tuple of what it writes: writes = ("entities.velocity",)')
+    fields = [field.name for field in dataclasses.fields(State)]
+    fields += [f"entities.{field.name}" for field in dataclasses.fields(Entities)]
+    open_ended = ("entities.attributes.", "variables.", "memory.", "events.", "terrain.")
+    for written in map(str, writes):
+        if written not in fields and not written.startswith(open_ended):
+            raise JaxworldError(f"stage {name!r} writes {written!r}, which is no field. {suggestion(written, fields)}")
+    if isinstance(period := getattr(stage, "period", 1), numbers.Number):
+        as_count(period, f"the period of stage {name!r}")

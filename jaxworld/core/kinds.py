@@ -1,0 +1,57 @@
+"""What entities of one kind have in common, as tables with a row a kind."""
+
+import enum
+
+import jax.numpy as jnp
+from flax import struct
+from jaxtyping import Array, Bool, Float, Int
+
+from jaxworld.core.arrays import take
+from jaxworld.core.errors import match_name
+
+
+class Activity(enum.IntEnum):
+    """What an entity is doing. Each kind has a clip for each."""
+
+    IDLE = 0
+    MOVE = 1
+    MELEE = 2
+    RANGED = 3
+    PAIN = 4
+    DEATH = 5
+    GIB = 6
+
+
+class Clips(struct.PyTreeNode):
+    """Timelines with one row a tick, laid end to end. An entity's row follows from the tick, so idling is free."""
+
+    start: Int[Array, " clips"]  # first row
+    length: Int[Array, " clips"]
+    loop: Int[Array, " clips"]  # how many of the last rows repeat for ever
+
+    def row(self, clip: Int[Array, "*n"], elapsed: Int[Array, "*n"]) -> Int[Array, "*n"]:
+        length, loop = take(self.length, clip), take(self.loop, clip)
+        elapsed = jnp.maximum(elapsed, 0)
+        return take(self.start, clip) + jnp.where(elapsed < length, elapsed, length - loop + (elapsed - length) % loop)
+
+
+def clip_of(kind: Int[Array, "*n"], activity: Int[Array, "*n"] | int) -> Int[Array, "*n"]:
+    return kind * len(Activity) + activity
+
+
+class Kinds(struct.PyTreeNode):
+    names: tuple[str, ...] = struct.field(pytree_node=False)
+    radius: Float[Array, " kinds"]  # half the side of its axis-aligned square
+    height: Float[Array, " kinds"]
+    health: Float[Array, " kinds"]  # at birth
+    solid: Bool[Array, " kinds"]  # stops other bodies until it dies
+    hangs: Bool[Array, " kinds"]  # is born against the ceiling
+    semantic: Int[Array, " kinds"]
+    attributes: dict[str, Array]  # each attribute's value at birth, by kind
+    clips: Clips  # numbered by clip_of
+
+    tunable = ("radius", "height", "health")
+
+    def index(self, name: str) -> int:
+        """The number that `entities.kind` holds for a kind."""
+        return self.names.index(match_name(name, self.names, "kind"))

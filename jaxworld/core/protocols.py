@@ -1,0 +1,105 @@
+"""What a World needs from its terrain, renderer, spawner and stages."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING, Any, NamedTuple, Protocol
+
+from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray, UInt8
+
+from jaxworld.core.action import Action
+from jaxworld.core.frame import Frame
+from jaxworld.core.state import State
+
+if TYPE_CHECKING:
+    from jaxworld.core.world import World
+
+# What a wall stops, whatever the heights on its two sides.
+STOPS_PLAYERS, STOPS_MONSTERS, STOPS_PROJECTILES, STOPS_SHOTS, STOPS_SIGHT = (1 << bit for bit in range(5))
+STOPS_ALL = 31
+
+# The terrain's queries hold for bodies up to this size that move at most this far along each axis in a tick.
+MAX_RADIUS = 128.0
+MAX_SPEED = 30.0
+
+
+class Body(NamedTuple):
+    """An upright box with axis-aligned sides."""
+
+    radius: Float[Array, ""]
+    height: Float[Array, ""]
+    step: Float[Array, ""] | float = 0.0  # the highest ledge that it climbs
+    stopped_by: Int[Array, ""] | int = STOPS_PLAYERS
+
+
+class Footing(NamedTuple):
+    """The terrain under and over a body's whole footprint."""
+
+    cell: Int[Array, ""]  # at its centre
+    floor: Float[Array, ""]  # the highest
+    ceiling: Float[Array, ""]  # the lowest
+    drop: Float[Array, ""]  # the lowest floor
+    clear: Bool[Array, ""]  # it is inside the level and touches nothing that stops it
+
+
+class Nearby(Protocol):
+    """The terrain within one tick's reach of a place."""
+
+    def blocks(self, position: Float[Array, "3"], body: Body) -> Bool[Array, ""]:
+        """Whether a body that came from a free place close by would overlap something that stops it."""
+
+    def sweep(
+        self, position: Float[Array, "3"], move: Float[Array, "2"], body: Body
+    ) -> tuple[Float[Array, ""], Float[Array, "2"]]:
+        """The share of a move before the body's first contact (above 1 for none), and that wall's unit direction."""
+
+    def footing(self, position: Float[Array, "3"], body: Body) -> Footing: ...
+
+
+class Terrain(Protocol):
+    """Static geometry. `ground` is always `state.terrain`."""
+
+    def start(self, index: Int[Array, ""], key: PRNGKeyArray) -> Any:
+        """The first `state.terrain` of an episode on the index-th level."""
+
+    def bounds(self, ground: Any) -> Float[Array, "2 2"]:
+        """The level's least and greatest x and y."""
+
+    def nearby(self, ground: Any, position: Float[Array, "3"]) -> Nearby: ...
+
+    def trace(
+        self,
+        ground: Any,
+        cell: Int[Array, "*rays"],
+        origin: Float[Array, "*rays 3"],
+        ray: Float[Array, "*rays 3"],
+        stopped_by: int,
+    ) -> Float[Array, "*rays"]:
+        """The share of each `ray` that is free, from 0 to 1. `cell` holds its origin. A zero ray costs nothing."""
+
+
+class Renderer(Protocol):
+    resolution: tuple[int, int]
+
+    def render(self, world: World, state: State, player: Int[Array, ""] | int) -> Frame: ...
+
+    def top_down(self, world: World, state: State, resolution: tuple[int, int]) -> UInt8[Array, "height width 3"]: ...
+
+
+class Spawner(Protocol):
+    def __call__(self, world: World, index: Int[Array, ""], key: PRNGKeyArray) -> State:
+        """The first state of an episode on the index-th level, without the stages' memory."""
+
+
+class Stage(Protocol):
+    """One part of a step: a pytree that maps a state to a state.
+
+    `writes` names the fields that it may change, such as "entities.velocity" or "reward". It may also have
+    `init(world, state)`, which returns its first `state.memory[name]`; a `period`, to run on every n-th tick only;
+    `tunable`, the fields that appear in `world.params` (by default all that hold floats); and `slots`, a promise that
+    it changes only so many of the first entity slots.
+    """
+
+    @property
+    def writes(self) -> tuple[str, ...]: ...
+
+    def __call__(self, world: World, state: State, action: Action, key: PRNGKeyArray) -> State: ...

@@ -1,0 +1,118 @@
+"""Many worlds for many steps: the fast path."""
+
+from collections.abc import Callable
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+from flax import struct
+from jax import lax
+from jaxtyping import Array, Int, PRNGKeyArray
+
+from jaxworld.core.action import Action
+from jaxworld.core.arrays import if_anywhere, select
+from jaxworld.core.checks import as_count, as_key, check_state
+from jaxworld.core.errors import JaxworldError
+from jaxworld.core.policies import Held, check_script, choose, is_agent
+from jaxworld.core.spreading import spread
+from jaxworld.core.state import State
+from jaxworld.core.world import World
+
+# A chunk's frames should stay in a core's cache, or else fill an accelerator.
+_CHUNK_PIXELS = {"cpu": 2**15, "accelerator": 2**24}
+_CHUNK_WORLDS = {"cpu": 32, "accelerator": 2**13}  # when nothing is drawn
+
+
+def rollout(
+    world: World,
+    states: State,
+    policy: Any,
+    key: PRNGKeyArray,
+    *,
+    steps: int,
+    repeat: int | None = None,
+    auto_reset: bool = True,
+    record: Callable[[World, State], Any] | None = None,
+) -> tuple[State, Any]:
+    """Steps a batch of states, and returns the last ones and the records, shaped [steps, batch, ...].
+
+    Args:
+        policy: `policy(world, state, key) -> Action`, an agent, or an Action with fields of shape [steps, batch].
+        repeat: the ticks for which each action is held: 1 by default, or an agent's own `repeat`.
+        auto_reset: start a new episode, on a random level, once the last state of the old one is recorded.
+        record: `record(world, state)` after each step. It sees the reward summed over the step's ticks.
+
+    A new `policy` or `record` function compiles again, so define them once.
+    """
+    check_state(world, states, batch=True)
+    batch, steps = as_count(len(states.tick), "the batch size"), as_count(steps, "steps", least=0)
+    repeat = as_count(getattr(policy, "repeat", 1) if repeat is None else repeat, "repeat")
+    if isinstance(policy, Action):
+        policy = check_script(policy, steps, batch)
+    elif not (callable(policy) or is_agent(policy)):
+        raise JaxworldError(f"policy must be a function, an agent or a jw.Action, not {type(policy).__name__}")
+    if record is not None and not callable(record):
+        raise JaxworldError(f"record must be a function of (world, state), not {type(record).__name__}")
+    job = _Job(world, states, Held.of(policy), Held.of(record), as_key(key), steps, repeat, auto_reset)
+    return spread(job, batch, _chunk_size(job))
+
+
+class _Job(struct.PyTreeNode):
+    world: World
+    states: State
+    policy: Held
+    record: Held
+    key: PRNGKeyArray
+    steps: int = struct.field(pytree_node=False)
+    repeat: int = struct.field(pytree_node=False)
+    auto_reset: bool = struct.field(pytree_node=False)
+
+    def __call__(self, index: Int[Array, ""]) -> tuple[State, Any]:
+        """One world's rollout. Its keys follow from its place in the batch, not from how the batch is cut."""
+        world, policy, record = self.world, self.policy.value, self.record.value
+        world_key = jax.random.fold_in(self.key, index)
+        first_carry = policy.start() if is_agent(policy) else None
+
+        def advance(carry: tuple[State, Any], step: Int[Array, ""]) -> tuple[tuple[State, Any], Any]:
+            state, memory = carry
+            if isinstance(policy, Action):
+                action = jax.tree.map(lambda field: field[step, index] if field.ndim else field, policy)
+            else:
+                action, memory = choose(policy, world, state, memory, jax.random.fold_in(world_key, step))
+            state = hold_action(world, state, action, self.repeat)
+            recorded = None if record is None else record(world, state)
+            if self.auto_reset:
+                memory = select(state.ended, first_carry, memory)
+                state = reset_if_ended(world, state)
+            return (state, memory), recorded
+
+        state = jax.tree.map(lambda field: jnp.asarray(field)[index], self.states)
+        (state, _), records = lax.scan(advance, (state, first_carry), jnp.arange(self.steps))
+        return state, records
+
+
+def hold_action(world: World, state: State, action: Action, ticks: int) -> State:
+    """Several ticks of one action. The reward is their sum."""
+
+    def tick(state: State, _: None) -> tuple[State, None]:
+        after = world.step(state, action)
+        return after.replace(reward=state.reward + after.reward), None
+
+    return lax.scan(tick, state.replace(reward=jnp.zeros_like(state.reward)), length=ticks)[0]
+
+
+def reset_if_ended(world: World, state: State) -> State:
+    """The next episode's key comes from the last one's, so successive episodes differ however the steps are cut."""
+
+    def restart(state: State) -> State:
+        return select(state.ended, world.reset(jax.random.split(state.key)[1]), state)
+
+    return if_anywhere(state.ended, restart, state)
+
+
+def _chunk_size(job: _Job) -> int:
+    device = "cpu" if jax.default_backend() == "cpu" else "accelerator"
+    height, width = job.world.resolution
+    if job.record.value is None and not is_agent(job.policy.value):
+        return _CHUNK_WORLDS[device]
+    return min(max(_CHUNK_PIXELS[device] // (height * width), 1), _CHUNK_WORLDS[device])

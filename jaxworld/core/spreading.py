@@ -1,0 +1,95 @@
+"""Runs one function of a batch index on every core or device, a chunk at a time."""
+
+import functools
+import os
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
+from typing import Any
+
+import jax
+import jax.extend
+import jax.numpy as jnp
+import numpy as np
+from jax import lax
+from jaxtyping import Array, Int
+
+from jaxworld.core.memory import require_memory, tree_bytes
+
+# A callable pytree. For one index it returns a tree for the batch axis to lead, and a tree for it to come second in.
+Job = Callable[[Int[Array, ""]], tuple[Any, Any]]
+
+_PIECES_A_CORE = 4  # so that a core with easy worlds does not sit idle
+_CPU_OPTIONS = {"xla_cpu_prefer_vector_width": 512}
+
+
+def cores() -> int:
+    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+
+
+def spread(job: Job, batch: int, chunk: int) -> tuple[Any, Any]:
+    """`vmap(job, out_axes=(0, 1))(arange(batch))`."""
+    if _is_tracing():
+        return _join([_traced_piece(job, 0, *_cut(batch, chunk, 1), batch)], batch)
+    on_cpu = jax.default_backend() == "cpu"
+    devices = jax.local_devices()[: 1 if on_cpu else None]
+    # XLA shares one small operation badly between cores, so each core gets worlds of its own.
+    workers = cores() if on_cpu else len(devices)
+    chunks, chunk = _cut(batch, chunk, workers * _PIECES_A_CORE if on_cpu else workers)
+    starts = range(0, batch, chunks * chunk)
+    copies = [jax.device_put(job, device) for device in devices]
+    piece = _piece_program(on_cpu)
+    traced = piece.trace(copies[0], np.int32(0), chunks, chunk, batch)
+    require_memory(
+        2 * len(starts) * tree_bytes(traced.out_info),
+        f"this rollout of {batch:,} worlds",
+        "Use fewer worlds or steps, or record less.",
+    )
+    programs = [piece.trace(copy, np.int32(0), chunks, chunk, batch).lower().compile() for copy in copies]
+    x64 = jax.config.jax_enable_x64  # may be set for this thread only
+
+    def run(number: int) -> tuple[Any, Any]:
+        with jax.enable_x64(x64):
+            result = programs[number % len(devices)](copies[number % len(devices)], np.int32(starts[number]))
+            return jax.block_until_ready(result if len(devices) == 1 else jax.device_put(result, devices[0]))
+
+    with ThreadPoolExecutor(workers) as pool:
+        return _join(list(pool.map(run, range(len(starts)))), batch)
+
+
+def _is_tracing() -> bool:
+    """Whether the caller is under `jit`, `grad` or `vmap`, even if only a closure holds a tracer."""
+    with jax.extend.core.take_current_trace() as trace:
+        return type(trace).__name__ != "EvalTrace"
+
+
+def _cut(batch: int, chunk: int, pieces: int) -> tuple[int, int]:
+    """The chunks in a piece and the worlds in a chunk, with little left over."""
+    size = -(-batch // pieces)
+    chunks = -(-size // chunk)
+    return chunks, -(-size // chunks)
+
+
+def _piece(job: Job, start: Int[Array, ""], chunks: int, chunk: int, batch: int) -> tuple[Any, Any]:
+    indices = jnp.minimum(start + jnp.arange(chunks * chunk, dtype=jnp.int32), batch - 1).reshape(chunks, chunk)
+    leading, second = lax.map(jax.vmap(job, out_axes=(0, 1)), indices)
+    return (
+        jax.tree.map(lambda field: lax.collapse(field, 0, 2), leading),
+        jax.tree.map(lambda field: lax.collapse(field.swapaxes(0, 1), 1, 3), second),
+    )
+
+
+_traced_piece = jax.jit(_piece, static_argnums=(2, 3, 4))
+
+
+@functools.cache
+def _piece_program(on_cpu: bool) -> Any:
+    return jax.jit(_piece, static_argnums=(2, 3, 4), compiler_options=_CPU_OPTIONS if on_cpu else None)
+
+
+@functools.partial(jax.jit, static_argnums=1)
+def _join(pieces: list[tuple[Any, Any]], batch: int) -> tuple[Any, Any]:
+    leading, second = zip(*pieces, strict=True)
+    return (
+        jax.tree.map(lambda *fields: jnp.concatenate(fields)[:batch], *leading),
+        jax.tree.map(lambda *fields: jnp.concatenate(fields, axis=1)[:, :batch], *second),
+    )

@@ -1,0 +1,73 @@
+"""The one pytree that holds everything about a world that can change."""
+
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+from flax import struct
+from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray
+
+
+class Entities(struct.PyTreeNode):
+    """Players, monsters and things, in fixed slots. Players take the first ones."""
+
+    id: Int[Array, " slots"]  # from 1, never reused in an episode; 0 in a slot that was never used
+    kind: Int[Array, " slots"]  # row of world.kinds
+    active: Bool[Array, " slots"]
+    position: Float[Array, "slots 3"]  # of the feet, in world units, z up
+    velocity: Float[Array, "slots 3"]  # units a tick
+    yaw: Float[Array, " slots"]  # radians, counter-clockwise from +x
+    pitch: Float[Array, " slots"]  # radians, up is +
+    health: Float[Array, " slots"]
+    activity: Int[Array, " slots"]  # an Activity: which of its kind's clips it plays
+    since: Int[Array, " slots"]  # the tick at which that clip began
+    cell: Int[Array, " slots"]  # derived from the position: the terrain's triangle or voxel
+    floor: Float[Array, " slots"]  # derived from the position: the height that the body would rest at
+    # One entry a slot, or one a player for what only players have, such as how long a key has been held.
+    attributes: dict[str, Array]
+
+    @property
+    def grounded(self) -> Bool[Array, " slots"]:
+        return self.position[..., 2] <= self.floor
+
+    def head(self, count: int) -> "Entities":
+        """The first `count` slots."""
+        return jax.tree.map(lambda field: field[:count], self)
+
+    def with_head(self, **fields: Array) -> "Entities":
+        """Overwrites the first slots of the named fields or attributes, as many as each value has rows."""
+        attributes = dict(self.attributes)
+        changed: dict[str, Any] = {}
+        for name, rows in fields.items():
+            if name in attributes:
+                attributes[name] = overwrite_head(attributes[name], rows)
+            else:
+                changed[name] = overwrite_head(getattr(self, name), rows)
+        return self.replace(attributes=attributes, **changed)
+
+
+def overwrite_head(field: Array, rows: Array) -> Array:
+    return jnp.asarray(field).at[: len(rows)].set(rows.astype(field.dtype))
+
+
+class State(struct.PyTreeNode):
+    """One world at one tick. Equal states have equal futures."""
+
+    entities: Entities
+    terrain: Any  # only what can change; its type is the terrain's own
+    variables: dict[str, Array]  # the rules' own
+    memory: dict[str, Any]  # private to a stage, keyed by its name
+    events: dict[str, Array]  # what happened in this tick; cleared before the next
+    level: Int[Array, ""]  # one of world.levels
+    tick: Int[Array, ""]  # since the episode began
+    key: PRNGKeyArray  # with the tick, the source of all chance
+    next_id: Int[Array, ""]
+    overflow: Int[Array, ""]  # spawns of this episode that found no free slot
+    reward: Float[Array, " players"]  # this tick's
+    terminated: Bool[Array, ""]
+    truncated: Bool[Array, ""]
+    fingerprint: str = struct.field(pytree_node=False)  # of the world as it was made, before any change of stages
+
+    @property
+    def ended(self) -> Bool[Array, ""]:
+        return jnp.logical_or(self.terminated, self.truncated)

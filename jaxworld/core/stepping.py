@@ -1,0 +1,93 @@
+"""One tick: the stages in order, and the invariants that the core keeps around them."""
+
+from __future__ import annotations
+
+import zlib
+from typing import TYPE_CHECKING
+
+import jax
+import jax.numpy as jnp
+from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray
+
+from jaxworld.core.action import Action
+from jaxworld.core.arrays import for_each_true, if_anywhere, select, take
+from jaxworld.core.errors import JaxworldError
+from jaxworld.core.protocols import Body, Footing, Stage
+from jaxworld.core.state import State, overwrite_head
+from jaxworld.core.trees import first_difference, is_under
+
+if TYPE_CHECKING:
+    from jaxworld.core.world import World
+
+_REFRESH_GROUP = 4
+
+
+def step(world: World, before: State, action: Action) -> State:
+    action = action.for_players(world.players)
+    cleared = before.replace(events=jax.tree.map(jnp.zeros_like, before.events), reward=jnp.zeros_like(before.reward))
+    state = cleared
+    for name, stage in world.stages.items():
+        with jax.named_scope(name):
+            state = _run_stage(world, name, stage, state, action)
+    return _hold_if_ended(world, cleared, state.replace(tick=state.tick + 1))
+
+
+def stage_key(state: State, name: str) -> PRNGKeyArray:
+    """Folded from the stage's name, so adding a stage disturbs no other's draws."""
+    return jax.random.fold_in(state.key, jnp.asarray(state.tick, jnp.uint32) + jnp.uint32(zlib.crc32(name.encode())))
+
+
+def call_stage(world: World, name: str, stage: Stage, state: State, action: Action) -> State:
+    after = stage(world, state, action, stage_key(state, name))
+    if not isinstance(after, State):
+        raise JaxworldError(f"stage {name!r} must return a State, not {type(after).__name__}")
+    if difference := first_difference(state, after):
+        raise JaxworldError(f"stage {name!r} must return a state like the one it got, but {difference}")
+    return after
+
+
+def _run_stage(world: World, name: str, stage: Stage, state: State, action: Action) -> State:
+    def run(state: State) -> State:
+        after = call_stage(world, name, stage, state, action)
+        if is_under("entities.position", tuple(stage.writes)) and "entities.cell" not in stage.writes:
+            old, new = state.entities, after.entities
+            after = refresh(world, after, jnp.any(new.position != old.position, axis=1) | (new.active & ~old.active))
+        return after
+
+    period = getattr(stage, "period", 1)
+    if isinstance(period, int) and period == 1:
+        return run(state)
+    due = state.tick % period == 0
+    return if_anywhere(due, lambda state: select(due, run(state), state), state)
+
+
+def _hold_if_ended(world: World, before: State, after: State) -> State:
+    """Undoes the tick in a world that had ended. Slots that no stage touches are not copied."""
+    writers = [stage for stage in world.stages.values() if any(w.startswith("entities") for w in stage.writes)]
+    slots = max((getattr(stage, "slots", len(before.entities.id)) for stage in writers), default=0)
+
+    def hold(old: Array, new: Array) -> Array:
+        return new if old is new else overwrite_head(new, select(before.ended, old[:slots], new[:slots]))
+
+    rest = select(before.ended, before.replace(entities=after.entities), after)
+    return rest.replace(entities=jax.tree.map(hold, before.entities, after.entities))
+
+
+def footing_of(world: World, state: State, kind: Int[Array, ""], position: Float[Array, "3"]) -> Footing:
+    body = Body(take(world.kinds.radius, kind), take(world.kinds.height, kind))
+    return world.terrain.nearby(state.terrain, position).footing(position, body)
+
+
+def refresh(world: World, state: State, moved: Bool[Array, " slots"]) -> State:
+    """Derives the cell and the floor again for the entities that moved."""
+    entities = state.entities
+    fixed_world, fixed = jax.lax.stop_gradient((world, state))
+
+    def derive(slots: Array, exists: Array, fields: tuple[Array, Array]) -> tuple[Array, Array]:
+        kinds, positions = take(fixed.entities.kind, slots), take(fixed.entities.position, slots)
+        footing = jax.vmap(lambda kind, position: footing_of(fixed_world, fixed, kind, position))(kinds, positions)
+        slots = jnp.where(exists, slots, len(moved))
+        return fields[0].at[slots].set(footing.cell, mode="drop"), fields[1].at[slots].set(footing.floor, mode="drop")
+
+    cell, floor = for_each_true(moved, _REFRESH_GROUP, derive, (fixed.entities.cell, fixed.entities.floor))
+    return state.replace(entities=entities.replace(cell=cell, floor=jnp.where(moved, floor, entities.floor)))

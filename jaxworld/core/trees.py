@@ -1,0 +1,37 @@
+"""Pytree leaves by name."""
+
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+
+
+def named_leaves(tree: Any, separator: str = ".") -> dict[str, Any]:
+    """Leaves in flattening order, under names such as "entities.position"."""
+    paths = jax.tree_util.tree_leaves_with_path(tree)
+    return {jax.tree_util.keystr(path, simple=True, separator=separator): leaf for path, leaf in paths}
+
+
+def is_under(name: str, prefixes: tuple[str, ...], separator: str = ".") -> bool:
+    return any(name == prefix or name.startswith(prefix + separator) for prefix in prefixes)
+
+
+def is_float(leaf: Any) -> bool:
+    return isinstance(leaf, float) or (hasattr(leaf, "dtype") and jnp.issubdtype(leaf.dtype, jnp.floating))
+
+
+def is_pytree(value: Any) -> bool:
+    """False for an object that JAX would treat as one opaque leaf."""
+    return not jax.tree_util.all_leaves([value])
+
+
+def first_difference(expected: Any, found: Any) -> str | None:
+    """Says how two trees differ in structure, shapes or dtypes, if they do."""
+    wanted, got = named_leaves(expected), named_leaves(found)
+    if odd := sorted(wanted.keys() ^ got.keys()):
+        return f"{odd[0]} is {'missing' if odd[0] in wanted else 'not expected'}"
+    for name, leaf in wanted.items():
+        before, after = jax.typeof(leaf), jax.typeof(got[name])
+        if (before.shape, before.dtype) != (after.shape, after.dtype):
+            return f"{name} is {after.dtype}{list(after.shape)}, not {before.dtype}{list(before.shape)}"
+    return None if jax.tree.structure(expected) == jax.tree.structure(found) else "its types or static fields differ"

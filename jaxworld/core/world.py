@@ -1,0 +1,186 @@
+"""A world: everything that stays the same over an episode, and the pure functions of a state."""
+
+import hashlib
+from collections.abc import Mapping
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from flax import struct
+from jaxtyping import Array, Int, PRNGKeyArray, UInt8
+
+from jaxworld.core import stepping
+from jaxworld.core.action import Action
+from jaxworld.core.checks import as_key, as_resolution, check_index, check_new_stage, check_state
+from jaxworld.core.errors import JaxworldError, listing, match_name
+from jaxworld.core.frame import Frame
+from jaxworld.core.kinds import Kinds
+from jaxworld.core.neighbourhood import Neighbourhood, sample_neighbourhood
+from jaxworld.core.params import read_params, write_params
+from jaxworld.core.protocols import Renderer, Spawner, Stage, Terrain
+from jaxworld.core.state import State
+from jaxworld.core.trees import first_difference
+
+# Part of every fingerprint. Raise it when a golden trajectory changes.
+BEHAVIOUR_VERSION = 1
+
+_PARTS = ("terrain", "kinds", "renderer", "spawner")
+
+
+class World(struct.PyTreeNode):
+    """An immutable pytree, made by `jw.make`. Pass it to `jit` as an argument, so new parameters never compile again."""
+
+    terrain: Terrain
+    kinds: Kinds
+    renderer: Renderer
+    spawner: Spawner
+    stage_table: dict[str, Stage]
+    stage_order: tuple[str, ...] = struct.field(pytree_node=False)
+    name: str = struct.field(pytree_node=False)
+    players: int = struct.field(pytree_node=False)
+    levels: tuple[int, ...] = struct.field(pytree_node=False)  # the numbers that `state.level` can hold
+    buttons: tuple[str, ...] = struct.field(pytree_node=False)  # the task's action set
+    origin: str = struct.field(pytree_node=False)  # the fingerprint before any change of stages
+    restaged: bool = struct.field(pytree_node=False, default=False)
+
+    def __repr__(self) -> str:
+        return f"World({self.name!r}, levels={len(self.levels)}, resolution={self.resolution}, {self.stage_order})"
+
+    @property
+    def resolution(self) -> tuple[int, int]:
+        return self.renderer.resolution
+
+    @property
+    def stages(self) -> dict[str, Stage]:
+        """By name, in the order in which they run."""
+        return {name: self.stage_table[name] for name in self.stage_order}
+
+    @property
+    def fingerprint(self) -> str:
+        """A hash of the behaviour version, the rules and the assets; not of the resolution or `with_params`."""
+        if not self.restaged:
+            return self.origin
+        stages = repr([(name, type(stage).__qualname__) for name, stage in self.stages.items()])
+        return f"{self.origin}+{hashlib.sha256(stages.encode()).hexdigest()[:8]}"
+
+    def reset(self, key: PRNGKeyArray, level: Int[Array, ""] | int | None = None) -> State:
+        """The first state of an episode on one of `levels`, by default a random one."""
+        if level is not None and not isinstance(level, jax.core.Tracer):
+            if np.ndim(level) or np.asarray(level).item() not in self.levels:
+                raise JaxworldError(f"{self.name} has no level {level}. Its levels are {listing(self.levels)}.")
+            level = int(level)
+        return _reset(self, as_key(key), level)
+
+    def step(self, state: State, action: Action) -> State:
+        """One tick. A state that has ended stays as it is, with zero reward."""
+        check_state(self, state)
+        if not isinstance(action, Action):
+            raise JaxworldError(f"step takes a jw.Action, such as jw.Action(forward=1.0), not {type(action).__name__}")
+        return _step(self, state, action)
+
+    def render(self, state: State, player: Int[Array, ""] | int = 0) -> Frame:
+        """What a player sees."""
+        check_state(self, state, memory=False)
+        check_index(player, self.players, "player")
+        return _render(self, state, player)
+
+    def top_down(self, state: State, resolution: tuple[int, int] = (256, 256)) -> UInt8[Array, "height width 3"]:
+        """The whole level and its entities from above, with north up."""
+        check_state(self, state, memory=False)
+        return _top_down(self, state, as_resolution(resolution))
+
+    def place(self, state: State, *, x: Any, y: Any, yaw: Any, z: Any = None, entity: Any = 0) -> State:
+        """Puts the entity in a slot at a pose, at rest; on the floor unless `z` is given."""
+        check_state(self, state, memory=False)
+        check_index(entity, len(state.entities.id), "entity slot")
+        for name, value in {"x": x, "y": y, "yaw": yaw, "z": z}.items():
+            if value is not None and jnp.ndim(value):
+                raise JaxworldError(f"place takes one number as {name}, not shape {jnp.shape(value)}; use jax.vmap")
+        return _place(self, state, x, y, z, yaw, entity)
+
+    def neighbourhood(self, state: State, entity: Int[Array, ""] | int = 0) -> Neighbourhood:
+        """Samples of the terrain round the entity in a slot, in its own frame."""
+        check_state(self, state, memory=False)
+        check_index(entity, len(state.entities.id), "entity slot")
+        return _neighbourhood(self, state, entity)
+
+    @property
+    def params(self) -> dict[str, Array]:
+        """The tunables, under names such as "movement/friction"."""
+        return read_params(self._parts())
+
+    def with_params(self, some: Mapping[str, Any]) -> "World":
+        parts = write_params(self._parts(), some)
+        return self.replace(**{name: parts.pop(name) for name in _PARTS}, stage_table=parts)
+
+    def _parts(self) -> dict[str, Any]:
+        return {name: getattr(self, name) for name in _PARTS} | self.stages
+
+    def with_stage(self, name: str, stage: Stage, after: str | None = None) -> "World":
+        """Replaces the stage of that name, or adds it: `after` another, or else last."""
+        if name in _PARTS:
+            raise JaxworldError(f"a stage cannot be called {name!r}: that name is taken in world.params")
+        check_new_stage(name, stage)
+        name = next((known for known in self.stage_order if known.casefold() == name.casefold()), name)
+        order = list(self.stage_order)
+        if after is not None:
+            order = [known for known in order if known != name]
+            order.insert(order.index(match_name(after, order, "stage")) + 1, name)
+        elif name not in order:
+            order.append(name)
+        return self.replace(stage_table=self.stage_table | {name: stage}, stage_order=tuple(order), restaged=True)
+
+    def without_stage(self, name: str) -> "World":
+        stages = self.stages
+        del stages[match_name(name, stages, "stage")]
+        return self.replace(stage_table=stages, stage_order=tuple(stages), restaged=True)
+
+    def adopt(self, state: State) -> State:
+        """Fits a state from the same world with other stages: keeps the memory that still fits, and starts the rest."""
+        check_state(self, state, memory=False)
+        memory = {}
+        for name, stage in self.stages.items():
+            if hasattr(stage, "init"):
+                fresh = stage.init(self, state)
+                if isinstance(fresh, State):
+                    raise JaxworldError(f"stage {name!r}: init must return the stage's memory, not a State")
+                fresh = jax.tree.map(jnp.asarray, fresh)
+                fits = name in state.memory and first_difference(fresh, state.memory[name]) is None
+                memory[name] = state.memory[name] if fits else fresh
+        return state.replace(memory=memory)
+
+
+@jax.jit
+def _reset(world: World, key: PRNGKeyArray, level: Int[Array, ""] | None) -> State:
+    level_key, key = jax.random.split(key)
+    if level is None:
+        index = jax.random.randint(level_key, (), 0, len(world.levels)) if len(world.levels) > 1 else 0
+    else:
+        index = jnp.argmax(jnp.array(world.levels) == level)
+    return world.adopt(world.spawner(world, jnp.asarray(index, jnp.int32), key))
+
+
+@jax.jit
+def _render(world: World, state: State, player: Int[Array, ""]) -> Frame:
+    return world.renderer.render(world, state, player)
+
+
+@jax.jit
+def _place(world: World, state: State, x: Array, y: Array, z: Array | None, yaw: Array, slot: Array) -> State:
+    entities = state.entities
+    position = jnp.array([x, y, 0.0 if z is None else z], entities.position.dtype)
+    footing = stepping.footing_of(world, state, entities.kind[slot], position)
+    entities = entities.replace(
+        position=entities.position.at[slot].set(position.at[2].set(footing.floor) if z is None else position),
+        velocity=entities.velocity.at[slot].set(0.0),
+        yaw=entities.yaw.at[slot].set(yaw),
+        cell=entities.cell.at[slot].set(footing.cell),
+        floor=entities.floor.at[slot].set(footing.floor),
+    )
+    return state.replace(entities=entities)
+
+
+_step = jax.jit(stepping.step)
+_neighbourhood = jax.jit(sample_neighbourhood)
+_top_down = jax.jit(lambda world, state, size: world.renderer.top_down(world, state, size), static_argnums=2)
