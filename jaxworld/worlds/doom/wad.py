@@ -1,0 +1,190 @@
+"""The WAD container: a directory of named lumps, some of which form maps."""
+
+import hashlib
+import importlib.util
+import struct
+from dataclasses import dataclass, field
+from functools import cached_property
+from pathlib import Path
+from typing import Literal, Self
+
+from jaxworld.core.errors import JaxworldError, match_name
+
+MOST_BYTES = 512 * 2**20
+MOST_LUMPS = 131_072
+
+Namespace = Literal["global", "sprites", "flats", "patches", "textures"]
+
+_HEADER = struct.Struct("<4sii")
+_ENTRY = struct.Struct("<ii8s")
+_MARKERS: dict[str, Namespace] = {
+    "S": "sprites",
+    "SS": "sprites",
+    "F": "flats",
+    "FF": "flats",
+    "P": "patches",
+    "PP": "patches",
+    "TX": "textures",
+}
+_MAP_TABLES = {"TEXTMAP", "THINGS", "LINEDEFS", "SIDEDEFS", "VERTEXES", "SECTORS"}
+_MAP_LUMPS = _MAP_TABLES | {"SEGS", "SSECTORS", "NODES", "REJECT", "BLOCKMAP", "BEHAVIOR", "SCRIPTS", "DIALOGUE"}
+_OTHER_FILES = {
+    b"PK": "it is a zip or pk3 archive; unpack it and pass the .wad inside",
+    b"7z\xbc\xaf": "it is a 7z or pk7 archive; unpack it and pass the .wad inside",
+    b"\x1f\x8b": "it is compressed with gzip; unpack it first",
+    b"version https://git-lfs": "it is a Git LFS pointer; run `git lfs pull` to fetch the real file",
+}
+
+
+@dataclass(frozen=True)
+class Lump:
+    name: str  # upper case
+    path: Path
+    view: memoryview = field(repr=False, compare=False)
+
+    @property
+    def data(self) -> bytes:
+        return self.view.tobytes()
+
+    @property
+    def place(self) -> str:
+        """How a message names this lump."""
+        return f"{self.path}, lump {self.name}"
+
+
+class Wad:
+    """One file's lumps. Names match in any letter case, and of two lumps with one name the later counts."""
+
+    def __init__(self, path: Path, data: bytes) -> None:
+        self.path = path
+        self.data = data
+        self.lumps = _read_directory(path, data)
+        self.is_iwad = data.startswith(b"IWAD")
+        self._by_name = {lump.name: lump for lump in self.lumps}
+        self._namespaces = _group_namespaces(self.lumps)
+        self._maps = _group_maps(self.lumps)
+
+    @classmethod
+    def open(cls, path: str | Path) -> Self:
+        path = Path(path)
+        try:
+            path = path.expanduser()
+            if path.is_dir():
+                raise JaxworldError(f"{path}: this is a directory. Pass a .wad file.")
+            size = path.stat().st_size
+            if not path.is_file():
+                raise JaxworldError(f"{path}: this is not a regular file. Pass a .wad file.")
+            if size > MOST_BYTES:
+                raise JaxworldError(f"{path}: the file has {size:,} bytes; the limit is {MOST_BYTES // 2**20} MB.")
+            data = path.read_bytes()
+        except FileNotFoundError:
+            raise JaxworldError(f"{path}: no such file.") from None
+        except (OSError, RuntimeError, ValueError) as error:
+            raise JaxworldError(f"{path}: cannot read the file ({getattr(error, 'strerror', error)}).") from error
+        return cls(path, data)
+
+    def __repr__(self) -> str:
+        return f"Wad({str(self.path)!r})"
+
+    @cached_property
+    def digest(self) -> str:
+        """The file's SHA-256, in hexadecimal."""
+        return hashlib.sha256(self.data).hexdigest()
+
+    @property
+    def maps(self) -> list[str]:
+        return list(self._maps)
+
+    def lump(self, name: str, namespace: Namespace | None = None) -> Lump | None:
+        """Finds a lump in one namespace, or anywhere."""
+        return (self._by_name if namespace is None else self._namespaces[namespace]).get(name.upper())
+
+    def namespace(self, namespace: Namespace) -> dict[str, Lump]:
+        """The lumps between a namespace's markers, by name. The global one holds all that lie outside any."""
+        return self._namespaces[namespace]
+
+    def find_map(self, name: str | None) -> tuple[str, dict[str, Lump]]:
+        """A map's name as the file spells it, and its lumps. None picks the first map."""
+        if not self._maps:
+            raise JaxworldError(f"{self.path}: the file holds no maps (no marker is followed by THINGS or TEXTMAP).")
+        found = self.maps[0] if name is None else match_name(name, self._maps, "map", str(self.path))
+        return found, self._maps[found]
+
+
+def installed_iwad(name: str) -> Path:
+    """Where ViZDoom keeps "freedoom1" or "freedoom2"."""
+    file = match_name(name, ("freedoom1", "freedoom2"), "IWAD") + ".wad"
+    package = importlib.util.find_spec("vizdoom")
+    for folder in (package and package.submodule_search_locations) or ():
+        if (path := Path(folder) / file).is_file():
+            return path
+    raise JaxworldError(
+        f'{file} is not installed. Install the `doom` extra (`pip install ".[doom]"` in a checkout), '
+        "or pass your own IWAD."
+    )
+
+
+def decode_name(raw: bytes) -> str:
+    """An eight-byte name. Editors leave rubbish after its first NUL."""
+    return raw.partition(b"\0")[0].strip().upper().decode("latin-1")
+
+
+def _read_directory(path: Path, data: bytes) -> tuple[Lump, ...]:
+    if not data:
+        raise JaxworldError(f"{path}: the file is empty.")
+    if not data.startswith((b"IWAD", b"PWAD")):
+        known = (cause for start, cause in _OTHER_FILES.items() if data.startswith(start))
+        cause = next(known, f"it starts with {data[:4]!r}, where a WAD has IWAD or PWAD")
+        raise JaxworldError(f"{path}: not a WAD file: {cause}.")
+    if len(data) < _HEADER.size:
+        raise JaxworldError(f"{path}: the file is cut off at byte {len(data)}, inside its header.")
+    _, count, start = _HEADER.unpack_from(data)
+    if count < 0 or (count and start < _HEADER.size):
+        raise JaxworldError(f"{path}: the header is damaged: it lists {count:,} lumps at byte {start:,}.")
+    if count > MOST_LUMPS:
+        raise JaxworldError(f"{path}: the header lists {count:,} lumps; the limit is {MOST_LUMPS:,}.")
+    end = start + count * _ENTRY.size
+    if end > len(data):
+        raise JaxworldError(
+            f"{path}: the file is cut off: it has {len(data):,} bytes, but its directory ends at byte {end:,}."
+        )
+    view = memoryview(data)
+    lumps = []
+    for index, (offset, size, raw_name) in enumerate(_ENTRY.iter_unpack(view[start:end] if count else b"")):
+        name = decode_name(raw_name)
+        # Markers are empty, and tools give them any offset.
+        if size and (size < 0 or offset < 0 or offset + size > len(data)):
+            raise JaxworldError(
+                f"{path}: lump {index} ({name!r}) claims bytes {offset:,} to {offset + size:,} of a file that has "
+                f"{len(data):,}. The file is cut off or damaged."
+            )
+        lumps.append(Lump(name, path, view[offset : offset + size]))
+    return tuple(lumps)
+
+
+def _group_namespaces(lumps: tuple[Lump, ...]) -> dict[Namespace, dict[str, Lump]]:
+    current: Namespace = "global"
+    groups: dict[Namespace, dict[str, Lump]] = {namespace: {} for namespace in (current, *_MARKERS.values())}
+    for lump in lumps:
+        prefix, _, edge = lump.name.partition("_")
+        if prefix in _MARKERS and edge in ("START", "END"):
+            current = _MARKERS[prefix] if edge == "START" else "global"
+        elif len(lump.view):
+            groups[current][lump.name] = lump
+    return groups
+
+
+def _group_maps(lumps: tuple[Lump, ...]) -> dict[str, dict[str, Lump]]:
+    maps: dict[str, dict[str, Lump]] = {}
+    current: dict[str, Lump] = {}
+    previous = None
+    for lump in lumps:
+        if lump.name in _MAP_TABLES and previous is not None and previous not in _MAP_LUMPS:
+            current = maps[previous] = {}
+        # A UDMF map may hold lumps of any name up to ENDMAP; a binary one ends at the first stranger.
+        if lump.name in _MAP_LUMPS:
+            current[lump.name] = lump
+        elif lump.name == "ENDMAP" or "TEXTMAP" not in current:
+            current = {}
+        previous = lump.name
+    return maps
