@@ -9,6 +9,8 @@ from jaxworld.core.errors import JaxworldError
 from jaxworld.terrain.sectors import delaunay
 from jaxworld.terrain.sectors.layout import NO_SECTOR, Layout, Lines, Sectors
 from jaxworld.terrain.sectors.mesh import MARGIN, locate, triangulate
+from jaxworld.worlds.doom.maps import read_map
+from jaxworld.worlds.doom.wad import Wad, installed_iwad
 
 VOID = NO_SECTOR
 
@@ -215,3 +217,24 @@ def test_locate_finds_a_triangle_that_holds_the_point(count):
 def test_degenerate_layouts_are_refused_by_name(rows, complaint):
     with pytest.raises(JaxworldError, match=f"broken.*{complaint}"):
         triangulate(replace(layout_of(rows), name="broken"))
+
+
+def sector_by_ray(lines, x, y):
+    """The sector named by the first side due east of a point."""
+    crossed = np.flatnonzero((lines.ends[:, 0, 1] > y) != (lines.ends[:, 1, 1] > y))
+    (x0, y0), (x1, y1) = lines.ends[crossed].transpose(1, 2, 0)
+    distance = x0 + (y - y0) / (y1 - y0) * (x1 - x0) - x
+    if not (distance > 0).any():
+        return VOID
+    first = np.where(distance > 0, distance, np.inf).argmin()
+    return lines.sector[crossed[first], int(y1[first] > y0[first])]
+
+
+@pytest.mark.parametrize(("iwad", "name"), [("freedoom1", "E1M1"), ("freedoom2", "MAP01"), ("freedoom2", "MAP12")])
+def test_real_maps_keep_every_line_start_and_sector(iwad, name):
+    level = read_map(Wad.open(installed_iwad(iwad)), name)
+    mesh, lines = checked_mesh(level.layout), level.layout.lines
+    assert set(mesh.line.tolist()) == {-1, *range(len(lines.ends))}
+    assert VOID not in sectors_at(mesh, *level.things.position[level.things.type == 1, :2])
+    points = np.random.default_rng(0).uniform(lines.ends.min(axis=(0, 1)), lines.ends.max(axis=(0, 1)), (500, 2))
+    assert sectors_at(mesh, *points) == [sector_by_ray(lines, x, y) for x, y in points]

@@ -65,9 +65,10 @@ def triangulate(layout: Layout) -> Mesh:
     own, other = sector.repeat(3), sector[twin // 3]
     drawn = (line < 0) & (twin >= 0) & (own > other)
     overruled = (near != far) & (near != own) & (near != NO_SECTOR)
-    repairs = [
+    pieces_a_line = np.bincount(line[(line >= 0) & (side == 0)])
+    repairs: list[tuple[int, str]] = [
         (len(ends) - len(kept), "line{s} of no length dropped"),
-        (np.count_nonzero(np.bincount(line[(line >= 0) & (side == 0)]) > 1), "line{s} split where others meet them"),
+        (int((pieces_a_line > 1).sum()), "line{s} split where others meet them"),
         (_count_chains(halves[drawn & (other == NO_SECTOR)]), "gap{s} in outer walls closed"),
         (_count_chains(halves[drawn & (other != NO_SECTOR)]), "open border{s} between sectors closed"),
         (len(np.unique(2 * line[overruled] + side[overruled])), "side{s} naming the wrong sector overruled"),
