@@ -19,6 +19,7 @@ _PATCH_HEADER = struct.Struct("<HHhh")
 _END_OF_COLUMN = 255
 # By the lump's size. Heretic's and Hexen's scrolling flats carry extra rows that are never shown.
 _FLAT_SIDES = {side * side: side for side in (8, 16, 32, 64, 128, 256)} | {64 * 65: 64, 64 * 128: 64}
+_FLAT_SPAN = 64  # world units; the engine shrinks a larger raw flat to this
 _MOST_EXACT_COLOURS = 2**16
 
 
@@ -29,7 +30,8 @@ def decode_picture(lump: Lump, colours: UInt8[np.ndarray, "256 3"], flat: bool =
         return _decode_file(lump.place, data, colours)
     if flat and (side := _FLAT_SIDES.get(len(data))):
         indices = np.frombuffer(data, np.uint8, side * side).reshape(side, side)
-        return Picture(indices, np.ones((side, side), bool))
+        scale = max(side / _FLAT_SPAN, 1.0)
+        return Picture(indices, np.ones((side, side), bool), scale=(scale, scale))
     if not is_picture(lump):
         wanted = "a raw flat of 64x64, 128x128 or 256x256, a Doom patch" if flat else "a Doom patch"
         raise JaxworldError(f"{lump.place}: damaged picture: its {len(data):,} bytes are not {wanted}, PNG or JPEG.")
