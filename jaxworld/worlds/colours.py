@@ -55,8 +55,9 @@ def nearest(colours: Float[np.ndarray, "*shape 3"], palette: Palette) -> UInt8[n
     return np.asarray(KDTree(_appearance(palette.colours[0])).query(_appearance(colours))[1], dtype=np.uint8)
 
 
-def _appearance(colours: np.ndarray) -> Float[np.ndarray, "*shape 6"]:
-    """RGB, and its hue apart from brightness. By RGB alone, the dark side of a coloured object turns grey."""
+def _appearance(colours: np.ndarray) -> Float[np.ndarray, "*shape 7"]:
+    """RGB, with its brightness and its hue apart. By RGB alone, the dark side of a coloured object turns grey."""
     rgb = colours.astype(np.float64)
-    hue = (rgb - rgb.mean(axis=-1, keepdims=True)) / (rgb.max(axis=-1, keepdims=True) + _DIMMEST_HUE)
-    return np.concatenate([rgb, _HUE_WEIGHT * hue], axis=-1)
+    brightness = rgb.max(axis=-1, keepdims=True)
+    hue = (rgb - rgb.mean(axis=-1, keepdims=True)) / (brightness + _DIMMEST_HUE)
+    return np.concatenate([rgb, brightness, _HUE_WEIGHT * hue], axis=-1)

@@ -52,6 +52,7 @@ def _owners(
     offset = pieces[piece] - ends[line, :1]
     along = np.einsum("nek,nk->ne", offset, direction) / (direction**2).sum(axis=1, keepdims=True)
     drift = np.linalg.norm(offset - along.clip(0, 1)[..., None] * direction[:, None], axis=2).max(axis=1)
+    drift[along[:, 0] == along[:, 1]] = np.inf  # a tiny piece is close to the lines square to it as well
     reversed_ = (along[:, 1] < along[:, 0]).astype(np.int64)
 
     lines, sides = [], []
