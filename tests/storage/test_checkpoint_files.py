@@ -1,0 +1,172 @@
+"""A checkpoint on disk: where it goes, what it may replace, and how damage is reported."""
+
+import asyncio
+import errno
+import json
+import resource
+import shutil
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+from jaxworld.core.errors import JaxworldError
+from jaxworld.storage import atomic, manifest
+from jaxworld.storage.checkpoints import load, save
+from jaxworld.storage.describe import MAX_DEPTH
+
+
+@pytest.fixture
+def saved(tmp_path):
+    save(tmp_path / "saved", {"values": np.arange(500), "name": "first"})
+    return tmp_path / "saved"
+
+
+def rewrite_manifest(folder, **changes):
+    content = json.loads((folder / "manifest.json").read_text()) | changes
+    del content["checksum"]
+    (folder / "manifest.json").write_text(json.dumps(content | {"checksum": manifest.checksum(content)}))
+
+
+@pytest.mark.parametrize("path", ["relative", "~/home", "new/parents/deep", "a b%20@1|é#?[x].v2", "a\\b/c", "../up"])
+def test_paths_of_every_form_work(tmp_path, monkeypatch, path):
+    (tmp_path / "here").mkdir()
+    monkeypatch.chdir(tmp_path / "here")
+    monkeypatch.setenv("HOME", str(tmp_path))
+    save(path, np.arange(3))
+    assert (Path(path).expanduser() / "manifest.json").is_file()
+    assert load(path).tolist() == [0, 1, 2]
+
+
+@pytest.mark.parametrize("path", ["", None, {"swapped": "arguments"}, "scheme://bucket/run"])
+def test_what_is_no_local_path_is_refused(path):
+    with pytest.raises(JaxworldError, match="expected the path of a local file or folder"):
+        load(path)
+
+
+def test_works_inside_an_event_loop_as_in_a_notebook(tmp_path):
+    async def cell():
+        save(tmp_path, np.arange(3))
+        return load(tmp_path)
+
+    assert asyncio.run(cell()).tolist() == [0, 1, 2]
+
+
+@pytest.mark.parametrize("can_exchange", [True, False])
+def test_overwrites_only_when_asked(saved, monkeypatch, can_exchange):
+    if not can_exchange:
+        monkeypatch.setattr(atomic, "_exchange", lambda *_: False)
+    with pytest.raises(JaxworldError, match="overwrite=True"):
+        save(saved, "second")
+    assert load(saved)["name"] == "first"
+    save(saved, "second", overwrite=True)
+    assert load(saved) == "second"
+    assert list(saved.parent.iterdir()) == [saved]
+
+
+def test_overwrite_never_deletes_other_files(saved, tmp_path):
+    (tmp_path / "manifest.json").write_text('{"name": "a web app"}')
+    (saved / "notes.txt").write_text("mine")
+    for path, message in {
+        tmp_path: "not a jaxworld",
+        saved / "notes.txt": "not a jaxworld",
+        saved: "notes.txt",
+    }.items():
+        with pytest.raises(JaxworldError, match=message):
+            save(path, 1, overwrite=True)
+    assert (saved / "notes.txt").read_text() == "mine"
+
+
+def test_full_disk_keeps_the_old_checkpoint(saved):
+    noise, limits = np.random.default_rng(0).random(2**20), resource.getrlimit(resource.RLIMIT_FSIZE)
+    resource.setrlimit(resource.RLIMIT_FSIZE, (2**22, limits[1]))
+    try:
+        with pytest.raises(JaxworldError, match="saved: cannot be written: File too large"):
+            save(saved, noise, overwrite=True)
+    finally:
+        resource.setrlimit(resource.RLIMIT_FSIZE, limits)
+    assert load(saved)["name"] == "first"
+    assert list(saved.parent.iterdir()) == [saved]
+
+
+def test_failed_rename_puts_the_old_checkpoint_back(saved, monkeypatch):
+    def rename(source, target, real=Path.rename):
+        if source.name == "new":
+            raise OSError(errno.EIO, "Input/output error")
+        return real(source, target)
+
+    monkeypatch.setattr(atomic, "_exchange", lambda *_: False)
+    monkeypatch.setattr(Path, "rename", rename)
+    with pytest.raises(JaxworldError, match="Input/output error"):
+        save(saved, "second", overwrite=True)
+    assert load(saved)["name"] == "first"
+
+
+@pytest.mark.parametrize("harm", ["cut", "flip", "delete"])
+def test_damage_to_any_file_is_found(saved, tmp_path, harm):
+    files = [file.relative_to(saved) for file in saved.rglob("*") if file.is_file() and file.stat().st_size]
+    assert len(files) > 2
+    for number, name in enumerate(files):
+        copy = shutil.copytree(saved, tmp_path / str(number))
+        data = bytearray((copy / name).read_bytes())
+        data[len(data) // 2] ^= 1
+        (copy / name).write_bytes(data[: len(data) // 2] if harm == "cut" else data)
+        if harm == "delete":
+            (copy / name).unlink()
+        with pytest.raises(JaxworldError, match=f"damaged: {name.as_posix()} "):
+            load(copy)
+
+
+def test_damaged_checkpoint_can_be_overwritten(saved):
+    (saved / "manifest.json").write_bytes(b"")
+    save(saved, "second", overwrite=True)
+    assert load(saved) == "second"
+
+
+def test_missing_and_foreign_paths_are_told_apart(tmp_path):
+    (tmp_path / "file").write_text("text")
+    for name, message in {"absent": "no such checkpoint", "file": "not a jaxworld", ".": "not a jaxworld"}.items():
+        with pytest.raises(JaxworldError, match=message):
+            load(tmp_path / name)
+
+
+def test_newer_format_is_refused(saved):
+    rewrite_manifest(saved, format_version=2, jaxworld_version="9.0")
+    with pytest.raises(JaxworldError, match=r"newer format \(version 2, from jaxworld 9.0\).*Upgrade"):
+        load(saved)
+
+
+@pytest.mark.parametrize(
+    ("tree", "message"),
+    [
+        ({"kind": "node", "type": "subprocess.Popen", "static": {}, "fields": {}}, "no such class"),
+        ({"kind": "array", "form": "numpy", "shape": [7], "dtype": "int64", "data": "0"}, "damaged"),
+        ({"kind": "riddle"}, "damaged"),
+    ],
+)
+def test_manifest_that_describes_no_tree_is_refused(saved, tree, message):
+    rewrite_manifest(saved, tree=tree)
+    with pytest.raises(JaxworldError, match=message):
+        load(saved)
+
+
+def test_nesting_is_limited_both_ways(saved, tmp_path):
+    tree, node = 0, {"kind": "list", "items": [0]}
+    for _ in range(MAX_DEPTH):
+        tree, node = [tree], {"kind": "list", "items": [node]}
+    save(tmp_path / "deep", tree)
+    assert load(tmp_path / "deep") == tree
+    with pytest.raises(JaxworldError, match="nested more than 100 deep"):
+        save(tmp_path / "deeper", [tree])
+    rewrite_manifest(saved, tree=node)
+    with pytest.raises(JaxworldError, match="nested more than 100 deep"):
+        load(saved)
+
+
+def test_manifest_size_is_limited_both_ways(saved, tmp_path):
+    long = "x" * manifest.MAX_MANIFEST_BYTES
+    with pytest.raises(JaxworldError, match="the limit is 16,777,216"):
+        save(tmp_path / "large", long)
+    rewrite_manifest(saved, tree=long)
+    with pytest.raises(JaxworldError, match="the limit is 16,777,216"):
+        load(saved)
