@@ -108,3 +108,8 @@ def divide(numerator: Any, denominator: Float[Array, "*n"], least: float = 1e-9)
 def straight_through(value: Float[Array, "*n"], smooth: Float[Array, "*n"]) -> Float[Array, "*n"]:
     """Exactly `value`, with the gradient of `smooth`."""
     return lax.stop_gradient(value) + (smooth - lax.stop_gradient(smooth))
+
+
+def unit_range(value: Float[Array, "*n"]) -> Float[Array, "*n"]:
+    """Clips to [-1, 1]. Unlike `clip`, it keeps the whole gradient at the ends, where a held key puts it."""
+    return jnp.where(jnp.abs(value) > 1, jnp.sign(value), value)

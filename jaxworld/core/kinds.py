@@ -22,6 +22,16 @@ class Activity(enum.IntEnum):
     GIB = 6
 
 
+class Pool(enum.IntEnum):
+    """The slots come in runs, so that a stage looks only at those that it can affect. A kind lives in one run."""
+
+    PLAYERS = 0
+    ACTORS = 1  # whatever can act or be hurt
+    OBSTACLES = 2  # the other solid things
+    PROJECTILES = 3
+    ITEMS = 4
+
+
 class Clips(struct.PyTreeNode):
     """Timelines with one row a tick, laid end to end. An entity's row follows from the tick, so idling is free."""
 
@@ -41,6 +51,8 @@ def clip_of(kind: Int[Array, "*n"], activity: Int[Array, "*n"] | int) -> Int[Arr
 
 class Kinds(struct.PyTreeNode):
     names: tuple[str, ...] = struct.field(pytree_node=False)
+    pools: tuple[int, ...] = struct.field(pytree_node=False)  # each kind's Pool
+    pool_ends: tuple[int, ...] = struct.field(pytree_node=False)  # the slot after each Pool's last
     radius: Float[Array, " kinds"]  # half the side of its axis-aligned square
     height: Float[Array, " kinds"]
     health: Float[Array, " kinds"]  # at birth
@@ -55,3 +67,6 @@ class Kinds(struct.PyTreeNode):
     def index(self, name: str) -> int:
         """The number that `entities.kind` holds for a kind."""
         return self.names.index(match_name(name, self.names, "kind"))
+
+    def slots(self, pool: int) -> range:
+        return range(self.pool_ends[pool - 1] if pool else 0, self.pool_ends[pool])

@@ -12,10 +12,11 @@ from jaxworld.core.trees import is_float, is_under, named_leaves
 
 
 def _tunables(owner: str, part: Any) -> dict[str, int]:
-    """Where each tunable lies among the part's leaves. A field called `params` lends its keys as names."""
+    """Where each tunable lies among the part's leaves. The world's numbers go under the rules' name."""
     declared = getattr(part, "tunable", None)
+    owner = "rules" if owner == "numbers" else owner
     return {
-        f"{owner}/{name.removeprefix('params/')}": place
+        f"{owner}/{name}": place
         for place, (name, leaf) in enumerate(named_leaves(part, "/").items())
         if is_float(leaf) and (declared is None or is_under(name, declared, "/"))
     }

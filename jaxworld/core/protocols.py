@@ -64,6 +64,12 @@ class Terrain(Protocol):
     def bounds(self, ground: Any) -> Float[Array, "2 2"]:
         """The level's least and greatest x and y."""
 
+    def hazard(self, ground: Any, cell: Int[Array, "*n"], z: Float[Array, "*n"]) -> Float[Array, "*n"]:
+        """The damage that the floor does at a time to feet at height `z`."""
+
+    def zone(self, ground: Any, cell: Int[Array, "*n"]) -> Int[Array, "*n"]:
+        """A number, from 1, shared by the cells between which sound carries."""
+
     def nearby(self, ground: Any, position: Float[Array, "3"]) -> Nearby: ...
 
     def trace(

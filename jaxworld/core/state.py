@@ -1,11 +1,15 @@
 """The one pytree that holds everything about a world that can change."""
 
+from collections.abc import Callable
 from typing import Any
 
 import jax
 import jax.numpy as jnp
 from flax import struct
 from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray
+
+# The attributes by which a player's eye lags behind its feet. All are 0 at rest.
+EYE_ATTRIBUTES = ("eye_offset", "eye_sink", "eye_rise")
 
 
 class Entities(struct.PyTreeNode):
@@ -36,13 +40,22 @@ class Entities(struct.PyTreeNode):
 
     def with_head(self, **fields: Array) -> "Entities":
         """Overwrites the first slots of the named fields or attributes, as many as each value has rows."""
+        return self._written(overwrite_head, fields)
+
+    def with_slot(self, slot: Int[Array, "*n"] | int, **fields: Any) -> "Entities":
+        """Overwrites the named fields or attributes at a slot. A slot past a field's end changes nothing."""
+        return self._written(
+            lambda field, value: field.at[slot].set(jnp.asarray(value, field.dtype), mode="drop"), fields
+        )
+
+    def _written(self, write: Callable[[Array, Any], Array], fields: dict[str, Any]) -> "Entities":
         attributes = dict(self.attributes)
         changed: dict[str, Any] = {}
-        for name, rows in fields.items():
+        for name, value in fields.items():
             if name in attributes:
-                attributes[name] = overwrite_head(attributes[name], rows)
+                attributes[name] = write(attributes[name], value)
             else:
-                changed[name] = overwrite_head(getattr(self, name), rows)
+                changed[name] = write(getattr(self, name), value)
         return self.replace(attributes=attributes, **changed)
 
 

@@ -19,13 +19,13 @@ from jaxworld.core.kinds import Kinds
 from jaxworld.core.neighbourhood import Neighbourhood, sample_neighbourhood
 from jaxworld.core.params import read_params, write_params
 from jaxworld.core.protocols import Renderer, Spawner, Stage, Terrain
-from jaxworld.core.state import State
+from jaxworld.core.state import EYE_ATTRIBUTES, State
 from jaxworld.core.trees import first_difference
 
 # Part of every fingerprint. Raise it when a golden trajectory changes.
 BEHAVIOUR_VERSION = 1
 
-_PARTS = ("terrain", "kinds", "renderer", "spawner")
+_PARTS = ("terrain", "kinds", "renderer", "spawner", "numbers")
 
 
 class World(struct.PyTreeNode):
@@ -35,6 +35,7 @@ class World(struct.PyTreeNode):
     kinds: Kinds
     renderer: Renderer
     spawner: Spawner
+    numbers: dict[str, Array]  # those of the world file's rules and spawns
     stage_table: dict[str, Stage]
     stage_order: tuple[str, ...] = struct.field(pytree_node=False)
     name: str = struct.field(pytree_node=False)
@@ -171,13 +172,9 @@ def _place(world: World, state: State, x: Array, y: Array, z: Array | None, yaw:
     entities = state.entities
     position = jnp.array([x, y, 0.0 if z is None else z], entities.position.dtype)
     footing = stepping.footing_of(world, state, entities.kind[slot], position)
-    entities = entities.replace(
-        position=entities.position.at[slot].set(position.at[2].set(footing.floor) if z is None else position),
-        velocity=entities.velocity.at[slot].set(0.0),
-        yaw=entities.yaw.at[slot].set(yaw),
-        cell=entities.cell.at[slot].set(footing.cell),
-        floor=entities.floor.at[slot].set(footing.floor),
-    )
+    position = position.at[2].set(footing.floor) if z is None else position
+    rest = dict.fromkeys(("velocity", *EYE_ATTRIBUTES), 0.0)
+    entities = entities.with_slot(slot, position=position, yaw=yaw, cell=footing.cell, floor=footing.floor, **rest)
     return state.replace(entities=entities)
 
 

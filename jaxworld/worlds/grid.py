@@ -7,7 +7,8 @@ import numpy as np
 from jaxtyping import Float, Int
 
 from jaxworld.core.errors import JaxworldError
-from jaxworld.terrain.sectors.layout import LOWER, MIDDLE, NO_SECTOR, STOPS_ALL, UPPER, Layout, Lines, Sectors
+from jaxworld.core.protocols import STOPS_ALL
+from jaxworld.terrain.sectors.layout import LOWER, MIDDLE, NO_SECTOR, UPPER, Layout, Lines, Sectors
 
 _CONTRAST = 16.0  # light added to north-south walls and taken from east-west ones, so that corners show
 

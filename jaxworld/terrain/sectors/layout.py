@@ -9,10 +9,6 @@ NO_SECTOR = -1
 SKY = "<sky>"  # a floor or ceiling texture name that shows the level's sky
 UPPER, MIDDLE, LOWER = range(3)  # the parts of a side
 
-# What a line stops, whatever the heights on its two sides. A line with one side stops everything.
-STOPS_PLAYERS, STOPS_MONSTERS, STOPS_PROJECTILES, STOPS_SHOTS, STOPS_SIGHT = (1 << bit for bit in range(5))
-STOPS_ALL = 31
-
 
 @dataclass(frozen=True)
 class Lines:
@@ -20,7 +16,7 @@ class Lines:
 
     ends: Float[np.ndarray, "lines 2 2"]  # [line, end, xy]
     sector: Int[np.ndarray, "lines 2"]  # by side; NO_SECTOR where the side is missing
-    stops: Int[np.ndarray, " lines"]  # STOPS_* bits
+    stops: Int[np.ndarray, " lines"]  # STOPS_* bits; a line with one side stops everything
     texture: Shaped[np.ndarray, "lines 2 3"]  # names by side and part; "" for none
     offset: Float[np.ndarray, "lines 2 3 2"]  # texels, rightwards and downwards into the texture
     scale: Float[np.ndarray, "lines 2 3 2"]  # texels a world unit, times the picture's own scale

@@ -6,19 +6,15 @@ import numpy as np
 from jaxtyping import Bool, Float, Int, Shaped
 
 from jaxworld.core.errors import JaxworldError
-from jaxworld.terrain.sectors.layout import (
-    NO_SECTOR,
-    SKY,
+from jaxworld.core.protocols import (
     STOPS_ALL,
     STOPS_MONSTERS,
     STOPS_PLAYERS,
     STOPS_PROJECTILES,
     STOPS_SHOTS,
     STOPS_SIGHT,
-    Layout,
-    Lines,
-    Sectors,
 )
+from jaxworld.terrain.sectors.layout import NO_SECTOR, SKY, Layout, Lines, Sectors
 from jaxworld.worlds.doom.binary import read_binary
 from jaxworld.worlds.doom.features import holds_scripts, unsupported_effects
 from jaxworld.worlds.doom.mapinfo import read_map_info

@@ -5,6 +5,7 @@ import numpy as np
 import pytest
 import vizdoom
 
+from jaxworld.core import protocols
 from jaxworld.core.errors import JaxworldError
 from jaxworld.terrain.sectors import layout
 from jaxworld.worlds.doom.maps import read_map
@@ -50,8 +51,8 @@ def test_a_map_reads_as_it_was_drawn(read, format):
     assert lines.texture[door].tolist() == [["STARTAN2", "", "STARTAN2"], ["BRICK1", "MIDGRATE", "BRICK1"]]
     assert lines.offset[door].tolist() == [[[0, 0]] * 3, [[-5, 9]] * 3]
     assert (lines.upper_from_top[door], lines.lower_from_bottom[door]) == (True, False)
-    assert lines.stops[door] == layout.STOPS_MONSTERS
-    assert set(np.delete(lines.stops, door)) == {layout.STOPS_ALL}
+    assert lines.stops[door] == protocols.STOPS_MONSTERS
+    assert set(np.delete(lines.stops, door)) == {protocols.STOPS_ALL}
     assert (level.line_special[door], level.line_tag[door]) == (11, 7)
     assert np.stack([sectors.floor, sectors.ceiling, sectors.light]).T.tolist() == [[0, 128, 192], [16, 96, 128]]
     assert sectors.texture.tolist() == [["FLOOR4_8", "CEIL3_5"], ["FLOOR4_8", layout.SKY]]
@@ -97,7 +98,7 @@ def test_what_hexen_added_is_read(read, format):
     drawing.add_line((9, 8), (9, 40), {"sector": 0}, {"sector": 0}).update(blockeverything=True)
     level = read(drawing, format=format)
     assert (level.things.position[1, 2], level.things.tag[1]) == (24, 5)
-    assert level.layout.lines.stops[-2:].tolist() == [layout.STOPS_PLAYERS, layout.STOPS_ALL]
+    assert level.layout.lines.stops[-2:].tolist() == [protocols.STOPS_PLAYERS, protocols.STOPS_ALL]
     assert level.layout.lines.sector[-1].tolist() == [0, 0]
 
 

@@ -5,8 +5,8 @@ from dataclasses import asdict
 import numpy as np
 import pytest
 
+from jaxworld.core import protocols
 from jaxworld.core.errors import JaxworldError
-from jaxworld.terrain.sectors import layout
 from jaxworld.worlds.doom.maps import read_map
 from jaxworld.worlds.doom.tables import MOST_LINES
 from jaxworld.worlds.doom.wad import Wad
@@ -64,10 +64,10 @@ def test_offsets_scales_and_light_are_read_by_part(read):
 @pytest.mark.parametrize(
     ("key", "stops"),
     [
-        ("blocking", layout.STOPS_PLAYERS | layout.STOPS_MONSTERS),
-        ("blockprojectiles", layout.STOPS_PROJECTILES),
-        ("blockhitscan", layout.STOPS_SHOTS),
-        ("blocksight", layout.STOPS_SIGHT),
+        ("blocking", protocols.STOPS_PLAYERS | protocols.STOPS_MONSTERS),
+        ("blockprojectiles", protocols.STOPS_PROJECTILES),
+        ("blockhitscan", protocols.STOPS_SHOTS),
+        ("blocksight", protocols.STOPS_SIGHT),
     ],
 )
 def test_each_blocking_flag_stops_its_own_kind(read, key, stops):

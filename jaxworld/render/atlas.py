@@ -1,0 +1,67 @@
+"""All of a world's pictures in one array, and the light that colours them."""
+
+import jax.numpy as jnp
+import numpy as np
+from flax import struct
+from jaxtyping import Array, Float, Int, UInt8, UInt16, UInt32
+
+from jaxworld.core.arrays import take
+from jaxworld.core.errors import JaxworldError
+from jaxworld.render.pictures import SHADES, Palette, Picture
+
+CLEAR = 256  # set in a texel that can be seen through
+MAX_TEXELS = 2**28
+FULL_LIGHT = 255
+
+# Light L at depth z is darkened by 61 - L / 4 - min(24, 1280 / z) shades.
+_DARKEST, _LIGHT_A_SHADE, _NEAR_GLOW, _GLOW_REACH = 61.0, 4.0, 24.0, 1280.0
+
+
+class Atlas(struct.PyTreeNode):
+    texels: UInt16[Array, " texels"]  # palette indices, picture by picture and column by column
+    colours: UInt32[Array, " shades*256"]  # R | G << 8 | B << 16
+
+    def colour(self, shaded: Int[Array, "*n"]) -> UInt32[Array, "*n"]:
+        """Takes `shade << 8 | index`."""
+        return take(self.colours, shaded)
+
+
+def shade_of(light: Array, depth: Float[Array, "*n"]) -> Int[Array, "*n"]:
+    darkness = _DARKEST - light / _LIGHT_A_SHADE - jnp.minimum(_NEAR_GLOW, _GLOW_REACH / depth)
+    return jnp.clip(darkness, 0, SHADES - 1).astype(jnp.int32)
+
+
+def wrap(coordinate: Float[Array, "*n"], size: Int[Array, "*n"]) -> Int[Array, "*n"]:
+    """The texel of a picture that repeats. It stays in floats because integer division does not vectorise."""
+    inside = coordinate - jnp.floor(coordinate / size) * size
+    return jnp.clip(inside.astype(jnp.int32), 0, size - 1)
+
+
+def unpack_colours(packed: UInt32[Array, "*n"]) -> UInt8[Array, "*n 3"]:
+    shifts = jnp.expand_dims(jnp.arange(0, 24, 8, dtype=jnp.uint32), range(packed.ndim))
+    return (packed[..., None] >> shifts).astype(jnp.uint8)
+
+
+class AtlasBuilder:
+    """Collects pictures, each once."""
+
+    def __init__(self, name: str, palette: Palette) -> None:
+        self._name, self._palette = name, palette
+        self._starts: dict[int, int] = {}
+        self._pictures: list[Picture] = []
+        self._size = 0
+
+    def add(self, picture: Picture) -> int:
+        """Where the picture's texels start."""
+        if id(picture) not in self._starts:
+            self._starts[id(picture)] = self._size
+            self._pictures.append(picture)
+            self._size += picture.indices.size
+            if self._size > MAX_TEXELS:
+                raise JaxworldError(f"{self._name}: its pictures have more than {MAX_TEXELS:,} pixels in all")
+        return self._starts[id(picture)]
+
+    def build(self) -> Atlas:
+        texels = [(picture.indices + np.uint16(CLEAR) * ~picture.opaque).T.ravel() for picture in self._pictures]
+        colours = self._palette.colours.astype(np.uint32) << np.array([0, 8, 16], np.uint32)
+        return Atlas(np.concatenate(texels), colours.sum(axis=-1, dtype=np.uint32).ravel())

@@ -1,0 +1,62 @@
+"""The eye, and which ray each pixel samples."""
+
+from typing import NamedTuple
+
+import jax.numpy as jnp
+from jaxtyping import Array, Float
+
+# The view is that of the game at 160x120: 90 degrees across, with pixels 1.2 times as tall as they are wide.
+_REFERENCE = (120, 160)
+_FOCAL = (0.8, 0.5)  # as shares of the height and the width
+
+
+class Camera(NamedTuple):
+    """Looking up or down shears the picture, so walls stay upright and a column is one ray over the floor plan."""
+
+    x: Float[Array, ""]
+    y: Float[Array, ""]
+    z: Float[Array, ""]
+    yaw: Float[Array, ""]
+    tilt: Float[Array, ""]  # the tangent of the pitch
+    height: int
+    width: int
+
+    @property
+    def focal_y(self) -> float:
+        return _FOCAL[0] * self.height
+
+    @property
+    def focal_x(self) -> float:
+        return _FOCAL[1] * self.width
+
+    # The game samples a pixel's bottom-left corner. A smaller frame samples where a resized one has its centres.
+    @property
+    def horizon(self) -> Float[Array, ""]:
+        """The row, as a fraction, whose rays are level."""
+        return self.height / 2 - 0.5 - min(self.height / _REFERENCE[0], 1) / 2 + self.focal_y * self.tilt
+
+    @property
+    def centre(self) -> float:
+        """The column, as a fraction, whose ray goes straight ahead."""
+        return self.width / 2 - 0.5 + min(self.width / _REFERENCE[1], 1) / 2
+
+    @property
+    def rows(self) -> Float[Array, "height 1"]:
+        return jnp.arange(self.height, dtype=float)[:, None]
+
+    @property
+    def rightwards(self) -> Float[Array, " width"]:
+        """How far each column's ray goes to the right for each unit of depth."""
+        return (jnp.arange(self.width, dtype=float) - self.centre) / self.focal_x
+
+    @property
+    def upwards(self) -> Float[Array, "height 1"]:
+        return (self.horizon - self.rows) / self.focal_y
+
+    def rays(self) -> tuple[Float[Array, " width"], Float[Array, " width"]]:
+        """Each column's x and y for each unit of depth."""
+        cos, sin = jnp.cos(self.yaw), jnp.sin(self.yaw)
+        return cos + self.rightwards * sin, sin - self.rightwards * cos
+
+    def row_of(self, z: Float[Array, "*n"], depth: Float[Array, "*n"]) -> Float[Array, "*n"]:
+        return self.horizon - (z - self.z) * (self.focal_y / depth)

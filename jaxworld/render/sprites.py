@@ -1,0 +1,145 @@
+"""Entities as pictures that face the viewer."""
+
+from collections.abc import Callable, Sequence
+from typing import NamedTuple
+
+import jax.numpy as jnp
+import numpy as np
+from flax import struct
+from jax import lax
+from jaxtyping import Array, Bool, Float, Int
+
+from jaxworld.core.arrays import for_each_true, take
+from jaxworld.core.kinds import Kinds, clip_of
+from jaxworld.core.state import State
+from jaxworld.render.atlas import Atlas, AtlasBuilder, shade_of
+from jaxworld.render.camera import Camera
+from jaxworld.render.overlay import OPAQUE, Overlay, Strips
+from jaxworld.render.pictures import Picture
+
+VIEWS = 8
+_NEAREST = 4.0  # units; a nearer sprite is not drawn
+_GROUP = 16  # sprites projected at a time
+_BANDS = 8  # of columns, against which all entities are culled first
+
+
+class Pose(NamedTuple):
+    """How an entity looks for one tick."""
+
+    views: tuple[Picture, ...] = ()  # none, one, or VIEWS starting from the front
+    scale: float = 1.0
+    bright: bool = False  # it ignores the light
+    blend: int = OPAQUE
+
+
+class Sprites(struct.PyTreeNode):
+    pose: Int[Array, " rows"]  # for each row of the clips
+    bright: Bool[Array, " poses"]
+    blend: Int[Array, " poses"]
+    start: Int[Array, " poses*VIEWS"]  # in the atlas
+    width: Int[Array, " poses*VIEWS"]  # in texels; 0 for an invisible pose
+    height: Int[Array, " poses*VIEWS"]
+    left: Float[Array, " poses*VIEWS"]  # world units from the entity's feet to the picture's sides
+    above: Float[Array, " poses*VIEWS"]
+    scale_u: Float[Array, " poses*VIEWS"]  # texels a world unit
+    scale_v: Float[Array, " poses*VIEWS"]
+    widest: Float[Array, ""]  # the farthest that any picture reaches sideways
+
+
+def build_sprites(rows: Sequence[Pose], atlas: AtlasBuilder) -> Sprites:
+    poses = {id(pose): pose for pose in rows}
+    numbers = {identity: number for number, identity in enumerate(poses)}
+    table = []
+    for pose in poses.values():
+        for view in range(VIEWS):
+            if not pose.views:
+                table.append((0, 0, 1, 0.0, 0.0, 1.0, 1.0))
+                continue
+            picture = pose.views[view % len(pose.views)]
+            scale = np.array(picture.scale) / pose.scale
+            table.append((atlas.add(picture), *picture.indices.shape[::-1], *(picture.origin / scale), *scale))
+    start, width, height, left, above, scale_u, scale_v = (np.array(column) for column in zip(*table, strict=True))
+    return Sprites(
+        np.array([numbers[id(pose)] for pose in rows]),
+        np.array([pose.bright for pose in poses.values()]),
+        np.array([pose.blend for pose in poses.values()]),
+        *(start, width, height, left, above, scale_u, scale_v),
+        widest=np.maximum(left, width / scale_u - left).max(),
+    )
+
+
+class Placed(NamedTuple):
+    """Pictures placed on the screen."""
+
+    left: Float[Array, " items"]  # the column, as a fraction, at which the picture begins
+    rate: Float[Array, " items"]  # texels a column
+    width: Int[Array, " items"]
+    strips: Strips  # one for each item, of the picture's first column
+
+    def covers(self, camera: Camera) -> Bool[Array, "items width"]:
+        u = (jnp.arange(camera.width)[None] - self.left[:, None]) * self.rate[:, None]
+        has_rows = jnp.maximum(jnp.ceil(self.strips.top), 0) < jnp.minimum(self.strips.bottom, camera.height)
+        return (u >= 0) & (u < self.width[:, None]) & has_rows[:, None]
+
+    def strips_of(self, item: Int[Array, " width"]) -> Strips:
+        strips = Strips(*(take(field, item) for field in self.strips))
+        u = ((jnp.arange(len(item)) - take(self.left, item)) * take(self.rate, item)).astype(jnp.int32)
+        return strips._replace(
+            start=strips.start + jnp.maximum(jnp.minimum(u, take(self.width, item) - 1), 0) * strips.length
+        )
+
+
+def draw_entities(
+    overlay: Overlay,
+    sprites: Sprites,
+    atlas: Atlas,
+    kinds: Kinds,
+    state: State,
+    light_of_cell: Callable[[Array], Array],
+    camera: Camera,
+    reach: Float[Array, " width"],
+) -> Overlay:
+    """Draws every entity that may be nearer than a column's `reach`. An overlay's owner is the entity's slot."""
+    entities = state.entities
+    cos, sin = lax.optimization_barrier((jnp.cos(camera.yaw), jnp.sin(camera.yaw)))
+
+    def in_view(x: Array, y: Array) -> tuple[Array, Array]:
+        return (x - camera.x) * cos + (y - camera.y) * sin, (x - camera.x) * sin - (y - camera.y) * cos
+
+    def draw_group(slots: Int[Array, " group"], exists: Bool[Array, " group"], overlay: Overlay) -> Overlay:
+        x, y, z = (take(entities.position, (slots, axis)) for axis in range(3))
+        depth, right = in_view(x, y)
+        depth = jnp.maximum(depth, _NEAREST)
+        clip = clip_of(take(entities.kind, slots), take(entities.activity, slots))
+        pose = take(sprites.pose, kinds.clips.row(clip, state.tick - take(entities.since, slots)))
+        turns = (jnp.arctan2(y - camera.y, x - camera.x) - take(entities.yaw, slots)) / (2 * jnp.pi)
+        view = pose * VIEWS + jnp.floor(turns * VIEWS + (VIEWS + 1) / 2).astype(jnp.int32) % VIEWS
+        slots, pose, view, depth = lax.optimization_barrier((slots, pose, view, depth))
+        top = camera.row_of(z + take(sprites.above, view), depth)
+        rate, height = depth * take(sprites.scale_v, view) / camera.focal_y, take(sprites.height, view)
+        shade = jnp.where(take(sprites.bright, pose), 0, shade_of(light_of_cell(take(entities.cell, slots)), depth))
+        style = take(sprites.blend, pose) << 5 | shade
+        placed = Placed(
+            left=camera.centre + (right - take(sprites.left, view)) * camera.focal_x / depth,
+            rate=depth * take(sprites.scale_u, view) / camera.focal_x,
+            width=jnp.where(exists, take(sprites.width, view), 0),
+            strips=Strips(depth, top, top + height / rate, top, rate, take(sprites.start, view), height, style, slots),
+        )
+        placed = lax.optimization_barrier(placed)
+        covers = placed.covers(camera) & (depth[:, None] < reach[None])
+        return overlay.draw_layers(camera, atlas, covers, placed.strips_of)
+
+    depth, right = in_view(entities.position[:, 0], entities.position[:, 1])
+    band = -(-camera.width // _BANDS)
+    band_reach = lax.optimization_barrier(
+        jnp.pad(reach, (0, band * _BANDS - camera.width)).reshape(_BANDS, band).max(1)
+    )
+    seen = jnp.zeros(depth.shape, bool)
+    for index in range(_BANDS):
+        low, high = ((column - camera.centre) / camera.focal_x for column in (index * band, (index + 1) * band))
+        seen |= (
+            (depth < band_reach[index])
+            & (right + sprites.widest > low * depth)
+            & (right - sprites.widest < high * depth)
+        )
+    return for_each_true(seen & entities.active & (depth >= _NEAREST), _GROUP, draw_group, overlay)

@@ -1,0 +1,37 @@
+"""Where players look."""
+
+import jax.numpy as jnp
+from flax import struct
+from jaxtyping import Array, Float, PRNGKeyArray
+
+from jaxworld.core.action import Action
+from jaxworld.core.arrays import unit_range
+from jaxworld.core.kinds import Activity
+from jaxworld.core.state import State
+from jaxworld.core.world import World
+
+
+class Control(struct.PyTreeNode):
+    """Turns players by the keys and the mouse. A turn key starts slowly, for aiming."""
+
+    turn_speed: Float[Array, "3"]  # radians a tick: at first, walking and running
+    slow_ticks: Float[Array, ""]  # for how long the first of them holds
+    pitch_range: Float[Array, "2"]  # the farthest down and up
+    slots: int = struct.field(pytree_node=False)  # the players
+
+    writes = ("entities.yaw", "entities.pitch", "entities.attributes.turn_held")
+
+    def __call__(self, world: World, state: State, action: Action, key: PRNGKeyArray) -> State:
+        players = state.entities.head(self.slots)
+        alive = players.activity < Activity.DEATH
+        held = jnp.where(action.turn != 0, jnp.minimum(players.attributes["turn_held"], self.slow_ticks) + 1, 0)
+        speed = jnp.where(action.sprint > 0.5, self.turn_speed[2], self.turn_speed[1])
+        speed = jnp.where(held <= self.slow_ticks, self.turn_speed[0], speed)
+        yaw = players.yaw + alive * (unit_range(action.turn) * speed + action.yaw)
+        pitch = jnp.clip(players.pitch + alive * action.pitch, *self.pitch_range)
+        return state.replace(entities=state.entities.with_head(yaw=wrap_angle(yaw), pitch=pitch, turn_held=held))
+
+
+def wrap_angle(angle: Float[Array, "*n"]) -> Float[Array, "*n"]:
+    """Into [-pi, pi], where float32 is finest. An angle that is there already is not rounded."""
+    return angle - 2 * jnp.pi * jnp.round(angle / (2 * jnp.pi))

@@ -1,0 +1,104 @@
+"""How players walk, jump, crouch and fall."""
+
+import operator
+
+import jax
+import jax.numpy as jnp
+from flax import struct
+from jaxtyping import Array, Bool, Float, PRNGKeyArray
+
+from jaxworld.core.action import Action
+from jaxworld.core.arrays import straight_through, take, unit_range
+from jaxworld.core.kinds import Activity
+from jaxworld.core.protocols import STOPS_PLAYERS, Body
+from jaxworld.core.state import Entities, State
+from jaxworld.core.world import World
+from jaxworld.rules.bodies import Boxes
+from jaxworld.rules.head import Head
+from jaxworld.rules.sliding import glide
+
+_CROUCH_RATE, _DEEPEST_CROUCH = 1 / 12, 0.5  # shares of the height
+
+
+class Movement(struct.PyTreeNode):
+    """Each tick: thrust, move, friction, then gravity. Speeds are in units a tick."""
+
+    thrust: Float[Array, ""]  # forwards, walking
+    strafe_thrust: Float[Array, ""]
+    sprint: Float[Array, "2"]  # what running multiplies each of the two by
+    air_control: Float[Array, ""]  # the share of thrust left off the ground
+    friction: Float[Array, ""]  # the share of velocity left after a tick on the ground
+    stop_speed: Float[Array, ""]  # below it a body with no key held stops
+    gravity: Float[Array, ""]
+    jump_speed: Float[Array, ""]
+    jump_delay: Float[Array, ""]  # ticks from a landing to the next jump
+    step_height: Float[Array, ""]
+    head: Head
+    slots: int = struct.field(pytree_node=False)  # the players
+
+    writes = (
+        *(f"entities.{field}" for field in ("position", "velocity", "cell", "floor")),
+        *(f"entities.attributes.{name}" for name in ("crouch", "jump_wait", "eye_offset", "eye_sink", "eye_rise")),
+    )
+
+    def __call__(self, world: World, state: State, action: Action, key: PRNGKeyArray) -> State:
+        entities = state.entities
+        # One after another, so that two players never step into the same place.
+        for slot in range(self.slots):
+            boxes = Boxes.solid(world.kinds, entities).without(jnp.int32(slot))
+            player, wish = jax.tree.map(operator.itemgetter(slot), (entities, action))
+            entities = entities.with_slot(slot, **self._move(world, state, boxes, player, wish))
+        return state.replace(entities=entities)
+
+    def _move(self, world: World, state: State, others: Boxes, player: Entities, action: Action) -> dict[str, Array]:
+        walls = world.terrain.nearby(state.terrain, player.position)
+        alive, grounded = player.activity < Activity.DEATH, player.grounded
+        standing = take(world.kinds.height, player.kind)
+        crouch = player.attributes["crouch"]
+        wish = jnp.clip(crouch + jnp.where(action.crouch > 0.5, _CROUCH_RATE, -_CROUCH_RATE), 0, _DEEPEST_CROUCH)
+        body = Body(take(world.kinds.radius, player.kind), standing * (1 - crouch), self.step_height, STOPS_PLAYERS)
+
+        push = self._push(player.yaw, action) * alive * jnp.where(crouch > 0.25, 1 - crouch, 1)
+        pushing = jnp.any(push != 0)
+        velocity = player.velocity[:2] + push * jnp.where(grounded, 1, self.air_control)
+        wait = player.attributes["jump_wait"]
+        wait = jnp.where(wait > 0, wait - 1, jnp.where(grounded & (wait < 0), self.jump_delay, wait))
+        jumps = alive & grounded & (action.jump > 0.5) & (wait == 0) & (crouch == 0)
+
+        xy, slid = glide(walls, others, body, player.position, velocity)
+        footing = walls.footing(jnp.append(xy, player.position[2]), body)
+        floor = jnp.maximum(footing.floor, others.support(jnp.append(xy, player.position[2]), body))
+        z, rise, landing = self._fall(player, jumps, floor, footing.ceiling - body.height)
+        stops = ~pushing & jnp.all(jnp.abs(slid) < self.stop_speed)
+        # Optimisers start at zero action, where the stop would otherwise hide the gradient.
+        slowed = straight_through(jnp.where(stops, 0.0, slid * self.friction), slid * self.friction)
+        crouch = jnp.where(z + standing * (1 - wish) <= footing.ceiling, wish, jnp.maximum(crouch, wish))
+        return {
+            "position": jnp.append(xy, z),
+            "velocity": jnp.append(jnp.where(player.position[2] <= floor, slowed, slid), rise),
+            "cell": footing.cell,
+            "floor": floor,
+            "crouch": crouch,
+            "jump_wait": jnp.where(jumps, -1.0, wait),
+        } | self.head.follow(player, state.tick, velocity, z, floor, landing, crouch)
+
+    def _push(self, yaw: Float[Array, ""], action: Action) -> Float[Array, "2"]:
+        gain = jnp.where(action.sprint > 0.5, self.sprint, 1)
+        forward, strafe = (
+            unit_range(action.forward) * self.thrust * gain[0],
+            unit_range(action.strafe) * self.strafe_thrust * gain[1],
+        )
+        cos, sin = jnp.cos(yaw), jnp.sin(yaw)
+        return jnp.stack([forward * cos + strafe * sin, forward * sin - strafe * cos])
+
+    def _fall(
+        self, player: Entities, jumps: Bool[Array, ""], floor: Float[Array, ""], highest: Float[Array, ""]
+    ) -> tuple[Float[Array, ""], Float[Array, ""], Float[Array, ""]]:
+        """The new height, the new vertical speed, and the speed of a landing."""
+        rise = player.velocity[2] + jumps * self.jump_speed
+        z = player.position[2] + rise
+        off_ledge = (rise == 0) & (z == player.floor) & (floor < player.floor)
+        rise = jnp.where(z > floor, rise - self.gravity * jnp.where(off_ledge, 2, 1), rise)
+        landing = jnp.where(z <= floor, jnp.maximum(-rise, 0), 0)
+        rise = jnp.where(z <= floor, jnp.maximum(rise, 0), jnp.where(z > highest, jnp.minimum(rise, 0), rise))
+        return jnp.maximum(jnp.minimum(z, highest), floor), rise, landing

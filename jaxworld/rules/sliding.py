@@ -1,0 +1,79 @@
+"""One tick of a body's horizontal move, among walls and other bodies."""
+
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+from jax import lax
+from jaxtyping import Array, Bool, Float
+
+from jaxworld.core.arrays import if_anywhere, select
+from jaxworld.core.protocols import MAX_SPEED, Body, Nearby
+from jaxworld.rules.bodies import Boxes
+
+_BACK_OFF = 1 / 32  # the share of a move by which a body stops short of a wall
+_SLIDES = 2  # walls that one move can glance off
+
+
+class Glide(NamedTuple):
+    xy: Float[Array, "2"]
+    velocity: Float[Array, "2"]
+
+
+class _Attempt(NamedTuple):
+    xy: Float[Array, "2"]
+    velocity: Float[Array, "2"]
+    move: Float[Array, "2"]  # what is left of it
+    sliding: Bool[Array, ""]
+    stuck: Bool[Array, ""]  # no slide works, so it tries each axis alone
+
+
+def glide(walls: Nearby, others: Boxes, body: Body, position: Float[Array, "3"], velocity: Float[Array, "2"]) -> Glide:
+    """Moves by `velocity`, in two halves if that is more than its own radius, so it never jumps a wall."""
+    stride = jnp.minimum(body.radius - 1, MAX_SPEED / 2)
+    velocity = jnp.clip(velocity, -2 * stride, 2 * stride)
+    parts = jnp.where(jnp.max(jnp.abs(velocity)) > stride, 2, 1)
+
+    def at(xy: Float[Array, "2"]) -> Float[Array, "3"]:
+        return jnp.append(xy, position[2])
+
+    def bumps(xy: Float[Array, "2"]) -> Bool[Array, ""]:
+        return jnp.any(others.touched(at(xy), body))
+
+    def fits(places: Float[Array, "n 2"]) -> Bool[Array, " n"]:
+        return jax.vmap(lambda xy: ~(walls.blocks(at(xy), body) | bumps(xy)))(places)
+
+    def slide(attempt: _Attempt) -> _Attempt:
+        """Goes up to the first wall, and spends the rest of the move along it."""
+        share, along = walls.sweep(at(attempt.xy), attempt.move, body)
+        contact = attempt.xy + attempt.move * jnp.clip(share - _BACK_OFF, 0, 1)
+        rest = attempt.move * jnp.maximum(1 - share, 0)
+        glance = along * jnp.sum(rest * along)
+        reaches, glances = fits(jnp.stack([contact, contact + glance]))
+        reaches = (share <= 1) & (reaches | (share <= _BACK_OFF))
+        after = _Attempt(jnp.where(glances, contact + glance, contact), glance * parts, rest, ~glances, attempt.stuck)
+        failed = attempt._replace(sliding=jnp.array(False), stuck=jnp.array(True))
+        return select(attempt.sliding, select(reaches, after, failed), attempt)
+
+    def deflect(now: Glide, move: Float[Array, "2"], blocked: Bool[Array, ""], bumped: Bool[Array, ""]) -> Glide:
+        attempt = _Attempt(*now, move, blocked & ~bumped, blocked & bumped)
+        attempt = lax.fori_loop(0, _SLIDES, lambda _, attempt: if_anywhere(attempt.sliding, slide, attempt), attempt)
+        axes = jnp.array([[0.0, 1.0], [1.0, 0.0]])
+        along_y, along_x = fits(attempt.xy[None] + attempt.move[None] * axes)
+        axis = jnp.where(along_y, axes[0], axes[1] * along_x)
+        stuck = attempt.stuck | attempt.sliding
+        # Against a wall the velocity stays; against a body only the part that moved does.
+        return Glide(attempt.xy + stuck * axis * attempt.move, attempt.velocity * jnp.where(blocked & bumped, axis, 1))
+
+    def advance(part: Array, now: Glide) -> Glide:
+        def try_move(now: Glide) -> Glide:
+            move = now.velocity / parts
+            bumped = bumps(now.xy + move)
+            blocked = moving & (bumped | walls.blocks(at(now.xy + move), body))
+            now = now._replace(xy=jnp.where(moving & ~blocked, now.xy + move, now.xy))
+            return if_anywhere(blocked, lambda now: deflect(now, move, blocked, bumped), now)
+
+        moving = part < parts
+        return if_anywhere(moving, try_move, now)
+
+    return lax.fori_loop(0, 2, advance, Glide(position[:2], velocity))

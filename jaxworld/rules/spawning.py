@@ -1,0 +1,125 @@
+"""Entities coming into being: at the start of an episode, and during it."""
+
+from collections.abc import Callable
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+from flax import struct
+from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray
+
+from jaxworld.core.arrays import nth_true, take
+from jaxworld.core.kinds import Kinds
+from jaxworld.core.protocols import Footing
+from jaxworld.core.state import Entities, State
+from jaxworld.core.world import World
+
+
+class Placements(struct.PyTreeNode):
+    """What each level holds at the start, slot by slot."""
+
+    kind: Int[Array, "levels slots"]  # -1 for an empty slot
+    position: Float[Array, "levels slots 3"]
+    yaw: Float[Array, "levels slots"]
+    cell: Int[Array, "levels slots"]
+    floor: Float[Array, "levels slots"]
+    attributes: dict[str, Array]  # [levels, slots]; those that the level sets, not the kind
+
+
+class Marks(struct.PyTreeNode):
+    """The places with one tag."""
+
+    pose: Float[Array, "levels most 3"]  # x, y and yaw
+    count: Int[Array, " levels"]
+
+
+class Spawner(struct.PyTreeNode):
+    """Makes an episode's first state: what the level places, then whatever `opening` does."""
+
+    placements: Placements
+    variables: dict[str, Array]
+    opening: Callable[[World, State, PRNGKeyArray], State] | None
+    attribute_slots: tuple[tuple[str, int], ...] = struct.field(pytree_node=False)  # how many slots have each
+    events: tuple[tuple[str, int, str], ...] = struct.field(pytree_node=False)  # name, slots and dtype
+    head_start: int = struct.field(pytree_node=False)  # ticks that the level's clips have played by tick 0
+
+    tunable = ("variables",)
+
+    def __call__(self, world: World, index: Int[Array, ""], key: PRNGKeyArray) -> State:
+        terrain_key, opening_key, state_key = jax.random.split(key, 3)
+        placed = jax.tree.map(lambda table: take(table, index), self.placements)
+        active, kind, zeros = placed.kind >= 0, jnp.maximum(placed.kind, 0), jnp.zeros_like(placed.yaw)
+        attributes = {name: take(world.kinds.attributes[name], kind[:slots]) for name, slots in self.attribute_slots}
+        entities = Entities(
+            id=jnp.where(active, jnp.arange(1, len(kind) + 1, dtype=jnp.int32), 0),
+            kind=kind,
+            active=active,
+            position=placed.position,
+            velocity=jnp.zeros_like(placed.position),
+            yaw=placed.yaw,
+            pitch=zeros,
+            health=take(world.kinds.health, kind),
+            activity=jnp.zeros_like(kind),
+            since=jnp.full_like(kind, -self.head_start),
+            cell=placed.cell,
+            floor=placed.floor,
+            attributes=attributes | placed.attributes,
+        )
+        state = State(
+            entities=entities,
+            terrain=world.terrain.start(index, terrain_key),
+            variables=self.variables,
+            memory={},
+            events={name: jnp.zeros(slots, float if dtype == "float" else dtype) for name, slots, dtype in self.events},
+            level=take(jnp.array(world.levels, jnp.int32), index),
+            tick=jnp.int32(0),
+            key=state_key,
+            next_id=jnp.int32(len(kind) + 1),
+            overflow=jnp.int32(0),
+            reward=jnp.zeros(world.players),
+            terminated=jnp.array(False),
+            truncated=jnp.array(False),
+            fingerprint=world.origin,
+        )
+        return state if self.opening is None else self.opening(world, state, opening_key)
+
+
+SPAWN_WRITES = ("entities", "next_id", "overflow")
+
+
+def spawn(
+    kinds: Kinds,
+    state: State,
+    pool: int,
+    wanted: Bool[Array, " n"],
+    kind: Int[Array, " n"],
+    position: Float[Array, "n 3"],
+    footing: Footing,
+    **fields: Any,
+) -> tuple[State, Int[Array, " n"]]:
+    """Puts the wanted entities, all of one pool, in its free slots. Those that find none add to `state.overflow`.
+
+    `fields` sets other fields and attributes. Also returns the slots, which are past the last for those not born.
+    """
+    entities, slots = state.entities, kinds.slots(pool)
+    free = ~entities.active
+    if "taken" in state.events:  # the rules have yet to see what was picked up in this tick
+        free &= ~state.events["taken"]
+    rank = jnp.cumsum(wanted, dtype=jnp.int32) - 1
+    place, exists = nth_true(free[slots.start : slots.stop], jnp.maximum(rank, 0)) if slots else (rank, wanted & False)
+    born = wanted & exists
+    slot = jnp.where(born, slots.start + place, len(free))
+    attributes = {
+        name: take(kinds.attributes[name], kind)
+        for name, field in entities.attributes.items()
+        if len(field) > slots.start
+    }
+    defaults = dict.fromkeys(("velocity", "yaw", "pitch", "activity"), 0) | attributes
+    defaults |= {"id": state.next_id + rank, "kind": kind, "active": True, "position": position, "since": state.tick}
+    defaults |= {"health": take(kinds.health, kind), "cell": footing.cell, "floor": footing.floor}
+    state = state.replace(
+        entities=entities.with_slot(slot, **defaults | fields),
+        next_id=state.next_id + jnp.sum(born, dtype=jnp.int32),
+        overflow=state.overflow + jnp.sum(wanted & ~born, dtype=jnp.int32),
+    )
+    return state, slot

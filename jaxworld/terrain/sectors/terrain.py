@@ -1,0 +1,143 @@
+"""The sector terrain's tables and queries."""
+
+import jax
+import jax.numpy as jnp
+from flax import struct
+from jax import lax
+from jaxtyping import Array, Float, Int, PRNGKeyArray, UInt32
+
+from jaxworld.core.arrays import anywhere, divide, take
+from jaxworld.terrain.sectors.edges import Edges
+from jaxworld.terrain.sectors.nearby import NearbyWalls, Walls
+
+VOID = 0  # the sector of everything outside a level
+VOID_HEIGHT = -1e6  # its floor and its ceiling
+_ON_EDGE = 4e-3  # units; above float32's error in a distance from an edge
+
+
+class SectorState(struct.PyTreeNode):
+    index: Int[Array, ""]  # which of the terrain's levels
+    skin: UInt32[Array, ""]  # picks this episode's textures, if the world has a pool
+
+
+class Grid(struct.PyTreeNode):
+    """Square tiles over each level, which say where to start looking."""
+
+    box: Float[Array, "levels 2 2"]  # the least and the greatest x and y of the level's lines
+    size: Float[Array, " levels"]  # of a tile
+    shape: Int[Array, "levels 2"]  # tiles along x and y
+    first: Int[Array, " levels"]  # the level's first tile
+    cell: Int[Array, " tiles"]  # the triangle at the tile's centre
+    wall_start: Int[Array, " tiles+1"]  # where the tile's part of `wall_list` begins
+    wall_list: Int[Array, " listed"]  # the walls that a body in the tile can touch within a tick
+    most_walls: int = struct.field(pytree_node=False)  # in any one tile
+
+    def tile(self, index: Int[Array, ""], xy: Float[Array, "2"]) -> tuple[Int[Array, ""], Float[Array, "2"]]:
+        """The tile nearest to a point, and its centre."""
+        corner, size, shape = take(self.box, index)[0], take(self.size, index), take(self.shape, index)
+        place = jnp.clip(jnp.floor((xy - corner) / size).astype(jnp.int32), 0, shape - 1)
+        return take(self.first, index) + place[1] * shape[0] + place[0], corner + (place + 0.5) * size
+
+
+class SectorTerrain(struct.PyTreeNode):
+    """Any number of levels as one triangle mesh. Each level keeps its own coordinates."""
+
+    heights: Float[Array, "sectors 2"]  # floor and ceiling
+    damage: Float[Array, " sectors"]  # of the floor
+    zones: Int[Array, " sectors"]
+    cell_sector: Int[Array, " cells"]
+    edges: Edges
+    walls: Walls
+    grid: Grid
+
+    tunable = ("heights", "damage")
+
+    def start(self, index: Int[Array, ""], key: PRNGKeyArray) -> SectorState:
+        return SectorState(index, jax.random.bits(key, (), jnp.uint32))
+
+    def bounds(self, ground: SectorState) -> Float[Array, "2 2"]:
+        return take(self.grid.box, ground.index)
+
+    def span(self, sector: Int[Array, "*n"]) -> tuple[Float[Array, "*n"], Float[Array, "*n"]]:
+        """The floor and the ceiling."""
+        return take(self.heights.ravel(), 2 * sector), take(self.heights.ravel(), 2 * sector + 1)
+
+    def hazard(self, ground: SectorState, cell: Int[Array, "*n"], z: Float[Array, "*n"]) -> Float[Array, "*n"]:
+        sector = take(self.cell_sector, cell)
+        return jnp.where(z <= self.span(sector)[0], take(self.damage, sector), 0.0)
+
+    def zone(self, ground: SectorState, cell: Int[Array, "*n"]) -> Int[Array, "*n"]:
+        return take(self.zones, take(self.cell_sector, cell))
+
+    def locate(self, ground: SectorState, xy: Float[Array, "2"]) -> Int[Array, ""]:
+        """The triangle that holds a point, by a straight walk from its tile's centre. Far outside, a void one."""
+        edges, grid, xy = lax.stop_gradient((self.edges, self.grid, xy))
+        box = take(grid.box, ground.index)
+        xy = jnp.clip(xy, box[0] - 1, box[1] + 1)
+        tile, centre = grid.tile(ground.index, xy)
+        line = (*centre, *(xy - centre))
+
+        def beyond(edge: Array) -> Array:
+            return edges.height_over(edge, xy[0], xy[1]) > _ON_EDGE
+
+        def cross(carry: tuple[Array, Array, Array]) -> tuple[Array, Array, Array]:
+            edge, going, count = carry
+            edge = jnp.where(going, edges.next(edge, *line), edge)
+            return edge, beyond(edge), count + 1
+
+        first = edges.first(take(grid.cell, tile), *line)
+        edge, _, _ = lax.while_loop(
+            lambda carry: anywhere(carry[1]) & (carry[2] < edges.longest_walk), cross, (first, beyond(first), 0)
+        )
+        return take(edges.near_cell, edge)
+
+    def nearby(self, ground: SectorState, position: Float[Array, "3"]) -> NearbyWalls:
+        tile, _ = self.grid.tile(ground.index, lax.stop_gradient(position[:2]))
+        places = take(self.grid.wall_start, tile) + jnp.arange(self.grid.most_walls)
+        listed = places < take(self.grid.wall_start, tile + 1)
+        walls = jnp.where(listed, take(self.grid.wall_list, jnp.where(listed, places, 0)), 0)
+        return NearbyWalls.gather(self, ground, walls)
+
+    def trace(
+        self,
+        ground: SectorState,
+        cell: Int[Array, "*rays"],
+        origin: Float[Array, "*rays 3"],
+        ray: Float[Array, "*rays 3"],
+        stopped_by: int,
+    ) -> Float[Array, "*rays"]:
+        edge = lax.stop_gradient(self)._last_edge(cell, *lax.stop_gradient((origin, ray)), stopped_by)
+        (x, y, z), (dx, dy, dz) = jnp.moveaxis(origin, -1, 0), jnp.moveaxis(ray, -1, 0)
+        near, _ = self.edges.sectors(edge)
+        floor, ceiling = self.span(near)
+        to_wall = jnp.where((dx == 0) & (dy == 0), 1.0, self.edges.distance(edge, x, y, dx, dy))
+        to_flat = jnp.where(dz == 0, 1.0, divide(jnp.where(dz < 0, floor, ceiling) - z, dz))
+        return jnp.where(near == VOID, 0.0, jnp.clip(jnp.minimum(to_wall, to_flat), 0.0, 1.0))
+
+    def _last_edge(
+        self, cell: Int[Array, "*rays"], origin: Float[Array, "*rays 3"], ray: Float[Array, "*rays 3"], stopped_by: int
+    ) -> Int[Array, "*rays"]:
+        """The first edge that each ray does not get across."""
+        (x, y, z), (dx, dy, dz) = jnp.moveaxis(origin, -1, 0), jnp.moveaxis(ray, -1, 0)
+        edges = self.edges
+
+        def passes(edge: Array) -> Array:
+            share = edges.distance(edge, x, y, dx, dy)
+            (near_floor, near_ceiling), (far_floor, far_ceiling) = map(self.span, edges.sectors(edge))
+            bottom, top, height = (
+                jnp.maximum(near_floor, far_floor),
+                jnp.minimum(near_ceiling, far_ceiling),
+                z + share * dz,
+            )
+            is_open = (bottom <= height) & (height < top) & (take(edges.stops, edge) & stopped_by == 0)
+            return is_open & (share < 1) & ((dx != 0) | (dy != 0))
+
+        def cross(carry: tuple[Array, Array, Array]) -> tuple[Array, Array, Array]:
+            edge, going, count = carry
+            edge = jnp.where(going, edges.next(edge, x, y, dx, dy), edge)
+            return edge, passes(edge), count + 1
+
+        first = edges.first(cell, x, y, dx, dy)
+        return lax.while_loop(
+            lambda carry: anywhere(carry[1]) & (carry[2] < edges.longest_walk), cross, (first, passes(first), 0)
+        )[0]

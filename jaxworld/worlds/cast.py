@@ -1,0 +1,201 @@
+"""The kinds that a world really uses, as the tables that the core and the renderer read."""
+
+import functools
+from collections import Counter
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from jaxworld.core.errors import JaxworldError, match_name
+from jaxworld.core.frame import Semantic
+from jaxworld.core.kinds import Activity, Pool
+from jaxworld.render import overlay
+from jaxworld.render.sprites import Pose
+from jaxworld.rules.cues import Cue
+from jaxworld.worlds.clips import Clip, Row, parse_clip
+from jaxworld.worlds.gallery import INVISIBLE, Gallery
+from jaxworld.worlds.levels import Level
+from jaxworld.worlds.spec import MAX_ENTITIES, AttackSpec, Key, KindSpec, Source, WeaponSpec
+
+NIGHTMARE = 5
+_USUAL_SPARE = 16  # slots for a kind that rules spawn, unless it says otherwise
+_PROJECTILES_A_SHOOTER, _MOST_PROJECTILES = 3, 64
+_ACTIVITIES = [activity.name.lower() for activity in Activity]
+_CATEGORIES = [semantic.name.lower() for semantic in Semantic]
+_BLENDS = {"opaque": overlay.OPAQUE, "half": overlay.HALF, "additive": overlay.ADDITIVE, "shadow": overlay.SHADOW}
+# What a kind plays if it gives no clip. "{}" stands for the sprite and frame that its idle clip begins with.
+_PLAIN_CLIPS = {
+    "move": "{}:3",
+    "melee": "{}:12:face {}*:8:attack",
+    "ranged": "{}:16:face {}*:8:attack",
+    "pain": "{}*:4",
+}
+_PLAIN_DEATH = "{}*:4 " + INVISIBLE + " A:1"
+
+
+def pool_of(name: str, kind: KindSpec) -> Pool:
+    if name == "player":
+        return Pool.PLAYERS
+    if kind.impact:
+        return Pool.PROJECTILES
+    return Pool.ACTORS if kind.health > 0 or kind.hunts else Pool.OBSTACLES if kind.solid else Pool.ITEMS
+
+
+@dataclass(frozen=True)
+class Cast:
+    source: Source
+    kinds: dict[str, KindSpec]  # the player first
+    weapons: dict[str, WeaponSpec]
+
+    def column(self, field: str, dtype: type = float) -> np.ndarray:
+        return np.array([getattr(kind, field) for kind in self.kinds.values()], dtype)
+
+    def index(self, name: str | None) -> int:
+        return -1 if name is None else list(self.kinds).index(name.casefold())
+
+    def any(self, field: str) -> bool:
+        return any(getattr(kind, field) for kind in self.kinds.values())
+
+    @property
+    def is_fast(self) -> bool:
+        return self.source.spec.episode.skill == NIGHTMARE
+
+    @property
+    def semantic(self) -> np.ndarray:
+        where = self.source.where
+        names = (
+            match_name(k.category, _CATEGORIES, "category", where(("kinds", n, "category")))
+            for n, k in self.kinds.items()
+        )
+        return np.array([_CATEGORIES.index(name) for name in names])
+
+    @functools.cached_property
+    def clips(self) -> list[Clip]:
+        """Each kind's, in the order of Activity."""
+        return [clip for name, kind in self.kinds.items() for clip in self._clips(name, kind)]
+
+    def _clips(self, name: str, kind: KindSpec) -> list[Clip]:
+        def where(*key: str) -> str:
+            return self.source.where(("kinds", name, *key))
+
+        given = {
+            match_name(key, _ACTIVITIES, "clip", where("clips", key)): text for key, text in kind.clips.items() if text
+        }
+        fast = [match_name(key, _ACTIVITIES, "clip", where("fast_clips")) for key in kind.fast_clips if self.is_fast]
+        idle = parse_clip(given.get("idle", "-:10"), where("clips", "idle"), Cue.LOOK, loops=True)
+        if pool_of(name, kind) in (Pool.OBSTACLES, Pool.ITEMS):
+            return [idle, *[Clip(idle.rows[:1], 1)] * (len(Activity) - 1)]
+        still = f"{idle.rows[0].sprite} {idle.rows[0].frame}"
+        plain = _PLAIN_CLIPS | {"death": _PLAIN_DEATH, "gib": given.get("death", _PLAIN_DEATH)}
+        return [idle] + [
+            parse_clip(
+                given.get(activity, plain[activity].replace("{}", still)),
+                where("clips", activity),
+                Cue.STRIDE if activity == "move" else Cue.NONE,
+                loops=activity == "move",
+                fast=activity in fast,
+            )
+            for activity in _ACTIVITIES[1:]
+        ]
+
+    def poses(self, gallery: Gallery) -> list[Pose]:
+        """One for each row of the clips."""
+
+        @functools.cache
+        def pose(name: str, row: Row) -> Pose:
+            kind = self.kinds[name]
+            try:
+                own = () if row.sprite else gallery.shape(kind.shape, kind.colour, 2 * kind.radius, kind.height)
+            except JaxworldError as error:
+                self.source.refuse(("kinds", name, "shape" if "shape" in str(error) else "colour"), str(error))
+            return Pose(
+                own or gallery.sprite(row.sprite, row.frame), kind.scale, kind.bright or row.bright, _BLENDS[kind.blend]
+            )
+
+        names = np.repeat(list(self.kinds), len(Activity)).tolist()
+        return [
+            pose(name, row._replace(cue=Cue.NONE))
+            for name, clip in zip(names, self.clips, strict=True)
+            for row in clip.rows
+        ]
+
+    def pool_ends(self, levels: Sequence[Level], spawned: Iterable[str]) -> tuple[int, ...]:
+        """Room for the fullest level, the file's spawns, what rules spawn, and the drops and shots of all these."""
+        spec = self.source.spec
+        extra: Counter[str] = Counter()
+        for entry in spec.spawns:
+            extra[entry.kind.casefold()] += entry.count
+        for name, kind in self.kinds.items():
+            extra[name] += _USUAL_SPARE * (name in spawned) if kind.slots is None else kind.slots
+        sizes = np.max(
+            [self._pool_sizes(extra + Counter(thing.kind for thing in level.things)) for level in levels], axis=0
+        )
+        sizes[Pool.PLAYERS] = spec.episode.players
+        if sizes.sum() > MAX_ENTITIES:
+            self.source.refuse(
+                ("kinds",), f"this world needs {sizes.sum():,} entity slots; the limit is {MAX_ENTITIES:,}"
+            )
+        return tuple(np.cumsum(sizes).tolist())
+
+    def _pool_sizes(self, counts: Counter[str]) -> np.ndarray:
+        episode = self.source.spec.episode
+        sizes, shots = np.zeros(len(Pool), int), Counter[str]()
+        for name, count in counts.items():
+            kind = self.kinds[name]
+            sizes[pool_of(name, kind)] += count
+            if episode.combat and kind.drops and (drop := self.kinds[kind.drops.casefold()]).slots is None:
+                sizes[pool_of(kind.drops, drop)] += count
+            if episode.combat and kind.ranged and kind.ranged.projectile:
+                shots[kind.ranged.projectile.casefold()] += count * _PROJECTILES_A_SHOOTER
+        for weapon in self.weapons.values():
+            if weapon.attack.projectile:
+                shots[weapon.attack.projectile.casefold()] += episode.players * _USUAL_SPARE
+        sizes[Pool.PROJECTILES] += min(
+            sum(n for name, n in shots.items() if self.kinds[name].slots is None), _MOST_PROJECTILES
+        )
+        return sizes
+
+
+def choose_cast(
+    source: Source, kinds: Mapping[str, KindSpec], weapons: Mapping[str, WeaponSpec], named: Iterable[str]
+) -> Cast:
+    """The player, the named kinds and those with spare slots, and whatever these can drop, fire or hand over."""
+    chosen: dict[str, KindSpec] = {}
+    arms: dict[str, WeaponSpec] = {}
+    combat = source.spec.episode.combat
+
+    def add_kind(name: str, key: Key) -> KindSpec:
+        name = match_name(name, kinds, "kind", source.where(key))
+        if name not in chosen:
+            chosen[name] = kind = kinds[name]
+            if combat:
+                add_belongings(name, kind)
+        return chosen[name]
+
+    def add_belongings(name: str, kind: KindSpec) -> None:
+        if kind.drops and pool_of(kind.drops, add_kind(kind.drops, ("kinds", name, "drops"))) != Pool.ITEMS:
+            source.refuse(
+                ("kinds", name, "drops"), f"only an item can be dropped, and {kind.drops!r} is solid or alive"
+            )
+        if kind.gives and pool_of(name, kind) != Pool.ITEMS:
+            source.refuse(("kinds", name, "gives"), f"only an item can be picked up, and {name!r} is solid or alive")
+        if kind.melee and kind.melee.projectile:
+            source.refuse(("kinds", name, "melee", "projectile"), "a projectile belongs in `ranged`")
+        add_projectile(kind.ranged, ("kinds", name, "ranged", "projectile"))
+        for weapon in [*kind.weapons, *(gift[4:] for gift in kind.gives if gift[4:] in weapons and gift[:4] == "has_")]:
+            weapon = match_name(weapon, weapons, "weapon", source.where(("kinds", name, "weapons")))
+            arms[weapon] = weapons[weapon]
+            add_projectile(arms[weapon].attack, ("weapons", weapon, "attack", "projectile"))
+
+    def add_projectile(attack: AttackSpec | None, key: Any) -> None:
+        if attack and attack.projectile and not add_kind(attack.projectile, key).impact:
+            source.refuse(key, f"{attack.projectile!r} is no projectile: give that kind an `impact`")
+
+    for name in ["player", *sorted({*named, *(name for name in source.spec.kinds if kinds[name].slots)})]:
+        add_kind(name, ("kinds",))
+    for name in source.spec.weapons if combat else ():
+        arms[name] = weapons[name]
+        add_projectile(arms[name].attack, ("weapons", name, "attack", "projectile"))
+    return Cast(source, chosen, arms)

@@ -1,0 +1,54 @@
+"""Chooses the written stages that a world needs, and what they keep in its state."""
+
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+
+from jaxworld.core.kinds import Kinds, Pool
+from jaxworld.core.state import EYE_ATTRIBUTES
+from jaxworld.rules.control import Control
+from jaxworld.rules.head import Head
+from jaxworld.rules.movement import Movement
+from jaxworld.rules.outcome import Outcome
+from jaxworld.worlds.spec import WorldSpec
+
+
+@dataclass
+class Staging:
+    """Stages in the order in which they run. A state holds only what these ask for."""
+
+    kinds: Kinds
+    stages: dict[str, Any] = field(default_factory=dict)
+    attributes: dict[str, int] = field(default_factory=dict)  # how many slots have each
+    first_values: dict[str, np.ndarray] = field(default_factory=dict)  # by kind, of those that do not start at 0
+    events: dict[str, tuple[int, str]] = field(default_factory=dict)  # slots and dtype
+
+    def need(self, pool: Pool, *names: str) -> None:
+        """Attributes for a pool and those before it."""
+        for name in names:
+            self.attributes[name] = max(self.attributes.get(name, 0), self.kinds.pool_ends[pool])
+
+    def report(self, pool: Pool, **dtypes: str) -> None:
+        self.events |= {name: (self.kinds.pool_ends[pool], dtype) for name, dtype in dtypes.items()}
+
+
+def add_walking(staging: Staging, spec: WorldSpec) -> None:
+    figures, players = spec.movement, spec.episode.players
+    staging.need(Pool.PLAYERS, "turn_held", "crouch", "jump_wait", *EYE_ATTRIBUTES)
+    staging.stages["control"] = Control(
+        np.radians(figures.turn_speed), np.float64(figures.slow_turn_ticks), np.radians(figures.pitch_range), players
+    )
+    shared = figures.model_dump(include=set(Movement.__dataclass_fields__))
+    staging.stages["movement"] = Movement(
+        **{name: np.array(value, float) for name, value in shared.items()},
+        head=Head(np.float64(figures.bob), np.float64(figures.eye_height)),
+        slots=players,
+    )
+
+
+def add_outcome(staging: Staging, spec: WorldSpec) -> None:
+    episode = spec.episode
+    staging.stages["outcome"] = Outcome(
+        *np.array([episode.living_reward, episode.death_penalty, episode.timeout], float)
+    )
