@@ -1,0 +1,75 @@
+"""Starts the engine without a window, and cleans up after it."""
+
+import contextlib
+import tempfile
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+from jaxworld.core.errors import JaxworldError
+from jaxworld.worlds.doom.maps import read_map
+from jaxworld.worlds.doom.wad import Wad, installed_iwad
+
+RESOLUTION = (120, 160)  # the engine's smallest
+_PLAYER_START = 1  # its thing type
+
+
+def vizdoom() -> Any:
+    try:
+        import vizdoom as module
+    except ImportError as error:
+        raise JaxworldError(
+            'ViZDoom is not installed. Install the `doom` extra (`pip install ".[doom]"` in a checkout).'
+        ) from error
+    return module
+
+
+def wad_path(wad: str | Path) -> Path:
+    """Takes a path, "freedoom1" or "freedoom2"."""
+    return installed_iwad(str(wad)) if wad in ("freedoom1", "freedoom2") else Path(wad).expanduser().resolve()
+
+
+def has_start(wad: Wad, map: str | None = None) -> bool:
+    return bool((read_map(wad, map).things.type == _PLAYER_START).any())
+
+
+@contextlib.contextmanager
+def running(game: Any, name: str, resolution: tuple[int, int] = RESOLUTION) -> Iterator[Any]:
+    """Runs a configured `DoomGame` in a folder of its own. Inside, its failures are JaxworldErrors about `name`."""
+    module = vizdoom()
+    failures = tuple(getattr(module, entry) for entry in dir(module) if entry.endswith("Exception"))
+    _settle_files(game)
+    game.set_mode(module.Mode.PLAYER)
+    game.set_window_visible(False)
+    game.set_sound_enabled(False)
+    game.set_audio_buffer_enabled(False)
+    game.set_console_enabled(False)
+    game.set_screen_format(module.ScreenFormat.RGB24)
+    game.set_screen_resolution(getattr(module.ScreenResolution, f"RES_{resolution[1]}X{resolution[0]}"))
+    with tempfile.TemporaryDirectory(prefix="jaxworld-engine-") as folder:
+        game.set_doom_config_path(str(Path(folder) / "engine.ini"))
+        try:
+            # The engine writes into the working directory that it inherits, and has no setting for another.
+            with contextlib.chdir(folder):
+                game.init()
+            yield game
+        except failures as error:
+            raise JaxworldError(f"{name}: ViZDoom failed: {error}") from error
+        finally:
+            game.close()
+
+
+def _settle_files(game: Any) -> None:
+    """Makes the paths absolute, and refuses what would crash or hang the engine."""
+    iwad = game.get_doom_game_path()
+    if iwad and not Path(iwad).exists() and Path(iwad).stem in ("freedoom1", "freedoom2"):
+        iwad = Path(iwad).stem
+    wads = [Wad.open(wad_path(iwad or "freedoom2"))]
+    game.set_doom_game_path(str(wads[0].path))
+    if scenario := game.get_doom_scenario_path():
+        wads.insert(0, Wad.open(wad_path(scenario)))
+        game.set_doom_scenario_path(str(wads[0].path))
+    map = game.get_doom_map()
+    holder = next((wad for wad in wads if map.upper() in wad.maps), wads[0])
+    if not has_start(holder, map):
+        raise JaxworldError(f"{holder.path}, map {map.upper()}: it has no start for player 1, which ViZDoom needs.")

@@ -1,0 +1,110 @@
+"""A task in the engine, as its .cfg describes it."""
+
+import contextlib
+from collections.abc import Callable, Iterator
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+from jaxtyping import Bool, Float, UInt8
+
+from jaxworld.core.errors import JaxworldError, match_name
+from jaxworld.engine import buffers
+from jaxworld.engine.process import running, vizdoom
+
+SHIPPED = "vizdoom:"  # before the name of a .cfg that comes with the engine
+
+
+class Settings(NamedTuple):
+    path: Path
+    buttons: tuple[str, ...]  # in lower case, as in `world.buttons`
+    timeout: int  # ticks; 0 for none
+
+
+class Sight(NamedTuple):
+    semantic: UInt8[np.ndarray, "height width"]
+    depth: Float[np.ndarray, "height width"]
+
+
+def read_settings(config: str | Path) -> Settings:
+    """Takes a path, or a name such as "vizdoom:basic.cfg"."""
+    path = Path(config).expanduser()
+    if str(config).casefold().startswith(SHIPPED):
+        folder, name = Path(vizdoom().scenarios_path), str(config)[len(SHIPPED) :]
+        shipped = sorted(file.name for file in folder.glob("*.cfg"))
+        path = folder / match_name(name if "." in name else f"{name}.cfg", shipped, "ViZDoom scenario")
+    game = _load(path.resolve())
+    buttons = tuple(button.name.lower() for button in game.get_available_buttons())
+    if not buttons:
+        raise JaxworldError(f"{path}: it lists no available_buttons, so there is nothing to play.")
+    return Settings(path.resolve(), buttons, game.get_episode_timeout())
+
+
+class Task:
+    """One engine process."""
+
+    def __init__(self, game: Any) -> None:
+        self._game = game
+
+    def sight(self) -> Sight:
+        """Needs a task opened with `sees`."""
+        state = self._game.get_state()
+        return Sight(buffers.semantic_of(state), buffers.depth_of(state.depth_buffer))
+
+    def episode(
+        self, choose: Callable[[], Bool[np.ndarray, " buttons"]], *, seed: int, steps: int, repeat: int
+    ) -> tuple[float, int]:
+        """The return and the length in ticks of one episode of at most `steps` steps."""
+        game = self._start(seed)
+        first = last = game.get_episode_time()
+        for _ in range(steps):
+            if game.is_episode_finished():
+                break
+            game.make_action(choose().tolist(), repeat)
+            # Leaving the level resets the clock.
+            last = max(last + 1, game.get_episode_time())
+        return game.get_total_reward(), last - first
+
+    def film(
+        self, held: Bool[np.ndarray, "steps buttons"], *, seed: int, repeat: int
+    ) -> UInt8[np.ndarray, "steps+1 height width 3"]:
+        """The first frame and one after each step. The engine draws none once the episode ends; those are black."""
+        game = self._start(seed)
+        frames = np.zeros((len(held) + 1, game.get_screen_height(), game.get_screen_width(), 3), np.uint8)
+        for step in range(len(frames)):
+            if game.is_episode_finished():
+                break
+            frames[step] = game.get_state().screen_buffer
+            if step < len(held):
+                game.make_action(held[step].tolist(), repeat)
+        return frames
+
+    def _start(self, seed: int) -> Any:
+        self._game.set_seed(seed)
+        self._game.new_episode()
+        return self._game
+
+
+@contextlib.contextmanager
+def open_task(settings: Settings, *, sees: bool = False) -> Iterator[Task]:
+    """At 160x120 and without the status bar, whatever the file says. `sees` turns on depth and labels."""
+    game = _load(settings.path)
+    game.set_depth_buffer_enabled(sees)
+    game.set_labels_buffer_enabled(sees)
+    game.clear_available_game_variables()
+    for unused in ("automap_buffer", "notifications_buffer", "objects_info", "sectors_info"):
+        getattr(game, f"set_{unused}_enabled")(False)
+    game.set_render_hud(False)
+    game.set_render_all_frames(False)
+    with running(game, str(settings.path)):
+        yield Task(game)
+
+
+def _load(path: Path) -> Any:
+    if not path.is_file():
+        raise JaxworldError(f'{path}: no such file. Pass a .cfg, or a name such as "{SHIPPED}basic.cfg".')
+    if path.suffix.lower() != ".cfg":
+        raise JaxworldError(f"{path}: ViZDoom needs a .cfg file, which names the WAD, the buttons and the rewards.")
+    game = vizdoom().DoomGame()
+    game.load_config(str(path))
+    return game

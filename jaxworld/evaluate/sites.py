@@ -1,0 +1,88 @@
+"""A map as both simulators load it, and random places to stand in it."""
+
+import dataclasses
+from collections.abc import Sequence
+from pathlib import Path
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array, Bool, Float
+
+from jaxworld.core.arrays import take
+from jaxworld.core.errors import JaxworldError
+from jaxworld.core.protocols import Body
+from jaxworld.core.state import State
+from jaxworld.core.world import World
+from jaxworld.engine.maps import START_TICK, Pose
+from jaxworld.engine.process import RESOLUTION, wad_path
+from jaxworld.rules.bodies import Boxes
+from jaxworld.worlds.assemble import assemble
+from jaxworld.worlds.doom.maps import DoomMap, read_map
+from jaxworld.worlds.doom.wad import Wad
+from jaxworld.worlds.sources import open_source
+
+_DRAWS, _MOST_ROUNDS = 512, 200
+
+
+@dataclasses.dataclass(frozen=True)
+class Site:
+    wad: Path
+    map: DoomMap
+    world: World  # without monsters, combat or a weapon in view
+    start: State
+
+
+def load_sites(wad: str | Path, maps: Sequence[str] | None = None) -> list[Site]:
+    """Maps of one file, by default all. They share a world, and so one compilation."""
+    file = Wad.open(wad_path(wad))
+    found = [read_map(file, name) for name in maps or file.maps or [None]]
+    overrides = {
+        "terrain": {"map": [one.name for one in found], "monsters": False},
+        "episode": {"combat": False, "start_tick": START_TICK},
+        "view": {"weapon": False},
+    }
+    world = assemble(open_source(str(file.path), overrides, ignore_scripts=True), RESOLUTION).world
+    return [
+        Site(file.path, one, world, world.reset(jax.random.key(0), level))
+        for one, level in zip(found, world.levels, strict=True)
+    ]
+
+
+def standing_poses(site: Site, count: int, random: np.random.Generator) -> list[Pose]:
+    """Uniform over the whole-numbered places where the player fits, reachable or not."""
+    corners = site.map.layout.lines.ends.reshape(-1, 2)
+    poses: list[Pose] = []
+    for _ in range(_MOST_ROUNDS):
+        places = np.round(random.uniform(corners.min(axis=0), corners.max(axis=0), (_DRAWS, 2)))
+        fitting = places[np.asarray(_fits(site.world, site.start, places))]
+        poses += [Pose(x, y, random.uniform(-np.pi, np.pi)) for x, y in fitting.tolist()]
+        if len(poses) >= count:
+            return poses[:count]
+    raise JaxworldError(f"{site.map.layout.name}: found only {len(poses)} of {count} places where the player fits.")
+
+
+def stand(site: Site, pose: Pose, engine_tick: float = START_TICK) -> State:
+    """Our state at a pose, with its clock at the engine's."""
+    state = site.world.place(site.start, x=float(pose.x), y=float(pose.y), yaw=float(pose.yaw))
+    return _set_pitch_and_tick(state, np.float32(pose.pitch), np.int32(engine_tick - START_TICK))
+
+
+@jax.jit
+def _set_pitch_and_tick(state: State, pitch: Array, tick: Array) -> State:
+    return state.replace(entities=state.entities.with_slot(0, pitch=pitch), tick=tick)
+
+
+@jax.jit
+def _fits(world: World, state: State, places: Float[Array, "n 2"]) -> Bool[Array, " n"]:
+    kind = state.entities.kind[0]
+    body = Body(take(world.kinds.radius, kind), take(world.kinds.height, kind))
+    others = Boxes.solid(world.kinds, state.entities).without(jnp.int32(0))
+
+    def fits(xy: Float[Array, "2"]) -> Bool[Array, ""]:
+        position = jnp.append(xy, 0.0)
+        footing = world.terrain.nearby(state.terrain, position).footing(position, body)
+        roomy = footing.ceiling - footing.floor >= body.height
+        return footing.clear & roomy & ~jnp.any(others.beside(position, body.radius))
+
+    return jax.vmap(fits)(places)
