@@ -12,8 +12,13 @@ from typing import Any
 import jax
 import numpy as np
 
+from jaxworld.core.errors import JaxworldError
+
 
 def write_arrays(folder: Path, arrays: dict[str, np.ndarray]) -> None:
+    # Orbax's save waits for every process to give it the same path, even when told that only one is active.
+    if jax.process_count() > 1:
+        raise JaxworldError("arrays cannot be saved while jax.distributed runs several processes; only loading works")
     with _orbax() as orbax, _plain_path(folder) as path:
         orbax.save(path, arrays)
         # Orbax only logs some failures, and the caller is about to delete the checkpoint before this one.
@@ -43,7 +48,7 @@ def _plain_path(folder: Path) -> Iterator[Path]:
 
 @contextlib.contextmanager
 def _orbax() -> Iterator[Any]:
-    """Orbax's v1 API: silent, waiting for no other process, and failing with OSError."""
+    """Orbax's v1 API: silent, loading without the other processes, and failing with OSError."""
     with _silence():
         from orbax.checkpoint import v1 as orbax  # takes a second
 

@@ -40,10 +40,7 @@ def pack_array(leaf: Any, place: str) -> tuple[Node, np.ndarray]:
         elif leaf.weak_type:
             node["weak"] = True
         if not (leaf.is_fully_addressable or leaf.is_fully_replicated):
-            raise JaxworldError(
-                f"{place} is spread over several processes. Gather it with "
-                "jax.experimental.multihost_utils.process_allgather, and save from one of them."
-            )
+            raise JaxworldError(f"{place} is spread over several processes, and only one process's arrays can be saved")
     elif leaf.dtype.hasobject or leaf.dtype.names or isinstance(leaf, np.ma.MaskedArray):
         raise JaxworldError(f"{place} is an array of objects, records or masked values. Save plain arrays instead.")
     data = np.asarray(leaf, order="C")
