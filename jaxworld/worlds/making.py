@@ -1,16 +1,52 @@
 """`jw.make`."""
 
 import os
+from collections.abc import Iterable
 from typing import Any
 
-from jaxworld.core.checks import as_resolution
 from jaxworld.core.world import World
 from jaxworld.worlds.assemble import assemble
-from jaxworld.worlds.sources import open_source
+from jaxworld.worlds.options import USUAL_RESOLUTION, open_with_options
 
 
-def make(source: str | os.PathLike[str], *, resolution: tuple[int, int] = (120, 160), **options: Any) -> World:
-    overrides: dict[str, Any] = {
-        "terrain": {k: v for k, v in options.items() if k in ("map", "levels", "monsters", "textures", "iwad")}
-    }
-    return assemble(open_source(os.fspath(source), overrides), as_resolution(resolution)).world
+def make(
+    source: str | os.PathLike[str],
+    *,
+    map: str | Iterable[str] | None = None,
+    levels: int | Iterable[int] | None = None,
+    resolution: tuple[int, int] = USUAL_RESOLUTION,
+    monsters: bool | None = None,
+    players: int | None = None,
+    skill: int | None = None,
+    textures: bool | Iterable[str | int] | None = None,
+    iwad: str | os.PathLike[str] | None = None,
+    weapon: bool | None = None,
+    crosshair: bool | None = None,
+    greyscale: bool | None = None,
+    combat: bool | None = None,
+    ignore_scripts: bool = False,
+    **misspelt: Any,
+) -> World:
+    """Makes a world. An option left as None keeps the world's own setting.
+
+    Args:
+        source: a built-in name such as "maze", "freedoom2/MAP01" or "doom/basic", or a .wad, .cfg or .toml file.
+        map: one map of a WAD, or several, which become levels 0, 1 and so on.
+        levels: the numbers of generated levels. A single number means that many, from 0.
+        resolution: (height, width). It changes the sampling, not the view.
+        monsters: whether a map's own monsters are placed. Without them, a bare map has no combat.
+        players: how many share the world.
+        skill: from 1 to 5.
+        textures: True to redraw the textures at each reset, or the names and generated-texture numbers to draw from.
+        iwad: "freedoom1", "freedoom2" or a path: where to find the pictures that a WAD lacks.
+        weapon: whether the weapon in hand is drawn.
+        crosshair: whether a crosshair is drawn.
+        greyscale: whether the three colour channels are equal.
+        combat: False for a world in which nothing acts, is hurt or is picked up.
+        ignore_scripts: load a map whose compiled scripts nothing replaces, without a refusal or a warning.
+        misspelt: refused, with the nearest valid option.
+    """
+    options: dict[str, Any] = {"map": map, "levels": levels, "monsters": monsters, "textures": textures, "iwad": iwad}
+    options |= {"players": players, "skill": skill, "combat": combat, "ignore_scripts": ignore_scripts}
+    options |= {"resolution": resolution, "weapon": weapon, "crosshair": crosshair, "greyscale": greyscale}
+    return assemble(*open_with_options(source, options | misspelt)).world

@@ -1,21 +1,94 @@
 """A name or a path to a checked source."""
 
-import tomllib
 from collections.abc import Mapping
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal
 
-from jaxworld.worlds.library import merge
-from jaxworld.worlds.spec import Source, WorldSpec
+from jaxworld.core.action import WALKING_BUTTONS
+from jaxworld.core.errors import JaxworldError, match_name
+from jaxworld.worlds.catalogue import GAMES, Entry, Format, find_entry
+from jaxworld.worlds.checking import build_spec
+from jaxworld.worlds.doom.cfg import read_cfg
+from jaxworld.worlds.files import find_file
+from jaxworld.worlds.layers import Layer, stack
+from jaxworld.worlds.library import all_kinds, merge
+from jaxworld.worlds.spec import Key, Source, WorldSpec
+from jaxworld.worlds.worldfile import read_world_file
+
+MAX_EXTENDS = 16  # files that one world can extend, one after another
 
 
-def open_source(name: str, overrides: Mapping[str, Any], ignore_scripts: bool = False) -> Source:
+def open_source(name: str, overrides: Mapping[str, Any] | None = None, ignore_scripts: bool = False) -> Source:
     """`overrides` has the shape of a world file, and comes last."""
-    if name.startswith("freedoom"):
-        tables = {"terrain": dict(zip(("wad", "map"), name.split("/"), strict=False))}
-    elif name.endswith(".wad"):
-        tables = {"terrain": {"wad": name}}
-    else:
-        path = Path(__file__).with_name("maze.toml") if name == "maze" else Path(name)
-        tables = tomllib.loads(path.read_text())
-    return Source(name, WorldSpec(**merge(tables, overrides)), lambda key: name)
+    entry, overrides = find_entry(name), dict(overrides or {})
+    layer, root = _read(entry, ())
+    terrain, asked = layer.tables.get("terrain", {}), overrides.get("terrain", {})
+    name = entry.file if entry.map and "map" in asked else entry.name
+    if root == "cfg" and "iwad" in asked and terrain.get("wad") == terrain.get("iwad", ""):
+        # A .cfg without a scenario plays its game's own maps.
+        overrides = merge({"terrain": {"wad": asked["iwad"]}}, overrides)
+    keys = [(table, key) for table, values in overrides.items() if isinstance(values, dict) for key in values]
+    layer = stack(layer, Layer(overrides, dict.fromkeys(keys, name)))
+
+    def where(key: Key) -> str:
+        return layer.where(key, name)
+
+    spec = build_spec(merge(_map_defaults(layer.tables), layer.tables) if root == "wad" else layer.tables, where)
+    source = Source(name, spec, where, "ignore" if ignore_scripts else _scripts(spec, root))
+    _check_legend(source)
+    return source
+
+
+def wad_path(written: str, folder: Path, where: str) -> str:
+    """The value of `wad` or `iwad` as a path that holds from the working directory, or as the name of a game."""
+    name = written.strip().casefold()
+    if name.partition("/")[0] in GAMES and not Path(name).suffix and name not in GAMES:
+        raise JaxworldError(f"{where}: {written!r} is a map. Name only the game here, and the map in `map`.")
+    if name.startswith("freedoom") and not Path(name).suffix:
+        return match_name(written, GAMES, "game", where)
+    return str(find_file(written, folder, where))
+
+
+def _read(entry: Entry, heirs: tuple[Entry, ...]) -> tuple[Layer, Format]:
+    """An entry on top of all that it extends, and the format of the file at the bottom."""
+    path = Path(entry.file)
+    if entry.format == "wad":
+        return Layer({"terrain": {"wad": entry.file} | ({"map": entry.map} if entry.map else {})}), "wad"
+    if entry.format == "cfg":
+        return read_cfg(path, quiet=bool(heirs) and heirs[-1].built_in), "cfg"
+    layer = read_world_file(path)
+    terrain = layer.tables.get("terrain", {})
+    for key in sorted(terrain.keys() & {"wad", "iwad"}):
+        terrain[key] = wad_path(terrain[key], path.parent, layer.places["terrain", key])
+    if "extends" not in layer.tables:
+        return layer, "toml"
+
+    where, chain = layer.places["extends",], (*heirs, entry)
+    parent = find_entry(layer.tables["extends"], path.parent, where)
+    if any(Path(parent.file).resolve() == Path(link.file).resolve() for link in chain):
+        raise JaxworldError(f"{where}: `extends` goes in a circle: {' -> '.join(e.name for e in (*chain, parent))}")
+    if len(chain) > MAX_EXTENDS:
+        raise JaxworldError(f"{where}: `extends` goes through too many files; the limit is {MAX_EXTENDS}")
+    base, root = _read(parent, chain)
+    return stack(base, layer), root
+
+
+def _map_defaults(tables: Mapping[str, Any]) -> dict[str, Any]:
+    """A map without monsters is for walking, unless a file puts something of its own in it."""
+    if tables["terrain"].get("monsters", True):
+        return {"episode": {"buttons": [*WALKING_BUTTONS, "attack"]}}
+    return {} if tables.keys() & {"kinds", "weapons", "spawns", "rules"} else {"episode": {"combat": False}}
+
+
+def _scripts(spec: WorldSpec, root: Format) -> Literal["refuse", "warn", "ignore"]:
+    if spec.ignore_scripts or spec.rules or spec.spawns:
+        return "ignore"
+    return "refuse" if root == "cfg" else "warn"
+
+
+def _check_legend(source: Source) -> None:
+    """Once a grid is a level, its things no longer know which line named their kind."""
+    named = {symbol: cell.kind for symbol, cell in source.spec.terrain.legend.items() if cell.kind is not None}
+    known = all_kinds(source) if named else {}
+    for symbol, kind in named.items():
+        match_name(kind, known, "kind", source.where(("terrain", "legend", symbol, "kind")))

@@ -22,6 +22,7 @@ Number = Annotated[float, Field(ge=-1e9, le=1e9)]
 Amount = Annotated[float, Field(ge=0, le=1e9)]
 Height = Annotated[float, Field(ge=-32768, le=32768)]
 Ticks = Annotated[int, Field(ge=0, le=MAX_TICKS)]
+Serial = Annotated[int, Field(ge=0, le=2**31 - 1)]  # of a generated level or texture
 Expression = str | Number  # in the rule language
 Tag = str | int
 
@@ -58,8 +59,8 @@ class TerrainSpec(Table):
     legend: dict[str, CellSpec] = {}
     generator: Literal["maze"] | None = None
     size: int = Field(4, ge=2, le=64)
-    levels: Annotated[list[Annotated[int, Field(ge=0, lt=2**31)]], Field(min_length=1, max_length=MAX_LEVELS)] = [0]
-    textures: bool | Annotated[list[int | str], Field(min_length=1, max_length=MAX_POOL)] = False
+    levels: Annotated[list[Serial], Field(min_length=1, max_length=MAX_LEVELS)] = [0]
+    textures: bool | Annotated[list[Serial | str], Field(min_length=1, max_length=MAX_POOL)] = False
 
 
 class EpisodeSpec(Table):
@@ -181,9 +182,10 @@ class RuleSpec(Table):
 
 
 class WorldSpec(Table):
-    version: int = FORMAT_VERSION
+    version: int = Field(FORMAT_VERSION, ge=1)
     extends: str | None = None
     description: str = ""
+    ignore_scripts: bool = Field(False, exclude=True)  # it changes no behaviour, so no fingerprint holds it
     terrain: TerrainSpec = TerrainSpec()
     episode: EpisodeSpec = EpisodeSpec()
     view: ViewSpec = ViewSpec()

@@ -1,0 +1,155 @@
+"""Reads a ViZDoom .cfg as the tables of a world file."""
+
+import difflib
+import re
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from jaxworld.core.action import BUTTONS
+from jaxworld.core.errors import JaxworldError, warn
+from jaxworld.worlds.checking import check_tables
+from jaxworld.worlds.files import existing, find_file, read_text
+from jaxworld.worlds.layers import Layer
+from jaxworld.worlds.spec import Key
+
+# What each key sets in a world file. Of two keys that set the same thing, the later wins.
+_TARGETS = {
+    "doom_scenario_path": ("terrain", "wad"),
+    "doom_game_path": ("terrain", "iwad"),
+    "doom_map": ("terrain", "map"),
+    "game_args": ("terrain", "monsters"),
+    "doom_skill": ("episode", "skill"),
+    "living_reward": ("episode", "living_reward"),
+    "death_penalty": ("episode", "death_penalty"),
+    "death_reward": ("episode", "death_penalty"),
+    "episode_timeout": ("episode", "timeout"),
+    "episode_start_time": ("episode", "start_tick"),
+    "available_buttons": ("episode", "buttons"),
+    "render_weapon": ("view", "weapon"),
+    "render_crosshair": ("view", "crosshair"),
+    "screen_format": ("view", "greyscale"),
+}
+_KEYS = {key.replace("_", ""): key for key in _TARGETS}
+_BUTTONS = {button.replace("_", ""): button for button in BUTTONS}
+_FREE_GAMES = {"freedoom1.wad": "freedoom1", "freedoom2.wad": "freedoom2", "doom2.wad": "freedoom2"}
+_TRUTHS = {"true": True, "1": True, "false": False, "0": False}
+_SETTING = re.compile(r"(\w+)\s*(\+?=)\s*(.*)")
+_COMMENT = re.compile(r"(?:^|\s)#.*")
+_QUOTES = "\"'\u2018\u2019\u201c\u201d"
+
+
+class _Setting(NamedTuple):
+    key: str
+    appends: bool
+    text: str
+    place: str
+
+
+def read_cfg(path: Path, quiet: bool = False) -> Layer:
+    """Unless `quiet`, one warning names everything in the file that has no effect."""
+    ignored: list[str] = []
+    settings = _last_settings(path, ignored)
+    tables: dict[str, Any] = {"terrain": {}, "episode": {"start_tick": 1}, "view": {}}
+    places: dict[Key, str] = {}
+    for (table, name), setting in settings.items():
+        tables[table][name] = _value(setting, path.parent, ignored)
+        places[table, name] = setting.place
+
+    terrain = tables["terrain"]
+    if terrain.get("wad"):
+        terrain.setdefault("map", "MAP01")
+    else:
+        terrain["wad"] = terrain.setdefault("iwad", "freedoom2")
+        places["terrain", "wad"] = places.get(("terrain", "iwad"), str(path))
+    layer = Layer(tables, places)
+    layer = Layer(check_tables(tables, lambda key: layer.where(key, str(path))), places)
+    if ignored and not quiet:
+        warn(f"{path}: these have no effect in jaxworld: {', '.join(dict.fromkeys(ignored))}.")
+    return layer
+
+
+def _last_settings(path: Path, ignored: list[str]) -> dict[tuple[str, str], _Setting]:
+    settings: dict[tuple[str, str], _Setting] = {}
+    written = list(_settings(path, ignored))
+    if not written:
+        raise JaxworldError(f"{path}: no line has the form `key = value`, so this is not a ViZDoom .cfg.")
+    for setting in written:
+        if (key := _KEYS.get(_bare(setting.key))) is None:
+            near = difflib.get_close_matches(_bare(setting.key), _KEYS, n=1, cutoff=0.85)
+            ignored.append(setting.key + (f" (did you mean {_KEYS[near[0]]}?)" if near else ""))
+            continue
+        if setting.appends and key not in ("available_buttons", "game_args"):
+            raise JaxworldError(f"{setting.place}: {key} is not a list, so it takes `=` and not `+=`")
+        earlier = settings.get(_TARGETS[key])
+        text = f"{earlier.text} {setting.text}" if earlier and setting.appends else setting.text
+        settings[_TARGETS[key]] = setting._replace(key=key, text=text)
+    return settings
+
+
+def _settings(path: Path, ignored: list[str]) -> Iterator[_Setting]:
+    stripped = (_COMMENT.sub("", line).strip() for line in read_text(path).split("\n"))
+    lines = [(number, line) for number, line in enumerate(stripped, 1) if line][::-1]
+    while lines:
+        number, line = lines.pop()
+        if not (found := _SETTING.fullmatch(line)):
+            ignored.append(f"line {number} (it is not `key = value`)")
+            continue
+        key, operator, text = found.groups()
+        if not text and lines and lines[-1][1].startswith("{"):
+            text = lines.pop()[1]
+        if text.startswith("{"):
+            parts = [text[1:]]
+            while "}" not in parts[-1]:
+                if not lines or "=" in lines[-1][1]:
+                    raise JaxworldError(f"{path}, line {number}: the list of {key} has no closing }}")
+                parts.append(lines.pop()[1])
+            text = " ".join(parts).partition("}")[0]
+        yield _Setting(key, operator == "+=", text.strip().strip(_QUOTES), f"{path}, line {number}")
+
+
+def _bare(name: str) -> str:
+    return name.lower().replace("_", "")
+
+
+def _value(setting: _Setting, folder: Path, ignored: list[str]) -> Any:
+    key, text = setting.key, setting.text
+    match key:
+        case "doom_scenario_path":
+            return text and str(find_file(text.replace("\\", "/"), folder, setting.place))
+        case "doom_game_path":
+            return _game(text.replace("\\", "/"), folder, ignored)
+        case "doom_map":
+            return text
+        case "game_args":
+            others = [word for word in text.split() if word.lower() != "-nomonsters"]
+            ignored += [f"game_args {' '.join(others)}"] * bool(others)
+            return len(others) == len(text.split())
+        case "available_buttons":
+            words = text.replace(",", " ").split()
+            ignored += [f"the button {word}" for word in words if _bare(word) not in _BUTTONS]
+            return [_BUTTONS[_bare(word)] for word in words if _bare(word) in _BUTTONS]
+        case "screen_format":
+            ignored += [f"screen_format {text}"] * (text.upper() not in ("GRAY8", "RGB24"))
+            return text.upper() == "GRAY8"
+        case "render_weapon" | "render_crosshair":
+            if text.lower() not in _TRUTHS:
+                raise JaxworldError(f"{setting.place}: {key} must be true or false, not {text!r}")
+            return _TRUTHS[text.lower()]
+    try:
+        number = -float(text) if key == "death_reward" else float(text)
+    except ValueError:
+        raise JaxworldError(f"{setting.place}: {key} must be a number such as 3 or -0.5, not {text!r}") from None
+    return int(number) if number.is_integer() else number
+
+
+def _game(written: str, folder: Path, ignored: list[str]) -> str:
+    """A game that is missing and has no free twin is refused only when it is opened, as `iwad=` may replace it."""
+    path = folder / written
+    if not written:
+        return "freedoom2"
+    if found := existing(path):
+        return str(found)
+    if path.name.lower() == "doom2.wad":
+        ignored.append("doom_game_path (doom2.wad is not there, so Freedoom stands in)")
+    return _FREE_GAMES.get(path.name.lower(), str(path))

@@ -1,0 +1,64 @@
+"""The options of `jw.make`, as changes to a world file."""
+
+import itertools
+import os
+from collections.abc import Iterable, Mapping
+from pathlib import Path
+from typing import Any
+
+from jaxworld.core.checks import as_resolution
+from jaxworld.core.errors import JaxworldError, suggestion
+from jaxworld.worlds.checking import check_tables
+from jaxworld.worlds.sources import open_source, wad_path
+from jaxworld.worlds.spec import MAX_LEVELS, MAX_POOL, Source
+
+USUAL_RESOLUTION = (120, 160)
+
+_TABLES = {
+    **dict.fromkeys(("map", "levels", "monsters", "textures", "iwad"), "terrain"),
+    **dict.fromkeys(("players", "skill", "combat"), "episode"),
+    **dict.fromkeys(("weapon", "crosshair", "greyscale"), "view"),
+}
+_MOST_ITEMS = {"map": MAX_LEVELS, "levels": MAX_LEVELS, "textures": MAX_POOL}
+
+
+def open_with_options(source: Any, options: Mapping[str, Any]) -> tuple[Source, tuple[int, int]]:
+    """The source and the resolution that `jw.make(source, **options)` asks for."""
+    if not isinstance(name := _plain(source), str):
+        raise JaxworldError(f'the source must be a name such as "maze" or the path of a file, not {source!r}')
+    known = [*_TABLES, "resolution", "ignore_scripts"]
+    if unknown := [option for option in options if option not in known]:
+        raise JaxworldError(f"unknown option {unknown[0]!r}. {suggestion(unknown[0], known)}")
+    given = {option: value for option, value in options.items() if value is not None}
+    resolution = given.pop("resolution", USUAL_RESOLUTION)
+    resolution = as_resolution(resolution.tolist() if hasattr(resolution, "tolist") else resolution)
+
+    tables: dict[str, Any] = {}
+    for option, value in given.items():
+        table = tables.setdefault(_TABLES[option], {}) if option in _TABLES else tables
+        table[option] = _listed(option, value) if option in _MOST_ITEMS else _plain(value)
+    tables = check_tables(tables, lambda key: name)
+    if "iwad" in given:
+        tables["terrain"]["iwad"] = wad_path(tables["terrain"]["iwad"], Path(), f"{name}: `iwad`")
+    ignore_scripts = tables.pop("ignore_scripts", False)
+    return open_source(name, tables, ignore_scripts), resolution
+
+
+def _plain(value: Any) -> Any:
+    """NumPy's and JAX's scalars and paths as Python's numbers and strings."""
+    if isinstance(value, os.PathLike):
+        return os.fsdecode(value)
+    return value.item() if getattr(value, "shape", None) == () else value
+
+
+def _listed(option: str, value: Any) -> Any:
+    """Reads no further than the limit, since an iterable may have no end."""
+    value, most = _plain(value), _MOST_ITEMS[option]
+    if not isinstance(value, Iterable) or isinstance(value, str | bytes | Mapping):
+        return value
+    items = value[: most + 1].tolist() if hasattr(value, "tolist") else list(itertools.islice(value, most + 1))  # type: ignore[index]
+    if len(items) > most:
+        raise JaxworldError(f"`{option}` has too many items; the limit is {most:,}")
+    items = [_plain(item) for item in items]
+    # A set's order differs between processes, and the order of levels is part of a world.
+    return sorted(items, key=lambda item: (len(str(item)), str(item))) if isinstance(value, set | frozenset) else items
