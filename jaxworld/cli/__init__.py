@@ -1,1 +1,5 @@
-"""The jaxworld command."""
+"""The `jaxworld` command."""
+
+from jaxworld.cli.program import main
+
+__all__ = ["main"]

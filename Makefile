@@ -1,0 +1,43 @@
+# `make demo`, `make test` and `make lint` each install what they need into .venv first.
+# To choose the interpreter of a new .venv: make demo PYTHON=/path/to/python
+
+PYTHON ?= python3 python3.13 python3.12 python3.11 python3.14 python
+BIN := .venv/bin
+
+.PHONY: demo test lint
+.NOTPARALLEL:
+
+demo: .venv/has-doom
+	$(BIN)/python -m jaxworld rollout freedoom2/MAP01 --worlds 1024 --steps 64 --resolution 64x64 \
+		--out demo.mp4 --overwrite
+
+test: .venv/has-dev
+	$(BIN)/python -m pytest -n 2
+
+lint: .venv/has-dev
+	$(BIN)/ruff check
+	$(BIN)/ruff format --check
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+# The stem is the name of an extra.
+.venv/has-%: pyproject.toml | $(BIN)/pip
+	$(BIN)/python -m pip install --disable-pip-version-check --editable ".[$*]"
+	@touch $@
+
+# pip is the last thing that venv writes, so a half-made .venv is made again.
+$(BIN)/pip:
+	@for python in $(PYTHON); do \
+		if "$$python" -c 'import sys; sys.exit(sys.version_info < (3, 11))' 2>/dev/null; then \
+			found=yes; \
+			echo "$$python -m venv .venv"; \
+			"$$python" -m venv .venv && exit 0; \
+		fi; \
+	done; \
+	if [ -n "$$found" ]; then \
+		echo "Python could not make .venv. On Debian or Ubuntu, install python3-venv." >&2; \
+	else \
+		echo "jaxworld needs Python 3.11 or later, and none of these is one: $(PYTHON)" >&2; \
+		echo "Install one, or name it: make demo PYTHON=/path/to/python" >&2; \
+	fi; \
+	exit 1

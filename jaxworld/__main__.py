@@ -1,0 +1,5 @@
+"""`python -m jaxworld`."""
+
+from jaxworld.cli import main
+
+raise SystemExit(main())

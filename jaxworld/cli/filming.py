@@ -1,0 +1,85 @@
+"""A video of some of a batch's worlds, drawn from their states."""
+
+import functools
+from pathlib import Path
+from typing import Literal
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import lax
+from jaxtyping import Array, Int, UInt8
+
+from jaxworld.core.errors import JaxworldError
+from jaxworld.core.frame import Semantic
+from jaxworld.core.memory import require_memory
+from jaxworld.core.state import State
+from jaxworld.core.world import World
+from jaxworld.storage.media import GAP, MAX_MOVIE_SIDE, tile
+
+View = Literal["rgb", "depth", "semantic", "instance", "map"]
+
+_LEAST_MAP_SIDE = 256  # pixels; a level is unreadable in fewer
+_HALF_DEPTH = 192  # world units at which depth shows as middle grey
+_GOLDEN_TURN = 0.381966  # successive ids get hues that are far apart
+_TERRAIN_GREYS = (24, 128, 80, 176)  # by Semantic id
+
+
+class Film:
+    """Holds the tiled frames: all of them for a video, and the last for a picture."""
+
+    def __init__(self, world: World, view: View, shown: int, steps: int, path: Path) -> None:
+        self.world, self.view, self.shown = world, view, shown
+        self._is_still = path.suffix.lower() == ".png"
+        self._filled, self._steps = 0, steps
+        columns = int(np.ceil(np.sqrt(shown)))
+        height, width = _size(world, view)
+        tall, wide = -(-shown // columns) * (height + GAP) - GAP, columns * (width + GAP) - GAP
+        remedy = "Use fewer --steps, a smaller --show or a lower --resolution."
+        if not self._is_still and max(tall, wide) > MAX_MOVIE_SIDE:
+            raise JaxworldError(f"a video of {tall}x{wide} pixels exceeds {MAX_MOVIE_SIDE} a side. {remedy}")
+        shape = (1 if self._is_still else steps, tall, wide, 3)
+        # Encoding holds a few frames twice over.
+        require_memory((shape[0] + 4) * tall * wide * 3, f"a video of {shape[0]:,} frames", remedy)
+        self.frames = np.empty(shape, np.uint8)
+
+    def add(self, states: State) -> None:
+        """Takes the next steps of the whole batch, shaped [steps, batch]."""
+        steps = len(states.tick)
+        if not self._is_still:
+            for step in range(steps):
+                self.frames[self._filled + step] = tile(_draw(self.world, states, step, self.shown, self.view))
+        elif self._filled + steps == self._steps:
+            self.frames[0] = tile(_draw(self.world, states, steps - 1, self.shown, self.view))
+        self._filled += steps
+
+
+def _size(world: World, view: View) -> tuple[int, int]:
+    side = max(*world.resolution, _LEAST_MAP_SIDE)
+    return (side, side) if view == "map" else world.resolution
+
+
+@functools.partial(jax.jit, static_argnums=(3, 4))
+def _draw(world: World, states: State, step: int, shown: int, view: View) -> UInt8[Array, "shown height width 3"]:
+    first = jax.tree.map(lambda field: field[step, :shown], states)
+    return lax.map(lambda state: picture(world, state, view), first)
+
+
+def picture(world: World, state: State, view: View) -> UInt8[Array, "height width 3"]:
+    """One channel of a frame in colours that an eye can read."""
+    if view == "map":
+        return world.top_down(state, _size(world, view))
+    frame = world.render(state)
+    if view == "rgb":
+        return frame.rgb
+    if view == "depth":
+        return (255 * _HALF_DEPTH / (_HALF_DEPTH + frame.depth)).astype(jnp.uint8)[..., None].repeat(3, axis=-1)
+    ids = frame.semantic if view == "semantic" else frame.instance
+    greys = jnp.array(_TERRAIN_GREYS, jnp.uint8)[jnp.minimum(frame.semantic, int(Semantic.CEILING))]
+    is_terrain = (frame.semantic <= int(Semantic.CEILING))[..., None]
+    return jnp.where(is_terrain, greys[..., None] * (view == "semantic"), _hues(ids))
+
+
+def _hues(ids: Int[Array, "height width"]) -> UInt8[Array, "height width 3"]:
+    turns = ids.astype(float)[..., None] * _GOLDEN_TURN + jnp.arange(3)[None, None] / 3
+    return (150 + 105 * jnp.cos(2 * jnp.pi * turns)).astype(jnp.uint8)

@@ -1,0 +1,98 @@
+"""`jaxworld rollout`."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Annotated, Any, get_args
+
+import jax
+import tyro
+
+from jaxworld.cli.arguments import WorldOptions, parse_resolution
+from jaxworld.cli.filming import Film, View
+from jaxworld.cli.output import print_json, print_rows, progress_bar
+from jaxworld.cli.running import plan_block, run_blocks
+from jaxworld.core.checks import as_count
+from jaxworld.core.errors import match_name
+from jaxworld.storage.media import check_media_path, write_media
+from jaxworld.worlds.making import make
+
+TICKS_A_SECOND = 35
+MAX_STEPS = 2**31 - 1
+MAX_REPEAT = 1000
+
+
+@dataclass(frozen=True)
+class Rollout:
+    """Play a batch of worlds at random, report the speed and write a video."""
+
+    world: Annotated[tyro.conf.Positional[str], tyro.conf.arg(metavar="WORLD")]
+    """A built-in name, or a .wad, .cfg or .toml file."""
+    worlds: int = 16
+    """How many worlds run side by side."""
+    steps: int = 128
+    """Steps for each world. Each one renders a frame."""
+    repeat: int = 4
+    """Ticks in a step, for which an action is held."""
+    resolution: Annotated[str, tyro.conf.arg(metavar="HxW")] = "120x160"
+    """The height and width of a frame."""
+    seed: int = 0
+    """The source of all chance."""
+    out: Annotated[str | None, tyro.conf.arg(metavar="FILE")] = None
+    """Write an .mp4, a .gif, or the last step as a .png."""
+    view: Annotated[str, tyro.conf.arg(metavar="{" + ",".join(get_args(View)) + "}")] = "rgb"
+    """What the video shows."""
+    show: int = 16
+    """How many of the worlds are in the video."""
+    overwrite: bool = False
+    """Replace the file if it exists."""
+    json: bool = False
+    """Print the result as one JSON object."""
+    options: Annotated[WorldOptions, tyro.conf.arg(name="")] = field(default_factory=WorldOptions)
+
+    def run(self) -> None:
+        worlds, steps = as_count(self.worlds, "--worlds"), as_count(self.steps, "--steps", most=MAX_STEPS)
+        repeat = as_count(self.repeat, "--repeat", most=MAX_REPEAT)
+        seed, shown = as_count(self.seed, "--seed", 0, 2**32 - 1), min(as_count(self.show, "--show"), worlds)
+        view: Any = match_name(self.view, get_args(View), "--view")
+        if self.out is not None:
+            check_media_path(self.out, self.overwrite)
+        world = make(self.world, resolution=parse_resolution(self.resolution), **self.options.for_make())
+        block = plan_block(world, worlds, steps)
+        film = Film(world, view, shown, steps, Path(self.out)) if self.out else None
+
+        with progress_bar() as bar:
+            task = bar.add_task("compiling", total=steps)
+            measured = run_blocks(
+                world,
+                worlds=worlds,
+                steps=steps,
+                block=block,
+                repeat=repeat,
+                seed=seed,
+                film=film,
+                report=lambda done: bar.update(task, completed=done, description="steps"),
+            )
+        if film and self.out:
+            write_media(self.out, film.frames, TICKS_A_SECOND / repeat, overwrite=self.overwrite)
+
+        result = {"world": world.name, "fingerprint": world.fingerprint, "device": jax.default_backend()}
+        asked = {"worlds": worlds, "steps": steps, "repeat": repeat, "resolution": list(world.resolution), "seed": seed}
+        if self.json:
+            print_json(result | asked | measured | {"out": self.out})
+        else:
+            print_rows(_rows(result | asked | measured | {"out": self.out}))
+
+
+def _rows(result: dict[str, Any]) -> Iterator[tuple[str, object]]:
+    height, width = result["resolution"]
+    step = f"a step is {result['repeat']} tick{'s' * (result['repeat'] > 1)} and one {height}x{width} frame"
+    yield "world", result["world"]
+    yield "batch", f"{result['worlds']:,} worlds x {result['steps']:,} steps on {result['device']}; {step}"
+    yield "compiling", f"{result['compile_seconds']:.1f} s"
+    yield "speed", f"{result['steps_per_second']:,.0f} steps per second, for {result['seconds']:.1f} s"
+    yield "episodes ended", f"{result['episodes_ended']:,}"
+    yield "mean return", "none yet" if result["mean_return"] is None else f"{result['mean_return']:.4g}"
+    yield "overflow", f"{result['overflow']:,} spawns found no free slot"
+    if result["out"]:
+        yield "wrote", result["out"]
