@@ -26,13 +26,6 @@ class Placements(struct.PyTreeNode):
     attributes: dict[str, Array]  # [levels, slots]; those that the level sets, not the kind
 
 
-class Marks(struct.PyTreeNode):
-    """The places with one tag."""
-
-    pose: Float[Array, "levels most 3"]  # x, y and yaw
-    count: Int[Array, " levels"]
-
-
 class Spawner(struct.PyTreeNode):
     """Makes an episode's first state: what the level places, then whatever `opening` does."""
 

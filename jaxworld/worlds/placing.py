@@ -7,7 +7,7 @@ from jaxtyping import Float, Int
 
 from jaxworld.core.errors import JaxworldError
 from jaxworld.core.kinds import Kinds, Pool
-from jaxworld.rules.spawning import Marks, Placements
+from jaxworld.rules.spawning import Placements
 from jaxworld.terrain.sectors.layout import NO_SECTOR
 from jaxworld.terrain.sectors.mesh import Mesh, locate
 from jaxworld.terrain.sectors.plan import Plan
@@ -63,11 +63,3 @@ def _settle(mesh: Mesh, xy: Float[np.ndarray, "n 2"]) -> tuple[Float[np.ndarray,
             triangle[lost[inside]] = found[inside]
             xy[lost[inside]] += nudge
     return xy, triangle
-
-
-def pack_marks(levels: Sequence[Level], tags: Sequence[str]) -> Marks:
-    """The places with any of the tags."""
-    spots = [[spot[:3] for tag in tags for spot in level.marks.get(tag, [])] for level in levels]
-    most = max(1, *map(len, spots))
-    pose = np.array([some + [(0.0, 0.0, 0.0)] * (most - len(some)) for some in spots], float)
-    return Marks(pose, np.array([len(some) for some in spots]))

@@ -1,12 +1,28 @@
 """A world file's spawns and rules, handed to the rule language."""
 
-from collections.abc import Collection, Mapping, Sequence
+import contextlib
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
+import numpy as np
+
+from jaxworld.core.errors import JaxworldError, match_name
 from jaxworld.core.kinds import Kinds
 from jaxworld.core.protocols import Stage
+from jaxworld.rules.language.delays import keep_values
+from jaxworld.rules.language.expressions import Expressions
+from jaxworld.rules.language.scope import Marks
+from jaxworld.rules.language.signatures import kinds_in
+from jaxworld.rules.language.stage import OpeningSpawns, WrittenRules
+from jaxworld.rules.language.statements import check_effect, check_setting
+from jaxworld.rules.language.syntax import parse_expression, parse_statement, words_in
+from jaxworld.rules.language.tree import KindGroup, Rule, RuleEffect, Term
+from jaxworld.rules.language.vocabulary import CATEGORIES, Vocabulary, check_new_name
 from jaxworld.worlds.levels import Level
-from jaxworld.worlds.spec import Source
+from jaxworld.worlds.spec import Expression, Key, RuleSpec, Source, SpawnSpec
+
+MAX_EFFECTS = 32  # in one rule
+MAX_PAIRS = 2**18  # of slots that `each` and `other` range over
 
 
 class Script(NamedTuple):
@@ -15,13 +31,183 @@ class Script(NamedTuple):
     stage: Stage | None
 
 
+class Mentions(NamedTuple):
+    kinds: set[str]  # that the spawns and rules name
+    spawned: set[str]  # those of them that rules spawn
+    words: set[str]  # every name, field and function
+
+
+def mentions(source: Source, known: Collection[str]) -> Mentions:
+    """What the text refers to, before there is a world to check it against."""
+    found = Mentions(set(), set(), set())
+
+    def note(name: str, use: str) -> None:
+        name = match_name(name, known if use in ("spawn", "opening") else [*known, *CATEGORIES], "kind")
+        if name in known:
+            found.kinds.add(name)
+        if use == "spawn":
+            found.spawned.add(name)
+
+    for index, spawn in enumerate(source.spec.spawns):
+        found.words.update(name.casefold() for name in spawn.set)
+        with _blaming(source, ("spawns", index, "kind")):
+            note(spawn.kind, "opening")
+    for index, rule in enumerate(source.spec.rules):
+        for field in ("each", "other"):
+            for key, name in _listed(("rules", index, field), getattr(rule, field)):
+                with _blaming(source, key):
+                    note(name, field)
+    for key, text in _texts(source):
+        with _blaming(source, key):
+            found.words.update(words_in(tree := parse_statement(str(text))))
+            for name, use in kinds_in(tree):
+                note(name, use)
+    return found
+
+
 def kinds_named(source: Source, known: Collection[str]) -> tuple[set[str], set[str]]:
-    """The kinds that the spawns and rules name, and those of them that rules spawn."""
-    return {spawn.kind for spawn in source.spec.spawns}, set()
+    return mentions(source, known)[:2]
 
 
 def build_script(
     source: Source, kinds: Kinds, levels: Sequence[Level], attributes: Mapping[str, int], events: Mapping[str, int]
 ) -> Script:
-    """`attributes` and `events` say how many slots have each."""
-    return Script({}, None, None)
+    """`attributes` says how many slots have each. Events are looked up as the rules run, and may be absent."""
+    spec = source.spec
+    for table, taken in (("params", ()), ("variables", spec.params)):
+        for name in getattr(spec, table):
+            with _blaming(source, (table, name)):
+                check_new_name(name, taken)
+    tags = {level.layout.name if spec.terrain.grid is None else "the grid": level.marks for level in levels}
+    vocabulary = Vocabulary(kinds, attributes, spec.params, spec.variables, tags, spec.terrain.cell / 2)
+
+    def marks() -> dict[str, Marks]:
+        return {name: pack_marks(levels, vocabulary.places.pop(name)) for name in list(vocabulary.places)}
+
+    spawns = tuple(filter(None, (_spawn(source, vocabulary, index) for index in range(len(spec.spawns)))))
+    opening = OpeningSpawns(marks(), spawns) if spawns else None
+    checked = [_rule(source, vocabulary, index, label) for index, label in enumerate(_labels(source))]
+    rules = tuple(rule for rule in checked if all(group.slots for group in (rule.each, rule.other) if group))
+    numbers = {name: np.float64(value) for name, value in (spec.params | vocabulary.literals).items()}
+    return Script(numbers, opening, WrittenRules(marks(), rules) if rules else None)
+
+
+def pack_marks(levels: Sequence[Level], tags: Sequence[str]) -> Marks:
+    """The places with any of the tags."""
+    spots = [[spot[:3] for tag in tags for spot in level.marks[tag]] for level in levels]
+    most = max(map(len, spots))
+    pose: Any = np.array([some + [(0.0, 0.0, 0.0)] * (most - len(some)) for some in spots], float)
+    count: Any = np.array([len(some) for some in spots])
+    return Marks(pose, count)
+
+
+@contextlib.contextmanager
+def _blaming(source: Source, key: Key) -> Iterator[None]:
+    try:
+        yield
+    except JaxworldError as error:
+        cause = str(error)
+    else:
+        return
+    source.refuse(key, cause)
+
+
+def _listed(key: Key, value: Any) -> list[tuple[Key, Any]]:
+    """Each entry, with its key, of what may be written alone or as a list."""
+    if isinstance(value, list):
+        return [((*key, index), item) for index, item in enumerate(value)]
+    return [] if value is None else [(key, value)]
+
+
+def _texts(source: Source) -> Iterator[tuple[Key, Expression]]:
+    for index, spawn in enumerate(source.spec.spawns):
+        for field in ("at", "angle"):
+            yield from _listed(("spawns", index, field), getattr(spawn, field))
+        yield from ((("spawns", index, "set", name), text) for name, text in spawn.set.items())
+    for index, rule in enumerate(source.spec.rules):
+        if not 1 <= len(_listed((), rule.then)) <= MAX_EFFECTS:
+            source.refuse(("rules", index, "then"), f"a rule needs from 1 to {MAX_EFFECTS} effects")
+        for field in ("when", "after", "then"):
+            yield from _listed(("rules", index, field), getattr(rule, field))
+
+
+def _labels(source: Source) -> list[str]:
+    """What names each rule's literals in `world.params`."""
+    labels = [f"spawn{index + 1}" for index in range(len(source.spec.spawns))]
+    for index, rule in enumerate(source.spec.rules):
+        labels.append((rule.name or f"rule{index + 1}").casefold())
+        if labels[-1] in labels[:-1]:
+            source.refuse(("rules", index, "name"), f"another rule or spawn is already called {labels[-1]!r}")
+    return labels[len(source.spec.spawns) :]
+
+
+def _number(source: Source, key: Key, checker: Expressions, text: Expression) -> Term:
+    with _blaming(source, key):
+        return checker.number(parse_expression(str(text)))
+
+
+def _group(source: Source, key: Key, vocabulary: Vocabulary, names: str | list[str] | None) -> KindGroup | None:
+    if names == []:
+        source.refuse(key, "this list of kinds is empty")
+    with _blaming(source, key):
+        return None if names is None else vocabulary.group(name for _, name in _listed(key, names))
+
+
+def _rule(source: Source, vocabulary: Vocabulary, index: int, label: str) -> Rule:
+    entry: RuleSpec = source.spec.rules[index]
+    key = ("rules", index)
+    each, other = (_group(source, (*key, field), vocabulary, getattr(entry, field)) for field in ("each", "other"))
+    if other and not each:
+        source.refuse((*key, "other"), "`other` pairs with `each`, and this rule has none")
+    if each and other and (pairs := len(each.slots) * len(other.slots)) > MAX_PAIRS:
+        source.refuse((*key, "other"), f"this rule ranges over {pairs:,} pairs of slots; the limit is {MAX_PAIRS:,}")
+    checker = Expressions(vocabulary, label, each, other)
+    with _blaming(source, (*key, "when")):
+        when = checker.truth(parse_expression(entry.when))
+    after = None if entry.after is None else _number(source, (*key, "after"), checker, entry.after)
+    effects = []
+    for place, text in _listed((*key, "then"), entry.then):
+        with _blaming(source, place):
+            effects.append(check_effect(checker, parse_statement(text)))
+    rule = Rule(label, tuple(effects), each, other, when, entry.once, after)
+    return keep_values(rule) if after else rule
+
+
+def _spawn(source: Source, vocabulary: Vocabulary, index: int) -> Rule | None:
+    entry: SpawnSpec = source.spec.spawns[index]
+    key, checker = ("spawns", index), Expressions(vocabulary, f"spawn{index + 1}")
+    group = vocabulary.group([entry.kind])
+    if entry.at is not None and entry.tag is not None:
+        source.refuse((*key, "tag"), "give either `at` or `tag`, not both")
+    with _blaming(source, (*key, "tag")):
+        tags = (
+            "" if entry.tag is None else vocabulary.place([str(tag).casefold() for _, tag in _listed(key, entry.tag)])
+        )
+    pose = [*zip("xyz", _listed((*key, "at"), entry.at), strict=False)]
+    pose += [("angle", given) for given in _listed((*key, "angle"), entry.angle)]
+    values = tuple((name, _number(source, place, checker, text)) for name, (place, text) in pose)
+    settings = []
+    for name, text in entry.set.items():
+        with _blaming(source, (*key, "set", name)):
+            check_setting(checker, group, name.casefold())
+        settings.append((name.casefold(), _number(source, (*key, "set", name), checker, text)))
+    effect = RuleEffect("spawn", None, tags, values, checker.site(), group, tuple(settings), copies=entry.count)
+    if not _is_player(entry):
+        return Rule(checker.label, (effect,)) if entry.count else None
+    players = _players_placed(source, group, index)
+    who = Term("self", group=players)
+    sets = (RuleEffect("set", who, name, (("value", term),)) for name, term in settings)
+    effects = (RuleEffect("teleport", who, tags, values, effect.site), *sets)
+    return Rule(checker.label, effects, players) if players.slots else None
+
+
+def _is_player(entry: SpawnSpec) -> bool:
+    return entry.kind.strip().casefold() == "player"
+
+
+def _players_placed(source: Source, players: KindGroup, index: int) -> KindGroup:
+    """Each of the players' spawns takes the next `count` of them, and the last takes all that are left."""
+    spawns = source.spec.spawns
+    start = sum(entry.count for entry in spawns[:index] if _is_player(entry))
+    stop = start + spawns[index].count if any(map(_is_player, spawns[index + 1 :])) else players.stop
+    return players._replace(start=min(start, players.stop), stop=min(stop, players.stop))

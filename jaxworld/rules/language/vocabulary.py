@@ -1,0 +1,85 @@
+"""The names that one world's rules can use."""
+
+import keyword
+from collections.abc import Collection, Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from jaxworld.core.errors import JaxworldError, match_name, suggestion
+from jaxworld.core.frame import Semantic
+from jaxworld.core.kinds import Kinds, Pool
+from jaxworld.rules.language.tree import KindGroup
+
+CATEGORIES = {semantic.name.lower(): int(semantic) for semantic in Semantic if semantic >= Semantic.PLAYER}
+RESERVED = ("true", "false", "tick", "level", "self", "other", "player")
+FIELDS = ("x", "y", "z", "angle", "speed", "health", "alive", "id")
+_WRITABLE = ("angle", "health")
+
+
+def check_new_name(name: str, taken: Collection[str]) -> None:
+    if not name.isidentifier() or keyword.iskeyword(name) or name in RESERVED:
+        raise JaxworldError(
+            f"{name!r} cannot be a name in rules. Use letters, digits and underscores, and no word of the language."
+        )
+    if name in taken:
+        raise JaxworldError(f"the name {name!r} is already in use")
+
+
+@dataclass
+class Vocabulary:
+    """It also gathers the numbers and the sets of tags that checked text refers to."""
+
+    kinds: Kinds
+    attributes: Mapping[str, int]  # how many slots have each
+    params: Collection[str]
+    variables: Collection[str]
+    tags: Mapping[str, Collection[str]]  # of each level, by its name
+    reach: float  # how far a tagged place extends, unless a rule says
+    literals: dict[str, float] = field(default_factory=dict)
+    places: dict[str, tuple[str, ...]] = field(default_factory=dict)
+
+    def group(self, names: Iterable[str]) -> KindGroup:
+        """A name is that of a kind, or else of a category."""
+        numbers: set[int] = set()
+        for given in names:
+            name = match_name(given, [*self.kinds.names, *CATEGORIES], "kind")
+            if name in self.kinds.names:
+                numbers.add(self.kinds.index(name))
+            else:
+                numbers.update(np.flatnonzero(self.kinds.semantic == CATEGORIES[name]).tolist())
+        return self._spanning(numbers)
+
+    @property
+    def fighters(self) -> KindGroup:
+        return self._spanning([kind for kind, pool in enumerate(self.kinds.pools) if pool <= Pool.ACTORS])
+
+    def _spanning(self, kinds: Collection[int]) -> KindGroup:
+        runs = [run for kind in kinds if (run := self.kinds.slots(self.kinds.pools[kind]))] or [range(0)]
+        return KindGroup(tuple(sorted(kinds)), min(run.start for run in runs), max(run.stop for run in runs))
+
+    def outside(self, kinds: Iterable[int], pools: Collection[int]) -> str | None:
+        """The name of a kind that lives in none of the pools, if there is one."""
+        return next((self.kinds.names[kind] for kind in kinds if self.kinds.pools[kind] not in pools), None)
+
+    def check_field(self, name: str, kinds: Iterable[int], writing: bool) -> None:
+        """All the kinds must have it."""
+        if writing and name in FIELDS and name not in _WRITABLE:
+            hints = dict.fromkeys("xyz", " Use teleport().") | {"speed": " Use push().", "alive": " Use damage()."}
+            raise JaxworldError(f"`{name}` cannot be set.{hints.get(name, '')}")
+        if name in FIELDS:
+            return
+        if name not in self.attributes:
+            known = [*(_WRITABLE if writing else FIELDS), *self.attributes]
+            raise JaxworldError(f"unknown attribute {name!r}. {suggestion(name, known)}")
+        if lacking := self.outside(kinds, [p for p in Pool if self.kinds.pool_ends[p] <= self.attributes[name]]):
+            raise JaxworldError(f"{lacking!r} has no attribute {name!r}. Add it to that kind's `attributes`.")
+
+    def place(self, tags: Sequence[str]) -> str:
+        """The name of the set of places that have any of the tags."""
+        for level, known in self.tags.items():
+            if missing := [tag for tag in tags if tag not in known]:
+                raise JaxworldError(f"{level} has no place tagged {missing[0]!r}. {suggestion(missing[0], known)}")
+        distinct = tuple(sorted(set(tags)))
+        self.places[name := repr(list(distinct))] = distinct
+        return name
