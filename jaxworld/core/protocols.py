@@ -29,6 +29,7 @@ class Body(NamedTuple):
     height: Float[Array, ""]
     step: Float[Array, ""] | float = 0.0  # the highest ledge that it climbs
     stopped_by: Int[Array, ""] | int = STOPS_PLAYERS
+    drop: Float[Array, ""] | None = None  # the deepest that it will step out over; None for any
 
 
 class Footing(NamedTuple):
@@ -69,6 +70,9 @@ class Terrain(Protocol):
 
     def zone(self, ground: Any, cell: Int[Array, "*n"]) -> Int[Array, "*n"]:
         """A number, from 1, shared by the cells between which sound carries."""
+
+    def footing_at(self, ground: Any, position: Float[Array, "3"]) -> Footing:
+        """For a point. Outside the level, the floor and the ceiling are at its own height."""
 
     def nearby(self, ground: Any, position: Float[Array, "3"]) -> Nearby: ...
 

@@ -36,11 +36,17 @@ class Entities(struct.PyTreeNode):
 
     def head(self, count: int) -> "Entities":
         """The first `count` slots."""
-        return jax.tree.map(lambda field: field[:count], self)
+        return self.run(range(count))
+
+    def run(self, slots: range) -> "Entities":
+        return jax.tree.map(lambda field: field[slots.start : slots.stop], self)
+
+    def with_run(self, slots: range, **fields: Array) -> "Entities":
+        return self._written(lambda field, rows: overwrite_rows(field, rows, slots.start), fields)
 
     def with_head(self, **fields: Array) -> "Entities":
         """Overwrites the first slots of the named fields or attributes, as many as each value has rows."""
-        return self._written(overwrite_head, fields)
+        return self._written(overwrite_rows, fields)
 
     def with_slot(self, slot: Int[Array, "*n"] | int, **fields: Any) -> "Entities":
         """Overwrites the named fields or attributes at a slot. A slot past a field's end changes nothing."""
@@ -59,8 +65,9 @@ class Entities(struct.PyTreeNode):
         return self.replace(attributes=attributes, **changed)
 
 
-def overwrite_head(field: Array, rows: Array) -> Array:
-    return jnp.asarray(field).at[: len(rows)].set(rows.astype(field.dtype))
+def overwrite_rows(field: Array, rows: Array, start: int = 0) -> Array:
+    rows = rows.astype(field.dtype)
+    return rows if len(rows) == len(field) else jax.lax.dynamic_update_slice_in_dim(field, rows, start, axis=0)
 
 
 class State(struct.PyTreeNode):

@@ -13,7 +13,7 @@ from jaxworld.core.action import Action
 from jaxworld.core.arrays import for_each_true, if_anywhere, select, take
 from jaxworld.core.errors import JaxworldError
 from jaxworld.core.protocols import Body, Footing, Stage
-from jaxworld.core.state import State, overwrite_head
+from jaxworld.core.state import State, overwrite_rows
 from jaxworld.core.trees import first_difference, is_under
 
 if TYPE_CHECKING:
@@ -67,7 +67,7 @@ def _hold_if_ended(world: World, before: State, after: State) -> State:
     slots = max((getattr(stage, "slots", len(before.entities.id)) for stage in writers), default=0)
 
     def hold(old: Array, new: Array) -> Array:
-        return new if old is new else overwrite_head(new, select(before.ended, old[:slots], new[:slots]))
+        return new if old is new else overwrite_rows(new, select(before.ended, old[:slots], new[:slots]))
 
     rest = select(before.ended, before.replace(entities=after.entities), after)
     return rest.replace(entities=jax.tree.map(hold, before.entities, after.entities))

@@ -20,6 +20,12 @@ def is_float(leaf: Any) -> bool:
     return isinstance(leaf, float) or (hasattr(leaf, "dtype") and jnp.issubdtype(leaf.dtype, jnp.floating))
 
 
+def strong_array(leaf: Any) -> jax.Array:
+    """Python's numbers become weakly typed arrays, which would make a loop's second turn trace again."""
+    array = jnp.asarray(leaf)
+    return array.astype(array.dtype) if jax.typeof(array).weak_type else array
+
+
 def is_pytree(value: Any) -> bool:
     """False for an object that JAX would treat as one opaque leaf."""
     return not jax.tree_util.all_leaves([value])

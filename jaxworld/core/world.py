@@ -20,7 +20,7 @@ from jaxworld.core.neighbourhood import Neighbourhood, sample_neighbourhood
 from jaxworld.core.params import read_params, write_params
 from jaxworld.core.protocols import Renderer, Spawner, Stage, Terrain
 from jaxworld.core.state import EYE_ATTRIBUTES, State
-from jaxworld.core.trees import first_difference
+from jaxworld.core.trees import first_difference, strong_array
 
 # Part of every fingerprint. Raise it when a golden trajectory changes.
 BEHAVIOUR_VERSION = 1
@@ -29,7 +29,7 @@ _PARTS = ("terrain", "kinds", "renderer", "spawner", "numbers")
 
 
 class World(struct.PyTreeNode):
-    """An immutable pytree, made by `jw.make`. Pass it to `jit` as an argument, so new parameters never compile again."""
+    """An immutable pytree, made by `jw.make`. Pass it to `jit` as an argument, so new numbers never compile again."""
 
     terrain: Terrain
     kinds: Kinds
@@ -146,7 +146,7 @@ class World(struct.PyTreeNode):
                 fresh = stage.init(self, state)
                 if isinstance(fresh, State):
                     raise JaxworldError(f"stage {name!r}: init must return the stage's memory, not a State")
-                fresh = jax.tree.map(jnp.asarray, fresh)
+                fresh = jax.tree.map(strong_array, fresh)
                 fits = name in state.memory and first_difference(fresh, state.memory[name]) is None
                 memory[name] = state.memory[name] if fits else fresh
         return state.replace(memory=memory)

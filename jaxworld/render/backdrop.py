@@ -8,14 +8,16 @@ from jaxtyping import Array, Float, Int, UInt32
 
 from jaxworld.core.arrays import divide, take
 from jaxworld.core.frame import FAR, Semantic
-from jaxworld.render.atlas import CLEAR, Atlas, shade_of, wrap
+from jaxworld.render.atlas import CLEAR, Atlas, shade_by_nearness, wrap
 from jaxworld.render.camera import Camera
 from jaxworld.render.columns import NEAREST, Columns
 from jaxworld.render.surfaces import CEILING, FLOOR, LOWER_WALL, PARTS, UPPER_WALL, Surfaces
 from jaxworld.terrain.sectors.terrain import SectorTerrain
 
-_SKY_TEXELS_A_TURN = 1024
-_SKY_HORIZON, _SKY_TEXELS_A_SLOPE = 100.0, 160.0
+_SKY_TEXELS_A_TURN, _SKY_EAST = 1024, 0.1  # the second is the sky's column towards +x
+_SKY_HORIZON, _SKY_TEXELS_A_SLOPE = 200.0, 160.0
+# A sky with this many rows is stretched to _STRETCHED_SKY of them, so that looking up does not show its edge.
+_SHORT_SKIES, _STRETCHED_SKY, _STRETCHED_SHIFT = (128, 200), 228, 0.5
 
 
 class Backdrop(NamedTuple):
@@ -37,16 +39,25 @@ def paint_backdrop(
 
     face_depth = jnp.maximum(terrain.edges.distance(face, camera.x, camera.y, dx, dy), NEAREST)
     depth = jnp.where(is_wall, face_depth, jnp.clip(jnp.abs(divide(anchor, camera.upwards)), NEAREST, face_depth))
-    x, y = camera.x + depth * dx, camera.y + depth * dy
     normal_x, normal_y = terrain.edges.normal(face)
-    u = jnp.where(is_wall, normal_y * x - normal_x * y, x) * paint.scale_u + paint.offset_u
-    v = jnp.where(is_wall, anchor - depth * camera.upwards, -y) * paint.scale_v + paint.offset_v
+    along = normal_y * (camera.x + face_depth * dx) - normal_x * (camera.y + face_depth * dy)
+
+    # The game takes a flat's texel half a pixel higher and one farther right than a wall's, and its light one higher.
+    pixel_up, pixel_right = camera.pixel_slopes
+    upwards = camera.upwards + pixel_up / 2
+    reach = jnp.minimum(jnp.abs(anchor * divide(jnp.ones_like(upwards), upwards)), FAR)
+    flat_dx, flat_dy = (ray[None] for ray in camera.rays(pixel_right))
+    u = jnp.where(is_wall, along, camera.x + reach * flat_dx) * paint.scale_u + paint.offset_u
+    v = jnp.where(is_wall, anchor - face_depth * camera.upwards, -camera.y - reach * flat_dy)
+    v = v * paint.scale_v + paint.offset_v
+    nearness = jnp.where(is_wall, 1, jnp.abs(camera.upwards + pixel_up))
+    nearness /= jnp.where(is_wall, face_depth, jnp.maximum(jnp.abs(anchor), NEAREST))
 
     bearing = lax.optimization_barrier(camera.yaw - jnp.arctan(camera.rightwards))[None]
-    u = jnp.where(paint.is_sky, bearing * (_SKY_TEXELS_A_TURN / (2 * jnp.pi)), u)
-    v = jnp.where(paint.is_sky, _SKY_HORIZON - _SKY_TEXELS_A_SLOPE * camera.upwards, v)
+    u = jnp.where(paint.is_sky, bearing * (_SKY_TEXELS_A_TURN / (2 * jnp.pi)) + _SKY_EAST, u)
+    v = jnp.where(paint.is_sky, _sky_row(paint.height, upwards), v)
     texel = take(atlas.texels, paint.start + wrap(u, paint.width) * paint.height + wrap(v, paint.height))
-    shade = jnp.where(paint.is_sky, 0, shade_of(paint.light, depth))
+    shade = jnp.where(paint.is_sky, 0, shade_by_nearness(paint.light + camera.glare, nearness))
 
     semantic = jnp.where(is_wall, Semantic.WALL, jnp.where(above, Semantic.CEILING, Semantic.FLOOR))
     return Backdrop(
@@ -55,3 +66,9 @@ def paint_backdrop(
         semantic=jnp.where(paint.is_sky, Semantic.SKY, semantic),
         face_depth=face_depth,
     )
+
+
+def _sky_row(rows: Int[Array, "height width"], upwards: Float[Array, "height 1"]) -> Float[Array, "height width"]:
+    row = _SKY_HORIZON - _SKY_TEXELS_A_SLOPE * upwards
+    is_short = (rows >= _SHORT_SKIES[0]) & (rows < _SHORT_SKIES[1])
+    return jnp.where(is_short, row / _STRETCHED_SKY * rows + _STRETCHED_SHIFT, row)

@@ -20,6 +20,7 @@ class Camera(NamedTuple):
     tilt: Float[Array, ""]  # the tangent of the pitch
     height: int
     width: int
+    glare: Float[Array, ""] | float = 0.0  # added to every light
 
     @property
     def focal_y(self) -> float:
@@ -29,16 +30,26 @@ class Camera(NamedTuple):
     def focal_x(self) -> float:
         return _FOCAL[1] * self.width
 
+    @property
+    def _game_pixel(self) -> tuple[float, float]:
+        """The rows and the columns that one of the game's pixels covers."""
+        return min(self.height / _REFERENCE[0], 1), min(self.width / _REFERENCE[1], 1)
+
+    @property
+    def pixel_slopes(self) -> tuple[float, float]:
+        """What one of the game's pixels adds to `upwards` and to `rightwards`."""
+        return self._game_pixel[0] / self.focal_y, self._game_pixel[1] / self.focal_x
+
     # The game samples a pixel's bottom-left corner. A smaller frame samples where a resized one has its centres.
     @property
     def horizon(self) -> Float[Array, ""]:
         """The row, as a fraction, whose rays are level."""
-        return self.height / 2 - 0.5 - min(self.height / _REFERENCE[0], 1) / 2 + self.focal_y * self.tilt
+        return self.height / 2 - 0.5 - self._game_pixel[0] / 2 + self.focal_y * self.tilt
 
     @property
     def centre(self) -> float:
         """The column, as a fraction, whose ray goes straight ahead."""
-        return self.width / 2 - 0.5 + min(self.width / _REFERENCE[1], 1) / 2
+        return self.width / 2 - 0.5 + self._game_pixel[1] / 2
 
     @property
     def rows(self) -> Float[Array, "height 1"]:
@@ -53,10 +64,10 @@ class Camera(NamedTuple):
     def upwards(self) -> Float[Array, "height 1"]:
         return (self.horizon - self.rows) / self.focal_y
 
-    def rays(self) -> tuple[Float[Array, " width"], Float[Array, " width"]]:
-        """Each column's x and y for each unit of depth."""
-        cos, sin = jnp.cos(self.yaw), jnp.sin(self.yaw)
-        return cos + self.rightwards * sin, sin - self.rightwards * cos
+    def rays(self, aside: float = 0.0) -> tuple[Float[Array, " width"], Float[Array, " width"]]:
+        """Each column's x and y for each unit of depth, with `aside` added to `rightwards`."""
+        cos, sin, rightwards = jnp.cos(self.yaw), jnp.sin(self.yaw), self.rightwards + aside
+        return cos + rightwards * sin, sin - rightwards * cos
 
     def row_of(self, z: Float[Array, "*n"], depth: Float[Array, "*n"]) -> Float[Array, "*n"]:
         return self.horizon - (z - self.z) * (self.focal_y / depth)

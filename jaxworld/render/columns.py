@@ -9,7 +9,7 @@ from jaxtyping import Array, Float, Int
 from jaxworld.core.arrays import anywhere, take
 from jaxworld.render.atlas import Atlas, shade_of, wrap
 from jaxworld.render.camera import Camera
-from jaxworld.render.overlay import Overlay, Strips
+from jaxworld.render.overlay import SCREEN_OWNER, Overlay, Strips
 from jaxworld.render.surfaces import OPEN_SKY, PARTS, SCREEN, SCREENED, Surfaces
 from jaxworld.terrain.sectors.edges import split_pair
 from jaxworld.terrain.sectors.terrain import VOID, SectorTerrain
@@ -130,6 +130,6 @@ def _screen(
         rate=depth * paint.scale_v / camera.focal_y,
         start=paint.start + wrap(u, paint.width) * paint.height,
         length=paint.height,
-        style=shade_of(paint.light, depth),
-        owner=jnp.full(face.shape, -1, jnp.int32),
+        style=shade_of(paint.light + camera.glare, depth),
+        owner=jnp.full(face.shape, SCREEN_OWNER, jnp.int32),
     )

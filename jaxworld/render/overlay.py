@@ -13,6 +13,7 @@ from jaxworld.render.atlas import CLEAR, Atlas
 from jaxworld.render.camera import Camera
 
 OPAQUE, HALF, ADDITIVE, SHADOW = range(4)  # how a picture blends with the terrain behind it
+SCREEN_OWNER, HELD = -1, -2  # owners other than an entity's slot
 _LOOK_BITS = 15  # blend << 13 | shade << 8 | palette index
 _EMPTY = 2**31 - 1
 

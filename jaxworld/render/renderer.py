@@ -4,9 +4,10 @@ from typing import cast
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from flax import struct
 from jax import lax
-from jaxtyping import Array, Float, Int, UInt8, UInt32
+from jaxtyping import Array, Bool, Float, Int, UInt8, UInt32
 
 from jaxworld.core.arrays import take
 from jaxworld.core.frame import Frame, Semantic
@@ -17,20 +18,25 @@ from jaxworld.render.atlas import Atlas, unpack_colours
 from jaxworld.render.backdrop import paint_backdrop
 from jaxworld.render.camera import Camera
 from jaxworld.render.columns import cast_columns
-from jaxworld.render.overlay import ADDITIVE, HALF, OPAQUE
+from jaxworld.render.hands import Hands
+from jaxworld.render.overlay import ADDITIVE, HALF, HELD, OPAQUE
 from jaxworld.render.sprites import Sprites, draw_entities
 from jaxworld.render.surfaces import Surfaces
 from jaxworld.render.top_down import draw_top_down
 from jaxworld.terrain.sectors.terrain import SectorTerrain
+
+_CROSSHAIR_COLOUR = np.uint32(0x00FF00)
 
 
 class SectorRenderer(struct.PyTreeNode):
     atlas: Atlas
     surfaces: Surfaces
     sprites: Sprites
+    hands: Hands | None
     eye_height: Float[Array, ""]  # over the feet
     resolution: tuple[int, int] = struct.field(pytree_node=False)
     blends: bool = struct.field(pytree_node=False)  # whether any sprite is other than opaque
+    crosshair: bool = struct.field(pytree_node=False)
 
     tunable = ("eye_height",)
 
@@ -38,7 +44,8 @@ class SectorRenderer(struct.PyTreeNode):
         entities = state.entities
         x, y, z = entities.position[player]
         eye = z + self.eye_height + entities.attributes["eye_offset"][player]
-        return Camera(x, y, eye, entities.yaw[player], jnp.tan(entities.pitch[player]), *self.resolution)
+        glare = self.hands.glare(state, player) if self.hands else 0.0
+        return Camera(x, y, eye, entities.yaw[player], jnp.tan(entities.pitch[player]), *self.resolution, glare)
 
     def render(self, world: World, state: State, player: Int[Array, ""] | int) -> Frame:
         terrain, camera = cast(SectorTerrain, world.terrain), self.camera(state, player)
@@ -59,6 +66,9 @@ class SectorRenderer(struct.PyTreeNode):
                 fixed_camera,
                 columns.reach,
             )
+            if own.hands:
+                light = take(own.surfaces.sector_light, take(terrain.cell_sector, cell)) + fixed_camera.glare
+                overlay = own.hands.draw(overlay, own.atlas, fixed, player, light, fixed_camera)
         with jax.named_scope("backdrop"):
             backdrop = paint_backdrop(terrain, self.surfaces, self.atlas, camera, columns, state.terrain.skin)
 
@@ -68,7 +78,10 @@ class SectorRenderer(struct.PyTreeNode):
             colour = _blend(jnp.where(shows, overlay.blend, OPAQUE), colour, self.atlas.colour(backdrop.shaded))
         is_entity, slot = shows & (overlay.owner >= 0), jnp.maximum(overlay.owner, 0)
         classes = _classes(world, state)
-        semantic = jnp.where(is_entity, take(classes, slot), jnp.where(shows, Semantic.WALL, backdrop.semantic))
+        semantic = jnp.where(overlay.owner == HELD, Semantic.HELD_WEAPON, Semantic.WALL)
+        semantic = jnp.where(is_entity, take(classes, slot), jnp.where(shows, semantic, backdrop.semantic))
+        if self.crosshair:
+            colour = jnp.where(_crosshair(*self.resolution), _CROSSHAIR_COLOUR, colour)
         return Frame(
             rgb=unpack_colours(lax.optimization_barrier(colour)),
             depth=jnp.where(shows, overlay.depth, backdrop.depth),
@@ -85,6 +98,11 @@ def _classes(world: World, state: State) -> Int[Array, " slots"]:
     semantic = take(world.kinds.semantic, state.entities.kind)
     is_alive_kind = (semantic == Semantic.MONSTER) | (semantic == Semantic.PLAYER)
     return jnp.where(is_alive_kind & (state.entities.activity >= Activity.DEATH), Semantic.CORPSE, semantic)
+
+
+def _crosshair(height: int, width: int) -> Bool[np.ndarray, "height width"]:
+    rows, columns = np.abs(np.indices((height, width)) - np.array([height // 2, width // 2])[:, None, None])
+    return (rows * columns == 0) & (rows + columns <= max(height // 60, 1))
 
 
 def _blend(mode: Int[Array, "*n"], front: UInt32[Array, "*n"], back: UInt32[Array, "*n"]) -> UInt32[Array, "*n"]:

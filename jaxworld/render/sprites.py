@@ -111,13 +111,15 @@ def draw_entities(
         depth, right = in_view(x, y)
         depth = jnp.maximum(depth, _NEAREST)
         clip = clip_of(take(entities.kind, slots), take(entities.activity, slots))
-        pose = take(sprites.pose, kinds.clips.row(clip, state.tick - take(entities.since, slots)))
+        pose = take(sprites.pose, kinds.clips.row(clip, state.tick - 1 - take(entities.since, slots)))
         turns = (jnp.arctan2(y - camera.y, x - camera.x) - take(entities.yaw, slots)) / (2 * jnp.pi)
         view = pose * VIEWS + jnp.floor(turns * VIEWS + (VIEWS + 1) / 2).astype(jnp.int32) % VIEWS
         slots, pose, view, depth = lax.optimization_barrier((slots, pose, view, depth))
         top = camera.row_of(z + take(sprites.above, view), depth)
         rate, height = depth * take(sprites.scale_v, view) / camera.focal_y, take(sprites.height, view)
-        shade = jnp.where(take(sprites.bright, pose), 0, shade_of(light_of_cell(take(entities.cell, slots)), depth))
+        shade = jnp.where(
+            take(sprites.bright, pose), 0, shade_of(light_of_cell(take(entities.cell, slots)) + camera.glare, depth)
+        )
         style = take(sprites.blend, pose) << 5 | shade
         placed = Placed(
             left=camera.centre + (right - take(sprites.left, view)) * camera.focal_x / depth,

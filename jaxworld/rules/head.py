@@ -32,7 +32,7 @@ class Head(struct.PyTreeNode):
         sink = jnp.clip(sink - rise, 0, self.height / 2)
         rise = jnp.where(sink == 0, 0, jnp.where(sink == self.height / 2, jnp.maximum(rise, 0), rise) + _RECOVERY_GAIN)
         sway = sway_of(self.bob, velocity) / 2 * jnp.sin(tick % _BOB_TICKS * (2 * jnp.pi / _BOB_TICKS))
-        offset = before - z - sink - crouch * self.height + player.grounded * sway
+        offset = before - z - sink - crouch * self.height + sway
 
         climb = jnp.maximum(floor - before, 0)
         rise = jnp.where(climb > 0, (sink + climb) / _RECOVERY_TICKS, rise)
@@ -40,5 +40,5 @@ class Head(struct.PyTreeNode):
         return {"eye_offset": offset, "eye_sink": sink + climb, "eye_rise": rise}
 
 
-def sway_of(bob: Float[Array, ""], velocity: Float[Array, "2"]) -> Float[Array, ""]:
-    return jnp.minimum(bob * jnp.sum(velocity**2), _MOST_BOB)
+def sway_of(bob: Float[Array, ""], velocity: Float[Array, "2 *n"]) -> Float[Array, "*n"]:
+    return jnp.minimum(bob * jnp.sum(velocity**2, axis=0), _MOST_BOB)

@@ -13,31 +13,22 @@ from jaxworld.core.action import BUTTONS
 from jaxworld.core.errors import match_name
 from jaxworld.core.kinds import Kinds, Pool
 from jaxworld.core.world import BEHAVIOUR_VERSION, World
-from jaxworld.render.atlas import AtlasBuilder
-from jaxworld.render.pictures import Picture
-from jaxworld.render.renderer import SectorRenderer
-from jaxworld.render.sprites import build_sprites
-from jaxworld.render.surfaces import build_surfaces
 from jaxworld.rules.spawning import Spawner
-from jaxworld.terrain.sectors.layout import SKY
 from jaxworld.terrain.sectors.mesh import triangulate
 from jaxworld.terrain.sectors.packing import pack_terrain
 from jaxworld.terrain.sectors.plan import Plan, join_levels
-from jaxworld.worlds import textures
+from jaxworld.worlds.arming import add_combat
 from jaxworld.worlds.cast import Cast, choose_cast, pool_of
 from jaxworld.worlds.clips import pack_clips
-from jaxworld.worlds.doom.art import Art
 from jaxworld.worlds.doom.wad import Wad
-from jaxworld.worlds.gallery import INVISIBLE, Gallery
 from jaxworld.worlds.levels import Level
 from jaxworld.worlds.library import all_kinds, all_weapons
+from jaxworld.worlds.looks import build_renderer, open_gallery
 from jaxworld.worlds.placing import place_things
-from jaxworld.worlds.scene import open_wad, read_levels
+from jaxworld.worlds.scene import read_levels
 from jaxworld.worlds.scripting import build_script, kinds_named
 from jaxworld.worlds.spec import Source
 from jaxworld.worlds.staging import Staging, add_outcome, add_walking
-
-_USUAL_POOL = 64  # generated textures, where a world without a WAD asks for a pool and names none
 
 
 @dataclass(frozen=True)
@@ -53,7 +44,7 @@ class Assembly:
 
 def assemble(source: Source, resolution: tuple[int, int]) -> Assembly:
     spec, known = source.spec, all_kinds(source)
-    named, spawned = kinds_named(source, known)
+    named, spawned, words = *kinds_named(source, known), set()
     numbered, wad = read_levels(source, known)
     levels = list(numbered.values())
     cast = choose_cast(source, known, all_weapons(source), named | {t.kind for level in levels for t in level.things})
@@ -65,6 +56,7 @@ def assemble(source: Source, resolution: tuple[int, int]) -> Assembly:
     add_walking(staging, spec)
     for name, kind in cast.kinds.items():
         staging.need(pool_of(name, kind), *kind.attributes)
+    add_combat(staging, cast, bool(floor_damage.any()), words)
     kinds = kinds.replace(attributes={name: _first_values(cast, staging, name) for name in staging.attributes})
     script = build_script(source, kinds, levels, staging.attributes, {n: e[0] for n, e in staging.events.items()})
     if script.stage:
@@ -80,7 +72,7 @@ def assemble(source: Source, resolution: tuple[int, int]) -> Assembly:
         events=tuple((name, *event) for name, event in staging.events.items()),
         head_start=spec.episode.start_tick,
     )
-    gallery = Gallery(_art(source, cast, wad), own_first=wad is None)
+    gallery = open_gallery(cast, wad)
     moves = [
         name in spawned | named
         or pool_of(name, kind) <= Pool.PLAYERS
@@ -91,7 +83,7 @@ def assemble(source: Source, resolution: tuple[int, int]) -> Assembly:
     world = World(
         terrain=pack_terrain(plan, floor_damage, kinds.radius[np.array(moves, bool)].max()),
         kinds=kinds,
-        renderer=_renderer(cast, plan, gallery, resolution),
+        renderer=build_renderer(cast, plan, gallery, resolution),
         spawner=spawner,
         numbers=script.numbers,
         stage_table=staging.stages,
@@ -133,41 +125,6 @@ def _first_values(cast: Cast, staging: Staging, name: str) -> np.ndarray:
     return np.array(
         [kind.attributes.get(name, value) for kind, value in zip(cast.kinds.values(), usual, strict=True)], float
     )
-
-
-def _art(source: Source, cast: Cast, wad: Wad | None) -> Art | None:
-    """The IWAD is opened only if something needs it, so a world of our own pictures needs no extra."""
-    chosen = "iwad" in source.spec.terrain.model_fields_set
-    if wad and wad.is_iwad and wad.lump("PLAYPAL") and not chosen:
-        return Art([wad])
-    sprites = {row.sprite for clip in cast.clips for row in clip.rows} - {"", INVISIBLE}
-    armed = source.spec.view.weapon and any(
-        not text.startswith("-") for w in cast.weapons.values() for text in w.clips.values()
-    )
-    return Art([*filter(None, [wad]), open_wad(source, "iwad")]) if wad or chosen or sprites or armed else None
-
-
-def _renderer(cast: Cast, plan: Plan, gallery: Gallery, resolution: tuple[int, int]) -> SectorRenderer:
-    atlas = AtlasBuilder(cast.source.name, gallery.palette)
-    surfaces = build_surfaces(plan, gallery.texture, _texture_pool(cast.source, plan, gallery), atlas)
-    sprites = build_sprites(cast.poses(gallery), atlas)
-    eye = np.float64(cast.source.spec.movement.eye_height)
-    return SectorRenderer(atlas.build(), surfaces, sprites, eye, resolution, blends=bool(sprites.blend.any()))
-
-
-def _texture_pool(source: Source, plan: Plan, gallery: Gallery) -> list[Picture]:
-    terrain = source.spec.terrain
-    if isinstance(terrain.textures, list):
-        return [gallery.texture(name) for name in terrain.textures]
-    if not terrain.textures:
-        return []
-    if terrain.wad is None:
-        return [gallery.texture(name) for name in [*textures.NAMES[:-1], *range(_USUAL_POOL)]]
-    used = [(plan.lines("texture"), False), (plan.sectors("texture", ""), True)]
-    pictures = [
-        gallery.texture(name, flat) for names, flat in used for name in sorted(set(names.ravel().tolist()) - {"", SKY})
-    ]
-    return [picture for picture in pictures if picture.opaque.all()]
 
 
 def _fingerprint(cast: Cast, levels: Sequence[Level], wads: Sequence[Wad]) -> str:

@@ -8,14 +8,12 @@ from typing import Any
 
 import numpy as np
 
-from jaxworld.core.errors import JaxworldError, match_name
+from jaxworld.core.errors import match_name
 from jaxworld.core.frame import Semantic
 from jaxworld.core.kinds import Activity, Pool
-from jaxworld.render import overlay
-from jaxworld.render.sprites import Pose
 from jaxworld.rules.cues import Cue
-from jaxworld.worlds.clips import Clip, Row, parse_clip
-from jaxworld.worlds.gallery import INVISIBLE, Gallery
+from jaxworld.worlds.clips import Clip, parse_clip
+from jaxworld.worlds.gallery import INVISIBLE
 from jaxworld.worlds.levels import Level
 from jaxworld.worlds.spec import MAX_ENTITIES, AttackSpec, Key, KindSpec, Source, WeaponSpec
 
@@ -24,7 +22,6 @@ _USUAL_SPARE = 16  # slots for a kind that rules spawn, unless it says otherwise
 _PROJECTILES_A_SHOOTER, _MOST_PROJECTILES = 3, 64
 _ACTIVITIES = [activity.name.lower() for activity in Activity]
 _CATEGORIES = [semantic.name.lower() for semantic in Semantic]
-_BLENDS = {"opaque": overlay.OPAQUE, "half": overlay.HALF, "additive": overlay.ADDITIVE, "shadow": overlay.SHADOW}
 # What a kind plays if it gives no clip. "{}" stands for the sprite and frame that its idle clip begins with.
 _PLAIN_CLIPS = {
     "move": "{}:3",
@@ -98,27 +95,6 @@ class Cast:
                 fast=activity in fast,
             )
             for activity in _ACTIVITIES[1:]
-        ]
-
-    def poses(self, gallery: Gallery) -> list[Pose]:
-        """One for each row of the clips."""
-
-        @functools.cache
-        def pose(name: str, row: Row) -> Pose:
-            kind = self.kinds[name]
-            try:
-                own = () if row.sprite else gallery.shape(kind.shape, kind.colour, 2 * kind.radius, kind.height)
-            except JaxworldError as error:
-                self.source.refuse(("kinds", name, "shape" if "shape" in str(error) else "colour"), str(error))
-            return Pose(
-                own or gallery.sprite(row.sprite, row.frame), kind.scale, kind.bright or row.bright, _BLENDS[kind.blend]
-            )
-
-        names = np.repeat(list(self.kinds), len(Activity)).tolist()
-        return [
-            pose(name, row._replace(cue=Cue.NONE))
-            for name, clip in zip(names, self.clips, strict=True)
-            for row in clip.rows
         ]
 
     def pool_ends(self, levels: Sequence[Level], spawned: Iterable[str]) -> tuple[int, ...]:
@@ -198,4 +174,4 @@ def choose_cast(
     for name in source.spec.weapons if combat else ():
         arms[name] = weapons[name]
         add_projectile(arms[name].attack, ("weapons", name, "attack", "projectile"))
-    return Cast(source, chosen, arms)
+    return Cast(source, chosen, dict(sorted(arms.items(), key=lambda item: item[1].rank)))

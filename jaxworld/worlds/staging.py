@@ -29,6 +29,10 @@ class Staging:
         for name in names:
             self.attributes[name] = max(self.attributes.get(name, 0), self.kinds.pool_ends[pool])
 
+    def start_at(self, **values: Any) -> None:
+        """The value of attributes at birth, for all kinds or for each."""
+        self.first_values |= {name: np.broadcast_to(value, len(self.kinds.names)) for name, value in values.items()}
+
     def report(self, pool: Pool, **dtypes: str) -> None:
         self.events |= {name: (self.kinds.pool_ends[pool], dtype) for name, dtype in dtypes.items()}
 

@@ -60,6 +60,8 @@ class NearbyWalls(NamedTuple):
         touched = self._touched(position, body.radius)
         floor = jnp.max(jnp.where(touched, jnp.where(self.stops & body.stopped_by, _HUGE, self.bottom), -_HUGE))
         ceiling = jnp.min(jnp.where(touched, self.top, _HUGE))
+        if body.drop is not None:
+            floor = jnp.where(jnp.any(touched & (self.drop < position[2] - body.drop)), _HUGE, floor)
         return _too_tight(floor, ceiling, position[2], body)
 
     def sweep(
@@ -81,18 +83,16 @@ class NearbyWalls(NamedTuple):
         return take(shares, first), direction * lax.rsqrt(jnp.sum(direction**2) + 1e-12)
 
     def footing(self, position: Float[Array, "3"], body: Body) -> Footing:
-        cell = self.terrain.locate(self.ground, position[:2])
-        floor, ceiling = self.terrain.span(sector := take(self.terrain.cell_sector, cell))
-        inside = sector > 0
-        touched = self._touched(position, body.radius)
+        centre = self.terrain.footing_at(self.ground, position)
+        touched = self._touched(position, body.radius) & centre.clear
         stopped = touched & (self.stops & body.stopped_by != 0)
         touched &= ~stopped
         return Footing(
-            cell=cell,
-            floor=jnp.where(inside, jnp.max(jnp.where(touched, self.bottom, -_HUGE).clip(min=floor)), position[2]),
-            ceiling=jnp.where(inside, jnp.min(jnp.where(touched, self.top, _HUGE).clip(max=ceiling)), position[2]),
-            drop=jnp.where(inside, jnp.min(jnp.where(touched, self.drop, _HUGE).clip(max=floor)), position[2]),
-            clear=inside & ~jnp.any(stopped),
+            cell=centre.cell,
+            floor=jnp.max(jnp.where(touched, self.bottom, -_HUGE).clip(min=centre.floor)),
+            ceiling=jnp.min(jnp.where(touched, self.top, _HUGE).clip(max=centre.ceiling)),
+            drop=jnp.min(jnp.where(touched, self.drop, _HUGE).clip(max=centre.floor)),
+            clear=centre.clear & ~jnp.any(stopped),
         )
 
 

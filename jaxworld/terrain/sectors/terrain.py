@@ -7,6 +7,7 @@ from jax import lax
 from jaxtyping import Array, Float, Int, PRNGKeyArray, UInt32
 
 from jaxworld.core.arrays import anywhere, divide, take
+from jaxworld.core.protocols import Footing
 from jaxworld.terrain.sectors.edges import Edges
 from jaxworld.terrain.sectors.nearby import NearbyWalls, Walls
 
@@ -90,6 +91,12 @@ class SectorTerrain(struct.PyTreeNode):
             lambda carry: anywhere(carry[1]) & (carry[2] < edges.longest_walk), cross, (first, beyond(first), 0)
         )
         return take(edges.near_cell, edge)
+
+    def footing_at(self, ground: SectorState, position: Float[Array, "3"]) -> Footing:
+        cell = self.locate(ground, position[:2])
+        sector = take(self.cell_sector, cell)
+        floor, ceiling = (jnp.where(sector == VOID, position[2], height) for height in self.span(sector))
+        return Footing(cell, floor, ceiling, floor, sector != VOID)
 
     def nearby(self, ground: SectorState, position: Float[Array, "3"]) -> NearbyWalls:
         tile, _ = self.grid.tile(ground.index, lax.stop_gradient(position[:2]))

@@ -1,0 +1,160 @@
+"""Blows, bullets and projectiles, the same for monsters and for players' weapons."""
+
+import jax
+import jax.numpy as jnp
+from flax import struct
+from jax import lax
+from jaxtyping import Array, Bool, Float, Int
+
+from jaxworld.core.arrays import divide, if_anywhere, take
+from jaxworld.core.kinds import Activity, Pool
+from jaxworld.core.protocols import STOPS_SHOTS, Footing
+from jaxworld.core.state import State
+from jaxworld.core.world import World
+from jaxworld.rules.bodies import Boxes
+from jaxworld.rules.dice import Dice
+from jaxworld.rules.spawning import SPAWN_WRITES, spawn
+
+_MUZZLE = 8.0  # over the middle of a body
+_LAUNCH = 4 / 7  # of a body's height
+_MISS = 1e9
+HURT_WRITES = ("entities.attributes.hurt", "entities.attributes.attacker", "events.struck")
+
+
+class Attacks(struct.PyTreeNode):
+    """One attack for each kind or weapon. A hit does `damage` times a throw of a die."""
+
+    damage: Float[Array, " n"]
+    dice: Int[Array, " n"]  # the die's faces; 0 where there is no attack
+    bullets: Int[Array, " n"]
+    spread: Float[Array, " n"]  # radians, the farthest that a bullet strays
+    reach: Float[Array, " n"]
+    projectile: Int[Array, " n"]  # its kind, or -1
+    speed: Float[Array, " n"]  # of the projectile
+    most_bullets: int = struct.field(pytree_node=False)
+    launches: bool = struct.field(pytree_node=False)
+
+    @property
+    def writes(self) -> tuple[str, ...]:
+        return HURT_WRITES + SPAWN_WRITES * self.launches
+
+    def roll(self, which: Int[Array, "*n"], chance: Float[Array, "*n"]) -> Float[Array, "*n"]:
+        return take(self.damage, which) * (1 + jnp.floor(chance * take(self.dice, which)))
+
+    def fire(
+        self,
+        world: World,
+        state: State,
+        dice: Dice,
+        firing: Bool[Array, " shooters"],
+        which: Int[Array, " shooters"],
+        slope: Float[Array, " shooters"],
+        steady: Bool[Array, " shooters"] | bool = False,
+    ) -> State:
+        """The first slots attack the way they face, each rising by its `slope`."""
+
+        def shoot(state: State) -> State:
+            shape = (len(firing), self.most_bullets)
+            shooter = jnp.broadcast_to(jnp.arange(len(firing))[:, None], shape)
+            asked = firing[:, None] & (jnp.arange(self.most_bullets)[None] < take(self.bullets, which)[:, None])
+            spread = jnp.where(steady, 0, take(self.spread, which))[:, None]
+            yaw = take(state.entities.yaw, shooter) + spread * (
+                dice.uniform("left", shape) - dice.uniform("right", shape)
+            )
+            aim = (jnp.broadcast_to(value[:, None], shape).ravel() for value in (slope, take(self.reach, which)))
+            victim, hits = first_hit(world, state, shooter.ravel(), asked.ravel(), yaw.ravel(), *aim)
+            amount = self.roll(take(which, shooter), dice.uniform("damage", shape))
+            return inflict(state, hits, victim, amount.ravel(), shooter.ravel())
+
+        if self.most_bullets:
+            state = if_anywhere(firing & (take(self.bullets, which) > 0), shoot, state)
+        if self.launches:
+            wanted = firing & (take(self.projectile, which) >= 0)
+            state = if_anywhere(wanted, lambda state: self._launch(world, state, wanted, which, slope), state)
+        return state
+
+    def _launch(
+        self, world: World, state: State, wanted: Bool[Array, " n"], which: Int[Array, " n"], slope: Float[Array, " n"]
+    ) -> State:
+        shooters = state.entities.head(len(wanted))
+        position = shooters.position.at[:, 2].add(_LAUNCH * take(world.kinds.height, shooters.kind))
+        velocity = _direction(shooters.yaw, slope) * (take(self.speed, which) * lax.rsqrt(1 + slope**2))[:, None]
+        footing = Footing(shooters.cell, shooters.floor, shooters.floor, shooters.floor, wanted)
+        kind = jnp.maximum(take(self.projectile, which), 0)
+        fields = {"velocity": velocity, "yaw": shooters.yaw, "attacker": jnp.arange(len(wanted))}
+        return spawn(world.kinds, state, Pool.PROJECTILES, wanted, kind, position, footing, **fields)[0]
+
+
+def inflict(
+    state: State, hits: Bool[Array, " n"], victim: Int[Array, " n"], amount: Float[Array, " n"], attacker: Array
+) -> State:
+    """Adds to what the damage stage will apply."""
+    attributes = state.entities.attributes
+    victim = jnp.where(hits, victim, len(state.entities.id))
+    blame = jnp.full(attributes["hurt"].shape, -1.0).at[victim].max(attacker.astype(float), mode="drop")
+    entities = state.entities.with_head(
+        hurt=attributes["hurt"].at[victim].add(amount, mode="drop"),
+        attacker=jnp.where(blame >= 0, blame, attributes["attacker"][: len(blame)]),
+    )
+    return state.replace(entities=entities, events=state.events | {"struck": state.events["struck"] | (blame >= 0)})
+
+
+def targets(world: World, state: State) -> Boxes:
+    """Whatever can be hurt."""
+    actors = state.entities.head(world.kinds.pool_ends[Pool.ACTORS])
+    return Boxes.of(world.kinds, actors, actors.active & (actors.activity < Activity.DEATH) & (actors.health > 0))
+
+
+def muzzle_of(world: World, state: State, slot: Int[Array, "*n"]) -> Float[Array, "*n 3"]:
+    height = take(world.kinds.height, take(state.entities.kind, slot))
+    return take(state.entities.position, slot).at[..., 2].add(height / 2 + _MUZZLE)
+
+
+def first_hit(
+    world: World,
+    state: State,
+    shooter: Int[Array, " rays"],
+    asked: Bool[Array, " rays"],
+    yaw: Float[Array, " rays"],
+    slope: Float[Array, " rays"] | None,
+    reach: Float[Array, " rays"],
+) -> tuple[Int[Array, " rays"], Bool[Array, " rays"]]:
+    """The nearest target on each ray, and whether the terrain lets the ray get there.
+
+    Without a slope, a ray finds targets at any height, and is aimed at their middles.
+    """
+    world, state, yaw, slope, reach = lax.stop_gradient((world, state, yaw, slope, reach))
+    boxes, origin = targets(world, state), muzzle_of(world, state, shooter)
+    direction = _direction(yaw, jnp.zeros_like(yaw) if slope is None else slope)
+
+    def entry(slot: Array, origin: Array, direction: Array) -> Float[Array, " boxes"]:
+        sides = [(centre - boxes.radius, centre + boxes.radius) for centre in (boxes.x, boxes.y)]
+        enters, leaves = jnp.zeros_like(boxes.x), jnp.full_like(boxes.x, _MISS)
+        for axis, bounds in enumerate(sides if slope is None else [*sides, (boxes.bottom, boxes.top)]):
+            low, high = (divide(bound - origin[axis], direction[axis]) for bound in bounds)
+            enters, leaves = jnp.maximum(enters, jnp.minimum(low, high)), jnp.minimum(leaves, jnp.maximum(low, high))
+        return jnp.where(boxes.without(slot).present & (enters <= leaves), enters, _MISS)
+
+    distances = jax.vmap(entry)(shooter, origin, direction)
+    victim, distance = jnp.argmin(distances, axis=1).astype(jnp.int32), jnp.min(distances, axis=1)
+    hits = asked & (distance <= reach)
+    ray = direction * distance[:, None]
+    if slope is None:
+        ray = ray.at[:, 2].set(take(boxes.bottom + boxes.top, victim) / 2 - origin[:, 2])
+    cell = take(state.entities.cell, shooter)
+    return victim, hits & (
+        world.terrain.trace(state.terrain, cell, origin, jnp.where(hits[:, None], ray, 0), STOPS_SHOTS) >= 1
+    )
+
+
+def slope_to(world: World, state: State, shooter: Int[Array, " n"], target: Int[Array, " n"], launched: Array) -> Array:
+    """What takes a bullet to the target's middle, or a projectile to the height that it left from."""
+    entities = state.entities
+    middle = take(entities.position, target).at[:, 2].add(take(world.kinds.height, take(entities.kind, target)) / 2)
+    offset = middle - muzzle_of(world, state, shooter)
+    level = take(entities.position[:, 2], target) - take(entities.position[:, 2], shooter)
+    return jnp.where(launched, level, offset[:, 2]) * lax.rsqrt(jnp.sum(offset[:, :2] ** 2, axis=1) + 1)
+
+
+def _direction(yaw: Float[Array, " n"], slope: Float[Array, " n"]) -> Float[Array, "n 3"]:
+    return jnp.stack([jnp.cos(yaw), jnp.sin(yaw), slope], axis=1)

@@ -1,0 +1,206 @@
+"""Monsters: they wake, chase and attack at the cues in their clips."""
+
+from typing import NamedTuple
+
+import jax.numpy as jnp
+import numpy as np
+from flax import struct
+from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray
+
+from jaxworld.core.action import Action
+from jaxworld.core.arrays import take
+from jaxworld.core.kinds import Activity, clip_of
+from jaxworld.core.protocols import MAX_SPEED
+from jaxworld.core.state import Entities, State
+from jaxworld.core.world import World
+from jaxworld.rules.attacks import Attacks, inflict, slope_to
+from jaxworld.rules.control import wrap_angle
+from jaxworld.rules.cues import Cue
+from jaxworld.rules.dice import Dice
+from jaxworld.rules.sight import in_sight
+from jaxworld.rules.steering import COMPASS, HEADINGS, choose_heading, find_steps, preferences
+
+# `target` is a slot or -1, and `heading` one of the compass. `strides` are left before a new heading is chosen, `wait`
+# before it may shoot, and `focus` before a blow can change its target. `provoked` and `spent`: it has just been hit,
+# and it has just shot.
+ATTRIBUTES = ("target", "heading", "strides", "wait", "focus", "provoked", "spent", "deaf")
+
+_MELEE_REACH = 44.0  # past the target's radius
+_FELT = 64.0  # a player this near is noticed from behind
+_POINT_BLANK, _KEEPS_AWAY, _MOST_RELUCTANCE = 64.0, 128.0, 200.0  # units, each of which costs 1/256 of a shot's chance
+_KEEPS_FIRING = 40 / 256  # the chance of firing again without a look
+_LONGEST_RUN = 16  # strides
+_FRICTION, _STOP_SPEED, _GRAVITY = 0.90625, 0.0625, 1.0
+
+
+class _Quarry(NamedTuple):
+    """Each actor's living target, or else the nearest living player."""
+
+    slot: Int[Array, " actors"]
+    alive: Bool[Array, " actors"]
+    chosen: Bool[Array, " actors"]  # it is the target already
+    offset: Float[Array, "actors 2"]
+    distance: Float[Array, " actors"]
+    close: Bool[Array, " actors"]  # within a blow's reach, walls aside
+
+
+class Behaviour(struct.PyTreeNode):
+    cues: Int[Array, " rows"]  # of the kinds' clips
+    speed: Float[Array, " kinds"]  # units a stride
+    hunts: Bool[Array, " kinds"]
+    floats: Bool[Array, " kinds"]
+    closes_in: Bool[Array, " kinds"]  # it has a melee clip
+    melee: Attacks
+    ranged: Attacks
+    eager: bool = struct.field(pytree_node=False)  # they shoot at any stride, not only between runs
+    walks: bool = struct.field(pytree_node=False)  # if no kind does, none is moved
+    actors: int = struct.field(pytree_node=False)  # slots, with the players'
+    slots: int = struct.field(pytree_node=False)
+
+    tunable = ("speed", "melee/damage", "ranged/damage", "ranged/spread", "ranged/speed")
+
+    @property
+    def writes(self) -> tuple[str, ...]:
+        fields = ("position", "velocity", "cell", "floor", "yaw", "activity", "since")
+        own = (*fields, *(f"attributes.{name}" for name in ATTRIBUTES))
+        return (*(f"entities.{name}" for name in own), *self.ranged.writes)
+
+    def __call__(self, world: World, state: State, action: Action, key: PRNGKeyArray) -> State:
+        dice, own, slots = Dice.of(key), state.entities.head(self.actors), jnp.arange(self.actors)
+        mind, shape = {name: own.attributes[name] for name in ATTRIBUTES}, (self.actors,)
+        row = world.kinds.clips.row(clip_of(own.kind, own.activity), state.tick - own.since)
+        acts = own.active & (own.activity < Activity.DEATH) & take(self.hunts, own.kind) & (slots >= world.players)
+        cue = jnp.where(acts, take(self.cues, row), Cue.NONE)
+        quarry = _find_quarry(world, own)
+        can_strike, can_shoot = take(self.melee.dice, own.kind) > 0, take(self.ranged.dice, own.kind) > 0
+        could_aim = can_shoot & ((mind["strides"] == 0) | self.eager | (cue != Cue.STRIDE))
+        asks = (cue == Cue.LOOK) | ((cue != Cue.NONE) & (cue != Cue.FACE) & (quarry.close | could_aim | ~quarry.chosen))
+        seen = in_sight(world, state, slots, quarry.slot, asks & quarry.alive)
+        in_reach = seen & quarry.close & can_strike
+
+        wakes = (cue == Cue.LOOK) & quarry.alive & self._notices(world, state, own, quarry, seen)
+        persists = jnp.where(
+            own.activity == Activity.MELEE, in_reach, seen | (dice.uniform("again", shape) < _KEEPS_FIRING)
+        )
+        resumes = wakes | (cue == Cue.END) | ((cue == Cue.AGAIN) & ~(persists & quarry.chosen))
+        strides = resumes | (cue == Cue.STRIDE)
+        has_target = quarry.chosen | wakes | (strides & seen)
+        rests, hunts = strides & ~has_target, strides & has_target
+        wait = jnp.maximum(mind["wait"] - strides, 0)
+        recovers, ready = hunts & (mind["spent"] > 0), hunts & (mind["spent"] == 0)
+        strikes = ready & in_reach & take(self.closes_in, own.kind)
+        aims = ready & ~strikes & seen & can_shoot & ((mind["strides"] == 0) | self.eager)
+        reluctance = quarry.distance - _POINT_BLANK - _KEEPS_AWAY * ~take(self.closes_in, own.kind)
+        dares = (wait == 0) & (256 * dice.uniform("shoot", shape) >= jnp.minimum(reluctance, _MOST_RELUCTANCE))
+        shoots = aims & ((mind["provoked"] > 0) | dares)
+
+        activity = jnp.select(
+            [rests, strikes, shoots, resumes],
+            [Activity.IDLE, Activity.MELEE, Activity.RANGED, Activity.MOVE],
+            own.activity,
+        )
+        faces = strikes | shoots | (quarry.chosen & ~resumes & (cue >= Cue.FACE))
+        bearing = jnp.arctan2(quarry.offset[:, 1], jnp.where(quarry.distance == 0, 1.0, quarry.offset[:, 0]))
+        entities = state.entities.with_head(
+            activity=activity,
+            since=jnp.where(resumes | (activity != own.activity), state.tick, own.since),
+            yaw=jnp.where(faces, bearing, jnp.where(strides, _turn_to_heading(own.yaw, mind["heading"]), own.yaw)),
+            target=jnp.where(strides, jnp.where(has_target, quarry.slot, -1), mind["target"]),
+            wait=wait,
+            focus=jnp.maximum(mind["focus"] - strides, 0) * quarry.chosen,
+            provoked=mind["provoked"] * ~aims,
+            spent=jnp.where(hunts, shoots, mind["spent"]),
+        )
+        steps = (ready & ~strikes & ~shoots) | (recovers & (not self.eager))
+        state = self._move(world, state.replace(entities=entities), dice, steps, recovers, quarry.offset)
+
+        attacks = (cue == Cue.ATTACK) & quarry.chosen
+        state = inflict(
+            state, attacks & in_reach, quarry.slot, self.melee.roll(own.kind, dice.uniform("blow", shape)), slots
+        )
+        slope = slope_to(world, state, slots, quarry.slot, take(self.ranged.projectile, own.kind) >= 0)
+        return self.ranged.fire(world, state, dice, attacks & ~in_reach, own.kind, slope)
+
+    def _notices(
+        self, world: World, state: State, own: Entities, quarry: _Quarry, seen: Bool[Array, " actors"]
+    ) -> Bool[Array, " actors"]:
+        """By sight ahead, by nearness, or by a shot that was ever fired within hearing."""
+        ahead = quarry.offset[:, 0] * jnp.cos(own.yaw) + quarry.offset[:, 1] * jnp.sin(own.yaw) >= 0
+        noticed = seen & (ahead | (quarry.distance <= _FELT))
+        if "noise" not in own.attributes:
+            return noticed
+        noise = take(own.attributes["noise"], jnp.minimum(quarry.slot, world.players - 1))
+        return noticed | (
+            (noise == world.terrain.zone(state.terrain, own.cell)) & (seen | (own.attributes["deaf"] == 0))
+        )
+
+    def _move(
+        self,
+        world: World,
+        state: State,
+        dice: Dice,
+        steps: Bool[Array, " actors"],
+        turns: Bool[Array, " actors"],
+        to_target: Float[Array, "actors 2"],
+    ) -> State:
+        """Takes the strides, and lets every actor but the players slide and fall."""
+        own = state.entities.head(self.actors)
+        heading, left = own.attributes["heading"].astype(jnp.int32), own.attributes["strides"] - 1
+        rank, kept = preferences(dice, heading, to_target), jnp.where(turns | (left < 0), HEADINGS, heading)
+        entities = state.entities
+        if self.walks:
+            loose = own.active & (jnp.arange(self.actors) >= world.players) & ~take(world.kinds.hangs, own.kind)
+            stride = steps * take(self.speed, own.kind)
+            momentum = loose[:, None] * jnp.clip(
+                own.velocity[:, :2], (stride - MAX_SPEED)[:, None], (MAX_SPEED - stride)[:, None]
+            )
+            moving = steps | jnp.any(momentum != 0, axis=1)
+            found = find_steps(world, state, moving, stride, momentum, take(self.floats, own.kind), rank, kept)
+            new_heading, afresh, momentum = found.heading, found.afresh, momentum * found.slides[:, None]
+            walked = (stride * (new_heading < HEADINGS))[:, None] * take(jnp.asarray(COMPASS), new_heading % HEADINGS)
+            z = jnp.maximum(own.position[:, 2] + own.velocity[:, 2], found.floor)
+            slowed = jnp.where(jnp.all(jnp.abs(momentum) < _STOP_SPEED, axis=1, keepdims=True), 0, momentum * _FRICTION)
+            position = jnp.column_stack([own.position[:, :2] + momentum + walked, z])
+            velocity = jnp.column_stack([slowed, jnp.where(z > found.floor, own.velocity[:, 2] - _GRAVITY, 0)])
+            entities = entities.with_head(
+                position=jnp.where(loose[:, None], position, own.position),
+                velocity=jnp.where(loose[:, None], velocity, own.velocity),
+                cell=found.cell,
+                floor=jnp.where(moving, found.floor, own.floor),
+            )
+        else:
+            new_heading, afresh = choose_heading(jnp.ones(rank.shape, bool), rank, kept)
+        run = jnp.where(afresh, jnp.floor(dice.uniform("run", steps.shape) * _LONGEST_RUN), left)
+        entities = entities.with_head(
+            heading=jnp.where(steps, new_heading, heading), strides=jnp.where(steps, run, left + 1)
+        )
+        return state.replace(entities=entities)
+
+
+def _find_quarry(world: World, own: Entities) -> _Quarry:
+    alive = own.active & (own.activity < Activity.DEATH)
+    target = own.attributes["target"].astype(jnp.int32).clip(-1, len(alive) - 1)
+    chosen = (target >= 0) & take(alive, jnp.maximum(target, 0))
+    nearest: Array | int = 0
+    if world.players > 1:
+        distances = _rough_length(own.position[None, : world.players, :2] - own.position[:, None, :2])
+        nearest = jnp.argmin(jnp.where(alive[None, : world.players], distances, jnp.inf), axis=1).astype(jnp.int32)
+    slot = jnp.where(chosen, target, nearest)
+    offset, kind = take(own.position, slot) - own.position, take(own.kind, slot)
+    distance = _rough_length(offset[:, :2])
+    level = (offset[:, 2] <= take(world.kinds.height, own.kind)) & (-offset[:, 2] <= take(world.kinds.height, kind))
+    close = level & (distance < _MELEE_REACH + take(world.kinds.radius, kind))
+    return _Quarry(slot, take(alive, slot), chosen, offset[:, :2], distance, close)
+
+
+def _rough_length(offset: Float[Array, "*n 2"]) -> Float[Array, "*n"]:
+    """The game's measure: up to 12% long."""
+    x, y = jnp.abs(offset[..., 0]), jnp.abs(offset[..., 1])
+    return x + y - jnp.minimum(x, y) / 2
+
+
+def _turn_to_heading(yaw: Float[Array, " n"], heading: Float[Array, " n"]) -> Float[Array, " n"]:
+    """One point of the compass nearer."""
+    point = jnp.floor(yaw / (np.pi / 4) + 1e-3)
+    point += jnp.sign((heading - point + 4) % HEADINGS - 4)
+    return jnp.where(heading < HEADINGS, wrap_angle(point * (np.pi / 4)), yaw)

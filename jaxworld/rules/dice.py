@@ -1,0 +1,28 @@
+"""Chance from a hash. On a CPU, each call of `jax.random` costs more than a small stage's whole tick."""
+
+import math
+import zlib
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+from jaxtyping import Array, Float, PRNGKeyArray, UInt32
+
+from jaxworld.core.arrays import scramble
+
+
+class Dice(NamedTuple):
+    word: UInt32[Array, ""]
+
+    @classmethod
+    def of(cls, key: PRNGKeyArray) -> "Dice":
+        return cls(jax.random.key_data(key)[-1])
+
+    def fork(self, site: str | Array) -> "Dice":
+        salt = zlib.crc32(site.encode()) if isinstance(site, str) else site
+        return Dice(scramble(self.word ^ jnp.asarray(salt, jnp.uint32)))
+
+    def uniform(self, site: str, shape: tuple[int, ...] = ()) -> Float[Array, "*shape"]:
+        """In [0, 1). Each site draws apart from every other."""
+        places = jnp.arange(math.prod(shape), dtype=jnp.uint32).reshape(shape) * jnp.uint32(0x9E3779B9)
+        return (scramble(self.fork(site).word + places) >> 8).astype(jnp.int32) / 2**24

@@ -1,0 +1,64 @@
+"""Items that players take by walking over them."""
+
+import jax.numpy as jnp
+from flax import struct
+from jaxtyping import Array, Bool, Float, PRNGKeyArray
+
+from jaxworld.core.action import Action
+from jaxworld.core.arrays import if_anywhere, take
+from jaxworld.core.kinds import Activity, Pool
+from jaxworld.core.protocols import Body
+from jaxworld.core.state import State
+from jaxworld.core.world import World
+from jaxworld.rules.bodies import Boxes
+
+
+class Pickups(struct.PyTreeNode):
+    """An item raises health or attributes by an amount, up to a limit. It stays if it would raise nothing."""
+
+    amount: dict[str, Float[Array, " kinds"]]
+    limit: dict[str, Float[Array, " kinds"]]
+    always: Bool[Array, " kinds"]  # taken even then
+
+    tunable = ("amount", "limit")
+
+    @property
+    def writes(self) -> tuple[str, ...]:
+        fields = (name if name == "health" else f"attributes.{name}" for name in self.amount)
+        return ("entities.active", "events.taken", *(f"entities.{name}" for name in fields))
+
+    def __call__(self, world: World, state: State, action: Action, key: PRNGKeyArray) -> State:
+        for player in range(world.players):
+            state = self._collect(world, state, player)
+        return state
+
+    def _collect(self, world: World, state: State, player: int) -> State:
+        """One item a tick, so that each is judged on what the last left."""
+        kinds, entities, pool = world.kinds, state.entities, world.kinds.slots(Pool.ITEMS)
+        items, kind = entities.run(pool), entities.kind[player]
+        body = Body(take(kinds.radius, kind), take(kinds.height, kind))
+        touched = Boxes.of(kinds, items, items.active).touched(entities.position[player], body)
+        touched &= entities.activity[player] < Activity.DEATH
+        held = {
+            name: (entities.health if name == "health" else entities.attributes[name])[player] for name in self.amount
+        }
+
+        def collect(fields: tuple[Array, Array, dict[str, Array]]) -> tuple[Array, Array, dict[str, Array]]:
+            active, taken, _ = fields
+            gains = {name: jnp.clip(self.limit[name] - held[name], 0, self.amount[name]) for name in held}
+            wanted = touched & take(self.always | (sum(gains.values()) > 0), items.kind)
+            place = jnp.max(jnp.where(wanted, jnp.arange(len(pool), dtype=jnp.int32), -1))
+            item, found = (
+                take(items.kind, jnp.maximum(place, 0)),
+                jnp.arange(len(active)) == jnp.where(place < 0, -1, pool.start + place),
+            )
+            return (
+                active & ~found,
+                taken | found,
+                {name: held[name] + (place >= 0) * take(gains[name], item) for name in held},
+            )
+
+        active, taken, held = if_anywhere(touched, collect, (entities.active, state.events["taken"], held))
+        return state.replace(
+            entities=entities.replace(active=active).with_slot(player, **held), events=state.events | {"taken": taken}
+        )

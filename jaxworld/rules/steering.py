@@ -1,0 +1,102 @@
+"""How monsters find their way: along the eight points of the compass, greedily, with some chance."""
+
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import lax
+from jaxtyping import Array, Bool, Float, Int
+
+from jaxworld.core.arrays import for_each_true, take
+from jaxworld.core.protocols import STOPS_MONSTERS, Body
+from jaxworld.core.state import State
+from jaxworld.core.world import World
+from jaxworld.rules.bodies import Boxes
+from jaxworld.rules.dice import Dice
+
+HEADINGS = 8  # heading h points h eighths of a turn from +x; HEADINGS itself is no heading
+COMPASS = np.array([[np.cos(angle), np.sin(angle)] for angle in np.arange(HEADINGS) * np.pi / 4]).round(12)
+_NEAR_ENOUGH = 10.0  # along an axis, to stop closing in along it
+_WHIM = 55 / 256  # the chance of trying the other axis first
+_STEP, _ANY_LEDGE = 24.0, 1e6
+_GROUP = 6
+_NEVER = 31
+
+
+def preferences(dice: Dice, heading: Int[Array, " n"], to_target: Float[Array, "n 2"]) -> Int[Array, "n 8"]:
+    """A rank for each heading; the least that is free wins. Turning right round comes last."""
+    every = jnp.arange(HEADINGS)[None]
+    dx, dy, heading = to_target[:, :1], to_target[:, 1:], heading[:, None]
+    along_x = jnp.where(jnp.abs(dx) > _NEAR_ENOUGH, jnp.where(dx > 0, 0, 4), -1)
+    along_y = jnp.where(jnp.abs(dy) > _NEAR_ENOUGH, jnp.where(dy > 0, 2, 6), -1)
+    diagonal = jnp.where(dy > 0, jnp.where(dx > 0, 1, 3), jnp.where(dx > 0, 7, 5))
+    y_first = (dice.uniform("axis", dx.shape) < _WHIM) | (jnp.abs(dy) > jnp.abs(dx))
+    rank = 4 + jnp.where(dice.uniform("sweep", dx.shape) < 0.5, every, HEADINGS - 1 - every)
+    rank = jnp.where(every == heading, 3, rank)
+    rank = jnp.where(every == along_x, 1 + y_first, jnp.where(every == along_y, 2 - y_first, rank))
+    rank = jnp.where((every == diagonal) & (along_x >= 0) & (along_y >= 0), 0, rank)
+    return jnp.where((heading < HEADINGS) & (every == (heading + 4) % HEADINGS), 4 + HEADINGS, rank)
+
+
+def choose_heading(
+    free: Bool[Array, "*n 8"], rank: Int[Array, "*n 8"], kept: Int[Array, "*n"]
+) -> tuple[Int[Array, "*n"], Bool[Array, "*n"]]:
+    """The `kept` heading if it is free, else the best that is; and whether it was chosen afresh."""
+    every = lax.broadcasted_iota(jnp.int32, rank.shape, rank.ndim - 1)
+    best = jnp.min(jnp.where(free, jnp.where(every == kept[..., None], 0, rank + 1), _NEVER) * 16 + every, axis=-1)
+    return jnp.where(best >> 4 == _NEVER, HEADINGS, best & 15), best >> 4 > 0
+
+
+class Steps(NamedTuple):
+    heading: Int[Array, " n"]
+    afresh: Bool[Array, " n"]
+    slides: Bool[Array, " n"]  # nothing stops its momentum
+    cell: Int[Array, " n"]
+    floor: Float[Array, " n"]
+
+
+def find_steps(
+    world: World,
+    state: State,
+    moving: Bool[Array, " n"],
+    stride: Float[Array, " n"],
+    momentum: Float[Array, "n 2"],
+    floats: Bool[Array, " n"],
+    rank: Int[Array, "n 8"],
+    kept: Int[Array, " n"],
+) -> Steps:
+    """Where the moving ones among the first slots can go. Those that sleep cost nothing."""
+    world, state, stride, momentum = lax.stop_gradient((world, state, stride, momentum))
+    entities, solids = state.entities, Boxes.solid(world.kinds, state.entities)
+
+    def step(slot: Int[Array, ""]) -> Steps:
+        position, kind = take(entities.position, slot), take(entities.kind, slot)
+        ledge = jnp.where(take(floats, slot), _ANY_LEDGE, _STEP)
+        body = Body(take(world.kinds.radius, kind), take(world.kinds.height, kind), ledge, STOPS_MONSTERS)
+        walls, others = world.terrain.nearby(state.terrain, position), solids.without(slot)
+
+        def fits(xy: Float[Array, "2"], drop: Array | None) -> Bool[Array, ""]:
+            # All move at once, so two may come to overlap. They can then part, but not close in.
+            nearer = jnp.hypot(others.x - xy[0], others.y - xy[1]) < jnp.hypot(
+                others.x - position[0], others.y - position[1]
+            )
+            place = jnp.append(xy, position[2])
+            return ~walls.blocks(place, body._replace(drop=drop)) & ~jnp.any(
+                others.touched(place, body._replace(step=0.0)) & nearer
+            )
+
+        slides = fits(position[:2] + take(momentum, slot), None)
+        start = position[:2] + slides * take(momentum, slot)
+        places = start[None] + take(stride, slot) * COMPASS
+        heading, afresh = choose_heading(jax.vmap(fits, (0, None))(places, ledge), take(rank, slot), take(kept, slot))
+        end = jnp.where(heading < HEADINGS, take(places, heading % HEADINGS), start)
+        footing = walls.footing(jnp.append(end, position[2]), body)
+        return Steps(heading, afresh, slides, footing.cell, footing.floor)
+
+    def step_group(slots: Array, exists: Array, steps: Steps) -> Steps:
+        places = jnp.where(exists, slots, len(moving))
+        return jax.tree.map(lambda field, found: field.at[places].set(found, mode="drop"), steps, jax.vmap(step)(slots))
+
+    still = Steps(kept, moving, moving, entities.cell[: len(moving)], entities.floor[: len(moving)])
+    return for_each_true(moving, min(_GROUP, len(moving)), step_group, still)

@@ -1,0 +1,111 @@
+"""Builds a world's renderer."""
+
+import dataclasses
+import functools
+
+import numpy as np
+
+from jaxworld.core.errors import JaxworldError
+from jaxworld.core.kinds import Activity
+from jaxworld.render import overlay
+from jaxworld.render.atlas import AtlasBuilder
+from jaxworld.render.hands import REST, SCREEN, Hands
+from jaxworld.render.pictures import Palette, Picture
+from jaxworld.render.renderer import SectorRenderer
+from jaxworld.render.sprites import Pose, build_sprites
+from jaxworld.render.surfaces import build_surfaces
+from jaxworld.rules import weapons
+from jaxworld.terrain.sectors.layout import SKY
+from jaxworld.terrain.sectors.plan import Plan
+from jaxworld.worlds import textures
+from jaxworld.worlds.arming import weapon_clips
+from jaxworld.worlds.cast import Cast
+from jaxworld.worlds.clips import Clip
+from jaxworld.worlds.doom.art import Art
+from jaxworld.worlds.doom.wad import Wad
+from jaxworld.worlds.gallery import INVISIBLE, Gallery
+from jaxworld.worlds.scene import open_wad
+from jaxworld.worlds.spec import Key, Source
+
+_USUAL_POOL = 64  # generated textures, where a world without a WAD asks for a pool and names none
+_BLENDS = {"opaque": overlay.OPAQUE, "half": overlay.HALF, "additive": overlay.ADDITIVE, "shadow": overlay.SHADOW}
+_LUMINANCE = (0.21, 0.72, 0.07)
+_HELD_SHAPE, _HELD_SHOWN = ("cone", 44.0, 90.0), 60.0  # a weapon with no sprite, and how much of it is on the screen
+
+
+def open_gallery(cast: Cast, wad: Wad | None) -> Gallery:
+    """The IWAD is opened only if something needs it, so a world of our own pictures needs no extra."""
+    chosen = "iwad" in cast.source.spec.terrain.model_fields_set
+    if wad and wad.is_iwad and wad.lump("PLAYPAL") and not chosen:
+        return Gallery(Art([wad]), own_first=False)
+    sprites = {row.sprite for clip in cast.clips + _held_clips(cast) for row in clip.rows} - {"", INVISIBLE}
+    art = Art([*filter(None, [wad]), open_wad(cast.source, "iwad")]) if wad or chosen or sprites else None
+    return Gallery(art, own_first=wad is None)
+
+
+def build_renderer(cast: Cast, plan: Plan, gallery: Gallery, resolution: tuple[int, int]) -> SectorRenderer:
+    spec, palette = cast.source.spec, gallery.palette
+    if spec.view.greyscale:
+        palette = Palette(np.repeat(palette.colours @ np.array(_LUMINANCE)[:, None], 3, axis=-1).astype(np.uint8))
+    atlas = AtlasBuilder(cast.source.name, palette)
+    surfaces = build_surfaces(plan, gallery.texture, _texture_pool(cast.source, plan, gallery), atlas)
+    sprites = build_sprites(_entity_poses(cast, gallery), atlas)
+    hands = Hands(build_sprites(held, atlas)) if (held := _held_poses(cast, gallery)) else None
+    eye, blends = np.float64(spec.movement.eye_height), bool(sprites.blend.any())
+    return SectorRenderer(atlas.build(), surfaces, sprites, hands, eye, resolution, blends, spec.view.crosshair)
+
+
+def _held_clips(cast: Cast) -> list[Clip]:
+    return weapon_clips(cast) if cast.source.spec.view.weapon else []
+
+
+def _shape(cast: Cast, gallery: Gallery, key: Key, shape: str, colour: str, *size: float) -> tuple[Picture, ...]:
+    try:
+        return gallery.shape(shape, colour, *size)
+    except JaxworldError as error:
+        cast.source.refuse((*key, "shape" if "unknown shape" in str(error) else "colour"), str(error))
+
+
+def _entity_poses(cast: Cast, gallery: Gallery) -> list[Pose]:
+    """One for each row of the clips."""
+
+    @functools.cache
+    def pose(name: str, sprite: str, frame: str, bright: bool) -> Pose:
+        kind = cast.kinds[name]
+        if sprite:
+            views = gallery.sprite(sprite, frame)
+        else:
+            views = _shape(cast, gallery, ("kinds", name), kind.shape, kind.colour, 2 * kind.radius, kind.height)
+        return Pose(views, kind.scale, kind.bright or bright, _BLENDS[kind.blend])
+
+    names = np.repeat(list(cast.kinds), len(Activity)).tolist()
+    return [pose(name, *row[:3]) for name, clip in zip(names, cast.clips, strict=True) for row in clip.rows]
+
+
+def _held_poses(cast: Cast, gallery: Gallery) -> list[Pose]:
+    @functools.cache
+    def pose(name: str, sprite: str, frame: str, bright: bool) -> Pose:
+        if sprite:
+            return Pose(gallery.sprite(sprite, frame), bright=bright)
+        shape, width, height = _HELD_SHAPE
+        (picture,) = _shape(cast, gallery, ("weapons", name), shape, cast.weapons[name].colour, width, height)
+        origin = np.array([REST[0] - (SCREEN[1] - width) / 2, REST[1] - SCREEN[0] + _HELD_SHOWN]) * picture.scale
+        return Pose((dataclasses.replace(picture, origin=tuple(origin)),), bright=bright)
+
+    names = np.repeat(list(cast.weapons), len(weapons.CLIPS)).tolist()
+    return [pose(name, *row[:3]) for name, clip in zip(names, _held_clips(cast), strict=False) for row in clip.rows]
+
+
+def _texture_pool(source: Source, plan: Plan, gallery: Gallery) -> list[Picture]:
+    terrain = source.spec.terrain
+    if isinstance(terrain.textures, list):
+        return [gallery.texture(name) for name in terrain.textures]
+    if not terrain.textures:
+        return []
+    if terrain.wad is None:
+        return [gallery.texture(name) for name in [*textures.NAMES[:-1], *range(_USUAL_POOL)]]
+    used = [(plan.lines("texture"), False), (plan.sectors("texture", ""), True)]
+    pictures = [
+        gallery.texture(name, flat) for names, flat in used for name in sorted(set(names.ravel().tolist()) - {"", SKY})
+    ]
+    return [picture for picture in pictures if picture.opaque.all()]
