@@ -5,11 +5,10 @@ from typing import Any
 import numpy as np
 from jaxtyping import Bool, Float, UInt8
 
-from jaxworld.core.frame import FAR, Semantic
+from jaxworld.core.frame import Semantic
 
-DEPTH_STEP = 7.18  # units for each level of the depth buffer
-_DEPTH_BASE = 10.0
-_SKY = 255
+_DEPTH_BASE, _DEPTH_STEP = 10.0, 7.1875  # units at level 0 of the depth buffer, and for each level more
+FARTHEST_DEPTH = _DEPTH_BASE + _DEPTH_STEP * 255
 _FIRST_LABEL = 2  # the lower values are walls and flats
 _CLASSES = {
     "Monster": Semantic.MONSTER,
@@ -28,25 +27,9 @@ _CLASSES = {
 }
 
 
-def _deepest_level(width: int) -> int:
-    return 62 * width // 160
-
-
-def farthest_depth(width: int) -> float:
-    """Where the depth buffer of a frame that wide saturates."""
-    return _DEPTH_BASE + DEPTH_STEP * _deepest_level(width)
-
-
-def sky_of(levels: UInt8[np.ndarray, "height width"]) -> Bool[np.ndarray, "height width"]:
-    return levels == _SKY
-
-
 def depth_of(levels: UInt8[np.ndarray, "height width"]) -> Float[np.ndarray, "height width"]:
-    """In world units. A level past saturation is a very near surface that wrapped round."""
-    table = _DEPTH_BASE + DEPTH_STEP * np.arange(256, dtype=np.float32)
-    table[_deepest_level(levels.shape[1]) + 2 :] = _DEPTH_BASE
-    table[_SKY] = FAR
-    return table[levels]
+    """In world units. In a frame 160 wide, walls and the sky stop at about 460; in one 640 wide, at FARTHEST_DEPTH."""
+    return _DEPTH_BASE + _DEPTH_STEP * levels.astype(np.float32)
 
 
 def sprites_of(state: Any) -> Bool[np.ndarray, "height width"]:

@@ -19,8 +19,8 @@ START_TICK = 15  # well after the first ticks, in which the engine ignores the p
 _MOUSE = ("TURN_LEFT_RIGHT_DELTA", "LOOK_UP_DOWN_DELTA")
 _READINGS = ("POSITION_X", "POSITION_Y", "POSITION_Z", "VELOCITY_X", "VELOCITY_Y", "VELOCITY_Z")
 _READINGS += ("ANGLE", "PITCH", "CAMERA_POSITION_Z")
+_EYE_HEIGHT, _MOST_SETTLING = 41, 20  # units, ticks
 _DEPTH_ZOOM = 4  # the depth buffer saturates this many times farther in a frame this many times larger
-FARTHEST_DEPTH = buffers.farthest_depth(RESOLUTION[1] * _DEPTH_ZOOM)
 
 
 class Pose(NamedTuple):
@@ -45,7 +45,9 @@ class View(NamedTuple):
     rgb: UInt8[np.ndarray, "height width 3"]
     depth: Float[np.ndarray, "height width"]  # in world units; saturates at FARTHEST_DEPTH
     sprites: Bool[np.ndarray, "height width"]
-    sky: Bool[np.ndarray, "height width"]
+    sky: Bool[
+        np.ndarray, "height width"
+    ]  # and whatever lies beyond FARTHEST_DEPTH: the engine does not tell them apart
 
 
 class Walker:
@@ -69,8 +71,13 @@ class Walker:
         self.game.send_game_command(f"warp {round(pose.x)} {round(pose.y)}")
         turn = (pose.yaw - now.yaw + np.pi) % (2 * np.pi) - np.pi
         self._act(np.zeros(len(KEYS)), turn, pose.pitch - now.pitch)
-        self._act(np.zeros(len(KEYS)), 0, 0)
-        return _trajectory(self._read())
+        # The eye rises slowly if the player lands on the edge of a step.
+        for _ in range(_MOST_SETTLING):
+            self._act(np.zeros(len(KEYS)), 0, 0)
+            now = _trajectory(self._read())
+            if now.eye == now.position[2] + _EYE_HEIGHT:
+                break
+        return now
 
     def play(
         self, held: Bool[np.ndarray, "ticks keys"], mouse: Float[np.ndarray, "ticks 2"] | None = None
@@ -86,7 +93,7 @@ class Walker:
 
     def _act(self, keys: np.ndarray, left: float, up: float) -> None:
         if not self.game.is_episode_finished():
-            self.game.make_action([*keys.tolist(), -np.degrees(left), -np.degrees(up)])
+            self.game.make_action([*keys.tolist(), -np.degrees(left), np.degrees(up)])
 
     def _read(self) -> Float[np.ndarray, " readings"]:
         return np.array([*map(self.game.get_game_variable, self._variables), self.game.get_episode_time()])
@@ -107,8 +114,7 @@ class Viewer:
             return stands, None
         # A pixel samples its bottom-left corner.
         depth = buffers.depth_of(large.depth_buffer)[_DEPTH_ZOOM - 1 :: _DEPTH_ZOOM, ::_DEPTH_ZOOM]
-        sky = buffers.sky_of(small.depth_buffer)
-        return stands, View(small.screen_buffer, np.minimum(depth, FARTHEST_DEPTH), buffers.sprites_of(small), sky)
+        return stands, View(small.screen_buffer, depth, buffers.sprites_of(small), depth >= buffers.FARTHEST_DEPTH)
 
 
 @contextlib.contextmanager
@@ -122,7 +128,6 @@ def open_walker(wad: str | Path, map: str | None = None, *, seed: int = 0) -> It
 def open_viewer(wad: str | Path, map: str | None = None, *, seed: int = 0) -> Iterator[Viewer]:
     small, large = _configure(wad, map, seed), _configure(wad, map, seed)
     small.set_labels_buffer_enabled(True)
-    small.set_depth_buffer_enabled(True)
     large.set_depth_buffer_enabled(True)
     zoomed = (RESOLUTION[0] * _DEPTH_ZOOM, RESOLUTION[1] * _DEPTH_ZOOM)
     with running(small, str(wad)), running(large, str(wad), zoomed):
@@ -140,7 +145,7 @@ def _configure(wad: str | Path, map: str | None, seed: int) -> Any:
     game.set_available_buttons([getattr(module.Button, name.upper()) for name in KEYS + _MOUSE])
     game.set_episode_start_time(START_TICK)
     game.set_seed(seed)
-    game.add_game_args("-nomonsters +sv_cheats 1 +freelook 1")
+    game.add_game_args("-nomonsters +sv_cheats 1")
     for extra in ("hud", "weapon", "crosshair", "messages", "screen_flashes", "decals", "particles"):
         getattr(game, f"set_render_{extra}")(False)
     return game

@@ -23,6 +23,8 @@ from jaxworld.storage.media import tile
 
 SHARE, STANDARD_ERRORS = 0.1, 3.0  # two means agree if they are within either
 USUAL_CAP = 2100  # ticks
+MOST_EPISODES, MOST_REPEAT = 10_000, 1000
+PLAYERS = get_args(Player)
 _FILMS, _SHOWN_STEPS, _SPELL = 2, (0, 2, 5, 10, 20, 35), 3
 
 
@@ -97,10 +99,9 @@ def compare(
         cap: the ticks after which both are cut off, if the .cfg has no timeout.
         advance: called with a number of finished episodes, which add up to twice `episodes`.
     """
-    episodes, repeat, cap = as_count(episodes, "episodes", least=2), as_count(repeat, "repeat"), as_count(cap, "cap")
-    if as_count(seed, "seed", least=0) >= 2**31:
-        raise JaxworldError(f"seed must be below 2**31, not {seed}")
-    player = cast(Player, match_name(player, get_args(Player), "player"))
+    episodes, repeat = as_count(episodes, "episodes", 2, MOST_EPISODES), as_count(repeat, "repeat", most=MOST_REPEAT)
+    cap, seed = as_count(cap, "cap"), as_count(seed, "seed", 0, 2**32 - 1)
+    player = cast(Player, match_name(player, PLAYERS, "player"))
     if world.players != 1:
         raise JaxworldError(f"{world.name} has {world.players} players; only a world with one can be compared.")
     settings = read_settings(config)
@@ -141,14 +142,14 @@ def side_by_side(world: World, settings: Settings, seed: int, repeat: int) -> UI
     """The first frames and some later ones, under the same random buttons."""
     random, frames = np.random.default_rng(seed), []
     with open_task(settings) as task:
-        for film in range(_FILMS):
+        for film_seed in random.integers(2**31, size=_FILMS).tolist():
             pressed = random.integers(len(settings.buttons), size=_SHOWN_STEPS[-1]).repeat(_SPELL)[: _SHOWN_STEPS[-1]]
             held = np.eye(len(settings.buttons), dtype=bool)[pressed]
-            states = [world.reset(jax.random.key(seed + film))]
+            states = [world.reset(jax.random.key(film_seed))]
             for buttons in held:
                 states.append(_hold(world, states[-1], buttons, settings.buttons, repeat))
             frames += [np.asarray(world.render(states[step]).rgb) for step in _SHOWN_STEPS]
-            frames += list(task.film(held, seed=seed + film, repeat=repeat)[list(_SHOWN_STEPS)])
+            frames += list(task.film(held, seed=film_seed, repeat=repeat)[list(_SHOWN_STEPS)])
     return tile(np.stack(frames), columns=len(_SHOWN_STEPS))
 
 

@@ -59,7 +59,7 @@ class _Policy:
 
 def play_world(world: World, play: Play, advance: Callable[[int], None] = lambda _: None) -> Episodes:
     """One episode in each of a batch of worlds, each played to its end. `advance` is told how many more are done."""
-    start_key, key = jax.random.split(jax.random.key(play.seed))
+    start_key, key = jax.random.split(jax.random.key(np.uint32(play.seed)))
     states = _reset_all(world, jax.random.split(start_key, play.episodes))
     policy, batch = _Policy(play.player, play.buttons), min(_BATCH, play.episodes)
     first_tick = np.asarray(states.tick)

@@ -8,7 +8,8 @@ import numpy as np
 from jaxtyping import Bool, Float, UInt8
 
 from jaxworld.core.frame import Frame, Semantic
-from jaxworld.engine.maps import FARTHEST_DEPTH, Pose, View, open_viewer
+from jaxworld.engine.buffers import FARTHEST_DEPTH
+from jaxworld.engine.maps import Pose, View, open_viewer
 from jaxworld.evaluate.sites import Site, stand
 from jaxworld.storage.media import tile
 
@@ -25,7 +26,7 @@ class ViewPair(NamedTuple):
 
 
 class Score(NamedTuple):
-    """One view, over the pixels in which neither frame shows a sprite or the sky."""
+    """One view, without the pixels in which either frame shows a sprite, or both show the sky."""
 
     depth: float  # the share of pixels with the right depth
     psnr: float  # dB, of the blocks' means
@@ -86,7 +87,7 @@ def view_pairs(site: Site, poses: Sequence[Pose]) -> Iterator[ViewPair]:
 def score(ours: Frame, engine: View) -> Score | None:
     """None if sprites and sky leave no whole block."""
     semantic = np.asarray(ours.semantic)
-    kept = (semantic != Semantic.SKY) & (semantic <= Semantic.CEILING) & ~engine.sprites & ~engine.sky
+    kept = (semantic <= Semantic.CEILING) & ~engine.sprites & ~((semantic == Semantic.SKY) & engine.sky)
     whole = _blocks(kept[..., None])[..., 0] == 1
     if not whole.any():
         return None
