@@ -8,7 +8,7 @@ from jaxworld.core.state import Entities
 
 _BOB_TICKS = 20
 _MOST_BOB = 16.0
-_HARD_LANDING = 8.0  # units a tick
+HARD_LANDING = 8.0  # units a tick
 _RECOVERY_TICKS, _RECOVERY_GAIN = 8.0, 0.25
 
 
@@ -36,7 +36,7 @@ class Head(struct.PyTreeNode):
 
         climb = jnp.maximum(floor - before, 0)
         rise = jnp.where(climb > 0, (sink + climb) / _RECOVERY_TICKS, rise)
-        rise = jnp.where(landing > _HARD_LANDING, -landing / _RECOVERY_TICKS, rise)
+        rise = jnp.where(landing > HARD_LANDING, -landing / _RECOVERY_TICKS, rise)
         return {"eye_offset": offset, "eye_sink": sink + climb, "eye_rise": rise}
 
 

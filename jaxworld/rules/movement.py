@@ -5,19 +5,21 @@ import operator
 import jax
 import jax.numpy as jnp
 from flax import struct
-from jaxtyping import Array, Bool, Float, PRNGKeyArray
+from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray
 
 from jaxworld.core.action import Action
-from jaxworld.core.arrays import straight_through, take, unit_range
+from jaxworld.core.arrays import if_anywhere, straight_through, take, unit_range
 from jaxworld.core.kinds import Activity
 from jaxworld.core.protocols import STOPS_PLAYERS, Body
 from jaxworld.core.state import Entities, State
 from jaxworld.core.world import World
 from jaxworld.rules.bodies import Boxes
-from jaxworld.rules.head import Head
+from jaxworld.rules.head import HARD_LANDING, Head
 from jaxworld.rules.sliding import glide
 
 _CROUCH_RATE, _DEEPEST_CROUCH = 1 / 12, 0.5  # shares of the height
+_TABLE_ANGLES = 8192  # in a turn
+_TABLE_SLACK = 1 / 16  # of a step, so that rounding cannot tip an angle that lies on one into the step before
 
 
 class Movement(struct.PyTreeNode):
@@ -55,15 +57,26 @@ class Movement(struct.PyTreeNode):
         alive, grounded = player.activity < Activity.DEATH, player.grounded
         standing = take(world.kinds.height, player.kind)
         crouch = player.attributes["crouch"]
-        wish = jnp.clip(crouch + jnp.where(action.crouch > 0.5, _CROUCH_RATE, -_CROUCH_RATE), 0, _DEEPEST_CROUCH)
-        body = Body(take(world.kinds.radius, player.kind), standing * (1 - crouch), self.step_height, STOPS_PLAYERS)
+        body = Body(take(world.kinds.radius, player.kind), standing, self.step_height, STOPS_PLAYERS)
+        ducks = alive & (action.crouch > 0.5) & (action.jump <= 0.5)
+        wish = jnp.clip(crouch + jnp.where(ducks, _CROUCH_RATE, -_CROUCH_RATE), 0, _DEEPEST_CROUCH)
+        wish = jnp.where(wish < _CROUCH_RATE / 2, 0, wish)
 
-        push = self._push(player.yaw, action) * alive * jnp.where(crouch > 0.25, 1 - crouch, 1)
+        def rise_if_room(wish: Float[Array, ""]) -> Float[Array, ""]:
+            room = walls.footing(player.position, body).ceiling - player.position[2]
+            return jnp.where(standing * (1 - wish) <= room, wish, jnp.maximum(crouch, wish))
+
+        crouch = if_anywhere(wish < crouch, rise_if_room, wish)
+        body = body._replace(height=standing * (1 - crouch))
+
+        push = self._push(player.yaw, action) * alive * (1 - crouch)
         pushing = jnp.any(push != 0)
         velocity = player.velocity[:2] + push * jnp.where(grounded, 1, self.air_control)
         wait = player.attributes["jump_wait"]
-        wait = jnp.where(wait > 0, wait - 1, jnp.where(grounded & (wait < 0), self.jump_delay, wait))
-        jumps = alive & grounded & (action.jump > 0.5) & (wait == 0) & (crouch == 0)
+        wait = jnp.where(
+            wait > 0, wait - 1, jnp.where(grounded & (wait < 0), jnp.maximum(self.jump_delay - 1, 0), wait)
+        )
+        jumps = alive & grounded & (action.jump > 0.5) & (wait == 0) & (player.attributes["crouch"] == 0)
 
         xy, slid = glide(walls, others, body, player.position, velocity)
         footing = walls.footing(jnp.append(xy, player.position[2]), body)
@@ -72,15 +85,15 @@ class Movement(struct.PyTreeNode):
         stops = ~pushing & jnp.all(jnp.abs(slid) < self.stop_speed)
         # Optimisers start at zero action, where the stop would otherwise hide the gradient.
         slowed = straight_through(jnp.where(stops, 0.0, slid * self.friction), slid * self.friction)
-        crouch = jnp.where(z + standing * (1 - wish) <= footing.ceiling, wish, jnp.maximum(crouch, wish))
+        clock = state.tick + getattr(world.spawner, "head_start", 0)
         return {
             "position": jnp.append(xy, z),
             "velocity": jnp.append(jnp.where(player.position[2] <= floor, slowed, slid), rise),
             "cell": footing.cell,
             "floor": floor,
             "crouch": crouch,
-            "jump_wait": jnp.where(jumps, -1.0, wait),
-        } | self.head.follow(player, state.tick, velocity, z, floor, landing, crouch)
+            "jump_wait": jnp.where(jumps | (landing > HARD_LANDING), -1.0, wait),
+        } | self.head.follow(player, clock, velocity, z, floor, landing, crouch)
 
     def _push(self, yaw: Float[Array, ""], action: Action) -> Float[Array, "2"]:
         gain = jnp.where(action.sprint > 0.5, self.sprint, 1)
@@ -88,8 +101,8 @@ class Movement(struct.PyTreeNode):
             unit_range(action.forward) * self.thrust * gain[0],
             unit_range(action.strafe) * self.strafe_thrust * gain[1],
         )
-        cos, sin = jnp.cos(yaw), jnp.sin(yaw)
-        return jnp.stack([forward * cos + strafe * sin, forward * sin - strafe * cos])
+        cos, sin, minus_cos = _table_sine(yaw, jnp.array([1, 0, -1]))
+        return jnp.stack([forward * cos + strafe * sin, forward * sin + strafe * minus_cos])
 
     def _fall(
         self, player: Entities, jumps: Bool[Array, ""], floor: Float[Array, ""], highest: Float[Array, ""]
@@ -102,3 +115,11 @@ class Movement(struct.PyTreeNode):
         landing = jnp.where(z <= floor, jnp.maximum(-rise, 0), 0)
         rise = jnp.where(z <= floor, jnp.maximum(rise, 0), jnp.where(z > highest, jnp.minimum(rise, 0), rise))
         return jnp.maximum(jnp.minimum(z, highest), floor), rise, landing
+
+
+def _table_sine(angle: Float[Array, ""], quarters: Int[Array, " n"]) -> Float[Array, " n"]:
+    """The game's sine of `angle` plus some quarter turns: stepped, and a step ahead wherever it falls towards 0."""
+    half = _TABLE_ANGLES // 2
+    step = jnp.floor(angle * (half / jnp.pi) + _TABLE_SLACK).astype(jnp.int32) + quarters * (half // 2)
+    stepped = jnp.sin((step + (step % half > half // 2)) * (jnp.pi / half))
+    return straight_through(stepped, jnp.sin(angle + quarters * (jnp.pi / 2)))
