@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Literal, NamedTuple
 
 from jaxworld.core.errors import JaxworldError, match_name
-from jaxworld.worlds.files import SCENARIO_PREFIX, WAD_MAGIC, existing, find_file, read_start
+from jaxworld.worlds.files import SCENARIO_PREFIX, WAD_MAGIC, existing, find_file, locate, read_start
 
 Format = Literal["toml", "cfg", "wad"]
 
@@ -56,10 +56,10 @@ def find_entry(written: str, folder: Path = Path(), where: str = "") -> Entry:
         return Entry(f"{game}/{found}" if found else game, "wad", game, found, built_in=True)
     if suffix in _SUFFIXES or name.startswith(SCENARIO_PREFIX):
         path = find_file(written, folder, where)
-        return Entry(written, _SUFFIXES[path.suffix.lower()], str(path))
+        return Entry(written, _SUFFIXES.get(suffix) or _SUFFIXES[path.suffix], str(path))
 
     lead = f"{where}: " if where else ""
-    other = existing(folder / written) if name else None
+    other = existing(locate(written, folder)) if name else None
     if other is None or other.is_dir():
         what = f"{written!r} is a directory, not a world" if other else f"unknown world {written!r}"
         raise JaxworldError(f"{lead}{what}. {_advice(name, folder / written, files)}")

@@ -18,7 +18,7 @@ def find_file(written: str, folder: Path, where: str = "") -> Path:
     lead = f"{where}: " if where else ""
     if written.casefold().startswith(SCENARIO_PREFIX):
         return _scenario(written[len(SCENARIO_PREFIX) :], where)
-    path = folder / os.path.expanduser(written)  # noqa: PTH111 (Path.expanduser raises for an unknown user)
+    path = locate(written, folder)
     if found := existing(path):
         return found
     if "\\" in written or not written.isprintable():
@@ -27,6 +27,10 @@ def find_file(written: str, folder: Path, where: str = "") -> Path:
         )
     near = difflib.get_close_matches(path.name, _neighbours(path), n=1, cutoff=0.8)
     raise JaxworldError(f"{lead}{path}: no such file." + (f" Did you mean {near[0]!r}?" if near else ""))
+
+
+def locate(written: str, folder: Path) -> Path:
+    return folder / os.path.expanduser(written)  # noqa: PTH111 (Path.expanduser raises for an unknown user)
 
 
 def existing(path: Path) -> Path | None:

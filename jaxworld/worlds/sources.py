@@ -9,7 +9,7 @@ from jaxworld.core.errors import JaxworldError, match_name
 from jaxworld.worlds.catalogue import GAMES, Entry, Format, find_entry
 from jaxworld.worlds.checking import build_spec
 from jaxworld.worlds.doom.cfg import read_cfg
-from jaxworld.worlds.files import find_file
+from jaxworld.worlds.files import existing, find_file
 from jaxworld.worlds.layers import Layer, stack
 from jaxworld.worlds.library import all_kinds, merge
 from jaxworld.worlds.spec import Key, Source, WorldSpec
@@ -21,8 +21,9 @@ MAX_EXTENDS = 16  # files that one world can extend, one after another
 def open_source(name: str, overrides: Mapping[str, Any] | None = None, ignore_scripts: bool = False) -> Source:
     """`overrides` has the shape of a world file, and comes last."""
     entry, overrides = find_entry(name), dict(overrides or {})
-    layer, root = _read(entry, ())
-    terrain, asked = layer.tables.get("terrain", {}), overrides.get("terrain", {})
+    asked = overrides.get("terrain", {})
+    layer, root = _read(entry, (), set(asked))
+    terrain = layer.tables.get("terrain", {})
     name = entry.file if entry.map and "map" in asked else entry.name
     if root == "cfg" and "iwad" in asked and terrain.get("wad") == terrain.get("iwad", ""):
         # A .cfg without a scenario plays its game's own maps.
@@ -44,13 +45,16 @@ def wad_path(written: str, folder: Path, where: str) -> str:
     name = written.strip().casefold()
     if name.partition("/")[0] in GAMES and not Path(name).suffix and name not in GAMES:
         raise JaxworldError(f"{where}: {written!r} is a map. Name only the game here, and the map in `map`.")
-    if name.startswith("freedoom") and not Path(name).suffix:
+    if name in GAMES or (name.isalnum() and not existing(folder / written)):
         return match_name(written, GAMES, "game", where)
     return str(find_file(written, folder, where))
 
 
-def _read(entry: Entry, heirs: tuple[Entry, ...]) -> tuple[Layer, Format]:
-    """An entry on top of all that it extends, and the format of the file at the bottom."""
+def _read(entry: Entry, heirs: tuple[Entry, ...], replaced: set[str]) -> tuple[Layer, Format]:
+    """An entry on top of all that it extends, and the format of the file at the bottom.
+
+    `replaced` has the terrain's keys that are set further up. A file that one of them names here need not exist.
+    """
     path = Path(entry.file)
     if entry.format == "wad":
         return Layer({"terrain": {"wad": entry.file} | ({"map": entry.map} if entry.map else {})}), "wad"
@@ -58,7 +62,7 @@ def _read(entry: Entry, heirs: tuple[Entry, ...]) -> tuple[Layer, Format]:
         return read_cfg(path, quiet=bool(heirs) and heirs[-1].built_in), "cfg"
     layer = read_world_file(path)
     terrain = layer.tables.get("terrain", {})
-    for key in sorted(terrain.keys() & {"wad", "iwad"}):
+    for key in sorted(terrain.keys() & ({"wad", "iwad"} - replaced)):
         terrain[key] = wad_path(terrain[key], path.parent, layer.places["terrain", key])
     if "extends" not in layer.tables:
         return layer, "toml"
@@ -69,7 +73,7 @@ def _read(entry: Entry, heirs: tuple[Entry, ...]) -> tuple[Layer, Format]:
         raise JaxworldError(f"{where}: `extends` goes in a circle: {' -> '.join(e.name for e in (*chain, parent))}")
     if len(chain) > MAX_EXTENDS:
         raise JaxworldError(f"{where}: `extends` goes through too many files; the limit is {MAX_EXTENDS}")
-    base, root = _read(parent, chain)
+    base, root = _read(parent, chain, replaced | set(terrain))
     return stack(base, layer), root
 
 

@@ -23,6 +23,7 @@ _CAUSES = (
     ("Invalid value", r"=\s*[A-Za-z]", 'text must be in quotes, as in kind = "imp"'),
     ("Invalid value", r"=\s*-?\.\d", "a number needs a digit before its decimal point, as in 0.5"),
     ("Illegal character '.n'", "", "the quotes on this line are not closed"),
+    ("Invalid statement", "^```", "this line is a Markdown code fence. Remove it, and the one at the end"),
     ("Unclosed array", "", "a comma or a closing ] is missing here or on the line above"),
 )
 

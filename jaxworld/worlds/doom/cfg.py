@@ -9,9 +9,11 @@ from typing import Any, NamedTuple
 from jaxworld.core.action import BUTTONS
 from jaxworld.core.errors import JaxworldError, warn
 from jaxworld.worlds.checking import check_tables
-from jaxworld.worlds.files import existing, find_file, read_text
+from jaxworld.worlds.files import existing, find_file, locate, read_text
 from jaxworld.worlds.layers import Layer
 from jaxworld.worlds.spec import Key
+
+MAX_LINES = 4096  # apart from blank ones and comments
 
 # What each key sets in a world file. Of two keys that set the same thing, the later wins.
 _TARGETS = {
@@ -90,6 +92,8 @@ def _last_settings(path: Path, ignored: list[str]) -> dict[tuple[str, str], _Set
 def _settings(path: Path, ignored: list[str]) -> Iterator[_Setting]:
     stripped = (_COMMENT.sub("", line).strip() for line in read_text(path).split("\n"))
     lines = [(number, line) for number, line in enumerate(stripped, 1) if line][::-1]
+    if len(lines) > MAX_LINES:
+        raise JaxworldError(f"{path}: the file has {len(lines):,} lines of settings; the limit is {MAX_LINES:,}.")
     while lines:
         number, line = lines.pop()
         if not (found := _SETTING.fullmatch(line)):
@@ -145,7 +149,7 @@ def _value(setting: _Setting, folder: Path, ignored: list[str]) -> Any:
 
 def _game(written: str, folder: Path, ignored: list[str]) -> str:
     """A game that is missing and has no free twin is refused only when it is opened, as `iwad=` may replace it."""
-    path = folder / written
+    path = locate(written, folder)
     if not written:
         return "freedoom2"
     if found := existing(path):

@@ -1,0 +1,140 @@
+"""ViZDoom's .cfg files."""
+
+import warnings
+from pathlib import Path
+
+import pytest
+import vizdoom
+
+import jaxworld as jw
+from jaxworld.core.action import BUTTONS
+from jaxworld.worlds.options import open_with_options
+from jaxworld.worlds.sources import open_source
+from tests import wadkit
+
+SCENARIOS = sorted(Path(vizdoom.scenarios_path).glob("*.cfg"))
+quietly = pytest.mark.filterwarnings("ignore::jaxworld.JaxworldWarning")
+
+
+def written(folder: Path, text: str, name: str = "task.cfg") -> str:
+    wadkit.write_map(folder / "room.wad", [wadkit.Room(wadkit.box(0, 0, 128, 128))], [wadkit.Thing(64, 64)])
+    (folder / name).write_text(text)
+    return str(folder / name)
+
+
+@quietly
+@pytest.mark.parametrize("path", SCENARIOS, ids=lambda path: path.stem)
+def test_a_shipped_cfg_reads_as_the_engine_reads_it(path):
+    game = vizdoom.DoomGame()
+    game.load_config(str(path))
+    episode = open_source(str(path)).spec.episode
+    buttons = [button.name.lower() for button in game.get_available_buttons()]
+    assert episode.buttons == [button for button in buttons if button in BUTTONS]
+    assert (episode.timeout, episode.start_tick) == (game.get_episode_timeout(), game.get_episode_start_time())
+    assert (episode.living_reward, episode.death_penalty) == (game.get_living_reward(), game.get_death_penalty())
+    assert episode.skill == game.get_doom_skill()
+
+
+@pytest.mark.filterwarnings("error")
+def test_a_missing_key_takes_the_engines_default(tmp_path):
+    spec = open_source(written(tmp_path, "doom_scenario_path = room.wad")).spec
+    assert (spec.terrain.map, spec.terrain.monsters) == ("MAP01", True)
+    assert (spec.episode.skill, spec.episode.start_tick, spec.episode.timeout) == (3, 1, 0)
+    assert (spec.view.weapon, spec.view.crosshair, spec.view.greyscale) == (True, False, False)
+
+
+@pytest.mark.filterwarnings("error")
+def test_every_spelling_that_the_engine_takes_is_read(tmp_path):
+    text = """
+        DoomScenarioPath = .\\Room.wad
+        episodeTimeout = 10
+        EPISODE_TIMEOUT=20  # the last one counts
+        death_penalty = 1
+        death_reward = -5
+        available_buttons = { USE }
+        available_buttons =
+        # a comment between
+        {
+            MOVE_LEFT  # and one inside
+
+            attack }
+        availableButtons += { Jump }
+        game_args += -nomonsters
+        screen_format = gray8
+        render_weapon = 0
+        render_crosshair = True
+    """
+    spec = open_source(written(tmp_path, text)).spec
+    assert Path(spec.terrain.wad).samefile(tmp_path / "room.wad")
+    assert (spec.episode.timeout, spec.episode.death_penalty, spec.terrain.monsters) == (20, 5, False)
+    assert spec.episode.buttons == ["move_left", "attack", "jump"]
+    assert (spec.view.weapon, spec.view.crosshair, spec.view.greyscale) == (False, True, True)
+
+
+def test_one_warning_names_all_that_is_ignored(tmp_path):
+    text = "render_hud = true\nepisode_timout = 5\navailable_buttons = { ATTACK ZOOM }\ngame_args = +freelook 1\nhello"
+    with pytest.warns(jw.JaxworldWarning) as caught:
+        open_source(written(tmp_path, text))
+    (message,) = (str(warning.message) for warning in caught)
+    assert all(part in message for part in ("render_hud", "mean episode_timeout", "ZOOM", "+freelook 1", "line 5"))
+    assert "ATTACK" not in message
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        ("\ndoom_skill = 9", "line 2: `skill` must be a whole number from 1 to 5, not 9"),
+        ("living_reward = 0,5", "line 1: living_reward must be a number"),
+        ("living_reward = inf", "line 1: `living_reward` must be a number"),
+        ("render_weapon = maybe", "line 1: render_weapon must be true or false"),
+        ("doom_skill += 1", "line 1: doom_skill is not a list"),
+        ("available_buttons = {\nATTACK\ndoom_skill = 1", "line 1: the list of available_buttons has no closing"),
+        ("doom_scenario_path = rooom.wad", "line 1: .*no such file. Did you mean 'room.wad'"),
+        ("doom_scenario_path = room.wad\ndoom_map = map02", "line 2: .*unknown map 'map02'"),
+        ("doom_game_path = heretic.wad", "line 1: .*heretic.wad: no such file"),
+        ("just some words", "not a ViZDoom .cfg"),
+    ],
+)
+def test_a_mistake_is_reported_with_its_line(tmp_path, text, message):
+    with pytest.raises(jw.JaxworldError, match=f"task.cfg.*{message}"):
+        jw.make(written(tmp_path, text))
+
+
+def test_freedoom_stands_in_for_a_missing_doom2(tmp_path):
+    path = written(tmp_path, "doom_game_path = DOOM2.WAD")
+    with pytest.warns(jw.JaxworldWarning, match="Freedoom stands in"):
+        assert open_source(path).spec.terrain.wad == "freedoom2"
+    (tmp_path / "DOOM2.WAD").write_bytes(b"IWAD")
+    assert open_source(path).spec.terrain.wad == str(tmp_path / "DOOM2.WAD")
+
+
+def test_the_iwad_option_supplies_the_maps_of_a_cfg_without_a_scenario(tmp_path):
+    source, _ = open_with_options(written(tmp_path, "doom_game_path = doom.wad"), {"iwad": "freedoom1"})
+    assert source.spec.terrain.wad == "freedoom1"
+
+
+@quietly
+def test_a_cfg_with_scripts_is_refused_unless_the_user_opts_out():
+    with pytest.raises(jw.JaxworldError, match=r"compiled ACS scripts.*porting"):
+        jw.make("vizdoom:basic.cfg")
+    with warnings.catch_warnings(record=True) as caught:
+        warnings.simplefilter("always")
+        assert jw.make("vizdoom:basic.cfg", ignore_scripts=True).buttons == ("move_left", "move_right", "attack")
+    assert not any("ACS" in str(warning.message) for warning in caught)
+
+
+@quietly
+@pytest.mark.parametrize(
+    ("text", "scripts"),
+    [
+        ('extends = "task.cfg"', "refuse"),
+        ('extends = "task.cfg"\nignore_scripts = true', "ignore"),
+        ('extends = "task.cfg"\nrules = [{ then = "end()" }]', "ignore"),
+        ('extends = "task.cfg"\nspawns = [{ kind = "imp" }]', "ignore"),
+        ('extends = "room.wad"', "warn"),
+        ('terrain.wad = "vizdoom:Basic.wad"', "warn"),
+    ],
+)
+def test_a_world_file_that_supplies_rules_needs_no_scripts(tmp_path, text, scripts):
+    written(tmp_path, "doom_scenario_path = room.wad")
+    assert open_source(written(tmp_path, text, "game.toml")).scripts == scripts

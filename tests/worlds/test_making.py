@@ -1,0 +1,146 @@
+"""`jw.make`: its sources and options, and `describe`."""
+
+import importlib.util
+import itertools
+import json
+
+import jax
+import numpy as np
+import pytest
+
+import jaxworld as jw
+from jaxworld.core.action import WALKING_BUTTONS
+from jaxworld.worlds.describe import describe
+from jaxworld.worlds.options import open_with_options
+from tests import wadkit
+
+ROOM = [wadkit.Room(wadkit.box(0, 0, 512, 512))]
+START, IMP, LOST_SOUL, BARREL, BLUE_CARD = (
+    wadkit.Thing(64 * place, 256, number) for place, number in enumerate((1, 3001, 3006, 2035, 5), 1)
+)
+
+
+def source_of(source, **options):
+    return open_with_options(source, options)[0]
+
+
+@pytest.mark.parametrize(
+    "levels",
+    [3, np.int64(3), range(3), np.arange(3), (0, 1, 2), {2, 0, 1}, iter([0, 1, 2])],
+    ids=lambda levels: type(levels).__name__,
+)
+def test_levels_are_a_count_or_any_iterable(levels):
+    assert source_of("maze", levels=levels).spec.terrain.levels == [0, 1, 2]
+
+
+def test_options_reach_the_world():
+    world = jw.make("Maze", levels=[7, 3], resolution=(8, 12), players=np.int32(2))
+    assert (world.name, world.levels, world.resolution, world.players) == ("maze", (7, 3), (8, 12), 2)
+
+
+def test_none_keeps_the_worlds_own_setting(tmp_path):
+    path = tmp_path / "hard.toml"
+    path.write_text('extends = "maze"\nepisode.skill = 5\nview = { greyscale = true, crosshair = true }')
+    spec = source_of(path, skill=None, greyscale=None, crosshair=False, textures=("Brick", np.int8(4))).spec
+    assert (spec.episode.skill, spec.view.greyscale, spec.view.crosshair) == (5, True, False)
+    assert spec.terrain.textures == ["brick", 4]
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ({"grayscale": True}, "unknown option 'grayscale'. Did you mean 'greyscale'"),
+        ({"level": 3}, "Did you mean 'levels'"),
+        ({"players": 0}, "`players` must be a whole number from 1 to 16, not 0"),
+        ({"skill": True}, "`skill` must be a whole number"),
+        ({"monsters": "no"}, "`monsters` must be true or false"),
+        ({"ignore_scripts": "yes"}, "`ignore_scripts` must be true or false"),
+        ({"levels": itertools.count()}, "`levels` has too many items; the limit is 4,096"),
+        ({"levels": range(10**30)}, "`levels` has too many items"),
+        ({"levels": []}, "`levels` has 0 items"),
+        ({"levels": [0, -1]}, "item 2 of `levels` must be a whole number"),
+        ({"levels": np.zeros((2, 2), int)}, "item 1 of `levels`"),
+        ({"textures": "brick"}, "`textures` must be true or false, or a list"),
+        ({"map": "MAP01"}, "`map` picks a map in a WAD"),
+        ({"iwad": "absent.wad"}, "`iwad`: absent.wad: no such file"),
+        ({"resolution": 64}, "resolution must be"),
+    ],
+    ids=lambda value: str(value)[:32],
+)
+def test_a_wrong_option_is_named(options, message):
+    with pytest.raises(jw.JaxworldError, match=message):
+        jw.make("maze", **options)
+
+
+@pytest.mark.parametrize(
+    ("source", "message"),
+    [
+        ("mase", "Did you mean 'maze'"),
+        ("freedom2/MAP07", "Did you mean 'freedoom2/MAP07'"),
+        ("e1m3", "Did you mean 'freedoom1/E1M3'"),
+        ("freedoom2/MAP99", "unknown map 'MAP99'"),
+        ("vizdoom:basik.cfg", "Did you mean 'basic.cfg'"),
+        ("arena", "Did you mean 'arena.toml'"),
+        ("arenna.toml", "no such file. Did you mean 'arena.toml'"),
+        ("notes.txt", "not a WAD"),
+        (".", "is a directory"),
+        ("", "unknown world"),
+        ("x" * 5000, "unknown world"),
+        (None, "the source must be"),
+    ],
+    ids=lambda value: str(value)[:20],
+)
+def test_a_wrong_source_is_refused_with_the_nearest(tmp_path, monkeypatch, source, message):
+    monkeypatch.chdir(tmp_path)
+    for name in ("arena.toml", "notes.txt"):
+        (tmp_path / name).write_text("# nothing")
+    with pytest.raises(jw.JaxworldError, match=message):
+        jw.make(source)
+
+
+def test_a_map_is_named_in_the_source_or_as_an_option():
+    assert source_of("FreeDoom2/map07").spec == source_of("freedoom2", map="MAP07").spec
+    assert source_of("freedoom2/MAP07", map=("MAP01", "MAP02")).spec.terrain.map == ["MAP01", "MAP02"]
+
+
+@pytest.mark.parametrize("name", ["room.wad", "ROOM.WAD", "room.bak", "room"])
+def test_a_wad_is_known_by_its_suffix_or_its_first_bytes(tmp_path, name):
+    source = source_of(wadkit.write_map(tmp_path / name, ROOM, [START]))
+    assert (source.spec.terrain.wad, source.scripts) == (str(tmp_path / name), "warn")
+
+
+def test_a_bare_map_without_monsters_is_for_walking():
+    fighting, walking = (source_of("freedoom2/MAP01", monsters=on).spec.episode for on in (None, False))
+    assert (fighting.buttons, fighting.combat) == ([*WALKING_BUTTONS, "attack"], True)
+    assert (walking.buttons, walking.combat) == ([*WALKING_BUTTONS], False)
+    assert source_of("freedoom2/MAP01", monsters=False, combat=True).spec.episode.combat
+
+
+def test_a_missing_extra_says_what_to_install(monkeypatch):
+    monkeypatch.setattr(importlib.util, "find_spec", lambda name: None)
+    with pytest.raises(jw.JaxworldError, match="Install the `doom` extra"):
+        jw.make("vizdoom:basic.wad")
+
+
+def test_describe_gives_the_size_of_a_real_state():
+    facts, world = describe("maze", levels=2), jw.make("maze", levels=2)
+    state = world.reset(jax.random.key(0))
+    arrays = jax.tree.leaves(state.replace(key=jax.random.key_data(state.key)))
+    assert facts["state_bytes"] == sum(array.nbytes for array in arrays)
+    assert (facts["slots"], facts["fingerprint"]) == (len(state.entities.id), world.fingerprint)
+    assert json.loads(json.dumps(facts)) == facts
+
+
+def test_describe_says_what_a_map_holds_and_what_is_not_simulated(tmp_path):
+    drawing = wadkit.draw(ROOM, [START, IMP, LOST_SOUL, BARREL, BLUE_CARD])
+    drawing.lines[0]["special"] = 12
+    drawing.sides[0]["texturemiddle"] = "NOSUCH"
+    with pytest.warns(jw.JaxworldWarning, match="NOSUCH"):
+        facts = describe(wadkit.write_map(tmp_path / "room.wad", drawing))
+    (level,) = facts["maps"]
+    assert (level["name"], level["format"], level["lines"], level["sectors"]) == ("MAP01", "udmf", 4, 1)
+    assert level["things"] == {"imp": 1, "lost_soul": 1, "barrel": 1, "blue_card": 1}
+    assert facts["missing_pictures"] == ["NOSUCH"]
+    notes = "\n".join(facts["not_simulated"])
+    assert all(word in notes for word in ("line specials", "lost_soul", "barrel", "blue_card", "animated"))
+    assert "imp" not in notes
