@@ -16,14 +16,23 @@ def take(table: Array, index: Any) -> Array:
     return jnp.asarray(table).at[index].get(mode="promise_in_bounds", wrap_negative_indices=False)
 
 
+def computed(tree: T) -> T:
+    """Has each array stored here, not worked out again inside every loop that reads it.
+
+    XLA otherwise fuses gathers with arithmetic, and columns' work into pixels', and the result does not vectorise.
+    """
+    return jax.tree.map(lambda leaf: lax.optimization_barrier(leaf) if isinstance(leaf, jax.Array) else leaf, tree)
+
+
 @jax.custom_batching.custom_vmap
-def _across_batch(flag: Bool[Array, ""]) -> Bool[Array, ""]:
-    return flag
+def greatest_in_batch(value: Array) -> Array:
+    """A scalar's maximum over the enclosing `vmap`s, which is itself not batched."""
+    return value
 
 
-@_across_batch.def_vmap
-def _reduce_batch(size: int, batched: list[bool], flag: Bool[Array, " batch"]) -> tuple[Bool[Array, ""], bool]:
-    return _across_batch(jnp.any(flag)), False
+@greatest_in_batch.def_vmap
+def _reduce_batch(size: int, batched: list[bool], values: Array) -> tuple[Array, bool]:
+    return greatest_in_batch(jnp.max(values, axis=0)), False
 
 
 def anywhere(flags: Bool[Array, "..."]) -> Bool[Array, ""]:
@@ -32,7 +41,7 @@ def anywhere(flags: Bool[Array, "..."]) -> Bool[Array, ""]:
     The answer is not batched, so a loop or branch on it stays a real one instead of becoming a select over its whole
     carry. The price: its body also runs for worlds with no flag set, and must leave those unchanged.
     """
-    return _across_batch(jnp.any(flags))
+    return greatest_in_batch(jnp.any(flags))
 
 
 def if_anywhere(flags: Bool[Array, "..."], update: Callable[[T], T], value: T) -> T:
@@ -63,7 +72,7 @@ def pop_bit(words: UInt32[Array, "*n"]) -> tuple[Int[Array, "*n"], UInt32[Array,
 
 def nth_true(flags: Bool[Array, " n"], ranks: Int[Array, " k"]) -> tuple[Int[Array, " k"], Bool[Array, " k"]]:
     """Where the `ranks`-th set flags are (0 if there are too few), and whether each exists."""
-    words = jax.vmap(pack_bits)(jnp.pad(flags, (0, -len(flags) % 32)).reshape(-1, 32))
+    words = computed(jax.vmap(pack_bits)(computed(jnp.pad(flags, (0, -len(flags) % 32))).reshape(-1, 32)))
     counts = lax.population_count(words).astype(jnp.int32)
     order = jnp.arange(len(words))
     through = jnp.sum(jnp.where(order[:, None] <= order, counts[:, None], 0), axis=0, dtype=jnp.int32)
@@ -113,3 +122,15 @@ def straight_through(value: Float[Array, "*n"], smooth: Float[Array, "*n"]) -> F
 def unit_range(value: Float[Array, "*n"]) -> Float[Array, "*n"]:
     """Clips to [-1, 1]. Unlike `clip`, it keeps the whole gradient at the ends, where a held key puts it."""
     return jnp.where(jnp.abs(value) > 1, jnp.sign(value), value)
+
+
+def between(value: Float[Array, "*n"], low: Any, high: Any) -> Float[Array, "*n"]:
+    """Clips in two instructions, where `clip` takes six to pass on NaN. This turns NaN into `low`."""
+    value = jnp.where(value > low, value, low)
+    return jnp.where(value < high, value, high)
+
+
+def whole(value: Float[Array, "*n"]) -> Int[Array, "*n"]:
+    """Rounds down a value from 0 to 2**23. XLA's own conversion saturates, and so does not vectorise on a CPU."""
+    shifted = (jnp.floor(lax.stop_gradient(value)) + 2**23).astype(jnp.float32)
+    return lax.bitcast_convert_type(shifted, jnp.int32) & (2**23 - 1)

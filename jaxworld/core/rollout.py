@@ -19,7 +19,7 @@ from jaxworld.core.state import State
 from jaxworld.core.world import World
 
 # A chunk's frames should stay in a core's cache, or else fill an accelerator.
-_CHUNK_PIXELS = {"cpu": 2**15, "accelerator": 2**24}
+_CHUNK_PIXELS = {"cpu": 2**14, "accelerator": 2**24}
 _CHUNK_WORLDS = {"cpu": 32, "accelerator": 2**13}  # when nothing is drawn
 
 

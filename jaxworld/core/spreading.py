@@ -19,7 +19,8 @@ from jaxworld.core.memory import require_memory, tree_bytes
 Job = Callable[[Int[Array, ""]], tuple[Any, Any]]
 
 _PIECES_A_CORE = 4  # so that a core with easy worlds does not sit idle
-_CPU_OPTIONS = {"xla_cpu_prefer_vector_width": 512}
+# The second keeps `arrays.computed` barriers in place until XLA has chosen what to fuse.
+_CPU_OPTIONS = {"xla_cpu_prefer_vector_width": 512, "xla_disable_hlo_passes": "cse_barrier_expander"}
 
 
 def cores() -> int:

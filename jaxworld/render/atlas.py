@@ -5,7 +5,7 @@ import numpy as np
 from flax import struct
 from jaxtyping import Array, Float, Int, UInt8, UInt16, UInt32
 
-from jaxworld.core.arrays import take
+from jaxworld.core.arrays import between, take, whole
 from jaxworld.core.errors import JaxworldError
 from jaxworld.render.pictures import SHADES, Palette, Picture
 
@@ -27,14 +27,19 @@ class Atlas(struct.PyTreeNode):
 
 
 def shade_of(light: Array, depth: Float[Array, "*n"]) -> Int[Array, "*n"]:
-    darkness = _DARKEST - light / _LIGHT_A_SHADE - jnp.minimum(_NEAR_GLOW, _GLOW_REACH / depth)
-    return jnp.clip(darkness, 0, SHADES - 1).astype(jnp.int32)
+    return shade_by_nearness(light, 1 / depth)
+
+
+def shade_by_nearness(light: Array, nearness: Float[Array, "*n"]) -> Int[Array, "*n"]:
+    """`nearness` is one over the depth."""
+    darkness = _DARKEST - light / _LIGHT_A_SHADE - between(_GLOW_REACH * nearness, 0, _NEAR_GLOW)
+    return whole(between(darkness, 0, SHADES - 1))
 
 
 def wrap(coordinate: Float[Array, "*n"], size: Int[Array, "*n"]) -> Int[Array, "*n"]:
     """The texel of a picture that repeats. It stays in floats because integer division does not vectorise."""
     inside = coordinate - jnp.floor(coordinate / size) * size
-    return jnp.clip(inside.astype(jnp.int32), 0, size - 1)
+    return jnp.minimum(whole(inside), size - 1)
 
 
 def unpack_colours(packed: UInt32[Array, "*n"]) -> UInt8[Array, "*n 3"]:

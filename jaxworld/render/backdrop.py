@@ -3,10 +3,9 @@
 from typing import NamedTuple
 
 import jax.numpy as jnp
-from jax import lax
 from jaxtyping import Array, Float, Int, UInt32
 
-from jaxworld.core.arrays import divide, take
+from jaxworld.core.arrays import between, computed, divide, take
 from jaxworld.core.frame import FAR, Semantic
 from jaxworld.render.atlas import CLEAR, Atlas, shade_by_nearness, wrap
 from jaxworld.render.camera import Camera
@@ -31,32 +30,34 @@ class Backdrop(NamedTuple):
 def paint_backdrop(
     terrain: SectorTerrain, surfaces: Surfaces, atlas: Atlas, camera: Camera, columns: Columns, skin: UInt32[Array, ""]
 ) -> Backdrop:
-    dx, dy = (ray[None] for ray in camera.rays())
-    face, is_wall, above = columns.hit >> 1, columns.hit & 1 == 1, camera.rows < columns.top[None]
+    dx, dy = (computed(ray)[None] for ray in camera.rays())
+    face, is_wall = columns.hit.astype(jnp.int32) >> 1, columns.hit & 1 == 1
+    above = camera.rows.astype(columns.top.dtype) < columns.top[None]
     part = jnp.where(is_wall, jnp.where(above, UPPER_WALL, LOWER_WALL), jnp.where(above, CEILING, FLOOR))
-    paint = surfaces.paint(face * PARTS + part, skin)
-    anchor = take(terrain.heights.ravel(), paint.anchor) - camera.z
+    paint = surfaces.paint(computed(face * PARTS + part), skin)
+    anchor = computed(take(terrain.heights.ravel(), paint.anchor)) - camera.z
 
-    face_depth = jnp.maximum(terrain.edges.distance(face, camera.x, camera.y, dx, dy), NEAREST)
+    plane = computed(terrain.edges.plane_of(face))
+    face_depth = computed(between(plane.distance(camera.x, camera.y, dx, dy), NEAREST, FAR))
     depth = jnp.where(is_wall, face_depth, jnp.clip(jnp.abs(divide(anchor, camera.upwards)), NEAREST, face_depth))
-    normal_x, normal_y = terrain.edges.normal(face)
-    along = normal_y * (camera.x + face_depth * dx) - normal_x * (camera.y + face_depth * dy)
+    along = plane.along(camera.x + face_depth * dx, camera.y + face_depth * dy)
 
     # The game takes a flat's texel half a pixel higher and one farther right than a wall's, and its light one higher.
     pixel_up, pixel_right = camera.pixel_slopes
     upwards = camera.upwards + pixel_up / 2
-    reach = jnp.minimum(jnp.abs(anchor * divide(jnp.ones_like(upwards), upwards)), FAR)
-    flat_dx, flat_dy = (ray[None] for ray in camera.rays(pixel_right))
+    reach = between(jnp.abs(anchor * computed(divide(1.0, upwards))), 0, FAR)
+    flat_dx, flat_dy = (computed(ray)[None] for ray in camera.rays(pixel_right))
     u = jnp.where(is_wall, along, camera.x + reach * flat_dx) * paint.scale_u + paint.offset_u
     v = jnp.where(is_wall, anchor - face_depth * camera.upwards, -camera.y - reach * flat_dy)
     v = v * paint.scale_v + paint.offset_v
     nearness = jnp.where(is_wall, 1, jnp.abs(camera.upwards + pixel_up))
     nearness /= jnp.where(is_wall, face_depth, jnp.maximum(jnp.abs(anchor), NEAREST))
 
-    bearing = lax.optimization_barrier(camera.yaw - jnp.arctan(camera.rightwards))[None]
+    bearing = computed(camera.yaw - jnp.arctan(camera.rightwards))[None]
     u = jnp.where(paint.is_sky, bearing * (_SKY_TEXELS_A_TURN / (2 * jnp.pi)) + _SKY_EAST, u)
     v = jnp.where(paint.is_sky, _sky_row(paint.height, upwards), v)
-    texel = take(atlas.texels, paint.start + wrap(u, paint.width) * paint.height + wrap(v, paint.height))
+    address = computed(paint.start + wrap(u, paint.width) * paint.height + wrap(v, paint.height))
+    texel = computed(take(atlas.texels, address))
     shade = jnp.where(paint.is_sky, 0, shade_by_nearness(paint.light + camera.glare, nearness))
 
     semantic = jnp.where(is_wall, Semantic.WALL, jnp.where(above, Semantic.CEILING, Semantic.FLOOR))

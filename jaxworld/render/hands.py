@@ -4,7 +4,7 @@ import jax.numpy as jnp
 from flax import struct
 from jaxtyping import Array, Float, Int
 
-from jaxworld.core.arrays import take
+from jaxworld.core.arrays import pack_bits, take
 from jaxworld.core.state import State
 from jaxworld.render.atlas import Atlas, shade_of
 from jaxworld.render.camera import Camera
@@ -42,4 +42,4 @@ class Hands(struct.PyTreeNode):
                 depth, top, top + height / rate, top, rate, take(sprites.start, view), height, shade, jnp.full(2, HELD)
             ),
         )
-        return overlay.draw_layers(camera, atlas, placed.covers(camera), placed.strips_of)
+        return overlay.draw_layers(camera, atlas, pack_bits(placed.covers(camera)), placed.strips_of)

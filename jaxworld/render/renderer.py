@@ -9,7 +9,7 @@ from flax import struct
 from jax import lax
 from jaxtyping import Array, Bool, Float, Int, UInt8, UInt32
 
-from jaxworld.core.arrays import take
+from jaxworld.core.arrays import computed, take
 from jaxworld.core.frame import Frame, Semantic
 from jaxworld.core.kinds import Activity
 from jaxworld.core.state import State
@@ -73,17 +73,17 @@ class SectorRenderer(struct.PyTreeNode):
             backdrop = paint_backdrop(terrain, self.surfaces, self.atlas, camera, columns, state.terrain.skin)
 
         shows = overlay.shows(backdrop.face_depth)
-        colour = self.atlas.colour(jnp.where(shows, overlay.shaded, backdrop.shaded))
+        colour = self.atlas.colour(computed(jnp.where(shows, overlay.shaded, backdrop.shaded)))
         if self.blends:
             colour = _blend(jnp.where(shows, overlay.blend, OPAQUE), colour, self.atlas.colour(backdrop.shaded))
-        is_entity, slot = shows & (overlay.owner >= 0), jnp.maximum(overlay.owner, 0)
+        is_entity, slot = shows & (overlay.owner >= 0), jnp.maximum(overlay.owner, 0).astype(jnp.int32)
         classes = _classes(world, state)
         semantic = jnp.where(overlay.owner == HELD, Semantic.HELD_WEAPON, Semantic.WALL)
         semantic = jnp.where(is_entity, take(classes, slot), jnp.where(shows, semantic, backdrop.semantic))
         if self.crosshair:
             colour = jnp.where(_crosshair(*self.resolution), _CROSSHAIR_COLOUR, colour)
         return Frame(
-            rgb=unpack_colours(lax.optimization_barrier(colour)),
+            rgb=unpack_colours(computed(colour)),
             depth=jnp.where(shows, overlay.depth, backdrop.depth),
             semantic=semantic.astype(jnp.uint8),
             instance=jnp.where(is_entity, take(state.entities.id, slot), 0),

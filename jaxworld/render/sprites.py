@@ -6,10 +6,9 @@ from typing import NamedTuple
 import jax.numpy as jnp
 import numpy as np
 from flax import struct
-from jax import lax
 from jaxtyping import Array, Bool, Float, Int
 
-from jaxworld.core.arrays import for_each_true, take
+from jaxworld.core.arrays import computed, for_each_true, pack_bits, take
 from jaxworld.core.kinds import Kinds, clip_of
 from jaxworld.core.state import State
 from jaxworld.render.atlas import Atlas, AtlasBuilder, shade_of
@@ -101,7 +100,7 @@ def draw_entities(
 ) -> Overlay:
     """Draws every entity that may be nearer than a column's `reach`. An overlay's owner is the entity's slot."""
     entities = state.entities
-    cos, sin = lax.optimization_barrier((jnp.cos(camera.yaw), jnp.sin(camera.yaw)))
+    cos, sin = computed((jnp.cos(camera.yaw), jnp.sin(camera.yaw)))
 
     def in_view(x: Array, y: Array) -> tuple[Array, Array]:
         return (x - camera.x) * cos + (y - camera.y) * sin, (x - camera.x) * sin - (y - camera.y) * cos
@@ -114,7 +113,7 @@ def draw_entities(
         pose = take(sprites.pose, kinds.clips.row(clip, state.tick - 1 - take(entities.since, slots)))
         turns = (jnp.arctan2(y - camera.y, x - camera.x) - take(entities.yaw, slots)) / (2 * jnp.pi)
         view = pose * VIEWS + jnp.floor(turns * VIEWS + (VIEWS + 1) / 2).astype(jnp.int32) % VIEWS
-        slots, pose, view, depth = lax.optimization_barrier((slots, pose, view, depth))
+        slots, pose, view, depth = computed((slots, pose, view, depth))
         top = camera.row_of(z + take(sprites.above, view), depth)
         rate, height = depth * take(sprites.scale_v, view) / camera.focal_y, take(sprites.height, view)
         shade = jnp.where(
@@ -127,15 +126,13 @@ def draw_entities(
             width=jnp.where(exists, take(sprites.width, view), 0),
             strips=Strips(depth, top, top + height / rate, top, rate, take(sprites.start, view), height, style, slots),
         )
-        placed = lax.optimization_barrier(placed)
+        placed = computed(placed)
         covers = placed.covers(camera) & (depth[:, None] < reach[None])
-        return overlay.draw_layers(camera, atlas, covers, placed.strips_of)
+        return overlay.draw_layers(camera, atlas, pack_bits(computed(covers)), placed.strips_of)
 
-    depth, right = in_view(entities.position[:, 0], entities.position[:, 1])
+    depth, right = computed(in_view(entities.position[:, 0], entities.position[:, 1]))
     band = -(-camera.width // _BANDS)
-    band_reach = lax.optimization_barrier(
-        jnp.pad(reach, (0, band * _BANDS - camera.width)).reshape(_BANDS, band).max(1)
-    )
+    band_reach = computed(jnp.pad(reach, (0, band * _BANDS - camera.width)).reshape(_BANDS, band).max(1))
     seen = jnp.zeros(depth.shape, bool)
     for index in range(_BANDS):
         low, high = ((column - camera.centre) / camera.focal_x for column in (index * band, (index + 1) * band))
@@ -144,4 +141,4 @@ def draw_entities(
             & (right + sprites.widest > low * depth)
             & (right - sprites.widest < high * depth)
         )
-    return for_each_true(seen & entities.active & (depth >= _NEAREST), _GROUP, draw_group, overlay)
+    return for_each_true(computed(seen & entities.active & (depth >= _NEAREST)), _GROUP, draw_group, overlay)

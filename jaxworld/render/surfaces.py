@@ -8,7 +8,7 @@ import numpy as np
 from flax import struct
 from jaxtyping import Array, Bool, Float, Int, UInt32
 
-from jaxworld.core.arrays import scramble, take
+from jaxworld.core.arrays import computed, scramble, take
 from jaxworld.render.atlas import FULL_LIGHT, AtlasBuilder
 from jaxworld.render.pictures import Picture
 from jaxworld.terrain.sectors.layout import LOWER, MIDDLE, SKY, UPPER
@@ -51,7 +51,7 @@ class Surfaces(struct.PyTreeNode):
 
     def paint(self, surface: Int[Array, "*n"], skin: UInt32[Array, ""] | None = None) -> Paint:
         """`surface` is `face * PARTS + part`. With a `skin`, the pool's pictures stand in for all but the sky."""
-        head, start, size, offset = (take(self.words, _WORDS * surface + word) for word in range(_WORDS))
+        head, start, size, offset = computed([take(self.words, _WORDS * surface + word) for word in range(_WORDS)])
         is_sky = head & 256 != 0
         if self.pool is not None and skin is not None:
             choice = (scramble(start ^ skin) % (len(self.pool) // 2)).astype(jnp.int32)

@@ -1,5 +1,7 @@
 """How a straight line walks from triangle to triangle."""
 
+from typing import NamedTuple
+
 import jax.numpy as jnp
 from flax import struct
 from jaxtyping import Array, Float, Int, UInt32
@@ -8,6 +10,26 @@ from jaxworld.core.arrays import divide, take
 
 Coordinate = Float[Array, "*rays"]
 Edge = Int[Array, "*rays"]
+
+
+class Plane(NamedTuple):
+    """The upright plane through an edge."""
+
+    normal_x: Coordinate  # of unit length, towards the far side
+    normal_y: Coordinate
+    offset: Coordinate  # the normal's product with any point in the plane
+
+    def height_over(self, x: Coordinate, y: Coordinate) -> Coordinate:
+        """How far a point lies on the far side."""
+        return self.normal_x * x + self.normal_y * y - self.offset
+
+    def along(self, x: Coordinate, y: Coordinate) -> Coordinate:
+        """Grows to the right, seen from the near side."""
+        return self.normal_y * x - self.normal_x * y
+
+    def distance(self, x: Coordinate, y: Coordinate, dx: Coordinate, dy: Coordinate) -> Coordinate:
+        """How many of its direction's lengths a line goes before it meets the plane."""
+        return divide(-self.height_over(x, y), self.normal_x * dx + self.normal_y * dy)
 
 
 class Edges(struct.PyTreeNode):
@@ -22,7 +44,7 @@ class Edges(struct.PyTreeNode):
     leaving: Int[Array, " 3*cells"]  # the edge from that corner to the next
     apex: Float[Array, " 2*edges"]  # x and y of the far triangle's third corner
     onward: Int[Array, " 2*edges"]  # the next edge, if the apex is on the line's right and if it is on its left
-    plane: Float[Array, " 3*edges"]  # the unit normal, towards the far side, and its product with the edge's points
+    plane: Float[Array, " 3*edges"]  # the fields of a Plane
     near_cell: Int[Array, " edges"]
     sector_pair: UInt32[Array, " edges"]  # near | far << 16
     stops: Int[Array, " edges"]  # STOPS_* bits
@@ -43,18 +65,8 @@ class Edges(struct.PyTreeNode):
         on_left = dx * (take(self.apex, 2 * edge + 1) - y) > dy * (take(self.apex, 2 * edge) - x)
         return take(self.onward, 2 * edge + on_left)
 
-    def normal(self, edge: Edge) -> tuple[Coordinate, Coordinate]:
-        return take(self.plane, 3 * edge), take(self.plane, 3 * edge + 1)
-
-    def height_over(self, edge: Edge, x: Coordinate, y: Coordinate) -> Coordinate:
-        """How far a point lies on the far side."""
-        normal_x, normal_y = self.normal(edge)
-        return normal_x * x + normal_y * y - take(self.plane, 3 * edge + 2)
-
-    def distance(self, edge: Edge, x: Coordinate, y: Coordinate, dx: Coordinate, dy: Coordinate) -> Coordinate:
-        """How many of its direction's lengths a line goes before it meets the edge."""
-        normal_x, normal_y = self.normal(edge)
-        return divide(-self.height_over(edge, x, y), normal_x * dx + normal_y * dy)
+    def plane_of(self, edge: Edge) -> Plane:
+        return Plane(*(take(self.plane, 3 * edge + part) for part in range(3)))
 
     def sectors(self, edge: Edge) -> tuple[Int[Array, "*rays"], Int[Array, "*rays"]]:
         """The near one and the far one."""

@@ -79,7 +79,7 @@ class SectorTerrain(struct.PyTreeNode):
         line = (*centre, *(xy - centre))
 
         def beyond(edge: Array) -> Array:
-            return edges.height_over(edge, xy[0], xy[1]) > _ON_EDGE
+            return edges.plane_of(edge).height_over(xy[0], xy[1]) > _ON_EDGE
 
         def cross(carry: tuple[Array, Array, Array]) -> tuple[Array, Array, Array]:
             edge, going, count = carry
@@ -117,7 +117,7 @@ class SectorTerrain(struct.PyTreeNode):
         (x, y, z), (dx, dy, dz) = jnp.moveaxis(origin, -1, 0), jnp.moveaxis(ray, -1, 0)
         near, _ = self.edges.sectors(edge)
         floor, ceiling = self.span(near)
-        to_wall = jnp.where((dx == 0) & (dy == 0), 1.0, self.edges.distance(edge, x, y, dx, dy))
+        to_wall = jnp.where((dx == 0) & (dy == 0), 1.0, self.edges.plane_of(edge).distance(x, y, dx, dy))
         to_flat = jnp.where(dz == 0, 1.0, divide(jnp.where(dz < 0, floor, ceiling) - z, dz))
         return jnp.where(near == VOID, 0.0, jnp.clip(jnp.minimum(to_wall, to_flat), 0.0, 1.0))
 
@@ -129,7 +129,7 @@ class SectorTerrain(struct.PyTreeNode):
         edges = self.edges
 
         def passes(edge: Array) -> Array:
-            share = edges.distance(edge, x, y, dx, dy)
+            share = edges.plane_of(edge).distance(x, y, dx, dy)
             (near_floor, near_ceiling), (far_floor, far_ceiling) = map(self.span, edges.sectors(edge))
             bottom, top, height = (
                 jnp.maximum(near_floor, far_floor),
