@@ -2,12 +2,12 @@
 
 import jax.numpy as jnp
 from flax import struct
-from jaxtyping import Array, Float, PRNGKeyArray
+from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray
 
 from jaxworld.core.action import Action
 from jaxworld.core.arrays import unit_range
 from jaxworld.core.kinds import Activity
-from jaxworld.core.state import State
+from jaxworld.core.state import Entities, State
 from jaxworld.core.world import World
 
 
@@ -23,13 +23,17 @@ class Control(struct.PyTreeNode):
 
     def __call__(self, world: World, state: State, action: Action, key: PRNGKeyArray) -> State:
         players = state.entities.head(self.slots)
-        alive = players.activity < Activity.DEATH
+        alive = can_move(players, state.tick)
         held = jnp.where(action.turn != 0, jnp.minimum(players.attributes["turn_held"], self.slow_ticks) + 1, 0)
         speed = jnp.where(action.sprint > 0.5, self.turn_speed[2], self.turn_speed[1])
         speed = jnp.where(held <= self.slow_ticks, self.turn_speed[0], speed)
         yaw = players.yaw + alive * (unit_range(action.turn) * speed + action.yaw)
         pitch = jnp.clip(players.pitch + alive * action.pitch, *self.pitch_range)
         return state.replace(entities=state.entities.with_head(yaw=wrap_angle(yaw), pitch=pitch, turn_held=held))
+
+
+def can_move(players: Entities, tick: Int[Array, ""]) -> Bool[Array, "*players"]:
+    return (players.activity < Activity.DEATH) & (tick >= players.attributes["still_until"])
 
 
 def wrap_angle(angle: Float[Array, "*n"]) -> Float[Array, "*n"]:

@@ -9,16 +9,17 @@ from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray
 
 from jaxworld.core.action import Action
 from jaxworld.core.arrays import if_anywhere, straight_through, take, unit_range
-from jaxworld.core.kinds import Activity
 from jaxworld.core.protocols import STOPS_PLAYERS, Body
 from jaxworld.core.state import Entities, State
 from jaxworld.core.world import World
 from jaxworld.rules.bodies import Boxes
+from jaxworld.rules.control import can_move
 from jaxworld.rules.head import HARD_LANDING, Head
 from jaxworld.rules.sliding import glide
 
 _CROUCH_RATE, _DEEPEST_CROUCH = 1 / 12, 0.5  # shares of the height
 _TABLE_ANGLES = 8192  # in a turn
+_FRACTIONS = 65536  # of a unit, to which the game rounds speeds down
 _TABLE_SLACK = 1 / 16  # of a step, so that rounding cannot tip an angle that lies on one into the step before
 
 
@@ -54,7 +55,7 @@ class Movement(struct.PyTreeNode):
 
     def _move(self, world: World, state: State, others: Boxes, player: Entities, action: Action) -> dict[str, Array]:
         walls = world.terrain.nearby(state.terrain, player.position)
-        alive, grounded = player.activity < Activity.DEATH, player.grounded
+        alive, grounded = can_move(player, state.tick), player.grounded
         standing = take(world.kinds.height, player.kind)
         crouch = player.attributes["crouch"]
         body = Body(take(world.kinds.radius, player.kind), standing, self.step_height, STOPS_PLAYERS)
@@ -70,12 +71,11 @@ class Movement(struct.PyTreeNode):
         body = body._replace(height=standing * (1 - crouch))
 
         push = self._push(player.yaw, action) * alive * (1 - crouch)
-        pushing = jnp.any(push != 0)
+        pushing = alive & ((action.forward != 0) | (action.strafe != 0))
         velocity = player.velocity[:2] + push * jnp.where(grounded, 1, self.air_control)
         wait = player.attributes["jump_wait"]
-        wait = jnp.where(
-            wait > 0, wait - 1, jnp.where(grounded & (wait < 0), jnp.maximum(self.jump_delay - 1, 0), wait)
-        )
+        wait = jnp.where(grounded & (wait < 0), self.jump_delay, wait)
+        wait = jnp.where(wait > 0, wait - 1, wait)
         jumps = alive & grounded & (action.jump > 0.5) & (wait == 0) & (player.attributes["crouch"] == 0)
 
         xy, slid = glide(walls, others, body, player.position, velocity)
@@ -84,7 +84,7 @@ class Movement(struct.PyTreeNode):
         z, rise, landing = self._fall(player, jumps, floor, footing.ceiling - body.height)
         stops = ~pushing & jnp.all(jnp.abs(slid) < self.stop_speed)
         # Optimisers start at zero action, where the stop would otherwise hide the gradient.
-        slowed = straight_through(jnp.where(stops, 0.0, slid * self.friction), slid * self.friction)
+        slowed = straight_through(jnp.where(stops, 0.0, _round_down(slid * self.friction)), slid * self.friction)
         clock = state.tick + getattr(world.spawner, "head_start", 0)
         return {
             "position": jnp.append(xy, z),
@@ -102,7 +102,7 @@ class Movement(struct.PyTreeNode):
             unit_range(action.strafe) * self.strafe_thrust * gain[1],
         )
         cos, sin, minus_cos = _table_sine(yaw, jnp.array([1, 0, -1]))
-        return jnp.stack([forward * cos + strafe * sin, forward * sin + strafe * minus_cos])
+        return _round_down(forward * jnp.stack([cos, sin])) + _round_down(strafe * jnp.stack([sin, minus_cos]))
 
     def _fall(
         self, player: Entities, jumps: Bool[Array, ""], floor: Float[Array, ""], highest: Float[Array, ""]
@@ -122,4 +122,9 @@ def _table_sine(angle: Float[Array, ""], quarters: Int[Array, " n"]) -> Float[Ar
     half = _TABLE_ANGLES // 2
     step = jnp.floor(angle * (half / jnp.pi) + _TABLE_SLACK).astype(jnp.int32) + quarters * (half // 2)
     stepped = jnp.sin((step + (step % half > half // 2)) * (jnp.pi / half))
-    return straight_through(stepped, jnp.sin(angle + quarters * (jnp.pi / 2)))
+    return straight_through(jnp.trunc(stepped * _FRACTIONS) / _FRACTIONS, jnp.sin(angle + quarters * (jnp.pi / 2)))
+
+
+def _round_down(speed: Float[Array, " n"]) -> Float[Array, " n"]:
+    """The bias is tiny, but enough to change how a body meets a wall a few seconds later."""
+    return straight_through(jnp.floor(speed * _FRACTIONS) / _FRACTIONS, speed)

@@ -9,10 +9,13 @@ from flax import struct
 from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray
 
 from jaxworld.core.arrays import nth_true, take
-from jaxworld.core.kinds import Kinds
+from jaxworld.core.kinds import Kinds, Pool
 from jaxworld.core.protocols import Footing
 from jaxworld.core.state import Entities, State
 from jaxworld.core.world import World
+from jaxworld.rules.dice import Dice
+
+_STAGGER = 10  # ticks over which a level's monsters are out of step, so that they do not all wake at once
 
 
 class Placements(struct.PyTreeNode):
@@ -42,7 +45,10 @@ class Spawner(struct.PyTreeNode):
         terrain_key, opening_key, state_key = jax.random.split(key, 3)
         placed = jax.tree.map(lambda table: take(table, index), self.placements)
         active, kind, zeros = placed.kind >= 0, jnp.maximum(placed.kind, 0), jnp.zeros_like(placed.yaw)
-        attributes = {name: take(world.kinds.attributes[name], kind[:slots]) for name, slots in self.attribute_slots}
+        attributes = {name: take(world.kinds.attributes[name], kind[:count]) for name, count in self.attribute_slots}
+        actors, slots = world.kinds.slots(Pool.ACTORS), jnp.arange(len(kind))
+        is_actor = (slots >= actors.start) & (slots < actors.stop)
+        stagger = (Dice.of(terrain_key).uniform("stagger", kind.shape) * _STAGGER).astype(jnp.int32)
         entities = Entities(
             id=jnp.where(active, jnp.arange(1, len(kind) + 1, dtype=jnp.int32), 0),
             kind=kind,
@@ -53,7 +59,7 @@ class Spawner(struct.PyTreeNode):
             pitch=zeros,
             health=take(world.kinds.health, kind),
             activity=jnp.zeros_like(kind),
-            since=jnp.full_like(kind, -self.head_start),
+            since=jnp.where(is_actor, -stagger, 0),
             cell=placed.cell,
             floor=placed.floor,
             attributes=attributes | placed.attributes,
@@ -74,7 +80,9 @@ class Spawner(struct.PyTreeNode):
             truncated=jnp.array(False),
             fingerprint=world.origin,
         )
-        return state if self.opening is None else self.opening(world, state, opening_key)
+        if self.opening is not None:
+            state = self.opening(world, state, opening_key)
+        return state.replace(entities=state.entities.replace(since=state.entities.since - self.head_start))
 
 
 SPAWN_WRITES = ("entities", "next_id", "overflow")

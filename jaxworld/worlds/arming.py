@@ -88,7 +88,9 @@ def _attacks(cast: Cast, specs: Sequence[AttackSpec | None]) -> Attacks:
 
 def _species(cast: Cast) -> np.ndarray:
     """Kinds that throw the same projectile are immune to each other's."""
-    return np.array([cast.index(kind.ranged and kind.ranged.projectile) for kind in cast.kinds.values()])
+    return np.array(
+        [cast.index(kind.ranged.projectile if kind.hunts and kind.ranged else None) for kind in cast.kinds.values()]
+    )
 
 
 def _add_weapons(staging: Staging, cast: Cast) -> None:
@@ -130,7 +132,7 @@ def _add_weapons(staging: Staging, cast: Cast) -> None:
 def _add_behaviour(staging: Staging, cast: Cast) -> None:
     kinds, ends = list(cast.kinds.values()), staging.kinds.pool_ends
     speed = np.array([_speed(cast, kind) * kind.hunts for kind in kinds], float)
-    ranged = _attacks(cast, [kind.ranged for kind in kinds])
+    ranged = _attacks(cast, [kind.ranged if kind.hunts else None for kind in kinds])
     staging.stages["behaviour"] = behaviour.Behaviour(
         cues=np.array([row.cue for clip in cast.clips for row in clip.rows]),
         speed=speed,

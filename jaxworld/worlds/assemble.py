@@ -26,7 +26,7 @@ from jaxworld.worlds.library import all_kinds, all_weapons
 from jaxworld.worlds.looks import build_renderer, open_gallery
 from jaxworld.worlds.placing import place_things
 from jaxworld.worlds.scene import read_levels
-from jaxworld.worlds.scripting import build_script, kinds_named
+from jaxworld.worlds.scripting import build_script, mentions
 from jaxworld.worlds.spec import Source
 from jaxworld.worlds.staging import Staging, add_outcome, add_walking
 
@@ -44,7 +44,7 @@ class Assembly:
 
 def assemble(source: Source, resolution: tuple[int, int]) -> Assembly:
     spec, known = source.spec, all_kinds(source)
-    named, spawned, words = *kinds_named(source, known), set()
+    named, spawned, words = mentions(source, known)
     numbered, wad = read_levels(source, known)
     levels = list(numbered.values())
     cast = choose_cast(source, known, all_weapons(source), named | {t.kind for level in levels for t in level.things})

@@ -123,7 +123,7 @@ class Cast:
             sizes[pool_of(name, kind)] += count
             if episode.combat and kind.drops and (drop := self.kinds[kind.drops.casefold()]).slots is None:
                 sizes[pool_of(kind.drops, drop)] += count
-            if episode.combat and kind.ranged and kind.ranged.projectile:
+            if episode.combat and kind.hunts and kind.ranged and kind.ranged.projectile:
                 shots[kind.ranged.projectile.casefold()] += count * _PROJECTILES_A_SHOOTER
         for weapon in self.weapons.values():
             if weapon.attack.projectile:
@@ -159,7 +159,7 @@ def choose_cast(
             source.refuse(("kinds", name, "gives"), f"only an item can be picked up, and {name!r} is solid or alive")
         if kind.melee and kind.melee.projectile:
             source.refuse(("kinds", name, "melee", "projectile"), "a projectile belongs in `ranged`")
-        add_projectile(kind.ranged, ("kinds", name, "ranged", "projectile"))
+        add_projectile(kind.ranged if kind.hunts else None, ("kinds", name, "ranged", "projectile"))
         for weapon in [*kind.weapons, *(gift[4:] for gift in kind.gives if gift[4:] in weapons and gift[:4] == "has_")]:
             weapon = match_name(weapon, weapons, "weapon", source.where(("kinds", name, "weapons")))
             arms[weapon] = weapons[weapon]

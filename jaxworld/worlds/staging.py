@@ -13,6 +13,8 @@ from jaxworld.rules.movement import Movement
 from jaxworld.rules.outcome import Outcome
 from jaxworld.worlds.spec import WorldSpec
 
+_FIRST_MOVE = 8  # the tick of the level's own clock at which players can first move
+
 
 @dataclass
 class Staging:
@@ -39,7 +41,8 @@ class Staging:
 
 def add_walking(staging: Staging, spec: WorldSpec) -> None:
     figures, players = spec.movement, spec.episode.players
-    staging.need(Pool.PLAYERS, "turn_held", "crouch", "jump_wait", *EYE_ATTRIBUTES)
+    staging.need(Pool.PLAYERS, "still_until", "turn_held", "crouch", "jump_wait", *EYE_ATTRIBUTES)
+    staging.start_at(still_until=max(_FIRST_MOVE - spec.episode.start_tick, 0))
     staging.stages["control"] = Control(
         np.radians(figures.turn_speed), np.float64(figures.slow_turn_ticks), np.radians(figures.pitch_range), players
     )

@@ -33,8 +33,10 @@ def doom_level(found: DoomMap, kinds: Mapping[str, KindSpec], skill: int) -> Lev
         level.starts.extend(places if number == numbers["starts"][-1] else places[-1:])
     unknown: Counter[int] = Counter()
     present = things.single & (things.skills >> (skill - 1) & 1 == 1)
+    is_marker = np.isin(things.type, numbers["markers"])
+    marked = set(things.tag[is_marker].tolist())  # a tag that a marker shares with an item means the marker
     for index, (number, tag) in enumerate(zip(things.type.tolist(), things.tag.tolist(), strict=True)):
-        if tag:
+        if tag and (is_marker[index] or tag not in marked):
             level.marks.setdefault(str(tag), []).append(spots[index])
         if present[index] and number in by_number:
             level.things.append(Thing(by_number[number], spots[index], bool(things.ambush[index])))
