@@ -65,15 +65,16 @@ def glide(walls: Nearby, others: Boxes, body: Body, position: Float[Array, "3"],
         # Against a wall the velocity stays; against a body only the part that moved does.
         return Glide(attempt.xy + stuck * axis * attempt.move, attempt.velocity * jnp.where(blocked & bumped, axis, 1))
 
-    def advance(part: Array, now: Glide) -> Glide:
-        def try_move(now: Glide) -> Glide:
+    def advance(part: Array, progress: tuple[Glide, Array]) -> tuple[Glide, Array]:
+        def try_move(progress: tuple[Glide, Array]) -> tuple[Glide, Array]:
+            now, halted = progress
             move = now.velocity / parts
             bumped = bumps(now.xy + move)
             blocked = moving & (bumped | walls.blocks(at(now.xy + move), body))
             now = now._replace(xy=jnp.where(moving & ~blocked, now.xy + move, now.xy))
-            return if_anywhere(blocked, lambda now: deflect(now, move, blocked, bumped), now)
+            return if_anywhere(blocked, lambda now: deflect(now, move, blocked, bumped), now), halted | bumped
 
-        moving = part < parts
-        return if_anywhere(moving, try_move, now)
+        moving = (part < parts) & ~progress[1]  # a bump into a body ends the tick's move
+        return if_anywhere(moving, try_move, progress)
 
-    return lax.fori_loop(0, 2, advance, Glide(position[:2], velocity))
+    return lax.fori_loop(0, 2, advance, (Glide(position[:2], velocity), jnp.array(False)))[0]

@@ -10,7 +10,7 @@ from jax import lax
 from jaxtyping import Array, Bool, Float, Int, UInt32
 
 from jaxworld.core.arrays import divide, take
-from jaxworld.core.protocols import Body, Footing
+from jaxworld.core.protocols import MAX_SPEED, STOPS_ALL, Body, Footing
 from jaxworld.terrain.sectors.edges import split_pair
 
 if TYPE_CHECKING:
@@ -18,6 +18,9 @@ if TYPE_CHECKING:
 
 _HUGE = 1e9
 _NO_CONTACT = 2.0
+_LEFT = 1.0  # the least leftness at which the game's arithmetic finds a point on a wall's left
+_BLOCK, _BLOCK_MARGIN = 128.0, 8.0  # the side of the game's blocks, and how far outside the map they begin
+_BLOCK_EDGE = 0.125  # so that a wall along a block's edge is in it
 
 
 class Walls(struct.PyTreeNode):
@@ -47,13 +50,18 @@ class NearbyWalls(NamedTuple):
         heights = jnp.maximum(*floors), jnp.minimum(*ceilings), jnp.minimum(*floors)
         return cls(terrain, ground, x, y, end_x - x, end_y - y, *heights, take(terrain.walls.stops, walls))
 
-    def _touched(self, position: Float[Array, "3"], radius: Float[Array, ""]) -> Bool[Array, " walls"]:
+    def _leftness(self, xy: Float[Array, "*n"]) -> Float[Array, " walls"]:
+        """How far a point is to the left of each wall, times the wall's length."""
+        return (self.x - xy[0]) * self.dy - (self.y - xy[1]) * self.dx
+
+    def _touched(self, centre: Float[Array, "*n"], half_x: Array, half_y: Array | None = None) -> Bool[Array, " walls"]:
         """No axis separates them: neither x, nor y, nor the wall's normal. Resting against a wall is no touch."""
-        to_x, to_y = self.x - position[0], self.y - position[1]
+        half_y = half_x if half_y is None else half_y
+        slack = jnp.where((self.dx != 0) & (self.dy != 0), _LEFT, 0)
         return (
-            (jnp.abs(2 * to_x + self.dx) < 2 * radius + jnp.abs(self.dx))
-            & (jnp.abs(2 * to_y + self.dy) < 2 * radius + jnp.abs(self.dy))
-            & (jnp.abs(to_x * self.dy - to_y * self.dx) < radius * (jnp.abs(self.dx) + jnp.abs(self.dy)))
+            (jnp.abs(2 * (self.x - centre[0]) + self.dx) < 2 * half_x + jnp.abs(self.dx))
+            & (jnp.abs(2 * (self.y - centre[1]) + self.dy) < 2 * half_y + jnp.abs(self.dy))
+            & (jnp.abs(self._leftness(centre) - slack) < half_x * jnp.abs(self.dy) + half_y * jnp.abs(self.dx))
         )
 
     def blocks(self, position: Float[Array, "3"], body: Body) -> Bool[Array, ""]:
@@ -67,16 +75,27 @@ class NearbyWalls(NamedTuple):
     def sweep(
         self, position: Float[Array, "3"], move: Float[Array, "2"], body: Body
     ) -> tuple[Float[Array, ""], Float[Array, "2"]]:
-        """Follows the box's three leading corners, as the game does: a wall's tip that meets a side gives no slide."""
+        """Follows the box's three leading corners, as the game does: a wall's tip that meets a side gives no slide.
+
+        Like the game, it takes each wall in a corner's block of the map to run on past its ends. That often decides
+        which way a body glances off near a bend, and without it paths soon part from the game's.
+        """
         lead = jnp.where(move > 0, body.radius, -body.radius)
         stopping = (self.stops & body.stopped_by != 0) | _too_tight(self.bottom, self.top, position[2], body)
+        stopping &= (self.stops != STOPS_ALL) | (self._leftness(position) < _LEFT)  # an outer wall has no back
+        # Every tile lists the walls this near, so the result does not depend on how the lists were cut.
+        stopping &= self._touched(position, body.radius + MAX_SPEED / 2)
         across = move[0] * self.dy - move[1] * self.dx
+        origin = self.terrain.bounds(self.ground)[0] - _BLOCK_MARGIN
         shares = jnp.full(self.x.shape, _NO_CONTACT)
-        for sign_x, sign_y in ((1, 1), (-1, 1), (1, -1)):
-            to_x, to_y = self.x - (position[0] + sign_x * lead[0]), self.y - (position[1] + sign_y * lead[1])
-            share = divide(to_x * self.dy - to_y * self.dx, across)
-            along = divide(to_x * move[1] - to_y * move[0], across)
-            meets = stopping & (across != 0) & (share >= 0) & (share <= 1) & (along >= 0) & (along <= 1)
+        for signs in ((1, 1), (-1, 1), (1, -1)):
+            corner = position[:2] + jnp.array(signs) * lead
+            begins, ends = (jnp.floor((point - origin) / _BLOCK) for point in (corner, corner + move))
+            centre, half = origin + (begins + ends + 1) * (_BLOCK / 2), (1 + jnp.abs(ends - begins)) * (_BLOCK / 2)
+            leftness = self._leftness(corner)
+            share = divide(leftness, across)
+            crosses = ((leftness < _LEFT) != (leftness - across < _LEFT)) & (share >= 0) & (share <= 1)
+            meets = stopping & crosses & self._touched(centre, *(half + _BLOCK_EDGE))
             shares = jnp.where(meets, jnp.minimum(shares, share), shares)
         first = _argmin(shares)
         direction = jnp.stack([take(self.dx, first), take(self.dy, first)])
