@@ -1,10 +1,15 @@
 """Starts the engine without a window, and cleans up after it."""
 
 import contextlib
+import functools
+import subprocess
+import sys
 import tempfile
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
+
+import psutil
 
 from jaxworld.core.errors import JaxworldError
 from jaxworld.worlds.doom.maps import read_map
@@ -12,6 +17,17 @@ from jaxworld.worlds.doom.wad import Wad, installed_iwad
 
 RESOLUTION = (120, 160)  # the engine's smallest
 _PLAYER_START = 1  # its thing type
+_TRIAL_SECONDS = 120
+_TRIAL = """
+import sys, vizdoom
+game = vizdoom.DoomGame()
+game.set_doom_game_path(sys.argv[1])
+game.set_doom_scenario_path(sys.argv[2])
+game.set_doom_map(sys.argv[3])
+game.set_window_visible(False)
+game.init()
+game.close()
+"""
 
 
 def vizdoom() -> Any:
@@ -26,7 +42,7 @@ def vizdoom() -> Any:
 
 def wad_path(wad: str | Path) -> Path:
     """Takes a path, "freedoom1" or "freedoom2"."""
-    return installed_iwad(str(wad)) if wad in ("freedoom1", "freedoom2") else Path(wad).expanduser().resolve()
+    return installed_iwad(str(wad)).resolve() if wad in ("freedoom1", "freedoom2") else Path(wad).expanduser().resolve()
 
 
 def has_start(wad: Wad, map: str | None = None) -> bool:
@@ -73,3 +89,26 @@ def _settle_files(game: Any) -> None:
     holder = next((wad for wad in wads if map.upper() in wad.maps), wads[0])
     if not has_start(holder, map):
         raise JaxworldError(f"{holder.path}, map {map.upper()}: it has no start for player 1, which ViZDoom needs.")
+    if not all(wad.path.is_relative_to(Path(vizdoom().__file__).resolve().parent) for wad in wads):
+        files = game.get_doom_game_path(), game.get_doom_scenario_path()
+        if not _starts(*files, map, tuple(wad.digest for wad in wads)):
+            raise JaxworldError(
+                f"{wads[0].path}: ViZDoom failed to start map {map.upper()}. Look for a mistake in the file's "
+                "DECORATE, MAPINFO or map lumps, by opening it in ViZDoom with the console enabled."
+            )
+
+
+@functools.cache
+def _starts(iwad: str, scenario: str, map: str, digests: tuple[str, ...]) -> bool:
+    """An engine that dies as it starts takes its Python process along, so a spare one tries first."""
+    with tempfile.TemporaryDirectory(prefix="jaxworld-engine-") as folder:
+        command = [sys.executable, "-c", _TRIAL, iwad, scenario, map]
+        trial = psutil.Popen(command, cwd=folder, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL)
+        try:
+            return trial.wait(_TRIAL_SECONDS) == 0
+        except psutil.TimeoutExpired:
+            return False
+        finally:
+            with contextlib.suppress(psutil.NoSuchProcess):
+                for process in [*trial.children(), trial]:
+                    process.kill()

@@ -20,13 +20,14 @@ from jaxworld.terrain.sectors.layout import NO_SECTOR, Layout
 
 BODIES, TICKS = 32, 500  # of one rollout
 _STEP, _CROUCHED = 24.0, 28.0  # the highest step and the lowest gap that a player gets through
+_ROUNDING = 0.01  # units
 _MOUSE_SPREAD = 0.05  # radians a tick
 _PROBE = np.array([1.0, 0.3819660113]) * 1e5  # at a slope that runs through no corner
 
 
 class Containment(NamedTuple):
     ticks: int
-    crossings: int  # ticks in which a body's centre passed a line that should stop it
+    crossings: int  # ticks in which a body's centre passed a line that should stop it, or it climbed too high a step
     outside: int  # bodies that ended outside the map
 
 
@@ -56,7 +57,9 @@ def count_crossings(layout: Layout, paths: Float[np.ndarray, "ticks bodies 3"]) 
     feet = moves[move, :, 2]
     stopped = (sides == NO_SECTOR).any(axis=1) | (lines.stops[line] & STOPS_PLAYERS != 0)
     stopped |= (floor > feet[:, 0] + _STEP) | (ceiling - np.maximum(floor, feet.min(axis=1)) < _CROUCHED)
-    return len(np.unique(move[stopped])) + int((~finite).sum())
+    # A body is lifted as soon as its edge meets a step, before its centre gets to the line.
+    climbs = np.flatnonzero(moves[:, 1, 2] - moves[:, 0, 2] > _STEP + _ROUNDING)
+    return len(np.union1d(move[stopped], climbs)) + int((~finite).sum())
 
 
 def is_inside(layout: Layout, points: Float[np.ndarray, "points 2"]) -> Bool[np.ndarray, " points"]:
