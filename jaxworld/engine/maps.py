@@ -8,17 +8,17 @@ from typing import Any, NamedTuple
 import numpy as np
 from jaxtyping import Bool, Float, UInt8
 
+from jaxworld.core.action import WALKING_BUTTONS
 from jaxworld.core.errors import JaxworldError
 from jaxworld.engine import buffers
 from jaxworld.engine.process import RESOLUTION, running, vizdoom, wad_path
 from jaxworld.worlds.doom.wad import Wad
 
-KEYS = ("move_forward", "move_backward", "move_left", "move_right", "turn_left", "turn_right")
-KEYS += ("speed", "jump", "crouch")
+KEYS = (*WALKING_BUTTONS, "speed", "jump", "crouch")
 START_TICK = 15  # well after the first ticks, in which the engine ignores the player
 _MOUSE = ("TURN_LEFT_RIGHT_DELTA", "LOOK_UP_DOWN_DELTA")
-_READINGS = ("POSITION_X", "POSITION_Y", "POSITION_Z", "VELOCITY_X", "VELOCITY_Y", "VELOCITY_Z")
-_READINGS += ("ANGLE", "PITCH", "CAMERA_POSITION_Z")
+_VECTORS = ("POSITION_X", "POSITION_Y", "POSITION_Z", "VELOCITY_X", "VELOCITY_Y", "VELOCITY_Z")
+_READINGS = (*_VECTORS, "ANGLE", "PITCH", "CAMERA_POSITION_Z")
 _EYE_HEIGHT, _MOST_SETTLING = 41, 20  # units, ticks
 _DEPTH_ZOOM = 4  # the depth buffer saturates this many times farther in a frame this many times larger
 
@@ -39,6 +39,11 @@ class Trajectory(NamedTuple):
     pitch: Float[np.ndarray, "*ticks"]
     eye: Float[np.ndarray, "*ticks"]  # the camera's height
     tick: Float[np.ndarray, "*ticks"]  # since the level began
+
+    @property
+    def pose(self) -> Pose:
+        """Of a single tick."""
+        return Pose(float(self.position[0]), float(self.position[1]), float(self.yaw), float(self.pitch))
 
 
 class View(NamedTuple):
@@ -145,7 +150,7 @@ def _configure(wad: str | Path, map: str | None, seed: int) -> Any:
     game.set_available_buttons([getattr(module.Button, name.upper()) for name in KEYS + _MOUSE])
     game.set_episode_start_time(START_TICK)
     game.set_seed(seed)
-    game.add_game_args("-nomonsters +sv_cheats 1")
+    game.add_game_args("-nomonsters +sv_cheats 1 +cl_showsecretmessage 0")
     for extra in ("hud", "weapon", "crosshair", "messages", "screen_flashes", "decals", "particles"):
         getattr(game, f"set_render_{extra}")(False)
     return game

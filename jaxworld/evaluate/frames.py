@@ -80,7 +80,7 @@ def view_pairs(site: Site, poses: Sequence[Pose]) -> Iterator[ViewPair]:
         for wanted in poses:
             stands, view = viewer.view(wanted)
             if view is not None and np.array_equal(stands.position[:2], np.round(wanted[:2])):
-                pose = Pose(*stands.position[:2], float(stands.yaw), float(stands.pitch))
+                pose = stands.pose
                 yield ViewPair(pose, jax.device_get(site.world.render(stand(site, pose, float(stands.tick)))), view)
 
 

@@ -36,7 +36,7 @@ class Site:
 def load_sites(wad: str | Path, maps: Sequence[str] | None = None) -> list[Site]:
     """Maps of one file, by default all. They share a world, and so one compilation."""
     file = Wad.open(wad_path(wad))
-    found = [read_map(file, name) for name in maps or file.maps or [None]]
+    found = [read_map(file, name) for name in maps or file.maps or [file.find_map(None)[0]]]
     overrides = {
         "terrain": {"map": [one.name for one in found], "monsters": False},
         "episode": {"combat": False, "start_tick": START_TICK},

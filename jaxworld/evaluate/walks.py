@@ -70,7 +70,7 @@ def walk(
     stands = walker.place(pose)
     if not np.array_equal(stands.position[:2], np.round(pose[:2])):
         return None
-    start = stand(site, Pose(*stands.position[:2], float(stands.yaw), float(stands.pitch)), float(stands.tick))
+    start = stand(site, stands.pose, float(stands.tick))
     return Walk(jax.device_get(_play(site.world, start, held, mouse)), walker.play(held, mouse))
 
 

@@ -1,0 +1,82 @@
+import json
+
+import jax.numpy as jnp
+import numpy as np
+import pytest
+from PIL import Image
+
+import jaxworld as jw
+from jaxworld.cli import main
+from jaxworld.engine import open_task, read_settings
+from jaxworld.evaluate import compare
+from jaxworld.evaluate.comparison import Pair, Statistic
+from jaxworld.evaluate.episodes import Play, play_engine
+from jaxworld.evaluate.players import columns_of, random_player, scripted_player
+from tests.wadkit import Room, Thing, box, write_map
+
+pytest.importorskip("vizdoom")
+
+
+@pytest.fixture(scope="module")
+def configs(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("task")
+    write_map(folder / "room.wad", [Room(box(0, 0, 512, 512))], [Thing(100, 100)])
+    shared = "doom_scenario_path = room.wad\nliving_reward = 0.5\navailable_buttons = { MOVE_FORWARD TURN_LEFT }\n"
+    texts = {"short": "episode_timeout = 90", "long": "episode_timeout = 150"}
+    texts["armed"] = "available_buttons += { ATTACK }"
+    texts["mouse"] = "available_buttons += { TURN_LEFT_RIGHT_DELTA }"
+    for name, text in texts.items():
+        (folder / f"{name}.cfg").write_text(f"{shared}{text}\n")
+    return {name: str(folder / f"{name}.cfg") for name in texts}
+
+
+@pytest.mark.parametrize(
+    ("ours", "error", "agrees"), [(109, 0, True), (111, 0, False), (114, 3.4, True), (115, 3.4, False), (89, 0, False)]
+)
+def test_means_agree_within_a_tenth_or_three_standard_errors(ours, error, agrees):
+    assert Pair(Statistic(ours, 0, error), Statistic(100, 0, error)).agrees == agrees
+
+
+def test_the_command_passes_a_true_port_and_fails_a_wrong_one(configs, tmp_path, capsys):
+    command = ["compare", configs["short"], "--episodes", "18", "--against"]
+    assert main([*command, configs["short"], "--json", "--out", str(tmp_path / "frames.png")]) == 0
+    result = json.loads(capsys.readouterr().out)
+    for side in ("ours", "engine"):
+        assert (result["returns"][side]["mean"], result["lengths"][side]["mean"]) == (45, 90)
+    assert np.asarray(Image.open(tmp_path / "frames.png")).std() > 10
+    assert main([*command, configs["long"]]) == 1
+    assert "DIFFERS" in capsys.readouterr().out
+    assert main([*command, configs["mouse"]]) == 2
+    assert "TURN_LEFT_RIGHT_DELTA" in capsys.readouterr().err
+
+
+def test_both_are_cut_off_alike_and_other_buttons_are_named(configs):
+    result = compare(jw.make(configs["short"]), configs["armed"], 2, "scripted", cap=50, picture=False)
+    assert result.lengths.ours.mean == result.lengths.engine.mean == 52
+    assert "buttons" in result.notes[0] and "50 ticks" in result.notes[1]
+
+
+def test_players_choose_alike_in_numpy_and_jax():
+    settings, random, chosen = read_settings("vizdoom:deadly_corridor"), np.random.default_rng(0), set()
+
+    def choose():
+        chance, sight = np.float32(random.random()), task.sight()
+        held = scripted_player(np, settings.buttons, chance, columns_of(np, *sight))
+        assert (scripted_player(jnp, settings.buttons, chance, columns_of(jnp, *sight)) == held).all()
+        assert (random_player(jnp, settings.buttons, chance) == random_player(np, settings.buttons, chance)).all()
+        chosen.add(tuple(held))
+        return held
+
+    with open_task(settings, sees=True) as task:
+        task.episode(choose, seed=0, steps=30, repeat=4)
+    assert len(chosen) > 1
+
+
+@pytest.mark.parametrize("task", ["basic", "defend_the_center", "health_gathering"])
+def test_the_scripted_player_beats_the_random_one(task):
+    settings = read_settings(f"vizdoom:{task}")
+    random, scripted = (
+        play_engine(settings, Play(player, settings.buttons, 4, 200, 4, 0)).returns.mean()
+        for player in ("random", "scripted")
+    )
+    assert scripted > random + 0.5 * abs(random)
