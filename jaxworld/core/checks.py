@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jaxtyping import PRNGKeyArray
 
 from jaxworld.core.errors import JaxworldError, listing, suggestion
@@ -44,7 +45,7 @@ def as_resolution(value: Any) -> tuple[int, int]:
 
 
 def check_index(index: Any, count: int, what: str) -> None:
-    if not isinstance(index, jax.core.Tracer) and (jnp.ndim(index) or not 0 <= index < count):
+    if not isinstance(index, jax.core.Tracer) and (np.ndim(index) or not 0 <= index < count):
         raise JaxworldError(f"there is no {what} {index}: they are numbered from 0 to {count - 1}")
 
 

@@ -96,8 +96,8 @@ class World(struct.PyTreeNode):
         check_state(self, state, memory=False)
         check_index(entity, len(state.entities.id), "entity slot")
         for name, value in {"x": x, "y": y, "yaw": yaw, "z": z}.items():
-            if value is not None and jnp.ndim(value):
-                raise JaxworldError(f"place takes one number as {name}, not shape {jnp.shape(value)}; use jax.vmap")
+            if value is not None and np.ndim(value):
+                raise JaxworldError(f"place takes one number as {name}, not shape {np.shape(value)}; use jax.vmap")
         return _place(self, state, x, y, z, yaw, entity)
 
     def neighbourhood(self, state: State, entity: Int[Array, ""] | int = 0) -> Neighbourhood:

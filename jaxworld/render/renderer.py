@@ -25,7 +25,7 @@ from jaxworld.render.surfaces import Surfaces
 from jaxworld.render.top_down import draw_top_down
 from jaxworld.terrain.sectors.terrain import SectorTerrain
 
-_CROSSHAIR_COLOUR = np.uint32(0x00FF00)
+_CROSSHAIR_COLOUR = np.uint32(0xFFFFFF)
 
 
 class SectorRenderer(struct.PyTreeNode):
@@ -82,10 +82,11 @@ class SectorRenderer(struct.PyTreeNode):
         semantic = jnp.where(is_entity, take(classes, slot), jnp.where(shows, semantic, backdrop.semantic))
         if self.crosshair:
             colour = jnp.where(_crosshair(*self.resolution), _CROSSHAIR_COLOUR, colour)
+        inside = columns.reach[None] > 0
         return Frame(
-            rgb=unpack_colours(computed(colour)),
-            depth=jnp.where(shows, overlay.depth, backdrop.depth),
-            semantic=semantic.astype(jnp.uint8),
+            rgb=unpack_colours(computed(jnp.where(inside, colour, 0))),
+            depth=jnp.where(inside, jnp.where(shows, overlay.depth, backdrop.depth), 0),
+            semantic=jnp.where(inside, semantic, Semantic.WALL).astype(jnp.uint8),
             instance=jnp.where(is_entity, take(state.entities.id, slot), 0),
         )
 

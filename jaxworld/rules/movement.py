@@ -8,7 +8,7 @@ from flax import struct
 from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray
 
 from jaxworld.core.action import Action
-from jaxworld.core.arrays import if_anywhere, straight_through, take, unit_range
+from jaxworld.core.arrays import if_anywhere, select, straight_through, take, unit_range
 from jaxworld.core.protocols import STOPS_PLAYERS, Body
 from jaxworld.core.state import Entities, State
 from jaxworld.core.world import World
@@ -80,6 +80,10 @@ class Movement(struct.PyTreeNode):
 
         xy, slid = glide(walls, others, body, player.position, velocity)
         footing = walls.footing(jnp.append(xy, player.position[2]), body)
+        # Outside the level there are no walls to stop a body, so it is held still.
+        xy, footing = select(
+            footing.clear, (xy, footing), (player.position[:2], footing._replace(cell=player.cell, floor=player.floor))
+        )
         floor = jnp.maximum(footing.floor, others.support(jnp.append(xy, player.position[2]), body))
         z, rise, landing = self._fall(player, jumps, floor, footing.ceiling - body.height)
         stops = ~pushing & jnp.all(jnp.abs(slid) < self.stop_speed)

@@ -12,6 +12,7 @@ from jaxworld.rules.damage import Damage
 from jaxworld.rules.hazards import Hazards
 from jaxworld.rules.pickups import Pickups
 from jaxworld.rules.projectiles import Projectiles
+from jaxworld.rules.rising import Rising
 from jaxworld.rules.steering import HEADINGS
 from jaxworld.worlds.cast import NIGHTMARE, Cast
 from jaxworld.worlds.clips import Clip, pack_clips, parse_clip
@@ -23,6 +24,7 @@ EASIEST = 1
 _EASY_DAMAGE, _EXTRA_AMMO = 0.5, 2.0  # what the easiest skill multiplies by; the hardest also gives the extra ammo
 _WORDS_OF_HARM = {"damage", "died", "hurt", "killer", "health"}
 _PLAIN_WEAPON_CLIPS = {"ready": "-:1", "fire": "-:2 -*:4:attack -:6 -:2:again", "flash": f"{INVISIBLE} A:1"}
+_RISING = (420, 5 / 256)  # the delay and the chance, on the hardest skill
 _NO_LIMIT = 1e9
 
 
@@ -44,6 +46,9 @@ def add_combat(staging: Staging, cast: Cast, floors_hurt: bool, words: Collectio
         staging.stages["hazards"] = Hazards(episode.start_tick, episode.players)
     if cast.weapons or hunts or floors_hurt or kinds.slots(Pool.PROJECTILES) or _WORDS_OF_HARM.intersection(words):
         _add_damage(staging, cast)
+    if hunts and cast.is_fast:
+        rises_as = [cast.index((kind.rises_as or name) if kind.hunts else None) for name, kind in cast.kinds.items()]
+        staging.stages["rising"] = Rising(*np.array(_RISING), np.array(rises_as), kinds.pool_ends[Pool.ACTORS])
     if kinds.slots(Pool.ITEMS) and (cast.any("gives") or cast.any("always_taken")):
         _add_pickups(staging, cast)
     if "armour" in staging.attributes or "armour" in cast.kinds["player"].attributes:

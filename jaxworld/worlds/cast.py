@@ -157,6 +157,8 @@ def choose_cast(
             )
         if kind.gives and pool_of(name, kind) != Pool.ITEMS:
             source.refuse(("kinds", name, "gives"), f"only an item can be picked up, and {name!r} is solid or alive")
+        if kind.rises_as and not add_kind(kind.rises_as, ("kinds", name, "rises_as")).hunts:
+            source.refuse(("kinds", name, "rises_as"), f"a corpse rises as a kind that hunts, unlike {kind.rises_as!r}")
         if kind.melee and kind.melee.projectile:
             source.refuse(("kinds", name, "melee", "projectile"), "a projectile belongs in `ranged`")
         add_projectile(kind.ranged if kind.hunts else None, ("kinds", name, "ranged", "projectile"))

@@ -138,6 +138,7 @@ class KindSpec(Table):
     speed: float = Field(0, ge=0, le=MAX_SPEED)  # a monster's stride, or a projectile's flight in a tick
     fast_speed: float | None = Field(None, ge=0, le=MAX_SPEED)  # on skill 5
     fast_clips: list[str] = []  # those that play twice as fast on skill 5
+    rises_as: str | None = None  # what its corpse comes back as on skill 5; by default itself
     hunts: bool = False
     reaction: Ticks = 8  # strides between waking and the first shot
     melee: AttackSpec | None = None
