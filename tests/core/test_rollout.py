@@ -1,0 +1,82 @@
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+
+import jaxworld as jw
+from tests.conftest import assert_same
+
+KEY = jax.random.key(1)
+
+
+@pytest.fixture(scope="module")
+def world():
+    maze = jw.make("maze", levels=range(3, 9), resolution=(8, 8))
+    return maze.with_params({"outcome/timeout": 10, "outcome/living_reward": 1})
+
+
+@pytest.fixture(scope="module")
+def states(world):
+    return jax.vmap(world.reset)(jax.random.split(jax.random.key(0), 37))
+
+
+def facts(world, state):
+    return {"xy": state.entities.position[0, :2], "tick": state.tick, "reward": state.reward[0], "ended": state.ended}
+
+
+def test_a_scripted_rollout_is_a_loop_of_steps(world, states):
+    forward = jax.random.uniform(KEY, (3, 37))
+    script = jw.Action(forward=forward, turn=1.0)
+    last, seen = jw.rollout(world, states, script, KEY, steps=3, repeat=2, auto_reset=False, record=facts)
+    for index in (0, 17, 36):
+        state = jax.tree.map(lambda field, index=index: field[index], states)
+        for step in range(3):
+            for _ in range(2):
+                state = world.step(state, jw.Action(forward=forward[step, index], turn=1.0))
+            np.testing.assert_allclose(seen["xy"][step, index], state.entities.position[0, :2], atol=1e-3)
+        np.testing.assert_allclose(last.entities.position[index], state.entities.position, atol=1e-3)
+
+
+def test_auto_reset_records_the_last_state_and_starts_somewhere_new(world, states):
+    last, seen = jw.rollout(world, states, jw.random_policy, KEY, steps=7, repeat=4, record=facts)
+    assert seen["tick"][:, 0].tolist() == [4, 8, 10, 4, 8, 10, 4]
+    assert seen["reward"][:, 0].tolist() == [4, 4, 2, 4, 4, 2, 4]
+    assert seen["ended"][:, 0].tolist() == [False, False, True] * 2 + [False]
+    for earlier, later in ((0, 3), (3, 6)):
+        assert np.mean(np.linalg.norm(seen["xy"][earlier] - seen["xy"][later], axis=1) > 50) > 0.7
+    assert set(last.level.tolist()) == set(range(3, 9))
+    assert_same(jw.rollout(world, states, jw.random_policy, KEY, steps=7, repeat=4, record=facts), (last, seen))
+
+    few = jax.tree.map(lambda field: field[:3], states)
+    inside = jax.jit(lambda few: jw.rollout(world, few, jw.random_policy, KEY, steps=7, repeat=4, record=facts))(few)
+    np.testing.assert_allclose(inside[1]["xy"], seen["xy"][:, :3], atol=1e-2)
+
+
+def test_an_agent_keeps_its_carry_until_its_episode_ends(world, states):
+    class Counter:
+        repeat = 5
+
+        def start(self):
+            return jnp.zeros(())
+
+        def act(self, observation, carry, key):
+            assert observation.shape == (8, 8, 3)
+            return jw.Action(pitch=0.01 * (carry + 1)), carry + 1
+
+    still = world.without_stage("movement")
+    _, pitch = jw.rollout(still, states, Counter(), KEY, steps=4, record=lambda _, state: state.entities.pitch[0])
+    np.testing.assert_allclose(pitch[:, 0], [0.05, 0.15, 0.05, 0.15], rtol=1e-5)
+
+
+def test_records_too_large_for_memory_are_refused(world, states):
+    with pytest.raises(jw.JaxworldError, match="GB of memory"):
+        jw.rollout(world, states, jw.Action(), KEY, steps=10**9, record=lambda _, state: jnp.zeros(1000))
+
+
+def test_mistakes_are_named(world, states):
+    with pytest.raises(jw.JaxworldError, match=r"Action.forward has shape \(37,\)"):
+        jw.rollout(world, states, jw.Action(forward=jnp.ones(37)), KEY, steps=2)
+    with pytest.raises(jw.JaxworldError, match="expected a batch"):
+        jw.rollout(world, world.reset(KEY), jw.random_policy, KEY, steps=2)
+    with pytest.raises(jw.JaxworldError, match="repeat must be"):
+        jw.rollout(world, states, jw.random_policy, KEY, steps=2, repeat=0)
