@@ -40,6 +40,9 @@ def main(arguments: Sequence[str] | None = None) -> int:
             raise
         return _fail("out of memory. Use fewer worlds or a lower resolution.")
     except KeyboardInterrupt:
+        if arguments is None:
+            # XLA goes on compiling in a thread of its own, which crashes if Python shuts down round it.
+            os._exit(INTERRUPTED)
         return INTERRUPTED
     except BrokenPipeError:
         # Python flushes once more as it exits, and would complain then.

@@ -22,7 +22,7 @@ Where = Callable[[Key], str]
 # The keys whose values are names, which match in any letter case.
 _NAMES = {
     *("kind", "inherits", "drops", "projectile", "each", "other", "weapons", "ammo", "tag", "fast_clips"),
-    *("category", "shape", "colour", "wall", "floor_texture", "ceiling_texture", "textures"),
+    *("category", "shape", "colour", "wall", "floor_texture", "ceiling_texture", "textures", "rises_as"),
 }
 _IDENTIFIER = re.compile(r"[a-z_][a-z0-9_]*")
 _TYPES: dict[str, Any] = {"boolean": bool, "string": str, "array": list, "object": dict}
