@@ -65,10 +65,6 @@ def mentions(source: Source, known: Collection[str]) -> Mentions:
     return found
 
 
-def kinds_named(source: Source, known: Collection[str]) -> tuple[set[str], set[str]]:
-    return mentions(source, known)[:2]
-
-
 def build_script(
     source: Source, kinds: Kinds, levels: Sequence[Level], attributes: Mapping[str, int], events: Mapping[str, int]
 ) -> Script:

@@ -5,13 +5,14 @@ from typing import NamedTuple
 import jax
 import jax.numpy as jnp
 from jax import lax
-from jaxtyping import Array, Bool, Float, Int, UInt32
+from jaxtyping import Array, Bool, Float, Int
 
-from jaxworld.core.arrays import anywhere, scramble, select, take
+from jaxworld.core.arrays import anywhere, select, take
 from jaxworld.core.kinds import Activity, Pool
 from jaxworld.core.protocols import STOPS_MONSTERS, STOPS_PLAYERS, Body, Footing
 from jaxworld.rules.bodies import Boxes
-from jaxworld.rules.language.scope import Scope, fraction
+from jaxworld.rules.dice import Dice
+from jaxworld.rules.language.scope import Scope
 
 MAX_TRIES = 256  # random spots for one body
 _CHOOSY_TRIES = 32  # after these, a random spot need only be free of what is solid
@@ -70,18 +71,18 @@ class _Search:
         stopped_by = jnp.where(take(jnp.array(kinds.pools), kind) == Pool.ACTORS, STOPS_MONSTERS, STOPS_PLAYERS)
         body = Body(take(kinds.radius, kind), take(kinds.height, kind), stopped_by=stopped_by)
         boxes, solid = self._others(progress.landings, slot)
-        word = scramble(scope.word(self.site, index) + progress.tries.astype(jnp.uint32))
+        dice = scope.dice.fork(self.site).fork(index).fork(progress.tries)
 
         untried, yaw = progress.untried, jnp.zeros(())
         if "x" in pose:
             xy, last = jnp.stack([pose["x"], pose["y"]]), jnp.array(True)
         elif self.tags:
-            place = self._emptiest(boxes, solid, body, untried, word)
+            place = self._emptiest(boxes, solid, body, untried, dice)
             untried &= jnp.arange(len(untried)) != place
             xy, yaw, last = take(self.places, place)[:2], take(self.places, place)[2], ~jnp.any(untried)
         else:
             low, high = scope.world.terrain.bounds(scope.state.terrain)
-            xy = low + (high - low) * fraction(jnp.stack([word, scramble(~word)]))
+            xy = low + (high - low) * dice.uniform("spot", (2,))
             last = progress.tries + 1 >= MAX_TRIES
 
         position = jnp.append(xy, pose.get("z", 0.0))
@@ -122,11 +123,10 @@ class _Search:
         solid: Bool[Array, " boxes"],
         body: Body,
         untried: Bool[Array, " places"],
-        word: UInt32[Array, ""],
+        dice: Dice,
     ) -> Int[Array, ""]:
         """A random one of the untried places with the least in them."""
         beside = jax.vmap(lambda place: boxes.beside(place, body.radius))(self.places)
         crowd = jnp.sum(beside * jnp.where(solid, _SOLID_WEIGHT, int(self.choosy))[None], axis=1, dtype=jnp.int32)
         best = untried & (crowd == jnp.min(jnp.where(untried, crowd, jnp.iinfo(jnp.int32).max)))
-        lots = fraction(scramble(word + jnp.arange(len(best), dtype=jnp.uint32)))
-        return jnp.argmax(jnp.where(best, lots, -1.0))
+        return jnp.argmax(jnp.where(best, dice.uniform("place", best.shape), -1.0))

@@ -1,19 +1,18 @@
 """What a rule sees as it is traced. Its matches form a table, with `self` down the rows and `other` along them."""
 
 import dataclasses
-import zlib
 from collections.abc import Mapping
 from typing import Any, NamedTuple
 
-import jax
 import jax.numpy as jnp
 from flax import struct
-from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray, UInt32
+from jaxtyping import Array, Bool, Float, Int
 
 from jaxworld.core.action import Action
-from jaxworld.core.arrays import scramble, take
+from jaxworld.core.arrays import take
 from jaxworld.core.state import Entities, State
 from jaxworld.core.world import World
+from jaxworld.rules.dice import Dice
 
 
 class Marks(struct.PyTreeNode):
@@ -71,7 +70,7 @@ class Scope:
     state: State
     action: Action
     marks: Mapping[str, Marks]
-    key: PRNGKeyArray
+    dice: Dice
     event_ids: Int[Array, " slots"]  # who was in each slot when this tick's events happened
     before: Entities  # as the rule began
     mask: Bool[Array, "rows columns"]  # the matches that count
@@ -80,7 +79,8 @@ class Scope:
 
     @classmethod
     def start(cls, world: World, state: State, action: Action, marks: Mapping[str, Marks], key: Array) -> "Scope":
-        return cls(world, state, action, marks, key, state.entities.id, state.entities, jnp.ones((1, 1), bool), {})
+        entities, once = state.entities, jnp.ones((1, 1), bool)
+        return cls(world, state, action, marks, Dice.of(key), entities.id, entities, once, {})
 
     def replace(self, **changes: Any) -> "Scope":
         return dataclasses.replace(self, **changes)
@@ -104,23 +104,8 @@ class Scope:
 
         return self.replace(mask=wanted[:, None], bound={name: narrow(value) for name, value in self.bound.items()})
 
-    def word(self, site: str, index: Int[Array, "*n"]) -> UInt32[Array, "*n"]:
-        """Random bits for each index, of this tick and this site alone."""
-        bits = jax.random.key_data(self.key)
-        return scramble(
-            scramble(bits[0] + jnp.uint32(zlib.crc32(site.encode()))) ^ scramble(bits[-1] + index.astype(jnp.uint32))
-        )
-
-    def draw(self, site: str) -> Float[Array, "rows columns"]:
-        return fraction(self.word(site, jnp.arange(self.mask.size).reshape(self.mask.shape)))
-
     def places(self, tags: str) -> tuple[Float[Array, "most 3"], Bool[Array, " most"]]:
         """This level's poses with the tags, and which of them are real."""
         marks, levels = self.marks[tags], self.world.levels
         index = jnp.argmax(jnp.array(levels) == self.state.level) if len(levels) > 1 else 0
         return take(marks.pose, index), jnp.arange(marks.pose.shape[1]) < take(marks.count, index)
-
-
-def fraction(word: UInt32[Array, "*n"]) -> Float[Array, "*n"]:
-    """From 0 up to, but never, 1."""
-    return (word >> 8).astype(float) * 2.0**-24

@@ -90,7 +90,7 @@ def evaluate(scope: Scope, term: Term) -> Any:
     if op in _OF_NUMBERS:
         return _OF_NUMBERS[op](*(number(scope, arg) for arg in args))
     if op in _OF_CHANCE:
-        return _OF_CHANCE[op](scope.draw(term.name), *(number(scope, arg) for arg in args))
+        return _OF_CHANCE[op](scope.dice.uniform(term.name, scope.mask.shape), *(number(scope, arg) for arg in args))
     if op in _OF_PAIRS:
         return _OF_PAIRS[op](scope, evaluate(scope, args[0]), evaluate(scope, args[1]))
     if op in _BY_NAME:
