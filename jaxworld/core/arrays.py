@@ -6,12 +6,12 @@ from typing import Any, TypeVar
 import jax
 import jax.numpy as jnp
 from jax import lax
-from jaxtyping import Array, Bool, Float, Int, UInt32
+from jaxtyping import Array, ArrayLike, Bool, Float, Int, UInt32
 
 T = TypeVar("T")
 
 
-def take(table: Array, index: Any) -> Array:
+def take(table: ArrayLike, index: Any) -> Array:
     """`table[index]` for indices that are in range by construction."""
     return jnp.asarray(table).at[index].get(mode="promise_in_bounds", wrap_negative_indices=False)
 

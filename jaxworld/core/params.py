@@ -23,7 +23,7 @@ def _tunables(owner: str, part: Any) -> dict[str, int]:
 
 
 def read_params(parts: Mapping[str, Any]) -> dict[str, Array]:
-    params = {}
+    params: dict[str, Array] = {}
     for owner, part in parts.items():
         leaves = jax.tree.leaves(part)
         params |= {name: jnp.asarray(leaves[place]) for name, place in _tunables(owner, part).items()}

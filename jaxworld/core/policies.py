@@ -1,5 +1,6 @@
 """The three ways to choose actions in a rollout, behind one interface."""
 
+from collections.abc import Hashable
 from typing import Any
 
 import jax
@@ -30,7 +31,7 @@ class Held(struct.PyTreeNode):
     def of(cls, value: Any) -> "Held":
         if is_pytree(value):
             return cls(value, None)
-        return cls(None, value if type(value).__hash__ else _ByIdentity(value))
+        return cls(None, value if isinstance(value, Hashable) else _ByIdentity(value))
 
     @property
     def value(self) -> Any:

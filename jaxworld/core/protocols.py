@@ -96,6 +96,10 @@ class Renderer(Protocol):
 
 
 class Spawner(Protocol):
+    @property
+    def head_start(self) -> int:
+        """What the level's own clock shows at tick 0."""
+
     def __call__(self, world: World, index: Int[Array, ""], key: PRNGKeyArray) -> State:
         """The first state of an episode on the index-th level, without the stages' memory."""
 

@@ -46,7 +46,7 @@ def spread(job: Job, batch: int, chunk: int) -> tuple[Any, Any]:
         "Use fewer worlds or steps, or record less.",
     )
     programs = [piece.trace(copy, np.int32(0), chunks, chunk, batch).lower().compile() for copy in copies]
-    x64 = jax.config.jax_enable_x64  # may be set for this thread only
+    x64 = jax.enable_x64.value  # may be set for this thread only
 
     def run(number: int) -> tuple[Any, Any]:
         with jax.enable_x64(x64):

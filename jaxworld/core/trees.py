@@ -1,9 +1,13 @@
 """Pytree leaves by name."""
 
-from typing import Any
+import operator
+from collections.abc import Callable
+from typing import Any, TypeVar
 
 import jax
 import jax.numpy as jnp
+
+T = TypeVar("T")
 
 
 def named_leaves(tree: Any, separator: str = ".") -> dict[str, Any]:
@@ -26,6 +30,11 @@ def strong_array(leaf: Any) -> jax.Array:
     return array.astype(array.dtype) if jax.typeof(array).weak_type else array
 
 
+def from_numpy(tree_type: Callable[..., T]) -> Callable[..., T]:
+    """A pytree's constructor, for host arrays. A world is built from them and then moved to the device at once."""
+    return tree_type
+
+
 def is_pytree(value: Any) -> bool:
     """False for an object that JAX would treat as one opaque leaf."""
     return not jax.tree_util.all_leaves([value])
@@ -40,4 +49,4 @@ def first_difference(expected: Any, found: Any) -> str | None:
         before, after = jax.typeof(leaf), jax.typeof(got[name])
         if (before.shape, before.dtype) != (after.shape, after.dtype):
             return f"{name} is {after.dtype}{list(after.shape)}, not {before.dtype}{list(before.shape)}"
-    return None if jax.tree.structure(expected) == jax.tree.structure(found) else "its types or static fields differ"
+    return None if operator.eq(*map(jax.tree.structure, (expected, found))) else "its types or static fields differ"

@@ -7,6 +7,7 @@ from jaxtyping import Array, Float, Int, UInt8, UInt16, UInt32
 
 from jaxworld.core.arrays import between, take, whole
 from jaxworld.core.errors import JaxworldError
+from jaxworld.core.trees import from_numpy
 from jaxworld.render.pictures import SHADES, Palette, Picture
 
 CLEAR = 256  # set in a texel that can be seen through
@@ -69,4 +70,4 @@ class AtlasBuilder:
     def build(self) -> Atlas:
         texels = [(picture.indices + np.uint16(CLEAR) * ~picture.opaque).T.ravel() for picture in self._pictures]
         colours = self._palette.colours.astype(np.uint32) << np.array([0, 8, 16], np.uint32)
-        return Atlas(np.concatenate(texels), colours.sum(axis=-1, dtype=np.uint32).ravel())
+        return from_numpy(Atlas)(np.concatenate(texels), colours.sum(axis=-1, dtype=np.uint32).ravel())

@@ -69,5 +69,10 @@ class Camera(NamedTuple):
         cos, sin, rightwards = jnp.cos(self.yaw), jnp.sin(self.yaw), self.rightwards + aside
         return cos + rightwards * sin, sin - rightwards * cos
 
+    def column_of(self, right: Float[Array, "*n"], depth: Float[Array, "*n"]) -> Float[Array, "*n"]:
+        """Where a sprite's side falls. The game rounds it down to a whole pixel of its own."""
+        pixel = self._game_pixel[1]
+        return self.centre + jnp.floor(right / depth * (self.focal_x / pixel)) * pixel
+
     def row_of(self, z: Float[Array, "*n"], depth: Float[Array, "*n"]) -> Float[Array, "*n"]:
         return self.horizon - (z - self.z) * (self.focal_y / depth)

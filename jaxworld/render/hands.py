@@ -12,7 +12,7 @@ from jaxworld.render.overlay import HELD, Overlay, Strips
 from jaxworld.render.sprites import VIEWS, Placed, Sprites
 
 SCREEN = (200, 320)  # a held picture's origin is measured on a screen of this size
-REST = (1.0, 32.0)  # where on it the origin lies
+REST = (0.0, 31.7)  # where on it the origin lies
 _FLASH_LIGHT = 16.0
 
 

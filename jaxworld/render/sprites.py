@@ -8,9 +8,10 @@ import numpy as np
 from flax import struct
 from jaxtyping import Array, Bool, Float, Int
 
-from jaxworld.core.arrays import computed, for_each_true, pack_bits, take
+from jaxworld.core.arrays import computed, divide, for_each_true, pack_bits, take
 from jaxworld.core.kinds import Kinds, clip_of
 from jaxworld.core.state import State
+from jaxworld.core.trees import from_numpy
 from jaxworld.render.atlas import Atlas, AtlasBuilder, shade_of
 from jaxworld.render.camera import Camera
 from jaxworld.render.overlay import OPAQUE, Overlay, Strips
@@ -48,7 +49,7 @@ class Sprites(struct.PyTreeNode):
 def build_sprites(rows: Sequence[Pose], atlas: AtlasBuilder) -> Sprites:
     poses = {id(pose): pose for pose in rows}
     numbers = {identity: number for number, identity in enumerate(poses)}
-    table = []
+    table: list[tuple[float, ...]] = []
     for pose in poses.values():
         for view in range(VIEWS):
             if not pose.views:
@@ -58,7 +59,7 @@ def build_sprites(rows: Sequence[Pose], atlas: AtlasBuilder) -> Sprites:
             scale = np.array(picture.scale) / pose.scale
             table.append((atlas.add(picture), *picture.indices.shape[::-1], *(picture.origin / scale), *scale))
     start, width, height, left, above, scale_u, scale_v = (np.array(column) for column in zip(*table, strict=True))
-    return Sprites(
+    return from_numpy(Sprites)(
         np.array([numbers[id(pose)] for pose in rows]),
         np.array([pose.bright for pose in poses.values()]),
         np.array([pose.blend for pose in poses.values()]),
@@ -120,10 +121,12 @@ def draw_entities(
             take(sprites.bright, pose), 0, shade_of(light_of_cell(take(entities.cell, slots)) + camera.glare, depth)
         )
         style = take(sprites.blend, pose) << 5 | shade
+        width, start = take(sprites.width, view), right - take(sprites.left, view)
+        left, end = (camera.column_of(side, depth) for side in (start, start + width / take(sprites.scale_u, view)))
         placed = Placed(
-            left=camera.centre + (right - take(sprites.left, view)) * camera.focal_x / depth,
-            rate=depth * take(sprites.scale_u, view) / camera.focal_x,
-            width=jnp.where(exists, take(sprites.width, view), 0),
+            left=left,
+            rate=divide(width, end - left),
+            width=jnp.where(exists & (end > left), width, 0),
             strips=Strips(depth, top, top + height / rate, top, rate, take(sprites.start, view), height, style, slots),
         )
         placed = computed(placed)

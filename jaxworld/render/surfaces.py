@@ -9,6 +9,7 @@ from flax import struct
 from jaxtyping import Array, Bool, Float, Int, UInt32
 
 from jaxworld.core.arrays import computed, scramble, take
+from jaxworld.core.trees import from_numpy
 from jaxworld.render.atlas import FULL_LIGHT, AtlasBuilder
 from jaxworld.render.pictures import Picture
 from jaxworld.terrain.sectors.layout import LOWER, MIDDLE, SKY, UPPER
@@ -124,7 +125,7 @@ def build_surfaces(
     screened = names[:, SCREEN] != ""
     words = [head, start, size[..., 0] << _SIDE_BITS | size[..., 1], offset[..., 0] << 16 | offset[..., 1]]
     pooled = [(atlas.add(one), one.indices.shape[1] << _SIDE_BITS | one.indices.shape[0]) for one in pool]
-    return Surfaces(
+    return from_numpy(Surfaces)(
         words=np.stack(words, axis=-1).astype(np.uint32).ravel(),
         scales=None if (scale == 1).all() else scale.ravel(),
         screens=screens.ravel() if screened.any() else None,

@@ -13,7 +13,6 @@ INTERVAL = 32  # ticks
 class Hazards(struct.PyTreeNode):
     """Every INTERVAL ticks of the level's own clock, a floor hurts the players who stand on it."""
 
-    clock: int = struct.field(pytree_node=False)  # what that clock shows at tick 0
     slots: int = struct.field(pytree_node=False)
 
     writes = ("entities.attributes.hurt",)
@@ -21,5 +20,5 @@ class Hazards(struct.PyTreeNode):
     def __call__(self, world: World, state: State, action: Action, key: PRNGKeyArray) -> State:
         players = state.entities.head(world.players)
         damage = world.terrain.hazard(state.terrain, players.cell, players.position[:, 2])
-        due = (state.tick + self.clock) % INTERVAL == 0
+        due = (state.tick + world.spawner.head_start) % INTERVAL == 0
         return state.replace(entities=state.entities.with_head(hurt=players.attributes["hurt"] + due * damage))

@@ -89,7 +89,7 @@ class Movement(struct.PyTreeNode):
         stops = ~pushing & jnp.all(jnp.abs(slid) < self.stop_speed)
         # Optimisers start at zero action, where the stop would otherwise hide the gradient.
         slowed = straight_through(jnp.where(stops, 0.0, _round_down(slid * self.friction)), slid * self.friction)
-        clock = state.tick + getattr(world.spawner, "head_start", 0)
+        clock = state.tick + world.spawner.head_start
         return {
             "position": jnp.append(xy, z),
             "velocity": jnp.append(jnp.where(player.position[2] <= floor, slowed, slid), rise),

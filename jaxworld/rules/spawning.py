@@ -37,7 +37,7 @@ class Spawner(struct.PyTreeNode):
     opening: Callable[[World, State, PRNGKeyArray], State] | None
     attribute_slots: tuple[tuple[str, int], ...] = struct.field(pytree_node=False)  # how many slots have each
     events: tuple[tuple[str, int, str], ...] = struct.field(pytree_node=False)  # name, slots and dtype
-    head_start: int = struct.field(pytree_node=False)  # ticks that the level's clips have played by tick 0
+    head_start: int = struct.field(pytree_node=False)
 
     tunable = ("variables",)
 

@@ -117,7 +117,14 @@ class Weapons(struct.PyTreeNode):
             owned=jnp.sum(owned << every, axis=1),
             noise=jnp.where(pulls, world.terrain.zone(state.terrain, players.cell), hand["noise"]),
             **spent,
-            **self._looks(players, state.tick, weapon, phase, state.tick - since, state.tick - flash_since),
+            **self._looks(
+                players,
+                state.tick + world.spawner.head_start,
+                weapon,
+                phase,
+                state.tick - since,
+                state.tick - flash_since,
+            ),
         )
         state = state.replace(entities=entities, events=state.events | {"fired": fires})
         steady = take(self.steady, which) & (burst == 0)

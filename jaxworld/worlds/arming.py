@@ -6,6 +6,7 @@ import numpy as np
 
 from jaxworld.core.errors import match_name
 from jaxworld.core.kinds import Activity, Pool
+from jaxworld.core.trees import from_numpy
 from jaxworld.rules import behaviour, weapons
 from jaxworld.rules.attacks import Attacks
 from jaxworld.rules.damage import Damage
@@ -41,14 +42,18 @@ def add_combat(staging: Staging, cast: Cast, floors_hurt: bool, words: Collectio
     if kinds.slots(Pool.PROJECTILES):
         staging.need(Pool.PROJECTILES, "attacker")
         impacts = _attacks(cast, [kind.impact for kind in cast.kinds.values()])
-        staging.stages["projectiles"] = Projectiles(impacts, _species(cast), kinds.pool_ends[Pool.PROJECTILES])
+        staging.stages["projectiles"] = from_numpy(Projectiles)(
+            impacts, _species(cast), kinds.pool_ends[Pool.PROJECTILES]
+        )
     if floors_hurt:
-        staging.stages["hazards"] = Hazards(episode.start_tick, episode.players)
+        staging.stages["hazards"] = Hazards(episode.players)
     if cast.weapons or hunts or floors_hurt or kinds.slots(Pool.PROJECTILES) or _WORDS_OF_HARM.intersection(words):
         _add_damage(staging, cast)
     if hunts and cast.is_fast:
         rises_as = [cast.index((kind.rises_as or name) if kind.hunts else None) for name, kind in cast.kinds.items()]
-        staging.stages["rising"] = Rising(*np.array(_RISING), np.array(rises_as), kinds.pool_ends[Pool.ACTORS])
+        staging.stages["rising"] = from_numpy(Rising)(
+            *np.array(_RISING), np.array(rises_as), kinds.pool_ends[Pool.ACTORS]
+        )
     if kinds.slots(Pool.ITEMS) and (cast.any("gives") or cast.any("always_taken")):
         _add_pickups(staging, cast)
     if "armour" in staging.attributes or "armour" in cast.kinds["player"].attributes:
@@ -76,9 +81,9 @@ def _attacks(cast: Cast, specs: Sequence[AttackSpec | None]) -> Attacks:
     def column(field: str) -> np.ndarray:
         return np.array([getattr(spec or AttackSpec(), field) for spec in specs], float)
 
-    projectile = np.array([cast.index(spec and spec.projectile) for spec in specs])
+    projectile = np.array([cast.index(spec.projectile if spec else None) for spec in specs])
     bullets = column("bullets").astype(int)
-    return Attacks(
+    return from_numpy(Attacks)(
         damage=column("damage"),
         dice=np.array([spec.dice if spec else 0 for spec in specs]),
         bullets=bullets,
@@ -103,7 +108,7 @@ def _add_weapons(staging: Staging, cast: Cast) -> None:
     ammo = tuple(weapon.ammo and weapon.ammo.casefold() for weapon in arms)
     clips, rows = pack_clips(weapon_clips(cast))
     attack = _attacks(cast, [weapon.attack for weapon in arms])
-    stage = weapons.Weapons(
+    stage = from_numpy(weapons.Weapons)(
         names=tuple(names),
         ammo=ammo,
         ammo_use=np.array([weapon.ammo_use for weapon in arms], float),
@@ -138,7 +143,7 @@ def _add_behaviour(staging: Staging, cast: Cast) -> None:
     kinds, ends = list(cast.kinds.values()), staging.kinds.pool_ends
     speed = np.array([_speed(cast, kind) * kind.hunts for kind in kinds], float)
     ranged = _attacks(cast, [kind.ranged if kind.hunts else None for kind in kinds])
-    staging.stages["behaviour"] = behaviour.Behaviour(
+    staging.stages["behaviour"] = from_numpy(behaviour.Behaviour)(
         cues=np.array([row.cue for clip in cast.clips for row in clip.rows]),
         speed=speed,
         hunts=cast.column("hunts", bool),
@@ -160,7 +165,7 @@ def _add_damage(staging: Staging, cast: Cast) -> None:
     vulnerability[0] *= _EASY_DAMAGE if cast.source.spec.episode.skill == EASIEST else 1
     drops = np.array([cast.index(kind.drops) for kind in cast.kinds.values()])
     walks = "behaviour" in staging.stages and staging.stages["behaviour"].walks
-    staging.stages["damage"] = Damage(
+    staging.stages["damage"] = from_numpy(Damage)(
         vulnerability=vulnerability,
         pain_chance=cast.column("pain_chance"),
         mass=np.where(walks | (np.arange(len(drops)) == 0), cast.column("mass"), np.inf),
@@ -185,6 +190,6 @@ def _add_pickups(staging: Staging, cast: Cast) -> None:
             [gift if isinstance(gift, tuple) else (gift, _NO_LIMIT) for gift in gifts], float
         ).T
         amount[name] = amount[name] * (bonus if name in ammo else 1)
-    staging.stages["pickups"] = Pickups(amount, limit, cast.column("always_taken", bool))
+    staging.stages["pickups"] = from_numpy(Pickups)(amount, limit, cast.column("always_taken", bool))
     staging.need(Pool.PLAYERS, *(name for name in amount if name != "health"))
     staging.report(Pool.ITEMS, taken="bool")

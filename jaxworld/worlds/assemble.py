@@ -12,6 +12,7 @@ import numpy as np
 from jaxworld.core.action import BUTTONS
 from jaxworld.core.errors import match_name
 from jaxworld.core.kinds import Kinds, Pool
+from jaxworld.core.trees import from_numpy
 from jaxworld.core.world import BEHAVIOUR_VERSION, World
 from jaxworld.rules.spawning import Spawner
 from jaxworld.terrain.sectors.mesh import triangulate
@@ -64,7 +65,7 @@ def assemble(source: Source, resolution: tuple[int, int]) -> Assembly:
     add_outcome(staging, spec)
 
     needs_start = all(spawn.kind.casefold() != "player" for spawn in spec.spawns)
-    spawner = Spawner(
+    spawner = from_numpy(Spawner)(
         placements=place_things(plan, levels, kinds, needs_start, hears="deaf" in staging.attributes),
         variables={name: np.float64(value) for name, value in spec.variables.items()},
         opening=script.opening,
@@ -81,7 +82,7 @@ def assemble(source: Source, resolution: tuple[int, int]) -> Assembly:
     ]
     where = source.where(("episode", "buttons"))
     world = World(
-        terrain=pack_terrain(plan, floor_damage, kinds.radius[np.array(moves, bool)].max()),
+        terrain=pack_terrain(plan, floor_damage, cast.column("radius")[np.array(moves, bool)].max()),
         kinds=kinds,
         renderer=build_renderer(cast, plan, gallery, resolution),
         spawner=spawner,
@@ -105,7 +106,7 @@ def _plain_array(leaf: Any) -> np.ndarray:
 
 
 def _kind_tables(cast: Cast, pool_ends: tuple[int, ...]) -> Kinds:
-    return Kinds(
+    return from_numpy(Kinds)(
         names=tuple(cast.kinds),
         pools=tuple(int(pool_of(name, kind)) for name, kind in cast.kinds.items()),
         pool_ends=pool_ends,

@@ -8,6 +8,7 @@ import numpy as np
 
 from jaxworld.core.errors import JaxworldError, match_name
 from jaxworld.core.kinds import Clips
+from jaxworld.core.trees import from_numpy
 from jaxworld.rules.cues import Cue
 
 MAX_CLIP_TICKS = 4096
@@ -64,5 +65,5 @@ def parse_clip(text: str, where: str, usual_cue: Cue = Cue.NONE, loops: bool = F
 
 def pack_clips(clips: Sequence[Clip]) -> tuple[Clips, list[Row]]:
     length = np.array([len(clip.rows) for clip in clips])
-    table = Clips(np.cumsum(length) - length, length, np.array([clip.loop for clip in clips]))
+    table = from_numpy(Clips)(np.cumsum(length) - length, length, np.array([clip.loop for clip in clips]))
     return table, [row for clip in clips for row in clip.rows]

@@ -21,7 +21,7 @@ class Gallery:
         self.missing: list[str] = []
         self._placeholder = textures.placeholder(self.palette)
         self.texture = functools.cache(self._texture)
-        self.shape = functools.cache(lambda *look: shape_sprite(*look, self.palette))
+        self.shape = functools.cache(functools.partial(shape_sprite, palette=self.palette))
 
     def _texture(self, name: str | int, is_flat: bool = False) -> Picture:
         own = textures.numbered(name) if isinstance(name, int) else textures.texture(name)

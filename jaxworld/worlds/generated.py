@@ -35,7 +35,8 @@ def grid_level(source: Source) -> Level:
         cell = legend[symbols[symbol]]
         if cell.tag is None and cell.kind is None:
             continue
-        spot = Spot(*cell_centre(row, column, len(rows), terrain.cell).tolist(), math.radians(cell.angle))
+        x, y = cell_centre(row, column, len(rows), terrain.cell).tolist()
+        spot = Spot(x, y, math.radians(cell.angle))
         if cell.tag is not None:
             level.marks.setdefault(str(cell.tag).casefold(), []).append(spot)
         if cell.kind is not None and cell.kind.casefold() == "player":

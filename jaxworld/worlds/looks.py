@@ -7,6 +7,7 @@ import numpy as np
 
 from jaxworld.core.errors import JaxworldError
 from jaxworld.core.kinds import Activity
+from jaxworld.core.trees import from_numpy
 from jaxworld.render import overlay
 from jaxworld.render.atlas import AtlasBuilder
 from jaxworld.render.hands import REST, SCREEN, Hands
@@ -52,7 +53,9 @@ def build_renderer(cast: Cast, plan: Plan, gallery: Gallery, resolution: tuple[i
     sprites = build_sprites(_entity_poses(cast, gallery), atlas)
     hands = Hands(build_sprites(held, atlas)) if (held := _held_poses(cast, gallery)) else None
     eye, blends = np.float64(spec.movement.eye_height), bool(sprites.blend.any())
-    return SectorRenderer(atlas.build(), surfaces, sprites, hands, eye, resolution, blends, spec.view.crosshair)
+    return from_numpy(SectorRenderer)(
+        atlas.build(), surfaces, sprites, hands, eye, resolution, blends, spec.view.crosshair
+    )
 
 
 def _held_clips(cast: Cast) -> list[Clip]:

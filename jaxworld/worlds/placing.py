@@ -7,6 +7,7 @@ from jaxtyping import Float, Int
 
 from jaxworld.core.errors import JaxworldError
 from jaxworld.core.kinds import Kinds, Pool
+from jaxworld.core.trees import from_numpy
 from jaxworld.rules.spawning import Placements
 from jaxworld.terrain.sectors.layout import NO_SECTOR
 from jaxworld.terrain.sectors.mesh import Mesh, locate
@@ -37,7 +38,7 @@ def place_things(plan: Plan, levels: Sequence[Level], kinds: Kinds, needs_start:
             position[at], floor[at] = np.column_stack([xy, z])[chosen], sectors.floor[sector[chosen]]
             deaf[at] = [things[thing].deaf for thing in chosen]
     attributes = {"deaf": deaf[:, : kinds.pool_ends[Pool.ACTORS]]} if hears else {}
-    return Placements(kind, position, yaw, cell, floor, attributes)
+    return from_numpy(Placements)(kind, position, yaw, cell, floor, attributes)
 
 
 def _starts(level: Level, mesh: Mesh, players: int, needed: bool) -> list[Spot]:

@@ -7,6 +7,7 @@ import numpy as np
 
 from jaxworld.core.kinds import Kinds, Pool
 from jaxworld.core.state import EYE_ATTRIBUTES
+from jaxworld.core.trees import from_numpy
 from jaxworld.rules.control import Control
 from jaxworld.rules.head import Head
 from jaxworld.rules.movement import Movement
@@ -43,19 +44,19 @@ def add_walking(staging: Staging, spec: WorldSpec) -> None:
     figures, players = spec.movement, spec.episode.players
     staging.need(Pool.PLAYERS, "still_until", "turn_held", "crouch", "jump_wait", *EYE_ATTRIBUTES)
     staging.start_at(still_until=max(_FIRST_MOVE - spec.episode.start_tick, 0))
-    staging.stages["control"] = Control(
+    staging.stages["control"] = from_numpy(Control)(
         np.radians(figures.turn_speed), np.float64(figures.slow_turn_ticks), np.radians(figures.pitch_range), players
     )
     shared = figures.model_dump(include=set(Movement.__dataclass_fields__))
-    staging.stages["movement"] = Movement(
+    staging.stages["movement"] = from_numpy(Movement)(
         **{name: np.array(value, float) for name, value in shared.items()},
-        head=Head(np.float64(figures.bob), np.float64(figures.eye_height)),
+        head=from_numpy(Head)(np.float64(figures.bob), np.float64(figures.eye_height)),
         slots=players,
     )
 
 
 def add_outcome(staging: Staging, spec: WorldSpec) -> None:
     episode = spec.episode
-    staging.stages["outcome"] = Outcome(
+    staging.stages["outcome"] = from_numpy(Outcome)(
         *np.array([episode.living_reward, episode.death_penalty, episode.timeout], float)
     )

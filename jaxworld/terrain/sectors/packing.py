@@ -6,6 +6,7 @@ from scipy.sparse import coo_array
 from scipy.sparse.csgraph import connected_components
 
 from jaxworld.core.protocols import MAX_SPEED
+from jaxworld.core.trees import from_numpy
 from jaxworld.terrain.sectors.edges import Edges
 from jaxworld.terrain.sectors.mesh import MARGIN, locate
 from jaxworld.terrain.sectors.nearby import Walls
@@ -21,10 +22,12 @@ _LANES = 8  # wall lists are padded to whole vectors
 def pack_terrain(plan: Plan, damage: Float[np.ndarray, " sectors"], radius: float) -> SectorTerrain:
     """`damage` leaves out the void. `radius` is that of the widest body that will move."""
     near, far = plan.near, plan.far
-    once = (far == VOID) | (np.arange(len(near)) < plan.twin)
+    # Of an edge and its twin, the one on the line's front is kept, as ties in a slide depend on the line's direction.
+    rank = plan.side.astype(int) * len(near) + np.arange(len(near))
+    once = (far == VOID) | (rank < rank[plan.twin])
     chosen = np.flatnonzero(once & (near != VOID) & ((near != far) | (plan.stops != 0)))
     ends = np.stack([plan.start[chosen], plan.end[chosen]], axis=1)
-    walls = Walls(
+    walls = from_numpy(Walls)(
         ends=np.append(np.full(4, _NOWHERE), ends),
         sector_pair=np.append(0, _pair(np.where(far == VOID, near, far), near)[chosen]).astype(np.uint32),
         stops=np.append(0, plan.stops[chosen]),
@@ -32,7 +35,7 @@ def pack_terrain(plan: Plan, damage: Float[np.ndarray, " sectors"], radius: floa
     floor, ceiling = plan.sectors("floor", VOID_HEIGHT), plan.sectors("ceiling", VOID_HEIGHT)
     is_open = np.minimum(ceiling[near], ceiling[far]) > np.maximum(floor[near], floor[far])
     openings = coo_array((np.ones(is_open.sum()), (near[is_open], far[is_open])), shape=(len(floor), len(floor)))
-    return SectorTerrain(
+    return from_numpy(SectorTerrain)(
         heights=np.stack([floor, ceiling], axis=1),
         damage=np.append(0.0, damage),
         zones=connected_components(openings, directed=False)[1] + 1,
@@ -53,7 +56,7 @@ def _edges(plan: Plan) -> Edges:
     run = plan.end - plan.start
     normal = np.stack([-run[:, 1], run[:, 0]], axis=1) / np.hypot(*run.T)[:, None]
     onward = np.stack([np.roll(leaving, -2, axis=1).ravel(), np.roll(leaving, -1, axis=1).ravel()], axis=1)
-    return Edges(
+    return from_numpy(Edges)(
         corner_x=plan.corners[..., 0].ravel(),
         corner_y=plan.corners[..., 1].ravel(),
         leaving=leaving.ravel(),
@@ -84,7 +87,7 @@ def _grid(plan: Plan, ends: Float[np.ndarray, "walls 2 2"], level: Int[np.ndarra
     wall, place = _tiles_near(ends - box[level, :1], size[level], shape[level], reach)
     tile = first[level[wall]] + place[:, 1] * shape[level[wall], 0] + place[:, 0]
     counts = np.bincount(tile, minlength=first[-1])
-    return Grid(
+    return from_numpy(Grid)(
         box=box,
         size=size,
         shape=shape,

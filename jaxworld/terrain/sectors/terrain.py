@@ -88,7 +88,9 @@ class SectorTerrain(struct.PyTreeNode):
 
         first = edges.first(take(grid.cell, tile), *line)
         edge, _, _ = lax.while_loop(
-            lambda carry: anywhere(carry[1]) & (carry[2] < edges.longest_walk), cross, (first, beyond(first), 0)
+            lambda carry: anywhere(carry[1]) & (carry[2] < edges.longest_walk),
+            cross,
+            (first, beyond(first), jnp.int32(0)),
         )
         return take(edges.near_cell, edge)
 
@@ -146,5 +148,7 @@ class SectorTerrain(struct.PyTreeNode):
 
         first = edges.first(cell, x, y, dx, dy)
         return lax.while_loop(
-            lambda carry: anywhere(carry[1]) & (carry[2] < edges.longest_walk), cross, (first, passes(first), 0)
+            lambda carry: anywhere(carry[1]) & (carry[2] < edges.longest_walk),
+            cross,
+            (first, passes(first), jnp.int32(0)),
         )[0]
