@@ -1,0 +1,1 @@
+"""One resumable training loop, its learners, and sweeps."""

@@ -1,0 +1,1 @@
+"""Proximal policy optimisation, with the simulator and the learner in one program."""

@@ -1,0 +1,51 @@
+"""The tables of a training config that belong to PPO."""
+
+from typing import Annotated, Literal, Self
+
+from pydantic import BaseModel, ConfigDict, Field, model_validator
+
+Share = Annotated[float, Field(ge=0, le=1)]
+Weight = Annotated[float, Field(ge=0)]
+Width = Annotated[int, Field(ge=1, le=8192)]
+
+
+class _Table(BaseModel):
+    model_config = ConfigDict(extra="forbid", frozen=True, allow_inf_nan=False)
+
+
+class AgentTable(_Table):
+    """What the agent sees, what it can do, and its network."""
+
+    observe: Literal["pixels", "state"] = "pixels"
+    repeat: Annotated[int, Field(ge=1, le=1000)] = 4
+    actions: Annotated[list[str], Field(min_length=2, max_length=1024)] | None = None
+    patches: Annotated[list[tuple[Width, Width, Width]], Field(max_length=8)] = [(4, 4, 32), (2, 2, 64)]
+    hidden: Annotated[list[Width], Field(min_length=1, max_length=8)] = [128]
+    recurrent: bool = False
+
+
+class PpoTable(_Table):
+    """The floats are traced, so runs that differ only in them share a compilation."""
+
+    worlds: Annotated[int, Field(ge=1, le=2**24)] = 64
+    horizon: Annotated[int, Field(ge=1, le=2**16)] = 32
+    window: Annotated[int, Field(ge=1)] = 8
+    minibatches: Annotated[int, Field(ge=1)] = 4
+    epochs: Annotated[int, Field(ge=1, le=1000)] = 2
+    learning_rate: Weight = 1e-3
+    discount: Share = 0.99
+    trace_decay: Share = 0.95
+    clip: Annotated[float, Field(gt=0)] = 0.2
+    entropy: Weight = 0.01
+    value_weight: Weight = 0.5
+    reward_scale: Annotated[float, Field(gt=0)] = 1.0
+    max_gradient: Annotated[float, Field(gt=0)] = 0.5
+
+    @model_validator(mode="after")
+    def _divides(self) -> Self:
+        if self.horizon % (self.window * self.minibatches):
+            raise ValueError(
+                f"horizon ({self.horizon}) must be a multiple of window times minibatches "
+                f"({self.window} x {self.minibatches})"
+            )
+        return self
