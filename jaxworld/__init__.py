@@ -8,11 +8,14 @@ from jaxworld.core.policies import random_policy
 from jaxworld.core.rollout import rollout
 from jaxworld.core.state import State
 from jaxworld.core.world import World
+from jaxworld.learned.agent import Agent
 from jaxworld.storage.checkpoints import load, save
+from jaxworld.storage.pretrained import pretrained
 from jaxworld.worlds.making import make
 
 __all__ = [
     "Action",
+    "Agent",
     "Frame",
     "JaxworldError",
     "JaxworldWarning",
@@ -22,6 +25,7 @@ __all__ = [
     "check_stage",
     "load",
     "make",
+    "pretrained",
     "random_policy",
     "rollout",
     "save",

@@ -32,13 +32,14 @@ class PpoTable(_Table):
     window: Annotated[int, Field(ge=1)] = 8
     minibatches: Annotated[int, Field(ge=1)] = 4
     epochs: Annotated[int, Field(ge=1, le=1000)] = 2
+    privileged: bool = False
     learning_rate: Weight = 1e-3
     discount: Share = 0.99
     trace_decay: Share = 0.95
     clip: Annotated[float, Field(gt=0)] = 0.2
     entropy: Weight = 0.01
     value_weight: Weight = 0.5
-    reward_scale: Annotated[float, Field(gt=0)] = 1.0
+    state_weight: Weight = 1.0
     max_gradient: Annotated[float, Field(gt=0)] = 0.5
 
     @model_validator(mode="after")
