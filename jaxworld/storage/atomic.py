@@ -70,6 +70,26 @@ def replacing(path: Path, check: Callable[[], object]) -> Iterator[Path]:
                 shutil.rmtree(scratch, ignore_errors=True)
 
 
+def is_leftover(path: Path) -> bool:
+    """Whether a killed write can have left this behind."""
+    return path.name.startswith(".jaxworld-") or (path.name.startswith(".") and path.suffix == ".partial")
+
+
+def recover(folder: Path) -> None:
+    """Clears what killed writes left in a folder that no other process is writing to."""
+    for scratch in filter(is_leftover, list(folder.iterdir())):
+        target = folder / scratch.name[1:].rsplit(".", 2)[0]
+        if (scratch / "old").exists() and not target.exists():  # killed between the two renames
+            (scratch / "old").rename(target)
+        shutil.rmtree(scratch, ignore_errors=True)
+
+
+def write_bytes(path: Path, data: bytes) -> None:
+    """Replaces a file that is ours."""
+    with replacing(path, lambda: None) as new:
+        new.write_bytes(data)
+
+
 def _move(new: Path, path: Path, old: Path) -> None:
     if not path.is_dir():
         new.replace(path)

@@ -28,7 +28,7 @@ def write_manifest(folder: Path, tree: Node) -> None:
     manifest = {
         "format": FORMAT,
         "format_version": FORMAT_VERSION,
-        "jaxworld_version": _release(),
+        "jaxworld_version": release(),
         "tree": tree,
         "files": {name: _file_checksum(file) for name, file in _array_files(folder).items()},
     }
@@ -56,7 +56,7 @@ def read_manifest(folder: Path) -> dict[str, Any]:
         if version > FORMAT_VERSION:
             raise JaxworldError(
                 f"it is in a newer format (version {version}, from jaxworld {manifest.get('jaxworld_version')}), and "
-                f"jaxworld {_release()} reads up to version {FORMAT_VERSION}. Upgrade jaxworld."
+                f"jaxworld {release()} reads up to version {FORMAT_VERSION}. Upgrade jaxworld."
             )
         if claimed != checksum(manifest):
             raise damaged(f"{MANIFEST} does not match its checksum")
@@ -91,7 +91,7 @@ def _file_checksum(path: Path) -> str:
         return hashlib.file_digest(file, "sha256").hexdigest()
 
 
-def _release() -> str:
+def release() -> str:
     try:
         return importlib.metadata.version("jaxworld")
     except importlib.metadata.PackageNotFoundError:  # run from a source folder

@@ -1,4 +1,4 @@
-"""Checks tables against the spec's schema, and says what is wrong in plain words.
+"""Checks tables against a model's schema, and says what is wrong in plain words.
 
 Pydantic alone would take true for 1 and "3" for 3, and reports a union as one error for each of its branches.
 """
@@ -8,9 +8,9 @@ import json
 import math
 import re
 from collections.abc import Callable
-from typing import Any, NoReturn
+from typing import Any, NoReturn, TypeVar
 
-from pydantic import ValidationError
+from pydantic import BaseModel, ValidationError
 
 from jaxworld.core.action import BUTTONS
 from jaxworld.core.errors import JaxworldError, match_name, suggestion
@@ -18,6 +18,7 @@ from jaxworld.worlds.spec import FORMAT_VERSION, MAX_LEVELS, Key, WorldSpec
 
 Schema = dict[str, Any]
 Where = Callable[[Key], str]
+Model = TypeVar("Model", bound=BaseModel)
 
 # The keys whose values are names, which match in any letter case.
 _NAMES = {
@@ -31,48 +32,57 @@ _LEVEL_COUNT = {"type": "integer", "minimum": 1, "maximum": MAX_LEVELS}
 _LONGEST_SHOWN = 60
 
 
-def check_tables(tables: dict[str, Any], where: Where) -> dict[str, Any]:
-    """One file's tables, with names in lower case and `levels = N` written out."""
-    if isinstance(version := tables.get("version"), int) and version > FORMAT_VERSION:
+def check_tables(
+    tables: dict[str, Any], where: Where, model: type[BaseModel] = WorldSpec, newest: int = FORMAT_VERSION
+) -> dict[str, Any]:
+    """One file's tables. A world's come back with names in lower case and `levels = N` written out."""
+    if isinstance(version := tables.get("version"), int) and version > newest:
         raise JaxworldError(
             f"{where(('version',))}: this file has format version {_shown(version)}, and this jaxworld reads up to "
-            f"version {FORMAT_VERSION}. Upgrade jaxworld."
+            f"version {newest}. Upgrade jaxworld."
         )
-    return _Checker(where).check(tables, _schema(), ())
+    return _Checker(where, model).check(tables, _schema(model), ())
 
 
 def build_spec(tables: dict[str, Any], where: Where) -> WorldSpec:
     """Files that each keep a limit can pass it together, so the whole is checked again."""
+    return build_model(WorldSpec, tables, where, FORMAT_VERSION)
+
+
+def build_model(model: type[Model], tables: dict[str, Any], where: Where, newest: int) -> Model:
+    """`newest` is the highest `version` that the tables may have."""
     try:
-        return WorldSpec(**check_tables(tables, where))
+        return model(**check_tables(tables, where, model, newest))
     except ValidationError as error:
         first = error.errors()[0]
         raise JaxworldError(f"{where(first['loc'])}: {first['msg'].removeprefix('Value error, ')}") from None
 
 
 @functools.cache
-def _schema() -> Schema:
-    return WorldSpec.model_json_schema()
+def _schema(model: type[BaseModel]) -> Schema:
+    return model.model_json_schema()
 
 
-def _branches(schema: Schema) -> list[Schema]:
+def _branches(schema: Schema, root: Schema) -> list[Schema]:
     if "$ref" in schema:
-        return [_schema()["$defs"][schema["$ref"].rpartition("/")[2]]]
+        return [root["$defs"][schema["$ref"].rpartition("/")[2]]]
     if "anyOf" in schema:
-        return [branch for option in schema["anyOf"] for branch in _branches(option)]
-    return [] if schema["type"] == "null" else [schema]
+        return [branch for option in schema["anyOf"] for branch in _branches(option, root)]
+    return [] if schema.get("type") == "null" else [schema]
 
 
 class _Checker:
-    def __init__(self, where: Where) -> None:
-        self.where = where
+    def __init__(self, where: Where, model: type[BaseModel]) -> None:
+        self.where, self.root, self.is_world = where, _schema(model), model is WorldSpec
 
     def refuse(self, key: Key, cause: str) -> NoReturn:
         raise JaxworldError(f"{self.where(key)}: {cause}")
 
     def check(self, value: Any, schema: Schema, key: Key) -> Any:
         is_levels = key == ("terrain", "levels")
-        branches = [_LEVEL_COUNT] * is_levels + _branches(schema)
+        branches = [_LEVEL_COUNT] * is_levels + _branches(schema, self.root)
+        if any("type" not in branch or branch.get("additionalProperties") is True for branch in branches):
+            return value  # the model takes anything here
         fitting = next((branch for branch in branches if _fits(value, branch)), None)
         if fitting is None:
             wanted = ", or ".join(map(_wanted, branches))
@@ -94,8 +104,10 @@ class _Checker:
         for name in table:
             if fields is not None and name not in fields:
                 inside = f" in {_label(key)}" if key else ""
-                self.refuse((*key, name), f"unknown key {_shown(name)}{inside}. {_advice(name, fields, key)}")
-            if fields is None and key != ("terrain", "legend") and not _IDENTIFIER.fullmatch(name):
+                self.refuse(
+                    (*key, name), f"unknown key {_shown(name)}{inside}. {_advice(name, fields, key, self.root)}"
+                )
+            if self.is_world and fields is None and key != ("terrain", "legend") and not _IDENTIFIER.fullmatch(name):
                 self.refuse(
                     (*key, name),
                     f"{_shown(name)} cannot be a name in {_label(key)}: use the letters a to z, digits and "
@@ -103,7 +115,7 @@ class _Checker:
                 )
         for name in schema.get("required", ()):
             if name not in table:
-                self.refuse(key, f"{_label(key)} needs the key `{name}`")
+                self.refuse(key, f"{_label(key) if key else 'it'} needs the key `{name}`")
         return {
             name: self.check(value, fields[name] if fields else schema["additionalProperties"], (*key, name))
             for name, value in table.items()
@@ -120,12 +132,12 @@ class _Checker:
 
     def text(self, text: str, schema: Schema, key: Key) -> str:
         field = key[-1] if isinstance(key[-1], str) else key[-2]
-        if field == "buttons":
+        if self.is_world and field == "buttons":
             return match_name(text, BUTTONS, "button", self.where(key))
         if choices := _choices(schema):
             return match_name(text, choices, str(field), self.where(key))
         is_users_key = len(key) > 1 and key[-2] in ("set", "clips")
-        return text.strip().lower() if field in _NAMES and not is_users_key else text
+        return text.strip().lower() if self.is_world and field in _NAMES and not is_users_key else text
 
 
 def _choices(schema: Schema) -> list[str]:
@@ -167,10 +179,10 @@ def _hint(value: Any, branches: list[Schema], key: Key) -> str:
     return ""
 
 
-def _advice(name: str, fields: dict[str, Schema], key: Key) -> str:
+def _advice(name: str, fields: dict[str, Schema], key: Key, root: Schema) -> str:
     """A key that is right but in the wrong table is more common than its spelling suggests."""
-    top = _schema()["properties"]
-    homes = [table for table, schema in top.items() if name in _branches(schema)[0].get("properties", ())]
+    top = root["properties"]
+    homes = [table for table, schema in top.items() if name in _branches(schema, root)[0].get("properties", ())]
     if key and name in top:
         return "It belongs at the top of the file, before any table."
     return f"It belongs in [{homes[0]}]." if homes and len(key) < 2 else suggestion(name[:_LONGEST_SHOWN], fields)

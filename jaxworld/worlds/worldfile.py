@@ -28,11 +28,14 @@ _CAUSES = (
 )
 
 
-def read_world_file(path: Path) -> Layer:
+def read_toml(path: Path) -> Layer:
+    """Any TOML file's tables, unchecked, with keys in lower case."""
     text, lines = outline(read_text(path), str(path))
-    layer = Layer(
-        _parse(text, path, max(lines.values(), default=1)), {k: f"{path}, line {n}" for k, n in lines.items()}
-    )
+    return Layer(_parse(text, path, max(lines.values(), default=1)), {k: f"{path}, line {n}" for k, n in lines.items()})
+
+
+def read_world_file(path: Path) -> Layer:
+    layer = read_toml(path)
     tables = check_tables(layer.tables, lambda key: layer.where(key, str(path)))
     names: set[str] = set()
     for index, rule in enumerate(tables.get("rules", [])):

@@ -1,0 +1,102 @@
+"""The file that says which run a folder holds."""
+
+import contextlib
+import importlib.metadata
+import json
+import platform
+import time
+from pathlib import Path
+from typing import Any
+
+import jax
+from pydantic import BaseModel, Field
+
+from jaxworld.core.errors import JaxworldError
+from jaxworld.storage.atomic import write_bytes
+from jaxworld.storage.manifest import MANIFEST, MAX_MANIFEST_BYTES, checksum, release
+from jaxworld.train.config import Config, describe_differences, differences
+
+FORMAT = "jaxworld-run"
+FORMAT_VERSION = 1  # of the whole folder
+
+_LIBRARIES = ("jax", "jaxlib", "flax", "optax", "orbax-checkpoint", "numpy")
+_PATHS = ("world.source", "world.iwad")  # a world's files may move, since its fingerprint vouches for them
+
+
+class Progress(BaseModel):
+    """How far a run has come."""
+
+    updates: int = Field(default=0, ge=0)
+    steps: int = 0
+    seconds: float = 0.0
+    metrics: dict[str, int | float | None] = Field(default_factory=dict)  # of the last update, with None for NaN
+
+
+class RunManifest(BaseModel):
+    format: str = FORMAT
+    format_version: int = FORMAT_VERSION
+    config: Config
+    fingerprint: str
+    started: float  # Unix time
+    versions: dict[str, str]
+    device: dict[str, str | int]
+    result: Progress | None = None  # once `final` is written
+
+    @classmethod
+    def new(cls, config: Config, fingerprint: str) -> "RunManifest":
+        versions = {"jaxworld": release(), "python": platform.python_version()}
+        for name in _LIBRARIES:
+            with contextlib.suppress(importlib.metadata.PackageNotFoundError):
+                versions[name] = importlib.metadata.version(name)
+        device: dict[str, Any] = {"platform": jax.default_backend(), "kind": jax.devices()[0].device_kind}
+        device |= {"count": jax.device_count(), "processes": jax.process_count()}
+        return cls(config=config, fingerprint=fingerprint, started=time.time(), versions=versions, device=device)
+
+    @classmethod
+    def read(cls, folder: Path) -> "RunManifest":
+        path = folder / MANIFEST
+        with path.open("rb") as file:
+            data = file.read(MAX_MANIFEST_BYTES)
+        try:
+            tables = json.loads(data)
+            if not isinstance(tables, dict) or tables.get("format") != FORMAT:
+                raise JaxworldError(f"{folder} holds something other than a training run. Choose another folder.")
+            if (version := tables["format_version"]) > FORMAT_VERSION:
+                raise JaxworldError(
+                    f"{path}: this run is in a newer format (version {version}), and jaxworld {release()} reads up "
+                    f"to version {FORMAT_VERSION}. Upgrade jaxworld."
+                )
+            if tables.pop("checksum") != checksum(tables):
+                raise _damaged(path, "it does not match its checksum")
+        except (ValueError, KeyError, TypeError, RecursionError) as error:
+            raise _damaged(path, "it is cut off or garbled") from error
+        try:
+            return cls.model_validate(tables)
+        except ValueError as error:
+            raise JaxworldError(
+                f"{path}: this run has settings that jaxworld {release()} does not know. "
+                "Go on with the release that is named in that file."
+            ) from error
+
+    def write(self, folder: Path) -> None:
+        tables = self.model_dump(mode="json")
+        write_bytes(folder / MANIFEST, json.dumps(tables | {"checksum": checksum(tables)}, indent=2).encode() + b"\n")
+
+    def check_same_run(self, config: Config, fingerprint: str, folder: Path) -> None:
+        same_world = fingerprint == self.fingerprint
+        free = ("checkpoint_seconds", *(_PATHS if same_world else ()))
+        if found := {key: pair for key, pair in differences(self.config, config).items() if key not in free}:
+            raise JaxworldError(
+                f"{folder} holds a run with another config: {describe_differences(found)}. "
+                "Change that back, or choose another folder."
+            )
+        if not same_world:
+            raise JaxworldError(
+                f"{folder} holds a run on another world: its fingerprint was {self.fingerprint} and is now "
+                f"{fingerprint}. The world's files or jaxworld's behaviour have changed since jaxworld "
+                f"{self.versions.get('jaxworld')} began it. Change that back, or choose another folder."
+            )
+
+
+def _damaged(path: Path, cause: str) -> JaxworldError:
+    return JaxworldError(f"{path}: this manifest is damaged: {cause}. Restore it, or choose another folder.")
