@@ -8,6 +8,7 @@ from jaxworld.core.policies import random_policy
 from jaxworld.core.rollout import rollout
 from jaxworld.core.state import State
 from jaxworld.core.world import World
+from jaxworld.envs.env import Env
 from jaxworld.learned.agent import Agent
 from jaxworld.storage.checkpoints import load, save
 from jaxworld.storage.pretrained import pretrained
@@ -16,6 +17,7 @@ from jaxworld.worlds.making import make
 __all__ = [
     "Action",
     "Agent",
+    "Env",
     "Frame",
     "JaxworldError",
     "JaxworldWarning",

@@ -1,0 +1,145 @@
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+
+import jaxworld as jw
+from tests.conftest import as_numpy, assert_same
+
+KEY = jax.random.key(0)
+ACTIONS = ["none", "Move_Forward", "move_forward+turn_left"]
+
+
+def place(world, state):
+    return state.entities.position[0, :2]
+
+
+@pytest.fixture(scope="module")
+def env(corridor):
+    return jw.Env(corridor, observe=place, actions=ACTIONS)
+
+
+def play(env, action, params=None):
+    """The steps of one episode."""
+    steps, state = [], env.reset(KEY, params)[1]
+    while not (steps and steps[-1][3]):
+        steps.append(env.step(KEY, state, action, params))
+        state = steps[-1][1]
+    return steps
+
+
+def test_a_step_is_some_ticks_of_the_world(env, corridor):
+    observation, state = env.reset(KEY)
+    expected = corridor.reset(KEY)
+    assert_same(state, expected)
+    for _ in range(4):
+        expected = corridor.step(expected, jw.Action(forward=1.0, turn=1.0))
+    observation, state, reward, done, info = env.step(KEY, state, 2)
+    np.testing.assert_allclose(observation, place(corridor, expected), atol=1e-3)
+    assert (reward, done, state.tick, info["level"]) == (-4, False, 4, 0)
+    assert_same(info["final_observation"], observation)
+
+
+def test_an_ending_keeps_its_observation_and_its_cause(env):
+    start = env.reset(KEY)[0]
+    observation, state, reward, _, info = play(env, 1)[-1]
+    assert info["terminated"] and not info["truncated"] and reward > 90
+    assert info["final_observation"][0] >= start[0] + 160
+    assert state.tick == 0 and (observation == start).all()
+
+    _, _, reward, _, info = play(env, 0)[-1]
+    assert info["truncated"] and not info["terminated"] and reward == -2
+
+
+def test_episodes_differ_even_under_one_key(env):
+    state, lucks = env.reset(KEY)[1], set()
+    for _ in range(4 * 16):
+        state = env.step(KEY, state, 0)[1]
+        lucks.add(float(state.variables["luck"]))
+    assert len(lucks - {0.0}) == 4
+
+
+def test_params_change_the_world_without_tracing_again(corridor, env):
+    assert len(play(env, 0, {"outcome/timeout": 8})) == 2
+    assert len(play(env, 0, env.default_params)) == 16
+    traces = []
+    step = jax.jit(lambda env: traces.append(1) or env.world.params["outcome/timeout"])
+    assert step(env) == 62
+    assert step(jw.Env(corridor.with_params({"outcome/timeout": 5}), observe=place, actions=ACTIONS)) == 5
+    assert len(traces) == 1
+
+
+def test_in_a_batch_only_the_worlds_that_ended_restart(env):
+    alone = play(env, 1)
+    states = jax.tree.map(lambda *fields: jnp.stack(fields), alone[0][1], alone[-2][1])
+    together = jax.vmap(env.step, in_axes=(None, 0, None))(KEY, states, 1)
+    for index, expected in enumerate((alone[1], alone[-1])):
+        found = as_numpy(jax.tree.map(lambda field, index=index: field[index], together))
+        jax.tree.map(lambda a, b: np.testing.assert_allclose(a, b, atol=1e-3), found, as_numpy(expected))
+
+
+def test_a_step_observes_once_and_resets_never_unless_something_ends(corridor):
+    calls = []
+
+    def counted(world, state):
+        return jax.pure_callback(lambda tick: calls.append(int(tick)) or tick, jax.typeof(state.tick), state.tick)
+
+    env = jw.Env(corridor.without_stage("movement").with_params({"outcome/timeout": 12}), observe=counted)
+    jax.block_until_ready(play(env, 0))
+    assert sorted(calls) == [0, 0, 4, 8, 12]
+
+
+def test_actions_can_be_given_whole(corridor, env):
+    whole = jw.Env(corridor, observe=place, actions=[jw.Action(), jw.Action(forward=0.5, yaw=0.1)])
+    state = env.reset(KEY)[1]
+    assert whole.num_actions == 2 and whole.actions[1].forward == 0.5
+    assert whole.step(KEY, state, 1)[1].entities.yaw[0] == pytest.approx(0.4, abs=1e-3)
+    assert jw.Env(corridor, actions=env.actions).actions == env.actions
+
+
+@pytest.mark.parametrize(
+    ("observe", "shape", "dtype"), [(None, (12, 16, 3), np.uint8), ("Depth", (12, 16), np.float32)]
+)
+def test_spaces_describe_the_observations(corridor, observe, shape, dtype):
+    env = jw.Env(corridor, observe=observe)
+    space = env.observation_space(env.default_params)
+    assert (space.shape, space.dtype) == (shape, dtype)
+    assert space.contains(np.zeros(shape, dtype)) and not space.contains(np.zeros(3, dtype))
+    assert set(jax.vmap(env.action_space().sample)(jax.random.split(KEY, 99)).tolist()) == {0, 1, 2, 3}
+
+
+def test_state_observations_are_one_vector(corridor):
+    space = jw.Env(corridor, observe="state").observation_space()
+    assert len(space.shape) == 1 and space.dtype == np.float32
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ({"observe": "pixel"}, "Did you mean 'pixels'"),
+        ({"observe": 3}, "observe must be"),
+        ({"repeat": 0}, "repeat must be"),
+        ({"actions": ["none", "move_forwrd"]}, "Did you mean 'move_forward'"),
+        ({"actions": "move_forward"}, "must be a list"),
+        ({"actions": []}, "must be a list"),
+        ({"actions": ["none", jw.Action()]}, "must be a list"),
+    ],
+)
+def test_bad_options_are_refused(corridor, options, message):
+    with pytest.raises(jw.JaxworldError, match=message):
+        jw.Env(corridor, **options)
+
+
+@pytest.mark.parametrize(
+    ("action", "params", "message"),
+    [
+        (3, None, "no action 3"),
+        (1.0, None, "whole number"),
+        (np.zeros(2, int), None, "jax.vmap"),
+        (0, {"outcome/timout": 1}, "outcome/timeout"),
+        (0, 5, "must be a dict"),
+    ],
+)
+def test_bad_steps_are_refused(env, action, params, message):
+    with pytest.raises(jw.JaxworldError, match=message):
+        env.step(KEY, env.reset(KEY)[1], action, params)
