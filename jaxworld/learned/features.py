@@ -28,11 +28,11 @@ _GROUPS = (
 
 def state_features(world: World, state: State) -> Float[Array, " n"]:
     """The first player's situation, in numbers of about unit size. Its length depends on the world alone."""
-    return jnp.concatenate([_self(world, state), surroundings(world, state)])
+    return jnp.concatenate([_self(world, state), _surroundings(world, state)])
 
 
-def surroundings(world: World, state: State) -> Float[Array, " n"]:
-    """The part that a player could work out by looking round: where it is, and where walls and entities are."""
+def _surroundings(world: World, state: State) -> Float[Array, " n"]:
+    """Where the player is, and where walls and entities are."""
     entities = state.entities
     yaw, (low, high) = entities.yaw[0], world.terrain.bounds(state.terrain)
     place = (entities.position[0, :2] - low) / (high - low) * 4 - 2

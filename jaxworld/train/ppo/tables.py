@@ -29,7 +29,6 @@ class PpoTable(_Table):
 
     worlds: Annotated[int, Field(ge=1, le=2**24)] = 64
     horizon: Annotated[int, Field(ge=1, le=2**16)] = 32
-    window: Annotated[int, Field(ge=1)] = 8
     minibatches: Annotated[int, Field(ge=1)] = 4
     epochs: Annotated[int, Field(ge=1, le=1000)] = 2
     privileged: bool = False
@@ -44,9 +43,6 @@ class PpoTable(_Table):
 
     @model_validator(mode="after")
     def _divides(self) -> Self:
-        if self.horizon % (self.window * self.minibatches):
-            raise ValueError(
-                f"horizon ({self.horizon}) must be a multiple of window times minibatches "
-                f"({self.window} x {self.minibatches})"
-            )
+        if self.horizon % self.minibatches:
+            raise ValueError(f"horizon ({self.horizon}) must be a multiple of minibatches ({self.minibatches})")
         return self

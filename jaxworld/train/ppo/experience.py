@@ -1,0 +1,124 @@
+"""Plays a batch of worlds for a horizon.
+
+An episode's last observation takes a step of its own, whose action is ignored and which resets the world. That gives
+a truncated episode its true last value without drawing a second frame.
+"""
+
+from collections.abc import Mapping
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+from flax import struct
+from jax import lax
+from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray
+
+from jaxworld.core.arrays import if_anywhere, select
+from jaxworld.core.rollout import hold_action
+from jaxworld.core.state import State
+from jaxworld.core.world import World
+from jaxworld.learned.actions import action_at
+from jaxworld.learned.agent import Agent
+from jaxworld.learned.features import state_features
+from jaxworld.train.ppo.model import Seen, consider
+
+
+class Arena(struct.PyTreeNode):
+    """Where an agent trains."""
+
+    world: World
+    ranges: dict[str, Float[Array, "2"]]  # of the parameters that each episode draws
+    agent: Agent  # without weights
+    privileged: bool = struct.field(pytree_node=False)
+
+    def see(self, world: World, state: State) -> Seen:
+        hints = state_features(world, state) if self.privileged else jnp.zeros(0)
+        return Seen(self.agent.observe(world, state), hints)
+
+
+class Lane(NamedTuple):
+    """One world of the batch."""
+
+    state: State
+    drawn: Mapping[str, Float[Array, ""]]  # this episode's parameters
+    seen: Seen
+    memory: Float[Array, " width"]
+
+
+class Experience(NamedTuple):
+    """Each field is [time, worlds, ...]."""
+
+    seen: Seen
+    memory: Float[Array, "time worlds width"]  # before the step
+    last: Bool[Array, "time worlds"]  # the episode had ended, so this step only resets
+    action: Int[Array, "time worlds"]
+    log_chance: Float[Array, "time worlds"]
+    value: Float[Array, "time worlds"]
+    reward: Float[Array, "time worlds"]
+    terminated: Bool[Array, "time worlds"]  # by this step
+    ended: Bool[Array, "time worlds"]
+    tick: Int[Array, "time worlds"]  # after it
+
+
+def blank_lane(arena: Arena, key: PRNGKeyArray) -> Lane:
+    """It has ended, so its first step resets it, and the reset is compiled only once."""
+    state = jax.eval_shape(World.reset, arena.world, key)
+    seen = jax.eval_shape(Arena.see, arena, arena.world, state)
+    state, seen = jax.tree.map(lambda like: jnp.zeros(like.shape, like.dtype), (state.replace(key=None), seen))
+    drawn = {name: bounds[0] for name, bounds in arena.ranges.items()}
+    return Lane(state.replace(key=key, terminated=jnp.array(True)), drawn, seen, arena.agent.start())
+
+
+def decide(
+    agent: Agent,
+    weights: dict[str, Any],
+    seen: Seen,
+    memory: Float[Array, "worlds width"],
+    last: Bool[Array, " worlds"],
+    chance: Float[Array, " worlds"],
+) -> tuple[Int[Array, " worlds"], Float[Array, " worlds"], Float[Array, " worlds"], Float[Array, "worlds width"]]:
+    """Each world's action, its log chance, the value and the next memory. `chance` is uniform in [0, 1)."""
+    opinion = consider(agent, weights, jax.tree.map(lambda field: field[:, None], seen), memory, last[:, None])
+    log_chances = jax.nn.log_softmax(opinion.logits[:, 0])
+    action = jnp.sum(jnp.cumsum(jnp.exp(log_chances), axis=1)[:, :-1] <= chance[:, None], axis=1, dtype=jnp.int32)
+    return action, jnp.take_along_axis(log_chances, action[:, None], axis=1)[:, 0], opinion.value[:, 0], opinion.memory
+
+
+def play(
+    arena: Arena, weights: dict[str, Any], lanes: Lane, chances: Float[Array, "time worlds"], chunk: int
+) -> tuple[Lane, Experience]:
+    """The network sees all worlds at once, and the simulator `chunk` at a time."""
+
+    def step(lanes: Lane, chance: Float[Array, " worlds"]) -> tuple[Lane, Experience]:
+        last = lanes.state.ended
+        action, log_chance, value, memory = decide(arena.agent, weights, lanes.seen, lanes.memory, last, chance)
+        chunks = jax.tree.map(
+            lambda field: field.reshape(len(field) // chunk, chunk, *field.shape[1:]),
+            (lanes.state, lanes.drawn, action),
+        )
+        chunks = lax.map(jax.vmap(lambda one: _advance(arena, *one)), chunks)
+        state, drawn, seen = jax.tree.map(lambda field: lax.collapse(field, 0, 2), chunks)
+        outcome = state.reward[:, 0], state.terminated, state.ended, state.tick
+        return Lane(state, drawn, seen, memory), Experience(
+            lanes.seen, lanes.memory, last, action, log_chance, value, *outcome
+        )
+
+    return lax.scan(step, lanes, chances)
+
+
+def _advance(
+    arena: Arena, state: State, drawn: Mapping[str, Array], action: Int[Array, ""]
+) -> tuple[State, Mapping[str, Array], Seen]:
+    def restart(old: tuple[State, Mapping[str, Array]]) -> tuple[State, Mapping[str, Array]]:
+        draw_key, reset_key = jax.random.split(state.key)
+        shares = jax.random.uniform(draw_key, (len(arena.ranges),))
+        new = {
+            name: low + share * (high - low)
+            for share, (name, (low, high)) in zip(shares, arena.ranges.items(), strict=True)
+        }
+        return select(state.ended, (arena.world.with_params(new).reset(reset_key), new), old)
+
+    agent = arena.agent
+    after = hold_action(arena.world.with_params(drawn), state, action_at(agent.actions, action), agent.repeat)
+    after, drawn = if_anywhere(state.ended, restart, (after, drawn))
+    return after, drawn, arena.see(arena.world.with_params(drawn), after)

@@ -1,0 +1,105 @@
+"""PPO behind the training loop's contract."""
+
+from collections.abc import Sequence
+
+import jax
+import numpy as np
+from jax.sharding import NamedSharding, PartitionSpec
+
+from jaxworld.core.devices import batch_mesh
+from jaxworld.core.errors import JaxworldError
+from jaxworld.core.memory import require_memory, tree_bytes
+from jaxworld.core.world import World
+from jaxworld.learned.actions import parse_actions, usual_actions
+from jaxworld.learned.agent import Agent
+from jaxworld.learned.features import state_features
+from jaxworld.train.config import Config
+from jaxworld.train.learner import Metrics
+from jaxworld.train.ppo.experience import Arena
+from jaxworld.train.ppo.lessons import Settings
+from jaxworld.train.ppo.program import Carry, Run, Shape, carry_shardings, first_carry, update_program
+
+USUAL_RESOLUTION = (32, 48)  # of an agent whose config names none
+_CPU_CHUNK = 8
+_COPIES = 8  # of the weights, and of a minibatch as floats, that an update holds
+
+
+class PpoLearner:
+    def __init__(self, configs: Sequence[Config]) -> None:
+        config, ppo = configs[0], configs[0].ppo
+        world = make_world(config)
+        ranges = {name: np.array(bounds, np.float32) for name, bounds in config.randomise.items()}
+        agent = untrained_agent(config, world)
+        arena = Arena(world, ranges, agent, ppo.privileged and agent.sees == "pixels")
+        mesh = batch_mesh(ppo.worlds)
+        chunk = share = ppo.worlds // mesh.size
+        if jax.default_backend() == "cpu":
+            chunk = max(size for size in range(1, max(_CPU_CHUNK // len(configs), 1) + 1) if share % size == 0)
+        self.fingerprint, self.steps_an_update = world.fingerprint, ppo.worlds * ppo.horizon
+        self._shape = Shape(mesh, ppo.worlds, ppo.horizon, ppo.epochs, ppo.minibatches, chunk)
+        self._seeds, self._agent = [one.seed for one in configs], agent
+        runs = [
+            Run(settings_of(one), {name: np.asarray(value, np.float32) for name, value in one.params.items()})
+            for one in configs
+        ]
+        self._arena, self._runs = jax.device_put((arena, runs), NamedSharding(mesh, PartitionSpec()))
+        self._check_memory(config)
+
+    def start(self) -> list[Carry]:
+        return [first_carry(self._shape, self._arena, jax.random.key(np.uint32(seed))) for seed in self._seeds]
+
+    def like(self) -> Carry:
+        shapes = first_carry.eval_shape(self._shape, self._arena, jax.random.key(0))
+        shardings = jax.tree.broadcast(carry_shardings(self._shape.mesh), shapes)
+        return jax.tree.map(lambda a, where: jax.ShapeDtypeStruct(a.shape, a.dtype, sharding=where), shapes, shardings)
+
+    def advance(self, carries: Sequence[Carry]) -> tuple[list[Carry], list[Metrics]]:
+        after, metrics = update_program(self._shape, len(carries))(self._arena, self._runs, list(carries))
+        metrics = jax.device_get(metrics)
+        return after, [{name: float(values[run]) for name, values in metrics.items()} for run in range(len(after))]
+
+    def product(self, carry: Carry) -> Agent:
+        return self._agent.replace(weights=carry.pupil.weights["policy"])
+
+    def _check_memory(self, config: Config) -> None:
+        like, ppo = self.like(), config.ppo
+        experience = tree_bytes((like.lanes.seen, like.lanes.memory)) * ppo.horizon * (1 + _COPIES / ppo.minibatches)
+        devices = self._shape.mesh.size if jax.default_backend() != "cpu" else jax.process_count()
+        needed = (experience + 2 * tree_bytes(like.lanes)) / devices + _COPIES * tree_bytes(like.pupil.weights)
+        require_memory(
+            int(needed * len(self._seeds)),
+            f"{config.where('ppo', 'worlds')}: training on {ppo.worlds:,} worlds for {ppo.horizon:,} steps at a time",
+            "Use fewer worlds, a shorter horizon, a lower resolution or a smaller network.",
+        )
+
+
+def make_world(config: Config) -> World:
+    if config.world.resolution is None:
+        table = config.world.model_copy(update={"resolution": USUAL_RESOLUTION})
+        config = config.model_copy(update={"world": table})
+    world = config.make_world()
+    if world.players != 1:
+        raise JaxworldError(
+            f"{config.where('world', 'players')}: PPO trains one player, and {world.name} has {world.players}"
+        )
+    return world
+
+
+def untrained_agent(config: Config, world: World) -> Agent:
+    table = config.agent
+    try:
+        actions = usual_actions(world.buttons) if table.actions is None else parse_actions(table.actions, world.buttons)
+    except JaxworldError as error:
+        raise JaxworldError(f"{config.where('agent', 'actions')}: {error}") from None
+    shape: tuple[int, ...] = (*world.resolution, 3)
+    if table.observe == "state":
+        shape = jax.eval_shape(
+            lambda world, key: state_features(world, world.reset(key)), world, jax.random.key(0)
+        ).shape
+    return Agent({}, shape, actions, table.repeat, tuple(table.patches), tuple(table.hidden), table.recurrent)
+
+
+def settings_of(config: Config) -> Settings:
+    floats = {name: value for name, value in config.ppo.model_dump().items() if isinstance(value, float)}
+    floats["updates"] = -(-config.steps // (config.ppo.worlds * config.ppo.horizon))
+    return {name: np.float32(value) for name, value in floats.items()}  # type: ignore[misc]
