@@ -1,5 +1,6 @@
 """One resumable training loop, its learners, and sweeps."""
 
 from jaxworld.train.loop import train
+from jaxworld.train.sweeps.sweeping import sweep
 
-__all__ = ["train"]
+__all__ = ["sweep", "train"]

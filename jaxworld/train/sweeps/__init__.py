@@ -1,0 +1,1 @@
+"""Searches over the settings of the trainer or of a user's function."""

@@ -1,0 +1,64 @@
+"""Runs a sweep from its config to its table."""
+
+import importlib.util
+import uuid
+from collections.abc import Callable
+
+from jaxworld.core.checks import as_count
+from jaxworld.core.errors import JaxworldError
+from jaxworld.storage.atomic import PathLike, as_path
+from jaxworld.train.sweeps.folder import Folder
+from jaxworld.train.sweeps.functions import Function
+from jaxworld.train.sweeps.plan import Source, read_plan
+from jaxworld.train.sweeps.results import SweepResult, write_results
+
+MAX_WORKERS = 1024
+
+
+def sweep(
+    config: Source,
+    out: PathLike,
+    function: Function | None = None,
+    *,
+    ray: int | None = None,
+    progress: Callable[[float, int], object] | None = None,
+) -> SweepResult:
+    """Runs the trials that the folder `out` still lacks, and returns when all have ended, here or elsewhere.
+
+    Args:
+        config: the path of a TOML file, or a mapping of the same shape.
+        function: `function(trial)` returns one seed's value. Without it, the config names what to sweep.
+        ray: the number of Ray workers. By default, trials run in this process.
+        progress: `progress(done, trials)` is called now and then. A running trial counts in part.
+    """
+    workers = None if ray is None else as_count(ray, "the number of Ray workers", most=MAX_WORKERS)
+    if progress is not None and not callable(progress):
+        raise JaxworldError(f"progress must be a function, not {type(progress).__name__}")
+    if workers:
+        _require("ray", "ray")
+    _require("optuna", "sweep")
+    from jaxworld.train.sweeps.cluster import work_on_ray  # these import optuna
+    from jaxworld.train.sweeps.worker import Worker
+
+    folder, plan = Folder(as_path(out)), read_plan(config, function)
+    folder.begin(plan.record(), plan.trials)
+    folder.refresh()
+
+    def watch(in_hand: float) -> None:
+        if progress is not None:
+            progress(min(plan.trials, len(folder.outcomes) + in_hand), plan.trials)
+
+    team = uuid.uuid4().hex
+    if workers and any(number not in folder.outcomes for number in range(plan.trials)):
+        work_on_ray(plan, folder, team, workers, watch)
+    Worker(plan, folder, team, watch).work()  # after Ray, this only waits for the folder to show what they did
+    watch(0)
+    return write_results(plan, folder)
+
+
+def _require(package: str, extra: str) -> None:
+    if importlib.util.find_spec(package) is None:
+        raise JaxworldError(
+            f"this needs {package}, which is not installed. "
+            f'Install the `{extra}` extra (`pip install ".[{extra}]"` in a checkout).'
+        )
