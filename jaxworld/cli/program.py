@@ -14,6 +14,7 @@ import jax
 import tyro
 
 from jaxworld.cli.compare import Compare
+from jaxworld.cli.evaluate import Evaluate
 from jaxworld.cli.info import Info
 from jaxworld.cli.rollout import Rollout
 from jaxworld.cli.sweep import Sweep
@@ -21,7 +22,14 @@ from jaxworld.cli.train import Train
 from jaxworld.core.errors import JaxworldError, JaxworldWarning, match_name
 
 # A command is a dataclass of its arguments with a `run` method. Its docstrings are its help.
-COMMANDS: dict[str, Any] = {"rollout": Rollout, "train": Train, "info": Info, "compare": Compare, "sweep": Sweep}
+COMMANDS: dict[str, Any] = {
+    "rollout": Rollout,
+    "train": Train,
+    "info": Info,
+    "compare": Compare,
+    "evaluate": Evaluate,
+    "sweep": Sweep,
+}
 
 BAD_INPUT, INTERRUPTED, PIPE_CLOSED = 2, 130, 141
 _PARSING = (tyro.conf.FlagCreatePairsOff, tyro.conf.DisallowNone, tyro.conf.OmitArgPrefixes)

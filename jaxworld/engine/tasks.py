@@ -1,18 +1,23 @@
 """A task in the engine, as its .cfg describes it."""
 
 import contextlib
+import math
 from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
-from jaxtyping import Bool, Float, UInt8
+from jaxtyping import Bool, Float, Shaped, UInt8
 
-from jaxworld.core.errors import JaxworldError, match_name
+from jaxworld.core.action import BUTTONS, Action
+from jaxworld.core.errors import JaxworldError, listing, match_name
 from jaxworld.engine import buffers
 from jaxworld.engine.process import running, vizdoom
 
 SHIPPED = "vizdoom:"  # before the name of a .cfg that comes with the engine
+# The engine's button for each axis of the mouse, and its value for a radian.
+_MOUSE = {"yaw": ("turn_left_right_delta", -math.degrees(1)), "pitch": ("look_up_down_delta", math.degrees(1))}
+_AXES = ("forward", "strafe", "turn")
 
 
 class Settings(NamedTuple):
@@ -40,11 +45,40 @@ def read_settings(config: str | Path) -> Settings:
     return Settings(path.resolve(), buttons, game.get_episode_timeout())
 
 
+def buttons_for(settings: Settings, action: Action) -> Float[np.ndarray, " buttons"]:
+    """The inverse of `press`, for one player's action. What no button of the task can do is refused."""
+    values = np.zeros(len(settings.buttons))
+    for field, given in vars(action).items():
+        amount = 0.0 if given is None else np.asarray(given, float).item()
+        if not math.isfinite(amount):
+            continue
+        if field in _AXES:
+            amount = min(max(amount, -1.0), 1.0)
+        elif field not in _MOUSE and field != "weapon":
+            amount = float(amount > 0.5)
+        if not amount:
+            continue
+        key = next((name for name, effect in BUTTONS.items() if effect == (field, amount)), None)
+        button, value = (_MOUSE[field][0], _MOUSE[field][1] * amount) if field in _MOUSE else (key, 1.0)
+        asked = f"{settings.path}: the agent chose Action({field}={amount:g})"
+        if button is None:
+            raise JaxworldError(f"{asked}, which no key can do: in ViZDoom a key is either held or not.")
+        if button not in settings.buttons:
+            raise JaxworldError(
+                f"{asked}, which needs {button.upper()}. The available_buttons are {listing(settings.buttons).upper()}."
+            )
+        values[settings.buttons.index(button)] = value
+    return values
+
+
 class Task:
     """One engine process."""
 
     def __init__(self, game: Any) -> None:
         self._game = game
+
+    def screen(self) -> UInt8[np.ndarray, "height width 3"]:
+        return self._game.get_state().screen_buffer
 
     def sight(self) -> Sight:
         """Needs a task opened with `sees`."""
@@ -52,7 +86,7 @@ class Task:
         return Sight(buffers.semantic_of(state), buffers.depth_of(state.depth_buffer))
 
     def episode(
-        self, choose: Callable[[], Bool[np.ndarray, " buttons"]], *, seed: int, steps: int, repeat: int
+        self, choose: Callable[[], Shaped[np.ndarray, " buttons"]], *, seed: int, steps: int, repeat: int
     ) -> tuple[float, int]:
         """The return and the length in ticks of one episode of at most `steps` steps."""
         game = self._start(seed)
@@ -74,7 +108,7 @@ class Task:
         for step in range(len(frames)):
             if game.is_episode_finished():
                 break
-            frames[step] = game.get_state().screen_buffer
+            frames[step] = self.screen()
             if step < len(held):
                 game.make_action(held[step].tolist(), repeat)
         return frames

@@ -1,5 +1,6 @@
-"""Metrics, and comparisons with the real engine."""
+"""Scores of agents, and comparisons with the real engine."""
 
 from jaxworld.evaluate.comparison import Comparison, compare
+from jaxworld.evaluate.scoring import Score, score
 
-__all__ = ["Comparison", "compare"]
+__all__ = ["Comparison", "Score", "compare", "score"]

@@ -1,0 +1,175 @@
+import itertools
+
+import jax.numpy as jnp
+import numpy as np
+import pytest
+from scipy import stats
+
+import jaxworld as jw
+from jaxworld.core.action import press
+from jaxworld.engine.tasks import Settings, buttons_for
+from jaxworld.evaluate import episodes, score, scoring
+
+# An episode lasts as long as its luck says, and pays for each tick of `use`.
+LOTTERY = """
+[terrain]
+grid = "@"
+
+[episode]
+buttons = ["use", "jump"]
+
+[variables]
+luck = 0
+
+[[rules]]
+when = "tick == 0"
+then = "luck = integer(1, 150)"
+
+[[rules]]
+when = "pressed(use)"
+then = "reward(1)"
+
+[[rules]]
+when = "tick + 1 >= luck"
+then = "end()"
+"""
+
+
+class Patient:
+    """Presses `use` from its 21st step on, so it scores only if its carry lasts."""
+
+    repeat = 2
+
+    def start(self):
+        return 0
+
+    def observe(self, world, state):
+        return state.tick
+
+    def act(self, observation, carry, key):
+        return jw.Action(use=carry >= 20), carry + 1
+
+
+class PatientInPython(Patient):
+    def act(self, observation, carry, key):
+        return jw.Action(use=1.0 if observation >= 40 and carry >= 20 else 0.0), carry + 1
+
+
+class Gunner:
+    """For `basic`, in either engine: steps towards the reddest column, and fires when that is ahead."""
+
+    repeat, xp = 4, jnp
+
+    def start(self):
+        return None
+
+    def act(self, frame, carry, key):
+        height, width, _ = frame.shape
+        band = frame[height * 45 // 100 : height * 55 // 100].astype(float)
+        redness = self.xp.maximum(band[..., 0] - band[..., 1] - band[..., 2], 0).sum(axis=0) + 1e-6
+        offset = (redness * self.xp.linspace(-1, 1, width)).sum() / redness.sum()
+        return jw.Action(strafe=self.xp.sign(offset) * (abs(offset) > 0.06), attack=abs(offset) <= 0.06), None
+
+
+class NumpyGunner(Gunner):
+    xp = np
+
+
+@pytest.fixture(scope="module")
+def lottery(world_from):
+    return world_from(LOTTERY, resolution=(8, 8)).without_stage("movement")
+
+
+@pytest.fixture
+def _engine():
+    pytest.importorskip("vizdoom")
+
+
+def test_every_episode_is_whole_and_the_carry_lasts_through_it(lottery):
+    result = score(Patient(), lottery, episodes=200)
+    np.testing.assert_array_equal(result.returns, np.maximum(result.lengths - 40, 0))
+    assert stats.kstest(result.lengths, stats.uniform(0.5, 150).cdf).pvalue > 0.01
+    assert result.interval == pytest.approx(stats.ttest_1samp(result.returns, 0).confidence_interval())
+    assert (result.cut_off, result.notes, result.video) == (0, (), None)
+
+    assert (score(Patient(), lottery, episodes=200).lengths == result.lengths).all()
+    assert (score(Patient(), lottery, episodes=200, seed=1).lengths != result.lengths).mean() > 0.9
+    capped = score(Patient(), lottery, episodes=200, cap=50)
+    np.testing.assert_array_equal(capped.lengths, np.minimum(result.lengths, 50))
+    assert capped.cut_off == np.sum(result.lengths >= 50) and "50 ticks" in capped.notes[0]
+
+
+def test_an_agent_that_jax_cannot_trace_plays_too(lottery):
+    result = score(PatientInPython(), lottery, episodes=5)
+    np.testing.assert_array_equal(result.returns, np.maximum(result.lengths - 40, 0))
+    assert result.mean_return > 0
+
+
+def test_the_film_has_the_first_episodes_in_order(lottery):
+    played = episodes.play_world(lottery, episodes.Play(Patient(), lottery.buttons, 200, 999, 2, 0, filmed=150))
+    ticks = np.concatenate([np.arange(0, length, 2) for length in played.lengths])
+    assert [int(state.tick) for state in played.shots] == ticks[:150].tolist()
+
+
+@pytest.mark.usefixtures("_engine")
+def test_an_agent_that_looks_beats_chance_in_the_engine(monkeypatch):
+    monkeypatch.setattr(scoring, "_FILMED_STEPS", 9)
+    result = score(Gunner(), "doom/basic", engine="vizdoom", episodes=8, video=True)
+    assert result.mean_return > 50 > score("random", "vizdoom:basic.cfg", engine="ViZDoom", episodes=8).mean_return
+    assert result.video.shape == (9, 120, 160, 3) and result.video.std() > 10
+    # This one runs in a single engine, and fewer episodes are the first of more.
+    assert score(NumpyGunner(), "doom/basic", engine="vizdoom", episodes=5).returns.tolist() == list(result.returns[:5])
+
+
+def test_the_engines_buttons_undo_press():
+    buttons = ("attack", "move_left", "turn_left", "move_backward", "speed", "select_weapon3")
+    settings = Settings("task.cfg", buttons, 0)
+    for held in itertools.product((0, 1), repeat=len(buttons)):
+        assert tuple(buttons_for(settings, press(buttons, np.array(held)))) == held
+    mouse = Settings("task.cfg", ("look_up_down_delta", "turn_left_right_delta"), 0)
+    np.testing.assert_allclose(buttons_for(mouse, jw.Action(yaw=np.pi / 18, pitch=np.pi / 36, use=np.nan)), [5, -10])
+    for action, message in [
+        (jw.Action(strafe=1.0), r"task.cfg: .*strafe=1.*MOVE_RIGHT.*are ATTACK, MOVE_LEFT"),
+        (jw.Action(yaw=0.1), "TURN_LEFT_RIGHT_DELTA"),
+        (jw.Action(turn=0.3), "held or not"),
+    ]:
+        with pytest.raises(jw.JaxworldError, match=message):
+            buttons_for(settings, action)
+
+
+@pytest.mark.usefixtures("_engine")
+@pytest.mark.parametrize(
+    ("agent", "world", "options", "message"),
+    [
+        (Patient(), "doom/basic", {}, "Patient sees jaxworld's state"),
+        (Gunner(), "doom/health_gathering", {}, "health_gathering.cfg: the agent chose"),
+        (Gunner(), "maze", {}, "maze: ViZDoom needs a .cfg"),
+        (Gunner(), "doom/basci", {}, "Did you mean 'doom/basic'"),
+        (Gunner(), "doom/basic", {"skill": 1}, "leave out skill"),
+    ],
+)
+def test_what_the_engine_cannot_play_is_refused(agent, world, options, message):
+    with pytest.raises(jw.JaxworldError, match=message):
+        score(agent, world, engine="vizdoom", episodes=1, **options)
+
+
+def test_what_is_no_agent_is_refused_by_name_and_cause(lottery, tmp_path):
+    class Mute(Patient):
+        def act(self, observation, carry, key):
+            return 1, carry
+
+    jw.save(tmp_path / "numbers", {"a": jnp.zeros(2)})
+    for name in ("run/final", "broken"):
+        (tmp_path / name).parent.mkdir(exist_ok=True)
+        jw.save(tmp_path / name, jw.Agent({}, (8, 8, 3), (("use",), ("attack",)), 4, (), (8,), False))
+    next((tmp_path / "broken").glob("*.json")).write_text('{"format": "jaxworld')
+    for agent, message in [
+        (tmp_path / "numbers", "numbers: this is a dict, not an agent"),
+        (tmp_path / "broken", "broken: .*damaged"),
+        (tmp_path / "run", "run presses attack, which .*world.toml lacks"),
+        ("randm", "Did you mean 'random'"),
+        (jw.random_policy, "not an agent"),
+        (Mute(), r"Mute.act must return \(jw.Action, carry\)"),
+    ]:
+        with pytest.raises(jw.JaxworldError, match=message):
+            score(agent, lottery, episodes=200)
