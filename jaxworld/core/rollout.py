@@ -14,6 +14,7 @@ from jaxworld.core.arrays import if_anywhere, select
 from jaxworld.core.checks import as_count, as_key, check_state
 from jaxworld.core.errors import JaxworldError
 from jaxworld.core.policies import Held, check_script, choose, is_agent
+from jaxworld.core.sharding import split_of, spread_shards
 from jaxworld.core.spreading import spread
 from jaxworld.core.state import State
 from jaxworld.core.world import World
@@ -42,6 +43,7 @@ def rollout(
         auto_reset: start a new episode, on a random level, once the last state of the old one is recorded.
         record: `record(world, state)` after each step. It sees the reward summed over the step's ticks.
 
+    States that `jax.sharding` has spread along the batch run where they are, and the results are spread alike.
     A new `policy` or `record` function compiles again, so define them once.
     """
     check_state(world, states, batch=True)
@@ -54,6 +56,8 @@ def rollout(
     if record is not None and not callable(record):
         raise JaxworldError(f"record must be a function of (world, state), not {type(record).__name__}")
     job = _Job(world, states, Held.of(policy), Held.of(record), as_key(key), steps, repeat, auto_reset)
+    if split := split_of(states, batch):
+        return spread_shards(job, job.batch_axes(), split, batch, _chunk_size(job))
     return spread(job, batch, _chunk_size(job))
 
 
@@ -66,11 +70,19 @@ class _Job(struct.PyTreeNode):
     steps: int = struct.field(pytree_node=False)
     repeat: int = struct.field(pytree_node=False)
     auto_reset: bool = struct.field(pytree_node=False)
+    first: Int[Array, ""] | None = None  # the place in the whole batch of a shard's first world
+
+    def batch_axes(self) -> "_Job":
+        """Which axis of each leaf is the batch, or -1."""
+        axes = jax.tree.map(lambda _: -1, self).replace(states=jax.tree.map(lambda _: 0, self.states))
+        if isinstance(self.policy.value, Action):
+            return axes.replace(policy=jax.tree.map(lambda field: 1 if field.ndim else -1, self.policy))
+        return axes
 
     def __call__(self, index: Int[Array, ""]) -> tuple[State, Any]:
         """One world's rollout. Its keys follow from its place in the batch, not from how the batch is cut."""
         world, policy, record = self.world, self.policy.value, self.record.value
-        world_key = jax.random.fold_in(self.key, index)
+        world_key = jax.random.fold_in(self.key, index if self.first is None else self.first + index)
         first_carry = policy.start() if is_agent(policy) else None
 
         def advance(carry: tuple[State, Any], step: Int[Array, ""]) -> tuple[tuple[State, Any], Any]:

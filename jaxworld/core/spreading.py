@@ -29,8 +29,8 @@ def cores() -> int:
 
 def spread(job: Job, batch: int, chunk: int) -> tuple[Any, Any]:
     """`vmap(job, out_axes=(0, 1))(arange(batch))`."""
-    if _is_tracing():
-        return _join([_traced_piece(job, 0, *_cut(batch, chunk, 1), batch)], batch)
+    if is_tracing():
+        return run_chunks(job, batch, chunk)
     on_cpu = jax.default_backend() == "cpu"
     devices = jax.local_devices()[: 1 if on_cpu else None]
     # XLA shares one small operation badly between cores, so each core gets worlds of its own.
@@ -38,7 +38,7 @@ def spread(job: Job, batch: int, chunk: int) -> tuple[Any, Any]:
     chunks, chunk = _cut(batch, chunk, workers * _PIECES_A_CORE if on_cpu else workers)
     starts = range(0, batch, chunks * chunk)
     copies = [jax.device_put(job, device) for device in devices]
-    piece = _piece_program(on_cpu)
+    piece = _piece_program()
     traced = piece.trace(copies[0], np.int32(0), chunks, chunk, batch)
     require_memory(
         2 * len(starts) * tree_bytes(traced.out_info),
@@ -57,7 +57,17 @@ def spread(job: Job, batch: int, chunk: int) -> tuple[Any, Any]:
         return _join(list(pool.map(run, range(len(starts)))), batch)
 
 
-def _is_tracing() -> bool:
+def run_chunks(job: Job, batch: int, chunk: int) -> tuple[Any, Any]:
+    """As `spread`, as a part of the caller's program."""
+    return _join([_traced_piece(job, 0, *_cut(batch, chunk, 1), batch)], batch)
+
+
+def compiler_options() -> dict[str, Any] | None:
+    """For the outermost `jit` of a program that steps or draws worlds."""
+    return _CPU_OPTIONS if jax.default_backend() == "cpu" else None
+
+
+def is_tracing() -> bool:
     """Whether the caller is under `jit`, `grad` or `vmap`, even if only a closure holds a tracer."""
     with jax.extend.core.take_current_trace() as trace:
         return type(trace).__name__ != "EvalTrace"
@@ -83,8 +93,8 @@ _traced_piece = jax.jit(_piece, static_argnums=(2, 3, 4))
 
 
 @functools.cache
-def _piece_program(on_cpu: bool) -> Any:
-    return jax.jit(_piece, static_argnums=(2, 3, 4), compiler_options=_CPU_OPTIONS if on_cpu else None)
+def _piece_program() -> Any:
+    return jax.jit(_piece, static_argnums=(2, 3, 4), compiler_options=compiler_options())
 
 
 @functools.partial(jax.jit, static_argnums=1)

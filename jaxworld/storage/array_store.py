@@ -12,17 +12,25 @@ from typing import Any
 import jax
 import numpy as np
 
-from jaxworld.core.errors import JaxworldError
+from jaxworld.core.processes import is_alone
 
 
 def write_arrays(folder: Path, arrays: dict[str, np.ndarray]) -> None:
-    # Orbax's save waits for every process to give it the same path, even when told that only one is active.
-    if jax.process_count() > 1:
-        raise JaxworldError("arrays cannot be saved while jax.distributed runs several processes; only loading works")
+    """Under `jax.distributed`, only process 0 calls this."""
     with _orbax() as orbax, _plain_path(folder) as path:
-        orbax.save(path, arrays)
+        (orbax.save if is_alone() else _save_without_others)(path, arrays)
         # Orbax only logs some failures, and the caller is about to delete the checkpoint before this one.
         orbax.load(path)
+
+
+def _save_without_others(path: Path, arrays: dict[str, np.ndarray]) -> None:
+    """The v1 API waits for every process, even when told that only one is active. It reads what the older one saves."""
+    import orbax.checkpoint as older
+
+    alone = older.options.MultiprocessingOptions(primary_host=0, active_processes={0})
+    handler = older.PyTreeCheckpointHandler(multiprocessing_options=alone)
+    with older.Checkpointer(handler, multiprocessing_options=alone) as checkpointer:
+        checkpointer.save(path, arrays)
 
 
 def read_arrays(folder: Path) -> dict[str, np.ndarray]:

@@ -7,9 +7,11 @@ from pathlib import Path
 from typing import Any
 
 from jaxworld.core.errors import JaxworldError, listing
+from jaxworld.core.processes import gather, is_first, on_all, on_first
 from jaxworld.storage.array_store import read_arrays, write_arrays
 from jaxworld.storage.atomic import PathLike, as_path, os_errors, replacing
 from jaxworld.storage.describe import describe
+from jaxworld.storage.leaves import fetch, is_spread
 from jaxworld.storage.manifest import ARRAY_FOLDER, MANIFEST, damaged, is_checkpoint, read_manifest, write_manifest
 from jaxworld.storage.rebuild import rebuild
 
@@ -17,16 +19,29 @@ from jaxworld.storage.rebuild import rebuild
 def save(path: PathLike, tree: Any, *, overwrite: bool = False) -> None:
     """Writes a state, a world or any other pytree as the folder `path`. A failure leaves what was there.
 
+    Under `jax.distributed`, every process must call it. Process 0 writes, and all of them return or raise together.
+
     Args:
         overwrite: replace a checkpoint that is already there. Nothing else is ever replaced.
     """
-    folder = as_path(path)
-    with replacing(folder, lambda: _check_target(folder, overwrite)) as new, _about(folder):
-        description, arrays = describe(tree)
-        new.mkdir()
-        if arrays:
-            write_arrays(new / ARRAY_FOLDER, arrays)
-        write_manifest(new, description)
+    folder = on_all(lambda: as_path(path))
+    with _about(folder):
+        description, leaves = on_all(lambda: describe(tree))
+        _check_processes_agree(folder, leaves)
+    arrays = {}
+    for name, leaf in leaves.items():
+        data = fetch(leaf)
+        if is_first():
+            arrays[name] = data
+
+    def write() -> None:
+        with replacing(folder, lambda: _check_target(folder, overwrite)) as new, _about(folder):
+            new.mkdir()
+            if arrays:
+                write_arrays(new / ARRAY_FOLDER, arrays)
+            write_manifest(new, description)
+
+    on_first(write)
 
 
 def load(path: PathLike, like: Any = None) -> Any:
@@ -40,12 +55,27 @@ def load(path: PathLike, like: Any = None) -> Any:
     with os_errors(folder, "read"), _about(folder):
         if not folder.exists():
             raise JaxworldError("there is no such checkpoint")
+        if not is_checkpoint(folder) and is_checkpoint(folder / "final"):
+            raise JaxworldError(f"this is a training run. Its model is the checkpoint {folder / 'final'}")
         manifest = read_manifest(folder)
         arrays = read_arrays(folder / ARRAY_FOLDER) if manifest["files"] else {}
         try:
             return rebuild(manifest["tree"], arrays, like, manifest["jaxworld_version"])
         except (KeyError, TypeError, ValueError, struct.error) as error:
             raise damaged(f"{MANIFEST} does not describe a tree ({type(error).__name__}: {error})") from error
+
+
+def _check_processes_agree(folder: Path, leaves: dict[str, Any]) -> None:
+    spread = [f"{name} {leaf.dtype}{leaf.shape}" for name, leaf in leaves.items() if is_spread(leaf)]
+    calls = gather([str(folder), spread])
+    for process, (other_folder, other_spread) in enumerate(calls):
+        if other_folder != calls[0][0]:
+            raise JaxworldError(
+                f"process 0 saves to {calls[0][0]} and process {process} to {other_folder}. "
+                "They write one checkpoint together, so give all of them the same path."
+            )
+        if other_spread != calls[0][1]:
+            raise JaxworldError(f"process {process} saves other arrays than process 0. Give all of them the same tree.")
 
 
 def _check_target(folder: Path, overwrite: bool) -> None:

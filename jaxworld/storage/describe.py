@@ -54,14 +54,14 @@ def describe_opaque(value: Any) -> Node:
     return {"kind": "opaque", "type": type(value).__name__, "name": name if isinstance(name, str) else None}
 
 
-def describe(tree: Any) -> tuple[Node, dict[str, np.ndarray]]:
+def describe(tree: Any) -> tuple[Node, dict[str, Any]]:
     describer = _Describer()
     return describer.visit(tree, Place()), describer.arrays
 
 
 class _Describer:
     def __init__(self) -> None:
-        self.arrays: dict[str, np.ndarray] = {}
+        self.arrays: dict[str, Any] = {}
         self.classes = Classes()
 
     def visit(self, value: Any, place: Place) -> Node:

@@ -6,6 +6,7 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 import numpy as np
+from jax.experimental import multihost_utils
 
 from jaxworld.core.errors import JaxworldError
 
@@ -23,8 +24,8 @@ def dtype_name(leaf: Any) -> str:
     return leaf.dtype.str if not _is_key(leaf) and leaf.dtype.kind in "SU" else str(leaf.dtype)
 
 
-def pack_array(leaf: Any, place: str) -> tuple[Node, np.ndarray]:
-    """The manifest's entry for an array, and the data to store."""
+def pack_array(leaf: Any, place: str) -> tuple[Node, Any]:
+    """The manifest's entry for an array, and the array to `fetch`."""
     if isinstance(leaf, jax.core.Tracer):
         raise JaxworldError(f"{place} is being traced. Call save outside jit, vmap and grad.")
     form = "jax" if isinstance(leaf, jax.Array) else "numpy" if isinstance(leaf, np.ndarray) else "numpy scalar"
@@ -39,12 +40,24 @@ def pack_array(leaf: Any, place: str) -> tuple[Node, np.ndarray]:
             node["key"] = {"impl": impl, "shape": list(leaf.shape)}
         elif leaf.weak_type:
             node["weak"] = True
-        if not (leaf.is_fully_addressable or leaf.is_fully_replicated):
-            raise JaxworldError(f"{place} is spread over several processes, and only one process's arrays can be saved")
+        if is_spread(leaf) and len({device.process_index for device in leaf.devices()}) < jax.process_count():
+            raise JaxworldError(f"{place} is spread over some of the processes. It must be on one, or on all.")
     elif leaf.dtype.hasobject or leaf.dtype.names or isinstance(leaf, np.ma.MaskedArray):
         raise JaxworldError(f"{place} is an array of objects, records or masked values. Save plain arrays instead.")
+    return node, leaf
+
+
+def is_spread(leaf: Any) -> bool:
+    """Whether other processes hold parts or copies of an array."""
+    return isinstance(leaf, jax.Array) and not leaf.is_fully_addressable
+
+
+def fetch(leaf: Any) -> np.ndarray:
+    """The data to store. Every process must ask for an array that is spread."""
+    if is_spread(leaf) and not leaf.is_fully_replicated:
+        leaf = multihost_utils.process_allgather(leaf, tiled=True)
     data = np.asarray(leaf, order="C")
-    return node, data if _is_standard(data.dtype) else data.reshape(-1).view(np.uint8)
+    return data if _is_standard(data.dtype) else data.reshape(-1).view(np.uint8)
 
 
 def _is_standard(dtype: np.dtype) -> bool:

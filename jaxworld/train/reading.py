@@ -1,6 +1,8 @@
 """A config file, or a mapping of the same shape, as plain tables that know their places."""
 
 import os
+import re
+import tomllib
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -9,7 +11,7 @@ from jaxworld.core.errors import JaxworldError
 from jaxworld.storage.atomic import PathLike
 from jaxworld.worlds.files import find_file
 from jaxworld.worlds.layers import Layer
-from jaxworld.worlds.outline import MAX_NESTING
+from jaxworld.worlds.outline import MAX_NESTING, outline
 from jaxworld.worlds.spec import Key
 from jaxworld.worlds.worldfile import read_toml
 
@@ -36,6 +38,23 @@ def read_document(source: PathLike | Mapping[str, Any]) -> Document:
         raise JaxworldError(f"{path}: this is a directory. Pass a config, which is a .toml file.")
     layer = read_toml(path)
     return Document(layer.tables, layer.places, str(path), path.parent)
+
+
+def read_setting(text: str, where: str) -> tuple[str, Any]:
+    """KEY=VALUE from a command line. The value is TOML, or else text whose quotes the shell has taken."""
+    key, equals, value = (part.strip() for part in text.partition("="))
+    if not (key and equals and value) or "\n" in value:
+        raise JaxworldError(f"{where} takes KEY=VALUE, such as ppo.learning_rate=3e-4, not {text!r:.80}")
+    if re.fullmatch(r"-?\.\d+", value):
+        return key, float(value)
+    try:
+        return key, tomllib.loads(outline(f"value = {value}", where)[0])["value"]
+    except ValueError:
+        if value[0] in "[{\"'":
+            raise JaxworldError(
+                f"{where}: {value!r:.80} is not valid TOML. Quote it for the shell, as in 'agent.hidden=[64, 64]'"
+            ) from None
+        return key, value
 
 
 def as_tables(value: Any, name: str, depth: int = 0) -> Any:

@@ -252,12 +252,6 @@ def test_unsaveable_leaf_is_named(tmp_path, leaf, message):
     assert not list(tmp_path.iterdir())
 
 
-def test_saving_among_several_processes_is_refused_instead_of_waiting(tmp_path, monkeypatch):
-    monkeypatch.setattr(jax, "process_count", lambda: 2)
-    with pytest.raises(JaxworldError, match="several processes"):
-        save(tmp_path / "saved", np.ones(2))
-
-
 def test_saving_under_jit_is_refused(tmp_path):
     with pytest.raises(JaxworldError, match="outside jit"):
         jax.jit(lambda value: save(tmp_path / "saved", value))(1.0)

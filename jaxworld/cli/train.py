@@ -1,0 +1,128 @@
+"""`jaxworld train`."""
+
+import contextlib
+import dataclasses
+import math
+import os
+import signal
+import sys
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from typing import Annotated, Any
+
+import tyro
+from rich.progress import TimeRemainingColumn
+
+from jaxworld.cli.output import print_json, print_rows, progress_bar
+from jaxworld.core.devices import join_processes, use_every_core
+from jaxworld.core.errors import JaxworldError
+from jaxworld.core.processes import is_first
+from jaxworld.train.config import Config, read_config
+from jaxworld.train.folder import FINAL
+from jaxworld.train.learner import Metrics
+from jaxworld.train.loop import train
+from jaxworld.train.metrics import as_json
+from jaxworld.train.plot import PLOT
+from jaxworld.train.reading import read_setting
+from jaxworld.train.run import Result
+
+TERMINATED = 128 + signal.SIGTERM
+_LOG_SECONDS = 30  # between lines of progress where there is no terminal
+
+
+@dataclass(frozen=True)
+class Train:
+    """Train a model from a config. Run it again to go on after any interruption."""
+
+    config: Annotated[tyro.conf.Positional[str], tyro.conf.arg(metavar="CONFIG")]
+    """A .toml file."""
+    out: Annotated[str, tyro.conf.arg(metavar="DIR")]
+    """The run's folder: a new one, or one to go on in."""
+    set: Annotated[tyro.conf.UseAppendAction[list[list[str]]], tyro.conf.arg(metavar="KEY=VALUE ...")] = field(
+        default_factory=list
+    )
+    """Changes to the config, such as seed=1 ppo.learning_rate=3e-4. Put it after CONFIG."""
+    json: bool = False
+    """Print the result as one JSON object."""
+    coordinator: Annotated[str | None, tyro.conf.arg(metavar="HOST:PORT")] = None
+    """To train with several processes: the address at which process 0 listens."""
+    processes: Annotated[int | None, tyro.conf.arg(metavar="N")] = None
+    """How many processes take part."""
+    process_id: Annotated[int | None, tyro.conf.arg(metavar="I")] = None
+    """Which of them this is, from 0."""
+
+    def run(self) -> None:
+        changes = dict(read_setting(text, "--set") for texts in self.set for text in texts)
+        config = read_config(self.config).changed(changes, "--set")
+        use_every_core()
+        self._join()
+        with _exiting_on_sigterm():
+            result = _train_with_bar(config, self.out) if is_first() else train(config, self.out)
+        if not is_first():
+            return
+        if result.resumed_from == result.steps:
+            print(f"{self.out} has already finished, so there is nothing to do.", file=sys.stderr)
+        if self.json:
+            print_json(dataclasses.asdict(result) | {"out": str(result.out), "metrics": as_json(result.metrics)})
+        else:
+            print_rows(_rows(result))
+
+    def _join(self) -> None:
+        if self.coordinator is not None and self.processes is not None and self.process_id is not None:
+            join_processes(self.coordinator, self.processes, self.process_id)
+        elif (self.coordinator, self.processes, self.process_id) != (None, None, None):
+            raise JaxworldError("--coordinator, --processes and --process-id go together. Pass all three, or none.")
+
+
+def _train_with_bar(config: Config, out: str) -> Result:
+    bar, shown, logged = progress_bar(), "training", 0.0
+    bar.columns = (*bar.columns, TimeRemainingColumn())
+
+    def report(metrics: Metrics) -> None:
+        nonlocal shown, logged
+        name = "return" if "return" in metrics else "loss"
+        shown = f"{name} {metrics[name]:<8.4g}" if math.isfinite(metrics.get(name, math.nan)) else shown
+        bar.update(task, completed=min(metrics["steps"], config.steps), description=shown)
+        if not bar.console.is_terminal and metrics["seconds"] >= logged + _LOG_SECONDS:
+            logged = metrics["seconds"]
+            print(f"{metrics['steps']:,} of {config.steps:,} steps in {logged:.0f} s: {shown}".strip(), file=sys.stderr)
+
+    with bar:
+        task = bar.add_task("compiling", total=config.steps)
+        try:
+            return train(config, out, callback=report)
+        finally:
+            bar.update(task, visible=bar.tasks[0].completed > 0)
+
+
+class _Terminated(BaseException):
+    pass
+
+
+@contextlib.contextmanager
+def _exiting_on_sigterm() -> Iterator[None]:
+    """Unwinds, so that the bar gives the terminal back. A container's first process would also ignore the signal."""
+
+    def unwind(*_: Any) -> None:
+        raise _Terminated
+
+    before = signal.signal(signal.SIGTERM, unwind)
+    try:
+        yield
+    except (_Terminated, KeyboardInterrupt) as stop:
+        print("Stopped. Run the same command to go on.", file=sys.stderr, flush=True)
+        if isinstance(stop, _Terminated):
+            os._exit(TERMINATED)  # XLA may still be compiling, and crashes if Python shuts down round it
+        raise
+    finally:
+        signal.signal(signal.SIGTERM, before)
+
+
+def _rows(result: Result) -> Iterator[tuple[str, object]]:
+    resumed = f", resumed from {result.resumed_from:,}" if 0 < result.resumed_from < result.steps else ""
+    yield "steps", f"{result.steps:,} in {result.seconds:,.1f} s{resumed}"
+    for name in ("return", "loss"):
+        if math.isfinite(result.metrics.get(name, math.nan)):
+            yield f"last {name}", f"{result.metrics[name]:.4g}"
+    yield "model", result.out / FINAL
+    yield "plot", result.out / PLOT
