@@ -12,7 +12,7 @@ demo: .venv/has-doom
 		--out demo.mp4 --overwrite
 
 test: .venv/has-dev
-	$(BIN)/python -m pytest -n 2
+	$(BIN)/python -m pytest -n 2 --dist loadfile
 
 lint: .venv/has-dev
 	$(BIN)/ruff check

@@ -29,6 +29,8 @@ def test_whole_world_files_load(world_from, text):
 
 
 def test_links_between_pages_lead_somewhere():
-    links = [(page, link) for page in PAGES for link in re.findall(r"]\(([^)#:]+)[#)]", page.read_text(encoding="utf-8"))]
+    links = [
+        (page, link) for page in PAGES for link in re.findall(r"]\(([^)#:]+)[#)]", page.read_text(encoding="utf-8"))
+    ]
     assert len(links) > 20
     assert [(page.name, link) for page, link in links if not (page.parent / link).exists()] == []

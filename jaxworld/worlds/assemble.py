@@ -59,7 +59,7 @@ def assemble(source: Source, resolution: tuple[int, int]) -> Assembly:
         staging.need(pool_of(name, kind), *kind.attributes)
     add_combat(staging, cast, bool(floor_damage.any()), words)
     kinds = kinds.replace(attributes={name: _first_values(cast, staging, name) for name in staging.attributes})
-    script = build_script(source, kinds, levels, staging.attributes, {n: e[0] for n, e in staging.events.items()})
+    script = build_script(source, kinds, levels, staging.attributes)
     if script.stage:
         staging.stages["rules"] = script.stage
     add_outcome(staging, spec)

@@ -65,10 +65,8 @@ def mentions(source: Source, known: Collection[str]) -> Mentions:
     return found
 
 
-def build_script(
-    source: Source, kinds: Kinds, levels: Sequence[Level], attributes: Mapping[str, int], events: Mapping[str, int]
-) -> Script:
-    """`attributes` says how many slots have each. Events are looked up as the rules run, and may be absent."""
+def build_script(source: Source, kinds: Kinds, levels: Sequence[Level], attributes: Mapping[str, int]) -> Script:
+    """`attributes` says how many slots have each."""
     spec = source.spec
     for table, taken in (("params", ()), ("variables", spec.params)):
         for name in getattr(spec, table):

@@ -36,7 +36,7 @@ def test_a_run_is_scored_at_its_own_resolution_and_filmed_at_a_larger(tmp_path, 
     (tmp_path / "run").mkdir()
     jw.save("run/final", agent.replace(weights=jax.tree.map(lambda leaf: jnp.zeros(leaf.shape), weights)))
 
-    assert main("evaluate run --world room.toml --episodes 2 --out a.gif --json".split()) == 0
+    assert main(["evaluate", "run", "--world", "room.toml", "--episodes", "2", "--out", "a.gif", "--json"]) == 0
     result = json.loads(capsys.readouterr().out)
     assert (result["resolution"], result["repeat"], result["lengths"]) == ([6, 8], 3, [12, 12])
     assert (result["mean_return"], result["interval"]) == (6, [6, 6])
@@ -47,7 +47,7 @@ def test_a_run_is_scored_at_its_own_resolution_and_filmed_at_a_larger(tmp_path, 
 def test_a_world_file_is_played_in_the_engine_by_the_config_that_it_extends(tmp_path, capsys):
     pytest.importorskip("vizdoom")
     (tmp_path / "mine.toml").write_text('extends = "doom/basic"')
-    assert main("evaluate random --world mine.toml --engine vizdoom --episodes 2".split()) == 0
+    assert main(["evaluate", "random", "--world", "mine.toml", "--engine", "vizdoom", "--episodes", "2"]) == 0
     text = capsys.readouterr().out
     assert "95% confidence" in text and "basic.cfg, without what mine.toml adds" in text
 

@@ -56,9 +56,7 @@ def run(world, state, action, ticks):
 
 
 def test_importing_creates_no_device_array():
-    code = (
-        "import jax, jaxworld; assert not jax.live_arrays()"
-    )
+    code = "import jax, jaxworld; assert not jax.live_arrays()"
     subprocess.run([sys.executable, "-c", code], check=True)
 
 

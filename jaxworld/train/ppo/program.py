@@ -11,7 +11,7 @@ from jax.sharding import Mesh, NamedSharding, PartitionSpec
 from jaxtyping import Array, PRNGKeyArray
 
 from jaxworld.core.devices import AXIS
-from jaxworld.core.spreading import _CPU_OPTIONS
+from jaxworld.core.spreading import compiler_options
 from jaxworld.train.ppo.experience import Arena, Lane, blank_lane, decide, play
 from jaxworld.train.ppo.lessons import Course, Pupil, Settings, first_pupil, learn
 from jaxworld.train.ppo.returns import Tally
@@ -81,7 +81,7 @@ def update_program(shape: Shape, runs: int) -> Callable[[Arena, list[Run], list[
         out_specs=(split, everywhere),
         check_vma=False,
     )
-    return jax.jit(sharded, compiler_options=_CPU_OPTIONS if jax.default_backend() == "cpu" else None)
+    return jax.jit(sharded, compiler_options=compiler_options())
 
 
 def _update(shape: Shape, arena: Arena, run: Run, carry: Carry) -> tuple[Carry, dict[str, Array]]:

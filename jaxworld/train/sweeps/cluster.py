@@ -3,7 +3,6 @@
 import contextlib
 import logging
 import os
-import sys
 from collections.abc import Callable, Iterator
 from pathlib import Path
 from unittest import mock
@@ -20,9 +19,9 @@ _POLL_SECONDS = 1.0
 
 
 def work_on_ray(plan: Plan, folder: Folder, team: str, workers: int, watch: Callable[[float], None]) -> None:
-    with _connected(workers):
-        import ray
+    import ray
 
+    with _connected(workers):
         # A worker that dies is started again, and finds its trials in the folder.
         task = ray.remote(_work).options(
             num_cpus=1,
@@ -43,12 +42,12 @@ def work_on_ray(plan: Plan, folder: Folder, team: str, workers: int, watch: Call
                 watch(0)
             if (refusal := ray.get(ended[0])) is not None:
                 raise JaxworldError(refusal)
-            ray.wait(running, num_returns=workers, timeout=_POLL_SECONDS)
-        except ray.exceptions.RayError as error:
-            raise JaxworldError(f"a Ray worker stopped: {error}") from error
-        finally:
+        except BaseException as error:
             for worker in running:
-                ray.cancel(worker, force=True)
+                ray.cancel(worker)  # without force, which crashes Ray if the task is just ending
+            if isinstance(error, ray.exceptions.RayError):
+                raise JaxworldError(f"a Ray worker stopped: {error}") from error
+            raise
 
 
 def _work(plan: Plan, path: Path, team: str, cache: str | None) -> str | None:
@@ -65,11 +64,11 @@ def _work(plan: Plan, path: Path, team: str, cache: str | None) -> str | None:
 @contextlib.contextmanager
 def _connected(workers: int) -> Iterator[None]:
     """To the Ray that the caller has started or that RAY_ADDRESS names, or else to a private one."""
-    if "ray" in sys.modules and sys.modules["ray"].is_initialized():
-        yield
-        return
     import ray
 
+    if ray.is_initialized():
+        yield
+        return
     address = os.environ.get("RAY_ADDRESS") or "local"
     with _private() if address == "local" else contextlib.nullcontext():
         local = {

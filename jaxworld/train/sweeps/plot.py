@@ -46,11 +46,12 @@ def draw(ranked: Sequence[Outcome], space: dict[str, Dimension], metric: str) ->
 
 def _curves(axes: "Axes", kinds: Kinds) -> None:
     for kind, outcomes in kinds.items():
-        colour, _, layer = _STYLES[kind]
+        colour, marker, layer = _STYLES[kind]
         for outcome in outcomes[:_MOST_CURVES]:
             curve = mean_curve(outcome.curves)
             width, alpha = (2.2, 1.0) if kind == "best" else (1.0, 0.6)
-            axes.plot(list(curve), list(curve.values()), color=colour, zorder=layer + 1, linewidth=width, alpha=alpha)
+            end: dict[str, Any] = {"marker": marker, "markevery": [-1], "markersize": 4} if curve else {}
+            axes.plot(list(curve), list(curve.values()), color=colour, zorder=layer + 1, lw=width, alpha=alpha, **end)
     axes.locator_params(axis="x", nbins=5)
     axes.set_xlabel("step")
 

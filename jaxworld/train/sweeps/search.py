@@ -65,15 +65,14 @@ class Search:
         return {name: drawn[name] if isinstance(at, Range) else at[drawn[name]] for name, at in self._space.items()}
 
     def _history(self) -> Iterator[FrozenTrial]:
-        """Running trials count too, which steers a new one away from them."""
+        """A failed trial counts as pruned at once, which ranks last. Running ones steer a new one elsewhere."""
         running = self._folder.refresh()
         for number, outcome in sorted(self._folder.outcomes.items()):
-            if outcome.state != "failed":
-                if number not in self._ended:
-                    last = dict(list(mean_curve(outcome.curves).items())[-1:])
-                    state = TrialState.COMPLETE if outcome.state == "complete" else TrialState.PRUNED
-                    self._ended[number] = self._trial(outcome.settings, state, outcome.mean, last)
-                yield self._ended[number]
+            if number not in self._ended:
+                last = dict(list(mean_curve(outcome.curves).items())[-1:])
+                state = TrialState.COMPLETE if outcome.state == "complete" else TrialState.PRUNED
+                self._ended[number] = self._trial(outcome.settings, state, outcome.mean, last)
+            yield self._ended[number]
         for number in running:
             if settings := self._folder.proposal(number):
                 yield self._trial(settings, TrialState.RUNNING, None, {})

@@ -1,0 +1,123 @@
+"""A batch of worlds that Python steps one call at a time."""
+
+import functools
+from concurrent.futures import ThreadPoolExecutor
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import lax
+from jaxtyping import Bool, Float, Int, UInt32
+
+from jaxworld.core.action import press
+from jaxworld.core.arrays import if_anywhere, select
+from jaxworld.core.memory import require_memory, tree_bytes
+from jaxworld.core.rollout import hold_action
+from jaxworld.core.spreading import _CPU_OPTIONS, cores
+from jaxworld.core.state import State
+from jaxworld.core.world import World
+from jaxworld.envs.game_variables import read_variables
+
+# A chunk's frames should stay in a core's cache, or else fill an accelerator.
+_CPU_CHUNK_PIXELS, _ACCELERATOR_CHUNK_PIXELS = 2**14, 2**24
+_MOST_CPU_CHUNK = 32
+_FRAME_COPIES = 4  # on the device, joined, and the caller's last two
+
+
+class Orders(NamedTuple):
+    """Each world steps, restarts or rests."""
+
+    steps: Bool[np.ndarray, " worlds"]
+    held: Bool[np.ndarray, "worlds buttons"]
+    restarts: Bool[np.ndarray, " worlds"]
+    seed: UInt32[np.ndarray, " worlds"]
+    level: Int[np.ndarray, " worlds"]
+
+
+class Report(NamedTuple):
+    observation: dict[str, np.ndarray]  # undefined for a world that rested
+    reward: Float[np.ndarray, " worlds"]
+    terminated: Bool[np.ndarray, " worlds"]
+    truncated: Bool[np.ndarray, " worlds"]
+    level: Int[np.ndarray, " worlds"]
+
+
+class Fleet:
+    """Each core keeps its own part of the states from call to call, where `spread` would cut and join them anew."""
+
+    def __init__(self, world: World, size: int, repeat: int, variables: tuple[str, ...]) -> None:
+        on_cpu, pixels = jax.default_backend() == "cpu", world.resolution[0] * world.resolution[1]
+        parts = min(cores(), size) if on_cpu else 1
+        most = min(_CPU_CHUNK_PIXELS // pixels, _MOST_CPU_CHUNK) if on_cpu else _ACCELERATOR_CHUNK_PIXELS // pixels
+        chunks = -(-size // (parts * max(most, 1)))
+        self._size, self._shape = size, (parts, chunks, -(-size // (parts * chunks)))
+        like = jax.eval_shape(World.reset, world, jax.random.key(0))
+        require_memory(
+            size * (2 * tree_bytes(like) + _FRAME_COPIES * 3 * pixels),
+            f"a batch of {size:,} worlds",
+            "Use fewer, or a lower resolution.",
+        )
+        self._states = [_blank(like, self._shape[1:])] * parts
+        self._advance = functools.partial(_program(on_cpu), world, repeat=repeat, variables=variables)
+        self._pool = ThreadPoolExecutor(max(parts - 1, 1))
+        self._compiled = False
+
+    def run(self, orders: Orders) -> Report:
+        cut = [self._cut(field) for field in orders]
+
+        def run_part(part: int) -> Report:
+            self._states[part], report = self._advance(self._states[part], Orders(*(field[part] for field in cut)))
+            return jax.tree.map(np.asarray, report)
+
+        others = range(1, len(self._states))
+        # The first time they go in turn, or each thread would compile the same program.
+        later = self._pool.map(run_part, others) if self._compiled else map(run_part, others)
+        reports = [run_part(0), *later]
+        self._compiled = True
+        return jax.tree.map(lambda *fields: np.concatenate(fields)[: self._size], *reports)
+
+    def close(self) -> None:
+        self._pool.shutdown()
+
+    def _cut(self, field: np.ndarray) -> np.ndarray:
+        """The worlds that fill up the last chunk always rest."""
+        padded = np.zeros((*self._shape, *field.shape[1:]), field.dtype)
+        padded.reshape(np.prod(self._shape), *field.shape[1:])[: self._size] = field
+        return padded
+
+
+def _blank(like: State, lead: tuple[int, ...]) -> State:
+    def zeros(leaf: Any) -> Any:
+        if jnp.issubdtype(leaf.dtype, jax.dtypes.prng_key):
+            return jax.random.split(jax.random.key(0), lead)
+        return jax.device_put(np.zeros((*lead, *leaf.shape), leaf.dtype))
+
+    return jax.tree.map(zeros, like)
+
+
+def _advance(world: World, states: State, orders: Orders, *, repeat: int, variables: tuple[str, ...]) -> Any:
+    """One program for steps and resets, so the renderer compiles once. A chunk skips what none of its worlds needs."""
+
+    def one(state: State, order: Any) -> tuple[State, Report]:
+        def step(state: State) -> State:
+            return select(order.steps, hold_action(world, state, press(world.buttons, order.held), repeat), state)
+
+        def restart(state: State) -> State:
+            return select(order.restarts, world.reset(jax.random.key(order.seed), order.level), state)
+
+        state = if_anywhere(order.restarts, restart, if_anywhere(order.steps, step, state))
+        black = jnp.zeros((*world.resolution, 3), jnp.uint8)
+        seen: Any = {"screen": if_anywhere(order.steps | order.restarts, lambda _: world.render(state).rgb, black)}
+        if variables:
+            seen["gamevariables"] = read_variables(world, state, variables)
+        facts: Any = state.reward[0], state.terminated, state.truncated, state.level
+        return state, Report(seen, *facts)
+
+    states, reports = lax.map(lambda chunk: jax.vmap(one)(*chunk), (states, orders))
+    return states, jax.tree.map(lambda field: lax.collapse(field, 0, 2), reports)
+
+
+@functools.cache
+def _program(on_cpu: bool) -> Any:
+    return jax.jit(_advance, static_argnames=("repeat", "variables"), compiler_options=_CPU_OPTIONS if on_cpu else None)

@@ -1,0 +1,71 @@
+"""ViZDoom's game variables, in its units, read from a state."""
+
+from collections.abc import Iterable
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+from jaxtyping import Array, Float
+
+from jaxworld.core.errors import JaxworldError, suggestion
+from jaxworld.core.kinds import Activity
+from jaxworld.core.state import State
+from jaxworld.core.world import World
+from jaxworld.rules.weapons import Weapons
+
+_WEAPON_SLOTS = range(10)
+
+
+def match_variables(world: World, names: Iterable[str], where: str) -> tuple[str, ...]:
+    """As in a .cfg, letter case and underscores do not matter."""
+    known = jax.eval_shape(lambda world: _readings(world, world.reset(jax.random.key(0))), world)
+    spellings = {name.replace("_", "").casefold(): name for name in reversed(known)}
+    matched = []
+    for name in map(str, names):
+        if (found := name if name in known else spellings.get(name.replace("_", "").casefold())) is None:
+            raise JaxworldError(
+                f"{where}: jaxworld has no game variable {name!r}. {suggestion(name, known)} "
+                "To list others than the task's, pass game_variables=[...]."
+            )
+        matched.append(found)
+    return tuple(matched)
+
+
+def read_variables(world: World, state: State, names: tuple[str, ...]) -> Float[Array, " variables"]:
+    readings = _readings(world, state)
+    return jnp.array([readings[name] for name in names], jnp.float32)
+
+
+def _readings(world: World, state: State) -> dict[str, Any]:
+    """The engine's, and then the world's own variables and the player's attributes. `jit` drops those not read."""
+    player = state.entities.head(1)
+    own = {name: field[0] for name, field in player.attributes.items() if len(field)}
+    readings = {
+        "HEALTH": player.health[0],
+        "ARMOR": own.get("armour", 0.0),
+        "DEAD": player.activity[0] >= Activity.DEATH,
+        "ON_GROUND": player.grounded[0],
+        "ANGLE": jnp.degrees(player.yaw[0]) % 360,
+        "PITCH": -jnp.degrees(player.pitch[0]),
+    }
+    for index, axis in enumerate("XYZ"):
+        readings |= {f"POSITION_{axis}": player.position[0, index], f"VELOCITY_{axis}": player.velocity[0, index]}
+    return own | state.variables | readings | _arms(world, own)
+
+
+def _arms(world: World, own: dict[str, Array]) -> dict[str, Any]:
+    weapons = world.stages.get("weapons")
+    if not isinstance(weapons, Weapons):
+        empty = {f"{what}{slot}": 0.0 for what in ("AMMO", "WEAPON") for slot in _WEAPON_SLOTS}
+        return empty | {"SELECTED_WEAPON": -1.0, "SELECTED_WEAPON_AMMO": -1.0}
+    stock = jnp.array([own[ammo] if ammo else 0.0 for ammo in weapons.ammo])
+    owned = jnp.array([own[f"has_{name}"] > 0 for name in weapons.names])
+    in_hand = jnp.arange(len(weapons.names)) == own["weapon"]
+    arms = {
+        "SELECTED_WEAPON": jnp.max(jnp.where(in_hand, weapons.key_number, -1)),
+        "SELECTED_WEAPON_AMMO": jnp.max(jnp.where(in_hand, stock, -1)),
+    }
+    for slot in _WEAPON_SLOTS:
+        in_slot = weapons.key_number == slot
+        arms |= {f"AMMO{slot}": jnp.max(jnp.where(in_slot, stock, 0)), f"WEAPON{slot}": jnp.sum(in_slot & owned)}
+    return arms
