@@ -9,6 +9,7 @@ from jaxworld.core.rollout import rollout
 from jaxworld.core.state import State
 from jaxworld.core.world import World
 from jaxworld.envs.env import Env
+from jaxworld.envs.registration import register_ids as _register_ids
 from jaxworld.learned.agent import Agent
 from jaxworld.storage.checkpoints import load, save
 from jaxworld.storage.pretrained import pretrained
@@ -32,3 +33,5 @@ __all__ = [
     "rollout",
     "save",
 ]
+
+_register_ids()

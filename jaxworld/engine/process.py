@@ -50,7 +50,7 @@ def has_start(wad: Wad, map: str | None = None) -> bool:
 
 
 @contextlib.contextmanager
-def running(game: Any, name: str, resolution: tuple[int, int] = RESOLUTION) -> Iterator[Any]:
+def running(game: Any, name: str, resolution: tuple[int, int] = RESOLUTION, greyscale: bool = False) -> Iterator[Any]:
     """Runs a configured `DoomGame` in a folder of its own. Inside, its failures are JaxworldErrors about `name`."""
     module = vizdoom()
     failures = tuple(getattr(module, entry) for entry in dir(module) if entry.endswith("Exception"))
@@ -60,7 +60,7 @@ def running(game: Any, name: str, resolution: tuple[int, int] = RESOLUTION) -> I
     game.set_sound_enabled(False)
     game.set_audio_buffer_enabled(False)
     game.set_console_enabled(False)
-    game.set_screen_format(module.ScreenFormat.RGB24)
+    game.set_screen_format(module.ScreenFormat.GRAY8 if greyscale else module.ScreenFormat.RGB24)
     game.set_screen_resolution(getattr(module.ScreenResolution, f"RES_{resolution[1]}X{resolution[0]}"))
     with tempfile.TemporaryDirectory(prefix="jaxworld-engine-") as folder:
         game.set_doom_config_path(str(Path(folder) / "engine.ini"))

@@ -12,7 +12,7 @@ from jaxtyping import Bool, Float, Shaped, UInt8
 from jaxworld.core.action import BUTTONS, Action
 from jaxworld.core.errors import JaxworldError, listing, match_name
 from jaxworld.engine import buffers
-from jaxworld.engine.process import running, vizdoom
+from jaxworld.engine.process import RESOLUTION, running, vizdoom
 
 SHIPPED = "vizdoom:"  # before the name of a .cfg that comes with the engine
 # The engine's button for each axis of the mouse, and its value for a radian.
@@ -24,6 +24,8 @@ class Settings(NamedTuple):
     path: Path
     buttons: tuple[str, ...]  # in lower case, as in `world.buttons`
     timeout: int  # ticks; 0 for none
+    resolution: tuple[int, int] = RESOLUTION
+    greyscale: bool = False
 
 
 class Sight(NamedTuple):
@@ -42,7 +44,9 @@ def read_settings(config: str | Path) -> Settings:
     buttons = tuple(button.name.lower() for button in game.get_available_buttons())
     if not buttons:
         raise JaxworldError(f"{path}: it lists no available_buttons, so there is nothing to play.")
-    return Settings(path.resolve(), buttons, game.get_episode_timeout())
+    resolution = game.get_screen_height(), game.get_screen_width()
+    greyscale = game.get_screen_format() == vizdoom().ScreenFormat.GRAY8
+    return Settings(path.resolve(), buttons, game.get_episode_timeout(), resolution, greyscale)
 
 
 def buttons_for(settings: Settings, action: Action) -> Float[np.ndarray, " buttons"]:
@@ -78,7 +82,8 @@ class Task:
         self._game = game
 
     def screen(self) -> UInt8[np.ndarray, "height width 3"]:
-        return self._game.get_state().screen_buffer
+        screen = self._game.get_state().screen_buffer
+        return screen if screen.ndim == 3 else screen[..., None].repeat(3, axis=2)
 
     def sight(self) -> Sight:
         """Needs a task opened with `sees`."""
@@ -121,7 +126,7 @@ class Task:
 
 @contextlib.contextmanager
 def open_task(settings: Settings, *, sees: bool = False) -> Iterator[Task]:
-    """At 160x120 and without the status bar, whatever the file says. `sees` turns on depth and labels."""
+    """Without the status bar, which we do not draw, whatever the file says. `sees` turns on depth and labels."""
     game = _load(settings.path)
     game.set_depth_buffer_enabled(sees)
     game.set_labels_buffer_enabled(sees)
@@ -130,7 +135,7 @@ def open_task(settings: Settings, *, sees: bool = False) -> Iterator[Task]:
         getattr(game, f"set_{unused}_enabled")(False)
     game.set_render_hud(False)
     game.set_render_all_frames(False)
-    with running(game, str(settings.path)):
+    with running(game, str(settings.path), settings.resolution, settings.greyscale):
         yield Task(game)
 
 

@@ -14,7 +14,7 @@ from jaxworld.core.action import press
 from jaxworld.core.arrays import if_anywhere, select
 from jaxworld.core.memory import require_memory, tree_bytes
 from jaxworld.core.rollout import hold_action
-from jaxworld.core.spreading import _CPU_OPTIONS, cores
+from jaxworld.core.spreading import compiler_options, cores
 from jaxworld.core.state import State
 from jaxworld.core.world import World
 from jaxworld.envs.game_variables import read_variables
@@ -59,7 +59,7 @@ class Fleet:
             "Use fewer, or a lower resolution.",
         )
         self._states = [_blank(like, self._shape[1:])] * parts
-        self._advance = functools.partial(_program(on_cpu), world, repeat=repeat, variables=variables)
+        self._advance = functools.partial(_program(), world, repeat=repeat, variables=variables)
         self._pool = ThreadPoolExecutor(max(parts - 1, 1))
         self._compiled = False
 
@@ -119,5 +119,5 @@ def _advance(world: World, states: State, orders: Orders, *, repeat: int, variab
 
 
 @functools.cache
-def _program(on_cpu: bool) -> Any:
-    return jax.jit(_advance, static_argnames=("repeat", "variables"), compiler_options=_CPU_OPTIONS if on_cpu else None)
+def _program() -> Any:
+    return jax.jit(_advance, static_argnames=("repeat", "variables"), compiler_options=compiler_options())

@@ -15,7 +15,8 @@ from jaxworld.core.errors import JaxworldError, listing, match_name
 from jaxworld.core.world import World
 from jaxworld.envs.fleet import Fleet, Orders, Report
 from jaxworld.envs.game_variables import match_variables
-from jaxworld.envs.task_files import find_config, listed_variables
+from jaxworld.envs.task_files import find_config
+from jaxworld.worlds.doom.cfg import listed_variables
 from jaxworld.worlds.making import make
 
 _TICKS_A_SECOND = 35

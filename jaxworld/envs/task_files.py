@@ -4,7 +4,6 @@ import os
 from pathlib import Path
 
 from jaxworld.worlds.catalogue import find_entry
-from jaxworld.worlds.doom.cfg import _bare, _settings
 from jaxworld.worlds.options import open_with_options
 from jaxworld.worlds.sources import MAX_EXTENDS
 from jaxworld.worlds.worldfile import read_world_file
@@ -23,12 +22,3 @@ def find_config(source: str | os.PathLike[str]) -> Path | None:
         entry = find_entry(layer.tables["extends"], path.parent, layer.places["extends",])
     open_with_options(source, {})  # which refuses the circle, and says where it is
     return None
-
-
-def listed_variables(config: Path) -> list[str]:
-    """The names under `available_game_variables`."""
-    names: list[str] = []
-    for setting in _settings(config, []):
-        if _bare(setting.key) == "availablegamevariables":
-            names = names * setting.appends + setting.text.replace(",", " ").split()
-    return names

@@ -104,7 +104,7 @@ def compare(
     player = cast(Player, match_name(player, PLAYERS, "player"))
     if world.players != 1:
         raise JaxworldError(f"{world.name} has {world.players} players; only a world with one can be compared.")
-    settings = read_settings(config)
+    settings = read_settings(config)._replace(resolution=RESOLUTION)
     if unknown := [button.upper() for button in settings.buttons if button not in BUTTONS]:
         raise JaxworldError(f"{settings.path}: the players cannot press {listing(unknown)}. Compare a copy without.")
     notes = []

@@ -21,7 +21,6 @@ from jaxworld.core.rollout import hold_action
 from jaxworld.core.spreading import cores, spread
 from jaxworld.core.state import State
 from jaxworld.core.world import World
-from jaxworld.engine.process import RESOLUTION
 from jaxworld.engine.tasks import Settings, Task, buttons_for, open_task
 from jaxworld.evaluate import agents
 from jaxworld.evaluate.players import Columns, columns_of, random_player, scripted_player
@@ -183,7 +182,8 @@ def play_engine(settings: Settings, play: Play, advance: Advance = lambda _: Non
     idle: SimpleQueue[Task] = SimpleQueue()
     reel, built_in = _Reel(play), isinstance(play.player, str)
     scripted = built_in and play.player == "scripted"
-    traceable = built_in or agents.is_traceable(play.player, lambda: jnp.zeros((*RESOLUTION, 3), jnp.uint8))
+    shape = (*settings.resolution, 3)
+    traceable = built_in or agents.is_traceable(play.player, lambda: jnp.zeros(shape, jnp.uint8))
     act = agents.actor(play.player, traceable)
 
     def play_one(number: int) -> tuple[float, int]:

@@ -15,7 +15,6 @@ from scipy.special import stdtrit
 from jaxworld.core.checks import as_count
 from jaxworld.core.errors import JaxworldError, listing, match_name
 from jaxworld.core.world import World
-from jaxworld.engine.process import RESOLUTION
 from jaxworld.engine.tasks import Settings, read_settings
 from jaxworld.envs.task_files import find_config
 from jaxworld.evaluate.agents import fit_buttons, open_agent, sees
@@ -121,7 +120,7 @@ def score(
         engine=engine,
         seed=seed,
         repeat=repeat,
-        resolution=task.resolution if isinstance(task, World) else RESOLUTION,
+        resolution=task.resolution,
         returns=played.returns,
         lengths=played.lengths,
         mean_return=float(played.returns.mean()),
@@ -153,7 +152,7 @@ def _engine_task(agent: Any, name: str, world: World | Source, options: dict[str
     if isinstance(world, World):
         raise JaxworldError(f"ViZDoom cannot play a jw.World. Pass its source instead, as in {world.name!r}.")
     if options:
-        raise JaxworldError(f"ViZDoom plays the .cfg as it is, at 120x160, so leave out {listing(options)}.")
+        raise JaxworldError(f"ViZDoom plays the .cfg as it is, so leave out {listing(options)}.")
     if (config := find_config(world)) is None:
         raise JaxworldError(
             f"{os.fsdecode(world)}: ViZDoom needs a .cfg. Pass one, a world file that extends one, or a name such as "

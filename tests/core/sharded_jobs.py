@@ -92,7 +92,7 @@ def one(folder):
 
 def eight(folder):
     assert [batch_mesh(batch).size for batch in (16, 12, 7, 11)] == [8, 6, 7, 1]
-    world, states, roll = rollouts(folder)
+    _, states, roll = rollouts(folder)
     expected = jw.load(folder / "rollouts")
 
     auto = jax.make_mesh((8,), ("worlds",), axis_types=(AxisType.Auto,))

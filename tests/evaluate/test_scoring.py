@@ -7,7 +7,7 @@ from scipy import stats
 
 import jaxworld as jw
 from jaxworld.core.action import press
-from jaxworld.engine.tasks import Settings, buttons_for
+from jaxworld.engine.tasks import Settings, buttons_for, read_settings
 from jaxworld.evaluate import episodes, score, scoring
 
 # An episode lasts as long as its luck says, and pays for each tick of `use`.
@@ -116,9 +116,18 @@ def test_an_agent_that_looks_beats_chance_in_the_engine(monkeypatch):
     monkeypatch.setattr(scoring, "_FILMED_STEPS", 9)
     result = score(Gunner(), "doom/basic", engine="vizdoom", episodes=8, video=True)
     assert result.mean_return > 50 > score("random", "vizdoom:basic.cfg", engine="ViZDoom", episodes=8).mean_return
-    assert result.video.shape == (9, 120, 160, 3) and result.video.std() > 10
+    assert result.video.shape == (9, 240, 320, 3) and result.video.std() > 10
     # This one runs in a single engine, and fewer episodes are the first of more.
     assert score(NumpyGunner(), "doom/basic", engine="vizdoom", episodes=5).returns.tolist() == list(result.returns[:5])
+
+
+@pytest.mark.usefixtures("_engine")
+def test_the_engine_keeps_a_configs_size_and_greyscale(tmp_path):
+    wad = read_settings("vizdoom:basic").path.with_suffix(".wad")
+    lines = f"doom_scenario_path = {wad}", "available_buttons = { ATTACK }", "episode_timeout = 20"
+    (tmp_path / "grey.cfg").write_text("\n".join([*lines, "screen_resolution = RES_200X150", "screen_format = GRAY8"]))
+    film = score("random", tmp_path / "grey.cfg", engine="vizdoom", episodes=1, video=True).video
+    assert film.shape[1:] == (150, 200, 3) and film.std() > 5 and (film[..., 0] == film[..., 2]).all()
 
 
 def test_the_engines_buttons_undo_press():

@@ -244,6 +244,18 @@ def test_saving_in_mid_fight_changes_nothing(arena, tmp_path):
     )
 
 
+def test_on_the_highest_skill_a_corpse_rises_as_a_new_monster(world_from):
+    """Only this stage runs, since it alone is new on that skill."""
+    world = world_from(ARENA, skill=5)
+    state = scene(world, imp=(700, 400, 0))
+    imp, rising = slot_of(world, state, "imp"), world.stages["rising"].replace(chance=jnp.float32(1))
+    dead = state.replace(entities=state.entities.with_slot(imp, activity=Activity.DEATH, health=0.0, since=0))
+    rise = jax.jit(lambda tick: rising(world, dead.replace(tick=tick), WAIT, dead.key).entities)
+    early, late = rise(jnp.int32(32 * 12)), rise(jnp.int32(32 * 16))
+    assert (early.health[imp], late.health[imp], late.activity[imp]) == (0, 60, Activity.IDLE)
+    assert late.id[imp] == state.next_id
+
+
 def test_the_weapon_and_its_flash_are_drawn(arena):
     run = play(arena, scene(arena), FIRE)
     resting, flashing = (arena.render(jax.tree.map(lambda field, tick=tick: field[tick, 0], run)) for tick in (0, 5))

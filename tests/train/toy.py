@@ -1,9 +1,13 @@
 """A learner that needs no compiler, and a process that trains with it and can be killed at a chosen moment."""
 
 import math
+import os
+import signal
+import sys
 
 import numpy as np
 
+from jaxworld.storage import atomic
 from jaxworld.train import loop
 
 CONFIG = {"steps": 60, "world": {"source": "maze"}, "ppo": {"learning_rate": 0.1}}
@@ -38,5 +42,18 @@ class Toy:
         return carry["weights"]
 
 
-def install():
+def die(folder, how, update):
+    """Gets SIGTERM after an update, or SIGKILL just before that update's checkpoint takes its place."""
+
+    def callback(metrics):
+        if metrics["update"] == int(update) and how == "terminate":
+            os.kill(os.getpid(), signal.SIGTERM)
+        elif metrics["update"] == int(update):
+            atomic._move = lambda *_: os.kill(os.getpid(), signal.SIGKILL)
+
     loop.LEARNERS["ppo"] = Toy
+    loop.train(CONFIG | {"checkpoint_seconds": 0 if how == "kill" else 1000}, folder, callback=callback)
+
+
+if __name__ == "__main__":
+    die(*sys.argv[1:])

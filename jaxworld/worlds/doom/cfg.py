@@ -71,6 +71,15 @@ def read_cfg(path: Path, quiet: bool = False) -> Layer:
     return layer
 
 
+def listed_variables(path: Path) -> list[str]:
+    """The names under `available_game_variables`."""
+    names: list[str] = []
+    for setting in _settings(path, []):
+        if _bare(setting.key) == "availablegamevariables":
+            names = names * setting.appends + setting.text.replace(",", " ").split()
+    return names
+
+
 def _last_settings(path: Path, ignored: list[str]) -> dict[tuple[str, str], _Setting]:
     settings: dict[tuple[str, str], _Setting] = {}
     written = list(_settings(path, ignored))

@@ -1,0 +1,99 @@
+import subprocess
+import sys
+
+import numpy as np
+import pytest
+
+import jaxworld as jw
+
+gymnasium = pytest.importorskip("gymnasium")
+
+ID = "jaxworld/World-v0"
+
+
+@pytest.fixture(scope="module")
+def options(corridor):
+    return {"source": corridor, "frame_skip": 4, "game_variables": ["POSITION_X", "angle", "luck"]}
+
+
+def test_gymnasiums_own_checker_passes(options):
+    from gymnasium.utils.env_checker import check_env
+
+    check_env(gymnasium.make(ID, render_mode="rgb_array", **options).unwrapped)
+
+
+def test_an_episode_ends_with_its_reward_and_its_last_frame(options):
+    env = gymnasium.make(ID, **options)
+    first, _ = env.reset(seed=0)
+    steps = [env.step(3)]  # in ViZDoom's order, the first button comes last
+    while not steps[-1][2]:
+        steps.append(env.step(3))
+    seen, reward, _, truncated, _ = steps[-1]
+    assert steps[0][1] == -4 and reward > 90 and not truncated
+    assert seen["gamevariables"][0] >= first["gamevariables"][0] + 160 and (seen["screen"] != first["screen"]).any()
+
+
+@pytest.mark.parametrize("mode", ["NextStep", "SameStep"])
+def test_a_native_batch_agrees_with_gymnasiums_own_of_single_worlds(options, mode):
+    mode = gymnasium.vector.AutoresetMode(mode)
+    native = gymnasium.make_vec(ID, 3, autoreset_mode=mode, **options)
+    plain = gymnasium.make_vec(ID, 3, "sync", {"autoreset_mode": mode}, **options)
+    assert not isinstance(native, gymnasium.vector.SyncVectorEnv)
+    assert (native.observation_space, native.action_space) == (plain.observation_space, plain.action_space)
+    ours, theirs = native.reset(seed=5), plain.reset(seed=5)
+    endings = np.zeros(2, int)
+    for step in range(40):
+        np.testing.assert_allclose(ours[0]["gamevariables"], theirs[0]["gamevariables"], atol=1e-2)
+        assert np.mean(ours[0]["screen"] == theirs[0]["screen"]) > 0.98
+        actions = np.array([3, step % 4, 0])
+        ours, theirs = native.step(actions), plain.step(actions)
+        np.testing.assert_array_equal(ours[1:4], theirs[1:4])
+        assert ours[4].keys() == theirs[4].keys()
+        endings += np.sum(ours[2:4], axis=1)
+    assert endings.min() >= 2
+
+
+def test_a_task_has_the_spaces_and_variables_of_vizdooms_own_wrapper(tmp_path, monkeypatch):
+    pytest.importorskip("vizdoom.gymnasium_wrapper")
+    monkeypatch.chdir(tmp_path)
+    with gymnasium.make("VizdoomDefendCenter-v1") as real:
+        ours = gymnasium.make("jaxworld/DoomDefendTheCenter-v0", resolution=(240, 320))
+        assert ours.action_space == real.action_space
+        for name, space in ours.observation_space.items():
+            assert space == real.observation_space[name]
+        listed = [variable.name for variable in real.unwrapped.game.get_available_game_variables()]
+        assert list(ours.unwrapped.game_variables) == listed
+
+
+@pytest.mark.parametrize(
+    ("changes", "message"),
+    [
+        ({"source": None}, "needs a source"),
+        ({"game_variables": ["HEALT"]}, "Did you mean 'HEALTH'"),
+        ({"game_variables": "HEALTH"}, "must be a list"),
+        ({"frame_skip": 0}, "frame_skip must be"),
+        ({"skill": 3}, "already made"),
+    ],
+)
+def test_bad_options_are_refused(options, changes, message):
+    with pytest.raises(jw.JaxworldError, match=message):
+        gymnasium.make(ID, **options | changes)
+
+
+def test_bad_calls_are_refused(options):
+    env = gymnasium.make(ID, **options).unwrapped
+    with pytest.raises(jw.JaxworldError, match="reset first"):
+        env.step(0)
+    with pytest.raises(jw.JaxworldError, match="no level 7"):
+        env.reset(options={"level": 7})
+    env.reset()
+    for action in (4, -1, 0.5, [0], "left"):
+        with pytest.raises(jw.JaxworldError, match=r"Discrete\(4\)"):
+            env.step(action)
+
+
+def test_the_package_imports_without_gymnasium_and_starts_no_backend():
+    code = (
+        "import sys; sys.modules['gymnasium'] = None; import jax, jaxworld; jax.config.update('jax_num_cpu_devices', 3)"
+    )
+    subprocess.run([sys.executable, "-c", code], check=True)

@@ -1,0 +1,59 @@
+"""The shipped agents, and what any agent takes."""
+
+from pathlib import Path
+
+import jax
+import numpy as np
+import pytest
+
+import jaxworld as jw
+from jaxworld.evaluate import score
+from jaxworld.storage.pretrained import pretrained_names
+
+ROOT = Path(__file__).parents[2]
+KEY = jax.random.key(0)
+# By task: the least mean return, and episodes enough for it.
+MARKS = {"basic": (70, 20), "defend_the_center": (10, 3), "health_gathering": (1500, 3), "my_way_home": (0.5, 6)}
+
+
+@pytest.fixture(scope="module")
+def agent():
+    return jw.pretrained("Agents/Basic")
+
+
+@pytest.mark.parametrize("task", MARKS)
+def test_a_shipped_agent_reaches_its_mark_in_the_real_engine(task):
+    pytest.importorskip("vizdoom")
+    mark, episodes = MARKS[task]
+    assert score(f"agents/{task}", f"doom/{task}", engine="vizdoom", episodes=episodes).mean_return >= mark
+
+
+def test_shipped_checkpoints_are_small_and_each_has_its_config():
+    sizes = {
+        name: sum(path.stat().st_size for path in (ROOT / "checkpoints" / name).rglob("*") if path.is_file())
+        for name in pretrained_names()
+    }
+    assert set(sizes) == {f"agents/{task}" for task in MARKS}
+    assert max(sizes.values()) <= 5e6 and sum(sizes.values()) <= 30e6
+    assert all((ROOT / "experiments" / f"{name}.toml").is_file() for name in sizes)
+
+
+def test_a_larger_frame_is_sampled_at_the_centres_of_the_agents_pixels(agent):
+    own = np.random.default_rng(0).integers(256, size=agent.shape, dtype=np.uint8)
+    large = np.zeros((3 * agent.shape[0], 5 * agent.shape[1], 3), np.uint8)
+    large[1::3, 2::5] = own
+    np.testing.assert_array_equal(agent.resample(large), own)
+    assert agent.resample(own[:1, :1]).shape == agent.shape
+
+
+@pytest.mark.parametrize(
+    "frame", [np.zeros((8, 8, 3)), np.zeros((3, 8, 8), np.uint8), np.zeros((2, 8, 8, 3), np.uint8), None]
+)
+def test_what_is_no_frame_is_refused(agent, frame):
+    with pytest.raises(jw.JaxworldError, match="one uint8 frame"):
+        agent.act(frame, agent.start(), KEY)
+
+
+def test_an_unknown_name_suggests_the_nearest():
+    with pytest.raises(jw.JaxworldError, match="Did you mean 'agents/basic'"):
+        jw.pretrained("agents/basci")

@@ -1,0 +1,94 @@
+"""PPO on small worlds whose right answers are known."""
+
+import numpy as np
+import pytest
+
+import jaxworld as jw
+from jaxworld.evaluate import score
+from jaxworld.train import train
+from jaxworld.train.metrics import read_rows
+from jaxworld.train.ppo.experience import Experience
+from jaxworld.train.ppo.returns import advantages
+from tests.conftest import assert_same
+
+# The cue is in the state for one step. Two steps later, it says whether pressing `use` wins the prize or loses it.
+RECALL = """
+terrain.grid = "@"
+
+[episode]
+buttons = ["use"]
+combat = false
+
+[params]
+prize = 1
+
+[variables]
+cue = 0
+secret = 0
+
+[[rules]]
+when = "tick == 0"
+then = ["secret = 0.0001 * (2 * integer(0, 1) - 1)", "cue = 1e6 * secret"]
+
+[[rules]]
+when = "tick == 1"
+then = "cue = 0"
+
+[[rules]]
+when = "tick == 3"
+then = ["reward(prize if pressed(use) == (secret > 0) else -prize)", "end()"]
+"""
+
+
+@pytest.fixture(scope="module")
+def recall(tmp_path_factory):
+    """A config, and its unbroken run. The secret is in the state too, but far too faint for a network to read."""
+    folder = tmp_path_factory.mktemp("recall")
+    (folder / "recall.toml").write_text(RECALL)
+    config = {
+        "steps": 40 * 32 * 16,
+        "world": {"source": folder / "recall.toml"},
+        "randomise": {"rules/prize": [2, 4]},
+        "agent": {"observe": "state", "recurrent": True, "hidden": [32], "repeat": 1},
+        "ppo": {"worlds": 32, "horizon": 16, "minibatches": 2, "learning_rate": 0.01},
+    }
+    return config, train(config, folder / "run").out
+
+
+def test_a_recurrent_agent_learns_to_remember(recall):
+    config, run = recall
+    agent = jw.load(run / "final")
+    assert score(agent, config["world"]["source"], episodes=64).mean_return > 0.9
+
+
+def test_each_episode_draws_its_own_parameters(recall):
+    returns = [row["return"] for row in read_rows(recall[1])[-8:]]
+    assert np.mean(returns) == pytest.approx(3, abs=0.25) and np.std(returns) < 0.25
+
+
+def test_a_resumed_run_ends_bit_for_bit_where_an_unbroken_one_does(recall, tmp_path):
+    config, run = recall
+    train(config, tmp_path, callback=lambda metrics: metrics["update"] == 7)
+    assert train(config, tmp_path).resumed_from == 7 * 32 * 16
+    assert_same(jw.load(tmp_path / "final"), jw.load(run / "final"))
+
+
+def test_advantages_bootstrap_through_a_timeout_and_not_through_a_death():
+    random, steps, discount, decay = np.random.default_rng(0), 40, 0.9, 0.8
+    value, reward = random.normal(size=steps + 1), random.normal(size=steps)
+    ended, terminated = np.isin(np.arange(steps), [5, 14, 27]), np.arange(steps) == 14
+
+    def by_hand(start):
+        """The mixture of n-step returns, which stop at the end of the episode."""
+        stop = next((step for step in range(start, steps) if ended[step]), steps - 1)
+        total, earned = 0.0, 0.0
+        for n, step in enumerate(range(start, stop + 1)):
+            earned += discount**n * reward[step]
+            weight = decay**n * (1 - decay * (step < stop))
+            total += weight * (earned + discount ** (n + 1) * value[step + 1] * (not terminated[step]))
+        return total - value[start]
+
+    fields = {"value": value[:-1], "reward": reward, "ended": ended, "terminated": terminated}
+    experience = Experience(**dict.fromkeys(Experience._fields) | {name: v[:, None] for name, v in fields.items()})
+    found = advantages(experience, value[-1:], discount, decay)
+    np.testing.assert_allclose(found[:, 0], [by_hand(start) for start in range(steps)], atol=1e-5)

@@ -1,0 +1,40 @@
+"""The eight tasks. benchmarks/tasks.py compares all of them with the engine at length."""
+
+import jax
+import numpy as np
+import pytest
+
+import jaxworld as jw
+from jaxworld.core.memory import tree_bytes
+from jaxworld.engine import read_settings
+from jaxworld.evaluate import compare, score
+from jaxworld.worlds.catalogue import list_worlds
+
+pytest.importorskip("vizdoom")
+
+TASKS = [name.removeprefix("doom/") for name in list_worlds() if name.startswith("doom/")]
+
+
+@pytest.mark.parametrize("task", TASKS)
+def test_a_task_has_the_engines_buttons_and_timeout(task):
+    world, settings = jw.make(f"doom/{task}"), read_settings(f"vizdoom:{task}")
+    assert world.buttons == settings.buttons
+    assert world.params["outcome/timeout"] == settings.timeout
+
+
+def test_a_task_pays_only_for_what_it_uses():
+    assert len(TASKS) == 8
+    assert tree_bytes(jax.eval_shape(jw.make("doom/defend_the_center").reset, jax.random.key(0))) < 8000
+    assert not {"weapons", "behaviour", "projectiles"} & set(jw.make("doom/health_gathering").stages)
+    assert not {"projectiles", "hazards"} & set(jw.make("doom/basic").stages)
+
+
+def test_random_play_defends_the_centre_as_long_as_in_the_engine():
+    result = compare(jw.make("doom/defend_the_center"), "vizdoom:defend_the_center", 32, picture=False)
+    assert result.agrees and not result.overflow
+
+
+def test_an_agent_scores_alike_here_and_in_the_engine():
+    ours, real = (score("agents/basic", "doom/basic", engine=name, episodes=48) for name in ("jaxworld", "vizdoom"))
+    assert ours.mean_return == pytest.approx(real.mean_return, rel=0.1)
+    assert np.ptp(ours.returns) > 20
