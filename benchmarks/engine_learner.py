@@ -76,7 +76,7 @@ def _engines(task: Settings, agent: Agent, worlds: int, seed: int) -> Iterator[A
 
 
 def updates(config: Config) -> Iterator[tuple[Agent, dict[str, float]]]:
-    """The agent and the metrics after each update."""
+    """The agent and the metrics after each update. ViZDoom has no state for a privileged critic."""
     ppo, settings = config.ppo, settings_of(config)
     task, agent = read_settings(find_config(config.world.source)), untrained_agent(config, make_world(config))
     jit = functools.partial(jax.jit, compiler_options=compiler_options())

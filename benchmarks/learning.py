@@ -53,7 +53,7 @@ def own_updates(config: Config) -> Iterator[tuple[Agent, dict[str, float]]]:
 def race(options: Options, engine: str, seed: int) -> list[float]:
     """A figure for each column. The seconds are infinite if the run ends short of the mark."""
     jax.config.update("jax_enable_compilation_cache", False)
-    config = read_config(options.train).changed(PUBLISHED["changes"] | {"seed": seed})
+    config = read_config(options.train).changed({"seed": seed})
     timeout = read_settings(find_config(config.world.source)).timeout
     window = math.ceil(PUBLISHED["window"] * timeout / config.agent.repeat / config.ppo.horizon)
     start, times, earned, episodes, reached = time.perf_counter(), [], [], [], False

@@ -78,7 +78,9 @@ def _narrow(
         row = jnp.ceil(between(camera.row_of(z, depth), 0, camera.height))
         return computed(jnp.where(clips, whole(row), otherwise).astype(jnp.int16))
 
-    above = [first_row_under(z, is_face & (traits & OPEN_SKY == 0), 0) for z in (near_ceiling, far_ceiling)]
+    # Open sky clips nothing, unless the sector beyond is shut.
+    roofed = is_face & ((traits & OPEN_SKY == 0) | (far_ceiling <= jnp.maximum(near_floor, far_floor)))
+    above = [first_row_under(z, roofed, 0) for z in (near_ceiling, far_ceiling)]
     below = [first_row_under(z, is_face, camera.height) for z in (near_floor, far_floor)]
     hit, top, bottom, reach, overlay = columns
     rows, marks = camera.rows.astype(jnp.int16), computed((2 * face).astype(hit.dtype))

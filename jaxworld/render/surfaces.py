@@ -94,7 +94,7 @@ def build_surfaces(
     # A missing upper or lower texture shows the flat beside it, much as the game does.
     names = np.stack([flats[near, 1], walls[:, 0], walls[:, 1], flats[near, 0], np.where(solid, "", walls[:, 2])], 1)
     is_flat = np.isin(np.arange(PARTS), (CEILING, FLOOR)) | (names == "")
-    names[:, UPPER_WALL] = np.where(walls[:, 0] == "", flats[near, 1], walls[:, 0])
+    names[:, UPPER_WALL] = np.where((walls[:, 0] == "") | open_sky, flats[near, 1], walls[:, 0])
     names[:, LOWER_WALL] = np.where(walls[:, 1] == "", flats[near, 0], walls[:, 1])
     is_sky = names == SKY
     skies = np.array([layout.sky for layout in plan.layouts], object)[plan.level[faces]]
