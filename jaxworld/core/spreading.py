@@ -19,8 +19,10 @@ from jaxworld.core.memory import require_memory, tree_bytes
 Job = Callable[[Int[Array, ""]], tuple[Any, Any]]
 
 _PIECES_A_CORE = 4  # so that a core with easy worlds does not sit idle
-# The second keeps `arrays.computed` barriers in place until XLA has chosen what to fuse.
-_CPU_OPTIONS = {"xla_cpu_prefer_vector_width": 512, "xla_disable_hlo_passes": "cse_barrier_expander"}
+# This keeps `arrays.computed` barriers in place until XLA has chosen what to fuse.
+_CPU_OPTIONS: dict[str, Any] = {"xla_disable_hlo_passes": "cse_barrier_expander"}
+if jax.__version_info__ >= (0, 12):  # in 0.10, `arctan` is wrong or crashes at this width
+    _CPU_OPTIONS["xla_cpu_prefer_vector_width"] = 512
 
 
 def cores() -> int:

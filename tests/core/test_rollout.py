@@ -80,3 +80,16 @@ def test_mistakes_are_named(world, states):
         jw.rollout(world, world.reset(KEY), jw.random_policy, KEY, steps=2)
     with pytest.raises(jw.JaxworldError, match="repeat must be"):
         jw.rollout(world, states, jw.random_policy, KEY, steps=2, repeat=0)
+
+
+def arctangents(world, state):
+    return jnp.arctan(state.entities.yaw[0] * jnp.linspace(-1, 1, 200))
+
+
+def test_the_compilers_options_leave_a_users_arithmetic_right(world, states):
+    """jax 0.10 gets `arctan` wrong with 512-bit vectors."""
+    bare = world.without_stage("movement").without_stage("rules")
+    states = jax.vmap(bare.adopt)(states)
+    _, seen = jw.rollout(bare, states, jw.Action(), KEY, steps=1, auto_reset=False, record=arctangents)
+    expected = np.arctan(np.outer(states.entities.yaw[:, 0], np.linspace(-1, 1, 200)))
+    np.testing.assert_allclose(seen[0], expected, atol=1e-5)
