@@ -34,7 +34,7 @@ def real():
 
 if __name__ == "__main__":
     worlds = VecNormalize(make_vec_env(ours, 8, seed=0), gamma=0.95)
-    model = PPO("MlpPolicy", worlds, n_steps=128, batch_size=256, n_epochs=4, gamma=0.95, seed=0).learn(80_000)
+    model = PPO("MlpPolicy", worlds, n_steps=128, batch_size=256, n_epochs=4, gamma=0.95, seed=0).learn(200_000)
     for name, make in (("jaxworld", ours), ("ViZDoom", real)):
         env = VecNormalize(make_vec_env(make, seed=1000), training=False, norm_reward=False)
         env.obs_rms = worlds.obs_rms

@@ -35,7 +35,7 @@ class Semantic(enum.IntEnum):
 class Frame(struct.PyTreeNode):
     """One view. Under `jit`, a channel that is not used is not computed."""
 
-    rgb: UInt8[Array, "height width 3"]
+    rgb: UInt8[Array, "height width 3"] | Float[Array, "height width 3"]  # a smooth frame's lies from 0 to 1
     depth: Float[Array, "height width"]  # along the view axis, in world units
     semantic: UInt8[Array, "height width"]  # Semantic ids
     instance: Int[Array, "height width"]  # entity ids; 0 for terrain

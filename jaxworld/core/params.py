@@ -48,7 +48,10 @@ def write_params(parts: Mapping[str, Any], some: Mapping[str, Any]) -> dict[str,
     changed = {}
     for owner, part in parts.items():
         leaves, structure = jax.tree.flatten(part)
-        for name, place in _tunables(owner, part).items():
-            leaves[place] = values.get(name, leaves[place])
+        written = {name: place for name, place in _tunables(owner, part).items() if name in values}
+        for name, place in written.items():
+            leaves[place] = values[name]
         changed[owner] = jax.tree.unflatten(structure, leaves)
+        if owner == "renderer" and written:
+            changed[owner] = changed[owner].derived([name.partition("/")[2] for name in written])
     return changed

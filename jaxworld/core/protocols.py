@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Collection
 from typing import TYPE_CHECKING, Any, NamedTuple, Protocol
 
 from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray, UInt8
@@ -65,6 +66,9 @@ class Terrain(Protocol):
     def bounds(self, ground: Any) -> Float[Array, "2 2"]:
         """The level's least and greatest x and y."""
 
+    def span_at(self, ground: Any, cell: Int[Array, "*n"]) -> tuple[Float[Array, "*n"], Float[Array, "*n"]]:
+        """The floor and the ceiling."""
+
     def hazard(self, ground: Any, cell: Int[Array, "*n"], z: Float[Array, "*n"]) -> Float[Array, "*n"]:
         """The damage that the floor does at a time to feet at height `z`."""
 
@@ -90,7 +94,10 @@ class Terrain(Protocol):
 class Renderer(Protocol):
     resolution: tuple[int, int]
 
-    def render(self, world: World, state: State, player: Int[Array, ""] | int) -> Frame: ...
+    def render(self, world: World, state: State, player: Int[Array, ""] | int, smooth: bool) -> Frame: ...
+
+    def derived(self, changed: Collection[str]) -> Renderer:
+        """With whatever follows from these tunables made again."""
 
     def top_down(self, world: World, state: State, resolution: tuple[int, int]) -> UInt8[Array, "height width 3"]: ...
 

@@ -14,8 +14,9 @@ from jaxworld.core.arrays import if_anywhere, select
 from jaxworld.core.checks import as_count, as_key, check_state
 from jaxworld.core.errors import JaxworldError
 from jaxworld.core.policies import Held, check_script, choose, is_agent
+from jaxworld.core.rematerialising import scan_in_blocks
 from jaxworld.core.sharding import split_of, spread_shards
-from jaxworld.core.spreading import spread
+from jaxworld.core.spreading import is_tracing, spread
 from jaxworld.core.state import State
 from jaxworld.core.world import World
 
@@ -44,6 +45,7 @@ def rollout(
         record: `record(world, state)` after each step. It sees the reward summed over the step's ticks.
 
     States that `jax.sharding` has spread along the batch run where they are, and the results are spread alike.
+    Under `jax.grad`, the memory grows with the square root of `steps`.
     A new `policy` or `record` function compiles again, so define them once.
     """
     check_state(world, states, batch=True)
@@ -55,7 +57,7 @@ def rollout(
         raise JaxworldError(f"policy must be a function, an agent or a jw.Action, not {type(policy).__name__}")
     if record is not None and not callable(record):
         raise JaxworldError(f"record must be a function of (world, state), not {type(record).__name__}")
-    job = _Job(world, states, Held.of(policy), Held.of(record), as_key(key), steps, repeat, auto_reset)
+    job = _Job(world, states, Held.of(policy), Held.of(record), as_key(key), steps, repeat, auto_reset, is_tracing())
     if split := split_of(states, batch):
         return spread_shards(job, job.batch_axes(), split, batch, _chunk_size(job))
     return spread(job, batch, _chunk_size(job))
@@ -70,6 +72,7 @@ class _Job(struct.PyTreeNode):
     steps: int = struct.field(pytree_node=False)
     repeat: int = struct.field(pytree_node=False)
     auto_reset: bool = struct.field(pytree_node=False)
+    in_blocks: bool = struct.field(pytree_node=False)  # it may be differentiated, so it must be able to forget
     first: Int[Array, ""] | None = None  # the place in the whole batch of a shard's first world
 
     def batch_axes(self) -> "_Job":
@@ -99,7 +102,10 @@ class _Job(struct.PyTreeNode):
             return (state, memory), recorded
 
         state = jax.tree.map(lambda field: jnp.asarray(field)[index], self.states)
-        (state, _), records = lax.scan(advance, (state, first_carry), jnp.arange(self.steps))
+        if self.in_blocks:
+            (state, _), records = scan_in_blocks(advance, (state, first_carry), self.steps)
+        else:
+            (state, _), records = lax.scan(advance, (state, first_carry), jnp.arange(self.steps))
         return state, records
 
 

@@ -19,13 +19,14 @@ from jaxworld.core.kinds import Kinds
 from jaxworld.core.neighbourhood import Neighbourhood, sample_neighbourhood
 from jaxworld.core.params import read_params, write_params
 from jaxworld.core.protocols import Renderer, Spawner, Stage, Terrain
+from jaxworld.core.softness import Softness
 from jaxworld.core.state import EYE_ATTRIBUTES, State
 from jaxworld.core.trees import first_difference, strong_array
 
 # Part of every fingerprint. Raise it when a golden trajectory changes.
 BEHAVIOUR_VERSION = 1
 
-_PARTS = ("terrain", "kinds", "renderer", "spawner", "numbers")
+_PARTS = ("terrain", "kinds", "renderer", "spawner", "numbers", "softness")
 
 
 class World(struct.PyTreeNode):
@@ -44,6 +45,7 @@ class World(struct.PyTreeNode):
     buttons: tuple[str, ...] = struct.field(pytree_node=False)  # the task's action set
     origin: str = struct.field(pytree_node=False)  # the fingerprint before any change of stages
     restaged: bool = struct.field(pytree_node=False, default=False)
+    softness: Softness | None = None  # with it, discrete events have surrogate gradients
 
     def __repr__(self) -> str:
         return f"World({self.name!r}, levels={len(self.levels)}, resolution={self.resolution}, {self.stage_order})"
@@ -80,11 +82,13 @@ class World(struct.PyTreeNode):
             raise JaxworldError(f"step takes a jw.Action, such as jw.Action(forward=1.0), not {type(action).__name__}")
         return _step(self, state, action)
 
-    def render(self, state: State, player: Int[Array, ""] | int = 0) -> Frame:
-        """What a player sees."""
+    def render(self, state: State, player: Int[Array, ""] | int = 0, smooth: bool = False) -> Frame:
+        """What a player sees. With `smooth`, `rgb` is filtered, lies from 0 to 1 and has gradients."""
         check_state(self, state, memory=False)
         check_index(player, self.players, "player")
-        return _render(self, state, player)
+        if not isinstance(smooth, bool | np.bool_):
+            raise JaxworldError(f"smooth must be True or False, and static under jit, not {smooth!r:.60}")
+        return _render(self, state, player, bool(smooth))
 
     def top_down(self, state: State, resolution: tuple[int, int] = (256, 256)) -> UInt8[Array, "height width 3"]:
         """The whole level and its entities from above, with north up."""
@@ -162,9 +166,9 @@ def _reset(world: World, key: PRNGKeyArray, level: Int[Array, ""] | None) -> Sta
     return world.adopt(world.spawner(world, jnp.asarray(index, jnp.int32), key))
 
 
-@jax.jit
-def _render(world: World, state: State, player: Int[Array, ""]) -> Frame:
-    return world.renderer.render(world, state, player)
+@jax.jit(static_argnums=3)
+def _render(world: World, state: State, player: Int[Array, ""], smooth: bool) -> Frame:
+    return world.renderer.render(world, state, player, smooth)
 
 
 @jax.jit

@@ -55,7 +55,7 @@ def standing_poses(site: Site, count: int, random: np.random.Generator) -> list[
     poses: list[Pose] = []
     for _ in range(_MOST_ROUNDS):
         places = np.round(random.uniform(corners.min(axis=0), corners.max(axis=0), (_DRAWS, 2)))
-        fitting = places[np.asarray(_fits(site.world, site.start, places))]
+        fitting = places[np.asarray(fits_at(site.world, site.start, places))]
         poses += [Pose(x, y, random.uniform(-np.pi, np.pi)) for x, y in fitting.tolist()]
         if len(poses) >= count:
             return poses[:count]
@@ -74,7 +74,7 @@ def _set_pitch_and_tick(state: State, pitch: Array, tick: Array) -> State:
 
 
 @jax.jit
-def _fits(world: World, state: State, places: Float[Array, "n 2"]) -> Bool[Array, " n"]:
+def fits_at(world: World, state: State, places: Float[Array, "n 2"]) -> Bool[Array, " n"]:
     kind = state.entities.kind[0]
     body = Body(take(world.kinds.radius, kind), take(world.kinds.height, kind))
     others = Boxes.solid(world.kinds, state.entities).without(jnp.int32(0))

@@ -33,8 +33,16 @@ def shade_of(light: Array, depth: Float[Array, "*n"]) -> Int[Array, "*n"]:
 
 def shade_by_nearness(light: Array, nearness: Float[Array, "*n"]) -> Int[Array, "*n"]:
     """`nearness` is one over the depth."""
-    darkness = _DARKEST - light / _LIGHT_A_SHADE - between(_GLOW_REACH * nearness, 0, _NEAR_GLOW)
-    return whole(between(darkness, 0, SHADES - 1))
+    return whole(between(_darkness(light, nearness), 0, SHADES - 1))
+
+
+def brightness_of(light: Array, nearness: Float[Array, "*n"]) -> Float[Array, "*n"]:
+    """What the shades multiply a colour by, without their steps."""
+    return 1 - between(_darkness(light, nearness) - 0.5, 0, SHADES - 1) / SHADES
+
+
+def _darkness(light: Array, nearness: Float[Array, "*n"]) -> Float[Array, "*n"]:
+    return _DARKEST - light / _LIGHT_A_SHADE - between(_GLOW_REACH * nearness, 0, _NEAR_GLOW)
 
 
 def wrap(coordinate: Float[Array, "*n"], size: Int[Array, "*n"]) -> Int[Array, "*n"]:
@@ -54,20 +62,20 @@ class AtlasBuilder:
     def __init__(self, name: str, palette: Palette) -> None:
         self._name, self._palette = name, palette
         self._starts: dict[int, int] = {}
-        self._pictures: list[Picture] = []
+        self.pictures: list[Picture] = []
         self._size = 0
 
     def add(self, picture: Picture) -> int:
         """Where the picture's texels start."""
         if id(picture) not in self._starts:
             self._starts[id(picture)] = self._size
-            self._pictures.append(picture)
+            self.pictures.append(picture)
             self._size += picture.indices.size
             if self._size > MAX_TEXELS:
                 raise JaxworldError(f"{self._name}: its pictures have more than {MAX_TEXELS:,} pixels in all")
         return self._starts[id(picture)]
 
     def build(self) -> Atlas:
-        texels = [(picture.indices + np.uint16(CLEAR) * ~picture.opaque).T.ravel() for picture in self._pictures]
+        texels = [(picture.indices + np.uint16(CLEAR) * ~picture.opaque).T.ravel() for picture in self.pictures]
         colours = self._palette.colours.astype(np.uint32) << np.array([0, 8, 16], np.uint32)
         return from_numpy(Atlas)(np.concatenate(texels), colours.sum(axis=-1, dtype=np.uint32).ravel())

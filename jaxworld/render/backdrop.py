@@ -3,33 +3,53 @@
 from typing import NamedTuple
 
 import jax.numpy as jnp
-from jaxtyping import Array, Float, Int, UInt32
+from jaxtyping import Array, Bool, Float, Int, UInt32
 
 from jaxworld.core.arrays import between, computed, divide, take
 from jaxworld.core.frame import FAR, Semantic
 from jaxworld.render.atlas import CLEAR, Atlas, shade_by_nearness, wrap
 from jaxworld.render.camera import Camera
 from jaxworld.render.columns import NEAREST, Columns
-from jaxworld.render.surfaces import CEILING, FLOOR, LOWER_WALL, PARTS, UPPER_WALL, Surfaces
+from jaxworld.render.surfaces import CEILING, FLOOR, LOWER_WALL, PARTS, UPPER_WALL, Paint, Surfaces
 from jaxworld.terrain.sectors.terrain import SectorTerrain
 
 _SKY_TEXELS_A_TURN, _SKY_EAST = 1024, 0.1  # the second is the sky's column towards +x
-_SKY_HORIZON, _SKY_TEXELS_A_SLOPE = 200.0, 160.0
+_SKY_HORIZON, SKY_TEXELS_A_SLOPE = 200.0, 160.0
 # A sky with this many rows is stretched to _STRETCHED_SKY of them, so that looking up does not show its edge.
 _SHORT_SKIES, _STRETCHED_SKY, _STRETCHED_SHIFT = (128, 200), 228, 0.5
 
 
-class Backdrop(NamedTuple):
-    shaded: Int[Array, "height width"]  # shade << 8 | palette index
+class Spots(NamedTuple):
+    """The point of the terrain that each pixel shows."""
+
+    face: Int[Array, "height width"]
+    is_wall: Bool[Array, "height width"]
+    above: Bool[Array, "height width"]  # a ceiling or an upper wall
+    paint: Paint
+    u: Float[Array, "height width"]  # texels
+    v: Float[Array, "height width"]
+    nearness: Float[Array, "height width"]  # one over the depth at which it is lit
     depth: Float[Array, "height width"]
-    semantic: Int[Array, "height width"]
     # The depth of the face, even on the flats before it. Sprites clip against this, so feet may sink into a floor.
     face_depth: Float[Array, "height width"]
 
+    @property
+    def semantic(self) -> Int[Array, "height width"]:
+        flat = jnp.where(self.above, Semantic.CEILING, Semantic.FLOOR)
+        return jnp.where(self.paint.is_sky, Semantic.SKY, jnp.where(self.is_wall, Semantic.WALL, flat))
 
-def paint_backdrop(
-    terrain: SectorTerrain, surfaces: Surfaces, atlas: Atlas, camera: Camera, columns: Columns, skin: UInt32[Array, ""]
-) -> Backdrop:
+    def shaded(self, atlas: Atlas, camera: Camera) -> Int[Array, "height width"]:
+        """`shade << 8 | palette index`."""
+        paint = self.paint
+        address = computed(paint.start + wrap(self.u, paint.width) * paint.height + wrap(self.v, paint.height))
+        texel = computed(take(atlas.texels, address))
+        shade = jnp.where(paint.is_sky, 0, shade_by_nearness(paint.light + camera.glare, self.nearness))
+        return shade << 8 | texel.astype(jnp.int32) & (CLEAR - 1)
+
+
+def find_spots(
+    terrain: SectorTerrain, surfaces: Surfaces, camera: Camera, columns: Columns, skin: UInt32[Array, ""]
+) -> Spots:
     dx, dy = (computed(ray)[None] for ray in camera.rays())
     face, is_wall = columns.hit.astype(jnp.int32) >> 1, columns.hit & 1 == 1
     above = camera.rows.astype(columns.top.dtype) < columns.top[None]
@@ -56,20 +76,10 @@ def paint_backdrop(
     bearing = computed(camera.yaw - jnp.arctan(camera.rightwards))[None]
     u = jnp.where(paint.is_sky, bearing * (_SKY_TEXELS_A_TURN / (2 * jnp.pi)) + _SKY_EAST, u)
     v = jnp.where(paint.is_sky, _sky_row(paint.height, upwards), v)
-    address = computed(paint.start + wrap(u, paint.width) * paint.height + wrap(v, paint.height))
-    texel = computed(take(atlas.texels, address))
-    shade = jnp.where(paint.is_sky, 0, shade_by_nearness(paint.light + camera.glare, nearness))
-
-    semantic = jnp.where(is_wall, Semantic.WALL, jnp.where(above, Semantic.CEILING, Semantic.FLOOR))
-    return Backdrop(
-        shaded=shade << 8 | texel.astype(jnp.int32) & (CLEAR - 1),
-        depth=jnp.where(paint.is_sky, FAR, depth),
-        semantic=jnp.where(paint.is_sky, Semantic.SKY, semantic),
-        face_depth=face_depth,
-    )
+    return Spots(face, is_wall, above, paint, u, v, nearness, jnp.where(paint.is_sky, FAR, depth), face_depth)
 
 
 def _sky_row(rows: Int[Array, "height width"], upwards: Float[Array, "height 1"]) -> Float[Array, "height width"]:
-    row = _SKY_HORIZON - _SKY_TEXELS_A_SLOPE * upwards
+    row = _SKY_HORIZON - SKY_TEXELS_A_SLOPE * upwards
     is_short = (rows >= _SHORT_SKIES[0]) & (rows < _SHORT_SKIES[1])
     return jnp.where(is_short, row / _STRETCHED_SKY * rows + _STRETCHED_SHIFT, row)

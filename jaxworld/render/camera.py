@@ -5,6 +5,8 @@ from typing import NamedTuple
 import jax.numpy as jnp
 from jaxtyping import Array, Float
 
+from jaxworld.core.arrays import computed
+
 # The view is that of the game at 160x120: 90 degrees across, with pixels 1.2 times as tall as they are wide.
 _REFERENCE = (120, 160)
 _FOCAL = (0.8, 0.5)  # as shares of the height and the width
@@ -69,10 +71,16 @@ class Camera(NamedTuple):
         cos, sin, rightwards = jnp.cos(self.yaw), jnp.sin(self.yaw), self.rightwards + aside
         return cos + rightwards * sin, sin - rightwards * cos
 
-    def column_of(self, right: Float[Array, "*n"], depth: Float[Array, "*n"]) -> Float[Array, "*n"]:
-        """Where a sprite's side falls. The game rounds it down to a whole pixel of its own."""
+    def in_view(self, x: Float[Array, "*n"], y: Float[Array, "*n"]) -> tuple[Float[Array, "*n"], Float[Array, "*n"]]:
+        """How far a point is ahead, and how far to the right."""
+        cos, sin = computed((jnp.cos(self.yaw), jnp.sin(self.yaw)))
+        return (x - self.x) * cos + (y - self.y) * sin, (x - self.x) * sin - (y - self.y) * cos
+
+    def column_of(self, right: Float[Array, "*n"], depth: Float[Array, "*n"], rounded: bool) -> Float[Array, "*n"]:
+        """Where a sprite's side falls. The game rounds it down to a whole pixel of its own, so by half on average."""
         pixel = self._game_pixel[1]
-        return self.centre + jnp.floor(right / depth * (self.focal_x / pixel)) * pixel
+        pixels = right / depth * (self.focal_x / pixel)
+        return self.centre + (jnp.floor(pixels) if rounded else pixels - 0.5) * pixel
 
     def row_of(self, z: Float[Array, "*n"], depth: Float[Array, "*n"]) -> Float[Array, "*n"]:
         return self.horizon - (z - self.z) * (self.focal_y / depth)

@@ -1,16 +1,17 @@
 """Finds the face that each pixel shows, with one ray over the floor plan for each column."""
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax.numpy as jnp
 from jax import lax
 from jaxtyping import Array, Float, Int, UInt
 
 from jaxworld.core.arrays import anywhere, between, computed, take, whole
+from jaxworld.core.frame import FAR
 from jaxworld.render.atlas import Atlas, shade_of, wrap
 from jaxworld.render.camera import Camera
-from jaxworld.render.overlay import SCREEN_OWNER, Overlay, Strips
-from jaxworld.render.surfaces import OPEN_SKY, PARTS, SCREEN, SCREENED, Surfaces
+from jaxworld.render.overlay import SCREEN_OWNER, Strips
+from jaxworld.render.surfaces import OPEN_SKY, PARTS, SCREEN, SCREENED, Paint, Surfaces
 from jaxworld.terrain.sectors.edges import split_pair
 from jaxworld.terrain.sectors.terrain import VOID, SectorTerrain
 
@@ -26,11 +27,11 @@ class Columns(NamedTuple):
     top: Int[Array, " width"]  # the rows from `top` up to `bottom` are still open
     bottom: Int[Array, " width"]  # in the end the two are equal, with ceilings and upper walls above them
     reach: Float[Array, " width"]  # the depth of the last face seen; 0 outside the level
-    overlay: Overlay
+    overlay: Any  # an Overlay or Layers, with the see-through walls drawn in
 
 
 def cast_columns(
-    terrain: SectorTerrain, surfaces: Surfaces, atlas: Atlas, camera: Camera, cell: Int[Array, ""]
+    terrain: SectorTerrain, surfaces: Surfaces, atlas: Atlas, camera: Camera, cell: Int[Array, ""], overlay: Any
 ) -> Columns:
     """Walks until every column is closed, so no ray is ever cut short."""
     edges = terrain.edges
@@ -52,7 +53,7 @@ def cast_columns(
     top = jnp.zeros(camera.width, jnp.int16)
     bottom = top + jnp.where(take(terrain.cell_sector, cell) == VOID, 0, camera.height).astype(top.dtype)
     hit = jnp.zeros((camera.height, camera.width), jnp.uint16 if edges.faces < 2**15 else jnp.uint32)
-    columns = Columns(hit, top, bottom, jnp.zeros(camera.width), Overlay.empty(camera))
+    columns = Columns(hit, top, bottom, jnp.zeros(camera.width), overlay)
     return lax.while_loop(is_open, walk_block, (jnp.int32(0), edges.first(cell, *line), columns))[2]
 
 
@@ -98,25 +99,25 @@ def _narrow(
             camera,
             atlas,
             screened,
-            lambda at: _screen(terrain, surfaces, camera, line, take(face, (at, jnp.arange(camera.width)))),
+            lambda at: hang_screen(terrain, surfaces, camera, line, take(face, (at, jnp.arange(camera.width))))[0],
         )
     return Columns(hit, top, bottom, reach, overlay)
 
 
-def _screen(
-    terrain: SectorTerrain, surfaces: Surfaces, camera: Camera, line: tuple[Array, ...], face: Int[Array, " width"]
-) -> Strips:
-    """A see-through texture, drawn once in the opening of a face."""
+def hang_screen(
+    terrain: SectorTerrain, surfaces: Surfaces, camera: Camera, line: tuple[Array, ...], face: Int[Array, "*n"]
+) -> tuple[Strips, Float[Array, "*n"], Paint]:
+    """A see-through texture, drawn once in the opening of a face; the texel across it; and its paint."""
     assert surfaces.screens is not None
     x, y, dx, dy = line
     plane = terrain.edges.plane_of(face)
-    depth = jnp.maximum(plane.distance(*line), NEAREST)
+    depth = between(plane.distance(*line), NEAREST, FAR)
     paint = surfaces.paint(face * PARTS + SCREEN)
     floors, ceilings = zip(*map(terrain.span, terrain.edges.sectors(face)), strict=True)
     floor, ceiling, tall = jnp.maximum(*floors), jnp.minimum(*ceilings), paint.height / paint.scale_v
     head = jnp.where(take(surfaces.screens, 2 * face + 1) > 0, floor + tall, ceiling) + take(surfaces.screens, 2 * face)
     u = plane.along(x + depth * dx, y + depth * dy) * paint.scale_u + paint.offset_u
-    return Strips(
+    strips = Strips(
         depth=depth,
         top=camera.row_of(jnp.minimum(head, ceiling), depth),
         bottom=camera.row_of(jnp.maximum(head - tall, floor), depth),
@@ -125,5 +126,6 @@ def _screen(
         start=paint.start + wrap(u, paint.width) * paint.height,
         length=paint.height,
         style=shade_of(paint.light + camera.glare, depth),
-        owner=jnp.full(face.shape, SCREEN_OWNER, jnp.int32),
+        owner=SCREEN_OWNER - face,
     )
+    return strips, u, paint

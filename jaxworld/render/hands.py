@@ -4,12 +4,12 @@ import jax.numpy as jnp
 from flax import struct
 from jaxtyping import Array, Float, Int
 
-from jaxworld.core.arrays import pack_bits, take
+from jaxworld.core.arrays import take
 from jaxworld.core.state import State
-from jaxworld.render.atlas import Atlas, shade_of
+from jaxworld.render.atlas import shade_of
 from jaxworld.render.camera import Camera
-from jaxworld.render.overlay import HELD, Overlay, Strips
-from jaxworld.render.sprites import VIEWS, Placed, Sprites
+from jaxworld.render.overlay import HELD, Strips
+from jaxworld.render.sprites import GLOWING, VIEWS, Placed, Sprites
 
 SCREEN = (200, 320)  # a held picture's origin is measured on a screen of this size
 REST = (0.0, 31.7)  # where on it the origin lies
@@ -23,9 +23,8 @@ class Hands(struct.PyTreeNode):
         """What a muzzle flash adds to every light."""
         return _FLASH_LIGHT * (state.entities.attributes["flash_row"][player] >= 0)
 
-    def draw(
-        self, overlay: Overlay, atlas: Atlas, state: State, player: Int[Array, ""] | int, light: Array, camera: Camera
-    ) -> Overlay:
+    def place(self, state: State, player: Int[Array, ""] | int, light: Array, camera: Camera) -> Placed:
+        """The weapon, and its flash before it."""
         attributes, sprites = state.entities.attributes, self.sprites
         rows = jnp.stack([attributes["weapon_row"][player], attributes["flash_row"][player]]).astype(jnp.int32)
         pose = take(sprites.pose, jnp.maximum(rows, 0))
@@ -33,13 +32,12 @@ class Hands(struct.PyTreeNode):
         down, across = SCREEN[0] / camera.height, SCREEN[1] / camera.width
         top = (REST[1] + attributes["weapon_y"][player] - take(sprites.above, view)) / down - 0.5
         rate, height = down * take(sprites.scale_v, view), take(sprites.height, view)
-        shade = jnp.where(take(sprites.bright, pose), 0, shade_of(light, depth))
-        placed = Placed(
+        light = jnp.where(take(sprites.bright, pose), GLOWING, light)
+        shade, owner = shade_of(light, depth), jnp.full(2, HELD)
+        return Placed(
             left=(REST[0] + attributes["weapon_x"][player] - take(sprites.left, view)) / across - 0.5,
             rate=across * take(sprites.scale_u, view),
             width=jnp.where(rows >= 0, take(sprites.width, view), 0),
-            strips=Strips(
-                depth, top, top + height / rate, top, rate, take(sprites.start, view), height, shade, jnp.full(2, HELD)
-            ),
+            light=light,
+            strips=Strips(depth, top, top + height / rate, top, rate, take(sprites.start, view), height, shade, owner),
         )
-        return overlay.draw_layers(camera, atlas, pack_bits(placed.covers(camera)), placed.strips_of)

@@ -13,7 +13,7 @@ from jaxworld.render.atlas import CLEAR, Atlas
 from jaxworld.render.camera import Camera
 
 OPAQUE, HALF, ADDITIVE, SHADOW = range(4)  # how a picture blends with the terrain behind it
-SCREEN_OWNER, HELD = -1, -2  # owners other than an entity's slot
+HELD, SCREEN_OWNER = -1, -2  # owners other than an entity's slot; a screen's strips count down from it by their face
 _LOOK_BITS = 15  # blend << 13 | shade << 8 | palette index
 _BITS_OF_ONE, _DROPPED_BITS = 127 << 23, 11
 _BANDS = 8
@@ -68,7 +68,7 @@ class Overlay(NamedTuple):
         band = -(-camera.height // _BANDS)
         first = -greatest_in_batch(jnp.max(-whole(jnp.ceil(strips.top))))
         last = greatest_in_batch(jnp.max(whole(jnp.ceil(strips.bottom))))
-        strips = Strips(*(field[None] for field in strips))
+        strips = Strips(*(field[None] for field in strips._replace(owner=jnp.maximum(strips.owner, SCREEN_OWNER))))
         look = computed(_rank_of(strips.depth) | strips.style << 8)
 
         def draw_band(carry: tuple[Int[Array, ""], Overlay]) -> tuple[Array, Overlay]:

@@ -6,6 +6,7 @@ from typing import NamedTuple
 import jax.numpy as jnp
 import numpy as np
 from flax import struct
+from jax import lax
 from jaxtyping import Array, Bool, Float, Int
 
 from jaxworld.core.arrays import computed, divide, for_each_true, pack_bits, take
@@ -18,6 +19,7 @@ from jaxworld.render.overlay import OPAQUE, Overlay, Strips
 from jaxworld.render.pictures import Picture
 
 VIEWS = 8
+GLOWING = 1000.0  # a light that no distance dims
 _NEAREST = 4.0  # units; a nearer sprite is not drawn
 _GROUP = 16  # sprites projected at a time
 _BANDS = 8  # of columns, against which all entities are culled first
@@ -74,6 +76,7 @@ class Placed(NamedTuple):
     left: Float[Array, " items"]  # the column, as a fraction, at which the picture begins
     rate: Float[Array, " items"]  # texels a column
     width: Int[Array, " items"]
+    light: Float[Array, " items"]
     strips: Strips  # one for each item, of the picture's first column
 
     def covers(self, camera: Camera) -> Bool[Array, "items width"]:
@@ -89,6 +92,42 @@ class Placed(NamedTuple):
         )
 
 
+def place_entities(
+    sprites: Sprites,
+    kinds: Kinds,
+    state: State,
+    light_of_cell: Callable[[Array], Array],
+    camera: Camera,
+    slots: Int[Array, " items"],
+    exists: Bool[Array, " items"],
+    rounded: bool,
+) -> Placed:
+    """A strip's owner is the entity's slot. `rounded` puts the sides on whole pixels, as the game does."""
+    entities = state.entities
+    x, y, z = (take(entities.position, (slots, axis)) for axis in range(3))
+    depth, right = camera.in_view(x, y)
+    exists, depth = exists & (depth >= _NEAREST), jnp.maximum(depth, _NEAREST)
+    clip = clip_of(take(entities.kind, slots), take(entities.activity, slots))
+    pose = take(sprites.pose, kinds.clips.row(clip, state.tick - 1 - take(entities.since, slots)))
+    turns = (jnp.arctan2(*lax.stop_gradient((y - camera.y, x - camera.x))) - take(entities.yaw, slots)) / (2 * jnp.pi)
+    view = pose * VIEWS + jnp.floor(turns * VIEWS + (VIEWS + 1) / 2).astype(jnp.int32) % VIEWS
+    slots, pose, view, depth = computed((slots, pose, view, depth))
+    top = camera.row_of(z + take(sprites.above, view), depth)
+    rate, height = depth * take(sprites.scale_v, view) / camera.focal_y, take(sprites.height, view)
+    light = jnp.where(take(sprites.bright, pose), GLOWING, light_of_cell(take(entities.cell, slots)) + camera.glare)
+    style = take(sprites.blend, pose) << 5 | shade_of(light, depth)
+    width, start = take(sprites.width, view), right - take(sprites.left, view)
+    sides = start, start + width / take(sprites.scale_u, view)
+    left, end = (camera.column_of(side, depth, rounded) for side in sides)
+    return Placed(
+        left=left,
+        rate=divide(width, end - left),
+        width=jnp.where(exists & (end > left), width, 0),
+        light=light,
+        strips=Strips(depth, top, top + height / rate, top, rate, take(sprites.start, view), height, style, slots),
+    )
+
+
 def draw_entities(
     overlay: Overlay,
     sprites: Sprites,
@@ -99,41 +138,15 @@ def draw_entities(
     camera: Camera,
     reach: Float[Array, " width"],
 ) -> Overlay:
-    """Draws every entity that may be nearer than a column's `reach`. An overlay's owner is the entity's slot."""
+    """Draws every entity that may be nearer than a column's `reach`."""
     entities = state.entities
-    cos, sin = computed((jnp.cos(camera.yaw), jnp.sin(camera.yaw)))
-
-    def in_view(x: Array, y: Array) -> tuple[Array, Array]:
-        return (x - camera.x) * cos + (y - camera.y) * sin, (x - camera.x) * sin - (y - camera.y) * cos
 
     def draw_group(slots: Int[Array, " group"], exists: Bool[Array, " group"], overlay: Overlay) -> Overlay:
-        x, y, z = (take(entities.position, (slots, axis)) for axis in range(3))
-        depth, right = in_view(x, y)
-        depth = jnp.maximum(depth, _NEAREST)
-        clip = clip_of(take(entities.kind, slots), take(entities.activity, slots))
-        pose = take(sprites.pose, kinds.clips.row(clip, state.tick - 1 - take(entities.since, slots)))
-        turns = (jnp.arctan2(y - camera.y, x - camera.x) - take(entities.yaw, slots)) / (2 * jnp.pi)
-        view = pose * VIEWS + jnp.floor(turns * VIEWS + (VIEWS + 1) / 2).astype(jnp.int32) % VIEWS
-        slots, pose, view, depth = computed((slots, pose, view, depth))
-        top = camera.row_of(z + take(sprites.above, view), depth)
-        rate, height = depth * take(sprites.scale_v, view) / camera.focal_y, take(sprites.height, view)
-        shade = jnp.where(
-            take(sprites.bright, pose), 0, shade_of(light_of_cell(take(entities.cell, slots)) + camera.glare, depth)
-        )
-        style = take(sprites.blend, pose) << 5 | shade
-        width, start = take(sprites.width, view), right - take(sprites.left, view)
-        left, end = (camera.column_of(side, depth) for side in (start, start + width / take(sprites.scale_u, view)))
-        placed = Placed(
-            left=left,
-            rate=divide(width, end - left),
-            width=jnp.where(exists & (end > left), width, 0),
-            strips=Strips(depth, top, top + height / rate, top, rate, take(sprites.start, view), height, style, slots),
-        )
-        placed = computed(placed)
-        covers = placed.covers(camera) & (depth[:, None] < reach[None])
+        placed = computed(place_entities(sprites, kinds, state, light_of_cell, camera, slots, exists, True))
+        covers = placed.covers(camera) & (placed.strips.depth[:, None] < reach[None])
         return overlay.draw_layers(camera, atlas, pack_bits(computed(covers)), placed.strips_of)
 
-    depth, right = computed(in_view(entities.position[:, 0], entities.position[:, 1]))
+    depth, right = computed(camera.in_view(entities.position[:, 0], entities.position[:, 1]))
     band = -(-camera.width // _BANDS)
     band_reach = computed(jnp.pad(reach, (0, band * _BANDS - camera.width)).reshape(_BANDS, band).max(1))
     seen = jnp.zeros(depth.shape, bool)

@@ -1,11 +1,12 @@
 """What is painted on each face of the sector mesh."""
 
 from collections.abc import Callable, Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax.numpy as jnp
 import numpy as np
 from flax import struct
+from jax import lax
 from jaxtyping import Array, Bool, Float, Int, UInt32
 
 from jaxworld.core.arrays import computed, scramble, take
@@ -20,6 +21,7 @@ CEILING, UPPER_WALL, LOWER_WALL, FLOOR, SCREEN = range(5)
 PARTS = 5
 OPEN_SKY, SCREENED = 1, 2  # a face's traits: sky over both sides, so nothing clips from above; it has a screen
 
+_WALLS = [UPPER_WALL, LOWER_WALL, SCREEN]
 _WORDS = 4
 _SIDE_BITS = 13  # of a picture's width or height
 _OFFSET_STEPS = 16  # a texel
@@ -48,7 +50,14 @@ class Surfaces(struct.PyTreeNode):
     screens: Float[Array, " faces*2"] | None  # units that a screen is raised; 1 if it stands on the floor. None if none
     traits: Int[Array, " faces"]
     pool: UInt32[Array, " pictures*2"] | None  # the start and size of what replaces textures, afresh in each episode
-    sector_light: Float[Array, " sectors"]
+    sector: Int[Array, " faces"]  # the near one
+    contrast: Float[Array, " faces"]  # what its walls add to that sector's light
+    ends: Float[Array, " faces*4"]  # x and y of its left end, then of its right
+
+    def lit(self, light: Float[Array, " sectors"]) -> "Surfaces":
+        words = self.words.reshape(-1, PARTS, _WORDS)
+        levels = _levels(jnp, take(lax.stop_gradient(light), self.sector), self.contrast).astype(jnp.uint32)
+        return self.replace(words=words.at[..., 0].set(words[..., 0] >> 8 << 8 | levels).ravel())
 
     def paint(self, surface: Int[Array, "*n"], skin: UInt32[Array, ""] | None = None) -> Paint:
         """`surface` is `face * PARTS + part`. With a `skin`, the pool's pictures stand in for all but the sky."""
@@ -76,6 +85,10 @@ class Surfaces(struct.PyTreeNode):
         )
 
 
+def _levels(xp: Any, light: Any, contrast: Any) -> Float[Any, "faces PARTS"]:
+    return xp.clip(light[:, None] + contrast[:, None] * np.isin(np.arange(PARTS), _WALLS)[None], 0, FULL_LIGHT)
+
+
 def build_surfaces(
     plan: Plan, find: Callable[[str, bool], Picture], pool: Sequence[Picture], atlas: AtlasBuilder
 ) -> Surfaces:
@@ -100,14 +113,13 @@ def build_surfaces(
     skies = np.array([layout.sky for layout in plan.layouts], object)[plan.level[faces]]
     start, size, scale = _look_up(np.where(is_sky, skies[:, None], names), is_flat & ~is_sky, find, atlas)
 
-    is_wall = [UPPER_WALL, LOWER_WALL, SCREEN]
     offset = np.zeros((len(faces), PARTS, 2))
     offset[:, [FLOOR, CEILING]] = plan.sectors("offset", 0.0)[near]
-    offset[:, is_wall] = plan.lines("offset")[at]
-    scale[:, is_wall] *= plan.lines("scale")[at]
+    offset[:, _WALLS] = plan.lines("offset")[at]
+    scale[:, _WALLS] *= plan.lines("scale")[at]
     along = plan.end[faces] - plan.start[faces]
     left_end = np.sum(along * plan.lines("ends")[line, side], axis=1) / np.hypot(*along.T)
-    offset[:, is_wall, 0] -= left_end[:, None] * scale[:, is_wall, 0]
+    offset[:, _WALLS, 0] -= left_end[:, None] * scale[:, _WALLS, 0]
     from_bottom, from_top = plan.lines("lower_from_bottom")[line], plan.lines("upper_from_top")[line]
     screens = np.stack([offset[:, SCREEN, 1] / scale[:, SCREEN, 1], from_bottom], axis=1)
     offset = np.round(offset % size * _OFFSET_STEPS).astype(np.int64) % (size * _OFFSET_STEPS)
@@ -118,10 +130,8 @@ def build_surfaces(
     lower = np.where(solid, whole, np.where(from_bottom, np.where(open_sky, far_ceiling, near_ceiling), far_floor))
     anchor = np.stack([near_ceiling, upper, lower, near_floor, near_floor], axis=1)
 
-    sector_light = plan.sectors("light", 0.0)
-    light = np.repeat(sector_light[near, None], PARTS, axis=1)
-    light[:, is_wall] += plan.lines("light")[line, side, None]
-    head = anchor << 9 | is_sky << 8 | np.clip(light, 0, FULL_LIGHT).astype(int)
+    contrast = plan.lines("light")[line, side].astype(float)
+    head = anchor << 9 | is_sky << 8 | _levels(np, plan.sectors("light", 0.0)[near], contrast).astype(int)
     screened = names[:, SCREEN] != ""
     words = [head, start, size[..., 0] << _SIDE_BITS | size[..., 1], offset[..., 0] << 16 | offset[..., 1]]
     pooled = [(atlas.add(one), one.indices.shape[1] << _SIDE_BITS | one.indices.shape[0]) for one in pool]
@@ -131,7 +141,9 @@ def build_surfaces(
         screens=screens.ravel() if screened.any() else None,
         traits=OPEN_SKY * open_sky + SCREENED * screened,
         pool=np.array(pooled, np.uint32).ravel() if pooled else None,
-        sector_light=sector_light,
+        sector=near,
+        contrast=contrast,
+        ends=np.column_stack([plan.end[faces], plan.start[faces]]).ravel(),
     )
 
 

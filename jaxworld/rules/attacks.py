@@ -13,6 +13,8 @@ from jaxworld.core.state import State
 from jaxworld.core.world import World
 from jaxworld.rules.bodies import Boxes
 from jaxworld.rules.dice import Dice
+from jaxworld.rules.near_misses import graze
+from jaxworld.rules.sight import in_sight
 from jaxworld.rules.spawning import SPAWN_WRITES, spawn
 
 _MUZZLE = 8.0  # over the middle of a body
@@ -61,10 +63,15 @@ class Attacks(struct.PyTreeNode):
             yaw = take(state.entities.yaw, shooter) + spread * (
                 dice.uniform("left", shape) - dice.uniform("right", shape)
             )
-            aim = (jnp.broadcast_to(value[:, None], shape).ravel() for value in (slope, take(self.reach, which)))
-            victim, hits = first_hit(world, state, shooter.ravel(), asked.ravel(), yaw.ravel(), *aim)
-            amount = self.roll(take(which, shooter), dice.uniform("damage", shape))
-            return inflict(state, hits, victim, amount.ravel(), shooter.ravel())
+            amount = self.roll(take(which, shooter), dice.uniform("damage", shape)).ravel()
+            shooter, asked, yaw = shooter.ravel(), asked.ravel(), yaw.ravel()
+            rise, reach = (value.repeat(self.most_bullets) for value in (slope, take(self.reach, which)))
+            victim, hits = first_hit(world, state, shooter, asked, yaw, rise, reach)
+            if world.softness:
+                nearest, margin = _nearest_miss(world, state, shooter, yaw, reach, jnp.where(hits, victim, -1))
+                tried = in_sight(world, state, shooter, nearest, asked & (margin > -_MISS))
+                state = graze(state, tried, nearest, world.softness.degree(margin), amount)
+            return inflict(state, hits, victim, amount, shooter)
 
         if self.most_bullets:
             state = if_anywhere(firing & (take(self.bullets, which) > 0), shoot, state)
@@ -145,6 +152,25 @@ def first_hit(
     return victim, hits & (
         world.terrain.trace(state.terrain, cell, origin, jnp.where(hits[:, None], ray, 0), STOPS_SHOTS) >= 1
     )
+
+
+def _nearest_miss(
+    world: World,
+    state: State,
+    shooter: Int[Array, " rays"],
+    yaw: Float[Array, " rays"],
+    reach: Float[Array, " rays"],
+    victim: Int[Array, " rays"],
+) -> tuple[Int[Array, " rays"], Float[Array, " rays"]]:
+    """Each ray's `victim`, or else the target that it passes nearest to, and how far within its sides it goes."""
+    boxes, origin = targets(world, state), take(state.entities.position, shooter)
+    dx, dy = boxes.x[None] - origin[:, :1], boxes.y[None] - origin[:, 1:2]
+    cos, sin = jnp.cos(yaw)[:, None], jnp.sin(yaw)[:, None]
+    ahead = dx * cos + dy * sin
+    margins = boxes.radius[None] * (jnp.abs(cos) + jnp.abs(sin)) - jnp.abs(dy * cos - dx * sin)
+    margins = jnp.where(boxes.present[None] & (ahead > 0) & (ahead <= reach[:, None]), margins, -_MISS)
+    nearest = jnp.where(victim >= 0, victim, jnp.argmax(margins, axis=1).astype(jnp.int32))
+    return nearest, take(margins, (jnp.arange(len(nearest)), nearest))
 
 
 def slope_to(world: World, state: State, shooter: Int[Array, " n"], target: Int[Array, " n"], launched: Array) -> Array:

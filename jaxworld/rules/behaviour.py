@@ -17,6 +17,7 @@ from jaxworld.rules.attacks import Attacks, inflict, slope_to
 from jaxworld.rules.control import wrap_angle
 from jaxworld.rules.cues import Cue
 from jaxworld.rules.dice import Dice
+from jaxworld.rules.near_misses import graze
 from jaxworld.rules.sight import in_sight
 from jaxworld.rules.steering import COMPASS, HEADINGS, choose_heading, find_steps, preferences
 
@@ -42,6 +43,7 @@ class _Quarry(NamedTuple):
     offset: Float[Array, "actors 2"]
     distance: Float[Array, " actors"]
     close: Bool[Array, " actors"]  # within a blow's reach, walls aside
+    margin: Float[Array, " actors"]  # by how much
 
 
 class Behaviour(struct.PyTreeNode):
@@ -115,9 +117,10 @@ class Behaviour(struct.PyTreeNode):
         state = self._move(world, state.replace(entities=entities), dice, steps, recovers, quarry.offset)
 
         attacks = (cue == Cue.ATTACK) & quarry.chosen
-        state = inflict(
-            state, attacks & in_reach, quarry.slot, self.melee.roll(own.kind, dice.uniform("blow", shape)), slots
-        )
+        blow = self.melee.roll(own.kind, dice.uniform("blow", shape))
+        state = inflict(state, attacks & in_reach, quarry.slot, blow, slots)
+        if world.softness:
+            state = graze(state, attacks & can_strike, quarry.slot, world.softness.degree(quarry.margin), blow)
         slope = slope_to(world, state, slots, quarry.slot, take(self.ranged.projectile, own.kind) >= 0)
         return self.ranged.fire(world, state, dice, attacks & ~in_reach, own.kind, slope)
 
@@ -189,8 +192,8 @@ def _find_quarry(world: World, own: Entities) -> _Quarry:
     offset, kind = take(own.position, slot) - own.position, take(own.kind, slot)
     distance = _rough_length(offset[:, :2])
     level = (offset[:, 2] <= take(world.kinds.height, own.kind)) & (-offset[:, 2] <= take(world.kinds.height, kind))
-    close = level & (distance < _MELEE_REACH + take(world.kinds.radius, kind))
-    return _Quarry(slot, take(alive, slot), chosen, offset[:, :2], distance, close)
+    margin = _MELEE_REACH + take(world.kinds.radius, kind) - distance
+    return _Quarry(slot, take(alive, slot), chosen, offset[:, :2], distance, level & (margin > 0), margin)
 
 
 def _rough_length(offset: Float[Array, "*n 2"]) -> Float[Array, "*n"]:

@@ -8,7 +8,7 @@ from flax import struct
 from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray
 
 from jaxworld.core.action import Action
-from jaxworld.core.arrays import if_anywhere, select, straight_through, take, unit_range
+from jaxworld.core.arrays import between, if_anywhere, select, straight_through, take, unit_range
 from jaxworld.core.protocols import STOPS_PLAYERS, Body
 from jaxworld.core.state import Entities, State
 from jaxworld.core.world import World
@@ -118,17 +118,25 @@ class Movement(struct.PyTreeNode):
         rise = jnp.where(z > floor, rise - self.gravity * jnp.where(off_ledge, 2, 1), rise)
         landing = jnp.where(z <= floor, jnp.maximum(-rise, 0), 0)
         rise = jnp.where(z <= floor, jnp.maximum(rise, 0), jnp.where(z > highest, jnp.minimum(rise, 0), rise))
-        return jnp.maximum(jnp.minimum(z, highest), floor), rise, landing
+        # At rest the height is the floor's, and `maximum` would give the floor only half of the gradient.
+        return between(between(z, -jnp.inf, highest), floor, jnp.inf), rise, landing
 
 
 def _table_sine(angle: Float[Array, ""], quarters: Int[Array, " n"]) -> Float[Array, " n"]:
     """The game's sine of `angle` plus some quarter turns: stepped, and a step ahead wherever it falls towards 0."""
-    half = _TABLE_ANGLES // 2
+    half, smooth = _TABLE_ANGLES // 2, jnp.sin(angle + quarters * (jnp.pi / 2))
+    if not _rounds(angle):
+        return smooth
     step = jnp.floor(angle * (half / jnp.pi) + _TABLE_SLACK).astype(jnp.int32) + quarters * (half // 2)
     stepped = jnp.sin((step + (step % half > half // 2)) * (jnp.pi / half))
-    return straight_through(jnp.trunc(stepped * _FRACTIONS) / _FRACTIONS, jnp.sin(angle + quarters * (jnp.pi / 2)))
+    return straight_through(jnp.trunc(stepped * _FRACTIONS) / _FRACTIONS, smooth)
 
 
 def _round_down(speed: Float[Array, " n"]) -> Float[Array, " n"]:
     """The bias is tiny, but enough to change how a body meets a wall a few seconds later."""
-    return straight_through(jnp.floor(speed * _FRACTIONS) / _FRACTIONS, speed)
+    return straight_through(jnp.floor(speed * _FRACTIONS) / _FRACTIONS, speed) if _rounds(speed) else speed
+
+
+def _rounds(value: Array) -> bool:
+    """Float64 leaves out the game's fixed-point rounding, whose steps would swamp finite differences."""
+    return value.dtype != jnp.float64

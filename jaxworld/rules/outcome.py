@@ -6,8 +6,10 @@ from jaxtyping import Array, Float, PRNGKeyArray
 
 from jaxworld.core.action import Action
 from jaxworld.core.kinds import Activity
+from jaxworld.core.softness import slope_of
 from jaxworld.core.state import State
 from jaxworld.core.world import World
+from jaxworld.rules.near_misses import dying
 
 
 class Outcome(struct.PyTreeNode):
@@ -23,8 +25,11 @@ class Outcome(struct.PyTreeNode):
         dead = state.entities.activity[: world.players] >= Activity.DEATH
         died = state.events["died"][: world.players] if "died" in state.events else jnp.zeros_like(dead)
         terminated = state.terminated | jnp.all(dead)
+        reward = state.reward + self.living_reward * (~dead | died) - self.death_penalty * died
+        if world.softness and "died" in state.events:
+            reward -= self.death_penalty * slope_of(dying(world.softness, state)[: world.players])
         return state.replace(
-            reward=state.reward + self.living_reward * (~dead | died) - self.death_penalty * died,
+            reward=reward,
             terminated=terminated,
             truncated=state.truncated | (~terminated & (self.timeout > 0) & (state.tick + 1 >= self.timeout)),
         )

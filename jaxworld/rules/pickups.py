@@ -8,9 +8,11 @@ from jaxworld.core.action import Action
 from jaxworld.core.arrays import if_anywhere, take
 from jaxworld.core.kinds import Activity, Pool
 from jaxworld.core.protocols import Body
+from jaxworld.core.softness import slope_of
 from jaxworld.core.state import State
 from jaxworld.core.world import World
 from jaxworld.rules.bodies import Boxes
+from jaxworld.rules.near_misses import reached
 
 
 class Pickups(struct.PyTreeNode):
@@ -43,9 +45,14 @@ class Pickups(struct.PyTreeNode):
             name: (entities.health if name == "health" else entities.attributes[name])[player] for name in self.amount
         }
 
+        def gains_of() -> dict[str, Float[Array, " kinds"]]:
+            return {
+                name: jnp.minimum(jnp.maximum(self.limit[name] - held[name], 0), self.amount[name]) for name in held
+            }
+
         def collect(fields: tuple[Array, Array, dict[str, Array]]) -> tuple[Array, Array, dict[str, Array]]:
             active, taken, _ = fields
-            gains = {name: jnp.clip(self.limit[name] - held[name], 0, self.amount[name]) for name in held}
+            gains = gains_of()
             wanted = touched & take(self.always | (sum(gains.values()) > 0), items.kind)
             place = jnp.max(jnp.where(wanted, jnp.arange(len(pool), dtype=jnp.int32), -1))
             item, found = (
@@ -58,7 +65,10 @@ class Pickups(struct.PyTreeNode):
                 {name: held[name] + (place >= 0) * take(gains[name], item) for name in held},
             )
 
-        active, taken, held = if_anywhere(touched, collect, (entities.active, state.events["taken"], held))
+        active, taken, after = if_anywhere(touched, collect, (entities.active, state.events["taken"], held))
+        if world.softness:
+            slope = slope_of(reached(world.softness, world, state)[player, pool.start : pool.stop])
+            after = {name: after[name] + slope @ take(gain, items.kind) for name, gain in gains_of().items()}
         return state.replace(
-            entities=entities.replace(active=active).with_slot(player, **held), events=state.events | {"taken": taken}
+            entities=entities.replace(active=active).with_slot(player, **after), events=state.events | {"taken": taken}
         )

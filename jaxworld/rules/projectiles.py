@@ -15,6 +15,7 @@ from jaxworld.core.world import World
 from jaxworld.rules.attacks import HURT_WRITES, Attacks, inflict, targets
 from jaxworld.rules.bodies import Boxes
 from jaxworld.rules.dice import Dice
+from jaxworld.rules.near_misses import graze, touches
 
 _LAUNCH_LEAD = 1.5  # ticks' worth of flight in the first
 
@@ -60,7 +61,9 @@ class Projectiles(struct.PyTreeNode):
         strikes, victim = flying & (victim >= 0) & (free * nose >= 1), jnp.maximum(victim, 0)
         bursts = strikes | (flying & (free < 1))
         species = take(self.species, entities.kind)
-        is_kin = (shooter >= world.players) & (take(species, victim) == take(species, jnp.maximum(shooter, 0)))
+
+        def is_kin(slot: Array, shooter: Array) -> Array:
+            return (shooter >= world.players) & (take(species, slot) == take(species, jnp.maximum(shooter, 0)))
 
         position = jnp.where(bursts[:, None], shots.position, shots.position + move)
         footing = jax.vmap(world.terrain.footing_at, (None, 0))(state.terrain, position)
@@ -76,6 +79,12 @@ class Projectiles(struct.PyTreeNode):
             since=jnp.where(bursts, state.tick, shots.since),
         )
         amount = self.impact.roll(shots.kind, dice.uniform("damage", flying.shape))
-        return inflict(
-            state.replace(entities=entities), strikes & take(hurtable, victim) & ~is_kin, victim, amount, shooter
-        )
+        state = state.replace(entities=entities)
+        if softness := world.softness:
+            degree = jax.vmap(lambda slot, place, *size: touches(softness, bodies.without(slot), place, Body(*size)))(
+                shooter, shots.position + move, radius, height
+            )
+            each = jnp.broadcast_to(jnp.arange(len(hurtable))[None], degree.shape)
+            tried = (flying & (free * nose >= 1))[:, None] & hurtable[None] & ~is_kin(each, shooter[:, None])
+            state = graze(state, tried, each, degree, amount[:, None])
+        return inflict(state, strikes & take(hurtable, victim) & ~is_kin(victim, shooter), victim, amount, shooter)

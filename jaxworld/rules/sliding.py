@@ -1,6 +1,6 @@
 """One tick of a body's horizontal move, among walls and other bodies."""
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -28,8 +28,29 @@ class _Attempt(NamedTuple):
     stuck: Bool[Array, ""]  # no slide works, so it tries each axis alone
 
 
+@jax.custom_jvp
 def glide(walls: Nearby, others: Boxes, body: Body, position: Float[Array, "3"], velocity: Float[Array, "2"]) -> Glide:
     """Moves by `velocity`, in two halves if that is more than its own radius, so it never jumps a wall."""
+    return _glide(walls, others, body, position, velocity)
+
+
+@glide.defjvp
+def _glide_along(given: tuple[Any, ...], tangents: tuple[Any, ...]) -> tuple[Glide, Glide]:
+    """Only five numbers move the result smoothly. Their Jacobian is far less to keep than the loops' every value."""
+
+    def five(body: Body, position: Array, velocity: Array) -> Float[Array, "5"]:
+        return jnp.concatenate([position[:2], velocity, body.radius[None]])
+
+    def of_five(numbers: Float[Array, "5"]) -> tuple[Glide, Glide]:
+        walls, others, body, position, _ = given
+        result = _glide(walls, others, body._replace(radius=numbers[4]), position.at[:2].set(numbers[:2]), numbers[2:4])
+        return result, result
+
+    jacobian, result = jax.jacfwd(of_five, has_aux=True)(five(*given[2:]))
+    return result, Glide(*(jnp.sum(rows * five(*tangents[2:])[None], axis=1) for rows in jacobian))
+
+
+def _glide(walls: Nearby, others: Boxes, body: Body, position: Float[Array, "3"], velocity: Float[Array, "2"]) -> Glide:
     stride = jnp.minimum(body.radius - 1, MAX_SPEED / 2)
     velocity = jnp.clip(velocity, -2 * stride, 2 * stride)
     parts = jnp.where(jnp.max(jnp.abs(velocity)) > stride, 2, 1)

@@ -22,10 +22,9 @@ class Placements(struct.PyTreeNode):
     """What each level holds at the start, slot by slot."""
 
     kind: Int[Array, "levels slots"]  # -1 for an empty slot
-    position: Float[Array, "levels slots 3"]
+    position: Float[Array, "levels slots 3"]  # z is from the floor, or from the ceiling for a kind that hangs
     yaw: Float[Array, "levels slots"]
     cell: Int[Array, "levels slots"]
-    floor: Float[Array, "levels slots"]
     attributes: dict[str, Array]  # [levels, slots]; those that the level sets, not the kind
 
 
@@ -49,11 +48,13 @@ class Spawner(struct.PyTreeNode):
         actors, slots = world.kinds.slots(Pool.ACTORS), jnp.arange(len(kind))
         is_actor = (slots >= actors.start) & (slots < actors.stop)
         stagger = (Dice.of(terrain_key).uniform("stagger", kind.shape) * _STAGGER).astype(jnp.int32)
+        ground = world.terrain.start(index, terrain_key)
+        floor, ceiling = (jnp.where(active, height, 0) for height in world.terrain.span_at(ground, placed.cell))
         entities = Entities(
             id=jnp.where(active, jnp.arange(1, len(kind) + 1, dtype=jnp.int32), 0),
             kind=kind,
             active=active,
-            position=placed.position,
+            position=placed.position.at[:, 2].add(jnp.where(take(world.kinds.hangs, kind), ceiling, floor)),
             velocity=jnp.zeros_like(placed.position),
             yaw=placed.yaw,
             pitch=zeros,
@@ -61,12 +62,12 @@ class Spawner(struct.PyTreeNode):
             activity=jnp.zeros_like(kind),
             since=jnp.where(is_actor, -stagger, 0),
             cell=placed.cell,
-            floor=placed.floor,
+            floor=floor,
             attributes=attributes | placed.attributes,
         )
         state = State(
             entities=entities,
-            terrain=world.terrain.start(index, terrain_key),
+            terrain=ground,
             variables=self.variables,
             memory={},
             events={name: jnp.zeros(slots, float if dtype == "float" else dtype) for name, slots, dtype in self.events},

@@ -12,6 +12,7 @@ import numpy as np
 from jaxworld.core.action import BUTTONS
 from jaxworld.core.errors import match_name
 from jaxworld.core.kinds import Kinds, Pool
+from jaxworld.core.softness import Softness
 from jaxworld.core.trees import from_numpy
 from jaxworld.core.world import BEHAVIOUR_VERSION, World
 from jaxworld.rules.spawning import Spawner
@@ -94,6 +95,7 @@ def assemble(source: Source, resolution: tuple[int, int]) -> Assembly:
         levels=tuple(numbered),
         buttons=tuple(dict.fromkeys(match_name(name, BUTTONS, "button", where) for name in spec.episode.buttons)),
         origin=_fingerprint(cast, levels, gallery.art.wads if gallery.art else ()),
+        softness=from_numpy(Softness)(np.float64(spec.gradients.softness)) if spec.gradients.softness else None,
     )
     gallery.warn_of_missing(source.name)
     return Assembly(jax.device_put(jax.tree.map(_plain_array, world)), cast, levels, plan, sorted(set(gallery.missing)))
@@ -136,6 +138,7 @@ def _fingerprint(cast: Cast, levels: Sequence[Level], wads: Sequence[Wad]) -> st
         "extends": True,
         "description": True,
         "view": True,
+        "gradients": True,
         "kinds": True,
         "weapons": True,
     }

@@ -10,6 +10,7 @@ from jaxworld.core.kinds import Activity
 from jaxworld.core.trees import from_numpy
 from jaxworld.render import overlay
 from jaxworld.render.atlas import AtlasBuilder
+from jaxworld.render.filtering import build_pyramids
 from jaxworld.render.hands import REST, SCREEN, Hands
 from jaxworld.render.pictures import Palette, Picture
 from jaxworld.render.renderer import SectorRenderer
@@ -52,9 +53,20 @@ def build_renderer(cast: Cast, plan: Plan, gallery: Gallery, resolution: tuple[i
     surfaces = build_surfaces(plan, gallery.texture, _texture_pool(cast.source, plan, gallery), atlas)
     sprites = build_sprites(_entity_poses(cast, gallery), atlas)
     hands = Hands(build_sprites(held, atlas)) if (held := _held_poses(cast, gallery)) else None
-    eye, blends = np.float64(spec.movement.eye_height), bool(sprites.blend.any())
+    pyramids = build_pyramids(atlas.pictures, palette.colours[0], spec.gradients.float_textures)
     return from_numpy(SectorRenderer)(
-        atlas.build(), surfaces, sprites, hands, eye, resolution, blends, spec.view.crosshair
+        atlas=atlas.build(),
+        pyramids=pyramids,
+        surfaces=surfaces,
+        sprites=sprites,
+        hands=hands,
+        eye_height=np.float64(spec.movement.eye_height),
+        light=plan.sectors("light", 0.0),
+        extra_light=np.float64(0),
+        textures=pyramids.textures,
+        resolution=resolution,
+        blends=bool(sprites.blend.any()),
+        crosshair=spec.view.crosshair,
     )
 
 

@@ -24,6 +24,8 @@ def make(
     crosshair: bool | None = None,
     greyscale: bool | None = None,
     combat: bool | None = None,
+    softness: float | None = None,
+    float_textures: bool | None = None,
     ignore_scripts: bool = False,
     **misspelt: Any,
 ) -> World:
@@ -43,10 +45,13 @@ def make(
         crosshair: whether a crosshair is drawn.
         greyscale: whether the three colour channels are equal.
         combat: False for a world in which nothing acts, is hurt or is picked up.
+        softness: the width, in units, of surrogate gradients for pickups, hits and rules' conditions; 0 for none.
+        float_textures: whether the colours of all pictures are in `world.params`, for smooth frames.
         ignore_scripts: load a map whose compiled scripts nothing replaces, without a refusal or a warning.
         misspelt: refused, with the nearest valid option.
     """
     options: dict[str, Any] = {"map": map, "levels": levels, "monsters": monsters, "textures": textures, "iwad": iwad}
     options |= {"players": players, "skill": skill, "combat": combat, "ignore_scripts": ignore_scripts}
     options |= {"resolution": resolution, "weapon": weapon, "crosshair": crosshair, "greyscale": greyscale}
+    options |= {"softness": softness, "float_textures": float_textures}
     return assemble(*open_with_options(source, options | misspelt)).world

@@ -18,6 +18,7 @@ _TABLES = {
     **dict.fromkeys(("map", "levels", "monsters", "textures", "iwad"), "terrain"),
     **dict.fromkeys(("players", "skill", "combat"), "episode"),
     **dict.fromkeys(("weapon", "crosshair", "greyscale"), "view"),
+    **dict.fromkeys(("softness", "float_textures"), "gradients"),
 }
 _MOST_ITEMS = {"map": MAX_LEVELS, "levels": MAX_LEVELS, "textures": MAX_POOL}
 

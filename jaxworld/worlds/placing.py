@@ -21,24 +21,22 @@ def place_things(plan: Plan, levels: Sequence[Level], kinds: Kinds, needs_start:
     """Things outside the level are left out. Without `needs_start`, a spawn will place the players."""
     shape, players = (len(levels), kinds.pool_ends[-1]), kinds.pool_ends[Pool.PLAYERS]
     kind, cell, deaf = np.full(shape, -1), np.zeros(shape, int), np.zeros(shape)
-    position, yaw, floor = np.zeros((*shape, 3)), np.zeros(shape), np.zeros(shape)
+    position, yaw = np.zeros((*shape, 3)), np.zeros(shape)
     numbers = {name: number for number, name in enumerate(kinds.names)}
     for index, (level, mesh) in enumerate(zip(levels, plan.meshes, strict=True)):
         things = [Thing("player", start) for start in _starts(level, mesh, players, needs_start)] + level.things
         spots = np.array([thing.spot for thing in things])
         xy, triangle = _settle(mesh, spots[:, :2])
         number = np.array([numbers[thing.kind] for thing in things])
-        sectors, sector = level.layout.sectors, mesh.sector[triangle]
-        hanging = sectors.ceiling[sector] - kinds.height[number] - spots[:, 3]
-        z = np.where(kinds.hangs[number], hanging, sectors.floor[sector] + spots[:, 3])
+        z = np.where(kinds.hangs[number], -kinds.height[number] - spots[:, 3], spots[:, 3])
         for pool in Pool:
             chosen = np.flatnonzero((np.array(kinds.pools)[number] == pool) & (triangle >= 0))
             at = index, kinds.slots(pool).start + np.arange(len(chosen))
             kind[at], yaw[at], cell[at] = number[chosen], spots[chosen, 2], plan.first_cell[index] + triangle[chosen]
-            position[at], floor[at] = np.column_stack([xy, z])[chosen], sectors.floor[sector[chosen]]
+            position[at] = np.column_stack([xy, z])[chosen]
             deaf[at] = [things[thing].deaf for thing in chosen]
     attributes = {"deaf": deaf[:, : kinds.pool_ends[Pool.ACTORS]]} if hears else {}
-    return from_numpy(Placements)(kind, position, yaw, cell, floor, attributes)
+    return from_numpy(Placements)(kind, position, yaw, cell, attributes)
 
 
 def _starts(level: Level, mesh: Mesh, players: int, needed: bool) -> list[Spot]:

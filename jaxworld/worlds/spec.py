@@ -80,6 +80,13 @@ class ViewSpec(Table):
     greyscale: bool = False
 
 
+class GradientsSpec(Table):
+    """None of this changes a state or an ordinary frame."""
+
+    softness: Amount = 0
+    float_textures: bool = False
+
+
 class MovementSpec(Table):
     """Speeds are in units a tick, and angles in degrees."""
 
@@ -190,6 +197,7 @@ class WorldSpec(Table):
     terrain: TerrainSpec = TerrainSpec()
     episode: EpisodeSpec = EpisodeSpec()
     view: ViewSpec = ViewSpec()
+    gradients: GradientsSpec = GradientsSpec()
     movement: MovementSpec = MovementSpec()
     params: dict[str, Number] = {}
     variables: dict[str, Number] = {}

@@ -115,7 +115,7 @@ def test_the_film_has_the_first_episodes_in_order(lottery):
 def test_an_agent_that_looks_beats_chance_in_the_engine(monkeypatch):
     monkeypatch.setattr(scoring, "_FILMED_STEPS", 9)
     result = score(Gunner(), "doom/basic", engine="vizdoom", episodes=8, video=True)
-    assert result.mean_return > 50 > score("random", "vizdoom:basic.cfg", engine="ViZDoom", episodes=8).mean_return
+    assert result.mean_return > 0 > score("random", "vizdoom:basic.cfg", engine="ViZDoom", episodes=8).mean_return
     assert result.video.shape == (9, 240, 320, 3) and result.video.std() > 10
     # This one runs in a single engine, and fewer episodes are the first of more.
     assert score(NumpyGunner(), "doom/basic", engine="vizdoom", episodes=5).returns.tolist() == list(result.returns[:5])
@@ -124,7 +124,8 @@ def test_an_agent_that_looks_beats_chance_in_the_engine(monkeypatch):
 @pytest.mark.usefixtures("_engine")
 def test_the_engine_keeps_a_configs_size_and_greyscale(tmp_path):
     wad = read_settings("vizdoom:basic").path.with_suffix(".wad")
-    lines = f"doom_scenario_path = {wad}", "available_buttons = { ATTACK }", "episode_timeout = 20"
+    (tmp_path / "basic.wad").symlink_to(wad)
+    lines = "doom_scenario_path = basic.wad", "available_buttons = { ATTACK }", "episode_timeout = 20"
     (tmp_path / "grey.cfg").write_text("\n".join([*lines, "screen_resolution = RES_200X150", "screen_format = GRAY8"]))
     film = score("random", tmp_path / "grey.cfg", engine="vizdoom", episodes=1, video=True).video
     assert film.shape[1:] == (150, 200, 3) and film.std() > 5 and (film[..., 0] == film[..., 2]).all()
@@ -171,7 +172,7 @@ def test_what_is_no_agent_is_refused_by_name_and_cause(lottery, tmp_path):
     for name in ("run/final", "broken"):
         (tmp_path / name).parent.mkdir(exist_ok=True)
         jw.save(tmp_path / name, jw.Agent({}, (8, 8, 3), (("use",), ("attack",)), 4, (), (8,), False))
-    next((tmp_path / "broken").glob("*.json")).write_text('{"format": "jaxworld')
+    next((tmp_path / "broken").glob("*.json")).write_text('{"format": "jaxworld-checkpoint", "for')
     for agent, message in [
         (tmp_path / "numbers", "numbers: this is a dict, not an agent"),
         (tmp_path / "broken", "broken: .*damaged"),

@@ -54,9 +54,8 @@ def _apply(scope: Scope, effect: RuleEffect) -> State:
         value = _written(scope, effect, Subject.along(range(1), 0), state.variables[effect.name][None])[0]
         return state.replace(variables=state.variables | {effect.name: value})
     who = evaluate(scope, effect.target)
-    scope = scope.where(who.slot >= 0)
-    if who.id is not None:
-        scope = scope.where(who.read(state.entities.id) == who.id)
+    exists = who.slot >= 0 if who.id is None else (who.slot >= 0) & (who.read(state.entities.id) == who.id)
+    scope = scope.where(exists).replace(slope=None if scope.slope is None else scope.slope * exists)
     return arrivals.teleport(scope, effect, who) if effect.op == "teleport" else _change_entity(scope, effect, who)
 
 
@@ -86,7 +85,11 @@ def _change_entity(scope: Scope, effect: RuleEffect, who: Subject) -> State:
 
 def _total(scope: Scope, effect: RuleEffect, who: Subject, name: str) -> Float[Array, " run"]:
     term = dict(effect.values).get(name)
-    return jnp.zeros(len(who.run)) if term is None else who.total(jnp.where(scope.mask, storable(scope, term), 0.0))
+    if term is None:
+        return jnp.zeros(len(who.run))
+    amount = storable(scope, term)
+    total = who.total(jnp.where(scope.mask, amount, 0.0))
+    return total if scope.slope is None else total + who.total(scope.slope * amount)
 
 
 def _written(scope: Scope, effect: RuleEffect, who: Subject, field: Float[Array, " n"]) -> Float[Array, " n"]:
@@ -95,7 +98,9 @@ def _written(scope: Scope, effect: RuleEffect, who: Subject, field: Float[Array,
 
     def change(old: Float[Array, " run"]) -> Float[Array, " run"]:
         if effect.op == "set":
-            return jnp.where(matched, scope.pick(storable(scope, values["value"]), match), old)
+            value = storable(scope, values["value"])
+            new = jnp.where(matched, scope.pick(value, match), old)
+            return new if scope.slope is None else new + who.total(scope.slope * (value - who.read(field)))
         new = old + _total(scope, effect, who, "value" if effect.op == "add" else "amount")
         if "limit" in values:
             limit = scope.pick(storable(scope, values["limit"]), match)

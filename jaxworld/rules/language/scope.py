@@ -76,6 +76,7 @@ class Scope:
     mask: Bool[Array, "rows columns"]  # the matches that count
     bound: Mapping[str, Any]  # a Subject or an array for self, other, and each local or kept name
     opening: bool = False
+    slope: Float[Array, "rows columns"] | None = None  # with softness: zero, with the gradient of each match's degree
 
     @classmethod
     def start(cls, world: World, state: State, action: Action, marks: Mapping[str, Marks], key: Array) -> "Scope":

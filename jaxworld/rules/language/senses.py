@@ -115,6 +115,12 @@ def distance(scope: Scope, a: Subject, b: Subject) -> Float[Array, "#rows #colum
 
 
 def touching(scope: Scope, a: Subject, b: Subject) -> Bool[Array, "#rows #columns"]:
+    possible, dx, dy, reach = contact(scope, a, b)
+    return possible & (jnp.maximum(jnp.abs(dx), jnp.abs(dy)) < reach)
+
+
+def contact(scope: Scope, a: Subject, b: Subject) -> tuple[Array, Array, Array, Array]:
+    """Whether two can touch at their heights, their offset along x and y, and the offset at which they would."""
     kinds, first, second = scope.world.kinds, _kind(scope, a), _kind(scope, b)
     dx, dy, dz = _offset(scope, a, b)
     strides = np.array(kinds.pools) == Pool.ACTORS
@@ -122,7 +128,7 @@ def touching(scope: Scope, a: Subject, b: Subject) -> Bool[Array, "#rows #column
     solid = take(kinds.solid, first) & take(kinds.solid, second)
     reach = take(kinds.radius, first) + take(kinds.radius, second) + jnp.where(solid, slack, 0)
     level = (dz <= take(kinds.height, first)) & (-dz <= take(kinds.height, second))
-    return _both(a, b) & (a.slot != b.slot) & (jnp.maximum(jnp.abs(dx), jnp.abs(dy)) < reach) & level
+    return _both(a, b) & (a.slot != b.slot) & level, dx, dy, reach
 
 
 def in_sight(scope: Scope, a: Subject, b: Subject) -> Bool[Array, "rows columns"]:

@@ -8,13 +8,14 @@ from jaxtyping import Array, Bool, PRNGKeyArray
 
 from jaxworld.core.action import Action
 from jaxworld.core.arrays import if_anywhere
+from jaxworld.core.softness import slope_of
 from jaxworld.core.state import State
 from jaxworld.core.world import World
 from jaxworld.rules.language import arrivals, queues, senses
 from jaxworld.rules.language.effects import apply_all, writes
 from jaxworld.rules.language.scope import Marks, Scope, Subject
 from jaxworld.rules.language.tree import LARGEST, Rule
-from jaxworld.rules.language.values import evaluate, storable, truth, whole
+from jaxworld.rules.language.values import degree, evaluate, storable, truth, whole
 
 # Effects with any of these are worth a branch. The others cost less than the branch would.
 _COSTLY = {"spawn", "teleport", "killer", "nearest", "gap"}
@@ -97,13 +98,19 @@ def _matches(scope: Scope, rule: Rule) -> Scope:
     if rule.other:
         scope = scope.where(scope.bound["self"].slot != scope.bound["other"].slot)
     if not rule.once:
-        return scope.where(truth(scope, rule.when))
+        return _where_true(scope, rule)
     # Noting the id, not a flag, lets the next entity in the slot have its turn.
     identity, done = scope.bound["self"].id if rule.each else 1, queues.recall(scope.state, f"{rule.label}/done")
-    scope = scope.where(done != identity)
-    scope = scope.where(truth(scope, rule.when))
+    scope = _where_true(scope.where(done != identity), rule)
     done = jnp.where(jnp.any(scope.mask, axis=1, keepdims=True), identity, done)
     return scope.replace(state=queues.remember(scope.state, f"{rule.label}/done", done), mask=_first_in_row(scope.mask))
+
+
+def _where_true(scope: Scope, rule: Rule) -> Scope:
+    matched = scope.where(truth(scope, rule.when))
+    if not scope.world.softness or rule.after:
+        return matched
+    return matched.replace(slope=jnp.where(scope.mask, slope_of(degree(scope, rule.when)), 0))
 
 
 def _first_in_row(mask: Bool[Array, "rows columns"]) -> Bool[Array, "rows columns"]:
@@ -112,7 +119,7 @@ def _first_in_row(mask: Bool[Array, "rows columns"]) -> Bool[Array, "rows column
 
 def _run_now(scope: Scope, rule: Rule) -> State:
     ops = {effect.op for effect in rule.effects} | {term.op for effect in rule.effects for term in effect.terms()}
-    if ops.isdisjoint(_COSTLY):
+    if ops.isdisjoint(_COSTLY) or scope.slope is not None:  # a near miss has effects on gradients
         return apply_all(scope, rule.effects)
     return if_anywhere(scope.mask, lambda state: apply_all(_branch(scope, state), rule.effects), scope.state)
 

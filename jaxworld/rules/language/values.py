@@ -1,13 +1,20 @@
 """A Term as an array, with an entry for each match or one for them all."""
 
 import functools
+import math
 import operator
 from collections.abc import Callable
 from typing import Any
 
 import jax.numpy as jnp
+from jax import lax
 from jaxtyping import Array, Bool, Float
 
+from jaxworld.core.arrays import unit_range
+from jaxworld.core.softness import Softness, overlap, slope_of
+from jaxworld.core.state import State
+from jaxworld.core.world import World
+from jaxworld.rules import near_misses
 from jaxworld.rules.language import senses
 from jaxworld.rules.language.scope import Scope, Subject
 from jaxworld.rules.language.tree import LARGEST, Term
@@ -63,9 +70,17 @@ _BY_NAME: dict[str, Callable[[Scope, Subject, str], Array]] = {
 _BY_GROUP: dict[str, Callable[..., Any]] = {
     sense.__name__: sense for sense in (senses.count, senses.is_kind, senses.nearest, senses.killer)
 }
+_SOFT_TRUTHS = {"<", "<=", ">", ">=", "and", "or", "not", "touching", "chance", "pressed", "event"}
+_SOFT_EVENTS: dict[str, Callable[[Softness, World, State], Array]] = {
+    "taken": lambda softness, world, state: near_misses.reached(softness, world, state).max(axis=0),
+    "died": lambda softness, world, state: near_misses.dying(softness, state),
+    "damage": lambda softness, world, state: 2 * softness.degree(state.events["damage"]) - 1,
+}
 
 
 def number(scope: Scope, term: Term) -> Float[Array, "..."]:
+    if scope.world.softness and term.op in _SOFT_TRUTHS:
+        return truth(scope, term) + slope_of(degree(scope, term))
     return jnp.asarray(evaluate(scope, term), float)
 
 
@@ -81,7 +96,37 @@ def whole(scope: Scope, term: Term, least: int, most: int) -> Array:
 
 def truth(scope: Scope, term: Term) -> Bool[Array, "..."]:
     """It holds only where the scope's mask is set: rays are not traced for the other matches."""
-    return jnp.asarray(evaluate(scope, term), bool)
+    hard = scope.replace(world=scope.world.replace(softness=None)) if scope.world.softness else scope
+    return jnp.asarray(evaluate(hard, term), bool)
+
+
+def degree(scope: Scope, term: Term) -> Float[Array, "..."]:
+    """How nearly a truth holds, in a world with softness. Equality, sight and timers are just 0 or 1."""
+    softness, op, args = scope.world.softness, term.op, term.args
+    assert softness is not None
+    match op:
+        case "<" | "<=" | ">" | ">=":
+            excess = storable(scope, args[0]) - storable(scope, args[1])
+            return softness.degree(excess if op[0] == ">" else -excess)
+        case "and":
+            return math.prod((degree(scope, arg) for arg in args), start=jnp.ones(()))
+        case "or" | "not":
+            neither = math.prod((1 - degree(scope, arg) for arg in args), start=jnp.ones(()))
+            return neither if op == "not" else 1 - neither
+        case "touching":
+            possible, *gap = senses.contact(scope, evaluate(scope, args[0]), evaluate(scope, args[1]))
+            return possible * softness.degree(overlap(*gap))
+        case "chance":
+            return _share(storable(scope, args[0]))
+        case "pressed":
+            return _share(evaluate(scope, args[0]).read(getattr(scope.action, term.name)))
+        case "event" if term.name in _SOFT_EVENTS and term.name in scope.state.events:
+            return evaluate(scope, args[0]).read(_SOFT_EVENTS[term.name](softness, scope.world, scope.state))
+    return truth(scope, term).astype(float)
+
+
+def _share(value: Float[Array, "*n"]) -> Float[Array, "*n"]:
+    return (unit_range(2 * value - 1) + 1) / 2
 
 
 def evaluate(scope: Scope, term: Term) -> Any:
@@ -119,7 +164,11 @@ def _logic(scope: Scope, op: str, args: tuple[Term, ...]) -> Array:
     """Later operands are asked only where they matter."""
     result = truth(scope, args[0])
     if op == "if":
-        return jnp.where(result, number(scope.where(result), args[1]), number(scope.where(~result), args[2]))
+        chosen, otherwise = number(scope.where(result), args[1]), number(scope.where(~result), args[2])
+        value = jnp.where(result, chosen, otherwise)
+        if scope.world.softness:
+            value += slope_of(degree(scope, args[0])) * lax.stop_gradient(jnp.nan_to_num(chosen - otherwise))
+        return value
     for arg in args[1:]:
         result = result & truth(scope.where(result), arg) if op == "and" else result | truth(scope.where(~result), arg)
     return ~result if op == "not" else result

@@ -63,6 +63,9 @@ class SectorTerrain(struct.PyTreeNode):
         """The floor and the ceiling."""
         return take(self.heights.ravel(), 2 * sector), take(self.heights.ravel(), 2 * sector + 1)
 
+    def span_at(self, ground: SectorState, cell: Int[Array, "*n"]) -> tuple[Float[Array, "*n"], Float[Array, "*n"]]:
+        return self.span(take(self.cell_sector, cell))
+
     def hazard(self, ground: SectorState, cell: Int[Array, "*n"], z: Float[Array, "*n"]) -> Float[Array, "*n"]:
         sector = take(self.cell_sector, cell)
         return jnp.where(z <= self.span(sector)[0], take(self.damage, sector), 0.0)

@@ -58,7 +58,8 @@ class FunctionObjective:
     group_size = 1
 
     def record(self) -> dict[str, Any]:
-        return {"function": self.function if isinstance(self.function, str) else "a Python callable"}
+        name = self.function if isinstance(self.function, str) else "a Python callable"
+        return {"function": name, "fixed": self.fixed}
 
     def family(self, settings: Settings) -> Hashable:
         return None
