@@ -2,7 +2,6 @@
 
 import json
 import sys
-import tomllib
 import warnings
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
@@ -12,6 +11,7 @@ from typing import Any
 import jax
 import numpy as np
 import tyro
+from published import read_published
 
 import jaxworld as jw
 from jaxworld.core.checks import as_count
@@ -23,7 +23,7 @@ from jaxworld.evaluate.sites import load_sites
 from jaxworld.storage.media import check_media_path, write_media
 from jaxworld.worlds.doom.wad import Wad
 
-PUBLISHED = tomllib.loads((Path(__file__).parents[1] / "experiments" / "fidelity.toml").read_text(encoding="utf-8"))
+PUBLISHED = read_published("fidelity")
 _SHOWN_VIEWS = 18
 # By figure: its heading and its format.
 _COLUMNS = {

@@ -7,21 +7,20 @@ import multiprocessing
 import resource
 import sys
 import time
-import tomllib
 from concurrent.futures import ProcessPoolExecutor
 from dataclasses import dataclass
-from pathlib import Path
 
 import jax
 import numpy as np
 import psutil
 import tyro
+from published import read_published
 from throughput import frame_sum
 
 import jaxworld as jw
 from jaxworld.engine.process import running, vizdoom
 
-PUBLISHED = tomllib.loads((Path(__file__).parents[1] / "experiments" / "footprint.toml").read_text(encoding="utf-8"))
+PUBLISHED = read_published("footprint")
 
 
 @dataclass(frozen=True)
@@ -54,8 +53,11 @@ def measure(options: Options, batch: int, steps: int) -> tuple[float, float, flo
     compiling = reached = 0.0
     for start, end in sorted(spans):  # they nest
         compiling, reached = compiling + max(end - max(start, reached), 0), max(reached, end)
-    peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * (1 if sys.platform == "darwin" else 1024)
-    return loading, compiling, peak / 1e9
+    return loading, compiling, peak_gigabytes()
+
+
+def peak_gigabytes() -> float:
+    return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * (1 if sys.platform == "darwin" else 1024) / 1e9
 
 
 def measure_engine(options: Options) -> tuple[float, float]:

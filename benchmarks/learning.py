@@ -7,7 +7,6 @@ import contextlib
 import math
 import multiprocessing
 import time
-import tomllib
 from collections.abc import Iterator
 from concurrent.futures import ProcessPoolExecutor
 from dataclasses import dataclass
@@ -17,6 +16,7 @@ import engine_learner
 import jax
 import numpy as np
 import tyro
+from published import EXPERIMENTS, read_published
 
 from jaxworld.core.devices import use_every_core
 from jaxworld.engine import read_settings
@@ -26,8 +26,7 @@ from jaxworld.learned.agent import Agent
 from jaxworld.train.config import Config, read_config
 from jaxworld.train.ppo.learner import PpoLearner
 
-EXPERIMENTS = Path(__file__).parents[1] / "experiments"
-PUBLISHED = tomllib.loads((EXPERIMENTS / "learning.toml").read_text(encoding="utf-8"))
+PUBLISHED = read_published("learning")
 _COLUMNS = {"seconds": ".0f", "of which starting": ".0f", "steps": ",.0f", "steps a second": ",.0f", "score": ".3g"}
 
 

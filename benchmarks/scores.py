@@ -1,14 +1,13 @@
 """Scores the shipped agents and random play, in ViZDoom with its stock configs and here."""
 
-import tomllib
 from dataclasses import dataclass
-from pathlib import Path
 
 import tyro
+from published import read_published
 
 from jaxworld.evaluate import Score, score
 
-PUBLISHED = tomllib.loads((Path(__file__).parents[1] / "experiments" / "scores.toml").read_text(encoding="utf-8"))
+PUBLISHED = read_published("scores")
 
 
 @dataclass(frozen=True)

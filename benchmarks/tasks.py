@@ -2,18 +2,18 @@
 
 import json
 import sys
-import tomllib
 from dataclasses import dataclass
 from pathlib import Path
 
 import tyro
+from published import read_published
 
 import jaxworld as jw
 from jaxworld.evaluate import Comparison, compare
 from jaxworld.evaluate.comparison import Pair
 from jaxworld.storage.media import write_media
 
-PUBLISHED = tomllib.loads((Path(__file__).parents[1] / "experiments" / "tasks.toml").read_text(encoding="utf-8"))
+PUBLISHED = read_published("tasks")
 _HEADINGS = ("task", "player", "return", "ViZDoom", "ticks", "ViZDoom", "overflow", "verdict")
 
 

@@ -9,7 +9,6 @@ import json
 import multiprocessing
 import platform
 import time
-import tomllib
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from multiprocessing.connection import Connection
@@ -20,13 +19,14 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import tyro
+from published import read_published
 
 import jaxworld as jw
 from jaxworld.core.action import WALKING_BUTTONS
 from jaxworld.core.spreading import cores
 from jaxworld.engine.process import running, vizdoom
 
-PUBLISHED = tomllib.loads((Path(__file__).parents[1] / "experiments" / "throughput.toml").read_text(encoding="utf-8"))
+PUBLISHED = read_published("throughput")
 _STEPS_A_CALL = 16
 Timer = Callable[[], float]  # runs for a while, and returns steps a second
 

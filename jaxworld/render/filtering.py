@@ -61,11 +61,11 @@ class Pyramids(struct.PyTreeNode):
         return self.replace(texels=texels)
 
     def sample(self, at: Sample) -> Colour:
-        """Trilinear. The level is that whose texels have about the area of a pixel."""
+        """Trilinear. The level goes by the longer side of a pixel, as noise misleads a gradient more than blur."""
         width, height = jnp.maximum(at.width, 1), jnp.maximum(at.height, 1)
         rate_u, rate_v = (between(jnp.abs(rate), 1e-3, 1e6) for rate in (at.rate_u, at.rate_v))
         top = 31 - lax.clz(jnp.minimum(width, height))
-        level = computed(between(jnp.log2(rate_u * rate_v) / 2, 0, top))
+        level = computed(between(jnp.log2(jnp.maximum(rate_u, rate_v)), 0, top))
         finer, at = whole(level), at._replace(width=width, height=height)
         taps = [
             (address, weight * share)

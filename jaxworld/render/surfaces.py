@@ -143,7 +143,7 @@ def build_surfaces(
         pool=np.array(pooled, np.uint32).ravel() if pooled else None,
         sector=near,
         contrast=contrast,
-        ends=np.column_stack([plan.end[faces], plan.start[faces]]).ravel(),
+        ends=np.column_stack([plan.start[faces], plan.end[faces]]).ravel(),
     )
 
 
