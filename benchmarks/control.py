@@ -4,6 +4,7 @@ A tick counts once, whether or not it is differentiated. gradient_cost.py says w
 """
 
 import functools
+import json
 import math
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -21,7 +22,7 @@ import jaxworld as jw
 
 PUBLISHED = read_published("gradients/control")
 PLANNING, POLICY = PUBLISHED["planning"], PUBLISHED["policy"]
-_TUNING_PROBLEMS = 32
+_WORLDS = EXPERIMENTS / "gradients"
 _CHECK_GROWTH = 1.1  # in ticks, between two checks of a policy
 
 
@@ -29,11 +30,8 @@ _CHECK_GROWTH = 1.1  # in ticks, between two checks of a policy
 class Options:
     """The defaults are those of experiments/gradients/control.toml."""
 
-    worlds: tuple[str, ...] = tuple(PUBLISHED["worlds"])
     trials: int = PUBLISHED["trials"]
     seed: int = PUBLISHED["seed"]
-    only: str = ""
-    """Only the contests with this in their title."""
     plot: Path | None = None
 
 
@@ -48,69 +46,75 @@ def tune(space: dict[str, list[Any]], trials: int, ticks_of: Callable[..., np.nd
     return min(tried, key=lambda settings: np.log(np.minimum(ticks_of(**settings), 2 * budget)).mean())
 
 
-def plan(source: Path, method: str, options: Options, measure: str) -> tuple[dict[str, Any], np.ndarray]:
+def plan(name: str, measure: str, method: str, options: Options) -> tuple[dict[str, Any], np.ndarray]:
     """The tuned settings, and the ticks for each problem."""
-    world, rollout = jw.make(source), PLANNING["steps"] * PLANNING["repeat"]
+    world, rollout = jw.make(_WORLDS / f"{name}.toml"), PLANNING["steps"] * PLANNING["repeat"]
 
     def on(seed: int, count: int) -> Callable[..., np.ndarray]:
         given = planners.Problems.of(world, problems(world, seed, count), measure)
         return lambda **settings: rollout * getattr(planners, method)(given, seed, **settings)
 
-    tuning = on(PUBLISHED["tuning_seed"], _TUNING_PROBLEMS)
+    tuning = on(PUBLISHED["tuning_seed"], PLANNING["tuning_problems"])
     settings = tune(PLANNING[method], options.trials, tuning, rollout * PLANNING["budget"])
     return settings, on(options.seed, PLANNING["problems"])(**settings)
 
 
-def learn(source: Path, method: str, options: Options) -> tuple[dict[str, Any], np.ndarray]:
-    """The tuned settings, and each seed's ticks to the mark. The checks are not counted."""
+@functools.cache
+def ticks_to_marks(method: str, seed: int, settings: str) -> dict[float, int]:
+    """The checks are not counted."""
+    source, reached, checked = _WORLDS / f"{POLICY['world']}.toml", {}, 0
     world = jw.make(source)
-    steps = math.ceil(world.params["outcome/timeout"] / POLICY["repeat"])
+    states = problems(world, seed, POLICY["episodes"])
+    length = {"steps": math.ceil(world.params["outcome/timeout"] / POLICY["repeat"]), "repeat": POLICY["repeat"]}
+    for ticks, policy in getattr(policy_learners, method)(source, seed, **json.loads(settings)):
+        if ticks > POLICY["budget"] or len(reached) == len(POLICY["marks"]):
+            break
+        if ticks >= checked * _CHECK_GROWTH:
+            checked, (last, _) = ticks, jw.rollout(world, states, policy, states.key[0], auto_reset=False, **length)
+            reached = {mark: ticks for mark in POLICY["marks"] if last.terminated.mean() >= mark} | reached
+    return reached
 
-    def to_mark(seed: int, settings: dict[str, Any]) -> float:
-        states, checked = problems(world, seed, POLICY["episodes"]), 0
-        for ticks, policy in getattr(policy_learners, method)(source, seed, **settings):
-            if ticks > POLICY["budget"]:
-                break
-            if ticks >= checked * _CHECK_GROWTH:
-                checked, key = ticks, states.key[0]
-                last, _ = jw.rollout(world, states, policy, key, steps=steps, repeat=POLICY["repeat"], auto_reset=False)
-                if last.terminated.mean() >= POLICY["mark"]:
-                    return ticks
-        return math.inf
+
+def learn(mark: float, method: str, options: Options) -> tuple[dict[str, Any], np.ndarray]:
+    """The tuned settings, and each seed's ticks to the mark."""
 
     def on(first: int, count: int) -> Callable[..., np.ndarray]:
-        return lambda **settings: np.array([to_mark(seed, settings) for seed in range(first, first + count)])
+        seeds = range(first, first + count)
+        return lambda **own: np.array(
+            [ticks_to_marks(method, seed, json.dumps(own)).get(mark, np.inf) for seed in seeds]
+        )
 
     settings = tune(POLICY[method], options.trials, on(PUBLISHED["tuning_seed"], 1), POLICY["budget"])
     return settings, on(options.seed, POLICY["seeds"])(**settings)
 
 
-CONTESTS = {
-    "plans, distance round walls": (functools.partial(plan, measure="round walls"), "gradient", "cem"),
-    "plans, straight distance": (functools.partial(plan, measure="straight"), "gradient", "cem"),
-    "policies": (learn, "shac", "ppo"),
-}
-
-
 def main(options: Options) -> None:
-    print("| contest | world | method | ticks: lower quartile, median, upper | solved | settings |\n|", "--- |" * 6)
-    chosen = [title for title in CONTESTS if options.only in title]
-    with plotting(options.plot, len(chosen)) as panels:
-        for title, axes in zip(chosen, panels, strict=True):
-            contest, *methods = CONTESTS[title]
-            for name, style in zip(options.worlds, ("-", "--", ":"), strict=False):
+    plans = {", ".join(contest): functools.partial(plan, *contest) for contest in PLANNING["contests"]}
+    policies = {f"{mark:.0%} of goals": functools.partial(learn, mark) for mark in POLICY["marks"]}
+    print("| contest | method | ticks: lower quartile, median, upper | solved | settings |\n|", "--- |" * 5)
+    with plotting(options.plot, 2) as (left, right):
+        for axes, contests, methods in ((left, plans, ("gradient", "cem")), (right, policies, ("shac", "ppo"))):
+            for (title, contest), style in zip(contests.items(), ("-", "--", ":"), strict=False):
                 for method, colour in zip(methods, ("C0", "C1"), strict=True):
-                    settings, ticks = contest(EXPERIMENTS / "gradients" / name, method, options)
+                    settings, ticks = contest(method, options)
                     quartiles = ", ".join(f"{q:,.0f}" for q in np.percentile(ticks, (25, 50, 75), method="nearest"))
-                    solved, world = np.sort(ticks[np.isfinite(ticks)]), Path(name).stem
-                    cells = title, world, method, quartiles, f"{len(solved)} of {len(ticks)}", str(settings)
-                    print("|", " | ".join(cells), "|", flush=True)
-                    shares = np.arange(1, len(solved) + 1) / len(ticks)
-                    axes.step(solved, shares, style, color=colour, where="post", label=f"{method}, {world}")
-            axes.set(
-                title=title.capitalize(), xscale="log", xlabel="simulated ticks", ylabel="share solved", ylim=(0, 1.03)
-            )
+                    solved = np.sort(ticks[np.isfinite(ticks)])
+                    print(
+                        f"| {title} | {method} | {quartiles} | {len(solved)} of {len(ticks)} | {settings} |", flush=True
+                    )
+                    shares = np.arange(len(solved) + 1) / len(ticks)
+                    axes.step(
+                        np.r_[ticks.min(), solved],
+                        shares,
+                        style,
+                        color=colour,
+                        where="post",
+                        label=f"{method}: {title}",
+                    )
+            axes.set(xscale="log", xlabel="simulated ticks", ylim=(0, 1.03))
             axes.legend(frameon=False, fontsize=8)
+        left.set(title="Plans", ylabel="share of problems solved")
+        right.set(title="Policies", ylabel="share of seeds at the mark")
 
 
 if __name__ == "__main__":

@@ -10,7 +10,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax.scipy.ndimage import map_coordinates
-from jaxtyping import Array, Bool, Float
+from jaxtyping import Array, Float
 from published import read_published
 from scipy.sparse.csgraph import dijkstra
 from scipy.spatial import KDTree
@@ -21,7 +21,6 @@ from jaxworld.evaluate.sites import fits_at
 PLANNING = read_published("gradients/control")["planning"]
 _STEPS = PLANNING["steps"]
 _GRID = 4.0  # units
-_DECAYS = (0.7, 0.95)  # of Adam's two moments
 
 
 class Problems(NamedTuple):
@@ -75,27 +74,28 @@ def _lines(knots: int) -> Float[np.ndarray, "steps knots"]:
 
 
 def gradient(
-    problems: Problems, seed: int, knots: int, rate: float, noise: float, patience: int, late: float
+    problems: Problems, seed: int, knots: int, rate: float, whitening: float, patience: int, late: float
 ) -> Float[np.ndarray, " problems"]:
-    """Adam from no keys at all, with one step size for a whole plan."""
+    """Descends from no keys at all by Polyak's step: a share `rate` of what would bring a linear cost to zero.
+
+    An early key moves every later place. With `whitening` at 1, a step undoes that, and moves each place alone.
+    """
     random, count, lines = np.random.default_rng(seed), len(problems.distances), _lines(knots)
-    (plans, drift), (size, age, stale) = np.zeros((2, count, knots, 2)), np.zeros((3, count, 1, 1))
-    best, taken = np.full(count, np.inf), np.full(count, np.inf)
+    sizes, axes = np.linalg.eigh(np.cumsum(lines, axis=0).T @ np.cumsum(lines, axis=0))
+    whiten = axes * sizes**-whitening @ axes.T
+    plans, stale, (best, taken) = np.zeros((count, knots, 2)), np.zeros(count), np.full((2, count), np.inf)
     for rollouts in range(1, PLANNING["budget"] + 1):
         if not len(left := np.flatnonzero(np.isinf(taken))):
             break
         slopes, (costs, arrived) = _in_batches(_descend, 8, lines @ plans[left], left, problems, late)
         taken[left[arrived]], slopes = rollouts, lines.T @ slopes
-        age[left] += 1
-        drift[left] += (1 - _DECAYS[0]) * (slopes - drift[left])
-        size[left] += (1 - _DECAYS[1]) * (np.mean(slopes**2, axis=(1, 2), keepdims=True) - size[left])
-        step = drift[left] / (1 - _DECAYS[0] ** age[left]) / np.sqrt(size[left] / (1 - _DECAYS[1] ** age[left]) + 1e-12)
-        plans[left] = np.clip(plans[left] - rate * step + noise * random.normal(size=step.shape), -1, 1)
-        stale[left] = np.where(costs < 0.99 * best[left], 0, stale[left, 0, 0] + 1)[:, None, None]
-        best[left] = np.minimum(best[left], costs)
-        stuck: Bool[np.ndarray, " problems"] = stale[:, 0, 0] >= patience
-        plans[stuck], best[stuck] = random.uniform(-1, 1, plans[stuck].shape), np.inf
-        drift[stuck] = size[stuck] = age[stuck] = stale[stuck] = 0
+        slopes *= (np.abs(plans[left]) < 1) | (plans[left] * slopes > 0)  # a key cannot be held harder
+        step = whiten @ slopes
+        step *= (rate * costs / (np.sum(step * slopes, axis=(1, 2)) + 1e-9))[:, None, None]
+        plans[left] = np.clip(plans[left] - step, -1, 1)
+        stale[left], best[left] = np.where(costs < 0.99 * best[left], 0, stale[left] + 1), np.minimum(best[left], costs)
+        stuck = stale >= patience
+        plans[stuck], best[stuck], stale[stuck] = random.uniform(-0.5, 0.5, plans[stuck].shape), np.inf, 0
     return taken
 
 

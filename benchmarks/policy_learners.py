@@ -69,8 +69,10 @@ class _Learning(NamedTuple):
         return _Learning(optax.tree.add_scale(self.weights, -rate, direction), moments)
 
 
-@jax.jit
-def _shac_update(env: jw.Env, settings: dict[str, float], carry: tuple[Any, ...], key: PRNGKeyArray) -> tuple[Any, ...]:
+@functools.partial(jax.jit, static_argnums=1)
+def _shac_update(
+    env: jw.Env, horizon: int, settings: dict[str, float], carry: tuple[Any, ...], key: PRNGKeyArray
+) -> tuple[Any, ...]:
     actor, critic, seen, states = carry
     discount = settings["discount"]
 
@@ -90,7 +92,7 @@ def _shac_update(env: jw.Env, settings: dict[str, float], carry: tuple[Any, ...]
             gain = share * (reward + onward * (done | is_last))
             return (after, states, jnp.where(done, 1, share * discount)), (gain, (seen, reward, onward, done | is_last))
 
-        steps = jax.random.split(key, POLICY["horizon"]), jnp.arange(POLICY["horizon"]) == POLICY["horizon"] - 1
+        steps = jax.random.split(key, horizon), jnp.arange(horizon) == horizon - 1
         (after, last, _), (gains, experience) = lax.scan(step, (seen, states, jnp.ones(len(seen))), steps)
         return -gains.mean(), (after, last, experience)
 
@@ -113,22 +115,23 @@ def _shac_start(env: jw.Env, key: PRNGKeyArray, worlds: int) -> tuple[Any, ...]:
     return *(_Learning(weights, _ADAM.init(weights)) for weights in (actor, _CRITIC.init(key, seen))), seen, states
 
 
-def shac(source: Path, seed: int, worlds: int, **settings: float) -> Iterator[tuple[int, Any]]:
+def shac(source: Path, seed: int, batch: list[int], **settings: float) -> Iterator[tuple[int, Any]]:
+    worlds, horizon = batch
     env, key = jw.Env(jw.make(source), POLICY["repeat"], "state"), jax.random.key(seed)
     carry = _shac_start(env, key, worlds)
     for update in itertools.count(1):
-        carry = _shac_update(env, settings, carry, jax.random.fold_in(key, update))
-        yield update * worlds * POLICY["horizon"] * POLICY["repeat"], _Steering(carry[0].weights)
+        carry = _shac_update(env, horizon, settings, carry, jax.random.fold_in(key, update))
+        yield update * worlds * horizon * POLICY["repeat"], _Steering(carry[0].weights)
 
 
-def ppo(source: Path, seed: int, **settings: float) -> Iterator[tuple[int, Any]]:
+def ppo(source: Path, seed: int, batch: list[int], **settings: float) -> Iterator[tuple[int, Any]]:
     """The trainer's own, choosing among eight directions."""
     config = {
         "steps": POLICY["budget"] // POLICY["repeat"],
         "seed": seed,
         "world": {"source": source},
         "agent": {"observe": "state", "actions": _DIRECTIONS, "repeat": POLICY["repeat"], "hidden": _HIDDEN},
-        "ppo": {"horizon": POLICY["horizon"], "epochs": _EPOCHS, "minibatches": 1} | settings,
+        "ppo": {"worlds": batch[0], "horizon": batch[1], "epochs": _EPOCHS, "minibatches": 1} | settings,
     }
     learner = PpoLearner([read_config(config)])
     carries = learner.start()

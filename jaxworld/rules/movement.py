@@ -78,7 +78,7 @@ class Movement(struct.PyTreeNode):
         wait = jnp.where(wait > 0, wait - 1, wait)
         jumps = alive & grounded & (action.jump > 0.5) & (wait == 0) & (player.attributes["crouch"] == 0)
 
-        xy, slid = glide(walls, others, body, player.position, velocity)
+        xy, slid = glide(world.softness is None, walls, others, body, player.position, velocity)
         footing = walls.footing(jnp.append(xy, player.position[2]), body)
         # Outside the level there are no walls to stop a body, so it is held still.
         xy, footing = select(

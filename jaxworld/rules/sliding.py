@@ -28,29 +28,13 @@ class _Attempt(NamedTuple):
     stuck: Bool[Array, ""]  # no slide works, so it tries each axis alone
 
 
-@jax.custom_jvp
-def glide(walls: Nearby, others: Boxes, body: Body, position: Float[Array, "3"], velocity: Float[Array, "2"]) -> Glide:
-    """Moves by `velocity`, in two halves if that is more than its own radius, so it never jumps a wall."""
-    return _glide(walls, others, body, position, velocity)
+def _glide(
+    timed: bool, walls: Nearby, others: Boxes, body: Body, position: Float[Array, "3"], velocity: Float[Array, "2"]
+) -> Glide:
+    """Moves by `velocity`, in two halves if that is more than its own radius, so it never jumps a wall.
 
-
-@glide.defjvp
-def _glide_along(given: tuple[Any, ...], tangents: tuple[Any, ...]) -> tuple[Glide, Glide]:
-    """Only five numbers move the result smoothly. Their Jacobian is far less to keep than the loops' every value."""
-
-    def five(body: Body, position: Array, velocity: Array) -> Float[Array, "5"]:
-        return jnp.concatenate([position[:2], velocity, body.radius[None]])
-
-    def of_five(numbers: Float[Array, "5"]) -> tuple[Glide, Glide]:
-        walls, others, body, position, _ = given
-        result = _glide(walls, others, body._replace(radius=numbers[4]), position.at[:2].set(numbers[:2]), numbers[2:4])
-        return result, result
-
-    jacobian, result = jax.jacfwd(of_five, has_aux=True)(five(*given[2:]))
-    return result, Glide(*(jnp.sum(rows * five(*tangents[2:])[None], axis=1) for rows in jacobian))
-
-
-def _glide(walls: Nearby, others: Boxes, body: Body, position: Float[Array, "3"], velocity: Float[Array, "2"]) -> Glide:
+    Unless `timed`, the moment at which it meets a wall has no gradient. The exact one is huge in a grazing contact.
+    """
     stride = jnp.minimum(body.radius - 1, MAX_SPEED / 2)
     velocity = jnp.clip(velocity, -2 * stride, 2 * stride)
     parts = jnp.where(jnp.max(jnp.abs(velocity)) > stride, 2, 1)
@@ -67,6 +51,7 @@ def _glide(walls: Nearby, others: Boxes, body: Body, position: Float[Array, "3"]
     def slide(attempt: _Attempt) -> _Attempt:
         """Goes up to the first wall, and spends the rest of the move along it."""
         share, along = walls.sweep(at(attempt.xy), attempt.move, body)
+        share = share if timed else lax.stop_gradient(share)
         contact = attempt.xy + attempt.move * jnp.clip(share - _BACK_OFF, 0, 1)
         rest = attempt.move * jnp.maximum(1 - share, 0)
         glance = along * jnp.sum(rest * along)
@@ -99,3 +84,22 @@ def _glide(walls: Nearby, others: Boxes, body: Body, position: Float[Array, "3"]
         return if_anywhere(moving, try_move, progress)
 
     return lax.fori_loop(0, 2, advance, (Glide(position[:2], velocity), jnp.array(False)))[0]
+
+
+glide = jax.custom_jvp(_glide, nondiff_argnums=(0,))
+
+
+@glide.defjvp
+def _glide_along(timed: bool, given: tuple[Any, ...], tangents: tuple[Any, ...]) -> tuple[Glide, Glide]:
+    """Only five numbers move the result smoothly. Their Jacobian is far less to keep than the loops' every value."""
+
+    def five(body: Body, position: Array, velocity: Array) -> Float[Array, "5"]:
+        return jnp.concatenate([position[:2], velocity, body.radius[None]])
+
+    def of_five(numbers: Float[Array, "5"]) -> tuple[Glide, Glide]:
+        walls, others, body, position, _ = given
+        body, position = body._replace(radius=numbers[4]), position.at[:2].set(numbers[:2])
+        return (_glide(timed, walls, others, body, position, numbers[2:4]),) * 2
+
+    jacobian, result = jax.jacfwd(of_five, has_aux=True)(five(*given[2:]))
+    return result, Glide(*(jnp.sum(rows * five(*tangents[2:])[None], axis=1) for rows in jacobian))

@@ -1,0 +1,154 @@
+"""Smooth frames: near the ordinary ones, with gradients that follow what really changes."""
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+from scipy.ndimage import gaussian_filter
+
+import jaxworld as jw
+from jaxworld.render.filtering import build_pyramids
+from jaxworld.render.pictures import Picture
+
+HALL = '''
+[terrain]
+grid = """
+......
+...#..
+....^^
+......
+"""
+legend."^" = { floor = 24 }
+
+[kinds.ball]
+shape = "ball"
+colour = "red"
+radius = 12
+height = 24
+
+[[spawns]]
+kind = "player"
+at = [40, 110]
+
+[[spawns]]
+kind = "ball"
+at = [170, 80]
+'''
+PARAMS = ("terrain/heights", "renderer/light", "renderer/extra_light", "renderer/textures")
+
+
+@pytest.fixture(scope="module")
+def hall(world_from):
+
+    world = world_from(HALL, resolution=(48, 64), float_textures=True)
+    state = world.reset(jax.random.key(0))
+    inputs = {name: world.params[name] for name in PARAMS}
+    inputs |= {"camera": jnp.array([40.3, 110.2, 0.05]), "ball": jnp.array([170.4, 80.1, 0.0])}
+
+    def draw(inputs):
+        own = world.with_params({name: inputs[name] for name in PARAMS})
+        now = state
+        for slot, (x, y, yaw) in ((0, inputs["camera"]), (len(state.entities.id) - 1, inputs["ball"])):
+            now = own.place(now, x=x, y=y, yaw=yaw, entity=slot)
+        frame = own.render(now, smooth=True)
+        return frame.rgb, (frame, own.render(now))
+
+    along = jax.jit(lambda inputs, direction: jax.jvp(draw, (inputs,), (direction,), has_aux=True))
+
+    def look(changes=(), **direction):
+        """The frame, its derivative, and both whole frames."""
+        tangents = {name: np.zeros(value.shape, np.float32) for name, value in inputs.items()}
+        tangents |= {name: tangents[name] + np.float32(value) for name, value in direction.items()}
+        return jax.device_get(
+            along(inputs | {name: np.float32(value) for name, value in dict(changes).items()}, tangents)
+        )
+
+    return look, jax.device_get(inputs)
+
+
+def test_a_smooth_frame_is_near_the_ordinary_one_and_shares_its_other_channels(hall):
+    rgb, _, (smooth, ordinary) = hall[0]()
+    assert rgb.dtype == np.float32 and 0 <= rgb.min() < rgb.max() <= 1
+    assert np.abs(rgb - ordinary.rgb / 255).mean() < 0.04
+    assert np.abs(rgb.mean(axis=(0, 1)) - ordinary.rgb.mean(axis=(0, 1)) / 255).max() < 0.015
+    assert (smooth.instance == ordinary.instance).all() and smooth.instance.any()
+
+
+@pytest.mark.parametrize(
+    ("name", "step"),
+    [("camera", (0, 0, 0.03)), ("camera", (0, 3, 0)), ("camera", (5, 0, 0)), ("ball", (0, 4, 0)), ("ball", (8, 0, 0))],
+)
+def test_the_derivative_follows_silhouettes_over_whole_pixels(hall, name, step):
+    """With plain colours, point samples change only as edges cross them, which a gradient through textures misses."""
+    look, inputs = hall
+    texels = np.arange(len(inputs["renderer/textures"]))[:, None]
+    plain = {"renderer/textures": 0.5 + 0.5 * np.sin(texels // 16384 * np.array([1.0, 2.3, 3.7]))}
+    plain["renderer/light"] = np.full_like(inputs["renderer/light"], 255)
+    _, derivative, _ = look(plain, **{name: step})
+    ahead, behind = (look(plain | {name: inputs[name] + sign * np.array(step)})[0] for sign in (0.5, -0.5))
+    found, real = (gaussian_filter(image, (3, 3, 0)).ravel() for image in (derivative, ahead - behind))
+    assert np.corrcoef(found, real)[0, 1] > 0.9
+    assert found.std() / real.std() == pytest.approx(1, abs=0.2)
+
+
+def test_raising_a_step_moves_its_edge(hall):
+    look, inputs = hall
+    step = 4.0 * (inputs["terrain/heights"] == 24)
+    _, derivative, _ = look(**{"terrain/heights": step})
+    ahead, behind = (look({"terrain/heights": inputs["terrain/heights"] + sign * step})[0] for sign in (0.5, -0.5))
+    found, real = (gaussian_filter(image, (3, 3, 0)).ravel() for image in (derivative, ahead - behind))
+    assert np.corrcoef(found, real)[0, 1] > 0.9
+
+
+@pytest.mark.parametrize("name", ["renderer/light", "renderer/extra_light"])
+def test_light_has_a_gradient_and_changes_ordinary_frames_too(hall, name):
+    look, inputs = hall
+    (ahead, _, (_, bright)), (behind, _, (_, dark)) = (look({name: inputs[name] + change}) for change in (-12, -28))
+    derivative = look({name: inputs[name] - 20}, **{name: 16})[1]
+    assert derivative.mean() == pytest.approx((ahead - behind).mean(), rel=0.05)
+    assert derivative.mean() == pytest.approx((bright.rgb.mean() - dark.rgb.mean()) / 255, rel=0.15)
+
+
+def test_a_frame_is_linear_in_its_textures(hall):
+    look, inputs = hall
+    rgb, derivative, _ = look(**{"renderer/textures": inputs["renderer/textures"]})
+    np.testing.assert_allclose(derivative, rgb, atol=1e-5)
+
+
+def test_float_pyramids_are_the_packed_ones():
+    random = np.random.default_rng(0)
+    shapes = [(1, 1), (1, 9), (3, 3), (16, 64), (57, 41)]
+    pictures = [
+        Picture(random.integers(256, size=shape, dtype=np.uint8), random.random(shape) < 0.8) for shape in shapes
+    ]
+    colours = random.integers(256, size=(256, 3), dtype=np.uint8)
+    packed, floats = (build_pyramids(pictures, colours, floats) for floats in (False, True))
+    made = jax.jit(lambda floats: floats.with_textures(floats.textures).texels)(floats)
+    np.testing.assert_allclose(made, packed.texels.view(np.uint8).reshape(-1, 4) / 255, atol=0.02)
+
+
+def test_a_real_map_with_grates_monsters_and_a_weapon_has_finite_gradients():
+    pytest.importorskip("vizdoom")
+    world = jw.make("freedoom2/MAP01", resolution=(30, 40))
+    state = world.reset(jax.random.key(0))
+
+    @jax.jit
+    def look(world, position):
+        def error(position):
+            now = state.replace(entities=state.entities.replace(position=position))
+            return jnp.abs(world.render(now, smooth=True).rgb - world.render(now).rgb / 255).mean()
+
+        return jax.value_and_grad(error)(position)
+
+    position = state.entities.position
+    # Beside each of some things, exactly on it, and outside the level.
+    places = [*(position[1::9] + np.array([-48, 0, 0])), position[1], np.array([1e5, 0, 0])]
+    errors, gradients = zip(*(look(world, position.at[0].set(place)) for place in places), strict=True)
+    assert np.isfinite(gradients).all() and np.any(np.array(gradients)[:, 1:])
+    assert np.median(errors) < 0.04 and max(errors) < 0.1
+
+
+def test_smooth_must_be_a_plain_truth(world_from):
+    world = world_from(HALL)
+    with pytest.raises(jw.JaxworldError, match="smooth must be True or False"):
+        world.render(jax.eval_shape(world.reset, jax.random.key(0)), smooth="no")
