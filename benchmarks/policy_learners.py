@@ -37,7 +37,7 @@ _DIRECTIONS = [
 
 
 def _outputs(network: Policy, weights: Any, seen: Array) -> Array:
-    return network.apply({"params": weights}, seen[None, None], jnp.zeros((1, 0)), jnp.zeros((1, 1), bool))[0][0, 0]
+    return network.run(weights, seen[None, None], jnp.zeros((1, 0)), jnp.zeros((1, 1), bool))[0][0, 0]
 
 
 def _steer(weights: Any, seen: Array, jitter: Array | float = 0.0) -> jw.Action:

@@ -45,13 +45,17 @@ class Episodes(NamedTuple):
 class Play:
     """What both simulators are asked to do."""
 
-    player: Player | Any  # or an agent
+    player: Any  # a Player, or an agent
     buttons: tuple[str, ...]
     episodes: int
     steps: int  # after which an episode is cut off
     repeat: int
     seed: int
     filmed: int = 0  # steps to keep, from the first episodes one after another
+
+    @property
+    def is_built_in(self) -> bool:
+        return isinstance(self.player, str)
 
 
 class _Reel:
@@ -124,7 +128,7 @@ def play_world(world: World, play: Play, advance: Advance = lambda _: None) -> E
     """One episode in each of a batch of worlds, each played to its end."""
     start_key, key = jax.random.split(jax.random.key(np.uint32(play.seed)))
     states = _reset_all(world, jax.random.split(start_key, play.episodes))
-    agent = _BuiltIn(play.player, play.buttons) if isinstance(play.player, str) else play.player
+    agent = _BuiltIn(play.player, play.buttons) if play.is_built_in else play.player
     if not agents.is_traceable(agent, lambda: agents.observe(agent, world, _take(states, 0))):
         return _play_one_by_one(world, states, key, play, advance)
     if jax.default_backend() == "cpu":
@@ -180,7 +184,7 @@ def _play_one_by_one(world: World, states: State, key: PRNGKeyArray, play: Play,
 def play_engine(settings: Settings, play: Play, advance: Advance = lambda _: None) -> Episodes:
     """One engine process a core. An episode depends only on the seed and its number."""
     idle: SimpleQueue[Task] = SimpleQueue()
-    reel, built_in = _Reel(play), isinstance(play.player, str)
+    reel, built_in = _Reel(play), play.is_built_in
     scripted = built_in and play.player == "scripted"
     shape = (*settings.resolution, 3)
     traceable = built_in or agents.is_traceable(play.player, lambda: jnp.zeros(shape, jnp.uint8))

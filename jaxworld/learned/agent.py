@@ -87,7 +87,5 @@ class Agent(struct.PyTreeNode):
 def _act(
     agent: Agent, observation: Shaped[Array, "*shape"], carry: Float[Array, " width"], key: PRNGKeyArray
 ) -> tuple[Action, Float[Array, " width"]]:
-    logits, _, memory = agent.network.apply(
-        {"params": agent.weights}, observation[None, None], carry[None], jnp.zeros((1, 1), bool)
-    )
+    logits, _, memory = agent.network.run(agent.weights, observation[None, None], carry[None], jnp.zeros((1, 1), bool))
     return action_at(agent.actions, jax.random.categorical(key, logits[0, 0])), memory[0]

@@ -48,8 +48,8 @@ def _self(world: World, state: State) -> Float[Array, " n"]:
     entities = state.entities
     (x, y, z), cos, sin = entities.velocity[0], jnp.cos(entities.yaw[0]), jnp.sin(entities.yaw[0])
     motion = jnp.stack([x * cos + y * sin, y * cos - x * sin, z]) / _WALKING
-    counts = [field[0] for _, field in sorted(entities.attributes.items()) if len(field)]
-    counts = jnp.array([*counts, *(value for _, value in sorted(state.variables.items()))], float)
+    own = [field[0] for _, field in sorted(entities.attributes.items()) if len(field)]
+    counts = jnp.array([*own, *(value for _, value in sorted(state.variables.items()))], float)
     vitals = jnp.stack([entities.health[0] / 50 - 1, entities.pitch[0]])
     return jnp.concatenate([motion, vitals, jnp.arcsinh(counts) / 4])
 
@@ -62,8 +62,8 @@ def _others(world: World, state: State, cos: Float[Array, ""], sin: Float[Array,
     distance = jnp.sqrt(ahead**2 + left**2 + 1)
     nearness, ahead, left = computed((_REACH / (_REACH + distance), ahead / distance, left / distance))
     group_of = np.full(len(Semantic), len(_GROUPS))
-    for group, classes in enumerate(_GROUPS):
-        group_of[list(classes)] = group
+    for number, classes in enumerate(_GROUPS):
+        group_of[list(classes)] = number
     present = entities.active & (entities.activity < Activity.DEATH) & (jnp.arange(len(x)) > 0)
     group = jnp.where(present, take(group_of, take(world.kinds.semantic, entities.kind)), -1)
     member = computed(group[None] == jnp.arange(len(_GROUPS) + 1)[:, None])

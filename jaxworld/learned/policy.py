@@ -1,5 +1,7 @@
 """The network of an agent."""
 
+from typing import Any, cast
+
 import flax.linen as nn
 import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float, Shaped
@@ -41,6 +43,10 @@ class Policy(nn.Module):
             )(cell, memory, (x, forget))
             x = x + recalled
         return _dense(self.actions, "logits", 0.01)(x), x, memory
+
+    @nn.nowrap
+    def run(self, weights: dict[str, Any], *inputs: Array) -> tuple[Array, Array, Array]:
+        return cast(Any, self.apply({"params": weights}, *inputs))
 
     @property
     def memory_width(self) -> int:

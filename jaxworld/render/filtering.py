@@ -74,7 +74,7 @@ class Pyramids(struct.PyTreeNode):
         ]
         found, weights = computed(([take(self.texels, address) for address, _ in taps], [tap[1] for tap in taps]))
 
-        def channel(number: Int[Array, ""]) -> Float[Array, "*n"]:
+        def channel(number: Int[Array, ""]) -> Any:
             return sum(self._channel(texel, number) * weight for texel, weight in zip(found, weights, strict=True))
 
         # In a loop, or XLA would fuse the weights into each channel, as scalar code.

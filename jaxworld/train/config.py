@@ -174,7 +174,7 @@ def describe_differences(found: Mapping[str, tuple[Any, Any]]) -> str:
 
 
 def _flat(config: Config) -> dict[str, Any]:
-    flat = {}
+    flat: dict[str, Any] = {}
     for key, value in config.model_dump(mode="json").items():
         flat |= {f"{key}.{name}": item for name, item in value.items()} if isinstance(value, dict) else {key: value}
     return flat

@@ -1,6 +1,6 @@
 """The agent and its critic."""
 
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, cast
 
 import flax.linen as nn
 import jax
@@ -51,5 +51,6 @@ def consider(
     last: Bool[Array, "batch time"],
 ) -> Opinion:
     """`last` marks an episode's last observation, after which the memory is cleared."""
-    logits, embedding, memory = agent.network.apply({"params": weights["policy"]}, seen.observation, memory, last)
-    return Opinion(logits, *_Critic().apply({"params": weights["critic"]}, embedding, seen.hints), memory)
+    logits, embedding, memory = agent.network.run(weights["policy"], seen.observation, memory, last)
+    value, guess = _Critic().apply({"params": weights["critic"]}, embedding, seen.hints)
+    return Opinion(logits, value, cast(Array, guess), memory)

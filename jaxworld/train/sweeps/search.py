@@ -88,7 +88,7 @@ class Search:
 
     def _study(self, sampler: optuna.samplers.BaseSampler | None = None) -> optuna.Study:
         with _quiet():
-            direction = "maximize" if self._table.maximises else "minimize"
+            direction: Any = "maximize" if self._table.maximises else "minimize"
             return optuna.create_study(direction=direction, sampler=sampler or optuna.samplers.RandomSampler())
 
 
