@@ -95,7 +95,7 @@ class BatchedEnv(VectorEnv):
         ended, extra = report.terminated | report.truncated, {}
         if self._mode == AutoresetMode.SAME_STEP and ended.any():
             finals = np.full(self.num_envs, None, object)
-            finals[ended] = [_row(report.observation, index) for index in np.flatnonzero(ended)]
+            finals[ended] = [_row(report.observation, index) for index in np.flatnonzero(ended).tolist()]
             extra = {"final_obs": finals, "_final_obs": ended, "final_info": _info(report, ended), "_final_info": ended}
             self._last = self._restart(ended, report)
         info = _info(self._last, np.ones(self.num_envs, bool)) | extra

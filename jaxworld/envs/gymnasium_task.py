@@ -53,7 +53,7 @@ class GymnasiumTask:
         if self.variables:
             limit = float(np.finfo(np.float32).max)
             boxes["gamevariables"] = spaces.Box(-limit, limit, (len(self.variables),), np.float32)
-        self.observation_space = spaces.Dict(boxes)
+        self.observation_space: spaces.Space[Any] = spaces.Dict(boxes)
         self.fleet = Fleet(world, size, repeat, self.variables)
 
     def held(self, actions: Any, lead: tuple[int, ...]) -> Bool[np.ndarray, "worlds buttons"]:

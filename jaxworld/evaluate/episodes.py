@@ -150,8 +150,9 @@ def play_world(world: World, play: Play, advance: Advance = lambda _: None) -> E
         for step, (reward, tick, lost, ended) in enumerate(zip(*jax.device_get(progress), strict=True)):
             going = ~done[chosen]
             index = chosen[going]
-            for place in filter(lambda place: reel.wants(chosen[place]), np.flatnonzero(going)):
-                reel.add(chosen[place], _take(shots, (step, place)))
+            for place, episode in enumerate(chosen.tolist()):
+                if going[place] and reel.wants(episode):
+                    reel.add(episode, _take(shots, (step, place)))
             returns[index] += reward[going]
             lengths[index], overflow[index] = tick[going] - first_tick[index], lost[going]
             steps[index] += 1

@@ -104,7 +104,7 @@ def test_a_gradient_agrees_with_central_differences(ends, case, name):
 
 def test_at_rest_the_stop_rule_passes_the_whole_gradient(ends):
     run, inputs = ends
-    _, gradient = run(inputs | {"wind/weights": np.zeros((2, 2))}, "at rest", (1, 0, 0))
+    _, gradient = run(inputs | {"wind/weights": np.zeros((2, 2))}, "at rest", (1.0, 0.0, 0.0))
     glide = (1 - 0.90625 ** np.arange(TICKS, 0, -1)) / (1 - 0.90625)
     np.testing.assert_allclose(gradient["keys"][:, 3], 0.78125 * glide, rtol=1e-6)
 

@@ -80,7 +80,11 @@ when = "not (player.y < 100 or player.x > 900)"
 then = ["reward(for_line)", "flag = 1"]
 
 [[rules]]
-then = ["reward(for_choice if player.y > 100 else 0)", "reward(for_chance * chance(odds))", "reward(for_setting * flag)"]
+then = [
+    "reward(for_choice if player.y > 100 else 0)",
+    "reward(for_chance * chance(odds))",
+    "reward(for_setting * flag)",
+]
 """
 SCALES = ("contact", "pickup", "kill", "line", "choice", "chance", "setting")
 

@@ -9,6 +9,7 @@ from jax.sharding import NamedSharding, PartitionSpec
 from jaxworld.core.devices import batch_mesh
 from jaxworld.core.errors import JaxworldError
 from jaxworld.core.memory import require_memory, tree_bytes
+from jaxworld.core.trees import from_numpy
 from jaxworld.core.world import World
 from jaxworld.learned.actions import parse_actions, usual_actions
 from jaxworld.learned.agent import Agent
@@ -30,7 +31,7 @@ class PpoLearner:
         world = make_world(config)
         ranges = {name: np.array(bounds, np.float32) for name, bounds in config.randomise.items()}
         agent = untrained_agent(config, world)
-        arena = Arena(world, ranges, agent, ppo.privileged and agent.sees == "pixels")
+        arena = from_numpy(Arena)(world, ranges, agent, ppo.privileged and agent.sees == "pixels")
         mesh = batch_mesh(ppo.worlds)
         chunk = share = ppo.worlds // mesh.size
         if jax.default_backend() == "cpu":
@@ -39,7 +40,9 @@ class PpoLearner:
         self._shape = Shape(mesh, ppo.worlds, ppo.horizon, ppo.epochs, ppo.minibatches, chunk)
         self._seeds, self._agent = [one.seed for one in configs], agent
         runs = [
-            Run(settings_of(one), {name: np.asarray(value, np.float32) for name, value in one.params.items()})
+            from_numpy(Run)(
+                settings_of(one), {name: np.asarray(value, np.float32) for name, value in one.params.items()}
+            )
             for one in configs
         ]
         self._arena, self._runs = jax.device_put((arena, runs), NamedSharding(mesh, PartitionSpec()))

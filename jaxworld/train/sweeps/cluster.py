@@ -5,6 +5,7 @@ import logging
 import os
 from collections.abc import Callable, Iterator
 from pathlib import Path
+from typing import Any
 from unittest import mock
 
 import jax
@@ -71,7 +72,7 @@ def _connected(workers: int) -> Iterator[None]:
         return
     address = os.environ.get("RAY_ADDRESS") or "local"
     with _private() if address == "local" else contextlib.nullcontext():
-        local = {
+        local: dict[str, Any] = {
             "include_dashboard": False,
             "num_cpus": workers,
             "object_store_memory": _STORE_BYTES,
