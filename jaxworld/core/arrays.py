@@ -1,5 +1,6 @@
 """Array idioms that let one world's code skip work under `vmap`, with no fixed budgets."""
 
+import functools
 from collections.abc import Callable
 from typing import Any, TypeVar
 
@@ -117,6 +118,17 @@ def divide(numerator: Any, denominator: Float[Array, "*n"], least: float = 1e-9)
 def straight_through(value: Float[Array, "*n"], smooth: Float[Array, "*n"]) -> Float[Array, "*n"]:
     """Exactly `value`, with the gradient of `smooth`."""
     return lax.stop_gradient(value) + (smooth - lax.stop_gradient(smooth))
+
+
+@functools.partial(jax.custom_jvp, nondiff_argnums=(0,))
+def with_gradient_of(function: Callable[..., Array], value: Array, *given: Any) -> Array:
+    """`value`, with the gradient of `function(*given)`. That runs only if something in `given` is differentiated."""
+    return value
+
+
+@with_gradient_of.defjvp
+def _borrow_tangent(function: Callable[..., Array], primals: tuple[Any, ...], tangents: tuple[Any, ...]) -> Any:
+    return primals[0], jax.jvp(function, primals[1:], tangents[1:])[1]
 
 
 def unit_range(value: Float[Array, "*n"]) -> Float[Array, "*n"]:

@@ -3,16 +3,16 @@
 from __future__ import annotations
 
 import zlib
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray
 
 from jaxworld.core.action import Action
-from jaxworld.core.arrays import for_each_true, if_anywhere, select, take
+from jaxworld.core.arrays import for_each_true, if_anywhere, select, take, with_gradient_of
 from jaxworld.core.errors import JaxworldError
-from jaxworld.core.protocols import Body, Footing, Stage
+from jaxworld.core.protocols import STOPS_PLAYERS, Body, Footing, Stage, Terrain
 from jaxworld.core.state import State, overwrite_rows
 from jaxworld.core.trees import first_difference, is_under
 
@@ -90,4 +90,19 @@ def refresh(world: World, state: State, moved: Bool[Array, " slots"]) -> State:
         return fields[0].at[slots].set(footing.cell, mode="drop"), fields[1].at[slots].set(footing.floor, mode="drop")
 
     cell, floor = for_each_true(moved, _REFRESH_GROUP, derive, (fixed.entities.cell, fixed.entities.floor))
-    return state.replace(entities=entities.replace(cell=cell, floor=jnp.where(moved, floor, entities.floor)))
+    floor = jnp.where(moved, with_floor_gradient(world, state, floor, STOPS_PLAYERS), entities.floor)
+    return state.replace(entities=entities.replace(cell=cell, floor=floor))
+
+
+def with_floor_gradient(world: World, state: State, floor: Float[Array, " n"], stopped_by: int) -> Float[Array, " n"]:
+    """The floors that a search found under the first slots, with their gradient by the terrain's heights."""
+
+    def floors(terrain: Terrain, ground: Any, positions: Array, radii: Array) -> Float[Array, " n"]:
+        def under(position: Array, radius: Array) -> Array:
+            return terrain.nearby(ground, position).footing(position, Body(radius, radius, 0.0, stopped_by)).floor
+
+        return jax.vmap(under)(positions, radii)
+
+    own = state.entities.head(len(floor))
+    bodies = jax.lax.stop_gradient((own.position, take(world.kinds.radius, own.kind)))
+    return with_gradient_of(floors, jax.lax.stop_gradient(floor), world.terrain, state.terrain, *bodies)

@@ -8,10 +8,11 @@ from flax import struct
 from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray
 
 from jaxworld.core.action import Action
-from jaxworld.core.arrays import take
+from jaxworld.core.arrays import between, take
 from jaxworld.core.kinds import Activity, clip_of
-from jaxworld.core.protocols import MAX_SPEED
+from jaxworld.core.protocols import MAX_SPEED, STOPS_MONSTERS
 from jaxworld.core.state import Entities, State
+from jaxworld.core.stepping import with_floor_gradient
 from jaxworld.core.world import World
 from jaxworld.rules.attacks import Attacks, inflict, slope_to
 from jaxworld.rules.control import wrap_angle
@@ -161,15 +162,18 @@ class Behaviour(struct.PyTreeNode):
             found = find_steps(world, state, moving, stride, momentum, take(self.floats, own.kind), rank, kept)
             new_heading, afresh, momentum = found.heading, found.afresh, momentum * found.slides[:, None]
             walked = (stride * (new_heading < HEADINGS))[:, None] * take(jnp.asarray(COMPASS), new_heading % HEADINGS)
-            z = jnp.maximum(own.position[:, 2] + own.velocity[:, 2], found.floor)
+            xy = own.position[:, :2] + momentum + walked
+            moved = state.replace(entities=entities.with_head(position=own.position.at[:, :2].set(xy)))
+            floor = jnp.where(moving, with_floor_gradient(world, moved, found.floor, STOPS_MONSTERS), own.floor)
+            z = between(own.position[:, 2] + own.velocity[:, 2], floor, jnp.inf)
             slowed = jnp.where(jnp.all(jnp.abs(momentum) < _STOP_SPEED, axis=1, keepdims=True), 0, momentum * _FRICTION)
-            position = jnp.column_stack([own.position[:, :2] + momentum + walked, z])
-            velocity = jnp.column_stack([slowed, jnp.where(z > found.floor, own.velocity[:, 2] - _GRAVITY, 0)])
+            position = jnp.column_stack([xy, z])
+            velocity = jnp.column_stack([slowed, jnp.where(z > floor, own.velocity[:, 2] - _GRAVITY, 0)])
             entities = entities.with_head(
                 position=jnp.where(loose[:, None], position, own.position),
                 velocity=jnp.where(loose[:, None], velocity, own.velocity),
                 cell=found.cell,
-                floor=jnp.where(moving, found.floor, own.floor),
+                floor=floor,
             )
         else:
             new_heading, afresh = choose_heading(jnp.ones(rank.shape, bool), rank, kept)

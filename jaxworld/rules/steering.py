@@ -45,7 +45,7 @@ def choose_heading(
     """The `kept` heading if it is free, else the best that is; and whether it was chosen afresh."""
     every = lax.broadcasted_iota(jnp.int32, rank.shape, rank.ndim - 1)
     best = jnp.min(jnp.where(free, jnp.where(every == kept[..., None], 0, rank + 1), _NEVER) * 16 + every, axis=-1)
-    return jnp.where(best >> 4 == _NEVER, HEADINGS, best & 15), best >> 4 > 0
+    return jnp.where(best >> 4 == _NEVER, HEADINGS, best & 15).astype(jnp.int32), best >> 4 > 0
 
 
 class Steps(NamedTuple):

@@ -256,6 +256,22 @@ def test_on_the_highest_skill_a_corpse_rises_as_a_new_monster(world_from):
     assert late.id[imp] == state.next_id
 
 
+def test_monsters_rise_with_their_floor_whether_they_walk_or_stand(arena):
+    state = scene(arena, demon=(700, 400, np.pi), imp=(1200, 400, 0))
+    slots = np.array([slot_of(arena, state, kind) for kind in ("demon", "imp")])
+    world = arena.replace(stage_order=("behaviour",))
+
+    def places(lift):
+        lifted = world.with_params({"terrain/heights": world.params["terrain/heights"] + lift})
+        entities = state.entities.replace(floor=state.entities.floor + lift)
+        first = state.replace(entities=entities.replace(position=entities.position.at[:, 2].add(lift)))
+        return jax.lax.fori_loop(0, 30, lambda _, now: lifted.step(now, WAIT), first).entities.position[slots]
+
+    found, slopes = jax.jit(lambda: jax.jvp(places, (0.0,), (1.0,)))()
+    assert found[0, 0] < 700 and found[1, 0] == 1200
+    np.testing.assert_allclose(slopes[:, 2], 1)
+
+
 def test_the_weapon_and_its_flash_are_drawn(arena):
     run = play(arena, scene(arena), FIRE)
     resting, flashing = (arena.render(jax.tree.map(lambda field, tick=tick: field[tick, 0], run)) for tick in (0, 5))
