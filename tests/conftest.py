@@ -1,8 +1,21 @@
+import os
+import subprocess
+import sys
+
 import jax
 import numpy as np
 import pytest
 
 import jaxworld as jw
+
+# Most of the suite's time is compiling, and these cut that to a third. `XLA_FLAGS= make test` leaves them out.
+os.environ.setdefault("XLA_FLAGS", "--xla_backend_optimization_level=0 --xla_cpu_use_fusion_emitters=false")
+
+
+def run_as_a_user(script, folder):
+    """In a process of its own, with the compiler as it comes."""
+    (folder / "script.py").write_text(script, encoding="utf-8")
+    subprocess.run([sys.executable, "script.py"], check=True, cwd=folder, env=os.environ | {"XLA_FLAGS": ""})
 
 
 def as_numpy(tree):

@@ -1,13 +1,12 @@
 """The manual's examples run as they are written."""
 
 import re
-import subprocess
-import sys
 from pathlib import Path
 
 import pytest
 
 import jaxworld as jw
+from tests.conftest import run_as_a_user
 
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
@@ -18,9 +17,7 @@ def blocks(page, language):
 
 
 def test_the_api_page_runs(tmp_path):
-    script = tmp_path / "page.py"
-    script.write_text("\n".join(blocks(ROOT / "docs" / "api.md", "python")))
-    subprocess.run([sys.executable, str(script)], check=True, cwd=tmp_path)
+    run_as_a_user("\n".join(blocks(ROOT / "docs" / "api.md", "python")), tmp_path)
 
 
 @pytest.mark.parametrize("text", [text for page in PAGES for text in blocks(page, "toml") if "[terrain]" in text])

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import jaxworld as jw
-from tests.conftest import assert_same
+from tests.conftest import assert_same, run_as_a_user
 
 KEY = jax.random.key(1)
 
@@ -82,14 +82,12 @@ def test_mistakes_are_named(world, states):
         jw.rollout(world, states, jw.random_policy, KEY, steps=2, repeat=0)
 
 
-def arctangents(world, state):
-    return jnp.arctan(state.entities.yaw[0] * jnp.linspace(-1, 1, 200))
-
-
-def test_the_compilers_options_leave_a_users_arithmetic_right(world, states):
+def test_the_compilers_options_leave_a_users_arithmetic_right(tmp_path):
     """jax 0.10 gets `arctan` wrong with 512-bit vectors."""
-    bare = world.without_stage("movement").without_stage("rules")
-    states = jax.vmap(bare.adopt)(states)
-    _, seen = jw.rollout(bare, states, jw.Action(), KEY, steps=1, auto_reset=False, record=arctangents)
-    expected = np.arctan(np.outer(states.entities.yaw[:, 0], np.linspace(-1, 1, 200)))
-    np.testing.assert_allclose(seen[0], expected, atol=1e-5)
+    script = """
+import jax, numpy as np
+from jaxworld.core.spreading import compiler_options
+x = np.linspace(-2, 2, 200)
+np.testing.assert_allclose(jax.jit(jax.numpy.arctan, compiler_options=compiler_options())(x), np.arctan(x), atol=1e-5)
+"""
+    run_as_a_user(script, tmp_path)
