@@ -8,8 +8,9 @@ import pytest
 
 import jaxworld as jw
 
-# Most of the suite's time is compiling, and these cut that to a third. `XLA_FLAGS= make test` leaves them out.
-os.environ.setdefault("XLA_FLAGS", "--xla_backend_optimization_level=0 --xla_cpu_use_fusion_emitters=false")
+# Most of the suite's time is compiling, and these cut most of that. `XLA_FLAGS= make test` leaves them out.
+_OLD_EMITTERS = " --xla_cpu_use_fusion_emitters=false" if jax.__version_info__ < (0, 11) else ""
+os.environ.setdefault("XLA_FLAGS", "--xla_backend_optimization_level=0" + _OLD_EMITTERS)
 
 
 def run_as_a_user(script, folder):
