@@ -42,6 +42,8 @@ class Options:
     settle: int = PUBLISHED["settle"]
     seconds: float = PUBLISHED["seconds"]
     rounds: int = PUBLISHED["rounds"]
+    under_jit: bool = False
+    """Call the rollout under `jax.jit`, as a part of a larger program would."""
     json: bool = False
 
 
@@ -54,11 +56,15 @@ def our_timer(name: str, observation: str, options: Options) -> Timer:
     world = jw.make(name, resolution=resolution, monsters=name.startswith("doom/"))
     states, calls = jax.vmap(world.reset)(jax.random.split(jax.random.key(0), options.batch)), 0
 
+    rollout = jw.rollout
+    if options.under_jit:
+        rollout = jax.jit(rollout, static_argnames=("policy", "steps", "repeat", "record"))
+
     def run(steps: int, record: Any) -> None:
         nonlocal states, calls
         calls += 1
         key = jax.random.key(calls)
-        result = jw.rollout(world, states, jw.random_policy, key, steps=steps, repeat=options.repeat, record=record)
+        result = rollout(world, states, jw.random_policy, key, steps=steps, repeat=options.repeat, record=record)
         states = jax.block_until_ready(result)[0]
 
     def timer() -> float:
