@@ -131,6 +131,29 @@ def reset_if_ended(world: World, state: State) -> State:
 def _chunk_size(job: _Job) -> int:
     device = "cpu" if jax.default_backend() == "cpu" else "accelerator"
     height, width = job.world.resolution
-    if job.record.value is None and not is_agent(job.policy.value):
+    state = jax.tree.map(lambda field: jax.ShapeDtypeStruct(field.shape[1:], field.dtype), job.states)
+    policy = Held.of(None) if isinstance(job.policy.value, Action) else job.policy
+    if not _draws.eval_shape(job.world, state, policy, job.record, job.key).size:
         return _CHUNK_WORLDS[device]
     return min(max(_CHUNK_PIXELS[device] // (height * width), 1), _CHUNK_WORLDS[device])
+
+
+@jax.jit
+def _draws(world: World, state: State, policy: Held, record: Held, key: PRNGKeyArray) -> Array:
+    """Empty unless the policy or the record draws a frame. The answer is a shape, so that `jit` remembers it."""
+
+    def look() -> None:
+        if policy.value is not None:
+            choose(policy.value, world, state, policy.value.start() if is_agent(policy.value) else None, key)
+        if record.value is not None:
+            record.value(world, state)
+
+    return jnp.zeros(int(_calls(jax.make_jaxpr(look)(), "_render")))
+
+
+def _calls(program: Any, name: str) -> bool:
+    """Whether a jaxpr, or any inside it, calls the jitted function of that name."""
+    if isinstance(program, tuple):
+        return any(_calls(branch, name) for branch in program)
+    equations = getattr(program, "eqns", ())
+    return any(one.params.get("name") == name or _calls(tuple(one.params.values()), name) for one in equations)

@@ -91,3 +91,19 @@ x = np.linspace(-2, 2, 200)
 np.testing.assert_allclose(jax.jit(jax.numpy.arctan, compiler_options=compiler_options())(x), np.arctan(x), atol=1e-5)
 """
     run_as_a_user(script, tmp_path)
+
+
+def test_a_batch_is_cut_small_only_if_frames_are_drawn(monkeypatch):
+    world, chunks = jw.make("maze", levels=1, resolution=(64, 128)), []
+    states = jax.vmap(world.reset)(jax.random.split(KEY, 2))
+    monkeypatch.setattr("jaxworld.core.rollout.spread", lambda job, batch, chunk: chunks.append(chunk))
+
+    def hidden(world, state):
+        return jax.lax.cond(state.ended, lambda: world.render(state).depth.sum(), lambda: 0.0)
+
+    def looking(world, state, key):
+        return jw.Action(turn=hidden(world, state))
+
+    for policy, record in ((jw.random_policy, facts), (jw.Action(), hidden), (looking, None)):
+        jw.rollout(world, states, policy, KEY, steps=1, record=record)
+    assert chunks == [32, 2, 2]
