@@ -19,6 +19,8 @@ def write_arrays(folder: Path, arrays: dict[str, np.ndarray]) -> None:
     """Under `jax.distributed`, only process 0 calls this."""
     with _orbax() as orbax, _plain_path(folder) as path:
         (orbax.save if is_alone() else _save_without_others)(path, arrays)
+        for marker in path.glob("commit_success.txt"):  # it holds the writer's path, and checkpoints get shared
+            marker.write_bytes(b"")
         # Orbax only logs some failures, and the caller is about to delete the checkpoint before this one.
         orbax.load(path)
 
