@@ -173,6 +173,6 @@ def test_manifest_size_is_limited_both_ways(saved, tmp_path):
 
 
 def test_a_checkpoint_does_not_tell_where_it_was_written(tmp_path):
-    jw.save(tmp_path / "saved", np.arange(3))
+    save(tmp_path / "saved", np.arange(3))
     files = [path for path in (tmp_path / "saved").rglob("*") if path.is_file()]
     assert len(files) > 2 and not [path for path in files if tmp_path.name.encode() in path.read_bytes()]
