@@ -8,9 +8,9 @@ import tyro
 
 from jaxworld.cli.arguments import WorldOptions, parse_resolution
 from jaxworld.cli.output import print_json, print_rows, progress_bar
-from jaxworld.cli.rollout import TICKS_A_SECOND
 from jaxworld.core.checks import as_count
 from jaxworld.core.errors import match_name
+from jaxworld.core.state import TICKS_A_SECOND
 from jaxworld.evaluate.comparison import MOST_EPISODES
 from jaxworld.evaluate.scoring import ENGINES, USUAL_CAP, Score, score
 from jaxworld.storage.media import check_media_path, write_media

@@ -14,10 +14,10 @@ from jaxworld.cli.output import print_json, print_rows, progress_bar
 from jaxworld.cli.running import plan_block, run_blocks
 from jaxworld.core.checks import as_count
 from jaxworld.core.errors import match_name
+from jaxworld.core.state import TICKS_A_SECOND
 from jaxworld.storage.media import check_media_path, write_media
 from jaxworld.worlds.making import make
 
-TICKS_A_SECOND = 35
 MAX_STEPS = 2**31 - 1
 MAX_REPEAT = 1000
 

@@ -115,9 +115,14 @@ def divide(numerator: Any, denominator: Float[Array, "*n"], least: float = 1e-9)
     return numerator / jnp.where(jnp.abs(denominator) < least, least, denominator)
 
 
+def slope_of(value: Float[Array, "*n"]) -> Float[Array, "*n"]:
+    """Zero, with the gradient of `value`."""
+    return value - lax.stop_gradient(value)
+
+
 def straight_through(value: Float[Array, "*n"], smooth: Float[Array, "*n"]) -> Float[Array, "*n"]:
     """Exactly `value`, with the gradient of `smooth`."""
-    return lax.stop_gradient(value) + (smooth - lax.stop_gradient(smooth))
+    return lax.stop_gradient(value) + slope_of(smooth)
 
 
 @functools.partial(jax.custom_jvp, nondiff_argnums=(0,))

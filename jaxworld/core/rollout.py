@@ -16,12 +16,10 @@ from jaxworld.core.errors import JaxworldError
 from jaxworld.core.policies import Held, check_script, choose, is_agent
 from jaxworld.core.rematerialising import scan_in_blocks
 from jaxworld.core.sharding import split_of, spread_shards
-from jaxworld.core.spreading import is_tracing, spread
+from jaxworld.core.spreading import frames_in_chunk, is_tracing, spread
 from jaxworld.core.state import State
 from jaxworld.core.world import World
 
-# A chunk's frames should stay in a core's cache, or else fill an accelerator.
-_CHUNK_PIXELS = {"cpu": 2**14, "accelerator": 2**24}
 _CHUNK_WORLDS = {"cpu": 32, "accelerator": 2**13}  # when nothing is drawn
 
 
@@ -130,12 +128,11 @@ def reset_if_ended(world: World, state: State) -> State:
 
 def _chunk_size(job: _Job) -> int:
     device = "cpu" if jax.default_backend() == "cpu" else "accelerator"
-    height, width = job.world.resolution
     state = jax.tree.map(lambda field: jax.ShapeDtypeStruct(field.shape[1:], field.dtype), job.states)
     policy = Held.of(None) if isinstance(job.policy.value, Action) else job.policy
     if not _draws.eval_shape(job.world, state, policy, job.record, job.key).size:
         return _CHUNK_WORLDS[device]
-    return min(max(_CHUNK_PIXELS[device] // (height * width), 1), _CHUNK_WORLDS[device])
+    return min(frames_in_chunk(job.world.resolution), _CHUNK_WORLDS[device])
 
 
 @jax.jit

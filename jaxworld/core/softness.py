@@ -19,11 +19,6 @@ class Softness(struct.PyTreeNode):
         return 0.5 + 0.5 * widths * lax.rsqrt(1 + widths**2)
 
 
-def slope_of(value: Float[Array, "*n"]) -> Float[Array, "*n"]:
-    """Zero, with the gradient of `value`."""
-    return value - lax.stop_gradient(value)
-
-
 def overlap(dx: Float[Array, "*n"], dy: Float[Array, "*n"], reach: Float[Array, "*n"]) -> Float[Array, "*n"]:
     """How deep a point lies in a square of half-width `reach`. Outside, minus its distance from the square."""
     gap_x, gap_y = jnp.abs(dx) - reach, jnp.abs(dy) - reach

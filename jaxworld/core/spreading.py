@@ -18,6 +18,8 @@ from jaxworld.core.memory import require_memory, tree_bytes
 # A callable pytree. For one index it returns a tree for the batch axis to lead, and a tree for it to come second in.
 Job = Callable[[Int[Array, ""]], tuple[Any, Any]]
 
+# A chunk's frames should stay in a core's cache, or else fill an accelerator.
+_CPU_CHUNK_PIXELS, _ACCELERATOR_CHUNK_PIXELS = 2**14, 2**24
 _PIECES_A_CORE = 4  # so that a core with easy worlds does not sit idle
 # This keeps `arrays.computed` barriers in place until XLA has chosen what to fuse.
 _CPU_OPTIONS: dict[str, Any] = {"xla_disable_hlo_passes": "cse_barrier_expander"}
@@ -27,6 +29,12 @@ if jax.__version_info__ >= (0, 12):  # in 0.10, `arctan` is wrong or crashes at 
 
 def cores() -> int:
     return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+
+
+def frames_in_chunk(resolution: tuple[int, int]) -> int:
+    """How many worlds to draw at a time."""
+    pixels = _CPU_CHUNK_PIXELS if jax.default_backend() == "cpu" else _ACCELERATOR_CHUNK_PIXELS
+    return max(pixels // (resolution[0] * resolution[1]), 1)
 
 
 def spread(job: Job, batch: int, chunk: int) -> tuple[Any, Any]:

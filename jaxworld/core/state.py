@@ -8,6 +8,8 @@ import jax.numpy as jnp
 from flax import struct
 from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray
 
+TICKS_A_SECOND = 35
+
 # The attributes by which a player's eye lags behind its feet. All are 0 at rest.
 EYE_ATTRIBUTES = ("eye_offset", "eye_sink", "eye_rise")
 

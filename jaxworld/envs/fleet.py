@@ -14,13 +14,11 @@ from jaxworld.core.action import press
 from jaxworld.core.arrays import if_anywhere, select
 from jaxworld.core.memory import require_memory, tree_bytes
 from jaxworld.core.rollout import hold_action
-from jaxworld.core.spreading import compiler_options, cores
+from jaxworld.core.spreading import compiler_options, cores, frames_in_chunk
 from jaxworld.core.state import State
 from jaxworld.core.world import World
 from jaxworld.envs.game_variables import read_variables
 
-# A chunk's frames should stay in a core's cache, or else fill an accelerator.
-_CPU_CHUNK_PIXELS, _ACCELERATOR_CHUNK_PIXELS = 2**14, 2**24
 _MOST_CPU_CHUNK = 32
 _FRAME_COPIES = 4  # on the device, joined, and the caller's last two
 
@@ -49,8 +47,8 @@ class Fleet:
     def __init__(self, world: World, size: int, repeat: int, variables: tuple[str, ...]) -> None:
         on_cpu, pixels = jax.default_backend() == "cpu", world.resolution[0] * world.resolution[1]
         parts = min(cores(), size) if on_cpu else 1
-        most = min(_CPU_CHUNK_PIXELS // pixels, _MOST_CPU_CHUNK) if on_cpu else _ACCELERATOR_CHUNK_PIXELS // pixels
-        chunks = -(-size // (parts * max(most, 1)))
+        most = frames_in_chunk(world.resolution)
+        chunks = -(-size // (parts * (min(most, _MOST_CPU_CHUNK) if on_cpu else most)))
         self._size, self._shape = size, (parts, chunks, -(-size // (parts * chunks)))
         like = jax.eval_shape(World.reset, world, jax.random.key(0))
         require_memory(

@@ -13,6 +13,7 @@ from jaxtyping import Bool, Float, UInt8
 
 from jaxworld.core.checks import as_count
 from jaxworld.core.errors import JaxworldError, match_name
+from jaxworld.core.state import TICKS_A_SECOND
 from jaxworld.envs.fleet import Report
 from jaxworld.envs.gymnasium_task import GymnasiumTask
 
@@ -21,7 +22,7 @@ Flags = Bool[np.ndarray, " worlds"]
 
 
 class SingleEnv(gymnasium.Env[Observation, Any], EzPickle):
-    metadata = {"render_modes": ["rgb_array"], "render_fps": 35}  # noqa: RUF012 (Gymnasium's own declaration)
+    metadata = {"render_modes": ["rgb_array"], "render_fps": TICKS_A_SECOND}  # noqa: RUF012 (Gymnasium's own declaration)
 
     def __init__(self, **options: Any) -> None:
         EzPickle.__init__(self, **options)

@@ -12,6 +12,7 @@ from jaxtyping import Bool
 
 from jaxworld.core.checks import as_count
 from jaxworld.core.errors import JaxworldError, listing, match_name
+from jaxworld.core.state import TICKS_A_SECOND
 from jaxworld.core.world import World
 from jaxworld.envs.fleet import Fleet, Orders, Report
 from jaxworld.envs.game_variables import match_variables
@@ -19,7 +20,6 @@ from jaxworld.envs.task_files import find_config
 from jaxworld.worlds.doom.cfg import listed_variables
 from jaxworld.worlds.making import make
 
-_TICKS_A_SECOND = 35
 _MOST_COMBINATIONS = 2**16
 
 
@@ -40,7 +40,7 @@ class GymnasiumTask:
         self.size, repeat = size, as_count(frame_skip, "frame_skip")
         most_pressed = as_count(max_buttons_pressed, "max_buttons_pressed", least=0)
         self.render_mode = None if render_mode is None else match_name(str(render_mode), ["rgb_array"], "render_mode")
-        self.metadata = {"render_modes": ["rgb_array"], "render_fps": _TICKS_A_SECOND / repeat}
+        self.metadata = {"render_modes": ["rgb_array"], "render_fps": TICKS_A_SECOND / repeat}
         self.world = world = _open_world(source, options)
         self.variables = _choose_variables(world, source, game_variables)
 

@@ -116,7 +116,7 @@ def compare(
     if not settings.timeout:
         notes.append(f"The .cfg has no timeout, so episodes are cut off after {cap:,} ticks in both.")
 
-    world = at_engine_resolution(world)
+    world = at_resolution(world, RESOLUTION)
     # Twice the timeout, so that a world whose own is longer or missing shows as a difference.
     steps = math.ceil((2 * settings.timeout or cap) / repeat)
     play = Play(player, settings.buttons, episodes, steps, repeat, seed)
@@ -134,8 +134,8 @@ def compare(
     )
 
 
-def at_engine_resolution(world: World) -> World:
-    return world.replace(renderer=cast(Any, world.renderer).replace(resolution=RESOLUTION))
+def at_resolution(world: World, resolution: tuple[int, int]) -> World:
+    return world.replace(renderer=cast(Any, world.renderer).replace(resolution=resolution))
 
 
 def side_by_side(world: World, settings: Settings, seed: int, repeat: int) -> UInt8[np.ndarray, "height width 3"]:

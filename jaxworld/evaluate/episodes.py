@@ -18,7 +18,7 @@ from jaxtyping import Array, Float, Int, PRNGKeyArray, Shaped
 from jaxworld.core.action import Action, press
 from jaxworld.core.policies import Held
 from jaxworld.core.rollout import hold_action
-from jaxworld.core.spreading import cores, spread
+from jaxworld.core.spreading import cores, frames_in_chunk, spread
 from jaxworld.core.state import State
 from jaxworld.core.world import World
 from jaxworld.engine.tasks import Settings, Task, buttons_for, open_task
@@ -30,7 +30,6 @@ Advance = Callable[[int], None]  # is told how many more episodes are done
 
 _STEPS = 16  # of one stretch; between two, worlds that have ended make way for others
 _CPU_BATCH, _ACCELERATOR_BATCH = 16, 1024
-_CPU_CHUNK_PIXELS = 2**14
 _MOST_ENGINES = 8
 
 
@@ -132,7 +131,7 @@ def play_world(world: World, play: Play, advance: Advance = lambda _: None) -> E
     if not agents.is_traceable(agent, lambda: agents.observe(agent, world, _take(states, 0))):
         return _play_one_by_one(world, states, key, play, advance)
     if jax.default_backend() == "cpu":
-        batch, chunk = min(_CPU_BATCH, play.episodes), max(_CPU_CHUNK_PIXELS // int(np.prod(world.resolution)), 1)
+        batch, chunk = min(_CPU_BATCH, play.episodes), frames_in_chunk(world.resolution)
     else:
         batch = chunk = min(_ACCELERATOR_BATCH, play.episodes)
 

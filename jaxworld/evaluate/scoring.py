@@ -5,7 +5,7 @@ import math
 import os
 import zlib
 from collections.abc import Callable
-from typing import Any, cast
+from typing import Any
 
 import jax
 import numpy as np
@@ -18,7 +18,7 @@ from jaxworld.core.world import World
 from jaxworld.engine.tasks import Settings, read_settings
 from jaxworld.envs.task_files import find_config
 from jaxworld.evaluate.agents import fit_buttons, open_agent, sees
-from jaxworld.evaluate.comparison import MOST_EPISODES, MOST_REPEAT
+from jaxworld.evaluate.comparison import MOST_EPISODES, MOST_REPEAT, at_resolution
 from jaxworld.evaluate.episodes import Play, play_engine, play_world
 from jaxworld.worlds.catalogue import find_entry
 from jaxworld.worlds.making import make
@@ -172,7 +172,7 @@ def _interval(returns: Float[np.ndarray, " episodes"]) -> tuple[float, float] | 
 
 def _draw(world: World, states: tuple[Any, ...]) -> list[UInt8[np.ndarray, "height width 3"]]:
     """The same episodes, at a size for people."""
-    large = world.replace(renderer=cast(Any, world.renderer).replace(resolution=_FILM_RESOLUTION))
+    large = at_resolution(world, _FILM_RESOLUTION)
     return [np.asarray(_rgb(large, state)) for state in states]
 
 

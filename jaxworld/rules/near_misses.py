@@ -5,10 +5,10 @@ import jax.numpy as jnp
 from jax import lax
 from jaxtyping import Array, Bool, Float, Int
 
-from jaxworld.core.arrays import take
+from jaxworld.core.arrays import slope_of, take
 from jaxworld.core.kinds import Activity
 from jaxworld.core.protocols import Body
-from jaxworld.core.softness import Softness, overlap, slope_of
+from jaxworld.core.softness import Softness, overlap
 from jaxworld.core.state import State
 from jaxworld.core.world import World
 from jaxworld.rules.bodies import Boxes

@@ -5,8 +5,8 @@ from flax import struct
 from jaxtyping import Array, Float, PRNGKeyArray
 
 from jaxworld.core.action import Action
+from jaxworld.core.arrays import slope_of
 from jaxworld.core.kinds import Activity
-from jaxworld.core.softness import slope_of
 from jaxworld.core.state import State
 from jaxworld.core.world import World
 from jaxworld.rules.near_misses import dying

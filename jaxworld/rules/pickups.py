@@ -5,10 +5,9 @@ from flax import struct
 from jaxtyping import Array, Bool, Float, PRNGKeyArray
 
 from jaxworld.core.action import Action
-from jaxworld.core.arrays import if_anywhere, take
+from jaxworld.core.arrays import if_anywhere, slope_of, take
 from jaxworld.core.kinds import Activity, Pool
 from jaxworld.core.protocols import Body
-from jaxworld.core.softness import slope_of
 from jaxworld.core.state import State
 from jaxworld.core.world import World
 from jaxworld.rules.bodies import Boxes
@@ -46,9 +45,7 @@ class Pickups(struct.PyTreeNode):
         }
 
         def gains_of() -> dict[str, Float[Array, " kinds"]]:
-            return {
-                name: jnp.minimum(jnp.maximum(self.limit[name] - held[name], 0), self.amount[name]) for name in held
-            }
+            return {name: jnp.clip(self.limit[name] - held[name], 0, self.amount[name]) for name in held}
 
         def collect(fields: tuple[Array, Array, dict[str, Array]]) -> tuple[Array, Array, dict[str, Array]]:
             active, taken, _ = fields

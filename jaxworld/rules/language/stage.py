@@ -7,8 +7,7 @@ from flax import struct
 from jaxtyping import Array, Bool, PRNGKeyArray
 
 from jaxworld.core.action import Action
-from jaxworld.core.arrays import if_anywhere
-from jaxworld.core.softness import slope_of
+from jaxworld.core.arrays import if_anywhere, slope_of
 from jaxworld.core.state import State
 from jaxworld.core.world import World
 from jaxworld.rules.language import arrivals, queues, senses

@@ -10,8 +10,8 @@ import jax.numpy as jnp
 from jax import lax
 from jaxtyping import Array, Bool, Float
 
-from jaxworld.core.arrays import unit_range
-from jaxworld.core.softness import Softness, overlap, slope_of
+from jaxworld.core.arrays import slope_of, unit_range
+from jaxworld.core.softness import Softness, overlap
 from jaxworld.core.state import State
 from jaxworld.core.world import World
 from jaxworld.rules import near_misses

@@ -2,29 +2,27 @@
 
 from typing import Annotated, Literal, Self
 
-from pydantic import BaseModel, ConfigDict, Field, model_validator
+from pydantic import Field, model_validator
+
+from jaxworld.worlds.spec import Table
 
 Share = Annotated[float, Field(ge=0, le=1)]
 Weight = Annotated[float, Field(ge=0)]
 Width = Annotated[int, Field(ge=1, le=8192)]
 
 
-class _Table(BaseModel):
-    model_config = ConfigDict(extra="forbid", frozen=True, allow_inf_nan=False)
-
-
-class AgentTable(_Table):
+class AgentTable(Table):
     """What the agent sees, what it can do, and its network."""
 
     observe: Literal["pixels", "state"] = "pixels"
     repeat: Annotated[int, Field(ge=1, le=1000)] = 4
     actions: Annotated[list[str], Field(min_length=2, max_length=1024)] | None = None
-    patches: Annotated[list[tuple[Width, Width, Width]], Field(max_length=8)] = [(4, 4, 32), (2, 2, 64)]
-    hidden: Annotated[list[Width], Field(min_length=1, max_length=8)] = [128]
+    patches: list[tuple[Width, Width, Width]] = Field(default=[(4, 4, 32), (2, 2, 64)], max_length=8)
+    hidden: list[Width] = Field(default=[128], min_length=1, max_length=8)
     recurrent: bool = False
 
 
-class PpoTable(_Table):
+class PpoTable(Table):
     """The floats are traced, so runs that differ only in them share a compilation."""
 
     worlds: Annotated[int, Field(ge=1, le=2**24)] = 64
