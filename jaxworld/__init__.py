@@ -13,6 +13,8 @@ from jaxworld.envs.registration import register_ids as _register_ids
 from jaxworld.learned.agent import Agent
 from jaxworld.storage.checkpoints import load, save
 from jaxworld.storage.pretrained import pretrained
+from jaxworld.storage.recordings.recorder import Recorder
+from jaxworld.storage.recordings.recording import Recording
 from jaxworld.worlds.making import make
 
 __all__ = [
@@ -22,6 +24,8 @@ __all__ = [
     "Frame",
     "JaxworldError",
     "JaxworldWarning",
+    "Recorder",
+    "Recording",
     "Semantic",
     "State",
     "World",

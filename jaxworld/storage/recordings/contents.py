@@ -1,0 +1,79 @@
+"""The group's attributes, which say what a recording holds. Replacing them is what finishes an episode."""
+
+import json
+from typing import Any
+
+import pydantic
+
+from jaxworld.core.errors import JaxworldError
+from jaxworld.storage.manifest import checksum, release
+from jaxworld.storage.recordings.fields import INDEX, RecordedField, check_names
+from jaxworld.storage.recordings.store import METADATA, DamageError, Store
+
+FORMAT = "jaxworld-recording"
+FORMAT_VERSION = 1
+MAX_ABOUT_BYTES = 2**22
+ENDS, CHECKSUMS = f"{INDEX}/end", f"{INDEX}/checksum"
+
+
+class RecordingContents(pydantic.BaseModel, frozen=True):
+    id: str  # each array repeats it
+    about: dict[str, Any]
+    observed: tuple[str, ...] | None  # names of fields or groups; None means all
+    fields: dict[str, RecordedField] = {}  # the first episode fixes them
+    episodes: pydantic.NonNegativeInt = 0
+    rows: pydantic.NonNegativeInt = 0
+
+    @property
+    def index(self) -> dict[str, RecordedField]:
+        """The arrays with a row for each episode."""
+        return {ENDS: RecordedField((), "int64"), CHECKSUMS: RecordedField((len(self.fields),), "uint32")}
+
+
+def read_contents(store: Store) -> tuple[RecordingContents | None, bytes]:
+    """None if the store has no zarr group. The stamp is for `write_contents`."""
+    text, stamp = store.get(METADATA)
+    if text is None:
+        if store.get(f"{ENDS}/{METADATA}")[0] is not None:
+            raise DamageError(f"{METADATA} is missing")
+        return None, stamp
+    try:
+        attributes = json.loads(text).get("attributes", {})
+        if attributes.get("format") != FORMAT:
+            raise JaxworldError("this is a zarr store, but not a jaxworld recording")
+        # Before the checksum, which a later format may compute differently.
+        if (version := attributes["format_version"]) > FORMAT_VERSION:
+            raise JaxworldError(
+                f"it is in a newer format (version {version}, from jaxworld {attributes.get('jaxworld_version')}), "
+                f"and jaxworld {release()} reads up to version {FORMAT_VERSION}. Upgrade jaxworld."
+            )
+        if attributes.pop("checksum", None) != checksum(attributes):
+            raise DamageError(f"{METADATA} does not match its checksum")
+        contents = RecordingContents.model_validate(attributes)
+    except (ValueError, KeyError, TypeError, AttributeError, RecursionError) as error:
+        raise DamageError(f"{METADATA} is cut off or garbled") from error
+    check_names(contents.fields)
+    return contents, stamp
+
+
+def write_contents(store: Store, contents: RecordingContents, stamp: bytes) -> None:
+    attributes = {"format": FORMAT, "format_version": FORMAT_VERSION, "jaxworld_version": release()} | dict(contents)
+    attributes["checksum"] = checksum(attributes)
+    store.put(METADATA, json.dumps({"zarr_format": 3, "node_type": "group", "attributes": attributes}).encode(), stamp)
+
+
+def open_arrays(store: Store, contents: RecordingContents) -> None:
+    if contents.episodes:
+        store.open(contents.fields, contents.id, contents.rows)
+        store.open(contents.index, contents.id, contents.episodes)
+
+
+def as_about(about: Any) -> dict[str, Any]:
+    """As it will read back, so that the two compare equal."""
+    try:
+        text = json.dumps({**about}, allow_nan=False)
+    except (TypeError, ValueError, RecursionError) as error:
+        raise JaxworldError(f"about must be a dict that JSON can hold: {error}") from error
+    if len(text) > MAX_ABOUT_BYTES:
+        raise JaxworldError(f"about takes {len(text):,} bytes, and the limit is {MAX_ABOUT_BYTES:,}")
+    return json.loads(text)

@@ -1,0 +1,101 @@
+"""Adds episodes to a recording."""
+
+import uuid
+from collections.abc import Iterable, Mapping
+from typing import Any
+
+import numpy as np
+
+from jaxworld.core.errors import JaxworldError, listing
+from jaxworld.storage.recordings.contents import (
+    CHECKSUMS,
+    ENDS,
+    RecordingContents,
+    as_about,
+    open_arrays,
+    read_contents,
+    write_contents,
+)
+from jaxworld.storage.recordings.fields import as_episode, as_names, crc, encoded, field_of
+from jaxworld.storage.recordings.store import METADATA, DamageError, Location, Store
+
+
+class Recorder:
+    """Starts a recording in an empty folder or key-value store, or goes on with the one that is there.
+
+    `about` is a JSON dict that says where the episodes come from. `observed` names the fields, or groups of them,
+    that the source really gave, by default all. If a recording is there, both must be left out or equal its own.
+    """
+
+    def __init__(
+        self, dir: Location, about: Mapping[str, Any] | None = None, observed: Iterable[str] | None = None
+    ) -> None:
+        self._store = store = Store(dir)
+        with store.errors("written"):
+            about = None if about is None else as_about(about)
+            observed = None if observed is None else tuple(sorted(set(as_names(observed, "observed"))))
+            # The second look is for a writer that began in between.
+            if read_contents(store)[0] is None and not store.is_empty() and read_contents(store)[0] is None:
+                raise JaxworldError("it holds other files and is not a recording. Choose an empty or new folder.")
+            with store.lock():
+                contents, stamp = read_contents(store)
+                if contents is None:
+                    contents = RecordingContents(id=uuid.uuid4().hex, about=about or {}, observed=observed)
+                    write_contents(store, contents, stamp)
+                _check_same_source(contents, about, observed)
+                self._resume(contents)
+
+    def __len__(self) -> int:
+        return self._contents.episodes
+
+    def add(self, episode: Mapping[str, Any]) -> None:
+        """Stores a dict of arrays with time first. Once this returns the episode is safe; until then it is absent."""
+        store = self._store
+        with store.errors("written"), store.lock():
+            arrays = as_episode(episode)
+            contents, stamp = read_contents(store)
+            if contents is None or contents.id != self._contents.id:
+                raise JaxworldError(f"the recording was removed or replaced while it was written ({METADATA})")
+            if contents.episodes != len(self):
+                self._resume(contents)
+            fields = contents.fields or {name: field_of(array) for name, array in arrays.items()}
+            arrays = encoded(arrays, fields)
+            end = contents.rows + len(next(iter(arrays.values())))
+            grown = contents.model_copy(update={"fields": fields, "episodes": contents.episodes + 1, "rows": end})
+            if not contents.episodes:
+                store.create(fields | grown.index, grown.id)
+            checksums = [crc(arrays[name]) for name in sorted(fields)]
+            index = {ENDS: np.array([end], np.int64), CHECKSUMS: np.array([checksums], np.uint32)}
+            store.write(arrays | index, dict.fromkeys(arrays, contents.rows) | dict.fromkeys(index, contents.episodes))
+            write_contents(store, grown, stamp)
+            self._contents = grown
+
+    def _resume(self, contents: RecordingContents) -> None:
+        """Reads each array's last row, since appending to a shard that was lost would hide the loss with zeros."""
+        open_arrays(self._store, contents)
+        if contents.episodes:
+            self._store.read(list(contents.fields), slice(contents.rows - 1, contents.rows)).result()
+            last = self._store.read(list(contents.index), slice(contents.episodes - 1, contents.episodes)).result()
+            if last[ENDS][0] != contents.rows:
+                raise DamageError(f"{ENDS} does not add up to {contents.rows:,} rows")
+        self._contents = contents
+
+
+def _check_same_source(
+    contents: RecordingContents, about: dict[str, Any] | None, observed: tuple[str, ...] | None
+) -> None:
+    remedy = "Go on with the same settings, or choose another folder."
+    if about is not None and about != contents.about:
+        name, old, new = _difference(contents.about, about)
+        raise JaxworldError(f"it was recorded with {name} = {old!r:.100}, not {new!r:.100}. {remedy}")
+    if observed is not None and observed != contents.observed:
+        odd = sorted(set(observed) ^ set(contents.observed or ()))
+        raise JaxworldError(f"it was recorded with other fields observed ({listing(odd)}). {remedy}")
+
+
+def _difference(old: dict[str, Any], new: dict[str, Any]) -> tuple[str, Any, Any]:
+    name = next(name for name in (*new, *old) if (name in old, old.get(name)) != (name in new, new.get(name)))
+    if not (isinstance(old.get(name), dict) and isinstance(new.get(name), dict)):
+        return name, old.get(name), new.get(name)
+    inner, before, after = _difference(old[name], new[name])
+    return f"{name}.{inner}", before, after
