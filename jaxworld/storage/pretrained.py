@@ -1,9 +1,10 @@
 """The trained models that come with the package."""
 
+import os
 from pathlib import Path
 from typing import Any
 
-from jaxworld.core.errors import JaxworldError, match_name
+from jaxworld.core.errors import JaxworldError, match_name, suggestion
 from jaxworld.storage.checkpoints import load
 from jaxworld.storage.manifest import MANIFEST
 
@@ -21,3 +22,23 @@ def pretrained(name: str) -> Any:
     if not isinstance(name, str):
         raise JaxworldError(f'pretrained takes a name such as "agents/basic", not {name!r:.80}. For a path, use load.')
     return load(_FOLDER / match_name(name, pretrained_names(), "pretrained model"))
+
+
+def find_model_source(written: str, folder: Path = Path(), where: str = "") -> str:
+    """A shipped name, or else the absolute path of a checkpoint. A finished run's folder stands for its model."""
+    names = {name.casefold(): name for name in pretrained_names()}
+    if name := names.get(written.strip().casefold()):
+        return name
+    path = Path(os.path.abspath(folder / os.path.expanduser(written)))  # noqa: PTH100, PTH111 (no error, no links followed)
+    for found in (path / "final", path):
+        if written.strip() and os.path.isfile(found / MANIFEST):  # noqa: PTH113 (Path.is_file raises for a long name)
+            return str(found)
+    raise JaxworldError(
+        f"{where + ': ' if where else ''}{written!r:.200} is neither a shipped model nor the folder of a checkpoint. "
+        f"{suggestion(written[:80], names.values())}"
+    )
+
+
+def open_model(written: str, folder: Path = Path(), where: str = "") -> Any:
+    """The model with a shipped name, or at a path relative to `folder`. `where` is the place that named it."""
+    return load(_FOLDER / find_model_source(written, folder, where))

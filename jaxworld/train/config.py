@@ -2,6 +2,7 @@
 
 import dataclasses
 import json
+import os
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Annotated, Any, Literal
@@ -12,31 +13,41 @@ from jaxworld.core.checks import MAX_SIDE
 from jaxworld.core.errors import JaxworldError, match_name, suggestion
 from jaxworld.core.world import World
 from jaxworld.storage.atomic import PathLike
+from jaxworld.storage.pretrained import find_model_source, open_model
 from jaxworld.train.ppo.tables import AgentTable, PpoTable
 from jaxworld.train.reading import Document, as_tables, read_document
+from jaxworld.train.supervised.tables import DataTable, OptimiserTable
 from jaxworld.worlds.catalogue import GAMES, find_entry
 from jaxworld.worlds.checking import build_model
-from jaxworld.worlds.files import SCENARIO_PREFIX
+from jaxworld.worlds.files import SCENARIO_PREFIX, locate
 from jaxworld.worlds.making import make
 from jaxworld.worlds.sources import wad_path
 from jaxworld.worlds.spec import MAX_LEVELS, MAX_POOL, Key, Table
 
 CONFIG_VERSION = 1
-_OPEN_TABLES = ("params", "randomise")  # whose keys are the world's own names
+_OPEN_TABLES = ("params", "randomise", "model")  # whose keys are the world's or the model's own names
+_SUPERVISED_TABLES = ("data", "model", "optimiser")
+_SHARED_KEYS = ("version", "learner", "seed", "steps", "checkpoint_seconds")
 
 Side = Annotated[int, Field(ge=1, le=MAX_SIDE)]
 Levels = Annotated[int, Field(ge=1, le=MAX_LEVELS)] | Annotated[list[int], Field(min_length=1, max_length=MAX_LEVELS)]
 
 
 class WorldTable(Table):
-    """The arguments of `jw.make`."""
+    """The arguments of `jw.make`, or else the `model` that is a whole learned world, with a resolution."""
 
-    source: str
+    source: str = ""
+    model: str | None = None  # a shipped name or the path of a checkpoint
     map: str | list[str] | None = None
     levels: Levels | None = None
     resolution: tuple[Side, Side] | None = None
     monsters: bool | None = None
     players: int | None = None
+    bots: int | None = None
+    specials: bool | None = None
+    voxels: bool | float | None = None
+    biomes: list[str] | None = None
+    status_bar: bool | None = None
     skill: Annotated[int, Field(ge=1, le=5)] | None = None
     textures: bool | Annotated[list[str | int], Field(max_length=MAX_POOL)] | None = None
     iwad: str | None = None
@@ -58,16 +69,29 @@ class Config(Table):
     """Build one with `read_config`."""
 
     version: Annotated[int, Field(ge=1)] = CONFIG_VERSION
-    learner: Literal["ppo"] = "ppo"
+    learner: Literal["ppo", "supervised"] = "ppo"
     seed: Annotated[int, Field(ge=0, le=2**32 - 1)] = 0
     steps: Annotated[int, Field(ge=1)]
     checkpoint_seconds: Annotated[float, Field(ge=0)] = 60.0
-    world: WorldTable
+    world: WorldTable = WorldTable()
     params: dict[str, float | list[float]] = Field(default_factory=dict)
     randomise: dict[str, tuple[float, float]] = Field(default_factory=dict)
     agent: AgentTable = AgentTable()
     ppo: PpoTable = PpoTable()
+    data: DataTable = DataTable()
+    model: dict[str, Any] = Field(default_factory=dict)
+    optimiser: OptimiserTable = OptimiserTable()
     _origin: _Origin = PrivateAttr(_Origin())
+
+    @property
+    def document(self) -> Document:
+        return self._origin.document
+
+    @property
+    def subject(self) -> str:
+        """What a run's plot is called after: its world or its model."""
+        name = Path(self.world.source or self.world.model or str(self.model.get("name")))
+        return name.name if name.is_absolute() else name.as_posix()
 
     def where(self, *key: str | int) -> str:
         """The place that set a key, such as "run.toml, line 12", to begin a message with."""
@@ -76,7 +100,7 @@ class Config(Table):
     def make_world(self) -> World:
         """The world with [params] applied. The names in [randomise] are checked against it too."""
         try:
-            world = make(**self.world.model_dump(exclude_none=True))
+            world = _learned_world(self.world) if self.world.model else make(**self.world.model_dump(exclude_none=True))
         except JaxworldError as error:
             raise JaxworldError(f"{self.where('world')}: {error}") from None
         known = world.params if self.params or self.randomise else {}
@@ -109,6 +133,17 @@ class Config(Table):
         return build_config(Document(tables, places, old.name, folder))
 
 
+def _learned_world(table: WorldTable) -> World:
+    world = open_model(str(table.model))
+    if not isinstance(world, World):
+        raise JaxworldError(
+            f"{table.model} is a {type(world).__name__}, not a whole world. "
+            "To use a learned stage, name it in the [stages] table of a world file."
+        )
+    renderer: Any = world.renderer
+    return world.replace(renderer=renderer.replace(resolution=table.resolution or world.resolution))
+
+
 def read_config(source: PathLike | Mapping[str, Any] | Config) -> Config:
     """From a TOML file, or a mapping of the same shape. The files that it names get absolute paths."""
     return source if isinstance(source, Config) else build_config(read_document(source))
@@ -122,13 +157,45 @@ def build_config(document: Document) -> Config:
             raise JaxworldError(f"{place}: the range of {name!r} must be [low, high], and {low:g} is above {high:g}")
         if name in config.params:
             raise JaxworldError(f"{place}: {name!r} is also fixed in [params]. Keep one of the two.")
-    config = config.model_copy(update={"world": _anchored(config.world, document)})
+    _check_tables_used(config, document)
+    if config.learner == "supervised":
+        config = config.model_copy(update={"data": _anchored_data(config.data, document)})
+    else:
+        config = config.model_copy(update={"world": _anchored(config.world, document)})
     config._origin = _Origin(document)
     return config
 
 
+def _check_tables_used(config: Config, document: Document) -> None:
+    supervised = config.learner == "supervised"
+    for name, field in Config.model_fields.items():
+        unused = name not in _SHARED_KEYS and (name in _SUPERVISED_TABLES) != supervised
+        if unused and getattr(config, name) != field.get_default(call_default_factory=True):
+            advice = "" if supervised else ' Add learner = "supervised" at the top.'
+            raise JaxworldError(f"{document.where((name,))}: the learner {config.learner!r} takes no [{name}].{advice}")
+
+
+def _anchored_data(data: DataTable, document: Document) -> DataTable:
+    if not data.recordings:
+        raise JaxworldError(
+            f"{document.where(('data',))}: [data] needs `recordings`, a list of the folders to learn from"
+        )
+    return DataTable(
+        **{key: [os.path.abspath(locate(path, document.folder)) for path in paths] for key, paths in data}  # noqa: PTH100
+    )
+
+
 def _anchored(world: WorldTable, document: Document) -> WorldTable:
     """With paths that hold from any working directory."""
+    if world.model is not None:
+        if others := sorted(world.model_dump(exclude_defaults=True).keys() - {"model", "resolution"}):
+            raise JaxworldError(
+                f"{document.where(('world', others[0]))}: a `model` is a whole world, so it takes no `{others[0]}`"
+            )
+        found = find_model_source(world.model, document.folder, document.where(("world", "model")))
+        return world.model_copy(update={"model": found})
+    if not world.source:
+        raise JaxworldError(f"{document.where(('world',))}: [world] needs the key `source`, or else `model`")
     entry = find_entry(world.source, document.folder, document.where(("world", "source")))
     is_name = entry.built_in or entry.name.casefold().startswith(SCENARIO_PREFIX)
     paths = {"source": entry.name if is_name else str(Path(entry.file).absolute())}
@@ -144,7 +211,7 @@ def split_key(dotted: str, where: str) -> Key:
     table, _, name = text.partition(".")
     if table in _OPEN_TABLES and name:
         return table, name.strip("\"'")
-    known = [key for key in _flat(Config.model_construct(steps=1, world=WorldTable(source=""))) if key != "version"]
+    known = [key for key in _flat(Config.model_construct(steps=1)) if key != "version"]
     if text not in known:
         homes = [key for key in known if key.endswith(f".{text}")] + [f"params.{text}"] * ("/" in text)
         advice = f"Did you mean {homes[0]!r}?" if homes else suggestion(text[:80], known)

@@ -100,8 +100,7 @@ class RunFolder:
     def plot(self, last: bool = True) -> None:
         def write() -> None:
             if last or time.monotonic() - self._plotted >= _PLOT_SECONDS:
-                world = Path(self.manifest.config.world.source)
-                title = f"{self.path.name}: {world.name if world.is_absolute() else world.as_posix()}"
+                title = f"{self.path.name}: {self.manifest.config.subject}"
                 write_plot(self.path / PLOT, read_rows(self.path), title)
                 self._plotted = time.monotonic()
 

@@ -29,7 +29,13 @@ def _ppo(configs: Sequence[Config]) -> Learner:
     return PpoLearner(configs)
 
 
-LEARNERS: dict[str, Callable[[Sequence[Config]], Learner]] = {"ppo": _ppo}
+def _supervised(configs: Sequence[Config]) -> Learner:
+    from jaxworld.train.supervised.learner import SupervisedLearner
+
+    return SupervisedLearner(configs)
+
+
+LEARNERS: dict[str, Callable[[Sequence[Config]], Learner]] = {"ppo": _ppo, "supervised": _supervised}
 
 
 def train(config: ConfigLike, out: PathLike, *, callback: Callable[[Metrics], object] | None = None) -> Result:
@@ -125,7 +131,7 @@ def _check_group(configs: list[Config], paths: list[Path]) -> None:
 
 def _check_processes(configs: list[Config], fingerprint: str) -> None:
     """Processes with different programs would wait for each other for ever."""
-    paths = {"world": {"source", "iwad"}}
+    paths = {"world": {"source", "iwad", "model"}, "data": {"recordings", "held_out"}}
     settings = gather([fingerprint, [config.model_dump(mode="json", exclude=paths) for config in configs]])
     if odd := [process for process, found in enumerate(settings) if found != settings[0]]:
         raise JaxworldError(f"process {odd[0]} has another config or world than process 0. Give all of them the same.")

@@ -20,7 +20,8 @@ FORMAT = "jaxworld-run"
 FORMAT_VERSION = 1  # of the whole folder
 
 _LIBRARIES = ("jax", "jaxlib", "flax", "optax", "orbax-checkpoint", "numpy")
-_PATHS = ("world.source", "world.iwad")  # a world's files may move, since its fingerprint vouches for them
+# Files may move, since the fingerprint vouches for them.
+_PATHS = ("world.source", "world.iwad", "world.model", "data.recordings", "data.held_out")
 
 
 class Progress(BaseModel):
@@ -88,6 +89,11 @@ class RunManifest(BaseModel):
         if found := {key: pair for key, pair in differences(self.config, config).items() if key not in free}:
             raise JaxworldError(
                 f"{folder} holds a run with another config: {describe_differences(found)}. "
+                "Change that back, or choose another folder."
+            )
+        if not same_world and config.learner == "supervised":
+            raise JaxworldError(
+                f"{folder} holds a run on other data: its recordings have grown or changed since it began. "
                 "Change that back, or choose another folder."
             )
         if not same_world:

@@ -125,6 +125,9 @@ def check_space(
         _valid_with(base, name, value, values, places, home) for name, options in values.items() for value in options
     ]
     loop.LEARNERS[configs[0].learner](configs[:1])
+    if base.learner == "supervised":
+        data = {config.data.model_dump_json(): config for config in configs}
+        return sorted({loop.LEARNERS[base.learner]([config]).fingerprint for config in data.values()})
     worlds = {(config.world.model_dump_json(), *config.params, *config.randomise): config for config in configs}
     return sorted({config.make_world().fingerprint for config in worlds.values()})
 

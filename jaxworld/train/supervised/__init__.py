@@ -1,0 +1,1 @@
+"""Models that are fitted to recordings, all by one learner."""
