@@ -238,6 +238,7 @@ def _pack_line(line: Fields, hexen: bool) -> bytes:
     line = {"sidefront": 0xFFFF, "sideback": 0xFFFF, **line}
     if hexen:
         flags |= _flags(line, repeatspecial=0x200, playeruse=0x400, blockplayers=0x4000, blockeverything=0x8000)
+        flags |= _flags(line, monstercross=0x800, impact=0xC00)
         keys = "v1 v2 flags special arg0 arg1 arg2 arg3 arg4 sidefront sideback"
         return _pack("<3H6B2H", keys, {**line, "flags": flags})
     return _pack("<7H", "v1 v2 flags special id sidefront sideback", {**line, "flags": flags})

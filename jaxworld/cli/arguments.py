@@ -21,6 +21,16 @@ class WorldOptions:
     """Generated levels: a range such as 0:200, a count such as 200, or a list such as 3,7,10:20."""
     no_monsters: bool = False
     """Leave the map's monsters out."""
+    no_specials: bool = False
+    """Leave doors, lifts, teleports, exits, lights and textures as they start."""
+    players: Annotated[int | None, tyro.conf.arg(metavar="N")] = None
+    """How many players share each world."""
+    bots: Annotated[int | None, tyro.conf.arg(metavar="N")] = None
+    """How many more are played by the built-in bot."""
+    voxels: bool = False
+    """Turn a sector map into voxels."""
+    biomes: Annotated[str | None, tyro.conf.arg(metavar="NAME[,NAME...]")] = None
+    """Those that a landscape of blocks may have."""
     skill: Annotated[int | None, tyro.conf.arg(metavar="1..5")] = None
     """Which things are placed, and how hard monsters hit."""
     iwad: Annotated[str | None, tyro.conf.arg(metavar="FILE")] = None
@@ -31,6 +41,8 @@ class WorldOptions:
     """Render in shades of grey."""
     crosshair: bool = False
     """Draw a crosshair."""
+    status_bar: bool = False
+    """Draw the game's status bar."""
     ignore_scripts: bool = False
     """Load a map without its compiled ACS scripts."""
 
@@ -42,6 +54,12 @@ class WorldOptions:
             "map": maps[0] if maps and len(maps) == 1 else maps,
             "levels": None if self.levels is None else parse_levels(self.levels),
             "monsters": False if self.no_monsters else None,
+            "specials": False if self.no_specials else None,
+            "players": self.players,
+            "bots": self.bots,
+            "voxels": self.voxels or None,
+            "biomes": None if self.biomes is None else _words(self.biomes),
+            "status_bar": self.status_bar or None,
             "skill": self.skill,
             "iwad": self.iwad,
             "textures": None if self.textures is None else pool or True,

@@ -27,7 +27,7 @@ class Rollout:
     """Play a batch of worlds at random, report the speed and write a video."""
 
     world: Annotated[tyro.conf.Positional[str], tyro.conf.arg(metavar="WORLD")]
-    """A built-in name, or a .wad, .cfg or .toml file."""
+    """A built-in name, or a .wad, .cfg, .vox or .toml file."""
     worlds: int = 16
     """How many worlds run side by side."""
     steps: int = 128

@@ -41,7 +41,7 @@ class Action(struct.PyTreeNode):
 
 
 # What holding each button adds to which field.
-BUTTONS: dict[str, tuple[str, int]] = {
+BUTTONS: dict[str, tuple[str, float]] = {
     "move_forward": ("forward", 1),
     "move_backward": ("forward", -1),
     "move_left": ("strafe", -1),
@@ -53,6 +53,8 @@ BUTTONS: dict[str, tuple[str, int]] = {
     "speed": ("sprint", 1),
     "attack": ("attack", 1),
     "use": ("use", 1),
+    "look_up": ("pitch", 0.0431),
+    "look_down": ("pitch", -0.0431),
 } | {f"select_weapon{slot}": ("weapon", slot) for slot in range(1, 10)}
 WALKING_BUTTONS = tuple(BUTTONS)[:6]
 

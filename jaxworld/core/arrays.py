@@ -103,6 +103,29 @@ def for_each_true(
     return lax.while_loop(lambda carry: anywhere(carry[0] < count), next_group, (jnp.int32(0), value))[1]
 
 
+def search_where(
+    flags: Bool[Array, " n"],
+    group: int,
+    search: Callable[[Int[Array, " group"], Bool[Array, " group"]], T],
+    otherwise: T,
+) -> T:
+    """The rows of `otherwise`, with those of `search(indices, exists)` where a flag is set. It has no gradient."""
+    if len(flags) <= 2 * group:
+        every = jnp.arange(len(flags), dtype=jnp.int32)
+        return if_anywhere(flags, lambda found: select(flags, search(every, flags), found), otherwise)
+
+    def note(indices: Array, exists: Array, found: T) -> T:
+        places = jnp.where(exists, indices, len(flags))
+        return jax.tree.map(lambda old, new: old.at[places].set(new, mode="drop"), found, search(indices, exists))
+
+    return for_each_true(flags, group, note, otherwise)
+
+
+def of_level(tables: T, index: Int[Array, ""]) -> T:
+    """One level's row of each table. With a single level, a batch of worlds shares it."""
+    return jax.tree.map(lambda table: jnp.asarray(table)[0] if len(table) == 1 else take(table, index), tables)
+
+
 def scramble(word: UInt32[Array, "*n"]) -> UInt32[Array, "*n"]:
     """A cheap integer hash in which every input bit reaches every output bit."""
     word = (word ^ (word >> 16)) * jnp.uint32(0x7FEB352D)

@@ -53,7 +53,7 @@ def check_stage(world: World, name: str) -> None:
         as_count(stage.slots, f"the slots of stage {name!r}", least=0)
     # An accelerator's fast products round differently at each batch size.
     with jax.default_matmul_precision("highest"):
-        first = _Case(world.reset(jax.random.key(0)), Action().for_players(world.players), "")
+        first = _Case(world.reset(jax.random.key(0)), Action().for_players(world.seats), "")
         traced = _check_tracing(world, name, first)
         cases, program = _cases(world, name), traced.lower().compile()
         results = [_on_host(program(world, case.state, case.action)) for case in cases]
@@ -110,7 +110,7 @@ def _check_tracing(world: World, name: str, case: _Case) -> Any:
             if jax.typeof(old).weak_type != new.weak_type:
                 change = "returns a weak type" if new.weak_type else "is given a weak type and returns a strong one"
                 _fail(name, f"{change} in {field}, so it would trace again. Create that array with a dtype.")
-        counted.eval_shape(world, after, _actions(world.players, 1, ticks=1)[0])
+        counted.eval_shape(world, after, _actions(world.seats, 1, ticks=1)[0])
         if traces > 1:
             _fail(name, "traces again on every call. Its static fields must be hashable and equal to themselves.")
         return jax.jit(run).trace(world, case.state, case.action)
@@ -154,7 +154,7 @@ def _cases(world: World, name: str) -> list[_Case]:
     for episode in range(_EPISODES):
         state = world.reset(jax.random.key(episode))
         start = _on_host(state)
-        for tick, action in enumerate(_actions(world.players, episode)):
+        for tick, action in enumerate(_actions(world.seats, episode)):
             with _blaming(name, "cannot be checked, because the world's step fails"):
                 state, given = _watched_step(world, state, action)
             # If this stage made the NaN, the tick before shows it.

@@ -30,6 +30,7 @@ class Semantic(enum.IntEnum):
     GOAL = 16
     EFFECT = 17
     HELD_WEAPON = 18
+    STATUS_BAR = 19
 
 
 class Frame(struct.PyTreeNode):

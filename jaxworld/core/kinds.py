@@ -18,8 +18,10 @@ class Activity(enum.IntEnum):
     MELEE = 2
     RANGED = 3
     PAIN = 4
-    DEATH = 5
-    GIB = 6
+    HEAL = 5  # raises a corpse
+    RISE = 6  # is raised
+    DEATH = 7
+    GIB = 8
 
 
 class Pool(enum.IntEnum):

@@ -1,6 +1,7 @@
 """The three ways to choose actions in a rollout, behind one interface."""
 
-from collections.abc import Hashable
+import inspect
+from collections.abc import Callable, Hashable
 from typing import Any
 
 import jax
@@ -51,15 +52,55 @@ def is_agent(policy: Any) -> bool:
     return hasattr(policy, "act") and hasattr(policy, "start")
 
 
+def each_player(world: World, function: Callable[[Any], Any]) -> Any:
+    """`function(player)` for every player, stacked. A lone player's number stays static, which saves its gathers."""
+    if world.players == 1:
+        return jax.tree.map(lambda field: field[None], function(0))
+    return jax.vmap(function)(jnp.arange(world.players, dtype=jnp.int32))
+
+
+def observe(agent: Any, world: World, state: State, player: Any = 0) -> Any:
+    """An agent's own `observe` is told the player only where there are several."""
+    if not hasattr(agent, "observe"):
+        return world.render(state, player).rgb
+    if world.players == 1:
+        return agent.observe(world, state)
+    try:
+        inspect.signature(agent.observe).bind(world, state, player)
+    except TypeError:
+        raise JaxworldError(
+            f"{world.name} has {world.players} players, so {type(agent).__name__}.observe must take "
+            "(world, state, player). Or make the world with players=1."
+        ) from None
+    return agent.observe(world, state, player)
+
+
+def start(policy: Any, world: World) -> Any:
+    """The first carry for `choose`. Each of several players has its own."""
+    if not is_agent(policy):
+        return None
+    return policy.start() if world.players == 1 else each_player(world, lambda _: policy.start())
+
+
 def choose(policy: Any, world: World, state: State, carry: Any, key: PRNGKeyArray) -> tuple[Action, Any]:
-    if is_agent(policy):
-        seen = policy.observe(world, state) if hasattr(policy, "observe") else world.render(state).rgb
-        action, carry = policy.act(seen, carry, key)
-    else:
-        action = policy(world, state, key)
+    """A function gives all the players' actions at once. An agent plays each of them apart."""
+    if not is_agent(policy):
+        return _as_action(policy(world, state, key)), carry
+    if world.players == 1:
+        action, carry = policy.act(observe(policy, world, state), carry, key)
+        return _as_action(action), carry
+
+    def play(player: Any, carry: Any, key: PRNGKeyArray) -> tuple[Action, Any]:
+        action, carry = policy.act(observe(policy, world, state, player), carry, key)
+        return jax.tree.map(jnp.squeeze, _as_action(action).for_players(1)), carry
+
+    return jax.vmap(play)(jnp.arange(world.players, dtype=jnp.int32), carry, jax.random.split(key, world.players))
+
+
+def _as_action(action: Any) -> Action:
     if not isinstance(action, Action):
         raise JaxworldError(f"a policy must return a jw.Action, not {type(action).__name__}")
-    return action, carry
+    return action
 
 
 def check_script(script: Action, steps: int, batch: int) -> Action:

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Collection
 from typing import TYPE_CHECKING, Any, NamedTuple, Protocol
 
+import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray, UInt8
 
 from jaxworld.core.action import Action
@@ -32,6 +33,12 @@ class Body(NamedTuple):
     stopped_by: Int[Array, ""] | int = STOPS_PLAYERS
     drop: Float[Array, ""] | None = None  # the deepest that it will step out over; None for any
 
+    def is_stopped(
+        self, floor: Float[Array, "*n"], ceiling: Float[Array, "*n"], feet: Float[Array, ""]
+    ) -> Bool[Array, "*n"]:
+        """Whether an opening is too low for it, or too high up."""
+        return (ceiling - jnp.maximum(floor, feet) < self.height) | (floor - feet > self.step)
+
 
 class Footing(NamedTuple):
     """The terrain under and over a body's whole footprint."""
@@ -58,7 +65,7 @@ class Nearby(Protocol):
 
 
 class Terrain(Protocol):
-    """Static geometry. `ground` is always `state.terrain`."""
+    """The geometry that a batch shares. `ground` is always `state.terrain`, which holds what can change."""
 
     def start(self, index: Int[Array, ""], key: PRNGKeyArray) -> Any:
         """The first `state.terrain` of an episode on the index-th level."""
@@ -72,8 +79,13 @@ class Terrain(Protocol):
     def hazard(self, ground: Any, cell: Int[Array, "*n"], z: Float[Array, "*n"]) -> Float[Array, "*n"]:
         """The damage that the floor does at a time to feet at height `z`."""
 
-    def zone(self, ground: Any, cell: Int[Array, "*n"]) -> Int[Array, "*n"]:
-        """A number, from 1, shared by the cells between which sound carries."""
+    def with_noise(self, ground: Any, cell: Int[Array, " n"], made: Bool[Array, " n"]) -> Any:
+        """The ground after noises in some cells. Wherever they carry to stays alert for good."""
+
+    def is_alert(self, ground: Any, cell: Int[Array, "*n"]) -> Bool[Array, "*n"]: ...
+
+    def surface(self, ground: Any, xy: Float[Array, "2"]) -> Float[Array, ""]:
+        """A height from which a footing finds the floor that things stand on, of several above each other."""
 
     def footing_at(self, ground: Any, position: Float[Array, "3"]) -> Footing:
         """For a point. Outside the level, the floor and the ceiling are at its own height."""
@@ -102,6 +114,11 @@ class Renderer(Protocol):
     def top_down(self, world: World, state: State, resolution: tuple[int, int]) -> UInt8[Array, "height width 3"]: ...
 
 
+class Bots(Protocol):
+    def __call__(self, world: World, state: State, slots: Int[Array, " n"], key: PRNGKeyArray) -> Action:
+        """What the players in those slots do next."""
+
+
 class Spawner(Protocol):
     @property
     def head_start(self) -> int:
@@ -117,7 +134,8 @@ class Stage(Protocol):
     `writes` names the fields that it may change, such as "entities.velocity" or "reward". It may also have
     `init(world, state)`, which returns its first `state.memory[name]`; a `period`, to run on every n-th tick only;
     `tunable`, the fields that appear in `world.params` (by default all that hold floats); and `slots`, a promise that
-    it changes only so many of the first entity slots.
+    it changes only so many of the first entity slots. One that knows kinds or attributes by name has `bind(world)`,
+    which `with_stage` calls for the stage that fits that world.
     """
 
     @property

@@ -13,7 +13,7 @@ from jaxworld.core.action import Action
 from jaxworld.core.arrays import if_anywhere, select
 from jaxworld.core.checks import as_count, as_key, check_state
 from jaxworld.core.errors import JaxworldError
-from jaxworld.core.policies import Held, check_script, choose, is_agent
+from jaxworld.core.policies import Held, check_script, choose, is_agent, start
 from jaxworld.core.rematerialising import scan_in_blocks
 from jaxworld.core.sharding import split_of, spread_shards
 from jaxworld.core.spreading import frames_in_chunk, is_tracing, spread
@@ -38,6 +38,7 @@ def rollout(
 
     Args:
         policy: `policy(world, state, key) -> Action`, an agent, or an Action with fields of shape [steps, batch].
+            An agent plays every player, each with its own view and carry.
         repeat: the ticks for which each action is held: 1 by default, or an agent's own `repeat`.
         auto_reset: start a new episode, on a random level, once the last state of the old one is recorded.
         record: `record(world, state)` after each step. It sees the reward summed over the step's ticks.
@@ -84,7 +85,7 @@ class _Job(struct.PyTreeNode):
         """One world's rollout. Its keys follow from its place in the batch, not from how the batch is cut."""
         world, policy, record = self.world, self.policy.value, self.record.value
         world_key = jax.random.fold_in(self.key, index if self.first is None else self.first + index)
-        first_carry = policy.start() if is_agent(policy) else None
+        first_carry = start(policy, world)
 
         def advance(carry: tuple[State, Any], step: Int[Array, ""]) -> tuple[tuple[State, Any], Any]:
             state, memory = carry
@@ -132,7 +133,8 @@ def _chunk_size(job: _Job) -> int:
     policy = Held.of(None) if isinstance(job.policy.value, Action) else job.policy
     if not _draws.eval_shape(job.world, state, policy, job.record, job.key).size:
         return _CHUNK_WORLDS[device]
-    return min(frames_in_chunk(job.world.resolution), _CHUNK_WORLDS[device])
+    views = job.world.players if is_agent(policy.value) else 1
+    return min(max(frames_in_chunk(job.world.resolution) // views, 1), _CHUNK_WORLDS[device])
 
 
 @jax.jit
@@ -141,7 +143,7 @@ def _draws(world: World, state: State, policy: Held, record: Held, key: PRNGKeyA
 
     def look() -> None:
         if policy.value is not None:
-            choose(policy.value, world, state, policy.value.start() if is_agent(policy.value) else None, key)
+            choose(policy.value, world, state, start(policy.value, world), key)
         if record.value is not None:
             record.value(world, state)
 

@@ -10,7 +10,7 @@ import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray
 
 from jaxworld.core.action import Action
-from jaxworld.core.arrays import for_each_true, if_anywhere, select, take, with_gradient_of
+from jaxworld.core.arrays import if_anywhere, search_where, select, take, with_gradient_of
 from jaxworld.core.errors import JaxworldError
 from jaxworld.core.protocols import STOPS_PLAYERS, Body, Footing, Stage, Terrain
 from jaxworld.core.state import State, overwrite_rows
@@ -24,6 +24,11 @@ _REFRESH_GROUP = 4
 
 def step(world: World, before: State, action: Action) -> State:
     action = action.for_players(world.players)
+    if world.bots is not None:
+        with jax.named_scope("bots"):
+            slots = jnp.arange(world.players, world.seats, dtype=jnp.int32)
+            theirs = world.bots(world, before, slots, stage_key(before, "bots")).for_players(len(slots))
+            action = jax.tree.map(jnp.append, action, theirs)
     cleared = before.replace(events=jax.tree.map(jnp.zeros_like, before.events), reward=jnp.zeros_like(before.reward))
     state = cleared
     for name, stage in world.stages.items():
@@ -83,13 +88,12 @@ def refresh(world: World, state: State, moved: Bool[Array, " slots"]) -> State:
     entities = state.entities
     fixed_world, fixed = jax.lax.stop_gradient((world, state))
 
-    def derive(slots: Array, exists: Array, fields: tuple[Array, Array]) -> tuple[Array, Array]:
+    def derive(slots: Array, exists: Array) -> tuple[Array, Array]:
         kinds, positions = take(fixed.entities.kind, slots), take(fixed.entities.position, slots)
         footing = jax.vmap(lambda kind, position: footing_of(fixed_world, fixed, kind, position))(kinds, positions)
-        slots = jnp.where(exists, slots, len(moved))
-        return fields[0].at[slots].set(footing.cell, mode="drop"), fields[1].at[slots].set(footing.floor, mode="drop")
+        return footing.cell, footing.floor
 
-    cell, floor = for_each_true(moved, _REFRESH_GROUP, derive, (fixed.entities.cell, fixed.entities.floor))
+    cell, floor = search_where(moved, _REFRESH_GROUP, derive, (fixed.entities.cell, fixed.entities.floor))
     floor = jnp.where(moved, with_floor_gradient(world, state, floor, STOPS_PLAYERS), entities.floor)
     return state.replace(entities=entities.replace(cell=cell, floor=floor))
 

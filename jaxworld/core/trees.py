@@ -1,11 +1,12 @@
 """Pytree leaves by name."""
 
 import operator
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any, TypeVar
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 
 T = TypeVar("T")
 
@@ -33,6 +34,12 @@ def strong_array(leaf: Any) -> jax.Array:
 def from_numpy(tree_type: Callable[..., T]) -> Callable[..., T]:
     """A pytree's constructor, for host arrays. A world is built from them and then moved to the device at once."""
     return tree_type
+
+
+def padded_rows(rows: Sequence[Sequence[Any]], filler: Any) -> np.ndarray:
+    """Lists, one for each level, as a table with at least one column. `filler` pads it and gives it its dtype."""
+    width = max(1, *map(len, rows))
+    return np.array([[*row, *[filler] * (width - len(row))] for row in rows], np.asarray(filler).dtype)
 
 
 def is_pytree(value: Any) -> bool:

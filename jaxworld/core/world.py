@@ -15,18 +15,18 @@ from jaxworld.core.action import Action
 from jaxworld.core.checks import as_key, as_resolution, check_index, check_new_stage, check_state
 from jaxworld.core.errors import JaxworldError, listing, match_name
 from jaxworld.core.frame import Frame
-from jaxworld.core.kinds import Kinds
+from jaxworld.core.kinds import Kinds, Pool
 from jaxworld.core.neighbourhood import Neighbourhood, sample_neighbourhood
 from jaxworld.core.params import read_params, write_params
-from jaxworld.core.protocols import Renderer, Spawner, Stage, Terrain
+from jaxworld.core.protocols import Bots, Renderer, Spawner, Stage, Terrain
 from jaxworld.core.softness import Softness
 from jaxworld.core.state import EYE_ATTRIBUTES, State
 from jaxworld.core.trees import first_difference, strong_array
 
 # Part of every fingerprint. Raise it when a golden trajectory changes.
-BEHAVIOUR_VERSION = 1
+BEHAVIOUR_VERSION = 2
 
-_PARTS = ("terrain", "kinds", "renderer", "spawner", "numbers", "softness")
+_PARTS = ("terrain", "kinds", "renderer", "spawner", "numbers", "softness", "bots")
 
 
 class World(struct.PyTreeNode):
@@ -40,12 +40,13 @@ class World(struct.PyTreeNode):
     stage_table: dict[str, Stage]
     stage_order: tuple[str, ...] = struct.field(pytree_node=False)
     name: str = struct.field(pytree_node=False)
-    players: int = struct.field(pytree_node=False)
+    players: int = struct.field(pytree_node=False)  # those that actions steer and rewards go to
     levels: tuple[int, ...] = struct.field(pytree_node=False)  # the numbers that `state.level` can hold
     buttons: tuple[str, ...] = struct.field(pytree_node=False)  # the task's action set
     origin: str = struct.field(pytree_node=False)  # the fingerprint before any change of stages
     restaged: bool = struct.field(pytree_node=False, default=False)
     softness: Softness | None = None  # with it, discrete events have surrogate gradients
+    bots: Bots | None = None  # plays the seats after the players'
 
     def __repr__(self) -> str:
         return f"World({self.name!r}, levels={len(self.levels)}, resolution={self.resolution}, {self.stage_order})"
@@ -53,6 +54,11 @@ class World(struct.PyTreeNode):
     @property
     def resolution(self) -> tuple[int, int]:
         return self.renderer.resolution
+
+    @property
+    def seats(self) -> int:
+        """The players and the bots, who take the first entity slots in that order."""
+        return self.kinds.pool_ends[Pool.PLAYERS]
 
     @property
     def stages(self) -> dict[str, Stage]:
@@ -85,7 +91,7 @@ class World(struct.PyTreeNode):
     def render(self, state: State, player: Int[Array, ""] | int = 0, smooth: bool = False) -> Frame:
         """What a player sees. With `smooth`, `rgb` is filtered, lies from 0 to 1 and has gradients."""
         check_state(self, state, memory=False)
-        check_index(player, self.players, "player")
+        check_index(player, self.seats, "player")
         if not isinstance(smooth, bool | np.bool_):
             raise JaxworldError(f"smooth must be True or False, and static under jit, not {smooth!r:.60}")
         return _render(self, state, player, bool(smooth))
@@ -126,6 +132,7 @@ class World(struct.PyTreeNode):
         """Replaces the stage of that name, or adds it: `after` another, or else last."""
         if name in _PARTS:
             raise JaxworldError(f"a stage cannot be called {name!r}: that name is taken in world.params")
+        stage = stage.bind(self) if hasattr(stage, "bind") else stage
         check_new_stage(name, stage)
         name = next((known for known in self.stage_order if known.casefold() == name.casefold()), name)
         order = list(self.stage_order)
@@ -174,7 +181,8 @@ def _render(world: World, state: State, player: Int[Array, ""], smooth: bool) ->
 @jax.jit
 def _place(world: World, state: State, x: Array, y: Array, z: Array | None, yaw: Array, slot: Array) -> State:
     entities = state.entities
-    position = jnp.array([x, y, 0.0 if z is None else z], entities.position.dtype)
+    xy = jnp.array([x, y], entities.position.dtype)
+    position = jnp.append(xy, world.terrain.surface(state.terrain, xy) if z is None else jnp.asarray(z, xy.dtype))
     footing = stepping.footing_of(world, state, entities.kind[slot], position)
     position = position.at[2].set(footing.floor) if z is None else position
     rest = dict.fromkeys(("velocity", *EYE_ATTRIBUTES), 0.0)

@@ -40,7 +40,7 @@ def read_settings(config: str | Path) -> Settings:
         folder, name = Path(vizdoom().scenarios_path), str(config)[len(SHIPPED) :]
         shipped = sorted(file.name for file in folder.glob("*.cfg"))
         path = folder / match_name(name if "." in name else f"{name}.cfg", shipped, "ViZDoom scenario")
-    game = _load(path.resolve())
+    game = load_config(path.resolve())
     buttons = tuple(button.name.lower() for button in game.get_available_buttons())
     if not buttons:
         raise JaxworldError(f"{path}: it lists no available_buttons, so there is nothing to play.")
@@ -62,8 +62,9 @@ def buttons_for(settings: Settings, action: Action) -> Float[np.ndarray, " butto
             amount = float(amount > 0.5)
         if not amount:
             continue
-        key = next((name for name, effect in BUTTONS.items() if effect == (field, amount)), None)
-        button, value = (_MOUSE[field][0], _MOUSE[field][1] * amount) if field in _MOUSE else (key, 1.0)
+        key = next((name for name, does in BUTTONS.items() if does[0] == field and np.isclose(does[1], amount)), None)
+        by_mouse = field in _MOUSE and key not in settings.buttons
+        button, value = (_MOUSE[field][0], _MOUSE[field][1] * amount) if by_mouse else (key, 1.0)
         asked = f"{settings.path}: the agent chose Action({field}={amount:g})"
         if button is None:
             raise JaxworldError(f"{asked}, which no key can do: in ViZDoom a key is either held or not.")
@@ -127,7 +128,7 @@ class Task:
 @contextlib.contextmanager
 def open_task(settings: Settings, *, sees: bool = False) -> Iterator[Task]:
     """Without the status bar, which we do not draw, whatever the file says. `sees` turns on depth and labels."""
-    game = _load(settings.path)
+    game = load_config(settings.path)
     game.set_depth_buffer_enabled(sees)
     game.set_labels_buffer_enabled(sees)
     game.clear_available_game_variables()
@@ -139,7 +140,7 @@ def open_task(settings: Settings, *, sees: bool = False) -> Iterator[Task]:
         yield Task(game)
 
 
-def _load(path: Path) -> Any:
+def load_config(path: Path) -> Any:
     if not path.is_file():
         raise JaxworldError(f'{path}: no such file. Pass a .cfg, or a name such as "{SHIPPED}basic.cfg".')
     if path.suffix.lower() != ".cfg":

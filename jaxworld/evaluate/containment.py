@@ -1,5 +1,6 @@
 """Whether bodies stay in the map, judged from its lines alone and not by the simulator's own collision code."""
 
+import functools
 from typing import NamedTuple
 
 import jax
@@ -34,11 +35,13 @@ class Containment(NamedTuple):
 def check_containment(site: Site, ticks: int, random: np.random.Generator) -> Containment:
     """At least `ticks` ticks of running, jumping, crouching and mouse turns, from random places."""
     rounds, crossings, outside = -(-ticks // (BODIES * TICKS)), 0, 0
+    # The judge knows the map only as it starts.
+    world = functools.reduce(World.without_stage, {"triggers"}.intersection(site.world.stages), site.world)
     for _ in range(rounds):
         starts = _stack([stand(site, pose) for pose in standing_poses(site, BODIES, random)])
         held = [random_keys(random, TICKS, running=True, jump=0.3, crouch=0.05) for _ in range(BODIES)]
         action = press(KEYS, np.stack(held, axis=1)).replace(yaw=random.normal(0, _MOUSE_SPREAD, (TICKS, BODIES)))
-        _, later = rollout(site.world, starts, action, jax.random.key(0), steps=TICKS, auto_reset=False, record=_feet)
+        _, later = rollout(world, starts, action, jax.random.key(0), steps=TICKS, auto_reset=False, record=_feet)
         paths = np.concatenate([np.asarray(starts.entities.position)[None, :, 0], later]).astype(float)
         crossings += count_crossings(site.map.layout, paths)
         outside += int((~is_inside(site.map.layout, paths[-1, :, :2])).sum())

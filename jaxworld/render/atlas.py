@@ -1,5 +1,7 @@
 """All of a world's pictures in one array, and the light that colours them."""
 
+from collections.abc import Sequence
+
 import jax.numpy as jnp
 import numpy as np
 from flax import struct
@@ -61,19 +63,23 @@ class AtlasBuilder:
 
     def __init__(self, name: str, palette: Palette) -> None:
         self._name, self._palette = name, palette
-        self._starts: dict[int, int] = {}
+        self._starts: dict[tuple[int, ...], int] = {}
         self.pictures: list[Picture] = []
         self._size = 0
 
     def add(self, picture: Picture) -> int:
         """Where the picture's texels start."""
-        if id(picture) not in self._starts:
-            self._starts[id(picture)] = self._size
-            self.pictures.append(picture)
-            self._size += picture.indices.size
+        return self.add_reel([picture])
+
+    def add_reel(self, pictures: Sequence[Picture]) -> int:
+        """Where the first starts, with the others straight after it."""
+        if (key := tuple(map(id, pictures))) not in self._starts:
+            self._starts[key] = self._size
+            self.pictures += pictures
+            self._size += sum(picture.indices.size for picture in pictures)
             if self._size > MAX_TEXELS:
                 raise JaxworldError(f"{self._name}: its pictures have more than {MAX_TEXELS:,} pixels in all")
-        return self._starts[id(picture)]
+        return self._starts[key]
 
     def build(self) -> Atlas:
         texels = [(picture.indices + np.uint16(CLEAR) * ~picture.opaque).T.ravel() for picture in self.pictures]

@@ -55,7 +55,7 @@ def find_spots(
     above = camera.rows.astype(columns.top.dtype) < columns.top[None]
     part = jnp.where(is_wall, jnp.where(above, UPPER_WALL, LOWER_WALL), jnp.where(above, CEILING, FLOOR))
     paint = surfaces.paint(computed(face * PARTS + part), skin)
-    anchor = computed(take(terrain.heights.ravel(), paint.anchor)) - camera.z
+    anchor = computed(terrain.height(paint.anchor)) - camera.z
 
     plane = computed(terrain.edges.plane_of(face))
     face_depth = computed(between(plane.distance(camera.x, camera.y, dx, dy), NEAREST, FAR))
@@ -74,12 +74,15 @@ def find_spots(
     nearness /= jnp.where(is_wall, face_depth, jnp.maximum(jnp.abs(anchor), NEAREST))
 
     bearing = computed(camera.yaw - jnp.arctan(camera.rightwards))[None]
-    u = jnp.where(paint.is_sky, bearing * (_SKY_TEXELS_A_TURN / (2 * jnp.pi)) + _SKY_EAST, u)
-    v = jnp.where(paint.is_sky, _sky_row(paint.height, upwards), v)
+    sky_u, sky_v = sky_texel(paint.height, bearing, upwards)
+    u, v = jnp.where(paint.is_sky, sky_u, u), jnp.where(paint.is_sky, sky_v, v)
     return Spots(face, is_wall, above, paint, u, v, nearness, jnp.where(paint.is_sky, FAR, depth), face_depth)
 
 
-def _sky_row(rows: Int[Array, "height width"], upwards: Float[Array, "height 1"]) -> Float[Array, "height width"]:
+def sky_texel(
+    rows: Int[Array, "height width"], bearing: Float[Array, "#height width"], upwards: Float[Array, "height #width"]
+) -> tuple[Float[Array, "#height width"], Float[Array, "height width"]]:
     row = _SKY_HORIZON - SKY_TEXELS_A_SLOPE * upwards
     is_short = (rows >= _SHORT_SKIES[0]) & (rows < _SHORT_SKIES[1])
-    return jnp.where(is_short, row / _STRETCHED_SKY * rows + _STRETCHED_SHIFT, row)
+    column = bearing * (_SKY_TEXELS_A_TURN / (2 * jnp.pi)) + _SKY_EAST
+    return column, jnp.where(is_short, row / _STRETCHED_SKY * rows + _STRETCHED_SHIFT, row)

@@ -23,6 +23,8 @@ class Camera(NamedTuple):
     height: int
     width: int
     glare: Float[Array, ""] | float = 0.0  # added to every light
+    lift: float = 0.0  # the share of the height by which the view's centre lies over the frame's
+    pitch: Float[Array, ""] | None = None  # set, with no tilt, for a camera that really turns up and down
 
     @property
     def focal_y(self) -> float:
@@ -46,7 +48,7 @@ class Camera(NamedTuple):
     @property
     def horizon(self) -> Float[Array, ""]:
         """The row, as a fraction, whose rays are level."""
-        return self.height / 2 - 0.5 - self._game_pixel[0] / 2 + self.focal_y * self.tilt
+        return self.height * (0.5 - self.lift) - 0.5 - self._game_pixel[0] / 2 + self.focal_y * self.tilt
 
     @property
     def centre(self) -> float:
@@ -75,6 +77,28 @@ class Camera(NamedTuple):
         """How far a point is ahead, and how far to the right."""
         cos, sin = computed((jnp.cos(self.yaw), jnp.sin(self.yaw)))
         return (x - self.x) * cos + (y - self.y) * sin, (x - self.x) * sin - (y - self.y) * cos
+
+    def pixel_rays(self) -> tuple[Float[Array, "height width"], ...]:
+        """Each pixel's x, y and z for each unit of depth, with a `pitch`."""
+        assert self.pitch is not None
+        cos, sin, rightwards = jnp.cos(self.pitch), jnp.sin(self.pitch), self.rightwards[None]
+        ahead, up = cos - self.upwards * sin, sin + self.upwards * cos
+        cos, sin = jnp.cos(self.yaw), jnp.sin(self.yaw)
+        return tuple(jnp.broadcast_arrays(ahead * cos + rightwards * sin, ahead * sin - rightwards * cos, up))
+
+    def anchor(
+        self, position: Float[Array, "n 3"], tall: Float[Array, "*n"]
+    ) -> tuple[Float[Array, "*n"], Float[Array, "*n"], Float[Array, "*n"]]:
+        """The depth of a body's picture, how far right it is, and the height of its feet for `row_of`.
+
+        With a `pitch`, the picture turns about the body's middle to face the camera.
+        """
+        x, y, z = position.T
+        ahead, right = self.in_view(x, y)
+        if self.pitch is None:
+            return ahead, right, z
+        cos, sin, up = jnp.cos(self.pitch), jnp.sin(self.pitch), z + tall / 2 - self.z
+        return ahead * cos + up * sin, right, self.z + up * cos - ahead * sin - tall / 2
 
     def column_of(self, right: Float[Array, "*n"], depth: Float[Array, "*n"], rounded: bool) -> Float[Array, "*n"]:
         """Where a sprite's side falls. The game rounds it down to a whole pixel of its own, so by half on average."""

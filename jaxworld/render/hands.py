@@ -31,6 +31,7 @@ class Hands(struct.PyTreeNode):
         view, depth = pose * VIEWS, jnp.array([1.01, 1.0])
         down, across = SCREEN[0] / camera.height, SCREEN[1] / camera.width
         top = (REST[1] + attributes["weapon_y"][player] - take(sprites.above, view)) / down - 0.5
+        top -= camera.lift * camera.height
         rate, height = down * take(sprites.scale_v, view), take(sprites.height, view)
         light = jnp.where(take(sprites.bright, pose), GLOWING, light)
         shade, owner = shade_of(light, depth), jnp.full(2, HELD)

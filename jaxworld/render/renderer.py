@@ -1,7 +1,7 @@
-"""The first-person view of a sector terrain."""
+"""The first-person view, apart from the terrain: entities, the weapon in hand and the frame's channels."""
 
-from collections.abc import Collection
-from typing import cast
+from collections.abc import Callable, Collection
+from typing import Any, NamedTuple, Self, cast
 
 import jax
 import jax.numpy as jnp
@@ -15,98 +15,101 @@ from jaxworld.core.frame import Frame, Semantic
 from jaxworld.core.kinds import Activity
 from jaxworld.core.state import State
 from jaxworld.core.world import World
-from jaxworld.render.atlas import Atlas, unpack_colours
-from jaxworld.render.backdrop import find_spots
+from jaxworld.render.atlas import FULL_LIGHT, Atlas, unpack_colours
 from jaxworld.render.camera import Camera
-from jaxworld.render.columns import cast_columns
 from jaxworld.render.filtering import Pyramids
 from jaxworld.render.hands import Hands
 from jaxworld.render.overlay import ADDITIVE, HALF, HELD, OPAQUE, Overlay
-from jaxworld.render.smooth import draw_smooth
+from jaxworld.render.smooth import SmoothBackdrop, draw_smooth
 from jaxworld.render.sprites import Sprites, draw_entities
-from jaxworld.render.surfaces import Surfaces
-from jaxworld.render.top_down import draw_top_down
-from jaxworld.terrain.sectors.terrain import SectorTerrain
+from jaxworld.render.status_bar import StatusBar
+from jaxworld.render.top_down import Survey, draw_top_down
 
 _CROSSHAIR_COLOUR = np.uint32(0xFFFFFF)
 
 
-class SectorRenderer(struct.PyTreeNode):
+class Backdrop(NamedTuple):
+    """The terrain as the camera sees it."""
+
+    overlay: Overlay  # with its see-through walls
+    reach: Float[Array, " width"]  # the farthest that each column sees; 0 outside the level
+    # Takes where the overlay shows and its `shaded`, and gives packed colours.
+    paint: Callable[[Array | bool, Array], UInt32[Array, "height width"]]
+    depth: Float[Array, "height width"]
+    hides: Float[Array, "height width"]  # the depth beyond which sprites are hidden
+    semantic: Int[Array, "height width"]
+
+
+class PictureRenderer(struct.PyTreeNode):
+    """Each terrain's renderer adds the four methods at the end."""
+
     atlas: Atlas
     pyramids: Pyramids
-    surfaces: Surfaces
     sprites: Sprites
     hands: Hands | None
+    status_bar: StatusBar | None
     eye_height: Float[Array, ""]  # over the feet
-    light: Float[Array, " sectors"]  # from 0 to 255
     extra_light: Float[Array, ""]  # added everywhere
     textures: Float[Array, "texels 3"] | None  # if they are tunable; only smooth frames show a change
     resolution: tuple[int, int] = struct.field(pytree_node=False)
     blends: bool = struct.field(pytree_node=False)  # whether any sprite is other than opaque
     crosshair: bool = struct.field(pytree_node=False)
 
-    tunable = ("eye_height", "light", "extra_light", "textures")
-
-    def derived(self, changed: Collection[str]) -> "SectorRenderer":
+    def derived(self, changed: Collection[str]) -> Self:
         """With the tables that follow from changed tunables made again."""
-        surfaces = self.surfaces.lit(self.light) if "light" in changed else self.surfaces
-        repainted = "textures" in changed and self.textures is not None
-        pyramids = self.pyramids.with_textures(cast(Array, self.textures)) if repainted else self.pyramids
-        return self.replace(surfaces=surfaces, pyramids=pyramids)
+        if "textures" in changed and self.textures is not None:
+            return self.replace(pyramids=self.pyramids.with_textures(cast(Array, self.textures)))
+        return self
 
     def camera(self, state: State, player: Int[Array, ""] | int) -> Camera:
         entities = state.entities
         x, y, z = entities.position[player]
         eye = z + self.eye_height + entities.attributes["eye_offset"][player]
         glare = self.extra_light + (self.hands.glare(state, player) if self.hands else 0.0)
-        return Camera(x, y, eye, entities.yaw[player], jnp.tan(entities.pitch[player]), *self.resolution, glare)
+        if "night_vision" in entities.attributes:
+            glare += FULL_LIGHT * (entities.attributes["night_vision"][player] > 0)
+        lift = self.status_bar.share / 2 if self.status_bar else 0.0
+        return Camera(x, y, eye, entities.yaw[player], jnp.tan(entities.pitch[player]), *self.resolution, glare, lift)
 
     def render(self, world: World, state: State, player: Int[Array, ""] | int, smooth: bool) -> Frame:
         frame = self._draw(world, state, player)
-        if not smooth:
-            return frame
-        rgb = draw_smooth(self, cast(SectorTerrain, world.terrain), world.kinds, state, player)
-        return frame.replace(rgb=jnp.where(_crosshair(*self.resolution)[..., None], 1, rgb) if self.crosshair else rgb)
+        if smooth:
+            frame = frame.replace(rgb=draw_smooth(self, world, state, player))
+            if self.crosshair:
+                frame = frame.replace(rgb=jnp.where(_crosshair(self.camera(state, player))[..., None], 1, frame.rgb))
+        return self.status_bar.over(frame, lax.stop_gradient(state), player) if self.status_bar else frame
 
     def _draw(self, world: World, state: State, player: Int[Array, ""] | int) -> Frame:
-        terrain, camera = cast(SectorTerrain, world.terrain), self.camera(state, player)
+        camera, backdrop = self.camera(state, player), self.backdrop(world, state, player)
         # The loops only search, so they need no gradients.
-        own, fixed_world, fixed = lax.stop_gradient((self, world, state))
-        fixed_terrain, fixed_camera = cast(SectorTerrain, fixed_world.terrain), own.camera(fixed, player)
-        with jax.named_scope("columns"):
-            cell = fixed_terrain.locate(fixed.terrain, fixed.entities.position[player, :2])
-            columns = cast_columns(fixed_terrain, own.surfaces, own.atlas, fixed_camera, cell, Overlay.empty(camera))
+        own, fixed_world, fixed, reach = lax.stop_gradient((self, world, state, backdrop.reach))
+        fixed_camera = own.camera(fixed, player)
+
+        def light_of_cell(cell: Array) -> Array:
+            return own.light_of_cell(fixed_world, fixed, cell)
+
         with jax.named_scope("sprites"):
             overlay = draw_entities(
-                columns.overlay,
-                own.sprites,
-                own.atlas,
-                fixed_world.kinds,
-                fixed,
-                lambda cell: take(own.light, take(terrain.cell_sector, cell)),
-                fixed_camera,
-                columns.reach,
+                backdrop.overlay, own.sprites, own.atlas, fixed_world.kinds, fixed, light_of_cell, fixed_camera, reach
             )
             if own.hands:
-                light = take(own.light, take(terrain.cell_sector, cell)) + fixed_camera.glare
+                light = light_of_cell(fixed.entities.cell[player]) + fixed_camera.glare
                 held = own.hands.place(fixed, player, light, fixed_camera)
                 overlay = overlay.draw_layers(fixed_camera, own.atlas, pack_bits(held.covers(camera)), held.strips_of)
-        with jax.named_scope("backdrop"):
-            backdrop = find_spots(terrain, self.surfaces, camera, columns, state.terrain.skin)
-            shaded = backdrop.shaded(self.atlas, camera)
 
-        shows = overlay.shows(backdrop.face_depth)
-        colour = self.atlas.colour(computed(jnp.where(shows, overlay.shaded, shaded)))
+        shows = overlay.shows(backdrop.hides)
+        colour = backdrop.paint(shows, overlay.shaded)
         if self.blends:
-            colour = _blend(jnp.where(shows, overlay.blend, OPAQUE), colour, self.atlas.colour(shaded))
+            colour = _blend(jnp.where(shows, overlay.blend, OPAQUE), colour, backdrop.paint(False, overlay.shaded))
         is_entity, slot = shows & (overlay.owner >= 0), jnp.maximum(overlay.owner, 0).astype(jnp.int32)
-        classes = _classes(world, state)
         semantic = jnp.where(overlay.owner == HELD, Semantic.HELD_WEAPON, Semantic.WALL)
-        semantic = jnp.where(is_entity, take(classes, slot), jnp.where(shows, semantic, backdrop.semantic))
+        semantic = jnp.where(
+            is_entity, take(_classes(world, state), slot), jnp.where(shows, semantic, backdrop.semantic)
+        )
         if self.crosshair:
-            colour = jnp.where(_crosshair(*self.resolution), _CROSSHAIR_COLOUR, colour)
-        inside = columns.reach[None] > 0
-        entity_depth = take(computed(camera.in_view(*state.entities.position[:, :2].T)[0]), slot)
+            colour = jnp.where(_crosshair(camera), _CROSSHAIR_COLOUR, colour)
+        inside, tall = reach[None] > 0, take(world.kinds.height, state.entities.kind)
+        entity_depth = take(computed(camera.anchor(state.entities.position, tall)[0]), slot)
         depth = jnp.where(is_entity, entity_depth, jnp.where(shows, overlay.depth, backdrop.depth))
         return Frame(
             rgb=unpack_colours(computed(jnp.where(inside, colour, 0))),
@@ -116,19 +119,34 @@ class SectorRenderer(struct.PyTreeNode):
         )
 
     def top_down(self, world: World, state: State, resolution: tuple[int, int]) -> UInt8[Array, "height width 3"]:
-        terrain = cast(SectorTerrain, world.terrain)
-        return draw_top_down(terrain, world.kinds, state, _classes(world, state), world.players, resolution)
+        own, world, state = lax.stop_gradient((self, world, state))
+        return draw_top_down(
+            world, state, _classes(world, state), lambda x, y: own.survey(world, state, x, y), resolution
+        )
+
+    def backdrop(self, world: World, state: State, player: Int[Array, ""] | int) -> Backdrop:
+        raise NotImplementedError
+
+    def smooth_backdrop(self, world: World, state: State, player: Int[Array, ""] | int) -> SmoothBackdrop:
+        raise NotImplementedError
+
+    def light_of_cell(self, world: World, state: State, cell: Int[Array, "*n"]) -> Float[Array, "*n"]:
+        raise NotImplementedError
+
+    def survey(self, world: World, state: State, x: Float[Array, "height width"], y: Any) -> Survey:
+        raise NotImplementedError
+
+
+def _crosshair(camera: Camera) -> Bool[np.ndarray, "height width"]:
+    middle = np.array([int(camera.height * (0.5 - camera.lift)), camera.width // 2])
+    rows, columns = np.abs(np.indices((camera.height, camera.width)) - middle[:, None, None])
+    return (rows * columns == 0) & (rows + columns <= max(camera.height // 60, 1))
 
 
 def _classes(world: World, state: State) -> Int[Array, " slots"]:
     semantic = take(world.kinds.semantic, state.entities.kind)
     is_alive_kind = (semantic == Semantic.MONSTER) | (semantic == Semantic.PLAYER)
     return jnp.where(is_alive_kind & (state.entities.activity >= Activity.DEATH), Semantic.CORPSE, semantic)
-
-
-def _crosshair(height: int, width: int) -> Bool[np.ndarray, "height width"]:
-    rows, columns = np.abs(np.indices((height, width)) - np.array([height // 2, width // 2])[:, None, None])
-    return (rows * columns == 0) & (rows + columns <= max(height // 60, 1))
 
 
 def _blend(mode: Int[Array, "*n"], front: UInt32[Array, "*n"], back: UInt32[Array, "*n"]) -> UInt32[Array, "*n"]:

@@ -18,7 +18,7 @@ from jaxworld.render.surfaces import Surfaces
 from jaxworld.terrain.sectors.terrain import SectorTerrain
 
 
-class _End(NamedTuple):
+class End(NamedTuple):
     """Where each pixel's surface ends in one direction."""
 
     place: Float[Array, "height width"]  # a row or a column, as a fraction
@@ -28,19 +28,19 @@ class _End(NamedTuple):
 def soften_edges(colour: Colour, terrain: SectorTerrain, surfaces: Surfaces, camera: Camera, spots: Spots) -> Colour:
     """Up and down, the edges are those of floors and ceilings. Sideways, they are the ends of walls."""
     near, far = terrain.edges.sectors(spots.face)
-    height = take(terrain.heights.ravel(), 2 * jnp.where(spots.is_wall, far, near) + spots.above)
+    height = terrain.height(2 * jnp.where(spots.is_wall, far, near) + spots.above)
     row = camera.row_of(computed(height), spots.face_depth)
-    colour = _blend(colour, 0, _End(row, spots.above), _End(row, ~spots.above), spots.face_depth)
+    colour = blend_edges(colour, 0, End(row, spots.above), End(row, ~spots.above), spots.face_depth)
 
     ends = []
     for side in (1, 0):
         depth, right = camera.in_view(*computed([take(surfaces.ends, 4 * spots.face + 2 * side + at) for at in (0, 1)]))
         column = camera.centre + right / jnp.maximum(depth, NEAREST) * camera.focal_x
-        ends.append(_End(column, spots.is_wall & (depth > NEAREST)))
-    return _blend(colour, 1, ends[0], ends[1], spots.face_depth)
+        ends.append(End(column, spots.is_wall & (depth > NEAREST)))
+    return blend_edges(colour, 1, ends[0], ends[1], spots.face_depth)
 
 
-def _blend(colour: Colour, axis: int, onwards: _End, backwards: _End, depth: Float[Array, "height width"]) -> Colour:
+def blend_edges(colour: Colour, axis: int, onwards: End, backwards: End, depth: Float[Array, "height width"]) -> Colour:
     """If the surfaces of two neighbours both end between them, the nearer one hides the other's end."""
 
     def first(field: Array) -> Array:

@@ -105,7 +105,7 @@ def place_entities(
     """A strip's owner is the entity's slot. `rounded` puts the sides on whole pixels, as the game does."""
     entities = state.entities
     x, y, z = (take(entities.position, (slots, axis)) for axis in range(3))
-    depth, right = camera.in_view(x, y)
+    depth, right, z = camera.anchor(jnp.stack([x, y, z]).T, take(kinds.height, take(entities.kind, slots)))
     exists, depth = exists & (depth >= _NEAREST), jnp.maximum(depth, _NEAREST)
     clip = clip_of(take(entities.kind, slots), take(entities.activity, slots))
     pose = take(sprites.pose, kinds.clips.row(clip, state.tick - 1 - take(entities.since, slots)))
@@ -146,7 +146,7 @@ def draw_entities(
         covers = placed.covers(camera) & (placed.strips.depth[:, None] < reach[None])
         return overlay.draw_layers(camera, atlas, pack_bits(computed(covers)), placed.strips_of)
 
-    depth, right = computed(camera.in_view(entities.position[:, 0], entities.position[:, 1]))
+    depth, right = computed(camera.anchor(entities.position, take(kinds.height, entities.kind))[:2])
     band = -(-camera.width // _BANDS)
     band_reach = computed(jnp.pad(reach, (0, band * _BANDS - camera.width)).reshape(_BANDS, band).max(1))
     seen = jnp.zeros(depth.shape, bool)

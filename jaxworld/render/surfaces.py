@@ -11,6 +11,7 @@ from jaxtyping import Array, Bool, Float, Int, UInt32
 
 from jaxworld.core.arrays import computed, scramble, take
 from jaxworld.core.trees import from_numpy
+from jaxworld.render.animation import Changes, Effects, Reels, build_effects, read_effect
 from jaxworld.render.atlas import FULL_LIGHT, AtlasBuilder
 from jaxworld.render.pictures import Picture
 from jaxworld.terrain.sectors.layout import LOWER, MIDDLE, SKY, UPPER
@@ -24,6 +25,7 @@ OPEN_SKY, SCREENED = 1, 2  # a face's traits: sky over both sides, so nothing cl
 _WALLS = [UPPER_WALL, LOWER_WALL, SCREEN]
 _WORDS = 4
 _SIDE_BITS = 13  # of a picture's width or height
+_EFFECT_SHIFT = 26
 _OFFSET_STEPS = 16  # a texel
 _BLANK = Picture(np.zeros((1, 1), np.uint8), np.zeros((1, 1), bool))
 
@@ -41,10 +43,12 @@ class Paint(NamedTuple):
     offset_v: Float[Array, "*n"]
     scale_u: Float[Array, "*n"] | float
     scale_v: Float[Array, "*n"] | float
+    change: Int[Array, "*n"] | int = 0  # the part of `light` that an effect adds
 
 
 class Surfaces(struct.PyTreeNode):
     # For each surface: anchor << 9 | is_sky << 8 | light; start; width << 13 | height; offset u << 16 | offset v.
+    # The top six bits of the first word and of the third hold the number of its effect.
     words: UInt32[Array, " faces*PARTS*4"]
     scales: Float[Array, " faces*PARTS*2"] | None  # None if all are 1
     screens: Float[Array, " faces*2"] | None  # units that a screen is raised; 1 if it stands on the floor. None if none
@@ -53,6 +57,8 @@ class Surfaces(struct.PyTreeNode):
     sector: Int[Array, " faces"]  # the near one
     contrast: Float[Array, " faces"]  # what its walls add to that sector's light
     ends: Float[Array, " faces*4"]  # x and y of its left end, then of its right
+    effects: Effects | None
+    now: Int[Array, " effects"] | None = None  # what they do in the frame being drawn
 
     def lit(self, light: Float[Array, " sectors"]) -> "Surfaces":
         words = self.words.reshape(-1, PARTS, _WORDS)
@@ -63,6 +69,12 @@ class Surfaces(struct.PyTreeNode):
         """`surface` is `face * PARTS + part`. With a `skin`, the pool's pictures stand in for all but the sky."""
         head, start, size, offset = computed([take(self.words, _WORDS * surface + word) for word in range(_WORDS)])
         is_sky = head & 256 != 0
+        change: Any = 0
+        if self.now is not None:
+            effect = (head >> _EFFECT_SHIFT << 6 | size >> _EFFECT_SHIFT).astype(jnp.int32)
+            change, frame, scroll = read_effect(computed(take(self.now, effect)))
+        if self.effects is not None:
+            head, size = head % 2**_EFFECT_SHIFT, size % 2**_EFFECT_SHIFT
         if self.pool is not None and skin is not None:
             choice = (scramble(start ^ skin) % (len(self.pool) // 2)).astype(jnp.int32)
             start = jnp.where(is_sky, start, take(self.pool, 2 * choice))
@@ -80,8 +92,21 @@ class Surfaces(struct.PyTreeNode):
                 offset & 0xFFFF,
             )
         )
+        across = offset_u / _OFFSET_STEPS
+        if self.now is not None:
+            start, across = start + (self.pool is None) * frame * width * height, across + scroll
         return Paint(
-            anchor, light, is_sky, start, width, height, offset_u / _OFFSET_STEPS, offset_v / _OFFSET_STEPS, *scales
+            anchor,
+            light + change,
+            is_sky,
+            start,
+            width,
+            height,
+            across,
+            offset_v / _OFFSET_STEPS,
+            scales[0],
+            scales[1],
+            change,
         )
 
 
@@ -90,7 +115,12 @@ def _levels(xp: Any, light: Any, contrast: Any) -> Float[Any, "faces PARTS"]:
 
 
 def build_surfaces(
-    plan: Plan, find: Callable[[str, bool], Picture], pool: Sequence[Picture], atlas: AtlasBuilder
+    plan: Plan,
+    find: Callable[[str, bool], Picture],
+    pool: Sequence[Picture],
+    atlas: AtlasBuilder,
+    changes: Changes,
+    reels: Reels,
 ) -> Surfaces:
     """`find(name, is_flat)` gives the picture for a name."""
     faces = plan.order[: plan.faces]
@@ -113,6 +143,11 @@ def build_surfaces(
     skies = np.array([layout.sky for layout in plan.layouts], object)[plan.level[faces]]
     start, size, scale = _look_up(np.where(is_sky, skies[:, None], names), is_flat & ~is_sky, find, atlas)
 
+    is_floor = np.arange(PARTS) == FLOOR
+    effects, effect, start = build_effects(
+        plan, changes, reels, np.where(is_sky, "", names), is_flat, is_floor, start, atlas
+    )
+
     offset = np.zeros((len(faces), PARTS, 2))
     offset[:, [FLOOR, CEILING]] = plan.sectors("offset", 0.0)[near]
     offset[:, _WALLS] = plan.lines("offset")[at]
@@ -133,7 +168,9 @@ def build_surfaces(
     contrast = plan.lines("light")[line, side].astype(float)
     head = anchor << 9 | is_sky << 8 | _levels(np, plan.sectors("light", 0.0)[near], contrast).astype(int)
     screened = names[:, SCREEN] != ""
-    words = [head, start, size[..., 0] << _SIDE_BITS | size[..., 1], offset[..., 0] << 16 | offset[..., 1]]
+    head |= effect >> 6 << _EFFECT_SHIFT
+    extent = (effect & 63) << _EFFECT_SHIFT | size[..., 0] << _SIDE_BITS | size[..., 1]
+    words = [head, start, extent, offset[..., 0] << 16 | offset[..., 1]]
     pooled = [(atlas.add(one), one.indices.shape[1] << _SIDE_BITS | one.indices.shape[0]) for one in pool]
     return from_numpy(Surfaces)(
         words=np.stack(words, axis=-1).astype(np.uint32).ravel(),
@@ -144,6 +181,7 @@ def build_surfaces(
         sector=near,
         contrast=contrast,
         ends=np.column_stack([plan.start[faces], plan.end[faces]]).ravel(),
+        effects=effects,
     )
 
 

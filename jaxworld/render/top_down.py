@@ -1,16 +1,17 @@
 """The map view: a whole level from above."""
 
-import jax
+from collections.abc import Callable
+from typing import NamedTuple
+
 import jax.numpy as jnp
 import numpy as np
 from jax import lax
-from jaxtyping import Array, Int, UInt8
+from jaxtyping import Array, Bool, Float, Int, UInt8
 
 from jaxworld.core.arrays import take
 from jaxworld.core.frame import Semantic
-from jaxworld.core.kinds import Kinds
 from jaxworld.core.state import State
-from jaxworld.terrain.sectors.terrain import VOID, SectorTerrain
+from jaxworld.core.world import World
 
 _MARGIN = 1.06
 _OUTSIDE, _WALL, _SHUT = (18, 18, 24), (235, 235, 235), (190, 150, 60)
@@ -32,24 +33,29 @@ _MARKERS = {
 _OTHER_MARKER = (30, 34, 40)
 
 
+class Survey(NamedTuple):
+    """The terrain at each pixel."""
+
+    floor: Float[Array, "height width"]
+    shut: Bool[Array, "height width"]
+    inside: Bool[Array, "height width"]
+
+
 def draw_top_down(
-    terrain: SectorTerrain,
-    kinds: Kinds,
+    world: World,
     state: State,
     classes: Int[Array, " slots"],
-    players: int,
+    survey: Callable[[Array, Array], Survey],
     resolution: tuple[int, int],
 ) -> UInt8[Array, "height width 3"]:
-    terrain, kinds, state = lax.stop_gradient((terrain, kinds, state))
+    kinds, players = world.kinds, world.seats
     height, width = resolution
-    low, high = terrain.bounds(state.terrain)
+    low, high = world.terrain.bounds(state.terrain)
     pixel = _MARGIN * jnp.max((high - low) / jnp.array([width, height]))
     rows, columns = jnp.indices(resolution)
     x = (low[0] + high[0]) / 2 + (columns + 0.5 - width / 2) * pixel
     y = (low[1] + high[1]) / 2 - (rows + 0.5 - height / 2) * pixel
-    cells = jax.vmap(jax.vmap(lambda xy: terrain.locate(state.terrain, xy)))(jnp.stack([x, y], axis=-1))
-    sector = take(terrain.cell_sector, cells)
-    floor, ceiling = terrain.span(sector)
+    floor, shut, is_inside = survey(x, y)
     entities = state.entities
 
     def paint(image: Array, where: Array, colour: Array | tuple[int, int, int]) -> Array:
@@ -57,10 +63,10 @@ def draw_top_down(
 
     rise = 0.5 + 0.5 * jnp.tanh((floor - entities.floor[0]) / _HEIGHT_RANGE)[..., None]
     image = (1 - rise) * jnp.array([[_LOW]]) + rise * jnp.array([[_HIGH]])
-    image = paint(paint(image, ceiling <= floor, _SHUT), sector == VOID, _OUTSIDE)
-    inside = jnp.pad(sector != VOID, 1)
+    image = paint(paint(image, shut, _SHUT), ~is_inside, _OUTSIDE)
+    inside = jnp.pad(is_inside, 1)
     beside = inside[:-2, 1:-1] | inside[2:, 1:-1] | inside[1:-1, :-2] | inside[1:-1, 2:]
-    image = paint(image, (sector == VOID) & beside, _WALL)
+    image = paint(image, ~is_inside & beside, _WALL)
 
     colours = np.array([_MARKERS.get(semantic, _OTHER_MARKER) for semantic in Semantic])
 

@@ -1,12 +1,14 @@
 """Blows, bullets and projectiles, the same for monsters and for players' weapons."""
 
+from typing import Any
+
 import jax
 import jax.numpy as jnp
 from flax import struct
 from jax import lax
 from jaxtyping import Array, Bool, Float, Int
 
-from jaxworld.core.arrays import divide, if_anywhere, take
+from jaxworld.core.arrays import divide, if_anywhere, search_where, take
 from jaxworld.core.kinds import Activity, Pool
 from jaxworld.core.protocols import STOPS_SHOTS, Footing
 from jaxworld.core.state import State
@@ -20,6 +22,7 @@ from jaxworld.rules.spawning import SPAWN_WRITES, spawn
 _MUZZLE = 8.0  # over the middle of a body
 _LAUNCH = 4 / 7  # of a body's height
 _MISS = 1e9
+_GROUP = 3  # shooters
 HURT_WRITES = ("entities.attributes.hurt", "entities.attributes.attacker", "events.struck")
 
 
@@ -30,9 +33,11 @@ class Attacks(struct.PyTreeNode):
     dice: Int[Array, " n"]  # the die's faces; 0 where there is no attack
     bullets: Int[Array, " n"]
     spread: Float[Array, " n"]  # radians, the farthest that a bullet strays
+    climb: Float[Array, " n"] | None  # the same up and down, as a slope
     reach: Float[Array, " n"]
     projectile: Int[Array, " n"]  # its kind, or -1
     speed: Float[Array, " n"]  # of the projectile
+    volleys: Float[Array, "n volleys shots"] | None  # each projectile's angle from the aim; infinite for none
     most_bullets: int = struct.field(pytree_node=False)
     launches: bool = struct.field(pytree_node=False)
 
@@ -52,21 +57,35 @@ class Attacks(struct.PyTreeNode):
         which: Int[Array, " shooters"],
         slope: Float[Array, " shooters"],
         steady: Bool[Array, " shooters"] | bool = False,
+        gain: Float[Array, " shooters"] | float = 1.0,
+        volley: Int[Array, " shooters"] | int = 0,
     ) -> State:
-        """The first slots attack the way they face, each rising by its `slope`."""
+        """The first slots attack the way they face, each rising by its `slope`. `gain` multiplies bullets' damage."""
 
         def shoot(state: State) -> State:
             shape = (len(firing), self.most_bullets)
             shooter = jnp.broadcast_to(jnp.arange(len(firing))[:, None], shape)
             asked = firing[:, None] & (jnp.arange(self.most_bullets)[None] < take(self.bullets, which)[:, None])
-            spread = jnp.where(steady, 0, take(self.spread, which))[:, None]
-            yaw = take(state.entities.yaw, shooter) + spread * (
-                dice.uniform("left", shape) - dice.uniform("right", shape)
+
+            def stray(most: Float[Array, " n"], site: str) -> Float[Array, "shooters bullets"]:
+                return jnp.where(steady, 0, take(most, which))[:, None] * dice.swing(site, shape)
+
+            yaw = take(state.entities.yaw, shooter) + stray(self.spread, "aside")
+            rise = take(slope, shooter) + (0 if self.climb is None else stray(self.climb, "up"))
+            amount = self.roll(take(which, shooter), dice.uniform("damage", shape)) * jnp.reshape(gain, (-1, 1))
+            bullets = shooter, asked, yaw, rise, take(self.reach, take(which, shooter))
+            fixed_world, fixed, fixed_bullets = lax.stop_gradient((world, state, bullets))
+
+            def aim(slots: Int[Array, " group"], exists: Bool[Array, " group"]) -> tuple[Array, ...]:
+                who, wanted, *course = (take(field, slots).ravel() for field in fixed_bullets)
+                found = first_hit(fixed_world, fixed, who, wanted & exists.repeat(shape[1]), *course)
+                return tuple(field.reshape(len(slots), -1) for field in found)
+
+            missed: tuple[Array, ...] = jnp.zeros(shape, jnp.int32), jnp.zeros(shape, bool)
+            found = search_where(asked[:, 0], _GROUP, aim, missed)
+            victim, hits, amount, shooter, asked, yaw, _, reach = (
+                field.ravel() for field in (*found, amount, *bullets)
             )
-            amount = self.roll(take(which, shooter), dice.uniform("damage", shape)).ravel()
-            shooter, asked, yaw = shooter.ravel(), asked.ravel(), yaw.ravel()
-            rise, reach = (value.repeat(self.most_bullets) for value in (slope, take(self.reach, which)))
-            victim, hits = first_hit(world, state, shooter, asked, yaw, rise, reach)
             if world.softness:
                 nearest, margin = _nearest_miss(world, state, shooter, yaw, reach, jnp.where(hits, victim, -1))
                 tried = in_sight(world, state, shooter, nearest, asked & (margin > -_MISS))
@@ -77,19 +96,36 @@ class Attacks(struct.PyTreeNode):
             state = if_anywhere(firing & (take(self.bullets, which) > 0), shoot, state)
         if self.launches:
             wanted = firing & (take(self.projectile, which) >= 0)
-            state = if_anywhere(wanted, lambda state: self._launch(world, state, wanted, which, slope), state)
+            state = if_anywhere(wanted, lambda state: self._launch(world, state, wanted, which, slope, volley), state)
         return state
 
     def _launch(
-        self, world: World, state: State, wanted: Bool[Array, " n"], which: Int[Array, " n"], slope: Float[Array, " n"]
+        self,
+        world: World,
+        state: State,
+        wanted: Bool[Array, " n"],
+        which: Int[Array, " n"],
+        slope: Float[Array, " n"],
+        volley: Array | int,
     ) -> State:
-        shooters = state.entities.head(len(wanted))
+        slots, shooters, turn = jnp.arange(len(wanted)), state.entities.head(len(wanted)), jnp.zeros(())
+        if self.volleys is not None:
+            turn = take(self.volleys, (which, volley % self.volleys.shape[1])).ravel()
+            slots = slots.repeat(self.volleys.shape[2])
+            shooters, wanted, which, slope = jax.tree.map(
+                lambda field: take(field, slots), (shooters.replace(attributes={}), wanted, which, slope)
+            )
+            wanted, turn = wanted & jnp.isfinite(turn), jnp.where(jnp.isfinite(turn), turn, 0)
         position = shooters.position.at[:, 2].add(_LAUNCH * take(world.kinds.height, shooters.kind))
-        velocity = _direction(shooters.yaw, slope) * (take(self.speed, which) * lax.rsqrt(1 + slope**2))[:, None]
+        velocity = (
+            direction_of(shooters.yaw + turn, slope) * (take(self.speed, which) * lax.rsqrt(1 + slope**2))[:, None]
+        )
         footing = Footing(shooters.cell, shooters.floor, shooters.floor, shooters.floor, wanted)
         kind = jnp.maximum(take(self.projectile, which), 0)
-        fields = {"velocity": velocity, "yaw": shooters.yaw, "attacker": jnp.arange(len(wanted))}
-        return spawn(world.kinds, state, Pool.PROJECTILES, wanted, kind, position, footing, **fields)[0]
+        fields: dict[str, Any] = {"velocity": velocity, "yaw": shooters.yaw + turn, "attacker": slots}
+        if {"quarry", "target"} <= state.entities.attributes.keys():
+            fields["quarry"] = jnp.where(slots < world.seats, -1, take(state.entities.attributes["target"], slots))
+        return spawn(world.kinds, state, Pool.PROJECTILES, wanted, kind, position, footing, **fields)
 
 
 def inflict(
@@ -132,7 +168,7 @@ def first_hit(
     """
     world, state, yaw, slope, reach = lax.stop_gradient((world, state, yaw, slope, reach))
     boxes, origin = targets(world, state), muzzle_of(world, state, shooter)
-    direction = _direction(yaw, jnp.zeros_like(yaw) if slope is None else slope)
+    direction = direction_of(yaw, jnp.zeros_like(yaw) if slope is None else slope)
 
     def entry(slot: Array, origin: Array, direction: Array) -> Float[Array, " boxes"]:
         sides = [(centre - boxes.radius, centre + boxes.radius) for centre in (boxes.x, boxes.y)]
@@ -182,5 +218,5 @@ def slope_to(world: World, state: State, shooter: Int[Array, " n"], target: Int[
     return jnp.where(launched, level, offset[:, 2]) * lax.rsqrt(jnp.sum(offset[:, :2] ** 2, axis=1) + 1)
 
 
-def _direction(yaw: Float[Array, " n"], slope: Float[Array, " n"]) -> Float[Array, "n 3"]:
+def direction_of(yaw: Float[Array, " n"], slope: Float[Array, " n"]) -> Float[Array, "n 3"]:
     return jnp.stack([jnp.cos(yaw), jnp.sin(yaw), slope], axis=1)

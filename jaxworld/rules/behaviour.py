@@ -29,8 +29,9 @@ ATTRIBUTES = ("target", "heading", "strides", "wait", "focus", "provoked", "spen
 
 _MELEE_REACH = 44.0  # past the target's radius
 _FELT = 64.0  # a player this near is noticed from behind
-_POINT_BLANK, _KEEPS_AWAY, _MOST_RELUCTANCE = 64.0, 128.0, 200.0  # units, each of which costs 1/256 of a shot's chance
-_KEEPS_FIRING = 40 / 256  # the chance of firing again without a look
+_POINT_BLANK, _KEEPS_AWAY = 64.0, 128.0  # units, each of which costs 1/256 of a shot's chance
+_BLURRED = np.pi / 4  # the most by which it misjudges the bearing of an invisible player
+_STOOP = 3.0  # it changes height for a target that is nearer than this many times the difference
 _LONGEST_RUN = 16  # strides
 _FRICTION, _STOP_SPEED, _GRAVITY = 0.90625, 0.0625, 1.0
 
@@ -47,12 +48,26 @@ class _Quarry(NamedTuple):
     margin: Float[Array, " actors"]  # by how much
 
 
+class Temper(NamedTuple):
+    """When each kind dares to shoot."""
+
+    boldness: Float[Array, " kinds"]  # divides the distance that puts it off
+    reluctance: Float[Array, " kinds"]  # the greatest chance that a distance does
+    persistence: Float[Array, " kinds"]  # the chance of firing again without a look
+    nearest: Float[Array, " kinds"]
+    farthest: Float[Array, " kinds"]
+
+
 class Behaviour(struct.PyTreeNode):
     cues: Int[Array, " rows"]  # of the kinds' clips
+    volleys: Int[Array, " rows"]  # how many attacks come earlier in the clip
     speed: Float[Array, " kinds"]  # units a stride
     hunts: Bool[Array, " kinds"]
-    floats: Bool[Array, " kinds"]
+    hover: Float[Array, " kinds"] | None  # how far it can rise or sink in a stride; 0 if it does not float
+    pauses: Bool[Array, " kinds"] | None  # its move clip does not begin with a stride
+    temper: Temper
     closes_in: Bool[Array, " kinds"]  # it has a melee clip
+    mixes: Bool[Array, " kinds"]  # one clip serves both attacks, and the distance decides between them
     melee: Attacks
     ranged: Attacks
     eager: bool = struct.field(pytree_node=False)  # they shoot at any stride, not only between runs
@@ -66,13 +81,13 @@ class Behaviour(struct.PyTreeNode):
     def writes(self) -> tuple[str, ...]:
         fields = ("position", "velocity", "cell", "floor", "yaw", "activity", "since")
         own = (*fields, *(f"attributes.{name}" for name in ATTRIBUTES))
-        return (*(f"entities.{name}" for name in own), *self.ranged.writes)
+        return (*(f"entities.{name}" for name in own), "events.attacked", *self.ranged.writes)
 
     def __call__(self, world: World, state: State, action: Action, key: PRNGKeyArray) -> State:
         dice, own, slots = Dice.of(key), state.entities.head(self.actors), jnp.arange(self.actors)
         mind, shape = {name: own.attributes[name] for name in ATTRIBUTES}, (self.actors,)
         row = world.kinds.clips.row(clip_of(own.kind, own.activity), state.tick - own.since)
-        acts = own.active & (own.activity < Activity.DEATH) & take(self.hunts, own.kind) & (slots >= world.players)
+        acts = own.active & (own.activity < Activity.DEATH) & take(self.hunts, own.kind) & (slots >= world.seats)
         cue = jnp.where(acts, take(self.cues, row), Cue.NONE)
         quarry = _find_quarry(world, own)
         can_strike, can_shoot = take(self.melee.dice, own.kind) > 0, take(self.ranged.dice, own.kind) > 0
@@ -82,11 +97,12 @@ class Behaviour(struct.PyTreeNode):
         in_reach = seen & quarry.close & can_strike
 
         wakes = (cue == Cue.LOOK) & quarry.alive & self._notices(world, state, own, quarry, seen)
+        temper = Temper(*(take(table, own.kind) for table in self.temper))
         persists = jnp.where(
-            own.activity == Activity.MELEE, in_reach, seen | (dice.uniform("again", shape) < _KEEPS_FIRING)
+            own.activity == Activity.MELEE, in_reach, seen | (dice.uniform("again", shape) < temper.persistence)
         )
         resumes = wakes | (cue == Cue.END) | ((cue == Cue.AGAIN) & ~(persists & quarry.chosen))
-        strides = resumes | (cue == Cue.STRIDE)
+        strides = (resumes if self.pauses is None else resumes & ~take(self.pauses, own.kind)) | (cue == Cue.STRIDE)
         has_target = quarry.chosen | wakes | (strides & seen)
         rests, hunts = strides & ~has_target, strides & has_target
         wait = jnp.maximum(mind["wait"] - strides, 0)
@@ -94,7 +110,10 @@ class Behaviour(struct.PyTreeNode):
         strikes = ready & in_reach & take(self.closes_in, own.kind)
         aims = ready & ~strikes & seen & can_shoot & ((mind["strides"] == 0) | self.eager)
         reluctance = quarry.distance - _POINT_BLANK - _KEEPS_AWAY * ~take(self.closes_in, own.kind)
-        dares = (wait == 0) & (256 * dice.uniform("shoot", shape) >= jnp.minimum(reluctance, _MOST_RELUCTANCE))
+        dares = dice.uniform("shoot", shape) >= jnp.minimum(reluctance / (256 * temper.boldness), temper.reluctance)
+        dares &= (
+            (wait == 0) & (reluctance <= temper.farthest) & ((temper.nearest == 0) | (reluctance >= temper.nearest))
+        )
         shoots = aims & ((mind["provoked"] > 0) | dares)
 
         activity = jnp.select(
@@ -104,26 +123,36 @@ class Behaviour(struct.PyTreeNode):
         )
         faces = strikes | shoots | (quarry.chosen & ~resumes & (cue >= Cue.FACE))
         bearing = jnp.arctan2(quarry.offset[:, 1], jnp.where(quarry.distance == 0, 1.0, quarry.offset[:, 0]))
+        if "invisible" in own.attributes:
+            blurred = (quarry.slot < world.seats) & (
+                own.attributes["invisible"][jnp.minimum(quarry.slot, world.seats - 1)] > 0
+            )
+            bearing += blurred * _BLURRED * dice.swing("blur", shape)
         entities = state.entities.with_head(
             activity=activity,
             since=jnp.where(resumes | (activity != own.activity), state.tick, own.since),
             yaw=jnp.where(faces, bearing, jnp.where(strides, _turn_to_heading(own.yaw, mind["heading"]), own.yaw)),
-            target=jnp.where(strides, jnp.where(has_target, quarry.slot, -1), mind["target"]),
+            target=jnp.where(strides | wakes, jnp.where(has_target, quarry.slot, -1), mind["target"]),
             wait=wait,
             focus=jnp.maximum(mind["focus"] - strides, 0) * quarry.chosen,
             provoked=mind["provoked"] * ~aims,
             spent=jnp.where(hunts, shoots, mind["spent"]),
         )
         steps = (ready & ~strikes & ~shoots) | (recovers & (not self.eager))
-        state = self._move(world, state.replace(entities=entities), dice, steps, recovers, quarry.offset)
+        state = self._move(world, state.replace(entities=entities), dice, steps, recovers, quarry)
 
         attacks = (cue == Cue.ATTACK) & quarry.chosen
+        mixes = take(self.mixes, own.kind)
+        swings = attacks & (mixes | (own.activity == Activity.MELEE))
+        firing = attacks & ~(swings & in_reach) & (mixes | (own.activity == Activity.RANGED))
         blow = self.melee.roll(own.kind, dice.uniform("blow", shape))
-        state = inflict(state, attacks & in_reach, quarry.slot, blow, slots)
+        state = inflict(state, swings & in_reach, quarry.slot, blow, slots)
         if world.softness:
-            state = graze(state, attacks & can_strike, quarry.slot, world.softness.degree(quarry.margin), blow)
+            state = graze(state, swings & can_strike, quarry.slot, world.softness.degree(quarry.margin), blow)
         slope = slope_to(world, state, slots, quarry.slot, take(self.ranged.projectile, own.kind) >= 0)
-        return self.ranged.fire(world, state, dice, attacks & ~in_reach, own.kind, slope)
+        if "attacked" in state.events:
+            state = state.replace(events=state.events | {"attacked": firing})
+        return self.ranged.fire(world, state, dice, firing, own.kind, slope, volley=take(self.volleys, row))
 
     def _notices(
         self, world: World, state: State, own: Entities, quarry: _Quarry, seen: Bool[Array, " actors"]
@@ -131,12 +160,7 @@ class Behaviour(struct.PyTreeNode):
         """By sight ahead, by nearness, or by a shot that was ever fired within hearing."""
         ahead = quarry.offset[:, 0] * jnp.cos(own.yaw) + quarry.offset[:, 1] * jnp.sin(own.yaw) >= 0
         noticed = seen & (ahead | (quarry.distance <= _FELT))
-        if "noise" not in own.attributes:
-            return noticed
-        noise = take(own.attributes["noise"], jnp.minimum(quarry.slot, world.players - 1))
-        return noticed | (
-            (noise == world.terrain.zone(state.terrain, own.cell)) & (seen | (own.attributes["deaf"] == 0))
-        )
+        return noticed | (world.terrain.is_alert(state.terrain, own.cell) & (seen | (own.attributes["deaf"] == 0)))
 
     def _move(
         self,
@@ -145,30 +169,40 @@ class Behaviour(struct.PyTreeNode):
         dice: Dice,
         steps: Bool[Array, " actors"],
         turns: Bool[Array, " actors"],
-        to_target: Float[Array, "actors 2"],
+        quarry: _Quarry,
     ) -> State:
         """Takes the strides, and lets every actor but the players slide and fall."""
         own = state.entities.head(self.actors)
         heading, left = own.attributes["heading"].astype(jnp.int32), own.attributes["strides"] - 1
-        rank, kept = preferences(dice, heading, to_target), jnp.where(turns | (left < 0), HEADINGS, heading)
+        rank, kept = preferences(dice, heading, quarry.offset), jnp.where(turns | (left < 0), HEADINGS, heading)
         entities = state.entities
         if self.walks:
-            loose = own.active & (jnp.arange(self.actors) >= world.players) & ~take(world.kinds.hangs, own.kind)
+            loose = own.active & (jnp.arange(self.actors) >= world.seats) & ~take(world.kinds.hangs, own.kind)
+            if "charging" in own.attributes:
+                loose &= own.attributes["charging"] == 0
+            hover = jnp.zeros(steps.shape) if self.hover is None else take(self.hover, own.kind)
+            floats = (hover > 0) & (own.activity < Activity.DEATH)
             stride = steps * take(self.speed, own.kind)
             momentum = loose[:, None] * jnp.clip(
                 own.velocity[:, :2], (stride - MAX_SPEED)[:, None], (MAX_SPEED - stride)[:, None]
             )
             moving = steps | jnp.any(momentum != 0, axis=1)
-            found = find_steps(world, state, moving, stride, momentum, take(self.floats, own.kind), rank, kept)
+            found = find_steps(world, state, moving, stride, momentum, floats, rank, kept)
             new_heading, afresh, momentum = found.heading, found.afresh, momentum * found.slides[:, None]
             walked = (stride * (new_heading < HEADINGS))[:, None] * take(jnp.asarray(COMPASS), new_heading % HEADINGS)
             xy = own.position[:, :2] + momentum + walked
             moved = state.replace(entities=entities.with_head(position=own.position.at[:, :2].set(xy)))
             floor = jnp.where(moving, with_floor_gradient(world, moved, found.floor, STOPS_MONSTERS), own.floor)
-            z = between(own.position[:, 2] + own.velocity[:, 2], floor, jnp.inf)
+            z = own.position[:, 2] + own.velocity[:, 2]
+            if self.hover is not None:
+                tall = take(world.kinds.height, own.kind)
+                rise = take(z, quarry.slot) + tall / 2 - z
+                z += steps * hover * jnp.sign(rise) * (quarry.distance < _STOOP * jnp.abs(rise))
+                z = jnp.where(floats & moving, jnp.minimum(z, found.ceiling - tall), z)
+            z = between(z, floor, jnp.inf)
             slowed = jnp.where(jnp.all(jnp.abs(momentum) < _STOP_SPEED, axis=1, keepdims=True), 0, momentum * _FRICTION)
             position = jnp.column_stack([xy, z])
-            velocity = jnp.column_stack([slowed, jnp.where(z > floor, own.velocity[:, 2] - _GRAVITY, 0)])
+            velocity = jnp.column_stack([slowed, jnp.where((z > floor) & ~floats, own.velocity[:, 2] - _GRAVITY, 0)])
             entities = entities.with_head(
                 position=jnp.where(loose[:, None], position, own.position),
                 velocity=jnp.where(loose[:, None], velocity, own.velocity),
@@ -189,9 +223,9 @@ def _find_quarry(world: World, own: Entities) -> _Quarry:
     target = own.attributes["target"].astype(jnp.int32).clip(-1, len(alive) - 1)
     chosen = (target >= 0) & take(alive, jnp.maximum(target, 0))
     nearest: Array | int = 0
-    if world.players > 1:
-        distances = _rough_length(own.position[None, : world.players, :2] - own.position[:, None, :2])
-        nearest = jnp.argmin(jnp.where(alive[None, : world.players], distances, jnp.inf), axis=1).astype(jnp.int32)
+    if world.seats > 1:
+        distances = _rough_length(own.position[None, : world.seats, :2] - own.position[:, None, :2])
+        nearest = jnp.argmin(jnp.where(alive[None, : world.seats], distances, jnp.inf), axis=1).astype(jnp.int32)
     slot = jnp.where(chosen, target, nearest)
     offset, kind = take(own.position, slot) - own.position, take(own.kind, slot)
     distance = _rough_length(offset[:, :2])

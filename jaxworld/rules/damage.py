@@ -14,7 +14,7 @@ from jaxworld.core.world import World
 from jaxworld.rules.dice import Dice
 from jaxworld.rules.spawning import SPAWN_WRITES, spawn
 
-_KICK = 12.5  # speed for each point of damage, over the mass
+KICK = 12.5  # speed for each point of damage, over the mass
 _GRUDGE = 100  # strides for which a monster keeps to whoever hurt it
 
 
@@ -38,15 +38,18 @@ class Damage(struct.PyTreeNode):
 
     def __call__(self, world: World, state: State, action: Action, key: PRNGKeyArray) -> State:
         own = state.entities.head(world.kinds.pool_ends[Pool.ACTORS])
-        is_player, shape = jnp.arange(len(own.id)) < world.players, own.id.shape
+        is_player, shape = jnp.arange(len(own.id)) < world.seats, own.id.shape
         whole = take(world.kinds.health, own.kind)
         mortal = own.active & (own.activity < Activity.DEATH) & (whole > 0)
         amount = mortal * own.attributes["hurt"] * take(self.vulnerability, own.kind)
+        if "invulnerable" in own.attributes:
+            amount = amount.at[: world.seats].multiply(own.attributes["invulnerable"][: world.seats] <= 0)
         hurt, struck = amount > 0, (amount > 0) & state.events["struck"]
         attacker = jnp.where(hurt & ~struck, -1, own.attributes["attacker"])
         culprit = jnp.maximum(attacker, 0).astype(jnp.int32)
         away = own.position[:, :2] - take(own.position[:, :2], culprit)
-        kick = jnp.minimum(struck * amount * _KICK / take(self.mass, own.kind), MAX_SPEED)
+        pushing = jnp.maximum(amount - state.events["blasted"], 0) if "blasted" in state.events else amount
+        kick = jnp.minimum(struck * pushing * KICK / take(self.mass, own.kind), MAX_SPEED)
         velocity = own.velocity.at[:, :2].add(away * (kick * lax.rsqrt(jnp.sum(away**2, axis=1) + 1e-6))[:, None])
 
         saved, changes = _absorb(own, amount)
@@ -63,6 +66,7 @@ class Damage(struct.PyTreeNode):
         )
         if "target" in own.attributes:
             turns = struck & ((own.attributes["focus"] == 0) | (own.attributes["target"] == attacker))
+            turns &= attacker != jnp.arange(len(attacker))
             changes |= {
                 "target": jnp.where(turns, attacker, own.attributes["target"]),
                 "focus": jnp.where(turns, _GRUDGE, own.attributes["focus"]),
@@ -89,7 +93,7 @@ class Damage(struct.PyTreeNode):
         place = own.position.at[:, 2].set(own.floor)
         return if_anywhere(
             wanted,
-            lambda state: spawn(world.kinds, state, Pool.ITEMS, wanted, jnp.maximum(item, 0), place, footing)[0],
+            lambda state: spawn(world.kinds, state, Pool.ITEMS, wanted, jnp.maximum(item, 0), place, footing),
             state,
         )
 

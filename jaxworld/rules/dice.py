@@ -26,3 +26,7 @@ class Dice(NamedTuple):
         """In [0, 1). Each site draws apart from every other."""
         places = jnp.arange(math.prod(shape), dtype=jnp.uint32).reshape(shape) * jnp.uint32(0x9E3779B9)
         return (scramble(self.fork(site).word + places) >> 8).astype(jnp.int32) / 2**24
+
+    def swing(self, site: str, shape: tuple[int, ...] = ()) -> Float[Array, "*shape"]:
+        """In (-1, 1), and likeliest at 0."""
+        return self.uniform(f"{site}+", shape) - self.uniform(f"{site}-", shape)

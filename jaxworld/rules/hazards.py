@@ -18,7 +18,9 @@ class Hazards(struct.PyTreeNode):
     writes = ("entities.attributes.hurt",)
 
     def __call__(self, world: World, state: State, action: Action, key: PRNGKeyArray) -> State:
-        players = state.entities.head(world.players)
+        players = state.entities.head(world.seats)
         damage = world.terrain.hazard(state.terrain, players.cell, players.position[:, 2])
+        if "shielded" in players.attributes:
+            damage *= players.attributes["shielded"] <= 0
         due = (state.tick + world.spawner.head_start) % INTERVAL == 0
         return state.replace(entities=state.entities.with_head(hurt=players.attributes["hurt"] + due * damage))

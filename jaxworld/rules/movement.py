@@ -37,6 +37,7 @@ class Movement(struct.PyTreeNode):
     jump_delay: Float[Array, ""]  # ticks from a landing to the next jump
     step_height: Float[Array, ""]
     head: Head
+    sneaks: bool = struct.field(pytree_node=False)  # a crouching player does not walk off a ledge
     slots: int = struct.field(pytree_node=False)  # the players
 
     writes = (
@@ -81,8 +82,17 @@ class Movement(struct.PyTreeNode):
         xy, slid = glide(world.softness is None, walls, others, body, player.position, velocity)
         footing = walls.footing(jnp.append(xy, player.position[2]), body)
         # Outside the level there are no walls to stop a body, so it is held still.
+        goes = footing.clear
+        if self.sneaks:
+            goes &= ~(
+                ducks
+                & grounded
+                & (footing.floor < player.position[2] - self.step_height)
+                & (others.support(player.position, body) < player.floor)
+            )
+            slid *= goes
         xy, footing = select(
-            footing.clear, (xy, footing), (player.position[:2], footing._replace(cell=player.cell, floor=player.floor))
+            goes, (xy, footing), (player.position[:2], footing._replace(cell=player.cell, floor=player.floor))
         )
         floor = jnp.maximum(footing.floor, others.support(jnp.append(xy, player.position[2]), body))
         z, rise, landing = self._fall(player, jumps, floor, footing.ceiling - body.height)

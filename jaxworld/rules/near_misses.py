@@ -22,7 +22,7 @@ def touches(softness: Softness, boxes: Boxes, position: Float[Array, "3"], body:
 
 def reached(softness: Softness, world: World, state: State) -> Float[Array, "players slots"]:
     """The degree to which each living player touches each entity, those just picked up included."""
-    kinds, entities, players = world.kinds, state.entities, state.entities.head(world.players)
+    kinds, entities, players = world.kinds, state.entities, state.entities.head(world.seats)
     boxes = Boxes.of(kinds, entities, entities.active | state.events["taken"])
     degrees = jax.vmap(lambda place, *size: touches(softness, boxes, place, Body(*size)))(
         players.position, take(kinds.radius, players.kind), take(kinds.height, players.kind)

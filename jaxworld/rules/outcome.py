@@ -18,13 +18,14 @@ class Outcome(struct.PyTreeNode):
     living_reward: Float[Array, ""]  # for each tick
     death_penalty: Float[Array, ""]
     timeout: Float[Array, ""]  # ticks; 0 for none
+    mortal: bool = struct.field(pytree_node=False)  # False if players come back
 
     writes = ("reward", "terminated", "truncated")
 
     def __call__(self, world: World, state: State, action: Action, key: PRNGKeyArray) -> State:
         dead = state.entities.activity[: world.players] >= Activity.DEATH
         died = state.events["died"][: world.players] if "died" in state.events else jnp.zeros_like(dead)
-        terminated = state.terminated | jnp.all(dead)
+        terminated = state.terminated | (jnp.all(dead) & self.mortal)
         reward = state.reward + self.living_reward * (~dead | died) - self.death_penalty * died
         if world.softness and "died" in state.events:
             reward -= self.death_penalty * slope_of(dying(world.softness, state)[: world.players])

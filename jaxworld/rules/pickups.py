@@ -15,7 +15,10 @@ from jaxworld.rules.near_misses import reached
 
 
 class Pickups(struct.PyTreeNode):
-    """An item raises health or attributes by an amount, up to a limit. It stays if it would raise nothing."""
+    """An item raises health or attributes by an amount, up to a limit. It stays if it would raise nothing.
+
+    A player's attribute `most_NAME` lifts every limit of NAME to at least its own value.
+    """
 
     amount: dict[str, Float[Array, " kinds"]]
     limit: dict[str, Float[Array, " kinds"]]
@@ -29,7 +32,7 @@ class Pickups(struct.PyTreeNode):
         return ("entities.active", "events.taken", *(f"entities.{name}" for name in fields))
 
     def __call__(self, world: World, state: State, action: Action, key: PRNGKeyArray) -> State:
-        for player in range(world.players):
+        for player in range(world.seats):
             state = self._collect(world, state, player)
         return state
 
@@ -45,7 +48,13 @@ class Pickups(struct.PyTreeNode):
         }
 
         def gains_of() -> dict[str, Float[Array, " kinds"]]:
-            return {name: jnp.clip(self.limit[name] - held[name], 0, self.amount[name]) for name in held}
+            limit = {
+                name: jnp.maximum(self.limit[name], held[f"most_{name}"])
+                if f"most_{name}" in held
+                else self.limit[name]
+                for name in held
+            }
+            return {name: jnp.clip(limit[name] - held[name], 0, self.amount[name]) for name in held}
 
         def collect(fields: tuple[Array, Array, dict[str, Array]]) -> tuple[Array, Array, dict[str, Array]]:
             active, taken, _ = fields

@@ -86,6 +86,7 @@ class Spawner(struct.PyTreeNode):
         return state.replace(entities=state.entities.replace(since=state.entities.since - self.head_start))
 
 
+AT_ONCE = 32
 SPAWN_WRITES = ("entities", "next_id", "overflow")
 
 
@@ -97,12 +98,19 @@ def spawn(
     kind: Int[Array, " n"],
     position: Float[Array, "n 3"],
     footing: Footing,
+    crowd: bool = False,
     **fields: Any,
-) -> tuple[State, Int[Array, " n"]]:
+) -> State:
     """Puts the wanted entities, all of one pool, in its free slots. Those that find none add to `state.overflow`.
 
-    `fields` sets other fields and attributes. Also returns the slots, which are past the last for those not born.
+    `fields` sets other fields and attributes. Unless a `crowd` is expected, those after the first AT_ONCE find none.
     """
+    asked = jnp.sum(wanted, dtype=jnp.int32)
+    if len(wanted) > AT_ONCE and not crowd:
+        rows, wanted = nth_true(wanted, jnp.arange(AT_ONCE, dtype=jnp.int32))
+        kind, position, footing, fields = jax.tree.map(
+            lambda value: take(value, rows) if jnp.ndim(value) else value, (kind, position, footing, fields)
+        )
     entities, slots = state.entities, kinds.slots(pool)
     free = ~entities.active
     if "taken" in state.events:  # the rules have yet to see what was picked up in this tick
@@ -119,9 +127,8 @@ def spawn(
     defaults = dict.fromkeys(("velocity", "yaw", "pitch", "activity"), 0) | attributes
     defaults |= {"id": state.next_id + rank, "kind": kind, "active": True, "position": position, "since": state.tick}
     defaults |= {"health": take(kinds.health, kind), "cell": footing.cell, "floor": footing.floor}
-    state = state.replace(
+    return state.replace(
         entities=entities.with_slot(slot, **defaults | fields),
         next_id=state.next_id + jnp.sum(born, dtype=jnp.int32),
-        overflow=state.overflow + jnp.sum(wanted & ~born, dtype=jnp.int32),
+        overflow=state.overflow + asked - jnp.sum(born, dtype=jnp.int32),
     )
-    return state, slot

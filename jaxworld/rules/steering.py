@@ -8,7 +8,7 @@ import numpy as np
 from jax import lax
 from jaxtyping import Array, Bool, Float, Int
 
-from jaxworld.core.arrays import for_each_true, take
+from jaxworld.core.arrays import search_where, take
 from jaxworld.core.protocols import STOPS_MONSTERS, Body
 from jaxworld.core.state import State
 from jaxworld.core.world import World
@@ -20,7 +20,7 @@ COMPASS = np.array([[np.cos(angle), np.sin(angle)] for angle in np.arange(HEADIN
 _NEAR_ENOUGH = 10.0  # along an axis, to stop closing in along it
 _WHIM = 55 / 256  # the chance of trying the other axis first
 _STEP, _ANY_LEDGE = 24.0, 1e6
-_GROUP = 6
+_GROUP = 4
 _NEVER = 31
 
 
@@ -54,6 +54,7 @@ class Steps(NamedTuple):
     slides: Bool[Array, " n"]  # nothing stops its momentum
     cell: Int[Array, " n"]
     floor: Float[Array, " n"]
+    ceiling: Float[Array, " n"]  # only of those that move
 
 
 def find_steps(
@@ -74,6 +75,8 @@ def find_steps(
         position, kind = take(entities.position, slot), take(entities.kind, slot)
         ledge = jnp.where(take(floats, slot), _ANY_LEDGE, _STEP)
         body = Body(take(world.kinds.radius, kind), take(world.kinds.height, kind), ledge, STOPS_MONSTERS)
+        # What floats gets through any opening that is tall enough, wherever that is.
+        feet = jnp.where(take(floats, slot), take(entities.floor, slot), position[2])
         walls, others = world.terrain.nearby(state.terrain, position), solids.without(slot)
 
         def fits(xy: Float[Array, "2"], drop: Array | None) -> Bool[Array, ""]:
@@ -82,7 +85,7 @@ def find_steps(
                 others.x - position[0], others.y - position[1]
             )
             place = jnp.append(xy, position[2])
-            return ~walls.blocks(place, body._replace(drop=drop)) & ~jnp.any(
+            return ~walls.blocks(jnp.append(xy, feet), body._replace(drop=drop)) & ~jnp.any(
                 others.touched(place, body._replace(step=0.0)) & nearer
             )
 
@@ -91,12 +94,9 @@ def find_steps(
         places = start[None] + take(stride, slot) * COMPASS
         heading, afresh = choose_heading(jax.vmap(fits, (0, None))(places, ledge), take(rank, slot), take(kept, slot))
         end = jnp.where(heading < HEADINGS, take(places, heading % HEADINGS), start)
-        footing = walls.footing(jnp.append(end, position[2]), body)
-        return Steps(heading, afresh, slides, footing.cell, footing.floor)
+        footing = walls.footing(jnp.append(end, feet), body)
+        return Steps(heading, afresh, slides, footing.cell, footing.floor, footing.ceiling)
 
-    def step_group(slots: Array, exists: Array, steps: Steps) -> Steps:
-        places = jnp.where(exists, slots, len(moving))
-        return jax.tree.map(lambda field, found: field.at[places].set(found, mode="drop"), steps, jax.vmap(step)(slots))
-
-    still = Steps(kept, moving, moving, entities.cell[: len(moving)], entities.floor[: len(moving)])
-    return for_each_true(moving, min(_GROUP, len(moving)), step_group, still)
+    own = entities.head(len(moving))
+    still = Steps(kept, moving, moving, own.cell, own.floor, own.floor)
+    return search_where(moving, _GROUP, lambda slots, _: jax.vmap(step)(slots), still)

@@ -18,16 +18,17 @@ from jaxworld.rules.dice import Dice
 from jaxworld.rules.head import sway_of
 
 # `weapon` and `weapon_next` are rows of the table, or -1; `weapon_phase` began at tick `weapon_since`. `burst` counts
-# shots while the trigger is held, `owned` the weapons that the player had a tick ago, as bits, and `noise` is the zone
-# in which it last fired. The rest tell the renderer what to draw: rows of the clips, or -1, and where, in pixels of a
+# shots while the trigger is held, `owned` the weapons that the player had a tick ago, as bits.
+# The rest tell the renderer what to draw: rows of the clips, or -1, and where, in pixels of a
 # 320x200 screen.
 ATTRIBUTES = (
-    *("weapon", "weapon_next", "weapon_phase", "weapon_since", "flash_since", "burst", "owned", "noise"),
+    *("weapon", "weapon_next", "weapon_phase", "weapon_since", "flash_since", "burst", "owned"),
     *("weapon_row", "flash_row", "weapon_x", "weapon_y"),
 )
 CLIPS = ("ready", "fire", "flash")
 SWITCH_TICKS = 14  # to lower one, and again to raise the next
 LOWERING = 6.0  # pixels a tick
+_BOOST = 10.0
 _SWAY_TICKS = 64
 _AIM_ANGLES = np.radians([0.0, 5.625, -5.625])  # tried in turn
 _AIM_REACH, _STEEPEST_AIM = 1024.0, 0.7
@@ -45,6 +46,7 @@ class Weapons(struct.PyTreeNode):
 
     names: tuple[str, ...] = struct.field(pytree_node=False)  # from the lowest rank to the highest
     ammo: tuple[str | None, ...] = struct.field(pytree_node=False)  # the attribute that each spends
+    boosts: tuple[str | None, ...] = struct.field(pytree_node=False)  # the attribute that multiplies its damage
     ammo_use: Float[Array, " weapons"]
     key_number: Int[Array, " weapons"]  # the value of Action.weapon that selects it
     steady: Bool[Array, " weapons"]  # the first shots of a burst do not stray
@@ -52,6 +54,7 @@ class Weapons(struct.PyTreeNode):
     clips: Clips  # each weapon's CLIPS
     cues: Int[Array, " rows"]
     bob: Float[Array, ""]
+    heard: bool = struct.field(pytree_node=False)  # whether anything listens
     slots: int = struct.field(pytree_node=False)
 
     tunable = ("ammo_use", "attack/damage", "attack/spread", "attack/speed")
@@ -59,10 +62,15 @@ class Weapons(struct.PyTreeNode):
     @property
     def writes(self) -> tuple[str, ...]:
         names = (*ATTRIBUTES, *filter(None, self.ammo))
-        return (*(f"entities.attributes.{name}" for name in names), "events.fired", *self.attack.writes)
+        return (
+            *(f"entities.attributes.{name}" for name in names),
+            "events.fired",
+            "terrain.alert",
+            *self.attack.writes,
+        )
 
     def __call__(self, world: World, state: State, action: Action, key: PRNGKeyArray) -> State:
-        players = state.entities.head(world.players)
+        players = state.entities.head(world.seats)
         hand = {name: players.attributes[name].astype(jnp.int32) for name in ATTRIBUTES}
         weapon, phase, since = hand["weapon"], hand["weapon_phase"], hand["weapon_since"]
         owned = jnp.stack([players.attributes[f"has_{name}"] > 0 for name in self.names], axis=1)
@@ -115,7 +123,6 @@ class Weapons(struct.PyTreeNode):
             flash_since=flash_since,
             burst=burst,
             owned=jnp.sum(owned << every, axis=1),
-            noise=jnp.where(pulls, world.terrain.zone(state.terrain, players.cell), hand["noise"]),
             **spent,
             **self._looks(
                 players,
@@ -127,11 +134,17 @@ class Weapons(struct.PyTreeNode):
             ),
         )
         state = state.replace(entities=entities, events=state.events | {"fired": fires})
+        if self.heard:
+            state = state.replace(terrain=world.terrain.with_noise(state.terrain, players.cell, pulls))
+        boosted = [
+            (which == number) & (players.attributes[name] > 0) for number, name in enumerate(self.boosts) if name
+        ]
+        gain = jnp.where(sum(boosted), _BOOST, 1.0)
         steady = take(self.steady, which) & (burst == 0)
 
         def fire(state: State) -> State:
             return self.attack.fire(
-                world, state, Dice.of(key), fires, which, self._aim(world, state, fires, which), steady
+                world, state, Dice.of(key), fires, which, self._aim(world, state, fires, which), steady, gain
             )
 
         return if_anywhere(fires, fire, state)
@@ -144,14 +157,14 @@ class Weapons(struct.PyTreeNode):
 
     def _aim(self, world: World, state: State, fires: Bool[Array, " players"], which: Int[Array, " players"]) -> Array:
         """Auto-aim gives the slope to a target ahead or just beside. It never changes the bearing."""
-        slots, tries = jnp.arange(world.players), len(_AIM_ANGLES)
+        slots, tries = jnp.arange(world.seats), len(_AIM_ANGLES)
         shooter = slots.repeat(tries)
-        yaw = take(state.entities.yaw, shooter) + np.tile(_AIM_ANGLES, world.players)
+        yaw = take(state.entities.yaw, shooter) + np.tile(_AIM_ANGLES, world.seats)
         target, found = first_hit(
             world, state, shooter, fires.repeat(tries), yaw, None, jnp.full(yaw.shape, _AIM_REACH)
         )
         slope = slope_to(world, state, shooter, target, take(self.attack.projectile, which).repeat(tries) >= 0)
-        level = jnp.tan(state.entities.pitch[: world.players])
+        level = jnp.tan(state.entities.pitch[: world.seats])
         found &= jnp.abs(slope - level.repeat(tries)) < _STEEPEST_AIM
         return jnp.select(list(found.reshape(-1, tries).T), list(slope.reshape(-1, tries).T), level)
 

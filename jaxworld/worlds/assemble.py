@@ -15,22 +15,21 @@ from jaxworld.core.kinds import Kinds, Pool
 from jaxworld.core.softness import Softness
 from jaxworld.core.trees import from_numpy
 from jaxworld.core.world import BEHAVIOUR_VERSION, World
+from jaxworld.rules.bots import Bot
 from jaxworld.rules.spawning import Spawner
-from jaxworld.terrain.sectors.mesh import triangulate
-from jaxworld.terrain.sectors.packing import pack_terrain
-from jaxworld.terrain.sectors.plan import Plan, join_levels
-from jaxworld.worlds.arming import add_combat
+from jaxworld.worlds.arming import add_combat, add_consequences
 from jaxworld.worlds.cast import Cast, choose_cast, pool_of
 from jaxworld.worlds.clips import pack_clips
 from jaxworld.worlds.doom.wad import Wad
+from jaxworld.worlds.lands import Land, open_land
 from jaxworld.worlds.levels import Level
 from jaxworld.worlds.library import all_kinds, all_weapons
 from jaxworld.worlds.looks import build_renderer, open_gallery
-from jaxworld.worlds.placing import place_things
+from jaxworld.worlds.placing import place_things, usable_starts
 from jaxworld.worlds.scene import read_levels
-from jaxworld.worlds.scripting import build_script, mentions
+from jaxworld.worlds.scripting import build_script, mentions, pack_marks
 from jaxworld.worlds.spec import Source
-from jaxworld.worlds.staging import Staging, add_outcome, add_walking
+from jaxworld.worlds.staging import Staging, add_company, add_outcome, add_walking
 
 
 @dataclass(frozen=True)
@@ -40,7 +39,7 @@ class Assembly:
     world: World
     cast: Cast
     levels: list[Level]
-    plan: Plan
+    land: Land
     missing_pictures: list[str]
 
 
@@ -51,23 +50,29 @@ def assemble(source: Source, resolution: tuple[int, int]) -> Assembly:
     levels = list(numbered.values())
     cast = choose_cast(source, known, all_weapons(source), named | {t.kind for level in levels for t in level.things})
     kinds = _kind_tables(cast, cast.pool_ends(levels, spawned))
-    plan = join_levels([level.layout for level in levels], [triangulate(level.layout) for level in levels])
-    floor_damage = np.concatenate([level.damage for level in levels])
+    land = open_land(source, levels)
+    starts = usable_starts(land, levels, kinds)
 
     staging = Staging(kinds)
     add_walking(staging, spec)
     for name, kind in cast.kinds.items():
         staging.need(pool_of(name, kind), *kind.attributes)
-    add_combat(staging, cast, bool(floor_damage.any()), words)
+    add_combat(staging, cast)
+    land.add_senses(staging)
+    add_consequences(staging, cast, land.hurts, words | {"damage"} if land.crushes else words, land.keys)
+    add_company(staging, spec, pack_marks(starts))
     kinds = kinds.replace(attributes={name: _first_values(cast, staging, name) for name in staging.attributes})
     script = build_script(source, kinds, levels, staging.attributes)
     if script.stage:
         staging.stages["rules"] = script.stage
+    land.add_works(staging)
     add_outcome(staging, spec)
 
+    if spec.episode.respawn and not all(starts):
+        source.refuse(("episode", "respawn"), "players come back at a level's starts, and this one has none")
     needs_start = all(spawn.kind.casefold() != "player" for spawn in spec.spawns)
     spawner = from_numpy(Spawner)(
-        placements=place_things(plan, levels, kinds, needs_start, hears="deaf" in staging.attributes),
+        placements=place_things(land, levels, kinds, starts, needs_start, hears="deaf" in staging.attributes),
         variables={name: np.float64(value) for name, value in spec.variables.items()},
         opening=script.opening,
         attribute_slots=tuple(staging.attributes.items()),
@@ -83,9 +88,9 @@ def assemble(source: Source, resolution: tuple[int, int]) -> Assembly:
     ]
     where = source.where(("episode", "buttons"))
     world = World(
-        terrain=pack_terrain(plan, floor_damage, cast.column("radius")[np.array(moves, bool)].max()),
+        terrain=land.terrain(cast.column("radius")[np.array(moves, bool)].max()),
         kinds=kinds,
-        renderer=build_renderer(cast, plan, gallery, resolution),
+        renderer=build_renderer(cast, land, gallery, resolution),
         spawner=spawner,
         numbers=script.numbers,
         stage_table=staging.stages,
@@ -96,15 +101,16 @@ def assemble(source: Source, resolution: tuple[int, int]) -> Assembly:
         buttons=tuple(dict.fromkeys(match_name(name, BUTTONS, "button", where) for name in spec.episode.buttons)),
         origin=_fingerprint(cast, levels, gallery.art.wads if gallery.art else ()),
         softness=from_numpy(Softness)(np.float64(spec.gradients.softness)) if spec.gradients.softness else None,
+        bots=Bot() if spec.episode.taken_seats > spec.episode.players else None,
     )
     gallery.warn_of_missing(source.name)
-    return Assembly(jax.device_put(jax.tree.map(_plain_array, world)), cast, levels, plan, sorted(set(gallery.missing)))
+    return Assembly(jax.device_put(jax.tree.map(_plain_array, world)), cast, levels, land, sorted(set(gallery.missing)))
 
 
 def _plain_array(leaf: Any) -> np.ndarray:
     """Integers are 32-bit even where floats are 64-bit."""
     array = np.asarray(leaf)
-    return array.astype(np.int32) if array.dtype.kind == "i" else array
+    return array.astype(np.int32) if array.dtype == np.int64 else array
 
 
 def _kind_tables(cast: Cast, pool_ends: tuple[int, ...]) -> Kinds:
@@ -133,7 +139,7 @@ def _first_values(cast: Cast, staging: Staging, name: str) -> np.ndarray:
 def _fingerprint(cast: Cast, levels: Sequence[Level], wads: Sequence[Wad]) -> str:
     """Paths and defaults are left out, so it survives moving a file and adding a key to the format."""
     left_out: dict[str, Any] = {
-        "terrain": {"wad", "iwad", "map"},
+        "terrain": {"wad", "iwad", "map", "vox"},
         "version": True,
         "extends": True,
         "description": True,
@@ -149,7 +155,7 @@ def _fingerprint(cast: Cast, levels: Sequence[Level], wads: Sequence[Wad]) -> st
             {name: entry.model_dump(mode="json", exclude_defaults=True) for name, entry in table.items()}
             for table in (cast.kinds, cast.weapons)
         ],
-        [level.facts.get("map") for level in levels],
+        [level.facts.get("digest", level.facts.get("map")) for level in levels],
         [wad.digest for wad in wads],
     ]
     return hashlib.sha256(json.dumps(parts, sort_keys=True).encode()).hexdigest()[:16]

@@ -19,7 +19,10 @@ from jaxworld.worlds.spec import MAX_ENTITIES, AttackSpec, Key, KindSpec, Source
 
 NIGHTMARE = 5
 _USUAL_SPARE = 16  # slots for a kind that rules spawn, unless it says otherwise
-_PROJECTILES_A_SHOOTER, _MOST_PROJECTILES = 3, 64
+_PROJECTILES_A_SHOOTER, _MOST_PROJECTILES = 3, 256
+_SHOTS_A_PLAYER = 2**8  # over the ticks between two of them
+_BROOD, _MOST_SUMMONED = 8, 21  # slots for each summoner, and in all
+_RAISED = 8  # drops, for each healer
 _ACTIVITIES = [activity.name.lower() for activity in Activity]
 _CATEGORIES = [semantic.name.lower() for semantic in Semantic]
 # What a kind plays if it gives no clip. "{}" stands for the sprite and frame that its idle clip begins with.
@@ -28,6 +31,8 @@ _PLAIN_CLIPS = {
     "melee": "{}:12:face {}*:8:attack",
     "ranged": "{}:16:face {}*:8:attack",
     "pain": "{}*:4",
+    "heal": "{}*:30",
+    "rise": "{}:1",
 }
 _PLAIN_DEATH = "{}*:4 " + INVISIBLE + " A:1"
 
@@ -86,7 +91,7 @@ class Cast:
             return [idle, *[Clip(idle.rows[:1], 1)] * (len(Activity) - 1)]
         still = f"{idle.rows[0].sprite} {idle.rows[0].frame}"
         plain = _PLAIN_CLIPS | {"death": _PLAIN_DEATH, "gib": given.get("death", _PLAIN_DEATH)}
-        return [idle] + [
+        clips = [idle] + [
             parse_clip(
                 given.get(activity, plain[activity].replace("{}", still)),
                 where("clips", activity),
@@ -96,6 +101,12 @@ class Cast:
             )
             for activity in _ACTIVITIES[1:]
         ]
+        if "rise" not in given and kind.hunts and self.any("heals"):
+            clips[Activity.RISE] = clips[Activity.DEATH].backwards()
+        return clips
+
+    def clips_of(self, activity: Activity) -> list[Clip]:
+        return self.clips[activity :: len(Activity)]
 
     def pool_ends(self, levels: Sequence[Level], spawned: Iterable[str]) -> tuple[int, ...]:
         """Room for the fullest level, the file's spawns, what rules spawn, and the drops and shots of all these."""
@@ -108,7 +119,7 @@ class Cast:
         sizes = np.max(
             [self._pool_sizes(extra + Counter(thing.kind for thing in level.things)) for level in levels], axis=0
         )
-        sizes[Pool.PLAYERS] = spec.episode.players
+        sizes[Pool.PLAYERS] = spec.episode.taken_seats
         if sizes.sum() > MAX_ENTITIES:
             self.source.refuse(
                 ("kinds",), f"this world needs {sizes.sum():,} entity slots; the limit is {MAX_ENTITIES:,}"
@@ -117,21 +128,37 @@ class Cast:
 
     def _pool_sizes(self, counts: Counter[str]) -> np.ndarray:
         episode = self.source.spec.episode
-        sizes, shots = np.zeros(len(Pool), int), Counter[str]()
+        sizes, shots, summoners = np.zeros(len(Pool), int), Counter[str](), 0
         for name, count in counts.items():
             kind = self.kinds[name]
             sizes[pool_of(name, kind)] += count
             if episode.combat and kind.drops and (drop := self.kinds[kind.drops.casefold()]).slots is None:
                 sizes[pool_of(kind.drops, drop)] += count
             if episode.combat and kind.hunts and kind.ranged and kind.ranged.projectile:
-                shots[kind.ranged.projectile.casefold()] += count * _PROJECTILES_A_SHOOTER
-        for weapon in self.weapons.values():
-            if weapon.attack.projectile:
-                shots[weapon.attack.projectile.casefold()] += episode.players * _USUAL_SPARE
+                volley = (
+                    max(map(len, kind.ranged.volleys), default=1)
+                    * self.clips_of(Activity.RANGED)[self.index(name)].attacks
+                )
+                shots[kind.ranged.projectile.casefold()] += count * _PROJECTILES_A_SHOOTER * max(volley, 1)
+            summoners += count * any(attack and attack.summons for attack in (kind.ranged, kind.burst))
+            sizes[Pool.ITEMS] += episode.combat * kind.heals * count * _RAISED
+        sizes[Pool.ACTORS] += episode.combat * min(summoners * _BROOD, _MOST_SUMMONED)
+        sizes[Pool.PROJECTILES] += episode.taken_seats * max(
+            map(self._shots_in_flight, self.weapons.values()), default=0
+        )
         sizes[Pool.PROJECTILES] += min(
             sum(n for name, n in shots.items() if self.kinds[name].slots is None), _MOST_PROJECTILES
         )
         return sizes
+
+    def _shots_in_flight(self, weapon: WeaponSpec) -> int:
+        if not weapon.attack.projectile or self.kinds[weapon.attack.projectile.casefold()].slots is not None:
+            return 0
+        fire = parse_clip(weapon.clips["fire"], self.source.where(("weapons",))).rows if "fire" in weapon.clips else []
+        period = next((number for number, row in enumerate(fire) if row.cue == Cue.AGAIN), len(fire))
+        return max(_SHOTS_A_PLAYER // max(period, 1) if fire else 0, _USUAL_SPARE) * max(
+            map(len, weapon.attack.volleys), default=1
+        )
 
 
 def choose_cast(
@@ -162,6 +189,12 @@ def choose_cast(
         if kind.melee and kind.melee.projectile:
             source.refuse(("kinds", name, "melee", "projectile"), "a projectile belongs in `ranged`")
         add_projectile(kind.ranged if kind.hunts else None, ("kinds", name, "ranged", "projectile"))
+        for field in ("ranged", "burst"):
+            attack, key = getattr(kind, field), ("kinds", name, field, "summons")
+            if attack and attack.summons and not (kind.hunts and add_kind(attack.summons, key).hunts):
+                source.refuse(key, f"both {name!r} and {attack.summons!r} must hunt, for one to summon the other")
+        if kind.burst and kind.burst.projectile:
+            source.refuse(("kinds", name, "burst", "projectile"), "a projectile belongs in `ranged`")
         for weapon in [*kind.weapons, *(gift[4:] for gift in kind.gives if gift[4:] in weapons and gift[:4] == "has_")]:
             weapon = match_name(weapon, weapons, "weapon", source.where(("kinds", name, "weapons")))
             arms[weapon] = weapons[weapon]

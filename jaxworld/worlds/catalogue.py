@@ -8,11 +8,11 @@ from typing import Literal, NamedTuple
 from jaxworld.core.errors import JaxworldError, match_name
 from jaxworld.worlds.files import SCENARIO_PREFIX, WAD_MAGIC, existing, find_file, locate, read_start
 
-Format = Literal["toml", "cfg", "wad"]
+Format = Literal["toml", "cfg", "wad", "vox"]
 
 _HERE = Path(__file__).parent
 _FOLDERS = {"": _HERE, "doom/": _HERE / "doom" / "tasks", "examples/": _HERE / "examples"}
-_SUFFIXES: dict[str, Format] = {".toml": "toml", ".cfg": "cfg", ".wad": "wad"}
+_SUFFIXES: dict[str, Format] = {".toml": "toml", ".cfg": "cfg", ".wad": "wad", ".vox": "vox"}
 GAMES = {
     "freedoom1": [f"E{episode}M{number}" for episode in range(1, 5) for number in range(1, 10)],
     "freedoom2": [f"MAP{number:02}" for number in range(1, 33)],
@@ -66,7 +66,7 @@ def find_entry(written: str, folder: Path = Path(), where: str = "") -> Entry:
     if read_start(other, 4) in WAD_MAGIC:
         return Entry(written, "wad", str(other))
     archive = " If it is an archive, unpack it first." * (suffix in (".zip", ".pk3", ".pk7", ".7z", ".gz"))
-    raise JaxworldError(f"{lead}{other}: this is not a WAD, and its name does not end in .cfg or .toml.{archive}")
+    raise JaxworldError(f"{lead}{other}: this is not a WAD, and its name does not end in .cfg, .vox or .toml.{archive}")
 
 
 def _advice(name: str, path: Path, files: dict[str, Path]) -> str:
@@ -76,4 +76,4 @@ def _advice(name: str, path: Path, files: dict[str, Path]) -> str:
     near += [spellings[close] for close in difflib.get_close_matches(name, spellings, n=1)]
     if near:
         return f"Did you mean {near[0]!r}?"
-    return "Pass the path of a .wad, .cfg or .toml file, or a name such as maze; `jaxworld info` lists them."
+    return "Pass the path of a .wad, .cfg, .vox or .toml file, or a name such as maze; `jaxworld info` lists them."

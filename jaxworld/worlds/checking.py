@@ -24,6 +24,7 @@ Model = TypeVar("Model", bound=BaseModel)
 _NAMES = {
     *("kind", "inherits", "drops", "projectile", "each", "other", "weapons", "ammo", "tag", "fast_clips"),
     *("category", "shape", "colour", "wall", "floor_texture", "ceiling_texture", "textures", "rises_as"),
+    *("special", "target", "lock", "summons", "boost"),
 }
 _IDENTIFIER = re.compile(r"[a-z_][a-z0-9_]*")
 _TYPES: dict[str, Any] = {"boolean": bool, "string": str, "array": list, "object": dict}
@@ -92,7 +93,8 @@ class _Checker:
         if isinstance(value, list):
             return self.array(value, fitting, key)
         if isinstance(value, str):
-            return self.text(value, fitting, key)
+            choices = [choice for branch in branches for choice in _choices(branch)]
+            return self.text(value, {"enum": choices} if choices else fitting, key)
         if is_levels:
             return list(range(int(value)))
         return int(value) if fitting["type"] == "integer" else value
@@ -131,7 +133,7 @@ class _Checker:
         return [self.check(item, schemas[index], (*key, index)) for index, item in enumerate(items)]
 
     def text(self, text: str, schema: Schema, key: Key) -> str:
-        field = key[-1] if isinstance(key[-1], str) else key[-2]
+        field = next(part for part in key[::-1] if isinstance(part, str))
         if self.is_world and field == "buttons":
             return match_name(text, BUTTONS, "button", self.where(key))
         if choices := _choices(schema):

@@ -13,7 +13,7 @@ from jaxworld.rules.cues import Cue
 
 MAX_CLIP_TICKS = 4096
 OWN_SHAPE = "-"  # the frame that shows a kind's own shape
-_WRITTEN_CUES = ("face", "attack", "again")
+_WRITTEN_CUES = {"face": Cue.FACE, "attack": Cue.ATTACK, "again": Cue.AGAIN, "pause": Cue.NONE}
 _FRAMES = re.compile(r"(?P<frames>[A-Za-z\[\]\\-]+)(?P<bright>\*?):(?P<ticks>\d{1,6})(?::(?P<cue>\w+))?")
 
 
@@ -30,6 +30,19 @@ class Clip(NamedTuple):
     rows: list[Row]
     loop: int  # how many of the last rows repeat
 
+    @property
+    def first_attack(self) -> int:
+        """Its row, or -1."""
+        return next((number for number, row in enumerate(self.rows) if row.cue == Cue.ATTACK), -1)
+
+    @property
+    def attacks(self) -> int:
+        return sum(row.cue == Cue.ATTACK for row in self.rows)
+
+    def backwards(self) -> "Clip":
+        rows = [row._replace(cue=Cue.NONE) for row in self.rows[::-1]]
+        return Clip([*rows, rows[-1]._replace(cue=Cue.END)], 1)
+
 
 def parse_clip(text: str, where: str, usual_cue: Cue = Cue.NONE, loops: bool = False, fast: bool = False) -> Clip:
     """A clip that does not loop ends on a row with Cue.END. A "|" marks where a loop begins."""
@@ -39,7 +52,7 @@ def parse_clip(text: str, where: str, usual_cue: Cue = Cue.NONE, loops: bool = F
         if word == "|":
             loop_start = len(rows)
         elif found := _FRAMES.fullmatch(word):
-            cue = Cue[match_name(found["cue"], _WRITTEN_CUES, "cue", where).upper()] if found["cue"] else usual_cue
+            cue = _WRITTEN_CUES[match_name(found["cue"], _WRITTEN_CUES, "cue", where)] if found["cue"] else usual_cue
             ticks = -(-int(found["ticks"]) // 2) if fast else int(found["ticks"])
             if not 0 < len(found["frames"]) * ticks <= MAX_CLIP_TICKS - len(rows):
                 raise JaxworldError(f"{where}: a frame lasts at least 1 tick, and a clip at most {MAX_CLIP_TICKS}")

@@ -9,6 +9,7 @@ from scipy.spatial import KDTree
 from jaxworld.render.pictures import SHADES, Palette
 
 LEVELS = 16  # colours in a ramp
+LUMINANCE = (0.21, 0.72, 0.07)
 _HUE_WEIGHT = 240.0  # against RGB from 0 to 255
 _DIMMEST_HUE = 32.0  # the brightness below which hue stops mattering
 

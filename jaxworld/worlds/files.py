@@ -64,7 +64,7 @@ def read_start(path: Path, size: int) -> bytes:
     try:
         if not path.is_file():
             what = "a directory" if path.is_dir() else "not a regular file"
-            raise JaxworldError(f"{path}: this is {what}. Pass a .wad, .cfg or .toml file.")
+            raise JaxworldError(f"{path}: this is {what}. Pass a .wad, .cfg, .vox or .toml file.")
         with path.open("rb") as file:
             return file.read(size)
     except OSError as error:

@@ -2,14 +2,17 @@
 
 import dataclasses
 import functools
+from collections.abc import Sequence
 
 from jaxworld.core.errors import listing, suggestion, warn
 from jaxworld.render.pictures import Palette, Picture
 from jaxworld.worlds import colours, textures
+from jaxworld.worlds.block_art import block_texture
 from jaxworld.worlds.doom.art import Art
 from jaxworld.worlds.shapes import shape_sprite
 
 INVISIBLE = "TNT1"  # the sprite that shows nothing
+_SWITCHES = (("SW1", "SW2"), ("SW2", "SW1"), ("SWITCH_OFF", "switch_on"), ("SWITCH_ON", "switch_off"))
 
 
 class Gallery:
@@ -24,7 +27,7 @@ class Gallery:
         self.shape = functools.cache(functools.partial(shape_sprite, palette=self.palette))
 
     def _texture(self, name: str | int, is_flat: bool = False) -> Picture:
-        own = textures.numbered(name) if isinstance(name, int) else textures.texture(name)
+        own = textures.numbered(name) if isinstance(name, int) else textures.texture(name) or block_texture(name)
         if self.art and not (own and self._own_first):
             if found := (self.art.flat if is_flat else self.art.texture)(str(name)):
                 return found
@@ -37,6 +40,34 @@ class Gallery:
         return dataclasses.replace(
             own, indices=colours.nearest(colours.palette().colours[0], self.palette)[own.indices]
         )
+
+    def frames(self, animations: Sequence[Sequence[str]], name: str, is_flat: bool) -> list[Picture]:
+        """The pictures of the first animation that has the name, from that one on, if all are there and of one size."""
+        own = self.texture(name, is_flat)
+        for names in animations:
+            if name.casefold() in (folded := [one.casefold() for one in names]):
+                start = folded.index(name.casefold())
+                return [own, *self._like(own, [*names[start + 1 :], *names[:start]], is_flat)]
+        return [own]
+
+    def pressed(self, name: str, is_flat: bool) -> list[Picture]:
+        """A switch's other picture."""
+        twins = [new + name[len(old) :] for old, new in _SWITCHES if name.upper().startswith(old)]
+        return self._like(self.texture(name, is_flat), twins[:1], is_flat)
+
+    def _like(self, own: Picture, names: Sequence[str], is_flat: bool) -> list[Picture]:
+        known = len(self.missing)
+        others = [self.texture(name, is_flat) for name in names]
+        del self.missing[known:]
+        fit = all(one is not self._placeholder and one.indices.shape == own.indices.shape for one in others)
+        return others if fit else []
+
+    def graphic(self, name: str) -> Picture:
+        """One of the WAD's pictures that is neither a texture nor a sprite."""
+        if self.art and (found := self.art.texture(name)):
+            return found
+        self.missing.append(name)
+        return dataclasses.replace(self._placeholder, opaque=~self._placeholder.opaque)
 
     def sprite(self, name: str, frame: str) -> tuple[Picture, ...]:
         if name == INVISIBLE:

@@ -1,5 +1,6 @@
 """Levels that come from no WAD: mazes by number, and text grids."""
 
+import dataclasses
 import math
 
 import numpy as np
@@ -9,6 +10,7 @@ from jaxworld.terrain.sectors.layout import SKY
 from jaxworld.worlds.grid import CellStyle, cell_centre, grid_layout
 from jaxworld.worlds.levels import Level, Spot, Thing
 from jaxworld.worlds.mazes import generate_maze
+from jaxworld.worlds.patches import Patches
 from jaxworld.worlds.spec import CellSpec, Source
 
 MAX_GRID_SIDE = 256  # cells
@@ -29,27 +31,31 @@ def grid_level(source: Source) -> Level:
     rows = _rows(source, legend)
     symbols = list(legend)
     cells = np.array([[symbols.index(symbol) for symbol in row] for row in rows])
-    layout = grid_layout(source.where(("terrain", "grid")), cells, list(map(_style, legend.values())), terrain.cell)
-    level = Level(layout, np.array([cell.damage for cell in legend.values()]))
+    patches = Patches(source, cells, legend)
+    styles = [_style(cell, sector in patches.moved) for sector, cell in enumerate(patches.specs)]
+    layout = grid_layout(source.where(("terrain", "grid")), patches.cells, styles, terrain.cell)
+    level = Level(layout, np.array([cell.damage for cell in patches.specs]))
     for (row, column), symbol in np.ndenumerate(cells):
         cell = legend[symbols[symbol]]
         if cell.tag is None and cell.kind is None:
             continue
         x, y = cell_centre(row, column, len(rows), terrain.cell).tolist()
         spot = Spot(x, y, math.radians(cell.angle))
-        if cell.tag is not None:
+        if cell.tag is not None and not cell.solid:
             level.marks.setdefault(str(cell.tag).casefold(), []).append(spot)
         if cell.kind is not None and cell.kind.casefold() == "player":
             level.starts.append(spot)
         elif cell.kind is not None:
             level.things.append(Thing(cell.kind.casefold(), spot))
-    return level
+    return dataclasses.replace(level, wiring=patches.wiring(layout, level.marks))
 
 
 def _legend(source: Source) -> dict[str, CellSpec]:
     """An open cell looks like "." in whatever it does not set itself."""
     given = source.spec.terrain.legend
-    ground = given.get(".", CellSpec()).model_dump(exclude_unset=True, exclude={"tag", "kind", "angle", "solid"})
+    ground = given.get(".", CellSpec()).model_dump(
+        exclude_unset=True, exclude={"tag", "kind", "angle", "solid", "special", "target"}
+    )
     legend = {}
     for symbol, cell in (_PLAIN_LEGEND | given).items():
         if len(symbol) != 1 or symbol.isspace():
@@ -60,8 +66,11 @@ def _legend(source: Source) -> dict[str, CellSpec]:
         legend[symbol] = cell = CellSpec(**ground | plain | cell.model_dump(exclude_unset=True))
         if cell.ceiling < cell.floor:
             source.refuse(("terrain", "legend", symbol), f"the floor of {symbol!r} is above its ceiling")
-        if cell.solid and (cell.kind is not None or cell.tag is not None):
-            source.refuse(("terrain", "legend", symbol), f"{symbol!r} is solid, so it can hold no kind and no tag")
+        if cell.solid and (cell.kind is not None or (cell.tag is not None and cell.special is None)):
+            source.refuse(
+                ("terrain", "legend", symbol),
+                f"{symbol!r} is solid, so it can hold no kind, and a tag only with a special",
+            )
     return legend
 
 
@@ -87,6 +96,6 @@ def _rows(source: Source, legend: dict[str, CellSpec]) -> list[str]:
     return list(rows.values())
 
 
-def _style(cell: CellSpec) -> CellStyle:
+def _style(cell: CellSpec, moves: bool) -> CellStyle:
     overhead = SKY if cell.ceiling_texture.casefold() == "sky" else cell.ceiling_texture
-    return CellStyle(cell.wall, cell.solid, cell.floor, cell.ceiling, cell.light, cell.floor_texture, overhead)
+    return CellStyle(cell.wall, cell.solid, cell.floor, cell.ceiling, cell.light, cell.floor_texture, overhead, moves)

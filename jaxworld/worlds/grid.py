@@ -24,6 +24,7 @@ class CellStyle:
     light: float = 192.0  # 0 to 255
     floor_texture: str = "tiles"
     ceiling_texture: str = "plaster"  # may be SKY
+    moves: bool = False  # so it has steps' textures even where it is level, and they move with it
 
 
 def grid_layout(
@@ -38,6 +39,7 @@ def grid_layout(
     # The solid outside is one more style, at the end.
     padded = np.pad(cells[::-1].astype(np.int64), 1, constant_values=len(styles))
     solid = np.array([style.solid for style in styles] + [True])
+    moves = np.array([style.moves for style in styles] + [False])
     wall = np.array([style.wall for style in styles] + [""])
     floor = np.array([style.floor for style in styles] + [0.0])
     ceiling = np.array([style.ceiling for style in styles] + [0.0])
@@ -53,24 +55,29 @@ def grid_layout(
     both_open = ~solid[near] & ~solid[far]
     texture = np.zeros((len(ends), 2, 3), dtype=wall.dtype)
     texture[..., MIDDLE] = np.where(~solid[near] & solid[far], wall[np.where(far == len(styles), near, far)], "")
-    texture[..., LOWER] = np.where(both_open & (floor[far] > floor[near]), wall[far], "")
-    texture[..., UPPER] = np.where(both_open & (ceiling[far] < ceiling[near]), wall[far], "")
+    texture[..., LOWER] = np.where(both_open & ((floor[far] > floor[near]) | moves[far] | moves[near]), wall[far], "")
+    texture[..., UPPER] = np.where(
+        both_open & ((ceiling[far] < ceiling[near]) | moves[far] | moves[near]), wall[far], ""
+    )
 
     # Every part hangs from its own ceiling and is shifted back, which ties textures to the world's axes.
     rightwards = np.sign(ends[:, ::-1] - ends)
     offset = np.zeros((len(ends), 2, 3, 2))
     offset[..., 0] = (ends * rightwards).sum(axis=2)[..., None]
     offset[..., 1] = -ceiling[near][..., None]
+    slides = both_open[:, 0] & moves[near].any(axis=1)
+    offset[slides, ..., 1] = 0
     lines = Lines(
         ends=ends,
         sector=np.where(solid[near], NO_SECTOR, near),
         stops=np.where(both_open[:, 0], 0, STOPS_ALL),
+        muffles=np.zeros(len(ends), bool),
         texture=texture,
         offset=offset,
         scale=np.ones_like(offset),
         light=np.where(rightwards[..., 1] == 0, -_CONTRAST, _CONTRAST),
-        upper_from_top=np.ones(len(ends), dtype=bool),
-        lower_from_bottom=both_open[:, 0],
+        upper_from_top=~slides,
+        lower_from_bottom=np.where(both_open[:, 0], ~slides, moves[near[:, 0]]),
     )
     sectors = Sectors(
         floor=floor[:-1],

@@ -8,7 +8,7 @@ from jaxworld.worlds.library import merge
 from jaxworld.worlds.spec import Key
 
 # Each type of terrain, and the keys that mean nothing without it.
-_TERRAINS = {"wad": ("map",), "grid": ("cell", "legend"), "generator": ("size", "levels")}
+_TERRAINS = {"wad": ("map",), "grid": ("cell", "legend"), "generator": ("size", "levels", "biomes"), "vox": ()}
 _APPENDED = ("spawns", "rules")
 
 

@@ -1,4 +1,4 @@
-"""The kinds and weapons that a world can name: the game's, with its own file's on top."""
+"""The kinds, weapons and specials that a world can name: the game's, with its own file's on top."""
 
 import functools
 import tomllib
@@ -6,12 +6,14 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any, TypeVar
 
+from pydantic import ValidationError
+
 from jaxworld.core.errors import match_name
-from jaxworld.worlds.spec import KindSpec, Source, WeaponSpec
+from jaxworld.worlds.spec import KindSpec, Source, SpecialSpec, WeaponSpec
 
 MAX_ANCESTORS = 16
 _PLAYER = {"category": "player", "radius": 16, "height": 56, "solid": True, "health": 100, "shape": "figure"}
-_Spec = TypeVar("_Spec", KindSpec, WeaponSpec)
+_Spec = TypeVar("_Spec", KindSpec, WeaponSpec, SpecialSpec)
 Tables = dict[str, dict[str, Any]]
 
 
@@ -40,6 +42,10 @@ def all_weapons(source: Source) -> dict[str, WeaponSpec]:
     return _resolve(source, "weapons", _game()["weapons"], source.spec.weapons, WeaponSpec)
 
 
+def all_specials(source: Source) -> dict[str, SpecialSpec]:
+    return _resolve(source, "specials", _game()["specials"], source.spec.specials, SpecialSpec)
+
+
 def _resolve(
     source: Source, section: str, game: Tables, own: Mapping[str, _Spec], model: type[_Spec]
 ) -> dict[str, _Spec]:
@@ -60,4 +66,10 @@ def _resolve(
         inherited = {field: value for field, value in flatten(parent, (*heirs, name)).items() if field != "number"}
         return merge(inherited, tables[name])
 
-    return {name: model(**flatten(name, ())) for name in tables}
+    def build(name: str) -> _Spec:
+        try:
+            return model(**flatten(name, ()))
+        except ValidationError as error:
+            source.refuse((section, name), error.errors()[0]["msg"].removeprefix("Value error, "))
+
+    return {name: build(name) for name in tables}

@@ -7,31 +7,28 @@ import numpy as np
 
 from jaxworld.core.errors import JaxworldError
 from jaxworld.core.kinds import Activity
-from jaxworld.core.trees import from_numpy
 from jaxworld.render import overlay
 from jaxworld.render.atlas import AtlasBuilder
 from jaxworld.render.filtering import build_pyramids
 from jaxworld.render.hands import REST, SCREEN, Hands
 from jaxworld.render.pictures import Palette, Picture
-from jaxworld.render.renderer import SectorRenderer
+from jaxworld.render.renderer import PictureRenderer
 from jaxworld.render.sprites import Pose, build_sprites
-from jaxworld.render.surfaces import build_surfaces
+from jaxworld.render.status_bar import build_status_bar
 from jaxworld.rules import weapons
-from jaxworld.terrain.sectors.layout import SKY
-from jaxworld.terrain.sectors.plan import Plan
-from jaxworld.worlds import textures
 from jaxworld.worlds.arming import weapon_clips
 from jaxworld.worlds.cast import Cast
 from jaxworld.worlds.clips import Clip
+from jaxworld.worlds.colours import LUMINANCE
 from jaxworld.worlds.doom.art import Art
+from jaxworld.worlds.doom.status_bar import gauges
 from jaxworld.worlds.doom.wad import Wad
 from jaxworld.worlds.gallery import INVISIBLE, Gallery
+from jaxworld.worlds.lands import Land
 from jaxworld.worlds.scene import open_wad
-from jaxworld.worlds.spec import Key, Source
+from jaxworld.worlds.spec import Key
 
-_USUAL_POOL = 64  # generated textures, where a world without a WAD asks for a pool and names none
 _BLENDS = {"opaque": overlay.OPAQUE, "half": overlay.HALF, "additive": overlay.ADDITIVE, "shadow": overlay.SHADOW}
-_LUMINANCE = (0.21, 0.72, 0.07)
 _HELD_SHAPE, _HELD_SHOWN = ("cone", 44.0, 90.0), 60.0  # a weapon with no sprite, and how much of it is on the screen
 
 
@@ -41,27 +38,33 @@ def open_gallery(cast: Cast, wad: Wad | None) -> Gallery:
     if wad and wad.is_iwad and wad.lump("PLAYPAL") and not chosen:
         return Gallery(Art([wad]), own_first=False)
     sprites = {row.sprite for clip in cast.clips + _held_clips(cast) for row in clip.rows} - {"", INVISIBLE}
-    art = Art([*filter(None, [wad]), open_wad(cast.source, "iwad")]) if wad or chosen or sprites else None
+    art = (
+        Art([*filter(None, [wad]), open_wad(cast.source, "iwad")])
+        if wad or chosen or sprites or cast.source.spec.view.status_bar
+        else None
+    )
     return Gallery(art, own_first=wad is None)
 
 
-def build_renderer(cast: Cast, plan: Plan, gallery: Gallery, resolution: tuple[int, int]) -> SectorRenderer:
+def build_renderer(cast: Cast, land: Land, gallery: Gallery, resolution: tuple[int, int]) -> PictureRenderer:
     spec, palette = cast.source.spec, gallery.palette
     if spec.view.greyscale:
-        palette = Palette(np.repeat(palette.colours @ np.array(_LUMINANCE)[:, None], 3, axis=-1).astype(np.uint8))
+        palette = Palette(np.repeat(palette.colours @ np.array(LUMINANCE)[:, None], 3, axis=-1).astype(np.uint8))
     atlas = AtlasBuilder(cast.source.name, palette)
-    surfaces = build_surfaces(plan, gallery.texture, _texture_pool(cast.source, plan, gallery), atlas)
+    renderer = land.renderer(gallery, atlas)
     sprites = build_sprites(_entity_poses(cast, gallery), atlas)
     hands = Hands(build_sprites(held, atlas)) if (held := _held_poses(cast, gallery)) else None
     pyramids = build_pyramids(atlas.pictures, palette.colours[0], spec.gradients.float_textures)
-    return from_numpy(SectorRenderer)(
+    ammo = [weapon.ammo for weapon in cast.weapons.values()]
+    return renderer(
         atlas=atlas.build(),
         pyramids=pyramids,
-        surfaces=surfaces,
         sprites=sprites,
         hands=hands,
+        status_bar=build_status_bar(gauges(), gallery.graphic, palette.colours[0], ammo)
+        if spec.view.status_bar
+        else None,
         eye_height=np.float64(spec.movement.eye_height),
-        light=plan.sectors("light", 0.0),
         extra_light=np.float64(0),
         textures=pyramids.textures,
         resolution=resolution,
@@ -109,18 +112,3 @@ def _held_poses(cast: Cast, gallery: Gallery) -> list[Pose]:
 
     names = np.repeat(list(cast.weapons), len(weapons.CLIPS)).tolist()
     return [pose(name, *row[:3]) for name, clip in zip(names, _held_clips(cast), strict=False) for row in clip.rows]
-
-
-def _texture_pool(source: Source, plan: Plan, gallery: Gallery) -> list[Picture]:
-    terrain = source.spec.terrain
-    if isinstance(terrain.textures, list):
-        return [gallery.texture(name) for name in terrain.textures]
-    if not terrain.textures:
-        return []
-    if terrain.wad is None:
-        return [gallery.texture(name) for name in [*textures.NAMES[:-1], *range(_USUAL_POOL)]]
-    used = [(plan.lines("texture"), False), (plan.sectors("texture", ""), True)]
-    pictures = [
-        gallery.texture(name, flat) for names, flat in used for name in sorted(set(names.ravel().tolist()) - {"", SKY})
-    ]
-    return [picture for picture in pictures if picture.opaque.all()]

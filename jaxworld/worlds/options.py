@@ -15,12 +15,12 @@ from jaxworld.worlds.spec import MAX_LEVELS, MAX_POOL, Source
 USUAL_RESOLUTION = (120, 160)
 
 _TABLES = {
-    **dict.fromkeys(("map", "levels", "monsters", "textures", "iwad"), "terrain"),
-    **dict.fromkeys(("players", "skill", "combat"), "episode"),
-    **dict.fromkeys(("weapon", "crosshair", "greyscale"), "view"),
+    **dict.fromkeys(("map", "levels", "monsters", "textures", "iwad", "specials", "voxels", "biomes"), "terrain"),
+    **dict.fromkeys(("players", "bots", "skill", "combat"), "episode"),
+    **dict.fromkeys(("weapon", "crosshair", "greyscale", "status_bar"), "view"),
     **dict.fromkeys(("softness", "float_textures"), "gradients"),
 }
-_MOST_ITEMS = {"map": MAX_LEVELS, "levels": MAX_LEVELS, "textures": MAX_POOL}
+_MOST_ITEMS = {"map": MAX_LEVELS, "levels": MAX_LEVELS, "textures": MAX_POOL, "biomes": MAX_POOL}
 
 
 def open_with_options(source: Any, options: Mapping[str, Any]) -> tuple[Source, tuple[int, int]]:
@@ -38,6 +38,8 @@ def open_with_options(source: Any, options: Mapping[str, Any]) -> tuple[Source, 
     for option, value in given.items():
         table = tables.setdefault(_TABLES[option], {}) if option in _TABLES else tables
         table[option] = _listed(option, value) if option in _MOST_ITEMS else _plain(value)
+    if isinstance(given.get("biomes"), str):
+        tables["terrain"]["biomes"] = [given["biomes"]]
     tables = check_tables(tables, lambda key: name)
     if "iwad" in given:
         tables["terrain"]["iwad"] = wad_path(tables["terrain"]["iwad"], Path(), f"{name}: `iwad`")

@@ -9,6 +9,7 @@ import numpy as np
 from jaxworld.core.errors import JaxworldError, match_name
 from jaxworld.core.kinds import Kinds
 from jaxworld.core.protocols import Stage
+from jaxworld.core.trees import from_numpy, padded_rows
 from jaxworld.rules.language.delays import keep_values
 from jaxworld.rules.language.expressions import Expressions
 from jaxworld.rules.language.scope import Marks
@@ -18,7 +19,7 @@ from jaxworld.rules.language.statements import check_effect, check_setting
 from jaxworld.rules.language.syntax import parse_expression, parse_statement, words_in
 from jaxworld.rules.language.tree import KindGroup, Rule, RuleEffect, Term
 from jaxworld.rules.language.vocabulary import CATEGORIES, Vocabulary, check_new_name
-from jaxworld.worlds.levels import Level
+from jaxworld.worlds.levels import Level, Spot
 from jaxworld.worlds.spec import Expression, Key, RuleSpec, Source, SpawnSpec
 
 MAX_EFFECTS = 32  # in one rule
@@ -73,26 +74,42 @@ def build_script(source: Source, kinds: Kinds, levels: Sequence[Level], attribut
             with _blaming(source, (table, name)):
                 check_new_name(name, taken)
     tags = {level.layout.name if spec.terrain.grid is None else "the grid": level.marks for level in levels}
-    vocabulary = Vocabulary(kinds, attributes, spec.params, spec.variables, tags, spec.terrain.cell / 2)
+    tagged = [[trigger.tag for trigger in level.wiring.triggers] for level in levels]
+    vocabulary = Vocabulary(
+        kinds,
+        attributes,
+        spec.params,
+        spec.variables,
+        tags,
+        spec.terrain.cell / 2,
+        sorted({tag for row in tagged for tag in row} - {""}),
+    )
 
     def marks() -> dict[str, Marks]:
-        return {name: pack_marks(levels, vocabulary.places.pop(name)) for name in list(vocabulary.places)}
+        places, vocabulary.places = vocabulary.places, {}
+        return {
+            name: pack_marks([[spot for tag in tags for spot in level.marks[tag]] for level in levels])
+            for name, tags in places.items()
+        }
 
     spawns = tuple(filter(None, (_spawn(source, vocabulary, index) for index in range(len(spec.spawns)))))
     opening = OpeningSpawns(marks(), spawns) if spawns else None
+    if vocabulary.wires:
+        source.refuse(("spawns",), "a spawn cannot ask whether a special was activated")
     checked = [_rule(source, vocabulary, index, label) for index, label in enumerate(_labels(source))]
     rules = tuple(rule for rule in checked if all(group.slots for group in (rule.each, rule.other) if group))
     numbers = {name: np.float64(value) for name, value in (spec.params | vocabulary.literals).items()}
-    return Script(numbers, opening, WrittenRules(marks(), rules) if rules else None)
+    wires: Any = {
+        name: padded_rows([[tag in tags for tag in row] for row in tagged], False)
+        for name, tags in vocabulary.wires.items()
+    }
+    return Script(numbers, opening, WrittenRules(marks(), wires, rules) if rules else None)
 
 
-def pack_marks(levels: Sequence[Level], tags: Sequence[str]) -> Marks:
-    """The places with any of the tags."""
-    spots = [[spot[:3] for tag in tags for spot in level.marks[tag]] for level in levels]
-    most = max(map(len, spots))
-    pose: Any = np.array([some + [(0.0, 0.0, 0.0)] * (most - len(some)) for some in spots], float)
-    count: Any = np.array([len(some) for some in spots])
-    return Marks(pose, count)
+def pack_marks(spots: Sequence[Sequence[Spot]]) -> Marks:
+    """Takes each level's."""
+    poses = padded_rows([[spot[:3] for spot in some] for some in spots], (0.0, 0.0, 0.0))
+    return from_numpy(Marks)(poses, np.array([len(some) for some in spots]))
 
 
 @contextlib.contextmanager

@@ -58,12 +58,18 @@ def _read(entry: Entry, heirs: tuple[Entry, ...], replaced: set[str]) -> tuple[L
     path = Path(entry.file)
     if entry.format == "wad":
         return Layer({"terrain": {"wad": entry.file} | ({"map": entry.map} if entry.map else {})}), "wad"
+    if entry.format == "vox":
+        return stack(
+            _read(find_entry("blocks"), (), set())[0], Layer({"description": "", "terrain": {"vox": entry.file}})
+        ), "vox"
     if entry.format == "cfg":
         return read_cfg(path, quiet=bool(heirs) and heirs[-1].built_in), "cfg"
     layer = read_world_file(path)
     terrain = layer.tables.get("terrain", {})
     for key in sorted(terrain.keys() & ({"wad", "iwad"} - replaced)):
         terrain[key] = wad_path(terrain[key], path.parent, layer.places["terrain", key])
+    if "vox" in terrain and "vox" not in replaced:
+        terrain["vox"] = str(find_file(terrain["vox"], path.parent, layer.places["terrain", "vox"]))
     if "extends" not in layer.tables:
         return layer, "toml"
 
@@ -79,9 +85,14 @@ def _read(entry: Entry, heirs: tuple[Entry, ...], replaced: set[str]) -> tuple[L
 
 def _map_defaults(tables: Mapping[str, Any]) -> dict[str, Any]:
     """A map without monsters is for walking, unless a file puts something of its own in it."""
-    if tables["terrain"].get("monsters", True):
-        return {"episode": {"buttons": [*WALKING_BUTTONS, "attack"]}}
-    return {} if tables.keys() & {"kinds", "weapons", "spawns", "rules"} else {"episode": {"combat": False}}
+    terrain = tables["terrain"]
+    works = terrain.get("specials", True) and not terrain.get("voxels")
+    episode: dict[str, Any] = {"buttons": [*WALKING_BUTTONS, *["use"] * works], "exit_reward": 1}
+    if terrain.get("monsters", True) or tables.get("episode", {}).get("combat"):
+        episode["buttons"].append("attack")
+    elif not tables.keys() & {"kinds", "weapons", "spawns", "rules"}:
+        episode["combat"] = False
+    return {"episode": episode}
 
 
 def _scripts(spec: WorldSpec, root: Format) -> Literal["refuse", "warn", "ignore"]:

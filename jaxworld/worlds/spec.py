@@ -2,9 +2,9 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Annotated, Literal, NoReturn
+from typing import Annotated, Literal, NoReturn, Self
 
-from pydantic import BaseModel, ConfigDict, Field
+from pydantic import BaseModel, ConfigDict, Field, model_validator
 
 from jaxworld.core.action import WALKING_BUTTONS
 from jaxworld.core.errors import JaxworldError
@@ -31,6 +31,52 @@ class Table(BaseModel):
     model_config = ConfigDict(extra="forbid", frozen=True, allow_inf_nan=False)
 
 
+Measure = Literal[
+    "start", "zero", "floor", "ceiling", "lowest_floor", "highest_floor", "next_floor_up", "next_floor_down",
+    "lowest_ceiling", "highest_ceiling",
+]  # fmt: skip
+Biome = Literal["plains", "forest", "desert", "badlands", "tundra", "mountains"]
+
+
+class SpecialSpec(Table):
+    """Something that can be set off: what does that, and what it then moves, or does to whoever set it off."""
+
+    inherits: str | None = None
+    number: int | None = Field(None, ge=1)  # the line type that places it in a WAD with Doom's numbering
+    on: Literal["use", "walk", "shoot", "enter", "rule"] = "use"
+    by: Literal["players", "monsters", "all"] = "players"
+    repeat: bool = True
+    lock: list[str] = []  # a player needs one of these attributes above 0
+
+    moves: Literal["floor", "ceiling", "light"] | None = None
+    to: Measure | Literal["brightest", "darkest"] = "start"
+    offset: Height = 0
+    direction: Literal["up", "down"] | None = None
+    speed: float = Field(1, gt=0, le=1024)
+    wait: Ticks | None = None  # before it goes back; without, it stays
+    back: Measure = "start"
+    back_speed: float | None = Field(None, gt=0, le=1024)
+    cycles: bool = False
+    bounces: bool = False  # turns back at a body
+    toggles: bool = False  # a player can turn it back
+    crush: Amount = 0
+    slows: bool = False  # while it crushes
+    stairs: bool = False
+    stops: bool = False
+    resurface: Literal["like_front", "like_neighbour"] | None = None
+
+    teleport: bool = False
+    exit: bool = False
+    secret: bool = False
+
+    @model_validator(mode="after")
+    def _measures_what_it_moves(self) -> Self:
+        lights = ("start", "zero", "brightest", "darkest")
+        if self.moves and (self.to not in lights if self.moves == "light" else self.to in lights[2:]):
+            raise ValueError(f"a {self.moves} cannot move to {self.to!r}")
+        return self
+
+
 class CellSpec(Table):
     """What one character of a text grid means."""
 
@@ -45,10 +91,14 @@ class CellSpec(Table):
     tag: Tag | None = None  # marks the cell's centre
     kind: str | None = None  # stands at the cell's centre
     angle: Number = 0  # degrees, of either
+    special: str | None = None  # set off at the border of each patch of these cells
+    target: Tag | None = None  # the cells that it acts on or teleports to; by default that patch
+    light_pattern: Literal["steady", "flicker", "strobe", "slow_strobe", "beat", "slow_beat", "glow", "fire"] = "steady"
+    scroll: float = Field(0, ge=-64, le=64)  # texels a tick by which its walls move to the left
 
 
 class TerrainSpec(Table):
-    """Exactly one of `wad`, `grid` and `generator`."""
+    """Exactly one of `wad`, `grid`, `generator` and `vox`."""
 
     wad: str | None = None  # a path, or "freedoom1" or "freedoom2"
     map: str | Annotated[list[str], Field(min_length=1, max_length=MAX_LEVELS)] | None = None
@@ -57,27 +107,43 @@ class TerrainSpec(Table):
     grid: str | None = None
     cell: float = Field(64, ge=8, le=1024)
     legend: dict[str, CellSpec] = {}
-    generator: Literal["maze"] | None = None
-    size: int = Field(4, ge=2, le=64)
+    generator: Literal["maze", "blocks"] | None = None
+    size: int | None = Field(None, ge=2, le=512)  # a maze's rooms or a landscape's blocks along each side
+    biomes: Annotated[list[Biome], Field(min_length=1)] | None = None
+    vox: str | None = None  # a path
+    voxels: bool | Annotated[float, Field(ge=2, le=256)] = False  # turns sectors into voxels; a number is their size
+    edit_chunks: int = Field(0, ge=0, le=32767)  # above 0, voxels can be dug and placed
+    specials: bool = True  # without them, nothing in the terrain moves or changes
+    animations: list[Annotated[list[str], Field(min_length=2, max_length=8)]] = Field([], max_length=256)
     levels: Annotated[list[Serial], Field(min_length=1, max_length=MAX_LEVELS)] = [0]
     textures: bool | Annotated[list[Serial | str], Field(min_length=1, max_length=MAX_POOL)] = False
 
 
 class EpisodeSpec(Table):
     players: int = Field(1, ge=1, le=16)
+    bots: int = Field(0, ge=0, le=15)
+    seats: int = Field(1, ge=1, le=16)  # more bots make players and bots up to this many
+    respawn: Annotated[int, Field(ge=1, le=MAX_TICKS)] | None = None  # ticks for which a dead player lies
     buttons: list[str] = list(WALKING_BUTTONS)
     timeout: Ticks = 0
     start_tick: Ticks = Field(15, le=1000)
     living_reward: Number = 0
     death_penalty: Number = 0
+    exit_reward: Number = 0
     skill: int = Field(3, ge=1, le=5)
     combat: bool = True  # without it, nothing acts, is hurt or is picked up
+
+    @property
+    def taken_seats(self) -> int:
+        return max(self.players + self.bots, self.seats)
 
 
 class ViewSpec(Table):
     weapon: bool = True
     crosshair: bool = False
     greyscale: bool = False
+    status_bar: bool = False
+    distance: float | None = Field(None, ge=64, le=32768)  # to which voxels are drawn
 
 
 class GradientsSpec(Table):
@@ -104,7 +170,10 @@ class MovementSpec(Table):
     bob: Amount = 0.25
     turn_speed: tuple[Amount, Amount, Amount] = (1.7578125, 3.515625, 7.03125)
     slow_turn_ticks: Ticks = 5
-    pitch_range: tuple[Annotated[float, Field(ge=-80, le=0)], Annotated[float, Field(ge=0, le=80)]] = (-56, 32)
+    pitch_range: tuple[Annotated[float, Field(ge=-90, le=0)], Annotated[float, Field(ge=0, le=90)]] = (-56, 32)
+    sneaks: bool = False  # a crouching player does not walk off a ledge
+    dig_reach: float = Field(144, gt=0, le=4096)
+    dig_delay: Ticks = 7
 
 
 class AttackSpec(Table):
@@ -112,10 +181,17 @@ class AttackSpec(Table):
 
     damage: Amount = 0
     dice: int = Field(1, ge=1, le=256)
-    bullets: int = Field(0, ge=0, le=32)
+    bullets: int = Field(0, ge=0, le=64)
     spread: float = Field(0, ge=0, le=90)  # degrees, the farthest that a bullet strays
     reach: float = Field(2048, gt=0, le=65536)
+    climb: float = Field(0, ge=0, le=45)  # the same as `spread`, up and down
     projectile: str | None = None
+    # For each attack of a clip in turn, each projectile's degrees from the aim.
+    volleys: list[Annotated[list[Number], Field(min_length=1, max_length=8)]] = Field([], max_length=8)
+    blast: float = Field(0, ge=0, le=4096)
+    charge: float = Field(0, ge=0, le=MAX_SPEED)  # the speed at which it flies at its target itself
+    summons: str | None = None
+    count: int = Field(1, ge=1, le=8)  # of what a burst summons
 
 
 class KindSpec(Table):
@@ -150,7 +226,17 @@ class KindSpec(Table):
     reaction: Ticks = 8  # strides between waking and the first shot
     melee: AttackSpec | None = None
     ranged: AttackSpec | None = None
+    boldness: float = Field(1, gt=0, le=256)  # divides the distance that puts it off shooting
+    reluctance: float = Field(0.78125, ge=0, le=1)  # the greatest chance that a distance does
+    persistence: float = Field(0.15625, ge=0, le=1)  # the chance of firing again at a target out of sight
+    shoots_within: tuple[Amount, Amount] = (0, 65536)
+    heals: bool = False
+    revives: bool = True  # a healer can raise it, if it hunts and leaves a corpse
+    blast_proof: bool = False
+    burst: AttackSpec | None = None  # at the attack cue of its death clip
     impact: AttackSpec | None = None  # makes it a projectile
+    homing: float = Field(0, ge=0, le=180)  # degrees that a projectile can turn every fourth tick
+    homing_chance: float = Field(1, ge=0, le=1)
     gives: dict[str, Amount | tuple[Amount, Amount]] = {}  # attribute = amount, or [amount, limit]
     always_taken: bool = False
     weapons: list[str] = []  # a player's; it starts with the first in hand
@@ -163,6 +249,7 @@ class WeaponSpec(Table):
     ammo: str | None = None  # the player's attribute that it spends
     ammo_use: Amount = 1
     attack: AttackSpec = AttackSpec()
+    boost: str | None = None  # while this attribute is above 0, its bullets do ten times the damage
     steady: bool = False  # the first shot of a burst does not stray
     clips: dict[str, str] = {}
     colour: str = "grey"  # if its clips name no sprite
@@ -203,6 +290,7 @@ class WorldSpec(Table):
     variables: dict[str, Number] = {}
     kinds: dict[str, KindSpec] = Field({}, max_length=MAX_KINDS)
     weapons: dict[str, WeaponSpec] = Field({}, max_length=32)
+    specials: dict[str, SpecialSpec] = Field({}, max_length=MAX_KINDS)
     spawns: list[SpawnSpec] = Field([], max_length=MAX_RULES)
     rules: list[RuleSpec] = Field([], max_length=MAX_RULES)
 

@@ -10,11 +10,15 @@ from jaxworld.core.state import EYE_ATTRIBUTES
 from jaxworld.core.trees import from_numpy
 from jaxworld.rules.control import Control
 from jaxworld.rules.head import Head
+from jaxworld.rules.language.scope import Marks
 from jaxworld.rules.movement import Movement
 from jaxworld.rules.outcome import Outcome
+from jaxworld.rules.posture import Posture
+from jaxworld.rules.respawning import SCORES, Respawning
 from jaxworld.worlds.spec import WorldSpec
 
 _FIRST_MOVE = 8  # the tick of the level's own clock at which players can first move
+_STEEPEST = 89.9  # degrees; a pitch needs a tangent
 
 
 @dataclass
@@ -41,22 +45,36 @@ class Staging:
 
 
 def add_walking(staging: Staging, spec: WorldSpec) -> None:
-    figures, players = spec.movement, spec.episode.players
+    figures, players = spec.movement, spec.episode.taken_seats
     staging.need(Pool.PLAYERS, "still_until", "turn_held", "crouch", "jump_wait", *EYE_ATTRIBUTES)
     staging.start_at(still_until=max(_FIRST_MOVE - spec.episode.start_tick, 0))
     staging.stages["control"] = from_numpy(Control)(
-        np.radians(figures.turn_speed), np.float64(figures.slow_turn_ticks), np.radians(figures.pitch_range), players
+        np.radians(figures.turn_speed),
+        np.float64(figures.slow_turn_ticks),
+        np.radians(np.clip(figures.pitch_range, -_STEEPEST, _STEEPEST)),
+        players,
     )
-    shared = figures.model_dump(include=set(Movement.__dataclass_fields__))
+    shared = figures.model_dump(include=set(Movement.__dataclass_fields__) - {"sneaks"})
     staging.stages["movement"] = from_numpy(Movement)(
         **{name: np.array(value, float) for name, value in shared.items()},
         head=from_numpy(Head)(np.float64(figures.bob), np.float64(figures.eye_height)),
+        sneaks=figures.sneaks,
         slots=players,
     )
+
+
+def add_company(staging: Staging, spec: WorldSpec, starts: Marks) -> None:
+    """What players need in each other's company."""
+    episode = spec.episode
+    if episode.taken_seats > 1:
+        staging.stages["posture"] = Posture(episode.taken_seats)
+    if episode.respawn and "damage" in staging.stages:
+        staging.stages["respawning"] = from_numpy(Respawning)(starts, np.float64(episode.respawn), episode.taken_seats)
+        staging.need(Pool.PLAYERS, *SCORES)
 
 
 def add_outcome(staging: Staging, spec: WorldSpec) -> None:
     episode = spec.episode
     staging.stages["outcome"] = from_numpy(Outcome)(
-        *np.array([episode.living_reward, episode.death_penalty, episode.timeout], float)
+        *np.array([episode.living_reward, episode.death_penalty, episode.timeout], float), episode.respawn is None
     )

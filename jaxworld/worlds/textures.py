@@ -9,7 +9,7 @@ from jaxworld.worlds import patterns
 from jaxworld.worlds.colours import RAMPS, nearest, on_ramp, palette
 from jaxworld.worlds.patterns import SIZE, Pattern, noise, scatter
 
-__all__ = ["NAMES", "numbered", "palette", "placeholder", "texture"]
+__all__ = ["NAMES", "POOL", "numbered", "palette", "placeholder", "texture"]
 
 _Paint = tuple[str, float]  # a ramp and a tone on it
 
@@ -42,6 +42,13 @@ _MATERIALS: dict[str, tuple[Pattern, int, _Paint, _Paint]] = {
     "water": (patterns.caustics, 4, ("azure", 0.42), ("azure", 0.42)),
     "slime": (patterns.caustics, 4, ("green", 0.42), ("green", 0.42)),
     "lava": (patterns.cracks, 4, ("clay", 0.17), ("fire", 0.62)),
+}
+POOL = tuple(_MATERIALS)  # those that mean nothing, and so can stand in for any other
+_MATERIALS |= {
+    "door": (patterns.panels, 4, ("slate", 0.7), ("yellow", 0.5)),
+    "switch_off": (patterns.dots, 2, ("slate", 0.35), ("red", 0.55)),
+    "switch_on": (patterns.dots, 2, ("slate", 0.35), ("green", 0.6)),
+    "teleporter": (patterns.diamonds, 2, ("purple", 0.3), ("pink", 0.7)),
 }
 NAMES = (*_MATERIALS, "sky")
 

@@ -30,6 +30,7 @@ def layout_of(rows):
         ends=np.array([row[:2] for row in rows], dtype=float).reshape(count, 2, 2),
         sector=np.array([row[2:] for row in rows], dtype=int).reshape(count, 2),
         stops=np.zeros(count, int),
+        muffles=np.zeros(count, bool),
         texture=np.full((count, 2, 3), ""),
         offset=np.zeros((count, 2, 3, 2)),
         scale=np.ones((count, 2, 3, 2)),

@@ -72,8 +72,8 @@ def _give_birth(
         scope, arrivals, effect.name, effect.site, choosy=scope.opening or bool(effect.name)
     )
     settings = {name: columns[_SET + name] for name, _ in effect.settings}
-    state, _ = spawning.spawn(
-        kinds, scope.state, kinds.pools[number], found, kind, position, footing, yaw=yaw, **settings
+    state = spawning.spawn(
+        kinds, scope.state, kinds.pools[number], found, kind, position, footing, True, yaw=yaw, **settings
     )
     return state, found
 

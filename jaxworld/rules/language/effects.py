@@ -15,6 +15,7 @@ from jaxworld.rules.spawning import SPAWN_WRITES
 _MOVED = (*("position", "velocity", "yaw", "cell", "floor"), *(f"attributes.{name}" for name in EYE_ATTRIBUTES))
 _WRITES = {
     "let": (),
+    "activate": ("events.triggered",),
     "end": ("terminated",),
     "reward": ("reward",),
     "remove": ("entities.active",),
@@ -49,6 +50,9 @@ def _apply(scope: Scope, effect: RuleEffect) -> State:
         return arrivals.spawn(scope, effect)
     if effect.op == "end":
         return state.replace(terminated=state.terminated | jnp.any(scope.mask))
+    if effect.op == "activate":
+        triggered = jnp.maximum(state.events["triggered"], scope.triggers(effect.name) & jnp.any(scope.mask))
+        return state.replace(events=state.events | {"triggered": triggered})
     if effect.target is None:
         # A variable is like the field of a single entity that every match shares.
         value = _written(scope, effect, Subject.along(range(1), 0), state.variables[effect.name][None])[0]
@@ -65,7 +69,7 @@ def _change_entity(scope: Scope, effect: RuleEffect, who: Subject) -> State:
         case "reward":
             return state.replace(reward=_written(scope, effect, who, state.reward))
         case "remove":
-            _, gone = who.first(scope.mask & (who.slot >= scope.world.players))
+            _, gone = who.first(scope.mask & (who.slot >= scope.world.seats))
             entities = entities.replace(active=_over_run(entities.active, who.run, lambda active: active & ~gone))
         case "push":
             push = jnp.stack([_total(scope, effect, who, axis) for axis in "xyz"], axis=1)

@@ -167,6 +167,8 @@ class Expressions:
         given = bind(call, FUNCTIONS, "function")
         if {"kind", "entity", "button"} & given.keys() or name == "fired":
             return self._question(name, given)
+        if name == "activated":
+            return TypedTerm(Term(name, name=self.vocabulary.wire(names_in(given["tag"], "a tag"))), TRUTH)
         about_entities = name in ("distance", "touching", "sees", "in_sight")
         checked = {word: (self.entity if about_entities else self.number)(node) for word, node in given.items()}
         args = tuple(checked[word] for word in FUNCTIONS[name].split())

@@ -85,7 +85,7 @@ class _Search:
             xy = low + (high - low) * dice.uniform("spot", (2,))
             last = progress.tries + 1 >= MAX_TRIES
 
-        position = jnp.append(xy, pose.get("z", 0.0))
+        position = jnp.append(xy, pose.get("z", scope.world.terrain.surface(scope.state.terrain, xy)))
         footing = scope.world.terrain.nearby(scope.state.terrain, position).footing(position, body)
         highest = footing.ceiling - body.height
         z = pose.get("z", jnp.where(take(kinds.hangs, kind), highest, footing.floor))

@@ -9,7 +9,7 @@ from flax import struct
 from jaxtyping import Array, Bool, Float, Int
 
 from jaxworld.core.action import Action
-from jaxworld.core.arrays import take
+from jaxworld.core.arrays import of_level, take
 from jaxworld.core.state import Entities, State
 from jaxworld.core.world import World
 from jaxworld.rules.dice import Dice
@@ -75,6 +75,7 @@ class Scope:
     before: Entities  # as the rule began
     mask: Bool[Array, "rows columns"]  # the matches that count
     bound: Mapping[str, Any]  # a Subject or an array for self, other, and each local or kept name
+    wires: Mapping[str, Bool[Array, "levels triggers"]] = dataclasses.field(default_factory=dict)
     opening: bool = False
     slope: Float[Array, "rows columns"] | None = None  # with softness: zero, with the gradient of each match's degree
 
@@ -104,6 +105,10 @@ class Scope:
             return None if value is None else self.pick(value, matches)[:, None]
 
         return self.replace(mask=wanted[:, None], bound={name: narrow(value) for name, value in self.bound.items()})
+
+    def triggers(self, tags: str) -> Bool[Array, " triggers"]:
+        """Which of this level's have the tags."""
+        return of_level(self.wires[tags], self.state.terrain.index)
 
     def places(self, tags: str) -> tuple[Float[Array, "most 3"], Bool[Array, " most"]]:
         """This level's poses with the tags, and which of them are real."""

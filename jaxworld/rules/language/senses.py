@@ -8,7 +8,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Bool, Float, Int
 
-from jaxworld.core.arrays import if_anywhere, take
+from jaxworld.core.arrays import take
 from jaxworld.core.kinds import Activity, Pool
 from jaxworld.core.state import Entities
 from jaxworld.rules import sight
@@ -134,7 +134,7 @@ def contact(scope: Scope, a: Subject, b: Subject) -> tuple[Array, Array, Array, 
 def in_sight(scope: Scope, a: Subject, b: Subject) -> Bool[Array, "rows columns"]:
     asked = scope.mask & _both(a, b)
     looker, target = (jnp.broadcast_to(jnp.maximum(who.slot, 0), asked.shape) for who in (a, b))
-    return if_anywhere(asked, lambda asked: sight.in_sight(scope.world, scope.state, looker, target, asked), asked)
+    return sight.in_sight(scope.world, scope.state, looker, target, asked)
 
 
 def sees(scope: Scope, a: Subject, b: Subject) -> Bool[Array, "rows columns"]:

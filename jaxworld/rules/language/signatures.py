@@ -19,6 +19,7 @@ FUNCTIONS = {
     "nearest": "kind entity?",
     "is_kind": "entity kind",
     "inside": "entity tag reach?",
+    "activated": "tag",
     "fired": "player?",
     "pressed": "button player?",
 }
@@ -30,6 +31,7 @@ EFFECTS = {
     "teleport": "entity * x? y? z? tag? angle?",
     "push": "entity * x? y? z?",
     "reward": "amount player?",
+    "activate": "tag",
     "end": "",
 }
 

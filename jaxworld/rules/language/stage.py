@@ -24,6 +24,7 @@ class WrittenRules(struct.PyTreeNode):
     """Runs the rules in order. Their numbers are in `world.numbers`."""
 
     marks: dict[str, Marks]
+    wires: dict[str, Bool[Array, "levels triggers"]]
     rules: tuple[Rule, ...] = struct.field(pytree_node=False)
 
     tunable = ()
@@ -51,7 +52,7 @@ class WrittenRules(struct.PyTreeNode):
         return memory
 
     def __call__(self, world: World, state: State, action: Action, key: PRNGKeyArray) -> State:
-        tick = Scope.start(world, state, action, self.marks, key)
+        tick = Scope.start(world, state, action, self.marks, key).replace(wires=self.wires)
         for rule in self.rules:
             scope = _matches(tick.replace(state=state, before=state.entities), rule)
             state = _run_later(scope, rule) if rule.after else _run_now(scope, rule)
@@ -67,7 +68,7 @@ class OpeningSpawns(struct.PyTreeNode):
     rules: tuple[Rule, ...] = struct.field(pytree_node=False)
 
     def __call__(self, world: World, state: State, key: PRNGKeyArray) -> State:
-        start = Scope.start(world, state, Action().for_players(world.players), self.marks, key).replace(opening=True)
+        start = Scope.start(world, state, Action().for_players(world.seats), self.marks, key).replace(opening=True)
         # A player who has yet to be placed is in nobody's way.
         for players in filter(None, (rule.each for rule in self.rules)):
             state = _with_active(state, players.slots, False)

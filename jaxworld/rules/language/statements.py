@@ -83,6 +83,8 @@ def _call(checker: Expressions, name: str, given: dict[str, ast.expr]) -> RuleEf
             return RuleEffect(name, target, field, numbers("amount", "limit"))
         case "push":
             return RuleEffect(name, checker.entity(given["entity"]), values=numbers("x", "y", "z"))
+        case "activate":
+            return RuleEffect(name, name=checker.vocabulary.wire(names_in(given["tag"], "a tag")))
         case "reward":
             return RuleEffect(name, checker.player(given.get("player")), values=numbers("amount"))
     return RuleEffect(name)

@@ -155,6 +155,8 @@ def evaluate(scope: Scope, term: Term) -> Any:
             return getattr(scope.state, op)
         case "every":
             return scope.state.tick % whole(scope, args[0], 1, int(LARGEST)) == 0
+        case "activated":
+            return jnp.any(scope.triggers(term.name) & (scope.state.events["triggered"] > 0))
         case "player":
             return Subject.along(range(1), 0)
     return scope.bound[term.name or op]

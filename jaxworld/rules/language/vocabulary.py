@@ -36,8 +36,18 @@ class Vocabulary:
     variables: Collection[str]
     tags: Mapping[str, Collection[str]]  # of each level, by its name
     reach: float  # how far a tagged place extends, unless a rule says
+    specials: Collection[str] = ()  # the tags of the triggers in any level
     literals: dict[str, float] = field(default_factory=dict)
+    wires: dict[str, tuple[str, ...]] = field(default_factory=dict)
     places: dict[str, tuple[str, ...]] = field(default_factory=dict)
+
+    def wire(self, tags: Sequence[str]) -> str:
+        """The name of the set of triggers that have any of the tags."""
+        if missing := [tag for tag in tags if tag not in self.specials]:
+            raise JaxworldError(f"no special has the tag {missing[0]!r}. {suggestion(missing[0], self.specials)}")
+        distinct = tuple(sorted(set(tags)))
+        self.wires[name := repr(list(distinct))] = distinct
+        return name
 
     def group(self, names: Iterable[str]) -> KindGroup:
         """A name is that of a kind, or else of a category."""

@@ -17,6 +17,7 @@ class Lines:
     ends: Float[np.ndarray, "lines 2 2"]  # [line, end, xy]
     sector: Int[np.ndarray, "lines 2"]  # by side; NO_SECTOR where the side is missing
     stops: Int[np.ndarray, " lines"]  # STOPS_* bits; a line with one side stops everything
+    muffles: Bool[np.ndarray, " lines"]  # a noise gets across one such line, but not two
     texture: Shaped[np.ndarray, "lines 2 3"]  # names by side and part; "" for none
     offset: Float[np.ndarray, "lines 2 3 2"]  # texels, rightwards and downwards into the texture
     scale: Float[np.ndarray, "lines 2 3 2"]  # texels a world unit, times the picture's own scale

@@ -70,7 +70,7 @@ class NearbyWalls(NamedTuple):
         ceiling = jnp.min(jnp.where(touched, self.top, _HUGE))
         if body.drop is not None:
             floor = jnp.where(jnp.any(touched & (self.drop < position[2] - body.drop)), _HUGE, floor)
-        return _too_tight(floor, ceiling, position[2], body)
+        return body.is_stopped(floor, ceiling, position[2])
 
     def sweep(
         self, position: Float[Array, "3"], move: Float[Array, "2"], body: Body
@@ -81,7 +81,7 @@ class NearbyWalls(NamedTuple):
         which way a body glances off near a bend, and without it paths soon part from the game's.
         """
         lead = jnp.where(move > 0, body.radius, -body.radius)
-        stopping = (self.stops & body.stopped_by != 0) | _too_tight(self.bottom, self.top, position[2], body)
+        stopping = (self.stops & body.stopped_by != 0) | body.is_stopped(self.bottom, self.top, position[2])
         stopping &= (self.stops != STOPS_ALL) | (self._leftness(position) < _LEFT)  # an outer wall has no back
         # Every tile lists the walls this near, so the result does not depend on how the lists were cut.
         stopping &= self._touched(position, body.radius + MAX_SPEED / 2)
@@ -113,10 +113,6 @@ class NearbyWalls(NamedTuple):
             drop=jnp.min(jnp.where(touched, self.drop, _HUGE).clip(max=centre.floor)),
             clear=centre.clear & ~jnp.any(stopped),
         )
-
-
-def _too_tight(floor: Array, ceiling: Array, feet: Float[Array, ""], body: Body) -> Array:
-    return (ceiling - jnp.maximum(floor, feet) < body.height) | (floor - feet > body.step)
 
 
 def _argmin(shares: Float[Array, " walls"]) -> Int[Array, ""]:

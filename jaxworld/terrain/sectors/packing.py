@@ -2,16 +2,15 @@
 
 import numpy as np
 from jaxtyping import Float, Int
-from scipy.sparse import coo_array
-from scipy.sparse.csgraph import connected_components
 
 from jaxworld.core.protocols import MAX_SPEED
 from jaxworld.core.trees import from_numpy
+from jaxworld.terrain.sectors.acoustics import build_acoustics
 from jaxworld.terrain.sectors.edges import Edges
 from jaxworld.terrain.sectors.mesh import MARGIN, locate
 from jaxworld.terrain.sectors.nearby import Walls
 from jaxworld.terrain.sectors.plan import Plan
-from jaxworld.terrain.sectors.terrain import VOID, VOID_HEIGHT, Grid, SectorTerrain
+from jaxworld.terrain.sectors.terrain import VOID, VOID_HEIGHT, Grid, Moving, SectorTerrain
 
 _TILE = 48.0  # units, unless that gives a level too many tiles
 _MOST_TILES = 2**16
@@ -19,7 +18,9 @@ _NOWHERE = 1e8
 _LANES = 8  # wall lists are padded to whole vectors
 
 
-def pack_terrain(plan: Plan, damage: Float[np.ndarray, " sectors"], radius: float) -> SectorTerrain:
+def pack_terrain(
+    plan: Plan, damage: Float[np.ndarray, " sectors"], radius: float, moving: Moving | None = None
+) -> SectorTerrain:
     """`damage` leaves out the void. `radius` is that of the widest body that will move."""
     near, far = plan.near, plan.far
     # Of an edge and its twin, the one on the line's front is kept, as ties in a slide depend on the line's direction.
@@ -33,16 +34,16 @@ def pack_terrain(plan: Plan, damage: Float[np.ndarray, " sectors"], radius: floa
         stops=np.append(0, plan.stops[chosen]),
     )
     floor, ceiling = plan.sectors("floor", VOID_HEIGHT), plan.sectors("ceiling", VOID_HEIGHT)
-    is_open = np.minimum(ceiling[near], ceiling[far]) > np.maximum(floor[near], floor[far])
-    openings = coo_array((np.ones(is_open.sum()), (near[is_open], far[is_open])), shape=(len(floor), len(floor)))
+    moves = np.zeros(len(floor), bool) if moving is None else np.reshape(moving.mover, (-1, 2)).max(axis=1) > 0
     return from_numpy(SectorTerrain)(
         heights=np.stack([floor, ceiling], axis=1),
         damage=np.append(0.0, damage),
-        zones=connected_components(openings, directed=False)[1] + 1,
+        acoustics=build_acoustics(plan, floor, ceiling, moves),
         cell_sector=plan.cell_sector,
         edges=_edges(plan),
         walls=walls,
         grid=_grid(plan, ends, plan.level[chosen], radius + MAX_SPEED + 1),
+        moving=moving,
     )
 
 

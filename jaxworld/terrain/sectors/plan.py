@@ -51,6 +51,10 @@ class Plan:
     def level(self) -> Int[np.ndarray, " edges"]:
         return np.arange(len(self.layouts)).repeat(3 * np.diff(self.first_cell))
 
+    @property
+    def first_sector(self) -> Int[np.ndarray, " levels+1"]:
+        return np.cumsum([1, *(len(layout.sectors.floor) for layout in self.layouts)])
+
     def lines(self, field: str) -> np.ndarray:
         """A field of Lines over all levels."""
         return np.concatenate([getattr(layout.lines, field) for layout in self.layouts])

@@ -4,10 +4,11 @@ import numpy as np
 from jaxtyping import Shaped
 
 from jaxworld.core.errors import JaxworldError
-from jaxworld.worlds.doom.tables import Format, Table, Tables, check_rows, counted
+from jaxworld.worlds.doom.tables import ACTIVATION, Format, Table, Tables, check_rows, counted
 from jaxworld.worlds.doom.wad import Lump, decode_name
 
 _NO_SIDE = 0xFFFF
+_ACTIVATION_SHIFT, _USE_THROUGH = 10, 6
 _LUMPS = {"vertex": "VERTEXES", "linedef": "LINEDEFS", "sidedef": "SIDEDEFS", "sector": "SECTORS", "thing": "THINGS"}
 
 
@@ -39,18 +40,37 @@ _RECORDS = {
     "hexen": {
         **_SHARED_RECORDS,
         "linedef": _record(
-            v1="u2", v2="u2", flags="u2", special="u1", arg0="u1", rest="V4", sidefront="u2", sideback="u2"
+            v1="u2",
+            v2="u2",
+            flags="u2",
+            special="u1",
+            **{f"arg{index}": "u1" for index in range(5)},
+            sidefront="u2",
+            sideback="u2",
         ),
         "thing": _record(id="u2", x="i2", y="i2", height="i2", angle="i2", type="u2", flags="u2", rest="V6"),
     },
 }
 
-_LINE_FLAGS = {"blocking": 0x1, "blockmonsters": 0x2, "dontpegtop": 0x8, "dontpegbottom": 0x10}
+_LINE_FLAGS = {
+    "blocking": 0x1,
+    "blockmonsters": 0x2,
+    "dontpegtop": 0x8,
+    "dontpegbottom": 0x10,
+    "secret": 0x20,
+    "blocksound": 0x40,
+}
 _THING_FLAGS = {"skill1": 0x1, "skill2": 0x1, "skill3": 0x2, "skill4": 0x4, "skill5": 0x4, "ambush": 0x8}
 _FLAGS = {
     ("doom", "linedef"): _LINE_FLAGS,
     ("doom", "thing"): {**_THING_FLAGS, "multiplayer": 0x10},
-    ("hexen", "linedef"): {**_LINE_FLAGS, "blockplayers": 0x4000, "blockeverything": 0x8000},
+    ("hexen", "linedef"): {
+        **_LINE_FLAGS,
+        "repeatspecial": 0x200,
+        "monsteractivate": 0x2000,
+        "blockplayers": 0x4000,
+        "blockeverything": 0x8000,
+    },
     ("hexen", "thing"): {**_THING_FLAGS, "single": 0x100},
 }
 
@@ -68,6 +88,10 @@ def read_binary(place: str, lumps: dict[str, Lump]) -> Tables:
         lines.columns[key] = np.where(lines[key] == _NO_SIDE, -1, lines[key])
     if format == "doom":
         things.columns["single"] = ~things.columns["multiplayer"]
+    else:
+        code = lines.columns["flags"] >> _ACTIVATION_SHIFT & 7
+        code = np.where(code == _USE_THROUGH, ACTIVATION.index("playeruse"), code)
+        lines.columns.update({key: code == number for number, key in enumerate(ACTIVATION[:4])})
     notes = [
         note
         for kind, name in _LUMPS.items()

@@ -25,6 +25,7 @@ _TARGETS = {
     "living_reward": ("episode", "living_reward"),
     "death_penalty": ("episode", "death_penalty"),
     "death_reward": ("episode", "death_penalty"),
+    "map_exit_reward": ("episode", "exit_reward"),
     "episode_timeout": ("episode", "timeout"),
     "episode_start_time": ("episode", "start_tick"),
     "available_buttons": ("episode", "buttons"),

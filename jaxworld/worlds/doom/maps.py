@@ -18,7 +18,7 @@ from jaxworld.terrain.sectors.layout import NO_SECTOR, SKY, Layout, Lines, Secto
 from jaxworld.worlds.doom.binary import read_binary
 from jaxworld.worlds.doom.features import holds_scripts, unsupported_effects
 from jaxworld.worlds.doom.mapinfo import read_map_info
-from jaxworld.worlds.doom.tables import PARTS, PLANES, Format, Table, Tables, counted
+from jaxworld.worlds.doom.tables import ACTIVATION, PARTS, PLANES, Format, Table, Tables, counted
 from jaxworld.worlds.doom.text import read_words
 from jaxworld.worlds.doom.udmf import read_udmf
 from jaxworld.worlds.doom.wad import Wad
@@ -59,11 +59,13 @@ class DoomMap:
     things: Things
     line_special: Int[np.ndarray, " lines"]
     line_tag: Int[np.ndarray, " lines"]  # the sectors acted on; in Hexen numbering, the special's first argument
+    line_fields: dict[str, Shaped[np.ndarray, " lines"]]  # the special's arguments, its lock and what activates it
     sector_special: Int[np.ndarray, " sectors"]
     sector_tag: Int[np.ndarray, " sectors"]
     hexen_numbering: bool  # specials have Hexen's and ZDoom's numbers rather than Doom's
     has_scripts: bool
     has_decorate: bool
+    has_animations: bool  # of its own
     notes: tuple[str, ...]  # what was repaired or is not supported
 
 
@@ -85,11 +87,15 @@ def read_map(wad: Wad, name: str | None = None) -> DoomMap:
         things=_things(tables.things),
         line_special=tables.lines["special"][kept],
         line_tag=np.maximum(tables.lines["arg0" if tables.hexen_numbering else "id"][kept], 0),
+        line_fields={
+            key: tables.lines[key][kept] for key in (*ACTIVATION, "locknumber", *(f"arg{n}" for n in range(5)))
+        },
         sector_special=tables.sectors["special"],
         sector_tag=np.maximum(tables.sectors["id"], 0),
         hexen_numbering=tables.hexen_numbering,
         has_scripts="BEHAVIOR" in lumps and holds_scripts(lumps["BEHAVIOR"]),
         has_decorate=decorate is not None and bool(read_words(decorate)),
+        has_animations=any(wad.lump(name) for name in ("ANIMATED", "ANIMDEFS", "SWITCHES")),
         notes=(*tables.notes, *line_notes, *sector_notes, *unsupported_effects(tables)),
     )
 
@@ -166,6 +172,7 @@ def _lines(
         ends=ends,
         sector=sector,
         stops=np.where(present[:, 1], stops, STOPS_ALL),
+        muffles=tables.lines["blocksound"][kept],
         texture=np.where(present[..., None], texture, ""),
         offset=np.where(present[..., None, None], offset, 0),
         scale=np.where(present[..., None, None] & (scale != 0), scale, 1),

@@ -13,6 +13,10 @@ MOST_ROWS = {"linedef": MOST_LINES, "sidedef": 2 * MOST_LINES, "vertex": 2**18, 
 
 PARTS = ("top", "mid", "bottom")  # in the order of a layout's UPPER, MIDDLE and LOWER
 PLANES = ("floor", "ceiling")
+ACTIVATION = (
+    *("playercross", "playeruse", "monstercross", "impact"),  # in the order of the Hexen format's codes
+    *("monsteruse", "repeatspecial", "monsteractivate", "secret"),
+)
 WHITE = 0xFFFFFF
 
 Format = Literal["doom", "hexen", "udmf"]
@@ -23,7 +27,8 @@ DEFAULTS: dict[str, dict[str, Value]] = {
     "vertex": {"x": 0.0, "y": 0.0, "zfloor": 0.0, "zceiling": 0.0},
     "linedef": {
         **dict.fromkeys(("v1", "v2", "sidefront", "sideback"), -1),
-        **dict.fromkeys(("special", "id", "arg0"), 0),
+        **dict.fromkeys(("special", "id", "locknumber", *(f"arg{index}" for index in range(5))), 0),
+        **dict.fromkeys((*ACTIVATION, "blocksound"), False),
         **dict.fromkeys(("blocking", "blockmonsters", "blockplayers", "blockeverything"), False),
         **dict.fromkeys(("blockprojectiles", "blockhitscan", "blocksight"), False),
         **dict.fromkeys(("dontpegtop", "dontpegbottom", "translucent", "midtex3d", "wrapmidtex"), False),

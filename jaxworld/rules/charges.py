@@ -1,0 +1,96 @@
+"""Monsters that attack by flying at their target."""
+
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+from flax import struct
+from jax import lax
+from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray
+
+from jaxworld.core.action import Action
+from jaxworld.core.arrays import if_anywhere, search_where, select, take
+from jaxworld.core.kinds import Activity
+from jaxworld.core.protocols import STOPS_MONSTERS, Body
+from jaxworld.core.state import State
+from jaxworld.core.world import World
+from jaxworld.rules.attacks import HURT_WRITES, Attacks, direction_of, inflict
+from jaxworld.rules.bodies import Boxes
+from jaxworld.rules.dice import Dice
+
+_STEP = 24.0
+_GROUP = 2
+
+
+class _Dash(NamedTuple):
+    victim: Int[Array, " n"]  # or -1
+    stops: Bool[Array, " n"]
+    cell: Int[Array, " n"]
+    floor: Float[Array, " n"]
+    ceiling: Float[Array, " n"]
+
+
+class Charges(struct.PyTreeNode):
+    """A charge goes straight on until it meets a wall or a body, or the monster is hurt."""
+
+    speed: Float[Array, " kinds"]  # 0 for a kind that does not charge
+    impact: Attacks
+    slots: int = struct.field(pytree_node=False)
+
+    tunable = ("speed", "impact/damage")
+    writes = (
+        *(f"entities.{name}" for name in ("position", "velocity", "cell", "floor", "activity", "since")),
+        *("entities.attributes.charging", *HURT_WRITES),
+    )
+
+    def __call__(self, world: World, state: State, action: Action, key: PRNGKeyArray) -> State:
+        own = state.entities.head(self.slots)
+        starts = state.events["attacked"] & (take(self.speed, own.kind) > 0)
+        busy = starts | (own.attributes["charging"] > 0)
+        return if_anywhere(busy, lambda state: self._dash(world, state, Dice.of(key), starts, busy), state)
+
+    def _dash(
+        self, world: World, state: State, dice: Dice, starts: Bool[Array, " n"], busy: Bool[Array, " n"]
+    ) -> State:
+        own, kinds = state.entities.head(self.slots), world.kinds
+        target, tall = jnp.maximum(own.attributes["target"], 0).astype(jnp.int32), take(kinds.height, own.kind)
+        dx, dy, dz = (take(own.position, target) - own.position).T
+        slope = (dz + take(tall, target) / 2) * lax.rsqrt(dx**2 + dy**2 + take(self.speed, own.kind) ** 2 + 1)
+        velocity = select(starts, direction_of(own.yaw, slope) * take(self.speed, own.kind)[:, None], own.velocity)
+        flying = busy & own.active & (own.activity == Activity.RANGED)
+        fixed_world, fixed, ends = lax.stop_gradient((world, state, own.position + velocity))
+        solids, before = Boxes.solid(fixed_world.kinds, fixed.entities), fixed.entities.head(self.slots)
+
+        def dash(slot: Int[Array, ""]) -> _Dash:
+            start, kind = take(before.position, slot), take(before.kind, slot)
+            body = Body(
+                take(fixed_world.kinds.radius, kind), take(fixed_world.kinds.height, kind), _STEP, STOPS_MONSTERS
+            )
+            walls, end = fixed_world.terrain.nearby(fixed.terrain, start), take(ends, slot).at[2].set(start[2])
+            touched = solids.without(slot).touched(end, body._replace(step=0.0))
+            victim = jnp.min(jnp.where(touched, jnp.arange(len(touched), dtype=jnp.int32), len(touched)))
+            # It moves farther than its radius, so the middle of the move could jump a wall.
+            stops = jnp.any(touched) | walls.blocks(end, body) | walls.blocks((start + end) / 2, body)
+            footing = walls.footing(jnp.where(stops, start, end), body)
+            return _Dash(
+                jnp.where(victim < self.slots, victim, -1), stops, footing.cell, footing.floor, footing.ceiling
+            )
+
+        still = _Dash(jnp.full_like(target, -1), flying, before.cell, before.floor, before.floor)
+        found = search_where(flying, _GROUP, lambda slots, _: jax.vmap(dash)(slots), still)
+        goes, position = flying & ~found.stops, own.position + velocity
+        z = jnp.maximum(jnp.minimum(position[:, 2], found.ceiling - tall), found.floor)
+        velocity = velocity.at[:, 2].multiply(jnp.where(z == position[:, 2], 1, -1))
+        entities = state.entities.with_head(
+            position=select(goes, position.at[:, 2].set(z), own.position),
+            velocity=select(busy, velocity * goes[:, None], own.velocity),
+            cell=found.cell,
+            floor=jnp.where(flying, found.floor, own.floor),
+            activity=jnp.where(found.stops, Activity.MOVE, own.activity),
+            since=jnp.where(found.stops, state.tick + 1, own.since),
+            charging=goes,
+        )
+        amount = self.impact.roll(own.kind, dice.uniform("damage", goes.shape))
+        return inflict(
+            state.replace(entities=entities), found.victim >= 0, found.victim, amount, jnp.arange(self.slots)
+        )

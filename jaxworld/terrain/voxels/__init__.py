@@ -1,0 +1,1 @@
+"""Terrain of cubes: overhangs, edits and whatever a network invents."""

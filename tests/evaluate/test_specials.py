@@ -1,0 +1,73 @@
+"""Every kind of line special, in each numbering, against the real engine."""
+
+import pytest
+
+from jaxworld.evaluate.sites import load_sites
+from jaxworld.evaluate.specials import try_specials
+from tests import wadkit
+from tests.wadkit import Room, Thing, box
+
+USE, WALK = {"playeruse": True}, {"playercross": True}
+# A line's fields, and the floor and ceiling of the sector that it acts on.
+DOOM = {
+    "door": ({"special": 63}, 0, 0),
+    "fast door": ({"special": 105}, 0, 0),
+    "closing door": ({"special": 3}, 0, 96),
+    "locked door": ({"special": 133}, 0, 0),
+    "lift": ({"special": 62}, 70, 160),
+    "fast lift": ({"special": 120}, 64, 160),
+    "floor to lowest": ({"special": 23}, 72, 160),
+    "fast floor down": ({"special": 36}, 96, 160),
+    "floor up to next": ({"special": 18}, 0, 160),
+    "slow floor": ({"special": 20}, 0, 160),
+    "floor to ceiling": ({"special": 5}, 0, 160),
+    "ceiling to highest": ({"special": 40}, 0, 64),
+    "crusher": ({"special": 25}, 0, 96),
+    "fast crusher": ({"special": 77}, 0, 96),
+    "stairs": ({"special": 7}, 0, 160),
+    "teleport": ({"special": 97}, 0, 160),
+}
+HEXEN = {
+    "door": ({"special": 12, "arg1": 32, "arg2": 70, **USE}, 0, 0),
+    "door that stays open": ({"special": 11, "arg1": 16, **WALK}, 0, 0),
+    "lift": ({"special": 62, "arg1": 16, "arg2": 35, **USE}, 70, 160),
+    "lift with a lip": ({"special": 206, "arg1": 64, "arg2": 105, "arg3": 4, **WALK}, 70, 160),
+    "floor by": ({"special": 23, "arg1": 8, "arg2": 40, **USE}, 0, 160),
+    "ceiling by": ({"special": 40, "arg1": 12, "arg2": 50, **USE}, 0, 160),
+    "teleport": ({"special": 70, **WALK}, 0, 160),
+}
+
+
+def gallery(path, cases, format):
+    """For each case: a hall, the line, a second hall, then the sector that moves between two others."""
+    rooms, things, wires = [], [Thing(32, 64)], []
+    for index, (fields, floor, ceiling) in enumerate(cases.values()):
+        y, tag = 256 * index, index + 1
+        heights = [(0, 128), (0, 128), (-16, 128), (floor, ceiling), (40, 144)]
+        rooms += [
+            Room(box(128 * at, y, 128 * at + 128, y + 128), *span, fields={"id": tag * (at == 3)})
+            for at, span in enumerate(heights)
+        ]
+        things.append(Thing(448, y + 64, type=14, angle=90, fields={"id": tag}))
+        wires.append((y, fields | {"id" if format == "doom" else "arg0": tag}))
+    drawing = wadkit.draw(rooms, things)
+    lines = [drawing.line((128, y), (128, y + 128)) for y, _ in wires]
+    for line, (_, fields) in zip(lines, wires, strict=True):
+        line.update(fields)
+    wadkit.write_map(path, drawing, format=format)
+    return [drawing.lines.index(line) for line in lines]
+
+
+@pytest.mark.parametrize(("cases", "format"), [(DOOM, "doom"), (HEXEN, "hexen"), (HEXEN, "udmf")])
+def test_specials_move_when_and_as_far_as_in_the_engine(tmp_path, cases, format):
+    lines = gallery(tmp_path / "specials.wad", cases, format)
+    (site,) = load_sites(tmp_path / "specials.wad")
+    trials = dict(zip(cases, try_specials(site, lines, 320), strict=True))
+    lags = {name: trial.lag for name, trial in trials.items()}
+    assert lags.pop("locked door", None) is None
+    assert {
+        name: (trials[name].ours.moments(), trials[name].engine.moments())
+        for name, lag in lags.items()
+        if lag is None or lag > 1
+    } == {}
+    assert max(trial.misplacement for trial in trials.values()) < 0.01
