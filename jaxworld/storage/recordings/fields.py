@@ -13,7 +13,7 @@ from jaxworld.core.trees import is_under
 
 Fields = dict[str, np.ndarray]
 
-TEXT, TEXT_BYTES = "text", 1024
+TEXT, TEXT_BYTES = "text", 2048
 MAX_FIELDS = 4096
 MAX_ROW_BYTES = 2**28  # of one field
 INDEX = "episodes"  # the group that says where episodes end
