@@ -16,7 +16,7 @@ from jaxworld.storage.recordings.contents import (
     read_contents,
     write_contents,
 )
-from jaxworld.storage.recordings.fields import as_episode, as_names, crc, encoded, field_of
+from jaxworld.storage.recordings.fields import Fields, as_episode, as_names, crc, encoded, field_of
 from jaxworld.storage.recordings.store import METADATA, DamageError, Location, Store
 
 
@@ -26,6 +26,8 @@ class Recorder:
     `about` is a JSON dict that says where the episodes come from. `observed` names the fields, or groups of them,
     that the source really gave, by default all. If a recording is there, both must be left out or equal its own.
     """
+
+    _contents: RecordingContents  # as last read or written
 
     def __init__(
         self, dir: Location, about: Mapping[str, Any] | None = None, observed: Iterable[str] | None = None
@@ -65,7 +67,7 @@ class Recorder:
             if not contents.episodes:
                 store.create(fields | grown.index, grown.id)
             checksums = [crc(arrays[name]) for name in sorted(fields)]
-            index = {ENDS: np.array([end], np.int64), CHECKSUMS: np.array([checksums], np.uint32)}
+            index: Fields = {ENDS: np.array([end], np.int64), CHECKSUMS: np.array([checksums], np.uint32)}
             store.write(arrays | index, dict.fromkeys(arrays, contents.rows) | dict.fromkeys(index, contents.episodes))
             write_contents(store, grown, stamp)
             self._contents = grown
