@@ -48,8 +48,7 @@ class Env:
     ) -> None:
         if not isinstance(world, World):
             raise JaxworldError(f'Env takes a world, as in jw.Env(jw.make("maze")), not {type(world).__name__}')
-        if world.players != 1:
-            raise JaxworldError(f"{world.name} has {world.players} players, and an Env has one. Pass players=1.")
+        require_one_player(world, "an Env")
         self._world, self._repeat = world, as_count(repeat, "repeat")
         self._observer = Held.of(_as_observer(observe))
         self._names, self._table = _as_actions(actions, world.buttons)
@@ -129,6 +128,14 @@ class Env:
         observer = self._observer.value
         return (
             getattr(self._world.render(state), observer) if isinstance(observer, str) else observer(self._world, state)
+        )
+
+
+def require_one_player(world: World, interface: str) -> None:
+    if world.players != 1:
+        raise JaxworldError(
+            f"{world.name} has {world.players} players, and {interface} takes one. Pass players=1, and bots=N for "
+            "opponents. To steer them all, use jaxworld.envs.pettingzoo_env.parallel_env or jw.rollout."
         )
 
 

@@ -13,6 +13,7 @@ from jaxtyping import Bool, Float, Int, UInt32
 from jaxworld.core.action import press
 from jaxworld.core.arrays import if_anywhere, select
 from jaxworld.core.memory import require_memory, tree_bytes
+from jaxworld.core.policies import each_player
 from jaxworld.core.rollout import hold_action
 from jaxworld.core.spreading import compiler_options, cores, frames_in_chunk
 from jaxworld.core.state import State
@@ -27,15 +28,17 @@ class Orders(NamedTuple):
     """Each world steps, restarts or rests."""
 
     steps: Bool[np.ndarray, " worlds"]
-    held: Bool[np.ndarray, "worlds buttons"]
+    held: Bool[np.ndarray, "worlds players buttons"]
     restarts: Bool[np.ndarray, " worlds"]
     seed: UInt32[np.ndarray, " worlds"]
     level: Int[np.ndarray, " worlds"]
 
 
 class Report(NamedTuple):
+    """The first two have a row for each player, with one world's players side by side."""
+
     observation: dict[str, np.ndarray]  # undefined for a world that rested
-    reward: Float[np.ndarray, " worlds"]
+    reward: Float[np.ndarray, " rows"]
     terminated: Bool[np.ndarray, " worlds"]
     truncated: Bool[np.ndarray, " worlds"]
     level: Int[np.ndarray, " worlds"]
@@ -45,9 +48,9 @@ class Fleet:
     """Each core keeps its own part of the states from call to call, where `spread` would cut and join them anew."""
 
     def __init__(self, world: World, size: int, repeat: int, variables: tuple[str, ...]) -> None:
-        on_cpu, pixels = jax.default_backend() == "cpu", world.resolution[0] * world.resolution[1]
+        on_cpu, pixels = jax.default_backend() == "cpu", world.players * world.resolution[0] * world.resolution[1]
         parts = min(cores(), size) if on_cpu else 1
-        most = frames_in_chunk(world.resolution)
+        most = max(frames_in_chunk(world.resolution) // world.players, 1)
         chunks = -(-size // (parts * (min(most, _MOST_CPU_CHUNK) if on_cpu else most)))
         self._size, self._shape = size, (parts, chunks, -(-size // (parts * chunks)))
         like = jax.eval_shape(World.reset, world, jax.random.key(0))
@@ -73,7 +76,9 @@ class Fleet:
         later = self._pool.map(run_part, others) if self._compiled else map(run_part, others)
         reports = [run_part(0), *later]
         self._compiled = True
-        return jax.tree.map(lambda *fields: np.concatenate(fields)[: self._size], *reports)
+        report = jax.tree.map(lambda *fields: np.concatenate(fields)[: self._size], *reports)
+        rows = {name: field.reshape(-1, *field.shape[2:]) for name, field in report.observation.items()}
+        return report._replace(observation=rows, reward=report.reward.ravel())
 
     def close(self) -> None:
         self._pool.shutdown()
@@ -104,12 +109,15 @@ def _advance(world: World, states: State, orders: Orders, *, repeat: int, variab
         def restart(state: State) -> State:
             return select(order.restarts, world.reset(jax.random.key(order.seed), order.level), state)
 
+        def draw(_: Any) -> Any:
+            return each_player(world, lambda player: world.render(state, player).rgb)
+
         state = if_anywhere(order.restarts, restart, if_anywhere(order.steps, step, state))
-        black = jnp.zeros((*world.resolution, 3), jnp.uint8)
-        seen: Any = {"screen": if_anywhere(order.steps | order.restarts, lambda _: world.render(state).rgb, black)}
+        black = jnp.zeros((world.players, *world.resolution, 3), jnp.uint8)
+        seen: Any = {"screen": if_anywhere(order.steps | order.restarts, draw, black)}
         if variables:
-            seen["gamevariables"] = read_variables(world, state, variables)
-        facts: Any = state.reward[0], state.terminated, state.truncated, state.level
+            seen["gamevariables"] = each_player(world, lambda player: read_variables(world, state, player, variables))
+        facts: Any = state.reward, state.terminated, state.truncated, state.level
         return state, Report(seen, *facts)
 
     states, reports = lax.map(lambda chunk: jax.vmap(one)(*chunk), (states, orders))

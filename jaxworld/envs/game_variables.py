@@ -5,7 +5,7 @@ from typing import Any
 
 import jax
 import jax.numpy as jnp
-from jaxtyping import Array, Float
+from jaxtyping import Array, Float, Int
 
 from jaxworld.core.errors import JaxworldError, suggestion
 from jaxworld.core.kinds import Activity
@@ -18,7 +18,7 @@ _WEAPON_SLOTS = range(10)
 
 def match_variables(world: World, names: Iterable[str], where: str) -> tuple[str, ...]:
     """As in a .cfg, letter case and underscores do not matter."""
-    known = jax.eval_shape(lambda world: _readings(world, world.reset(jax.random.key(0))), world)
+    known = jax.eval_shape(lambda world: _readings(world, world.reset(jax.random.key(0)), 0), world)
     spellings = {name.replace("_", "").casefold(): name for name in reversed(known)}
     matched = []
     for name in map(str, names):
@@ -31,25 +31,27 @@ def match_variables(world: World, names: Iterable[str], where: str) -> tuple[str
     return tuple(matched)
 
 
-def read_variables(world: World, state: State, names: tuple[str, ...]) -> Float[Array, " variables"]:
-    readings = _readings(world, state)
+def read_variables(
+    world: World, state: State, player: Int[Array, ""] | int, names: tuple[str, ...]
+) -> Float[Array, " variables"]:
+    readings = _readings(world, state, player)
     return jnp.array([readings[name] for name in names], jnp.float32)
 
 
-def _readings(world: World, state: State) -> dict[str, Any]:
+def _readings(world: World, state: State, slot: Int[Array, ""] | int) -> dict[str, Any]:
     """The engine's, and then the world's own variables and the player's attributes. `jit` drops those not read."""
-    player = state.entities.head(1)
-    own = {name: field[0] for name, field in player.attributes.items() if len(field)}
+    player = jax.tree.map(lambda field: field[slot] if len(field) else None, state.entities)
+    own = {name: value for name, value in player.attributes.items() if value is not None}
     readings = {
-        "HEALTH": player.health[0],
+        "HEALTH": player.health,
         "ARMOR": own.get("armour", 0.0),
-        "DEAD": player.activity[0] >= Activity.DEATH,
-        "ON_GROUND": player.grounded[0],
-        "ANGLE": jnp.degrees(player.yaw[0]) % 360,
-        "PITCH": -jnp.degrees(player.pitch[0]),
+        "DEAD": player.activity >= Activity.DEATH,
+        "ON_GROUND": player.grounded,
+        "ANGLE": jnp.degrees(player.yaw) % 360,
+        "PITCH": -jnp.degrees(player.pitch),
     }
     for index, axis in enumerate("XYZ"):
-        readings |= {f"POSITION_{axis}": player.position[0, index], f"VELOCITY_{axis}": player.velocity[0, index]}
+        readings |= {f"POSITION_{axis}": player.position[index], f"VELOCITY_{axis}": player.velocity[index]}
     return own | state.variables | readings | _arms(world, own)
 
 

@@ -15,9 +15,8 @@ from jaxworld.core.checks import as_count
 from jaxworld.core.errors import JaxworldError, match_name
 from jaxworld.core.state import TICKS_A_SECOND
 from jaxworld.envs.fleet import Report
-from jaxworld.envs.gymnasium_task import GymnasiumTask
+from jaxworld.envs.gymnasium_task import GymnasiumTask, Observation, as_seed, require_reset, row_of
 
-Observation = dict[str, np.ndarray]
 Flags = Bool[np.ndarray, " worlds"]
 
 
@@ -36,24 +35,24 @@ class SingleEnv(gymnasium.Env[Observation, Any], EzPickle):
         self, *, seed: int | None = None, options: dict[str, Any] | None = None
     ) -> tuple[Observation, dict[str, Any]]:
         level = self._task.level(options)
-        super().reset(seed=_as_seed(seed))
+        super().reset(seed=as_seed(seed))
         return self._take(self._task.run(None, {0: self.np_random}, level))
 
     def step(self, action: Any) -> tuple[Observation, float, bool, bool, dict[str, Any]]:
-        _require_reset(self._screen)
+        require_reset(self._screen)
         report = self._task.run(self._task.held(action, ()), {})
         observation, info = self._take(report)
         return observation, float(report.reward[0]), bool(report.terminated[0]), bool(report.truncated[0]), info
 
     def render(self) -> Any:
-        return None if self.render_mode is None else _require_reset(self._screen).copy()
+        return None if self.render_mode is None else require_reset(self._screen).copy()
 
     def close(self) -> None:
         self._task.fleet.close()
 
     def _take(self, report: Report) -> tuple[Observation, dict[str, Any]]:
         self._screen = report.observation["screen"][0].copy()
-        return _row(report.observation, 0), {"level": int(report.level[0])}
+        return row_of(report.observation, 0), {"level": int(report.level[0])}
 
 
 class BatchedEnv(VectorEnv):
@@ -79,7 +78,7 @@ class BatchedEnv(VectorEnv):
         mask = np.asarray((options or {}).get("reset_mask", np.ones(self.num_envs, bool)))
         if mask.dtype != bool or mask.shape != (self.num_envs,):
             raise JaxworldError(f"reset_mask must be bool[{self.num_envs}], not {mask.dtype}{list(mask.shape)}")
-        earlier = None if mask.all() else _require_reset(self._last)
+        earlier = None if mask.all() else require_reset(self._last)
         super().reset(seed=seeds[0])
         for index in np.flatnonzero(mask):
             if seeds[index] is not None:
@@ -88,7 +87,7 @@ class BatchedEnv(VectorEnv):
         return self._observation(), _info(report, mask)
 
     def step(self, actions: Any) -> tuple[Observation, Float[np.ndarray, " worlds"], Flags, Flags, dict[str, Any]]:
-        last, held = _require_reset(self._last), self._task.held(actions, (self.num_envs,))
+        last, held = require_reset(self._last), self._task.held(actions, (self.num_envs,))
         waiting = last.terminated | last.truncated
         if self._mode == AutoresetMode.DISABLED and waiting.any():
             raise JaxworldError(f"world {waiting.argmax()} has ended. Reset it with options={{'reset_mask': ...}}.")
@@ -96,14 +95,14 @@ class BatchedEnv(VectorEnv):
         ended, extra = report.terminated | report.truncated, {}
         if self._mode == AutoresetMode.SAME_STEP and ended.any():
             finals = np.full(self.num_envs, None, object)
-            finals[ended] = [_row(report.observation, index) for index in np.flatnonzero(ended).tolist()]
+            finals[ended] = [row_of(report.observation, index) for index in np.flatnonzero(ended).tolist()]
             extra = {"final_obs": finals, "_final_obs": ended, "final_info": _info(report, ended), "_final_info": ended}
             self._last = self._restart(ended, report)
         info = _info(self._last, np.ones(self.num_envs, bool)) | extra
         return self._observation(), report.reward.astype(float), report.terminated.copy(), report.truncated.copy(), info
 
     def render(self) -> Any:
-        return None if self.render_mode is None else tuple(_require_reset(self._last).observation["screen"].copy())
+        return None if self.render_mode is None else tuple(require_reset(self._last).observation["screen"].copy())
 
     def close_extras(self, **_: Any) -> None:
         self._task.fleet.close()
@@ -118,38 +117,24 @@ class BatchedEnv(VectorEnv):
 
     def _observation(self) -> Observation:
         """A copy, which the caller may change."""
-        return {name: field.copy() for name, field in _require_reset(self._last).observation.items()}
+        return {name: field.copy() for name, field in require_reset(self._last).observation.items()}
 
     def _generators(self, mask: Flags) -> dict[int, np.random.Generator]:
         return {int(index): self._randoms[index] for index in np.flatnonzero(mask)}
 
     def _seeds(self, seed: Any) -> list[int | None]:
         if seed is None or isinstance(seed, numbers.Number):
-            first = _as_seed(seed)
+            first = as_seed(seed)
             return [None if first is None else first + index for index in range(self.num_envs)]
         if np.shape(seed) != (self.num_envs,):
             raise JaxworldError(f"seed must be one whole number or a list of {self.num_envs}, not {seed!r:.80}")
-        return [_as_seed(one) for one in seed]
-
-
-def _as_seed(seed: Any) -> int | None:
-    return None if seed is None else as_count(seed, "seed", least=0)
+        return [as_seed(one) for one in seed]
 
 
 def _as_mode(mode: AutoresetMode | str) -> AutoresetMode:
     """Takes "SameStep" and "same_step" alike."""
     name = mode.value if isinstance(mode, AutoresetMode) else str(mode).replace("_", "").replace("-", "")
     return AutoresetMode(match_name(name, [known.value for known in AutoresetMode], "autoreset_mode"))
-
-
-def _require_reset(value: Any) -> Any:
-    if value is None:
-        raise JaxworldError("call reset first")
-    return value
-
-
-def _row(observation: Observation, index: int) -> Observation:
-    return {name: field[index].copy() for name, field in observation.items()}
 
 
 def _info(report: Report, mask: Flags) -> dict[str, Any]:

@@ -1,4 +1,4 @@
-"""What Gymnasium's single and batched environments share: the options, the spaces and the draws for a reset."""
+"""What the Gymnasium and PettingZoo environments share: the options, the spaces and the draws for a reset."""
 
 import itertools
 import math
@@ -14,6 +14,7 @@ from jaxworld.core.checks import as_count
 from jaxworld.core.errors import JaxworldError, listing, match_name
 from jaxworld.core.state import TICKS_A_SECOND
 from jaxworld.core.world import World
+from jaxworld.envs.env import require_one_player
 from jaxworld.envs.fleet import Fleet, Orders, Report
 from jaxworld.envs.game_variables import match_variables
 from jaxworld.envs.task_files import find_config
@@ -22,13 +23,16 @@ from jaxworld.worlds.making import make
 
 _MOST_COMBINATIONS = 2**16
 
+Observation = dict[str, np.ndarray]
+
 
 class GymnasiumTask:
-    """`size` worlds with the spaces of ViZDoom's own wrapper."""
+    """`size` worlds with the spaces of ViZDoom's own wrapper. Unless they are `shared`, each has one player."""
 
     def __init__(
         self,
         size: int,
+        shared: bool = False,
         /,
         source: World | str | os.PathLike[str] | None = None,
         frame_skip: int = 1,
@@ -42,6 +46,8 @@ class GymnasiumTask:
         self.render_mode = None if render_mode is None else match_name(str(render_mode), ["rgb_array"], "render_mode")
         self.metadata = {"render_modes": ["rgb_array"], "render_fps": TICKS_A_SECOND / repeat}
         self.world = world = _open_world(source, options)
+        if not shared:
+            require_one_player(world, "Gymnasium")
         self.variables = _choose_variables(world, source, game_variables)
 
         buttons = len(world.buttons)
@@ -56,7 +62,7 @@ class GymnasiumTask:
         self.observation_space: spaces.Space[Any] = spaces.Dict(boxes)
         self.fleet = Fleet(world, size, repeat, self.variables)
 
-    def held(self, actions: Any, lead: tuple[int, ...]) -> Bool[np.ndarray, "worlds buttons"]:
+    def held(self, actions: Any, lead: tuple[int, ...]) -> Bool[np.ndarray, "*lead buttons"]:
         """The buttons of one action, or of a batch of shape `lead`."""
         table, shape = self._combinations, (*lead, *(self.action_space.shape or ()))
         array = np.asarray(actions)
@@ -64,8 +70,7 @@ class GymnasiumTask:
         if not whole or array.shape != shape or array.min() < 0 or array.max() >= (2 if table is None else len(table)):
             wanted = f"{self.size} actions, each" if lead else "an action"
             raise JaxworldError(f"step takes {wanted} in {self.action_space}, not {actions!r:.120}")
-        held = array.astype(bool) if table is None else table[array.astype(int)]
-        return held.reshape(self.size, len(self.world.buttons))
+        return array.astype(bool) if table is None else table[array.astype(int)]
 
     def level(self, options: Mapping[str, Any] | None, others: tuple[str, ...] = ()) -> int | None:
         """The level that the options of a reset ask for."""
@@ -76,14 +81,15 @@ class GymnasiumTask:
 
     def run(
         self,
-        held: Bool[np.ndarray, "worlds buttons"] | None,
+        held: Bool[np.ndarray, "*lead buttons"] | None,
         restarts: Mapping[int, np.random.Generator],
         level: int | None = None,
     ) -> Report:
         """Restarts some worlds, each from its own generator. The others step if there are buttons, and else rest."""
+        shape = (self.size, self.world.players, len(self.world.buttons))
         orders = Orders(
             steps=np.full(self.size, held is not None),
-            held=np.zeros((self.size, len(self.world.buttons)), bool) if held is None else held,
+            held=np.zeros(shape, bool) if held is None else held.reshape(shape),
             restarts=np.zeros(self.size, bool),
             seed=np.zeros(self.size, np.uint32),
             level=np.zeros(self.size, np.int32),
@@ -94,15 +100,26 @@ class GymnasiumTask:
         return self.fleet.run(orders)
 
 
+def as_seed(seed: Any) -> int | None:
+    return None if seed is None else as_count(seed, "seed", least=0)
+
+
+def require_reset(value: Any) -> Any:
+    if value is None:
+        raise JaxworldError("call reset first")
+    return value
+
+
+def row_of(observation: Observation, index: int) -> Observation:
+    return {name: field[index].copy() for name, field in observation.items()}
+
+
 def _open_world(source: Any, options: dict[str, Any]) -> World:
     if source is None:
         raise JaxworldError('this id needs a source, as in gymnasium.make("jaxworld/World-v0", source="game.toml")')
     if isinstance(source, World) and options:
         raise JaxworldError(f"{source.name} is already made, so pass {listing(options)} to jw.make instead.")
-    world = source if isinstance(source, World) else make(source, **options)
-    if world.players != 1:
-        raise JaxworldError(f"{world.name} has {world.players} players, and Gymnasium has one. Pass players=1.")
-    return world
+    return source if isinstance(source, World) else make(source, **options)
 
 
 def _choose_variables(world: World, source: Any, given: Any) -> tuple[str, ...]:

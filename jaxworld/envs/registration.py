@@ -12,7 +12,7 @@ def gymnasium_ids() -> dict[str, str | None]:
 
 
 def register_ids() -> None:
-    """Does nothing without Gymnasium, which is optional."""
+    """Does nothing without Gymnasium, which is optional. Bots take a world's other seats."""
     try:
         import gymnasium
     except ImportError:
@@ -23,5 +23,5 @@ def register_ids() -> None:
                 id,
                 entry_point="jaxworld.envs.gymnasium_envs:SingleEnv",
                 vector_entry_point="jaxworld.envs.gymnasium_envs:BatchedEnv",
-                kwargs={} if source is None else {"source": source},
+                kwargs={} if source is None else {"source": source, "players": 1},
             )

@@ -38,7 +38,7 @@ class RandomAgent:
     def start(self) -> None:
         return None
 
-    def observe(self, world: World, state: State) -> None:
+    def observe(self, world: World, state: State, player: Any = 0) -> None:
         return None
 
     def act(self, observation: Any, carry: None, key: PRNGKeyArray) -> tuple[Action, None]:
@@ -90,10 +90,6 @@ def fit_buttons(agent: Any, name: str, buttons: tuple[str, ...], task: str) -> A
 def sees(agent: Any) -> str:
     """An agent that makes its own observations, and does not say of what, may be reading anything in the state."""
     return getattr(agent, "sees", "state" if hasattr(agent, "observe") else "pixels")
-
-
-def observe(agent: Any, world: World, state: State) -> Any:
-    return agent.observe(world, state) if hasattr(agent, "observe") else world.render(state).rgb
 
 
 def act(agent: Any, observation: Any, carry: Any, key: PRNGKeyArray) -> tuple[Action, Any]:

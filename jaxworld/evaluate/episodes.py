@@ -16,7 +16,7 @@ from jax import lax
 from jaxtyping import Array, Float, Int, PRNGKeyArray, Shaped
 
 from jaxworld.core.action import Action, press
-from jaxworld.core.policies import Held
+from jaxworld.core.policies import Held, observe
 from jaxworld.core.rollout import hold_action
 from jaxworld.core.spreading import cores, frames_in_chunk, spread
 from jaxworld.core.state import State
@@ -114,7 +114,7 @@ class _Stretch(struct.PyTreeNode):
 
         def advance(runner: tuple[State, Any], step: Int[Array, ""]) -> tuple[Any, Any]:
             before, carry = runner
-            seen = agents.observe(agent, self.world, before)
+            seen = observe(agent, self.world, before)
             action, carry = agents.act(agent, seen, carry, jax.random.fold_in(key, step))
             state = hold_action(self.world, before, action, self.repeat)
             progress = state.reward[0], state.tick, state.overflow, state.ended
@@ -128,7 +128,7 @@ def play_world(world: World, play: Play, advance: Advance = lambda _: None) -> E
     start_key, key = jax.random.split(jax.random.key(np.uint32(play.seed)))
     states = _reset_all(world, jax.random.split(start_key, play.episodes))
     agent = _BuiltIn(play.player, play.buttons) if play.is_built_in else play.player
-    if not agents.is_traceable(agent, lambda: agents.observe(agent, world, _take(states, 0))):
+    if not agents.is_traceable(agent, lambda: observe(agent, world, _take(states, 0))):
         return _play_one_by_one(world, states, key, play, advance)
     if jax.default_backend() == "cpu":
         batch, chunk = min(_CPU_BATCH, play.episodes), frames_in_chunk(world.resolution)
@@ -171,7 +171,7 @@ def _play_one_by_one(world: World, states: State, key: PRNGKeyArray, play: Play,
         for step in range(play.steps):
             if reel.wants(number):
                 reel.add(number, state)
-            action, carry = act(jax.tree.map(np.array, agents.observe(agent, world, state)), carry, episode_key, step)
+            action, carry = act(jax.tree.map(np.array, observe(agent, world, state)), carry, episode_key, step)
             state = _hold(world, state, action, play.repeat)
             returns[number] += float(state.reward[0])
             if state.ended:

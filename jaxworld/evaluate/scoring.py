@@ -16,6 +16,7 @@ from jaxworld.core.checks import as_count
 from jaxworld.core.errors import JaxworldError, listing, match_name
 from jaxworld.core.world import World
 from jaxworld.engine.tasks import Settings, read_settings
+from jaxworld.envs.env import require_one_player
 from jaxworld.envs.task_files import find_config
 from jaxworld.evaluate.agents import fit_buttons, open_agent, sees
 from jaxworld.evaluate.comparison import MOST_EPISODES, MOST_REPEAT, at_resolution
@@ -124,7 +125,7 @@ def score(
         returns=played.returns,
         lengths=played.lengths,
         mean_return=float(played.returns.mean()),
-        interval=_interval(played.returns),
+        interval=confidence_interval(played.returns),
         mean_length=float(played.lengths.mean()),
         cut_off=cut_off,
         overflow=played.overflow,
@@ -138,8 +139,7 @@ def _own_task(agent: Any, world: World | Source, options: dict[str, Any]) -> Wor
         world = make(world, **{"resolution": getattr(agent, "resolution", None), **options})
     elif options:
         raise JaxworldError(f"{world.name} is already made, so pass {listing(options)} to jw.make instead.")
-    if world.players != 1:
-        raise JaxworldError(f"{world.name} has {world.players} players; an agent is scored in a world with one.")
+    require_one_player(world, "scoring")
     return world
 
 
@@ -163,7 +163,7 @@ def _engine_task(agent: Any, name: str, world: World | Source, options: dict[str
     return read_settings(config), [f"ViZDoom played {config}, without what {entry.name} adds to it."] * changed
 
 
-def _interval(returns: Float[np.ndarray, " episodes"]) -> tuple[float, float] | None:
+def confidence_interval(returns: Float[np.ndarray, " episodes"]) -> tuple[float, float] | None:
     if len(returns) < 2:
         return None
     half = stdtrit(len(returns) - 1, (1 + _CONFIDENCE) / 2) * returns.std(ddof=1) / math.sqrt(len(returns))

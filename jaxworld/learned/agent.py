@@ -6,7 +6,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from flax import struct
-from jaxtyping import Array, Float, PRNGKeyArray, Shaped
+from jaxtyping import Array, Float, Int, PRNGKeyArray, Shaped
 
 from jaxworld.core.action import Action
 from jaxworld.core.checks import as_key
@@ -49,8 +49,8 @@ class Agent(struct.PyTreeNode):
         """The memory at the start of an episode."""
         return jnp.zeros(self.network.memory_width, jnp.float32)
 
-    def observe(self, world: World, state: State) -> Shaped[Array, "*shape"]:
-        return world.render(state).rgb if self.sees == "pixels" else state_features(world, state)
+    def observe(self, world: World, state: State, player: Int[Array, ""] | int = 0) -> Shaped[Array, "*shape"]:
+        return world.render(state, player).rgb if self.sees == "pixels" else state_features(world, state, player)
 
     def act(
         self, observation: Shaped[Array, "*shape"], carry: Float[Array, " width"], key: PRNGKeyArray

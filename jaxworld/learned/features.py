@@ -2,9 +2,10 @@
 
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, Float
+from jaxtyping import Array, Float, Int
 
 from jaxworld.core.arrays import computed, take
+from jaxworld.core.checks import check_index
 from jaxworld.core.frame import Semantic
 from jaxworld.core.kinds import Activity
 from jaxworld.core.protocols import STOPS_PLAYERS
@@ -25,46 +26,53 @@ _GROUPS = (
     (Semantic.KEY, Semantic.GOAL),
 )
 
-
-def state_features(world: World, state: State) -> Float[Array, " n"]:
-    """The first player's situation, in numbers of about unit size. Its length depends on the world alone."""
-    return jnp.concatenate([_self(world, state), _surroundings(world, state)])
+Slot = Int[Array, ""] | int
 
 
-def _surroundings(world: World, state: State) -> Float[Array, " n"]:
+def state_features(world: World, state: State, player: Slot = 0) -> Float[Array, " n"]:
+    """A player's situation, in numbers of about unit size. Its length depends on the world alone."""
+    check_index(player, world.seats, "player")
+    return jnp.concatenate([_self(state, player), _surroundings(world, state, player)])
+
+
+def _surroundings(world: World, state: State, player: Slot) -> Float[Array, " n"]:
     """Where the player is, and where walls and entities are."""
     entities = state.entities
-    yaw, (low, high) = entities.yaw[0], world.terrain.bounds(state.terrain)
-    place = (entities.position[0, :2] - low) / (high - low) * 4 - 2
+    yaw, (low, high) = entities.yaw[player], world.terrain.bounds(state.terrain)
+    place = (entities.position[player, :2] - low) / (high - low) * 4 - 2
     angle = yaw + jnp.arange(_DIRECTIONS) * (2 * jnp.pi / _DIRECTIONS)
     cos, sin = computed((jnp.cos(angle), jnp.sin(angle)))
     rays = _REACH * jnp.stack([cos, sin, jnp.zeros_like(angle)], axis=1)
-    origins = jnp.broadcast_to(entities.position[0].at[2].add(_WAIST), rays.shape)
-    free = world.terrain.trace(state.terrain, jnp.full(_DIRECTIONS, entities.cell[0]), origins, rays, STOPS_PLAYERS)
-    return jnp.concatenate([place, cos[:1], sin[:1], 2 * free - 1, _others(world, state, cos[0], sin[0]).ravel()])
+    origins = jnp.broadcast_to(entities.position[player].at[2].add(_WAIST), rays.shape)
+    cells = jnp.full(_DIRECTIONS, entities.cell[player])
+    free = world.terrain.trace(state.terrain, cells, origins, rays, STOPS_PLAYERS)
+    others = _others(world, state, player, cos[0], sin[0])
+    return jnp.concatenate([place, cos[:1], sin[:1], 2 * free - 1, others.ravel()])
 
 
-def _self(world: World, state: State) -> Float[Array, " n"]:
+def _self(state: State, player: Slot) -> Float[Array, " n"]:
     entities = state.entities
-    (x, y, z), cos, sin = entities.velocity[0], jnp.cos(entities.yaw[0]), jnp.sin(entities.yaw[0])
+    (x, y, z), cos, sin = entities.velocity[player], jnp.cos(entities.yaw[player]), jnp.sin(entities.yaw[player])
     motion = jnp.stack([x * cos + y * sin, y * cos - x * sin, z]) / _WALKING
-    own = [field[0] for _, field in sorted(entities.attributes.items()) if len(field)]
+    own = [field[player] for _, field in sorted(entities.attributes.items()) if len(field)]
     counts = jnp.array([*own, *(value for _, value in sorted(state.variables.items()))], float)
-    vitals = jnp.stack([entities.health[0] / 50 - 1, entities.pitch[0]])
+    vitals = jnp.stack([entities.health[player] / 50 - 1, entities.pitch[player]])
     return jnp.concatenate([motion, vitals, jnp.arcsinh(counts) / 4])
 
 
-def _others(world: World, state: State, cos: Float[Array, ""], sin: Float[Array, ""]) -> Float[Array, "groups 9"]:
+def _others(
+    world: World, state: State, player: Slot, cos: Float[Array, ""], sin: Float[Array, ""]
+) -> Float[Array, "groups 9"]:
     """For each group: the nearest one, the one most nearly ahead, and the nearest on each of four sides."""
     entities = state.entities
-    x, y, _ = (entities.position - entities.position[:1]).T
+    x, y, _ = (entities.position - entities.position[player][None]).T
     ahead, left = x * cos + y * sin, y * cos - x * sin
     distance = jnp.sqrt(ahead**2 + left**2 + 1)
     nearness, ahead, left = computed((_REACH / (_REACH + distance), ahead / distance, left / distance))
     group_of = np.full(len(Semantic), len(_GROUPS))
     for number, classes in enumerate(_GROUPS):
         group_of[list(classes)] = number
-    present = entities.active & (entities.activity < Activity.DEATH) & (jnp.arange(len(x)) > 0)
+    present = entities.active & (entities.activity < Activity.DEATH) & (jnp.arange(len(x)) != player)
     group = jnp.where(present, take(group_of, take(world.kinds.semantic, entities.kind)), -1)
     member = computed(group[None] == jnp.arange(len(_GROUPS) + 1)[:, None])
 

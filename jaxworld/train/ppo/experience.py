@@ -2,6 +2,9 @@
 
 An episode's last observation takes a step of its own, whose action is ignored and which resets the world. That gives
 a truncated episode its true last value without drawing a second frame.
+
+One policy plays every player. To the network and the lessons each is a world of its own, so their "worlds" axis has
+an entry for each player of each world, with one world's players side by side.
 """
 
 from collections.abc import Mapping
@@ -14,6 +17,7 @@ from jax import lax
 from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray
 
 from jaxworld.core.arrays import if_anywhere, select
+from jaxworld.core.policies import each_player
 from jaxworld.core.rollout import hold_action
 from jaxworld.core.state import State
 from jaxworld.core.world import World
@@ -32,17 +36,22 @@ class Arena(struct.PyTreeNode):
     privileged: bool = struct.field(pytree_node=False)
 
     def see(self, world: World, state: State) -> Seen:
-        hints = state_features(world, state) if self.privileged else jnp.zeros(0)
-        return Seen(self.agent.observe(world, state), hints)
+        """Each field is [players, ...]."""
+
+        def see(player: Any) -> Seen:
+            hints = state_features(world, state, player) if self.privileged else jnp.zeros(0)
+            return Seen(self.agent.observe(world, state, player), hints)
+
+        return each_player(world, see)
 
 
 class Lane(NamedTuple):
-    """One world of the batch."""
+    """Worlds of the batch. `seen` and `memory` have a row for each player."""
 
     state: State
     drawn: Mapping[str, Float[Array, ""]]  # this episode's parameters
     seen: Seen
-    memory: Float[Array, " width"]
+    memory: Float[Array, "worlds width"]
 
 
 class Experience(NamedTuple):
@@ -58,15 +67,26 @@ class Experience(NamedTuple):
     terminated: Bool[Array, "time worlds"]  # by this step
     ended: Bool[Array, "time worlds"]
     tick: Int[Array, "time worlds"]  # after it
+    frags: Float[Array, "time worlds"] | None = None  # after it, where players keep that score
 
 
-def blank_lane(arena: Arena, key: PRNGKeyArray) -> Lane:
-    """It has ended, so its first step resets it, and the reset is compiled only once."""
+def blank_lanes(arena: Arena, keys: PRNGKeyArray) -> Lane:
+    """They have ended, so their first step resets them, and the reset is compiled only once."""
+    lanes = jax.vmap(lambda key: _blank_lane(arena, key))(keys)
+    return lanes._replace(seen=_joined(lanes.seen), memory=_joined(lanes.memory))
+
+
+def _blank_lane(arena: Arena, key: PRNGKeyArray) -> Lane:
     state = jax.eval_shape(World.reset, arena.world, key)
     seen = jax.eval_shape(Arena.see, arena, arena.world, state)
     state, seen = jax.tree.map(lambda like: jnp.zeros(like.shape, like.dtype), (state.replace(key=None), seen))
     drawn = {name: bounds[0] for name, bounds in arena.ranges.items()}
-    return Lane(state.replace(key=key, terminated=jnp.array(True)), drawn, seen, arena.agent.start())
+    memory = each_player(arena.world, lambda _: arena.agent.start())
+    return Lane(state.replace(key=key, terminated=jnp.array(True)), drawn, seen, memory)
+
+
+def _joined(tree: Any) -> Any:
+    return jax.tree.map(lambda field: lax.collapse(field, 0, 2), tree)
 
 
 def decide(
@@ -88,18 +108,21 @@ def play(
     arena: Arena, weights: dict[str, Any], lanes: Lane, chances: Float[Array, "time worlds"], chunk: int
 ) -> tuple[Lane, Experience]:
     """The network sees all worlds at once, and the simulator `chunk` at a time."""
+    players = arena.world.players
 
     def step(lanes: Lane, chance: Float[Array, " worlds"]) -> tuple[Lane, Experience]:
-        last = lanes.state.ended
+        last = lanes.state.ended.repeat(players)
         action, log_chance, value, memory = decide(arena.agent, weights, lanes.seen, lanes.memory, last, chance)
         chunks = jax.tree.map(
             lambda field: field.reshape(len(field) // chunk, chunk, *field.shape[1:]),
-            (lanes.state, lanes.drawn, action),
+            (lanes.state, lanes.drawn, action.reshape(-1, players)),
         )
         chunks = lax.map(jax.vmap(lambda one: _advance(arena, *one)), chunks)
-        state, drawn, seen = jax.tree.map(lambda field: lax.collapse(field, 0, 2), chunks)
-        outcome = state.reward[:, 0], state.terminated, state.ended, state.tick
-        return Lane(state, drawn, seen, memory), Experience(
+        state, drawn, seen = _joined(chunks)
+        terminated, ended, tick = (field.repeat(players) for field in (state.terminated, state.ended, state.tick))
+        frags = state.entities.attributes.get("frags")
+        outcome = state.reward.ravel(), terminated, ended, tick, None if frags is None else frags[:, :players].ravel()
+        return Lane(state, drawn, _joined(seen), memory), Experience(
             lanes.seen, lanes.memory, last, action, log_chance, value, *outcome
         )
 
@@ -107,7 +130,7 @@ def play(
 
 
 def _advance(
-    arena: Arena, state: State, drawn: Mapping[str, Array], action: Int[Array, ""]
+    arena: Arena, state: State, drawn: Mapping[str, Array], action: Int[Array, " players"]
 ) -> tuple[State, Mapping[str, Array], Seen]:
     def restart(old: tuple[State, Mapping[str, Array]]) -> tuple[State, Mapping[str, Array]]:
         draw_key, reset_key = jax.random.split(state.key)

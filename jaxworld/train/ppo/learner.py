@@ -35,7 +35,8 @@ class PpoLearner:
         mesh = batch_mesh(ppo.worlds)
         chunk = share = ppo.worlds // mesh.size
         if jax.default_backend() == "cpu":
-            chunk = max(size for size in range(1, max(_CPU_CHUNK // len(configs), 1) + 1) if share % size == 0)
+            most = max(_CPU_CHUNK // (len(configs) * world.players), 1)
+            chunk = max(size for size in range(1, most + 1) if share % size == 0)
         self.fingerprint, self.steps_an_update = world.fingerprint, ppo.worlds * ppo.horizon
         self._shape = Shape(mesh, ppo.worlds, ppo.horizon, ppo.epochs, ppo.minibatches, chunk)
         self._seeds, self._agent = [one.seed for one in configs], agent
@@ -80,12 +81,7 @@ def make_world(config: Config) -> World:
     if config.world.resolution is None:
         table = config.world.model_copy(update={"resolution": USUAL_RESOLUTION})
         config = config.model_copy(update={"world": table})
-    world = config.make_world()
-    if world.players != 1:
-        raise JaxworldError(
-            f"{config.where('world', 'players')}: PPO trains one player, and {world.name} has {world.players}"
-        )
-    return world
+    return config.make_world()
 
 
 def untrained_agent(config: Config, world: World) -> Agent:

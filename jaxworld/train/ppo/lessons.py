@@ -39,6 +39,7 @@ class Course(NamedTuple):
     epochs: int
     minibatches: int
     total: Callable[[Any], Any] = lambda tree: tree  # sums over the devices
+    players: int = 1
 
 
 def first_pupil(agent: Agent, seen: Seen, key: PRNGKeyArray) -> Pupil:
@@ -89,8 +90,15 @@ def learn(
     times = jax.vmap(lambda key: _shuffle(key, course, len(real), agent.recurrent), out_axes=1)(keys)
     (weights, optimiser), figures = lax.scan(descend, (pupil.weights, pupil.optimiser), times)
     outcomes = {"return": tallies.total, "length": experience.tick.astype(float)}
+    if experience.frags is not None:
+        outcomes["frags"] = experience.frags
+    if course.players > 1:  # in a zero-sum game the mean return is 0, however well they play
+        by_world = tallies.total.reshape(len(real), -1, course.players)
+        outcomes["best_return"] = jnp.max(by_world, axis=2).repeat(course.players, axis=1)
     metrics = {name: jnp.where(episodes > 0, mean(value, finished), jnp.nan) for name, value in outcomes.items()}
-    metrics |= {"episodes": episodes} | jax.tree.map(jnp.mean, figures)
+    if course.players > 1:
+        metrics["gain"] = mean(jnp.maximum(experience.reward, 0))
+    metrics |= {"episodes": episodes // course.players} | jax.tree.map(jnp.mean, figures)
     return Pupil(weights, optimiser, jnp.stack([seen, average, square]), pupil.update + 1, pupil.key), tally, metrics
 
 

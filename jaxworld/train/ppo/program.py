@@ -12,7 +12,7 @@ from jaxtyping import Array, PRNGKeyArray
 
 from jaxworld.core.devices import AXIS
 from jaxworld.core.spreading import compiler_options
-from jaxworld.train.ppo.experience import Arena, Lane, blank_lane, decide, play
+from jaxworld.train.ppo.experience import Arena, Lane, blank_lanes, decide, play
 from jaxworld.train.ppo.lessons import Course, Pupil, Settings, first_pupil, learn
 from jaxworld.train.ppo.returns import Tally
 
@@ -22,7 +22,7 @@ class Carry(NamedTuple):
 
     pupil: Pupil
     lanes: Lane  # [worlds]
-    tally: Tally  # [worlds]
+    tally: Tally  # [worlds * players]
 
 
 class Run(NamedTuple):
@@ -54,9 +54,9 @@ def carry_shardings(mesh: Mesh) -> Carry:
 @functools.partial(jax.jit, static_argnums=0)
 def first_carry(shape: Shape, arena: Arena, key: PRNGKeyArray) -> Carry:
     pupil_key, worlds_key = jax.random.split(key)
-    lanes = jax.vmap(lambda key: blank_lane(arena, key))(jax.random.split(worlds_key, shape.worlds))
+    lanes = blank_lanes(arena, jax.random.split(worlds_key, shape.worlds))
     pupil = first_pupil(arena.agent, jax.tree.map(lambda field: field[0], lanes.seen), pupil_key)
-    carry = Carry(pupil, lanes, Tally(jnp.zeros(shape.worlds), jnp.zeros(shape.worlds)))
+    carry = Carry(pupil, lanes, Tally(*jnp.zeros((2, len(lanes.memory)))))
     return lax.with_sharding_constraint(carry, carry_shardings(shape.mesh))
 
 
@@ -85,7 +85,7 @@ def update_program(shape: Shape, runs: int) -> Callable[[Arena, list[Run], list[
 
 
 def _update(shape: Shape, arena: Arena, run: Run, carry: Carry) -> tuple[Carry, dict[str, Array]]:
-    """On one device's worlds. A world's chance follows from its place in the whole batch."""
+    """On one device's worlds. A player's chance follows from its place in the whole batch."""
     pupil, lanes, tally = carry
     arena, count = arena.replace(world=arena.world.with_params(run.params)), len(tally.total)
     key = jax.random.fold_in(pupil.key, pupil.update)
@@ -93,7 +93,8 @@ def _update(shape: Shape, arena: Arena, run: Run, carry: Carry) -> tuple[Carry, 
     keys = jax.vmap(lambda place: jax.random.split(jax.random.fold_in(key, place)), out_axes=1)(places)
     chances = jax.vmap(lambda key: jax.random.uniform(key, (shape.horizon,)), out_axes=1)(keys[0])
     lanes, experience = play(arena, pupil.weights, lanes, chances, shape.chunk)
-    _, _, final_value, _ = decide(arena.agent, pupil.weights, lanes.seen, lanes.memory, lanes.state.ended, chances[0])
-    course = Course(shape.epochs, shape.minibatches, lambda tree: lax.psum(tree, AXIS))
+    last = lanes.state.ended.repeat(arena.world.players)
+    _, _, final_value, _ = decide(arena.agent, pupil.weights, lanes.seen, lanes.memory, last, chances[0])
+    course = Course(shape.epochs, shape.minibatches, lambda tree: lax.psum(tree, AXIS), arena.world.players)
     pupil, tally, metrics = learn(arena.agent, course, run.settings, pupil, tally, experience, final_value, keys[1])
     return Carry(pupil, lanes, tally), metrics
