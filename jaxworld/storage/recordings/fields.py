@@ -20,7 +20,7 @@ INDEX = "episodes"  # the group that says where episodes end
 FLAGS = ("is_first", "is_last", "is_terminal")
 
 _NUMBERS = re.compile(r"bool|u?int(8|16|32|64)|float(16|32|64)")
-_NAME_PART = re.compile(r"(?!__|zarr\.json$|.*\.__lock$)\w[\w .+-]{0,99}")
+_NAME_PART = re.compile(r"(?!\.|__|zarr\.json$|.*\.__lock$)[^\\\x00-\x1f]{1,120}")
 
 
 class RecordedField(NamedTuple):
@@ -81,7 +81,7 @@ def check_names(names: Collection[str]) -> None:
     for name in names:
         parts = name.split("/")
         if not all(map(_NAME_PART.fullmatch, parts)):
-            raise JaxworldError(f"{name!r} cannot name a field. Use letters, digits and _, with / between groups.")
+            raise JaxworldError(f"{name!r} cannot name a field. Use / between groups, and begin no part with . or __.")
         if name.casefold() in taken or parts[0].casefold() == INDEX:
             raise JaxworldError(f"{name!r} cannot name a field: another field or a group has that name")
         taken.add(name.casefold())

@@ -20,8 +20,9 @@ MAX_TABLE_BYTES = 2**26
 MAX_CELLS = 2**24
 
 _TRUTHS = {"true": 1.0, "yes": 1.0, "false": 0.0, "no": 0.0}
-_ABSENT = ("", "-", "na", "n/a", "nan", "none", "null")
+_ABSENT = ("-", "na", "n/a", "nan", "none", "null")
 _DECIMAL_COMMA = re.compile(r"[+-]?\d*,\d+(e[+-]?\d+)?")
+_AMBIGUOUS = re.compile(r"[+-]?[1-9]\d{0,2}([.,])\d{3}")
 _GROUPED = re.compile(r"[+-]?[1-9]\d{0,2}(,\d{3})+(\.\d*)?")
 
 
@@ -39,11 +40,11 @@ class TypedTable:
         values = np.empty(len(self.places))
         for row, cell in enumerate(self.columns[name]):
             text = cell.casefold().replace("\u2212", "-")
-            if blank is not None and text in _ABSENT:
+            if blank is not None and (not text or (math.isnan(blank) and text in _ABSENT)):
                 values[row] = blank
                 continue
-            if _GROUPED.fullmatch(text) and _DECIMAL_COMMA.fullmatch(text) and not self._has_decimal_commas:
-                raise self.error(row, name, "in which the comma may mark decimals or thousands. Write it without one.")
+            if (mark := _AMBIGUOUS.fullmatch(text)) and (mark[1] == ",") != self._has_decimal_commas:
+                raise self.error(row, name, f"in which {mark[1]!r} may mark decimals or thousands")
             values[row] = value = _as_number(text)
             if not abs(value) <= largest:
                 raise self.error(row, name, "not a number" if math.isnan(value) else f"and the limit is {largest:g}")
@@ -58,7 +59,10 @@ class TypedTable:
 def read_table(path: Path, is_known: Callable[[str], bool]) -> TypedTable:
     """`is_known` tells a column's name, by which a CSV's header and separator are found."""
     text = _read_text(path)
-    rows = json_rows(path, text) if re.match(r'\s*(\{|\[\s*[]{["\d])', text) else csv_rows(path, text, is_known)
+    if not text.strip():
+        raise JaxworldError(f"{path}: the file is empty")
+    is_json = path.suffix.lower() in (".json", ".jsonl") or re.match(r'\s*(\{|\[\s*[]{["\d])', text)
+    rows = json_rows(path, text) if is_json else csv_rows(path, text, is_known)
     places, cells = [], []
     names: dict[str, None] = {}
     for place, row in rows:

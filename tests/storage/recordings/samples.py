@@ -12,7 +12,7 @@ def episode(number, rows):
         "action/forward": chance.normal(size=(rows, 1)).astype(np.float32),
         "rgb": chance.integers(256, size=(rows, 6, 8, 3), dtype=np.uint8),
         "state/events/died": np.zeros((rows, 2), bool),
-        "state/nothing": np.zeros((rows, 0), np.float32),
+        "state/rule #1/nothing": np.zeros((rows, 0), np.float32),
         "caption": np.array([f"épisode {number}, row {row}" for row in range(rows)]),
         "is_terminal": (np.arange(rows) == rows - 1) & (number % 2 == 0),
     }

@@ -52,7 +52,7 @@ def test_a_resumed_reader_serves_what_an_uninterrupted_one_does(recording, memor
 def test_text_and_batches_larger_than_the_recording_are_served():
     batch = next(jw.Recording(record("memory://short", [2, 1])).windows(2, 5, 0))
     assert batch["caption"].tolist() == [[f"épisode {e}, row {t}" for e, t in window] for window in batch["where"]]
-    assert batch["state/nothing"].shape == (5, 2, 0)
+    assert batch["state/rule #1/nothing"].shape == (5, 2, 0)
 
 
 def test_the_reader_fetches_ahead_and_within_its_memory(recording, monkeypatch):
