@@ -16,6 +16,7 @@ import tyro
 from jaxworld.cli.compare import Compare
 from jaxworld.cli.evaluate import Evaluate
 from jaxworld.cli.info import Info
+from jaxworld.cli.record import Record
 from jaxworld.cli.rollout import Rollout
 from jaxworld.cli.sweep import Sweep
 from jaxworld.cli.train import Train
@@ -24,6 +25,7 @@ from jaxworld.core.errors import JaxworldError, JaxworldWarning, match_name
 # A command is a dataclass of its arguments with a `run` method. Its docstrings are its help.
 COMMANDS: dict[str, Any] = {
     "rollout": Rollout,
+    "record": Record,
     "train": Train,
     "info": Info,
     "compare": Compare,

@@ -16,7 +16,7 @@ from jaxworld.worlds.doom.wad import Wad
 
 KEYS = (*WALKING_BUTTONS, "speed", "jump", "crouch")
 START_TICK = 15  # well after the first ticks, in which the engine ignores the player
-_MOUSE = ("TURN_LEFT_RIGHT_DELTA", "LOOK_UP_DOWN_DELTA")
+MOUSE = ("TURN_LEFT_RIGHT_DELTA", "LOOK_UP_DOWN_DELTA")
 _VECTORS = ("POSITION_X", "POSITION_Y", "POSITION_Z", "VELOCITY_X", "VELOCITY_Y", "VELOCITY_Z")
 _READINGS = (*_VECTORS, "ANGLE", "PITCH", "CAMERA_POSITION_Z")
 _EYE_HEIGHT, _MOST_SETTLING = 41, 20  # units, ticks
@@ -147,7 +147,7 @@ def _configure(wad: str | Path, map: str | None, seed: int) -> Any:
     else:
         game.set_doom_scenario_path(str(file.path))
     game.set_doom_map(file.find_map(map)[0])
-    game.set_available_buttons([getattr(module.Button, name.upper()) for name in KEYS + _MOUSE])
+    game.set_available_buttons([getattr(module.Button, name.upper()) for name in KEYS + MOUSE])
     game.set_episode_start_time(START_TICK)
     game.set_seed(seed)
     game.add_game_args("-nomonsters +sv_cheats 1 +cl_showsecretmessage 0")

@@ -83,8 +83,7 @@ class Task:
         self._game = game
 
     def screen(self) -> UInt8[np.ndarray, "height width 3"]:
-        screen = self._game.get_state().screen_buffer
-        return screen if screen.ndim == 3 else screen[..., None].repeat(3, axis=2)
+        return buffers.rgb_of(self._game.get_state())
 
     def sight(self) -> Sight:
         """Needs a task opened with `sees`."""
