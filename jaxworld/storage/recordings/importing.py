@@ -2,6 +2,7 @@
 
 import hashlib
 import itertools
+import math
 from collections import Counter
 from collections.abc import Callable
 from pathlib import Path
@@ -30,6 +31,7 @@ from jaxworld.storage.recordings.videos import VIDEO_SUFFIXES, read_video
 TABLE_SUFFIXES = (".csv", ".tsv", ".json", ".jsonl")
 
 _NAME, _DIGEST = "clip/name", "clip/digest"
+_FPS_TOLERANCE = 0.05  # a screen recorder's mean rate differs a little from file to file
 
 
 def import_videos(
@@ -51,17 +53,19 @@ def import_videos(
         pairs = _pairs(path, None if table is None else as_path(table))
         annotation = _child(path, "annotation.csv")
     captions = None if annotation is None else read_annotation(annotation)
-    held = _held_episodes(out)
+    held, usual_fps = _held(out)
     for done, (video, table_path) in enumerate(pairs):
         report(done, len(pairs))
         fields, ends = _table_of(video, table_path, captions)
         digest = _digest(video, fields, resolution)
         if held[digest] < len(ends):
             frames, fps = read_video(video, ends[-1], table_path, resolution)
+            if not (fps and usual_fps and math.isclose(fps, usual_fps, rel_tol=_FPS_TOLERANCE)):
+                usual_fps = fps
             marks = {_NAME: np.full(len(frames), video.name), _DIGEST: np.full(len(frames), digest, np.uint64)}
             fields |= marks | {"rgb": frames}
             try:
-                recorder = Recorder(out, {"engine": "video", "fps": fps, "repeat": 1})
+                recorder = Recorder(out, {"engine": "video", "fps": usual_fps, "repeat": 1})
                 for start, end in list(itertools.pairwise([0, *ends]))[held[digest] :]:
                     recorder.add({name: array[start:end] for name, array in fields.items()})
             except JaxworldError as error:
@@ -130,12 +134,13 @@ def _digest(video: Path, fields: Fields, resolution: tuple[int, int] | None) -> 
     return int.from_bytes(digest.digest()[:8])
 
 
-def _held_episodes(out: Location) -> Counter[int]:
-    """How many each video has in the recording, if there is one."""
+def _held(out: Location) -> tuple[Counter[int], float | None]:
+    """How many episodes each video has in the recording, if there is one, and its frame rate."""
     store = Store(out)
     with store.errors("written"):
         contents = read_contents(store)[0]
     if contents is None or _DIGEST not in contents.fields:
-        return Counter()
+        return Counter(), None
     recording = Recording(out)
-    return Counter(int(recording.episode(index, [_DIGEST])[_DIGEST][0]) for index in range(len(recording)))
+    digests = (int(recording.episode(index, [_DIGEST])[_DIGEST][0]) for index in range(len(recording)))
+    return Counter(digests), recording.about.get("fps")

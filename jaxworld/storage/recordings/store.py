@@ -53,7 +53,7 @@ class Store:
         self.name = str(self.folder or (location if isinstance(location, str) else "the key-value store"))
         with self.errors("opened"):
             keys = location if isinstance(location, ts.KvStore) else _open_keys(location)
-        self._keys = keys / "" if keys.path else keys
+        self._keys = keys + "/" if keys.path and not keys.path.endswith("/") else keys
 
     @contextlib.contextmanager
     def errors(self, verb: str) -> Iterator[None]:

@@ -3,6 +3,7 @@
 import functools
 import http.server
 import json
+import runpy
 import shutil
 import subprocess
 import sys
@@ -22,6 +23,7 @@ from jaxworld.storage.recordings.states import actions_of, fields_of, states_of
 from jaxworld.storage.recordings.store import Store
 from tests.conftest import assert_same
 from tests.storage.recordings.samples import assert_holds, episode, record
+from tests.test_docs import ROOT, blocks
 
 LENGTHS = [5, 1, 600]
 
@@ -60,9 +62,17 @@ def test_plain_zarr_reads_it(original):
     assert (original / "caption" / "c.0.0").stat().st_size < 606 * 100
 
 
+def test_the_manuals_examples_run(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    (tmp_path / "examples.py").write_text("\n".join(blocks(ROOT / "docs" / "recordings.md", "python")))
+    assert runpy.run_path("examples.py")["ends"].tolist() == [40, 65]
+
+
 def test_other_key_value_stores_hold_recordings(tmp_path):
     for location in ("memory://walks", {"driver": "ocdbt", "base": f"file://{tmp_path}/database/"}):
         assert_holds(record(record(location, [3]), [4]), [3, 4])
+    record(f"file://{tmp_path}/walks", [2])
+    assert_holds(tmp_path / "walks", [2])
 
 
 def test_a_recording_is_read_over_http(original):
@@ -98,7 +108,7 @@ def test_a_killed_writer_keeps_its_finished_episodes_and_resumes(tmp_path):
         "from tests.storage.recordings.samples import *\nimport sys\nwhile True: print(record(sys.argv[1], [40] * 3))"
     )
     command = [sys.executable, "-uc", script, tmp_path]
-    with subprocess.Popen(command, stdout=subprocess.PIPE, cwd=Path(__file__).parents[3]) as writer:
+    with subprocess.Popen(command, stdout=subprocess.PIPE, cwd=ROOT) as writer:
         writer.stdout.readline()
         deadline = time.monotonic() + 1
         while time.monotonic() < deadline and not any(tmp_path.glob("rgb/*.__lock")):  # until it is inside a write

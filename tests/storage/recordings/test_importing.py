@@ -133,6 +133,15 @@ def test_a_stopped_import_goes_on_without_repeats(imported, monkeypatch):
         imported(TABLES["clean"], resolution=(4, 6))
 
 
+def test_frame_rates_may_differ_only_a_little(tmp_path):
+    for name, fps in (("a", 30), ("b", 29.97), ("c", 20)):
+        write_media(tmp_path / f"{name}.mp4", np.zeros((2, 2, 512, 3), np.uint8), fps)
+        (tmp_path / f"{name}.csv").write_text("use\n1\n0")
+    with pytest.raises(jw.JaxworldError, match=r"c\.mp4 cannot be added .* fps = 30\.0, not 20\.0"):
+        import_videos(tmp_path, tmp_path / "out")
+    assert len(jw.Recording(tmp_path / "out")) == 2
+
+
 def test_gf_minecraft_comes_in_our_axes_with_actions_before_their_frames(video, tmp_path):
     def entry(ws, ad, scs, yaw, yaw_delta, pos):
         return dict(ws=ws, ad=ad, scs=scs, pitch=30, yaw=yaw, pitch_delta=0.5, yaw_delta=yaw_delta, pos=pos)  # noqa: C408
