@@ -21,6 +21,7 @@ def computed(tree: T) -> T:
     """Has each array stored here, not worked out again inside every loop that reads it.
 
     XLA otherwise fuses gathers with arithmetic, and columns' work into pixels', and the result does not vectorise.
+    It cannot compile this inside a loop over a few hundred bytes.
     """
     return jax.tree.map(lambda leaf: lax.optimization_barrier(leaf) if isinstance(leaf, jax.Array) else leaf, tree)
 
@@ -73,18 +74,27 @@ def pop_bit(words: UInt32[Array, "*n"]) -> tuple[Int[Array, "*n"], UInt32[Array,
 
 def nth_true(flags: Bool[Array, " n"], ranks: Int[Array, " k"]) -> tuple[Int[Array, " k"], Bool[Array, " k"]]:
     """Where the `ranks`-th set flags are (0 if there are too few), and whether each exists."""
+    return _ranking(flags)(ranks)
+
+
+def _ranking(flags: Bool[Array, " n"]) -> Callable[[Int[Array, " k"]], tuple[Int[Array, " k"], Bool[Array, " k"]]]:
     words = computed(jax.vmap(pack_bits)(computed(jnp.pad(flags, (0, -len(flags) % 32))).reshape(-1, 32)))
     counts = lax.population_count(words).astype(jnp.int32)
     order = jnp.arange(len(words))
     through = jnp.sum(jnp.where(order[:, None] <= order, counts[:, None], 0), axis=0, dtype=jnp.int32)
-    which = jnp.sum(through[:-1, None] <= ranks, axis=0, dtype=jnp.int32)
-    word, wanted = take(words, which), ranks - take(through - counts, which)
-    bit = jnp.zeros(ranks.shape, jnp.uint32)
-    for stride in (16, 8, 4, 2, 1):
-        below = lax.population_count(word & ((1 << (bit + stride)) - 1)).astype(jnp.int32)
-        bit = jnp.where(below <= wanted, bit + stride, bit)
-    exists = ranks < through[-1]
-    return jnp.where(exists, which * 32 + bit.astype(jnp.int32), 0), exists
+    before = through - counts
+
+    def find(ranks: Int[Array, " k"]) -> tuple[Int[Array, " k"], Bool[Array, " k"]]:
+        which = jnp.sum(through[:-1, None] <= ranks, axis=0, dtype=jnp.int32)
+        word, wanted = take(words, which), ranks - take(before, which)
+        bit = jnp.zeros(ranks.shape, jnp.uint32)
+        for stride in (16, 8, 4, 2, 1):
+            below = lax.population_count(word & ((1 << (bit + stride)) - 1)).astype(jnp.int32)
+            bit = jnp.where(below <= wanted, bit + stride, bit)
+        exists = ranks < through[-1]
+        return jnp.where(exists, which * 32 + bit.astype(jnp.int32), 0), exists
+
+    return find
 
 
 def for_each_true(
@@ -94,13 +104,15 @@ def for_each_true(
     value: T,
 ) -> T:
     """Calls `update(indices, exists, value)` on the set flags, `group` at a time, until none is left."""
-    count = jnp.sum(flags, dtype=jnp.int32)
+    count, find = jnp.sum(flags, dtype=jnp.int32), _ranking(flags)
 
-    def next_group(carry: tuple[Array, T]) -> tuple[Array, T]:
-        done, value = carry
-        return done + group, update(*nth_true(flags, done + jnp.arange(group, dtype=jnp.int32)), value)
+    def next_group(carry: tuple[Array, Any, T]) -> tuple[Array, Any, T]:
+        # The indices are carried, or XLA would work them out again in every operation that reads them.
+        done, chosen, value = carry
+        return done + group, find(done + group + ranks), update(*chosen, value)
 
-    return lax.while_loop(lambda carry: anywhere(carry[0] < count), next_group, (jnp.int32(0), value))[1]
+    ranks = jnp.arange(group, dtype=jnp.int32)
+    return lax.while_loop(lambda carry: anywhere(carry[0] < count), next_group, (jnp.int32(0), find(ranks), value))[2]
 
 
 def search_where(
@@ -119,6 +131,15 @@ def search_where(
         return jax.tree.map(lambda old, new: old.at[places].set(new, mode="drop"), found, search(indices, exists))
 
     return for_each_true(flags, group, note, otherwise)
+
+
+def first_least(values: Float[Array, "*lead n"], most: float) -> Int[Array, "*lead"]:
+    """`argmin` of values from 0 to `most`, as one integer reduction with the index in the low bits, which vectorises."""
+    bits = max(values.shape[-1] - 1, 1).bit_length()
+    rank = (between(lax.stop_gradient(values), 0, most) * (2.0 ** (30 - bits) / most)).astype(jnp.int32)
+    return jnp.min((rank << bits) | lax.broadcasted_iota(jnp.int32, rank.shape, rank.ndim - 1), axis=-1) & (
+        (1 << bits) - 1
+    )
 
 
 def of_level(tables: T, index: Int[Array, ""]) -> T:

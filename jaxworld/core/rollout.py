@@ -21,6 +21,7 @@ from jaxworld.core.state import State
 from jaxworld.core.world import World
 
 _CHUNK_WORLDS = {"cpu": 32, "accelerator": 2**13}  # when nothing is drawn
+_DRAWS_A_CHUNK = {"cpu": 16, "accelerator": 1}  # stepping gains from more worlds at once than drawing does
 
 
 def rollout(
@@ -134,7 +135,7 @@ def _chunk_size(job: _Job) -> int:
     if not _draws.eval_shape(job.world, state, policy, job.record, job.key).size:
         return _CHUNK_WORLDS[device]
     views = job.world.players if is_agent(policy.value) else 1
-    return min(max(frames_in_chunk(job.world.resolution) // views, 1), _CHUNK_WORLDS[device])
+    return min(max(_DRAWS_A_CHUNK[device] * frames_in_chunk(job.world.resolution) // views, 1), _CHUNK_WORLDS[device])
 
 
 @jax.jit

@@ -4,7 +4,7 @@ import functools
 import os
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
-from typing import Any
+from typing import Any, TypeVar
 
 import jax
 import jax.extend
@@ -15,6 +15,7 @@ from jaxtyping import Array, Int
 
 from jaxworld.core.memory import require_memory, tree_bytes
 
+T = TypeVar("T")
 # A callable pytree. For one index it returns a tree for the batch axis to lead, and a tree for it to come second in.
 Job = Callable[[Int[Array, ""]], tuple[Any, Any]]
 
@@ -35,6 +36,33 @@ def frames_in_chunk(resolution: tuple[int, int]) -> int:
     """How many worlds to draw at a time."""
     pixels = _CPU_CHUNK_PIXELS if jax.default_backend() == "cpu" else _ACCELERATOR_CHUNK_PIXELS
     return max(pixels // (resolution[0] * resolution[1]), 1)
+
+
+def in_chunks(function: Callable[..., T], size: int) -> Callable[..., T]:
+    """`function`, which under `vmap` takes at most `size` of the batch at a time. Its derivative takes all at once."""
+    chunked = jax.custom_batching.custom_vmap(function)
+
+    @chunked.def_vmap
+    def over_batch(batch: int, batched: list[Any], *arguments: Any) -> tuple[T, Any]:
+        chunks, chunk = _cut(batch, size, 1)
+
+        def run(indices: Int[Array, " chunk"]) -> T:
+            some = jax.tree.map(
+                lambda leaf, is_batched: leaf[indices] if is_batched else leaf, arguments, tuple(batched)
+            )
+            return at_once(*some)
+
+        at_once = jax.vmap(function, jax.tree.map(lambda is_batched: 0 if is_batched else None, tuple(batched)))
+        if chunks == 1:
+            result = at_once(*arguments)
+        else:
+            result = lax.map(run, np.minimum(np.arange(chunks * chunk), batch - 1).reshape(chunks, chunk))
+            result = jax.tree.map(lambda field: lax.collapse(field, 0, 2)[:batch], result)
+        return result, jax.tree.map(lambda _: True, result)
+
+    either = jax.custom_jvp(lambda *arguments: chunked(*arguments))
+    either.defjvp(lambda given, tangents: jax.jvp(function, given, tangents))
+    return either
 
 
 def spread(job: Job, batch: int, chunk: int) -> tuple[Any, Any]:

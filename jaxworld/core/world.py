@@ -20,6 +20,7 @@ from jaxworld.core.neighbourhood import Neighbourhood, sample_neighbourhood
 from jaxworld.core.params import read_params, write_params
 from jaxworld.core.protocols import Bots, Renderer, Spawner, Stage, Terrain
 from jaxworld.core.softness import Softness
+from jaxworld.core.spreading import frames_in_chunk, in_chunks
 from jaxworld.core.state import EYE_ATTRIBUTES, State
 from jaxworld.core.trees import first_difference, strong_array
 
@@ -175,7 +176,10 @@ def _reset(world: World, key: PRNGKeyArray, level: Int[Array, ""] | None) -> Sta
 
 @jax.jit(static_argnums=3)
 def _render(world: World, state: State, player: Int[Array, ""], smooth: bool) -> Frame:
-    return world.renderer.render(world, state, player, smooth)
+    def draw(world: World, state: State, player: Int[Array, ""]) -> Frame:
+        return world.renderer.render(world, state, player, smooth)
+
+    return (draw if smooth else in_chunks(draw, frames_in_chunk(world.resolution)))(world, state, player)
 
 
 @jax.jit

@@ -21,7 +21,7 @@ from jaxworld.render.filtering import Pyramids
 from jaxworld.render.hands import Hands
 from jaxworld.render.overlay import ADDITIVE, HALF, HELD, OPAQUE, Overlay
 from jaxworld.render.smooth import SmoothBackdrop, draw_smooth
-from jaxworld.render.sprites import Sprites, draw_entities
+from jaxworld.render.sprites import Sprites, draw_entities, without_own_body
 from jaxworld.render.status_bar import StatusBar
 from jaxworld.render.top_down import Survey, draw_top_down
 
@@ -90,7 +90,14 @@ class PictureRenderer(struct.PyTreeNode):
 
         with jax.named_scope("sprites"):
             overlay = draw_entities(
-                backdrop.overlay, own.sprites, own.atlas, fixed_world.kinds, fixed, light_of_cell, fixed_camera, reach
+                backdrop.overlay,
+                own.sprites,
+                own.atlas,
+                fixed_world.kinds,
+                without_own_body(fixed, player),
+                light_of_cell,
+                fixed_camera,
+                reach,
             )
             if own.hands:
                 light = light_of_cell(fixed.entities.cell[player]) + fixed_camera.glare
@@ -100,7 +107,8 @@ class PictureRenderer(struct.PyTreeNode):
         shows = overlay.shows(backdrop.hides)
         colour = backdrop.paint(shows, overlay.shaded)
         if self.blends:
-            colour = _blend(jnp.where(shows, overlay.blend, OPAQUE), colour, backdrop.paint(False, overlay.shaded))
+            colours = computed((colour, backdrop.paint(False, overlay.shaded)))
+            colour = _blend(jnp.where(shows, overlay.blend, OPAQUE), *colours)
         is_entity, slot = shows & (overlay.owner >= 0), jnp.maximum(overlay.owner, 0).astype(jnp.int32)
         semantic = jnp.where(overlay.owner == HELD, Semantic.HELD_WEAPON, Semantic.WALL)
         semantic = jnp.where(

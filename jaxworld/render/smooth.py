@@ -16,7 +16,7 @@ from jaxworld.render.camera import Camera
 from jaxworld.render.filtering import Colour, Pyramids, Sample
 from jaxworld.render.layers import Layers
 from jaxworld.render.overlay import ADDITIVE, HALF, SHADOW
-from jaxworld.render.sprites import Placed, place_entities
+from jaxworld.render.sprites import Placed, place_entities, without_own_body
 
 if TYPE_CHECKING:
     from jaxworld.render.renderer import PictureRenderer
@@ -51,7 +51,14 @@ def draw_smooth(
 
     backdrop = renderer.smooth_backdrop(world, state, player)
     placed = place_entities(
-        renderer.sprites, world.kinds, state, light_of_cell, camera, slots, state.entities.active, False
+        renderer.sprites,
+        world.kinds,
+        state,
+        light_of_cell,
+        camera,
+        slots,
+        without_own_body(state, player).entities.active,
+        False,
     )
     own, fixed, fixed_placed = lax.stop_gradient((renderer, state, placed))
     layers = backdrop.layers.with_sprites(own.camera(fixed, player), own.atlas, fixed_placed, backdrop.reach)

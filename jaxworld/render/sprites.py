@@ -92,6 +92,11 @@ class Placed(NamedTuple):
         )
 
 
+def without_own_body(state: State, player: Int[Array, ""] | int) -> State:
+    active = state.entities.active
+    return state.replace(entities=state.entities.replace(active=active & (jnp.arange(len(active)) != player)))
+
+
 def place_entities(
     sprites: Sprites,
     kinds: Kinds,

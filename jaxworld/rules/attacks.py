@@ -8,7 +8,8 @@ from flax import struct
 from jax import lax
 from jaxtyping import Array, Bool, Float, Int
 
-from jaxworld.core.arrays import divide, if_anywhere, search_where, take
+from jaxworld.core.arrays import computed, divide, first_least, if_anywhere, search_where, take
+from jaxworld.core.frame import FAR
 from jaxworld.core.kinds import Activity, Pool
 from jaxworld.core.protocols import STOPS_SHOTS, Footing
 from jaxworld.core.state import State
@@ -21,6 +22,7 @@ from jaxworld.rules.spawning import SPAWN_WRITES, spawn
 
 _MUZZLE = 8.0  # over the middle of a body
 _LAUNCH = 4 / 7  # of a body's height
+_HIGHEST_LAUNCH = 32.0
 _MISS = 1e9
 _GROUP = 3  # shooters
 HURT_WRITES = ("entities.attributes.hurt", "entities.attributes.attacker", "events.struck")
@@ -116,7 +118,9 @@ class Attacks(struct.PyTreeNode):
                 lambda field: take(field, slots), (shooters.replace(attributes={}), wanted, which, slope)
             )
             wanted, turn = wanted & jnp.isfinite(turn), jnp.where(jnp.isfinite(turn), turn, 0)
-        position = shooters.position.at[:, 2].add(_LAUNCH * take(world.kinds.height, shooters.kind))
+        position = shooters.position.at[:, 2].add(
+            jnp.minimum(_LAUNCH * take(world.kinds.height, shooters.kind), _HIGHEST_LAUNCH)
+        )
         velocity = (
             direction_of(shooters.yaw + turn, slope) * (take(self.speed, which) * lax.rsqrt(1 + slope**2))[:, None]
         )
@@ -178,8 +182,9 @@ def first_hit(
             enters, leaves = jnp.maximum(enters, jnp.minimum(low, high)), jnp.minimum(leaves, jnp.maximum(low, high))
         return jnp.where(boxes.without(slot).present & (enters <= leaves), enters, _MISS)
 
-    distances = jax.vmap(entry)(shooter, origin, direction)
-    victim, distance = jnp.argmin(distances, axis=1).astype(jnp.int32), jnp.min(distances, axis=1)
+    distances = computed(jax.vmap(entry)(shooter, origin, computed(direction)))
+    victim = first_least(distances, 2 * FAR)
+    distance = take(distances, (jnp.arange(len(victim)), victim))
     hits = asked & (distance <= reach)
     ray = direction * distance[:, None]
     if slope is None:

@@ -92,11 +92,13 @@ class Behaviour(struct.PyTreeNode):
         quarry = _find_quarry(world, own)
         can_strike, can_shoot = take(self.melee.dice, own.kind) > 0, take(self.ranged.dice, own.kind) > 0
         could_aim = can_shoot & ((mind["strides"] == 0) | self.eager | (cue != Cue.STRIDE))
-        asks = (cue == Cue.LOOK) | ((cue != Cue.NONE) & (cue != Cue.FACE) & (quarry.close | could_aim | ~quarry.chosen))
+        by_ear, by_eye = _attention(world, state, own, quarry)
+        asks = (cue != Cue.NONE) & (cue != Cue.FACE) & (quarry.close | could_aim | ~quarry.chosen)
+        asks = jnp.where(cue == Cue.LOOK, by_ear | by_eye, asks)
         seen = in_sight(world, state, slots, quarry.slot, asks & quarry.alive)
         in_reach = seen & quarry.close & can_strike
 
-        wakes = (cue == Cue.LOOK) & quarry.alive & self._notices(world, state, own, quarry, seen)
+        wakes = (cue == Cue.LOOK) & quarry.alive & (by_ear | (by_eye & seen))
         temper = Temper(*(take(table, own.kind) for table in self.temper))
         persists = jnp.where(
             own.activity == Activity.MELEE, in_reach, seen | (dice.uniform("again", shape) < temper.persistence)
@@ -154,14 +156,6 @@ class Behaviour(struct.PyTreeNode):
             state = state.replace(events=state.events | {"attacked": firing})
         return self.ranged.fire(world, state, dice, firing, own.kind, slope, volley=take(self.volleys, row))
 
-    def _notices(
-        self, world: World, state: State, own: Entities, quarry: _Quarry, seen: Bool[Array, " actors"]
-    ) -> Bool[Array, " actors"]:
-        """By sight ahead, by nearness, or by a shot that was ever fired within hearing."""
-        ahead = quarry.offset[:, 0] * jnp.cos(own.yaw) + quarry.offset[:, 1] * jnp.sin(own.yaw) >= 0
-        noticed = seen & (ahead | (quarry.distance <= _FELT))
-        return noticed | (world.terrain.is_alert(state.terrain, own.cell) & (seen | (own.attributes["deaf"] == 0)))
-
     def _move(
         self,
         world: World,
@@ -216,6 +210,15 @@ class Behaviour(struct.PyTreeNode):
             heading=jnp.where(steps, new_heading, heading), strides=jnp.where(steps, run, left + 1)
         )
         return state.replace(entities=entities)
+
+
+def _attention(
+    world: World, state: State, own: Entities, quarry: _Quarry
+) -> tuple[Bool[Array, " actors"], Bool[Array, " actors"]]:
+    """Who is woken by a shot that was ever fired within hearing, and who would be by a line of sight."""
+    ahead = quarry.offset[:, 0] * jnp.cos(own.yaw) + quarry.offset[:, 1] * jnp.sin(own.yaw) >= 0
+    alert = world.terrain.is_alert(state.terrain, own.cell)
+    return alert & (own.attributes["deaf"] == 0), ahead | (quarry.distance <= _FELT) | alert
 
 
 def _find_quarry(world: World, own: Entities) -> _Quarry:

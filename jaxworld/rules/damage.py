@@ -6,7 +6,7 @@ from jax import lax
 from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray
 
 from jaxworld.core.action import Action
-from jaxworld.core.arrays import if_anywhere, straight_through, take
+from jaxworld.core.arrays import if_anywhere, select, straight_through, take
 from jaxworld.core.kinds import Activity, Pool, clip_of
 from jaxworld.core.protocols import MAX_SPEED, Footing
 from jaxworld.core.state import Entities, State
@@ -48,6 +48,8 @@ class Damage(struct.PyTreeNode):
         attacker = jnp.where(hurt & ~struck, -1, own.attributes["attacker"])
         culprit = jnp.maximum(attacker, 0).astype(jnp.int32)
         away = own.position[:, :2] - take(own.position[:, :2], culprit)
+        if "shove" in state.events:  # a projectile pushes away from itself, not from its shooter
+            away = select(jnp.any(state.events["shove"] != 0, axis=1), state.events["shove"], away)
         pushing = jnp.maximum(amount - state.events["blasted"], 0) if "blasted" in state.events else amount
         kick = jnp.minimum(struck * pushing * KICK / take(self.mass, own.kind), MAX_SPEED)
         velocity = own.velocity.at[:, :2].add(away * (kick * lax.rsqrt(jnp.sum(away**2, axis=1) + 1e-6))[:, None])

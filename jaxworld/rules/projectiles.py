@@ -47,7 +47,7 @@ class Projectiles(struct.PyTreeNode):
             f"entities.{name}"
             for name in ("active", "position", "velocity", "cell", "floor", "activity", "since", "yaw")
         ),
-        *HURT_WRITES,
+        *("events.shove", *HURT_WRITES),
     )
 
     def __call__(self, world: World, state: State, action: Action, key: PRNGKeyArray) -> State:
@@ -119,7 +119,14 @@ class Projectiles(struct.PyTreeNode):
             each = jnp.broadcast_to(jnp.arange(len(hurtable))[None], degree.shape)
             tried = flight.gets_there[:, None] & hurtable[None] & ~is_kin(each, shooter[:, None])
             state = graze(state, tried, each, degree, amount[:, None])
-        return inflict(state, strikes & take(hurtable, victim) & ~is_kin(victim, shooter), victim, amount, shooter)
+        hurts = strikes & take(hurtable, victim) & ~is_kin(victim, shooter)
+
+        def hurt(state: State) -> State:
+            away = hurts[:, None] * (take(state.entities.position, victim) - position)[:, :2]
+            shove = state.events["shove"].at[victim].add(away, mode="drop")
+            return inflict(state.replace(events=state.events | {"shove": shove}), hurts, victim, amount, shooter)
+
+        return if_anywhere(hurts, hurt, state)
 
     def _home(self, world: World, state: State, shots: Entities, flying: Bool[Array, " shots"]) -> Entities:
         """Turns those that follow a living quarry, and tips them towards its chest."""

@@ -35,7 +35,7 @@ class Spawner(struct.PyTreeNode):
     variables: dict[str, Array]
     opening: Callable[[World, State, PRNGKeyArray], State] | None
     attribute_slots: tuple[tuple[str, int], ...] = struct.field(pytree_node=False)  # how many slots have each
-    events: tuple[tuple[str, int, str], ...] = struct.field(pytree_node=False)  # name, slots and dtype
+    events: tuple[tuple[str, Any, str], ...] = struct.field(pytree_node=False)  # name, shape and dtype
     head_start: int = struct.field(pytree_node=False)
 
     tunable = ("variables",)

@@ -78,12 +78,11 @@ def find_steps(
         # What floats gets through any opening that is tall enough, wherever that is.
         feet = jnp.where(take(floats, slot), take(entities.floor, slot), position[2])
         walls, others = world.terrain.nearby(state.terrain, position), solids.without(slot)
+        apart = (others.x - position[0]) ** 2 + (others.y - position[1]) ** 2
 
         def fits(xy: Float[Array, "2"], drop: Array | None) -> Bool[Array, ""]:
             # All move at once, so two may come to overlap. They can then part, but not close in.
-            nearer = jnp.hypot(others.x - xy[0], others.y - xy[1]) < jnp.hypot(
-                others.x - position[0], others.y - position[1]
-            )
+            nearer = (others.x - xy[0]) ** 2 + (others.y - xy[1]) ** 2 < apart
             place = jnp.append(xy, position[2])
             return ~walls.blocks(jnp.append(xy, feet), body._replace(drop=drop)) & ~jnp.any(
                 others.touched(place, body._replace(step=0.0)) & nearer

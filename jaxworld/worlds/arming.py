@@ -51,6 +51,7 @@ def add_combat(staging: Staging, cast: Cast) -> None:
         homing = np.column_stack([np.radians(cast.column("homing")), cast.column("homing_chance")])
         staging.need(Pool.PROJECTILES, "attacker", *["quarry"] * cast.any("homing"))
         staging.start_at(quarry=-1)
+        staging.events["shove"] = ((kinds.pool_ends[Pool.ACTORS], 2), "float")
         impacts = _attacks(cast, [kind.impact for kind in cast.kinds.values()])
         staging.stages["projectiles"] = from_numpy(Projectiles)(
             impacts, _species(cast), homing if cast.any("homing") else None, kinds.pool_ends[Pool.PROJECTILES]

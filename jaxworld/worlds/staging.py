@@ -29,7 +29,7 @@ class Staging:
     stages: dict[str, Any] = field(default_factory=dict)
     attributes: dict[str, int] = field(default_factory=dict)  # how many slots have each
     first_values: dict[str, np.ndarray] = field(default_factory=dict)  # by kind, of those that do not start at 0
-    events: dict[str, tuple[int, str]] = field(default_factory=dict)  # slots and dtype
+    events: dict[str, tuple[int | tuple[int, int], str]] = field(default_factory=dict)  # shape and dtype
 
     def need(self, pool: Pool, *names: str) -> None:
         """Attributes for a pool and those before it."""

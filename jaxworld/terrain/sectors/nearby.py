@@ -9,7 +9,7 @@ from flax import struct
 from jax import lax
 from jaxtyping import Array, Bool, Float, Int, UInt32
 
-from jaxworld.core.arrays import divide, take
+from jaxworld.core.arrays import divide, first_least, take
 from jaxworld.core.protocols import MAX_SPEED, STOPS_ALL, Body, Footing
 from jaxworld.terrain.sectors.edges import split_pair
 
@@ -97,7 +97,7 @@ class NearbyWalls(NamedTuple):
             crosses = ((leftness < _LEFT) != (leftness - across < _LEFT)) & (share >= 0) & (share <= 1)
             meets = stopping & crosses & self._touched(centre, *(half + _BLOCK_EDGE))
             shares = jnp.where(meets, jnp.minimum(shares, share), shares)
-        first = _argmin(shares)
+        first = first_least(shares, _NO_CONTACT)
         direction = jnp.stack([take(self.dx, first), take(self.dy, first)])
         return take(shares, first), direction * lax.rsqrt(jnp.sum(direction**2) + 1e-12)
 
@@ -113,10 +113,3 @@ class NearbyWalls(NamedTuple):
             drop=jnp.min(jnp.where(touched, self.drop, _HUGE).clip(max=centre.floor)),
             clear=centre.clear & ~jnp.any(stopped),
         )
-
-
-def _argmin(shares: Float[Array, " walls"]) -> Int[Array, ""]:
-    """One integer reduction, with the index in the low bits, which vectorises where `argmin` does not."""
-    bits = max(len(shares) - 1, 1).bit_length()
-    rank = (lax.stop_gradient(shares) * 2.0 ** (29 - bits)).astype(jnp.int32)
-    return jnp.min((rank << bits) | jnp.arange(len(shares), dtype=jnp.int32)) & ((1 << bits) - 1)

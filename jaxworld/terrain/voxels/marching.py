@@ -10,6 +10,7 @@ from jaxworld.core.arrays import anywhere, between, computed, divide, whole
 from jaxworld.terrain.voxels.storage import SOLID, WORD, Voxels, VoxelState
 
 Triple = tuple[Array, ...]  # x, y and z, each [*rays]
+_MANY = 512  # rays
 _NEVER = 1e9
 _FARTHEST = 2.0**20
 
@@ -51,7 +52,8 @@ def march(voxels: Voxels, ground: VoxelState, origin: Triple, ray: Triple) -> tu
             whole(between(origin[2] + at * ray[2] - cell[2] * WORD, 0, WORD - 1)) for at in (share, jnp.minimum(end, 1))
         ]
         low, high = (bound(*heights).astype(jnp.uint32) for bound in (jnp.minimum, jnp.maximum))
-        met = computed(voxels.word_at(ground, *cell)) & (SOLID << low) & (SOLID >> (31 - high))
+        word = voxels.word_at(ground, *cell)
+        met = (computed(word) if word.size >= _MANY else word) & (SOLID << low) & (SOLID >> (31 - high))
         onward = going & (met == 0) & (end < 1) & ((cell[2] < top) | (ray[2] <= 0))
         along_x = leaves[0] <= end
         along_y = ~along_x & (leaves[1] <= end)
