@@ -13,7 +13,8 @@ from jaxworld.core.kinds import Kinds, Pool
 from jaxworld.core.state import Entities
 
 _CORPSE = "Dead"  # the engine puts this before the name of a monster that has died
-_DROPPED = "dropped_"
+_DROPPED = "dropped"  # before the kind of an item that appears during an episode, if the world has such a kind
+_STRAYED = 128.0  # units from where the level places it
 
 
 class Seat(NamedTuple):
@@ -38,10 +39,7 @@ class Roster:
     def __init__(self, kinds: Kinds, start: Entities) -> None:
         self._kinds = kinds
         self._numbers = {name.replace("_", ""): number for number, name in enumerate(kinds.names)}
-        self._placed: dict[tuple[int, ...], list[int]] = {}
-        for slot in np.flatnonzero(start.active)[1:].tolist():
-            place = (int(start.kind[slot]), *map(round, start.position[slot, :2].tolist()))
-            self._placed.setdefault(place, []).append(slot)
+        self._start = start
         self._begun = False
         self._unseated: set[int] = set()
         self.seats: dict[int, Seat] = {}  # by the engine's id
@@ -85,18 +83,30 @@ class Roster:
         names = engine_names()
         if name in names["effects"]:
             return None
-        kind = self._numbers.get(names["kinds"].get(name, name).replace("_", "").casefold())
+        plain = names["kinds"].get(name, name).replace("_", "").casefold()
+        kind = self._numbers.get(plain)
+        kind = self._numbers.get(_DROPPED + plain, kind) if self._begun else kind
         if kind is None:
             self.unknown.add(name)
-            return None
-        dropped = _DROPPED + self._kinds.names[kind]
-        return self._kinds.names.index(dropped) if self._begun and dropped in self._kinds.names else kind
+        return kind
+
+    def _find_placed(self, things: list[tuple[Any, int]]) -> None:
+        """The nearest pairs first, since monsters may have walked before the first step."""
+        start = self._start
+        places = np.array([(thing.position_x, thing.position_y) for thing, _ in things])
+        alike = (np.array([kind for _, kind in things])[:, None] == start.kind) & np.asarray(start.active)
+        which, slots = np.nonzero(alike)
+        distances = np.linalg.norm(places[which] - np.asarray(start.position)[slots, :2], axis=1)
+        taken = {0}
+        for pair in np.argsort(distances, kind="stable")[: np.sum(distances < _STRAYED)].tolist():
+            (thing, kind), slot = things[which[pair]], int(slots[pair])
+            if thing.id not in self.seats and slot not in taken:
+                self.seats[thing.id] = Seat(slot, slot + 1, kind, thing.name)
+                taken.add(slot)
 
     def _admit(self, newcomers: list[tuple[Any, int]], just_used: set[int]) -> list[tuple[Any, Seat, bool]]:
-        for thing, kind in () if self._begun else newcomers:
-            if slots := self._placed.get((kind, round(thing.position_x), round(thing.position_y))):
-                slot = slots.pop()
-                self.seats[thing.id] = Seat(slot, slot + 1, kind, thing.name)
+        if not self._begun:
+            self._find_placed(newcomers)
         taken = {seat.slot for seat in self.seats.values()}
         for thing, kind in sorted(newcomers, key=lambda pair: pair[0].id):
             if thing.id in self.seats:

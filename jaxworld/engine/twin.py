@@ -13,7 +13,7 @@ from jaxtyping import Float
 from jaxworld.core.errors import JaxworldError
 from jaxworld.core.state import Entities
 from jaxworld.core.world import World
-from jaxworld.engine.maps import MOUSE, Pose
+from jaxworld.engine.maps import MOUSE, START_TICK, Pose
 from jaxworld.engine.process import RESOLUTION, running, vizdoom, wad_path
 from jaxworld.engine.roster import Objects, Roster, engine_names
 from jaxworld.engine.stilling import stilled_wad
@@ -75,9 +75,11 @@ class Twin:
         if not self._episode.combat:
             game.send_game_command("god")
         if pose is not None:
+            idle = [0.0] * (game.get_available_buttons_size() - len(MOUSE))
+            if (wait := START_TICK - game.get_episode_time()) > 0:
+                game.make_action([*idle, 0, 0], wait)
             game.send_game_command(f"warp {round(pose.x)} {round(pose.y)}")
             turn = pose.yaw - math.radians(game.get_game_variable(vizdoom().GameVariable.ANGLE))
-            idle = [0.0] * (game.get_available_buttons_size() - len(MOUSE))
             game.make_action([*idle, *_deltas(math.remainder(turn, 2 * math.pi), 0)])
             game.make_action([*idle, 0, 0], _SETTLING)
         self.roster = Roster(self._kinds, self._start)

@@ -132,7 +132,7 @@ def _open_world(given: Any, options: Mapping[str, Any], real: bool) -> tuple[Wor
             warn(f"ViZDoom plays the map of {entry.name}, without the kinds, spawns and rules that the file adds.")
     tables = (source.spec.terrain, source.spec.episode, source.spec.view, source.spec.gradients)
     settled = {name: value for table in tables for name, value in table} | {"resolution": resolution}
-    kept = {name: settled[name] if name in settled else bool(options[name]) for name in sorted(options)}
+    kept: dict[str, Any] = {name: settled[name] if name in settled else bool(options[name]) for name in sorted(options)}
     kept |= {"iwad": _absolute(kept["iwad"])} if kept.get("iwad") not in (None, *GAMES) else {}
     name = entry.name if entry.built_in or entry.name.casefold().startswith(SCENARIO_PREFIX) else _absolute(entry.file)
     return assemble(source, resolution).world, source, {"source": name, "options": kept}
