@@ -35,6 +35,11 @@ class Options:
     rounds: int = PUBLISHED["rounds"]
 
 
+def builder(world: jw.World, state: jw.State, key: jax.Array) -> jw.Action:
+    """Random keys, with its eyes on the ground ahead, so that it digs and places all the time."""
+    return jw.random_policy(world, state, key).replace(pitch=(-0.8 - state.entities.pitch[0]) / 4)
+
+
 def measure(options: Options, batch: int, steps: int) -> tuple[float, float, float]:
     """Seconds to load, seconds to trace and compile the reset and the rollout, and the peak in GB."""
     jax.config.update("jax_enable_compilation_cache", False)
@@ -47,9 +52,16 @@ def measure(options: Options, batch: int, steps: int) -> tuple[float, float, flo
     loading = time.perf_counter() - start
     states = jax.vmap(world.reset)(jax.random.split(jax.random.key(0), batch))
     key = jax.random.key(1)
-    jax.block_until_ready(
-        jw.rollout(world, states, jw.random_policy, key, steps=steps, repeat=options.repeat, record=frame_sum)
+    policy = builder if "digging" in world.stages else jw.random_policy
+    states, _ = jax.block_until_ready(
+        jw.rollout(world, states, policy, key, steps=steps, repeat=options.repeat, record=frame_sum)
     )
+    if policy is builder:
+        edits = states.entities.attributes["dug"] + states.entities.attributes["placed"]
+        print(
+            f"Edits in a world: {edits.min():.0f} to {edits.max():.0f}; refused: {states.overflow.sum()}",
+            file=sys.stderr,
+        )
     compiling = reached = 0.0
     for start, end in sorted(spans):  # they nest
         compiling, reached = compiling + max(end - max(start, reached), 0), max(reached, end)

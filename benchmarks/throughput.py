@@ -22,12 +22,11 @@ import tyro
 from published import read_published
 
 import jaxworld as jw
-from jaxworld.core.action import WALKING_BUTTONS
 from jaxworld.core.spreading import cores
 from jaxworld.engine.process import running, vizdoom
 
 PUBLISHED = read_published("throughput")
-_STEPS_A_CALL = 16
+_STEPS_A_CALL, _MONSTERS = 16, "+monsters"
 Timer = Callable[[], float]  # runs for a while, and returns steps a second
 
 
@@ -51,9 +50,18 @@ def frame_sum(world: jw.World, state: jw.State) -> jax.Array:
     return jnp.sum(world.render(state).rgb, dtype=jnp.uint32)
 
 
+def make_world(name: str, resolution: tuple[int, int] = (64, 64)) -> jw.World:
+    """A map has its monsters only if its name ends in "+monsters"."""
+    return jw.make(
+        name.removesuffix(_MONSTERS),
+        resolution=resolution,
+        monsters=name.startswith("doom/") or name.endswith(_MONSTERS),
+    )
+
+
 def our_timer(name: str, observation: str, options: Options) -> Timer:
     resolution = (64, 64) if observation == "state" else tuple(map(int, observation.split("x")))
-    world = jw.make(name, resolution=resolution, monsters=name.startswith("doom/"))
+    world = make_world(name, resolution)
     states, calls = jax.vmap(world.reset)(jax.random.split(jax.random.key(0), options.batch)), 0
 
     rollout = jw.rollout
@@ -80,8 +88,8 @@ def our_timer(name: str, observation: str, options: Options) -> Timer:
     return timer
 
 
-def _engine_worker(name: str, options: Options, seed: int, pipe: Connection) -> None:
-    module, (source, part) = vizdoom(), name.split("/")
+def _engine_worker(name: str, buttons: tuple[str, ...], options: Options, seed: int, pipe: Connection) -> None:
+    module, (source, part) = vizdoom(), name.removesuffix(_MONSTERS).split("/")
     game = module.DoomGame()
     if source == "doom":
         game.load_config(str(Path(module.scenarios_path) / f"{part}.cfg"))
@@ -89,9 +97,10 @@ def _engine_worker(name: str, options: Options, seed: int, pipe: Connection) -> 
     else:
         game.set_doom_game_path(source)
         game.set_doom_map(part)
-        game.add_game_args("-nomonsters")
-        game.set_render_weapon(False)
-        game.set_available_buttons([getattr(module.Button, button.upper()) for button in WALKING_BUTTONS])
+        if not name.endswith(_MONSTERS):
+            game.add_game_args("-nomonsters")
+            game.set_render_weapon(False)
+        game.set_available_buttons([getattr(module.Button, button.upper()) for button in buttons])
     game.set_render_hud(False)
     game.set_seed(seed)
     actions = np.random.default_rng(seed).integers(2, size=(2**16, game.get_available_buttons_size())).tolist()
@@ -110,10 +119,12 @@ def _engine_worker(name: str, options: Options, seed: int, pipe: Connection) -> 
 
 @contextlib.contextmanager
 def engine_timer(name: str, options: Options) -> Iterator[Timer]:
+    buttons = make_world(name).buttons
     context = multiprocessing.get_context("spawn")
     pipes = [context.Pipe() for _ in range(cores())]
     workers = [
-        context.Process(target=_engine_worker, args=(name, options, seed, pipe[1])) for seed, pipe in enumerate(pipes)
+        context.Process(target=_engine_worker, args=(name, buttons, options, seed, pipe[1]))
+        for seed, pipe in enumerate(pipes)
     ]
     for worker, (_, far) in zip(workers, pipes, strict=True):
         worker.start()

@@ -134,7 +134,7 @@ def search_where(
 
 
 def first_least(values: Float[Array, "*lead n"], most: float) -> Int[Array, "*lead"]:
-    """`argmin` of values from 0 to `most`, as one integer reduction with the index in the low bits, which vectorises."""
+    """`argmin` of values from 0 to `most` that vectorises: one integer reduction, with the index in the low bits."""
     bits = max(values.shape[-1] - 1, 1).bit_length()
     rank = (between(lax.stop_gradient(values), 0, most) * (2.0 ** (30 - bits) / most)).astype(jnp.int32)
     return jnp.min((rank << bits) | lax.broadcasted_iota(jnp.int32, rank.shape, rank.ndim - 1), axis=-1) & (

@@ -111,8 +111,8 @@ def test_a_wad_is_known_by_its_suffix_or_its_first_bytes(tmp_path, name):
 
 def test_a_bare_map_without_monsters_is_for_walking():
     fighting, walking = (source_of("freedoom2/MAP01", monsters=on).spec.episode for on in (None, False))
-    assert (fighting.buttons, fighting.combat) == ([*WALKING_BUTTONS, "attack"], True)
-    assert (walking.buttons, walking.combat) == ([*WALKING_BUTTONS], False)
+    assert (fighting.buttons, fighting.combat) == ([*WALKING_BUTTONS, "use", "attack"], True)
+    assert (walking.buttons, walking.combat) == ([*WALKING_BUTTONS, "use"], False)
     assert source_of("freedoom2/MAP01", monsters=False, combat=True).spec.episode.combat
 
 
@@ -133,7 +133,7 @@ def test_describe_gives_the_size_of_a_real_state():
 
 def test_describe_says_what_a_map_holds_and_what_is_not_simulated(tmp_path):
     drawing = wadkit.draw(ROOM, [START, IMP, LOST_SOUL, BARREL, BLUE_CARD])
-    drawing.lines[0]["special"] = 12
+    drawing.lines[0]["special"] = 80
     drawing.sides[0]["texturemiddle"] = "NOSUCH"
     with pytest.warns(jw.JaxworldWarning, match="NOSUCH"):
         facts = describe(wadkit.write_map(tmp_path / "room.wad", drawing))
@@ -142,5 +142,4 @@ def test_describe_says_what_a_map_holds_and_what_is_not_simulated(tmp_path):
     assert level["things"] == {"imp": 1, "lost_soul": 1, "barrel": 1, "blue_card": 1}
     assert facts["missing_pictures"] == ["NOSUCH"]
     notes = "\n".join(facts["not_simulated"])
-    assert all(word in notes for word in ("line specials", "lost_soul", "barrel", "blue_card", "animated"))
-    assert "imp" not in notes
+    assert "line specials: 80 (x1)" in notes and "things" not in notes

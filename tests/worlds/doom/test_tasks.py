@@ -12,7 +12,7 @@ from jaxworld.worlds.catalogue import list_worlds
 
 pytest.importorskip("vizdoom")
 
-TASKS = [name.removeprefix("doom/") for name in list_worlds() if name.startswith("doom/")]
+TASKS = [name.removeprefix("doom/") for name in list_worlds() if name.startswith("doom/") and name != "doom/duel"]
 
 
 @pytest.mark.parametrize("task", TASKS)

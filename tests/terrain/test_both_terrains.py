@@ -1,0 +1,174 @@
+"""One world file on sectors and on voxels: walking, combat, rules, frames and gradients must work alike."""
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+
+import jaxworld as jw
+from jaxworld.core.frame import FAR, Semantic
+from tests.conftest import assert_same
+
+YARD = '''
+[terrain]
+grid = """
+oooo....#...
+oooo....#...
+........#...
+..-.^.~.....
+"""
+legend."." = { light = 255 }
+legend.o = { ceiling_texture = "sky" }
+legend."-" = { floor = 16 }
+legend."^" = { floor = 48, ceiling = 192 }
+legend."~" = { damage = 5 }
+
+[kinds.player]
+inherits = "doom_player"
+
+[[spawns]]
+kind = "player"
+at = [40, 160]
+
+[[spawns]]
+kind = "imp"
+at = [700, 200]
+
+[[spawns]]
+kind = "clip"
+
+[[rules]]
+each = "imp"
+when = "died(self)"
+then = ["reward(1)", "teleport(player, x=160, y=32)"]
+'''
+TICKS = 200
+
+
+@pytest.fixture(scope="module")
+def both(world_from):
+    return {
+        name: world_from(YARD, voxels=size, resolution=(48, 64), weapon=False)
+        for name, size in (("sectors", False), ("voxels", 16))
+    }
+
+
+@pytest.fixture(params=["sectors", "voxels"])
+def world(request, both):
+    return both[request.param]
+
+
+def posed(world, x, y, yaw, imp=(700, 200, 0)):
+    state = world.reset(jax.random.key(0))
+    for slot, pose in enumerate([(x, y, yaw), imp, (740, 20, 0)]):
+        state = world.place(
+            state,
+            x=float(pose[0]),
+            y=float(pose[1]),
+            yaw=float(pose[2]),
+            entity=slot if slot < 2 else len(state.entities.id) - 1,
+        )
+    return state
+
+
+def whole(world, state):
+    return state
+
+
+def play(world, state, forward=0.0, attack=0.0, jump=0.0):
+    states, action = (
+        jax.tree.map(lambda field: field[None], state),
+        jw.Action(forward=forward, attack=attack, jump=jump),
+    )
+    _, run = jw.rollout(world, states, action, state.key, steps=TICKS, auto_reset=False, record=whole)
+    return jax.tree.map(lambda field: field[:, 0], run)
+
+
+def test_a_player_slides_along_a_wall_into_its_corner(world):
+    path = play(world, posed(world, 300, 200, 0.5), forward=1.0).entities.position[:, 0]
+    assert path[:, 1].max() <= 240.01 and path[:, 0].max() <= 496.01
+    np.testing.assert_allclose(path[-1], [496, 240, 0], atol=1)
+
+
+def test_both_give_the_same_path_over_a_step(both):
+    first, second = (
+        play(world, posed(world, 40, 32, 0), forward=1.0).entities.position[:, 0] for world in both.values()
+    )
+    np.testing.assert_allclose(first, second, atol=0.5)
+    assert first[:, 2].max() == 16 and 239 < first[-1, 0] <= 240
+
+
+def test_a_jump_gets_on_to_a_ledge_and_a_floor_hurts(world):
+    assert play(world, posed(world, 220, 32, 0), forward=1.0, jump=1.0).entities.position[:, 0, 0].max() > 330
+    assert play(world, posed(world, 416, 32, 0)).entities.health[-1, 0] == 100 - 5 * 6
+
+
+def test_walls_stop_shots_and_a_kill_runs_the_rule(world):
+    assert play(world, posed(world, 400, 200, 0), attack=1.0).entities.health[20, 1] == 60
+    run = play(world, posed(world, 40, 160, 0, imp=(200, 160, 0)), attack=1.0)
+    assert run.reward.sum() == 1
+    np.testing.assert_allclose(run.entities.position[np.argmax(run.reward[:, 0]), 0], [160, 32, 16])
+
+
+def test_a_monster_sees_throws_and_closes_in(world):
+    run = play(world, posed(world, 40, 160, 0, imp=(450, 160, np.pi)))
+    assert run.entities.health[-1, 0] < 100 and run.entities.position[:, 1, 0].min() < 250
+    assert (run.entities.active & (run.entities.kind == world.kinds.index("imp_ball"))).any()
+
+
+def test_all_four_channels_agree(both):
+    first, second = (world.render(posed(world, 40, 160, 0.2, imp=(200, 170, 3))) for world in both.values())
+    assert set(np.unique(second.semantic)) >= {
+        Semantic.SKY,
+        Semantic.WALL,
+        Semantic.FLOOR,
+        Semantic.CEILING,
+        Semantic.MONSTER,
+    }
+    assert np.mean(first.semantic == second.semantic) > 0.95 and np.mean(first.instance == second.instance) > 0.99
+    assert np.mean(np.isclose(first.depth, second.depth, rtol=0.01)) > 0.95 and second.depth.max() == FAR
+    alike = (first.semantic == second.semantic) & (first.semantic != Semantic.WALL)  # voxels shade walls by their side
+    assert np.corrcoef(first.rgb[alike].ravel(), second.rgb[alike].ravel())[0, 1] > 0.85
+
+
+def test_the_neighbourhood_and_the_map_view_agree(both):
+    first, second = (world.neighbourhood(posed(world, 230, 40, 0.3)) for world in both.values())
+    jax.tree.map(lambda a, b: np.testing.assert_allclose(a, b, atol=0.05), first, second)
+    for world in both.values():
+        assert len(np.unique(world.top_down(posed(world, 230, 40, 0), (48, 96)).reshape(-1, 3), axis=0)) >= 6
+
+
+def test_gradients_through_a_slide_agree_and_those_of_depth_match_finite_differences(both):
+    def slopes(world):
+        world = world.replace(stage_order=("control", "movement"))
+        state = world.adopt(posed(world, 300, 215, 0.0))
+
+        def outcome(yaw):
+            start = state.replace(entities=state.entities.with_slot(0, yaw=yaw))
+            end = jax.lax.scan(lambda now, _: (world.step(now, jw.Action(forward=1.0)), None), start, length=25)[0]
+            return jnp.stack([end.entities.position[0, 0], world.render(start).depth[24, 32]])
+
+        value_and_slope = jax.jit(lambda yaw: jax.jvp(outcome, (yaw,), (1.0,)))
+        (low, _), (_, slope), (high, _) = (value_and_slope(yaw) for yaw in (0.69, 0.7, 0.71))
+        assert float(slope[1]) == pytest.approx(float(high[1] - low[1]) / 0.02, rel=0.01) and np.abs(slope).min() > 10
+        return slope
+
+    np.testing.assert_allclose(*map(slopes, both.values()), rtol=0.02)
+
+
+def test_a_smooth_frame_leads_back_to_a_pose(world):
+    def error(x, target):
+        state = posed(world, 100, 160, 0.3)
+        rgb = world.render(state.replace(entities=state.entities.with_slot(0, yaw=x)), smooth=True).rgb
+        return jnp.mean((rgb - target) ** 2), rgb
+
+    slope = jax.jit(jax.grad(error, has_aux=True))
+    target = slope(0.3, jnp.zeros((48, 64, 3)))[1]
+    assert slope(0.28, target)[0] < 0 < slope(0.32, target)[0]
+    assert np.abs(target - world.render(posed(world, 100, 160, 0.3)).rgb / 255).mean() < 0.06
+
+
+def test_a_saved_world_and_state_have_the_same_future(world, tmp_path):
+    state = posed(world, 40, 160, 0, imp=(300, 160, 3))
+    jw.save(tmp_path / "both", (world, state))
+    assert_same(play(*jw.load(tmp_path / "both"), forward=1.0, attack=1.0), play(world, state, forward=1.0, attack=1.0))
