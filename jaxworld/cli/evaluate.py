@@ -1,33 +1,45 @@
 """`jaxworld evaluate`."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
-from typing import Annotated
+from typing import Annotated, Any
 
 import tyro
 
 from jaxworld.cli.arguments import WorldOptions, parse_resolution
 from jaxworld.cli.output import print_json, print_rows, progress_bar
 from jaxworld.core.checks import as_count
-from jaxworld.core.errors import match_name
+from jaxworld.core.errors import JaxworldError, match_name
 from jaxworld.core.state import TICKS_A_SECOND
 from jaxworld.evaluate.comparison import MOST_EPISODES
+from jaxworld.evaluate.drift import check_plot_path
+from jaxworld.evaluate.replaying import MOST_ROLLOUTS, MOST_TICKS, USUAL_TICKS, open_loop
 from jaxworld.evaluate.scoring import ENGINES, USUAL_CAP, Score, score
+from jaxworld.evaluate.subjects import WRITTEN
 from jaxworld.storage.media import check_media_path, write_media
+
+_FOR_AGENTS, _FOR_MODELS = ("engine", "cap", "resolution", "options"), ("stage", "ticks")
 
 
 @dataclass(frozen=True)
 class Evaluate:
-    """Score an agent on fresh episodes, here or in the real ViZDoom, and write a video."""
+    """Score an agent in a world, here or in the real ViZDoom; or compare a model's rollouts with a recording."""
 
-    agent: Annotated[tyro.conf.Positional[str], tyro.conf.arg(metavar="AGENT")]
-    """A checkpoint, the folder of a training run, a shipped name such as agents/basic, or random."""
-    world: Annotated[str, tyro.conf.arg(metavar="WORLD")]
-    """A built-in name, or a .wad, .cfg or .toml file. ViZDoom needs one that is or extends a .cfg."""
+    agent: Annotated[tyro.conf.Positional[str], tyro.conf.arg(metavar="AGENT|MODEL")]
+    """A checkpoint, the folder of a training run, or a shipped name such as agents/basic or doom/movement. An agent
+    may also be `random`, and a model a world file or `written`, the rules of the recorded world."""
+    world: Annotated[str | None, tyro.conf.arg(metavar="WORLD")] = None
+    """A built-in name, or a .wad, .cfg, .vox or .toml file. ViZDoom needs one that is or extends a .cfg."""
+    recording: Annotated[str | None, tyro.conf.arg(metavar="DIR")] = None
+    """In place of --world: the recording whose actions the model is to play, beside the written rules."""
+    stage: Annotated[str | None, tyro.conf.arg(metavar="NAME")] = None
+    """With --recording: the stage that the model replaces, if it does not know."""
+    ticks: int = USUAL_TICKS
+    """With --recording: the length of a rollout."""
     engine: Annotated[str, tyro.conf.arg(metavar="{" + ",".join(ENGINES) + "}")] = "jaxworld"
     """Where to play."""
     episodes: int = 100
-    """How many to play, each to its end."""
+    """How many to play, each to its end. With --recording, the most rollouts."""
     cap: int = USUAL_CAP
     """Ticks after which an episode is cut off, if the task has no timeout."""
     resolution: Annotated[str | None, tyro.conf.arg(metavar="HxW")] = None
@@ -35,7 +47,7 @@ class Evaluate:
     seed: int = 0
     """The source of all chance."""
     out: Annotated[str | None, tyro.conf.arg(metavar="FILE")] = None
-    """Write the first episodes, one after another, as an .mp4 or a .gif."""
+    """Write the first episodes, one after another, as an .mp4 or a .gif. With --recording, a .png of errors."""
     overwrite: bool = False
     """Replace the file if it exists."""
     json: bool = False
@@ -43,6 +55,38 @@ class Evaluate:
     options: Annotated[WorldOptions, tyro.conf.arg(name="")] = field(default_factory=WorldOptions)
 
     def run(self) -> None:
+        if (self.world is None) == (self.recording is None):
+            raise JaxworldError("pass either --world, to score an agent, or --recording, to compare a model with it")
+        usual, own = Evaluate(self.agent), "--world" if self.world is None else "--recording"
+        for name in _FOR_AGENTS if self.world is None else _FOR_MODELS:
+            if getattr(self, name) != getattr(usual, name):
+                what = "the options of a world go" if name == "options" else f"--{name} goes"
+                raise JaxworldError(f"{what} only with {own}")
+        if self.world is not None:
+            self._score(self.world)
+        elif self.recording is not None:
+            self._compare(self.recording)
+
+    def _compare(self, recording: str) -> None:
+        settings = {
+            "ticks": as_count(self.ticks, "--ticks", most=MOST_TICKS),
+            "rollouts": as_count(self.episodes, "--episodes", most=MOST_ROLLOUTS),
+            "seed": as_count(self.seed, "--seed", 0, 2**32 - 1),
+        }
+        if self.out is not None:
+            check_plot_path(self.out, self.overwrite)
+        drifts = [open_loop(self.agent, recording, stage=self.stage, **settings)]
+        if self.agent.strip().casefold() != WRITTEN:
+            drifts.append(open_loop(WRITTEN, recording, stage=None, **settings))
+        if self.out is not None:
+            drifts[0].plot(self.out, *drifts[1:], overwrite=self.overwrite)
+        summaries = [drift.summary() for drift in drifts]
+        if self.json:
+            print_json(summaries[0] | {"written": summaries[-1]["errors"], "out": self.out})
+        else:
+            print_rows([*_drift_rows(summaries), *[("wrote", self.out)] * (self.out is not None)])
+
+    def _score(self, world: str) -> None:
         episodes = as_count(self.episodes, "--episodes", most=MOST_EPISODES)
         cap, seed = as_count(self.cap, "--cap"), as_count(self.seed, "--seed", 0, 2**32 - 1)
         engine = match_name(self.engine, ENGINES, "--engine")
@@ -56,7 +100,7 @@ class Evaluate:
             task = bar.add_task("episodes", total=episodes, visible=False)
             result = score(
                 self.agent,
-                self.world,
+                world,
                 engine=engine,
                 episodes=episodes,
                 seed=seed,
@@ -71,6 +115,21 @@ class Evaluate:
             print_json(result.summary() | {"out": self.out})
         else:
             print_rows([*_rows(result), *[("wrote", self.out)] * (self.out is not None)])
+
+
+def _drift_rows(summaries: list[dict[str, Any]]) -> Iterator[tuple[str, object]]:
+    def cells(values: Iterable[float | None], form: str) -> str:
+        return "".join(f"{'-' if value is None else format(value, form):>10}" for value in values)
+
+    first = summaries[0]
+    yield "model", first["model"]
+    yield "recording", first["recording"]
+    yield "ticks", cells(first["ticks"], ",")
+    yield "rollouts", cells(first["rollouts"], ",")
+    for name in first["errors"]:
+        for summary, label in zip(summaries, (f"{name} error", f"  {WRITTEN} rules"), strict=False):
+            if name in summary["errors"]:
+                yield label, cells(summary["errors"][name]["median"], ".3g")
 
 
 def _rows(result: Score) -> Iterator[tuple[str, object]]:

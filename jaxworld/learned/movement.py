@@ -13,8 +13,9 @@ from jaxworld.core.errors import JaxworldError
 from jaxworld.core.state import EYE_ATTRIBUTES, Entities, State
 from jaxworld.core.world import World
 from jaxworld.learned.binding import Binding
-from jaxworld.learned.contacts import ContactNetwork, Outcomes, Surfaces
+from jaxworld.learned.contacts import ContactNetwork, Outcomes
 from jaxworld.learned.falling import FallNetwork, Falls, Footwork, Heights
+from jaxworld.learned.planes import Points
 from jaxworld.learned.surroundings import Scan, Underfoot, body_of, scan, underfoot
 from jaxworld.rules.control import can_move
 
@@ -69,6 +70,7 @@ class LearnedMovement(struct.PyTreeNode):
     depth: int = struct.field(pytree_node=False)
     slots: int = struct.field(pytree_node=False, default=1)
 
+    replaces = "movement"
     writes = (
         *(f"entities.{field}" for field in ("position", "velocity", "cell", "floor")),
         *(f"entities.attributes.{name}" for name in EYE_ATTRIBUTES),
@@ -86,13 +88,13 @@ class LearnedMovement(struct.PyTreeNode):
         """The move that nothing gets in the way of."""
         return strides.velocity + jnp.sum(strides.keys * self.thrust[None, :, None], axis=1)
 
-    def outcomes(self, strides: Stride, surfaces: Surfaces) -> Outcomes:
-        given = surfaces, self.intent(strides), strides.radius, jnp.any(strides.keys != 0, axis=(1, 2))
+    def outcomes(self, strides: Stride, points: Points) -> Outcomes:
+        given = points, self.intent(strides), strides.radius, jnp.any(strides.keys != 0, axis=(1, 2))
         found: Any = ContactNetwork(self.width, self.depth).apply({"params": self.weights["contacts"]}, *given)
         return found
 
     def falls(self, heights: Heights) -> Falls:
-        found: Any = FallNetwork(2 * self.width).apply({"params": self.weights["falls"]}, heights)
+        found: Any = FallNetwork(self.width // 2).apply({"params": self.weights["falls"]}, heights)
         return found
 
     def __call__(self, world: World, state: State, action: Action, key: PRNGKeyArray) -> State:
@@ -113,7 +115,7 @@ class LearnedMovement(struct.PyTreeNode):
         self, world: World, state: State, slot: Int[Array, ""], action: Action, footwork: Footwork
     ) -> tuple[dict[str, Any], Footwork]:
         position, strides = state.entities.position[slot], _batch_of_one(Stride.of(world, state, action, slot))
-        move, velocity = self.outcomes(strides, Surfaces.of(strides.scan, strides.radius)).likeliest.reshape(2, 2)
+        move, velocity = (one.likeliest[0] for one in self.outcomes(strides, Points.of(strides.scan, strides.radius)))
         ground = underfoot(world, state, slot, position[:2] + move)
         heights = heights_of(world, state, action, slot, ground, footwork)
         falls = self.falls(_batch_of_one(heights))

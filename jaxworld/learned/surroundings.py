@@ -15,7 +15,7 @@ from jaxworld.rules.bodies import Boxes
 
 RAYS = 64  # counter-clockwise from +x; a multiple of 8, so that one passes through each corner of the body
 REACH = 4.0  # in radii of the body
-KNEE, BROW = 24.5, 0.5  # the rays' heights: over the feet, and under the top of the head
+TOE, KNEE, BROW = 0.5, 24.5, 0.5  # the rays' heights: two over the feet, and one under the top of the head
 
 _ANGLES = np.arange(RAYS) * (2 * np.pi / RAYS)
 DIRECTIONS = np.stack([np.cos(_ANGLES), np.sin(_ANGLES)], axis=1).round(12)
@@ -24,7 +24,7 @@ _FOOTPRINTS = (1.0, 0.99, 0.9, 0.5, 0.0)  # as shares of the radius
 
 
 class Scan(NamedTuple):
-    """What each ray meets first, at the knee or the brow."""
+    """What each ray meets first, at any of its heights."""
 
     distance: Float[Array, " rays"]  # from the centre, at most REACH radii
     facing: Float[Array, " rays"]  # the angle of that surface's normal
@@ -44,16 +44,20 @@ def body_of(world: World, state: State, slot: Int[Array, ""] | int) -> Body:
 
 def scan(world: World, state: State, slot: Int[Array, ""] | int) -> Scan:
     position, body = state.entities.position[slot], body_of(world, state, slot)
-    reach, heights = REACH * body.radius, jnp.stack([jnp.minimum(KNEE, body.height / 2), body.height - BROW])
-    rays = jnp.broadcast_to(reach * jnp.asarray(np.pad(DIRECTIONS, ((0, 0), (0, 1))), position.dtype), (2, RAYS, 3))
-    origins = jnp.broadcast_to(position, rays.shape).at[..., 2].add(heights[:, None])
-    cells = jnp.broadcast_to(state.entities.cell[slot], (2, RAYS))
+    reach, knee = REACH * body.radius, jnp.minimum(KNEE, body.height / 2)
+    rays = jnp.broadcast_to(reach * jnp.asarray(np.pad(DIRECTIONS, ((0, 0), (0, 1))), position.dtype), (3, RAYS, 3))
+    origins = jnp.broadcast_to(position, rays.shape).at[..., 2].add(jnp.stack([knee, body.height - BROW, TOE])[:, None])
+    cells = jnp.broadcast_to(state.entities.cell[slot], (3, RAYS))
     free, pull_back = jax.vjp(lambda at: world.terrain.trace(state.terrain, cells, at, rays, STOPS_PLAYERS), origins)
     # A ray grows fastest when its origin moves along the normal of what it meets, on any terrain.
     normals = jax.lax.stop_gradient(pull_back(jnp.ones_like(free))[0])
-    knee_first = free[0] <= free[1]
-    distance = reach * jnp.where(knee_first, free[0], free[1])
-    x, y = (jnp.where(knee_first, normals[0, :, axis], normals[1, :, axis]) for axis in range(2))
+    # A step is no wall, unless there is too little room over it.
+    over = jax.lax.stop_gradient(origins[0] + rays[0] * (free[2] + TOE / reach)[:, None])
+    steps = jax.vmap(world.terrain.footing_at, (None, 0))(state.terrain, over)
+    free = free.at[2].set(jnp.where(steps.clear & (steps.ceiling - steps.floor < body.height), free[2], 1))
+    first = jnp.argmin(free, axis=0)[None]
+    share, x, y = (jnp.take_along_axis(part, first, axis=0)[0] for part in (free, normals[..., 0], normals[..., 1]))
+    distance = reach * share
     facing = jnp.where((x == 0) & (y == 0), jnp.asarray(_ANGLES + np.pi, x.dtype), jnp.arctan2(y, x))
     bodies = _scan_bodies(_others(world, state, slot), position, body)
     is_body = bodies.distance < distance

@@ -26,6 +26,7 @@ from jaxworld.worlds.levels import Level
 from jaxworld.worlds.library import all_kinds, all_weapons
 from jaxworld.worlds.looks import build_renderer, open_gallery
 from jaxworld.worlds.placing import place_things, usable_starts
+from jaxworld.worlds.restaging import restage
 from jaxworld.worlds.scene import read_levels
 from jaxworld.worlds.scripting import build_script, mentions, pack_marks
 from jaxworld.worlds.spec import Source
@@ -104,7 +105,8 @@ def assemble(source: Source, resolution: tuple[int, int]) -> Assembly:
         bots=Bot() if spec.episode.taken_seats > spec.episode.players else None,
     )
     gallery.warn_of_missing(source.name)
-    return Assembly(jax.device_put(jax.tree.map(_plain_array, world)), cast, levels, land, sorted(set(gallery.missing)))
+    world = restage(jax.device_put(jax.tree.map(_plain_array, world)), source)
+    return Assembly(world, cast, levels, land, sorted(set(gallery.missing)))
 
 
 def _plain_array(leaf: Any) -> np.ndarray:

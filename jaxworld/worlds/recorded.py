@@ -1,7 +1,6 @@
 """The world in which a recording was made."""
 
 from collections.abc import Mapping
-from pathlib import Path
 from typing import Any
 
 from jaxworld.core.errors import JaxworldError
@@ -9,7 +8,7 @@ from jaxworld.core.world import World
 from jaxworld.worlds.making import make
 
 
-def recorded_world(about: Mapping[str, Any], path: Path) -> World:
+def recorded_world(about: Mapping[str, Any], path: object) -> World:
     """`about` is the recording's. Its states must still mean the same in the world that it names."""
     source, options = about.get("source"), about.get("options", {})
     if not isinstance(source, str) or not isinstance(options, dict):

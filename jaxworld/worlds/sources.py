@@ -12,6 +12,7 @@ from jaxworld.worlds.doom.cfg import read_cfg
 from jaxworld.worlds.files import existing, find_file
 from jaxworld.worlds.layers import Layer, stack
 from jaxworld.worlds.library import all_kinds, merge
+from jaxworld.worlds.restaging import anchor_stages
 from jaxworld.worlds.spec import Key, Source, WorldSpec
 from jaxworld.worlds.worldfile import read_world_file
 
@@ -70,6 +71,7 @@ def _read(entry: Entry, heirs: tuple[Entry, ...], replaced: set[str]) -> tuple[L
         terrain[key] = wad_path(terrain[key], path.parent, layer.places["terrain", key])
     if "vox" in terrain and "vox" not in replaced:
         terrain["vox"] = str(find_file(terrain["vox"], path.parent, layer.places["terrain", "vox"]))
+    anchor_stages(layer, path.parent)
     if "extends" not in layer.tables:
         return layer, "toml"
 

@@ -276,6 +276,11 @@ class RuleSpec(Table):
     then: str | list[str]
 
 
+class StageSpec(Table):
+    model: str  # a shipped name, or the path of a checkpoint
+    after: str | None = None  # the stage that it is added after; without, it replaces the one of its name
+
+
 class WorldSpec(Table):
     version: int = Field(FORMAT_VERSION, ge=1)
     extends: str | None = None
@@ -293,6 +298,8 @@ class WorldSpec(Table):
     specials: dict[str, SpecialSpec] = Field({}, max_length=MAX_KINDS)
     spawns: list[SpawnSpec] = Field([], max_length=MAX_RULES)
     rules: list[RuleSpec] = Field([], max_length=MAX_RULES)
+    # False removes a stage, and true keeps the written one. The fingerprint takes the models' weights, not this.
+    stages: dict[str, bool | str | StageSpec] = Field({}, max_length=MAX_RULES, exclude=True)
 
 
 Key = tuple[str | int, ...]  # such as ("kinds", "imp", "radius") or ("rules", 2, "then", 0)

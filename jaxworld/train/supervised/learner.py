@@ -38,7 +38,8 @@ class SupervisedLearner:
         self._model = model(settings, self._data)
         self.fingerprint, self.steps_an_update = self._data.fingerprint, self._table.batch * self._table.batches
         self._optimiser = _optimiser(self._table, -(-config.steps // self.steps_an_update) * self._table.batches)
-        self._first, self._descend, self._measure = map(jax.jit, (self._first_carry, self._step, self._figures))
+        self._first, self._descend = jax.jit(self._first_carry), jax.jit(self._step)
+        self._measure = jax.jit(self._figures)
         self._streams: dict[int, tuple[int, Iterator[Any]]] = {}  # by run: the batches served, and the rest
         self._samples: list[Any] | None = None
         needed = _COPIES * tree_bytes(self.like()) * len(configs)

@@ -1,7 +1,8 @@
 """Fits the learned movement: its linear part in closed form, and its networks by gradient descent."""
 
 import itertools
-from collections.abc import Iterator
+import operator
+from collections.abc import Callable, Iterator
 from typing import Annotated, Any, ClassVar
 
 import jax
@@ -10,34 +11,35 @@ import numpy as np
 from jaxtyping import Array, Bool, Float, PRNGKeyArray
 from pydantic import Field
 
-from jaxworld.learned.contacts import ContactNetwork, Surfaces
+from jaxworld.core.arrays import select
+from jaxworld.learned.contacts import FARTHEST_BACK, ContactNetwork
 from jaxworld.learned.falling import FallNetwork
 from jaxworld.learned.movement import LearnedMovement, is_borne
+from jaxworld.learned.planes import Points
 from jaxworld.learned.surroundings import DIRECTIONS
 from jaxworld.train.supervised.data import Data
 from jaxworld.train.supervised.model import Figures
 from jaxworld.train.supervised.strides import Steps, read_steps
 from jaxworld.worlds.spec import Table
 
-_FINEST, _SHARPNESS = 0.03, 2.0  # an outcome's likelihood falls as (error + _FINEST) ** -_SHARPNESS
-_VELOCITY_WEIGHT = 3.0  # an error in velocity goes on adding to that in position
-_CONTACT, _TOUCH = 0.01, 0.25  # units: a move that differs from the free one, and a gap that is none
-_OVERLAPS = (0.003, 8.0)  # units, the least and the greatest
+_FINEST, _SHARPNESS = 0.02, 2.0  # an outcome's likelihood falls as (error + _FINEST) ** -_SHARPNESS
+_LEAST_CHANCE = 1e-3
+_CONTACT, _TOUCH, _IMPACT = 0.01, 0.5, 1.0  # units: an error that is none, a gap that is none, and a move cut short
 _FITTED_ROWS, _REWEIGHTINGS = 50_000, 25
 
 
 class MovementSettings(Table):
-    width: Annotated[int, Field(ge=1, le=4096)]
+    width: Annotated[int, Field(ge=2, le=4096)]
     depth: Annotated[int, Field(ge=1, le=16)]
     ticks: Annotated[int, Field(ge=1, le=2**26)]  # the most that are read; each takes 0.7 kB
-    overlap: Annotated[float, Field(ge=0, le=1)] = 0.25  # the share of touches that are shown as overlaps
+    overlap: Annotated[float, Field(ge=0, le=1)] = 0.2  # the share of touches that are shown as overlaps
 
 
 class MovementModel:
     Settings = MovementSettings
     presets: ClassVar = {
-        "small": {"width": 32, "depth": 2, "ticks": 500_000},
-        "full": {"width": 256, "depth": 4, "ticks": 20_000_000},
+        "small": {"width": 128, "depth": 2, "ticks": 500_000},
+        "full": {"width": 512, "depth": 6, "ticks": 20_000_000},
     }
 
     def __init__(self, settings: MovementSettings, data: Data) -> None:
@@ -46,16 +48,16 @@ class MovementModel:
 
     def examples(self, data: Data, batch: int, seed: int, start: int) -> Iterator[Steps]:
         steps = self._steps if data is self._data else read_steps(data, min(self.settings.ticks, _FITTED_ROWS))
-        shares = np.cumsum(_interest(steps), dtype=np.float64)
+        shares = np.cumsum(_by_blocks(_interest, steps), dtype=np.float64)
         for number in itertools.count(start):
             picks = np.searchsorted(shares, np.random.default_rng([seed, number]).uniform(0, shares[-1], batch))
             yield jax.tree.map(lambda column: column[picks], steps)  # noqa: B023
 
     def init(self, key: PRNGKeyArray) -> dict[str, Any]:
         stride, heights, _, _ = jax.tree.map(lambda column: jnp.asarray(column[:1]), self._steps)
-        given = Surfaces.of(stride.scan, stride.radius), stride.velocity, stride.radius, heights.jump
+        given = Points.of(stride.scan, stride.radius), stride.velocity, stride.radius, heights.jump
         contacts = ContactNetwork(self.settings.width, self.settings.depth).init(key, *given)
-        falls = FallNetwork(2 * self.settings.width).init(jax.random.fold_in(key, 1), heights)
+        falls = FallNetwork(self.settings.width // 2).init(jax.random.fold_in(key, 1), heights)
         return {"contacts": contacts["params"], "falls": falls["params"]}
 
     def loss(self, weights: dict[str, Any], batch: Steps, key: PRNGKeyArray) -> tuple[Float[Array, ""], Figures]:
@@ -73,40 +75,53 @@ class MovementModel:
         return jax.tree.map(jnp.asarray, self._linear).replace(weights=weights)
 
     def _contact_loss(self, stage: LearnedMovement, batch: Steps, key: PRNGKeyArray) -> tuple[Array, Figures]:
-        stride, move = batch.stride, batch.move[:, :2]
-        blocked = jnp.abs(move - stage.intent(stride)).sum(axis=1) > _CONTACT
-        surfaces, back = _overlapping(
-            Surfaces.of(stride.scan, stride.radius), stride.radius, self.settings.overlap, key
-        )
+        stride = batch.stride
+        points, move = _overlapping(batch, stage.intent(stride), self.settings.overlap, key)
         kept = jnp.maximum(stage.retention[is_borne(batch.heights).astype(int)], _CONTACT)
-        wanted = jnp.concatenate([move + back * blocked[:, None], batch.velocity[:, :2] / kept[:, None]], axis=1)
-        outcomes = stage.outcomes(stride, surfaces)
-
-        def error_of(misses: Float[Array, "4 *n"]) -> Float[Array, "*n"]:
-            return jnp.abs(misses[:2]).sum(axis=0) + _VELOCITY_WEIGHT * jnp.abs(misses[2:]).sum(axis=0)
-
-        errors = error_of(outcomes.values - wanted.T[..., None])
-        scores = outcomes.log_probabilities - _SHARPNESS * jnp.log1p(errors / _FINEST)
-        error = error_of((outcomes.likeliest - wanted).T)
-        figures = {"error": jnp.mean(error), "share_wrong": jnp.mean(error > 1)}
-        return -jnp.mean(jax.nn.logsumexp(scores, axis=1)), figures
+        wanted = {"move": move, "velocity": batch.velocity[:, :2] / kept[:, None]}
+        total, figures = jnp.zeros(()), {}
+        for (name, truth), choice in zip(wanted.items(), stage.outcomes(stride, points), strict=True):
+            costs = _SHARPNESS * jnp.log1p(jnp.abs(choice.values - truth.T[..., None]).sum(axis=0) / _FINEST)
+            # An option that the network has given up on is still taught where it fits, or it would stay unused.
+            hopes = jnp.where(choice.chances > -1e3, jnp.logaddexp(choice.chances, np.log(_LEAST_CHANCE)), -jnp.inf)
+            total += jnp.mean(
+                jnp.sum(jax.lax.stop_gradient(jax.nn.softmax(hopes - costs)) * (costs - choice.chances), axis=1)
+            )
+            figures[f"{name}_error"] = jnp.abs(choice.likeliest - truth).sum(axis=1).mean()
+        return total, figures
 
 
 def _overlapping(
-    surfaces: Surfaces, radius: Float[Array, " n"], share: float, key: PRNGKeyArray
-) -> tuple[Surfaces, Float[Array, "n 2"]]:
-    """Some bodies pushed into a surface that they touch, and the way back, of which a tick need go one unit.
+    batch: Steps, intent: Float[Array, "n 2"], share: float, key: PRNGKeyArray
+) -> tuple[Points, Float[Array, "n 2"]]:
+    """The points, with some bodies pushed into what they touch or run into, and moves that go part of the way back.
 
     A game never shows an overlap, and a model that had not seen one would let its small errors add up to a crossing.
     """
-    chance, size, pick = jax.random.uniform(key, (3, len(radius)))
-    touches = jnp.maximum(jnp.abs(surfaces.x), jnp.abs(surfaces.y)) < radius[:, None] + _TOUCH
+    points, move = Points.of(batch.stride.scan, batch.stride.radius), batch.move[:, :2]
+    radius, (chance, size, picks) = (
+        batch.stride.radius[:, None],
+        jnp.split(jax.random.uniform(key, (len(move), 4)), [1, 2], 1),
+    )
+    arrives = (points.nearest(0 * radius, 0 * radius) > radius + _TOUCH) & (jnp.abs(intent - move).sum(1) > _IMPACT)[
+        :, None
+    ]
+    x, y = points.x - arrives * move[:, :1], points.y - arrives * move[:, 1:]
+    touches = jnp.maximum(jnp.abs(x), jnp.abs(y)) < radius + _TOUCH
     counts = jnp.cumsum(touches, axis=1)
-    ray = jnp.argmax(counts > (pick * counts[:, -1])[:, None], axis=1)[:, None]
-    normal_x, normal_y = (jnp.take_along_axis(part, ray, axis=1) for part in (surfaces.normal_x, surfaces.normal_y))
-    depth = (_OVERLAPS[0] * (_OVERLAPS[1] / _OVERLAPS[0]) ** size * (chance < share) * touches.any(axis=1))[:, None]
-    pushed = surfaces._replace(x=surfaces.x + depth * normal_x, y=surfaces.y + depth * normal_y)
-    return pushed, jnp.minimum(depth, 1) * jnp.concatenate([normal_x, normal_y], axis=1)
+    rays = jnp.argmax(counts[:, None] > (picks * counts[:, -1:])[..., None], axis=2)
+    normal_x, normal_y = (jnp.take_along_axis(part, rays, 1).mean(1)[:, None] for part in points[2:4])
+    depth = radius * size**3 + arrives * 2 * _TOUCH
+    pushed = points._replace(x=x + depth * normal_x, y=y + depth * normal_y)
+    overlap, way_out = pushed.way_out(radius)
+    back = move * ~arrives + jnp.minimum(overlap, FARTHEST_BACK) * way_out
+    return select((chance[:, 0] < share) & touches.any(axis=1), (pushed, back), (points, move))
+
+
+def _by_blocks(measure: Callable[[Steps], np.ndarray], steps: Steps) -> np.ndarray:
+    """Over all ticks at once, a measure's temporaries would outweigh the ticks."""
+    blocks = (np.s_[start : start + _FITTED_ROWS] for start in range(0, len(steps.move), _FITTED_ROWS))
+    return np.concatenate([measure(jax.tree.map(operator.itemgetter(block), steps)) for block in blocks])
 
 
 def _in_the_open(steps: Steps) -> Bool[np.ndarray, " n"]:
@@ -117,14 +132,25 @@ def _in_the_open(steps: Steps) -> Bool[np.ndarray, " n"]:
 
 
 def _interest(steps: Steps) -> Float[np.ndarray, " n"]:
-    """How often a tick is drawn. Those on level ground in the open are all alike."""
-    rises = (steps.move[:, 2] != 0) | (steps.velocity[:, 2] != 0)
-    return np.where(_in_the_open(steps), np.where(rises, 0.3, 0.1), 1.0)
+    """How often a tick is drawn, by what the body sees and not by what came of it. Most are plain and alike."""
+    (distance, facing, _), velocity, radius = steps.stride.scan, steps.stride.velocity, steps.stride.radius
+    x, y = (
+        np.abs(distance * part - own[:, None])
+        for part, own in zip(DIRECTIONS.T.astype(np.float32), velocity.T, strict=True)
+    )
+    near = np.maximum(x, y) < radius[:, None] + 2
+    bends = np.where(near, facing, -9).max(axis=1) - np.where(near, facing, 9).min(axis=1) > 0.01
+    slants, speed = (near & (np.abs(np.sin(2 * facing)) > 0.01)).any(axis=1), np.abs(velocity).max(axis=1)
+    contact = (1 + 2 * (bends | slants)) * (1 + (speed / 7) ** 3).clip(max=12)
+    return np.where(
+        near.any(axis=1), contact, np.where((steps.move[:, 2] != 0) | (steps.velocity[:, 2] != 0), 0.6, 0.2)
+    )
 
 
 def _linear_fit(steps: Steps) -> tuple[Any, Any]:
     """The thrust of each key and the retention, by least absolute deviations, which contacts do not sway."""
-    free = np.flatnonzero(_in_the_open(steps) if _in_the_open(steps).any() else np.ones(len(steps.move), bool))
+    in_the_open = _by_blocks(_in_the_open, steps)
+    free = np.flatnonzero(in_the_open | ~in_the_open.any())
     steps = jax.tree.map(lambda column: column[free[:: -(-len(free) // _FITTED_ROWS)]], steps)
     keys, move = steps.stride.keys.swapaxes(1, 2), steps.move[:, :2]
     thrust = _least_deviations(keys.reshape(move.size, -1), (move - steps.stride.velocity).ravel(), 0.0)
