@@ -28,12 +28,12 @@ class Lamps(struct.PyTreeNode):
 
         own = clock + draw(jnp.uint32(2**31), _FLICKER_PERIOD)
         lagging = clock + _FLASH - 1 - (pattern < PATTERNS.index("beat")) * draw(jnp.uint32(2**31), _LONGEST_LAG)
-        half = jnp.maximum(jnp.ceil(depth / _GLOW_RATE) - 1, 1)
+        half = jnp.maximum(jnp.ceil(depth / _GLOW_RATE) - 2, 0)
         falls = {
             "flicker": depth * (own % _FLICKER_PERIOD <= draw(own // _FLICKER_PERIOD, _LONGEST_LAG)),
             **dict.fromkeys(("strobe", "beat"), depth * (lagging % (_FLASH + _QUICK_DARK) >= _FLASH)),
             **dict.fromkeys(("slow_strobe", "slow_beat"), depth * (lagging % (_FLASH + _SLOW_DARK) >= _FLASH)),
-            "glow": jnp.minimum(_GLOW_RATE * _bounced(clock, half), depth),
+            "glow": jnp.minimum(_GLOW_RATE * (1 + _bounced(clock - 1, half)), depth),
             "fire": jnp.clip(_FIRE_STEP * draw(clock // _FIRE_TICKS, 4), 0, jnp.maximum(depth - _FIRE_STEP, 0)),
         }
         change = -jnp.select([pattern == PATTERNS.index(name) for name in falls], list(falls.values()), 0.0)

@@ -87,7 +87,7 @@ class Spawner(struct.PyTreeNode):
 
 
 AT_ONCE = 32
-SPAWN_WRITES = ("entities", "next_id", "overflow")
+SPAWN_WRITES = ("entities", "entities.cell", "next_id", "overflow")
 
 
 def spawn(

@@ -29,7 +29,7 @@ class Summoning(struct.PyTreeNode):
     windup: Int[Array, " kinds"]  # ticks from the start of its ranged clip to the attack; -1 if it has none
     slots: int = struct.field(pytree_node=False)
 
-    writes = (*SPAWN_WRITES, "entities.cell")
+    writes = SPAWN_WRITES
 
     def __call__(self, world: World, state: State, action: Action, key: PRNGKeyArray) -> State:
         own = state.entities.head(self.slots)

@@ -1,7 +1,10 @@
 """Every kind of line special, in each numbering, against the real engine."""
 
+import numpy as np
 import pytest
 
+from jaxworld.engine.maps import Pose
+from jaxworld.evaluate.frames import view_pairs
 from jaxworld.evaluate.sites import load_sites
 from jaxworld.evaluate.specials import try_specials
 from tests import wadkit
@@ -71,3 +74,18 @@ def test_specials_move_when_and_as_far_as_in_the_engine(tmp_path, cases, format)
         if lag is None or lag > 1
     } == {}
     assert max(trial.misplacement for trial in trials.values()) < 0.01
+
+
+def test_lights_and_scrolling_keep_the_engines_time(tmp_path):
+    """Side by side: a glow, a quick beat, a slow beat, a plain room, and a wall that scrolls."""
+    looks = [{"fields": {"special": number}} for number in (8, 13, 12)] + [{}, {}]
+    rooms = [Room(box(128, 64 * at, 256, 64 * at + 64), light=208, **look) for at, look in enumerate(looks)]
+    drawing = wadkit.draw([Room(box(-64, 0, 128, 320), light=112), *rooms], [Thing(0, 160)])
+    drawing.line((256, 256), (256, 320))["special"] = 48
+    (site,) = load_sites(wadkit.write_map(tmp_path / "lights.wad", drawing, format="doom"))
+    pairs = list(view_pairs(site, [Pose(0, 160, 0)] * 30))
+    ours, theirs = (np.array([pair[side].rgb[45:75] for pair in pairs]) for side in (1, 2))
+    for first in (120, 100, 72, 34):
+        columns = slice(first, first + 10)
+        assert (theirs[:, :, columns] != theirs[0, :, columns]).any(axis=-1).mean() > 0.1
+        assert (ours[:, :, columns] == theirs[:, :, columns]).all(axis=-1).mean() > 0.85, first

@@ -21,7 +21,7 @@ _WRITES = {
     "remove": ("entities.active",),
     "push": ("entities.velocity",),
     "teleport": ("overflow", *(f"entities.{field}" for field in _MOVED)),
-    "spawn": (*SPAWN_WRITES, "entities.cell"),
+    "spawn": SPAWN_WRITES,
 }
 _OWN_FIELDS = {"health": "health", "angle": "yaw"}  # the rest are attributes
 
