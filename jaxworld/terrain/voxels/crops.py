@@ -23,10 +23,9 @@ class CropShape:
     layers: int
     below: int  # of the layers, those under the feet
 
-    def corner(self, feet: Float[Array, "*n 3"]) -> Int[Array, "*n 3"]:
+    def corner(self, feet: Float[Array, "3"]) -> Int[Array, "3"]:
         """Of the crop round a place that is given in voxels. It moves a whole chunk at a time."""
-        steps, offset = np.array([CHUNK, CHUNK, 1], np.int32), (self.side // 2, self.side // 2, self.below)
-        steps, offset = (np.broadcast_to(np.int32(row), feet.shape) for row in (steps, offset))
+        steps, offset = np.array([[CHUNK, CHUNK, 1], [self.side // 2, self.side // 2, self.below]], np.int32)
         return floor_of(feet / steps + 0.5) * steps - offset
 
 

@@ -28,6 +28,9 @@ class Edits(struct.PyTreeNode):
     chunk: Int[Array, " pool"]  # the reverse; -1 for a free place
     words: UInt32[Array, "pool 16"]
     material: UInt8[Array, "pool 16 32"]
+    # In a world that is only partly known, a bit for each voxel of the level. An unknown one is solid, of no material.
+    known: UInt32[Array, " x*y*words"] | None = None
+    searched: UInt32[Array, " x*y*words"] | None = None  # it is settled whether an entity starts there
 
 
 class VoxelState(struct.PyTreeNode):
@@ -91,6 +94,8 @@ class Voxels(struct.PyTreeNode):
             slot = take(ground.edits.slot, chunk).astype(jnp.int32)
             edited = take(ground.edits.words.ravel(), jnp.maximum(slot - 1, 0) * CHUNK**2 + column)
             found = jnp.where(slot > 0, edited, found)
+            if ground.edits.known is not None:
+                found |= ~take(ground.edits.known, self._place(0, *inside))
         return jnp.where(self.holds(x, y) & (word >= 0), jnp.where(word < self.shape[2], found, 0), SOLID)
 
     def material_at(self, ground: VoxelState, x: Index, y: Index, z: Index) -> Int[Array, "*n"]:
@@ -102,6 +107,8 @@ class Voxels(struct.PyTreeNode):
             slot = take(ground.edits.slot, chunk).astype(jnp.int32)
             place = (jnp.maximum(slot - 1, 0) * CHUNK**2 + column) * WORD + (z & 31)
             found = jnp.where(slot > 0, take(ground.edits.material.ravel(), place), found)
+            if ground.edits.known is not None:
+                found = jnp.where(take(ground.edits.known, self._place(0, *inside)) & _bit(z) != 0, found, AIR)
         return jnp.where(self.holds(x, y) & (z >= 0) & (z < self.layers), found, AIR).astype(jnp.int32)
 
     def merged(self, ground: VoxelState) -> tuple["Voxels", VoxelState]:
@@ -114,6 +121,8 @@ class Voxels(struct.PyTreeNode):
             ground.edits.chunk[:, None] >= 0, self._place(0, *self._columns_of(ground.edits.chunk)), count
         )
         words = words.at[places].set(ground.edits.words, mode="drop")
+        if ground.edits.known is not None:
+            words |= ~ground.edits.known
         return self.replace(words=words), ground.replace(index=jnp.int32(0), edits=None)
 
     def with_voxel(
@@ -129,14 +138,50 @@ class Voxels(struct.PyTreeNode):
         base = take(self.material.reshape(-1, WORD), self._place(ground.index, *self._columns_of(chunk)))
         block = jnp.where(slot > 0, take(edits.material, jnp.minimum(place, self.pool - 1)), base)
         block = block.at[column, voxel[2] & 31].set(material.astype(block.dtype))
-        place = jnp.where(done, place, self.pool)
-        edits = Edits(
-            edits.slot.at[jnp.where(done, chunk, len(edits.slot))].set((place + 1).astype(jnp.int16), mode="drop"),
-            edits.chunk.at[place].set(chunk, mode="drop"),
-            edits.words.at[place].set(pack_bits(block.T != AIR), mode="drop"),
-            edits.material.at[place].set(block, mode="drop"),
-        )
-        return ground.replace(edits=edits), done
+        if edits.known is not None:
+            word = self._place(0, *self._inside(voxel[0], voxel[1], voxel[2] >> 5))
+            edits = edits.replace(known=edits.known.at[word].set(take(edits.known, word) | done * _bit(voxel[2])))
+        return ground.replace(edits=_stored(edits, chunk, place, block, done)), done
+
+    def with_chunks(
+        self,
+        ground: VoxelState,
+        chunk: Int[Array, " n"],
+        material: Int[Array, "n 16 32"],
+        wanted: Bool[Array, "n 16 32"],
+    ) -> tuple[VoxelState, Bool[Array, " n"]]:
+        """Sets the wanted voxels of distinct chunks, and says for which chunks the pool had no room."""
+        edits = ground.edits
+        assert edits is not None
+        x, y, word = self._columns_of(chunk)
+        changes, slot = jnp.any(wanted, axis=(1, 2)), take(edits.slot, chunk).astype(jnp.int32)
+        next_free = jnp.sum(edits.chunk >= 0, dtype=jnp.int32) + jnp.cumsum(changes & (slot == 0), dtype=jnp.int32) - 1
+        place = jnp.where(slot > 0, slot - 1, next_free)
+        done = changes & (place < self.pool)
+        layers = word[..., None] * WORD + np.arange(WORD, dtype=np.int32)[None, None]
+        block = jnp.where(wanted, material, self.material_at(ground, x[..., None], y[..., None], layers))
+        if edits.known is not None:
+            words = self._place(0, x, y, word)
+            known = take(edits.known, words) | pack_bits(jnp.moveaxis(wanted, -1, 0))
+            words = jnp.where(done[:, None], words, len(edits.known))
+            edits = edits.replace(known=edits.known.at[words].set(known, mode="drop"))
+        return ground.replace(edits=_stored(edits, chunk, place, block.astype(jnp.uint8), done)), changes & ~done
+
+
+def _bit(z: Index) -> UInt32[Array, "*n"]:
+    return jnp.uint32(1) << (z & 31).astype(jnp.uint32)
+
+
+def _stored(
+    edits: Edits, chunk: Index, place: Index, block: UInt8[Array, "*n 16 32"], done: Bool[Array, "*n"]
+) -> Edits:
+    place = jnp.where(done, place, len(edits.chunk))
+    return edits.replace(
+        slot=edits.slot.at[jnp.where(done, chunk, len(edits.slot))].set((place + 1).astype(jnp.int16), mode="drop"),
+        chunk=edits.chunk.at[place].set(chunk, mode="drop"),
+        words=edits.words.at[place].set(pack_bits(jnp.moveaxis(block, -1, 0) != AIR), mode="drop"),
+        material=edits.material.at[place].set(block, mode="drop"),
+    )
 
 
 def common_shape(volumes: Sequence[Volume]) -> tuple[int, int, int]:

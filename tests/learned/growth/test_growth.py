@@ -1,0 +1,205 @@
+"""Worlds that are known only in part, and the stages that grow them."""
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+
+import jaxworld as jw
+from jaxworld.learned.binding import Binding
+from jaxworld.learned.growth import Completion, Discovery, unexplored
+from jaxworld.learned.growth.network import CropDesign, CropNetwork
+from jaxworld.learned.growth.views import revealed
+from jaxworld.terrain.voxels.crops import Crop, CropShape
+from tests.conftest import assert_same
+from tests.learned.growth.rooms import dense, known_of, rooms
+
+SHAPE, KINDS, KEY = CropShape(16, 8, 2), ("dragon", "gem"), jax.random.key(0)
+NOTHING, DESIGN = np.zeros((1, 16, 16, 8), bool), CropDesign(8, 1, 2)
+
+
+def random_weights(network, *inputs):
+    random = np.random.default_rng(0)
+    shapes = jax.eval_shape(network.init, KEY, *inputs)["params"]
+    return jax.tree.map(lambda leaf: random.normal(0, 0.3, leaf.shape).astype(np.float32), shapes)
+
+
+@pytest.fixture(scope="module")
+def completion():
+    """Mostly a floor at the player's own level, with noise from the inputs."""
+    weights = random_weights(CropNetwork(DESIGN), DESIGN.cells(NOTHING, NOTHING))
+    weights["logits"]["bias"] = np.tile(np.float32([9, 9, -9, -9, -9, -9, -9, 0]), 16)
+    return Completion(weights, np.float32(0), DESIGN, SHAPE, 16.0)
+
+
+@pytest.fixture(scope="module")
+def discovery():
+    inputs = DESIGN.cells(*[NOTHING] * 3), np.zeros((1, 2, 2, len(KINDS)), np.float32)
+    weights = random_weights(CropNetwork(DESIGN, len(KINDS)), *inputs)
+    return Discovery(weights, np.float32(10), np.float32(1), DESIGN, SHAPE, 16.0, Binding(KINDS))
+
+
+@pytest.fixture(scope="module")
+def truth(world_from):
+    return world_from(rooms(), resolution=(24, 32))
+
+
+@pytest.fixture(scope="module")
+def world(truth, completion, discovery):
+    return unexplored(truth).with_stage("completion", completion).with_stage("discovery", discovery)
+
+
+def walk(world, state, ticks=60):
+    states = [state]
+    for _ in range(ticks):
+        states.append(world.step(states[-1], jw.Action(forward=-1.0, strafe=0.3)))
+    return states
+
+
+def test_a_view_reveals_what_rays_reach_and_little_more():
+    solid = np.ones((24, 24, 8), bool)
+    solid[1:23, 1:23, 1:7] = False
+    solid[12, :14] = True
+    eye, random = np.float32([5.3, 8.6, 3.5]), np.random.default_rng(0)
+    seen = np.asarray(jax.jit(revealed)(solid, eye, 0.2, 0.0))
+    right, up = random.uniform(-0.97, 0.97, 20_000), random.uniform(-0.6, 0.6, 20_000)
+    rays = np.stack([np.cos(0.2) + right * np.sin(0.2), np.sin(0.2) - right * np.cos(0.2), up], axis=1)
+    reached, going = np.zeros_like(solid), np.ones(len(rays), bool)
+    for depth in np.arange(0, 24, 0.05):
+        voxel = tuple((eye + depth * rays[going]).astype(int).T)
+        reached[voxel], going[going] = True, ~solid[voxel]
+    assert (seen & reached).sum() > 0.95 * reached.sum()
+    assert (seen & ~reached).sum() < 0.25 * reached.sum()
+    assert not seen[:4].any()
+    assert not seen[13:, :12].any()
+
+
+def test_an_episode_starts_with_only_its_first_view(truth, world):
+    whole, state = truth.reset(KEY), world.reset(KEY)
+    known, (solid, material) = known_of(world, state), dense(world, state)
+    assert 0 < known.mean() < 0.1
+    np.testing.assert_array_equal(material[known], dense(truth, whole)[1][known])
+    assert solid[~known].all()
+    assert not material[~known].any()
+    assert (whole.entities.active.sum(), state.entities.active.sum()) == (5, 2)
+    assert np.mean(world.render(state).depth == truth.render(whole).depth) > 0.97
+
+
+def test_the_unknown_stops_a_body_and_is_drawn_black(world):
+    state = world.reset(KEY)
+    behind = state.replace(entities=state.entities.with_slot(0, yaw=np.pi))
+    assert not world.render(behind).rgb.any()
+    assert world.render(state).rgb.any()
+    stuck = walk(world.without_stage("completion").without_stage("discovery"), state)[-1]
+    assert state.entities.position[0, 0] - stuck.entities.position[0, 0] < 17
+
+
+def test_what_is_hidden_has_no_effect(world_from, world, truth):
+    other = unexplored(world_from(rooms(hidden=".xx."), resolution=(24, 32)))
+    assert not np.array_equal(other.terrain.voxels.words, world.terrain.voxels.words)
+    swapped = world.replace(terrain=world.terrain.replace(voxels=other.terrain.voxels))
+    assert_same(*(walk(one, one.reset(KEY))[-1] for one in (world, swapped)))
+
+
+def test_completion_writes_its_prediction_on_unknown_voxels_only(world, completion):
+    before = world.reset(KEY)
+    after, crop = world.step(before, jw.Action()), world.terrain.crop(before, 0, SHAPE)
+    box = tuple(slice(max(at, 0), at + size) for at, size in zip(crop.corner.tolist(), (16, 16, 8), strict=True))
+    known, inside = known_of(world, before), np.zeros_like(known_of(world, before))
+    inside[box] = True
+    np.testing.assert_array_equal(known_of(world, after), known | inside)
+    np.testing.assert_array_equal(dense(world, after)[1][known], dense(world, before)[1][known])
+
+    read = jax.jit(lambda ground: (crop.solid(ground), crop.read(ground.edits.known)))
+    (solid, given), (written, now) = read(before.terrain), read(after.terrain)
+    predicted, new = jax.jit(Completion.logits)(completion, solid[None], given[None])[0] > 0, now & ~given
+    assert 0 < predicted[new].mean() < 1
+    np.testing.assert_array_equal(written[new], predicted[new])
+
+
+def test_what_was_written_stays_as_the_player_walks_on(world):
+    states = walk(world, world.reset(KEY))
+    early, late = known_of(world, states[1]), known_of(world, states[-1])
+    assert states[0].entities.position[0, 0] - states[-1].entities.position[0, 0] > 64
+    assert late.sum() > early.sum()
+    assert late[early].all()
+    np.testing.assert_array_equal(*(dense(world, state)[1][early] for state in (states[1], states[-1])))
+
+
+def test_an_unknown_voxel_is_neither_air_nor_solid(completion):
+    logits = jax.jit(Completion.logits)
+    unknown = logits(completion, NOTHING, NOTHING)
+    np.testing.assert_array_equal(unknown, logits(completion, ~NOTHING, NOTHING))
+    for solid in (NOTHING, ~NOTHING):
+        assert not np.allclose(unknown, logits(completion, solid, ~NOTHING), atol=0.01)
+
+
+def test_entities_are_found_once_and_only_on_floor_that_was_unknown(world):
+    states = walk(world, world.reset(KEY))
+    first, last = states[0].entities, states[-1].entities
+    new = np.asarray(last.active & ~first.active)
+    assert new.sum() >= 2
+    assert set(last.kind[new].tolist()) == {world.kinds.index("gem")}
+    assert len(set(last.id[last.active].tolist())) == last.active.sum()
+    x, y, z = np.floor((last.position[new] - world.terrain.origin) / 16).astype(int).T
+    solid = dense(world, states[-1])[0]
+    assert not known_of(world, states[0])[x, y, z].any()
+    assert (solid[x, y, z - 1] & ~solid[x, y, z]).all()
+
+    still = states[1]
+    for _ in range(12):
+        still = world.step(still, jw.Action())
+    assert (still.next_id, still.overflow) == (states[1].next_id, states[1].overflow)
+
+
+def test_entities_without_a_slot_are_counted(world):
+    crowded = world.with_params({"discovery/abundance": 1e4})
+    state = crowded.step(crowded.reset(KEY), jw.Action())
+    assert state.entities.active.all()
+    assert state.overflow > 0
+
+
+def test_a_full_pool_leaves_voxels_unknown_and_counts_them(world):
+    voxels, ground = world.terrain.voxels.replace(pool=3), world.reset(KEY).terrain
+    ground = ground.replace(edits=voxels.no_edits().replace(known=jnp.zeros_like(ground.edits.known)))
+    crop, ones = Crop(voxels, SHAPE, np.int32([-4, -4, -2])), np.ones((16, 16, 8), np.int32)
+    ground, refused = jax.jit(crop.written)(ground, ones, ones > 0)
+    assert refused == 9 - 3
+    assert np.bitwise_count(ground.edits.known).sum() == 3 * 16 * 6
+
+
+def test_a_voxel_that_is_dug_becomes_known(world):
+    state = world.reset(KEY)
+    ground, _ = jax.jit(world.terrain.voxels.with_voxel)(state.terrain, np.int32([3, 3, 2]), np.int32(0), True)
+    dug = state.replace(terrain=ground)
+    assert np.argwhere(known_of(world, dug) & ~known_of(world, state)).tolist() == [[3, 3, 2]]
+    assert np.argwhere(dense(world, dug)[0] != dense(world, state)[0]).tolist() == [[3, 3, 2]]
+
+
+@pytest.mark.parametrize("name", ["completion", "discovery"])
+def test_the_stages_conform(world, name):
+    jw.check_stage(world.without_stage("outcome"), name)
+
+
+def test_a_grown_world_goes_on_alike_after_saving(world, tmp_path):
+    state = walk(world, world.reset(KEY), 10)[-1]
+    jw.save(tmp_path / "grown", (world, state))
+    assert_same(walk(*jw.load(tmp_path / "grown"))[-1], walk(world, state)[-1])
+
+
+def test_a_world_that_is_known_has_no_mask(truth):
+    assert truth.reset(KEY).terrain.edits is None
+
+
+def test_worlds_that_do_not_fit_are_refused(world_from, truth, world, completion, discovery):
+    for act, cause in [
+        (lambda: unexplored(world_from(rooms().replace("voxels = 16", ""))), "only voxels"),
+        (lambda: unexplored(world), "already"),
+        (lambda: unexplored(truth, chunks=0), "chunks must be"),
+        (lambda: truth.with_stage("completion", completion), r"unexplored\("),
+        (lambda: world.with_stage("completion", completion.replace(voxel=32.0)), "voxels=32"),
+        (lambda: world.with_stage("discovery", discovery.replace(binding=Binding(("dragon",)))), "knows dragon"),
+        (lambda: world.step(truth.reset(KEY), jw.Action()), "another world"),
+    ]:
+        with pytest.raises(jw.JaxworldError, match=cause):
+            act()
