@@ -29,6 +29,7 @@ MEASURES = {
     "ended": "ended in one but not the other",
 }
 _MEANS = ("ended",)  # a median of flags says little
+_ROUNDING = 1e-3  # an error that is not worth a panel
 _COLUMNS = 3
 
 
@@ -108,8 +109,8 @@ def check_plot_path(path: PathLike, overwrite: bool) -> Path:
 def _picture(drifts: Sequence[Drift]) -> bytes:
     from matplotlib.figure import Figure
 
-    names = [name for name in MEASURES if any(name in one.measures and np.nanmax(one.curve(name)) for one in drifts)]
-    names = names or drifts[0].measures[:1]
+    erring = {name for drift in drifts for name in drift.measures if np.nanmax(drift.curve(name)) > _ROUNDING}
+    names = [name for name in MEASURES if name in erring] or drifts[0].measures[:1]
     columns, lines = min(len(names), _COLUMNS), math.ceil(len(names) / _COLUMNS)
     figure = Figure(figsize=(max(4.4 * columns, 6), 3 * lines + 0.6), layout="tight")
     figure.suptitle(f"Error against {Path(drifts[0].recording).name}: median and quartiles", parse_math=False)

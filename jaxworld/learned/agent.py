@@ -45,6 +45,11 @@ class Agent(struct.PyTreeNode):
     def network(self) -> Policy:
         return Policy(len(self.actions), self.patches, self.hidden, self.recurrent)
 
+    def tempered(self, temperature: float) -> "Agent":
+        """With its logits divided by `temperature`, so that below 1 it keeps more to its likeliest action."""
+        logits = jax.tree.map(lambda weight: weight / temperature, self.weights["logits"])
+        return self.replace(weights=self.weights | {"logits": logits})
+
     def start(self) -> Float[Array, " width"]:
         """The memory at the start of an episode."""
         return jnp.zeros(self.network.memory_width, jnp.float32)

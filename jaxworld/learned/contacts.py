@@ -14,6 +14,7 @@ from jaxtyping import Array, Bool, Float
 from jaxworld.learned.planes import CORNERS, Planes, Points
 
 FARTHEST_BACK = 2.0  # units by which a move may leave an overlap
+IMPOSSIBLE = -1e4  # the score of an option whose plane does not exist
 
 _SCALES = (0.03, 0.5, 4.0)  # units
 _FINE = 0.1  # adjustments must be exact to a percent, which an optimiser's full steps would drown
@@ -69,22 +70,17 @@ class ContactNetwork(nn.Module):
 
         def choice(rough: Vectors, extra: Vectors, repeats: int) -> Choice:
             """Adjusted along its plane and across it, and by some of `extra`. The free move is not."""
-            normal_x, normal_y = _joined(
-                (jnp.zeros_like(by_axes[0]), jnp.ones_like(by_axes[0])), *[planes[2:4]] * repeats
-            )
+            north = jnp.zeros_like(by_axes[0]), jnp.ones_like(by_axes[0])
+            normal_x, normal_y = _joined(north, *[(planes.normal_x, planes.normal_y)] * repeats)
             head = nn.Dense(4 * normal_x.shape[1], kernel_init=nn.initializers.zeros)
-            score, sideways, inwards, more = jnp.split(head(hidden), 4, axis=1)
+            score, sideways, across, more = jnp.split(head(hidden), 4, axis=1)
             fine = _FINE * (jnp.arange(normal_x.shape[1]) > 0)[None]
-            sideways, inwards = (
-                fine * sideways * (y * normal_x - x * normal_y),
-                fine * inwards * (x * normal_x + y * normal_y),
-            )
-            changes = inwards * normal_x - sideways * normal_y, inwards * normal_y + sideways * normal_x
-            values = jnp.stack(
-                [part + change + more * other for part, change, other in zip(rough, changes, extra, strict=True)]
-            )
+            sideways = fine * sideways * (y * normal_x - x * normal_y)
+            across = fine * across * (x * normal_x + y * normal_y)
+            changes = jnp.stack([across * normal_x - sideways * normal_y, across * normal_y + sideways * normal_x])
+            values = jnp.stack(rough) + changes + more[None] * jnp.stack(extra)
             usable = jnp.concatenate([jnp.ones(by_axes[0].shape, bool), *[planes.exists] * repeats], axis=1)
-            return Choice(nn.log_softmax(jnp.where(usable, score, -1e4)), values * signs.T[..., None])
+            return Choice(nn.log_softmax(jnp.where(usable, score, IMPOSSIBLE)), values * signs.T[..., None])
 
         back = jnp.minimum(overlap, FARTHEST_BACK) * way_out
         lost = _joined((0 * by_axes[0], 0 * by_axes[1]), (share * glance[0], share * glance[1]))

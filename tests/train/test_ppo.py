@@ -73,6 +73,16 @@ def test_a_resumed_run_ends_bit_for_bit_where_an_unbroken_one_does(recall, tmp_p
     assert_same(jw.load(tmp_path / "final"), jw.load(run / "final"))
 
 
+def test_the_final_repeat_and_temperature_change_the_agent_and_not_its_training(recall, tmp_path):
+    config, run = recall
+    train(config | {"agent": config["agent"] | {"final_repeat": 2, "final_temperature": 0.25}}, tmp_path)
+    plain, final = jw.load(run / "final"), jw.load(tmp_path / "final")
+    inputs = np.ones((1, 1, *plain.shape), np.float32), plain.start()[None], np.zeros((1, 1), bool)
+    logits = [agent.network.run(agent.weights, *inputs)[0] for agent in (plain, final)]
+    assert (plain.repeat, final.repeat) == (1, 2)
+    np.testing.assert_allclose(logits[1], 4 * logits[0], rtol=1e-6)
+
+
 def test_advantages_bootstrap_through_a_timeout_and_not_through_a_death():
     random, steps, discount, decay = np.random.default_rng(0), 40, 0.9, 0.8
     value, reward = random.normal(size=steps + 1), random.normal(size=steps)

@@ -39,7 +39,7 @@ class PpoLearner:
             chunk = max(size for size in range(1, most + 1) if share % size == 0)
         self.fingerprint, self.steps_an_update = world.fingerprint, ppo.worlds * ppo.horizon
         self._shape = Shape(mesh, ppo.worlds, ppo.horizon, ppo.epochs, ppo.minibatches, chunk)
-        self._seeds, self._agent = [one.seed for one in configs], agent
+        self._seeds, self._agent, self._table = [one.seed for one in configs], agent, config.agent
         runs = [
             from_numpy(Run)(
                 settings_of(one), {name: np.asarray(value, np.float32) for name, value in one.params.items()}
@@ -63,7 +63,9 @@ class PpoLearner:
         return after, [{name: float(values[run]) for name, values in metrics.items()} for run in range(len(after))]
 
     def product(self, carry: Carry) -> Agent:
-        return self._agent.replace(weights=carry.pupil.weights["policy"])
+        table = self._table
+        agent = self._agent.replace(weights=carry.pupil.weights["policy"], repeat=table.final_repeat or table.repeat)
+        return agent if table.final_temperature == 1 else agent.tempered(table.final_temperature)
 
     def _check_memory(self, config: Config) -> None:
         like, ppo = self.like(), config.ppo

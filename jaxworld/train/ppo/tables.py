@@ -9,17 +9,21 @@ from jaxworld.worlds.spec import Table
 Share = Annotated[float, Field(ge=0, le=1)]
 Weight = Annotated[float, Field(ge=0)]
 Width = Annotated[int, Field(ge=1, le=8192)]
+Repeat = Annotated[int, Field(ge=1, le=1000)]
 
 
 class AgentTable(Table):
     """What the agent sees, what it can do, and its network."""
 
     observe: Literal["pixels", "state"] = "pixels"
-    repeat: Annotated[int, Field(ge=1, le=1000)] = 4
+    repeat: Repeat = 4
     actions: Annotated[list[str], Field(min_length=2, max_length=1024)] | None = None
     patches: list[tuple[Width, Width, Width]] = Field(default=[(4, 4, 32), (2, 2, 64)], max_length=8)
     hidden: list[Width] = Field(default=[128], min_length=1, max_length=8)
     recurrent: bool = False
+    # Long steps and some chance help an agent to learn, and hinder it once it has.
+    final_repeat: Repeat | None = None
+    final_temperature: Annotated[float, Field(ge=0.01, le=100)] = 1.0
 
 
 class PpoTable(Table):

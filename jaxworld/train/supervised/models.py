@@ -11,7 +11,12 @@ from jaxworld.worlds.spec import Table
 
 # Each is a module of this package and a class in it, imported only when it is asked for.
 MODELS = {
+    "completion": "growth.CompletionModel",
+    "discovery": "growth.DiscoveryModel",
+    "entities": "entities.EntitiesModel",
+    "events": "events.EventsModel",
     "movement": "movement.MovementModel",
+    "residual": "residual.ResidualModel",
 }
 
 

@@ -12,7 +12,7 @@ from jaxtyping import Array, Bool, Float, PRNGKeyArray
 from pydantic import Field
 
 from jaxworld.core.arrays import select
-from jaxworld.learned.contacts import FARTHEST_BACK, ContactNetwork
+from jaxworld.learned.contacts import FARTHEST_BACK, IMPOSSIBLE, ContactNetwork
 from jaxworld.learned.falling import FallNetwork
 from jaxworld.learned.movement import LearnedMovement, is_borne
 from jaxworld.learned.planes import Points
@@ -83,10 +83,9 @@ class MovementModel:
         for (name, truth), choice in zip(wanted.items(), stage.outcomes(stride, points), strict=True):
             costs = _SHARPNESS * jnp.log1p(jnp.abs(choice.values - truth.T[..., None]).sum(axis=0) / _FINEST)
             # An option that the network has given up on is still taught where it fits, or it would stay unused.
-            hopes = jnp.where(choice.chances > -1e3, jnp.logaddexp(choice.chances, np.log(_LEAST_CHANCE)), -jnp.inf)
-            total += jnp.mean(
-                jnp.sum(jax.lax.stop_gradient(jax.nn.softmax(hopes - costs)) * (costs - choice.chances), axis=1)
-            )
+            hopes = jnp.logaddexp(choice.chances, np.log(_LEAST_CHANCE))
+            credit = jax.nn.softmax(jnp.where(choice.chances > IMPOSSIBLE / 10, hopes, -jnp.inf) - costs)
+            total += jnp.mean(jnp.sum(jax.lax.stop_gradient(credit) * (costs - choice.chances), axis=1))
             figures[f"{name}_error"] = jnp.abs(choice.likeliest - truth).sum(axis=1).mean()
         return total, figures
 
@@ -99,13 +98,10 @@ def _overlapping(
     A game never shows an overlap, and a model that had not seen one would let its small errors add up to a crossing.
     """
     points, move = Points.of(batch.stride.scan, batch.stride.radius), batch.move[:, :2]
-    radius, (chance, size, picks) = (
-        batch.stride.radius[:, None],
-        jnp.split(jax.random.uniform(key, (len(move), 4)), [1, 2], 1),
-    )
-    arrives = (points.nearest(0 * radius, 0 * radius) > radius + _TOUCH) & (jnp.abs(intent - move).sum(1) > _IMPACT)[
-        :, None
-    ]
+    radius = batch.stride.radius[:, None]
+    chance, size, picks = jnp.split(jax.random.uniform(key, (len(move), 4)), [1, 2], axis=1)
+    is_apart = points.nearest(0 * radius, 0 * radius) > radius + _TOUCH
+    arrives = is_apart & (jnp.abs(intent - move).sum(axis=1, keepdims=True) > _IMPACT)
     x, y = points.x - arrives * move[:, :1], points.y - arrives * move[:, 1:]
     touches = jnp.maximum(jnp.abs(x), jnp.abs(y)) < radius + _TOUCH
     counts = jnp.cumsum(touches, axis=1)
@@ -134,17 +130,13 @@ def _in_the_open(steps: Steps) -> Bool[np.ndarray, " n"]:
 def _interest(steps: Steps) -> Float[np.ndarray, " n"]:
     """How often a tick is drawn, by what the body sees and not by what came of it. Most are plain and alike."""
     (distance, facing, _), velocity, radius = steps.stride.scan, steps.stride.velocity, steps.stride.radius
-    x, y = (
-        np.abs(distance * part - own[:, None])
-        for part, own in zip(DIRECTIONS.T.astype(np.float32), velocity.T, strict=True)
-    )
+    x, y = (np.abs(distance * DIRECTIONS[:, axis].astype(np.float32) - velocity[:, [axis]]) for axis in range(2))
     near = np.maximum(x, y) < radius[:, None] + 2
     bends = np.where(near, facing, -9).max(axis=1) - np.where(near, facing, 9).min(axis=1) > 0.01
     slants, speed = (near & (np.abs(np.sin(2 * facing)) > 0.01)).any(axis=1), np.abs(velocity).max(axis=1)
     contact = (1 + 2 * (bends | slants)) * (1 + (speed / 7) ** 3).clip(max=12)
-    return np.where(
-        near.any(axis=1), contact, np.where((steps.move[:, 2] != 0) | (steps.velocity[:, 2] != 0), 0.6, 0.2)
-    )
+    rises = (steps.move[:, 2] != 0) | (steps.velocity[:, 2] != 0)
+    return np.where(near.any(axis=1), contact, np.where(rises, 0.6, 0.2))
 
 
 def _linear_fit(steps: Steps) -> tuple[Any, Any]:
