@@ -12,7 +12,8 @@ from jaxworld.worlds.catalogue import list_worlds
 
 pytest.importorskip("vizdoom")
 
-TASKS = [name.removeprefix("doom/") for name in list_worlds() if name.startswith("doom/") and name != "doom/duel"]
+OURS = ("doom/arena", "doom/duel")  # the engine has no such tasks
+TASKS = [name.removeprefix("doom/") for name in list_worlds() if name.startswith("doom/") and name not in OURS]
 
 
 @pytest.mark.parametrize("task", TASKS)
