@@ -16,6 +16,7 @@ import tyro
 from jaxworld.cli.compare import Compare
 from jaxworld.cli.evaluate import Evaluate
 from jaxworld.cli.info import Info
+from jaxworld.cli.play import Play
 from jaxworld.cli.record import Record
 from jaxworld.cli.rollout import Rollout
 from jaxworld.cli.sweep import Sweep
@@ -31,6 +32,7 @@ COMMANDS: dict[str, Any] = {
     "compare": Compare,
     "evaluate": Evaluate,
     "sweep": Sweep,
+    "play": Play,
 }
 
 BAD_INPUT, INTERRUPTED, PIPE_CLOSED = 2, 130, 141

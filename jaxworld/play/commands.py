@@ -1,0 +1,133 @@
+"""What each of a page's messages does."""
+
+from collections.abc import Callable
+from pathlib import Path
+
+from jaxworld.core.checks import check_index
+from jaxworld.core.errors import JaxworldError, match_name
+from jaxworld.core.state import State
+from jaxworld.play.folder import RECORDINGS, SAVES
+from jaxworld.play.game import Game
+from jaxworld.play.inspector import edited
+from jaxworld.play.messages import Edit, Input, Inspect, Look, Message, Named, Order, Seat, Seek, Stages, Switch
+from jaxworld.play.pilots import BUILT_IN
+from jaxworld.play.session import Session
+from jaxworld.play.switchboard import checked
+from jaxworld.play.tabs import Tab
+from jaxworld.play.tape import Tape
+from jaxworld.record.plan import MOUSE
+from jaxworld.storage.checkpoints import save
+
+MOST_WRITES = 32  # that may wait for the disk when another is asked for
+
+
+def obey(session: Session, tab: Tab, message: Message) -> None:
+    match message:
+        case Input():
+            tab.controls.hear(message)
+        case Order(type="drawn"):
+            tab.undrawn = max(tab.undrawn - 1, 0)
+        case Look(view=view):
+            tab.view = view
+            if isinstance(session.tools.get(view), str):  # choosing a view that failed tries it again
+                del session.tools[view]
+        case Inspect(slot=slot):
+            tab.slot = slot
+        case Switch(type="pause", on=on):
+            session.paused = on
+        case _ if session.game is None:
+            raise JaxworldError("the world is not running yet")
+        case _:
+            _change_game(session, session.game, tab, message)
+
+
+def _change_game(session: Session, game: Game, tab: Tab, message: Message) -> None:
+    match message:
+        case Order(type="step"):
+            session.paused = True
+            if not game.now.ended:
+                session.step(game)
+        case Seek(ticks=ticks):
+            session.paused = True
+            game.seek(ticks)
+        case Order(type="restart"):
+            game.restart()
+        case Order(type="join") if tab.player is None:
+            session.add_player()
+        case Edit(slot=slot, field=field, value=value):
+            game.edit(edited(game.programs, game.now.state, slot, field, value))
+        case Stages(choices=choices):
+            session.restage(game, checked(session.edition, session.checkpoints, choices))
+        case Switch(on=on):
+            _refuse_while_recording(game, "the buttons")
+            session.task_buttons = on
+        case Seat(player=player, agent=agent):
+            _refuse_while_recording(game, "who plays")
+            check_index(player, session.edition.world.players, "player")
+            session.agents = {other: name for other, name in session.agents.items() if other != player}
+            if agent is not None:
+                session.agents[player] = match_name(agent, agent_names(session), "agent")
+                session.pilot(player)
+        case Named() if len(session.disk.labels) >= MOST_WRITES:
+            raise JaxworldError("the disk has not caught up yet. Try again in a moment.")
+        case Named(type="save", name=name, overwrite=overwrite):
+            _save(session, tab, game.programs.to_save(game.now.state), name, overwrite)
+        case Named(type="load", name=name):
+            _load(session, tab, session.folder.place(SAVES, name))
+        case Named(type="record", name=name) if game.tape is None:
+            game.tape = _tape(session, game, session.folder.claim(RECORDINGS, name, "play"))
+        case Order(type="stop"):
+            if game.tape and not game.tape.ticks:
+                tab.notify("Nothing was played, so nothing was recorded")
+            game.stop_tape()
+
+
+def agent_names(session: Session) -> list[str]:
+    return [*BUILT_IN, *(name for name, found in session.checkpoints.items() if found.type == "Agent")]
+
+
+def _refuse_while_recording(game: Game, what: str) -> None:
+    if game.tape:
+        raise JaxworldError(f"a recording notes {what} once, so stop it first")
+
+
+def _save(session: Session, tab: Tab, state: State, name: str, overwrite: bool) -> None:
+    path = session.folder.claim(SAVES, name, "save", overwrite)
+    session.disk.submit(
+        "saving",
+        lambda: save(path, state, overwrite=overwrite),
+        lambda _: tab.notify(f"Saved {SAVES}/{path.name}"),
+        tab.complain,
+    )
+    session.survey()
+
+
+def _load(session: Session, tab: Tab, path: Path) -> None:
+    def done(saved: object) -> None:
+        assert session.game is not None
+        try:
+            session.game.load(session.game.programs.from_save(saved))
+            tab.notify(f"Loaded {SAVES}/{path.name}")
+        except JaxworldError as error:
+            tab.complain(f"{SAVES}/{path.name}: {error}")
+
+    session.disk.submit("loading", lambda: session.folder.load(path), done, tab.complain)
+
+
+def _tape(session: Session, game: Game, path: Path) -> Tape:
+    def written(episodes: int) -> None:
+        session.notify(f"{RECORDINGS}/{path.name} has {episodes} episode{'s' * (episodes > 1)}")
+
+    def failed(text: str) -> None:
+        game.tape = None if game.tape is tape else game.tape
+        session.complain(f"the recording has stopped: {text}")
+
+    def later(write: Callable[[], int]) -> None:
+        session.disk.submit("writing the recording", write, written, failed)
+
+    buttons, mouse = session.buttons
+    players = [session.agents.get(player, "person") for player in range(session.edition.world.players)]
+    about = session.edition.about | {"player": ", ".join(players), "buttons": [*buttons, *[MOUSE] * mouse]}
+    about |= {"stages": session.choices} if game.programs.world is not session.edition.world else {}
+    tape = Tape(path, game.programs, about, session.settings.channels, later)
+    return tape

@@ -1,0 +1,94 @@
+"""What the tabs are told: a frame whenever the game changes, and the status and the inspector a few times a second."""
+
+from typing import Any
+
+import numpy as np
+
+from jaxworld.core.frame import Semantic
+from jaxworld.play.commands import agent_names
+from jaxworld.play.folder import SAVES
+from jaxworld.play.game import Game
+from jaxworld.play.inspector import inspect
+from jaxworld.play.neural import NeuralView
+from jaxworld.play.programs import draw_map
+from jaxworld.play.session import Session
+from jaxworld.play.switchboard import as_made, offers
+from jaxworld.play.tabs import FRAMES_IN_FLIGHT, Tab
+
+_CLASSES = [semantic.name.lower().replace("_", " ") for semantic in Semantic]
+
+
+def send_frame(session: Session, game: Game, tab: Tab, busy: float) -> None:
+    """`busy` is the time that the game's thread has worked for in all, in seconds."""
+    tool, state, eye = _tool_for(session, tab), game.now.state, tab.eye
+    # The ordinary picture stands in while a view compiles, or if it cannot be made.
+    view = "rgb" if tab.view in ("neural", "map") and (tool is None or isinstance(tool, str)) else tab.view
+    still = session.paused or game.now.ended
+    subject = (view, eye, game.played, game.jumps, still)
+    if subject == tab.shown or tab.undrawn >= FRAMES_IN_FLIGHT:
+        return
+    tab.shown = subject
+    if view == "neural":
+        pixels = tool.picture(game, eye, still)
+    else:
+        pixels = tool(state) if view == "map" else getattr(game.frame(eye), view)
+    header = {
+        "view": view,
+        "tick": int(state.tick),
+        "health": f"{np.asarray(state.entities.health)[eye]:.0f}",
+        "return": f"{game.now.returns[eye]:.5g}",
+        "ended": game.now.ended,
+        "behind": game.behind,
+        "ahead": game.ahead,
+        "played": game.played,
+        "busy": busy,
+    }
+    tab.show(header, np.asarray(pixels))
+
+
+def _tool_for(session: Session, tab: Tab) -> Any:
+    if tab.view == "map":
+        return session.tool("map", "compiling the map", lambda programs: programs.of_state(draw_map))
+    if tab.view == "neural":
+        renderer = session.settings.open_renderer
+        return session.tool("neural", "compiling the neural view", lambda programs: NeuralView(renderer(), programs))
+    return None
+
+
+def send_status(session: Session) -> None:
+    game, edition, world = session.game, session.edition, session.edition.world
+    stages = [
+        {"name": stage, "choice": session.choices[stage], "first": first, "own": edition.networks.get(stage)}
+        | {"offers": offers(edition, session.checkpoints, stage)}
+        for stage, first in as_made(edition).items()
+    ]
+    here, shelf = {tab.player for tab in session.tabs}, session.folder.path / SAVES
+    shared = {
+        "world": world.name,
+        "description": edition.source.spec.description if edition.source else "",
+        "folder": str(session.folder.path),
+        "classes": _CLASSES,
+        "buttons": world.buttons,
+        "task_buttons": session.task_buttons,
+        "ready": game is not None,
+        "paused": session.paused,
+        "busy": [label for label in dict.fromkeys(session.compiler.labels + session.disk.labels) if label],
+        "changing": session.changing,
+        "problem": session.problem,
+        "warnings": edition.warnings,
+        "stages": stages,
+        "players": [{"tab": player in here, "agent": session.agents.get(player)} for player in range(world.players)],
+        "agents": agent_names(session),
+        "saves": [
+            found.path.name
+            for found in session.checkpoints.values()
+            if found.path.parent == shelf and found.type == "State"
+        ],
+        "recording": game.tape.path.name if game and game.tape else None,
+    }
+    for tab in session.tabs:
+        failure = session.tools.get(tab.view)
+        own = {"player": tab.player, "view": tab.view, "view_problem": failure if isinstance(failure, str) else None}
+        tab.update("status", shared | own)
+        if game and tab.undrawn < FRAMES_IN_FLIGHT:
+            tab.update("inspection", inspect(world, game.now.state, tab.eye if tab.slot is None else tab.slot))
