@@ -11,6 +11,7 @@ from jaxworld.core.world import World
 from jaxworld.envs.env import Env
 from jaxworld.envs.registration import register_ids as _register_ids
 from jaxworld.learned.agent import Agent
+from jaxworld.storage import notebooks as _notebooks  # noqa: F401 (it registers how values are shown)
 from jaxworld.storage.checkpoints import load, save
 from jaxworld.storage.pretrained import pretrained
 from jaxworld.storage.recordings.recorder import Recorder

@@ -5,6 +5,8 @@ import enum
 from flax import struct
 from jaxtyping import Array, Float, Int, UInt8
 
+from jaxworld.core.showing import Shown
+
 FAR = 65536.0  # the depth of the sky
 
 
@@ -33,7 +35,7 @@ class Semantic(enum.IntEnum):
     STATUS_BAR = 19
 
 
-class Frame(struct.PyTreeNode):
+class Frame(struct.PyTreeNode, Shown):
     """One view. Under `jit`, a channel that is not used is not computed."""
 
     rgb: UInt8[Array, "height width 3"] | Float[Array, "height width 3"]  # a smooth frame's lies from 0 to 1

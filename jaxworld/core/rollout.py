@@ -1,7 +1,7 @@
 """Many worlds for many steps: the fast path."""
 
 from collections.abc import Callable
-from typing import Any
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -16,12 +16,27 @@ from jaxworld.core.errors import JaxworldError
 from jaxworld.core.policies import Held, check_script, choose, is_agent, start
 from jaxworld.core.rematerialising import scan_in_blocks
 from jaxworld.core.sharding import split_of, spread_shards
+from jaxworld.core.showing import Shown
 from jaxworld.core.spreading import frames_in_chunk, is_tracing, spread
 from jaxworld.core.state import State
 from jaxworld.core.world import World
 
 _CHUNK_WORLDS = {"cpu": 32, "accelerator": 2**13}  # when nothing is drawn
 _DRAWS_A_CHUNK = {"cpu": 16, "accelerator": 1}  # stepping gains from more worlds at once than drawing does
+
+
+class _Pair(NamedTuple):
+    states: State
+    records: Any
+
+
+class RolloutResult(_Pair, Shown):
+    """The last states and the records, as a named tuple that a notebook shows as a video."""
+
+    job: "_Job | None" = None  # what made it; no transformation or copy keeps this
+
+    def __getstate__(self) -> None:
+        return None
 
 
 def rollout(
@@ -34,7 +49,7 @@ def rollout(
     repeat: int | None = None,
     auto_reset: bool = True,
     record: Callable[[World, State], Any] | None = None,
-) -> tuple[State, Any]:
+) -> RolloutResult:
     """Steps a batch of states, and returns the last ones and the records, shaped [steps, batch, ...].
 
     Args:
@@ -59,8 +74,10 @@ def rollout(
         raise JaxworldError(f"record must be a function of (world, state), not {type(record).__name__}")
     job = _Job(world, states, Held.of(policy), Held.of(record), as_key(key), steps, repeat, auto_reset, is_tracing())
     if split := split_of(states, batch):
-        return spread_shards(job, job.batch_axes(), split, batch, _chunk_size(job))
-    return spread(job, batch, _chunk_size(job))
+        return RolloutResult(*spread_shards(job, job.batch_axes(), split, batch, _chunk_size(job)))
+    result = RolloutResult(*spread(job, batch, _chunk_size(job)))
+    result.job = None if job.in_blocks else job
+    return result
 
 
 class _Job(struct.PyTreeNode):
@@ -81,6 +98,12 @@ class _Job(struct.PyTreeNode):
         if isinstance(self.policy.value, Action):
             return axes.replace(policy=jax.tree.map(lambda field: 1 if field.ndim else -1, self.policy))
         return axes
+
+    def again(self, worlds: int, steps: int, record: Callable[[World, State], Any]) -> Any:
+        """Other records of the first worlds' first steps."""
+        states = jax.tree.map(lambda field: field[:worlds], self.states)
+        job = self.replace(states=states, steps=min(steps, self.steps), record=Held.of(record))
+        return spread(job, len(states.tick), _chunk_size(job))[1]
 
     def __call__(self, index: Int[Array, ""]) -> tuple[State, Any]:
         """One world's rollout. Its keys follow from its place in the batch, not from how the batch is cut."""

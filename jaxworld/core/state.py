@@ -8,6 +8,8 @@ import jax.numpy as jnp
 from flax import struct
 from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray
 
+from jaxworld.core.showing import Shown
+
 TICKS_A_SECOND = 35
 
 # The attributes by which a player's eye lags behind its feet. All are 0 at rest.
@@ -72,7 +74,7 @@ def overwrite_rows(field: Array, rows: Array, start: int = 0) -> Array:
     return rows if len(rows) == len(field) else jax.lax.dynamic_update_slice_in_dim(field, rows, start, axis=0)
 
 
-class State(struct.PyTreeNode):
+class State(struct.PyTreeNode, Shown):
     """One world at one tick. Equal states have equal futures."""
 
     entities: Entities

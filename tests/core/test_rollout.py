@@ -45,7 +45,7 @@ def test_auto_reset_records_the_last_state_and_starts_somewhere_new(world, state
     for earlier, later in ((0, 3), (3, 6)):
         assert np.mean(np.linalg.norm(seen["xy"][earlier] - seen["xy"][later], axis=1) > 50) > 0.7
     assert set(last.level.tolist()) == set(range(3, 9))
-    assert_same(jw.rollout(world, states, jw.random_policy, KEY, steps=7, repeat=4, record=facts), (last, seen))
+    assert_same(tuple(jw.rollout(world, states, jw.random_policy, KEY, steps=7, repeat=4, record=facts)), (last, seen))
 
     few = jax.tree.map(lambda field: field[:3], states)
     inside = jax.jit(lambda few: jw.rollout(world, few, jw.random_policy, KEY, steps=7, repeat=4, record=facts))(few)
@@ -94,9 +94,9 @@ np.testing.assert_allclose(jax.jit(jax.numpy.arctan, compiler_options=compiler_o
 
 
 def test_a_batch_is_cut_small_only_if_frames_are_drawn(monkeypatch):
-    world, chunks = jw.make("maze", levels=1, resolution=(64, 128)), []
+    world, chunks = jw.make("maze", levels=1, resolution=(128, 128)), []
     states = jax.vmap(world.reset)(jax.random.split(KEY, 2))
-    monkeypatch.setattr("jaxworld.core.rollout.spread", lambda job, batch, chunk: chunks.append(chunk))
+    monkeypatch.setattr("jaxworld.core.rollout.spread", lambda job, batch, chunk: (chunks.append(chunk), None))
 
     def hidden(world, state):
         return jax.lax.cond(state.ended, lambda: world.render(state).depth.sum(), lambda: 0.0)
@@ -106,4 +106,4 @@ def test_a_batch_is_cut_small_only_if_frames_are_drawn(monkeypatch):
 
     for policy, record in ((jw.random_policy, facts), (jw.Action(), hidden), (looking, None)):
         jw.rollout(world, states, policy, KEY, steps=1, record=record)
-    assert chunks == [32, 2, 2]
+    assert chunks == [32, 16, 16]
