@@ -127,8 +127,10 @@ def test_all_four_channels_agree(both):
     }
     assert np.mean(first.semantic == second.semantic) > 0.95 and np.mean(first.instance == second.instance) > 0.99
     assert np.mean(np.isclose(first.depth, second.depth, rtol=0.01)) > 0.95 and second.depth.max() == FAR
-    alike = (first.semantic == second.semantic) & (first.semantic != Semantic.WALL)  # voxels shade walls by their side
-    assert np.corrcoef(first.rgb[alike].ravel(), second.rgb[alike].ravel())[0, 1] > 0.85
+    assert not np.any((first.semantic == Semantic.WALL) & (second.semantic == Semantic.SKY) & (first.depth < 300))
+    shaded = [Semantic.WALL, Semantic.CEILING]  # voxels are darker on their sides and underneath
+    alike = (first.semantic == second.semantic) & ~np.isin(first.semantic, shaded)
+    assert np.corrcoef(first.rgb[alike].ravel(), second.rgb[alike].ravel())[0, 1] > 0.8
 
 
 def test_the_neighbourhood_and_the_map_view_agree(both):

@@ -4,7 +4,7 @@ from collections import Counter
 
 import numpy as np
 from jaxtyping import Bool, Float, Int
-from scipy.ndimage import distance_transform_edt
+from scipy.ndimage import distance_transform_edt, maximum_filter
 
 from jaxworld.terrain.sectors.layout import LOWER, MIDDLE, NO_SECTOR, SKY, UPPER, Layout
 from jaxworld.terrain.sectors.mesh import Mesh, locate
@@ -40,8 +40,9 @@ def voxelise(layout: Layout, mesh: Mesh, damage: Float[np.ndarray, " sectors"], 
         for heights in (sectors.floor, sectors.ceiling)
     )
     is_open = ~void & (sectors.texture[sector, 1] == SKY) & (ceiling > floor)
-    # Roofs rise to the nearest open sky, as the walls that are seen from there do.
-    roof = np.maximum(_nearest(ceiling, is_open), ceiling + ~void) if is_open.any() else np.full(shape[:2], shape[2])
+    # Roofs rise to the nearest open sky, as the walls that are seen from there do, and round any taller room.
+    rooms = maximum_filter(np.where(is_open, 0, ceiling + ~void), size=3)
+    roof = np.maximum(_nearest(ceiling, is_open), rooms) if is_open.any() else np.full(shape[:2], shape[2])
 
     walls = layout.lines.texture.reshape(-1, 3)
     wall_names = [np.where(walls[:, part] == "", _any_of(walls), walls[:, part]) for part in (LOWER, UPPER, MIDDLE)]
