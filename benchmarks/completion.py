@@ -7,17 +7,17 @@ import jax.numpy as jnp
 import numpy as np
 import tyro
 from published import read_published
+from recorded_parts import RUNS, record_parts
 
 import jaxworld as jw
 from jaxworld.evaluate.growth import score_completion, score_discovery
 from jaxworld.learned.growth import unexplored
-from jaxworld.record.recording import record as record_map
 from jaxworld.rules.bots import Bot
 from jaxworld.storage.media import tile, write_media
 from jaxworld.storage.pretrained import open_model
 
 PUBLISHED = read_published("completion")
-VIEWS = Path(__file__).parents[1] / "runs" / "views"
+VIEWS = RUNS / "views"
 _PICTURE = (120, 160)
 _UNKNOWN, _SOLID, _SEEN, _INVENTED = (0, 0, 0), (70, 70, 80), (250, 225, 140), (130, 170, 210)
 _PLAYER, _ENTITY = (255, 255, 255), (230, 50, 40)
@@ -25,11 +25,7 @@ _PLAYER, _ENTITY = (255, 255, 255), (230, 50, 40)
 
 def record(views: Path = VIEWS) -> None:
     """Records whatever is still missing, for training and for scoring."""
-    for name, part in PUBLISHED["parts"].items():
-        settings = PUBLISHED["recording"] | part
-        for source in settings.pop("maps"):
-            print(record_map(source, views / name / Path(source).name, **settings), flush=True)
-            jax.clear_caches()  # each map compiles anew
+    record_parts(PUBLISHED, views)
 
 
 def score(

@@ -8,13 +8,14 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import lax
-from jaxtyping import Array, Int, UInt8
+from jaxtyping import Array, Int, PRNGKeyArray, UInt8
 
 from jaxworld.core.errors import JaxworldError
 from jaxworld.core.frame import Semantic
 from jaxworld.core.memory import require_memory
 from jaxworld.core.state import State
 from jaxworld.core.world import World
+from jaxworld.learned.video.renderer import DrawnFrames, NeuralRenderer
 from jaxworld.storage.media import GAP, MAX_MOVIE_SIDE, tile
 
 View = Literal["rgb", "depth", "semantic", "instance", "map"]
@@ -28,8 +29,19 @@ _TERRAIN_GREYS = (24, 128, 80, 176)  # by Semantic id
 class Film:
     """Holds the tiled frames: all of them for a video, and the last for a picture."""
 
-    def __init__(self, world: World, view: View, shown: int, steps: int, path: Path) -> None:
+    def __init__(
+        self,
+        world: World,
+        view: View,
+        shown: int,
+        steps: int,
+        path: Path,
+        renderer: NeuralRenderer | None = None,
+        seed: int = 0,
+    ) -> None:
         self.world, self.view, self.shown = world, view, shown
+        self._renderer, self._key = renderer, jax.random.key(np.uint32(seed))
+        self._carries = renderer and jax.vmap(renderer.start, axis_size=shown)()
         self._is_still = path.suffix.lower() == ".png"
         self._filled, self._steps = 0, steps
         columns = int(np.ceil(np.sqrt(shown)))
@@ -45,13 +57,16 @@ class Film:
 
     def add(self, states: State) -> None:
         """Takes the next steps of the whole batch, shaped [steps, batch]."""
-        steps = len(states.tick)
-        if not self._is_still:
-            for step in range(steps):
-                self.frames[self._filled + step] = tile(_draw(self.world, states, step, self.shown, self.view))
-        elif self._filled + steps == self._steps:
-            self.frames[0] = tile(_draw(self.world, states, steps - 1, self.shown, self.view))
-        self._filled += steps
+        for step in range(len(states.tick)):
+            self._filled += 1
+            kept = not self._is_still or self._filled == self._steps
+            if self._renderer is not None:
+                key = jax.random.fold_in(self._key, self._filled)
+                drawn, self._carries = _draw_neural(self.world, states, step, self._renderer, self._carries, key)
+            elif kept:
+                drawn = _draw(self.world, states, step, self.shown, self.view)
+            if kept:
+                self.frames[0 if self._is_still else self._filled - 1] = tile(drawn)
 
 
 def _size(world: World, view: View) -> tuple[int, int]:
@@ -63,6 +78,21 @@ def _size(world: World, view: View) -> tuple[int, int]:
 def _draw(world: World, states: State, step: int, shown: int, view: View) -> UInt8[Array, "shown height width 3"]:
     first = jax.tree.map(lambda field: field[step, :shown], states)
     return lax.map(lambda state: picture(world, state, view), first)
+
+
+@jax.jit
+def _draw_neural(
+    world: World, states: State, step: int, renderer: NeuralRenderer, carries: DrawnFrames, key: PRNGKeyArray
+) -> tuple[UInt8[Array, "shown height width 3"], DrawnFrames]:
+    def draw(given: tuple[State, DrawnFrames, PRNGKeyArray]) -> tuple[Array, DrawnFrames]:
+        state, carry, key = given
+        rgb, carry = renderer.draw(world.render(state), carry, key)
+        return rgb, jax.tree.map(functools.partial(jnp.where, state.ended), renderer.start(), carry)
+
+    shown = len(carries.known)
+    return lax.map(
+        draw, (jax.tree.map(lambda field: field[step, :shown], states), carries, jax.random.split(key, shown))
+    )
 
 
 def picture(world: World, state: State, view: View) -> UInt8[Array, "height width 3"]:

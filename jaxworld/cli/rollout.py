@@ -13,13 +13,17 @@ from jaxworld.cli.filming import Film, View
 from jaxworld.cli.output import print_json, print_rows, progress_bar
 from jaxworld.cli.running import plan_block, run_blocks
 from jaxworld.core.checks import as_count
-from jaxworld.core.errors import match_name
+from jaxworld.core.errors import JaxworldError, match_name
 from jaxworld.core.state import TICKS_A_SECOND
+from jaxworld.learned.video.renderer import NeuralRenderer
 from jaxworld.storage.media import check_media_path, write_media
+from jaxworld.storage.pretrained import open_model
 from jaxworld.worlds.making import make
+from jaxworld.worlds.options import USUAL_RESOLUTION
 
 MAX_STEPS = 2**31 - 1
 MAX_REPEAT = 1000
+_USUAL_REPEAT, _USUAL_RENDERER = 4, "doom/renderer"
 
 
 @dataclass(frozen=True)
@@ -32,16 +36,18 @@ class Rollout:
     """How many worlds run side by side."""
     steps: int = 128
     """Steps for each world. Each one renders a frame."""
-    repeat: int = 4
-    """Ticks in a step, for which an action is held."""
-    resolution: Annotated[str, tyro.conf.arg(metavar="HxW")] = "120x160"
-    """The height and width of a frame."""
+    repeat: Annotated[int | None, tyro.conf.arg(metavar="K")] = None
+    """Ticks in a step, for which an action is held: 4, or the renderer's."""
+    resolution: Annotated[str | None, tyro.conf.arg(metavar="HxW")] = None
+    """The height and width of a frame: 120x160, or the renderer's."""
     seed: int = 0
     """The source of all chance."""
     out: Annotated[str | None, tyro.conf.arg(metavar="FILE")] = None
     """Write an .mp4, a .gif, or the last step as a .png."""
     view: Annotated[str, tyro.conf.arg(metavar="{" + ",".join(get_args(View)) + "}")] = "rgb"
     """What the video shows."""
+    renderer: Annotated[list[str] | None, tyro.conf.arg(metavar="[MODEL]")] = None
+    """Draw the video with a neural renderer: doom/renderer, or a checkpoint or a run's folder."""
     show: int = 16
     """How many of the worlds are in the video."""
     overwrite: bool = False
@@ -52,14 +58,21 @@ class Rollout:
 
     def run(self) -> None:
         worlds, steps = as_count(self.worlds, "--worlds"), as_count(self.steps, "--steps", most=MAX_STEPS)
-        repeat = as_count(self.repeat, "--repeat", most=MAX_REPEAT)
         seed, shown = as_count(self.seed, "--seed", 0, 2**32 - 1), min(as_count(self.show, "--show"), worlds)
         view: Any = match_name(self.view, get_args(View), "--view")
         if self.out is not None:
             check_media_path(self.out, self.overwrite)
-        world = make(self.world, resolution=parse_resolution(self.resolution), **self.options.for_make())
+        renderer = self._open_renderer(view)
+        repeat = getattr(renderer, "repeat", _USUAL_REPEAT) if self.repeat is None else self.repeat
+        repeat = as_count(repeat, "--repeat", most=MAX_REPEAT)
+        resolution = getattr(renderer, "resolution", USUAL_RESOLUTION)
+        if self.resolution is not None:
+            resolution = parse_resolution(self.resolution)
+            if renderer and resolution != renderer.resolution:
+                raise JaxworldError("this renderer draws {}x{}, so leave --resolution out".format(*renderer.resolution))
+        world = make(self.world, resolution=resolution, **self.options.for_make())
         block = plan_block(world, worlds, steps)
-        film = Film(world, view, shown, steps, Path(self.out)) if self.out else None
+        film = Film(world, view, shown, steps, Path(self.out), renderer, seed) if self.out else None
 
         with progress_bar() as bar:
             task = bar.add_task("compiling", total=steps)
@@ -82,6 +95,18 @@ class Rollout:
             print_json(result | asked | measured | {"out": self.out})
         else:
             print_rows(_rows(result | asked | measured | {"out": self.out}))
+
+    def _open_renderer(self, view: View) -> NeuralRenderer | None:
+        if self.renderer is None:
+            return None
+        if len(self.renderer) > 1:
+            raise JaxworldError(f"--renderer takes one model, not {len(self.renderer)}. Put it after WORLD.")
+        if self.out is None or view != "rgb":
+            raise JaxworldError("--renderer draws the video, so it needs --out and takes no other --view")
+        name = self.renderer[0] if self.renderer else _USUAL_RENDERER
+        if not isinstance(renderer := open_model(name, where="--renderer"), NeuralRenderer):
+            raise JaxworldError(f"--renderer: {name} is not a neural renderer but of type {type(renderer).__name__}")
+        return renderer
 
 
 def _rows(result: dict[str, Any]) -> Iterator[tuple[str, object]]:

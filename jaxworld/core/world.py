@@ -197,3 +197,8 @@ def _place(world: World, state: State, x: Array, y: Array, z: Array | None, yaw:
 _step = jax.jit(stepping.step)
 _neighbourhood = jax.jit(sample_neighbourhood)
 _top_down = jax.jit(lambda world, state, size: world.renderer.top_down(world, state, size), static_argnums=2)
+
+
+def at_resolution(world: World, resolution: tuple[int, int]) -> World:
+    renderer: Any = world.renderer
+    return world.replace(renderer=renderer.replace(resolution=resolution))

@@ -15,7 +15,7 @@ from jaxworld.core.checks import as_count
 from jaxworld.core.errors import JaxworldError, listing, match_name
 from jaxworld.core.rollout import hold_action
 from jaxworld.core.state import State
-from jaxworld.core.world import World
+from jaxworld.core.world import World, at_resolution
 from jaxworld.engine.process import RESOLUTION
 from jaxworld.engine.tasks import Settings, open_task, read_settings
 from jaxworld.evaluate.episodes import Play, Player, play_engine, play_world
@@ -132,10 +132,6 @@ def compare(
         notes=tuple(notes),
         picture=side_by_side(world, settings, seed, repeat) if picture else None,
     )
-
-
-def at_resolution(world: World, resolution: tuple[int, int]) -> World:
-    return world.replace(renderer=cast(Any, world.renderer).replace(resolution=resolution))
 
 
 def side_by_side(world: World, settings: Settings, seed: int, repeat: int) -> UInt8[np.ndarray, "height width 3"]:

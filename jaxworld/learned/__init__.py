@@ -1,4 +1,4 @@
 """Trained networks."""
 
 # A checkpoint can name only classes that are imported.
-from jaxworld.learned import entities, events, growth, movement, residual  # noqa: F401
+from jaxworld.learned import entities, events, growth, judges, movement, residual, video  # noqa: F401

@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-from jaxtyping import UInt8
+from jaxtyping import Shaped, UInt8
 from PIL import GifImagePlugin, Image
 
 from jaxworld.core.checks import as_count
@@ -61,6 +61,21 @@ def tile(
         top, left = index // columns * (height + GAP), index % columns * (width + GAP)
         grid[..., top : top + height, left : left + width, :] = frames[..., index, :, :, :]
     return grid
+
+
+def box_resized(frames: Frames, resolution: tuple[int, int]) -> Frames:
+    """Each new pixel is the mean of the old ones that it covers."""
+    if frames.shape[1:3] == resolution:
+        return frames
+    return np.stack([Image.fromarray(frame).resize(resolution[::-1], Image.Resampling.BOX) for frame in frames])
+
+
+def nearest_resized(frames: Shaped[np.ndarray, "n height width"], resolution: tuple[int, int]) -> np.ndarray:
+    """Each new pixel is the old one at its centre."""
+    rows, columns = (
+        (2 * np.arange(new) + 1) * old // (2 * new) for new, old in zip(resolution, frames.shape[1:], strict=True)
+    )
+    return frames[:, rows[:, None], columns[None]]
 
 
 def write_media(

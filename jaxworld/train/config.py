@@ -11,7 +11,7 @@ from pydantic import Field, PrivateAttr
 
 from jaxworld.core.checks import MAX_SIDE
 from jaxworld.core.errors import JaxworldError, match_name, suggestion
-from jaxworld.core.world import World
+from jaxworld.core.world import World, at_resolution
 from jaxworld.storage.atomic import PathLike
 from jaxworld.storage.pretrained import find_model_source, open_model
 from jaxworld.train.ppo.tables import AgentTable, PpoTable
@@ -140,8 +140,7 @@ def _learned_world(table: WorldTable) -> World:
             f"{table.model} is a {type(world).__name__}, not a whole world. "
             "To use a learned stage, name it in the [stages] table of a world file."
         )
-    renderer: Any = world.renderer
-    return world.replace(renderer=renderer.replace(resolution=table.resolution or world.resolution))
+    return at_resolution(world, table.resolution or world.resolution)
 
 
 def read_config(source: PathLike | Mapping[str, Any] | Config) -> Config:
@@ -159,7 +158,10 @@ def build_config(document: Document) -> Config:
             raise JaxworldError(f"{place}: {name!r} is also fixed in [params]. Keep one of the two.")
     _check_tables_used(config, document)
     if config.learner == "supervised":
-        config = config.model_copy(update={"data": _anchored_data(config.data, document)})
+        model = dict(config.model)
+        if isinstance(base := model.get("base"), str):
+            model["base"] = find_model_source(base, document.folder, document.where(("model", "base")))
+        config = config.model_copy(update={"data": _anchored_data(config.data, document), "model": model})
     else:
         config = config.model_copy(update={"world": _anchored(config.world, document)})
     config._origin = _Origin(document)

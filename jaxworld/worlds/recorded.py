@@ -1,11 +1,23 @@
-"""The world in which a recording was made."""
+"""The world in which a recording was made, and what its states look like there."""
 
-from collections.abc import Mapping
+import functools
+from collections.abc import Callable, Mapping
 from typing import Any
 
+import jax
+import numpy as np
+from jax import lax
+from jaxtyping import Array
+
 from jaxworld.core.errors import JaxworldError
+from jaxworld.core.spreading import compiler_options, frames_in_chunk
+from jaxworld.core.state import State
 from jaxworld.core.world import World
+from jaxworld.storage.recordings.fields import Fields
+from jaxworld.storage.recordings.states import states_of
 from jaxworld.worlds.making import make
+
+_ROWS = 64  # in one call
 
 
 def recorded_world(about: Mapping[str, Any], path: object) -> World:
@@ -22,3 +34,33 @@ def recorded_world(about: Mapping[str, Any], path: object) -> World:
     if tuple(about.get("kinds", world.kinds.names)) != world.kinds.names:
         raise JaxworldError(f"{path}: {source} has other kinds now than when this was recorded. Record it again.")
     return world
+
+
+def drawn_channels(world: World, like: State, states: Fields, names: tuple[str, ...]) -> Fields:
+    """The named channels of the first player's frames, for the `state/...` fields of an episode."""
+    return for_rows(_drawing(names), world, like, states)
+
+
+def for_rows(program: Callable[..., dict[str, Array]], world: World, like: State, states: Fields) -> Fields:
+    """Calls of one shape serve episodes of any length."""
+    rows, made = len(states["state/tick"]), {}
+    for start in range(0, rows, _ROWS):
+        some = np.minimum(np.arange(start, start + _ROWS), rows - 1)
+        for name, field in program(world, like, {name: field[some] for name, field in states.items()}).items():
+            if name not in made:
+                made[name] = np.empty((rows, *field.shape[1:]), field.dtype)
+            made[name][start : start + _ROWS] = np.asarray(field)[: rows - start]
+    return made
+
+
+@functools.cache
+def _drawing(names: tuple[str, ...]) -> Any:
+    def draw(world: World, like: State, fields: Fields) -> dict[str, Array]:
+        def channels(state: State) -> dict[str, Array]:
+            frame = world.render(state)
+            return {name: getattr(frame, name) for name in names}
+
+        chunk = 1 << (min(frames_in_chunk(world.resolution), _ROWS).bit_length() - 1)
+        return lax.map(channels, states_of(fields, like), batch_size=chunk)
+
+    return jax.jit(draw, compiler_options=compiler_options())

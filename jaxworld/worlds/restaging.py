@@ -9,6 +9,7 @@ import numpy as np
 
 from jaxworld.core.errors import JaxworldError, suggestion
 from jaxworld.core.world import World
+from jaxworld.learned.growth import unexplored
 from jaxworld.storage.describe import describe
 from jaxworld.storage.pretrained import find_model_source, open_model
 from jaxworld.worlds.layers import Layer
@@ -27,6 +28,11 @@ def anchor_stages(layer: Layer, folder: Path) -> None:
 def restage(world: World, source: Source) -> World:
     """The entries apply in order. The fingerprint gains them, with each model's weights in place of its path."""
     changes: list[Any] = []
+    if source.spec.terrain.unexplored:
+        try:
+            world = unexplored(world)
+        except JaxworldError as error:
+            source.refuse(("terrain", "unexplored"), str(error))
     for name, entry in source.spec.stages.items():
         try:
             if entry is False:

@@ -113,6 +113,7 @@ class TerrainSpec(Table):
     vox: str | None = None  # a path
     voxels: bool | Annotated[float, Field(ge=2, le=256)] = False  # turns sectors into voxels; a number is their size
     edit_chunks: int = Field(0, ge=0, le=32767)  # above 0, voxels can be dug and placed
+    unexplored: bool = False  # only the voxels in the first view are known
     specials: bool = True  # without them, nothing in the terrain moves or changes
     animations: list[Annotated[list[str], Field(min_length=2, max_length=8)]] = Field([], max_length=256)
     levels: Annotated[list[Serial], Field(min_length=1, max_length=MAX_LEVELS)] = [0]

@@ -11,6 +11,7 @@ import jax
 import numpy as np
 
 from jaxworld.core.errors import JaxworldError, listing
+from jaxworld.core.state import State
 from jaxworld.core.trees import is_under
 from jaxworld.core.world import World
 from jaxworld.storage.recordings.fields import Fields
@@ -34,6 +35,7 @@ class Data:
             if not len(recording):
                 raise JaxworldError(f"{where}: {path} holds no finished episode")
         self._worlds: dict[int, World] = {}
+        self._likes: dict[int, State] = {}
 
     @property
     def fingerprint(self) -> str:
@@ -46,6 +48,19 @@ class Data:
         if index not in self._worlds:
             self._worlds[index] = recorded_world(self.recordings[index].about, self.paths[index])
         return self._worlds[index]
+
+    def like(self, index: int = 0) -> State:
+        """A state of that world, which gives what was not recorded."""
+        if index not in self._likes:
+            self._likes[index] = self.world(index).reset(jax.random.key(0))
+        return self._likes[index]
+
+    def require_either(self, *choices: Sequence[str]) -> None:
+        """Refuses a recording that has all the fields of none of the choices."""
+        for path, recording in zip(self.paths, self.recordings, strict=True):
+            if not any(set(fields) <= recording.fields.keys() for fields in choices):
+                wanted = ", or else ".join(" and ".join(fields) for fields in choices)
+                raise JaxworldError(f"{self.where}: this model learns from {wanted}, and {path} has neither")
 
     def require(self, fields: Sequence[str], repeat: int | None = None) -> None:
         """Refuses recordings that lack fields, or whose rows are not `repeat` ticks apart."""

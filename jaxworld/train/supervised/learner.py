@@ -36,7 +36,8 @@ class SupervisedLearner:
         if shared := {path.resolve() for path in self._data.paths} & {path.resolve() for path in self._held_out.paths}:
             raise JaxworldError(f"{self._held_out.where}: {min(shared)} is also trained on, so it is not held out")
         self._model = model(settings, self._data)
-        self.fingerprint, self.steps_an_update = self._data.fingerprint, self._table.batch * self._table.batches
+        self.fingerprint = self._data.fingerprint + getattr(self._model, "fingerprint", "")[:16]
+        self.steps_an_update = self._table.batch * self._table.batches
         self._optimiser = _optimiser(self._table, -(-config.steps // self.steps_an_update) * self._table.batches)
         self._first, self._descend = jax.jit(self._first_carry), jax.jit(self._step)
         self._measure = jax.jit(self._figures)
@@ -98,8 +99,13 @@ class SupervisedLearner:
 def _optimiser(table: OptimiserTable, batches: int) -> optax.GradientTransformation:
     rate = table.learning_rate
     schedule = optax.warmup_cosine_decay_schedule(0.0, rate, int(table.warmup * batches), batches, rate * _LAST_RATE)
-    adam = optax.adamw(schedule, b2=0.99, weight_decay=table.weight_decay)
-    return optax.chain(optax.clip_by_global_norm(table.max_gradient), adam)
+    decay = table.weight_decay
+    descent = (
+        optax.contrib.muon(schedule, ns_steps=3, beta=0.9, weight_decay=decay, adam_b2=0.99, consistent_rms=0.2)
+        if table.muon
+        else optax.adamw(schedule, b2=0.99, weight_decay=decay)
+    )
+    return optax.chain(optax.clip_by_global_norm(table.max_gradient), descent)
 
 
 def _key(seed: int) -> PRNGKeyArray:

@@ -12,7 +12,10 @@ Figures = dict[str, Float[Array, ""]]
 
 
 class Model(Protocol):
-    """A model's settings are the keys of a config's [model] table, over those of the preset that `size` names."""
+    """A model's settings are the keys of a config's [model] table, over those of the preset that `size` names.
+
+    One that goes on from another model has a `fingerprint` of that, so that a run cannot resume from a different one.
+    """
 
     Settings: ClassVar[type[Table]]
     presets: ClassVar[Mapping[str, Mapping[str, Any]]]  # "small" and "full"

@@ -15,8 +15,11 @@ MODELS = {
     "discovery": "growth.DiscoveryModel",
     "entities": "entities.EntitiesModel",
     "events": "events.EventsModel",
+    "judge": "judges.JudgeModel",
     "movement": "movement.MovementModel",
+    "renderer": "renderer.RendererModel",
     "residual": "residual.ResidualModel",
+    "video": "video.ActionVideoModel",
 }
 
 
