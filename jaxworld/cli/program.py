@@ -13,6 +13,7 @@ from typing import Any
 import jax
 import tyro
 
+from jaxworld.cli.author import Author
 from jaxworld.cli.compare import Compare
 from jaxworld.cli.evaluate import Evaluate
 from jaxworld.cli.info import Info
@@ -32,6 +33,7 @@ COMMANDS: dict[str, Any] = {
     "compare": Compare,
     "evaluate": Evaluate,
     "sweep": Sweep,
+    "author": Author,
     "play": Play,
 }
 

@@ -1,0 +1,13 @@
+"""A language model writes or edits a world file."""
+
+import importlib.util
+
+from jaxworld.core.errors import JaxworldError
+
+if not all(map(importlib.util.find_spec, ("httpx", "tomlkit"))):
+    raise JaxworldError('Authoring needs the `author` extra (`pip install ".[author]"` in a checkout).')
+
+from jaxworld.author.endpoint import Endpoint
+from jaxworld.author.writing import author
+
+__all__ = ["Endpoint", "author"]

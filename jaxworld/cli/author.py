@@ -1,0 +1,95 @@
+"""`jaxworld author`."""
+
+import os
+import sys
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Annotated, Any
+
+import tyro
+
+from jaxworld.cli.output import print_json, print_rows
+from jaxworld.core.errors import JaxworldError
+
+_File = Annotated[str | None, tyro.conf.arg(metavar="FILE")]
+
+
+@dataclass(frozen=True)
+class Author:
+    """Have a language model write or edit a world file."""
+
+    instruction: Annotated[tyro.conf.Positional[str], tyro.conf.arg(metavar="INSTRUCTION")]
+    """What the world should be, or what to change, in quotes."""
+    out: Annotated[str, tyro.conf.arg(metavar="FILE.toml")]
+    """The world file to write."""
+    image: _File = None
+    """A picture to send with the instruction, for a model that can see."""
+    edit: Annotated[str | None, tyro.conf.arg(metavar="WORLD")] = None
+    """A world file or a built-in world to start from, in place of an empty room."""
+    endpoint: Annotated[str | None, tyro.conf.arg(metavar="URL")] = None
+    """An OpenAI-compatible server; by default $OPENAI_BASE_URL. It is sent $OPENAI_API_KEY, if that is set."""
+    model: Annotated[str | None, tyro.conf.arg(metavar="NAME")] = None
+    """By default, the server's only one."""
+    small: bool = False
+    """Use a short prompt and a narrow schema, for a model of under a few billion parameters."""
+    attempts: int = 4
+    """How many answers to try. The model is told what was wrong with the last."""
+    max_tokens: int = 4096
+    """The longest answer."""
+    timeout: Annotated[float, tyro.conf.arg(metavar="SECONDS")] = 300
+    """How long to wait for an answer."""
+    retries: int = 3
+    """How often to ask again after a time-out, a rate limit or a server's error."""
+    trial_seconds: Annotated[float, tyro.conf.arg(metavar="SECONDS")] = 300
+    """How long a world may take to load, compile and play."""
+    seed: int = 0
+    """Of the model's sampling, where the server takes one."""
+    preview: _File = None
+    """A .gif, .mp4 or .png of the world; by default a .gif beside --out."""
+    no_preview: bool = False
+    """Write only the world file."""
+    overwrite: bool = False
+    """Replace the files if they exist."""
+    json: bool = False
+    """Print the result as one JSON object."""
+
+    def run(self) -> None:
+        # These need an extra, which the other commands must do without.
+        from jaxworld.author import Endpoint, author
+        from jaxworld.author.endpoint import LOCAL_SERVER
+
+        if not (url := self.endpoint or os.environ.get("OPENAI_BASE_URL", "").strip()):
+            raise JaxworldError(
+                "no language model is set. Give an OpenAI-compatible server with --endpoint URL or in OPENAI_BASE_URL, "
+                f"and its key, if it needs one, in OPENAI_API_KEY.\n\n{LOCAL_SERVER}"
+            )
+        key = os.environ.get("OPENAI_API_KEY")
+        result = author(
+            self.instruction,
+            self.out,
+            Endpoint(url, self.model, key, self.timeout, self.retries, self.max_tokens),
+            image=self.image,
+            edit=self.edit,
+            preview=False if self.no_preview else self.preview or True,
+            small=self.small,
+            attempts=self.attempts,
+            trial_seconds=self.trial_seconds,
+            seed=self.seed,
+            overwrite=self.overwrite,
+            report=lambda line: print(line, file=sys.stderr),
+        )
+        if self.json:
+            print_json(result)
+        else:
+            print_rows(_rows(result))
+
+
+def _rows(result: dict[str, Any]) -> Iterator[tuple[str, object]]:
+    played = result["played"]
+    yield "model", f"{result['model']}, at attempt {len(result['attempts'])}"
+    yield "things", ", ".join(f"{count} {kind}" for kind, count in played["things"].items())
+    yield "random play", f"{played['ended']} of {played['episodes']} episodes ended within {played['ticks']} ticks"
+    yield "mean return", f"{played['mean_return']:.4g}"
+    yield "wrote", result["out"]
+    if result["preview"]:
+        yield "preview", result["preview"]
