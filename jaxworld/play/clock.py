@@ -31,6 +31,7 @@ class Clock:
         self._stopping = threading.Event()
         self._thread = threading.Thread(target=self._run, daemon=True)
         self._busy = 0.0  # seconds
+        self._has_news = False  # the status is then sent before it is due
 
     def __enter__(self) -> Self:
         self._thread.start()
@@ -63,7 +64,9 @@ class Clock:
     def hear(self, tab: Tab, data: str | bytes) -> None:
         def act() -> None:
             try:
-                obey(self._session, tab, read_message(data))
+                message = read_message(data)
+                self._has_news |= message.type not in ("input", "drawn")
+                obey(self._session, tab, message)
             except JaxworldError as error:
                 tab.complain(str(error))
 
@@ -80,8 +83,10 @@ class Clock:
                 self._guarded(self._session.pass_tick)
             self._guarded(self._send_frames)
             if began >= status_due:
-                status_due = began + _STATUS_PERIOD
+                status_due, self._has_news = began + _STATUS_PERIOD, True
                 self._guarded(self._session.look_at_files)
+            if self._has_news and self._session.tabs:
+                self._has_news = False
                 self._guarded(lambda: send_status(self._session))
             self._busy += time.perf_counter() - began
 

@@ -42,6 +42,8 @@ def obey(session: Session, tab: Tab, message: Message) -> None:
 
 
 def _change_game(session: Session, game: Game, tab: Tab, message: Message) -> None:
+    if not session.disk.labels:
+        session.folder.forget_claims()
     match message:
         case Order(type="step"):
             session.paused = True

@@ -69,7 +69,9 @@ def open_learned(name: str, options: Mapping[str, Any]) -> Edition:
             rules = written.stages if alike and written.kinds.names == world.kinds.names else {}
     learned = [stage for stage, own in world.stages.items() if hasattr(own, "weights")]
     own = {stage: rule for stage, rule in world.stages.items() if stage not in learned}
-    return Edition(world, rules | own, dict.fromkeys(learned, name), {"source": world.name, "options": {}})
+    return Edition(
+        world, rules | own, dict.fromkeys(learned, name), {"source": world.name, "options": {}, "model": name}
+    )
 
 
 class Watch:

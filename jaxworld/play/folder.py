@@ -58,6 +58,10 @@ class Folder:
         self._promised.add(path)
         return path
 
+    def forget_claims(self) -> None:
+        """For when no write is under way, so that a name is free again once its files are deleted."""
+        self._promised.clear()
+
     def load(self, path: Path) -> Any:
         """A checkpoint of the folder, or one that comes with the package."""
         if not path.is_relative_to(SHIPPED):

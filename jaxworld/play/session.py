@@ -79,6 +79,8 @@ class Session:
 
     def pass_tick(self) -> None:
         """A 35th of a second has gone by."""
+        for player in list(self.agents):
+            self.pilot(player)  # so that it compiles, or is refused, in a paused game too
         if self.game and self.tabs and not self.paused:
             if not self.game.now.ended:
                 self.step(self.game)
@@ -153,7 +155,7 @@ class Session:
         def done(made: tuple[Edition, dict[str, str], Programs]) -> None:
             self.edition, self.choices, programs = made
             if self.game:
-                self.notify(f"Loaded {self.settings.name} again")
+                self.notify(f"The episode has begun again in the new {self.settings.name}")
             self.game = self.game.sequel(programs) if self.game else Game(programs, self.settings.seed)
             self.agents = {player: name for player, name in self.agents.items() if player < programs.world.players}
             self.problem, self.tools = None, {}

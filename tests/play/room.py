@@ -1,0 +1,113 @@
+"""The one small world that these tests play, and a page's part in it without a browser."""
+
+import contextlib
+import json
+import queue
+import struct
+
+import jax.numpy as jnp
+import numpy as np
+from flax import struct as pytrees
+
+from jaxworld.play.clock import Clock
+from jaxworld.play.editions import open_edition
+from jaxworld.play.folder import Folder
+from jaxworld.play.session import Settings
+from jaxworld.play.tabs import Tab
+
+PATIENCE = 120  # seconds; only a failure waits so long
+RESOLUTION = (24, 32)
+ROOM = """
+description = "<img src=x id=injected> & <b>bold</b>"
+
+[terrain]
+grid = '''
+@..b
+@...
+'''
+legend.b.kind = "ball"
+
+[kinds.ball]
+height = 64
+
+[variables]
+luck = 3
+
+[episode]
+combat = false
+start_tick = 8
+living_reward = 0.5
+timeout = 1000000
+buttons = ["move_forward"]
+"""
+
+
+class Shades(pytrees.PyTreeNode):
+    """Stands in for a neural renderer. Red is how many frames its carry has seen, and green the class."""
+
+    resolution = (8, 8)
+    repeat = 3
+
+    def start(self):
+        return 0
+
+    def draw(self, frame, carry, key):
+        red = jnp.full_like(frame.semantic, carry + 1)
+        return jnp.stack([red, frame.semantic, 0 * red], axis=-1), carry + 1
+
+
+def room_clock(folder, open_renderer=Shades):
+    """The file lies beside the folder, so that all tests' worlds have one name and share their compiled programs."""
+    path = folder.parent / "<i>room.toml"
+    path.write_text(ROOM)
+    settings = Settings(str(path), Folder(folder), open_renderer, ("state", "camera", "rgb"))
+    return Clock(open_edition(str(path), {"resolution": RESOLUTION}), settings), path
+
+
+class Client:
+    def __init__(self, clock):
+        self.clock, self._inbox = clock, queue.SimpleQueue()
+        self.tab = Tab(self._inbox.put)
+        self.status, self.frame, self.pixels, self.fields, self.notices = {}, {}, None, {}, []
+        clock.enter(self.tab)
+
+    def send(self, type, **rest):
+        self.clock.hear(self.tab, json.dumps({"type": type, **rest}))
+
+    def until(self, holds):
+        for _ in range(PATIENCE * 10):
+            if holds():
+                return
+            with contextlib.suppress(queue.Empty):
+                self._take(self._inbox.get(timeout=0.1))
+        raise AssertionError(f"it never held: {self.status}, {self.frame}, {self.notices}")
+
+    def notice(self, type, **rest):
+        """Sends a message, and returns the answer."""
+        self.notices.clear()
+        self.send(type, **rest)
+        self.until(lambda: self.notices)
+        return self.notices[0]
+
+    def steps(self, count, *held):
+        played = self.frame["played"]
+        self.send("input", held=held)
+        for _ in range(count):
+            self.send("step")
+        self.send("input")
+        self.until(lambda: self.frame["played"] == played + count)
+        self.until(lambda: self.fields["world/tick"] == str(self.frame["tick"]))
+
+    def _take(self, data):
+        if isinstance(data, bytes):
+            (length,) = struct.unpack_from("<I", data)
+            self.frame = json.loads(data[4 : 4 + length])
+            pixels = np.frombuffer(data, np.float32 if self.frame["view"] == "depth" else np.uint8, offset=4 + length)
+            self.pixels = pixels.reshape(self.frame["height"], self.frame["width"], -1).squeeze()
+            self.send("drawn")
+        elif (message := json.loads(data))["type"] == "status":
+            self.status = message
+        elif message["type"] == "inspection":
+            self.fields = {field["name"]: field["value"] for field in message["fields"]}
+        else:
+            self.notices.append(message["text"])

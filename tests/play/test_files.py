@@ -1,0 +1,55 @@
+"""The folder's limits, the watch on world files, and the stages that an edition offers. Nothing here is compiled."""
+
+import shutil
+
+import pytest
+
+import jaxworld as jw
+from jaxworld.play.editions import Watch, open_edition
+from jaxworld.play.folder import SHIPPED, Folder
+from jaxworld.play.switchboard import as_made, offers, switched
+from tests.play.room import ROOM
+
+
+@pytest.mark.parametrize("name", ["..", "../up", "/abs", "a/b", "a\\b", ".hidden", "a\0", "a\nb", "x" * 61, "~"])
+def test_a_name_cannot_be_a_path(tmp_path, name):
+    with pytest.raises(jw.JaxworldError, match="cannot be a name"):
+        Folder(tmp_path).claim("saves", name, "save")
+
+
+def test_a_blank_name_takes_one_that_is_neither_there_nor_being_written(tmp_path):
+    (tmp_path / "saves" / "save-1").mkdir(parents=True)
+    folder = Folder(tmp_path)
+    assert [folder.claim("saves", " ", "save").name for _ in range(2)] == ["save-2", "save-3"]
+
+
+def test_no_link_leads_out_of_the_folder(tmp_path):
+    outside, inside = tmp_path / "outside", tmp_path / "inside"
+    for place in (outside / "model", inside / "own", inside / "hollow"):
+        shutil.copytree(SHIPPED / "doom" / "movement", place)
+    shutil.rmtree(inside / "hollow" / "arrays")
+    (inside / "hollow" / "arrays").symlink_to(outside / "model" / "arrays")
+    (inside / "saves").symlink_to(outside)
+    (inside / "web").mkdir()
+    (inside / "web" / "manifest.json").write_text('{"tree": 3}')
+    folder = Folder(inside)
+    assert [name for name in folder.checkpoints() if name.startswith("./")] == ["./hollow", "./own"]
+    for attempt in (lambda: folder.claim("saves", "a", "save"), lambda: folder.load(inside / "hollow")):
+        with pytest.raises(jw.JaxworldError, match="leads this out"):
+            attempt()
+
+
+def test_a_world_with_learned_stages_offers_its_rules_and_its_parent_is_watched(tmp_path):
+    (tmp_path / "room.toml").write_text(ROOM)
+    path = tmp_path / "hybrid.toml"
+    path.write_text('extends = "room.toml"\n[stages]\nmovement = "doom/movement"\ncontrol = false')
+    edition = open_edition(str(path), {})
+    assert list(as_made(edition).items()) == [("control", "off"), ("movement", "own"), ("outcome", "rule")]
+    assert offers(edition, Folder(tmp_path).checkpoints(), "movement") == ["rule", "own", "off"]
+    ruled = switched(edition, dict.fromkeys(as_made(edition), "rule"), jw.pretrained)
+    assert [type(stage).__name__ for stage in ruled.stages.values()] == ["Control", "Movement", "Outcome"]
+
+    watch = Watch(str(path), edition)
+    assert not watch.has_changed()
+    (tmp_path / "room.toml").write_text(ROOM + "\n")
+    assert [watch.has_changed() for _ in range(3)] == [False, True, False]

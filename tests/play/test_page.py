@@ -1,0 +1,155 @@
+"""The page in a real Chromium."""
+
+import os
+import re
+import shutil
+
+import numpy as np
+import pytest
+from playwright.sync_api import expect, sync_playwright
+
+import jaxworld as jw
+from jaxworld.play.server import listen, serving
+from tests.play.room import PATIENCE, RESOLUTION, ROOM, room_clock
+
+CHROMIUM = next(filter(None, map(shutil.which, ("chromium", "chromium-browser", "google-chrome"))), None)
+PIXELS = "(canvas) => [...canvas.getContext('2d').getImageData(0, 0, canvas.width, canvas.height).data]"
+
+
+def no_renderer():
+    raise jw.JaxworldError("<b>mine</b> is missing")
+
+
+@pytest.fixture(scope="module")
+def site(tmp_path_factory):
+    if CHROMIUM is None:
+        (pytest.fail if os.environ.get("CI") else pytest.skip)("there is no Chromium on the PATH")
+    expect.set_options(timeout=PATIENCE * 1000)
+    clock, path = room_clock(tmp_path_factory.mktemp("play"), no_renderer)
+    with listen(0) as listener, clock, serving(clock, listener) as url, sync_playwright() as playwright:
+        browser = playwright.chromium.launch(executable_path=CHROMIUM, args=["--disable-gpu", "--disable-quic"])
+        context = browser.new_context(viewport={"width": 1000, "height": 600}, reduced_motion="reduce")
+        context.set_default_timeout(PATIENCE * 1000)
+        faults = []
+        context.on("weberror", lambda error: faults.append(error.error))
+        context.on("console", lambda message: faults.append(message.text) if message.type == "error" else None)
+        context.on("request", lambda request: None if request.url.startswith(url) else faults.append(request.url))
+        page = context.new_page()
+        page.goto(url)
+        expect(page.locator("#curtain-title")).to_have_text("Click to play")
+        page.keyboard.press("p")
+        yield page, path, faults
+        browser.close()
+
+
+@pytest.fixture
+def page(site):
+    """Paused at the start of an episode."""
+    page, _, faults = site
+    expect(page.locator("#curtain-title")).to_have_text("Paused")
+    page.keyboard.press("r")
+    expect(field(page, "world/tick")).to_have_value("0")
+    expect(page.locator("#tick")).to_have_text("0")
+    yield page
+    assert faults == []
+
+
+def field(page, name):
+    return page.locator(f"[name='{name}']")
+
+
+def pose(page):
+    return np.array([float(field(page, f"entity/{name}").input_value()) for name in ("x", "y", "yaw °")])
+
+
+def step(page, count, key):
+    tick = int(field(page, "world/tick").input_value())
+    page.keyboard.down(key)
+    page.keyboard.type("." * count)
+    page.keyboard.up(key)
+    expect(field(page, "world/tick")).to_have_value(str(tick + count))
+
+
+def picture(page):
+    return np.reshape(page.locator("#screen").evaluate(PIXELS), (*RESOLUTION, 4))[..., :3]
+
+
+def test_keys_step_and_rewind_and_a_save_comes_back(page):
+    start, first = pose(page), picture(page)
+    step(page, 4, "w")
+    heading = np.radians(start[2])
+    assert (pose(page) - start)[:2] @ [np.cos(heading), np.sin(heading)] > 3
+    moved = pose(page)
+    page.locator("#save-name").press_sequentially("warp\n")  # letters that are also keys of the game
+    expect(page.locator("#saves")).to_have_value("warp")
+    expect(page.locator("#save")).to_have_text("Replace")
+    page.keyboard.type(",,,,")
+    expect(page.locator("#tick")).to_have_text("0")
+    np.testing.assert_array_equal(picture(page), first)
+    page.keyboard.down("Backspace")
+    expect(page.locator("#timeline")).to_have_value("0")
+    page.keyboard.up("Backspace")
+    page.click("#load")
+    expect(page.locator("#notices")).to_contain_text("Loaded saves/warp")
+    expect(field(page, "world/tick")).to_have_value("4")
+    np.testing.assert_array_equal(pose(page), moved)
+
+
+def test_the_locked_mouse_turns_and_an_edit_lands_while_the_world_runs(page):
+    field(page, "entity/yaw °").fill("0")
+    page.keyboard.press("Enter")
+    page.click("#screen")
+    page.wait_for_function("() => document.pointerLockElement?.id === 'screen'")
+    page.keyboard.press("p")
+    expect(page.locator("#curtain")).to_be_hidden()
+    page.dispatch_event("#screen", "mousemove", {"movementX": 200})
+    expect(field(page, "entity/yaw °")).to_have_value(f"{np.degrees(-0.5):.3f}")
+    page.evaluate("document.exitPointerLock()")
+    expect(page.locator("#curtain-title")).to_have_text("Click to play")
+    field(page, "entity/health").fill("41,6")
+    page.keyboard.press("Enter")
+    expect(page.locator("#health")).to_have_text("42")
+    expect(page.locator("#tick")).not_to_have_text(page.inner_text("#tick"))
+    page.click("#pause")
+
+
+def test_each_view_shows_and_a_missing_renderer_says_why(page):
+    pictures = []
+    for view in ("depth", "map", "rgb", "semantic"):
+        page.click(f"button[data-view={view}]")
+        expect(page.locator("#screen")).to_have_attribute("data-view", view)
+        pictures.append(picture(page))
+    assert len({shown.tobytes() for shown in pictures}) == 4
+    assert len(np.unique(pictures[3].reshape(-1, 3), axis=0)) == page.locator("#legend span").count() > 1
+    page.keyboard.press("v")
+    expect(page.locator("#view-problem")).to_have_text("There is no neural view: <b>mine</b> is missing")
+    page.click("button[data-view=rgb]")
+    expect(page.locator("#view-problem")).to_be_hidden()
+
+
+def test_a_world_files_words_and_errors_are_shown_as_text(page, site):
+    expect(page.locator("#description")).to_have_text("<img src=x id=injected> & <b>bold</b>")
+    expect(page.locator("#world")).to_have_text(re.compile("<i>room.toml$"))
+    site[1].write_text(ROOM.replace('"ball"', '"<img src=y>"'))
+    expect(page.locator("#problem")).to_contain_text(re.compile("line 9.*<img src=y>"))
+    assert page.locator("img, b, i").count() == 0
+    site[1].write_text(ROOM.replace("luck = 3", "luck = 5"))
+    expect(field(page, "variables/luck")).to_have_value("5")
+    expect(page.locator("#problem")).to_be_hidden()
+
+
+def test_a_second_tab_joins_and_moves_only_its_own_player(page):
+    with page.context.expect_page() as opened:
+        page.click("text=Second player")
+    second = opened.value
+    expect(second.locator("#seat")).to_have_text("Watching")
+    second.click("#join")
+    expect(second.locator("#seat")).to_have_text("Player 2 of 2")
+    expect(second.locator("#entities")).to_have_value("1")
+    before = pose(page), pose(second)
+    step(second, 4, "ArrowLeft")
+    expect(field(page, "world/tick")).to_have_value("4")
+    assert (pose(second)[2] - before[1][2]) % 360 == pytest.approx(4 * 1.7578, abs=0.01)
+    np.testing.assert_array_equal(pose(page), before[0])
+    second.close()
+    expect(field(page, "player 2").locator("option:checked")).to_have_text("Nobody yet")
