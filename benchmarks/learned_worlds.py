@@ -102,7 +102,7 @@ def agent(options: Options) -> None:
     print(f"The agent over {options.agent_episodes} episodes of at most {USUAL_CAP:,} ticks.\n")
     print("| Played in | Mean ± 95% confidence | Standard deviation |\n|", "--- |" * 3)
     for label, (world, engine) in places.items():
-        found = score(player, world, engine=engine, episodes=options.agent_episodes, seed=options.seed)
+        found = score(player, world, engine=engine, episodes=options.agent_episodes, seed=options.seed, cap=USUAL_CAP)
         margin = found.interval[1] - found.mean_return if found.interval else math.nan
         print(f"| {label} | {found.mean_return:.0f} ± {margin:.0f} | {found.returns.std():.0f} |", flush=True)
 

@@ -1,5 +1,6 @@
 """PPO on small worlds whose right answers are known."""
 
+import jax
 import numpy as np
 import pytest
 
@@ -81,6 +82,17 @@ def test_the_final_repeat_and_temperature_change_the_agent_and_not_its_training(
     logits = [agent.network.run(agent.weights, *inputs)[0] for agent in (plain, final)]
     assert (plain.repeat, final.repeat) == (1, 2)
     np.testing.assert_allclose(logits[1], 4 * logits[0], rtol=1e-6)
+
+
+def test_a_price_on_health_teaches_what_no_reward_does(tmp_path):
+    rules = 'terrain.grid = "@"\nepisode = { buttons = ["use"], timeout = 8 }\n[[rules]]\nwhen = "pressed(use)"\n'
+    (tmp_path / "thorn.toml").write_text(rules + 'then = "player.health = player.health - 1"')
+    config = {"steps": 8192, "world": {"source": tmp_path / "thorn.toml"}, "agent": {"observe": "state", "repeat": 1}}
+    result = train(config | {"ppo": {"worlds": 16, "learning_rate": 0.01, "health_weight": 1}}, tmp_path / "run")
+    world, agent = jw.make(tmp_path / "thorn.toml"), jw.load(tmp_path / "run" / "final")
+    seen = agent.observe(world, world.reset(jax.random.key(0)))
+    assert result.metrics["return"] == 0
+    assert not any(agent.act(seen, agent.start(), jax.random.key(n))[0].use for n in range(10))
 
 
 def test_advantages_bootstrap_through_a_timeout_and_not_through_a_death():

@@ -68,6 +68,7 @@ class Experience(NamedTuple):
     ended: Bool[Array, "time worlds"]
     tick: Int[Array, "time worlds"]  # after it
     frags: Float[Array, "time worlds"] | None = None  # after it, where players keep that score
+    healed: Float[Array, "time worlds"] | None = None  # the change in health, unless the step only resets
 
 
 def blank_lanes(arena: Arena, keys: PRNGKeyArray) -> Lane:
@@ -122,8 +123,9 @@ def play(
         terminated, ended, tick = (field.repeat(players) for field in (state.terminated, state.ended, state.tick))
         frags = state.entities.attributes.get("frags")
         outcome = state.reward.ravel(), terminated, ended, tick, None if frags is None else frags[:, :players].ravel()
+        before, after = (one.entities.health[:, :players].ravel().clip(0) for one in (lanes.state, state))
         return Lane(state, drawn, _joined(seen), memory), Experience(
-            lanes.seen, lanes.memory, last, action, log_chance, value, *outcome
+            lanes.seen, lanes.memory, last, action, log_chance, value, *outcome, (after - before) * ~last
         )
 
     return lax.scan(step, lanes, chances)

@@ -64,13 +64,14 @@ def learn(
     def mean(value: Float[Array, "time worlds"], where: Array = real) -> Float[Array, ""]:
         return jnp.divide(*course.total((jnp.sum(value, where=where), jnp.maximum(jnp.sum(where), _TINY))))
 
-    tally, tallies = tally_rewards(tally, experience, settings["discount"])
+    taught = experience.reward + (0 if experience.healed is None else settings["health_weight"] * experience.healed)
+    tally, tallies = tally_rewards(tally, experience, taught, settings["discount"])
     count, episodes = course.total((jnp.sum(real), jnp.sum(finished)))
     fresh = jnp.stack([mean(tallies.discounted), mean(tallies.discounted**2)])
     seen = pupil.moments[0] + count
     average, square = pupil.moments[1:] + (fresh - pupil.moments[1:]) * count / jnp.maximum(seen, 1)
     spread = jnp.sqrt(jnp.maximum(square - average**2, 0))
-    scaled = experience.reward / jnp.maximum(spread, _LEAST_SPREAD * jnp.sqrt(square) + _TINY)
+    scaled = taught / jnp.maximum(spread, _LEAST_SPREAD * jnp.sqrt(square) + _TINY)
 
     advantage = advantages(
         experience._replace(reward=scaled), final_value, settings["discount"], settings["trace_decay"]

@@ -16,15 +16,19 @@ class Tally(NamedTuple):
     discounted: Float[Array, "*lead"]  # with the earlier rewards discounted; its spread sets the rewards' scale
 
 
-def tally_rewards(tally: Tally, experience: Experience, discount: Float[Array, ""]) -> tuple[Tally, Tally]:
-    """The tally after the last step, and after each."""
+def tally_rewards(
+    tally: Tally, experience: Experience, taught: Float[Array, "time worlds"], discount: Float[Array, ""]
+) -> tuple[Tally, Tally]:
+    """The tally after the last step, and after each. `taught` is the reward with what training adds to it."""
 
-    def add(tally: Tally, step: tuple[Array, Array]) -> tuple[Tally, Tally]:
-        reward, last = step
-        tally = Tally(*(jnp.where(last, 0, old + reward) for old in (tally.total, discount * tally.discounted)))
+    def add(tally: Tally, step: tuple[Array, Array, Array]) -> tuple[Tally, Tally]:
+        reward, shaped, last = step
+        tally = Tally(
+            *(jnp.where(last, 0, one) for one in (tally.total + reward, discount * tally.discounted + shaped))
+        )
         return tally, tally
 
-    return lax.scan(add, tally, (experience.reward, experience.last))
+    return lax.scan(add, tally, (experience.reward, taught, experience.last))
 
 
 def advantages(

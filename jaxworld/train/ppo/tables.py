@@ -41,6 +41,7 @@ class PpoTable(Table):
     entropy: Weight = 0.01
     value_weight: Weight = 0.5
     state_weight: Weight = 1.0
+    health_weight: Weight = 0.0
     max_gradient: Annotated[float, Field(gt=0)] = 0.5
 
     @model_validator(mode="after")
