@@ -57,7 +57,7 @@ def write_arena(path: Path, numbers: list[int]) -> None:
 
 
 def totals(rows: np.ndarray) -> np.ndarray:
-    """Each episode's seconds, path, attacks and damage, from [episodes, ticks] of the monster's place and the health."""
+    """Each episode's seconds, path, attacks and damage, from each tick's place of the monster and health."""
     change = np.diff(rows, axis=1)
     path, loss = np.hypot(change[..., 0], change[..., 1]), np.maximum(-change[..., 2], 0)
     return np.stack([np.full(loss.shape, 1 / TICKS_A_SECOND), path, loss > 0, loss], axis=-1).sum(axis=1)
