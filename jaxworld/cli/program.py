@@ -74,13 +74,17 @@ def _run(arguments: list[str]) -> int:
     if not arguments or arguments[0] in ("-h", "--help", "help"):
         print(_overview())
         return 0
-    name = match_name(arguments[0], COMMANDS, "command")
     try:
-        command = tyro.cli(COMMANDS[name], args=arguments[1:], prog=f"jaxworld {name}", config=_PARSING)
+        command = parse(arguments)
     except SystemExit as stop:  # after the help, or a complaint about the arguments
         return BAD_INPUT if stop.code else 0
     _cache_compilations()
     return command.run() or 0
+
+
+def parse(arguments: Sequence[str]) -> Any:
+    name = match_name(arguments[0], COMMANDS, "command")
+    return tyro.cli(COMMANDS[name], args=arguments[1:], prog=f"jaxworld {name}", config=_PARSING)
 
 
 def _overview() -> str:
