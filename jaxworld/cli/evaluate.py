@@ -7,6 +7,7 @@ from typing import Annotated, Any
 import tyro
 
 from jaxworld.cli.arguments import WorldOptions, parse_resolution
+from jaxworld.cli.judging import VideoOptions, is_video_model, print_report
 from jaxworld.cli.output import print_json, print_rows, progress_bar
 from jaxworld.core.checks import as_count
 from jaxworld.core.errors import JaxworldError, match_name
@@ -16,20 +17,34 @@ from jaxworld.evaluate.drift import check_plot_path
 from jaxworld.evaluate.replaying import MOST_ROLLOUTS, MOST_TICKS, USUAL_TICKS, open_loop
 from jaxworld.evaluate.scoring import ENGINES, USUAL_CAP, Score, score
 from jaxworld.evaluate.subjects import WRITTEN
+from jaxworld.evaluate.video.clips import ARENA
 from jaxworld.storage.media import check_media_path, write_media
+from jaxworld.storage.pretrained import open_model
 
-_FOR_AGENTS, _FOR_MODELS = ("engine", "cap", "resolution", "options"), ("stage", "ticks")
+_AGENT, _RECORDING, _VIDEO = "--world and an agent", "--recording", "models that make frames"
+_OWNERS = {
+    **dict.fromkeys(("engine", "cap"), (_AGENT,)),
+    **dict.fromkeys(("stage", "ticks"), (_RECORDING,)),
+    **dict.fromkeys(("others", "video"), (_VIDEO,)),
+    **dict.fromkeys(("resolution", "options"), (_AGENT, _VIDEO)),
+    "episodes": (_AGENT, _RECORDING),
+}
+_GROUPS = {"options": "the options of a world go", "video": "the options of clips go", "others": "several names go"}
 
 
 @dataclass(frozen=True)
 class Evaluate:
-    """Score an agent in a world, here or in the real ViZDoom; or compare a model's rollouts with a recording."""
+    """Score an agent here or in the real ViZDoom, compare a model with a recording, or judge models' frames."""
 
     agent: Annotated[tyro.conf.Positional[str], tyro.conf.arg(metavar="AGENT|MODEL")]
     """A checkpoint, the folder of a training run, or a shipped name such as agents/basic or doom/movement. An agent
-    may also be `random`, and a model a world file or `written`, the rules of the recorded world."""
+    may also be `random`, and a model a world file or `written`, the world's own rules and renderer. A model that makes
+    frames may be `module:function` or `file.py:function`, which returns it."""
+    others: Annotated[tyro.conf.Positional[tuple[str, ...]], tyro.conf.arg(metavar="[MODEL ...]")] = ()
+    """Further models that make frames, for the same report."""
     world: Annotated[str | None, tyro.conf.arg(metavar="WORLD")] = None
-    """A built-in name, or a .wad, .cfg, .vox or .toml file. ViZDoom needs one that is or extends a .cfg."""
+    """A built-in name, or a .wad, .cfg, .vox or .toml file. ViZDoom needs one that is or extends a .cfg. Frames are
+    judged in doom/arena by default."""
     recording: Annotated[str | None, tyro.conf.arg(metavar="DIR")] = None
     """In place of --world: the recording whose actions the model is to play, beside the written rules."""
     stage: Annotated[str | None, tyro.conf.arg(metavar="NAME")] = None
@@ -43,29 +58,55 @@ class Evaluate:
     cap: int = USUAL_CAP
     """Ticks after which an episode is cut off, if the task has no timeout."""
     resolution: Annotated[str | None, tyro.conf.arg(metavar="HxW")] = None
-    """Of the frames that the agent is given; by default its own."""
+    """Of the frames that the agent is given, by default its own; or of `written`, when it is judged alone."""
     seed: int = 0
     """The source of all chance."""
     out: Annotated[str | None, tyro.conf.arg(metavar="FILE")] = None
-    """Write the first episodes, one after another, as an .mp4 or a .gif. With --recording, a .png of errors."""
+    """Write the first episodes, one after another, as an .mp4 or a .gif. With --recording, a .png of errors. For
+    models that make frames, an .html report: report.html by default."""
     overwrite: bool = False
     """Replace the file if it exists."""
     json: bool = False
     """Print the result as one JSON object."""
+    video: Annotated[VideoOptions, tyro.conf.arg(name="")] = field(default_factory=VideoOptions)
     options: Annotated[WorldOptions, tyro.conf.arg(name="")] = field(default_factory=WorldOptions)
 
     def run(self) -> None:
-        if (self.world is None) == (self.recording is None):
-            raise JaxworldError("pass either --world, to score an agent, or --recording, to compare a model with it")
-        usual, own = Evaluate(self.agent), "--world" if self.world is None else "--recording"
-        for name in _FOR_AGENTS if self.world is None else _FOR_MODELS:
-            if getattr(self, name) != getattr(usual, name):
-                what = "the options of a world go" if name == "options" else f"--{name} goes"
-                raise JaxworldError(f"{what} only with {own}")
-        if self.world is not None:
-            self._score(self.world)
-        elif self.recording is not None:
+        if self.world is not None and self.recording is not None:
+            raise JaxworldError("pass either --world or --recording, and not both")
+        task = _RECORDING if self.recording is not None else _VIDEO if is_video_model(self.agent) else _AGENT
+        if (self.world, self.recording, self.others) == (None, None, ()) and self.agent.strip().casefold() == WRITTEN:
+            raise JaxworldError("pass either --world, to judge the ordinary renderer, or --recording, for the rules")
+        if task == _AGENT and self.world is None:
+            self._refuse_without_a_place()
+        for name, owners in _OWNERS.items():
+            if task not in owners and getattr(self, name) != getattr(Evaluate(self.agent), name):
+                raise JaxworldError(f"{_GROUPS.get(name, f'--{name} goes')} only with {', or '.join(owners)}")
+        if self.recording is not None:
             self._compare(self.recording)
+        elif task == _VIDEO:
+            self._judge(ARENA if self.world is None else self.world)
+        elif self.world is not None:
+            self._score(self.world)
+
+    def _refuse_without_a_place(self) -> None:
+        advice = "Pass either --world, to score an agent, or --recording, to compare a model with it."
+        try:
+            open_model(self.agent)
+        except JaxworldError as error:
+            raise JaxworldError(f"{error} {advice}") from None
+        raise JaxworldError(f"{self.agent} makes no frames to judge. {advice}")
+
+    def _for_make(self) -> dict[str, Any]:
+        options = self.options.for_make() | {"ignore_scripts": self.options.ignore_scripts or None}
+        return options if self.resolution is None else options | {"resolution": parse_resolution(self.resolution)}
+
+    def _judge(self, world: str) -> None:
+        names, seed = [self.agent, *self.others], as_count(self.seed, "--seed", 0, 2**32 - 1)
+        if self.resolution is not None and any(name.strip().casefold() != WRITTEN for name in names):
+            raise JaxworldError("a model is judged at its own resolution, so leave out --resolution")
+        options = {"resolution": (64, 64)} | self._for_make() | {"ignore_scripts": self.options.ignore_scripts}
+        print_report(self.video.run(names, world, options, seed, self.out, self.overwrite), self.json)
 
     def _compare(self, recording: str) -> None:
         settings = {
@@ -90,9 +131,7 @@ class Evaluate:
         episodes = as_count(self.episodes, "--episodes", most=MOST_EPISODES)
         cap, seed = as_count(self.cap, "--cap"), as_count(self.seed, "--seed", 0, 2**32 - 1)
         engine = match_name(self.engine, ENGINES, "--engine")
-        options = self.options.for_make() | {"ignore_scripts": self.options.ignore_scripts or None}
-        if self.resolution is not None:
-            options["resolution"] = parse_resolution(self.resolution)
+        options = self._for_make()
         if self.out is not None:
             check_media_path(self.out, self.overwrite)
         with progress_bar() as bar:
