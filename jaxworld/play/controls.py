@@ -15,7 +15,8 @@ Deed = dict[str, float]  # one player's action, by field
 class Controls:
     def __init__(self) -> None:
         self._held: set[str] = set()
-        self.forget()
+        self._tapped: set[str] = set()  # so that a press shorter than a tick still counts
+        self._yaw = self._pitch = 0.0
 
     def hear(self, message: Input) -> None:
         self._held = {match_name(button, BUTTONS, "button") for button in message.held}
@@ -24,8 +25,7 @@ class Controls:
 
     def forget(self) -> None:
         """Drops all but the buttons that are still held."""
-        self._tapped: set[str] = set()  # so that a press shorter than a tick still counts
-        self._yaw = self._pitch = 0.0
+        self._tapped, self._yaw, self._pitch = set(), 0.0, 0.0
 
     def take(self, buttons: Collection[str] = BUTTONS, mouse: bool = True) -> Deed:
         """What has been done since the last tick, with only these buttons."""

@@ -11,8 +11,7 @@ from jaxworld.core.checks import as_resolution
 from jaxworld.core.errors import JaxworldError, JaxworldWarning, listing
 from jaxworld.core.protocols import Stage
 from jaxworld.core.trees import first_difference
-from jaxworld.core.world import World
-from jaxworld.evaluate.comparison import at_resolution
+from jaxworld.core.world import World, at_resolution
 from jaxworld.learned.binding import state_shapes
 from jaxworld.record.recording import _open_world as open_world
 from jaxworld.storage.pretrained import open_model

@@ -24,7 +24,7 @@ class _Field(NamedTuple):
     group: str
     label: str
     leaf: Any  # the state's own array
-    index: tuple[int, ...]
+    place: tuple[int, ...]
     scale: float = 1.0  # from the state's unit to the page's
     least: float = -_LARGEST
     most: float = _LARGEST
@@ -34,7 +34,7 @@ class _Field(NamedTuple):
         return f"{self.group}/{self.label}"
 
     def described(self) -> dict[str, Any]:
-        value = np.asarray(self.leaf)[self.index].item()
+        value = np.asarray(self.leaf)[self.place].item()
         text = f"{round(value * self.scale, 3) + 0:.9g}" if isinstance(value, float) else str(value)
         return {
             "name": self.name,
@@ -68,7 +68,7 @@ def edited(programs: Programs, state: State, slot: int, name: str, value: float)
     if not least <= value <= most or (array.dtype.kind != "f" and value != round(value)):
         number = "number" if array.dtype.kind == "f" else "whole number"
         raise JaxworldError(f"{field.label} must be a {number} from {least:,.0f} to {most:,.0f}, not {value:g}")
-    array[field.index] = value / field.scale
+    array[field.place] = value / field.scale
     if field.group == "entity" and field.label in ("x", "y", "z"):
         (x, y, z), yaw = array[slot], np.asarray(state.entities.yaw)[slot]
         if (moved := programs.move(state, slot, x, y, z if field.label == "z" else None, yaw)) is None:

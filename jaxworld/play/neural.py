@@ -10,8 +10,7 @@ from jaxtyping import Array, Int, UInt8
 from jaxworld.core.errors import JaxworldError
 from jaxworld.core.state import State
 from jaxworld.core.trees import strong_array
-from jaxworld.core.world import World
-from jaxworld.evaluate.comparison import at_resolution
+from jaxworld.core.world import World, at_resolution
 from jaxworld.play.game import Game
 from jaxworld.play.programs import Programs
 

@@ -15,6 +15,7 @@ from jaxworld.play.session import Session
 from jaxworld.play.switchboard import as_made, offers
 from jaxworld.play.tabs import FRAMES_IN_FLIGHT, Tab
 
+_MAP_TICKS = 3  # between maps of a moving game; a whole level's takes ten times as long as a frame
 _CLASSES = [semantic.name.lower().replace("_", " ") for semantic in Semantic]
 
 
@@ -24,7 +25,7 @@ def send_frame(session: Session, game: Game, tab: Tab, busy: float) -> None:
     # The ordinary picture stands in while a view compiles, or if it cannot be made.
     view = "rgb" if tab.view in ("neural", "map") and (tool is None or isinstance(tool, str)) else tab.view
     still = session.paused or game.now.ended
-    subject = (view, eye, game.played, game.jumps, still)
+    subject = (view, eye, game.played // (_MAP_TICKS if view == "map" and not still else 1), game.jumps, still)
     if subject == tab.shown or tab.undrawn >= FRAMES_IN_FLIGHT:
         return
     tab.shown = subject

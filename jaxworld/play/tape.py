@@ -10,7 +10,7 @@ import numpy as np
 
 from jaxworld.core.action import Action
 from jaxworld.core.state import TICKS_A_SECOND, State
-from jaxworld.evaluate.comparison import at_resolution
+from jaxworld.core.world import at_resolution
 from jaxworld.play.programs import Programs
 from jaxworld.record.channels import with_channels
 from jaxworld.record.plan import FRAMES
@@ -61,7 +61,7 @@ class Tape:
 
     def _write(self, states: list[State], actions: list[Action]) -> int:
         """Returns how many episodes the recording then has."""
-        keys = jax.random.wrap_key_data(np.stack([jax.random.key_data(state.key) for state in states]))
+        keys = jax.random.wrap_key_data(_stack([jax.random.key_data(state.key) for state in states]))
         episode = fields_of(_stack([state.replace(key=None) for state in states]).replace(key=keys), _stack(actions))
         recorder = Recorder(self.path, self._about)
         recorder.add(with_channels(self._scenery, self._like, episode, self._channels))

@@ -28,7 +28,7 @@ def site(tmp_path_factory):
     clock, path = room_clock(tmp_path_factory.mktemp("play"), no_renderer)
     with listen(0) as listener, clock, serving(clock, listener) as url, sync_playwright() as playwright:
         browser = playwright.chromium.launch(executable_path=CHROMIUM, args=["--disable-gpu", "--disable-quic"])
-        context = browser.new_context(viewport={"width": 1000, "height": 600}, reduced_motion="reduce")
+        context = browser.new_context(viewport={"width": 1000, "height": 600})
         context.set_default_timeout(PATIENCE * 1000)
         faults = []
         context.on("weberror", lambda error: faults.append(error.error))

@@ -79,6 +79,12 @@ setInterval(() => {
   counted = now;
 }, 2000);
 
+let waited = 0;
+setInterval(() => {
+  waited = status?.busy.length ? waited + 1 : 0;
+  byId("busy").dataset.waited = waited > 1 ? ` · ${waited} s` : "";
+}, 1000);
+
 function chooseView(chosen) {
   view = chosen;
   viewButtons.forEach((button) => button.setAttribute("aria-pressed", button.dataset.view === view));
