@@ -11,7 +11,7 @@ from typing import Any
 import tomlkit
 
 from jaxworld.author.answers import FILE_KEYS, GAME_KEYS, Change, found_at
-from jaxworld.core.errors import JaxworldError, match_name
+from jaxworld.core.errors import JaxworldError, match_name, warn
 from jaxworld.storage.pretrained import find_model_source, pretrained_names
 from jaxworld.worlds.catalogue import GAMES, find_entry
 from jaxworld.worlds.files import SCENARIO_PREFIX, find_file, read_text
@@ -39,8 +39,9 @@ class Draft:
     def open(cls, name: str) -> "Draft":
         """A world file is copied, and any other source is extended."""
         entry, whole = find_entry(name), open_source(name).spec.model_dump(mode="json", exclude_unset=True)
-        for *table, key in (*FILE_KEYS, *GAME_KEYS, ("extends",), ("version",), ("terrain", "levels")):
-            (whole.get(table[0], {}) if table else whole).pop(key, None)
+        for key in (*FILE_KEYS, *GAME_KEYS, ("extends",), ("version",), ("terrain", "levels")):
+            for _, table in found_at(whole, key[:-1]):
+                table.pop(key[-1], None)
         if entry.format != "toml":
             return cls("", {"version": FORMAT_VERSION, "extends": entry.name}, Path(), whole)
         text = outline(read_text(Path(entry.file)), entry.file)[0].rstrip("\n") + "\n"
@@ -69,8 +70,8 @@ class Draft:
         except (ValueError, tomlkit.exceptions.TOMLKitError):
             pass
         # tomlkit can misplace a key in a table that is written in several parts.
-        notes = "".join(line + "\n" for line in self.text.splitlines() if line.startswith("# "))
-        return notes + _rewritten("", tables)
+        warn("the file's layout cannot hold this change, so it is laid out afresh, without its comments")
+        return _rewritten("", tables)
 
 
 def _remove(tables: dict[str, Any], path: str) -> None:

@@ -1,4 +1,4 @@
-"""What a model is told. All that does not depend on the instruction comes first, so that a server can cache it."""
+"""What a model is told. What does not depend on the instruction comes first, so that a server can cache it."""
 
 import base64
 import io
@@ -15,6 +15,7 @@ from PIL import Image, ImageOps
 from jaxworld.author.answers import LIMITS, MAX_GRID_SIDE, place_of
 from jaxworld.author.drafts import ROOM
 from jaxworld.author.endpoint import Message
+from jaxworld.author.lessons import all_examples, nearest_examples, read_lessons
 from jaxworld.author.schemas import full_schema
 from jaxworld.core.errors import JaxworldError
 from jaxworld.rules.language.signatures import EFFECTS, FUNCTIONS
@@ -36,15 +37,10 @@ _HERE = Path(__file__).parent
 
 def opening(instruction: str, world: dict[str, Any] | None, image: str | None, small: bool) -> list[Message]:
     """`world` is the one to edit, and `image` a data URL."""
-    lessons = read_lessons()
-    messages: list[Message] = [{"role": "system", "content": lessons["brief"] + ("" if small else _guide())}]
-    for example in lessons["examples"]:
-        if small <= example.get("small", True) and (world is not None or "world" not in example):
-            answer = json.dumps(json.loads(example["answer"]))
-            messages += [
-                _request(example["instruction"], example.get("world")),
-                {"role": "assistant", "content": answer},
-            ]
+    messages: list[Message] = [{"role": "system", "content": read_lessons()["brief"] + ("" if small else _guide())}]
+    for example in nearest_examples(instruction, world is not None) if small else all_examples(world is not None):
+        answer = {"role": "assistant", "content": json.dumps(example["answer"])}
+        messages += [_request(example["instruction"], example.get("world")), answer]
     request = _request(instruction, None if world is None else json.dumps(world, ensure_ascii=False))
     if image:
         request["content"] = [
@@ -57,10 +53,6 @@ def opening(instruction: str, world: dict[str, Any] | None, image: str | None, s
 def correction(instruction: str, answer: str, problem: str) -> list[Message]:
     said = f"That failed, and nothing was changed: {problem}\nWrite the whole answer again, corrected.\n{instruction}"
     return [{"role": "assistant", "content": answer or "{}"}, {"role": "user", "content": said}]
-
-
-def read_lessons() -> dict[str, Any]:
-    return tomllib.loads((_HERE / "lessons.toml").read_text(encoding="utf-8"))
 
 
 def _request(instruction: str, world: str | None) -> Message:
@@ -79,7 +71,7 @@ def _guide() -> str:
         "worlds": list_worlds(),
         "kinds": all_kinds(room),
         "weapons": all_weapons(room),
-        "specials": list(all_specials(room))[:12],
+        "specials": all_specials(room),
         "functions": [f"{name}({', '.join(words.split())})" for name, words in FUNCTIONS.items()],
         "effects": [f"{name}({', '.join(words.split())})" for name, words in EFFECTS.items()],
         "limits": [f"{place_of(key)} {most}" for key, most in LIMITS.items()] + [f"a grid's side {MAX_GRID_SIDE}"],

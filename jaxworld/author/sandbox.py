@@ -21,6 +21,7 @@ from jaxworld.worlds.outline import outline
 
 MAX_BYTES = 4 * 2**30
 _POLL = 0.05  # seconds
+_FOLDER = re.compile(r"(?<![\w.)])(?:[A-Z]:)?(?:[/\\][^/\\\s]+)+[/\\](?=[^/\\\s]+\.\w+)")  # before a file's name
 _SERVE = "from jaxworld.author.trial import serve; serve()"
 # A trial is short, so compiling is nearly all of its time.
 QUICK_COMPILER = "--xla_backend_optimization_level=0" + " --xla_cpu_use_fusion_emitters=false" * (
@@ -100,10 +101,13 @@ def _start() -> "subprocess.Popen[bytes]":
 
 def _in_keys(message: str, path: Path, text: str) -> str:
     """The model wrote keys, not lines. It is also told no folder of this machine."""
-    keys = {line: key for key, line in reversed(outline(text, "the draft")[1].items())}
-    message = re.sub(
-        re.escape(f"{path}, line ") + r"(\d+)", lambda found: place_of(keys.get(int(found[1]), ())), message
-    )
-    return re.sub(
-        r"(?<![\w.)])(?:[A-Z]:)?(?:[/\\][^/\\\s]+)+[/\\](?=[^/\\\s]+\.\w+)", "", message.replace(str(path), "the world")
-    )
+    lines = outline(text, "the draft")[1]
+
+    def place(found: re.Match[str]) -> str:
+        """The longest key that holds all that is on the line."""
+        keys = [key for key, line in lines.items() if line == int(found[1])]
+        holding = [key for key in keys if all(key[: len(other)] == other[: len(key)] for other in keys)]
+        return place_of(max(holding, key=len, default=()))
+
+    message = re.sub(re.escape(f"{path}, line ") + r"(\d+)", place, message)
+    return _FOLDER.sub("", message.replace(str(path), "the world"))

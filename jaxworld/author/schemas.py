@@ -16,16 +16,6 @@ COLOURS = (
     *("silver", "grey", "black"),
 )
 _NAME, _NUMBER = "[a-z_]{1,20}", r"-?[0-9]{1,5}(\.[0-9]{1,4})?"
-_VALUE = rf"count\({_NAME}\)|distance\(self, player\)|(player\.)?{_NAME}"
-_CONDITIONS = (
-    *(r"touching\(self, player\)", r"died\(self\)", rf"every\({_NUMBER}\)", r"pressed\((use|attack|jump|crouch)\)"),
-    f"({_VALUE}) (==|<|<=|>|>=) {_NUMBER}",
-)
-_EFFECTS = (
-    *(r"remove\(self\)", r"end\(\)", r"teleport\(player\)", rf"reward\({_NUMBER}\)", rf"spawn\({_NAME}\)"),
-    *(rf"damage\(player, {_NUMBER}\)", rf"give\(player, {_NAME}, {_NUMBER}\)"),
-    rf"(player\.)?{_NAME} (\+=|-=|=) {_NUMBER}",
-)
 
 
 def full_schema() -> Schema:
@@ -37,6 +27,7 @@ def full_schema() -> Schema:
     for key in GAME_KEYS:
         part_of(schema, key)["enum"] = list(GAMES)
     part_of(schema, ("episode", "buttons", "*"))["enum"] = list(BUTTONS)
+    del part_of(schema, ("rules", "*"))["required"]  # llama.cpp would have `then` written before its condition
     bounds = {"array": "maxItems", "object": "maxProperties", "integer": "maximum", "number": "maximum"}
     for key, most in LIMITS.items():
         for branch in part_of(schema, key).get("anyOf", [part_of(schema, key)]):
@@ -46,10 +37,7 @@ def full_schema() -> Schema:
 
 
 def small_schema(edited: dict[str, Any] | None) -> Schema:
-    """Names are choices and rules follow patterns. `edited` has the tables of the world that is changed, if any.
-
-    Servers that enforce a schema also enforce the order of its keys, so the examples keep that order.
-    """
+    """Names are choices and rules follow patterns. `edited` has the tables of the world that is changed, if any."""
     full, world = full_schema(), edited or {}
 
     def some(key: Key, names: str, **narrowed: Schema) -> Schema:
@@ -71,14 +59,6 @@ def small_schema(edited: dict[str, Any] | None) -> Schema:
         colour=_choice(COLOURS),
         melee=some(("kinds", "*", "melee"), "damage"),
     )
-    rule = some(
-        ("rules", "*"),
-        "name each when then" if edited else "each when then",
-        name=name,
-        each=name,
-        when=_matching(_CONDITIONS),
-        then=_list(_matching(_EFFECTS), 4) | {"minItems": 1},
-    )
     removable = [f"spawns.{spawn['kind']}" for spawn in world.get("spawns", [])]
     removable += [f"rules.{rule['name']}" for rule in world.get("rules", []) if "name" in rule]
     parts = {
@@ -88,13 +68,41 @@ def small_schema(edited: dict[str, Any] | None) -> Schema:
         "view": some(("view",), "crosshair greyscale"),
         "movement": some(("movement",), "thrust friction gravity jump_speed"),
         "params": _table(dict.fromkeys(world["params"], number)) if world.get("params") else None,
-        "variables": part_of(full, ("variables",)),
         "kinds": part_of(full, ("kinds",)) | {"additionalProperties": kind},
         "spawns": _list(some(("spawns", "*"), "kind count", kind=name), 3),
-        "rules": _list(rule, 3),
+        "rules": _list({"anyOf": _rule_forms(world)}, 3),
         "remove": _list(_choice(dict.fromkeys(removable)), 3) if removable else None,
     }
     return _table({key: part for key, part in parts.items() if part})
+
+
+def _rule_forms(world: dict[str, Any]) -> list[Schema]:
+    """With and without `each`. A rule can only use numbers that the world has, and replace a rule that it has."""
+    attributes = ["health", *world.get("kinds", {}).get("player", {}).get("attributes", {})]
+    number = "|".join([*(rf"player\.{name}" for name in attributes), *world.get("variables", {})])
+    conditions = [rf"every\({_NUMBER}\)", r"pressed\((use|attack|jump|crouch)\)"]
+    conditions += [rf"(tick|count\({_NAME}\)|{number}) (==|<|<=|>|>=) {_NUMBER}"]
+    effects = [r"end\(\)", r"teleport\(player\)", rf"reward\({_NUMBER}\)", rf"spawn\({_NAME}\)"]
+    effects += [rf"damage\(player, {_NUMBER}\)", rf"({number}) (\+=|-=|=) {_NUMBER}"]
+    of_each = [r"touching\(self, player\)", r"died\(self\)", rf"distance\(self, player\) (<|>) {_NUMBER}"]
+    forms = [
+        {"each": _matching([_NAME]), "when": _matching(of_each), "then": _matching([r"remove\(self\)", *effects])},
+        {"when": _matching(conditions), "then": _matching(effects)},
+    ]
+    forms = [form | {"then": _list(form["then"], 4) | {"minItems": 1}} for form in forms]
+    if names := [rule["name"] for rule in world.get("rules", []) if "name" in rule]:
+        forms += [{"name": _choice(names)} | form for form in forms]
+    return [_table(form) | {"required": list(form)} for form in forms]
+
+
+def in_order(value: Any, schema: Schema) -> Any:
+    """A server that enforces a schema also enforces the order of its keys, so examples must teach that order."""
+    if isinstance(value, list):
+        return [in_order(item, schema.get("items", {})) for item in value]
+    if not isinstance(value, dict):
+        return value
+    fields: dict[str, Any] = schema.get("properties") or dict.fromkeys(value, schema.get("additionalProperties", {}))
+    return {name: in_order(value[name], field) for name, field in fields.items() if name in value}
 
 
 def part_of(schema: Schema, key: Key) -> Schema:

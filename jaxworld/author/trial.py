@@ -43,7 +43,7 @@ def try_world(path: str, kinds: list[str], frames: str | None) -> dict[str, Any]
         "episodes": EPISODES,
         "ticks": TICKS,
         "ended": sum(bool(states[-1].ended) for states in episodes),
-        "mean_return": float(np.mean([sum(state.reward[0] for state in states[1:]) for states in episodes])),
+        "mean_return": sum(float(state.reward[0]) for states in episodes for state in states[1:]) / EPISODES,
         "things": dict(Counter(world.kinds.names[kind] for kind in first.kind[first.active])),
     }
     return {"problems": problems, "played": played}

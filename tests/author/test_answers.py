@@ -11,7 +11,8 @@ from PIL import Image
 import jaxworld as jw
 from jaxworld.author.answers import read_change
 from jaxworld.author.drafts import Draft
-from jaxworld.author.prompts import opening, read_image, read_lessons
+from jaxworld.author.lessons import read_lessons
+from jaxworld.author.prompts import opening, read_image
 from jaxworld.author.schemas import full_schema, small_schema
 
 EXAMPLES = read_lessons()["examples"]
@@ -87,6 +88,11 @@ def test_only_the_last_message_depends_on_the_instruction():
     assert first[:-1] == second[:-1]
     assert "pain_chance=0" in first[0]["content"]
     assert len(json.dumps(opening("one", None, None, small=True))) < len(json.dumps(first)) / 2
+
+
+def test_a_small_model_sees_the_nearest_example_last():
+    assert "floor_texture" in opening("Sand on the ground", None, None, small=True)[-2]["content"]
+    assert "timeout" in opening("A shorter time limit", None, None, small=True)[-2]["content"]
 
 
 def test_an_image_is_sent_upright_small_and_without_metadata(tmp_path):
