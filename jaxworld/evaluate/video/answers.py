@@ -46,11 +46,11 @@ def mark_state(clips: VideoClips, views: list[list[View]], found: Found) -> dict
         living = _apart(chances[0] > 0.5)
         marks["ghosts"][:, clip, frame] = view.empty and bool(living), view.empty
         marks["alive_or_dead"][:, clip, frame] = sum(_agrees(one, chances) for one in view.bodies), len(view.bodies)
-        if view.count is not None:
-            marks["count"][:, clip, frame] = len(living) == view.count, 1
+        if view.living is not None:
+            marks["count"][:, clip, frame] = len(living) == view.living, 1
             seen = [_points(mask) for mask in living]
             aligned = sum(_aligned(_points(body.mask), seen) for body in view.bodies if body.alive)
-            marks["points"][:, clip, frame] = aligned, view.count
+            marks["points"][:, clip, frame] = aligned, view.living
     flashes, dry = gun_of(clips)
     guns = {"flashes": Marks.of(found.flash, flashes), "dry_flashes": Marks.of(found.flash, dry)}
     return {name: Marks(*both) for name, both in marks.items()} | guns

@@ -83,7 +83,8 @@ class _Sitting:
     def __init__(self, clips: VideoClips, judges: Judges, dimensions: tuple[str, ...], models: int, report: Progress):
         self._judges, self._dimensions, self._report, self._done = judges, dimensions, report, 0
         away = looking_away(clips) if "persistence" in dimensions else None
-        self._sets, self._back = ([clips, away[0]], away[1]) if away else ([clips], None)
+        self._sets = [clips, away[0]] if away else [clips]
+        self._back = away[1] if away else None
         self._total = models * sum(map(len, self._sets))
         self._shown = [np.arange(min(len(clips), _SHOWN_PLAY))]
         self._shown += [np.linspace(0, len(one) - 1, _SHOWN_RETURNS).astype(int) for one in self._sets[1:]]

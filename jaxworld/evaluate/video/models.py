@@ -64,7 +64,8 @@ class StateAndRenderer(struct.PyTreeNode):
         return {"world": world, "state": state, "renderer": self.renderer.start(frames)}
 
     def advance(self, carry: Carry, actions: Action, states: None, key: PRNGKeyArray) -> tuple[Array, Carry]:
-        return self._drawn(carry, *_stepped(carry["world"], carry["state"], actions, self.repeat), key)
+        state, frame = _stepped(carry["world"], carry["state"], actions, self.repeat)
+        return self._drawn(carry, state, frame, key)
 
     def _drawn(self, carry: Carry, state: State, frame: Frame, key: PRNGKeyArray) -> tuple[Array, Carry]:
         rgb, drawn = self.renderer.draw(frame if self.traceable else jax.device_get(frame), carry["renderer"], key)

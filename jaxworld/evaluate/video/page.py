@@ -45,7 +45,8 @@ def page_of(summary: Summary, scripts: Sequence[tuple[str, Script]], films: Sequ
 
 
 def _colours(summary: Summary) -> dict[str, str]:
-    colours, sizes, models = {}, [], 0
+    sizes: list[list[int]] = []
+    colours, models = {}, 0
     for name, model in summary["models"].items():
         place = sizes.count(model["resolution"])
         colours[name] = _OWN_COLOURS[place] if place < 2 else _COLOURS[models % len(_COLOURS)]

@@ -26,7 +26,7 @@ class Sighted(NamedTuple):
 
 class View(NamedTuple):
     bodies: list[Sighted]  # those that are large, uncovered and not falling
-    count: int | None  # of the living, if every one that shows is such a body and stands apart
+    living: int | None  # their count, if every one that shows is such a body and stands apart
     empty: bool  # no monster shows, living or dead
 
 

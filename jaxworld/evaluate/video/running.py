@@ -112,11 +112,11 @@ class Runner:
     def _play(self, carry: Any, cue: Cue, calls: range) -> tuple[np.ndarray, Any, list[float]]:
         """The frames, the last carry and each call's seconds. A clip of one call plays it again."""
         frames, seconds = [], []
-        advance = functools.partial(*((_compiled_advance, self._traced) if self._traced else (_advance, self._model)))
+        advance, model = (_advance, self._model) if self._traced is None else (_compiled_advance, self._traced)
         for number in calls:
             given = _on_host(_arguments(self._world, _at(cue.calls, number % self._calls)))
             began = time.perf_counter()
-            made, carry = advance(carry, *given)
+            made, carry = advance(model, carry, *given)
             frames.append(np.array(made))
             jax.block_until_ready(carry)
             seconds.append(time.perf_counter() - began)

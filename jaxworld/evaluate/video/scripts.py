@@ -33,7 +33,8 @@ def random_script(moves: str, buttons: tuple[str, ...], steps: int, repeat: int,
     for control in dict.fromkeys(control for control, _ in keys):
         script[control][:] = held(random.choice([0, *(amount for name, amount in keys if name == control)], steps))
     if mouse := MOVES[moves]:
-        rates = np.exp(random.uniform(*np.log(np.radians(mouse[:2])), steps)) * random.choice([-1, 1], steps)
+        slowest, fastest = np.log(np.radians(mouse[:2]))
+        rates = np.exp(random.uniform(slowest, fastest, steps)) * random.choice([-1, 1], steps)
         script["yaw"][:] = held(rates * (random.random(steps) < mouse[2]))
     return script
 

@@ -132,7 +132,8 @@ def _draw_runs(world: World, data: Data, repeat: int, views: int) -> Runs:
         _, seen = rollout(
             world, states_of(fields, like), script, jax.random.key(0), steps=_STEPS, repeat=repeat, record=_seen
         )
-        parts.append(_as_runs(*(np.swapaxes(np.asarray(field), 0, 1) for field in seen), random=random))
+        rgb, semantic, flash, position, yaw = (np.swapaxes(np.asarray(field), 0, 1) for field in seen)
+        parts.append(_as_runs(rgb, semantic, flash, position, yaw, random))
     return Runs(*map(np.concatenate, zip(*parts, strict=True)))
 
 

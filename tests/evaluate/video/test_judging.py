@@ -90,6 +90,7 @@ def test_a_traced_model_makes_the_same_frames_as_a_called_one(clips):
     video = traced.video(int)
     assert video.shape == (8, 32, *SIZE, 3) and (video[:, 0] != video[:, -1]).any()
     np.testing.assert_array_equal(video, called.video(int))
+    assert Runner(Sliding(True), make_clips(clips.world, count=2, frames=10)).interrupted().same.all()
 
 
 def test_a_renderer_that_redraws_a_clip_gets_the_state_after_each_action(clips):
@@ -204,7 +205,7 @@ def test_only_large_uncovered_monsters_that_stand_apart_are_counted(columns, slo
     instance[8:16, slice(*columns)], instance[10:20, 5:8] = 2, 1
     both = np.ones(2, bool)
     view = _view(instance, np.array([1, 2]), Monsters(both, ~both, both, np.array([100, 200]), np.zeros(2)))
-    assert ([body.slot for body in view.bodies], view.count) == (slots, count)
+    assert ([body.slot for body in view.bodies], view.living) == (slots, count)
 
 
 def test_intervals_are_over_clips_and_comparisons_are_paired():
