@@ -10,6 +10,7 @@ from jaxworld.learned.video.tokenizer import Patches, Tiling
 
 _STRIDE = 1 / 8  # of the frame's side, by which an output of 1 moves a patch in one frame
 _SHARPEST, _FIRST_BLUR = 0.35, 1.5  # pixels
+_FAINTEST = -12.0  # the log of a weight; products of fainter ones are subnormal, and five times slower
 
 
 class Painter(nn.Module):
@@ -38,14 +39,15 @@ class Painter(nn.Module):
         if maps is not None:
             maps = maps.reshape(*own.shape[:4], -1, patch)
             own += jnp.einsum("ltfck,ltfykx->ltfycx", head("colours", 3, maps.shape[-2]) / 4, maps)
-        share = jax.nn.sigmoid(head("share", patch, 1, patch))
-        return own + share * (self._copied(source, jnp.cumsum(head("moves", 2, 2), axis=2), head("blur", 1, 1)) - own)
+        # Joined and not broadcast, since a CPU sums over so short an axis slowly.
+        share = jnp.concatenate([jax.nn.sigmoid(head("share", patch, 1, patch))] * 3, axis=-2)
+        return own + share * (self._copied(source, jnp.cumsum(head("moves", 2, 2), axis=2), head("blur", 1)) - own)
 
     def _copied(
         self,
         source: Float[Array, "latents height width 3"],
         moves: Float[Array, "latents tokens frames axis 2"],
-        blur: Float[Array, "latents tokens frames 1 1"],
+        blur: Float[Array, "latents tokens frames 1"],
     ) -> Patches:
         """Through Gaussian windows, moved and stretched along each axis. A wide one feels a far match."""
         tiling, (latents, height, width, _) = self.tiling, source.shape
@@ -55,8 +57,16 @@ class Painter(nn.Module):
         for axis, (size, corner) in enumerate(zip(tiling.resolution, np.indices(tiling.grid), strict=True)):
             still = (corner.reshape(1, -1, 1, 1) * tiling.patch + np.arange(tiling.patch)).astype(np.float32)
             centre = still + size * _STRIDE * (moves[..., axis, :1] + moves[..., axis, 1:] * across)
-            gaps = centre[..., None] - np.arange(size, dtype=np.float32)[None, None, None, None]
-            windows.append(jax.nn.softmax(sharpness * gaps**2))
+            windows.append(_gaussians(jnp.clip(centre, 0, size - 1), jnp.broadcast_to(sharpness, centre.shape), size))
         rows = windows[0].reshape(latents, -1, height) @ source.swapaxes(2, 3).reshape(latents, height, -1)
         copied = rows.reshape(*moves.shape[:3], -1, width) @ windows[1].swapaxes(3, 4)
         return copied.reshape(*moves.shape[:3], tiling.patch, 3, tiling.patch)
+
+
+def _gaussians(centre: Float[Array, "*n"], sharpness: Float[Array, "*n"], size: int) -> Float[Array, "*n size"]:
+    """Each sums to 1. The quadratic is a matrix product, as then its gradient is one too, which a CPU is good at."""
+    powers = (np.arange(size, dtype=np.float32) - size / 2) ** np.arange(3, dtype=np.float32)[:, None]
+    offset, steep = centre.ravel() - size / 2, sharpness.ravel()
+    terms = jnp.stack([steep * offset**2, -2 * steep * offset, steep], axis=1)
+    heights = jnp.exp(jnp.maximum(jnp.matmul(terms, powers, precision="highest"), _FAINTEST))
+    return (heights / heights.sum(axis=1, keepdims=True)).reshape(*centre.shape, size)

@@ -24,7 +24,7 @@ _SPOT = 1 / 32  # the radius of a key point, as a share of the frame's width
 
 class Sketch(NamedTuple):
     numbers: Float[Array, "*n slots numbers"]  # position, yaw, pitch, velocity, health, age of the pose, attributes
-    labels: Int[Array, "*n slots labels"]  # the kind from 1, or 0 for an empty slot; the activity; attributes
+    labels: Int[Array, "*n slots labels"]  # the kind from 1, or 0 for an empty slot; the activity; attributes + 1
 
 
 class Sketcher(struct.PyTreeNode):
@@ -62,7 +62,7 @@ class Sketcher(struct.PyTreeNode):
 
         age = jnp.minimum(state.tick - entities.since, TICKS_A_SECOND)
         numbers = [entities.position, entities.yaw, entities.pitch, entities.velocity[:, :2], entities.health, age]
-        labels = [entities.kind + 1, entities.activity, *padded(self.discrete)]
+        labels = [entities.kind + 1, entities.activity, *(column + 1 for column in padded(self.discrete))]
         present = entities.active[:, None]
         return Sketch(
             jnp.column_stack([*numbers, *padded(self.continuous)]).astype(jnp.float32) * present,

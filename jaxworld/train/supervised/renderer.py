@@ -57,8 +57,8 @@ def shots_of(data: Data, index: int, episode: Fields, resolution: tuple[int, int
 class RendererModel:
     Settings = RendererSettings
     presets: ClassVar = {
-        "small": {"resolution": (64, 64), "width": 128, "depth": 4, "history": 3, "frames": 60_000},
-        "full": {"resolution": (120, 160), "patch": 4, "width": 512, "depth": 12, "history": 4, "frames": 200_000},
+        "small": {"resolution": [64, 64], "width": 128, "depth": 3, "history": 3, "frames": 60_000},
+        "full": {"resolution": [120, 160], "patch": 4, "width": 512, "depth": 12, "history": 4, "frames": 200_000},
     }
 
     def __init__(self, settings: RendererSettings, data: Data) -> None:

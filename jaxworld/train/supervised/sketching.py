@@ -46,7 +46,7 @@ def fitted_sketcher(data: Data, continuous: Sequence[str], discrete: Sequence[st
     change = np.sqrt(np.mean(np.asarray(difference(numbers[1:], numbers[:-1]))[within] ** 2, axis=0))
     sizes = labels.max(axis=(0, 1))[2:] + 1
     if large := [name for name, size in zip(discrete, sizes, strict=True) if size > MOST_VALUES]:
-        raise JaxworldError(f"{data.where}: {listing(large)} has values past {MOST_VALUES - 1}, so it is not discrete")
+        raise JaxworldError(f"{data.where}: {listing(large)} has values past {MOST_VALUES - 2}, so it is not discrete")
     spread = numbers[present].std(axis=0)
     return sketcher.replace(
         middle=jnp.asarray(numbers[present].mean(axis=0)),

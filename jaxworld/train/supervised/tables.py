@@ -19,7 +19,7 @@ class DataTable(Table):
 class OptimiserTable(Table):
     """AdamW. The rate rises for the `warmup` share of the run, and then falls along a cosine."""
 
-    muon: bool = False  # Muon for the matrices, which gets a transformer further in the same time
+    muon: bool = False  # Muon for the matrices
     batch: Annotated[int, Field(ge=1, le=2**20)] = 256
     batches: Annotated[int, Field(ge=1, le=2**16)] = 100  # in an update, which gives one line of metrics
     learning_rate: Annotated[float, Field(ge=0)] = 2e-3

@@ -76,8 +76,8 @@ def caption_of(about: Mapping[str, Any]) -> str:
 class ActionVideoModel:
     Settings = VideoSettings
     presets: ClassVar = {
-        "small": {"resolution": (32, 32), "channels": 160, "width": 96, "depth": 3, "window": 3, "frames": 200_000},
-        "full": {"resolution": (120, 160), "channels": 256, "width": 768, "depth": 16, "window": 8, "frames": 400_000},
+        "small": {"resolution": [32, 32], "channels": 160, "width": 96, "depth": 3, "window": 3, "frames": 200_000},
+        "full": {"resolution": [120, 160], "channels": 256, "width": 768, "depth": 16, "window": 8, "frames": 400_000},
     }
 
     def __init__(self, settings: VideoSettings, data: Data) -> None:

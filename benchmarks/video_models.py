@@ -1,0 +1,95 @@
+"""State against pixels, and GameFactory's two tables. The settings are in experiments/video_models.toml."""
+
+from pathlib import Path
+from typing import Any
+
+import jax
+import numpy as np
+import tyro
+from published import EXPERIMENTS, plotting, read_published
+from recorded_parts import RUNS, record_parts
+
+import jaxworld as jw
+from jaxworld.evaluate.video import judge, make_clips
+from jaxworld.evaluate.video.report import BASELINE
+from jaxworld.train import train as train_one
+from jaxworld.train.config import read_config
+from jaxworld.train.metrics import read_rows
+
+PUBLISHED = read_published("video_models")
+MODELS = RUNS / "video"
+_MOVES = ("keys", "small_mouse", "large_mouse")
+_PLOTTED = ("action_following", "count", "psnr")
+_LEVELS = 8  # of each style, none of them recorded
+
+
+def record(*parts: str) -> None:
+    """Records whatever is still missing."""
+    record_parts(PUBLISHED, RUNS / "clips", parts)
+
+
+def train(*names: str) -> None:
+    """Trains whatever is not finished. The time leaves out the first update, which compiles."""
+    for name in names or PUBLISHED["runs"]:
+        changes = dict(PUBLISHED["runs"][name])
+        config = read_config(EXPERIMENTS / "video" / f"{changes.pop('config')}.toml").changed(changes)
+        rows = read_rows(train_one(config, MODELS / name).out)
+        seconds = np.diff([row["seconds"] for row in rows])
+        weights = sum(leaf.size for leaf in jax.tree.leaves(_model(name).weights))
+        print(f"{name}: {weights:,} weights, {seconds.sum():.0f} s over {len(seconds)} updates", flush=True)
+
+
+def _model(name: str) -> Any:
+    return jw.load(MODELS / name / "final")
+
+
+def _cell(figure: dict[str, Any] | None) -> str:
+    if figure is None:
+        return ""
+    interval = " ({:.3g} to {:.3g})".format(*figure["interval"]) if figure["interval"] else ""
+    return f"{figure['value']:.3g}{interval}" + (f" #{figure['rank']}" if figure["rank"] else "")
+
+
+def _table(corner: str, columns: dict[str, dict[str, Any]]) -> None:
+    print(f"\n| {corner} |", *(f"{name} |" for name in columns), "\n|", *["--- |"] * (len(columns) + 1))
+    for row in dict.fromkeys(row for column in columns.values() for row in column):
+        print(f"| {row} |", *(f"{_cell(column.get(row))} |" for column in columns.values()), flush=True)
+
+
+def state(seed: int = PUBLISHED["seed"], out: Path | None = None, plot: Path | None = None) -> None:
+    """Each figure has its 95% interval over the clips, and its rank if it has one."""
+    settings = PUBLISHED["state"]
+    report = judge({name: _model(name) for name in settings["models"]}, make_clips(count=settings["clips"], seed=seed))
+    _table("measure", report.figures)
+    if out:
+        report.write(out, overwrite=True)
+    with plotting(plot, len(_PLOTTED)) as panels:
+        for axes, measure in zip(panels, _PLOTTED, strict=True):
+            for name in (*settings["models"], BASELINE):
+                spans = report.figures[name][measure]["over_time"]
+                frames = [np.mean(span["frames"]) for span in spans]
+                axes.plot(frames, [span["value"] for span in spans], label=name)
+                axes.fill_between(frames, *np.transpose([span["interval"] for span in spans]), alpha=0.12, linewidth=0)
+            axes.set(xlabel="frame", ylabel=measure)
+        panels[-1].legend(frameon=False, fontsize=7)
+
+
+def gamefactory(seed: int = PUBLISHED["seed"]) -> None:
+    """Flow-MSE, with its 95% interval over the clips. Each model gets the style from the first frames alone."""
+    settings = PUBLISHED["gamefactory"]
+
+    def flow_errors(models: dict[str, Any], style: str, moves: str) -> dict[str, Any]:
+        world = jw.make("blocks", levels=range(seed, seed + _LEVELS), biomes=[style])
+        clips = make_clips(world, moves, count=settings["clips"], frames=settings["frames"], seed=seed)
+        return {name: found["flow_mse"] for name, found in judge(models, clips, dimensions="picture").figures.items()}
+
+    injections = {name: _model(name) for name in settings["injections"]}
+    _table("keys_mouse", {moves: flow_errors(injections, settings["styles"][0], moves) for moves in _MOVES})
+    phases = injections["attention_concatenation"]
+    models = {"phases": phases.without_adapters(), "phases, LoRA kept": phases, "single phase": _model("single_phase")}
+    _table("training", {style: flow_errors(models, style, "play") for style in settings["styles"]})
+
+
+if __name__ == "__main__":
+    commands = {"record": record, "train": train, "state": state, "gamefactory": gamefactory}
+    tyro.extras.subcommand_cli_from_dict(commands, description=__doc__)
