@@ -13,7 +13,7 @@ from typing import Any, NamedTuple
 from jaxworld.core.errors import JaxworldError
 from jaxworld.storage.atomic import PathLike, as_path, check_writable, os_errors
 from jaxworld.storage.checkpoints import load
-from jaxworld.storage.manifest import MANIFEST, MAX_MANIFEST_BYTES
+from jaxworld.storage.manifest import MANIFEST, MAX_MANIFEST_BYTES, is_checkpoint
 from jaxworld.storage.pretrained import _FOLDER as SHIPPED
 from jaxworld.storage.pretrained import pretrained_names
 from jaxworld.storage.recordings.store import METADATA
@@ -86,7 +86,7 @@ class Folder:
                 return
             folder = waiting.popleft()
             with contextlib.suppress(OSError):
-                if (folder / MANIFEST).is_file() and not (folder / MANIFEST).is_symlink():
+                if not (folder / MANIFEST).is_symlink() and is_checkpoint(folder):
                     yield folder
                 elif len(folder.parts) - len(self.path.parts) < MOST_DEPTH and not (folder / METADATA).exists():
                     inner = [entry for entry in os.scandir(folder) if entry.is_dir(follow_symlinks=False)]
@@ -108,4 +108,4 @@ def _glance(path: Path) -> Checkpoint | None:
         replaces = tree["static"].get("replaces")
         return Checkpoint(path, str(tree["type"]), replaces if isinstance(replaces, str) else None)
     except (OSError, ValueError, LookupError, TypeError, AttributeError, RecursionError):
-        return None  # somebody else's manifest, or a checkpoint of plain containers
+        return None  # it is damaged, or holds plain containers

@@ -23,17 +23,16 @@ def test_a_blank_name_takes_one_that_is_neither_there_nor_being_written(tmp_path
     assert [folder.claim("saves", " ", "save").name for _ in range(2)] == ["save-2", "save-3"]
 
 
-def test_no_link_leads_out_of_the_folder(tmp_path):
+def test_a_runs_model_is_found_and_no_link_leads_out_of_the_folder(tmp_path):
     outside, inside = tmp_path / "outside", tmp_path / "inside"
-    for place in (outside / "model", inside / "own", inside / "hollow"):
+    for place in (outside / "model", inside / "run" / "final", inside / "hollow"):
         shutil.copytree(SHIPPED / "doom" / "movement", place)
     shutil.rmtree(inside / "hollow" / "arrays")
     (inside / "hollow" / "arrays").symlink_to(outside / "model" / "arrays")
     (inside / "saves").symlink_to(outside)
-    (inside / "web").mkdir()
-    (inside / "web" / "manifest.json").write_text('{"tree": 3}')
+    (inside / "run" / "manifest.json").write_text('{"format": "jaxworld-run"}')
     folder = Folder(inside)
-    assert [name for name in folder.checkpoints() if name.startswith("./")] == ["./hollow", "./own"]
+    assert [name for name in folder.checkpoints() if name.startswith("./")] == ["./hollow", "./run/final"]
     for attempt in (lambda: folder.claim("saves", "a", "save"), lambda: folder.load(inside / "hollow")):
         with pytest.raises(jw.JaxworldError, match="leads this out"):
             attempt()
