@@ -1,6 +1,7 @@
 """The learned entities, the learned take_cover and the agent trained in it, beside ViZDoom and the written rules."""
 
 import math
+from collections import Counter
 from dataclasses import dataclass
 from typing import Literal
 
@@ -69,14 +70,17 @@ def pursuit(options: Options) -> None:
                     trials.append(trial)
                     again.append(engine_path(world, chaser, trial, second)[0])
     print(f"The engine's monster arrives in {len(trials)} of {options.trials * len(options.maps)} trials. Of those:\n")
-    print("| Monster | Arrives, crossing no wall | Crosses a wall |\n|", "--- |" * 3)
-    print(f"| ViZDoom, with another seed | {_share(np.array(again))} | |", flush=True)
-    for name in set(world.stages) - {"behaviour"}:
+    print("| Monster | Arrives, crossing no wall | Crosses a wall | Fails, of each kind's trials |\n|", "--- |" * 4)
+    print(f"| ViZDoom, with another seed | {_share(np.array(again))} | | |", flush=True)
+    for name in set(world.stages) - {"behaviour", "charges"}:  # the written lost soul needs both
         world = world.without_stage(name)
+    kinds = np.array([world.kinds.names[trial.kind] for trial in trials])
     stages = {"learned": open_model(options.entities), "written": world.stages["behaviour"], "ignores walls": Beeline()}
     for label, stage in stages.items():
         found = pursue(world.with_stage("behaviour", stage), trials, jax.random.key(options.seed))
-        print(f"| {label} | {_share(found.arrives & ~found.crosses)} | {_share(found.crosses)} |", flush=True)
+        arrives = found.arrives & ~found.crosses
+        fails = [f"{kind} {count} of {np.sum(kinds == kind)}" for kind, count in Counter(kinds[~arrives]).most_common()]
+        print(f"| {label} | {_share(arrives)} | {_share(found.crosses)} | {', '.join(fails)} |", flush=True)
 
 
 def lengths(options: Options) -> None:

@@ -13,7 +13,7 @@ from jaxworld.core.protocols import Stage
 from jaxworld.core.trees import first_difference
 from jaxworld.core.world import World, at_resolution
 from jaxworld.learned.binding import state_shapes
-from jaxworld.record.recording import _open_world as open_world
+from jaxworld.record.recording import open_world
 from jaxworld.storage.pretrained import open_model
 from jaxworld.worlds.assemble import assemble
 from jaxworld.worlds.catalogue import GAMES, find_entry, list_worlds

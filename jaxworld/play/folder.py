@@ -14,8 +14,7 @@ from jaxworld.core.errors import JaxworldError
 from jaxworld.storage.atomic import PathLike, as_path, check_writable, os_errors
 from jaxworld.storage.checkpoints import load
 from jaxworld.storage.manifest import MANIFEST, MAX_MANIFEST_BYTES, is_checkpoint
-from jaxworld.storage.pretrained import _FOLDER as SHIPPED
-from jaxworld.storage.pretrained import pretrained_names
+from jaxworld.storage.pretrained import SHIPPED, pretrained_names
 from jaxworld.storage.recordings.store import METADATA
 
 SAVES, RECORDINGS = "saves", "recordings"

@@ -73,7 +73,7 @@ def record(
     seed, channels = as_count(seed, "seed", 0, 2**32 - 1), choose_channels(channels)
     player, player_name = _open_player(player, real)
     repeat = as_count(getattr(player, "repeat", 1) if repeat is None else repeat, "repeat", most=MOST_REPEAT)
-    world, source, about = _open_world(world, options, real)
+    world, source, about = open_world(world, options, real)
     shoot = Shoot(player, *choose_buttons(world, buttons), channels, steps, repeat, seed, bool(random_starts))
     like = world.reset(jax.random.key(0))
     _check(world, shoot, player_name, tree_bytes(like))
@@ -116,7 +116,7 @@ def _open_player(given: Any, real: bool) -> tuple[Any, str]:
     return agent, name
 
 
-def _open_world(given: Any, options: Mapping[str, Any], real: bool) -> tuple[World, Source | None, dict[str, Any]]:
+def open_world(given: Any, options: Mapping[str, Any], real: bool) -> tuple[World, Source | None, dict[str, Any]]:
     """The world, its source, and what `jw.make` needs to make it again from any working directory."""
     options = {name: value for name, value in options.items() if value is not None}
     if isinstance(given, World):

@@ -10,18 +10,18 @@ from jaxworld.storage.manifest import MANIFEST
 
 _PACKAGE = Path(__file__).parents[1]
 # A wheel has them inside the package, and a checkout beside it.
-_FOLDER = _PACKAGE / "checkpoints" if (_PACKAGE / "checkpoints").is_dir() else _PACKAGE.parent / "checkpoints"
+SHIPPED = _PACKAGE / "checkpoints" if (_PACKAGE / "checkpoints").is_dir() else _PACKAGE.parent / "checkpoints"
 
 
 def pretrained_names() -> list[str]:
-    return sorted(path.parent.relative_to(_FOLDER).as_posix() for path in _FOLDER.glob(f"*/*/{MANIFEST}"))
+    return sorted(path.parent.relative_to(SHIPPED).as_posix() for path in SHIPPED.glob(f"*/*/{MANIFEST}"))
 
 
 def pretrained(name: str) -> Any:
     """A shipped model, such as "agents/basic"."""
     if not isinstance(name, str):
         raise JaxworldError(f'pretrained takes a name such as "agents/basic", not {name!r:.80}. For a path, use load.')
-    return load(_FOLDER / match_name(name, pretrained_names(), "pretrained model"))
+    return load(SHIPPED / match_name(name, pretrained_names(), "pretrained model"))
 
 
 def find_model_source(written: str, folder: Path = Path(), where: str = "") -> str:
@@ -41,4 +41,4 @@ def find_model_source(written: str, folder: Path = Path(), where: str = "") -> s
 
 def open_model(written: str, folder: Path = Path(), where: str = "") -> Any:
     """The model with a shipped name, or at a path relative to `folder`. `where` is the place that named it."""
-    return load(_FOLDER / find_model_source(written, folder, where))
+    return load(SHIPPED / find_model_source(written, folder, where))
