@@ -1,10 +1,10 @@
-# `make demo`, `make test` and `make lint` each install what they need into .venv first.
+# `make demo`, `make test`, `make lint` and `make docs` each install what they need into .venv first.
 # To choose the interpreter of a new .venv: make demo PYTHON=/path/to/python
 
 PYTHON ?= python3 python3.13 python3.12 python3.11 python3.14 python
 BIN := .venv/bin
 
-.PHONY: demo test lint
+.PHONY: demo test lint docs
 .NOTPARALLEL:
 
 demo: .venv/has-doom
@@ -19,6 +19,9 @@ lint: .venv/has-dev
 	$(BIN)/ruff format --check
 	$(BIN)/mypy
 	$(BIN)/lint-imports
+
+docs: .venv/has-dev
+	$(BIN)/mkdocs build --quiet --strict
 
 # The stem is the name of an extra.
 .venv/has-%: pyproject.toml | $(BIN)/pip

@@ -3,7 +3,6 @@
 import functools
 import http.server
 import json
-import runpy
 import shutil
 import subprocess
 import sys
@@ -23,7 +22,6 @@ from jaxworld.storage.recordings.states import actions_of, fields_of, states_of
 from jaxworld.storage.recordings.store import Store
 from tests.conftest import assert_same
 from tests.storage.recordings.samples import assert_holds, episode, record
-from tests.test_docs import ROOT, blocks
 
 LENGTHS = [5, 1, 600]
 
@@ -60,12 +58,6 @@ def test_plain_zarr_reads_it(original):
     for name, expected in episode(2, 600).items():
         np.testing.assert_array_equal(arrays[name], expected)
     assert (original / "caption" / "c.0.0").stat().st_size < 606 * 100
-
-
-def test_the_manuals_examples_run(tmp_path, monkeypatch):
-    monkeypatch.chdir(tmp_path)
-    (tmp_path / "examples.py").write_text("\n".join(blocks(ROOT / "docs" / "recordings.md", "python")))
-    assert runpy.run_path("examples.py")["ends"].tolist() == [40, 65]
 
 
 def test_other_key_value_stores_hold_recordings(tmp_path):

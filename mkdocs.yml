@@ -1,0 +1,60 @@
+site_name: jaxworld
+site_description: A differentiable first-person world simulator in JAX
+strict: true
+
+theme:
+  name: material
+  font: false
+  features: [content.code.copy, navigation.footer, navigation.indexes]
+
+markdown_extensions: [pymdownx.highlight, pymdownx.superfences]
+
+validation:
+  omitted_files: warn
+  unrecognized_links: warn
+  anchors: warn
+
+exclude_docs: |
+  /make_*.py
+  __pycache__/
+
+not_in_nav: /worlds/*
+
+nav:
+  - Quick start: index.md
+  - Guides:
+      - rollouts.md
+      - play.md
+      - notebooks.md
+      - gradients.md
+      - environments.md
+      - vizdoom.md
+      - porting.md
+  - Worlds:
+      - worlds/index.md
+      - world-files.md
+      - rules.md
+      - combat.md
+      - specials.md
+      - voxels.md
+      - multiplayer.md
+      - authoring.md
+  - Training:
+      - agents.md
+      - training.md
+      - sweeps.md
+      - hosts.md
+  - World models:
+      - recording-games.md
+      - learned.md
+      - learned-worlds.md
+      - completion.md
+      - neural-frames.md
+      - judging.md
+  - Reference:
+      - api.md
+      - cli.md
+      - storage.md
+      - recordings.md
+      - architecture.md
+  - results.md
