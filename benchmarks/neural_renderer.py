@@ -29,7 +29,7 @@ _FRESH = 32  # frames after which the long run's companion starts again
 Painter = Callable[[Shots], np.ndarray]
 
 
-def record(*parts: str) -> None:
+def record(parts: tyro.conf.Positional[tuple[str, ...]] = ()) -> None:
     """Records whatever is still missing, for training and for scoring."""
     record_parts(PUBLISHED, FRAMES, parts)
 

@@ -23,12 +23,12 @@ _PLOTTED = ("action_following", "count", "psnr")
 _LEVELS = 8  # of each style, none of them recorded
 
 
-def record(*parts: str) -> None:
+def record(parts: tyro.conf.Positional[tuple[str, ...]] = ()) -> None:
     """Records whatever is still missing."""
     record_parts(PUBLISHED, RUNS / "clips", parts)
 
 
-def train(*names: str) -> None:
+def train(names: tyro.conf.Positional[tuple[str, ...]] = ()) -> None:
     """Trains whatever is not finished. The time leaves out the first update, which compiles."""
     for name in names or PUBLISHED["runs"]:
         changes = dict(PUBLISHED["runs"][name])

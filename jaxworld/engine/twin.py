@@ -160,7 +160,7 @@ def open_twin(
     game.set_available_game_variables([getattr(module.GameVariable, name) for name in VARIABLES])
     for delta in MOUSE:
         game.set_button_max_value(getattr(module.Button, delta), 0)
-    drawn = {"hud": view.status_bar, "weapon": view.weapon, "crosshair": view.crosshair}
+    drawn = {"hud": view.status_bar, "weapon": view.weapon and source.spec.episode.combat, "crosshair": view.crosshair}
     for extra in (*drawn, "messages", "screen_flashes", "decals", "particles", "all_frames"):
         getattr(game, f"set_render_{extra}")(drawn.get(extra, False))
     served = {"objects_info": needs.objects, "sectors_info": has_movers(world)}
