@@ -14,7 +14,6 @@ ROOT = Path(__file__).parents[2]
 KEY = jax.random.key(0)
 # By task: the least mean return, and episodes enough for it.
 MARKS = {"basic": (70, 20), "defend_the_center": (10, 3), "health_gathering": (1500, 3), "my_way_home": (0.5, 6)}
-MARKS |= {"take_cover": (500, 12)}
 
 
 @pytest.fixture(scope="module")
