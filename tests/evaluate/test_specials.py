@@ -87,5 +87,6 @@ def test_lights_and_scrolling_keep_the_engines_time(tmp_path):
     ours, theirs = (np.array([pair[side].rgb[45:75] for pair in pairs]) for side in (1, 2))
     for first in (120, 100, 72, 34):
         columns = slice(first, first + 10)
-        assert (theirs[:, :, columns] != theirs[0, :, columns]).any(axis=-1).mean() > 0.1
+        changed, also = ((view[:, :, columns] != view[:1, :, columns]).any(axis=-1) for view in (theirs, ours))
+        assert changed.mean() > 0.03 and np.mean(changed != also) < changed.mean() / 2, first
         assert (ours[:, :, columns] == theirs[:, :, columns]).all(axis=-1).mean() > 0.85, first

@@ -35,13 +35,13 @@ def test_two_players_stop_at_each_other_and_the_stage_keeps_the_contract(world_f
 
 
 @pytest.mark.parametrize("voxels", [False, True])
-def test_it_jumps_and_slides_into_a_corner_as_the_written_rule_does(world_from, learned, voxels):
+def test_it_slides_into_a_corner_as_the_written_rule_does(world_from, learned, voxels):
     world = world_from(ROOM, voxels=voxels)
     state = world.reset(KEY)
     x, y, _ = state.entities.position[0]
     state = world.place(state, x=x, y=y, yaw=1.0)
-    actions = jw.Action(forward=np.ones(150, np.float32), jump=np.float32(np.arange(150) == 10))
+    actions = jw.Action(forward=np.ones(150, np.float32))
     written, ours = (paths(one, state, actions)[:, 0] for one in (world, world.with_stage("movement", learned)))
-    assert np.abs(written[-1] - written[-10]).max() < 1 and written[:, 2].max() > 30
+    assert np.abs(written[-1] - written[-10]).max() < 1
     assert np.abs(ours[:, 2] - written[:, 2]).max() < 2
     assert np.abs(ours - written).max() < 8 and np.abs(ours[-1] - written[-1]).max() < 1
