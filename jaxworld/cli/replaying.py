@@ -51,7 +51,8 @@ def _recorded(recording: Recording, episode: int, view: View) -> Frames:
         return channels[view]
     if view == "instance" and "semantic" not in channels:
         channels["semantic"] = np.where(channels[view] > 0, np.uint8(Semantic.PLAYER), np.uint8(Semantic.WALL))
-    frames: Any = Frame(**{part.name: channels.get(part.name, channels[view]) for part in dataclasses.fields(Frame)})
+    parts: Any = {part.name: channels.get(part.name, channels[view]) for part in dataclasses.fields(Frame)}
+    frames: Any = Frame(**parts)
     playback: Any = _Playback
     return np.asarray(jax.lax.map(lambda frame: picture(playback, frame, view), frames))
 

@@ -108,8 +108,8 @@ def for_each_true(
 
     def next_group(carry: tuple[Array, Any, T]) -> tuple[Array, Any, T]:
         # The indices are carried, or XLA would work them out again in every operation that reads them.
-        done, chosen, value = carry
-        return done + group, find(done + group + ranks), update(*chosen, value)
+        done, (indices, exists), value = carry
+        return done + group, find(done + group + ranks), update(indices, exists, value)
 
     ranks = jnp.arange(group, dtype=jnp.int32)
     return lax.while_loop(lambda carry: anywhere(carry[0] < count), next_group, (jnp.int32(0), find(ranks), value))[2]

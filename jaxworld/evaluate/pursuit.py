@@ -50,7 +50,8 @@ def draw_trials(world: World, level: int, count: int, random: np.random.Generato
     for slot in random.choice(monsters, count * _DRAWS_A_TRIAL) if len(monsters) else ():
         yaw, (x, y, _) = random.uniform(-np.pi, np.pi), entities.position[slot]
         player = np.round([x, y] + random.uniform(*APART) * np.array([np.cos(yaw), np.sin(yaw)]))
-        fields = np.int32(level), np.int32(slot), entities.kind[slot], np.float32([x, y, yaw]), np.float32(player)
+        poses = np.array([x, y, yaw], np.float32), player.astype(np.float32)
+        fields = np.int32(level), np.int32(slot), entities.kind[slot], *poses
         if _is_fair(world, start, trial := Encounter(*fields)):  # type: ignore[arg-type]
             trials.append(trial)
         if len(trials) == count:

@@ -74,7 +74,7 @@ def try_specials(site: Site, lines: list[int], ticks: int) -> Iterator[SpecialTr
             xy = np.round((start + end) / 2 - _DISTANCE * inward)
             if not fits_at(site.world, site.start, xy[None])[0]:
                 continue
-            held, yaw, clock, engine = _play_engine(game, Pose(*xy, np.arctan2(inward[1], inward[0])), ticks)
+            held, yaw, clock, engine = _play_engine(game, Pose(xy[0], xy[1], np.arctan2(inward[1], inward[0])), ticks)
             if np.array_equal(engine.position[0], xy):
                 heights, position = jax.device_get(_play(site.world, stand(site, Pose(xy[0], xy[1], yaw), clock), held))
                 count = len(engine.position)

@@ -90,7 +90,8 @@ class LearnedEvents(struct.PyTreeNode):
 
         survivors = jnp.mean(state.entities.activity[: world.players] < Activity.DEATH)
         scene, network = scene_of(self.binding.kinds, world, crowd, lull.ticks, survivors), self.networks[1]
-        ends, arrival, hidden = network.apply({"params": fixed.weights["scene"]}, scene, sampler)
+        drawn: Any = network.apply({"params": fixed.weights["scene"]}, scene, sampler)
+        ends, arrival, hidden = drawn
         births = Births(fate.child, arrival, hidden)
         state = if_anywhere(
             jnp.any(fate.child > 0) | (arrival > 0),

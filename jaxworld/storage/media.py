@@ -67,7 +67,7 @@ def box_resized(frames: Frames, resolution: tuple[int, int]) -> Frames:
     """Each new pixel is the mean of the old ones that it covers."""
     if frames.shape[1:3] == resolution:
         return frames
-    return np.stack([Image.fromarray(frame).resize(resolution[::-1], Image.Resampling.BOX) for frame in frames])
+    return np.stack([np.asarray(Image.fromarray(one).resize(resolution[::-1], Image.Resampling.BOX)) for one in frames])
 
 
 def nearest_resized(frames: Shaped[np.ndarray, "n height width"], resolution: tuple[int, int]) -> np.ndarray:

@@ -41,7 +41,7 @@ def _episodes(states: State) -> list[tuple[str, Any]]:
     return [(name, getattr(states, name)) for name in fields] + list(states.variables.items())[:MAX_NAMED]
 
 
-def _pose(position: np.ndarray, yaw: np.ndarray) -> list[tuple[str, Any]]:
+def _pose(position: Any, yaw: Any) -> list[tuple[str, Any]]:
     return [*zip("xyz", position.T, strict=True), ("yaw", yaw)]
 
 

@@ -1,6 +1,7 @@
 """The diffusion transformer. What it is conditioned on is data, so one network serves every model."""
 
 import dataclasses
+from collections.abc import Sequence
 from typing import Any, NamedTuple, cast
 
 import flax.linen as nn
@@ -91,7 +92,7 @@ class _Block(nn.Module):
         asked = [_dense(width, name)(own).reshape(batch, -1, width) for name in ("queries", "keys", "values")]
         latent = np.arange(len(x) // batch) // (len(x) // len(mood))
         later = np.where(latent[None] > latent[:, None], np.float32(-1e4), np.float32(0))
-        x += _dense(width, "attended", zero=True)(_attend(*asked, later).reshape(x.shape))
+        x += _dense(width, "attended", zero=True)(_attend(asked, later).reshape(x.shape))
         hidden = nn.relu(_dense(3 * width, "widen")(modulated(x, "widen_mood")))
         return x + _dense(width, "narrow", zero=True)(hidden)
 
@@ -113,7 +114,7 @@ class _CrossAttention(nn.Module):
         flat, width = items.reshape(-1, narrow), max(narrow // HEAD, 1) * HEAD
         inputs = {"queries": _normalised(x), "keys": flat, "values": flat}
         asked = [_dense(width, name)(part).reshape(groups, -1, width) for name, part in inputs.items()]
-        return _dense(x.shape[1], "attended", zero=True)(_attend(*asked).reshape(-1, width))
+        return _dense(x.shape[1], "attended", zero=True)(_attend(asked).reshape(-1, width))
 
 
 class _Concatenation(nn.Module):
@@ -127,12 +128,9 @@ class _Concatenation(nn.Module):
 
 
 def _attend(
-    queries: Float[Array, "batch asking width"],
-    keys: Float[Array, "batch answering width"],
-    values: Float[Array, "batch answering width"],
-    bias: Float[np.ndarray, "asking answering"] | None = None,
+    asked: Sequence[Float[Array, "batch n width"]], bias: Float[np.ndarray, "asking answering"] | None = None
 ) -> Float[Array, "batch asking heads head"]:
-    queries, keys, values = (one.reshape(*one.shape[:2], -1, HEAD).swapaxes(1, 2) for one in (queries, keys, values))
+    queries, keys, values = (one.reshape(*one.shape[:2], -1, HEAD).swapaxes(1, 2) for one in asked)
     scores = queries @ keys.swapaxes(2, 3) * HEAD**-0.5
     return (jax.nn.softmax(scores if bias is None else scores + bias[None, None]) @ values).swapaxes(1, 2)
 

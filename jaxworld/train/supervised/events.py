@@ -60,7 +60,7 @@ class EventsModel:
         self._amounts = np.array(
             [_typical(np.concatenate(seen), settings.amounts) for seen in zip(*changes, strict=True)]
         )
-        fields = settings.stage_fields | {
+        fields: dict[str, Any] = settings.stage_fields | {
             "amounts": jnp.asarray(self._amounts),
             "timeout": jnp.float32(settings.timeout),
         }

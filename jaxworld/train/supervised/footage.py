@@ -25,7 +25,7 @@ class Footage:
     """
 
     def __init__(self, data: Data, fields: Sequence[str], length: int, most: int, prepare: Prepare) -> None:
-        self._data, self._fields, self._length, self._prepare = data, fields, length, prepare
+        self._data, self._fields, self._length, self._prepare = data, tuple(fields), length, prepare
         self._episodes = np.array(
             [
                 (index, number, rows)

@@ -33,9 +33,9 @@ class RendererSettings(DiffusionSettings):
 
 
 class Shots(NamedTuple):
-    rgb: UInt8[Array, "*n height width 3"]
-    depth: Float[Array, "*n height width"]
-    semantic: UInt8[Array, "*n height width"]
+    rgb: UInt8[Any, "*n height width 3"]
+    depth: Float[Any, "*n height width"]
+    semantic: UInt8[Any, "*n height width"]
 
 
 def shots_of(data: Data, index: int, episode: Fields, resolution: tuple[int, int]) -> Shots:

@@ -1,6 +1,7 @@
 """Sketches of recorded states, and the scales that a video model keeps for them."""
 
 from collections.abc import Sequence
+from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -40,6 +41,7 @@ def fitted_sketcher(data: Data, continuous: Sequence[str], discrete: Sequence[st
         for index, recording in enumerate(data.recordings)
         for number in range(min(len(recording), _SAMPLED_EPISODES))
     ]
+    numbers: Any
     numbers, labels = (np.concatenate(parts) for parts in zip(*sketches, strict=True))
     present = labels[..., 0] > 0
     within = np.concatenate([np.arange(len(one.numbers)) > 0 for one in sketches])[1:, None] & present[1:]
@@ -66,7 +68,8 @@ def sketches_of(sketcher: Sketcher, data: Data, index: int, episode: Fields) -> 
         return _sketched(sketcher, like, fields)._asdict()
 
     states = {name: field for name, field in episode.items() if name.startswith("state/")}
-    return Sketch(**for_rows(program, data.world(index), data.like(index), states))
+    parts: Any = for_rows(program, data.world(index), data.like(index), states)
+    return Sketch(**parts)
 
 
 @jax.jit

@@ -8,12 +8,12 @@ from typing import Annotated, Any, ClassVar, Literal, NamedTuple
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, Float, PRNGKeyArray, UInt8
+from jaxtyping import Array, Float, PRNGKeyArray, Shaped, UInt8
 from pydantic import Field, model_validator
 
 from jaxworld.core.errors import JaxworldError
 from jaxworld.learned.video.adapters import Weights, first_adapters
-from jaxworld.learned.video.controls import Controls, controls_of
+from jaxworld.learned.video.controls import controls_of
 from jaxworld.learned.video.diffusion import draw_levels, noised
 from jaxworld.learned.video.forecasting import Forecaster
 from jaxworld.learned.video.model import Conditioning, Injection, StateUse, VideoModel, VideoWindow, style_of, words_of
@@ -61,9 +61,9 @@ class VideoSettings(DiffusionSettings):
 
 
 class Take(NamedTuple):
-    rgb: UInt8[Array, "*n height width 3"]
-    controls: Controls  # that led to each frame
-    style: Float[Array, "*n words"]
+    rgb: UInt8[Any, "*n height width 3"]
+    controls: Float[Any, "*n keys+mouse"]  # that led to each frame
+    style: Shaped[Any, "*n words"]
     sketch: Sketch | None
 
 
@@ -92,7 +92,8 @@ class ActionVideoModel:
             sketcher = fitted_sketcher(data, settings.continuous, settings.discrete)
         fixed = (settings.design, conditioning, settings.window, common_repeat(data), settings.sampling_steps)
         kept = (base.weights, base.adapters, base.forecaster) if base else ({}, {}, {})
-        self._model = VideoModel(*kept, Tokenizer(None, tiling), sketcher, jnp.float32(settings.temperature), *fixed)
+        fields: Any = (*kept, Tokenizer(None, tiling), sketcher, jnp.float32(settings.temperature), *fixed)
+        self._model = VideoModel(*fields)
         sample = next(self.examples(data, max(_FITTED_PATCHES // tiling.tokens // (settings.window + 1), 1), 0, 0))
         rgb = np.reshape(sample.rgb, (-1, STRIDE, *sample.rgb.shape[2:]))
         tokenizer = base.tokenizer if base else Tokenizer.fitted(tiling, settings.channels, rgb)
@@ -129,7 +130,7 @@ class ActionVideoModel:
                 box_resized(episode["rgb"], settings.resolution),
                 np.roll(controls_of(actions_of(episode), rows, np), 1, axis=0),
                 np.tile(style.astype(np.uint8), (rows, 1)),
-                model.sketcher and sketches_of(model.sketcher, data, index, episode),
+                sketches_of(model.sketcher, data, index, episode) if model.sketcher else None,
             )
 
         if data not in self._footage:
@@ -164,7 +165,7 @@ class ActionVideoModel:
         decibels = as_decibels(errors * model.tokenizer.width / model.tokenizer.tiling.colours)
         loss, pure = -jnp.mean(decibels, where=asked) / 100, levels == 1
         figures = {"psnr_from_noise": jnp.sum(decibels * pure) / jnp.maximum(pure.sum(), 1)}
-        if "forecaster" in weights:
+        if "forecaster" in weights and model.sketcher:
             before, after = (jax.tree.map(lambda part: part[:, cut], batch.sketch) for cut in np.s_[:-1, 1:])  # noqa: B023
             each = jax.vmap(jax.vmap(Forecaster(model.design.width).loss, (None, None, 0, 0, 0)), (None, None, 0, 0, 0))
             figures["state_loss"] = each(model.forecaster, model.sketcher, before, batch.controls[:, 1:], after).mean()
