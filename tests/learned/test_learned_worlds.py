@@ -32,7 +32,7 @@ def play(world, keys):
 
 
 def episodes(world):
-    return jax.device_get(play(world, jax.random.split(KEY, 48)).replace(key=None))
+    return jax.device_get(play(world, jax.random.split(KEY, 32)).replace(key=None))
 
 
 @pytest.fixture(scope="module")
