@@ -100,7 +100,7 @@ def test_a_killed_writer_keeps_its_finished_episodes_and_resumes(tmp_path):
         "from tests.storage.recordings.samples import *\nimport sys\nwhile True: print(record(sys.argv[1], [40] * 3))"
     )
     command = [sys.executable, "-uc", script, tmp_path]
-    with subprocess.Popen(command, stdout=subprocess.PIPE, cwd=ROOT) as writer:
+    with subprocess.Popen(command, stdout=subprocess.PIPE, cwd=Path(__file__).parents[3]) as writer:
         writer.stdout.readline()
         deadline = time.monotonic() + 1
         while time.monotonic() < deadline and not any(tmp_path.glob("rgb/*.__lock")):  # until it is inside a write
