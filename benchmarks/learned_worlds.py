@@ -11,11 +11,12 @@ import tyro
 from published import read_published
 
 import jaxworld as jw
+from jaxworld.core.world import at_resolution
 from jaxworld.engine.chases import open_chaser
 from jaxworld.engine.process import RESOLUTION
 from jaxworld.engine.tasks import read_settings
 from jaxworld.evaluate import score
-from jaxworld.evaluate.comparison import PLAYERS, USUAL_CAP, Statistic, at_resolution
+from jaxworld.evaluate.comparison import PLAYERS, USUAL_CAP, Statistic
 from jaxworld.evaluate.episodes import Play, play_engine, play_world
 from jaxworld.evaluate.pursuit import draw_trials, engine_path, pursue
 from jaxworld.storage.pretrained import open_model

@@ -14,12 +14,12 @@ from scipy.special import stdtrit
 
 from jaxworld.core.checks import as_count
 from jaxworld.core.errors import JaxworldError, listing, match_name
-from jaxworld.core.world import World
+from jaxworld.core.world import World, at_resolution
 from jaxworld.engine.tasks import Settings, read_settings
 from jaxworld.envs.env import require_one_player
 from jaxworld.envs.task_files import find_config
 from jaxworld.evaluate.agents import fit_buttons, open_agent, sees
-from jaxworld.evaluate.comparison import MOST_EPISODES, MOST_REPEAT, at_resolution
+from jaxworld.evaluate.comparison import MOST_EPISODES, MOST_REPEAT
 from jaxworld.evaluate.episodes import Play, play_engine, play_world
 from jaxworld.worlds.catalogue import find_entry
 from jaxworld.worlds.making import make

@@ -11,10 +11,9 @@ from jaxtyping import Bool, Float, Int, PRNGKeyArray
 from jaxworld.core.action import BUTTONS, Action, press
 from jaxworld.core.policies import each_player
 from jaxworld.core.state import State
-from jaxworld.core.world import World
+from jaxworld.core.world import World, at_resolution
 from jaxworld.engine.process import RESOLUTION
 from jaxworld.engine.twin import MOUSE_STEP
-from jaxworld.evaluate.comparison import at_resolution
 from jaxworld.evaluate.players import columns_of, scripted_player
 from jaxworld.record.plan import Shoot
 from jaxworld.rules.bots import Bot

@@ -18,8 +18,8 @@ from jaxworld.core.memory import require_memory, tree_bytes
 from jaxworld.core.rollout import hold_action
 from jaxworld.core.spreading import compiler_options, frames_in_chunk
 from jaxworld.core.state import State
-from jaxworld.core.world import World
-from jaxworld.evaluate.comparison import MOST_REPEAT, at_resolution
+from jaxworld.core.world import World, at_resolution
+from jaxworld.evaluate.comparison import MOST_REPEAT
 from jaxworld.evaluate.video.scripts import MOVES, Script, at_rest, random_script
 from jaxworld.storage.recordings.fields import Fields
 from jaxworld.storage.recordings.states import fields_of, states_of

@@ -18,8 +18,7 @@ from jaxworld.core.errors import JaxworldError
 from jaxworld.core.policies import Held
 from jaxworld.core.spreading import compiler_options
 from jaxworld.core.trees import first_difference, strong_array
-from jaxworld.core.world import World
-from jaxworld.evaluate.comparison import at_resolution
+from jaxworld.core.world import World, at_resolution
 from jaxworld.evaluate.video.clips import CONTEXT, VideoClips, in_batches, states_from
 from jaxworld.evaluate.video.models import size_of
 from jaxworld.evaluate.video.scripts import Script

@@ -16,7 +16,7 @@ from jaxworld.core.frame import Semantic
 from jaxworld.core.memory import require_memory
 from jaxworld.core.rollout import rollout
 from jaxworld.core.state import State
-from jaxworld.core.world import World
+from jaxworld.core.world import World, at_resolution
 from jaxworld.learned.judges import (
     SIDE,
     BodyJudge,
@@ -122,7 +122,7 @@ def _draw_runs(world: World, data: Data, repeat: int, views: int) -> Runs:
     left = np.concatenate([np.arange(len(episode["state/tick"]))[::-1] for episode in episodes])
     if not len(starts := np.flatnonzero(left > _STEPS)):
         raise JaxworldError(f"{data.where}: a judge needs episodes of more than {_STEPS} steps")
-    world = world.replace(renderer=world.renderer.replace(resolution=(2 * SIDE, 2 * SIDE)))  # type: ignore[attr-defined]
+    world = at_resolution(world, (2 * SIDE, 2 * SIDE))
     like, random, parts = jax.eval_shape(world.reset, jax.random.key(0)), np.random.default_rng(0), []
     for _ in range(-(-views // (_STEPS * _LANES))):
         picks, played = random.choice(starts, (2, _LANES))

@@ -42,7 +42,7 @@ def read_steps(data: Data, most: int) -> Steps:
     parts: list[Steps] = []
     for index, recording in enumerate(data.recordings):
         world, wanted = data.world(index), -(-most // len(data.recordings))
-        like = world.reset(jax.random.key(0))
+        like = data.like(index)
         names = [name for name in recording.fields if name.startswith(_READ)]
         for number in np.random.default_rng(index).permutation(len(recording)):
             if wanted > 0 and recording.lengths[number] > 1:

@@ -78,8 +78,7 @@ def histories(
 ) -> Iterator[tuple[int, History]]:
     """The first episodes of each recording, by default all, with that recording's index."""
     for index, recording in enumerate(data.recordings):
-        world = data.world(index)
-        start = world.reset(jax.random.key(0))
+        world, start = data.world(index), data.like(index)
         for episode in np.flatnonzero(recording.lengths > 1)[:most].tolist():
             yield index, History(world, start, recording, episode, wind_up, attributes)
 
