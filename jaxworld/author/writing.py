@@ -18,7 +18,7 @@ from jaxworld.author.trial import REPEAT, TURNING_FRAMES
 from jaxworld.core.checks import as_count
 from jaxworld.core.errors import JaxworldError
 from jaxworld.core.state import TICKS_A_SECOND
-from jaxworld.storage.atomic import PathLike, as_path, check_writable, os_errors, replacing
+from jaxworld.storage.atomic import PathLike, as_path, check_free, replacing
 from jaxworld.storage.media import check_media_path, tile, write_media
 from jaxworld.worlds.catalogue import find_entry
 from jaxworld.worlds.making import make
@@ -171,10 +171,7 @@ def _check_out(out: PathLike, overwrite: bool) -> Path:
     target = as_path(out)
     if Path(out).suffix.lower() != ".toml":
         raise JaxworldError(f"{target}: a world file's name must end in .toml")
-    with os_errors(target, "written"):
-        if target.exists() and not (overwrite and target.is_file()):
-            raise JaxworldError(f"{target} already exists. Choose another name, or ask to overwrite it.")
-    check_writable(target)
+    check_free(target, overwrite)
     return target
 
 

@@ -117,3 +117,11 @@ def _flush(path: Path) -> None:
             os.fsync(descriptor)
         finally:
             os.close(descriptor)
+
+
+def check_free(target: Path, overwrite: bool) -> None:
+    """Refuses a place that a new file cannot take."""
+    with os_errors(target, "written"):
+        if target.exists() and not (overwrite and target.is_file()):
+            raise JaxworldError(f"{target} already exists. Choose another name, or ask to overwrite it.")
+    check_writable(target)

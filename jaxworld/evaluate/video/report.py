@@ -12,7 +12,7 @@ from jaxworld.core.errors import JaxworldError
 from jaxworld.evaluate.video.figures import MEASURES, Marks, beats
 from jaxworld.evaluate.video.page import page_of
 from jaxworld.evaluate.video.scripts import Script
-from jaxworld.storage.atomic import PathLike, as_path, check_writable, os_errors, replacing
+from jaxworld.storage.atomic import PathLike, as_path, check_free, replacing
 
 VERSION = 1
 TRUTH, BASELINE = "true frames", "last frame repeated"
@@ -108,7 +108,4 @@ def check_report_path(path: PathLike, overwrite: bool = False) -> None:
     target = as_path(path)
     if Path(path).suffix.lower() not in (".html", ".htm"):
         raise JaxworldError(f"{target}: a report is a web page. End the name in .html.")
-    with os_errors(target, "written"):
-        if target.exists() and not (overwrite and target.is_file()):
-            raise JaxworldError(f"{target} already exists. Choose another name, or ask to overwrite it.")
-    check_writable(target)
+    check_free(target, overwrite)
