@@ -11,7 +11,7 @@ from jaxtyping import Array, ArrayLike, Bool, Float, Int, UInt32
 
 T = TypeVar("T")
 
-_MOST_COMPARED = 12
+_MOST_COMPARED, _LEAST_PICKED = 12, 64
 
 
 def take(table: ArrayLike, index: Any) -> Array:
@@ -21,9 +21,10 @@ def take(table: ArrayLike, index: Any) -> Array:
 
 def pick(table: Array, index: Int[Array, "*n"]) -> Array:
     """As `take`, for many indices. A few comparisons cost less than a lookup."""
-    if len(table) > _MOST_COMPARED:
+    if len(table) > _MOST_COMPARED or jnp.size(index) < _LEAST_PICKED:
         return take(table, index)
-    return first_of([index == place for place in range(1, len(table))], list(table[1:]), table[0])
+    first = jnp.full(jnp.shape(index), table[0])
+    return first_of([index == place for place in range(1, len(table))], list(table[1:]), first)
 
 
 def first_of(conditions: Sequence[Array], choices: Sequence[ArrayLike], otherwise: ArrayLike) -> Array:
@@ -74,79 +75,6 @@ def select(flag: Bool[Array, "*lead"], chosen: T, otherwise: T) -> T:
         return a if a is b else jnp.where(jnp.expand_dims(flag, range(jnp.ndim(flag), jnp.ndim(a))), a, b)
 
     return jax.tree.map(either, chosen, otherwise)
-
-
-def pack_bits(flags: Bool[Array, "bits *n"]) -> UInt32[Array, "*n"]:
-    """Up to 32 flags along the first axis, as one word."""
-    shifts = lax.broadcasted_iota(jnp.uint32, flags.shape, 0)
-    return jnp.sum(flags.astype(jnp.uint32) << shifts, axis=0, dtype=jnp.uint32)
-
-
-def pop_bit(words: UInt32[Array, "*n"]) -> tuple[Int[Array, "*n"], UInt32[Array, "*n"]]:
-    """The place of each word's lowest set bit (0 if it has none), and the words without it."""
-    rest = words & (words - 1)
-    return jnp.maximum(31 - lax.clz(words ^ rest).astype(jnp.int32), 0), rest
-
-
-def nth_true(flags: Bool[Array, " n"], ranks: Int[Array, " k"]) -> tuple[Int[Array, " k"], Bool[Array, " k"]]:
-    """Where the `ranks`-th set flags are (0 if there are too few), and whether each exists."""
-    return _ranking(flags)(ranks)
-
-
-def _ranking(flags: Bool[Array, " n"]) -> Callable[[Int[Array, " k"]], tuple[Int[Array, " k"], Bool[Array, " k"]]]:
-    words = computed(jax.vmap(pack_bits)(computed(jnp.pad(flags, (0, -len(flags) % 32))).reshape(-1, 32)))
-    counts = lax.population_count(words).astype(jnp.int32)
-    order = jnp.arange(len(words))
-    through = jnp.sum(jnp.where(order[:, None] <= order, counts[:, None], 0), axis=0, dtype=jnp.int32)
-    before = through - counts
-
-    def find(ranks: Int[Array, " k"]) -> tuple[Int[Array, " k"], Bool[Array, " k"]]:
-        which = jnp.sum(through[:-1, None] <= ranks, axis=0, dtype=jnp.int32)
-        word, wanted = take(words, which), ranks - take(before, which)
-        bit = jnp.zeros(ranks.shape, jnp.uint32)
-        for stride in (16, 8, 4, 2, 1):
-            below = lax.population_count(word & ((1 << (bit + stride)) - 1)).astype(jnp.int32)
-            bit = jnp.where(below <= wanted, bit + stride, bit)
-        exists = ranks < through[-1]
-        return jnp.where(exists, which * 32 + bit.astype(jnp.int32), 0), exists
-
-    return find
-
-
-def for_each_true(
-    flags: Bool[Array, " n"],
-    group: int,
-    update: Callable[[Int[Array, " group"], Bool[Array, " group"], T], T],
-    value: T,
-) -> T:
-    """Calls `update(indices, exists, value)` on the set flags, `group` at a time, until none is left."""
-    count, find = jnp.sum(flags, dtype=jnp.int32), _ranking(flags)
-
-    def next_group(carry: tuple[Array, Any, T]) -> tuple[Array, Any, T]:
-        # The indices are carried, or XLA would work them out again in every operation that reads them.
-        done, (indices, exists), value = carry
-        return done + group, find(done + group + ranks), update(indices, exists, value)
-
-    ranks = jnp.arange(group, dtype=jnp.int32)
-    return lax.while_loop(lambda carry: anywhere(carry[0] < count), next_group, (jnp.int32(0), find(ranks), value))[2]
-
-
-def search_where(
-    flags: Bool[Array, " n"],
-    group: int,
-    search: Callable[[Int[Array, " group"], Bool[Array, " group"]], T],
-    otherwise: T,
-) -> T:
-    """The rows of `otherwise`, with those of `search(indices, exists)` where a flag is set. It has no gradient."""
-    if len(flags) <= 2 * group:
-        every = jnp.arange(len(flags), dtype=jnp.int32)
-        return if_anywhere(flags, lambda found: select(flags, search(every, flags), found), otherwise)
-
-    def note(indices: Array, exists: Array, found: T) -> T:
-        places = jnp.where(exists, indices, len(flags))
-        return jax.tree.map(lambda old, new: old.at[places].set(new, mode="drop"), found, search(indices, exists))
-
-    return for_each_true(flags, group, note, otherwise)
 
 
 def first_least(values: Float[Array, "*lead n"], most: float) -> Int[Array, "*lead"]:

@@ -13,19 +13,20 @@ from jaxtyping import PRNGKeyArray
 
 from jaxworld.core.errors import JaxworldError, listing, suggestion
 from jaxworld.core.state import Entities, State
-from jaxworld.core.trees import is_pytree
+from jaxworld.core.trees import is_key, is_pytree
 
 if TYPE_CHECKING:
     from jaxworld.core.world import World
 
 MAX_SIDE = 2048  # of a frame, in pixels
+MAX_SEED = 2**32 - 1
 
 
 def as_key(key: Any) -> PRNGKeyArray:
     """One typed key, from either of JAX's two forms."""
     if getattr(key, "dtype", None) == jnp.uint32 and key.shape == (2,):
         key = jax.random.wrap_key_data(key)
-    if not (hasattr(key, "dtype") and jnp.issubdtype(key.dtype, jax.dtypes.prng_key) and key.shape == ()):
+    if not (is_key(key) and key.shape == ()):
         found = f"an array of shape {key.shape}" if hasattr(key, "shape") else repr(key)
         raise JaxworldError(f"expected one key, such as jax.random.key(0), not {found}. For a batch, use jax.vmap.")
     return key
@@ -36,6 +37,10 @@ def as_count(value: Any, name: str, least: int = 1, most: float = float("inf")) 
         limits = f"of at least {least}" if most == float("inf") else f"from {least} to {most}"
         raise JaxworldError(f"{name} must be a whole number {limits}, not {value!r}")
     return int(value)
+
+
+def as_seed(value: Any, name: str = "seed") -> int:
+    return as_count(value, name, 0, MAX_SEED)
 
 
 def as_resolution(value: Any) -> tuple[int, int]:

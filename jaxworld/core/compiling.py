@@ -1,7 +1,9 @@
 """The options with which a whole program that steps or draws worlds is compiled."""
 
 import contextlib
+import ctypes
 import gc
+import sys
 import weakref
 from collections.abc import Callable, Iterator
 from pathlib import Path
@@ -36,17 +38,35 @@ class Program:
 
     def prepare(self, *arguments: Any, **named: Any) -> tuple[Any, Any]:
         """The jitted function for arguments like these, which is quicker to call again, and its trace."""
-        traced = self._plain.trace(*arguments, **named)
+        with seldom_collecting():
+            traced = self._plain.trace(*arguments, **named)
         if jax.default_backend() != "cpu":
             return self._plain, traced
         if (wide := self._widths.get(traced.jaxpr)) is None:
             make_room_for_code()
-            names = (step.primitive.name for step in equations(traced.jaxpr))
-            wide = self._widths[traced.jaxpr] = not any(name in _BROKEN_WHEN_WIDE for name in names)
+            wide = self._widths[traced.jaxpr] = not any(map(_breaks_when_wide, equations(traced.jaxpr)))
         if wide not in self._jits:
             options = _CPU_OPTIONS | (_WIDE if wide else {})
             self._jits[wide] = jax.jit(self._function, compiler_options=options, **self._settings)
         return self._jits[wide], traced
+
+
+def _breaks_when_wide(step: Any) -> bool:
+    if "exported" in step.params:
+        return any(name.encode() in step.params["exported"].mlir_module_serialized for name in _BROKEN_WHEN_WIDE)
+    return step.primitive.name in _BROKEN_WHEN_WIDE
+
+
+@contextlib.contextmanager
+def seldom_collecting() -> Iterator[None]:
+    """Tracing makes millions of objects that all stay, and looking for garbage among them takes a sixth of its time."""
+    was_on = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_on:
+            gc.enable()
 
 
 def make_room_for_code() -> None:
@@ -58,6 +78,12 @@ def make_room_for_code() -> None:
         if _MAPPINGS.read_bytes().count(b"\n") > int(_MOST_MAPPINGS.read_text()) - _SPARE_MAPPINGS:
             jax.clear_caches()
             gc.collect()
+
+
+def return_freed_memory() -> None:
+    """Compiling frees up to a gigabyte in small pieces, which glibc keeps and large arrays cannot use."""
+    if sys.platform == "linux" and (trim := getattr(ctypes.CDLL(None), "malloc_trim", None)):
+        trim(ctypes.c_size_t(0))
 
 
 def equations(program: Any) -> Iterator[Any]:

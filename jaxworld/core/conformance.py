@@ -16,7 +16,7 @@ from jaxworld.core.checks import as_count, check_new_stage
 from jaxworld.core.errors import JaxworldError, listing, match_name, warn
 from jaxworld.core.state import State
 from jaxworld.core.stepping import call_stage, step
-from jaxworld.core.trees import is_float, is_under, named_leaves
+from jaxworld.core.trees import is_float, is_key, is_under, named_leaves, without_key
 from jaxworld.core.world import World
 
 _EPISODES, _TICKS, _HOLD = 4, 24, 3  # the first episode is at rest; in the others an action lasts _HOLD ticks
@@ -88,10 +88,7 @@ def _runner(name: str) -> Callable[[World, State, Action], State]:
 
 
 def _on_host(state: State) -> dict[str, np.ndarray]:
-    return {
-        field: np.asarray(jax.random.key_data(leaf) if jnp.issubdtype(leaf.dtype, jax.dtypes.prng_key) else leaf)
-        for field, leaf in named_leaves(state).items()
-    }
+    return {field: np.asarray(without_key(leaf)) for field, leaf in named_leaves(state).items()}
 
 
 def _check_tracing(world: World, name: str, case: _Case) -> Any:
@@ -199,7 +196,7 @@ def _check_values(world: World, name: str, case: _Case, after: dict[str, np.ndar
 
 def _check_vmap(world: World, name: str, cases: list[_Case], results: list[dict[str, np.ndarray]]) -> None:
     def stack(*leaves: Any) -> Any:
-        if jnp.issubdtype(leaves[0].dtype, jax.dtypes.prng_key):
+        if is_key(leaves[0]):
             return jax.random.wrap_key_data(
                 stack(*map(jax.random.key_data, leaves)), impl=jax.random.key_impl(leaves[0])
             )

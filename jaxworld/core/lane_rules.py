@@ -1,5 +1,6 @@
 """How each operation is done on arrays whose first axis has been rolled round to be the last."""
 
+import math
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -8,11 +9,13 @@ import numpy as np
 from jax import lax
 from jax.extend.core import JaxprEqn
 
-from jaxworld.core.arrays import take
+from jaxworld.core.arrays import between, computed, take, whole
 from jaxworld.core.liveness import shape_of
 
 # An array as it was written, under False, and rolled, under True. Either is made when it is first read.
-Value = dict[bool, Any]
+# If it is some rows of another array, then ROWS has that one, whether it rolls, and the rows' numbers.
+Value = dict[Any, Any]
+ROWS = "rows"
 # Gives the rolled result, or None if it cannot.
 Rule = Callable[[JaxprEqn, list[Value]], Any]
 
@@ -23,6 +26,7 @@ _ELEMENTWISE = (
     *("shift_right_arithmetic", "shift_right_logical", "sign", "sin", "sqrt", "square", "stop_gradient", "sub"),
     *("tan", "tanh", "xor"),
 )
+_MOST_UNROLLED = 3
 _EACH_AXIS = ("limit_indices", "padding_config", "shape", "slice_sizes", "start_indices", "strides")  # parameters
 # The parameter that names axes of the operands, for operations that keep all axes and for those that drop them.
 _ALONG = {"concatenate": "dimension", "cumsum": "axis", "iota": "dimension", "rev": "dimensions", "split": "axis"}
@@ -60,12 +64,23 @@ def _fewer_axes(step: JaxprEqn, given: list[Value]) -> Any:
     name = _DROPPED[step.primitive.name]
     if 0 in np.atleast_1d(step.params[name]) and len(shape_of(step.outvars[0])) > 1:
         return None
-    return bind(step, [read(given[0], True)], **{name: _moved(step.params[name], len(shape_of(step.invars[0])))})
+    operand = read(given[0], True)
+    if np.size(operand) > _MOST_UNROLLED * math.prod(shape_of(step.outvars[0])) and shape_of(step.outvars[0]):
+        operand = computed(operand)  # a long loop that works out what it reduces does not vectorise along the lanes
+    return bind(step, [operand], **{name: _moved(step.params[name], len(shape_of(step.invars[0])))})
 
 
 def _stack(step: JaxprEqn, given: list[Value]) -> Any:
     axis = step.params["axis"]
     return bind(step, [read(one, True) for one in given], axis=axis - 1) if axis else None
+
+
+def truncated(value: Any) -> Any:
+    """Float32 to int32, in two halves that each fit in a float's fraction. XLA's own way does not vectorise."""
+    value = jnp.trunc(between(jnp.where(value == value, value, 0), -(2.0**31), 2.0**31))
+    high = jnp.floor(value * 2**-16)
+    halves = whole(high + 2**15) - 2**15, whole(value - high * 2**16)
+    return jnp.where(high == 2**15, 2**31 - 1, halves[0] << 16 | halves[1])
 
 
 def _bitcast(step: JaxprEqn, given: list[Value]) -> Any:
@@ -129,14 +144,17 @@ def as_update(step: JaxprEqn, given: list[Value], rolled: bool) -> Value | None:
     }
 
 
-def gather(step: JaxprEqn, given: list[Value], rolled: bool) -> Any:
+def gather(step: JaxprEqn, given: list[Value], rolled: bool) -> Value:
     """As a lookup of single numbers in the flat operand, which is `rolled` or not. XLA's own way is to build, and then
     take apart, an array with every coordinate of every index."""
     numbers, sizes, shape = step.params["dimension_numbers"], step.params["slice_sizes"], shape_of(step.outvars[0])
-    table, source = read(given[0], rolled), shape_of(step.invars[0])
+    source, (array, rolled, rows) = shape_of(step.invars[0]), (given[0], rolled, None)
+    if ROWS in given[0] and numbers.operand_batching_dims[:1] == (0,):  # the rows need never be copied
+        array, rolled, rows = given[0][ROWS]
+    table = read(array, rolled)
     fills = step.params["mode"] not in (lax.GatherScatterMode.PROMISE_IN_BOUNDS, lax.GatherScatterMode.CLIP)
     if fills or not shape or not 0 < np.size(table) < 2**31:
-        return None
+        return _as_written(step, given)
     strides = np.cumprod([1, *np.shape(table)[:0:-1]])[::-1]
     strides = np.roll(strides, int(rolled)).astype(np.int32)
     indexed = [axis for axis in range(len(shape)) if axis not in numbers.offset_dims]
@@ -145,9 +163,11 @@ def gather(step: JaxprEqn, given: list[Value], rolled: bool) -> Any:
     ]
     batched = [indexed[axis] for axis in numbers.start_indices_batching_dims]
     terms = [
-        lax.broadcasted_iota(np.int32, roll(shape), _moved(along, len(shape))) * strides[axis]
+        lax.broadcast_in_dim(rows * strides[0], roll(shape), [_moved(along, len(shape))])
+        if axis == 0 and rows is not None
+        else lax.broadcasted_iota(np.int32, roll(shape), _moved(along, len(shape))) * strides[axis]
         for axis, along in zip((*sliced, *numbers.operand_batching_dims), (*numbers.offset_dims, *batched), strict=True)
-        if shape[along] > 1
+        if shape[along] > 1 or rows is not None
     ]
     indices = read(given[1], 0 in indexed)
     for part, axis in enumerate(numbers.start_index_map):
@@ -156,8 +176,16 @@ def gather(step: JaxprEqn, given: list[Value], rolled: bool) -> Any:
             start = lax.clamp(np.int32(0), start, np.int32(source[axis] - sizes[axis])) * strides[axis]
         terms.append(lax.broadcast_in_dim(start, roll(shape), _moved(indexed, len(shape))))
     if not terms or (len(source) == 1 and sizes[0] > 1):
-        return None
-    return take(table.reshape(-1), sum(terms[1:], terms[0]))
+        return _as_written(step, given)
+    found: Value = {True: take(table.reshape(-1), sum(terms[1:], terms[0]))}
+    takes_rows = numbers.collapsed_slice_dims == numbers.start_index_map == (0,) and indexed == [0]
+    if takes_rows and shape[1:] == source[1:] and len(source) > 1:
+        found[ROWS] = given[0], rolled, lax.clamp(0, read(given[1], False)[:, 0].astype(np.int32), source[0] - 1)
+    return found
+
+
+def _as_written(step: JaxprEqn, given: list[Value]) -> Value:
+    return {False: bind(step, [read(one, False) for one in given])}
 
 
 RULES: dict[str, Rule] = {

@@ -6,6 +6,7 @@ from collections.abc import Collection
 from typing import TYPE_CHECKING, Any, NamedTuple, Protocol
 
 import jax.numpy as jnp
+import numpy as np
 from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray, UInt8
 
 from jaxworld.core.action import Action
@@ -22,6 +23,8 @@ STOPS_ALL = 31
 # The terrain's queries hold for bodies up to this size that move at most this far along each axis in a tick.
 MAX_RADIUS = 128.0
 MAX_SPEED = 30.0
+
+UP = np.array([0, 0, 1], np.float32)
 
 
 class Body(NamedTuple):
@@ -135,7 +138,8 @@ class Stage(Protocol):
     `init(world, state)`, which returns its first `state.memory[name]`; a `period`, to run on every n-th tick only;
     `tunable`, the fields that appear in `world.params` (by default all that hold floats); and `slots`, a promise that
     it changes only so many of the first entity slots. One that knows kinds or attributes by name has `bind(world)`,
-    which `with_stage` calls for the stage that fits that world.
+    which `with_stage` calls for the stage that fits that world. A written stage that reaches further only by
+    `spawn`, which does nothing in a world that has ended, or only in `active`, gives the rest as `idle_slots`.
     """
 
     @property

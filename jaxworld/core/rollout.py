@@ -8,7 +8,7 @@ import jax
 import jax.numpy as jnp
 from flax import struct
 from jax import lax
-from jaxtyping import Array, Int, PRNGKeyArray
+from jaxtyping import Array, Int, PRNGKeyArray, UInt32
 
 from jaxworld.core.action import Action
 from jaxworld.core.arrays import if_anywhere, select
@@ -19,9 +19,10 @@ from jaxworld.core.policies import Held, check_script, choose, is_agent, start
 from jaxworld.core.rematerialising import scan_in_blocks
 from jaxworld.core.sharding import split_of, spread_shards
 from jaxworld.core.showing import Shown
+from jaxworld.core.sketching import calls, is_sketching, sketching, stand_in
 from jaxworld.core.spreading import frames_in_chunk, in_chunks, is_tracing, spread, worlds_in_chunk
 from jaxworld.core.state import State
-from jaxworld.core.world import World, draws
+from jaxworld.core.world import World
 
 
 class _Pair(NamedTuple):
@@ -114,8 +115,8 @@ class _Job(struct.PyTreeNode):
         if self.films and not self.in_blocks:  # so that it reads each frame while that is in the cache
             record = in_chunks(record, frames_in_chunk(world.resolution))
 
-        def advance(carry: tuple[State, Any], step: Int[Array, ""]) -> tuple[tuple[State, Any], Any]:
-            state, memory = carry
+        def advance(carry: tuple[State, Any, Any], step: Int[Array, ""]) -> tuple[tuple[State, Any, Any], Any]:
+            state, memory, spare = carry
             if isinstance(policy, Action):
                 action = jax.tree.map(lambda field: field[step, index] if field.ndim else field, policy)
             else:
@@ -124,14 +125,15 @@ class _Job(struct.PyTreeNode):
             recorded = None if record is None else record(world, state)
             if self.auto_reset:
                 memory = select(state.ended, first_carry, memory)
-                state = reset_if_ended(world, state)
-            return (state, memory), recorded
+                state, spare = (spare or _Spare.none(state)).replace_if_ended(world, state)
+            return (state, memory, None if self.in_blocks else spare), recorded
 
         state = jax.tree.map(lambda field: jnp.asarray(field)[index], self.states)
-        if self.in_blocks:
-            (state, _), records = scan_in_blocks(advance, (state, first_carry), self.steps)
+        if self.in_blocks:  # a backward pass would store each step's spare
+            (state, *_), records = scan_in_blocks(advance, (state, first_carry, None), self.steps)
         else:
-            (state, _), records = lax.scan(advance, (state, first_carry), jnp.arange(self.steps))
+            first: Any = state, first_carry, _Spare.none(state) if self.auto_reset else None
+            (state, *_), records = lax.scan(advance, first, jnp.arange(self.steps))
         return state, records
 
 
@@ -145,13 +147,26 @@ def hold_action(world: World, state: State, action: Action, ticks: int) -> State
     return lax.scan(tick, state.replace(reward=jnp.zeros_like(state.reward)), length=ticks)[0]
 
 
-def reset_if_ended(world: World, state: State) -> State:
-    """The next episode's key comes from the last one's, so successive episodes differ however the steps are cut."""
+class _Spare(NamedTuple):
+    """The first state of a world's next episode, made ahead. A reset costs the same for one world as for a chunk."""
 
-    def restart(state: State) -> State:
-        return select(state.ended, world.reset(jax.random.split(state.key)[1]), state)
+    state: State
+    after: UInt32[Array, " words"]  # the key of the episode that it follows
 
-    return if_anywhere(state.ended, restart, state)
+    @classmethod
+    def none(cls, state: State) -> "_Spare":
+        return cls(state, ~jax.random.key_data(state.key))
+
+    def replace_if_ended(self, world: World, state: State) -> tuple[State, "_Spare"]:
+        """The next episode's key comes from the last one's, so episodes differ however the steps are cut."""
+        own = jax.random.key_data(state.key)
+
+        def renew(_: _Spare) -> _Spare:
+            key = jax.random.split(state.key)[1]
+            return _Spare(stand_in("reset", state, world, key) if is_sketching() else world.reset(key), own)
+
+        spare = if_anywhere(state.ended & jnp.any(self.after != own), renew, self)
+        return if_anywhere(state.ended, lambda state: select(state.ended, spare.state, state), state), spare
 
 
 def _fitted(job: _Job) -> tuple[_Job, int]:
@@ -170,5 +185,6 @@ def _draws(world: World, state: State, policy: Held, record: Held, key: PRNGKeyA
         (policy, lambda: choose(policy.value, world, state, start(policy.value, world), key)),
         (record, lambda: record.value(world, state)),
     )
-    programs = [() if held.value is None else jax.make_jaxpr(use)() for held, use in uses]
-    return [jnp.zeros(int(draws(one))) for one in programs]
+    with sketching():
+        sketches = [() if held.value is None else jax.make_jaxpr(use)() for held, use in uses]
+    return [jnp.zeros(int(calls(one, "render") or calls(one, "smooth"))) for one in sketches]

@@ -14,9 +14,11 @@ import numpy as np
 from jax import lax
 from jaxtyping import Array, Int
 
-from jaxworld.core.compiling import Program
+from jaxworld.core.compiling import Program, return_freed_memory
 from jaxworld.core.lanes import in_lanes
 from jaxworld.core.memory import require_memory, tree_bytes
+from jaxworld.core.sketching import sketching
+from jaxworld.core.trace_cache import remembered
 
 T = TypeVar("T")
 # A callable pytree. For one index it returns a tree for the batch axis to lead, and a tree for it to come second in.
@@ -24,7 +26,7 @@ Job = Callable[[Int[Array, ""]], tuple[Any, Any]]
 
 # A chunk's frames should stay in a core's cache, or else fill an accelerator.
 _CPU_CHUNK_PIXELS, _ACCELERATOR_CHUNK_PIXELS = 2**14, 2**24
-_CPU_CHUNK_WORLDS, _ACCELERATOR_CHUNK_WORLDS = 256, 2**13
+_CPU_CHUNK_WORLDS, _ACCELERATOR_CHUNK_WORLDS = 512, 2**13
 _CPU_CHUNK_BYTES, _CPU_CHUNK_DRAWN = 2**21, 2**21  # of states, and pixels
 _PIECES_A_CORE = 4  # at most, so that a core with easy worlds does not sit idle
 
@@ -49,23 +51,32 @@ def worlds_in_chunk(state_bytes: int, pixels: int = 0) -> int:
 
 def in_chunks(function: Callable[..., T], size: int) -> Callable[..., T]:
     """`function`, which under `vmap` takes at most `size` of the batch at a time. Its derivative takes all at once."""
+    function = jax.jit(function)  # so that it is traced once, and not again for each rule
     chunked = jax.custom_batching.custom_vmap(function)
 
     @chunked.def_vmap
     def over_batch(batch: int, batched: list[Any], *arguments: Any) -> tuple[T, Any]:
         chunks, chunk = _cut(batch, size, 1)
 
-        def run(indices: Int[Array, " chunk"]) -> T:
-            some = jax.tree.map(
-                lambda leaf, is_batched: leaf[indices] if is_batched else leaf, arguments, tuple(batched)
-            )
-            return at_once(*some)
+        leaves, structure = jax.tree.flatten(arguments)
+        flags = jax.tree.leaves(batched)
+        at_once = jax.vmap(function, jax.tree.unflatten(structure, [0 if flag else None for flag in flags]))
 
-        at_once = jax.vmap(function, jax.tree.map(lambda is_batched: 0 if is_batched else None, tuple(batched)))
+        def run(parts: list[Array | None]) -> T:
+            return at_once(
+                *jax.tree.unflatten(
+                    structure, [one if part is None else part for one, part in zip(leaves, parts, strict=True)]
+                )
+            )
+
+        def cut(leaf: Array) -> Array:
+            padded = jnp.concatenate([leaf, leaf[: chunks * chunk - batch]])
+            return padded.reshape(chunks, chunk, *leaf.shape[1:])
+
         if chunks == 1:
             result = at_once(*arguments)
         else:
-            result = lax.map(run, np.minimum(np.arange(chunks * chunk), batch - 1).reshape(chunks, chunk))
+            result = lax.map(run, [cut(leaf) if flag else None for leaf, flag in zip(leaves, flags, strict=True)])
             result = jax.tree.map(lambda field: lax.collapse(field, 0, 2)[:batch], result)
         return result, jax.tree.map(lambda _: True, result)
 
@@ -85,23 +96,32 @@ def spread(job: Job, batch: int, chunk: int) -> tuple[Any, Any]:
     turns = min(max(batch // (workers * chunk), 1), _PIECES_A_CORE if on_cpu else 1)
     chunks, chunk = _cut(batch, chunk, workers * turns)
     starts = range(0, batch, chunks * chunk)
-    copies = [jax.device_put(job, device) for device in devices]
-    piece, traced = _outermost_piece.prepare(copies[0], np.int32(0), chunks, chunk, batch, True)
+    sizes = chunks, chunk, batch, True
+    with sketching():
+        sketch = _traced_piece.trace(job, np.int32(0), *sizes)
     require_memory(
-        2 * len(starts) * tree_bytes(traced.out_info),
+        2 * len(starts) * tree_bytes(sketch.out_info),
         f"this rollout of {batch:,} worlds",
         "Use fewer worlds or steps, or record less.",
     )
-    compiled = PROGRAMS.setdefault(traced.jaxpr, {})
-    for device, copy in zip(devices, copies, strict=True):
-        if device not in compiled:
-            compiled[device] = piece.lower(copy, np.int32(0), chunks, chunk, batch, True).compile()
-    programs = [compiled[device] for device in devices]
+    leaves, structure = jax.tree.flatten(job)
+    copies = [jax.device_put(leaves, device) for device in devices]
+    if sketch.jaxpr not in PROGRAMS:
+
+        def flat(start: Int[Array, ""], *leaves: Any) -> list[Array]:
+            return jax.tree.leaves(_piece(jax.tree.unflatten(structure, leaves), start, *sizes))
+
+        given = np.int32(0), *copies[0]
+        piece = Program(remembered(flat, sketch, given)).prepare(*given)[0]
+        PROGRAMS[sketch.jaxpr] = [piece.lower(np.int32(0), *copy).compile() for copy in copies]
+        return_freed_memory()
+    programs, made = PROGRAMS[sketch.jaxpr], jax.tree.structure(sketch.out_info)
     x64 = jax.enable_x64.value  # may be set for this thread only
 
     def run(number: int) -> tuple[Any, Any]:
         with jax.enable_x64(x64):
-            result = programs[number % len(devices)](copies[number % len(devices)], np.int32(starts[number]))
+            result = programs[number % len(devices)](np.int32(starts[number]), *copies[number % len(devices)])
+            result = jax.tree.unflatten(made, result)
             return jax.block_until_ready(result if len(devices) == 1 else jax.device_put(result, devices[0]))
 
     with ThreadPoolExecutor(workers) as pool:
@@ -138,8 +158,7 @@ def _piece(job: Job, start: Int[Array, ""], chunks: int, chunk: int, batch: int,
 
 
 _traced_piece = jax.jit(_piece, static_argnums=(2, 3, 4, 5))
-_outermost_piece = Program(_piece, static_argnums=(2, 3, 4, 5))
-PROGRAMS: weakref.WeakKeyDictionary[Any, dict[Any, Any]] = weakref.WeakKeyDictionary()  # by trace and device
+PROGRAMS: weakref.WeakKeyDictionary[Any, list[Any]] = weakref.WeakKeyDictionary()  # by sketch, for each device
 
 
 @functools.partial(jax.jit, static_argnums=1)

@@ -11,16 +11,15 @@ import numpy as np
 from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray
 
 from jaxworld.core.action import Action
-from jaxworld.core.arrays import if_anywhere, search_where, select, take, with_gradient_of
+from jaxworld.core.arrays import computed, if_anywhere, select, take, with_gradient_of
 from jaxworld.core.errors import JaxworldError
 from jaxworld.core.protocols import STOPS_PLAYERS, Body, Footing, Stage, Terrain
+from jaxworld.core.searching import search_where
 from jaxworld.core.state import State, overwrite_rows
-from jaxworld.core.trees import first_difference, is_under
+from jaxworld.core.trees import first_difference, is_under, named_leaves
 
 if TYPE_CHECKING:
     from jaxworld.core.world import World
-
-_REFRESH_GROUP = 4
 
 
 def step(world: World, before: State, action: Action) -> State:
@@ -73,15 +72,24 @@ def _run_stage(world: World, name: str, stage: Stage, state: State, action: Acti
 
 
 def _hold_if_ended(world: World, before: State, after: State) -> State:
-    """Undoes the tick in a world that had ended. Slots that no stage touches are not copied."""
-    writers = [stage for stage in world.stages.values() if any(w.startswith("entities") for w in stage.writes)]
-    slots = max((getattr(stage, "slots", len(before.entities.id)) for stage in writers), default=0)
+    """Undoes the tick in a world that had ended. Slots that no stage touches there are not copied."""
 
-    def hold(old: Array, new: Array) -> Array:
-        return new if old is new else overwrite_rows(new, select(before.ended, old[:slots], new[:slots]))
+    def hold(name: str, old: Array, new: Array) -> Array:
+        if old is new:
+            return new
+        derived = "entities.position" if name in ("entities.cell", "entities.floor") else name
+        writers = [one for one in world.stages.values() if any(is_under(n, tuple(one.writes)) for n in (name, derived))]
+        reaches = [getattr(stage, "idle_slots", getattr(stage, "slots", len(old))) for stage in writers]
+        slots = len(old) if name == "entities.active" else max(reaches, default=len(old))
+        if slots >= len(old):
+            return select(before.ended, old, new)
+        # Stored, or the whole of the old array would be kept for it.
+        return overwrite_rows(new, select(before.ended, *computed((old[:slots], new[:slots])))) if slots else new
 
+    fields = named_leaves({"entities": before.entities}).items()
+    held = [hold(*old, new) for old, new in zip(fields, jax.tree.leaves(after.entities), strict=True)]
     rest = select(before.ended, before.replace(entities=after.entities), after)
-    return rest.replace(entities=jax.tree.map(hold, before.entities, after.entities))
+    return rest.replace(entities=jax.tree.unflatten(jax.tree.structure(after.entities), held))
 
 
 def footing_of(world: World, state: State, kind: Int[Array, ""], position: Float[Array, "3"]) -> Footing:
@@ -92,14 +100,12 @@ def footing_of(world: World, state: State, kind: Int[Array, ""], position: Float
 def refresh(world: World, state: State, moved: Bool[Array, " slots"]) -> State:
     """Derives the cell and the floor again for the entities that moved."""
     entities = state.entities
-    fixed_world, fixed = jax.lax.stop_gradient((world, state))
 
-    def derive(slots: Array, exists: Array) -> tuple[Array, Array]:
-        kinds, positions = take(fixed.entities.kind, slots), take(fixed.entities.position, slots)
-        footing = jax.vmap(lambda kind, position: footing_of(fixed_world, fixed, kind, position))(kinds, positions)
+    def derive(slot: Int[Array, ""]) -> tuple[Array, Array]:
+        footing = footing_of(world, state, take(entities.kind, slot), take(entities.position, slot))
         return footing.cell, footing.floor
 
-    cell, floor = search_where(moved, _REFRESH_GROUP, derive, (fixed.entities.cell, fixed.entities.floor))
+    cell, floor = search_where(moved, derive, (entities.cell, entities.floor))
     floor = jnp.where(moved, with_floor_gradient(world, state, floor, STOPS_PLAYERS), entities.floor)
     return state.replace(entities=entities.replace(cell=cell, floor=floor))
 

@@ -13,13 +13,13 @@ from jaxtyping import Array, Int, PRNGKeyArray, UInt8
 from jaxworld.core import stepping
 from jaxworld.core.action import Action
 from jaxworld.core.checks import as_key, as_resolution, check_index, check_new_stage, check_state
-from jaxworld.core.compiling import equations
 from jaxworld.core.errors import JaxworldError, listing, match_name
-from jaxworld.core.frame import Frame
+from jaxworld.core.frame import Frame, frame_shapes
 from jaxworld.core.kinds import Kinds, Pool
 from jaxworld.core.neighbourhood import Neighbourhood, sample_neighbourhood
 from jaxworld.core.params import read_params, write_params
 from jaxworld.core.protocols import Bots, Renderer, Spawner, Stage, Terrain
+from jaxworld.core.sketching import is_sketching, stand_in
 from jaxworld.core.softness import Softness
 from jaxworld.core.spreading import frames_in_chunk, in_chunks
 from jaxworld.core.state import EYE_ATTRIBUTES, State
@@ -88,7 +88,7 @@ class World(struct.PyTreeNode):
         check_state(self, state)
         if not isinstance(action, Action):
             raise JaxworldError(f"step takes a jw.Action, such as jw.Action(forward=1.0), not {type(action).__name__}")
-        return _step(self, state, action)
+        return stand_in("step", state, self, state, action) if is_sketching() else _step(self, state, action)
 
     def render(self, state: State, player: Int[Array, ""] | int = 0, smooth: bool = False) -> Frame:
         """What a player sees. With `smooth`, `rgb` is filtered, lies from 0 to 1 and has gradients."""
@@ -96,6 +96,10 @@ class World(struct.PyTreeNode):
         check_index(player, self.seats, "player")
         if not isinstance(smooth, bool | np.bool_):
             raise JaxworldError(f"smooth must be True or False, and static under jit, not {smooth!r:.60}")
+        if is_sketching():
+            return stand_in(
+                "smooth" if smooth else "render", frame_shapes(self.resolution, smooth), self, state, player
+            )
         return _render(self, state, player, bool(smooth))
 
     def top_down(self, state: State, resolution: tuple[int, int] = (256, 256)) -> UInt8[Array, "height width 3"]:
@@ -173,11 +177,6 @@ def _reset(world: World, key: PRNGKeyArray, level: Int[Array, ""] | None) -> Sta
     else:
         index = jnp.argmax(jnp.array(world.levels) == level)
     return world.adopt(world.spawner(world, jnp.asarray(index, jnp.int32), key))
-
-
-def draws(program: Any) -> bool:
-    """Whether a jaxpr renders a frame."""
-    return any(step.params.get("name") == "_render" for step in equations(program))
 
 
 @jax.jit(static_argnums=3)

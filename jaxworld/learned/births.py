@@ -11,7 +11,8 @@ from jaxtyping import Array, Float, Int
 
 from jaxworld.core.action import Action
 from jaxworld.core.angles import wrap_angle
-from jaxworld.core.arrays import nth_true, take
+from jaxworld.core.arrays import take
+from jaxworld.core.bits import nth_true
 from jaxworld.core.state import State
 from jaxworld.core.stepping import footing_of
 from jaxworld.core.world import World

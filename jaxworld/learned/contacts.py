@@ -11,6 +11,7 @@ import flax.linen as nn
 import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float
 
+from jaxworld.learned.percepts import squash
 from jaxworld.learned.planes import CORNERS, Planes, Points
 
 FARTHEST_BACK = 2.0  # units by which a move may leave an overlap
@@ -60,7 +61,7 @@ class ContactNetwork(nn.Module):
         deeper = radius - points.nearest(*moves) - overlap - _RESTING
 
         speed = jnp.maximum(x, y)
-        own = [x / 8, y / 8, x / (x + y + 1e-3), *_scaled(speed), _squash(2 * (speed + 1 - radius)), pushing[:, None]]
+        own = [x / 8, y / 8, x / (x + y + 1e-3), *_scaled(speed), squash(2 * (speed + 1 - radius)), pushing[:, None]]
         seen = [feature * planes.exists for feature in _plane_features(planes, x, y, radius, shares)]
         hidden = jnp.concatenate([*own, *_scaled(overlap), *_scaled(deeper), *seen], axis=1)
         hidden = _dense(self.width)(hidden)
@@ -94,15 +95,15 @@ def _plane_features(planes: Planes, x: Array, y: Array, radius: Array, shares: l
     normal_x, normal_y, closing = planes.normal_x, planes.normal_y, planes.closing(x, y)
     share = functools.reduce(jnp.minimum, shares)
     features: list[Array] = [
-        *(planes.exists, planes.is_body, normal_x, normal_y, _squash(100 * jnp.abs(normal_x * normal_y))),
+        *(planes.exists, planes.is_body, normal_x, normal_y, squash(100 * jnp.abs(normal_x * normal_y))),
         *(*_scaled(planes.clearance), *_scaled(closing), planes.along(x, y) / 8),
-        *(share, *(_squash(share / scale) for scale in (0.01, 0.05)), _squash(20 * (share - 0.5))),
-        *(share < 1, _squash(100 * (share - jnp.min(jnp.where(planes.exists, share, 1), axis=1, keepdims=True)))),
+        *(share, *(squash(share / scale) for scale in (0.01, 0.05)), squash(20 * (share - 0.5))),
+        *(share < 1, squash(100 * (share - jnp.min(jnp.where(planes.exists, share, 1), axis=1, keepdims=True)))),
     ]
     for signs, own in zip(CORNERS, shares, strict=True):
         corner = radius * signs[0], radius * signs[1]
         aside = planes.beyond(corner[0] + own * x, corner[1] + own * y)
-        features += [own, _squash(planes.gap(*corner)), _squash(aside / 2)]
+        features += [own, squash(planes.gap(*corner)), squash(aside / 2)]
     return features
 
 
@@ -111,11 +112,7 @@ def _joined(*parts: tuple[Array, ...]) -> Vectors:
 
 
 def _scaled(length: Array) -> list[Array]:
-    return [_squash(length / scale) for scale in _SCALES]
-
-
-def _squash(value: Array) -> Array:
-    return value / (1 + jnp.abs(value))
+    return [squash(length / scale) for scale in _SCALES]
 
 
 def _dense(width: int) -> nn.Dense:

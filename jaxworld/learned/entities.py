@@ -3,7 +3,6 @@
 from typing import Any, NamedTuple, TypeVar
 
 import flax.linen as nn
-import jax
 import jax.numpy as jnp
 import numpy as np
 from flax import struct
@@ -11,9 +10,10 @@ from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray
 
 from jaxworld.core.action import Action
 from jaxworld.core.angles import wrap_angle
-from jaxworld.core.arrays import search_where, take
+from jaxworld.core.arrays import take
 from jaxworld.core.errors import JaxworldError, listing
 from jaxworld.core.kinds import Pool
+from jaxworld.core.searching import search_where
 from jaxworld.core.state import State
 from jaxworld.core.stepping import refresh
 from jaxworld.core.world import World
@@ -44,7 +44,6 @@ STAYS, COASTS = KEEPS, FACES = 0, 1
 PLAIN = 2
 LONGEST_REST = 31  # ticks that are told apart
 STRIDE = 8.0  # units, in which the network gives a step
-GROUP = 8  # slots that a network takes at a time
 
 
 class Gait(NamedTuple):
@@ -164,16 +163,15 @@ class LearnedEntities(struct.PyTreeNode):
         self, world: World, state: State, crowd: Crowd, acts: Array, heading: Array, rested: Array, dice: Dice
     ) -> tuple[Deed, Float[Array, " slots"]]:
         """With the bearing of each one's nearest player."""
-        fixed, world, ground = jax.lax.stop_gradient((self, world, state.terrain))
 
         def decide(slot: Int[Array, ""]) -> tuple[Any, Array]:
-            percept = perceive(self.perception, self.binding, world, ground, crowd, slot, take(heading, slot))
-            sampler = Sampler(dice.fork(slot), fixed.temperature, fixed.least_chance)
-            return self.network.apply({"params": fixed.weights}, percept, take(rested, slot), sampler), percept.bearing
+            percept = perceive(self.perception, self.binding, world, state.terrain, crowd, slot, take(heading, slot))
+            sampler = Sampler(dice.fork(slot), self.temperature, self.least_chance)
+            return self.network.apply({"params": self.weights}, percept, take(rested, slot), sampler), percept.bearing
 
         zeros = jnp.zeros(self.slots, jnp.int32)
         nothing = Deed(zeros, zeros, zeros, zeros, jnp.zeros((self.slots, 3), jnp.float32)), jnp.zeros_like(crowd.yaw)
-        return search_where(acts, GROUP, lambda slots, _: jax.vmap(decide)(slots), nothing)
+        return search_where(acts, decide, nothing)
 
 
 def memory_of(state: State, sort: type[T]) -> tuple[str, T]:

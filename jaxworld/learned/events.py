@@ -9,14 +9,15 @@ from flax import struct
 from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray
 
 from jaxworld.core.action import Action
-from jaxworld.core.arrays import if_anywhere, search_where, take
+from jaxworld.core.arrays import if_anywhere, take
 from jaxworld.core.kinds import Activity, Pool
+from jaxworld.core.searching import search_where
 from jaxworld.core.state import State, overwrite_rows
 from jaxworld.core.world import World
 from jaxworld.learned.binding import Binding
 from jaxworld.learned.births import Births, bear
 from jaxworld.learned.drawing import Sampler
-from jaxworld.learned.entities import GROUP, memory_of
+from jaxworld.learned.entities import memory_of
 from jaxworld.learned.fates import DIES, VANISHES, Fate, FateNetwork, SceneNetwork, scene_of, vitals
 from jaxworld.learned.percepts import (
     WAKING_RANGE,
@@ -61,8 +62,8 @@ class LearnedEvents(struct.PyTreeNode):
 
     @property
     def networks(self) -> tuple[FateNetwork, SceneNetwork]:
-        sizes = len(self.binding.kinds), len(self.offspring), self.width
-        return FateNetwork(*sizes, self.depth, *self.amounts.shape), SceneNetwork(*sizes)
+        sizes = len(self.offspring), self.width
+        return FateNetwork(len(self.binding.kinds), *sizes, self.depth, *self.amounts.shape), SceneNetwork(*sizes)
 
     def bind(self, world: World) -> "LearnedEvents":
         binding = self.binding.to(world, "the events stage", (Pool.ACTORS, Pool.PROJECTILES), self.offspring)
@@ -85,7 +86,7 @@ class LearnedEvents(struct.PyTreeNode):
         fixed = jax.lax.stop_gradient(self)
         sampler = Sampler(Dice.of(key), fixed.temperature, fixed.least_chance)
         subjects = self.subjects(world, crowd)
-        fate = fixed._foresee(*jax.lax.stop_gradient((world, state, action)), crowd, subjects, sampler)
+        fate = self._foresee(world, state, action, crowd, subjects, sampler)
         state = self._befall(world, state, crowd, subjects, fate)
 
         survivors = jnp.mean(state.entities.activity[: world.players] < Activity.DEATH)
@@ -128,7 +129,7 @@ class LearnedEvents(struct.PyTreeNode):
 
         zeros = jnp.zeros(self.slots, jnp.int32)
         nothing = Fate(zeros, jnp.zeros((self.slots, len(self.amounts)), jnp.int32), zeros)
-        return search_where(subjects, GROUP, lambda slots, _: jax.vmap(foresee)(slots), nothing)
+        return search_where(subjects, foresee, nothing)
 
     def _befall(self, world: World, state: State, crowd: Crowd, subjects: Array, fate: Fate) -> State:
         entities = state.entities

@@ -89,7 +89,6 @@ class FateNetwork(nn.Module):
 
 
 class SceneNetwork(nn.Module):
-    kinds: int
     offspring: int
     width: int
 

@@ -29,11 +29,9 @@ def as_pictures(frames: UInt8[Array, "*batch height width 3"]) -> Pictures:
         return (np.diff(edges, axis=0) * SIDE / size).astype(np.float32)
 
     pictures = jnp.moveaxis(frames, -1, -3).astype(jnp.float32) / 255
-    return pictures if pictures.shape[-2:] == (SIDE, SIDE) else filtered(pictures, *map(shares, pictures.shape[-2:]))
-
-
-def filtered(pictures: Array, down: Any, across: Any) -> Array:
-    return jnp.einsum("...yx,ry,cx->...rc", pictures, down, across)
+    if pictures.shape[-2:] == (SIDE, SIDE):
+        return pictures
+    return jnp.einsum("...yx,ry,cx->...rc", pictures, *map(shares, pictures.shape[-2:]))
 
 
 class BodyNetwork(nn.Module):

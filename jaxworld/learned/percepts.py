@@ -128,18 +128,18 @@ def perceive(
     ahead, left, reach = dx * cos + dy * sin, dy * cos - dx * sin, radius + take(kinds.radius, other.kind)
     other_height = take(kinds.height, other.kind)
     gaps = [jnp.maximum(abs(dx + share * vx), abs(dy + share * vy)) - reach for share in (0.0, 0.5, 1.0)]
-    relations = [ahead / distance, left / distance, _squash(ahead / 32), _squash(left / 32), _squash(dz / 32)]
-    relations += [_squash(gaps[0] / 32), *(_squash(2 * gap) for gap in gaps), 256 / (128 + distance)]
-    relations += [_squash(jnp.maximum(dz - height, -dz - other_height) / 4), other.pose == len(POSES) - 1]
+    relations = [ahead / distance, left / distance, squash(ahead / 32), squash(left / 32), squash(dz / 32)]
+    relations += [squash(gaps[0] / 32), *(squash(2 * gap) for gap in gaps), 256 / (128 + distance)]
+    relations += [squash(jnp.maximum(dz - height, -dz - other_height) / 4), other.pose == len(POSES) - 1]
     table = jnp.stack(relations, axis=1)
 
     yaw_cos, yaw_sin = jnp.cos(me.yaw), jnp.sin(me.yaw)
     aim = (dy[-1] * yaw_cos - dx[-1] * yaw_sin) / distance[-1]
     floor, ceiling = world.terrain.span_at(ground, me.cell)
     scalars = [radius / 32, height / 64, point % 2, yaw_cos * cos + yaw_sin * sin, yaw_sin * cos - yaw_cos * sin]
-    scalars += [_squash((me.position[2] - floor) / 16), _squash((ceiling - height - me.position[2]) / 16)]
-    scalars += [(dx[-1] * yaw_cos + dy[-1] * yaw_sin) / distance[-1], aim, _squash(64 * abs(aim)), distance[-1] / 1024]
-    scalars += [_squash(dz[-1] / distance[-1]), take(crowd.alive, chosen[-1])]
+    scalars += [squash((me.position[2] - floor) / 16), squash((ceiling - height - me.position[2]) / 16)]
+    scalars += [(dx[-1] * yaw_cos + dy[-1] * yaw_sin) / distance[-1], aim, squash(64 * abs(aim)), distance[-1] / 1024]
+    scalars += [squash(dz[-1] / distance[-1]), take(crowd.alive, chosen[-1])]
     walls = world.terrain.nearby(ground, me.position)
     scalars.append(walls.blocks(me.position + me.velocity, Body(radius, height, 0.0, STOPS_PROJECTILES)))
     if perception.sight:
@@ -162,7 +162,7 @@ def perceive(
     )
 
 
-def _squash(value: Float[Array, "*n"]) -> Float[Array, "*n"]:
+def squash(value: Float[Array, "*n"]) -> Float[Array, "*n"]:
     return value / (1 + abs(value))
 
 

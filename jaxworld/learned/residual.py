@@ -15,6 +15,7 @@ from jaxworld.core.state import State, overwrite_rows
 from jaxworld.core.trees import is_under
 from jaxworld.core.world import World
 from jaxworld.learned.binding import Binding
+from jaxworld.learned.percepts import rotated
 
 POSITION, YAW, REWARD = "entities.position", "entities.yaw", "reward"
 ATTRIBUTE = "entities.attributes."
@@ -156,7 +157,4 @@ def _padded(values: Array, rows: int) -> Array:
 
 def _turned(values: Float[Array, "rows size"], angle: Float[Array, " rows"]) -> Float[Array, "rows size"]:
     """A vector about the vertical; a scalar stays."""
-    if values.shape[1] != 3:
-        return values
-    (x, y, z), cos, sin = values.T, jnp.cos(angle), jnp.sin(angle)
-    return jnp.stack([x * cos - y * sin, x * sin + y * cos, z], axis=1)
+    return rotated(values, jnp.cos(angle), jnp.sin(angle)) if values.shape[1] == 3 else values

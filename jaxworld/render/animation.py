@@ -18,7 +18,6 @@ from jaxworld.terrain.sectors.plan import Plan
 from jaxworld.terrain.sectors.terrain import SectorState
 
 MAX_EFFECTS = 4095  # in one level
-MAX_FRAMES = 8  # of an animation
 _FRAME_TICKS, _PRESSED_TICKS = 8, 35
 _LIGHT_BITS, _FRAME_BITS, _SCROLL_BITS = 9, 4, 18
 _NO_EFFECT = (0, 1, 1, -1, 0, 0, 0.0)

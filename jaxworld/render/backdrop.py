@@ -3,14 +3,13 @@
 from typing import NamedTuple
 
 import jax.numpy as jnp
-from jaxtyping import Array, Bool, Float, Int, UInt32
+from jaxtyping import Array, Bool, Float, Int, UInt, UInt32
 
 from jaxworld.core.angles import bearing_of
-from jaxworld.core.arrays import between, computed, divide, pick, take
+from jaxworld.core.arrays import between, computed, divide, pick
 from jaxworld.core.frame import FAR, Semantic
-from jaxworld.render.atlas import CLEAR, Atlas, shade_by_nearness, wrap
 from jaxworld.render.camera import Camera
-from jaxworld.render.columns import NEAREST, Columns
+from jaxworld.render.columns import NEAREST
 from jaxworld.render.surfaces import CEILING, FLOOR, LOWER_WALL, PARTS, UPPER_WALL, Paint, Surfaces
 from jaxworld.terrain.sectors.terrain import SectorTerrain
 
@@ -18,72 +17,93 @@ _SKY_TEXELS_A_TURN, _SKY_EAST = 1024, 0.1  # the second is the sky's column towa
 _SKY_HORIZON, SKY_TEXELS_A_SLOPE = 200.0, 160.0
 # A sky with this many rows is stretched to _STRETCHED_SKY of them, so that looking up does not show its edge.
 _SHORT_SKIES, _STRETCHED_SKY, _STRETCHED_SHIFT = (128, 200), 228, 0.5
+_LEAST_SLOPE = 2**-12  # of a ray to a flat
+
+
+class Line(NamedTuple):
+    """What changes evenly down a column, with some measure of the row."""
+
+    base: Float[Array, "n width"]
+    rate: Float[Array, "n width"]
+
+    def at(self, measure: Float[Array, "height #width"]) -> Float[Array, "height width"]:
+        return self.base + self.rate * measure
 
 
 class Spots(NamedTuple):
-    """The point of the terrain that each pixel shows."""
+    """The surface that some pixels of each column show. All that holds for any pixel of it in that column."""
 
-    face: Int[Array, "height width"]
-    is_wall: Bool[Array, "height width"]
-    above: Bool[Array, "height width"]  # a ceiling or an upper wall
+    face: Int[Array, "n width"]
+    is_wall: Bool[Array, "n width"]
+    above: Bool[Array, "n width"]  # a ceiling or an upper wall
     paint: Paint
-    u: Float[Array, "height width"]  # texels
-    v: Float[Array, "height width"]
-    nearness: Float[Array, "height width"]  # one over the depth at which it is lit
-    depth: Float[Array, "height width"]
+    anchor: Float[Array, "n width"]  # the paint's, over the eye
+    u: Line  # texels, by `lever`
+    v: Line
+    nearness: Line  # one over the depth at which it is lit, by `steepness`
     # The depth of the face, even on the flats before it. Sprites clip against this, so feet may sink into a floor.
-    face_depth: Float[Array, "height width"]
+    face_depth: Float[Array, "n width"]
 
     @property
-    def semantic(self) -> Int[Array, "height width"]:
+    def is_upright(self) -> Bool[Array, "n width"]:
+        return self.is_wall | self.paint.is_sky
+
+    @property
+    def semantic(self) -> Int[Array, "n width"]:
         flat = jnp.where(self.above, Semantic.CEILING, Semantic.FLOOR)
         return jnp.where(self.paint.is_sky, Semantic.SKY, jnp.where(self.is_wall, Semantic.WALL, flat))
 
-    def shaded(self, atlas: Atlas, camera: Camera) -> Int[Array, "height width"]:
-        """`shade << 8 | palette index`."""
-        paint = self.paint
-        address = computed(paint.start + wrap(self.u, paint.width) * paint.height + wrap(self.v, paint.height))
-        texel = computed(take(atlas.texels, address))
-        shade = jnp.where(paint.is_sky, 0, shade_by_nearness(paint.light + camera.glare, self.nearness))
-        return shade << 8 | texel.astype(jnp.int32) & (CLEAR - 1)
+    def depth(self, camera: Camera) -> Float[Array, "height width"]:
+        to_flat = jnp.clip(jnp.abs(divide(self.anchor, camera.upwards)), NEAREST, self.face_depth)
+        return jnp.where(self.paint.is_sky, FAR, jnp.where(self.is_wall, self.face_depth, to_flat))
+
+
+# The game takes a flat's texel half a pixel higher and one farther right than a wall's, and its light one higher.
+def lever(camera: Camera, is_upright: Bool[Array, "height width"]) -> Float[Array, "height width"]:
+    """A row's slope, or on a flat how far its ray goes for each unit of height."""
+    slope = between(jnp.abs(camera.upwards + camera.pixel_slopes[0] / 2), _LEAST_SLOPE, jnp.inf)
+    return jnp.where(is_upright, *computed((camera.upwards, 1 / slope)))
+
+
+def steepness(camera: Camera) -> Float[Array, "height 1"]:
+    return computed(jnp.abs(camera.upwards + camera.pixel_slopes[0]))
 
 
 def find_spots(
-    terrain: SectorTerrain, surfaces: Surfaces, camera: Camera, columns: Columns, skin: UInt32[Array, ""]
+    terrain: SectorTerrain,
+    surfaces: Surfaces,
+    camera: Camera,
+    hit: UInt[Array, "n width"],
+    above: Bool[Array, "n width"],
+    skin: UInt32[Array, ""],
 ) -> Spots:
-    dx, dy = (computed(ray)[None] for ray in camera.rays())
-    face, is_wall = columns.hit.astype(jnp.int32) >> 1, columns.hit & 1 == 1
-    above = camera.rows.astype(columns.top.dtype) < columns.top[None]
+    pixel_up, pixel_right = camera.pixel_slopes
+    dx, dy, flat_dx, flat_dy = (computed(ray)[None] for ray in (*camera.rays(), *camera.rays(pixel_right)))
+    face, is_wall = hit.astype(jnp.int32) >> 1, hit & 1 == 1
     part = jnp.where(is_wall, jnp.where(above, UPPER_WALL, LOWER_WALL), jnp.where(above, CEILING, FLOOR))
     paint = surfaces.paint(computed(face * PARTS + part), skin)
     anchor = computed(terrain.height(paint.anchor, pick)) - camera.z
 
     plane = computed(terrain.edges.plane_of(face))
     face_depth = computed(between(plane.distance(camera.x, camera.y, dx, dy), NEAREST, FAR))
-    depth = jnp.where(is_wall, face_depth, jnp.clip(jnp.abs(divide(anchor, camera.upwards)), NEAREST, face_depth))
-    along = plane.along(camera.x + face_depth * dx, camera.y + face_depth * dy)
-
-    # The game takes a flat's texel half a pixel higher and one farther right than a wall's, and its light one higher.
-    pixel_up, pixel_right = camera.pixel_slopes
-    upwards = camera.upwards + pixel_up / 2
-    reach = between(jnp.abs(anchor * computed(divide(1.0, upwards))), 0, FAR)
-    flat_dx, flat_dy = (computed(ray)[None] for ray in camera.rays(pixel_right))
-    u = jnp.where(is_wall, along, camera.x + reach * flat_dx) * paint.scale_u + paint.offset_u
-    v = jnp.where(is_wall, anchor - face_depth * camera.upwards, -camera.y - reach * flat_dy)
-    v = v * paint.scale_v + paint.offset_v
-    nearness = jnp.where(is_wall, 1, jnp.abs(camera.upwards + pixel_up))
-    nearness /= jnp.where(is_wall, face_depth, jnp.maximum(jnp.abs(anchor), NEAREST))
+    along, gap = plane.along(camera.x + face_depth * dx, camera.y + face_depth * dy), jnp.abs(anchor)
+    u = jnp.where(is_wall, along, camera.x) * paint.scale_u + paint.offset_u
+    v = jnp.where(is_wall, anchor, -camera.y) * paint.scale_v + paint.offset_v
+    du = jnp.where(is_wall | paint.is_sky, 0, gap * flat_dx) * paint.scale_u
+    dv = -jnp.where(is_wall, face_depth, gap * flat_dy) * paint.scale_v
+    nearness = 1 / jnp.where(is_wall, face_depth, jnp.maximum(gap, NEAREST))
 
     bearing = computed(camera.yaw - bearing_of(jnp.ones(()), camera.rightwards))[None]
-    sky_u, sky_v = sky_texel(paint.height, bearing, upwards)
-    u, v = jnp.where(paint.is_sky, sky_u, u), jnp.where(paint.is_sky, sky_v, v)
-    return Spots(face, is_wall, above, paint, u, v, nearness, jnp.where(paint.is_sky, FAR, depth), face_depth)
+    sky_u, sky_v = sky_texels(paint.height, bearing)
+    u = jnp.where(paint.is_sky, sky_u, u)
+    v, dv = jnp.where(paint.is_sky, sky_v.at(jnp.asarray(pixel_up / 2)), v), jnp.where(paint.is_sky, sky_v.rate, dv)
+    lit = Line(jnp.where(is_wall, nearness, 0), jnp.where(is_wall, 0, nearness))
+    return Spots(face, is_wall, above, paint, anchor, Line(u, du), Line(v, dv), lit, face_depth)
 
 
-def sky_texel(
-    rows: Int[Array, "height width"], bearing: Float[Array, "#height width"], upwards: Float[Array, "height #width"]
-) -> tuple[Float[Array, "#height width"], Float[Array, "height width"]]:
-    row = _SKY_HORIZON - SKY_TEXELS_A_SLOPE * upwards
+def sky_texels(rows: Int[Array, "*n"], bearing: Float[Array, "*#n"]) -> tuple[Float[Array, "*#n"], Line]:
+    """The column, and the row by a ray's slope."""
     is_short = (rows >= _SHORT_SKIES[0]) & (rows < _SHORT_SKIES[1])
-    column = bearing * (_SKY_TEXELS_A_TURN / (2 * jnp.pi)) + _SKY_EAST
-    return column, jnp.where(is_short, row / _STRETCHED_SKY * rows + _STRETCHED_SHIFT, row)
+    stretch = jnp.where(is_short, rows / _STRETCHED_SKY, 1)
+    row = Line(_SKY_HORIZON * stretch + _STRETCHED_SHIFT * is_short, -SKY_TEXELS_A_SLOPE * stretch)
+    return bearing * (_SKY_TEXELS_A_TURN / (2 * jnp.pi)) + _SKY_EAST, row

@@ -68,6 +68,11 @@ class Camera(NamedTuple):
     def upwards(self) -> Float[Array, "height 1"]:
         return (self.horizon - self.rows) / self.focal_y
 
+    def blank(self, value: Array) -> Array:
+        """A frame of one value. XLA fills a flat array by vectors, and short rows a number at a time."""
+        own = jnp.where(self.x == self.x, value, 0)  # so that `vmap` makes it for each world here
+        return computed(jnp.full(self.height * self.width, own)).reshape(self.height, self.width)
+
     def rays(self, aside: float = 0.0) -> tuple[Float[Array, " width"], Float[Array, " width"]]:
         """Each column's x and y for each unit of depth, with `aside` added to `rightwards`."""
         cos, sin, rightwards = jnp.cos(self.yaw), jnp.sin(self.yaw), self.rightwards + aside

@@ -4,7 +4,7 @@ from typing import Any, NamedTuple
 
 import jax.numpy as jnp
 from jax import lax
-from jaxtyping import Array, Float, Int, UInt
+from jaxtyping import Array, Float, Int, UInt, UInt32
 
 from jaxworld.core.arrays import anywhere, between, computed, take, whole
 from jaxworld.core.frame import FAR
@@ -16,14 +16,26 @@ from jaxworld.terrain.sectors.edges import split_pair
 from jaxworld.terrain.sectors.terrain import VOID, SectorTerrain
 
 NEAREST = 0.05  # units; no face is nearer
-_BLOCK = 4  # faces looked at between two passes over the pixels
-_HOPS = 2  # edges crossed in search of each
+
+
+class Pace(NamedTuple):
+    """How much a turn of each loop does. It changes only the speed."""
+
+    block: int  # faces looked at between two passes over the pixels
+    hops: int  # edges crossed in search of each
+    runs: int  # of each column, textured in one pass
+
+    @classmethod
+    def of(cls, terrain: SectorTerrain) -> "Pace":
+        """In a lone sector, beside the void, a column shows one face: a ceiling, a wall and a floor."""
+        return cls(1, 5, 3) if len(terrain.heights) <= 2 else cls(4, 2, 6)
 
 
 class Columns(NamedTuple):
     """Rows and face numbers have 16 bits where they can, which halves the cost of a pass over the pixels."""
 
     hit: UInt[Array, "height width"]  # 2 * face + 1 on the face's walls; 2 * face on the flats before it
+    starts: UInt32[Array, "words width"]  # a bit for each row, set where a run of one surface begins
     top: Int[Array, " width"]  # the rows from `top` up to `bottom` are still open
     bottom: Int[Array, " width"]  # in the end the two are equal, with ceilings and upper walls above them
     reach: Float[Array, " width"]  # the depth of the last face seen; 0 outside the level
@@ -34,26 +46,26 @@ def cast_columns(
     terrain: SectorTerrain, surfaces: Surfaces, atlas: Atlas, camera: Camera, cell: Int[Array, ""], overlay: Any
 ) -> Columns:
     """Walks until every column is closed, so no ray is ever cut short."""
-    edges = terrain.edges
+    edges, pace = terrain.edges, Pace.of(terrain)
     line = computed((camera.x, camera.y, *camera.rays()))
 
     def walk_block(carry: tuple[Array, Array, Columns]) -> tuple[Array, Array, Columns]:
         count, edge, columns = carry
         crossed = []
-        for _ in range(_BLOCK):
-            for _ in range(_HOPS - 1):
+        for _ in range(pace.block):
+            for _ in range(pace.hops - 1):
                 edge = computed(jnp.where(edge < edges.faces, edge, edges.next(edge, *line)))
             crossed.append(edge)
             edge = computed(edges.next(edge, *line))
-        return count + _BLOCK, edge, _narrow(terrain, surfaces, atlas, camera, line, jnp.stack(crossed), columns)
+        return count + pace.block, edge, _narrow(terrain, surfaces, atlas, camera, line, jnp.stack(crossed), columns)
 
     def is_open(carry: tuple[Array, Array, Columns]) -> Array:
         return anywhere(carry[2].top < carry[2].bottom) & (carry[0] < edges.longest_walk)
 
     top = jnp.zeros(camera.width, jnp.int16)
     bottom = top + jnp.where(take(terrain.cell_sector, cell) == VOID, 0, camera.height).astype(top.dtype)
-    hit = jnp.zeros((camera.height, camera.width), jnp.uint16 if edges.faces < 2**15 else jnp.uint32)
-    columns = Columns(hit, top, bottom, jnp.zeros(camera.width), overlay)
+    hit = camera.blank(jnp.zeros((), jnp.uint16 if edges.faces < 2**15 else jnp.uint32))
+    columns = Columns(hit, _row_bits(camera, top), top, bottom, jnp.zeros(camera.width), overlay)
     return lax.while_loop(is_open, walk_block, (jnp.int32(0), edges.first(cell, *line), columns))[2]
 
 
@@ -83,15 +95,16 @@ def _narrow(
     roofed = is_face & ((traits & OPEN_SKY == 0) | (far_ceiling <= jnp.maximum(near_floor, far_floor)))
     above = [first_row_under(z, roofed, 0) for z in (near_ceiling, far_ceiling)]
     below = [first_row_under(z, is_face, camera.height) for z in (near_floor, far_floor)]
-    hit, top, bottom, reach, overlay = columns
+    hit, starts, top, bottom, reach, overlay = columns
     rows, marks = camera.rows.astype(jnp.int16), computed((2 * face).astype(hit.dtype))
     screened = jnp.zeros(camera.width, jnp.uint32)
-    for at in range(_BLOCK):
+    for at in range(len(crossed)):
         reach = jnp.where(is_face[at] & (top < bottom), depth[at], reach)
         for is_wall in range(2):
             hit = jnp.where((rows >= top[None]) & (rows < bottom[None]), marks[at, None] + is_wall, hit)
             top = jnp.clip(above[is_wall][at], top, bottom)
             top, bottom = computed((top, jnp.clip(below[is_wall][at], top, bottom)))
+            starts |= _row_bits(camera, top) | _row_bits(camera, bottom)
         screened |= (is_face[at] & (traits[at] & SCREENED != 0) & (top < bottom)).astype(jnp.uint32) << at
 
     if surfaces.screens is not None:
@@ -101,7 +114,13 @@ def _narrow(
             screened,
             lambda at: hang_screen(terrain, surfaces, camera, line, take(face, (at, jnp.arange(camera.width))))[0],
         )
-    return Columns(hit, top, bottom, reach, overlay)
+    return Columns(hit, starts, top, bottom, reach, overlay)
+
+
+def _row_bits(camera: Camera, row: Int[Array, " width"]) -> UInt32[Array, "words width"]:
+    """A row past the last has no bit. A shift by more than a word gives 0."""
+    firsts = jnp.arange(0, camera.height, 32, dtype=jnp.uint32)[:, None]
+    return (row < camera.height).astype(jnp.uint32)[None] << (row.astype(jnp.uint32)[None] - firsts)
 
 
 def hang_screen(

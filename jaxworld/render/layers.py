@@ -7,7 +7,9 @@ import jax.numpy as jnp
 from jax import lax
 from jaxtyping import Array, Float, Int, UInt32
 
-from jaxworld.core.arrays import anywhere, computed, for_each_true, pack_bits, pop_bit, take
+from jaxworld.core.arrays import anywhere, computed, take
+from jaxworld.core.bits import pack_bits, pop_bit
+from jaxworld.core.searching import for_each_true
 from jaxworld.render.atlas import Atlas
 from jaxworld.render.camera import Camera
 from jaxworld.render.overlay import Strips

@@ -10,7 +10,7 @@ from flax import struct
 from jax import lax
 from jaxtyping import Array, Bool, Float, Int, UInt8, UInt32
 
-from jaxworld.core.arrays import computed, if_anywhere, pack_bits, take
+from jaxworld.core.arrays import computed, if_anywhere, take
 from jaxworld.core.frame import Frame, Semantic
 from jaxworld.core.kinds import Activity
 from jaxworld.core.state import State
@@ -19,9 +19,9 @@ from jaxworld.render.atlas import FULL_LIGHT, Atlas, unpack_colours
 from jaxworld.render.camera import Camera
 from jaxworld.render.filtering import Pyramids
 from jaxworld.render.hands import Hands
-from jaxworld.render.overlay import ADDITIVE, HALF, HELD, OPAQUE, Overlay
+from jaxworld.render.overlay import ADDITIVE, HALF, HELD, NOBODY, OPAQUE, Overlay
 from jaxworld.render.smooth import SmoothBackdrop, draw_smooth
-from jaxworld.render.sprites import Sprites, draw_entities, without_own_body
+from jaxworld.render.sprites import Sprites, sprite_tiles, without_own_body
 from jaxworld.render.status_bar import StatusBar
 from jaxworld.render.top_down import Survey, draw_top_down
 
@@ -36,7 +36,7 @@ class Backdrop(NamedTuple):
     # Takes where the overlay shows and its `shaded`, and gives packed colours.
     paint: Callable[[Array | bool, Array], UInt32[Array, "height width"]]
     depth: Float[Array, "height width"]
-    hides: Float[Array, "height width"]  # the depth beyond which sprites are hidden
+    hides: Int[Array, "height width"]  # the rank beyond which sprites are hidden
     semantic: Int[Array, "height width"]
 
 
@@ -89,20 +89,14 @@ class PictureRenderer(struct.PyTreeNode):
             return own.light_of_cell(fixed_world, fixed, cell)
 
         with jax.named_scope("sprites"):
-            overlay = draw_entities(
-                backdrop.overlay,
-                own.sprites,
-                own.atlas,
-                fixed_world.kinds,
-                without_own_body(fixed, player),
-                light_of_cell,
-                fixed_camera,
-                reach,
+            light = light_of_cell(fixed.entities.cell[player]) + fixed_camera.glare
+            held = own.hands.place(fixed, player, light, fixed_camera) if own.hands else None
+            others = without_own_body(fixed, player)
+            each_tile = sprite_tiles(
+                own.sprites, own.atlas, fixed_world.kinds, others, light_of_cell, fixed_camera, reach, held
             )
-            if own.hands:
-                light = light_of_cell(fixed.entities.cell[player]) + fixed_camera.glare
-                held = own.hands.place(fixed, player, light, fixed_camera)
-                overlay = overlay.draw_layers(fixed_camera, own.atlas, pack_bits(held.covers(camera)), held.strips_of)
+            overlay = each_tile(Overlay.with_tiles, backdrop.overlay)
+            owner = each_tile(overlay.claim, fixed_camera.blank(jnp.int32(NOBODY)))  # a loop that colours do not need
 
         shows = overlay.shows(backdrop.hides)
         colour = backdrop.paint(shows, overlay.shaded)
@@ -113,8 +107,9 @@ class PictureRenderer(struct.PyTreeNode):
                 return _blend(mode, front, computed(backdrop.paint(False, overlay.shaded)))
 
             colour = if_anywhere(mode.max(axis=0) != OPAQUE, blended, colour)
-        is_entity, slot = shows & (overlay.owner >= 0), jnp.maximum(overlay.owner, 0).astype(jnp.int32)
-        semantic = jnp.where(overlay.owner == HELD, Semantic.HELD_WEAPON, Semantic.WALL)
+        is_entity = shows & (owner >= 0) & (owner != NOBODY)
+        slot = jnp.where(is_entity, owner, 0)
+        semantic = jnp.where(owner == HELD, Semantic.HELD_WEAPON, Semantic.WALL)
         semantic = jnp.where(
             is_entity, take(_classes(world, state), slot), jnp.where(shows, semantic, backdrop.semantic)
         )

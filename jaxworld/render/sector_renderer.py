@@ -12,11 +12,12 @@ from jaxworld.core.arrays import computed, take
 from jaxworld.core.state import State
 from jaxworld.core.world import World
 from jaxworld.render.backdrop import Spots, find_spots
-from jaxworld.render.columns import Columns, cast_columns
+from jaxworld.render.columns import Columns, Pace, cast_columns
 from jaxworld.render.layers import Layers
 from jaxworld.render.lighting import Lamps
 from jaxworld.render.overlay import Overlay
 from jaxworld.render.renderer import Backdrop, PictureRenderer
+from jaxworld.render.runs import draw_runs
 from jaxworld.render.smooth import SmoothBackdrop
 from jaxworld.render.smooth_sectors import paint_smoothly
 from jaxworld.render.surfaces import Surfaces
@@ -38,7 +39,7 @@ class SectorRenderer(PictureRenderer):
     def _look(
         self, world: World, state: State, player: Int[Array, ""] | int, overlay: Any
     ) -> tuple[SectorTerrain, Surfaces, Columns, Spots]:
-        """The terrain and its surfaces as they are in the state, and what the rays find."""
+        """The terrain and its surfaces as they are in the state, what the rays find, and each pixel's surface."""
         terrain, surfaces = cast(SectorTerrain, world.terrain).settled(state.terrain), self.surfaces
         if surfaces.effects is not None:
             clock = state.tick + world.spawner.head_start
@@ -48,19 +49,26 @@ class SectorRenderer(PictureRenderer):
         with jax.named_scope("columns"):
             cell = fixed_terrain.locate(fixed.terrain, fixed.entities.position[player, :2])
             columns = cast_columns(fixed_terrain, fixed_surfaces, own.atlas, own.camera(fixed, player), cell, overlay)
-        with jax.named_scope("backdrop"):
-            spots = find_spots(terrain, surfaces, self.camera(state, player), columns, state.terrain.skin)
-        return terrain, surfaces, columns, spots
+        camera = self.camera(state, player)
+        above = camera.rows.astype(columns.top.dtype) < columns.top[None]
+        return terrain, surfaces, columns, find_spots(terrain, surfaces, camera, columns.hit, above, state.terrain.skin)
 
     def backdrop(self, world: World, state: State, player: Int[Array, ""] | int) -> Backdrop:
         camera = self.camera(state, player)
-        _, _, columns, spots = self._look(world, state, player, Overlay.empty(camera))
-        shaded = spots.shaded(self.atlas, camera)
+        terrain, surfaces, columns, spots = self._look(world, state, player, Overlay.empty(camera))
+        own, terrain, surfaces, fixed = lax.stop_gradient((self, terrain, surfaces, state))
+        eye = own.camera(fixed, player)
+
+        def spots_at(hit: Array, above: Array) -> Spots:
+            return find_spots(terrain, surfaces, eye, hit, above, fixed.terrain.skin)
+
+        with jax.named_scope("runs"):
+            texels = draw_runs(own.atlas, eye, columns, spots_at, Pace.of(terrain).runs)
 
         def paint(shows: Array | bool, front: Array) -> Array:
-            return self.atlas.colour(shaded if shows is False else computed(jnp.where(shows, front, shaded)))
+            return self.atlas.colour(computed(jnp.where(shows, front, texels.shaded)))
 
-        return Backdrop(columns.overlay, columns.reach, paint, spots.depth, spots.face_depth, spots.semantic)
+        return Backdrop(columns.overlay, columns.reach, paint, spots.depth(camera), texels.rank, spots.semantic)
 
     def smooth_backdrop(self, world: World, state: State, player: Int[Array, ""] | int) -> SmoothBackdrop:
         camera = self.camera(state, player)

@@ -1,8 +1,9 @@
 """Entities as pictures that face the viewer."""
 
 from collections.abc import Callable, Sequence
-from typing import NamedTuple
+from typing import NamedTuple, TypeVar
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 from flax import struct
@@ -10,14 +11,18 @@ from jax import lax
 from jaxtyping import Array, Bool, Float, Int
 
 from jaxworld.core.angles import bearing_of
-from jaxworld.core.arrays import computed, divide, for_each_true, pack_bits, take
+from jaxworld.core.arrays import between, computed, divide, select, take, whole
+from jaxworld.core.frame import FAR
 from jaxworld.core.kinds import Kinds, clip_of
+from jaxworld.core.searching import for_each_true
 from jaxworld.core.state import State
 from jaxworld.core.trees import from_numpy
 from jaxworld.render.atlas import Atlas, AtlasBuilder, shade_of
 from jaxworld.render.camera import Camera
-from jaxworld.render.overlay import OPAQUE, Overlay, Strips
+from jaxworld.render.overlay import OPAQUE, Outlines, Strips, Tiles, for_each_tile
 from jaxworld.render.pictures import Picture
+
+T = TypeVar("T")
 
 VIEWS = 8
 GLOWING = 1000.0  # a light that no distance dims
@@ -80,17 +85,15 @@ class Placed(NamedTuple):
     light: Float[Array, " items"]
     strips: Strips  # one for each item, of the picture's first column
 
-    def covers(self, camera: Camera) -> Bool[Array, "items width"]:
-        u = (jnp.arange(camera.width)[None] - self.left[:, None]) * self.rate[:, None]
-        has_rows = jnp.maximum(jnp.ceil(self.strips.top), 0) < jnp.minimum(self.strips.bottom, camera.height)
-        return (u >= 0) & (u < self.width[:, None]) & has_rows[:, None]
+    def outlines(self) -> Outlines:
+        right = jnp.where(self.width > 0, self.left + divide(self.width, self.rate), self.left)
+        return Outlines(self.strips.top, self.strips.bottom, self.left, right)
 
-    def strips_of(self, item: Int[Array, " width"]) -> Strips:
-        strips = Strips(*(take(field, item) for field in self.strips))
-        u = ((jnp.arange(len(item)) - take(self.left, item)) * take(self.rate, item)).astype(jnp.int32)
-        return strips._replace(
-            start=strips.start + jnp.maximum(jnp.minimum(u, take(self.width, item) - 1), 0) * strips.length
-        )
+    def strips_of(self, item: Int[Array, " tiles"], columns: Int[Array, "tiles pixels"]) -> Strips:
+        left, rate, width, _, strips = jax.tree.map(lambda field: computed(take(field, item))[:, None], self)
+        u = (columns - left) * rate
+        start = strips.start + whole(between(u, 0, FAR)) * strips.length
+        return strips._replace(start=jnp.where((u >= 0) & (u < width), start, -1))
 
 
 def without_own_body(state: State, player: Int[Array, ""] | int) -> State:
@@ -134,8 +137,7 @@ def place_entities(
     )
 
 
-def draw_entities(
-    overlay: Overlay,
+def sprite_tiles(
     sprites: Sprites,
     atlas: Atlas,
     kinds: Kinds,
@@ -143,15 +145,10 @@ def draw_entities(
     light_of_cell: Callable[[Array], Array],
     camera: Camera,
     reach: Float[Array, " width"],
-) -> Overlay:
-    """Draws every entity that may be nearer than a column's `reach`."""
+    held: Placed | None,
+) -> Callable[[Callable[[T, Tiles], T], T], T]:
+    """A loop over the tiles of what is `held`, and of every entity that may be nearer than a column's `reach`."""
     entities = state.entities
-
-    def draw_group(slots: Int[Array, " group"], exists: Bool[Array, " group"], overlay: Overlay) -> Overlay:
-        placed = computed(place_entities(sprites, kinds, state, light_of_cell, camera, slots, exists, True))
-        covers = placed.covers(camera) & (placed.strips.depth[:, None] < reach[None])
-        return overlay.draw_layers(camera, atlas, pack_bits(computed(covers)), placed.strips_of)
-
     depth, right = computed(camera.anchor(entities.position, take(kinds.height, entities.kind))[:2])
     band = -(-camera.width // _BANDS)
     band_reach = computed(jnp.pad(reach, (0, band * _BANDS - camera.width)).reshape(_BANDS, band).max(1))
@@ -163,4 +160,25 @@ def draw_entities(
             & (right + sprites.widest > low * depth)
             & (right - sprites.widest < high * depth)
         )
-    return for_each_true(computed(seen & entities.active & (depth >= _NEAREST)), _GROUP, draw_group, overlay)
+    seen &= entities.active & (depth >= _NEAREST)
+    slots = len(seen)
+    wanted = computed(seen if held is None else jnp.append(seen, held.width > 0))
+
+    def place(items: Int[Array, " group"], exists: Bool[Array, " group"]) -> Placed:
+        placed = place_entities(
+            sprites, kinds, state, light_of_cell, camera, jnp.minimum(items, slots - 1), exists, True
+        )
+        if held is not None:
+            placed = select(
+                items >= slots, jax.tree.map(lambda field: take(field, jnp.maximum(items - slots, 0)), held), placed
+            )
+        return computed(placed)
+
+    def loop(update: Callable[[T, Tiles], T], value: T) -> T:
+        def draw(items: Int[Array, " group"], exists: Bool[Array, " group"], value: T) -> T:
+            placed = place(items, exists)
+            return for_each_tile(camera, atlas, placed.outlines(), placed.strips_of, update, value)
+
+        return for_each_true(wanted, min(_GROUP, len(wanted)), draw, value)
+
+    return loop

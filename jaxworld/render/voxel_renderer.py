@@ -17,12 +17,12 @@ from jaxworld.core.state import State
 from jaxworld.core.trees import from_numpy
 from jaxworld.core.world import World
 from jaxworld.render.atlas import CLEAR, AtlasBuilder, brightness_of, wrap
-from jaxworld.render.backdrop import SKY_TEXELS_A_SLOPE, sky_texel
+from jaxworld.render.backdrop import SKY_TEXELS_A_SLOPE, sky_texels
 from jaxworld.render.camera import Camera
 from jaxworld.render.columns import NEAREST
 from jaxworld.render.filtering import Colour, Sample
 from jaxworld.render.layers import Layers
-from jaxworld.render.overlay import Overlay
+from jaxworld.render.overlay import Overlay, rank_of
 from jaxworld.render.pictures import Picture
 from jaxworld.render.renderer import Backdrop, PictureRenderer
 from jaxworld.render.silhouettes import End, blend_edges
@@ -123,10 +123,8 @@ class VoxelRenderer(PictureRenderer):
 
         flat = jnp.where(faces.rays[2] < 0, Semantic.FLOOR, Semantic.CEILING)
         semantic = jnp.where(faces.seen, jnp.where(faces.axis == 2, flat, Semantic.WALL), Semantic.SKY)
-        hides = self._hides(faces)
-        return Backdrop(
-            Overlay.empty(camera), hides.max(axis=0), paint, jnp.where(faces.seen, faces.depth, FAR), hides, semantic
-        )
+        hides, depth = self._hides(faces), jnp.where(faces.seen, faces.depth, FAR)
+        return Backdrop(Overlay.empty(camera), hides.max(axis=0), paint, depth, rank_of(hides), semantic)
 
     def _hides(self, faces: _Faces) -> Float[Array, "height width"]:
         """Never so near that the weapon in hand is hidden."""
@@ -158,7 +156,8 @@ def _sky(coats: Coats, camera: Camera, rays: Triple) -> Sample:
     """Unlike the game's, it does not repeat upwards or downwards."""
     level = jnp.sqrt(rays[0] ** 2 + rays[1] ** 2 + 1e-6)
     start, width, height = (jnp.full(level.shape, table[0]) for table in (coats.start, coats.width, coats.height))
-    u, v = sky_texel(height, bearing_of(*rays[:2]), rays[2] / level)
+    u, row = sky_texels(height, bearing_of(*rays[:2]))
+    v = row.at(rays[2] / level)
     across, down = (jnp.full(level.shape, SKY_TEXELS_A_SLOPE / focal) for focal in (camera.focal_x, camera.focal_y))
     return Sample(start, width, height, u, between(v, 2, height - 2), across, down, True)
 

@@ -9,10 +9,11 @@ from jax import lax
 from jaxtyping import Array, Bool, Float, Int
 
 from jaxworld.core.angles import facing_of
-from jaxworld.core.arrays import computed, divide, first_least, if_anywhere, search_where, take
+from jaxworld.core.arrays import computed, divide, first_least, if_anywhere, take
 from jaxworld.core.frame import FAR
 from jaxworld.core.kinds import Activity, Pool
-from jaxworld.core.protocols import STOPS_SHOTS, Footing
+from jaxworld.core.protocols import STOPS_SHOTS, UP, Footing
+from jaxworld.core.searching import search_where
 from jaxworld.core.state import State
 from jaxworld.core.world import World
 from jaxworld.rules.bodies import Boxes
@@ -25,7 +26,6 @@ _MUZZLE = 8.0  # over the middle of a body
 _LAUNCH = 4 / 7  # of a body's height
 _HIGHEST_LAUNCH = 32.0
 _MISS = 1e9
-_GROUP = 3  # shooters
 HURT_WRITES = ("entities.attributes.hurt", "entities.attributes.attacker", "events.struck")
 
 
@@ -67,28 +67,17 @@ class Attacks(struct.PyTreeNode):
 
         def shoot(state: State) -> State:
             shape = (len(firing), self.most_bullets)
-            shooter = jnp.broadcast_to(jnp.arange(len(firing))[:, None], shape)
             asked = firing[:, None] & (jnp.arange(self.most_bullets)[None] < take(self.bullets, which)[:, None])
 
             def stray(most: Float[Array, " n"], site: str) -> Float[Array, "shooters bullets"]:
                 return jnp.where(steady, 0, take(most, which))[:, None] * dice.swing(site, shape)
 
-            yaw = take(state.entities.yaw, shooter) + stray(self.spread, "aside")
-            rise = take(slope, shooter) + (0 if self.climb is None else stray(self.climb, "up"))
-            amount = self.roll(take(which, shooter), dice.uniform("damage", shape)) * jnp.reshape(gain, (-1, 1))
-            bullets = shooter, asked, yaw, rise, take(self.reach, take(which, shooter))
-            fixed_world, fixed, fixed_bullets = lax.stop_gradient((world, state, bullets))
-
-            def aim(slots: Int[Array, " group"], exists: Bool[Array, " group"]) -> tuple[Array, ...]:
-                who, wanted, *course = (take(field, slots).ravel() for field in fixed_bullets)
-                found = first_hit(fixed_world, fixed, who, wanted & exists.repeat(shape[1]), *course)
-                return tuple(field.reshape(len(slots), -1) for field in found)
-
-            missed: tuple[Array, ...] = jnp.zeros(shape, jnp.int32), jnp.zeros(shape, bool)
-            found = search_where(asked[:, 0], _GROUP, aim, missed)
-            victim, hits, amount, shooter, asked, yaw, _, reach = (
-                field.ravel() for field in (*found, amount, *bullets)
-            )
+            yaw = state.entities.yaw[: len(firing), None] + stray(self.spread, "aside")
+            rise = slope[:, None] + (0 if self.climb is None else stray(self.climb, "up"))
+            amount = self.roll(which[:, None], dice.uniform("damage", shape)) * jnp.reshape(gain, (-1, 1))
+            bullets = jnp.arange(len(firing))[:, None], asked, yaw, rise, take(self.reach, which)[:, None], amount
+            shooter, asked, yaw, rise, reach, amount = (jnp.broadcast_to(field, shape).ravel() for field in bullets)
+            victim, hits = first_hit(world, state, shooter, asked, yaw, rise, reach)
             if world.softness:
                 nearest, margin = _nearest_miss(world, state, shooter, yaw, reach, jnp.where(hits, victim, -1))
                 tried = in_sight(world, state, shooter, nearest, asked & (margin > -_MISS))
@@ -155,7 +144,9 @@ def targets(world: World, state: State) -> Boxes:
 
 def muzzle_of(world: World, state: State, slot: Int[Array, "*n"]) -> Float[Array, "*n 3"]:
     height = take(world.kinds.height, take(state.entities.kind, slot))
-    return take(state.entities.position, slot).at[..., 2].add(height / 2 + _MUZZLE)
+    return take(state.entities.position, slot) + jnp.outer(height / 2 + _MUZZLE, jnp.asarray(UP)).reshape(
+        *height.shape, 3
+    )
 
 
 def first_hit(
@@ -171,29 +162,26 @@ def first_hit(
 
     Without a slope, a ray finds targets at any height, and is aimed at their middles.
     """
-    world, state, yaw, slope, reach = lax.stop_gradient((world, state, yaw, slope, reach))
-    boxes, origin = targets(world, state), muzzle_of(world, state, shooter)
-    direction = direction_of(yaw, jnp.zeros_like(yaw) if slope is None else slope)
+    boxes = targets(world, state)
 
-    def entry(slot: Array, origin: Array, direction: Array) -> Float[Array, " boxes"]:
+    def follow(ray: Int[Array, ""]) -> tuple[Int[Array, ""], Bool[Array, ""]]:
+        slot, rise = take(shooter, ray), jnp.zeros(()) if slope is None else take(slope, ray)
+        origin, direction = computed((muzzle_of(world, state, slot), direction_of(take(yaw, ray), rise)))
         sides = [(centre - boxes.radius, centre + boxes.radius) for centre in (boxes.x, boxes.y)]
         enters, leaves = jnp.zeros_like(boxes.x), jnp.full_like(boxes.x, _MISS)
         for axis, bounds in enumerate(sides if slope is None else [*sides, (boxes.bottom, boxes.top)]):
             low, high = (divide(bound - origin[axis], direction[axis]) for bound in bounds)
             enters, leaves = jnp.maximum(enters, jnp.minimum(low, high)), jnp.minimum(leaves, jnp.maximum(low, high))
-        return jnp.where(boxes.without(slot).present & (enters <= leaves), enters, _MISS)
+        distances = computed(jnp.where(boxes.without(slot).present & (enters <= leaves), enters, _MISS))
+        victim = first_least(distances, 2 * FAR)
+        distance = take(distances, victim)
+        hits, path = distance <= take(reach, ray), direction * distance
+        if slope is None:
+            path += (take(boxes.bottom + boxes.top, victim) / 2 - origin[2]) * UP
+        cell = take(state.entities.cell, slot)
+        return victim, hits & (world.terrain.trace(state.terrain, cell, origin, path * hits, STOPS_SHOTS) >= 1)
 
-    distances = computed(jax.vmap(entry)(shooter, origin, computed(direction)))
-    victim = first_least(distances, 2 * FAR)
-    distance = take(distances, (jnp.arange(len(victim)), victim))
-    hits = asked & (distance <= reach)
-    ray = direction * distance[:, None]
-    if slope is None:
-        ray = ray.at[:, 2].set(take(boxes.bottom + boxes.top, victim) / 2 - origin[:, 2])
-    cell = take(state.entities.cell, shooter)
-    return victim, hits & (
-        world.terrain.trace(state.terrain, cell, origin, jnp.where(hits[:, None], ray, 0), STOPS_SHOTS) >= 1
-    )
+    return search_where(asked, follow, (jnp.zeros(asked.shape, jnp.int32), asked))
 
 
 def _nearest_miss(
@@ -215,14 +203,15 @@ def _nearest_miss(
     return nearest, take(margins, (jnp.arange(len(nearest)), nearest))
 
 
-def slope_to(world: World, state: State, shooter: Int[Array, " n"], target: Int[Array, " n"], launched: Array) -> Array:
+def slope_to(
+    world: World, state: State, shooter: Int[Array, " n"] | slice, target: Int[Array, " n"], launched: Array
+) -> Array:
     """What takes a bullet to the target's middle, or a projectile to the height that it left from."""
-    entities = state.entities
-    middle = take(entities.position, target).at[:, 2].add(take(world.kinds.height, take(entities.kind, target)) / 2)
-    offset = middle - muzzle_of(world, state, shooter)
-    level = take(entities.position[:, 2], target) - take(entities.position[:, 2], shooter)
-    return jnp.where(launched, level, offset[:, 2]) * lax.rsqrt(jnp.sum(offset[:, :2] ** 2, axis=1) + 1)
+    entities, pair = state.entities, (shooter, target)
+    own_height, height = (take(world.kinds.height, take(entities.kind, slot)) for slot in pair)
+    dx, dy, dz = (take(entities.position, target) - take(entities.position, shooter)).T
+    return jnp.where(launched, dz, dz + (height - own_height) / 2 - _MUZZLE) * lax.rsqrt(dx**2 + dy**2 + 1)
 
 
-def direction_of(yaw: Float[Array, " n"], slope: Float[Array, " n"]) -> Float[Array, "n 3"]:
-    return jnp.stack([*facing_of(yaw), slope], axis=1)
+def direction_of(yaw: Float[Array, "*n"], slope: Float[Array, "*n"]) -> Float[Array, "*n 3"]:
+    return jnp.stack([*facing_of(yaw), slope], axis=-1)

@@ -20,7 +20,7 @@ from jaxworld.rules.cues import Cue
 from jaxworld.rules.dice import Dice
 from jaxworld.rules.near_misses import graze
 from jaxworld.rules.sight import in_sight
-from jaxworld.rules.steering import COMPASS, HEADINGS, choose_heading, find_steps, preferences
+from jaxworld.rules.steering import COMPASS, HEADINGS, Leaning, find_steps, find_turns
 
 # `target` is a slot or -1, and `heading` one of the compass. `strides` are left before a new heading is chosen, `wait`
 # before it may shoot, and `focus` before a blow can change its target. `provoked` and `spent`: it has just been hit,
@@ -76,6 +76,10 @@ class Behaviour(struct.PyTreeNode):
     slots: int = struct.field(pytree_node=False)
 
     tunable = ("speed", "melee/damage", "ranged/damage", "ranged/spread", "ranged/speed")
+
+    @property
+    def idle_slots(self) -> int:
+        return self.actors
 
     @property
     def writes(self) -> tuple[str, ...]:
@@ -151,7 +155,7 @@ class Behaviour(struct.PyTreeNode):
         state = inflict(state, swings & in_reach, quarry.slot, blow, slots)
         if world.softness:
             state = graze(state, swings & can_strike, quarry.slot, world.softness.degree(quarry.margin), blow)
-        slope = slope_to(world, state, slots, quarry.slot, take(self.ranged.projectile, own.kind) >= 0)
+        slope = slope_to(world, state, slice(self.actors), quarry.slot, take(self.ranged.projectile, own.kind) >= 0)
         if "attacked" in state.events:
             state = state.replace(events=state.events | {"attacked": firing})
         return self.ranged.fire(world, state, dice, firing, own.kind, slope, volley=take(self.volleys, row))
@@ -168,7 +172,7 @@ class Behaviour(struct.PyTreeNode):
         """Takes the strides, and lets every actor but the players slide and fall."""
         own = state.entities.head(self.actors)
         heading, left = own.attributes["heading"].astype(jnp.int32), own.attributes["strides"] - 1
-        rank, kept = preferences(dice, heading, quarry.offset), jnp.where(turns | (left < 0), HEADINGS, heading)
+        leaning = Leaning.draw(dice, heading, jnp.where(turns | (left < 0), HEADINGS, heading), quarry.offset)
         entities = state.entities
         if self.walks:
             loose = own.active & (jnp.arange(self.actors) >= world.seats) & ~take(world.kinds.hangs, own.kind)
@@ -181,7 +185,7 @@ class Behaviour(struct.PyTreeNode):
                 own.velocity[:, :2], (stride - MAX_SPEED)[:, None], (MAX_SPEED - stride)[:, None]
             )
             moving = steps | jnp.any(momentum != 0, axis=1)
-            found = find_steps(world, state, moving, stride, momentum, floats, rank, kept)
+            found = find_steps(world, state, moving, stride, momentum, floats, leaning)
             new_heading, afresh, momentum = found.heading, found.afresh, momentum * found.slides[:, None]
             walked = (stride * (new_heading < HEADINGS))[:, None] * take(jnp.asarray(COMPASS), new_heading % HEADINGS)
             xy = own.position[:, :2] + momentum + walked
@@ -204,7 +208,7 @@ class Behaviour(struct.PyTreeNode):
                 floor=floor,
             )
         else:
-            new_heading, afresh = choose_heading(jnp.ones(rank.shape, bool), rank, kept)
+            new_heading, afresh = find_turns(steps, leaning)
         run = jnp.where(afresh, jnp.floor(dice.uniform("run", steps.shape) * _LONGEST_RUN), left)
         entities = entities.with_head(
             heading=jnp.where(steps, new_heading, heading), strides=jnp.where(steps, run, left + 1)
@@ -247,5 +251,5 @@ def _rough_length(offset: Float[Array, "*n 2"]) -> Float[Array, "*n"]:
 def _turn_to_heading(yaw: Float[Array, " n"], heading: Float[Array, " n"]) -> Float[Array, " n"]:
     """One point of the compass nearer."""
     point = jnp.floor(yaw / (np.pi / 4) + 1e-3)
-    point += jnp.sign((heading - point + 4) % HEADINGS - 4)
+    point += jnp.sign(heading - point - HEADINGS * jnp.floor((heading - point + 4) / HEADINGS))
     return jnp.where(heading < HEADINGS, wrap_angle(point * (np.pi / 4)), yaw)

@@ -8,9 +8,10 @@ from jax import lax
 from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray
 
 from jaxworld.core.action import Action
-from jaxworld.core.arrays import for_each_true, if_anywhere, search_where, take
+from jaxworld.core.arrays import if_anywhere, take
 from jaxworld.core.kinds import Activity, Pool
 from jaxworld.core.protocols import MAX_SPEED, STOPS_SIGHT
+from jaxworld.core.searching import for_each_true, search_where
 from jaxworld.core.state import State
 from jaxworld.core.world import World
 from jaxworld.rules.attacks import HURT_WRITES, Attacks, first_hit, inflict, targets
@@ -20,7 +21,6 @@ from jaxworld.rules.sight import in_sight
 
 _BEFORE = 24.0  # how far before its target a smiter's blast goes off
 _TOSS = 1000.0  # upward speed, times the mass
-_GROUP = 4
 
 
 class _Harm(NamedTuple):
@@ -103,14 +103,11 @@ class Blasts(struct.PyTreeNode):
         start = centre.at[2].add(0.75 * take(world.kinds.height, kind) * (slot < self.slots))
         rays = jnp.stack([dx, dy, 0.25 * boxes.bottom + 0.75 * boxes.top - start[2]], axis=1)
 
-        def reaches(some: Array, real: Array) -> Array:
-            origins, cells = jnp.broadcast_to(start, (len(some), 3)), jnp.full(some.shape, cell)
-            return (
-                world.terrain.trace(state.terrain, cells, origins, take(rays, some) * real[:, None], STOPS_SIGHT) >= 1
-            )
+        def reaches(slot: Int[Array, ""]) -> Bool[Array, ""]:
+            return world.terrain.trace(state.terrain, cell, start, take(rays, slot), STOPS_SIGHT) >= 1
 
         near = boxes.present & (amount > 0) & ~take(self.proof, entities.kind[: self.slots])
-        amount = jnp.where(search_where(near, _GROUP, reaches, near), amount, 0)
+        amount = jnp.where(search_where(near, reaches, near), amount, 0)
         kick = amount * KICK / mass * lax.rsqrt(dx**2 + dy**2 + 1e-6)
         if self.spray is not None:
             sprays = exists[0] & (take(self.spray.bullets, kind) > 0) & (culprit >= 0)

@@ -2,16 +2,16 @@
 
 from typing import NamedTuple
 
-import jax
 import jax.numpy as jnp
 from flax import struct
 from jax import lax
 from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray
 
 from jaxworld.core.action import Action
-from jaxworld.core.arrays import if_anywhere, search_where, select, take
+from jaxworld.core.arrays import if_anywhere, select, take
 from jaxworld.core.kinds import Activity
 from jaxworld.core.protocols import STOPS_MONSTERS, Body
+from jaxworld.core.searching import search_where
 from jaxworld.core.state import State
 from jaxworld.core.world import World
 from jaxworld.rules.attacks import HURT_WRITES, Attacks, direction_of, inflict
@@ -19,7 +19,6 @@ from jaxworld.rules.bodies import Boxes
 from jaxworld.rules.dice import Dice
 
 _STEP = 24.0
-_GROUP = 2
 
 
 class _Dash(NamedTuple):
@@ -58,15 +57,12 @@ class Charges(struct.PyTreeNode):
         slope = (dz + take(tall, target) / 2) * lax.rsqrt(dx**2 + dy**2 + take(self.speed, own.kind) ** 2 + 1)
         velocity = select(starts, direction_of(own.yaw, slope) * take(self.speed, own.kind)[:, None], own.velocity)
         flying = busy & own.active & (own.activity == Activity.RANGED)
-        fixed_world, fixed, ends = lax.stop_gradient((world, state, own.position + velocity))
-        solids, before = Boxes.solid(fixed_world.kinds, fixed.entities), fixed.entities.head(self.slots)
+        solids, position = Boxes.solid(kinds, state.entities), own.position + velocity
 
         def dash(slot: Int[Array, ""]) -> _Dash:
-            start, kind = take(before.position, slot), take(before.kind, slot)
-            body = Body(
-                take(fixed_world.kinds.radius, kind), take(fixed_world.kinds.height, kind), _STEP, STOPS_MONSTERS
-            )
-            walls, end = fixed_world.terrain.nearby(fixed.terrain, start), take(ends, slot).at[2].set(start[2])
+            start, kind = take(own.position, slot), take(own.kind, slot)
+            body = Body(take(kinds.radius, kind), take(kinds.height, kind), _STEP, STOPS_MONSTERS)
+            walls, end = world.terrain.nearby(state.terrain, start), take(position, slot).at[2].set(start[2])
             touched = solids.without(slot).touched(end, body._replace(step=0.0))
             victim = jnp.min(jnp.where(touched, jnp.arange(len(touched), dtype=jnp.int32), len(touched)))
             # It moves farther than its radius, so the middle of the move could jump a wall.
@@ -76,9 +72,9 @@ class Charges(struct.PyTreeNode):
                 jnp.where(victim < self.slots, victim, -1), stops, footing.cell, footing.floor, footing.ceiling
             )
 
-        still = _Dash(jnp.full_like(target, -1), flying, before.cell, before.floor, before.floor)
-        found = search_where(flying, _GROUP, lambda slots, _: jax.vmap(dash)(slots), still)
-        goes, position = flying & ~found.stops, own.position + velocity
+        still = _Dash(jnp.full_like(target, -1), flying, own.cell, own.floor, own.floor)
+        found = search_where(flying, dash, still)
+        goes = flying & ~found.stops
         z = jnp.maximum(jnp.minimum(position[:, 2], found.ceiling - tall), found.floor)
         velocity = velocity.at[:, 2].multiply(jnp.where(z == position[:, 2], 1, -1))
         entities = state.entities.with_head(

@@ -4,6 +4,7 @@ import jax.numpy as jnp
 from flax import struct
 from jaxtyping import Array, Float, Int
 
+from jaxworld.core.angles import facing_of
 from jaxworld.core.state import Entities
 
 _BOB_TICKS = 20
@@ -31,7 +32,7 @@ class Head(struct.PyTreeNode):
         sink, rise = player.attributes["eye_sink"], player.attributes["eye_rise"]
         sink = jnp.clip(sink - rise, 0, self.height / 2)
         rise = jnp.where(sink == 0, 0, jnp.where(sink == self.height / 2, jnp.maximum(rise, 0), rise) + _RECOVERY_GAIN)
-        sway = sway_of(self.bob, velocity) / 2 * jnp.sin(tick % _BOB_TICKS * (2 * jnp.pi / _BOB_TICKS))
+        sway = sway_of(self.bob, velocity) / 2 * facing_of(tick % _BOB_TICKS * (2 * jnp.pi / _BOB_TICKS))[1]
         offset = before - z - sink - crouch * self.height + sway
 
         climb = jnp.maximum(floor - before, 0)

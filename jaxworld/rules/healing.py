@@ -1,15 +1,14 @@
 """Monsters that raise the dead."""
 
-import jax
 import jax.numpy as jnp
 from flax import struct
-from jax import lax
 from jaxtyping import Array, Bool, Int, PRNGKeyArray
 
 from jaxworld.core.action import Action
-from jaxworld.core.arrays import if_anywhere, search_where, take
+from jaxworld.core.arrays import if_anywhere, take
 from jaxworld.core.kinds import Activity, clip_of
 from jaxworld.core.protocols import Body
+from jaxworld.core.searching import search_where
 from jaxworld.core.state import State
 from jaxworld.core.world import World
 from jaxworld.rules.bodies import Boxes
@@ -27,7 +26,7 @@ class Healing(struct.PyTreeNode):
     writes = tuple(f"entities.{name}" for name in ("activity", "since", "health", "attributes.target"))
 
     def __call__(self, world: World, state: State, action: Action, key: PRNGKeyArray) -> State:
-        kinds, entities = lax.stop_gradient((world.kinds, state.entities))
+        kinds, entities = world.kinds, state.entities
         own = entities.head(self.slots)
         healers = own.active & (own.activity == Activity.MOVE) & take(self.heals, own.kind)
 
@@ -44,9 +43,7 @@ class Healing(struct.PyTreeNode):
                 body = Body(take(corpses.radius, corpse), take(corpses.top - corpses.bottom, corpse))
                 return jnp.where(jnp.any(near) & ~jnp.any(solids.touched(take(own.position, corpse), body)), corpse, -1)
 
-            corpse = search_where(
-                healers, 1, lambda slots, _: jax.vmap(find)(slots), jnp.full(self.slots, -1, jnp.int32)
-            )
+            corpse = search_where(healers, find, jnp.full(self.slots, -1, jnp.int32))
             raised = jnp.zeros(self.slots, bool).at[jnp.where(corpse >= 0, corpse, self.slots)].set(True, mode="drop")
             now = state.entities.head(self.slots)
             changed = state.entities.with_head(

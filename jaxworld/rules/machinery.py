@@ -10,8 +10,9 @@ from jax import lax
 from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray
 
 from jaxworld.core.action import Action
-from jaxworld.core.arrays import for_each_true, if_anywhere, of_level, slope_of, take
+from jaxworld.core.arrays import if_anywhere, of_level, slope_of, take
 from jaxworld.core.kinds import Activity, Pool
+from jaxworld.core.searching import for_each_true
 from jaxworld.core.state import State
 from jaxworld.core.stepping import footing_of
 from jaxworld.core.world import World

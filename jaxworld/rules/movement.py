@@ -1,14 +1,16 @@
 """How players walk, jump, crouch and fall."""
 
+import functools
 import operator
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from flax import struct
 from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray
 
 from jaxworld.core.action import Action
-from jaxworld.core.arrays import between, if_anywhere, select, straight_through, take, unit_range
+from jaxworld.core.arrays import between, if_anywhere, select, straight_through, take, unit_range, with_gradient_of
 from jaxworld.core.protocols import STOPS_PLAYERS, Body
 from jaxworld.core.state import Entities, State
 from jaxworld.core.world import World
@@ -115,7 +117,7 @@ class Movement(struct.PyTreeNode):
             unit_range(action.forward) * self.thrust * gain[0],
             unit_range(action.strafe) * self.strafe_thrust * gain[1],
         )
-        cos, sin, minus_cos = _table_sine(yaw, jnp.array([1, 0, -1]))
+        cos, sin, minus_cos = _table_sine(yaw, np.array([1, 0, -1], np.int32))
         return _round_down(forward * jnp.stack([cos, sin])) + _round_down(strafe * jnp.stack([sin, minus_cos]))
 
     def _fall(
@@ -132,14 +134,25 @@ class Movement(struct.PyTreeNode):
         return between(between(z, -jnp.inf, highest), floor, jnp.inf), rise, landing
 
 
-def _table_sine(angle: Float[Array, ""], quarters: Int[Array, " n"]) -> Float[Array, " n"]:
+def _table_sine(angle: Float[Array, ""], quarters: Int[np.ndarray, " n"]) -> Float[Array, " n"]:
     """The game's sine of `angle` plus some quarter turns: stepped, and a step ahead wherever it falls towards 0."""
-    half, smooth = _TABLE_ANGLES // 2, jnp.sin(angle + quarters * (jnp.pi / 2))
+
+    def smooth(angle: Float[Array, ""]) -> Float[Array, " n"]:
+        return jnp.sin(angle + quarters * (jnp.pi / 2))
+
     if not _rounds(angle):
-        return smooth
-    step = jnp.floor(angle * (half / jnp.pi) + _TABLE_SLACK).astype(jnp.int32) + quarters * (half // 2)
-    stepped = jnp.sin((step + (step % half > half // 2)) * (jnp.pi / half))
-    return straight_through(jnp.trunc(stepped * _FRACTIONS) / _FRACTIONS, smooth)
+        return smooth(angle)
+    step = jnp.floor(angle * (_TABLE_ANGLES / 2 / jnp.pi) + _TABLE_SLACK).astype(jnp.int32)
+    return with_gradient_of(
+        smooth, take(_sines(), (step + quarters * (_TABLE_ANGLES // 4)) & (_TABLE_ANGLES - 1)), angle
+    )
+
+
+@functools.cache
+def _sines() -> Float[np.ndarray, " angles"]:
+    step, half = np.arange(_TABLE_ANGLES), _TABLE_ANGLES // 2
+    sines = np.sin((step + (step % half > half // 2)) * (np.pi / half))
+    return (np.trunc(sines * _FRACTIONS) / _FRACTIONS).astype(np.float32)
 
 
 def _round_down(speed: Float[Array, " n"]) -> Float[Array, " n"]:

@@ -10,9 +10,10 @@ from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray
 
 from jaxworld.core.action import Action
 from jaxworld.core.angles import bearing_of, facing_of, wrap_angle
-from jaxworld.core.arrays import if_anywhere, scramble, search_where, select, take
+from jaxworld.core.arrays import if_anywhere, scramble, select, take
 from jaxworld.core.kinds import Activity, Pool, clip_of
 from jaxworld.core.protocols import STOPS_PROJECTILES, Body
+from jaxworld.core.searching import search_where
 from jaxworld.core.state import Entities, State
 from jaxworld.core.world import World
 from jaxworld.rules.attacks import HURT_WRITES, Attacks, inflict, targets
@@ -22,11 +23,11 @@ from jaxworld.rules.near_misses import graze, touches
 
 _LAUNCH_LEAD = 1.5  # ticks' worth of flight in the first
 _HOMING_TICKS, _TIP, _CHEST = 4, 0.125, 40.0
-_GROUP = 8
 
 
 class _Flight(NamedTuple):
-    victim: Int[Array, " shots"]  # or -1
+    victim: Int[Array, " shots"]
+    hurts: Bool[Array, " shots"]
     gets_there: Bool[Array, " shots"]  # no wall comes first
     bursts: Bool[Array, " shots"]
     cell: Int[Array, " shots"]
@@ -63,39 +64,37 @@ class Projectiles(struct.PyTreeNode):
         shots = entities.run(pool)
         flying = shots.active & (shots.activity < Activity.DEATH)
         shooter = shots.attributes["attacker"].astype(jnp.int32)
-        radius, height = take(kinds.radius, shots.kind), take(kinds.height, shots.kind)
         if self.homing is not None:
             shots = self._home(world, state, shots, flying)
         move = shots.velocity * (flying * jnp.where(shots.since == state.tick, _LAUNCH_LEAD, 1))[:, None]
         solids, hurtable = Boxes.solid(kinds, entities), targets(world, state).present
         hurtable = jnp.pad(hurtable, (0, len(solids.x) - len(hurtable)))
         bodies = solids._replace(present=solids.present | hurtable)
-        terrain, ground, fixed_bodies, courses = lax.stop_gradient(
-            (world.terrain, state.terrain, bodies, (shooter, shots.cell, shots.position, move, radius, height))
-        )
-
-        def fly(some: Int[Array, " n"], exists: Bool[Array, " n"]) -> _Flight:
-            shooter, cell, start, move, radius, height = (take(field, some) for field in courses)
-            nose = 1 + radius * lax.rsqrt(jnp.sum(move**2, axis=1) + 1e-6)
-            free = terrain.trace(ground, cell, start, move * (exists * nose)[:, None], STOPS_PROJECTILES)
-            touched = jax.vmap(lambda slot, place, *size: fixed_bodies.without(slot).touched(place, Body(*size)))(
-                shooter, start + move, radius, height
-            )
-            victim = jnp.max(jnp.where(touched, jnp.arange(len(hurtable), dtype=jnp.int32)[None], -1), axis=1)
-            gets_there = free * nose >= 1
-            bursts = ((victim >= 0) & gets_there) | (free < 1)
-            footing = jax.vmap(terrain.footing_at, (None, 0))(ground, jnp.where(bursts[:, None], start, start + move))
-            return _Flight(victim, gets_there, bursts, footing.cell, footing.floor)
-
-        still = _Flight(
-            jnp.full_like(shooter, -1), flying & False, flying & False, shots.cell, lax.stop_gradient(shots.floor)
-        )
-        flight = search_where(flying, _GROUP, fly, still)
-        strikes, victim, bursts = (flight.victim >= 0) & flight.gets_there, jnp.maximum(flight.victim, 0), flight.bursts
-        species = take(self.species, entities.kind)
 
         def is_kin(slot: Array, shooter: Array) -> Array:
-            return (shooter >= world.seats) & (take(species, slot) == take(species, jnp.maximum(shooter, 0)))
+            one, other = (take(self.species, take(state.entities.kind, jnp.maximum(at, 0))) for at in (slot, shooter))
+            return (shooter >= world.seats) & (one == other)
+
+        def body_of(shot: Int[Array, "*n"]) -> Body:
+            return Body(*(take(table, take(shots.kind, shot)) for table in (kinds.radius, kinds.height)))
+
+        def fly(shot: Int[Array, ""]) -> _Flight:
+            start, step, body = take(shots.position, shot), take(move, shot), body_of(shot)
+            nose = 1 + body.radius * lax.rsqrt(jnp.sum(step**2) + 1e-6)
+            free = world.terrain.trace(state.terrain, take(shots.cell, shot), start, step * nose, STOPS_PROJECTILES)
+            touched = bodies.without(take(shooter, shot)).touched(start + step, body)
+            victim = jnp.max(jnp.where(touched, jnp.arange(len(hurtable), dtype=jnp.int32), -1))
+            gets_there = free * nose >= 1
+            bursts = ((victim >= 0) & gets_there) | (free < 1)
+            footing = world.terrain.footing_at(state.terrain, jnp.where(bursts, start, start + step))
+            strikes, victim = (victim >= 0) & gets_there, jnp.maximum(victim, 0)
+            hurts = strikes & take(hurtable, victim) & ~is_kin(victim, take(shooter, shot))
+            return _Flight(victim, hurts, gets_there, bursts, footing.cell, footing.floor)
+
+        no = flying & False
+        still = _Flight(jnp.zeros_like(shooter), no, no, no, shots.cell, shots.floor)
+        flight = search_where(flying, fly, still)
+        victim, hurts, bursts = flight.victim, flight.hurts, flight.bursts
 
         position = jnp.where(bursts[:, None], shots.position, shots.position + move)
         lasts = take(kinds.clips.length, clip_of(shots.kind, Activity.DEATH)) - 1
@@ -113,13 +112,15 @@ class Projectiles(struct.PyTreeNode):
         amount = self.impact.roll(shots.kind, dice.uniform("damage", flying.shape))
         state = state.replace(entities=entities)
         if softness := world.softness:
-            degree = jax.vmap(lambda slot, place, *size: touches(softness, bodies.without(slot), place, Body(*size)))(
-                shooter, shots.position + move, radius, height
-            )
+
+            def touching(shot: Int[Array, ""]) -> Float[Array, " bodies"]:
+                place = take(shots.position + move, shot)
+                return touches(softness, bodies.without(take(shooter, shot)), place, body_of(shot))
+
+            degree = jax.vmap(touching)(jnp.arange(len(pool)))
             each = jnp.broadcast_to(jnp.arange(len(hurtable))[None], degree.shape)
             tried = flight.gets_there[:, None] & hurtable[None] & ~is_kin(each, shooter[:, None])
             state = graze(state, tried, each, degree, amount[:, None])
-        hurts = strikes & take(hurtable, victim) & ~is_kin(victim, shooter)
 
         def hurt(state: State) -> State:
             away = hurts[:, None] * (take(state.entities.position, victim) - position)[:, :2]

@@ -8,7 +8,8 @@ import jax.numpy as jnp
 from flax import struct
 from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray
 
-from jaxworld.core.arrays import nth_true, take
+from jaxworld.core.arrays import take
+from jaxworld.core.bits import nth_true
 from jaxworld.core.kinds import Kinds, Pool
 from jaxworld.core.protocols import Footing
 from jaxworld.core.state import Entities, State
@@ -104,7 +105,9 @@ def spawn(
     """Puts the wanted entities, all of one pool, in its free slots. Those that find none add to `state.overflow`.
 
     `fields` sets other fields and attributes. Unless a `crowd` is expected, those after the first AT_ONCE find none.
+    Nothing is born in a world that has ended.
     """
+    wanted &= ~state.ended
     asked = jnp.sum(wanted, dtype=jnp.int32)
     if len(wanted) > AT_ONCE and not crowd:
         rows, wanted = nth_true(wanted, jnp.arange(AT_ONCE, dtype=jnp.int32))

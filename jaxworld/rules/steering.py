@@ -5,11 +5,11 @@ from typing import NamedTuple
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax import lax
 from jaxtyping import Array, Bool, Float, Int
 
-from jaxworld.core.arrays import computed, search_where, take
+from jaxworld.core.arrays import take
 from jaxworld.core.protocols import STOPS_MONSTERS, Body
+from jaxworld.core.searching import search_where
 from jaxworld.core.state import State
 from jaxworld.core.world import World
 from jaxworld.rules.bodies import Boxes
@@ -20,33 +20,52 @@ COMPASS = np.array([[np.cos(angle), np.sin(angle)] for angle in np.arange(HEADIN
 _NEAR_ENOUGH = 10.0  # along an axis, to stop closing in along it
 _WHIM = 55 / 256  # the chance of trying the other axis first
 _STEP, _ANY_LEDGE = 24.0, 1e6
-_GROUP = 4
 _NEVER = 31
 
 
-def preferences(dice: Dice, heading: Int[Array, " n"], to_target: Float[Array, "n 2"]) -> Int[Array, "n 8"]:
-    """A rank for each heading; the least that is free wins. Turning right round comes last."""
-    every = jnp.arange(HEADINGS)[None]
-    dx, dy, heading = to_target[:, :1], to_target[:, 1:], heading[:, None]
-    along_x = jnp.where(jnp.abs(dx) > _NEAR_ENOUGH, jnp.where(dx > 0, 0, 4), -1)
-    along_y = jnp.where(jnp.abs(dy) > _NEAR_ENOUGH, jnp.where(dy > 0, 2, 6), -1)
-    diagonal = jnp.where(dy > 0, jnp.where(dx > 0, 1, 3), jnp.where(dx > 0, 7, 5))
-    y_first = (dice.uniform("axis", dx.shape) < _WHIM) | (jnp.abs(dy) > jnp.abs(dx))
-    rank = 4 + jnp.where(dice.uniform("sweep", dx.shape) < 0.5, every, HEADINGS - 1 - every)
-    rank = jnp.where(every == heading, 3, rank)
-    rank = jnp.where(every == along_x, 1 + y_first, jnp.where(every == along_y, 2 - y_first, rank))
-    rank = jnp.where((every == diagonal) & (along_x >= 0) & (along_y >= 0), 0, rank)
-    return jnp.where((heading < HEADINGS) & (every == (heading + 4) % HEADINGS), 4 + HEADINGS, rank)
+class Leaning(NamedTuple):
+    """What decides which way a monster would rather go."""
+
+    heading: Int[Array, "*n"]
+    kept: Int[Array, "*n"]  # the heading that it stays on if it can, or HEADINGS
+    dx: Float[Array, "*n"]  # to its target
+    dy: Float[Array, "*n"]
+    whim: Bool[Array, "*n"]  # it tries the other axis first
+    clockwise: Bool[Array, "*n"]  # in the order of the rest
+
+    @classmethod
+    def draw(cls, dice: Dice, heading: Int[Array, " n"], kept: Array, to_target: Float[Array, "n 2"]) -> "Leaning":
+        whim, sweep = (dice.uniform(site, heading.shape) for site in ("axis", "sweep"))
+        return cls(heading, kept, to_target[:, 0], to_target[:, 1], whim < _WHIM, sweep >= 0.5)
+
+    def ranks(self) -> Int[Array, "8"]:
+        """The least that is free wins. Turning right round comes last."""
+        every, dx, dy, heading = jnp.arange(HEADINGS), self.dx, self.dy, self.heading
+        along_x = jnp.where(jnp.abs(dx) > _NEAR_ENOUGH, jnp.where(dx > 0, 0, 4), -1)
+        along_y = jnp.where(jnp.abs(dy) > _NEAR_ENOUGH, jnp.where(dy > 0, 2, 6), -1)
+        diagonal = jnp.where(dy > 0, jnp.where(dx > 0, 1, 3), jnp.where(dx > 0, 7, 5))
+        y_first = self.whim | (jnp.abs(dy) > jnp.abs(dx))
+        rank = 4 + jnp.where(self.clockwise, HEADINGS - 1 - every, every)
+        rank = jnp.where(every == heading, 3, rank)
+        rank = jnp.where(every == along_x, 1 + y_first, jnp.where(every == along_y, 2 - y_first, rank))
+        rank = jnp.where((every == diagonal) & (along_x >= 0) & (along_y >= 0), 0, rank)
+        return jnp.where((heading < HEADINGS) & (every == (heading + 4) % HEADINGS), 4 + HEADINGS, rank)
+
+    def choose(self, free: Bool[Array, "8"]) -> tuple[Int[Array, ""], Bool[Array, ""]]:
+        """The kept heading if it is free, else the best that is; and whether it was chosen afresh."""
+        every = jnp.arange(HEADINGS, dtype=jnp.int32)
+        best = jnp.min(jnp.where(free, jnp.where(every == self.kept, 0, self.ranks() + 1), _NEVER) * 16 + every)
+        return jnp.where(best >> 4 == _NEVER, HEADINGS, best & 15).astype(jnp.int32), best >> 4 > 0
+
+    def of(self, slot: Int[Array, ""]) -> "Leaning":
+        return Leaning(*(take(field, slot) for field in self))
 
 
-def choose_heading(
-    free: Bool[Array, "*n 8"], rank: Int[Array, "*n 8"], kept: Int[Array, "*n"]
-) -> tuple[Int[Array, "*n"], Bool[Array, "*n"]]:
-    """The `kept` heading if it is free, else the best that is; and whether it was chosen afresh."""
-    every = lax.broadcasted_iota(jnp.int32, rank.shape, rank.ndim - 1)
-    order = jnp.where(free, jnp.where(every == kept[..., None], 0, rank + 1), _NEVER) * 16 + every
-    best = jnp.min(computed(order), axis=-1)
-    return jnp.where(best >> 4 == _NEVER, HEADINGS, best & 15).astype(jnp.int32), best >> 4 > 0
+def find_turns(turning: Bool[Array, " n"], leaning: Leaning) -> tuple[Int[Array, " n"], Bool[Array, " n"]]:
+    """`choose`, for those that never leave their places."""
+    return search_where(
+        turning, lambda slot: leaning.of(slot).choose(jnp.ones(HEADINGS, bool)), (leaning.kept, turning)
+    )
 
 
 class Steps(NamedTuple):
@@ -65,11 +84,9 @@ def find_steps(
     stride: Float[Array, " n"],
     momentum: Float[Array, "n 2"],
     floats: Bool[Array, " n"],
-    rank: Int[Array, "n 8"],
-    kept: Int[Array, " n"],
+    leaning: Leaning,
 ) -> Steps:
     """Where the moving ones among the first slots can go. Those that sleep cost nothing."""
-    world, state, stride, momentum = lax.stop_gradient((world, state, stride, momentum))
     entities, solids = state.entities, Boxes.solid(world.kinds, state.entities)
 
     def step(slot: Int[Array, ""]) -> Steps:
@@ -92,11 +109,11 @@ def find_steps(
         slides = fits(position[:2] + take(momentum, slot), None)
         start = position[:2] + slides * take(momentum, slot)
         places = start[None] + take(stride, slot) * COMPASS
-        heading, afresh = choose_heading(jax.vmap(fits, (0, None))(places, ledge), take(rank, slot), take(kept, slot))
+        heading, afresh = leaning.of(slot).choose(jax.vmap(fits, (0, None))(places, ledge))
         end = jnp.where(heading < HEADINGS, take(places, heading % HEADINGS), start)
         footing = walls.footing(jnp.append(end, feet), body)
         return Steps(heading, afresh, slides, footing.cell, footing.floor, footing.ceiling)
 
     own = entities.head(len(moving))
-    still = Steps(kept, moving, moving, own.cell, own.floor, own.floor)
-    return search_where(moving, _GROUP, lambda slots, _: jax.vmap(step)(slots), still)
+    still = Steps(leaning.kept, moving, moving, own.cell, own.floor, own.floor)
+    return search_where(moving, step, still)

@@ -1,15 +1,14 @@
 """Monsters that bring others into being, as an attack or as they die."""
 
-import jax
 import jax.numpy as jnp
 from flax import struct
-from jax import lax
 from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray
 
 from jaxworld.core.action import Action
-from jaxworld.core.arrays import if_anywhere, search_where, take
+from jaxworld.core.arrays import if_anywhere, take
 from jaxworld.core.kinds import Activity, Pool
-from jaxworld.core.protocols import STOPS_MONSTERS, Body, Footing
+from jaxworld.core.protocols import STOPS_MONSTERS, UP, Body, Footing
+from jaxworld.core.searching import search_where
 from jaxworld.core.state import State
 from jaxworld.core.world import World
 from jaxworld.rules.attacks import direction_of
@@ -46,29 +45,18 @@ class Summoning(struct.PyTreeNode):
         own, kinds = state.entities.head(self.slots), world.kinds
         apart = _GAP + 1.5 * (take(kinds.radius, own.kind) + take(kinds.radius, kind))
         position = (own.position + direction_of(yaw, jnp.zeros_like(yaw)) * apart[:, None]).at[:, 2].add(_LIFT)
-        fixed_world, fixed, places = lax.stop_gradient((world, state, position))
-        solids, terrain = Boxes.solid(fixed_world.kinds, fixed.entities), fixed_world.terrain
+        solids, terrain = Boxes.solid(kinds, state.entities), world.terrain
 
         def room(slot: Int[Array, ""]) -> Footing:
-            place, start, own_kind = (
-                take(places, slot),
-                take(fixed.entities.position, slot).at[2].add(_LIFT),
-                take(kind, slot),
-            )
-            body = Body(
-                take(fixed_world.kinds.radius, own_kind), take(fixed_world.kinds.height, own_kind), 0.0, STOPS_MONSTERS
-            )
-            footing = terrain.nearby(fixed.terrain, place).footing(place, body)
-            free = (
-                terrain.trace(fixed.terrain, take(fixed.entities.cell, slot), start, place - start, STOPS_MONSTERS) >= 1
-            )
+            place, start, born = take(position, slot), take(own.position, slot) + _LIFT * UP, take(kind, slot)
+            body = Body(take(kinds.radius, born), take(kinds.height, born), 0.0, STOPS_MONSTERS)
+            footing = terrain.nearby(state.terrain, place).footing(place, body)
+            free = terrain.trace(state.terrain, take(own.cell, slot), start, place - start, STOPS_MONSTERS) >= 1
             fits = ~body.is_stopped(footing.floor, footing.ceiling, place[2]) & ~jnp.any(solids.touched(place, body))
             return footing._replace(clear=footing.clear & free & fits)
 
         zeros = jnp.zeros(self.slots)
-        footing = search_where(
-            wanted, 1, lambda slots, _: jax.vmap(room)(slots), Footing(own.cell, zeros, zeros, zeros, wanted)
-        )
+        footing = search_where(wanted, room, Footing(own.cell, zeros, zeros, zeros, wanted))
         comes = footing.clear & (jnp.cumsum(footing.clear) <= jnp.sum(~own.active[world.seats :]))
         attacks = (take(self.windup, kind) >= 0) & (own.attributes["target"] >= 0)
         return spawn(

@@ -10,9 +10,10 @@ from jax import lax
 from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray
 
 from jaxworld.core.action import Action
-from jaxworld.core.arrays import divide, for_each_true, if_anywhere, of_level, take
+from jaxworld.core.arrays import divide, if_anywhere, of_level, take
 from jaxworld.core.kinds import Activity, Pool, clip_of
 from jaxworld.core.protocols import STOPS_SHOTS
+from jaxworld.core.searching import for_each_true
 from jaxworld.core.state import State
 from jaxworld.core.world import World
 from jaxworld.rules.attacks import muzzle_of

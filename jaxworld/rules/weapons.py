@@ -8,6 +8,7 @@ from flax import struct
 from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray
 
 from jaxworld.core.action import Action
+from jaxworld.core.angles import facing_of
 from jaxworld.core.arrays import first_of, if_anywhere, take
 from jaxworld.core.kinds import Activity, Clips
 from jaxworld.core.state import Entities, State
@@ -56,6 +57,7 @@ class Weapons(struct.PyTreeNode):
     bob: Float[Array, ""]
     heard: bool = struct.field(pytree_node=False)  # whether anything listens
     slots: int = struct.field(pytree_node=False)
+    idle_slots: int = struct.field(pytree_node=False)
 
     tunable = ("ammo_use", "attack/damage", "attack/spread", "attack/speed")
 
@@ -173,13 +175,13 @@ class Weapons(struct.PyTreeNode):
     ) -> dict[str, Array]:
         flash = self._row(weapon, CLIPS.index("flash"), flashed)
         sway = (phase == Phase.READY) * sway_of(self.bob, players.velocity[:, :2].T)
-        angle = tick % _SWAY_TICKS * (2 * jnp.pi / _SWAY_TICKS)
+        cos, sin = facing_of(tick % _SWAY_TICKS * (2 * jnp.pi / _SWAY_TICKS))
         lowered = first_of([phase == Phase.RAISING, phase == Phase.LOWERING], [SWITCH_TICKS - elapsed, elapsed + 1], 0)
         return {
             "weapon_row": jnp.where(
                 weapon < 0, -1, self._row(weapon, (phase == Phase.FIRING) * CLIPS.index("fire"), elapsed)
             ),
             "flash_row": jnp.where((weapon < 0) | (take(self.cues, flash) == Cue.END), -1, flash),
-            "weapon_x": sway * jnp.cos(angle),
-            "weapon_y": sway * jnp.abs(jnp.sin(angle)) + LOWERING * jnp.minimum(lowered, 2 * SWITCH_TICKS),
+            "weapon_x": sway * cos,
+            "weapon_y": sway * jnp.abs(sin) + LOWERING * jnp.minimum(lowered, 2 * SWITCH_TICKS),
         }

@@ -15,6 +15,7 @@ from jaxworld.core.kinds import Kinds, Pool
 from jaxworld.core.softness import Softness
 from jaxworld.core.trees import from_numpy
 from jaxworld.core.world import BEHAVIOUR_VERSION, World
+from jaxworld.learned.growth import unexplored
 from jaxworld.rules.bots import Bot
 from jaxworld.rules.spawning import Spawner
 from jaxworld.worlds.arming import add_combat, add_consequences
@@ -24,7 +25,7 @@ from jaxworld.worlds.doom.wad import Wad
 from jaxworld.worlds.lands import Land, open_land
 from jaxworld.worlds.levels import Level
 from jaxworld.worlds.library import all_kinds, all_weapons
-from jaxworld.worlds.looks import build_renderer, open_gallery
+from jaxworld.worlds.looks import build_renderer, needs_wads, open_gallery
 from jaxworld.worlds.placing import place_things, usable_starts
 from jaxworld.worlds.restaging import restage
 from jaxworld.worlds.scene import read_levels
@@ -82,9 +83,7 @@ def assemble(source: Source, resolution: tuple[int, int]) -> Assembly:
     )
     gallery = open_gallery(cast, wad)
     moves = [
-        name in spawned | named
-        or pool_of(name, kind) <= Pool.PLAYERS
-        or (spec.episode.combat and (kind.health or kind.impact))
+        name in named or pool_of(name, kind) <= Pool.PLAYERS or (spec.episode.combat and (kind.health or kind.impact))
         for name, kind in cast.kinds.items()
     ]
     where = source.where(("episode", "buttons"))
@@ -100,13 +99,16 @@ def assemble(source: Source, resolution: tuple[int, int]) -> Assembly:
         players=spec.episode.players,
         levels=tuple(numbered),
         buttons=tuple(dict.fromkeys(match_name(name, BUTTONS, "button", where) for name in spec.episode.buttons)),
-        origin=_fingerprint(cast, levels, gallery.art.wads if gallery.art else ()),
+        origin=_fingerprint(cast, levels, gallery.art.wads if gallery.art and needs_wads(cast, wad) else ()),
         softness=from_numpy(Softness)(np.float64(spec.gradients.softness)) if spec.gradients.softness else None,
         bots=Bot() if spec.episode.taken_seats > spec.episode.players else None,
     )
     gallery.warn_of_missing(source.name)
-    world = restage(jax.device_put(jax.tree.map(_plain_array, world)), source)
-    return Assembly(world, cast, levels, land, sorted(set(gallery.missing)))
+    world = jax.device_put(jax.tree.map(_plain_array, world))
+    if spec.terrain.unexplored:
+        with source.blaming(("terrain", "unexplored")):
+            world = unexplored(world)
+    return Assembly(restage(world, source), cast, levels, land, sorted(set(gallery.missing)))
 
 
 def _plain_array(leaf: Any) -> np.ndarray:

@@ -3,13 +3,13 @@
 from functools import cache
 
 import numpy as np
-from jaxtyping import Float, Int, UInt8
+from jaxtyping import Float, Int, Shaped, UInt8
 from scipy.spatial import KDTree
 
 from jaxworld.render.pictures import SHADES, Palette
 
 LEVELS = 16  # colours in a ramp
-LUMINANCE = (0.21, 0.72, 0.07)
+_LUMINANCE = (0.21, 0.72, 0.07)
 _HUE_WEIGHT = 240.0  # against RGB from 0 to 255
 _DIMMEST_HUE = 32.0  # the brightness below which hue stops mattering
 
@@ -49,6 +49,11 @@ def palette() -> Palette:
 def on_ramp(ramp: int | Int[np.ndarray, "*shape"], tone: Float[np.ndarray, "*shape"]) -> UInt8[np.ndarray, "*shape"]:
     """Indices into `palette()`. A tone runs from 0, the ramp's darkest colour, to 1."""
     return (ramp * LEVELS + np.round(tone.clip(0, 1) * (LEVELS - 1))).astype(np.uint8)
+
+
+def greyed(colours: Shaped[np.ndarray, "*shape 3"]) -> Float[np.ndarray, "*shape 3"]:
+    """Each colour's luminance, in all three channels."""
+    return np.repeat(colours @ np.array(_LUMINANCE)[:, None], 3, axis=-1)
 
 
 def nearest(colours: Float[np.ndarray, "*shape 3"], palette: Palette) -> UInt8[np.ndarray, "*shape"]:

@@ -11,6 +11,7 @@ from jaxworld.core.errors import JaxworldError, match_name
 MAX_FILE_BYTES = 2**20  # of a world file or a .cfg
 SCENARIO_PREFIX = "vizdoom:"
 WAD_MAGIC = (b"IWAD", b"PWAD")
+INSTALL_DOOM = 'Install the `doom` extra (`pip install ".[doom]"` in a checkout)'
 
 
 def find_file(written: str, folder: Path, where: str = "") -> Path:
@@ -48,15 +49,19 @@ def _neighbours(path: Path) -> list[str]:
         return []
 
 
-def _scenario(name: str, where: str) -> Path:
-    """Importing vizdoom would load its engine, so the package is only located."""
+def vizdoom_folders() -> list[Path]:
+    """Empty if it is not installed. Importing vizdoom would load its engine, so the package is only located."""
     package = importlib.util.find_spec("vizdoom")
-    for root in (package and package.submodule_search_locations) or ():
-        if files := {file.name: file for file in sorted(Path(root, "scenarios").glob("*.[cw][fa][gd]"))}:
+    return [Path(folder) for folder in (package and package.submodule_search_locations) or ()]
+
+
+def _scenario(name: str, where: str) -> Path:
+    for root in vizdoom_folders():
+        if files := {file.name: file for file in sorted((root / "scenarios").glob("*.[cw][fa][gd]"))}:
             return files[match_name(name, files, "ViZDoom scenario", where)]
     raise JaxworldError(
         f"{where + ': ' if where else ''}{SCENARIO_PREFIX}{name} comes with ViZDoom, which is not installed. "
-        'Install the `doom` extra (`pip install ".[doom]"` in a checkout).'
+        f"{INSTALL_DOOM}."
     )
 
 

@@ -27,9 +27,7 @@ class CellStyle:
     moves: bool = False  # so it has steps' textures even where it is level, and they move with it
 
 
-def grid_layout(
-    name: str, cells: Int[np.ndarray, "rows columns"], styles: Sequence[CellStyle], size: float, sky: str = "sky"
-) -> Layout:
+def grid_layout(name: str, cells: Int[np.ndarray, "rows columns"], styles: Sequence[CellStyle], size: float) -> Layout:
     """The level whose cells, `size` units wide, index into `styles`. Sector i is style i.
 
     Row 0 is the top, the bottom-left corner is at (0, 0), and everything outside the grid is solid.
@@ -86,7 +84,7 @@ def grid_layout(
         texture=np.array([("", "") if s.solid else (s.floor_texture, s.ceiling_texture) for s in styles]),
         offset=np.zeros((len(styles), 2, 2)),
     )
-    return Layout(name, lines, sectors, sky)
+    return Layout(name, lines, sectors, "sky")
 
 
 def cell_centre(

@@ -7,7 +7,7 @@ import numpy as np
 from jaxtyping import Float, Int, UInt8
 from scipy.ndimage import gaussian_filter, maximum_filter, minimum_filter, zoom
 
-from jaxworld.terrain.voxels.volume import AIR, Material, Volume
+from jaxworld.terrain.voxels.volume import AIR, Material, Volume, skyline_of
 from jaxworld.worlds.levels import Level, Spot
 from jaxworld.worlds.patterns import noise, scatter
 
@@ -74,7 +74,7 @@ def landscape(number: int, size: int, block: float, biomes: Sequence[str] | None
     top = np.select([frozen, height >= _SNOW_LINE], [BLOCKS["ice"], BLOCKS["snow"]], top)
     height = np.where(frozen, _ICE_LEVEL - 1, height)
     voxels = _fill(seed, height, top, soil)
-    ground = LAYERS - np.argmax(voxels[..., ::-1] != AIR, axis=2)
+    ground = skyline_of(voxels)
 
     luck = (scatter(seed + 24, np.arange(size * size).reshape(size, size)) + 1) / 2
     grows = (luck < np.array([one.plants for one in climates])[biome]) & (ground == height) & ~frozen
@@ -140,7 +140,7 @@ def _plant(space: UInt8[np.ndarray, "5 5 z"], plant: str, extra: int) -> None:
 
 def _starts(seed: int, volume: Volume, height: Int[np.ndarray, "x y"]) -> list[Spot]:
     """Under the open sky, as near to the middle and on ground as even as there is."""
-    skyline = LAYERS - np.argmax(volume.voxels[..., ::-1] != AIR, axis=2)
+    skyline = skyline_of(volume.voxels)
     x, y = np.indices(height.shape)
     unevenness = maximum_filter(skyline, 3) - minimum_filter(skyline, 3)
     cost = (

@@ -59,7 +59,9 @@ class Level:
     starts: list[Spot] = field(default_factory=list)  # for players, in order
     things: list[Thing] = field(default_factory=list)
     marks: dict[str, list[Spot]] = field(default_factory=dict)  # by tag
-    facts: dict[str, object] = field(default_factory=dict)  # for `jaxworld info`
+    facts: dict[str, object] = field(
+        default_factory=dict
+    )  # for `jaxworld info`; the fingerprint takes "digest" or "map"
     unsimulated: list[str] = field(default_factory=list)  # what the source holds that does nothing here
     wiring: Wiring = field(default_factory=Wiring)
 

@@ -2,6 +2,8 @@
 
 import dataclasses
 import functools
+from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 
@@ -19,7 +21,7 @@ from jaxworld.rules import weapons
 from jaxworld.worlds.arming import weapon_clips
 from jaxworld.worlds.cast import Cast
 from jaxworld.worlds.clips import Clip
-from jaxworld.worlds.colours import LUMINANCE
+from jaxworld.worlds.colours import greyed
 from jaxworld.worlds.doom.art import Art
 from jaxworld.worlds.doom.status_bar import gauges
 from jaxworld.worlds.doom.wad import Wad
@@ -35,21 +37,26 @@ _HELD_SHAPE, _HELD_SHOWN = ("cone", 44.0, 90.0), 60.0  # a weapon with no sprite
 def open_gallery(cast: Cast, wad: Wad | None) -> Gallery:
     """The IWAD is opened only if something needs it, so a world of our own pictures needs no extra."""
     chosen = "iwad" in cast.source.spec.terrain.model_fields_set
-    if wad and wad.is_iwad and wad.lump("PLAYPAL") and not chosen:
+    if wad and wad.is_game and not chosen:
         return Gallery(Art([wad]), own_first=False)
-    sprites = {row.sprite for clip in cast.clips + _held_clips(cast) for row in clip.rows} - {"", INVISIBLE}
-    art = (
-        Art([*filter(None, [wad]), open_wad(cast.source, "iwad")])
-        if wad or chosen or sprites or cast.source.spec.view.status_bar
-        else None
-    )
+    for_view = _has_sprites(_held_clips(cast)) or cast.source.spec.view.status_bar
+    art = Art([*filter(None, [wad]), open_wad(cast.source, "iwad")]) if for_view or needs_wads(cast, wad) else None
     return Gallery(art, own_first=wad is None)
+
+
+def needs_wads(cast: Cast, wad: Wad | None) -> bool:
+    """Whatever its view shows."""
+    return bool(wad) or "iwad" in cast.source.spec.terrain.model_fields_set or _has_sprites(cast.clips)
+
+
+def _has_sprites(clips: Sequence[Any]) -> bool:
+    return any(row.sprite not in ("", INVISIBLE) for clip in clips for row in clip.rows)
 
 
 def build_renderer(cast: Cast, land: Land, gallery: Gallery, resolution: tuple[int, int]) -> PictureRenderer:
     spec, palette = cast.source.spec, gallery.palette
     if spec.view.greyscale:
-        palette = Palette(np.repeat(palette.colours @ np.array(LUMINANCE)[:, None], 3, axis=-1).astype(np.uint8))
+        palette = Palette(greyed(palette.colours).astype(np.uint8))
     atlas = AtlasBuilder(cast.source.name, palette)
     renderer = land.renderer(gallery, atlas)
     sprites = build_sprites(_entity_poses(cast, gallery), atlas)

@@ -54,7 +54,7 @@ def make(
         crosshair: whether a crosshair is drawn.
         greyscale: whether the three colour channels are equal.
         status_bar: whether the game's status bar is drawn.
-        combat: False for a world in which nothing acts, is hurt or is picked up.
+        combat: False for a world in which nothing acts or is hurt, and only keys are picked up.
         softness: the width, in units, of surrogate gradients for pickups, hits and rules' conditions; 0 for none.
         float_textures: whether the colours of all pictures are in `world.params`, for smooth frames.
         ignore_scripts: load a map whose compiled scripts nothing replaces, without a refusal or a warning.

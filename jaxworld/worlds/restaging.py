@@ -9,7 +9,6 @@ import numpy as np
 
 from jaxworld.core.errors import JaxworldError, suggestion
 from jaxworld.core.world import World
-from jaxworld.learned.growth import unexplored
 from jaxworld.storage.describe import describe
 from jaxworld.storage.pretrained import find_model_source, open_model
 from jaxworld.worlds.layers import Layer
@@ -28,13 +27,8 @@ def anchor_stages(layer: Layer, folder: Path) -> None:
 def restage(world: World, source: Source) -> World:
     """The entries apply in order. The fingerprint gains them, with each model's weights in place of its path."""
     changes: list[Any] = []
-    if source.spec.terrain.unexplored:
-        try:
-            world = unexplored(world)
-        except JaxworldError as error:
-            source.refuse(("terrain", "unexplored"), str(error))
     for name, entry in source.spec.stages.items():
-        try:
+        with source.blaming(("stages", name)):
             if entry is False:
                 world = world.without_stage(name)
                 changes.append(name)
@@ -42,8 +36,6 @@ def restage(world: World, source: Source) -> World:
                 stage = open_model(entry.model)
                 world = _with_learned(world, name, entry, stage)
                 changes.append([name, entry.after and entry.after.casefold(), _digest(stage)])
-        except JaxworldError as error:
-            source.refuse(("stages", name), str(error))
     if not changes:
         return world
     origin = hashlib.sha256(json.dumps([world.origin, changes]).encode()).hexdigest()[: len(world.origin)]

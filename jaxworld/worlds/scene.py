@@ -9,16 +9,16 @@ from jaxworld.core.errors import JaxworldError, warn
 from jaxworld.terrain.voxels.volume import check_extent
 from jaxworld.worlds.doom.levels import doom_level
 from jaxworld.worlds.doom.maps import read_map
-from jaxworld.worlds.doom.wad import Wad, installed_iwad
+from jaxworld.worlds.doom.wad import IWADS, Wad, installed_iwad
 from jaxworld.worlds.generated import grid_level, maze_level
 from jaxworld.worlds.landscapes import BLOCK, LAYERS, landscape
 from jaxworld.worlds.levels import Level, Wiring
 from jaxworld.worlds.library import all_specials
+from jaxworld.worlds.mazes import LARGEST_SIZE
 from jaxworld.worlds.spec import Key, KindSpec, Source
 from jaxworld.worlds.vox import vox_level
 
-IWADS = ("freedoom1", "freedoom2")
-_SIZES = {"maze": (2, 4, 64), "blocks": (16, 128, 512)}  # the least, the usual and the greatest
+_SIZES = {"maze": (2, 4, LARGEST_SIZE), "blocks": (16, 128, 512)}  # the least, the usual and the greatest
 _PORTING = "Port them to a world file, as docs/porting.md shows"
 
 
@@ -79,7 +79,7 @@ def read_levels(source: Source, kinds: Mapping[str, KindSpec]) -> tuple[dict[int
             raise _placed(source, ("terrain", "vox"), error) from None
     else:
         levels = {0: grid_level(source)}
-    if not terrain.specials or terrain.voxels:
+    if terrain.is_still:
         levels = {number: _stilled(level) for number, level in levels.items()}
     return {number: _cleared(level, kinds) for number, level in levels.items()} if not terrain.monsters else levels, wad
 

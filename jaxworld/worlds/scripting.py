@@ -1,12 +1,11 @@
 """A world file's spawns and rules, handed to the rule language."""
 
-import contextlib
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from jaxworld.core.errors import JaxworldError, match_name
+from jaxworld.core.errors import match_name
 from jaxworld.core.kinds import Kinds
 from jaxworld.core.protocols import Stage
 from jaxworld.core.trees import from_numpy, padded_rows
@@ -51,15 +50,15 @@ def mentions(source: Source, known: Collection[str]) -> Mentions:
 
     for index, spawn in enumerate(source.spec.spawns):
         found.words.update(name.casefold() for name in spawn.set)
-        with _blaming(source, ("spawns", index, "kind")):
+        with source.blaming(("spawns", index, "kind")):
             note(spawn.kind, "opening")
     for index, rule in enumerate(source.spec.rules):
         for field in ("each", "other"):
             for key, name in _listed(("rules", index, field), getattr(rule, field)):
-                with _blaming(source, key):
+                with source.blaming(key):
                     note(name, field)
     for key, text in _texts(source):
-        with _blaming(source, key):
+        with source.blaming(key):
             found.words.update(words_in(tree := parse_statement(str(text))))
             for name, use in kinds_in(tree):
                 note(name, use)
@@ -71,7 +70,7 @@ def build_script(source: Source, kinds: Kinds, levels: Sequence[Level], attribut
     spec = source.spec
     for table, taken in (("params", ()), ("variables", spec.params)):
         for name in getattr(spec, table):
-            with _blaming(source, (table, name)):
+            with source.blaming((table, name)):
                 check_new_name(name, taken)
     tags = {level.layout.name if spec.terrain.grid is None else "the grid": level.marks for level in levels}
     tagged = [[trigger.tag for trigger in level.wiring.triggers] for level in levels]
@@ -112,17 +111,6 @@ def pack_marks(spots: Sequence[Sequence[Spot]]) -> Marks:
     return from_numpy(Marks)(poses, np.array([len(some) for some in spots]))
 
 
-@contextlib.contextmanager
-def _blaming(source: Source, key: Key) -> Iterator[None]:
-    try:
-        yield
-    except JaxworldError as error:
-        cause = str(error)
-    else:
-        return
-    source.refuse(key, cause)
-
-
 def _listed(key: Key, value: Any) -> list[tuple[Key, Any]]:
     """Each entry, with its key, of what may be written alone or as a list."""
     if isinstance(value, list):
@@ -153,14 +141,14 @@ def _labels(source: Source) -> list[str]:
 
 
 def _number(source: Source, key: Key, checker: Expressions, text: Expression) -> Term:
-    with _blaming(source, key):
+    with source.blaming(key):
         return checker.number(parse_expression(str(text)))
 
 
 def _group(source: Source, key: Key, vocabulary: Vocabulary, names: str | list[str] | None) -> KindGroup | None:
     if names == []:
         source.refuse(key, "this list of kinds is empty")
-    with _blaming(source, key):
+    with source.blaming(key):
         return None if names is None else vocabulary.group(name for _, name in _listed(key, names))
 
 
@@ -173,12 +161,12 @@ def _rule(source: Source, vocabulary: Vocabulary, index: int, label: str) -> Rul
     if each and other and (pairs := len(each.slots) * len(other.slots)) > MAX_PAIRS:
         source.refuse((*key, "other"), f"this rule ranges over {pairs:,} pairs of slots; the limit is {MAX_PAIRS:,}")
     checker = Expressions(vocabulary, label, each, other)
-    with _blaming(source, (*key, "when")):
+    with source.blaming((*key, "when")):
         when = checker.truth(parse_expression(entry.when))
     after = None if entry.after is None else _number(source, (*key, "after"), checker, entry.after)
     effects = []
     for place, text in _listed((*key, "then"), entry.then):
-        with _blaming(source, place):
+        with source.blaming(place):
             effects.append(check_effect(checker, parse_statement(text)))
     rule = Rule(label, tuple(effects), each, other, when, entry.once, after)
     return keep_values(rule) if after else rule
@@ -190,7 +178,7 @@ def _spawn(source: Source, vocabulary: Vocabulary, index: int) -> Rule | None:
     group = vocabulary.group([entry.kind])
     if entry.at is not None and entry.tag is not None:
         source.refuse((*key, "tag"), "give either `at` or `tag`, not both")
-    with _blaming(source, (*key, "tag")):
+    with source.blaming((*key, "tag")):
         tags = (
             "" if entry.tag is None else vocabulary.place([str(tag).casefold() for _, tag in _listed(key, entry.tag)])
         )
@@ -199,7 +187,7 @@ def _spawn(source: Source, vocabulary: Vocabulary, index: int) -> Rule | None:
     values = tuple((name, _number(source, place, checker, text)) for name, (place, text) in pose)
     settings = []
     for name, text in entry.set.items():
-        with _blaming(source, (*key, "set", name)):
+        with source.blaming((*key, "set", name)):
             check_setting(checker, group, name.casefold())
         settings.append((name.casefold(), _number(source, (*key, "set", name), checker, text)))
     effect = RuleEffect("spawn", None, tags, values, checker.site(), group, tuple(settings), copies=entry.count)

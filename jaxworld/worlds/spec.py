@@ -1,6 +1,7 @@
 """What a world file can say. Every world, built in or not, is made from one of these."""
 
-from collections.abc import Callable
+import contextlib
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from typing import Annotated, Literal, NoReturn, Self
 
@@ -119,6 +120,11 @@ class TerrainSpec(Table):
     levels: Annotated[list[Serial], Field(min_length=1, max_length=MAX_LEVELS)] = [0]
     textures: bool | Annotated[list[Serial | str], Field(min_length=1, max_length=MAX_POOL)] = False
 
+    @property
+    def is_still(self) -> bool:
+        """Whether its specials do nothing, as in voxels they never do."""
+        return not self.specials or bool(self.voxels)
+
 
 class EpisodeSpec(Table):
     players: int = Field(1, ge=1, le=16)
@@ -132,7 +138,7 @@ class EpisodeSpec(Table):
     death_penalty: Number = 0
     exit_reward: Number = 0
     skill: int = Field(3, ge=1, le=5)
-    combat: bool = True  # without it, nothing acts, is hurt or is picked up
+    combat: bool = True  # without it, nothing acts or is hurt, and only keys are picked up
 
     @property
     def taken_seats(self) -> int:
@@ -317,3 +323,11 @@ class Source:
 
     def refuse(self, key: Key, cause: str) -> NoReturn:
         raise JaxworldError(f"{self.where(key)}: {cause}")
+
+    @contextlib.contextmanager
+    def blaming(self, key: Key) -> Iterator[None]:
+        """Puts the key's place before what is refused inside."""
+        try:
+            yield
+        except JaxworldError as error:
+            raise JaxworldError(f"{self.where(key)}: {error}") from None

@@ -1,4 +1,4 @@
-"""Generated wall, floor and sky textures, in the colours of `palette()`."""
+"""Generated wall, floor and sky textures, in the colours of `colours.palette()`."""
 
 from functools import cache
 
@@ -6,10 +6,8 @@ import numpy as np
 
 from jaxworld.render.pictures import Palette, Picture
 from jaxworld.worlds import patterns
-from jaxworld.worlds.colours import RAMPS, nearest, on_ramp, palette
+from jaxworld.worlds.colours import RAMPS, nearest, on_ramp
 from jaxworld.worlds.patterns import SIZE, Pattern, noise, scatter
-
-__all__ = ["NAMES", "POOL", "numbered", "palette", "placeholder", "texture"]
 
 _Paint = tuple[str, float]  # a ramp and a tone on it
 

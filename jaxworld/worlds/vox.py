@@ -11,7 +11,7 @@ import numpy as np
 from jaxtyping import Int, UInt8
 
 from jaxworld.core.errors import JaxworldError
-from jaxworld.terrain.voxels.volume import AIR, MATERIALS, Material, Volume, check_extent
+from jaxworld.terrain.voxels.volume import AIR, MATERIALS, Material, Volume, check_extent, skyline_of
 from jaxworld.worlds.files import read_start
 from jaxworld.worlds.levels import Level, Spot
 
@@ -82,7 +82,7 @@ def vox_level(path: Path, size: float) -> Level:
     uses = sum(np.bincount(colour, minlength=MATERIALS) for _, colour in placed)
     plain = 1 + int(np.argmin(np.asarray(uses)[1:]))
     voxels[..., 0], materials[plain] = plain, materials[plain] if np.asarray(uses)[plain] else _GROUND
-    ground = tall - np.argmax(voxels[..., ::-1] != AIR, axis=2)
+    ground = skyline_of(voxels)
     volume = Volume(str(path), voxels, materials, size, np.zeros(3), ground, np.full((wide, deep), 255.0))
     columns = sorted(range(1, wide - 1, 2), key=lambda column: abs(column - wide // 2))
     starts = [Spot((column + 0.5) * size, (row + 0.5) * size, np.pi / 2) for row in (1, 3) for column in columns[:8]]

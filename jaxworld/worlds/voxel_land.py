@@ -18,7 +18,7 @@ from jaxworld.terrain.voxels.storage import common_shape, padded_to
 from jaxworld.terrain.voxels.terrain import VoxelTerrain, pack_volumes
 from jaxworld.terrain.voxels.volume import NO_GROUND, Volume
 from jaxworld.terrain.voxels.voxelising import extent_of, voxelise
-from jaxworld.worlds.colours import LUMINANCE
+from jaxworld.worlds.colours import greyed
 from jaxworld.worlds.gallery import Gallery
 from jaxworld.worlds.levels import Level, Spot
 from jaxworld.worlds.spec import Source
@@ -95,7 +95,7 @@ class VoxelLand:
         coats, tint = build_coats(self._volumes, lambda name, flat: gallery.texture(name or "white", flat), atlas)
         own: dict[str, Any] = {
             "coats": coats,
-            "tint": np.repeat(tint @ np.array(LUMINANCE)[:, None], 3, axis=-1) if view.greyscale else tint,
+            "tint": greyed(tint) if view.greyscale else tint,
             "light": np.ravel([padded_to(self._shape, volume.light.astype(np.uint8)) for volume in self._volumes]),
             "view_distance": np.float64(view.distance or _USUAL_DISTANCE),
         }

@@ -3,13 +3,13 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 
-from jaxworld.core import arrays
+from jaxworld.core import arrays, bits, searching
 
 
-@pytest.mark.parametrize("length", [1, 31, 32, 33, 200])
+@pytest.mark.parametrize("length", [1, 31, 32, 33, 200, 9000])
 def test_nth_true_finds_what_numpy_finds(length):
     flags = np.random.default_rng(length).random((20, length)) < np.linspace(0, 1, 20)[:, None]
-    places, exist = jax.jit(jax.vmap(arrays.nth_true, (0, None)))(flags, jnp.arange(length + 2))
+    places, exist = jax.jit(jax.vmap(bits.nth_true, (0, None)))(flags, jnp.arange(length + 2))
     for row, found, exists in zip(flags, np.asarray(places), np.asarray(exist), strict=True):
         assert found[exists].tolist() == np.flatnonzero(row).tolist()
 
@@ -18,9 +18,38 @@ def test_for_each_true_visits_each_flag_once_whatever_the_other_worlds_hold():
     flags = np.random.default_rng(0).random((2, 3, 70)) < np.array([0, 0.1, 1])[:, None]
 
     def visits(row):
-        return arrays.for_each_true(row, 4, lambda at, exists, seen: seen.at[at].add(exists), jnp.zeros(70, jnp.int32))
+        return searching.for_each_true(
+            row, 4, lambda at, exists, seen: seen.at[at].add(exists), jnp.zeros(70, jnp.int32)
+        )
 
     np.testing.assert_array_equal(jax.vmap(jax.vmap(visits))(flags), flags)
+
+
+@pytest.mark.parametrize("shape", [(), (1,), (40,), (2, 5)])
+def test_a_search_fills_each_world_s_flagged_rows_from_that_world_s_numbers(shape):
+    random = np.random.default_rng(0)
+    flags, numbers = random.random((*shape, 7)) < 0.4, random.integers(99, size=(*shape, 7))
+
+    def search(flags, numbers):
+        return searching.search_where(flags, lambda at: numbers[at] * numbers.sum() + at, jnp.full(7, -1))
+
+    for _ in shape:
+        search = jax.vmap(search)
+    expected = np.where(flags, numbers * numbers.sum(-1, keepdims=True) + np.arange(7), -1)
+    np.testing.assert_array_equal(jax.jit(search)(flags, numbers), expected)
+
+
+@pytest.mark.parametrize("length", [1, 5, 40])
+def test_pick_is_a_lookup(length):
+    table, index = jnp.arange(length) * 3.0 + 1, jnp.arange(70) % length
+    np.testing.assert_array_equal(arrays.pick(table, index), table[index], strict=True)
+
+
+def test_nth_bit_counts_across_words():
+    flags = np.random.default_rng(0).random((3, 32, 5)) < np.array([0, 0.02, 0.1, 0.5, 1])
+    found = bits.nth_bit(jax.vmap(bits.pack_bits)(flags), jnp.arange(96)[:, None], 99)
+    for column, places in zip(flags.reshape(96, 5).T, found.T, strict=True):
+        assert places.tolist() == [*np.flatnonzero(column), *[99] * np.sum(~column)]
 
 
 def test_if_anywhere_skips_its_branch_for_a_whole_batch():

@@ -10,6 +10,7 @@ import jaxworld as jw
 from jaxworld.core.arrays import anywhere, if_anywhere, take
 from jaxworld.core.compiling import equations
 from jaxworld.core.lanes import in_lanes
+from jaxworld.core.searching import search_where
 from tests.conftest import as_numpy
 
 BATCH = 16
@@ -57,6 +58,15 @@ PROGRAMS = {
         jax.random.bits(jax.random.key(at[0]), (2, 3)),
         x.view(np.uint8),
     ),
+    "whole numbers": lambda x, at: (
+        (x * 0.7).astype(jnp.int32),
+        (x * (2.0**29 + 77 * 2**12)).astype(jnp.int32),
+        (x / x[0]).astype(jnp.int32),
+    ),
+    "searches": lambda x, at: search_where(x[:, 0] > 0, lambda row: (x[row, 1] * at[row % 4], x.sum(0)), (x[:, 2], x)),
+    "branches": lambda x, at: [
+        if_anywhere(at > least, lambda pair: (pair[1] + x, pair[0].at[0].add(x[1])), (x, -x)) for least in (0, 9)
+    ],
     "scan": lambda x, at: lax.scan(lambda carry, row: (carry * row, carry + 1), x, x),
     "own loop": own_loop,
     "shared loop": shared_loop,

@@ -52,6 +52,18 @@ def test_auto_reset_records_the_last_state_and_starts_somewhere_new(world, state
     np.testing.assert_allclose(inside[1]["xy"], seen["xy"][:, :3], atol=1e-2)
 
 
+def test_the_next_episode_is_the_reset_that_follows_from_its_key(world, states):
+    """Worlds end at different steps, so some take a first state that was made for them earlier."""
+    staggered, key = states.replace(tick=jnp.arange(37, dtype=jnp.int32) % 9), states.key
+    last, _ = jw.rollout(world, staggered, jw.random_policy, KEY, steps=7, repeat=4, record=facts)
+    episodes = 1 + (7 - np.ceil((10 - staggered.tick) / 4)) // 3
+    for episode in range(1, 4):
+        fresh = jax.vmap(lambda key: world.reset(jax.random.split(key)[1]))(key)
+        key, there = fresh.key, episodes == episode
+        assert_same((last.key[there], last.level[there]), (key[there], fresh.level[there]))
+    assert set(episodes.tolist()) == {2, 3}
+
+
 def test_a_new_seed_and_new_parameters_do_not_compile_again(world, states, caplog):
     def rewards(world, key):
         return np.asarray(
@@ -110,4 +122,4 @@ def test_a_batch_is_cut_small_only_if_frames_are_drawn(monkeypatch):
 
     for policy, record in ((jw.random_policy, facts), (jw.Action(), hidden), (looking, None)):
         jw.rollout(world, states, policy, KEY, steps=1, record=record)
-    assert chunks == [256, 128, 128]
+    assert chunks == [512, 128, 128]

@@ -36,6 +36,7 @@ def free_address():
         return f"127.0.0.1:{server.getsockname()[1]}"
 
 
+@pytest.mark.slow
 def test_more_devices_and_processes_agree_with_one_device(tmp_path):
     """The run "moved" takes one update on one device, one on eight, and its last in two processes of two."""
     (tmp_path / "world.toml").write_text(WORLD)

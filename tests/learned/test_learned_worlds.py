@@ -50,6 +50,7 @@ def test_the_stages_conform(world, name):
     jw.check_stage(world, name)
 
 
+@pytest.mark.slow
 def test_episodes_last_as_the_engines_do_and_end_with_the_players_death(played):
     assert played.tick[:, -1].mean() == pytest.approx(ENGINE_TICKS, rel=0.2)
     np.testing.assert_array_equal(played.terminated, played.entities.health[..., 0] <= 0)
@@ -57,6 +58,7 @@ def test_episodes_last_as_the_engines_do_and_end_with_the_players_death(played):
     np.testing.assert_array_equal(played.events["died"][..., 0].sum(axis=1), played.terminated[:, -1])
 
 
+@pytest.mark.slow
 def test_fireballs_fly_at_the_engines_speed_and_hurt_only_up_close(world, played):
     entities = played.entities
     flying = entities.active & (entities.kind == world.kinds.index("imp_ball")) & (entities.activity < Activity.DEATH)

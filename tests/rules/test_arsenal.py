@@ -9,6 +9,8 @@ import jaxworld as jw
 from jaxworld.core.frame import Semantic
 from jaxworld.core.kinds import Activity
 
+pytestmark = pytest.mark.slow
+
 CAST = (
     *(
         "barrel",
@@ -202,7 +204,6 @@ def test_the_status_bar_shows_the_health_under_the_view(arena):
     assert rows.min() >= 42 and columns.min() >= 12 and columns.max() < 45
 
 
-@pytest.mark.slow
 def test_the_stages_conform(world_from):
     kinds = ("player", "pain_elemental", "archvile", "barrel")
     world = world_from(

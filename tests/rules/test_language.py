@@ -16,6 +16,7 @@ from jaxworld.core.stepping import call_stage
 from jaxworld.worlds.assemble import assemble
 from jaxworld.worlds.library import merge
 from jaxworld.worlds.spec import Source, WorldSpec
+from tests.conftest import assert_same
 
 # Cells are 64 wide, so the player is at (32, 96), the robots at (160, 96) and (288, 32), the gate at (96, 160) and the
 # coins at (32, 32) and (96, 32). A wall hides the second robot.
@@ -226,6 +227,15 @@ def test_end_terminates() -> None:
     assert rule(7).terminated and not rule(6).terminated
 
 
+def test_a_world_that_has_ended_stays_as_it_is_whatever_its_rules_would_do() -> None:
+    rules = [{"then": "spawn(coin)"}, {"each": "gate", "then": "remove(self)"}, {"then": "player.stamina += 1"}]
+    world = make(rules, kinds={"coin": {"slots": 4}})
+    state = world.reset(jax.random.key(0))
+    going, ended = (world.step(state.replace(truncated=jnp.array(flag)), jw.Action()) for flag in (False, True))
+    assert going.next_id == state.next_id + 1 and not going.entities.active[GATE]
+    assert_same(ended, state.replace(truncated=jnp.array(True)))
+
+
 def test_each_match_draws_its_own_chance() -> None:
     assert len(set(rule(8).entities.attributes["worth"][COIN:].tolist())) == 2
 
@@ -357,6 +367,7 @@ def test_opening_spawns_keep_apart_and_take_the_angle_of_their_place() -> None:
     assert (entities.attributes["stamina"] == 1).all() and (entities.attributes["worth"][:, 3:] // 1 == 5).all()
 
 
+@pytest.mark.slow
 def test_the_stage_keeps_the_stage_contract() -> None:
     rules = [
         {"each": "coin", "when": "chance(0.2)", "after": 2, "then": ["remove(self)", "spawn(coin, worth=self.x)"]},

@@ -9,6 +9,8 @@ import shapely
 import jaxworld as jw
 from jaxworld.core.kinds import Activity
 
+pytestmark = pytest.mark.slow
+
 pytest.importorskip("vizdoom")
 
 TICKS = 400
@@ -125,7 +127,6 @@ def test_each_player_sees_the_other_exactly_when_the_floor_plan_allows(duel):
     assert must.sum(axis=0).min() > 80 and (~may).sum(axis=0).min() > 80 and np.mean(may & ~must) < 0.15
 
 
-@pytest.mark.slow
 def test_the_bot_roams_and_beats_a_random_player():
     world = jw.make("doom/duel", players=1)
     states = jax.vmap(world.reset)(jax.random.split(jax.random.key(0), 8))

@@ -140,6 +140,7 @@ def test_the_neighbourhood_and_the_map_view_agree(both):
         assert len(np.unique(world.top_down(posed(world, 230, 40, 0), (48, 96)).reshape(-1, 3), axis=0)) >= 6
 
 
+@pytest.mark.slow
 def test_gradients_through_a_slide_agree_and_those_of_depth_match_finite_differences(both):
     def slopes(world):
         world = world.replace(stage_order=("control", "movement"))

@@ -143,3 +143,8 @@ def test_describe_says_what_a_map_holds_and_what_is_not_simulated(tmp_path):
     assert facts["missing_pictures"] == ["NOSUCH"]
     notes = "\n".join(facts["not_simulated"])
     assert "line specials: 80 (x1)" in notes and "things" not in notes
+
+
+def test_a_status_bar_leaves_the_fingerprint_though_it_opens_a_wad():
+    pytest.importorskip("vizdoom")
+    assert len({jw.make("maze", levels=1, status_bar=shown).fingerprint for shown in (False, True)}) == 1

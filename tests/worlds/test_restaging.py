@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 
 import jaxworld as jw
+from jaxworld.learned.growth.first_view import UnexploredTerrain
 from jaxworld.learned.movement import LearnedMovement
 from tests.icy import ROOM
 
@@ -60,3 +61,10 @@ def test_a_path_is_relative_to_its_own_file_and_an_heir_can_take_an_entry_back(f
 def test_a_mistake_is_named_with_its_line(folder, lines, message):
     with pytest.raises(jw.JaxworldError, match=f"world.toml, line 3: .*{message}"):
         staged(folder, lines)
+
+
+def test_unexplored_terrain_is_refused_with_its_line_unless_it_is_voxels(folder):
+    (folder / "dark.toml").write_text('extends = "room.toml"\n[terrain]\nunexplored = true')
+    with pytest.raises(jw.JaxworldError, match=r"dark\.toml, line 3: .*only voxels"):
+        jw.make(folder / "dark.toml")
+    assert isinstance(jw.make(folder / "dark.toml", voxels=16).terrain, UnexploredTerrain)

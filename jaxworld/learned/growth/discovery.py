@@ -11,7 +11,8 @@ from jax import lax
 from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray
 
 from jaxworld.core.action import Action
-from jaxworld.core.arrays import if_anywhere, nth_true, take
+from jaxworld.core.arrays import if_anywhere, take
+from jaxworld.core.bits import nth_true
 from jaxworld.core.errors import JaxworldError, listing
 from jaxworld.core.kinds import Activity, Pool
 from jaxworld.core.protocols import Body, Footing

@@ -12,9 +12,10 @@ from flax import struct
 from jax import lax
 from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray
 
-from jaxworld.core.arrays import for_each_true, take
+from jaxworld.core.arrays import take
 from jaxworld.core.checks import as_count
 from jaxworld.core.errors import JaxworldError
+from jaxworld.core.searching import for_each_true
 from jaxworld.core.state import State
 from jaxworld.core.world import World
 from jaxworld.learned.growth.views import felt, revealed

@@ -7,7 +7,7 @@ import jax.numpy as jnp
 from jax import lax
 from jaxtyping import Array, Bool, Float, Int
 
-from jaxworld.core.arrays import anywhere, select, take
+from jaxworld.core.arrays import anywhere, computed, select, take
 from jaxworld.core.kinds import Activity, Pool
 from jaxworld.core.protocols import STOPS_MONSTERS, STOPS_PLAYERS, Body, Footing
 from jaxworld.rules.bodies import Boxes
@@ -66,7 +66,8 @@ class _Search:
         return lax.while_loop(lambda progress: anywhere(progress.waiting), self._attempt, first).landings
 
     def _attempt(self, progress: _Progress) -> _Progress:
-        index, kinds, scope = jnp.argmax(progress.waiting), self.kinds, self.scope
+        order, kinds, scope = jnp.arange(len(progress.waiting), dtype=jnp.int32), self.kinds, self.scope
+        index = jnp.min(jnp.where(progress.waiting, order, len(order) - 1))
         _, kind, slot, pose = jax.tree.map(lambda column: take(column, index), self.arrivals)
         stopped_by = jnp.where(take(jnp.array(kinds.pools), kind) == Pool.ACTORS, STOPS_MONSTERS, STOPS_PLAYERS)
         body = Body(take(kinds.radius, kind), take(kinds.height, kind), stopped_by=stopped_by)
@@ -85,7 +86,7 @@ class _Search:
             xy = low + (high - low) * dice.uniform("spot", (2,))
             last = progress.tries + 1 >= MAX_TRIES
 
-        position = jnp.append(xy, pose.get("z", scope.world.terrain.surface(scope.state.terrain, xy)))
+        position = computed(jnp.append(xy, pose.get("z", scope.world.terrain.surface(scope.state.terrain, xy))))
         footing = scope.world.terrain.nearby(scope.state.terrain, position).footing(position, body)
         highest = footing.ceiling - body.height
         z = pose.get("z", jnp.where(take(kinds.hangs, kind), highest, footing.floor))
@@ -98,7 +99,7 @@ class _Search:
             blocked = jnp.any(touched & avoided) | (footing.floor - footing.drop > _UNEVEN)
         fits = footing.clear & (footing.floor <= highest) & ~blocked
 
-        current, done = progress.waiting & (jnp.arange(len(progress.waiting)) == index), fits | last
+        current, done = progress.waiting & (order == index), fits | last
         landing = jax.tree.map(lambda value: value[None], Landings(fits, position, yaw, footing))
         landing = jax.tree.map(lambda new, old: jnp.broadcast_to(new, old.shape), landing, progress.landings)
         return _Progress(

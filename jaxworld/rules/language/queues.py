@@ -6,7 +6,8 @@ from typing import Any
 import jax.numpy as jnp
 from jaxtyping import Array, Bool
 
-from jaxworld.core.arrays import nth_true, take
+from jaxworld.core.arrays import take
+from jaxworld.core.bits import nth_true
 from jaxworld.core.state import State
 
 STAGE = "rules"  # the name under which a world holds the stage, and so a state its memory

@@ -8,7 +8,7 @@ from flax import struct
 from jax import lax
 from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray, UInt32
 
-from jaxworld.core.arrays import anywhere, computed, divide, take
+from jaxworld.core.arrays import anywhere, between, computed, divide, of_level, take, whole
 from jaxworld.core.protocols import Footing
 from jaxworld.terrain.sectors.acoustics import Acoustics
 from jaxworld.terrain.sectors.edges import Edges
@@ -53,9 +53,9 @@ class Grid(struct.PyTreeNode):
 
     def tile(self, index: Int[Array, ""], xy: Float[Array, "2"]) -> tuple[Int[Array, ""], Float[Array, "2"]]:
         """The tile nearest to a point, and its centre."""
-        corner, size, shape = take(self.box, index)[0], take(self.size, index), take(self.shape, index)
-        place = jnp.clip(jnp.floor((xy - corner) / size).astype(jnp.int32), 0, shape - 1)
-        return take(self.first, index) + place[1] * shape[0] + place[0], corner + (place + 0.5) * size
+        box, size, shape, first = of_level((self.box, self.size, self.shape, self.first), index)
+        across, up = computed([whole(between((xy[at] - box[0, at]) / size, 0, shape[at] - 1)) for at in range(2)])
+        return first + up * shape[0] + across, box[0] + (jnp.stack([across, up]) + 0.5) * size
 
 
 class SectorTerrain(struct.PyTreeNode):
@@ -94,7 +94,7 @@ class SectorTerrain(struct.PyTreeNode):
         return self.replace(heights=computed(self.heights + take(ground.shift, self.moving.mover).reshape(-1, 2)))
 
     def bounds(self, ground: SectorState) -> Float[Array, "2 2"]:
-        return take(self.grid.box, ground.index)
+        return of_level(self.grid.box, ground.index)
 
     def height(self, plane: Int[Array, "*n"], look_up: Callable[[Array, Array], Array] = take) -> Float[Array, "*n"]:
         """Plane 2s is sector s's floor, and the next its ceiling."""
@@ -132,7 +132,7 @@ class SectorTerrain(struct.PyTreeNode):
     def locate(self, ground: SectorState, xy: Float[Array, "2"]) -> Int[Array, ""]:
         """The triangle that holds a point, by a straight walk from its tile's centre. Far outside, a void one."""
         edges, grid, xy = lax.stop_gradient((self.edges, self.grid, xy))
-        box = take(grid.box, ground.index)
+        box = of_level(grid.box, ground.index)
         xy = jnp.clip(xy, box[0] - 1, box[1] + 1)
         tile, centre = grid.tile(ground.index, xy)
         line = (*centre, *(xy - centre))
@@ -157,14 +157,15 @@ class SectorTerrain(struct.PyTreeNode):
         cell = self.locate(ground, position[:2])
         sector = take(self.cell_sector, cell)
         floor, ceiling = (jnp.where(sector == VOID, position[2], height) for height in self.span_at(ground, cell))
-        return Footing(cell, floor, ceiling, floor, sector != VOID)
+        floor, ceiling, inside = computed((floor, ceiling, sector != VOID))
+        return Footing(cell, floor, ceiling, floor, inside)
 
     def nearby(self, ground: SectorState, position: Float[Array, "3"]) -> NearbyWalls:
         tile, _ = self.grid.tile(ground.index, lax.stop_gradient(position[:2]))
         places = take(self.grid.wall_start, tile) + jnp.arange(self.grid.most_walls)
         listed = places < take(self.grid.wall_start, tile + 1)
         walls = jnp.where(listed, take(self.grid.wall_list, jnp.where(listed, places, 0)), 0)
-        return NearbyWalls.gather(self.during(ground), ground, walls)
+        return NearbyWalls.gather(self.during(ground), ground, computed(walls))
 
     def trace(
         self,

@@ -7,7 +7,8 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Bool, Float, Int, UInt32
 
-from jaxworld.core.arrays import pack_bits, take
+from jaxworld.core.arrays import take
+from jaxworld.core.bits import pack_bits
 from jaxworld.terrain.voxels.marching import floor_of
 from jaxworld.terrain.voxels.storage import CHUNK, WORD, Voxels, VoxelState
 

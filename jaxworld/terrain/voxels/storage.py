@@ -10,7 +10,8 @@ import numpy as np
 from flax import struct
 from jaxtyping import Array, Bool, Int, UInt8, UInt32
 
-from jaxworld.core.arrays import pack_bits, take
+from jaxworld.core.arrays import take
+from jaxworld.core.bits import pack_bits
 from jaxworld.core.trees import from_numpy
 from jaxworld.terrain.voxels.volume import AIR, Volume, check_extent
 

@@ -48,3 +48,8 @@ def check_extent(name: str, shape: Sequence[int], levels: int = 1) -> None:
             f"{name}: it needs {shape[0]:,} x {shape[1]:,} x {shape[2]:,} voxels{several}. "
             f"A world holds at most {MAX_VOXELS:,}, in at most {MAX_LAYERS} layers."
         )
+
+
+def skyline_of(voxels: UInt8[np.ndarray, "x y z"]) -> Int[np.ndarray, "x y"]:
+    """The layer just over each column's highest voxel. No column may be empty."""
+    return voxels.shape[2] - np.argmax(voxels[..., ::-1] != AIR, axis=2)

@@ -1,17 +1,20 @@
 """The WAD container: a directory of named lumps, some of which form maps."""
 
 import hashlib
-import importlib.util
+import itertools
 import struct
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
 from typing import Literal, Self
 
 from jaxworld.core.errors import JaxworldError, match_name
+from jaxworld.worlds.files import INSTALL_DOOM, WAD_MAGIC, vizdoom_folders
 
 MOST_BYTES = 512 * 2**20
 MOST_LUMPS = 131_072
+IWADS = ("freedoom1", "freedoom2")  # those that come with ViZDoom
 
 Namespace = Literal["global", "sprites", "flats", "patches", "textures"]
 
@@ -92,6 +95,11 @@ class Wad:
         return hashlib.sha256(self.data).hexdigest()
 
     @property
+    def is_game(self) -> bool:
+        """Whether it stands alone. Some maps call themselves IWADs, but have no pictures."""
+        return self.is_iwad and self.lump("PLAYPAL") is not None
+
+    @property
     def maps(self) -> list[str]:
         return list(self._maps)
 
@@ -113,15 +121,20 @@ class Wad:
 
 def installed_iwad(name: str) -> Path:
     """Where ViZDoom keeps "freedoom1" or "freedoom2"."""
-    file = match_name(name, ("freedoom1", "freedoom2"), "IWAD") + ".wad"
-    package = importlib.util.find_spec("vizdoom")
-    for folder in (package and package.submodule_search_locations) or ():
-        if (path := Path(folder) / file).is_file():
+    file = match_name(name, IWADS, "IWAD") + ".wad"
+    for folder in vizdoom_folders():
+        if (path := folder / file).is_file():
             return path
-    raise JaxworldError(
-        f'{file} is not installed. Install the `doom` extra (`pip install ".[doom]"` in a checkout), '
-        "or pass your own IWAD."
+    raise JaxworldError(f"{file} is not installed. {INSTALL_DOOM}, or pass your own IWAD.")
+
+
+def pack_wad(lumps: Sequence[tuple[str, bytes]]) -> bytes:
+    """A PWAD of named lumps."""
+    starts = list(itertools.accumulate((len(data) for _, data in lumps), initial=_HEADER.size))
+    entries = (
+        _ENTRY.pack(at, len(data), name.encode("latin-1")) for at, (name, data) in zip(starts, lumps, strict=False)
     )
+    return b"".join([_HEADER.pack(b"PWAD", len(lumps), starts[-1]), *(data for _, data in lumps), *entries])
 
 
 def decode_name(raw: bytes) -> str:
@@ -132,7 +145,7 @@ def decode_name(raw: bytes) -> str:
 def _read_directory(path: Path, data: bytes) -> tuple[Lump, ...]:
     if not data:
         raise JaxworldError(f"{path}: the file is empty.")
-    if not data.startswith((b"IWAD", b"PWAD")):
+    if not data.startswith(WAD_MAGIC):
         known = (cause for start, cause in _OTHER_FILES.items() if data.startswith(start))
         cause = next(known, f"it starts with {data[:4]!r}, where a WAD has IWAD or PWAD")
         raise JaxworldError(f"{path}: not a WAD file: {cause}.")
