@@ -47,7 +47,7 @@ class WorldOptions:
     """Load a map without its compiled ACS scripts."""
 
     def for_make(self) -> dict[str, Any]:
-        """As keyword arguments of `jw.make`."""
+        """As keyword arguments of `jw.make`, with None for each that was not given."""
         maps = None if self.map is None else _words(self.map)
         pool = [int(word) if _is_number(word) else word for word in _words(",".join(self.textures or []))]
         return {
@@ -65,7 +65,7 @@ class WorldOptions:
             "textures": None if self.textures is None else pool or True,
             "greyscale": self.greyscale or None,
             "crosshair": self.crosshair or None,
-            "ignore_scripts": self.ignore_scripts,
+            "ignore_scripts": self.ignore_scripts or None,
         }
 
 

@@ -9,7 +9,7 @@ import tyro
 
 from jaxworld.cli.arguments import WorldOptions
 from jaxworld.cli.output import print_json, print_rows, progress_bar
-from jaxworld.core.checks import as_count
+from jaxworld.core.checks import as_count, as_seed
 from jaxworld.core.errors import JaxworldError, match_name
 from jaxworld.engine.tasks import read_settings
 from jaxworld.evaluate.comparison import COMPARED_TICKS, MOST_EPISODES, MOST_REPEAT, PLAYERS, Comparison, compare
@@ -51,7 +51,7 @@ class Compare:
     def run(self) -> int:
         episodes = as_count(self.episodes, "--episodes", 2, MOST_EPISODES)
         repeat, cap = as_count(self.repeat, "--repeat", most=MOST_REPEAT), as_count(self.cap, "--cap")
-        player, seed = match_name(self.player, PLAYERS, "--player"), as_count(self.seed, "--seed", 0, 2**32 - 1)
+        player, seed = match_name(self.player, PLAYERS, "--player"), as_seed(self.seed, "--seed")
         if self.out is not None:
             if Path(self.out).suffix.lower() != ".png":
                 raise JaxworldError(f"{self.out}: the frames go in one picture, so end the name in .png.")

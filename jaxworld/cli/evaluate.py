@@ -9,14 +9,14 @@ import tyro
 from jaxworld.cli.arguments import WorldOptions, parse_resolution
 from jaxworld.cli.judging import VideoOptions, is_video_model, print_report
 from jaxworld.cli.output import print_json, print_rows, progress_bar
-from jaxworld.core.checks import as_count
+from jaxworld.core.checks import as_count, as_seed
 from jaxworld.core.errors import JaxworldError, match_name
 from jaxworld.core.state import TICKS_A_SECOND
 from jaxworld.evaluate.comparison import MOST_EPISODES
 from jaxworld.evaluate.drift import check_plot_path
 from jaxworld.evaluate.replaying import MOST_ROLLOUTS, MOST_TICKS, USUAL_TICKS, open_loop
 from jaxworld.evaluate.scoring import ENGINES, USUAL_CAP, Score, score
-from jaxworld.evaluate.subjects import WRITTEN
+from jaxworld.evaluate.subjects import WRITTEN, names_written
 from jaxworld.evaluate.video.clips import ARENA
 from jaxworld.storage.media import check_media_path, write_media
 from jaxworld.storage.pretrained import open_model
@@ -75,7 +75,7 @@ class Evaluate:
         if self.world is not None and self.recording is not None:
             raise JaxworldError("pass either --world or --recording, and not both")
         task = _RECORDING if self.recording is not None else _VIDEO if is_video_model(self.agent) else _AGENT
-        if (self.world, self.recording, self.others) == (None, None, ()) and self.agent.strip().casefold() == WRITTEN:
+        if (self.world, self.recording, self.others) == (None, None, ()) and names_written(self.agent):
             raise JaxworldError("pass either --world, to judge the ordinary renderer, or --recording, for the rules")
         if task == _AGENT and self.world is None:
             self._refuse_without_a_place()
@@ -98,26 +98,26 @@ class Evaluate:
         raise JaxworldError(f"{self.agent} makes no frames to judge. {advice}")
 
     def _for_make(self) -> dict[str, Any]:
-        options = self.options.for_make() | {"ignore_scripts": self.options.ignore_scripts or None}
+        options = self.options.for_make()
         return options if self.resolution is None else options | {"resolution": parse_resolution(self.resolution)}
 
     def _judge(self, world: str) -> None:
-        names, seed = [self.agent, *self.others], as_count(self.seed, "--seed", 0, 2**32 - 1)
-        if self.resolution is not None and any(name.strip().casefold() != WRITTEN for name in names):
+        names, seed = [self.agent, *self.others], as_seed(self.seed, "--seed")
+        if self.resolution is not None and not all(map(names_written, names)):
             raise JaxworldError("a model is judged at its own resolution, so leave out --resolution")
-        options = {"resolution": (64, 64)} | self._for_make() | {"ignore_scripts": self.options.ignore_scripts}
+        options = {"resolution": (64, 64)} | self._for_make()
         print_report(self.video.run(names, world, options, seed, self.out, self.overwrite), self.json)
 
     def _compare(self, recording: str) -> None:
         settings = {
             "ticks": as_count(self.ticks, "--ticks", most=MOST_TICKS),
             "rollouts": as_count(self.episodes, "--episodes", most=MOST_ROLLOUTS),
-            "seed": as_count(self.seed, "--seed", 0, 2**32 - 1),
+            "seed": as_seed(self.seed, "--seed"),
         }
         if self.out is not None:
             check_plot_path(self.out, self.overwrite)
         drifts = [open_loop(self.agent, recording, stage=self.stage, **settings)]
-        if self.agent.strip().casefold() != WRITTEN:
+        if not names_written(self.agent):
             drifts.append(open_loop(WRITTEN, recording, stage=None, **settings))
         if self.out is not None:
             drifts[0].plot(self.out, *drifts[1:], overwrite=self.overwrite)
@@ -129,7 +129,7 @@ class Evaluate:
 
     def _score(self, world: str) -> None:
         episodes = as_count(self.episodes, "--episodes", most=MOST_EPISODES)
-        cap, seed = as_count(self.cap, "--cap"), as_count(self.seed, "--seed", 0, 2**32 - 1)
+        cap, seed = as_count(self.cap, "--cap"), as_seed(self.seed, "--seed")
         engine = match_name(self.engine, ENGINES, "--engine")
         options = self._for_make()
         if self.out is not None:

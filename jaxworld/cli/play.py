@@ -15,7 +15,7 @@ import tyro
 
 from jaxworld.cli.arguments import WorldOptions, parse_resolution
 from jaxworld.cli.output import print_json, print_rows
-from jaxworld.core.checks import as_count
+from jaxworld.core.checks import as_count, as_seed
 from jaxworld.core.errors import JaxworldError, warn
 from jaxworld.play.clock import Clock
 from jaxworld.play.editions import open_edition, open_learned
@@ -62,12 +62,11 @@ class Play:
         from jaxworld.play.server import listen, serving
 
         port = None if self.port is None else as_count(self.port, "--port", 0, 65535)
-        seed, channels = as_count(self.seed, "--seed", 0, 2**32 - 1), choose_channels(self.channels)
+        seed, channels = as_seed(self.seed, "--seed"), choose_channels(self.channels)
         settings = Settings(
             self.world, Folder(self.folder), functools.partial(open_model, self.renderer), channels, seed
         )
         options = self.options.for_make() | {"resolution": parse_resolution(self.resolution)}
-        options["ignore_scripts"] = self.options.ignore_scripts or None
         with listen(port) as listener:
             edition = (open_learned if self.learned else open_edition)(self.world, options)
             for warning in edition.warnings:

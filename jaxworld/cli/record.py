@@ -68,8 +68,7 @@ class Record:
                 made = import_videos(self.world, self.out, table=self.table, resolution=resolution, report=report)
             else:
                 given = {name: getattr(self, name) for name in _PLAYING} | self.options.for_make()
-                given |= {"resolution": resolution, "ignore_scripts": self.options.ignore_scripts or None}
-                made = record(self.world, self.out, engine=engine, report=report, **given)
+                made = record(self.world, self.out, engine=engine, resolution=resolution, report=report, **given)
         seconds = time.perf_counter() - began
         if self.json:
             size: dict[str, Any] = {"episodes": len(made), "rows": made.rows, "fields": list(made.fields)}

@@ -12,7 +12,7 @@ from jaxworld.cli.arguments import WorldOptions, parse_resolution
 from jaxworld.cli.filming import Film, View
 from jaxworld.cli.output import print_json, print_rows, progress_bar
 from jaxworld.cli.running import plan_block, run_blocks
-from jaxworld.core.checks import as_count
+from jaxworld.core.checks import as_count, as_seed
 from jaxworld.core.errors import JaxworldError, match_name
 from jaxworld.core.state import TICKS_A_SECOND
 from jaxworld.learned.video.renderer import NeuralRenderer
@@ -58,7 +58,7 @@ class Rollout:
 
     def run(self) -> None:
         worlds, steps = as_count(self.worlds, "--worlds"), as_count(self.steps, "--steps", most=MAX_STEPS)
-        seed, shown = as_count(self.seed, "--seed", 0, 2**32 - 1), min(as_count(self.show, "--show"), worlds)
+        seed, shown = as_seed(self.seed, "--seed"), min(as_count(self.show, "--show"), worlds)
         view: Any = match_name(self.view, get_args(View), "--view")
         if self.out is not None:
             check_media_path(self.out, self.overwrite)

@@ -50,9 +50,7 @@ class View(NamedTuple):
     rgb: UInt8[np.ndarray, "height width 3"]
     depth: Float[np.ndarray, "height width"]  # in world units; saturates at FARTHEST_DEPTH
     sprites: Bool[np.ndarray, "height width"]
-    sky: Bool[
-        np.ndarray, "height width"
-    ]  # and whatever lies beyond FARTHEST_DEPTH: the engine does not tell them apart
+    sky: Bool[np.ndarray, "height width"]  # and all beyond FARTHEST_DEPTH: the engine does not tell them apart
 
 
 class Walker:
@@ -123,15 +121,15 @@ class Viewer:
 
 
 @contextlib.contextmanager
-def open_walker(wad: str | Path, map: str | None = None, *, seed: int = 0) -> Iterator[Walker]:
+def open_walker(wad: str | Path, map: str | None = None) -> Iterator[Walker]:
     """`wad` is a path, "freedoom1" or "freedoom2"; `map` is by default its first."""
-    with running(_configure(wad, map, seed), str(wad)) as game:
+    with running(_configure(wad, map), str(wad)) as game:
         yield Walker(game)
 
 
 @contextlib.contextmanager
-def open_viewer(wad: str | Path, map: str | None = None, *, seed: int = 0) -> Iterator[Viewer]:
-    small, large = _configure(wad, map, seed), _configure(wad, map, seed)
+def open_viewer(wad: str | Path, map: str | None = None) -> Iterator[Viewer]:
+    small, large = _configure(wad, map), _configure(wad, map)
     small.set_labels_buffer_enabled(True)
     large.set_depth_buffer_enabled(True)
     zoomed = (RESOLUTION[0] * _DEPTH_ZOOM, RESOLUTION[1] * _DEPTH_ZOOM)
@@ -139,17 +137,17 @@ def open_viewer(wad: str | Path, map: str | None = None, *, seed: int = 0) -> It
         yield Viewer(Walker(small), Walker(large))
 
 
-def _configure(wad: str | Path, map: str | None, seed: int) -> Any:
+def _configure(wad: str | Path, map: str | None) -> Any:
     module, file = vizdoom(), Wad.open(wad_path(wad))
     game = module.DoomGame()
-    if file.is_iwad and file.lump("PLAYPAL"):
+    if file.is_game:
         game.set_doom_game_path(str(file.path))
     else:
         game.set_doom_scenario_path(str(file.path))
     game.set_doom_map(file.find_map(map)[0])
     game.set_available_buttons([getattr(module.Button, name.upper()) for name in KEYS + MOUSE])
     game.set_episode_start_time(START_TICK)
-    game.set_seed(seed)
+    game.set_seed(0)
     game.add_game_args("-nomonsters +sv_cheats 1 +cl_showsecretmessage 0")
     for extra in ("hud", "weapon", "crosshair", "messages", "screen_flashes", "decals", "particles"):
         getattr(game, f"set_render_{extra}")(False)

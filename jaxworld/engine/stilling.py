@@ -2,29 +2,26 @@
 
 import itertools
 import re
-import struct
-from collections.abc import Sequence
 
 import numpy as np
 from jaxtyping import Bool
 
-from jaxworld.worlds.doom.wad import Lump, Wad
+from jaxworld.worlds.doom.wad import Lump, Wad, pack_wad
 
 # The bytes of a record, and those of them that hold its special.
 _DOOM_LINE, _HEXEN_LINE, _SECTOR = (14, slice(6, 8)), (16, slice(6, 7)), (26, slice(22, 24))
 _BLOCK = re.compile(rb'(?i)\b(linedef|sector)((?:\s|//[^\n]*)*\{(?:"[^"]*"|[^}"])*\})')
 _SPECIAL = re.compile(rb"(?i)\bspecial\s*=[^;]*;")
-_HEADER, _ENTRY = struct.Struct("<4sii"), struct.Struct("<ii8s")
 
 
 def stilled_wad(wad: Wad, map: str, hurts: Bool[np.ndarray, " sectors"]) -> bytes:
     """A PWAD to load in place of `wad`, or over it if that is a game. Floors that hurt keep their specials."""
     name, lumps = wad.find_map(map)
     changed = {id(lump): data for lump, data in _stilled_lumps(lumps, hurts)}
-    if not (wad.is_iwad and wad.lump("PLAYPAL")):
-        return _packed([(lump.name, changed.get(id(lump), lump.data)) for lump in wad.lumps])
+    if not wad.is_game:
+        return pack_wad([(lump.name, changed.get(id(lump), lump.data)) for lump in wad.lumps])
     own = [(lump.name, changed.get(id(lump), lump.data)) for lump in lumps.values()]
-    return _packed([(name, b""), *own, *[("ENDMAP", b"")] * ("TEXTMAP" in lumps)])
+    return pack_wad([(name, b""), *own, *[("ENDMAP", b"")] * ("TEXTMAP" in lumps)])
 
 
 def _stilled_lumps(lumps: dict[str, Lump], hurts: Bool[np.ndarray, " sectors"]) -> list[tuple[Lump, bytes]]:
@@ -46,11 +43,3 @@ def _cleared(lump: Lump, size: int, special: slice, kept: Bool[np.ndarray, " som
     records = np.frombuffer(lump.view, np.uint8, len(lump.view) // size * size).reshape(-1, size).copy()
     records[~np.isin(np.arange(len(records)), np.flatnonzero(kept)), special] = 0
     return records.tobytes()
-
-
-def _packed(lumps: Sequence[tuple[str, bytes]]) -> bytes:
-    starts = list(itertools.accumulate((len(data) for _, data in lumps), initial=_HEADER.size))
-    entries = (
-        _ENTRY.pack(at, len(data), name.encode("latin-1")) for at, (name, data) in zip(starts, lumps, strict=False)
-    )
-    return b"".join([_HEADER.pack(b"PWAD", len(lumps), starts[-1]), *(data for _, data in lumps), *entries])

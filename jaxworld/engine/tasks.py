@@ -13,8 +13,8 @@ from jaxworld.core.action import BUTTONS, Action
 from jaxworld.core.errors import JaxworldError, listing, match_name
 from jaxworld.engine import buffers
 from jaxworld.engine.process import RESOLUTION, running, vizdoom
+from jaxworld.worlds.files import SCENARIO_PREFIX
 
-SHIPPED = "vizdoom:"  # before the name of a .cfg that comes with the engine
 # The engine's button for each axis of the mouse, and its value for a radian.
 _MOUSE = {"yaw": ("turn_left_right_delta", -math.degrees(1)), "pitch": ("look_up_down_delta", math.degrees(1))}
 _AXES = ("forward", "strafe", "turn")
@@ -36,8 +36,8 @@ class Sight(NamedTuple):
 def read_settings(config: str | Path) -> Settings:
     """Takes a path, or a name such as "vizdoom:basic.cfg"."""
     path = Path(config).expanduser()
-    if str(config).casefold().startswith(SHIPPED):
-        folder, name = Path(vizdoom().scenarios_path), str(config)[len(SHIPPED) :]
+    if str(config).casefold().startswith(SCENARIO_PREFIX):
+        folder, name = Path(vizdoom().scenarios_path), str(config)[len(SCENARIO_PREFIX) :]
         shipped = sorted(file.name for file in folder.glob("*.cfg"))
         path = folder / match_name(name if "." in name else f"{name}.cfg", shipped, "ViZDoom scenario")
     game = load_config(path.resolve())
@@ -141,7 +141,7 @@ def open_task(settings: Settings, *, sees: bool = False) -> Iterator[Task]:
 
 def load_config(path: Path) -> Any:
     if not path.is_file():
-        raise JaxworldError(f'{path}: no such file. Pass a .cfg, or a name such as "{SHIPPED}basic.cfg".')
+        raise JaxworldError(f'{path}: no such file. Pass a .cfg, or a name such as "{SCENARIO_PREFIX}basic.cfg".')
     if path.suffix.lower() != ".cfg":
         raise JaxworldError(f"{path}: ViZDoom needs a .cfg file, which names the WAD, the buttons and the rewards.")
     game = vizdoom().DoomGame()

@@ -144,10 +144,9 @@ def open_twin(
     module, terrain, episode, view = vizdoom(), source.spec.terrain, source.spec.episode, source.spec.view
     game = load_config(config) if config else module.DoomGame()
     wad = Wad.open(wad_path(cast(str, terrain.wad)))
-    is_game = bool(wad.is_iwad and wad.lump("PLAYPAL"))
     map = wad.find_map(terrain.map[0] if isinstance(terrain.map, list) else terrain.map)[0]
-    game.set_doom_game_path(str(wad.path if is_game else wad_path(terrain.iwad)))
-    game.set_doom_scenario_path("" if is_game else str(wad.path))
+    game.set_doom_game_path(str(wad.path if wad.is_game else wad_path(terrain.iwad)))
+    game.set_doom_scenario_path("" if wad.is_game else str(wad.path))
     game.set_doom_map(map)
     game.set_doom_skill(episode.skill)
     game.set_episode_start_time(episode.start_tick)
@@ -160,7 +159,7 @@ def open_twin(
     game.set_available_game_variables([getattr(module.GameVariable, name) for name in VARIABLES])
     for delta in MOUSE:
         game.set_button_max_value(getattr(module.Button, delta), 0)
-    drawn = {"hud": view.status_bar, "weapon": view.weapon and source.spec.episode.combat, "crosshair": view.crosshair}
+    drawn = {"hud": view.status_bar, "weapon": view.weapon and episode.combat, "crosshair": view.crosshair}
     for extra in (*drawn, "messages", "screen_flashes", "decals", "particles", "all_frames"):
         getattr(game, f"set_render_{extra}")(drawn.get(extra, False))
     served = {"objects_info": needs.objects, "sectors_info": has_movers(world)}
@@ -169,7 +168,7 @@ def open_twin(
         getattr(game, f"set_{extra}_enabled")(served.get(extra, False))
 
     with tempfile.TemporaryDirectory(prefix="jaxworld-engine-") as folder:
-        if not terrain.specials or terrain.voxels:
+        if terrain.is_still:
             hurts = np.asarray(getattr(world.terrain, "damage", [0]))[1:] > 0
             (copy := Path(folder) / wad.path.name).write_bytes(stilled_wad(wad, map, hurts))
             game.set_doom_scenario_path(str(copy))

@@ -19,6 +19,7 @@ from jaxworld.core.policies import each_player
 from jaxworld.core.rollout import hold_action
 from jaxworld.core.spreading import cores, worlds_in_chunk
 from jaxworld.core.state import State
+from jaxworld.core.trees import is_key
 from jaxworld.core.world import World
 from jaxworld.envs.game_variables import read_variables
 
@@ -96,7 +97,7 @@ class Fleet:
 
 def _blank(like: State, lead: tuple[int, ...]) -> State:
     def zeros(leaf: Any) -> Any:
-        if jnp.issubdtype(leaf.dtype, jax.dtypes.prng_key):
+        if is_key(leaf):
             return jax.random.split(jax.random.key(0), lead)
         return jax.device_put(np.zeros((*lead, *leaf.shape), leaf.dtype))
 

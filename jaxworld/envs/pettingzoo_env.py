@@ -15,7 +15,10 @@ try:
     from gymnasium.utils import EzPickle, seeding
     from pettingzoo import ParallelEnv
 except ImportError as error:
-    raise ImportError(f'this adapter needs {error.name}: pip install "jaxworld[envs]"', name=error.name) from error
+    raise ImportError(
+        f'this adapter needs {error.name}. Install the `envs` extra (`pip install ".[envs]"` in a checkout).',
+        name=error.name,
+    ) from error
 
 from jaxworld.envs.fleet import Report
 from jaxworld.envs.gymnasium_task import GymnasiumTask, Observation, as_seed, require_reset, row_of

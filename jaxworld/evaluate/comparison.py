@@ -11,7 +11,7 @@ import numpy as np
 from jaxtyping import Array, UInt8
 
 from jaxworld.core.action import BUTTONS, press
-from jaxworld.core.checks import as_count
+from jaxworld.core.checks import as_count, as_seed
 from jaxworld.core.errors import JaxworldError, listing, match_name
 from jaxworld.core.rollout import hold_action
 from jaxworld.core.state import State
@@ -100,7 +100,7 @@ def compare(
         advance: called with a number of finished episodes, which add up to twice `episodes`.
     """
     episodes, repeat = as_count(episodes, "episodes", 2, MOST_EPISODES), as_count(repeat, "repeat", most=MOST_REPEAT)
-    cap, seed = as_count(cap, "cap"), as_count(seed, "seed", 0, 2**32 - 1)
+    cap, seed = as_count(cap, "cap"), as_seed(seed)
     player = cast(Player, match_name(player, PLAYERS, "player"))
     if world.players != 1:
         raise JaxworldError(f"{world.name} has {world.players} players; only a world with one can be compared.")

@@ -11,7 +11,7 @@ import numpy as np
 from jaxtyping import Array, Float, Int, PRNGKeyArray
 
 from jaxworld.core.arrays import select
-from jaxworld.core.checks import as_count
+from jaxworld.core.checks import as_count, as_seed
 from jaxworld.core.errors import JaxworldError
 from jaxworld.core.state import State
 from jaxworld.core.world import World
@@ -56,7 +56,7 @@ def open_loop(
         rollouts: the most to make. They do not overlap, and episodes' beginnings are taken first.
     """
     ticks, rollouts = as_count(ticks, "ticks", most=MOST_TICKS), as_count(rollouts, "rollouts", most=MOST_ROLLOUTS)
-    seed = as_count(seed, "seed", 0, 2**32 - 1)
+    seed = as_seed(seed)
     recording = recording if isinstance(recording, Recording) else Recording(recording)
     for needed in ("action/", "state/entities/position"):
         if not any(name.startswith(needed) for name in recording.fields):

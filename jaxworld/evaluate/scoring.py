@@ -12,7 +12,7 @@ import numpy as np
 from jaxtyping import Float, Int, UInt8
 from scipy.special import stdtrit
 
-from jaxworld.core.checks import as_count
+from jaxworld.core.checks import as_count, as_seed
 from jaxworld.core.errors import JaxworldError, listing, match_name
 from jaxworld.core.world import World, at_resolution
 from jaxworld.engine.tasks import Settings, read_settings
@@ -82,7 +82,7 @@ def score(
         options: for `jw.make`. The resolution is the agent's own by default.
     """
     engine, episodes = match_name(str(engine), ENGINES, "engine"), as_count(episodes, "episodes", most=MOST_EPISODES)
-    cap, seed = as_count(cap, "cap"), as_count(seed, "seed", 0, 2**32 - 1)
+    cap, seed = as_count(cap, "cap"), as_seed(seed)
     if not isinstance(world, World | str | os.PathLike):
         raise JaxworldError(f'world must be a jw.World or a name such as "doom/basic", not {type(world).__name__}')
     agent, name = open_agent(agent)

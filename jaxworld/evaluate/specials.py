@@ -116,7 +116,7 @@ def _play_engine(game: Any, pose: Pose, ticks: int) -> tuple[Bool[np.ndarray, "t
 def _open_engine(site: Site) -> Iterator[Any]:
     module = vizdoom()
     game = module.DoomGame()
-    (game.set_doom_game_path if Wad.open(site.wad).is_iwad else game.set_doom_scenario_path)(str(site.wad))
+    (game.set_doom_game_path if Wad.open(site.wad).is_game else game.set_doom_scenario_path)(str(site.wad))
     game.set_doom_map(site.map.name)
     game.set_available_buttons([getattr(module.Button, name.upper()) for name in (*KEYS, "turn_left_right_delta")])
     game.set_available_game_variables(

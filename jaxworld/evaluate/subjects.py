@@ -15,12 +15,16 @@ from jaxworld.worlds.making import make
 WRITTEN = "written"  # the recorded world's own rules
 
 
+def names_written(name: str) -> bool:
+    return name.strip().casefold() == WRITTEN
+
+
 def model_world(model: Any, recorded: World, stage: str | None, recording: str) -> tuple[str, World]:
     """What to call the model, and its world."""
     name = getattr(model, "name", type(model).__name__)
     if isinstance(model, str | os.PathLike):
         name = os.fsdecode(model)
-        model = recorded if name.strip().casefold() == WRITTEN else _open(name)
+        model = recorded if names_written(name) else _open(name)
     if isinstance(model, World):
         if stage is not None:
             raise JaxworldError(f"{name} is a whole world, so it replaces no stage. Leave out {stage!r}.")

@@ -75,7 +75,7 @@ def walk(
 
 
 def score_walks(site: Site, poses: Sequence[Pose], random: np.random.Generator) -> list[WalkScore]:
-    """Walks and runs in turn. A run that sets off what we do not simulate counts like any other."""
+    """Walks and runs in turn. One that crosses a special is marked, and counts like any other."""
     specials = shapely.multilinestrings(site.map.layout.lines.ends[site.map.line_special != 0])
     scores = []
     with open_walker(site.wad, site.map.name) as walker:

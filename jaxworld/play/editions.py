@@ -55,7 +55,7 @@ def open_edition(name: str, options: Mapping[str, Any]) -> Edition:
 
 def open_learned(name: str, options: Mapping[str, Any]) -> Edition:
     """A saved World. Its rules are those of the built-in world of its name, if their states are alike."""
-    if given := [option for option, value in options.items() if value and option != "resolution"]:
+    if given := [option for option, value in options.items() if value is not None and option != "resolution"]:
         raise JaxworldError(f"{name} is a World that is already made, so it is too late for {listing(given)}")
     if not isinstance(world := open_model(name), World):
         raise JaxworldError(f"{name} is not a World but of type {type(world).__name__}")

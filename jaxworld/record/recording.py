@@ -8,7 +8,7 @@ from typing import Any
 
 import jax
 
-from jaxworld.core.checks import as_count
+from jaxworld.core.checks import as_count, as_seed
 from jaxworld.core.errors import JaxworldError, listing, match_name, warn
 from jaxworld.core.memory import require_memory, tree_bytes
 from jaxworld.core.world import World
@@ -70,7 +70,7 @@ def record(
     """
     real = match_name(str(engine), ENGINES, "engine") == "vizdoom"
     episodes, steps = as_count(episodes, "episodes", most=MOST_EPISODES), as_count(steps, "steps", most=MOST_STEPS)
-    seed, channels = as_count(seed, "seed", 0, 2**32 - 1), choose_channels(channels)
+    seed, channels = as_seed(seed), choose_channels(channels)
     player, player_name = _open_player(player, real)
     repeat = as_count(getattr(player, "repeat", 1) if repeat is None else repeat, "repeat", most=MOST_REPEAT)
     world, source, about = open_world(world, options, real)

@@ -9,6 +9,7 @@ import numpy as np
 from jax.experimental import multihost_utils
 
 from jaxworld.core.errors import JaxworldError
+from jaxworld.core.trees import is_key
 
 Node = Any  # a piece of the manifest's JSON
 
@@ -16,12 +17,8 @@ ARRAYS = (jax.Array, np.ndarray, np.generic)
 NUMBERS = {bool: jnp.bool_, int: jnp.integer, float: jnp.floating, complex: jnp.complexfloating}
 
 
-def _is_key(leaf: Any) -> bool:
-    return jnp.issubdtype(leaf.dtype, jax.dtypes.prng_key)
-
-
 def dtype_name(leaf: Any) -> str:
-    return leaf.dtype.str if not _is_key(leaf) and leaf.dtype.kind in "SU" else str(leaf.dtype)
+    return leaf.dtype.str if not is_key(leaf) and leaf.dtype.kind in "SU" else str(leaf.dtype)
 
 
 def pack_array(leaf: Any, place: str) -> tuple[Node, Any]:
@@ -33,7 +30,7 @@ def pack_array(leaf: Any, place: str) -> tuple[Node, Any]:
     if form == "jax":
         if leaf.is_deleted():
             raise JaxworldError(f"{place} was deleted, as happens to an argument that is donated to jit")
-        if _is_key(leaf):
+        if is_key(leaf):
             impl, leaf = jax.random.key_impl(leaf), jax.random.key_data(leaf)
             if not isinstance(impl, str):
                 raise JaxworldError(f"{place} is a key of a custom generator. Save jax.random.key_data(key) instead.")

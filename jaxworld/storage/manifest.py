@@ -51,14 +51,8 @@ def read_manifest(folder: Path) -> dict[str, Any]:
         raise JaxworldError(f"its manifest takes {size:,} bytes, and the limit is {MAX_MANIFEST_BYTES:,}")
     try:
         manifest = json.loads((folder / MANIFEST).read_bytes())
-        version, claimed = manifest["format_version"], manifest.pop("checksum", None)
-        # Before the checksum, which a later format may compute differently.
-        if version > FORMAT_VERSION:
-            raise JaxworldError(
-                f"it is in a newer format (version {version}, from jaxworld {manifest.get('jaxworld_version')}), and "
-                f"jaxworld {release()} reads up to version {FORMAT_VERSION}. Upgrade jaxworld."
-            )
-        if claimed != checksum(manifest):
+        check_version(manifest, FORMAT_VERSION)
+        if manifest.pop("checksum", None) != checksum(manifest):
             raise damaged(f"{MANIFEST} does not match its checksum")
         listed = dict(manifest["files"])
     except (ValueError, KeyError, TypeError, RecursionError) as error:
@@ -70,6 +64,15 @@ def read_manifest(folder: Path) -> dict[str, Any]:
         if _file_checksum(present[name]) != expected:
             raise damaged(f"{name} does not match its checksum")
     return manifest
+
+
+def check_version(header: dict[str, Any], newest: int) -> None:
+    """It comes before the checksum, which a later format may compute differently."""
+    if (version := header["format_version"]) > newest:
+        raise JaxworldError(
+            f"it is in a newer format (version {version}, from jaxworld {header.get('jaxworld_version')}), and "
+            f"jaxworld {release()} reads up to version {newest}. Upgrade jaxworld."
+        )
 
 
 def damaged(cause: str) -> JaxworldError:

@@ -15,7 +15,7 @@ from PIL import GifImagePlugin, Image
 from jaxworld.core.checks import as_count
 from jaxworld.core.errors import JaxworldError
 from jaxworld.core.frame import centres_of
-from jaxworld.storage.atomic import PathLike, as_path, check_writable, os_errors, replacing
+from jaxworld.storage.atomic import PathLike, as_path, check_free, os_errors, replacing
 
 Frames = UInt8[np.ndarray, "time height width 3"]
 
@@ -43,9 +43,7 @@ def check_media_path(path: PathLike, overwrite: bool = False) -> Path:
     with os_errors(target, "written"):
         if target.exists() and not target.is_file():
             raise JaxworldError(f"{target} exists and is not a plain file. Choose another name.")
-        if target.exists() and not overwrite:
-            raise JaxworldError(f"{target} already exists. Choose another name, or ask to overwrite it.")
-    check_writable(target)
+    check_free(target, overwrite)
     return target
 
 

@@ -9,13 +9,14 @@ from typing import Annotated, Any, Literal
 
 from pydantic import Field, PrivateAttr
 
-from jaxworld.core.checks import MAX_SIDE
+from jaxworld.core.checks import MAX_SEED, MAX_SIDE
 from jaxworld.core.errors import JaxworldError, match_name, suggestion
 from jaxworld.core.world import World, at_resolution
 from jaxworld.storage.atomic import PathLike
 from jaxworld.storage.pretrained import find_model_source, open_model
 from jaxworld.train.ppo.tables import AgentTable, PpoTable
 from jaxworld.train.reading import Document, as_tables, read_document
+from jaxworld.train.supervised.models import anchored_model
 from jaxworld.train.supervised.tables import DataTable, OptimiserTable
 from jaxworld.worlds.catalogue import GAMES, find_entry
 from jaxworld.worlds.checking import build_model
@@ -25,6 +26,8 @@ from jaxworld.worlds.sources import wad_path
 from jaxworld.worlds.spec import MAX_LEVELS, MAX_POOL, Key, Table
 
 CONFIG_VERSION = 1
+# By table, the keys whose files may move, since a run's fingerprint vouches for them.
+PATH_KEYS = {"world": {"source", "iwad", "model"}, "data": {"recordings", "held_out"}}
 _OPEN_TABLES = ("params", "randomise", "model")  # whose keys are the world's or the model's own names
 _SUPERVISED_TABLES = ("data", "model", "optimiser")
 _SHARED_KEYS = ("version", "learner", "seed", "steps", "checkpoint_seconds")
@@ -70,7 +73,7 @@ class Config(Table):
 
     version: Annotated[int, Field(ge=1)] = CONFIG_VERSION
     learner: Literal["ppo", "supervised"] = "ppo"
-    seed: Annotated[int, Field(ge=0, le=2**32 - 1)] = 0
+    seed: Annotated[int, Field(ge=0, le=MAX_SEED)] = 0
     steps: Annotated[int, Field(ge=1)]
     checkpoint_seconds: Annotated[float, Field(ge=0)] = 60.0
     world: WorldTable = WorldTable()
@@ -158,9 +161,7 @@ def build_config(document: Document) -> Config:
             raise JaxworldError(f"{place}: {name!r} is also fixed in [params]. Keep one of the two.")
     _check_tables_used(config, document)
     if config.learner == "supervised":
-        model = dict(config.model)
-        if isinstance(base := model.get("base"), str):
-            model["base"] = find_model_source(base, document.folder, document.where(("model", "base")))
+        model = anchored_model(config.model, document)
         config = config.model_copy(update={"data": _anchored_data(config.data, document), "model": model})
     else:
         config = config.model_copy(update={"world": _anchored(config.world, document)})

@@ -13,29 +13,18 @@ from jaxworld.core.devices import use_every_core
 from jaxworld.core.errors import JaxworldError
 from jaxworld.core.processes import gather, on_all
 from jaxworld.storage.atomic import PathLike, as_path
-from jaxworld.train.config import Config, describe_differences, differences, is_traced, read_config
+from jaxworld.train.config import PATH_KEYS, Config, describe_differences, differences, is_traced, read_config
 from jaxworld.train.folder import RunFolder
 from jaxworld.train.learner import Learner, Metrics
+from jaxworld.train.ppo.learner import PpoLearner
 from jaxworld.train.run import Result, Run
 from jaxworld.train.signals import HeldSignals, holding_signals
+from jaxworld.train.supervised.learner import SupervisedLearner
 
 ConfigLike = PathLike | Mapping[str, Any] | Config
 GroupCallback = Callable[[int, Metrics], object]
 
-
-def _ppo(configs: Sequence[Config]) -> Learner:
-    from jaxworld.train.ppo.learner import PpoLearner  # imports optax
-
-    return PpoLearner(configs)
-
-
-def _supervised(configs: Sequence[Config]) -> Learner:
-    from jaxworld.train.supervised.learner import SupervisedLearner
-
-    return SupervisedLearner(configs)
-
-
-LEARNERS: dict[str, Callable[[Sequence[Config]], Learner]] = {"ppo": _ppo, "supervised": _supervised}
+LEARNERS: dict[str, Callable[[Sequence[Config]], Learner]] = {"ppo": PpoLearner, "supervised": SupervisedLearner}
 
 
 def train(config: ConfigLike, out: PathLike, *, callback: Callable[[Metrics], object] | None = None) -> Result:
@@ -131,7 +120,6 @@ def _check_group(configs: list[Config], paths: list[Path]) -> None:
 
 def _check_processes(configs: list[Config], fingerprint: str) -> None:
     """Processes with different programs would wait for each other for ever."""
-    paths = {"world": {"source", "iwad", "model"}, "data": {"recordings", "held_out"}}
-    settings = gather([fingerprint, [config.model_dump(mode="json", exclude=paths) for config in configs]])
+    settings = gather([fingerprint, [config.model_dump(mode="json", exclude=PATH_KEYS) for config in configs]])
     if odd := [process for process, found in enumerate(settings) if found != settings[0]]:
         raise JaxworldError(f"process {odd[0]} has another config or world than process 0. Give all of them the same.")

@@ -14,14 +14,13 @@ from pydantic import BaseModel, Field
 from jaxworld.core.errors import JaxworldError
 from jaxworld.storage.atomic import write_bytes
 from jaxworld.storage.manifest import MANIFEST, MAX_MANIFEST_BYTES, checksum, release
-from jaxworld.train.config import Config, describe_differences, differences
+from jaxworld.train.config import PATH_KEYS, Config, describe_differences, differences
 
 FORMAT = "jaxworld-run"
 FORMAT_VERSION = 1  # of the whole folder
 
 _LIBRARIES = ("jax", "jaxlib", "flax", "optax", "orbax-checkpoint", "numpy")
-# Files may move, since the fingerprint vouches for them.
-_PATHS = ("world.source", "world.iwad", "world.model", "data.recordings", "data.held_out")
+_PATHS = tuple(f"{table}.{name}" for table, names in PATH_KEYS.items() for name in names)
 
 
 class Progress(BaseModel):

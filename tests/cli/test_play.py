@@ -57,6 +57,7 @@ def test_without_a_browser_it_says_what_to_open(monkeypatch, capsys):
         ("maze --channels rbg", "Did you mean 'rgb'?"),
         ("doom/movement --learned --port 0", "is not a World"),
         ("doom/take_cover --learned --skill 2 --port 0", "too late for skill"),
+        ("doom/take_cover --learned --no-monsters --port 0", "too late for monsters"),
     ],
 )
 def test_bad_input_is_one_line_and_status_2(capsys, line, message):

@@ -115,4 +115,4 @@ def test_flags_become_the_options_of_make():
     options = WorldOptions(map="map01,map02", textures=["brick,3"], no_monsters=True).for_make()
     assert (options["map"], options["textures"], options["monsters"]) == (["map01", "map02"], ["brick", 3], False)
     assert WorldOptions(textures=[]).for_make()["textures"] is True
-    assert not any(WorldOptions().for_make().values())
+    assert set(WorldOptions().for_make().values()) == {None}

@@ -56,6 +56,7 @@ def recall(tmp_path_factory):
     return config, train(config, folder / "run").out
 
 
+@pytest.mark.slow
 def test_a_recurrent_agent_learns_to_remember(recall):
     config, run = recall
     agent = jw.load(run / "final")

@@ -12,7 +12,7 @@ import numpy as np
 from jaxtyping import Array, Bool, Int, UInt8
 
 from jaxworld.core.action import Action
-from jaxworld.core.checks import as_count
+from jaxworld.core.checks import as_count, as_seed
 from jaxworld.core.compiling import QUICK
 from jaxworld.core.errors import JaxworldError, match_name
 from jaxworld.core.memory import require_memory, tree_bytes
@@ -108,7 +108,7 @@ def make_clips(
         caption: what every model is told as it begins a clip.
     """
     count, frames = as_count(count, "count", 2, MOST_CLIPS), as_count(frames, "frames", most=MOST_FRAMES)
-    repeat, seed = as_count(repeat, "repeat", most=MOST_REPEAT), as_count(seed, "seed", 0, 2**32 - 1)
+    repeat, seed = as_count(repeat, "repeat", most=MOST_REPEAT), as_seed(seed)
     if not isinstance(caption, str | None):
         raise JaxworldError(f"caption must be a string or None, not {caption!r:.60}")
     name = "given actions" if isinstance(moves, Action) else match_name(str(moves)[:80], MOVES, "set of moves")

@@ -19,7 +19,7 @@ from jaxworld.core.state import State
 from jaxworld.core.trees import is_pytree
 from jaxworld.core.world import World
 from jaxworld.evaluate.comparison import MOST_REPEAT
-from jaxworld.evaluate.subjects import WRITTEN
+from jaxworld.evaluate.subjects import WRITTEN, names_written
 from jaxworld.storage.pretrained import find_model_source, open_model
 from jaxworld.train.sweeps.functions import load_function
 
@@ -104,7 +104,7 @@ def open_models(given: Any) -> dict[str, Any]:
 
 def open_named(name: str) -> Any:
     """WRITTEN, a shipped model, a checkpoint, or what a function called `module:name` or `file.py:name` returns."""
-    if name.strip().casefold() == WRITTEN:
+    if names_written(name):
         return WRITTEN
     try:
         find_model_source(name)

@@ -8,7 +8,6 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 import jax
-import jax.numpy as jnp
 import numpy as np
 from jax import lax
 from jaxtyping import Array, Bool, Float, PRNGKeyArray, UInt8
@@ -17,7 +16,7 @@ from jaxworld.core.action import Action
 from jaxworld.core.compiling import Program
 from jaxworld.core.errors import JaxworldError
 from jaxworld.core.policies import Held
-from jaxworld.core.trees import first_difference, in_batches, strong_array
+from jaxworld.core.trees import first_difference, in_batches, is_key, strong_array
 from jaxworld.core.world import World, at_resolution
 from jaxworld.evaluate.video.clips import CONTEXT, VideoClips, states_from
 from jaxworld.evaluate.video.models import size_of
@@ -140,7 +139,7 @@ def _at(tree: Any, index: int) -> Any:
 
 def _on_host(tree: Any) -> Any:
     """Copies, so that a model cannot change the clips. NumPy has no type for a key."""
-    return jax.tree.map(lambda leaf: leaf if jnp.issubdtype(leaf.dtype, jax.dtypes.prng_key) else np.array(leaf), tree)
+    return jax.tree.map(lambda leaf: leaf if is_key(leaf) else np.array(leaf), tree)
 
 
 def _arguments(world: World, call: Call) -> tuple[Action, Any, PRNGKeyArray]:

@@ -6,7 +6,7 @@ from typing import Any
 import pydantic
 
 from jaxworld.core.errors import JaxworldError
-from jaxworld.storage.manifest import checksum, release
+from jaxworld.storage.manifest import check_version, checksum, release
 from jaxworld.storage.recordings.fields import INDEX, RecordedField, check_names
 from jaxworld.storage.recordings.store import METADATA, DamageError, Store
 
@@ -41,12 +41,7 @@ def read_contents(store: Store) -> tuple[RecordingContents | None, bytes]:
         attributes = json.loads(text).get("attributes", {})
         if attributes.get("format") != FORMAT:
             raise JaxworldError("this is a zarr store, but not a jaxworld recording")
-        # Before the checksum, which a later format may compute differently.
-        if (version := attributes["format_version"]) > FORMAT_VERSION:
-            raise JaxworldError(
-                f"it is in a newer format (version {version}, from jaxworld {attributes.get('jaxworld_version')}), "
-                f"and jaxworld {release()} reads up to version {FORMAT_VERSION}. Upgrade jaxworld."
-            )
+        check_version(attributes, FORMAT_VERSION)
         if attributes.pop("checksum", None) != checksum(attributes):
             raise DamageError(f"{METADATA} does not match its checksum")
         contents = RecordingContents.model_validate(attributes)

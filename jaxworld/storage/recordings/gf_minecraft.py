@@ -15,7 +15,7 @@ Captions = dict[str, list[tuple[int, int, str]]]  # by a video's name: first fra
 UNITS_A_BLOCK = 32.0  # as in the world `blocks`
 
 # What the codes 1, 2 and 3 of each column press. 0 presses nothing.
-_KEYS = {
+KEY_COLUMNS = {
     "ws": (("forward", 1), ("forward", -1)),
     "ad": (("strafe", -1), ("strafe", 1)),
     "scs": (("jump", 1), ("crouch", 1), ("sprint", 1)),
@@ -27,7 +27,7 @@ _ANNOTATION = ("video|name", "start|first", "end|last", "prompt|caption")
 
 
 def is_gf_minecraft(table: TypedTable) -> bool:
-    return _KEYS.keys() <= table.columns.keys()
+    return KEY_COLUMNS.keys() <= table.columns.keys()
 
 
 def minecraft_fields(table: TypedTable) -> Fields:
@@ -35,8 +35,10 @@ def minecraft_fields(table: TypedTable) -> Fields:
     if "frame" in table.columns and (first := table.columns["frame"][0]) != "0":
         raise JaxworldError(f'{table.path}: its entries begin at "{first}", and they must begin at "0"')
     later = TypedTable(table.path, table.places[1:], {name: cells[1:] for name, cells in table.columns.items()})
-    fields = extra_fields(table, [name for name in table.columns if name not in (*_KEYS, *_POSE, *_MOUSE, "frame")])
-    for name, presses in _KEYS.items():
+    fields = extra_fields(
+        table, [name for name in table.columns if name not in (*KEY_COLUMNS, *_POSE, *_MOUSE, "frame")]
+    )
+    for name, presses in KEY_COLUMNS.items():
         codes = np.append(later.numbers(name), 0)
         for row in np.flatnonzero(~np.isin(codes, range(len(presses) + 1)))[:1]:
             raise later.error(row, name, f"not a code from 0 to {len(presses)}")

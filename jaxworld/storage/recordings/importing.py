@@ -16,6 +16,7 @@ from jaxworld.storage.recordings.columns import episode_ends, is_known, table_fi
 from jaxworld.storage.recordings.contents import read_contents
 from jaxworld.storage.recordings.fields import TEXT_BYTES, Fields
 from jaxworld.storage.recordings.gf_minecraft import (
+    KEY_COLUMNS,
     Captions,
     captions_of,
     is_gf_minecraft,
@@ -111,7 +112,7 @@ def _child(folder: Path, name: str) -> Path | None:
 
 
 def _table_of(video: Path, path: Path, captions: Captions | None) -> tuple[Fields, list[int]]:
-    table = read_table(path, lambda name: is_known(name) or name in ("ws", "ad", "scs"))
+    table = read_table(path, lambda name: is_known(name) or name in KEY_COLUMNS)
     fields = minecraft_fields(table) if is_gf_minecraft(table) else table_fields(table)
     ends = episode_ends(table, fields)
     if captions is not None:

@@ -11,7 +11,7 @@ import numpy as np
 from jaxworld.core.action import Action
 from jaxworld.core.errors import JaxworldError
 from jaxworld.core.state import State
-from jaxworld.core.trees import named_leaves
+from jaxworld.core.trees import is_key, named_leaves, without_key
 from jaxworld.storage.recordings.fields import Fields
 
 ACTION_FIELDS = tuple(field.name for field in dataclasses.fields(Action))
@@ -24,10 +24,7 @@ def fields_of(states: State, actions: Action | None = None) -> Fields:
 
     An action's field is None, a scalar, or has shape [T] or [T, players]. All become [T, players].
     """
-    fields = {
-        f"state/{name}": np.asarray(jax.random.key_data(leaf) if _is_key(leaf) else leaf)
-        for name, leaf in named_leaves(states, "/").items()
-    }
+    fields = {f"state/{name}": np.asarray(without_key(leaf)) for name, leaf in named_leaves(states, "/").items()}
     fields |= {short: fields[name] for name, short in _ALSO_AS.items()}
     shape = fields["reward"].shape
     for name in ACTION_FIELDS if actions is not None else ():
@@ -49,7 +46,7 @@ def states_of(fields: Mapping[str, Any], like: State) -> State:
     found |= {name: fields[name] for name in leaves if name in fields}
     if not found:
         raise JaxworldError("these fields hold no state: none is named state/...")
-    keys = {name for name, leaf in leaves.items() if _is_key(leaf)}
+    keys = {name for name, leaf in leaves.items() if is_key(leaf)}
     found |= {name: jax.random.wrap_key_data(jnp.asarray(found[name])) for name in keys & found.keys()}
     first = min(found, key=lambda name: jnp.ndim(leaves[name]))
     lead = found[first].shape[: max(found[first].ndim - jnp.ndim(leaves[first]), 0)]
@@ -70,7 +67,3 @@ def states_of(fields: Mapping[str, Any], like: State) -> State:
 def actions_of(fields: Mapping[str, Any]) -> Action:
     """A field that was not recorded is None, which means 0."""
     return Action(**{name: fields.get(f"action/{name}") for name in ACTION_FIELDS})
-
-
-def _is_key(leaf: Any) -> bool:
-    return hasattr(leaf, "dtype") and jnp.issubdtype(leaf.dtype, jax.dtypes.prng_key)

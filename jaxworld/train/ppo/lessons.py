@@ -15,9 +15,7 @@ from jaxworld.train.ppo.model import Seen, consider, first_weights
 from jaxworld.train.ppo.returns import Tally, advantages, tally_rewards
 
 _ADAM = optax.scale_by_adam(eps=1e-5)
-_LEAST_SPREAD = (
-    0.1  # of returns, as a share of their size, so that returns which never vary are not scaled out of bounds
-)
+_LEAST_SPREAD = 0.1  # of returns, as a share of their size, so that ones which never vary are not scaled out of bounds
 _TINY = 1e-8
 
 Settings = Mapping[str, Float[Array, ""]]  # the floats of the [ppo] table, and "updates", their number in all

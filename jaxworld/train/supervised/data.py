@@ -14,12 +14,9 @@ from jaxworld.core.errors import JaxworldError, listing
 from jaxworld.core.state import State
 from jaxworld.core.trees import is_under
 from jaxworld.core.world import World
-from jaxworld.storage.recordings.fields import Fields
 from jaxworld.storage.recordings.finding import find_recordings
 from jaxworld.storage.recordings.recording import Recording
 from jaxworld.worlds.recorded import recorded_world
-
-_WINDOW_BYTES, _LEAST_BYTES = 2**28, 2**24  # held for all the recordings, and for each
 
 
 class Data:
@@ -74,19 +71,6 @@ class Data:
                     f"{self.where}: {path} has a row every {found} ticks, and this model needs one every {repeat}. "
                     f"Record with --repeat {repeat}."
                 )
-
-    def windows(
-        self, length: int, batch: int, seed: int, start: int, fields: Sequence[str] | None = None
-    ) -> Iterator[tuple[int, Fields]]:
-        """A batch from each recording in turn, with that recording's index. Its memory is bounded."""
-        count = len(self.recordings)
-        memory = max(_WINDOW_BYTES // count, _LEAST_BYTES)
-        readers = [
-            recording.windows(length, batch, seed + index, fields, (start + count - 1 - index) // count, memory=memory)
-            for index, recording in enumerate(self.recordings)
-        ]
-        for number in itertools.count(start):
-            yield number % count, next(readers[number % count])
 
 
 def drawn_from(table: Any, batch: int, seed: int, start: int) -> Iterator[Any]:

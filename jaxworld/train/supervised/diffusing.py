@@ -4,12 +4,11 @@ from typing import Annotated
 
 from pydantic import Field, model_validator
 
-from jaxworld.core.checks import MAX_SIDE
 from jaxworld.learned.video.diffusion import MOST_STEPS
 from jaxworld.learned.video.transformer import HEAD, VideoDesign
+from jaxworld.train.config import Side
 from jaxworld.worlds.spec import Table
 
-Side = Annotated[int, Field(ge=1, le=MAX_SIDE)]
 MOST_TOKENS = 4096  # in one latent
 
 

@@ -71,7 +71,7 @@ class EntitiesModel:
         return self._stage.replace(weights=weights)
 
     def _gather(self, data: Data) -> Any:
-        count = self._settings.examples if data is self._data else self._settings.examples // 16 + 1
+        count = self._settings.examples if data is self._data else self._settings.held_out_examples
         return gather(data, self._settings, self._stage.binding, [(self._offer, count)])[0]
 
     def _offer(self, history: History) -> Candidates:

@@ -104,7 +104,7 @@ class EventsModel:
         return self._stage.replace(weights=weights)
 
     def _gather(self, data: Data) -> list[Any]:
-        count = self._settings.examples if data is self._data else self._settings.examples // 16 + 1
+        count = self._settings.examples if data is self._data else self._settings.held_out_examples
         offers = [(self._offer_fates, count), (self._offer_scenes, count // _SCENE_SHARE + 1)]
         return gather(data, self._settings, self._stage.binding, offers)
 

@@ -6,6 +6,7 @@ from typing import Any
 
 import jax
 import numpy as np
+from jaxtyping import Int
 
 from jaxworld.core.errors import JaxworldError
 from jaxworld.core.memory import require_memory, tree_bytes
@@ -52,19 +53,24 @@ class Footage:
             self._held = None
             episodes = np.random.default_rng(name).permutation(self._episodes)
             episodes = episodes[: np.searchsorted(np.cumsum(episodes[:, 2]), self._most) + 1]
+            chosen = sorted(episodes.tolist())
             parts: list[Any] = []
-            for index, number, rows in sorted(episodes.tolist()):
+            for index, number, rows in chosen:
                 recording = self._data.recordings[index]
                 fields = [name for name in recording.fields if is_under(name, self._fields, "/")]
                 parts.append(self._prepare(index, recording.episode(number, fields)))
                 if len(parts) == 1:
                     size = 2 * tree_bytes(parts[0]) * self._most // rows
                     require_memory(size, f"{self._data.where}: holding {self._most:,} frames", "Lower `frames`.")
-            lengths = np.array([rows for *_, rows in sorted(episodes.tolist())])
-            left = np.repeat(np.cumsum(lengths), lengths) - np.arange(lengths.sum())
             joined = jax.tree.map(lambda *columns: np.concatenate(columns), *parts)
-            self._held = name, joined, np.flatnonzero(left >= self._length)
+            self._held = name, joined, run_starts([rows for *_, rows in chosen], self._length)
         return self._held[1:]
+
+
+def run_starts(lengths: Sequence[int], rows: int) -> Int[np.ndarray, " starts"]:
+    """Where a run of so many rows can begin and stay in its episode, with episodes of these lengths end to end."""
+    left = np.repeat(np.cumsum(lengths), lengths) - np.arange(sum(lengths))
+    return np.flatnonzero(left >= rows)
 
 
 def common_repeat(data: Data) -> int:

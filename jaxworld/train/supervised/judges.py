@@ -29,6 +29,7 @@ from jaxworld.learned.judges import (
 )
 from jaxworld.storage.recordings.states import states_of
 from jaxworld.train.supervised.data import Data, drawn_from
+from jaxworld.train.supervised.footage import run_starts
 from jaxworld.train.supervised.model import Figures
 from jaxworld.worlds.spec import Table
 
@@ -119,8 +120,7 @@ def _draw_runs(world: World, data: Data, repeat: int, views: int) -> Runs:
     wanted = ["state", *(f"action/{name}" for name in _KEYS)]
     episodes = [one.episode(index, wanted) for one in data.recordings for index in range(len(one))]
     rows = {name: np.concatenate([episode[name] for episode in episodes]) for name in episodes[0]}
-    left = np.concatenate([np.arange(len(episode["state/tick"]))[::-1] for episode in episodes])
-    if not len(starts := np.flatnonzero(left > _STEPS)):
+    if not len(starts := run_starts([len(episode["state/tick"]) for episode in episodes], _STEPS + 2)):
         raise JaxworldError(f"{data.where}: a judge needs episodes of more than {_STEPS} steps")
     world = at_resolution(world, (2 * SIDE, 2 * SIDE))
     like, random, parts = jax.eval_shape(world.reset, jax.random.key(0)), np.random.default_rng(0), []

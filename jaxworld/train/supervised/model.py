@@ -15,6 +15,7 @@ class Model(Protocol):
     """A model's settings are the keys of a config's [model] table, over those of the preset that `size` names.
 
     One that goes on from another model has a `fingerprint` of that, so that a run cannot resume from a different one.
+    Its settings list the keys that name such models as `checkpoint_keys`, which are read relative to the config.
     """
 
     Settings: ClassVar[type[Table]]

@@ -37,9 +37,7 @@ _HUBER = 0.05  # of an error's usual size. Beyond it, as at a teleport, a miss c
 class ResidualSettings(Table):
     stage: str  # the rule's name
     fields: list[str] = Field(default=[])  # by default, all that it writes and the recordings observe
-    params: dict[str, float] = Field(
-        default={}
-    )  # the world's own, if the rule is to run with others than its usual ones
+    params: dict[str, float] = Field(default={})  # the world's, if the rule is to run with other than its usual ones
     width: Annotated[int, Field(ge=1, le=8192)]
     depth: Annotated[int, Field(ge=0, le=16)]
     examples: Annotated[int, Field(ge=1, le=2**27)]  # the most that are read: one is an entity in a tick

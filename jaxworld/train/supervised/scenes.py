@@ -14,11 +14,12 @@ from jaxworld.core.world import World
 from jaxworld.learned.growth.discovery import NOBODY, POOLS
 from jaxworld.learned.growth.views import felt, revealed
 from jaxworld.render.voxel_renderer import VoxelRenderer
+from jaxworld.storage.recordings.fields import Fields
 from jaxworld.storage.recordings.recording import Recording
 from jaxworld.terrain.voxels.crops import CropShape, Flags
 from jaxworld.terrain.voxels.storage import CHUNK
 from jaxworld.terrain.voxels.terrain import VoxelTerrain
-from jaxworld.train.supervised.data import Data, Fields
+from jaxworld.train.supervised.data import Data
 from jaxworld.worlds.recorded import recorded_world
 
 _ENTITIES = "state/entities/"

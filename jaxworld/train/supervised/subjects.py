@@ -41,10 +41,17 @@ class SubjectSettings(Table):
     least_chance: Annotated[float, Field(ge=0, le=1)] = 0.002
 
     @property
+    def held_out_examples(self) -> int:
+        return self.examples // 16 + 1
+
+    @property
+    def perception(self) -> Perception:
+        return Perception(self.neighbours, tuple(self.probes), self.sight)
+
+    @property
     def stage_fields(self) -> dict[str, Any]:
-        perception = Perception(self.neighbours, tuple(self.probes), self.sight)
         numbers = {name: jnp.float32(getattr(self, name)) for name in ("temperature", "least_chance")}
-        return numbers | {"perception": perception, "width": self.width, "depth": self.depth}
+        return numbers | {"perception": self.perception, "width": self.width, "depth": self.depth}
 
 
 class Candidates(NamedTuple):
@@ -104,7 +111,7 @@ def gather(
         / offered
         / sum(recording.rows for recording in data.recordings)
     )
-    random, perception = np.random.default_rng(0), settings.stage_fields["perception"]
+    random, perception = np.random.default_rng(0), settings.perception
     parts: list[list[Any]] = [[] for _ in offers]
     bindings = [binding.to(data.world(index), "this model") for index in range(len(data.recordings))]
     for index, history in histories(data, settings.wind_up, binding.attributes):

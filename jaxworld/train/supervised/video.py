@@ -49,6 +49,7 @@ class VideoSettings(DiffusionSettings):
     base: str | None = None
     phase: Literal["all", "lora", "actions"] = "all"
     rank: Annotated[int, Field(ge=1, le=1024)] = 8
+    checkpoint_keys: ClassVar = ("base",)
 
     @model_validator(mode="after")
     def _is_possible(self) -> "VideoSettings":
@@ -153,7 +154,8 @@ class ActionVideoModel:
         }
         if model.conditioning.state == "predicted" and phase == "all":
             first = jax.tree.map(lambda part: part[0, 0], (self._sample.sketch, self._sample.controls))
-            trained["forecaster"] = Forecaster(model.design.width).init(key, model.sketcher, *first)["params"]
+            forecaster = Forecaster(model.design.width)
+            trained["forecaster"] = model.forecaster or forecaster.init(key, model.sketcher, *first)["params"]
         return trained
 
     def loss(self, weights: dict[str, Weights], batch: Take, key: PRNGKeyArray) -> tuple[Float[Array, ""], Figures]:

@@ -9,6 +9,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from jaxworld.core.checks import MAX_SEED
 from jaxworld.core.errors import JaxworldError
 from jaxworld.storage.atomic import PathLike
 from jaxworld.train.config import is_traced, read_config, split_key
@@ -16,7 +17,7 @@ from jaxworld.train.reading import Document, read_document
 from jaxworld.train.sweeps.attempt import Objective
 from jaxworld.train.sweeps.functions import Function, FunctionObjective, load_function
 from jaxworld.train.sweeps.space import Dimension, Range, flatten, grid_size, read_space
-from jaxworld.train.sweeps.tables import CONFIG_VERSION, MAX_SEED, MAX_TRIALS, SweepTable
+from jaxworld.train.sweeps.tables import CONFIG_VERSION, MAX_TRIALS, SweepTable
 from jaxworld.train.sweeps.training import TrainingObjective, check_metric, check_space
 from jaxworld.worlds.checking import build_model
 from jaxworld.worlds.files import find_file, read_text
@@ -85,7 +86,8 @@ def _for_trainer(table: SweepTable, train: str, document: Document) -> Plan:
     seeds = _seeds(table, base.seed)
     group_size = max(1, table.together // len(seeds))
     objective = TrainingObjective(base, values, folder, worlds, seeds, metric, group_size)
-    return Plan(table, space, trials, seeds, metric, objective)
+    # The usual direction follows from the metric, however that was spelt.
+    return Plan(table.model_copy(update={"metric": metric}), space, trials, seeds, metric, objective)
 
 
 def _for_function(table: SweepTable, function: Any, source: Source, document: Document) -> Plan:

@@ -4,11 +4,11 @@ from typing import Annotated, Any, Literal
 
 from pydantic import Field
 
+from jaxworld.core.checks import MAX_SEED
 from jaxworld.worlds.spec import Table
 
 CONFIG_VERSION = 1
 MAX_TRIALS, MAX_SEEDS, MAX_TOGETHER = 10_000, 100, 1024
-MAX_SEED = 2**32 - 1
 
 Seed = Annotated[int, Field(ge=0, le=MAX_SEED)]
 Seeds = Annotated[int, Field(ge=1, le=MAX_SEEDS)] | Annotated[list[Seed], Field(min_length=1, max_length=MAX_SEEDS)]

@@ -13,10 +13,13 @@ from jaxworld.cli import main
 from jaxworld.learned.video.transformer import CONTROL
 from jaxworld.record import record
 from jaxworld.train import train
+from jaxworld.train.config import read_config
 from jaxworld.train.supervised.data import Data
 from jaxworld.train.supervised.footage import Footage
 from jaxworld.train.supervised.video import ActionVideoModel, VideoSettings
 from tests.conftest import assert_same
+
+pytestmark = pytest.mark.slow
 
 KEY = jax.random.key(0)
 SIZE = (8, 8)
@@ -121,14 +124,28 @@ def test_each_phase_trains_its_own_weights_alone(folder):
         trained(folder, "wider", VIDEO | {"base": str(folder / "base"), "width": 64})
 
 
-def untrained(folder, state):
+def untrained(folder, state, **more):
     """With weights that are all set, as trained ones are."""
     data = Data([folder / "room"], "the test")
     settings = {name: value for name, value in VIDEO.items() if name != "name"} | {"frames": 100, "state": state}
-    learner = ActionVideoModel(VideoSettings(**settings, discrete=["turn_held"], sampling_steps=1), data)
+    learner = ActionVideoModel(VideoSettings(**settings, **more, discrete=["turn_held"], sampling_steps=1), data)
     random = np.random.default_rng(0)
     weights = jax.tree.map(lambda one: np.float32(random.normal(0, 0.1, one.shape)), jax.eval_shape(learner.init, KEY))
     return learner, weights, next(learner.examples(data, 2, 0, 0))
+
+
+def test_training_goes_on_from_the_forecaster_of_a_base(folder):
+    learner, weights, _ = untrained(folder, "predicted")
+    jw.save(folder / "forecasting", learner.product(weights))
+    heir = untrained(folder, "predicted", base=str(folder / "forecasting"))[0]
+    assert_same(jax.jit(heir.init)(KEY)["forecaster"], weights["forecaster"])
+
+
+def test_a_base_is_found_beside_its_config(tmp_path):
+    jw.save(tmp_path / "first", {"weights": np.ones(1)})
+    tables = 'data.recordings = ["room"]\nmodel = { name = "video", base = "first" }'
+    (tmp_path / "run.toml").write_text('learner = "supervised"\nsteps = 1\n' + tables)
+    assert read_config(tmp_path / "run.toml").model["base"] == str(tmp_path / "first")
 
 
 @pytest.mark.parametrize("use", ["given", "skeletons", "predicted"])

@@ -59,6 +59,11 @@ def test_a_mistake_is_named(tmp_path, text, message):
     assert not (tmp_path / "out").exists()
 
 
+def test_a_loss_is_minimised_in_any_letter_case(tmp_path):
+    (tmp_path / "sweep.toml").write_text(TRAIN + 'metric = "Loss"\nspace.steps = [1]')
+    assert read_plan(tmp_path / "sweep.toml", None).record()["direction"] == "minimise"
+
+
 @pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16"])
 def test_a_file_from_windows_reads_as_a_clean_one(tmp_path, encoding):
     text = OWN + "[space]\nC = [1, 2]\nadam.B1 = { low = 1, high = 3 }\n"
