@@ -44,7 +44,7 @@ depth, worst: pixels within 16 units or 5% of the engine's depth, on average and
 PSNR, corr.: of 4x4 block means; the median in dB (34) and the 10th percentile (0.94)
 bright.: our mean brightness over the engine's (within 5%); same: pixels of the very same colour
 35 ticks, 350 ticks: the median distance between the two players under the same keys (0.5, 5)
-specials: walks that crossed a line with a special, which we do not simulate; they count like the rest
+specials: walks that crossed a line with a special; they count like the rest
 crossings, outside: ticks in which a body passed a wall, and bodies that ended outside the map (0, 0)
 """
 

@@ -16,7 +16,7 @@ from jaxworld.engine.chases import open_chaser
 from jaxworld.engine.process import RESOLUTION
 from jaxworld.engine.tasks import read_settings
 from jaxworld.evaluate import score
-from jaxworld.evaluate.comparison import PLAYERS, USUAL_CAP, Statistic
+from jaxworld.evaluate.comparison import COMPARED_TICKS, PLAYERS, Statistic
 from jaxworld.evaluate.episodes import Play, play_engine, play_world
 from jaxworld.evaluate.pursuit import draw_trials, engine_path, pursue
 from jaxworld.storage.pretrained import open_model
@@ -90,7 +90,7 @@ def lengths(options: Options) -> None:
     print(f"Ticks in an episode: means of {options.episodes} ± standard errors.\n")
     print("| Player | ViZDoom | Learned | Written |\n|", "--- |" * 4)
     for player in PLAYERS:
-        play = Play(player, settings.buttons, options.episodes, USUAL_CAP // _REPEAT, _REPEAT, options.seed)
+        play = Play(player, settings.buttons, options.episodes, COMPARED_TICKS // _REPEAT, _REPEAT, options.seed)
         real = Statistic.of(play_engine(settings, play).lengths)
         ours = [Statistic.of(play_world(world, play).lengths) for world in worlds]
         cells = [f"{one.mean:.0f} ± {one.error:.0f} ({one.mean / real.mean - 1:+.0%})" for one in ours]
@@ -104,10 +104,12 @@ def agent(options: Options) -> None:
         "the learned world": (at_resolution(open_model(options.world), player.resolution), "jaxworld"),
         "the written world": ("doom/take_cover", "jaxworld"),
     }
-    print(f"The agent over {options.agent_episodes} episodes of at most {USUAL_CAP:,} ticks.\n")
+    print(f"The agent over {options.agent_episodes} episodes of at most {COMPARED_TICKS:,} ticks.\n")
     print("| Played in | Mean ± 95% confidence | Standard deviation |\n|", "--- |" * 3)
     for label, (world, engine) in places.items():
-        found = score(player, world, engine=engine, episodes=options.agent_episodes, seed=options.seed, cap=USUAL_CAP)
+        found = score(
+            player, world, engine=engine, episodes=options.agent_episodes, seed=options.seed, cap=COMPARED_TICKS
+        )
         margin = found.interval[1] - found.mean_return if found.interval else math.nan
         print(f"| {label} | {found.mean_return:.0f} ± {margin:.0f} | {found.returns.std():.0f} |", flush=True)
 

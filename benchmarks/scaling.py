@@ -4,6 +4,7 @@ Memory is the arrays of the world and the states, and XLA's own count for the pr
 leaves out the compiler, which would hide them.
 """
 
+import functools
 import math
 import tempfile
 import time
@@ -35,28 +36,39 @@ class Options:
     plot: Path | None = None
 
 
-def measure(options: Options, batch: int, steps: int, entities: int, lines: int) -> tuple[np.ndarray, float, int]:
-    """Each round's seconds, the megabytes, and the lines that the maze really has."""
+def measure(
+    options: Options, batch: int, steps: int, entities: int, lines: int, calls: int = 1
+) -> tuple[np.ndarray, float, int]:
+    """The seconds of a call in each round of so many in a row, the megabytes, and the lines that the maze has."""
     with tempfile.TemporaryDirectory() as folder:
         path, rooms = Path(folder, "maze.toml"), round(math.sqrt(lines / PUBLISHED["lines_a_room"]))
         path.write_text(PUBLISHED["world"].format(size=rooms, monsters=entities), encoding="utf-8")
         world = jw.make(path, resolution=(64, 64))
     states, seconds = started(world, batch), []
-    settings = {"steps": steps, "repeat": 4, "record": frame_sum if options.frames else None}
-    spreading.PROGRAMS.clear()
-    for _ in range(-(-PUBLISHED["settle"] // steps)):
-        states, _ = jw.rollout(world, states, jw.random_policy, jax.random.key(1), **settings)
-    for key in jax.random.split(jax.random.key(2), options.rounds):
-        start = time.perf_counter()
-        result = jax.block_until_ready(jw.rollout(world, states, jw.random_policy, key, **settings))
-        seconds.append(time.perf_counter() - start)
-    scratch = [one.memory_analysis().temp_size_in_bytes for on in spreading.PROGRAMS.values() for one in on.values()]
+    play = functools.partial(jw.rollout, world, repeat=4, record=frame_sum if options.frames else None)
+    short = PUBLISHED["base"]["steps"]
+    for key in jax.random.split(jax.random.key(1), PUBLISHED["settle"] // short):
+        states, _ = play(states, jw.random_policy, key, steps=short)
+    spreading.PROGRAMS.clear()  # so that it holds only the program that is timed
+    play(states, jw.random_policy, jax.random.key(2), steps=steps)
+    for keys in jax.random.split(jax.random.key(2), (options.rounds, calls)):
+        start, now = time.perf_counter(), states
+        for key in keys:
+            now, _ = result = jax.block_until_ready(play(now, jw.random_policy, key, steps=steps))
+        seconds.append((time.perf_counter() - start) / calls)
+    scratch = [one.memory_analysis().temp_size_in_bytes for on in spreading.PROGRAMS.values() for one in on]
     workers = spreading.cores() if jax.default_backend() == "cpu" else 1
     size = tree_bytes((world, states)) + 2 * tree_bytes(tuple(result)) + workers * sum(scratch)
     return np.array(seconds), size / 1e6, len(world.terrain.walls.stops)
 
 
 def main(options: Options) -> None:
+    with tempfile.TemporaryDirectory() as cache:
+        jax.config.update("jax_compilation_cache_dir", jax.config.values["jax_compilation_cache_dir"] or cache)
+        report(options)
+
+
+def report(options: Options) -> None:
     base = PUBLISHED["base"]
     first = measure(options, **base)
     print(f"{base}: {first[0].mean():.2f} ± {first[0].std():.2f} s, {first[1]:.0f} MB, {first[2]:,} lines\n")
@@ -66,7 +78,9 @@ def main(options: Options) -> None:
             points = [(1.0, 1.0, 1.0)]
             for factor in options.factors:
                 seconds, size, lines = measure(options, **base | {axis: base[axis] * factor})
-                growth, times = lines / first[2] if axis == "lines" else factor, seconds / first[0].mean()
+                # Monsters wake as an episode goes on, so short rollouts must cover the same steps as the long one.
+                usual = measure(options, **base, calls=factor)[0] if axis == "steps" else first[0]
+                growth, times = lines / first[2] if axis == "lines" else factor, seconds / usual.mean()
                 points.append((growth, times.mean(), size / first[1]))
                 print(
                     f"| {axis} | {growth:.1f} | {times.mean():.1f} ± {times.std():.1f} | {points[-1][2]:.1f} |",

@@ -164,12 +164,10 @@ def main(options: Options) -> None:
             "| world | ViZDoom |", " | ".join(options.observations), "|\n|", "--- |" * (2 + len(options.observations))
         )
     for name in options.worlds:
-        warm = functools.partial(our_timer, name, started(make_world(name), options.batch), options=options)
+        timer_for = functools.partial(our_timer, name, settled(name, options), options=options)
         with ThreadPoolExecutor(len(options.observations)) as pool:  # compiling takes far longer than the timing
-            list(pool.map(warm, options.observations))
-        states = settled(name, options)
+            ours = dict(zip(options.observations, pool.map(timer_for, options.observations), strict=True))
         with engine_timer(name, options) as engine:
-            ours = {kind: our_timer(name, states, kind, options) for kind in options.observations}
             timers = {"vizdoom": engine} | ours
             rates = np.array([[timer() for timer in timers.values()] for _ in range(options.rounds)])
         jax.clear_caches()

@@ -16,7 +16,19 @@ from tests.conftest import run_as_a_user
 
 ROOT = Path(__file__).parents[1]
 PAGES = {page.name: page for page in (ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md")))}
-SLOW_PAGES = ("completion.md", "gradients.md", "judging.md", "learned-worlds.md", "learned.md", "notebooks.md")
+SLOW_PAGES = (
+    "api.md",
+    "environments.md",
+    "multiplayer.md",
+    "rollouts.md",
+    "training.md",
+    "completion.md",
+    "gradients.md",
+    "judging.md",
+    "learned-worlds.md",
+    "learned.md",
+    "notebooks.md",
+)
 TINY_RUN = 'steps = 64\nworld.source = "maze"\nagent.observe = "state"\nppo = { worlds = 4, horizon = 8 }'
 
 
