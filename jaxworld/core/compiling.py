@@ -88,9 +88,15 @@ def return_freed_memory() -> None:
 
 def equations(program: Any) -> Iterator[Any]:
     """Those of a jaxpr, and of all inside it."""
+    return (step for one in jaxprs(program) for step in one.eqns)
+
+
+def jaxprs(program: Any) -> Iterator[Any]:
+    """A jaxpr, and all inside it."""
     if isinstance(program, tuple):
         for branch in program:
-            yield from equations(branch)
-    for step in getattr(program, "eqns", ()):
-        yield step
-        yield from equations(tuple(step.params.values()))
+            yield from jaxprs(branch)
+    elif hasattr(program, "eqns"):
+        yield program
+        for step in program.eqns:
+            yield from jaxprs(tuple(step.params.values()))

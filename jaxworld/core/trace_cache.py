@@ -13,7 +13,7 @@ import jax
 import numpy as np
 from jax.extend.core import Literal
 
-from jaxworld.core.compiling import seldom_collecting
+from jaxworld.core.compiling import jaxprs, seldom_collecting
 from jaxworld.core.sketching import is_complete
 from jaxworld.core.trees import without_key
 
@@ -55,14 +55,10 @@ def _name(sketch: Any) -> str:
 
 def _constants(program: Any) -> Iterator[Any]:
     """Those of a jaxpr, and of all inside it."""
-    if isinstance(program, tuple):
-        for part in program:
-            yield from _constants(part)
-    elif hasattr(program, "eqns"):
-        yield from getattr(program, "consts", ())
-        used = (*(one for step in program.eqns for one in step.invars), *program.outvars)
+    for part in jaxprs(program):
+        yield from getattr(part, "consts", ())
+        used = (*(one for step in part.eqns for one in step.invars), *part.outvars)
         yield from (one.val for one in used if isinstance(one, Literal))
-        yield from _constants(tuple(value for step in program.eqns for value in step.params.values()))
 
 
 def _store(path: Path, data: bytes) -> None:
