@@ -16,7 +16,7 @@ import tyro
 from jaxworld.cli.arguments import WorldOptions, parse_resolution
 from jaxworld.cli.output import print_json, print_rows
 from jaxworld.core.checks import as_count, as_seed
-from jaxworld.core.errors import JaxworldError, warn
+from jaxworld.core.errors import JaxworldError, install_advice, warn
 from jaxworld.play.clock import Clock
 from jaxworld.play.editions import open_edition, open_learned
 from jaxworld.play.folder import Folder
@@ -55,10 +55,7 @@ class Play:
 
     def run(self) -> None:
         if importlib.util.find_spec("aiohttp") is None:
-            raise JaxworldError(
-                'this needs aiohttp, which is not installed. Install the `play` extra (`pip install ".[play]"` in a '
-                "checkout)."
-            )
+            raise JaxworldError(f"this needs aiohttp, which is not installed. {install_advice('play')}.")
         from jaxworld.play.server import listen, serving
 
         port = None if self.port is None else as_count(self.port, "--port", 0, 65535)

@@ -34,6 +34,11 @@ def suggestion(name: str, known: Iterable[str]) -> str:
     return f"Choose from: {listing(by_fold.values())}." if by_fold else "There are none."
 
 
+def install_advice(extra: str) -> str:
+    """A sentence without its full stop."""
+    return f'Install the `{extra}` extra (`pip install ".[{extra}]"` in a checkout)'
+
+
 def match_name(name: str, known: Iterable[str], what: str, where: str = "") -> str:
     """Returns the known spelling of `name`, whatever its letter case, or raises with the nearest miss."""
     options = list(known)

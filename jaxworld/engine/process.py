@@ -11,10 +11,10 @@ from typing import Any
 
 import psutil
 
-from jaxworld.core.errors import JaxworldError
+from jaxworld.core.errors import JaxworldError, install_advice
+from jaxworld.worlds.catalogue import GAMES
 from jaxworld.worlds.doom.maps import read_map
-from jaxworld.worlds.doom.wad import IWADS, Wad, installed_iwad
-from jaxworld.worlds.files import INSTALL_DOOM
+from jaxworld.worlds.doom.wad import Wad, installed_iwad
 
 RESOLUTION = (120, 160)  # the engine's smallest
 _PLAYER_START = 1  # its thing type
@@ -35,13 +35,13 @@ def vizdoom() -> Any:
     try:
         import vizdoom as module
     except ImportError as error:
-        raise JaxworldError(f"ViZDoom is not installed. {INSTALL_DOOM}.") from error
+        raise JaxworldError(f"ViZDoom is not installed. {install_advice('doom')}.") from error
     return module
 
 
 def wad_path(wad: str | Path) -> Path:
     """Takes a path, "freedoom1" or "freedoom2"."""
-    return installed_iwad(str(wad)).resolve() if wad in IWADS else Path(wad).expanduser().resolve()
+    return installed_iwad(str(wad)).resolve() if wad in GAMES else Path(wad).expanduser().resolve()
 
 
 def has_start(wad: Wad, map: str | None = None) -> bool:
@@ -77,7 +77,7 @@ def running(game: Any, name: str, resolution: tuple[int, int] = RESOLUTION, grey
 def _settle_files(game: Any) -> None:
     """Makes the paths absolute, and refuses what would crash or hang the engine."""
     iwad = game.get_doom_game_path()
-    if iwad and not Path(iwad).exists() and Path(iwad).stem in IWADS:
+    if iwad and not Path(iwad).exists() and Path(iwad).stem in GAMES:
         iwad = Path(iwad).stem
     wads = [Wad.open(wad_path(iwad or "freedoom2"))]
     game.set_doom_game_path(str(wads[0].path))

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from jaxworld.core.errors import JaxworldError, listing, warn
+from jaxworld.core.errors import JaxworldError, install_advice, listing, warn
 from jaxworld.core.world import World
 
 try:
@@ -15,10 +15,7 @@ try:
     from gymnasium.utils import EzPickle, seeding
     from pettingzoo import ParallelEnv
 except ImportError as error:
-    raise ImportError(
-        f'this adapter needs {error.name}. Install the `envs` extra (`pip install ".[envs]"` in a checkout).',
-        name=error.name,
-    ) from error
+    raise ImportError(f"this adapter needs {error.name}. {install_advice('envs')}.", name=error.name) from error
 
 from jaxworld.envs.fleet import Report
 from jaxworld.envs.gymnasium_task import GymnasiumTask, Observation, as_seed, require_reset, row_of

@@ -6,12 +6,11 @@ import json
 import os
 from pathlib import Path
 
-from jaxworld.core.errors import JaxworldError, match_name
+from jaxworld.core.errors import JaxworldError, install_advice, match_name
 
 MAX_FILE_BYTES = 2**20  # of a world file or a .cfg
 SCENARIO_PREFIX = "vizdoom:"
 WAD_MAGIC = (b"IWAD", b"PWAD")
-INSTALL_DOOM = 'Install the `doom` extra (`pip install ".[doom]"` in a checkout)'
 
 
 def find_file(written: str, folder: Path, where: str = "") -> Path:
@@ -61,7 +60,7 @@ def _scenario(name: str, where: str) -> Path:
             return files[match_name(name, files, "ViZDoom scenario", where)]
     raise JaxworldError(
         f"{where + ': ' if where else ''}{SCENARIO_PREFIX}{name} comes with ViZDoom, which is not installed. "
-        f"{INSTALL_DOOM}."
+        f"{install_advice('doom')}."
     )
 
 

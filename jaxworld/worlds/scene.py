@@ -7,9 +7,10 @@ from pathlib import Path
 
 from jaxworld.core.errors import JaxworldError, warn
 from jaxworld.terrain.voxels.volume import check_extent
+from jaxworld.worlds.catalogue import GAMES
 from jaxworld.worlds.doom.levels import doom_level
 from jaxworld.worlds.doom.maps import read_map
-from jaxworld.worlds.doom.wad import IWADS, Wad, installed_iwad
+from jaxworld.worlds.doom.wad import Wad, installed_iwad
 from jaxworld.worlds.generated import grid_level, maze_level
 from jaxworld.worlds.landscapes import BLOCK, LAYERS, landscape
 from jaxworld.worlds.levels import Level, Wiring
@@ -26,7 +27,7 @@ def open_wad(source: Source, field: str) -> Wad:
     """The file that `terrain.wad` or `terrain.iwad` names."""
     name = getattr(source.spec.terrain, field)
     try:
-        return _installed(name.casefold()) if name.casefold() in IWADS else Wad.open(Path(name).expanduser())
+        return _installed(name.casefold()) if name.casefold() in GAMES else Wad.open(Path(name).expanduser())
     except JaxworldError as error:
         raise _placed(source, ("terrain", field), error) from None
 

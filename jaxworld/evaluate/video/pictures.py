@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 from jaxtyping import Float, UInt8
 
-from jaxworld.core.errors import JaxworldError
+from jaxworld.core.errors import JaxworldError, install_advice
 from jaxworld.evaluate.video.clips import CONTEXT, VideoClips
 from jaxworld.evaluate.video.running import Video
 from jaxworld.render.camera import Camera
@@ -25,9 +25,7 @@ def libraries() -> tuple[Any, Any]:
     try:
         return importlib.import_module("cv2"), importlib.import_module("skimage.metrics")
     except ImportError as error:
-        raise JaxworldError(
-            f'judging frames needs {error.name}. Install the `judge` extra (`pip install ".[judge]"` in a checkout).'
-        ) from error
+        raise JaxworldError(f"judging frames needs {error.name}. {install_advice('judge')}.") from error
 
 
 def psnr(made: Video, true: Video) -> Float[np.ndarray, "clips frames"]:

@@ -5,7 +5,7 @@ import uuid
 from collections.abc import Callable
 
 from jaxworld.core.checks import as_count
-from jaxworld.core.errors import JaxworldError
+from jaxworld.core.errors import JaxworldError, install_advice
 from jaxworld.storage.atomic import PathLike, as_path
 from jaxworld.train.sweeps.folder import Folder
 from jaxworld.train.sweeps.functions import Function
@@ -58,7 +58,4 @@ def sweep(
 
 def _require(package: str, extra: str) -> None:
     if importlib.util.find_spec(package) is None:
-        raise JaxworldError(
-            f"this needs {package}, which is not installed. "
-            f'Install the `{extra}` extra (`pip install ".[{extra}]"` in a checkout).'
-        )
+        raise JaxworldError(f"this needs {package}, which is not installed. {install_advice(extra)}.")

@@ -9,12 +9,12 @@ from functools import cached_property
 from pathlib import Path
 from typing import Literal, Self
 
-from jaxworld.core.errors import JaxworldError, match_name
-from jaxworld.worlds.files import INSTALL_DOOM, WAD_MAGIC, vizdoom_folders
+from jaxworld.core.errors import JaxworldError, install_advice, match_name
+from jaxworld.worlds.catalogue import GAMES
+from jaxworld.worlds.files import WAD_MAGIC, vizdoom_folders
 
 MOST_BYTES = 512 * 2**20
 MOST_LUMPS = 131_072
-IWADS = ("freedoom1", "freedoom2")  # those that come with ViZDoom
 
 Namespace = Literal["global", "sprites", "flats", "patches", "textures"]
 
@@ -121,11 +121,11 @@ class Wad:
 
 def installed_iwad(name: str) -> Path:
     """Where ViZDoom keeps "freedoom1" or "freedoom2"."""
-    file = match_name(name, IWADS, "IWAD") + ".wad"
+    file = match_name(name, GAMES, "IWAD") + ".wad"
     for folder in vizdoom_folders():
         if (path := folder / file).is_file():
             return path
-    raise JaxworldError(f"{file} is not installed. {INSTALL_DOOM}, or pass your own IWAD.")
+    raise JaxworldError(f"{file} is not installed. {install_advice('doom')}, or pass your own IWAD.")
 
 
 def pack_wad(lumps: Sequence[tuple[str, bytes]]) -> bytes:
