@@ -4,7 +4,7 @@
 PYTHON ?= python3 python3.13 python3.12 python3.11 python3.14 python
 BIN := .venv/bin
 
-.PHONY: demo test test-all lint docs
+.PHONY: demo test lint docs
 .NOTPARALLEL:
 
 demo: .venv/has-doom
@@ -12,9 +12,6 @@ demo: .venv/has-doom
 		--out demo.mp4 --overwrite
 
 test: .venv/has-dev
-	$(BIN)/python -m pytest -n 2 --dist loadfile -m "not slow"
-
-test-all: .venv/has-dev
 	$(BIN)/python -m pytest -n 2 --dist loadfile
 
 lint: .venv/has-dev

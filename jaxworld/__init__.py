@@ -1,5 +1,6 @@
 """A differentiable first-person world simulator in JAX."""
 
+from jaxworld.backend import use_backend
 from jaxworld.core.action import Action
 from jaxworld.core.conformance import check_stage
 from jaxworld.core.errors import JaxworldError, JaxworldWarning
@@ -37,6 +38,7 @@ __all__ = [
     "random_policy",
     "rollout",
     "save",
+    "use_backend",
 ]
 
 _register_ids()

@@ -6,12 +6,11 @@ import sys
 import jax
 import numpy as np
 import pytest
+from jax.extend.core import subjaxprs
 
 import jaxworld as jw
-from jaxworld.core.compiling import QUICK_FLAGS, make_room_for_code
+from jaxworld.backend.progress import PROGRESS
 
-# Most of the suite's time is compiling, and these cut most of that. `XLA_FLAGS= make test` leaves them out.
-os.environ.setdefault("XLA_FLAGS", QUICK_FLAGS)
 gc.set_threshold(200_000, 20, 100)  # tracing makes millions of objects, and collecting them took a sixth of its time
 
 
@@ -22,15 +21,16 @@ def pytest_configure(config):
     jax.config.update("jax_persistent_cache_min_compile_time_secs", 0.3)
 
 
-@pytest.fixture(autouse=True, scope="module")
-def room_for_code():
-    make_room_for_code()
+@pytest.fixture(autouse=True)
+def no_progress(monkeypatch):
+    """Whether a compile is long enough to show it depends on the machine, and tests read what commands print."""
+    monkeypatch.setattr(PROGRESS, "note", lambda activity: None)
 
 
 def run_as_a_user(script, folder):
-    """In a process of its own, with the compiler as it comes."""
+    """In a process of its own."""
     (folder / "script.py").write_text(script, encoding="utf-8")
-    subprocess.run([sys.executable, "script.py"], check=True, cwd=folder, env=os.environ | {"XLA_FLAGS": ""})
+    subprocess.run([sys.executable, "script.py"], check=True, cwd=folder)
 
 
 def as_numpy(tree):
@@ -38,6 +38,11 @@ def as_numpy(tree):
         return np.asarray(jax.random.key_data(leaf) if jax.dtypes.issubdtype(leaf.dtype, jax.dtypes.prng_key) else leaf)
 
     return jax.tree.map(plain, tree)
+
+
+def primitives_in(jaxpr):
+    """Their names, in a jaxpr and in all inside it. What a kernel holds is not among them."""
+    return {one.primitive.name for one in jaxpr.eqns}.union(*map(primitives_in, subjaxprs(jaxpr)))
 
 
 def assert_same(first, second):

@@ -16,19 +16,6 @@ from tests.conftest import run_as_a_user
 
 ROOT = Path(__file__).parents[1]
 PAGES = {page.name: page for page in (ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md")))}
-SLOW_PAGES = (
-    "api.md",
-    "environments.md",
-    "multiplayer.md",
-    "rollouts.md",
-    "training.md",
-    "completion.md",
-    "gradients.md",
-    "judging.md",
-    "learned-worlds.md",
-    "learned.md",
-    "notebooks.md",
-)
 TINY_RUN = 'steps = 64\nworld.source = "maze"\nagent.observe = "state"\nppo = { worlds = 4, horizon = 8 }'
 
 
@@ -37,21 +24,14 @@ def blocks(page, language):
     return re.findall(rf"^```{language}\n(.*?)^```", page.read_text(encoding="utf-8"), re.M | re.S)
 
 
-def test_the_quick_start_runs_with_the_compiler_as_it_comes(tmp_path):
+def test_the_quick_start_runs_in_a_new_process(tmp_path):
     pytest.importorskip("vizdoom")
     run_as_a_user("\n".join(blocks(PAGES["index.md"], "python")), tmp_path)
     (config,) = map(tomllib.loads, blocks(PAGES["index.md"], "toml"))
     assert read_config(config) == read_config(ROOT / "experiments" / "quick.toml")
 
 
-@pytest.mark.parametrize(
-    "name",
-    [
-        pytest.param(name, marks=[pytest.mark.slow] * (name in SLOW_PAGES))
-        for name in PAGES
-        if name != "index.md" and blocks(PAGES[name], "python")
-    ],
-)
+@pytest.mark.parametrize("name", [name for name in PAGES if name != "index.md" and blocks(PAGES[name], "python")])
 def test_a_pages_python_runs(name, tmp_path, monkeypatch):
     pytest.importorskip("vizdoom")
     monkeypatch.chdir(tmp_path)

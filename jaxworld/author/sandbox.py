@@ -16,7 +16,6 @@ import numpy as np
 import psutil
 
 from jaxworld.author.answers import place_of
-from jaxworld.core.compiling import QUICK_FLAGS
 from jaxworld.core.errors import JaxworldError
 from jaxworld.worlds.outline import outline
 
@@ -87,7 +86,7 @@ class Sandbox:
 def _start() -> "subprocess.Popen[bytes]":
     """It gets this process's modules and compilation cache, but not its key or its accelerator."""
     environment = {name: value for name, value in os.environ.items() if not name.startswith("OPENAI_")}
-    environment |= {"JAX_PLATFORMS": "cpu", "XLA_FLAGS": QUICK_FLAGS, "PYTHONPATH": os.pathsep.join(sys.path)}
+    environment |= {"JAX_PLATFORMS": "cpu", "PYTHONPATH": os.pathsep.join(sys.path)}
     if cache := jax.config.values["jax_compilation_cache_dir"]:
         environment["JAX_COMPILATION_CACHE_DIR"] = cache
     quiet: dict[str, Any] = {"stdout": subprocess.DEVNULL, "stderr": subprocess.DEVNULL}

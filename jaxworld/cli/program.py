@@ -7,12 +7,12 @@ import sys
 import tempfile
 import warnings
 from collections.abc import Sequence
-from pathlib import Path
 from typing import Any
 
 import jax
 import tyro
 
+from jaxworld.backend.cache import default_folder
 from jaxworld.cli.author import Author
 from jaxworld.cli.compare import Compare
 from jaxworld.cli.evaluate import Evaluate
@@ -107,7 +107,7 @@ def _cache_compilations() -> None:
     if jax.config.values["jax_compilation_cache_dir"] is not None:
         return
     with contextlib.suppress(OSError, RuntimeError):
-        folder = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache", "jaxworld")
+        folder = default_folder()
         folder.mkdir(mode=0o700, parents=True, exist_ok=True)
         tempfile.TemporaryFile(dir=folder).close()
         jax.config.update("jax_compilation_cache_dir", str(folder))

@@ -8,7 +8,6 @@ from typing import Any, NamedTuple
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax import lax
 from jaxtyping import Array, PRNGKeyArray
 
 from jaxworld.cli.filming import Film
@@ -23,7 +22,6 @@ from jaxworld.worlds.describe import state_bytes
 _BLOCK_PIXELS = {"cpu": 2**24, "accelerator": 2**32}
 _BLOCK_BYTES = {"cpu": 2**26, "accelerator": 2**30}
 _MOST_BLOCK_STEPS = 1024
-_RESET_CHUNK = 256
 _STATE_COPIES = 5  # alive at once: a block's input, and its last and recorded states in pieces and joined
 
 
@@ -120,8 +118,4 @@ def run_blocks(
 
 @functools.partial(jax.jit, static_argnums=2)
 def _reset_all(world: World, key: PRNGKeyArray, worlds: int) -> State:
-    """A chunk at a time, as a reset needs far more memory than the state that it makes."""
-    chunk = min(worlds, _RESET_CHUNK)
-    indices = jnp.arange(-(-worlds // chunk) * chunk).reshape(-1, chunk)
-    states = lax.map(jax.vmap(lambda index: world.reset(jax.random.fold_in(key, index))), indices)
-    return jax.tree.map(lambda field: lax.collapse(field, 0, 2)[:worlds], states)
+    return jax.vmap(lambda index: world.reset(jax.random.fold_in(key, index)))(jnp.arange(worlds))

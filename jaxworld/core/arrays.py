@@ -11,20 +11,10 @@ from jaxtyping import Array, ArrayLike, Bool, Float, Int, UInt32
 
 T = TypeVar("T")
 
-_MOST_COMPARED, _LEAST_PICKED = 12, 64
-
 
 def take(table: ArrayLike, index: Any) -> Array:
     """`table[index]` for indices that are in range by construction."""
     return jnp.asarray(table).at[index].get(mode="promise_in_bounds", wrap_negative_indices=False)
-
-
-def pick(table: Array, index: Int[Array, "*n"]) -> Array:
-    """As `take`, for many indices. A few comparisons cost less than a lookup."""
-    if len(table) > _MOST_COMPARED or jnp.size(index) < _LEAST_PICKED:
-        return take(table, index)
-    first = jnp.full(jnp.shape(index), table[0])
-    return first_of([index == place for place in range(1, len(table))], list(table[1:]), first)
 
 
 def first_of(conditions: Sequence[Array], choices: Sequence[ArrayLike], otherwise: ArrayLike) -> Array:
@@ -32,15 +22,6 @@ def first_of(conditions: Sequence[Array], choices: Sequence[ArrayLike], otherwis
     for condition, choice in zip(conditions[::-1], choices[::-1], strict=True):
         otherwise = jnp.where(condition, choice, otherwise)
     return jnp.asarray(otherwise)
-
-
-def computed(tree: T) -> T:
-    """Has each array stored here, not worked out again inside every loop that reads it.
-
-    XLA otherwise fuses gathers with arithmetic, and columns' work into pixels', and the result does not vectorise.
-    It cannot compile this inside a loop over a few hundred bytes.
-    """
-    return jax.tree.map(lambda leaf: lax.optimization_barrier(leaf) if isinstance(leaf, jax.Array) else leaf, tree)
 
 
 @jax.custom_batching.custom_vmap
@@ -66,6 +47,11 @@ def anywhere(flags: Bool[Array, "..."]) -> Bool[Array, ""]:
 def if_anywhere(flags: Bool[Array, "..."], update: Callable[[T], T], value: T) -> T:
     """Runs a masked `update` only if some world needs it."""
     return lax.cond(anywhere(flags), update, lambda unchanged: unchanged, value)
+
+
+def update_if(flag: Bool[Array, ""], update: Callable[[T], T], value: T) -> T:
+    """`update(value)` where the flag is set. In a kernel that is a plain branch."""
+    return if_anywhere(flag, lambda old: select(flag, update(old), old), value)
 
 
 def select(flag: Bool[Array, "*lead"], chosen: T, otherwise: T) -> T:
@@ -136,6 +122,6 @@ def between(value: Float[Array, "*n"], low: Any, high: Any) -> Float[Array, "*n"
 
 
 def whole(value: Float[Array, "*n"]) -> Int[Array, "*n"]:
-    """Rounds down a value from 0 to 2**23. XLA's own conversion saturates, and so does not vectorise on a CPU."""
+    """Rounds down a value from 0 to 2**23. A plain conversion takes more instructions, since it saturates."""
     shifted = (jnp.floor(lax.stop_gradient(value)) + 2**23).astype(jnp.float32)
     return lax.bitcast_convert_type(shifted, jnp.int32) & (2**23 - 1)

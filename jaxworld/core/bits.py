@@ -7,7 +7,7 @@ import jax.numpy as jnp
 from jax import lax
 from jaxtyping import Array, Bool, Int, UInt32
 
-from jaxworld.core.arrays import computed, first_of, take
+from jaxworld.core.arrays import first_of, take
 
 Found = tuple[Int[Array, "*k"], Bool[Array, "*k"]]  # places, which are 0 where there is none, and whether each exists
 
@@ -48,7 +48,7 @@ def nth_true(flags: Bool[Array, " n"], ranks: Int[Array, " k"]) -> Found:
 
 def ranking(flags: Bool[Array, " n"]) -> tuple[Int[Array, ""], Callable[[Int[Array, " k"]], Found]]:
     """How many flags are set, and `nth_true` for them."""
-    words = computed(jax.vmap(pack_bits)(computed(jnp.pad(flags, (0, -len(flags) % 32))).reshape(-1, 32)))
+    words = jax.vmap(pack_bits)(jnp.pad(flags, (0, -len(flags) % 32)).reshape(-1, 32))
     through, share_out = running_totals(count_bits(words))
 
     def find(ranks: Int[Array, " k"]) -> Found:

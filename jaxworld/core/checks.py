@@ -11,6 +11,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import PRNGKeyArray
 
+from jaxworld.core.action import Action
 from jaxworld.core.errors import JaxworldError, listing, suggestion
 from jaxworld.core.state import Entities, State
 from jaxworld.core.trees import is_key, is_pytree
@@ -77,6 +78,12 @@ def check_state(world: World, state: Any, memory: bool = True, batch: bool = Fal
     remembering = {name for name, stage in world.stages.items() if hasattr(stage, "init")}
     if memory and (odd := remembering ^ state.memory.keys()):
         raise JaxworldError(f"this state was made with other stages ({listing(sorted(odd))}). Call world.adopt(state).")
+
+
+def check_action(action: Any) -> Action:
+    if not isinstance(action, Action):
+        raise JaxworldError(f"step takes a jw.Action, such as jw.Action(forward=1.0), not {type(action).__name__}")
+    return action
 
 
 def check_new_stage(name: str, stage: Any) -> None:

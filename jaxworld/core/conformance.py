@@ -3,19 +3,19 @@
 import contextlib
 import dataclasses
 from collections.abc import Callable, Iterator
-from typing import Any, ClassVar, NamedTuple, NoReturn
+from typing import Any, NamedTuple, NoReturn
 
 import jax
 import jax.numpy as jnp
 import numpy as np
-from flax import struct
-from jaxtyping import Array, Bool, PRNGKeyArray
+from jaxtyping import Array, Bool
 
 from jaxworld.core.action import Action
+from jaxworld.core.arrays import select
 from jaxworld.core.checks import as_count, check_new_stage
 from jaxworld.core.errors import JaxworldError, listing, match_name, warn
 from jaxworld.core.state import State
-from jaxworld.core.stepping import call_stage, step
+from jaxworld.core.stepping import call_stage, run_stages
 from jaxworld.core.trees import is_float, is_key, is_under, named_leaves, without_key
 from jaxworld.core.world import World
 
@@ -124,26 +124,12 @@ def _actions(players: int, episode: int, ticks: int = _TICKS) -> list[Action]:
     return actions
 
 
-class _Watcher(struct.PyTreeNode):
-    """A stage that only notes the state which the next one is given."""
-
-    note: Callable[[State], None] = struct.field(pytree_node=False)
-    writes: ClassVar = ()
-
-    def __call__(self, world: World, state: State, action: Action, key: PRNGKeyArray) -> State:
-        self.note(state)
-        return state
-
-
 @jax.jit
 def _watched_step(world: World, state: State, action: Action) -> tuple[State, dict[str, State]]:
     """Also returns every stage's input, events of this tick included, so one compilation serves all of them."""
-    seen: list[State] = []
-    stages: dict[str, Any] = {}
-    for name, stage in world.stages.items():
-        stages |= {f"before {name}": _Watcher(lambda state: seen.append(state)), name: stage}
-    after = step(world.replace(stage_table=stages, stage_order=tuple(stages)), state, action)
-    return after, dict(zip(world.stage_order, seen, strict=True))
+    *given, after = run_stages(world, state.cleared(), jax.tree.map(lambda field: field[: world.players], action))
+    after = select(state.ended, state, after.replace(tick=state.tick + 1))
+    return after, dict(zip(world.stage_order, given, strict=True))
 
 
 def _cases(world: World, name: str) -> list[_Case]:

@@ -11,9 +11,9 @@ import jax.extend
 import numpy as np
 from jax.sharding import AxisType, Mesh
 
+from jaxworld.backend.workers import cores
 from jaxworld.core.checks import as_count
 from jaxworld.core.errors import JaxworldError
-from jaxworld.core.spreading import cores
 
 AXIS = "worlds"
 

@@ -2,15 +2,12 @@
 
 import enum
 from collections.abc import Sequence
-from typing import Any
 
-import jax
 import numpy as np
 from flax import struct
 from jaxtyping import Array, Float, Int, UInt8
 
 from jaxworld.core.showing import Shown
-from jaxworld.core.trees import from_numpy
 
 FAR = 65536.0  # the depth of the sky
 
@@ -53,9 +50,3 @@ class Frame(struct.PyTreeNode, Shown):
     depth: Float[Array, "height width"]  # along the view axis, in world units
     semantic: UInt8[Array, "height width"]  # Semantic ids
     instance: Int[Array, "height width"]  # entity ids; 0 for terrain
-
-
-def frame_shapes(resolution: tuple[int, int], smooth: bool) -> Any:
-    real = jax.dtypes.canonicalize_dtype(float)
-    channels = [jax.ShapeDtypeStruct(resolution, dtype) for dtype in (real, np.uint8, np.int32)]
-    return from_numpy(Frame)(jax.ShapeDtypeStruct((*resolution, 3), real if smooth else np.uint8), *channels)

@@ -9,6 +9,7 @@ import jax.numpy as jnp
 from flax import struct
 from jaxtyping import PRNGKeyArray
 
+from jaxworld.backend import kernel
 from jaxworld.core.action import Action, press
 from jaxworld.core.errors import JaxworldError
 from jaxworld.core.state import State
@@ -46,6 +47,12 @@ class _ByIdentity:
 
     def __init__(self, value: Any) -> None:
         self.value = value
+
+
+@kernel
+def call_held(world: World, state: State, function: Held) -> Any:
+    """A user's `function(world, state)`. As a kernel, it reads a frame while that is still in the cache."""
+    return function.value(world, state)
 
 
 def is_agent(policy: Any) -> bool:

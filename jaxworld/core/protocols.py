@@ -138,8 +138,7 @@ class Stage(Protocol):
     `init(world, state)`, which returns its first `state.memory[name]`; a `period`, to run on every n-th tick only;
     `tunable`, the fields that appear in `world.params` (by default all that hold floats); and `slots`, a promise that
     it changes only so many of the first entity slots. One that knows kinds or attributes by name has `bind(world)`,
-    which `with_stage` calls for the stage that fits that world. A written stage that reaches further only by
-    `spawn`, which does nothing in a world that has ended, or only in `active`, gives the rest as `idle_slots`.
+    which `with_stage` calls for the stage that fits that world.
     """
 
     @property

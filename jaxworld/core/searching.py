@@ -1,6 +1,5 @@
 """Work for only the entities that need it."""
 
-import functools
 from collections.abc import Callable
 from typing import Any, TypeVar
 
@@ -9,15 +8,34 @@ import jax.numpy as jnp
 from jax import lax
 from jaxtyping import Array, Bool, Int
 
-from jaxworld.core.arrays import anywhere, computed, take
+from jaxworld.core.arrays import anywhere, if_anywhere
 from jaxworld.core.bits import ranking
 
 T = TypeVar("T")
 
-_LEAST_AT_ONCE = 4
+
+def for_each_true(flags: Bool[Array, " n"], update: Callable[[Int[Array, ""], Bool[Array, ""], T], T], value: T) -> T:
+    """Calls `update(index, exists, value)` for each set flag in turn.
+
+    Under `vmap`, a world that has none left gets further calls in which `exists` is false, and must ignore those.
+    """
+    places, end = jnp.arange(len(flags), dtype=jnp.int32), len(flags)
+
+    def first_after(index: Int[Array, ""] | int) -> Int[Array, ""]:
+        return jnp.min(jnp.where(flags & (places > index), places, end), initial=end)
+
+    def take_next(carry: tuple[Int[Array, ""], T]) -> tuple[Int[Array, ""], T]:
+        index, value = carry
+        return first_after(index), update(jnp.minimum(index, end - 1), index < end, value)
+
+    def take_all(value: T) -> T:
+        return lax.while_loop(lambda carry: anywhere(carry[0] < end), take_next, (first_after(-1), value))[1]
+
+    # The branch lets a kernel skip whatever only `update` needs.
+    return if_anywhere(flags, take_all, value)
 
 
-def for_each_true(
+def for_each_group(
     flags: Bool[Array, " n"],
     group: int,
     update: Callable[[Int[Array, " group"], Bool[Array, " group"], T], T],
@@ -26,68 +44,25 @@ def for_each_true(
     """Calls `update(indices, exists, value)` on the set flags, `group` at a time, until none is left."""
     count, find = ranking(flags)
 
-    def next_group(carry: tuple[Array, Any, T]) -> tuple[Array, Any, T]:
-        # The indices are carried, or XLA would work them out again in every operation that reads them.
-        done, (indices, exists), value = carry
-        return done + group, find(done + group + ranks), update(indices, exists, value)
+    def next_group(carry: tuple[Int[Array, ""], T]) -> tuple[Int[Array, ""], T]:
+        done, value = carry
+        return done + group, update(*find(done + jnp.arange(group, dtype=jnp.int32)), value)
 
-    ranks = jnp.arange(group, dtype=jnp.int32)
-    return lax.while_loop(lambda carry: anywhere(carry[0] < count), next_group, (jnp.int32(0), find(ranks), value))[2]
+    return lax.while_loop(lambda carry: anywhere(carry[0] < count), next_group, (jnp.int32(0), value))[1]
 
 
 def search_where(flags: Bool[Array, " n"], search: Callable[[Int[Array, ""]], T], otherwise: T) -> T:
-    """The rows of `otherwise`, with `search(index)` where a flag is set. It has no gradient.
-
-    Under `vmap`, the flags of all the worlds form one queue, so the cost follows their mean and not the busiest world.
-    Each search gets a copy of the arrays that `search` closes over, unless it only looks numbers up in them.
-    """
+    """The rows of `otherwise`, with `search(index)` where a flag is set. It has no gradient."""
     program = jax.make_jaxpr(search)(jnp.int32(0))
-    found, structure = jax.tree.flatten(otherwise)
+    given = lax.stop_gradient(list(program.consts))  # what `search` closes over
 
-    @jax.custom_batching.custom_vmap
-    def run(flags: Array, given: list[Array], found: list[Array]) -> list[Array]:
-        return _work_off(flags, 1, lambda index: _each(program.jaxpr, given, index), found)
+    def note(index: Int[Array, ""], exists: Bool[Array, ""], found: list[Any]) -> list[Any]:
+        rows = jax.core.eval_jaxpr(program.jaxpr, given, index)
+        place = jnp.where(exists, index, len(flags))
+        return [
+            old.at[place].set(new, mode="drop", wrap_negative_indices=False)
+            for old, new in zip(found, rows, strict=True)
+        ]
 
-    @run.def_vmap
-    def over_batch(batch: int, batched: list[Any], flags: Array, given: list[Array], found: list[Array]) -> Any:
-        flags, *found = (
-            field if is_batched else jnp.broadcast_to(field, (batch, *field.shape))
-            for field, is_batched in zip((flags, *found), (batched[0], *batched[2]), strict=True)
-        )
-        return _pooled(program.jaxpr, tuple(batched[1]), flags, given, found), [True] * len(found)
-
-    return jax.tree.unflatten(structure, run(*lax.stop_gradient((flags, list(program.consts), found))))
-
-
-def searches_at_once(batch: int) -> int:
-    return max(batch // 2, _LEAST_AT_ONCE)
-
-
-def _each(program: Any, given: list[Array], index: Int[Array, "1"]) -> list[Array]:
-    return [field[None] for field in jax.core.eval_jaxpr(program, given, index[0])]
-
-
-@jax.jit(static_argnums=(0, 1))  # a loop or a branch round it is batched several times over
-def _pooled(
-    program: Any, batched: tuple[bool, ...], flags: Bool[Array, "batch n"], given: list[Array], found: list[Array]
-) -> list[Array]:
-    batch, count = flags.shape
-
-    def search(places: Int[Array, " group"]) -> list[Array]:
-        indices, worlds = computed((lax.div(places, jnp.int32(batch)), lax.rem(places, jnp.int32(batch))))
-        own = [take(field, worlds) if is_batched else field for field, is_batched in zip(given, batched, strict=True)]
-        axes = [0 if is_batched else None for is_batched in batched]
-        return jax.vmap(functools.partial(jax.core.eval_jaxpr, program), (axes, 0))(own, indices)
-
-    flags, *found = (lax.collapse(field.swapaxes(0, 1), 0, 2) for field in (flags, *found))
-    found = _work_off(flags, min(searches_at_once(batch), len(flags)), search, found)
-    return [field.reshape(count, batch, *field.shape[1:]).swapaxes(0, 1) for field in found]
-
-
-def _work_off(flags: Bool[Array, " n"], group: int, search: Callable[[Array], list[Array]], found: list[Array]) -> Any:
-    def note(indices: Array, exists: Array, found: list[Array]) -> list[Array]:
-        places = jnp.where(exists, indices, len(flags))
-        rows = search(jnp.where(exists, indices, indices[0]))
-        return [old.at[places].set(new, mode="drop") for old, new in zip(found, rows, strict=True)]
-
-    return for_each_true(flags, group, note, found)
+    found, structure = jax.tree.flatten(lax.stop_gradient(otherwise))
+    return jax.tree.unflatten(structure, for_each_true(flags, note, found))

@@ -1,16 +1,15 @@
 """Runs a batch that `jax.sharding` has spread, each shard where it is."""
 
-import functools
 import math
-from typing import Any, NamedTuple
+from collections.abc import Callable
+from typing import Any, NamedTuple, TypeVar
 
 import jax
 from jax import lax
 from jax.sharding import AbstractMesh, Mesh, NamedSharding, PartitionSpec
+from jaxtyping import Array, Int
 
-from jaxworld.core.compiling import Program
-from jaxworld.core.memory import require_memory, tree_bytes
-from jaxworld.core.spreading import is_tracing, run_chunks
+T = TypeVar("T")
 
 
 class Split(NamedTuple):
@@ -22,6 +21,12 @@ class Split(NamedTuple):
     @property
     def shards(self) -> int:
         return math.prod(self.mesh.shape[axis] for axis in self.axes)
+
+    @property
+    def share_of_one_memory(self) -> float:
+        """How much of the batch lies in one memory. The CPU devices of a process all use the same."""
+        assert isinstance(self.mesh, Mesh)
+        return (len(self.mesh.local_devices) if jax.default_backend() == "cpu" else 1) / self.shards
 
 
 def split_of(tree: Any, batch: int) -> Split | None:
@@ -43,34 +48,29 @@ def _sharding(leaf: jax.Array) -> Any:
     return jax.typeof(leaf).sharding if isinstance(leaf, jax.core.Tracer) else leaf.sharding
 
 
-def spread_shards(job: Any, batch_axes: Any, split: Split, batch: int, chunk: int) -> tuple[Any, Any]:
-    """As `spread`, for a job with a field `first`: the place in the batch of its shard's first world.
+def within_reach(tree: T, split: Split) -> T:
+    """jit moves an array to the mesh by itself, unless it was placed elsewhere on purpose."""
+    mesh = split.mesh
+    assert isinstance(mesh, Mesh)
+
+    def moved(leaf: Any) -> Any:
+        is_placed = isinstance(leaf, jax.Array) and leaf.committed
+        is_elsewhere = is_placed and leaf.sharding.device_set != set(mesh.devices.flat)
+        return jax.device_put(leaf, NamedSharding(mesh, PartitionSpec())) if is_elsewhere else leaf
+
+    return jax.tree.map(moved, tree)
+
+
+def on_shards(
+    run: Callable[[T, Int[Array, ""] | int], tuple[Any, Any]], job: T, axes_tree: T, split: Split, batch: int
+) -> tuple[Any, Any]:
+    """`run(shard of the job, place of its first world)` on each device.
 
     Args:
-        batch_axes: the job's tree with the number of each leaf's batch axis, or -1 for a leaf that all share.
+        run: returns one tree whose batch axis leads, and one in which it comes second.
+        axes_tree: the job's tree with the number of each leaf's batch axis, or -1 for a leaf that all share.
     """
-    axes = tuple(jax.tree.leaves(batch_axes))
-    if is_tracing():
-        return _inner(job, axes, split, batch, chunk, False)
-    assert isinstance(split.mesh, Mesh)
-    job = jax.tree.map(functools.partial(_within_reach, mesh=split.mesh), job)
-    program, traced = _outermost.prepare(job, axes, split, batch, chunk, True)
-    sharing = len(split.mesh.local_devices) if jax.default_backend() == "cpu" else 1  # one memory
-    require_memory(
-        2 * tree_bytes(traced.out_info) * sharing // split.shards,
-        f"this rollout of {batch:,} worlds",
-        "Use fewer worlds or steps, or record less.",
-    )
-    return program(job, axes, split, batch, chunk, True)
-
-
-def _within_reach(leaf: Any, mesh: Mesh) -> Any:
-    """jit moves an array to the mesh by itself, unless it was placed elsewhere on purpose."""
-    is_elsewhere = isinstance(leaf, jax.Array) and leaf.committed and leaf.sharding.device_set != set(mesh.devices.flat)
-    return jax.device_put(leaf, NamedSharding(mesh, PartitionSpec())) if is_elsewhere else leaf
-
-
-def _run(job: Any, batch_axes: tuple[int, ...], split: Split, batch: int, chunk: int, final: bool) -> tuple[Any, Any]:
+    batch_axes = jax.tree.leaves(axes_tree)
     leaves, structure = jax.tree.flatten(job)
     size = batch // split.shards
 
@@ -79,7 +79,7 @@ def _run(job: Any, batch_axes: tuple[int, ...], split: Split, batch: int, chunk:
 
     def run_shard(*leaves: Any) -> tuple[Any, Any]:
         first = lax.axis_index(split.axes) * size if split.axes else 0
-        return run_chunks(jax.tree.unflatten(structure, leaves).replace(first=first), size, chunk, final)
+        return run(jax.tree.unflatten(structure, leaves), first)
 
     if split.mesh.explicit_axes:  # shard_map moves nothing along these by itself
         explicit = tuple(axis for axis in split.axes if axis in split.mesh.explicit_axes)
@@ -87,6 +87,3 @@ def _run(job: Any, batch_axes: tuple[int, ...], split: Split, batch: int, chunk:
         leaves = jax.sharding.reshard(leaves, places)
     in_specs, out_specs = tuple(map(spec, batch_axes)), (spec(0), spec(1))
     return jax.shard_map(run_shard, mesh=split.mesh, in_specs=in_specs, out_specs=out_specs, check_vma=False)(*leaves)
-
-
-_inner, _outermost = jax.jit(_run, static_argnums=(1, 2, 3, 4, 5)), Program(_run, static_argnums=(1, 2, 3, 4, 5))

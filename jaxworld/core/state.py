@@ -9,6 +9,7 @@ from flax import struct
 from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray
 
 from jaxworld.core.showing import Shown
+from jaxworld.core.trees import LABEL
 
 TICKS_A_SECOND = 35
 
@@ -90,8 +91,13 @@ class State(struct.PyTreeNode, Shown):
     reward: Float[Array, " players"]  # this tick's
     terminated: Bool[Array, ""]
     truncated: Bool[Array, ""]
-    fingerprint: str = struct.field(pytree_node=False)  # of the world as it was made, before any change of stages
+    # Of the world as it was made, before any change of stages
+    fingerprint: str = struct.field(pytree_node=False, metadata=LABEL)
 
     @property
     def ended(self) -> Bool[Array, ""]:
         return jnp.logical_or(self.terminated, self.truncated)
+
+    def cleared(self) -> "State":
+        """With no events and no reward, as a tick begins."""
+        return self.replace(events=jax.tree.map(jnp.zeros_like, self.events), reward=jnp.zeros_like(self.reward))

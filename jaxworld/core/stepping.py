@@ -1,7 +1,8 @@
-"""One tick: the stages in order, and the invariants that the core keeps around them."""
+"""An episode's first state, and one tick: the stages in order, and the invariants that the core keeps around them."""
 
 from __future__ import annotations
 
+import functools
 import zlib
 from typing import TYPE_CHECKING, Any
 
@@ -10,31 +11,57 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray
 
+from jaxworld.backend import kernel
 from jaxworld.core.action import Action
-from jaxworld.core.arrays import computed, if_anywhere, select, take, with_gradient_of
+from jaxworld.core.arrays import take, update_if, with_gradient_of
 from jaxworld.core.errors import JaxworldError
 from jaxworld.core.protocols import STOPS_PLAYERS, Body, Footing, Stage, Terrain
 from jaxworld.core.searching import search_where
-from jaxworld.core.state import State, overwrite_rows
-from jaxworld.core.trees import first_difference, is_under, named_leaves
+from jaxworld.core.state import State
+from jaxworld.core.trees import first_difference, is_under
 
 if TYPE_CHECKING:
     from jaxworld.core.world import World
 
 
-def step(world: World, before: State, action: Action) -> State:
-    action = action.for_players(world.players)
+@kernel
+def reset(world: World, key: PRNGKeyArray, level: Int[Array, ""], any_level: Bool[Array, ""]) -> State:
+    """The first state, on `level` or a random one. It has no fingerprint, since other worlds share this code."""
+    level_key, key = jax.random.split(key)
+    index = jnp.int32(0)
+    if len(world.levels) > 1:
+        drawn = jax.random.randint(level_key, (), 0, len(world.levels))
+        index = jnp.where(any_level, drawn, jnp.argmax(jnp.array(world.levels) == level)).astype(jnp.int32)
+    return world.adopt(world.spawner(world, index, key)).replace(fingerprint="")
+
+
+@kernel
+def step(world: World, state: State, action: Action) -> State:
+    """One tick. The action has every field, for each player."""
+
+    def tick(state: State) -> State:
+        return run_stages(world, state, action)[-1].replace(tick=state.tick + 1)
+
+    return update_if(~state.ended, tick, state.cleared())
+
+
+def run_stages(world: World, state: State, action: Action) -> list[State]:
+    """The state that each stage is given, and then the one that the last returns."""
     if world.bots is not None:
-        with jax.named_scope("bots"):
-            slots = jnp.arange(world.players, world.seats, dtype=jnp.int32)
-            theirs = world.bots(world, before, slots, stage_key(before, "bots")).for_players(len(slots))
-            action = jax.tree.map(jnp.append, action, theirs)
-    cleared = before.replace(events=jax.tree.map(jnp.zeros_like, before.events), reward=jnp.zeros_like(before.reward))
-    state = cleared
-    for (name, stage), key in zip(world.stages.items(), _stage_keys(before, world.stage_order), strict=True):
+        action = _with_bots(world, state, action)
+    states = [state]
+    for name, key in zip(world.stage_order, _stage_keys(state, world.stage_order), strict=True):
         with jax.named_scope(name):
-            state = _run_stage(world, name, stage, state, action, key)
-    return _hold_if_ended(world, cleared, state.replace(tick=state.tick + 1))
+            states.append(_run_stage(world, states[-1], action, key, name=name))
+    return states
+
+
+@kernel
+def _with_bots(world: World, state: State, action: Action) -> Action:
+    assert world.bots is not None
+    slots = jnp.arange(world.players, world.seats, dtype=jnp.int32)
+    theirs = world.bots(world, state, slots, stage_key(state, "bots")).for_players(len(slots))
+    return jax.tree.map(jnp.append, action, theirs)
 
 
 def stage_key(state: State, name: str) -> PRNGKeyArray:
@@ -56,7 +83,11 @@ def call_stage(world: World, name: str, stage: Stage, state: State, action: Acti
     return after
 
 
-def _run_stage(world: World, name: str, stage: Stage, state: State, action: Action, key: PRNGKeyArray) -> State:
+@functools.partial(kernel, static=["name"])
+def _run_stage(world: World, state: State, action: Action, key: PRNGKeyArray, *, name: str) -> State:
+    """Each stage is a kernel of its own, so one that must stay with XLA leaves the others as they are."""
+    stage = world.stage_table[name]
+
     def run(state: State) -> State:
         after = call_stage(world, name, stage, state, action, key)
         if is_under("entities.position", tuple(stage.writes)) and "entities.cell" not in stage.writes:
@@ -67,29 +98,7 @@ def _run_stage(world: World, name: str, stage: Stage, state: State, action: Acti
     period = getattr(stage, "period", 1)
     if isinstance(period, int) and period == 1:
         return run(state)
-    due = state.tick % period == 0
-    return if_anywhere(due, lambda state: select(due, run(state), state), state)
-
-
-def _hold_if_ended(world: World, before: State, after: State) -> State:
-    """Undoes the tick in a world that had ended. Slots that no stage touches there are not copied."""
-
-    def hold(name: str, old: Array, new: Array) -> Array:
-        if old is new:
-            return new
-        derived = "entities.position" if name in ("entities.cell", "entities.floor") else name
-        writers = [one for one in world.stages.values() if any(is_under(n, tuple(one.writes)) for n in (name, derived))]
-        reaches = [getattr(stage, "idle_slots", getattr(stage, "slots", len(old))) for stage in writers]
-        slots = len(old) if name == "entities.active" else max(reaches, default=len(old))
-        if slots >= len(old):
-            return select(before.ended, old, new)
-        # Stored, or the whole of the old array would be kept for it.
-        return overwrite_rows(new, select(before.ended, *computed((old[:slots], new[:slots])))) if slots else new
-
-    fields = named_leaves({"entities": before.entities}).items()
-    held = [hold(*old, new) for old, new in zip(fields, jax.tree.leaves(after.entities), strict=True)]
-    rest = select(before.ended, before.replace(entities=after.entities), after)
-    return rest.replace(entities=jax.tree.unflatten(jax.tree.structure(after.entities), held))
+    return update_if(state.tick % period == 0, run, state)
 
 
 def footing_of(world: World, state: State, kind: Int[Array, ""], position: Float[Array, "3"]) -> Footing:

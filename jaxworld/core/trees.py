@@ -10,6 +10,9 @@ import numpy as np
 
 T = TypeVar("T")
 
+# The metadata of a static field that only names its object. Objects that differ in nothing else share compiled code.
+LABEL = {"label": True}
+
 
 def named_leaves(tree: Any, separator: str = ".") -> dict[str, Any]:
     """Leaves in flattening order, under names such as "entities.position"."""

@@ -12,18 +12,17 @@ from jaxtyping import Array, Int, PRNGKeyArray, UInt8
 
 from jaxworld.core import stepping
 from jaxworld.core.action import Action
-from jaxworld.core.checks import as_key, as_resolution, check_index, check_new_stage, check_state
+from jaxworld.core.checks import as_key, as_resolution, check_action, check_index, check_new_stage, check_state
 from jaxworld.core.errors import JaxworldError, listing, match_name
-from jaxworld.core.frame import Frame, frame_shapes
+from jaxworld.core.frame import Frame
 from jaxworld.core.kinds import Kinds, Pool
 from jaxworld.core.neighbourhood import Neighbourhood, sample_neighbourhood
 from jaxworld.core.params import read_params, write_params
+from jaxworld.core.programs import jit_for
 from jaxworld.core.protocols import Bots, Renderer, Spawner, Stage, Terrain
-from jaxworld.core.sketching import is_sketching, stand_in
 from jaxworld.core.softness import Softness
-from jaxworld.core.spreading import frames_in_chunk, in_chunks
 from jaxworld.core.state import EYE_ATTRIBUTES, State
-from jaxworld.core.trees import first_difference, strong_array
+from jaxworld.core.trees import LABEL, first_difference, strong_array
 
 # Part of every fingerprint. Raise it when a golden trajectory changes.
 BEHAVIOUR_VERSION = 2
@@ -41,11 +40,11 @@ class World(struct.PyTreeNode):
     numbers: dict[str, Array]  # those of the world file's rules and spawns
     stage_table: dict[str, Stage]
     stage_order: tuple[str, ...] = struct.field(pytree_node=False)
-    name: str = struct.field(pytree_node=False)
+    name: str = struct.field(pytree_node=False, metadata=LABEL)
     players: int = struct.field(pytree_node=False)  # those that actions steer and rewards go to
     levels: tuple[int, ...] = struct.field(pytree_node=False)  # the numbers that `state.level` can hold
     buttons: tuple[str, ...] = struct.field(pytree_node=False)  # the task's action set
-    origin: str = struct.field(pytree_node=False)  # the fingerprint before any change of stages
+    origin: str = struct.field(pytree_node=False, metadata=LABEL)  # the fingerprint before any change of stages
     restaged: bool = struct.field(pytree_node=False, default=False)
     softness: Softness | None = None  # with it, discrete events have surrogate gradients
     bots: Bots | None = None  # plays the seats after the players'
@@ -81,14 +80,12 @@ class World(struct.PyTreeNode):
             if np.ndim(level) or np.asarray(level).item() not in self.levels:
                 raise JaxworldError(f"{self.name} has no level {level}. Its levels are {listing(self.levels)}.")
             level = int(level)
-        return _reset(self, as_key(key), level)
+        return jit_for(self.origin, _reset)(self, as_key(key), level)
 
     def step(self, state: State, action: Action) -> State:
         """One tick. A state that has ended stays as it is, with zero reward."""
         check_state(self, state)
-        if not isinstance(action, Action):
-            raise JaxworldError(f"step takes a jw.Action, such as jw.Action(forward=1.0), not {type(action).__name__}")
-        return stand_in("step", state, self, state, action) if is_sketching() else _step(self, state, action)
+        return jit_for(self.origin, _step)(self, state, check_action(action))
 
     def render(self, state: State, player: Int[Array, ""] | int = 0, smooth: bool = False) -> Frame:
         """What a player sees. With `smooth`, `rgb` is filtered, lies from 0 to 1 and has gradients."""
@@ -96,11 +93,7 @@ class World(struct.PyTreeNode):
         check_index(player, self.seats, "player")
         if not isinstance(smooth, bool | np.bool_):
             raise JaxworldError(f"smooth must be True or False, and static under jit, not {smooth!r:.60}")
-        if is_sketching():
-            return stand_in(
-                "smooth" if smooth else "render", frame_shapes(self.resolution, smooth), self, state, player
-            )
-        return _render(self, state, player, bool(smooth))
+        return jit_for(self.origin, _render, 3)(self, state, player, bool(smooth))
 
     def top_down(self, state: State, resolution: tuple[int, int] = (256, 256)) -> UInt8[Array, "height width 3"]:
         """The whole level and its entities from above, with north up."""
@@ -169,22 +162,17 @@ class World(struct.PyTreeNode):
         return state.replace(memory=memory)
 
 
-@jax.jit
 def _reset(world: World, key: PRNGKeyArray, level: Int[Array, ""] | None) -> State:
-    level_key, key = jax.random.split(key)
-    if level is None:
-        index = jax.random.randint(level_key, (), 0, len(world.levels)) if len(world.levels) > 1 else 0
-    else:
-        index = jnp.argmax(jnp.array(world.levels) == level)
-    return world.adopt(world.spawner(world, jnp.asarray(index, jnp.int32), key))
+    chosen = jnp.asarray(0 if level is None else level).astype(jnp.int32)
+    return stepping.reset(world, key, chosen, jnp.array(level is None)).replace(fingerprint=world.origin)
 
 
-@jax.jit(static_argnums=3)
+def _step(world: World, state: State, action: Action) -> State:
+    return stepping.step(world, state, action.for_players(world.players))
+
+
 def _render(world: World, state: State, player: Int[Array, ""], smooth: bool) -> Frame:
-    def draw(world: World, state: State, player: Int[Array, ""]) -> Frame:
-        return world.renderer.render(world, state, player, smooth)
-
-    return (draw if smooth else in_chunks(draw, frames_in_chunk(world.resolution)))(world, state, player)
+    return world.renderer.render(world, state, jnp.asarray(player).astype(jnp.int32), smooth)
 
 
 @jax.jit
@@ -199,7 +187,6 @@ def _place(world: World, state: State, x: Array, y: Array, z: Array | None, yaw:
     return state.replace(entities=entities)
 
 
-_step = jax.jit(stepping.step)
 _neighbourhood = jax.jit(sample_neighbourhood)
 _top_down = jax.jit(lambda world, state, size: world.renderer.top_down(world, state, size), static_argnums=2)
 

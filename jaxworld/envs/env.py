@@ -1,6 +1,7 @@
 """A world behind gymnax's convention: numbered actions, held for some ticks, and episodes that restart themselves."""
 
 import dataclasses
+import functools
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
@@ -9,21 +10,23 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, ArrayLike, Bool, Float, Int, PRNGKeyArray
 
+from jaxworld.backend import kernel
 from jaxworld.core.action import Action
-from jaxworld.core.arrays import if_anywhere, select
+from jaxworld.core.arrays import update_if
 from jaxworld.core.checks import as_count, as_key, check_index, check_state
 from jaxworld.core.errors import JaxworldError, match_name
 from jaxworld.core.frame import Frame
-from jaxworld.core.policies import Held
-from jaxworld.core.rollout import hold_action
+from jaxworld.core.policies import Held, call_held
+from jaxworld.core.programs import jit_for
 from jaxworld.core.state import State
+from jaxworld.core.transition import AutoReset, transition
 from jaxworld.core.world import World
 from jaxworld.envs.spaces import Box, Discrete
 from jaxworld.learned.actions import action_at, parse_actions, usual_actions
 from jaxworld.learned.features import state_features
 
 Params = Mapping[str, Any] | None
-Transition = tuple[Any, State, Float[Array, ""], Bool[Array, ""], dict[str, Any]]
+Step = tuple[Any, State, Float[Array, ""], Bool[Array, ""], dict[str, Any]]
 
 _OBSERVATIONS = ("pixels", "state", *(field.name for field in dataclasses.fields(Frame)))
 
@@ -96,11 +99,9 @@ class Env:
 
     def reset(self, key: PRNGKeyArray, params: Params = None) -> tuple[Any, State]:
         """The first observation and state of an episode. `params` are for `world.with_params`."""
-        return _reset(self._with(params), as_key(key))
+        return jit_for(self._world.origin, _reset)(self._with(params), as_key(key))
 
-    def step(
-        self, key: PRNGKeyArray, state: State, action: Int[ArrayLike, ""] | Action, params: Params = None
-    ) -> Transition:
+    def step(self, key: PRNGKeyArray, state: State, action: Int[ArrayLike, ""] | Action, params: Params = None) -> Step:
         """Returns `observation, state, reward, done, info`. When `done`, the first two are of the next episode.
 
         Chance within an episode comes from `state.key`, so `key` decides only how the next episode starts. `info` has
@@ -109,7 +110,7 @@ class Env:
         check_state(self._world, state)
         if not isinstance(action, Action):
             _check_number(action, self.num_actions)
-        return _step(self._with(params), as_key(key), state, action)
+        return jit_for(self._world.origin, _step)(self._with(params), as_key(key), state, action)
 
     def _with(self, params: Params) -> "Env":
         if params is None:
@@ -120,15 +121,13 @@ class Env:
         return self.tree_unflatten(fixed, (world.with_params(params), *rest))
 
     def _action(self, index: Any) -> Action:
-        if self._table is None:
-            return action_at(self._names, index)
-        return jax.tree.map(lambda field: jnp.take(field, index, mode="clip"), self._table)
+        return _numbered_action(self._table, index, names=self._names)
 
     def _observe(self, state: State) -> Any:
         observer = self._observer.value
-        return (
-            getattr(self._world.render(state), observer) if isinstance(observer, str) else observer(self._world, state)
-        )
+        if isinstance(observer, str):
+            return getattr(self._world.render(state), observer)
+        return call_held(self._world, state, self._observer)
 
 
 def require_one_player(world: World, interface: str) -> None:
@@ -139,26 +138,31 @@ def require_one_player(world: World, interface: str) -> None:
         )
 
 
-@jax.jit
 def _reset(env: Env, key: PRNGKeyArray) -> tuple[Any, State]:
     state = env.world.reset(key)
     return env._observe(state), state
 
 
-@jax.jit
-def _step(env: Env, key: PRNGKeyArray, state: State, action: Int[Array, ""] | Action) -> Transition:
-    last = hold_action(env.world, state, action if isinstance(action, Action) else env._action(action), env.repeat)
-
-    def restart(state: State) -> State:
-        # With the old episode's key mixed in, episodes differ even for a caller who passes one key throughout.
-        return select(last.ended, env.world.reset(jax.random.fold_in(key, jax.random.bits(state.key))), state)
-
-    state = if_anywhere(last.ended, restart, last)
+def _step(env: Env, key: PRNGKeyArray, state: State, action: Int[Array, ""] | Action) -> Step:
+    action = action if isinstance(action, Action) else env._action(action)
+    last, state = transition(env.world, state, action, env.repeat, AutoReset(_mixed_key, key))
     observation = env._observe(state)
     # A branch of its own, so that it is compiled away for a caller who does not read it.
-    final = if_anywhere(last.ended, lambda same: select(last.ended, env._observe(last), same), observation)
+    final = update_if(last.ended, lambda _: env._observe(last), observation)
     info = {"terminated": last.terminated, "truncated": last.truncated, "final_observation": final, "level": last.level}
     return observation, state, last.reward[0], last.ended, info
+
+
+@functools.partial(kernel, static=["names"])
+def _numbered_action(table: Action | None, index: Int[Array, ""], *, names: tuple[tuple[str, ...], ...]) -> Action:
+    if table is None:
+        return action_at(names, index)
+    return jax.tree.map(lambda field: jnp.take(field, index, mode="clip"), table)
+
+
+def _mixed_key(last: State, key: PRNGKeyArray) -> PRNGKeyArray:
+    """With the old episode's key mixed in, episodes differ even for a caller who passes one key throughout."""
+    return jax.random.fold_in(key, jax.random.bits(last.key))
 
 
 def _as_observer(observe: Any) -> Any:

@@ -47,9 +47,6 @@ class SingleEnv(gymnasium.Env[Observation, Any], EzPickle):
     def render(self) -> Any:
         return None if self.render_mode is None else require_reset(self._screen).copy()
 
-    def close(self) -> None:
-        self._task.fleet.close()
-
     def _take(self, report: Report) -> tuple[Observation, dict[str, Any]]:
         self._screen = report.observation["screen"][0].copy()
         return row_of(report.observation, 0), {"level": int(report.level[0])}
@@ -78,12 +75,13 @@ class BatchedEnv(VectorEnv):
         mask = np.asarray((options or {}).get("reset_mask", np.ones(self.num_envs, bool)))
         if mask.dtype != bool or mask.shape != (self.num_envs,):
             raise JaxworldError(f"reset_mask must be bool[{self.num_envs}], not {mask.dtype}{list(mask.shape)}")
-        earlier = None if mask.all() else require_reset(self._last)
+        if not mask.all():
+            require_reset(self._last)
         super().reset(seed=seeds[0])
         for index in np.flatnonzero(mask):
             if seeds[index] is not None:
                 self._randoms[index] = seeding.np_random(seeds[index])[0]
-        self._last = report = self._restart(mask, earlier, level)
+        self._last = report = self._task.run(None, self._generators(mask), level)
         return self._observation(), _info(report, mask)
 
     def step(self, actions: Any) -> tuple[Observation, Float[np.ndarray, " worlds"], Flags, Flags, dict[str, Any]]:
@@ -97,23 +95,12 @@ class BatchedEnv(VectorEnv):
             finals = np.full(self.num_envs, None, object)
             finals[ended] = [row_of(report.observation, index) for index in np.flatnonzero(ended).tolist()]
             extra = {"final_obs": finals, "_final_obs": ended, "final_info": _info(report, ended), "_final_info": ended}
-            self._last = self._restart(ended, report)
+            self._last = self._task.run(None, self._generators(ended))
         info = _info(self._last, np.ones(self.num_envs, bool)) | extra
         return self._observation(), report.reward.astype(float), report.terminated.copy(), report.truncated.copy(), info
 
     def render(self) -> Any:
         return None if self.render_mode is None else tuple(require_reset(self._last).observation["screen"].copy())
-
-    def close_extras(self, **_: Any) -> None:
-        self._task.fleet.close()
-
-    def _restart(self, mask: Flags, earlier: Report | None, level: int | None = None) -> Report:
-        """The worlds that go on are not drawn again, so they keep their `earlier` observations."""
-        report = self._task.run(None, self._generators(mask), level)
-        if earlier is not None:
-            for name, field in report.observation.items():
-                field[~mask] = earlier.observation[name][~mask]
-        return report
 
     def _observation(self) -> Observation:
         """A copy, which the caller may change."""

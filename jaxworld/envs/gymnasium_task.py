@@ -88,14 +88,13 @@ class GymnasiumTask:
         """Restarts some worlds, each from its own generator. The others step if there are buttons, and else rest."""
         shape = (self.size, self.world.players, len(self.world.buttons))
         orders = Orders(
-            steps=np.full(self.size, held is not None),
-            held=np.zeros(shape, bool) if held is None else held.reshape(shape),
+            held=None if held is None else held.reshape(shape),
             restarts=np.zeros(self.size, bool),
             seed=np.zeros(self.size, np.uint32),
             level=np.zeros(self.size, np.int32),
         )
         for index, random in restarts.items():
-            orders.steps[index], orders.restarts[index], orders.seed[index] = False, True, random.integers(2**32)
+            orders.restarts[index], orders.seed[index] = True, random.integers(2**32)
             orders.level[index] = self.world.levels[random.integers(len(self.world.levels))] if level is None else level
         return self.fleet.run(orders)
 

@@ -88,9 +88,6 @@ class PlayersEnv(ParallelEnv, EzPickle):
             return None
         return np.concatenate(require_reset(self._last).observation["screen"], axis=1)
 
-    def close(self) -> None:
-        self._task.fleet.close()
-
     def _known(self, agent: str) -> str:
         if agent not in self.possible_agents:
             raise JaxworldError(f"{self.world.name} has no player {agent!r}. It has {listing(self.possible_agents)}.")

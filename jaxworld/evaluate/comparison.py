@@ -13,8 +13,8 @@ from jaxtyping import Array, UInt8
 from jaxworld.core.action import BUTTONS, press
 from jaxworld.core.checks import as_count, as_seed
 from jaxworld.core.errors import JaxworldError, listing, match_name
-from jaxworld.core.rollout import hold_action
 from jaxworld.core.state import State
+from jaxworld.core.transition import transition
 from jaxworld.core.world import World, at_resolution
 from jaxworld.engine.process import RESOLUTION
 from jaxworld.engine.tasks import Settings, open_task, read_settings
@@ -151,4 +151,4 @@ def side_by_side(world: World, settings: Settings, seed: int, repeat: int) -> UI
 
 @jax.jit(static_argnames=("buttons", "repeat"))
 def _hold(world: World, state: State, held: Array, buttons: tuple[str, ...], repeat: int) -> State:
-    return hold_action(world, state, press(buttons, held), repeat)
+    return transition(world, state, press(buttons, held), repeat).state

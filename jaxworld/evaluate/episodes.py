@@ -15,11 +15,11 @@ from flax import struct
 from jax import lax
 from jaxtyping import Array, Float, Int, PRNGKeyArray, Shaped
 
+from jaxworld.backend.workers import cores
 from jaxworld.core.action import Action, press
 from jaxworld.core.policies import Held, observe
-from jaxworld.core.rollout import hold_action
-from jaxworld.core.spreading import cores, frames_in_chunk, spread
 from jaxworld.core.state import State
+from jaxworld.core.transition import transition
 from jaxworld.core.world import World
 from jaxworld.engine.tasks import Settings, Task, buttons_for, open_task
 from jaxworld.evaluate import agents
@@ -116,11 +116,16 @@ class _Stretch(struct.PyTreeNode):
             before, carry = runner
             seen = observe(agent, self.world, before)
             action, carry = agents.act(agent, seen, carry, jax.random.fold_in(key, step))
-            state = hold_action(self.world, before, action, self.repeat)
+            state = transition(self.world, before, action, self.repeat).state
             progress = state.reward[0], state.tick, state.overflow, state.ended
             return (state, carry), (progress, before if self.films else None)
 
         return lax.scan(advance, _take(self.runners, index), jnp.arange(_STEPS))
+
+
+@jax.jit
+def _play_stretch(stretch: _Stretch) -> tuple[Any, Any]:
+    return jax.vmap(stretch, out_axes=(0, 1))(jnp.arange(len(stretch.runners[0].tick)))
 
 
 def play_world(world: World, play: Play, advance: Advance = lambda _: None) -> Episodes:
@@ -130,10 +135,7 @@ def play_world(world: World, play: Play, advance: Advance = lambda _: None) -> E
     agent = _BuiltIn(play.player, play.buttons) if play.is_built_in else play.player
     if not agents.is_traceable(agent, lambda: observe(agent, world, _take(states, 0))):
         return _play_one_by_one(world, states, key, play, advance)
-    if jax.default_backend() == "cpu":
-        batch, chunk = min(_CPU_BATCH, play.episodes), frames_in_chunk(world.resolution)
-    else:
-        batch = chunk = min(_ACCELERATOR_BATCH, play.episodes)
+    batch = min(_CPU_BATCH if jax.default_backend() == "cpu" else _ACCELERATOR_BATCH, play.episodes)
 
     carries = jax.tree.map(lambda field: jnp.repeat(field[None], play.episodes, axis=0), agents.first_carry(agent))
     runners, held, reel = (states, carries), Held.of(agent), _Reel(play)
@@ -144,7 +146,7 @@ def play_world(world: World, play: Play, advance: Advance = lambda _: None) -> E
         chosen = np.argsort(done, kind="stable")[:batch]
         key, stretch_key = jax.random.split(key)
         stretch = _Stretch(world, held, _take(runners, chosen), stretch_key, play.repeat, play.filmed > 0)
-        some, (progress, shots) = spread(stretch, batch, chunk)
+        some, (progress, shots) = _play_stretch(stretch)
         runners = _put(runners, chosen, some)
         for step, (reward, tick, lost, ended) in enumerate(zip(*jax.device_get(progress), strict=True)):
             going = ~done[chosen]
@@ -172,7 +174,7 @@ def _play_one_by_one(world: World, states: State, key: PRNGKeyArray, play: Play,
             if reel.wants(number):
                 reel.add(number, state)
             action, carry = act(jax.tree.map(np.array, observe(agent, world, state)), carry, episode_key, step)
-            state = _hold(world, state, action, play.repeat)
+            state = _transition(world, state, action, play.repeat).state
             returns[number] += float(state.reward[0])
             if state.ended:
                 break
@@ -224,6 +226,6 @@ def play_engine(settings: Settings, play: Play, advance: Advance = lambda _: Non
 
 
 _reset_all = jax.jit(jax.vmap(World.reset, in_axes=(None, 0)))
-_hold = jax.jit(hold_action, static_argnums=3)
+_transition = jax.jit(transition, static_argnums=3)
 _take = jax.jit(lambda tree, index: jax.tree.map(lambda field: field[index], tree))
 _put = jax.jit(lambda tree, index, some: jax.tree.map(lambda old, new: old.at[index].set(new), tree, some))

@@ -14,6 +14,7 @@ from jaxworld.core.arrays import select
 from jaxworld.core.checks import as_count, as_seed
 from jaxworld.core.errors import JaxworldError
 from jaxworld.core.state import State
+from jaxworld.core.transition import transition
 from jaxworld.core.world import World
 from jaxworld.evaluate.drift import Drift, measure
 from jaxworld.evaluate.subjects import model_world
@@ -112,9 +113,9 @@ def _play(
             (state, first, owed), (index, row, later) = carry, given
             state, owed = select(index <= lead, (held_to(state, row), 0 * owed), (state, owed))
             first = select(index <= lead, state, first)
-            state, rewards = jax.lax.scan(lambda now, _: _tick(world, now, row), state, None, length=repeat)
+            state = transition(world, state, actions_of(row), repeat).state
             truth = held_to(state, later)
-            owed += rewards.sum() - truth.reward[0]
+            owed += state.reward[0] - truth.reward[0]
             return (state, first, owed), measure(world, first, state, truth, owed, observed)
 
         start = held_to(world.reset(key), jax.tree.map(lambda field: field[0], rows))
@@ -124,8 +125,3 @@ def _play(
         return jax.lax.scan(step, (start, start, jnp.zeros(())), (indices, now, later))[1]
 
     return jax.vmap(play)(rows, leads, keys)
-
-
-def _tick(world: World, state: State, row: Fields) -> tuple[State, Float[Array, ""]]:
-    state = world.step(state, actions_of(row))
-    return state, state.reward[0]

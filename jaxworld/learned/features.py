@@ -4,7 +4,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float, Int
 
-from jaxworld.core.arrays import computed, take
+from jaxworld.core.arrays import take
 from jaxworld.core.checks import check_index
 from jaxworld.core.frame import Semantic
 from jaxworld.core.kinds import Activity
@@ -41,7 +41,7 @@ def _surroundings(world: World, state: State, player: Slot) -> Float[Array, " n"
     yaw, (low, high) = entities.yaw[player], world.terrain.bounds(state.terrain)
     place = (entities.position[player, :2] - low) / (high - low) * 4 - 2
     angle = yaw + jnp.arange(_DIRECTIONS) * (2 * jnp.pi / _DIRECTIONS)
-    cos, sin = computed((jnp.cos(angle), jnp.sin(angle)))
+    cos, sin = jnp.cos(angle), jnp.sin(angle)
     rays = _REACH * jnp.stack([cos, sin, jnp.zeros_like(angle)], axis=1)
     origins = jnp.broadcast_to(entities.position[player].at[2].add(_WAIST), rays.shape)
     cells = jnp.full(_DIRECTIONS, entities.cell[player])
@@ -68,13 +68,13 @@ def _others(
     x, y, _ = (entities.position - entities.position[player][None]).T
     ahead, left = x * cos + y * sin, y * cos - x * sin
     distance = jnp.sqrt(ahead**2 + left**2 + 1)
-    nearness, ahead, left = computed((_REACH / (_REACH + distance), ahead / distance, left / distance))
+    nearness, ahead, left = _REACH / (_REACH + distance), ahead / distance, left / distance
     group_of = np.full(len(Semantic), len(_GROUPS))
     for number, classes in enumerate(_GROUPS):
         group_of[list(classes)] = number
     present = entities.active & (entities.activity < Activity.DEATH) & (jnp.arange(len(x)) != player)
     group = jnp.where(present, take(group_of, take(world.kinds.semantic, entities.kind)), -1)
-    member = computed(group[None] == jnp.arange(len(_GROUPS) + 1)[:, None])
+    member = group[None] == jnp.arange(len(_GROUPS) + 1)[:, None]
 
     nearest, aimed = (jnp.argmax(jnp.where(member, rank[None], -2), axis=1) for rank in (nearness, ahead))
     side = jnp.where(jnp.abs(ahead) > jnp.abs(left), jnp.where(ahead > 0, 0, 2), jnp.where(left > 0, 1, 3))

@@ -8,7 +8,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Bool, Float, Int
 
-from jaxworld.core.arrays import computed, take
+from jaxworld.core.arrays import take
 from jaxworld.core.kinds import Activity, Pool
 from jaxworld.core.protocols import STOPS_MONSTERS, STOPS_PROJECTILES, STOPS_SIGHT, Body
 from jaxworld.core.state import State
@@ -55,7 +55,7 @@ class Crowd(NamedTuple):
         pose = jnp.where(is_player & (own.activity < Activity.DEATH), 0, pose_of(own.activity))
         elapsed = jnp.where(is_player, 0, state.tick - jnp.maximum(own.since, 0))
         present = own.active & (is_player | ~newborn)
-        return computed(cls(present, own.kind, own.position, own.velocity, own.yaw, pose, elapsed, own.cell))
+        return cls(present, own.kind, own.position, own.velocity, own.yaw, pose, elapsed, own.cell)
 
     @property
     def alive(self) -> Bool[Array, " slots"]:
@@ -120,7 +120,7 @@ def perceive(
     rank = jnp.where((crowd.alive | (crowd.present & flies)) & (slots != slot), square, _FAR)
     nearest, exists = _least(rank, perception.neighbours)
     chosen = jnp.append(nearest, jnp.argmin(rank[: world.seats]))
-    other = computed(Crowd(*(take(field, chosen) for field in crowd)))
+    other = Crowd(*(take(field, chosen) for field in crowd))
 
     dx, dy, dz = (other.position - me.position).T
     vx, vy, _ = (other.velocity - me.velocity[None]).T
@@ -170,7 +170,7 @@ def _least(rank: Float[Array, " slots"], count: int) -> tuple[Int[Array, " count
     """Positive floats order as their bits do. With the slot in the low bits, each pick is one integer reduction."""
     mask = (1 << max(len(rank) - 1, 1).bit_length()) - 1
     bits = jax.lax.bitcast_convert_type(rank.astype(jnp.float32), jnp.int32)
-    keys = computed((bits & ~mask) | jnp.arange(len(rank), dtype=jnp.int32))
+    keys = (bits & ~mask) | jnp.arange(len(rank), dtype=jnp.int32)
     nothing = np.float32(_FAR).view(np.int32) & ~mask
     picks = [jnp.min(keys)]
     for _ in range(count - 1):

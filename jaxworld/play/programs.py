@@ -1,7 +1,6 @@
 """All that a game calls, compiled ahead of time, so that no tick ever waits for the compiler."""
 
 import copy
-import functools
 from collections.abc import Callable
 from typing import Any
 
@@ -12,7 +11,6 @@ from jaxtyping import Array, Bool, Float, Int, UInt8
 
 from jaxworld.core.action import Action
 from jaxworld.core.checks import check_state
-from jaxworld.core.compiling import Program
 from jaxworld.core.errors import JaxworldError
 from jaxworld.core.frame import Frame
 from jaxworld.core.state import State
@@ -79,16 +77,11 @@ class Programs:
 
 
 def compiled(function: Callable[..., Any], *examples: Any) -> Callable[..., Any]:
-    return _jitted(function).prepare(*examples)[0].lower(*examples).compile()
+    return jax.jit(function).lower(*examples).compile()
 
 
 def draw_map(world: World, state: State) -> UInt8[Array, "height width 3"]:
     return world.top_down(state, world.resolution)
-
-
-@functools.cache
-def _jitted(function: Callable[..., Any]) -> Any:
-    return Program(function)
 
 
 def _moved(world: World, state: State, slot: Int[Array, ""], pose: Float[Array, "4"]) -> tuple[State, Bool[Array, ""]]:

@@ -1,6 +1,5 @@
 """Episodes of our own worlds, played a batch at a time."""
 
-import functools
 from collections.abc import Iterator
 from typing import Any
 
@@ -11,11 +10,11 @@ from jax import lax
 from jaxtyping import Array, Int, PRNGKeyArray
 
 from jaxworld.core.action import Action
-from jaxworld.core.compiling import Program
 from jaxworld.core.errors import JaxworldError
 from jaxworld.core.memory import require_memory, tree_bytes
 from jaxworld.core.policies import Held, choose, observe, start
 from jaxworld.core.state import State
+from jaxworld.core.transition import transition
 from jaxworld.core.trees import strong_array
 from jaxworld.core.world import World
 from jaxworld.evaluate import agents
@@ -28,7 +27,6 @@ from jaxworld.storage.recordings.states import fields_of
 _STRETCH = 32  # steps in one call
 _BATCH = {"cpu": 8, "accelerator": 512}
 _BATCH_BYTES = {"cpu": 2**28, "accelerator": 2**32}  # of a batch's episodes, if none ends early
-_SUMMED = ("damage", "blasted")
 
 
 def simulated_episodes(world: World, shoot: Shoot, numbers: range) -> Iterator[Fields]:
@@ -72,7 +70,7 @@ def _play_batch(world: World, shoot: Shoot, agent: Any, lanes: range, wanted: ra
     going = set(parts)
     for step in range(0, shoot.steps + 1, _STRETCH):
         script = action_of(shoot.buttons, inputs[:, step : step + _STRETCH])
-        (states, carries), rows = _program()(world, Held.of(agent), states, carries, key, script, step, shoot.repeat)
+        (states, carries), rows = _stretch(world, Held.of(agent), states, carries, key, script, step, shoot.repeat)
         fields = fields_of(*rows)
         for lane in list(going):
             parts[lane].append({name: field[lane] for name, field in fields.items()})
@@ -83,6 +81,7 @@ def _play_batch(world: World, shoot: Shoot, agent: Any, lanes: range, wanted: ra
         yield _joined(parts.pop(lane), shoot.steps)
 
 
+@jax.jit(static_argnums=7)
 def _stretch(
     world: World,
     agent: Held,
@@ -108,27 +107,9 @@ def _stretch(
     return jax.vmap(play)(states, carries, keys, script)
 
 
-@functools.cache
-def _program() -> Any:
-    return Program(_stretch, static_argnums=7)
-
-
-@functools.partial(jax.jit, static_argnums=3)
+@jax.jit(static_argnums=3)
 def _hold(world: World, state: State, action: Action, ticks: int) -> State:
-    """Several ticks of one action. The reward and the events are those of them all."""
-
-    def tick(before: State, _: None) -> tuple[State, None]:
-        after = world.step(before, action)
-        events = {
-            name: before.events[name] + new
-            if name in _SUMMED
-            else jnp.where(new.astype(bool), new, before.events[name])
-            for name, new in after.events.items()
-        }
-        return after.replace(reward=before.reward + after.reward, events=events), None
-
-    cleared = jax.tree.map(jnp.zeros_like, {"reward": state.reward, "events": state.events})
-    return lax.scan(tick, state.replace(**cleared), length=ticks)[0]
+    return transition(world, state, action, ticks, all_events=True).state
 
 
 def _play_in_python(world: World, shoot: Shoot, number: int) -> Fields:

@@ -8,7 +8,7 @@ import numpy as np
 from flax import struct
 from jaxtyping import Array, Bool, Float, Int
 
-from jaxworld.core.arrays import computed, of_level, take
+from jaxworld.core.arrays import of_level, take
 from jaxworld.core.errors import JaxworldError
 from jaxworld.core.trees import from_numpy, padded_rows
 from jaxworld.render.atlas import AtlasBuilder
@@ -65,7 +65,7 @@ class Effects(struct.PyTreeNode):
         change = jnp.zeros(frame.shape) if lamps is None else lamps.change(ground, clock, own.sector)
         light = jnp.clip(change, -255, 255).astype(jnp.int32) + 256
         scroll = jnp.floor(own.scroll * clock).astype(jnp.int32) % 2**_SCROLL_BITS
-        return computed((scroll << _FRAME_BITS | frame) << _LIGHT_BITS | light)
+        return (scroll << _FRAME_BITS | frame) << _LIGHT_BITS | light
 
 
 def read_effect(word: Int[Array, "*n"]) -> tuple[Int[Array, "*n"], Int[Array, "*n"], Int[Array, "*n"]]:

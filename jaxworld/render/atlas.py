@@ -5,6 +5,7 @@ from collections.abc import Sequence
 import jax.numpy as jnp
 import numpy as np
 from flax import struct
+from jax import lax
 from jaxtyping import Array, Float, Int, UInt8, UInt16, UInt32
 
 from jaxworld.core.arrays import between, take, whole
@@ -54,8 +55,7 @@ def wrap(coordinate: Float[Array, "*n"], size: Int[Array, "*n"]) -> Int[Array, "
 
 
 def unpack_colours(packed: UInt32[Array, "*n"]) -> UInt8[Array, "*n 3"]:
-    shifts = jnp.expand_dims(jnp.arange(0, 24, 8, dtype=jnp.uint32), range(packed.ndim))
-    return (packed[..., None] >> shifts).astype(jnp.uint8)
+    return lax.bitcast_convert_type(packed, jnp.uint8)[..., :3]
 
 
 class AtlasBuilder:

@@ -6,7 +6,7 @@ import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float, Int, UInt, UInt32
 
 from jaxworld.core.angles import bearing_of
-from jaxworld.core.arrays import between, computed, divide, pick
+from jaxworld.core.arrays import between, divide
 from jaxworld.core.frame import FAR, Semantic
 from jaxworld.render.camera import Camera
 from jaxworld.render.columns import NEAREST
@@ -28,6 +28,42 @@ class Line(NamedTuple):
 
     def at(self, measure: Float[Array, "height #width"]) -> Float[Array, "height width"]:
         return self.base + self.rate * measure
+
+
+class Rows(NamedTuple):
+    """The measures of each row of pixels, or of one.
+
+    The game takes a flat's texel half a pixel higher and one farther right than a wall's, and its light one higher.
+    """
+
+    upwards: Float[Array, "*rows"]  # the slope of its rays
+    run: Float[Array, "*rows"]  # how far they go for each unit of height, for a flat's texel
+    steepness: Float[Array, "*rows"]  # for a flat's light
+
+    @classmethod
+    def of(cls, camera: Camera) -> "Rows":
+        upwards, pixel = camera.upwards, camera.pixel_slopes[0]
+        slope = between(jnp.abs(upwards + pixel / 2), _LEAST_SLOPE, jnp.inf)
+        return cls(upwards, 1 / slope, jnp.abs(upwards + pixel))
+
+    def lever(self, is_upright: Bool[Array, "*pixels"]) -> Float[Array, "*pixels"]:
+        """What a surface's texels change evenly with."""
+        return jnp.where(is_upright, self.upwards, self.run)
+
+
+class Rays(NamedTuple):
+    """Each column's ray, as x and y for each unit of depth."""
+
+    dx: Float[Array, "*width"]
+    dy: Float[Array, "*width"]
+    flat_dx: Float[Array, "*width"]  # the same for a flat's texels
+    flat_dy: Float[Array, "*width"]
+    bearing: Float[Array, "*width"]
+
+    @classmethod
+    def of(cls, camera: Camera) -> "Rays":
+        bearing = camera.yaw - bearing_of(jnp.ones(()), camera.rightwards)
+        return cls(*camera.rays(), *camera.rays(camera.pixel_slopes[1]), bearing)
 
 
 class Spots(NamedTuple):
@@ -53,23 +89,12 @@ class Spots(NamedTuple):
         flat = jnp.where(self.above, Semantic.CEILING, Semantic.FLOOR)
         return jnp.where(self.paint.is_sky, Semantic.SKY, jnp.where(self.is_wall, Semantic.WALL, flat))
 
-    def depth(self, camera: Camera) -> Float[Array, "height width"]:
-        to_flat = jnp.clip(jnp.abs(divide(self.anchor, camera.upwards)), NEAREST, self.face_depth)
+    def depth(self, upwards: Float[Array, "*rows"]) -> Float[Array, "height width"]:
+        to_flat = jnp.clip(jnp.abs(divide(self.anchor, upwards)), NEAREST, self.face_depth)
         return jnp.where(self.paint.is_sky, FAR, jnp.where(self.is_wall, self.face_depth, to_flat))
 
 
-# The game takes a flat's texel half a pixel higher and one farther right than a wall's, and its light one higher.
-def lever(camera: Camera, is_upright: Bool[Array, "height width"]) -> Float[Array, "height width"]:
-    """A row's slope, or on a flat how far its ray goes for each unit of height."""
-    slope = between(jnp.abs(camera.upwards + camera.pixel_slopes[0] / 2), _LEAST_SLOPE, jnp.inf)
-    return jnp.where(is_upright, *computed((camera.upwards, 1 / slope)))
-
-
-def steepness(camera: Camera) -> Float[Array, "height 1"]:
-    return computed(jnp.abs(camera.upwards + camera.pixel_slopes[0]))
-
-
-def find_spots(
+def spots_of_hits(
     terrain: SectorTerrain,
     surfaces: Surfaces,
     camera: Camera,
@@ -77,15 +102,29 @@ def find_spots(
     above: Bool[Array, "n width"],
     skin: UInt32[Array, ""],
 ) -> Spots:
-    pixel_up, pixel_right = camera.pixel_slopes
-    dx, dy, flat_dx, flat_dy = (computed(ray)[None] for ray in (*camera.rays(), *camera.rays(pixel_right)))
-    face, is_wall = hit.astype(jnp.int32) >> 1, hit & 1 == 1
-    part = jnp.where(is_wall, jnp.where(above, UPPER_WALL, LOWER_WALL), jnp.where(above, CEILING, FLOOR))
-    paint = surfaces.paint(computed(face * PARTS + part), skin)
-    anchor = computed(terrain.height(paint.anchor, pick)) - camera.z
+    """`hit` is as in `Columns`."""
+    rays = Rays(*(field[None] for field in Rays.of(camera)))
+    return find_spots(terrain, surfaces, camera, rays, hit.astype(jnp.int32) >> 1, hit & 1 == 1, above, skin)
 
-    plane = computed(terrain.edges.plane_of(face))
-    face_depth = computed(between(plane.distance(camera.x, camera.y, dx, dy), NEAREST, FAR))
+
+def find_spots(
+    terrain: SectorTerrain,
+    surfaces: Surfaces,
+    camera: Camera,
+    rays: Rays,
+    face: Int[Array, "*#n"],
+    is_wall: Bool[Array, "*#n"] | bool,
+    above: Bool[Array, "*#n"],
+    skin: UInt32[Array, ""],
+) -> Spots:
+    dx, dy, flat_dx, flat_dy, bearing = rays
+    pixel_up, is_wall = camera.pixel_slopes[0], jnp.asarray(is_wall)
+    part = jnp.where(is_wall, jnp.where(above, UPPER_WALL, LOWER_WALL), jnp.where(above, CEILING, FLOOR))
+    paint = surfaces.paint(face * PARTS + part, skin)
+    anchor = terrain.height(paint.anchor) - camera.z
+
+    plane = terrain.edges.plane_of(face)
+    face_depth = between(plane.distance(camera.x, camera.y, dx, dy), NEAREST, FAR)
     along, gap = plane.along(camera.x + face_depth * dx, camera.y + face_depth * dy), jnp.abs(anchor)
     u = jnp.where(is_wall, along, camera.x) * paint.scale_u + paint.offset_u
     v = jnp.where(is_wall, anchor, -camera.y) * paint.scale_v + paint.offset_v
@@ -93,7 +132,6 @@ def find_spots(
     dv = -jnp.where(is_wall, face_depth, gap * flat_dy) * paint.scale_v
     nearness = 1 / jnp.where(is_wall, face_depth, jnp.maximum(gap, NEAREST))
 
-    bearing = computed(camera.yaw - bearing_of(jnp.ones(()), camera.rightwards))[None]
     sky_u, sky_v = sky_texels(paint.height, bearing)
     u = jnp.where(paint.is_sky, sky_u, u)
     v, dv = jnp.where(paint.is_sky, sky_v.at(jnp.asarray(pixel_up / 2)), v), jnp.where(paint.is_sky, sky_v.rate, dv)

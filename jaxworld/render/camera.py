@@ -5,8 +5,6 @@ from typing import NamedTuple
 import jax.numpy as jnp
 from jaxtyping import Array, Float
 
-from jaxworld.core.arrays import computed
-
 # The view is that of the game at 160x120: 90 degrees across, with pixels 1.2 times as tall as they are wide.
 _REFERENCE = (120, 160)
 FOCAL = (0.8, 0.5)  # as shares of the height and the width
@@ -69,9 +67,8 @@ class Camera(NamedTuple):
         return (self.horizon - self.rows) / self.focal_y
 
     def blank(self, value: Array) -> Array:
-        """A frame of one value. XLA fills a flat array by vectors, and short rows a number at a time."""
-        own = jnp.where(self.x == self.x, value, 0)  # so that `vmap` makes it for each world here
-        return computed(jnp.full(self.height * self.width, own)).reshape(self.height, self.width)
+        """A frame of one value."""
+        return jnp.full((self.height, self.width), value)
 
     def rays(self, aside: float = 0.0) -> tuple[Float[Array, " width"], Float[Array, " width"]]:
         """Each column's x and y for each unit of depth, with `aside` added to `rightwards`."""
@@ -80,7 +77,7 @@ class Camera(NamedTuple):
 
     def in_view(self, x: Float[Array, "*n"], y: Float[Array, "*n"]) -> tuple[Float[Array, "*n"], Float[Array, "*n"]]:
         """How far a point is ahead, and how far to the right."""
-        cos, sin = computed((jnp.cos(self.yaw), jnp.sin(self.yaw)))
+        cos, sin = jnp.cos(self.yaw), jnp.sin(self.yaw)
         return (x - self.x) * cos + (y - self.y) * sin, (x - self.x) * sin - (y - self.y) * cos
 
     def pixel_rays(self) -> tuple[Float[Array, "height width"], ...]:

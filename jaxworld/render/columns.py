@@ -6,13 +6,12 @@ import jax.numpy as jnp
 from jax import lax
 from jaxtyping import Array, Float, Int, UInt, UInt32
 
-from jaxworld.core.arrays import anywhere, between, computed, take, whole
+from jaxworld.core.arrays import anywhere, between, take
 from jaxworld.core.frame import FAR
 from jaxworld.render.atlas import Atlas, shade_of, wrap
 from jaxworld.render.camera import Camera
-from jaxworld.render.overlay import SCREEN_OWNER, Strips
+from jaxworld.render.overlay import SCREEN_OWNER, Strips, first_pixel
 from jaxworld.render.surfaces import OPEN_SKY, PARTS, SCREEN, SCREENED, Paint, Surfaces
-from jaxworld.terrain.sectors.edges import split_pair
 from jaxworld.terrain.sectors.terrain import VOID, SectorTerrain
 
 NEAREST = 0.05  # units; no face is nearer
@@ -47,16 +46,16 @@ def cast_columns(
 ) -> Columns:
     """Walks until every column is closed, so no ray is ever cut short."""
     edges, pace = terrain.edges, Pace.of(terrain)
-    line = computed((camera.x, camera.y, *camera.rays()))
+    line = camera.x, camera.y, *camera.rays()
 
     def walk_block(carry: tuple[Array, Array, Columns]) -> tuple[Array, Array, Columns]:
         count, edge, columns = carry
         crossed = []
         for _ in range(pace.block):
             for _ in range(pace.hops - 1):
-                edge = computed(jnp.where(edge < edges.faces, edge, edges.next(edge, *line)))
+                edge = jnp.where(edge < edges.faces, edge, edges.next(edge, *line))
             crossed.append(edge)
-            edge = computed(edges.next(edge, *line))
+            edge = edges.next(edge, *line)
         return count + pace.block, edge, _narrow(terrain, surfaces, atlas, camera, line, jnp.stack(crossed), columns)
 
     def is_open(carry: tuple[Array, Array, Columns]) -> Array:
@@ -79,31 +78,21 @@ def _narrow(
     columns: Columns,
 ) -> Columns:
     """Each face in turn takes the open rows that its flats and walls cover."""
-    edges, (x, y, dx, dy) = terrain.edges, line
-    crossed = computed(crossed)
-    is_face = crossed < edges.faces
-    face = computed(jnp.where(is_face, crossed, 0))
-    plane, pair, traits = computed((edges.plane_of(face), take(edges.sector_pair, face), take(surfaces.traits, face)))
-    depth = computed(jnp.maximum(plane.distance(x, y, dx[None], dy[None]), NEAREST))
-    (near_floor, near_ceiling), (far_floor, far_ceiling) = computed([terrain.span(side) for side in split_pair(pair)])
-
-    def first_row_under(z: Array, clips: Array, otherwise: int) -> Int[Array, "block width"]:
-        row = jnp.ceil(between(camera.row_of(z, depth), 0, camera.height))
-        return computed(jnp.where(clips, whole(row), otherwise).astype(jnp.int16))
-
-    # Open sky clips nothing, unless the sector beyond is shut.
-    roofed = is_face & ((traits & OPEN_SKY == 0) | (far_ceiling <= jnp.maximum(near_floor, far_floor)))
-    above = [first_row_under(z, roofed, 0) for z in (near_ceiling, far_ceiling)]
-    below = [first_row_under(z, is_face, camera.height) for z in (near_floor, far_floor)]
+    is_face = crossed < terrain.edges.faces
+    face = jnp.where(is_face, crossed, 0)
+    traits = take(surfaces.traits, face)
+    depth, above, below = face_rows(terrain, surfaces, camera, (*line[:2], line[2][None], line[3][None]), face)
+    above = [jnp.where(is_face, row, 0).astype(jnp.int16) for row in above]
+    below = [jnp.where(is_face, row, camera.height).astype(jnp.int16) for row in below]
     hit, starts, top, bottom, reach, overlay = columns
-    rows, marks = camera.rows.astype(jnp.int16), computed((2 * face).astype(hit.dtype))
+    rows, marks = camera.rows.astype(jnp.int16), (2 * face).astype(hit.dtype)
     screened = jnp.zeros(camera.width, jnp.uint32)
     for at in range(len(crossed)):
         reach = jnp.where(is_face[at] & (top < bottom), depth[at], reach)
         for is_wall in range(2):
             hit = jnp.where((rows >= top[None]) & (rows < bottom[None]), marks[at, None] + is_wall, hit)
             top = jnp.clip(above[is_wall][at], top, bottom)
-            top, bottom = computed((top, jnp.clip(below[is_wall][at], top, bottom)))
+            top, bottom = top, jnp.clip(below[is_wall][at], top, bottom)
             starts |= _row_bits(camera, top) | _row_bits(camera, bottom)
         screened |= (is_face[at] & (traits[at] & SCREENED != 0) & (top < bottom)).astype(jnp.uint32) << at
 
@@ -115,6 +104,22 @@ def _narrow(
             lambda at: hang_screen(terrain, surfaces, camera, line, take(face, (at, jnp.arange(camera.width))))[0],
         )
     return Columns(hit, starts, top, bottom, reach, overlay)
+
+
+def face_rows(
+    terrain: SectorTerrain, surfaces: Surfaces, camera: Camera, line: tuple[Array, ...], face: Int[Array, "*#n"]
+) -> tuple[Float[Array, "*n"], list[Int[Array, "*n"]], list[Int[Array, "*n"]]]:
+    """A face's depth, the first rows under its near and far ceilings, and those under its near and far floors."""
+    depth = jnp.maximum(terrain.edges.plane_of(face).distance(*line), NEAREST)
+    (near_floor, near_ceiling), (far_floor, far_ceiling) = map(terrain.span, terrain.edges.sectors(face))
+
+    def first_row_under(z: Float[Array, "*#n"]) -> Int[Array, "*n"]:
+        return first_pixel(camera.row_of(z, depth), camera.height)
+
+    # Open sky clips nothing, unless the sector beyond is shut.
+    roofed = (take(surfaces.traits, face) & OPEN_SKY == 0) | (far_ceiling <= jnp.maximum(near_floor, far_floor))
+    above = [jnp.where(roofed, first_row_under(z), 0) for z in (near_ceiling, far_ceiling)]
+    return depth, above, [first_row_under(z) for z in (near_floor, far_floor)]
 
 
 def _row_bits(camera: Camera, row: Int[Array, " width"]) -> UInt32[Array, "words width"]:

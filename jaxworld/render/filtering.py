@@ -14,7 +14,7 @@ from jax import lax
 from jaxtyping import Array, Bool, Float, Int, UInt8, UInt32
 from PIL import Image
 
-from jaxworld.core.arrays import between, computed, take, whole
+from jaxworld.core.arrays import between, take, whole
 from jaxworld.core.trees import from_numpy
 from jaxworld.render.atlas import wrap
 from jaxworld.render.pictures import Picture
@@ -65,14 +65,14 @@ class Pyramids(struct.PyTreeNode):
         width, height = jnp.maximum(at.width, 1), jnp.maximum(at.height, 1)
         rate_u, rate_v = (between(jnp.abs(rate), 1e-3, 1e6) for rate in (at.rate_u, at.rate_v))
         top = 31 - lax.clz(jnp.minimum(width, height))
-        level = computed(between(jnp.log2(jnp.maximum(rate_u, rate_v)), 0, top))
+        level = between(jnp.log2(jnp.maximum(rate_u, rate_v)), 0, top)
         finer, at = whole(level), at._replace(width=width, height=height)
         taps = [
             (address, weight * share)
             for number, share in ((finer, finer + 1 - level), (jnp.minimum(finer + 1, top), level - finer))
             for address, weight in _bilinear(at, number)
         ]
-        found, weights = computed(([take(self.texels, address) for address, _ in taps], [tap[1] for tap in taps]))
+        found, weights = [take(self.texels, address) for address, _ in taps], [tap[1] for tap in taps]
 
         def channel(number: Int[Array, ""]) -> Any:
             return sum(self._channel(texel, number) * weight for texel, weight in zip(found, weights, strict=True))
@@ -103,8 +103,8 @@ def _bilinear(at: Sample, number: Int[Array, "*n"]) -> Iterator[tuple[Int[Array,
             for place, weight in ((before, 1 - share), (before + 1, share))
         ]
 
-    rows = computed(taps(at.v * height / at.height, height))
-    for column, across in computed(taps(at.u * width / at.width, width)):
+    rows = taps(at.v * height / at.height, height)
+    for column, across in taps(at.u * width / at.width, width):
         for row, down in rows:
             yield start + column * height + row, across * down
 

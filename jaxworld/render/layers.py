@@ -7,9 +7,9 @@ import jax.numpy as jnp
 from jax import lax
 from jaxtyping import Array, Float, Int, UInt32
 
-from jaxworld.core.arrays import anywhere, computed, take
+from jaxworld.core.arrays import anywhere, take
 from jaxworld.core.bits import pack_bits, pop_bit
-from jaxworld.core.searching import for_each_true
+from jaxworld.core.searching import for_each_group
 from jaxworld.render.atlas import Atlas
 from jaxworld.render.camera import Camera
 from jaxworld.render.overlay import Strips
@@ -39,7 +39,7 @@ class Layers(NamedTuple):
         def insert(carry: tuple[UInt32[Array, " width"], Layers]) -> tuple[Array, Layers]:
             waiting, layers = carry
             item, rest = pop_bit(waiting)
-            strips = Strips(*(field[None] for field in computed(strips_of(computed(item)))))
+            strips = Strips(*(field[None] for field in strips_of(item)))
             margin = _BLUR + 0.5 / strips.rate
             touched = (
                 (waiting != 0)[None] & (camera.rows > strips.top - margin) & (camera.rows < strips.bottom + margin)
@@ -68,4 +68,4 @@ class Layers(NamedTuple):
             )
 
         in_view = (placed.width > 0) & (right > 0) & (left < camera.width) & (placed.strips.depth < reach.max())
-        return for_each_true(in_view, _GROUP, add, self)
+        return for_each_group(in_view, _GROUP, add, self)

@@ -8,7 +8,7 @@ import numpy as np
 from jax import lax
 from jaxtyping import Array, Bool, Float, Int, UInt32
 
-from jaxworld.core.arrays import anywhere, between, computed, take, whole
+from jaxworld.core.arrays import anywhere, between, take, whole
 from jaxworld.core.bits import pop_bit, running_totals
 from jaxworld.core.frame import FAR
 from jaxworld.render.atlas import CLEAR, Atlas
@@ -48,7 +48,7 @@ class Outlines(NamedTuple):
 
 
 class Tiles(NamedTuple):
-    """A tile's pixels lie in one row of these arrays, since XLA vectorises only a long loop."""
+    """A tile's pixels lie in one row of these arrays."""
 
     size: tuple[int, int]
     corner: Int[Array, "tiles 2"]  # the first row and column
@@ -57,7 +57,7 @@ class Tiles(NamedTuple):
 
     def lower(self, image: Int[Array, "height width"], values: Int[Array, "tiles pixels"]) -> Array:
         """The least of the image and the values, wherever the tiles lie."""
-        numbers, values = lax.ScatterDimensionNumbers((1, 2), (), (0, 1)), computed(values).reshape(-1, *self.size)
+        numbers, values = lax.ScatterDimensionNumbers((1, 2), (), (0, 1)), values.reshape(-1, *self.size)
         return lax.scatter_min(image, self.corner, values, numbers, mode="promise_in_bounds")
 
     def read(self, image: Int[Array, "height width"]) -> Int[Array, "tiles pixels"]:
@@ -76,11 +76,11 @@ def for_each_tile(
     """Covers the items' outlines with tiles. `strips_of` takes items and columns. A pixel may come more than once."""
     tall, wide = _tile_size(camera)
     sizes = camera.height, camera.height, camera.width, camera.width
-    top, bottom, left, right = (whole(jnp.ceil(between(*pair))) for pair in zip(outlines, [0] * 4, sizes, strict=True))
+    top, bottom, left, right = map(first_pixel, outlines, sizes)
     down, across = (
         whole(jnp.ceil(jnp.maximum(n, 0) / size)) for n, size in ((bottom - top, tall), (right - left, wide))
     )
-    top, left, across, count = computed((top, left, jnp.maximum(across, 1), down * across))
+    top, left, across, count = top, left, jnp.maximum(across, 1), down * across
     total, share_out = running_totals(count)
     pixels = np.indices((tall, wide), np.int32).reshape(2, 1, -1)
 
@@ -90,26 +90,30 @@ def for_each_tile(
         band = whole((jnp.maximum(place, 0) + 0.5) / take(across, item))
         row = jnp.clip(take(top, item) + band * tall, 0, camera.height - tall)
         column = jnp.clip(take(left, item) + (place - band * take(across, item)) * wide, 0, camera.width - wide)
-        item, row, column = computed((item, row, column))
         strips = strips_of(item, column[:, None] + pixels[1])
         rows = jnp.where(total > 0, row, -camera.height).astype(float)[:, None] + pixels[0].astype(float)
-        tiles = Tiles((tall, wide), jnp.stack([row, column], axis=1), _look_up(atlas, strips, rows), strips.owner)
+        tiles = Tiles((tall, wide), jnp.stack([row, column], axis=1), look_up(atlas, strips, rows), strips.owner)
         return carry[0] + _TILES, update(carry[1], tiles)
 
     return lax.while_loop(lambda carry: anywhere(carry[0] < total), draw, (jnp.int32(0), value))[1]
+
+
+def first_pixel(edge: Float[Array, "*n"], size: int) -> Int[Array, "*n"]:
+    """The first row or column at or after an edge, from 0 to `size`."""
+    return whole(jnp.ceil(between(edge, 0, size)))
 
 
 def _tile_size(camera: Camera) -> tuple[int, int]:
     return min(max(camera.height // _TILES_DOWN, 4), camera.height), min(_TILE_WIDTH, camera.width)
 
 
-def _look_up(atlas: Atlas, strips: Strips, rows: Float[Array, "tiles pixels"]) -> Int[Array, "tiles pixels"]:
+def look_up(atlas: Atlas, strips: Strips, rows: Float[Array, "*#pixels"]) -> Int[Array, "*pixels"]:
     """The texels' ranks. A row above the frame has none."""
     row = jnp.minimum(whole(between((rows - strips.origin) * strips.rate, 0, FAR)), strips.length - 1)
     inside = (rows >= between(strips.top, 0, jnp.inf)) & (rows < strips.bottom) & (strips.start >= 0)
-    address = computed(jnp.where(inside, strips.start + row, -1))
-    texel = computed(jnp.take(atlas.texels, address, mode="clip")).astype(jnp.int32)
-    look = computed(rank_of(strips.depth) | strips.style << 8)
+    address = jnp.where(inside, strips.start + row, -1)
+    texel = jnp.take(atlas.texels, address, mode="clip").astype(jnp.int32)
+    look = rank_of(strips.depth) | strips.style << 8
     return jnp.where((address >= 0) & (texel < CLEAR), look | texel, NOBODY)
 
 
@@ -139,17 +143,17 @@ class Overlay(NamedTuple):
         def draw_layer(carry: tuple[UInt32[Array, " width"], Overlay]) -> tuple[Array, Overlay]:
             waiting, overlay = carry
             item, rest = pop_bit(waiting)
-            strips = strips_of(computed(item))
+            strips = strips_of(item)
             strips = strips._replace(
                 top=jnp.where(waiting != 0, strips.top, camera.height), bottom=jnp.where(waiting != 0, strips.bottom, 0)
             )
-            groups = Strips(*(jnp.stack([field[at : at + wide] for at in lefts]) for field in computed(strips)))
+            groups = Strips(*(jnp.stack([field[at : at + wide] for at in lefts]) for field in strips))
             outlines = Outlines(groups.top.min(1), groups.bottom.max(1), *jnp.array([lefts, lefts + wide], float))
 
-            tiled = computed([jnp.tile(field, (1, tall)) for field in groups])
+            tiled = [jnp.tile(field, (1, tall)) for field in groups]
 
             def of_group(group: Int[Array, " tiles"], _: Array) -> Strips:
-                return Strips(*computed([take(field, group) for field in tiled]))
+                return Strips(*[take(field, group) for field in tiled])
 
             return rest, for_each_tile(camera, atlas, outlines, of_group, Overlay.with_tiles, overlay)
 

@@ -1,5 +1,6 @@
 """The first-person view, apart from the terrain: entities, the weapon in hand and the frame's channels."""
 
+import functools
 from collections.abc import Callable, Collection
 from typing import Any, NamedTuple, Self, cast
 
@@ -10,7 +11,9 @@ from flax import struct
 from jax import lax
 from jaxtyping import Array, Bool, Float, Int, UInt8, UInt32
 
-from jaxworld.core.arrays import computed, if_anywhere, take
+from jaxworld.backend import kernel
+from jaxworld.backend.chunks import frames_in_chunk, in_chunks
+from jaxworld.core.arrays import if_anywhere, take
 from jaxworld.core.frame import Frame, Semantic
 from jaxworld.core.kinds import Activity
 from jaxworld.core.state import State
@@ -20,8 +23,9 @@ from jaxworld.render.camera import Camera
 from jaxworld.render.filtering import Pyramids
 from jaxworld.render.hands import Hands
 from jaxworld.render.overlay import ADDITIVE, HALF, HELD, NOBODY, OPAQUE, Overlay
+from jaxworld.render.scalar_overlay import draw_sprites
 from jaxworld.render.smooth import SmoothBackdrop, draw_smooth
-from jaxworld.render.sprites import Sprites, sprite_tiles, without_own_body
+from jaxworld.render.sprites import Sprites, draw_tiles, find_in_view, without_own_body
 from jaxworld.render.status_bar import StatusBar
 from jaxworld.render.top_down import Survey, draw_top_down
 
@@ -41,7 +45,7 @@ class Backdrop(NamedTuple):
 
 
 class PictureRenderer(struct.PyTreeNode):
-    """Each terrain's renderer adds the four methods at the end."""
+    """Each terrain's renderer adds the five methods at the end."""
 
     atlas: Atlas
     pyramids: Pyramids
@@ -72,15 +76,21 @@ class PictureRenderer(struct.PyTreeNode):
         return Camera(x, y, eye, entities.yaw[player], jnp.tan(entities.pitch[player]), *self.resolution, glare, lift)
 
     def render(self, world: World, state: State, player: Int[Array, ""] | int, smooth: bool) -> Frame:
-        frame = self._draw(world, state, player)
-        if smooth:
-            frame = frame.replace(rgb=draw_smooth(self, world, state, player))
-            if self.crosshair:
-                frame = frame.replace(rgb=jnp.where(_crosshair(self.camera(state, player))[..., None], 1, frame.rgb))
+        world = world.replace(renderer=self)
+        if not smooth:
+            return _frame(world, state, player)
+        rgb = draw_smooth(self, world, state, player)
+        if self.crosshair:
+            rgb = jnp.where(_crosshair(self.camera(state, player))[..., None], 1, rgb)
+        return self._with_status_bar(self._draw(world, state, player, scalar=False).replace(rgb=rgb), state, player)
+
+    def _with_status_bar(self, frame: Frame, state: State, player: Int[Array, ""] | int) -> Frame:
         return self.status_bar.over(frame, lax.stop_gradient(state), player) if self.status_bar else frame
 
-    def _draw(self, world: World, state: State, player: Int[Array, ""] | int) -> Frame:
-        camera, backdrop = self.camera(state, player), self.backdrop(world, state, player)
+    def _draw(self, world: World, state: State, player: Int[Array, ""] | int, scalar: bool) -> Frame:
+        """The array renderer takes whole frames, with gradients. The scalar one loops, for a CPU's kernels."""
+        camera = self.camera(state, player)
+        backdrop = (self.scalar_backdrop if scalar else self.backdrop)(world, state, player)
         # The loops only search, so they need no gradients.
         own, fixed_world, fixed, reach = lax.stop_gradient((self, world, state, backdrop.reach))
         fixed_camera = own.camera(fixed, player)
@@ -92,19 +102,19 @@ class PictureRenderer(struct.PyTreeNode):
             light = light_of_cell(fixed.entities.cell[player]) + fixed_camera.glare
             held = own.hands.place(fixed, player, light, fixed_camera) if own.hands else None
             others = without_own_body(fixed, player)
-            each_tile = sprite_tiles(
-                own.sprites, own.atlas, fixed_world.kinds, others, light_of_cell, fixed_camera, reach, held
-            )
-            overlay = each_tile(Overlay.with_tiles, backdrop.overlay)
-            owner = each_tile(overlay.claim, fixed_camera.blank(jnp.int32(NOBODY)))  # a loop that colours do not need
+            in_view = find_in_view(own.sprites, fixed_world.kinds, others, light_of_cell, fixed_camera, reach, held)
+            if scalar:
+                overlay, owner = draw_sprites(fixed_camera, own.atlas, in_view, reach, backdrop.overlay)
+            else:
+                overlay, owner = draw_tiles(fixed_camera, own.atlas, in_view, backdrop.overlay)
 
         shows = overlay.shows(backdrop.hides)
         colour = backdrop.paint(shows, overlay.shaded)
         if self.blends:
-            mode = computed(jnp.where(shows, overlay.blend, OPAQUE))
+            mode = jnp.where(shows, overlay.blend, OPAQUE)
 
             def blended(front: UInt32[Array, "height width"]) -> UInt32[Array, "height width"]:
-                return _blend(mode, front, computed(backdrop.paint(False, overlay.shaded)))
+                return _blend(mode, front, backdrop.paint(False, overlay.shaded))
 
             colour = if_anywhere(mode.max(axis=0) != OPAQUE, blended, colour)
         is_entity = shows & (owner >= 0) & (owner != NOBODY)
@@ -116,10 +126,10 @@ class PictureRenderer(struct.PyTreeNode):
         if self.crosshair:
             colour = jnp.where(_crosshair(camera), _CROSSHAIR_COLOUR, colour)
         inside, tall = reach[None] > 0, take(world.kinds.height, state.entities.kind)
-        entity_depth = take(computed(camera.anchor(state.entities.position, tall)[0]), slot)
+        entity_depth = take(camera.anchor(state.entities.position, tall)[0], slot)
         depth = jnp.where(is_entity, entity_depth, jnp.where(shows, overlay.depth, backdrop.depth))
         return Frame(
-            rgb=unpack_colours(computed(jnp.where(inside, colour, 0))),
+            rgb=unpack_colours(jnp.where(inside, colour, 0)),
             depth=jnp.where(inside, depth, 0),
             semantic=jnp.where(inside, semantic, Semantic.WALL).astype(jnp.uint8),
             instance=jnp.where(is_entity, take(state.entities.id, slot), 0),
@@ -134,6 +144,9 @@ class PictureRenderer(struct.PyTreeNode):
     def backdrop(self, world: World, state: State, player: Int[Array, ""] | int) -> Backdrop:
         raise NotImplementedError
 
+    def scalar_backdrop(self, world: World, state: State, player: Int[Array, ""] | int) -> Backdrop:
+        raise NotImplementedError
+
     def smooth_backdrop(self, world: World, state: State, player: Int[Array, ""] | int) -> SmoothBackdrop:
         raise NotImplementedError
 
@@ -142,6 +155,23 @@ class PictureRenderer(struct.PyTreeNode):
 
     def survey(self, world: World, state: State, x: Float[Array, "height width"], y: Any) -> Survey:
         raise NotImplementedError
+
+
+def _whole_frame(world: World, state: State, player: Int[Array, ""] | int, scalar: bool) -> Frame:
+    renderer = cast(PictureRenderer, world.renderer)
+    return renderer._with_status_bar(renderer._draw(world, state, player, scalar), state, player)
+
+
+def _array_frame(world: World, state: State, player: Int[Array, ""] | int) -> Frame:
+    draw = functools.partial(_whole_frame, scalar=False)
+    return in_chunks(draw, frames_in_chunk(world.resolution))(world, state, player)
+
+
+def _scalar_frame(world: World, state: State, player: Int[Array, ""] | int) -> Frame:
+    return _whole_frame(world, state, player, scalar=True)
+
+
+_frame = kernel(_array_frame, cpu_version=_scalar_frame, optional_results=True)
 
 
 def _crosshair(camera: Camera) -> Bool[np.ndarray, "height width"]:

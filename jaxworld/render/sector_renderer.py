@@ -1,6 +1,6 @@
 """The view of a sector terrain."""
 
-from collections.abc import Collection
+from collections.abc import Callable, Collection
 from typing import Any, Self, cast
 
 import jax
@@ -8,16 +8,17 @@ import jax.numpy as jnp
 from jax import lax
 from jaxtyping import Array, Float, Int
 
-from jaxworld.core.arrays import computed, take
+from jaxworld.core.arrays import take
 from jaxworld.core.state import State
 from jaxworld.core.world import World
-from jaxworld.render.backdrop import Spots, find_spots
+from jaxworld.render.backdrop import Spots, spots_of_hits
 from jaxworld.render.columns import Columns, Pace, cast_columns
 from jaxworld.render.layers import Layers
 from jaxworld.render.lighting import Lamps
 from jaxworld.render.overlay import Overlay
 from jaxworld.render.renderer import Backdrop, PictureRenderer
-from jaxworld.render.runs import draw_runs
+from jaxworld.render.runs import draw_runs, with_texels
+from jaxworld.render.scalar_sectors import draw_sectors
 from jaxworld.render.smooth import SmoothBackdrop
 from jaxworld.render.smooth_sectors import paint_smoothly
 from jaxworld.render.surfaces import Surfaces
@@ -36,22 +37,33 @@ class SectorRenderer(PictureRenderer):
         renderer = PictureRenderer.derived(self, changed)
         return renderer.replace(surfaces=self.surfaces.lit(self.light)) if "light" in changed else renderer
 
-    def _look(
-        self, world: World, state: State, player: Int[Array, ""] | int, overlay: Any
-    ) -> tuple[SectorTerrain, Surfaces, Columns, Spots]:
-        """The terrain and its surfaces as they are in the state, what the rays find, and each pixel's surface."""
-        terrain, surfaces = cast(SectorTerrain, world.terrain).settled(state.terrain), self.surfaces
+    def _now(self, world: World, state: State) -> tuple[SectorTerrain, Surfaces]:
+        """The terrain and its surfaces as they are in the state."""
+        terrain, surfaces = cast(SectorTerrain, world.terrain).during(state.terrain), self.surfaces
         if surfaces.effects is not None:
             clock = state.tick + world.spawner.head_start
             effects, lamps, ground = lax.stop_gradient((surfaces.effects, self.lamps, state.terrain))
             surfaces = surfaces.replace(now=effects.now(lamps, ground, state.tick, clock))
+        return terrain, surfaces
+
+    def _look(
+        self, world: World, state: State, player: Int[Array, ""] | int, overlay: Any
+    ) -> tuple[SectorTerrain, Surfaces, Columns, Spots]:
+        """The terrain and its surfaces for reading many heights, what the rays find, and each pixel's surface."""
+        terrain, surfaces = self._now(world, state)
+        terrain = terrain.settled()
         own, fixed_terrain, fixed_surfaces, fixed = lax.stop_gradient((self, terrain, surfaces, state))
         with jax.named_scope("columns"):
             cell = fixed_terrain.locate(fixed.terrain, fixed.entities.position[player, :2])
             columns = cast_columns(fixed_terrain, fixed_surfaces, own.atlas, own.camera(fixed, player), cell, overlay)
         camera = self.camera(state, player)
         above = camera.rows.astype(columns.top.dtype) < columns.top[None]
-        return terrain, surfaces, columns, find_spots(terrain, surfaces, camera, columns.hit, above, state.terrain.skin)
+        return (
+            terrain,
+            surfaces,
+            columns,
+            spots_of_hits(terrain, surfaces, camera, columns.hit, above, state.terrain.skin),
+        )
 
     def backdrop(self, world: World, state: State, player: Int[Array, ""] | int) -> Backdrop:
         camera = self.camera(state, player)
@@ -60,15 +72,24 @@ class SectorRenderer(PictureRenderer):
         eye = own.camera(fixed, player)
 
         def spots_at(hit: Array, above: Array) -> Spots:
-            return find_spots(terrain, surfaces, eye, hit, above, fixed.terrain.skin)
+            return spots_of_hits(terrain, surfaces, eye, hit, above, fixed.terrain.skin)
 
         with jax.named_scope("runs"):
             texels = draw_runs(own.atlas, eye, columns, spots_at, Pace.of(terrain).runs)
 
-        def paint(shows: Array | bool, front: Array) -> Array:
-            return self.atlas.colour(computed(jnp.where(shows, front, texels.shaded)))
+        depth = spots.depth(camera.upwards)
+        return Backdrop(columns.overlay, columns.reach, self._painter(texels), depth, texels.rank, spots.semantic)
 
-        return Backdrop(columns.overlay, columns.reach, paint, spots.depth(camera), texels.rank, spots.semantic)
+    def scalar_backdrop(self, world: World, state: State, player: Int[Array, ""] | int) -> Backdrop:
+        terrain, surfaces = self._now(world, state)
+        cell = terrain.locate(state.terrain, state.entities.position[player, :2])
+        camera = self.camera(state, player)
+        pixels, overlay, reach = draw_sectors(terrain, surfaces, self.atlas, camera, cell, state.terrain.skin)
+        paint = self._painter(with_texels(self.atlas, pixels.address, pixels.look))
+        return Backdrop(overlay, reach, paint, pixels.depth, pixels.look, pixels.semantic)
+
+    def _painter(self, texels: Overlay) -> Callable[[Array | bool, Array], Array]:
+        return lambda shows, front: self.atlas.colour(jnp.where(shows, front, texels.shaded))
 
     def smooth_backdrop(self, world: World, state: State, player: Int[Array, ""] | int) -> SmoothBackdrop:
         camera = self.camera(state, player)

@@ -9,7 +9,7 @@ import jax.numpy as jnp
 from jax import lax
 from jaxtyping import Array, Bool, Float
 
-from jaxworld.core.arrays import computed, take
+from jaxworld.core.arrays import take
 from jaxworld.render.backdrop import Spots
 from jaxworld.render.camera import Camera
 from jaxworld.render.columns import NEAREST
@@ -29,12 +29,12 @@ def soften_edges(colour: Colour, terrain: SectorTerrain, surfaces: Surfaces, cam
     """Up and down, the edges are those of floors and ceilings. Sideways, they are the ends of walls."""
     near, far = terrain.edges.sectors(spots.face)
     height = terrain.height(2 * jnp.where(spots.is_wall, far, near) + spots.above)
-    row = camera.row_of(computed(height), spots.face_depth)
+    row = camera.row_of(height, spots.face_depth)
     colour = blend_edges(colour, 0, End(row, spots.above), End(row, ~spots.above), spots.face_depth)
 
     ends = []
     for side in (1, 0):
-        depth, right = camera.in_view(*computed([take(surfaces.ends, 4 * spots.face + 2 * side + at) for at in (0, 1)]))
+        depth, right = camera.in_view(*[take(surfaces.ends, 4 * spots.face + 2 * side + at) for at in (0, 1)])
         column = camera.centre + right / jnp.maximum(depth, NEAREST) * camera.focal_x
         ends.append(End(column, spots.is_wall & (depth > NEAREST)))
     return blend_edges(colour, 1, ends[0], ends[1], spots.face_depth)
@@ -57,7 +57,7 @@ def blend_edges(colour: Colour, axis: int, onwards: End, backwards: End, depth: 
     owns, others = first(onwards.exists) & (own > 0) & (own <= 1), second(backwards.exists) & (other > 0) & (other <= 1)
     owns &= ~others | (first(depth) <= second(depth))
     past_middle = jnp.where(owns, own, jnp.where(others, other, 0.5)) - 0.5
-    to_first, to_second = computed([jnp.where(past_middle * sign > 0, -past_middle, 0) for sign in (-1, 1)])
+    to_first, to_second = [jnp.where(past_middle * sign > 0, -past_middle, 0) for sign in (-1, 1)]
 
     def blend(channel: Float[Array, "height width"]) -> Float[Array, "height width"]:
         step = second(channel) - first(channel)

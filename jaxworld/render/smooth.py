@@ -8,7 +8,7 @@ import jax.numpy as jnp
 from jax import lax
 from jaxtyping import Array, Float, Int
 
-from jaxworld.core.arrays import computed, first_of, take
+from jaxworld.core.arrays import first_of, take
 from jaxworld.core.state import State
 from jaxworld.core.world import World
 from jaxworld.render.atlas import brightness_of
@@ -84,7 +84,7 @@ def draw_smooth(
 
 
 def _sprite(placed: Placed, camera: Camera, item: Int[Array, "#height #width"]) -> Sheet:
-    own = computed(jax.tree.map(lambda field: take(field, item), placed))
+    own = jax.tree.map(lambda field: take(field, item), placed)
     strips = own.strips
     u, v = (jnp.arange(camera.width)[None] - own.left) * own.rate, (camera.rows - strips.origin) * strips.rate
     sample = Sample(strips.start, own.width, strips.length, u, v, own.rate, strips.rate, False)
@@ -92,9 +92,9 @@ def _sprite(placed: Placed, camera: Camera, item: Int[Array, "#height #width"]) 
 
 
 def _over(pyramids: Pyramids, sheet: Sheet, behind: Colour) -> Colour:
-    front = pyramids.sample(computed(sheet.sample))
+    front = pyramids.sample(sheet.sample)
     modes = [sheet.blend == mode for mode in (HALF, ADDITIVE, SHADOW)]
     adds, hides = first_of(modes, [0.5, 1.0, 0.0], 1.0), first_of(modes, [0.5, 0.0, 0.25], 1.0)
-    gain = computed(sheet.cover * adds * brightness_of(sheet.light, 1 / sheet.depth))
-    left = computed(1 - sheet.cover * hides * front[3])
+    gain = sheet.cover * adds * brightness_of(sheet.light, 1 / sheet.depth)
+    left = 1 - sheet.cover * hides * front[3]
     return front[:3] * gain[None] + behind * left[None]

@@ -7,9 +7,9 @@ from typing import TYPE_CHECKING, Any
 import jax.numpy as jnp
 from jaxtyping import Array, Float, Int
 
-from jaxworld.core.arrays import between, computed, divide, take
+from jaxworld.core.arrays import between, divide, take
 from jaxworld.render.atlas import FULL_LIGHT, brightness_of
-from jaxworld.render.backdrop import SKY_TEXELS_A_SLOPE, Spots, lever, steepness
+from jaxworld.render.backdrop import SKY_TEXELS_A_SLOPE, Rows, Spots
 from jaxworld.render.camera import Camera
 from jaxworld.render.columns import Columns, hang_screen
 from jaxworld.render.filtering import Colour, Sample
@@ -36,16 +36,14 @@ def paint_smoothly(
 
 def _backdrop(renderer: SectorRenderer, terrain: SectorTerrain, camera: Camera, spots: Spots) -> Colour:
     paint, upwards = spots.paint, jnp.maximum(jnp.abs(camera.upwards), 0.5 / camera.focal_y)
-    depth, measure = spots.depth(camera), lever(camera, spots.is_upright)
+    depth, measure = spots.depth(camera.upwards), Rows.of(camera).lever(spots.is_upright)
     across = jnp.where(spots.is_wall, depth / _facing(terrain, camera, spots.face), depth) * paint.scale_u
     down = jnp.where(spots.is_wall, depth, depth / upwards) * paint.scale_v
     across, down = (jnp.where(paint.is_sky, SKY_TEXELS_A_SLOPE, rate) for rate in (across, down))
     rates = across / camera.focal_x, down / camera.focal_y
-    sample = Sample(
-        paint.start, paint.width, paint.height, *computed((spots.u.at(measure), spots.v.at(measure), *rates)), True
-    )
+    sample = Sample(paint.start, paint.width, paint.height, *(spots.u.at(measure), spots.v.at(measure), *rates), True)
     light = _light(renderer, camera, spots.face, spots.is_wall, paint)
-    brightness = computed(jnp.where(paint.is_sky, 1, brightness_of(light, spots.nearness.at(steepness(camera)))))
+    brightness = jnp.where(paint.is_sky, 1, brightness_of(light, spots.nearness.at(Rows.of(camera).steepness)))
     return renderer.pyramids.sample(sample)[:3] * brightness[None]
 
 
@@ -60,7 +58,7 @@ def _light(
 ) -> Array:
     surfaces = renderer.surfaces
     light = take(renderer.light, take(surfaces.sector, face)) + is_wall * take(surfaces.contrast, face)
-    return between(computed(light), 0, FULL_LIGHT) + paint.change + camera.glare
+    return between(light, 0, FULL_LIGHT) + paint.change + camera.glare
 
 
 def _screen(

@@ -11,15 +11,15 @@ from jax import lax
 from jaxtyping import Array, Bool, Float, Int
 
 from jaxworld.core.angles import bearing_of
-from jaxworld.core.arrays import between, computed, divide, select, take, whole
+from jaxworld.core.arrays import between, divide, select, take, whole
 from jaxworld.core.frame import FAR
 from jaxworld.core.kinds import Kinds, clip_of
-from jaxworld.core.searching import for_each_true
+from jaxworld.core.searching import for_each_group
 from jaxworld.core.state import State
 from jaxworld.core.trees import from_numpy
 from jaxworld.render.atlas import Atlas, AtlasBuilder, shade_of
 from jaxworld.render.camera import Camera
-from jaxworld.render.overlay import OPAQUE, Outlines, Strips, Tiles, for_each_tile
+from jaxworld.render.overlay import NOBODY, OPAQUE, Outlines, Overlay, Strips, Tiles, for_each_tile
 from jaxworld.render.pictures import Picture
 
 T = TypeVar("T")
@@ -89,11 +89,21 @@ class Placed(NamedTuple):
         right = jnp.where(self.width > 0, self.left + divide(self.width, self.rate), self.left)
         return Outlines(self.strips.top, self.strips.bottom, self.left, right)
 
+    def strips_at(self, columns: Int[Array, "*n"]) -> Strips:
+        """What the pictures show in some columns."""
+        u = (columns.astype(float) - self.left) * self.rate
+        start = self.strips.start + whole(between(u, 0, FAR)) * self.strips.length
+        return self.strips._replace(start=jnp.where((u >= 0) & (u < self.width), start, -1))
+
     def strips_of(self, item: Int[Array, " tiles"], columns: Int[Array, "tiles pixels"]) -> Strips:
-        left, rate, width, _, strips = jax.tree.map(lambda field: computed(take(field, item))[:, None], self)
-        u = (columns - left) * rate
-        start = strips.start + whole(between(u, 0, FAR)) * strips.length
-        return strips._replace(start=jnp.where((u >= 0) & (u < width), start, -1))
+        return jax.tree.map(lambda field: take(field, item)[:, None], self).strips_at(columns)
+
+
+class InView(NamedTuple):
+    """The items that a frame may show: the entities by slot, and then what the player holds."""
+
+    flags: Bool[Array, " items"]
+    place: Callable[[Int[Array, " some"], Bool[Array, " some"]], Placed]  # takes items, and whether each exists
 
 
 def without_own_body(state: State, player: Int[Array, ""] | int) -> State:
@@ -120,7 +130,6 @@ def place_entities(
     pose = take(sprites.pose, kinds.clips.row(clip, state.tick - 1 - take(entities.since, slots)))
     turns = (bearing_of(*lax.stop_gradient((x - camera.x, y - camera.y))) - take(entities.yaw, slots)) / (2 * jnp.pi)
     view = pose * VIEWS + jnp.floor(turns * VIEWS + (VIEWS + 1) / 2).astype(jnp.int32) % VIEWS
-    slots, pose, view, depth = computed((slots, pose, view, depth))
     top = camera.row_of(z + take(sprites.above, view), depth)
     rate, height = depth * take(sprites.scale_v, view) / camera.focal_y, take(sprites.height, view)
     light = jnp.where(take(sprites.bright, pose), GLOWING, light_of_cell(take(entities.cell, slots)) + camera.glare)
@@ -137,21 +146,20 @@ def place_entities(
     )
 
 
-def sprite_tiles(
+def find_in_view(
     sprites: Sprites,
-    atlas: Atlas,
     kinds: Kinds,
     state: State,
     light_of_cell: Callable[[Array], Array],
     camera: Camera,
     reach: Float[Array, " width"],
     held: Placed | None,
-) -> Callable[[Callable[[T, Tiles], T], T], T]:
-    """A loop over the tiles of what is `held`, and of every entity that may be nearer than a column's `reach`."""
+) -> InView:
+    """What is `held`, and every entity that may be nearer than a column's `reach`."""
     entities = state.entities
-    depth, right = computed(camera.anchor(entities.position, take(kinds.height, entities.kind))[:2])
+    depth, right = camera.anchor(entities.position, take(kinds.height, entities.kind))[:2]
     band = -(-camera.width // _BANDS)
-    band_reach = computed(jnp.pad(reach, (0, band * _BANDS - camera.width)).reshape(_BANDS, band).max(1))
+    band_reach = jnp.pad(reach, (0, band * _BANDS - camera.width)).reshape(_BANDS, band).max(1)
     seen = jnp.zeros(depth.shape, bool)
     for index in range(_BANDS):
         low, high = ((column - camera.centre) / camera.focal_x for column in (index * band, (index + 1) * band))
@@ -162,7 +170,7 @@ def sprite_tiles(
         )
     seen &= entities.active & (depth >= _NEAREST)
     slots = len(seen)
-    wanted = computed(seen if held is None else jnp.append(seen, held.width > 0))
+    wanted = seen if held is None else jnp.append(seen, held.width > 0)
 
     def place(items: Int[Array, " group"], exists: Bool[Array, " group"]) -> Placed:
         placed = place_entities(
@@ -172,13 +180,22 @@ def sprite_tiles(
             placed = select(
                 items >= slots, jax.tree.map(lambda field: take(field, jnp.maximum(items - slots, 0)), held), placed
             )
-        return computed(placed)
+        return placed
 
-    def loop(update: Callable[[T, Tiles], T], value: T) -> T:
+    return InView(wanted, place)
+
+
+def draw_tiles(
+    camera: Camera, atlas: Atlas, in_view: InView, overlay: Overlay
+) -> tuple[Overlay, Int[Array, "height width"]]:
+    """Also returns each pixel's owner, from a second loop that colours do not need."""
+
+    def each_tile(update: Callable[[T, Tiles], T], value: T) -> T:
         def draw(items: Int[Array, " group"], exists: Bool[Array, " group"], value: T) -> T:
-            placed = place(items, exists)
+            placed = in_view.place(items, exists)
             return for_each_tile(camera, atlas, placed.outlines(), placed.strips_of, update, value)
 
-        return for_each_true(wanted, min(_GROUP, len(wanted)), draw, value)
+        return for_each_group(in_view.flags, min(_GROUP, len(in_view.flags)), draw, value)
 
-    return loop
+    overlay = each_tile(Overlay.with_tiles, overlay)
+    return overlay, each_tile(overlay.claim, camera.blank(jnp.int32(NOBODY)))

@@ -9,7 +9,7 @@ from flax import struct
 from jax import lax
 from jaxtyping import Array, Bool, Float, Int, UInt32
 
-from jaxworld.core.arrays import computed, scramble, take
+from jaxworld.core.arrays import scramble, take
 from jaxworld.core.trees import from_numpy
 from jaxworld.render.animation import Changes, Effects, Reels, build_effects, read_effect
 from jaxworld.render.atlas import FULL_LIGHT, AtlasBuilder
@@ -67,12 +67,12 @@ class Surfaces(struct.PyTreeNode):
 
     def paint(self, surface: Int[Array, "*n"], skin: UInt32[Array, ""] | None = None) -> Paint:
         """`surface` is `face * PARTS + part`. With a `skin`, the pool's pictures stand in for all but the sky."""
-        head, start, size, offset = computed([take(self.words, _WORDS * surface + word) for word in range(_WORDS)])
+        head, start, size, offset = [take(self.words, _WORDS * surface + word) for word in range(_WORDS)]
         is_sky = head & 256 != 0
         change: Any = 0
         if self.now is not None:
             effect = (head >> _EFFECT_SHIFT << 6 | size >> _EFFECT_SHIFT).astype(jnp.int32)
-            change, frame, scroll = read_effect(computed(take(self.now, effect)))
+            change, frame, scroll = read_effect(take(self.now, effect))
         if self.effects is not None:
             head, size = head % 2**_EFFECT_SHIFT, size % 2**_EFFECT_SHIFT
         if self.pool is not None and skin is not None:

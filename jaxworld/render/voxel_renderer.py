@@ -11,7 +11,7 @@ from jax import lax
 from jaxtyping import Array, Bool, Float, Int, UInt8
 
 from jaxworld.core.angles import bearing_of
-from jaxworld.core.arrays import between, computed, divide, first_of, of_level, take, whole
+from jaxworld.core.arrays import between, divide, first_of, of_level, take, whole
 from jaxworld.core.frame import FAR, Semantic
 from jaxworld.core.state import State
 from jaxworld.core.trees import from_numpy
@@ -25,10 +25,12 @@ from jaxworld.render.layers import Layers
 from jaxworld.render.overlay import Overlay, rank_of
 from jaxworld.render.pictures import Picture
 from jaxworld.render.renderer import Backdrop, PictureRenderer
+from jaxworld.render.scalar_overlay import PACKET
 from jaxworld.render.silhouettes import End, blend_edges
 from jaxworld.render.smooth import SmoothBackdrop
 from jaxworld.render.top_down import Survey
 from jaxworld.terrain.voxels.marching import Triple, march, strike
+from jaxworld.terrain.voxels.storage import Voxels, VoxelState
 from jaxworld.terrain.voxels.terrain import VoxelTerrain
 from jaxworld.terrain.voxels.volume import MATERIALS, Material, Volume
 
@@ -73,45 +75,51 @@ class VoxelRenderer(PictureRenderer):
             tilt=jnp.zeros(()), pitch=state.entities.pitch[player]
         )
 
-    def _look(self, world: World, state: State, camera: Camera) -> _Faces:
-        terrain, ground, rays = cast(VoxelTerrain, world.terrain), state.terrain, computed(camera.pixel_rays())
+    def _look(self, world: World, state: State, camera: Camera, marcher: Callable[..., Any] = march) -> _Faces:
+        terrain, ground, rays = cast(VoxelTerrain, world.terrain), state.terrain, camera.pixel_rays()
         length = jnp.sqrt(sum(part**2 for part in rays))
         eye = terrain.in_voxels(ground, jnp.stack([camera.x, camera.y, camera.z]))
         with jax.named_scope("march"):
             farthest = self.view_distance / terrain.size / length
-            meets, voxel = march(*terrain.voxels.merged(ground), eye, computed(tuple(part * farthest for part in rays)))
+            meets, voxel = marcher(*terrain.voxels.merged(ground), eye, tuple(part * farthest for part in rays))
         share, axis = strike(voxel, eye, rays)
         seen = meets & terrain.voxels.holds(*voxel[:2]) & (voxel[2] >= 0)
-        depth = computed(jnp.where(seen, between(share * terrain.size, NEAREST, FAR), NEAREST))
+        depth = jnp.where(seen, between(share * terrain.size, NEAREST, FAR), NEAREST)
 
         x, y, z = (start + depth * part for start, part in zip((camera.x, camera.y, camera.z), rays, strict=True))
         across = jnp.where(axis == 0, rays[0], jnp.where(axis == 1, rays[1], rays[2]))
-        material = computed(terrain.voxels.material_at(ground, *voxel))
+        material = terrain.voxels.material_at(ground, *voxel)
         coats = of_level(self.coats, ground.index)
-        coat = computed(3 * material + jnp.where(axis == 2, jnp.where(across < 0, TOP, BOTTOM), SIDE))
-        start, width, height, scale = computed([take(table, coat) for table in jax.tree.leaves(coats)])
+        coat = 3 * material + jnp.where(axis == 2, jnp.where(across < 0, TOP, BOTTOM), SIDE)
+        start, width, height, scale = [take(table, coat) for table in jax.tree.leaves(coats)]
         u = jnp.where(axis == 2, x, jnp.where(axis == 0, -y, x) * jnp.sign(across)) * scale
         v = -jnp.where(axis == 2, y, z) * scale
         rate = depth * scale * lax.rsqrt(between(jnp.abs(across) / length, 0.01, 1))
         sample = Sample(start, width, height, u, v, rate / camera.focal_x, rate / camera.focal_y, True)
 
         before = [at - (axis == number) * jnp.where(across > 0, 1, -1) for number, at in enumerate(voxel[:2])]
-        light = computed(take(self.light, terrain.column_of(ground, *before))) + camera.glare
+        light = take(self.light, terrain.column_of(ground, *before)) + camera.glare
         shade = first_of([axis == 0, axis == 1, across < 0], _FACE_SHADES[:3], _FACE_SHADES[3])
         brightness, tint = shade * brightness_of(light, 1 / depth), of_level(self.tint, ground.index).ravel()
-        gain = tuple(computed(take(tint, 3 * material + channel)) * brightness for channel in range(3))
+        gain = tuple(take(tint, 3 * material + channel) * brightness for channel in range(3))
         haze = jnp.where(seen, between((depth * length / self.view_distance - 1) / _HAZE + 1, 0, 1), 1)
         return _Faces(seen, voxel, axis, depth, sample, _sky(coats, camera, rays), gain, haze, rays)
 
     def _colour(self, sample: Sample) -> list[Int[Array, "height width"]]:
         address = sample.start + wrap(sample.u, sample.width) * sample.height + wrap(sample.v, sample.height)
-        texel = computed(take(self.atlas.texels, computed(address))).astype(jnp.int32) & (CLEAR - 1)
-        colour = computed(self.atlas.colour(texel)).astype(jnp.int32)
+        texel = take(self.atlas.texels, address).astype(jnp.int32) & (CLEAR - 1)
+        colour = self.atlas.colour(texel).astype(jnp.int32)
         return [colour >> shift & 255 for shift in (0, 8, 16)]
 
     def backdrop(self, world: World, state: State, player: Int[Array, ""] | int) -> Backdrop:
         camera = self.camera(state, player)
-        faces = self._look(world, state, camera)
+        return self._backdrop_of(self._look(world, state, camera), camera)
+
+    def scalar_backdrop(self, world: World, state: State, player: Int[Array, ""] | int) -> Backdrop:
+        camera = self.camera(state, player)
+        return self._backdrop_of(self._look(world, state, camera, _march_in_packets), camera)
+
+    def _backdrop_of(self, faces: _Faces, camera: Camera) -> Backdrop:
         channels = zip(self._colour(faces.sample), faces.gain, self._colour(faces.sky), (0, 8, 16), strict=True)
         colour = sum(
             whole(between(own * gain * (1 - faces.haze) + sky * faces.haze + 0.5, 0, 255)) << shift
@@ -119,7 +127,7 @@ class VoxelRenderer(PictureRenderer):
         )
 
         def paint(shows: Array | bool, front: Array) -> Array:
-            return jnp.where(shows, self.atlas.colour(computed(front)), jnp.asarray(colour, jnp.uint32))
+            return jnp.where(shows, self.atlas.colour(front), jnp.asarray(colour, jnp.uint32))
 
         flat = jnp.where(faces.rays[2] < 0, Semantic.FLOOR, Semantic.CEILING)
         semantic = jnp.where(faces.seen, jnp.where(faces.axis == 2, flat, Semantic.WALL), Semantic.SKY)
@@ -133,7 +141,7 @@ class VoxelRenderer(PictureRenderer):
     def smooth_backdrop(self, world: World, state: State, player: Int[Array, ""] | int) -> SmoothBackdrop:
         camera, terrain = self.camera(state, player), cast(VoxelTerrain, world.terrain)
         faces = self._look(world, state, camera)
-        own, sky = (self.pyramids.sample(computed(sample))[:3] for sample in (faces.sample, faces.sky))
+        own, sky = (self.pyramids.sample(sample)[:3] for sample in (faces.sample, faces.sky))
         colour: Colour = own * jnp.stack(faces.gain) * (1 - faces.haze)[None] + sky * faces.haze[None]
         eye, hides = terrain.in_voxels(state.terrain, jnp.stack([camera.x, camera.y, camera.z])), self._hides(faces)
         for axis in range(2):
@@ -150,6 +158,14 @@ class VoxelRenderer(PictureRenderer):
         places = places.at[..., 2].set(jax.vmap(jax.vmap(lambda place: terrain.surface(ground, place[:2])))(places))
         footing = jax.vmap(jax.vmap(terrain.footing_at, (None, 0)), (None, 0))(ground, places)
         return Survey(footing.floor, jnp.zeros(x.shape, bool), footing.clear)
+
+
+def _march_in_packets(voxels: Voxels, ground: VoxelState, eye: Triple, rays: Triple) -> tuple[Array, Triple]:
+    """As `march`, a few neighbouring rays at a time, so that those which end soon do not wait for the whole frame."""
+    shape, count = rays[0].shape, rays[0].size
+    packets = tuple(jnp.pad(part.ravel(), (0, -count % PACKET)).reshape(-1, PACKET) for part in rays)
+    found = lax.map(lambda packet: march(voxels, ground, eye, packet), packets)
+    return jax.tree.map(lambda field: field.ravel()[:count].reshape(shape), found)
 
 
 def _sky(coats: Coats, camera: Camera, rays: Triple) -> Sample:

@@ -9,7 +9,7 @@ from jax import lax
 from jaxtyping import Array, Bool, Float, Int
 
 from jaxworld.core.angles import facing_of
-from jaxworld.core.arrays import computed, divide, first_least, if_anywhere, take
+from jaxworld.core.arrays import divide, first_least, if_anywhere, take
 from jaxworld.core.frame import FAR
 from jaxworld.core.kinds import Activity, Pool
 from jaxworld.core.protocols import STOPS_SHOTS, UP, Footing
@@ -166,13 +166,13 @@ def first_hit(
 
     def follow(ray: Int[Array, ""]) -> tuple[Int[Array, ""], Bool[Array, ""]]:
         slot, rise = take(shooter, ray), jnp.zeros(()) if slope is None else take(slope, ray)
-        origin, direction = computed((muzzle_of(world, state, slot), direction_of(take(yaw, ray), rise)))
+        origin, direction = muzzle_of(world, state, slot), direction_of(take(yaw, ray), rise)
         sides = [(centre - boxes.radius, centre + boxes.radius) for centre in (boxes.x, boxes.y)]
         enters, leaves = jnp.zeros_like(boxes.x), jnp.full_like(boxes.x, _MISS)
         for axis, bounds in enumerate(sides if slope is None else [*sides, (boxes.bottom, boxes.top)]):
             low, high = (divide(bound - origin[axis], direction[axis]) for bound in bounds)
             enters, leaves = jnp.maximum(enters, jnp.minimum(low, high)), jnp.minimum(leaves, jnp.maximum(low, high))
-        distances = computed(jnp.where(boxes.without(slot).present & (enters <= leaves), enters, _MISS))
+        distances = jnp.where(boxes.without(slot).present & (enters <= leaves), enters, _MISS)
         victim = first_least(distances, 2 * FAR)
         distance = take(distances, victim)
         hits, path = distance <= take(reach, ray), direction * distance

@@ -78,10 +78,6 @@ class Behaviour(struct.PyTreeNode):
     tunable = ("speed", "melee/damage", "ranged/damage", "ranged/spread", "ranged/speed")
 
     @property
-    def idle_slots(self) -> int:
-        return self.actors
-
-    @property
     def writes(self) -> tuple[str, ...]:
         fields = ("position", "velocity", "cell", "floor", "yaw", "activity", "since")
         own = (*fields, *(f"attributes.{name}" for name in ATTRIBUTES))

@@ -59,7 +59,7 @@ class Blasts(struct.PyTreeNode):
 
         def go_off(state: State) -> State:
             none = _Harm(jnp.zeros(actors), jnp.zeros(actors), jnp.zeros((actors, 3)), jnp.full(actors, -1, jnp.int32))
-            harm = for_each_true(sources, 1, lambda *source: own._add(fixed_world, fixed, Dice.of(key), *source), none)
+            harm = for_each_true(sources, lambda *source: own._add(fixed_world, fixed, Dice.of(key), *source), none)
             velocity = state.entities.velocity[:actors] + jnp.clip(harm.push, -MAX_SPEED, MAX_SPEED)
             state = state.replace(
                 entities=state.entities.with_head(velocity=velocity), events=state.events | {"blasted": harm.blasted}
@@ -69,9 +69,9 @@ class Blasts(struct.PyTreeNode):
         return if_anywhere(sources, go_off, state)
 
     def _add(
-        self, world: World, state: State, dice: Dice, slots: Int[Array, " 1"], exists: Bool[Array, " 1"], harm: _Harm
+        self, world: World, state: State, dice: Dice, slot: Int[Array, ""], exists: Bool[Array, ""], harm: _Harm
     ) -> _Harm:
-        entities, boxes, every, slot = state.entities, targets(world, state), jnp.arange(self.slots), slots[0]
+        entities, boxes, every = state.entities, targets(world, state), jnp.arange(self.slots)
         kind, attackers, mass = (
             take(entities.kind, slot),
             entities.attributes["attacker"],
@@ -81,15 +81,15 @@ class Blasts(struct.PyTreeNode):
         centre, cell, blast = (
             take(entities.position, slot),
             take(entities.cell, slot),
-            exists[0] * take(self.blast, kind),
+            exists * take(self.blast, kind),
         )
         direct, toss = jnp.zeros(self.slots), jnp.zeros(self.slots)
         if self.smite is not None:
-            alive = exists[0] & (take(entities.activity, slot) < Activity.DEATH)
+            alive = exists & (take(entities.activity, slot) < Activity.DEATH)
             target = jnp.maximum(take(entities.attributes["target"], jnp.minimum(slot, self.slots - 1)), 0).astype(
                 jnp.int32
             )
-            lands, yaw = in_sight(world, state, slots, target[None], alive[None])[0], take(entities.yaw, slot)
+            lands, yaw = in_sight(world, state, slot[None], target[None], alive[None])[0], take(entities.yaw, slot)
             before = take(entities.position, target) - _BEFORE * jnp.stack([jnp.cos(yaw), jnp.sin(yaw), 0])
             centre, culprit = jnp.where(alive, before, centre), jnp.where(alive, slot, culprit)
             cell = world.terrain.footing_at(state.terrain, centre).cell
@@ -110,7 +110,7 @@ class Blasts(struct.PyTreeNode):
         amount = jnp.where(search_where(near, reaches, near), amount, 0)
         kick = amount * KICK / mass * lax.rsqrt(dx**2 + dy**2 + 1e-6)
         if self.spray is not None:
-            sprays = exists[0] & (take(self.spray.bullets, kind) > 0) & (culprit >= 0)
+            sprays = exists & (take(self.spray.bullets, kind) > 0) & (culprit >= 0)
             direct = if_anywhere(
                 sprays, lambda old: old + self._spray(world, state, dice, slot, culprit, sprays), direct
             )

@@ -5,7 +5,7 @@ from typing import NamedTuple
 import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float, Int
 
-from jaxworld.core.arrays import pick, take
+from jaxworld.core.arrays import take
 from jaxworld.core.kinds import Activity, Kinds, Pool
 from jaxworld.core.protocols import Body
 from jaxworld.core.state import Entities
@@ -24,7 +24,7 @@ class Boxes(NamedTuple):
     @classmethod
     def of(cls, kinds: Kinds, entities: Entities, present: Bool[Array, " boxes"]) -> "Boxes":
         x, y, z = entities.position.T
-        return cls(x, y, z, z + pick(kinds.height, entities.kind), pick(kinds.radius, entities.kind), present)
+        return cls(x, y, z, z + take(kinds.height, entities.kind), take(kinds.radius, entities.kind), present)
 
     @classmethod
     def solid(cls, kinds: Kinds, entities: Entities) -> "Boxes":

@@ -28,7 +28,6 @@ class Damage(struct.PyTreeNode):
     vanishes: Bool[Array, " kinds"]  # it leaves no corpse, so its slot is freed
     drops: Int[Array, " kinds"] | None  # an item's kind, or -1
     slots: int = struct.field(pytree_node=False)
-    idle_slots: int = struct.field(pytree_node=False)
 
     tunable = ("vulnerability", "pain_chance")
 

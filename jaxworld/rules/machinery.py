@@ -24,7 +24,6 @@ _CRUSH_INTERVAL = 4  # ticks
 _CRUSHING_SPEED = 1 / 8  # of one that slows
 _LEVEL = 1e-2  # units within which two heights are one
 _HUGE = 1e6
-_GROUP = 2
 
 
 class Reference(enum.IntEnum):
@@ -136,7 +135,7 @@ class Machinery(struct.PyTreeNode):
         works = works._replace(motion=works.motion._replace(progress=jnp.where(waited, progress % 4 + 1, progress)))
         actors = world.kinds.pool_ends[Pool.ACTORS]
         riders = _Riders(fixed.entities.position[:, 2], fixed.entities.floor, jnp.zeros(actors))
-        works, riders = for_each_true(moving, 1, job.move, (works, riders))
+        works, riders = for_each_true(moving, job.move, (works, riders))
 
         z, floor = riders.z + slope_of(entities.position[:, 2]), riders.floor + slope_of(entities.floor)
         entities = entities.replace(position=entities.position.at[:, 2].set(z), floor=floor)
@@ -165,10 +164,10 @@ class _Job:
 
     def obey_all(self, works: _Works) -> _Works:
         trigger, mover = of_level((self.stage.orders.trigger, self.stage.orders.mover), self.state.terrain.index)
-        return for_each_true((mover > 0) & (take(self.state.events["triggered"], trigger) > 0), 1, self._obey, works)
+        return for_each_true((mover > 0) & (take(self.state.events["triggered"], trigger) > 0), self._obey, works)
 
-    def _obey(self, indices: Int[Array, " 1"], exists: Bool[Array, " 1"], works: _Works) -> _Works:
-        order = cast(Orders, self._row(self.stage.orders, indices[0]))
+    def _obey(self, index: Int[Array, ""], exists: Bool[Array, ""], works: _Works) -> _Works:
+        order = cast(Orders, self._row(self.stage.orders, index))
         mover, now, height = self._mover(works, order.mover)
         old = jax.tree.map(lambda field: take(field, order.mover), works.motion)
         heights = _references(now, mover, height)
@@ -185,10 +184,10 @@ class _Job:
         turns &= take(self.stage.orders.wait, (self.state.terrain.index, old.order)) >= 0
         turned = jnp.where(old.progress == Progress.RETURNING, Progress.GOING, Progress.RETURNING)
         kept = old._replace(progress=jnp.where(flips, -old.progress, jnp.where(turns, turned, old.progress)))
-        new = Motion(jnp.int32(Progress.GOING), indices[0], goal, home, old.until)
+        new = Motion(jnp.int32(Progress.GOING), index, goal, home, old.until)
 
-        acts = exists[0] & (starts | flips | turns)
-        at, trigger = (jnp.where(acts, index, 2**30) for index in (order.mover, order.trigger))
+        acts = exists & (starts | flips | turns)
+        at, trigger = (jnp.where(acts, place, 2**30) for place in (order.mover, order.trigger))
         motion = jax.tree.map(
             lambda field, *pair: field.at[at].set(jnp.where(starts, *pair), mode="drop"), works.motion, new, kept
         )
@@ -199,9 +198,9 @@ class _Job:
         )
 
     def move(
-        self, indices: Int[Array, " 1"], exists: Bool[Array, " 1"], carry: tuple[_Works, _Riders]
+        self, index: Int[Array, ""], exists: Bool[Array, ""], carry: tuple[_Works, _Riders]
     ) -> tuple[_Works, _Riders]:
-        (works, riders), index, tick = carry, indices[0], self.state.tick
+        (works, riders), tick = carry, self.state.tick
         motion = jax.tree.map(lambda field: take(field, index), works.motion)
         order = cast(Orders, self._row(self.stage.orders, motion.order))
         mover, _, height = self._mover(works, index)
@@ -210,7 +209,7 @@ class _Job:
         # A mover that slowed keeps its pace until it turns, and `until` is free to say so.
         speed = jnp.where(going, jnp.where(motion.until < 0, _CRUSHING_SPEED, order.speed), order.back_speed)
         arrives = (jnp.abs(left) <= speed) | (going & (left * order.direction < 0))
-        travel = exists[0] * jnp.where(arrives, left, jnp.sign(left) * speed)
+        travel = exists * jnp.where(arrives, left, jnp.sign(left) * speed)
 
         shift = works.shift.at[index].add(travel)
         carried, squeezed = self._carry(riders, mover, height, travel, shift)
@@ -227,7 +226,7 @@ class _Job:
         bounces = blocked & _has(order, Trait.BOUNCES)
         progress = jnp.where(arrives, arrived, jnp.where(bounces, 4 - motion.progress, motion.progress))
         until = jnp.where(arrives, tick + order.wait, jnp.where(meets & _has(order, Trait.SLOWS), -1, motion.until))
-        at = jnp.where(exists[0], index, 2**30)
+        at = jnp.where(exists, index, 2**30)
         works = works._replace(
             motion=works.motion._replace(
                 progress=works.motion.progress.at[at].set(progress.astype(jnp.int32), mode="drop"),
@@ -255,22 +254,24 @@ class _Job:
             is_floor, (travel != 0) & (riders.floor <= jnp.maximum(height, height + travel) + _LEVEL), closes & living
         )
 
-        def settle(some: Array, exists: Array, found: tuple[_Riders, Array]) -> tuple[_Riders, Array]:
-            kind, z, floor = (take(field, some) for field in (entities.kind, riders.z, riders.floor))
-            footing = jax.vmap(lambda *body: footing_of(world, after, *body))(kind, take(entities.position, some))
+        def settle(
+            slot: Int[Array, ""], exists: Bool[Array, ""], found: tuple[_Riders, Array]
+        ) -> tuple[_Riders, Array]:
+            kind, z, floor = (take(field, slot) for field in (entities.kind, riders.z, riders.floor))
+            footing = footing_of(world, after, kind, take(entities.position, slot))
             limits = jnp.abs(jnp.where(is_floor, footing.floor, footing.ceiling) - height - travel) < _LEVEL
             follows = is_floor & (limits | (jnp.abs(floor - height) < _LEVEL))
             new_floor = jnp.where(follows, footing.floor, floor)
             tall = take(world.kinds.height, kind)
             new_z = jnp.where(z <= floor, new_floor, jnp.maximum(jnp.minimum(z, footing.ceiling - tall), new_floor))
-            tight = closes & limits & take(living, some) & (footing.ceiling - footing.floor < tall)
-            at = jnp.where(exists, some, len(x))
+            tight = closes & limits & take(living, slot) & (footing.ceiling - footing.floor < tall)
+            at = jnp.where(exists, slot, len(x))
             moved = found[0]._replace(
                 z=found[0].z.at[at].set(new_z, mode="drop"), floor=found[0].floor.at[at].set(new_floor, mode="drop")
             )
             return moved, found[1].at[at].set(tight, mode="drop")
 
-        return for_each_true(near, _GROUP, settle, (riders, jnp.zeros(actors, bool)))
+        return for_each_true(near, settle, (riders, jnp.zeros(actors, bool)))
 
 
 def _has(order: Orders, trait: Trait) -> Bool[Array, ""]:

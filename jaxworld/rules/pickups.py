@@ -23,7 +23,6 @@ class Pickups(struct.PyTreeNode):
     amount: dict[str, Float[Array, " kinds"]]
     limit: dict[str, Float[Array, " kinds"]]
     always: Bool[Array, " kinds"]  # taken even then
-    idle_slots: int = struct.field(pytree_node=False)
 
     tunable = ("amount", "limit")
 

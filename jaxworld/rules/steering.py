@@ -7,7 +7,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Bool, Float, Int
 
-from jaxworld.core.arrays import take
+from jaxworld.core.arrays import take, update_if
 from jaxworld.core.protocols import STOPS_MONSTERS, Body
 from jaxworld.core.searching import search_where
 from jaxworld.core.state import State
@@ -106,10 +106,18 @@ def find_steps(
                 others.touched(place, body._replace(step=0.0)) & nearer
             )
 
-        slides = fits(position[:2] + take(momentum, slot), None)
-        start = position[:2] + slides * take(momentum, slot)
+        own_momentum, own_leaning = take(momentum, slot), leaning.of(slot)
+        drifts = jnp.any(own_momentum != 0)
+        slides = update_if(drifts, lambda _: fits(position[:2] + own_momentum, None), jnp.array(True))
+        start = position[:2] + slides * own_momentum
         places = start[None] + take(stride, slot) * COMPASS
-        heading, afresh = leaning.of(slot).choose(jax.vmap(fits, (0, None))(places, ledge))
+        # Most strides go on the same way, so the other headings are tried only if that one is not free.
+        goes_on = (own_leaning.kept < HEADINGS) & fits(take(places, own_leaning.kept % HEADINGS), ledge)
+        heading, afresh = update_if(
+            ~goes_on,
+            lambda _: own_leaning.choose(jax.vmap(fits, (0, None))(places, ledge)),
+            (own_leaning.kept, jnp.array(False)),
+        )
         end = jnp.where(heading < HEADINGS, take(places, heading % HEADINGS), start)
         footing = walls.footing(jnp.append(end, feet), body)
         return Steps(heading, afresh, slides, footing.cell, footing.floor, footing.ceiling)

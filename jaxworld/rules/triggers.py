@@ -21,7 +21,6 @@ from jaxworld.terrain.sectors.terrain import SectorTerrain
 
 USE_REACH, _SHOT_REACH = 64.0, 8192.0
 _HAIR = 0.25  # units by which a line may lie behind the wall that it is on
-_GROUP = 4
 
 
 class Cause(enum.IntFlag):
@@ -141,15 +140,14 @@ def _walk(world: World, state: State, lines: Tripwires, triggered: Int[Array, " 
         walking = ~is_player & (take(actors.activity, slot) == Activity.MOVE)
         return walks | (bumps & walking & (lines.causes & int(Cause.MONSTER_USE) != 0))
 
-    def note(slots: Array, exists: Array, who: Int[Array, " lines"]) -> Int[Array, " lines"]:
-        first = jnp.min(jnp.where(jax.vmap(sets_off)(slots) & exists[:, None], slots[:, None], len(origins)), axis=0)
-        return jnp.minimum(who, first)
+    def note(slot: Int[Array, ""], exists: Bool[Array, ""], who: Int[Array, " lines"]) -> Int[Array, " lines"]:
+        return jnp.where(sets_off(slot) & exists, jnp.minimum(who, slot), who)
 
     # What was born in this tick came from nowhere.
     moved = actors.active & (actors.activity < Activity.DEATH) & jnp.any(moves != 0, axis=1)
     moved &= jnp.all(jnp.abs(moves) < USE_REACH, axis=1)
     nobody = jnp.full(lines.trigger.shape, len(origins), jnp.int32)
-    who = for_each_true(moved, min(_GROUP, len(moved)), note, nobody)
+    who = for_each_true(moved, note, nobody)
     return if_anywhere(who < nobody, lambda old: old.at[lines.trigger].max((who + 1) * (who < nobody)), triggered)
 
 

@@ -57,7 +57,6 @@ class Weapons(struct.PyTreeNode):
     bob: Float[Array, ""]
     heard: bool = struct.field(pytree_node=False)  # whether anything listens
     slots: int = struct.field(pytree_node=False)
-    idle_slots: int = struct.field(pytree_node=False)
 
     tunable = ("ammo_use", "attack/damage", "attack/spread", "attack/speed")
 

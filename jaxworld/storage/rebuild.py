@@ -16,6 +16,8 @@ from jaxworld.storage.leaves import ARRAYS, NUMBERS, Node, dtype_name, restore_a
 
 _UNGUIDED: Any = object()  # stands for no `like`, since None is a tree too
 _SHAPED = (*ARRAYS, jax.ShapeDtypeStruct)
+# Fields that an earlier release saved and that nothing needs now, by class
+_RETIRED = dict.fromkeys(("Damage", "Pickups", "Weapons"), ("idle_slots",))
 
 
 def rebuild(node: Node, arrays: dict[str, np.ndarray], like: Any, release: str) -> Any:
@@ -86,6 +88,7 @@ class _Builder:
     def _ours(self, node: Node, like: Any, place: Place) -> Any:
         cls = self._class(node, like, place)
         saved, fields = node["static"] | node["fields"], field_names(cls)
+        saved = {name: child for name, child in saved.items() if name not in _RETIRED.get(node["type"], ())}
         if unknown := [name for name in saved if name not in fields]:
             raise JaxworldError(
                 f"{place.inside(unknown[0])} was saved by jaxworld {self.release}, and this release's "

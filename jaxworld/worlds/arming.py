@@ -167,7 +167,6 @@ def _add_weapons(staging: Staging, cast: Cast) -> None:
         bob=np.float64(spec.movement.bob),
         heard=_hunts(staging, cast),
         slots=staging.kinds.pool_ends[Pool.PROJECTILES if attack.launches else Pool.ACTORS],
-        idle_slots=staging.kinds.pool_ends[Pool.ACTORS],
     )
     # The trigger is read before the player moves.
     movement = staging.stages.pop("movement")
@@ -303,7 +302,6 @@ def _add_damage(staging: Staging, cast: Cast) -> None:
         vanishes=_vanishes(cast),
         drops=drops if (drops >= 0).any() else None,
         slots=staging.kinds.pool_ends[Pool.ITEMS if (drops >= 0).any() else Pool.ACTORS],
-        idle_slots=staging.kinds.pool_ends[Pool.ACTORS],
     )
     staging.need(Pool.ACTORS, "hurt", "attacker")
     staging.start_at(attacker=-1)
@@ -322,6 +320,6 @@ def _add_pickups(staging: Staging, cast: Cast, names: Collection[str]) -> None:
         ).T
         amount[name] = amount[name] * (bonus if name in ammo else 1)
     always = cast.column("always_taken", bool) & cast.source.spec.episode.combat
-    staging.stages["pickups"] = from_numpy(Pickups)(amount, limit, always, staging.kinds.pool_ends[Pool.PLAYERS])
+    staging.stages["pickups"] = from_numpy(Pickups)(amount, limit, always)
     staging.need(Pool.PLAYERS, *(name for name in amount if name != "health"))
     staging.report(Pool.ITEMS, taken="bool")

@@ -4,12 +4,10 @@ import functools
 from collections.abc import Callable, Mapping
 from typing import Any
 
-from jax import lax
+import jax
 from jaxtyping import Array
 
-from jaxworld.core.compiling import Program
 from jaxworld.core.errors import JaxworldError
-from jaxworld.core.spreading import frames_in_chunk
 from jaxworld.core.state import State
 from jaxworld.core.trees import in_batches
 from jaxworld.core.world import World
@@ -52,7 +50,6 @@ def _drawing(names: tuple[str, ...]) -> Any:
             frame = world.render(state)
             return {name: getattr(frame, name) for name in names}
 
-        chunk = 1 << (min(frames_in_chunk(world.resolution), _ROWS).bit_length() - 1)
-        return lax.map(channels, states_of(fields, like), batch_size=chunk)
+        return jax.vmap(channels)(states_of(fields, like))
 
-    return Program(draw)
+    return jax.jit(draw)

@@ -35,7 +35,6 @@ def game(when, wall="wood", **kinds):
     }
 
 
-@pytest.mark.slow
 def test_errors_are_fed_back_until_a_world_plays(capsys):
     Path("mine.toml").write_text('# mine\n[terrain]\ngrid = "@c"\nlegend.c.floor_texture = "my_own_mistake"\n')
     Image.new("RGB", (8, 8)).save("sketch.png")

@@ -29,7 +29,6 @@ def _room(tmp_path, monkeypatch):
     monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path / "room.toml"))  # no folder, so the other tests get no cache
 
 
-@pytest.mark.slow
 def test_a_run_is_scored_at_its_own_resolution_and_filmed_at_a_larger(tmp_path, capsys):
     agent = jw.Agent({}, (6, 8, 3), (("turn_left",),) * 2, repeat=3, patches=(), hidden=(4,), recurrent=False)
     blank = jnp.zeros((1, 1, *agent.shape), jnp.uint8), agent.start()[None], jnp.zeros((1, 1), bool)

@@ -73,7 +73,6 @@ def test_no_complete_trial_is_status_1_and_bad_input_is_2(tmp_path, capsys):
     assert "error: the number of Ray workers must be" in capsys.readouterr().err
 
 
-@pytest.mark.slow
 def test_ray_stays_on_loopback_and_replaces_a_killed_worker(tmp_path):
     command = write(tmp_path, ON_RAY, [1, 2])
     with socket.create_server(("127.0.0.1", 0)) as proxy:  # any web request of Ray's would come here

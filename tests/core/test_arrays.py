@@ -14,13 +14,16 @@ def test_nth_true_finds_what_numpy_finds(length):
         assert found[exists].tolist() == np.flatnonzero(row).tolist()
 
 
-def test_for_each_true_visits_each_flag_once_whatever_the_other_worlds_hold():
+@pytest.mark.parametrize("group", [None, 4])
+def test_each_flag_is_visited_once_whatever_the_other_worlds_hold(group):
     flags = np.random.default_rng(0).random((2, 3, 70)) < np.array([0, 0.1, 1])[:, None]
 
+    def note(at, exists, seen):
+        return seen.at[at].add(exists)
+
     def visits(row):
-        return searching.for_each_true(
-            row, 4, lambda at, exists, seen: seen.at[at].add(exists), jnp.zeros(70, jnp.int32)
-        )
+        none = jnp.zeros(70, jnp.int32)
+        return searching.for_each_group(row, group, note, none) if group else searching.for_each_true(row, note, none)
 
     np.testing.assert_array_equal(jax.vmap(jax.vmap(visits))(flags), flags)
 
@@ -37,12 +40,6 @@ def test_a_search_fills_each_world_s_flagged_rows_from_that_world_s_numbers(shap
         search = jax.vmap(search)
     expected = np.where(flags, numbers * numbers.sum(-1, keepdims=True) + np.arange(7), -1)
     np.testing.assert_array_equal(jax.jit(search)(flags, numbers), expected)
-
-
-@pytest.mark.parametrize("length", [1, 5, 40])
-def test_pick_is_a_lookup(length):
-    table, index = jnp.arange(length) * 3.0 + 1, jnp.arange(70) % length
-    np.testing.assert_array_equal(arrays.pick(table, index), table[index], strict=True)
 
 
 def test_nth_bit_counts_across_words():

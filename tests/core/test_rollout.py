@@ -4,6 +4,8 @@ import numpy as np
 import pytest
 
 import jaxworld as jw
+from jaxworld.backend import chunks
+from jaxworld.core import programs
 from tests.conftest import assert_same
 
 KEY = jax.random.key(1)
@@ -53,7 +55,6 @@ def test_auto_reset_records_the_last_state_and_starts_somewhere_new(world, state
 
 
 def test_the_next_episode_is_the_reset_that_follows_from_its_key(world, states):
-    """Worlds end at different steps, so some take a first state that was made for them earlier."""
     staggered, key = states.replace(tick=jnp.arange(37, dtype=jnp.int32) % 9), states.key
     last, _ = jw.rollout(world, staggered, jw.random_policy, KEY, steps=7, repeat=4, record=facts)
     episodes = 1 + (7 - np.ceil((10 - staggered.tick) / 4)) // 3
@@ -109,17 +110,23 @@ def test_mistakes_are_named(world, states):
         jw.rollout(world, states, jw.random_policy, KEY, steps=2, repeat=0)
 
 
-def test_a_batch_is_cut_small_only_if_frames_are_drawn(monkeypatch):
-    world, chunks = jw.make("maze", levels=1, resolution=(128, 128)), []
-    states = jax.vmap(world.reset)(jax.random.split(KEY, 2))
-    monkeypatch.setattr("jaxworld.core.rollout.spread", lambda job, batch, chunk: (chunks.append(chunk), None))
+def test_a_batch_is_cut_small_only_if_frames_are_drawn_and_that_changes_no_result(monkeypatch):
+    world, cuts = jw.make("maze", levels=1, resolution=(64, 64)), []
+    states = jax.vmap(world.reset)(jax.random.split(KEY, 7))
 
     def hidden(world, state):
-        return jax.lax.cond(state.ended, lambda: world.render(state).depth.sum(), lambda: 0.0)
+        return jax.lax.cond(state.tick > 0, lambda: world.render(state).depth[9, 9], lambda: 0.0)
 
     def looking(world, state, key):
-        return jw.Action(turn=hidden(world, state))
+        return jw.Action(turn=hidden(world, state) / 99, forward=jax.random.uniform(key))
 
-    for policy, record in ((jw.random_policy, facts), (jw.Action(), hidden), (looking, None)):
-        jw.rollout(world, states, policy, KEY, steps=1, record=record)
-    assert chunks == [512, 128, 128]
+    def play():
+        pairs = (jw.random_policy, facts), (jw.Action(turn=1.0), jw.World.render), (looking, None)
+        return [tuple(jw.rollout(world, states, policy, KEY, steps=3, record=record)) for policy, record in pairs]
+
+    whole, cut = play(), chunks._cut
+    programs._programs.cache_clear()
+    monkeypatch.setitem(chunks._CHUNK_ELEMENTS, "cpu", 60_000)
+    monkeypatch.setattr(chunks, "_cut", lambda batch, most: cuts.append(most) or cut(batch, most))
+    assert_same(play(), whole)
+    assert len(cuts) == 2 and max(cuts) < 7

@@ -9,8 +9,8 @@ from pathlib import Path
 import pytest
 
 import jaxworld as jw
+from jaxworld.backend.workers import cores
 from jaxworld.core.devices import join_processes
-from jaxworld.core.spreading import cores
 from tests.core.sharded_jobs import WORLD, assert_trained_alike
 
 ROOT = Path(__file__).parents[2]
@@ -36,7 +36,6 @@ def free_address():
         return f"127.0.0.1:{server.getsockname()[1]}"
 
 
-@pytest.mark.slow
 def test_more_devices_and_processes_agree_with_one_device(tmp_path):
     """The run "moved" takes one update on one device, one on eight, and its last in two processes of two."""
     (tmp_path / "world.toml").write_text(WORLD)

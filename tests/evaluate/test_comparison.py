@@ -37,7 +37,6 @@ def test_means_agree_within_a_tenth_or_three_standard_errors(ours, error, agrees
     assert Pair(Statistic(ours, 0, error), Statistic(100, 0, error)).agrees == agrees
 
 
-@pytest.mark.slow
 def test_the_command_passes_a_true_port_and_fails_a_wrong_one(configs, tmp_path, capsys):
     command = ["compare", configs["short"], "--episodes", "18", "--against"]
     assert main([*command, configs["short"], "--json", "--out", str(tmp_path / "frames.png")]) == 0
@@ -51,7 +50,6 @@ def test_the_command_passes_a_true_port_and_fails_a_wrong_one(configs, tmp_path,
     assert "TURN_LEFT_RIGHT_DELTA" in capsys.readouterr().err
 
 
-@pytest.mark.slow
 def test_both_are_cut_off_alike_and_other_buttons_are_named(configs):
     result = compare(jw.make(configs["short"]), configs["armed"], 2, "scripted", cap=50, picture=False)
     assert result.lengths.ours.mean == result.lengths.engine.mean == 52
@@ -75,7 +73,6 @@ def test_players_choose_alike_in_numpy_and_jax():
 
 
 @pytest.mark.parametrize("task", ["basic", "defend_the_center", "health_gathering"])
-@pytest.mark.slow
 def test_the_scripted_player_beats_the_random_one(task):
     settings = read_settings(f"vizdoom:{task}")
     random, scripted = (

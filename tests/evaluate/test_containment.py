@@ -6,7 +6,6 @@ import pytest
 from jaxworld.evaluate.containment import check_containment, count_crossings, is_inside
 
 
-@pytest.mark.slow
 def test_no_body_passes_a_wall(freedoom):
     for site in freedoom:
         assert check_containment(site, 32_000, np.random.default_rng(0)) == (32_000, 0, 0)

@@ -11,7 +11,6 @@ from jaxworld.evaluate.pursuit import draw_trials, engine_path, pursue
 pytest.importorskip("vizdoom")
 
 
-@pytest.mark.slow
 def test_the_learned_monster_arrives_where_the_engines_does():
     world = jw.make("freedoom2/MAP01", specials=False)
     trials = draw_trials(world, world.levels[0], 12, np.random.default_rng(0))

@@ -45,12 +45,10 @@ def test_every_stage_is_learned(world):
 
 
 @pytest.mark.parametrize("name", ["entities", "events"])
-@pytest.mark.slow
 def test_the_stages_conform(world, name):
     jw.check_stage(world, name)
 
 
-@pytest.mark.slow
 def test_episodes_last_as_the_engines_do_and_end_with_the_players_death(played):
     assert played.tick[:, -1].mean() == pytest.approx(ENGINE_TICKS, rel=0.2)
     np.testing.assert_array_equal(played.terminated, played.entities.health[..., 0] <= 0)
@@ -58,7 +56,6 @@ def test_episodes_last_as_the_engines_do_and_end_with_the_players_death(played):
     np.testing.assert_array_equal(played.events["died"][..., 0].sum(axis=1), played.terminated[:, -1])
 
 
-@pytest.mark.slow
 def test_fireballs_fly_at_the_engines_speed_and_hurt_only_up_close(world, played):
     entities = played.entities
     flying = entities.active & (entities.kind == world.kinds.index("imp_ball")) & (entities.activity < Activity.DEATH)
@@ -69,13 +66,11 @@ def test_fireballs_fly_at_the_engines_speed_and_hurt_only_up_close(world, played
     assert hurt.sum() >= len(hurt) and np.mean(nearest[hurt] < 36) > 0.97
 
 
-@pytest.mark.slow
 def test_the_timeout_is_a_parameter(world):
     played = episodes(world.with_params({"events/timeout": 20.0}))
     assert (played.tick[:, -1] == 20).all() and played.truncated[:, -1].all()
 
 
-@pytest.mark.slow
 def test_kinds_are_matched_by_name_and_a_rule_still_intervenes(world, world_from):
     text = """extends = "doom/take_cover"
     [[spawns]]

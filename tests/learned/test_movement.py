@@ -24,7 +24,6 @@ def paths(world, state, actions):
     return jax.lax.scan(tick, world.adopt(state), actions)[1]
 
 
-@pytest.mark.slow
 def test_two_players_stop_at_each_other_and_the_stage_keeps_the_contract(world_from, learned):
     world = world_from(ROOM.replace("..@..", ".@.@."), players=2).with_stage("movement", learned)
     state = world.reset(KEY)

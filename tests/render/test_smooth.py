@@ -130,7 +130,6 @@ def test_float_pyramids_are_the_packed_ones():
     assert np.isclose(made, packed.texels.view(np.uint8).reshape(-1, 4) / 255, atol=0.02).mean() > 0.995
 
 
-@pytest.mark.slow
 def test_a_real_map_with_grates_monsters_and_a_weapon_has_finite_gradients():
     pytest.importorskip("vizdoom")
     world = jw.make("freedoom2/MAP01", resolution=(30, 40))

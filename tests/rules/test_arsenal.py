@@ -9,8 +9,6 @@ import jaxworld as jw
 from jaxworld.core.frame import Semantic
 from jaxworld.core.kinds import Activity
 
-pytestmark = pytest.mark.slow
-
 CAST = (
     *(
         "barrel",

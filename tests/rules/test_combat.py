@@ -283,6 +283,5 @@ def test_the_weapon_and_its_flash_are_drawn(arena):
 
 
 @pytest.mark.parametrize("stage", ["weapons", "behaviour", "projectiles", "hazards", "damage", "pickups"])
-@pytest.mark.slow
 def test_each_stage_conforms(arena, stage):
     assert jw.check_stage(arena, stage) is None

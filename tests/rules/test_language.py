@@ -367,7 +367,6 @@ def test_opening_spawns_keep_apart_and_take_the_angle_of_their_place() -> None:
     assert (entities.attributes["stamina"] == 1).all() and (entities.attributes["worth"][:, 3:] // 1 == 5).all()
 
 
-@pytest.mark.slow
 def test_the_stage_keeps_the_stage_contract() -> None:
     rules = [
         {"each": "coin", "when": "chance(0.2)", "after": 2, "then": ["remove(self)", "spawn(coin, worth=self.x)"]},

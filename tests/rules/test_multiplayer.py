@@ -9,8 +9,6 @@ import shapely
 import jaxworld as jw
 from jaxworld.core.kinds import Activity
 
-pytestmark = pytest.mark.slow
-
 pytest.importorskip("vizdoom")
 
 TICKS = 400

@@ -140,7 +140,6 @@ def test_the_neighbourhood_and_the_map_view_agree(both):
         assert len(np.unique(world.top_down(posed(world, 230, 40, 0), (48, 96)).reshape(-1, 3), axis=0)) >= 6
 
 
-@pytest.mark.slow
 def test_gradients_through_a_slide_agree_and_those_of_depth_match_finite_differences(both):
     def slopes(world):
         world = world.replace(stage_order=("control", "movement"))
@@ -159,7 +158,6 @@ def test_gradients_through_a_slide_agree_and_those_of_depth_match_finite_differe
     np.testing.assert_allclose(*map(slopes, both.values()), rtol=0.02)
 
 
-@pytest.mark.slow
 def test_a_smooth_frame_leads_back_to_a_pose(world):
     def error(x, target):
         state = posed(world, 100, 160, 0.3)

@@ -56,7 +56,6 @@ def recall(tmp_path_factory):
     return config, train(config, folder / "run").out
 
 
-@pytest.mark.slow
 def test_a_recurrent_agent_learns_to_remember(recall):
     config, run = recall
     agent = jw.load(run / "final")
@@ -85,7 +84,6 @@ def test_the_final_repeat_and_temperature_change_the_agent_and_not_its_training(
     np.testing.assert_allclose(logits[1], 4 * logits[0], rtol=1e-6)
 
 
-@pytest.mark.slow
 def test_a_price_on_health_teaches_what_no_reward_does(tmp_path):
     rules = 'terrain.grid = "@"\nepisode = { buttons = ["use"], timeout = 8 }\n[[rules]]\nwhen = "pressed(use)"\n'
     (tmp_path / "thorn.toml").write_text(rules + 'then = "player.health = player.health - 1"')

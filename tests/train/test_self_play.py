@@ -10,8 +10,6 @@ from jaxworld.learned.features import state_features
 from jaxworld.train import train
 from jaxworld.train.metrics import read_rows
 
-pytestmark = pytest.mark.slow
-
 # Each player has a cue of its own for one step. Whoever answers it rightly two steps later takes the other's point.
 QUIZ = """
 terrain.grid = "@.@"

@@ -191,7 +191,6 @@ def test_a_door_in_motion_is_saved_with_the_state(works, tmp_path):
 
 
 @pytest.mark.parametrize("stage", ["triggers", "transits", "machinery"])
-@pytest.mark.slow
 def test_the_stages_conform(works, stage):
     jw.check_stage(works, stage)
 

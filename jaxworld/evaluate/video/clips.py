@@ -1,10 +1,8 @@
 """Test clips: actions, with the states and frames that the simulator makes of them."""
 
-import functools
 import os
-from collections.abc import Callable
 from dataclasses import dataclass, field, replace
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -13,11 +11,10 @@ from jaxtyping import Array, Bool, Int, UInt8
 
 from jaxworld.core.action import Action
 from jaxworld.core.checks import as_count, as_seed
-from jaxworld.core.compiling import QUICK
 from jaxworld.core.errors import JaxworldError, match_name
 from jaxworld.core.memory import require_memory, tree_bytes
-from jaxworld.core.rollout import hold_action
 from jaxworld.core.state import State
+from jaxworld.core.transition import transition
 from jaxworld.core.trees import in_batches
 from jaxworld.core.world import World, at_resolution
 from jaxworld.evaluate.comparison import MOST_REPEAT
@@ -123,7 +120,7 @@ def make_clips(
     seeds = np.array([random.integers(2**31) for random in randoms], np.uint32)
     steps = CONTEXT - 1 + frames
     script = given or _stacked([random_script(name, world.buttons, steps, repeat, random) for random in randoms], 0)
-    first = in_batches(lambda seeds: _host(_quickly_compiled(_reset)(_blind(world), seeds)), _CLIPS_A_CALL, seeds)
+    first = in_batches(lambda seeds: _host(_reset(_blind(world), seeds)), _CLIPS_A_CALL, seeds)
     fields = _played(world, {name: one[:, None] for name, one in first.items()}, script, repeat)
     script = {name: one[:, CONTEXT - 1 :] for name, one in script.items()}
     return VideoClips(world, repeat, name, seed, caption, script, fields)
@@ -154,7 +151,7 @@ def _played(world: World, begun: Fields, script: Script, repeat: int) -> Fields:
         states, rows = states_from(world, last), []
         for step in range(script["yaw"].shape[1]):
             action = Action(**{name: one[:, step] for name, one in script.items()})
-            states = _quickly_compiled(_hold, 3)(_blind(world), states, action, repeat)
+            states = _hold(_blind(world), states, action, repeat)
             rows.append(_host(states))
         return _stacked(rows, 1)
 
@@ -179,16 +176,14 @@ def _like(world: World) -> State:
     return _first_state.eval_shape(world, jax.ShapeDtypeStruct((2,), np.uint32))
 
 
+@jax.jit
 def _reset(world: World, seeds: Array) -> State:
     return jax.vmap(lambda seed: world.reset(jax.random.key(seed)))(seeds)
 
 
 _first_state = jax.jit(World.reset)  # only ever traced, which `jit` remembers
-_hold = jax.vmap(hold_action, (None, 0, 0, None))
 
 
-@functools.cache
-def _quickly_compiled(function: Callable[..., State], *static: int) -> Any:
-    """Clips have so few ticks that optimising would take far longer than they do."""
-    options = QUICK if jax.default_backend() == "cpu" else None
-    return jax.jit(function, static_argnums=static, compiler_options=options)
+@jax.jit(static_argnums=3)
+def _hold(world: World, states: State, actions: Action, repeat: int) -> State:
+    return jax.vmap(lambda state, action: transition(world, state, action, repeat).state)(states, actions)

@@ -14,8 +14,8 @@ from jaxworld.core.action import Action
 from jaxworld.core.checks import as_count, as_resolution
 from jaxworld.core.errors import JaxworldError, listing
 from jaxworld.core.frame import Frame
-from jaxworld.core.rollout import hold_action
 from jaxworld.core.state import State
+from jaxworld.core.transition import transition
 from jaxworld.core.trees import is_pytree
 from jaxworld.core.world import World
 from jaxworld.evaluate.comparison import MOST_REPEAT
@@ -84,7 +84,7 @@ class Redrawing(StateAndRenderer):
 
 @jax.jit(static_argnums=3)
 def _stepped(world: World, state: State, actions: Action, repeat: int) -> tuple[State, Frame]:
-    state = hold_action(world, state, actions, repeat)
+    state = transition(world, state, actions, repeat).state
     return state, world.render(state)
 
 

@@ -13,7 +13,6 @@ from jax import lax
 from jaxtyping import Array, Bool, Float, PRNGKeyArray, UInt8
 
 from jaxworld.core.action import Action
-from jaxworld.core.compiling import Program
 from jaxworld.core.errors import JaxworldError
 from jaxworld.core.policies import Held
 from jaxworld.core.trees import first_difference, in_batches, is_key, strong_array
@@ -185,7 +184,7 @@ def _program() -> Any:
         frames = lax.scan(advance, _traced_begin(model, world, cue.state, cue.context, caption), cue.calls)[1]
         return frames.reshape(-1, *frames.shape[2:])
 
-    return Program(jax.vmap(play, (None, None, 0, None)), static_argnums=3)
+    return jax.jit(jax.vmap(play, (None, None, 0, None)), static_argnums=3)
 
 
 def _stored(carry: Any) -> tuple[Any, int]:

@@ -139,7 +139,7 @@ def _look(world: World, state: State, player: int, known: Mask) -> tuple[Mask, B
     radius, height = (take(table, entities.kind) / terrain.size for table in (world.kinds.radius, world.kinds.height))
     sees = entities.active & (holds(seen, floor_of(feet.at[:, 2].add(height / 2))) | (jnp.arange(len(feet)) == player))
 
-    def add_body(slots: Int[Array, "1"], exists: Bool[Array, "1"], seen: Flags) -> Flags:
-        return seen | (exists[0] & felt(seen.shape, *(take(part, slots[0]) for part in (feet, radius, height))))
+    def add_body(slot: Int[Array, ""], exists: Bool[Array, ""], seen: Flags) -> Flags:
+        return seen | (exists & felt(seen.shape, *(take(part, slot) for part in (feet, radius, height))))
 
-    return crop.marked(known, for_each_true(sees, 1, add_body, seen)), sees
+    return crop.marked(known, for_each_true(sees, add_body, seen)), sees

@@ -7,7 +7,6 @@ import jax.numpy as jnp
 from jax import lax
 from jaxtyping import Array, Float, PRNGKeyArray
 
-from jaxworld.core.arrays import computed
 from jaxworld.learned.video.tokenizer import Latents
 
 MOST_STEPS = 64
@@ -20,7 +19,7 @@ def draw_levels(key: PRNGKeyArray, shape: tuple[int, ...], pure: float) -> Float
 
 def noised(clean: Latents, level: Float[Array, "*latents"], key: PRNGKeyArray) -> Latents:
     """The examples of a batch share their noise, which is slow to draw."""
-    noise = computed(jax.random.normal(key, (1, *clean.shape[1:]), clean.dtype))
+    noise = jax.random.normal(key, (1, *clean.shape[1:]), clean.dtype)
     return clean + level[..., None, None] * (noise - clean)
 
 

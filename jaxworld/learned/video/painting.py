@@ -7,7 +7,7 @@ import numpy as np
 from jax import lax
 from jaxtyping import Array, Float, Int
 
-from jaxworld.core.arrays import between, computed, take, whole
+from jaxworld.core.arrays import between, take, whole
 from jaxworld.learned.video.tokenizer import Patches, Tiling
 
 _STRIDE = 1 / 8  # of the frame's side, by which an output of 1 moves a patch in one frame
@@ -42,12 +42,12 @@ class Painter(nn.Module):
         own = head("own", 3, pixels) / 4
         if maps is not None:
             own += head("colours", 3, maps.shape[-2]) / 4 @ maps.reshape(*own.shape[:3], -1, pixels)
-        share, blur = computed((jax.nn.sigmoid(head("share", pixels)), jax.nn.sigmoid(head("blur", 1))))
+        share, blur = jax.nn.sigmoid(head("share", pixels)), jax.nn.sigmoid(head("blur", 1))
         places = self._places(jnp.cumsum(head("moves", 2, 2), axis=2))
         # The blurred picture feels a match that is too far off for the sharp one.
         sharp, soft = (_sampled(lax.stop_gradient(picture), *places) for picture in (source, _blurred(source)))
         colours = zip(jnp.unstack(own, axis=3), sharp, soft, strict=True)
-        return jnp.stack(computed([one + share * (a + blur * (b - a) - one) for one, a, b in colours]), axis=3)
+        return jnp.stack([one + share * (a + blur * (b - a) - one) for one, a, b in colours], axis=3)
 
     def _places(self, moves: Float[Array, "latents tokens frames axis 2"]) -> list[Plane]:
         """The row and the column that each pixel copies. A patch is moved and stretched along each axis."""
@@ -58,7 +58,7 @@ class Painter(nn.Module):
             shapes = np.stack([np.ones(tiling.patch**2), (within[axis] + 0.5) / tiling.patch / 2 - 0.25])
             moved = still + moves[..., axis, :] @ (size * _STRIDE * shapes).astype(np.float32)
             places.append(between(moved, 0, size - 1))
-        return computed(places)
+        return places
 
 
 def _blurred(pictures: Float[Array, "latents 3 height width"]) -> Float[Array, "latents 3 height width"]:
@@ -74,13 +74,13 @@ def _sampled(pictures: Float[Array, "latents 3 height width"], row: Plane, colum
     """Red, green and blue between the pixels. They are packed, so that one lookup serves all three."""
     latents, _, height, width = pictures.shape
     levels = whole(between((pictures - _DARKEST) * _LEVELS_A_UNIT + 0.5, 0, 2**_BITS - 1))
-    packed = computed(levels[:, 0] | levels[:, 1] << _BITS | levels[:, 2] << 2 * _BITS).ravel()
+    packed = (levels[:, 0] | levels[:, 1] << _BITS | levels[:, 2] << 2 * _BITS).ravel()
     top, left = whole(row), whole(column)
     first = np.arange(latents, dtype=np.int32)[:, None, None, None] * height
 
     def corner(down: int, across: int) -> Int[Array, "latents tokens frames pixels"]:
         address = (first + jnp.minimum(top + down, height - 1)) * width + jnp.minimum(left + across, width - 1)
-        return computed(take(packed, computed(address)))
+        return take(packed, address)
 
     corners, colours = [corner(*step) for step in np.ndindex(2, 2)], []
     for shift in range(0, 3 * _BITS, _BITS):

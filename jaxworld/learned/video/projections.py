@@ -7,7 +7,7 @@ import numpy as np
 from jax import lax
 from jaxtyping import Array, Bool, Float, UInt8
 
-from jaxworld.core.arrays import between, computed, divide, whole
+from jaxworld.core.arrays import between, divide, whole
 from jaxworld.core.frame import Semantic
 from jaxworld.learned.video.tokenizer import Patches, Tiling
 from jaxworld.render.camera import FOCAL
@@ -43,14 +43,14 @@ def describe(
     """Features of each pixel, and marks of the floors' and ceilings' heights, by which a place can be known."""
     # What is drawn on the screen and not in the world has no depth that two engines would agree on.
     depth = jnp.where(_among(semantic, _ON_SCREEN), _NEAREST, between(depth.astype(jnp.float32), _NEAREST, _FARTHEST))
-    far, height = computed((jnp.log(depth / _USUAL), _heights(depth, semantic)))
+    far, height = jnp.log(depth / _USUAL), _heights(depth, semantic)
     slopes = [
         jnp.tanh(_SLOPE_GAIN * size * jnp.diff(far, axis=axis, append=lax.slice_in_dim(far, size - 1, size, 1, axis)))
         for axis, size in enumerate(depth.shape)
     ]
-    far, down, across, height, semantic = computed(
-        [tiling.cut(plane[None, :, :, None]) for plane in (far, *slopes, height, semantic)]
-    )
+    far, down, across, height, semantic = [
+        tiling.cut(plane[None, :, :, None]) for plane in (far, *slopes, height, semantic)
+    ]
     # Most walls' pictures are a storey high, and have bands.
     bands = [(semantic == Semantic.WALL) * (4 * jnp.abs((height / _USUAL + lag) % 1 - 0.5) - 1) for lag in (0, 0.25)]
     geometry = [far / 2, down, across, 2 * height / (jnp.abs(height) + 2 * _USUAL), *bands]
@@ -101,5 +101,5 @@ def _marks(
             words.append(jnp.bitwise_or.reduce(bits, axis=1))
     own = jnp.stack(words, axis=1).reshape(*tiling.grid, -1)
     pooled = [jnp.broadcast_to(jnp.expand_dims(lax.reduce_or(own, axes), axes), own.shape) for axes in ((0,), (0, 1))]
-    bits = computed(jnp.concatenate([own, *pooled], axis=2)).reshape(tiling.tokens, -1, 1)
+    bits = jnp.concatenate([own, *pooled], axis=2).reshape(tiling.tokens, -1, 1)
     return (bits >> np.arange(32, dtype=np.uint32)[None, None] & 1).astype(jnp.float32).reshape(tiling.tokens, -1)

@@ -8,8 +8,6 @@ import numpy as np
 from flax import struct
 from jaxtyping import Array, Float, Shaped, UInt8
 
-from jaxworld.core.arrays import computed
-
 _MIDDLE, _UNIT = 80.0, 128.0  # of a colour, so that a usual frame lies round 0
 
 Patches = Shaped[Array, "*latents tokens frames channels pixels"]
@@ -40,12 +38,12 @@ class Tiling:
     def cut(self, images: Shaped[Any, "*latents frames height width channels"]) -> Patches:
         *lead, frames, _, _, channels = images.shape
         parts = images.reshape(-1, frames, self.grid[0], self.patch, self.grid[1], self.patch, channels)
-        return computed(parts.transpose(0, 2, 4, 1, 6, 3, 5).reshape(*lead, self.tokens, frames, channels, -1))
+        return parts.transpose(0, 2, 4, 1, 6, 3, 5).reshape(*lead, self.tokens, frames, channels, -1)
 
     def join(self, patches: Patches) -> Shaped[Array, "*latents frames channels height width"]:
         *lead, _, frames, channels, _ = patches.shape
         parts = patches.reshape(-1, *self.grid, frames, channels, self.patch, self.patch)
-        return computed(parts.transpose(0, 3, 4, 1, 5, 2, 6).reshape(*lead, frames, channels, *self.resolution))
+        return parts.transpose(0, 3, 4, 1, 5, 2, 6).reshape(*lead, frames, channels, *self.resolution)
 
 
 class Tokenizer(struct.PyTreeNode):

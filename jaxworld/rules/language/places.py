@@ -7,7 +7,7 @@ import jax.numpy as jnp
 from jax import lax
 from jaxtyping import Array, Bool, Float, Int
 
-from jaxworld.core.arrays import anywhere, computed, select, take
+from jaxworld.core.arrays import anywhere, select, take
 from jaxworld.core.kinds import Activity, Pool
 from jaxworld.core.protocols import STOPS_MONSTERS, STOPS_PLAYERS, Body, Footing
 from jaxworld.rules.bodies import Boxes
@@ -86,7 +86,7 @@ class _Search:
             xy = low + (high - low) * dice.uniform("spot", (2,))
             last = progress.tries + 1 >= MAX_TRIES
 
-        position = computed(jnp.append(xy, pose.get("z", scope.world.terrain.surface(scope.state.terrain, xy))))
+        position = jnp.append(xy, pose.get("z", scope.world.terrain.surface(scope.state.terrain, xy)))
         footing = scope.world.terrain.nearby(scope.state.terrain, position).footing(position, body)
         highest = footing.ceiling - body.height
         z = pose.get("z", jnp.where(take(kinds.hangs, kind), highest, footing.floor))

@@ -38,14 +38,7 @@ class WrittenRules(struct.PyTreeNode):
 
     @property
     def slots(self) -> int:
-        return self._reach(())
-
-    @property
-    def idle_slots(self) -> int:
-        return self._reach(("spawn", "remove"))
-
-    def _reach(self, ignored: tuple[str, ...]) -> int:
-        effects = (effect for rule in self.rules for effect in rule.effects if effect.op not in ignored)
+        effects = (effect for rule in self.rules for effect in rule.effects)
         groups = (effect.target.group if effect.target else effect.group for effect in effects)
         return max((group.stop for group in groups if group), default=0)
 

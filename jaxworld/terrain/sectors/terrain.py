@@ -1,14 +1,12 @@
 """The sector terrain's tables and queries."""
 
-from collections.abc import Callable
-
 import jax
 import jax.numpy as jnp
 from flax import struct
 from jax import lax
 from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray, UInt32
 
-from jaxworld.core.arrays import anywhere, between, computed, divide, of_level, take, whole
+from jaxworld.core.arrays import anywhere, between, divide, of_level, take, whole
 from jaxworld.core.protocols import Footing
 from jaxworld.terrain.sectors.acoustics import Acoustics
 from jaxworld.terrain.sectors.edges import Edges
@@ -54,7 +52,7 @@ class Grid(struct.PyTreeNode):
     def tile(self, index: Int[Array, ""], xy: Float[Array, "2"]) -> tuple[Int[Array, ""], Float[Array, "2"]]:
         """The tile nearest to a point, and its centre."""
         box, size, shape, first = of_level((self.box, self.size, self.shape, self.first), index)
-        across, up = computed([whole(between((xy[at] - box[0, at]) / size, 0, shape[at] - 1)) for at in range(2)])
+        across, up = [whole(between((xy[at] - box[0, at]) / size, 0, shape[at] - 1)) for at in range(2)]
         return first + up * shape[0] + across, box[0] + (jnp.stack([across, up]) + 0.5) * size
 
 
@@ -87,18 +85,18 @@ class SectorTerrain(struct.PyTreeNode):
         """The terrain whose `height` and `span` are those of a state."""
         return self.replace(shift=ground.shift)
 
-    def settled(self, ground: SectorState) -> "SectorTerrain":
-        """As `during`, for a caller that will read more heights than there are."""
-        if self.moving is None or ground.shift is None or len(self.heights) > _MOST_SETTLED:
-            return self.during(ground)
-        return self.replace(heights=computed(self.heights + take(ground.shift, self.moving.mover).reshape(-1, 2)))
+    def settled(self) -> "SectorTerrain":
+        """The same terrain with its shifts added in, for a caller that will read more heights than there are."""
+        if self.moving is None or self.shift is None or len(self.heights) > _MOST_SETTLED:
+            return self
+        return self.replace(heights=self.heights + take(self.shift, self.moving.mover).reshape(-1, 2), shift=None)
 
     def bounds(self, ground: SectorState) -> Float[Array, "2 2"]:
         return of_level(self.grid.box, ground.index)
 
-    def height(self, plane: Int[Array, "*n"], look_up: Callable[[Array, Array], Array] = take) -> Float[Array, "*n"]:
+    def height(self, plane: Int[Array, "*n"]) -> Float[Array, "*n"]:
         """Plane 2s is sector s's floor, and the next its ceiling."""
-        height = look_up(self.heights.ravel(), plane)
+        height = take(self.heights.ravel(), plane)
         if self.moving is None or self.shift is None:
             return height
         return height + take(self.shift, take(self.moving.mover, plane))
@@ -157,7 +155,7 @@ class SectorTerrain(struct.PyTreeNode):
         cell = self.locate(ground, position[:2])
         sector = take(self.cell_sector, cell)
         floor, ceiling = (jnp.where(sector == VOID, position[2], height) for height in self.span_at(ground, cell))
-        floor, ceiling, inside = computed((floor, ceiling, sector != VOID))
+        floor, ceiling, inside = floor, ceiling, sector != VOID
         return Footing(cell, floor, ceiling, floor, inside)
 
     def nearby(self, ground: SectorState, position: Float[Array, "3"]) -> NearbyWalls:
@@ -165,7 +163,7 @@ class SectorTerrain(struct.PyTreeNode):
         places = take(self.grid.wall_start, tile) + jnp.arange(self.grid.most_walls)
         listed = places < take(self.grid.wall_start, tile + 1)
         walls = jnp.where(listed, take(self.grid.wall_list, jnp.where(listed, places, 0)), 0)
-        return NearbyWalls.gather(self.during(ground), ground, computed(walls))
+        return NearbyWalls.gather(self.during(ground), ground, walls)
 
     def trace(
         self,

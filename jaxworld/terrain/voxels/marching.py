@@ -6,11 +6,10 @@ import jax.numpy as jnp
 from jax import lax
 from jaxtyping import Array, Bool, Float, Int, UInt32
 
-from jaxworld.core.arrays import anywhere, between, computed, divide, whole
+from jaxworld.core.arrays import anywhere, between, divide, whole
 from jaxworld.terrain.voxels.storage import SOLID, WORD, Voxels, VoxelState
 
 Triple = tuple[Array, ...]  # x, y and z, each [*rays]
-_MANY = 512  # rays
 _NEVER = 1e9
 _FARTHEST = 2.0**20
 
@@ -39,7 +38,7 @@ def march(voxels: Voxels, ground: VoxelState, origin: Triple, ray: Triple) -> tu
     """Whether each ray meets a solid voxel within its own length, and the first. It has no gradient."""
     voxels, ground, origin, ray = lax.stop_gradient((voxels, ground, origin, ray))
     sides, top = (1, 1, WORD), voxels.shape[2]
-    rates = computed([jnp.where(part == 0, _NEVER, divide(1.0, part)) for part in ray])
+    rates = [jnp.where(part == 0, _NEVER, divide(1.0, part)) for part in ray]
 
     def cross(carry: tuple[Array, ...]) -> tuple[Array, ...]:
         count, going, share, _, *cell = carry
@@ -53,7 +52,7 @@ def march(voxels: Voxels, ground: VoxelState, origin: Triple, ray: Triple) -> tu
         ]
         low, high = (bound(*heights).astype(jnp.uint32) for bound in (jnp.minimum, jnp.maximum))
         word = voxels.word_at(ground, *cell)
-        met = (computed(word) if word.size >= _MANY else word) & (SOLID << low) & (SOLID >> (31 - high))
+        met = word & (SOLID << low) & (SOLID >> (31 - high))
         onward = going & (met == 0) & (end < 1) & ((cell[2] < top) | (ray[2] <= 0))
         along_x = leaves[0] <= end
         along_y = ~along_x & (leaves[1] <= end)

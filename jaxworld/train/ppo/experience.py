@@ -7,6 +7,7 @@ One policy plays every player. To the network and the lessons each is a world of
 an entry for each player of each world, with one world's players side by side.
 """
 
+import functools
 from collections.abc import Mapping
 from typing import Any, NamedTuple
 
@@ -16,11 +17,10 @@ from flax import struct
 from jax import lax
 from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray
 
-from jaxworld.core.arrays import if_anywhere, select
-from jaxworld.core.lanes import in_lanes
+from jaxworld.core.arrays import select
 from jaxworld.core.policies import each_player
-from jaxworld.core.rollout import hold_action
 from jaxworld.core.state import State
+from jaxworld.core.transition import AutoReset, transition
 from jaxworld.core.world import World
 from jaxworld.learned.actions import action_at
 from jaxworld.learned.agent import Agent
@@ -73,7 +73,7 @@ class Experience(NamedTuple):
 
 
 def blank_lanes(arena: Arena, keys: PRNGKeyArray) -> Lane:
-    """They have ended, so their first step resets them, and the reset is compiled only once."""
+    """They have ended, so their first step resets them."""
     lanes = jax.vmap(lambda key: _blank_lane(arena, key))(keys)
     return lanes._replace(seen=_joined(lanes.seen), memory=_joined(lanes.memory))
 
@@ -107,20 +107,16 @@ def decide(
 
 
 def play(
-    arena: Arena, weights: dict[str, Any], lanes: Lane, chances: Float[Array, "time worlds"], chunk: int
+    arena: Arena, weights: dict[str, Any], lanes: Lane, chances: Float[Array, "time worlds"]
 ) -> tuple[Lane, Experience]:
-    """The network sees all worlds at once, and the simulator `chunk` at a time."""
     players = arena.world.players
 
     def step(lanes: Lane, chance: Float[Array, " worlds"]) -> tuple[Lane, Experience]:
         last = lanes.state.ended.repeat(players)
         action, log_chance, value, memory = decide(arena.agent, weights, lanes.seen, lanes.memory, last, chance)
-        chunks = jax.tree.map(
-            lambda field: field.reshape(len(field) // chunk, chunk, *field.shape[1:]),
-            (lanes.state, lanes.drawn, action.reshape(-1, players)),
+        state, drawn, seen = jax.vmap(functools.partial(_advance, arena))(
+            lanes.state, lanes.drawn, action.reshape(-1, players)
         )
-        chunks = lax.map(in_lanes(jax.vmap(lambda one: _advance(arena, *one)), chunk), chunks)
-        state, drawn, seen = _joined(chunks)
         terminated, ended, tick = (field.repeat(players) for field in (state.terminated, state.ended, state.tick))
         frags = state.entities.attributes.get("frags")
         outcome = state.reward.ravel(), terminated, ended, tick, None if frags is None else frags[:, :players].ravel()
@@ -135,16 +131,13 @@ def play(
 def _advance(
     arena: Arena, state: State, drawn: Mapping[str, Array], action: Int[Array, " players"]
 ) -> tuple[State, Mapping[str, Array], Seen]:
-    def restart(old: tuple[State, Mapping[str, Array]]) -> tuple[State, Mapping[str, Array]]:
-        draw_key, reset_key = jax.random.split(state.key)
-        shares = jax.random.uniform(draw_key, (len(arena.ranges),))
-        new = {
-            name: low + share * (high - low)
-            for share, (name, (low, high)) in zip(shares, arena.ranges.items(), strict=True)
-        }
-        return select(state.ended, (arena.world.with_params(new).reset(reset_key), new), old)
-
-    agent = arena.agent
-    after = hold_action(arena.world.with_params(drawn), state, action_at(agent.actions, action), agent.repeat)
-    after, drawn = if_anywhere(state.ended, restart, (after, drawn))
-    return after, drawn, arena.see(arena.world.with_params(drawn), after)
+    """A world that has ended takes no ticks, so it only draws its next parameters and resets."""
+    shares = jax.random.uniform(jax.random.split(state.key)[0], (len(arena.ranges),))
+    new = {
+        name: low + share * (high - low)
+        for share, (name, (low, high)) in zip(shares, arena.ranges.items(), strict=True)
+    }
+    drawn = select(state.ended, new, drawn)
+    world, agent = arena.world.with_params(drawn), arena.agent
+    after = transition(world, state, action_at(agent.actions, action), agent.repeat, AutoReset(when=state.ended)).state
+    return after, drawn, arena.see(world, after)

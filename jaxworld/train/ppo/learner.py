@@ -1,6 +1,5 @@
 """PPO behind the training loop's contract."""
 
-import math
 from collections.abc import Sequence
 
 import jax
@@ -10,7 +9,6 @@ from jax.sharding import NamedSharding, PartitionSpec
 from jaxworld.core.devices import batch_mesh
 from jaxworld.core.errors import JaxworldError
 from jaxworld.core.memory import require_memory, tree_bytes
-from jaxworld.core.spreading import worlds_in_chunk
 from jaxworld.core.trees import from_numpy
 from jaxworld.core.world import World
 from jaxworld.learned.actions import parse_actions, usual_actions
@@ -23,7 +21,6 @@ from jaxworld.train.ppo.lessons import Settings
 from jaxworld.train.ppo.program import Carry, Run, Shape, carry_shardings, first_carry, update_program
 
 USUAL_RESOLUTION = (32, 48)  # of an agent whose config names none
-_SHARED_CHUNK = 8  # worlds of all the runs that share a program; too few for `in_lanes`, which must come last
 _COPIES = 8  # of the weights, and of a minibatch as floats, that an update holds
 
 
@@ -35,14 +32,8 @@ class PpoLearner:
         agent = untrained_agent(config, world)
         arena = from_numpy(Arena)(world, ranges, agent, ppo.privileged and agent.sees == "pixels")
         mesh = batch_mesh(ppo.worlds)
-        chunk = share = ppo.worlds // mesh.size
-        if jax.default_backend() == "cpu":
-            size = tree_bytes(jax.eval_shape(World.reset, world, jax.random.key(0)))
-            alone = worlds_in_chunk(size, world.players * math.prod(world.resolution) * (agent.sees == "pixels"))
-            most = alone if len(configs) == 1 else max(_SHARED_CHUNK // (len(configs) * world.players), 1)
-            chunk = max(size for size in range(1, most + 1) if share % size == 0)
         self.fingerprint, self.steps_an_update = world.fingerprint, ppo.worlds * ppo.horizon
-        self._shape = Shape(mesh, ppo.worlds, ppo.horizon, ppo.epochs, ppo.minibatches, chunk)
+        self._shape = Shape(mesh, ppo.worlds, ppo.horizon, ppo.epochs, ppo.minibatches)
         self._seeds, self._agent, self._table = [one.seed for one in configs], agent, config.agent
         runs = [
             from_numpy(Run)(

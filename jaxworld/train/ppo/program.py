@@ -10,7 +10,6 @@ from jax import lax
 from jax.sharding import Mesh, NamedSharding, PartitionSpec
 from jaxtyping import Array, PRNGKeyArray
 
-from jaxworld.core.compiling import Program
 from jaxworld.core.devices import AXIS
 from jaxworld.train.ppo.experience import Arena, Lane, blank_lanes, decide, play
 from jaxworld.train.ppo.lessons import Course, Pupil, Settings, first_pupil, learn
@@ -40,7 +39,6 @@ class Shape(NamedTuple):
     horizon: int
     epochs: int
     minibatches: int
-    chunk: int  # worlds that the simulator takes at a time
 
 
 _SPLIT = Carry(PartitionSpec(), PartitionSpec(AXIS), PartitionSpec(AXIS))  # type: ignore[arg-type]
@@ -81,7 +79,7 @@ def update_program(shape: Shape, runs: int) -> Callable[[Arena, list[Run], list[
         out_specs=(split, everywhere),
         check_vma=False,
     )
-    return Program(sharded)
+    return jax.jit(sharded)
 
 
 def _update(shape: Shape, arena: Arena, run: Run, carry: Carry) -> tuple[Carry, dict[str, Array]]:
@@ -92,7 +90,7 @@ def _update(shape: Shape, arena: Arena, run: Run, carry: Carry) -> tuple[Carry, 
     places = lax.axis_index(AXIS) * count + jnp.arange(count)
     keys = jax.vmap(lambda place: jax.random.split(jax.random.fold_in(key, place)), out_axes=1)(places)
     chances = jax.vmap(lambda key: jax.random.uniform(key, (shape.horizon,)), out_axes=1)(keys[0])
-    lanes, experience = play(arena, pupil.weights, lanes, chances, shape.chunk)
+    lanes, experience = play(arena, pupil.weights, lanes, chances)
     last = lanes.state.ended.repeat(arena.world.players)
     _, _, final_value, _ = decide(arena.agent, pupil.weights, lanes.seen, lanes.memory, last, chances[0])
     course = Course(shape.epochs, shape.minibatches, lambda tree: lax.psum(tree, AXIS), arena.world.players)

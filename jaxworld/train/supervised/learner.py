@@ -10,7 +10,6 @@ import numpy as np
 import optax
 from jaxtyping import PRNGKeyArray
 
-from jaxworld.core.compiling import Program
 from jaxworld.core.errors import JaxworldError
 from jaxworld.core.memory import require_memory, tree_bytes
 from jaxworld.train.config import Config
@@ -40,8 +39,7 @@ class SupervisedLearner:
         self.fingerprint = self._data.fingerprint + getattr(self._model, "fingerprint", "")[:16]
         self.steps_an_update = self._table.batch * self._table.batches
         self._optimiser = _optimiser(self._table, -(-config.steps // self.steps_an_update) * self._table.batches)
-        self._first, self._program = jax.jit(self._first_carry), Program(self._step)
-        self._descend: Any = None
+        self._first, self._descend = jax.jit(self._first_carry), jax.jit(self._step)
         self._measure = jax.jit(self._figures)
         self._streams: dict[int, tuple[int, Iterator[Any]]] = {}  # by run: the batches served, and the rest
         self._samples: list[Any] | None = None
@@ -68,7 +66,6 @@ class SupervisedLearner:
             batches = self._model.examples(self._data, table.batch, seed, served)
         key, logged = _key(seed), []
         for batch in itertools.islice(batches, table.batches):
-            self._descend = self._descend or self._program.prepare(carry, batch, key)[0]
             carry, figures = self._descend(carry, batch, key)
             logged.append(figures)
             jax.block_until_ready(logged[-2:-1])  # or the batches would queue up in memory

@@ -5,7 +5,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Bool, Float, PRNGKeyArray, UInt8
 
-from jaxworld.core.arrays import between, computed, first_of
+from jaxworld.core.arrays import between, first_of
 from jaxworld.core.frame import Semantic
 from jaxworld.learned.video.tokenizer import Patches, as_colours
 from jaxworld.render.atlas import brightness_of
@@ -43,6 +43,6 @@ def random_looks(key: PRNGKeyArray, batch: int) -> Float[Array, "batch surfaces 
 
 def repainted(colours: Patches, semantic: Patches, gains: Float[Array, "batch surfaces 3"]) -> Patches:
     black, white = as_colours(np.array([0, 255]))
-    own = list(computed(gains).swapaxes(0, 1)[:, :, None, None, :, None])
+    own = list(gains.swapaxes(0, 1)[:, :, None, None, :, None])
     gain = first_of([semantic == surface for surface in _SURFACES], own, 1)
-    return computed(between(black + (colours - black) * gain, black, white))
+    return between(black + (colours - black) * gain, black, white)

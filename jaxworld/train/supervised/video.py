@@ -11,7 +11,6 @@ import numpy as np
 from jaxtyping import Array, Float, PRNGKeyArray, Shaped, UInt8
 from pydantic import Field, model_validator
 
-from jaxworld.core.arrays import computed
 from jaxworld.core.errors import JaxworldError
 from jaxworld.learned.video.adapters import Weights, first_adapters
 from jaxworld.learned.video.controls import controls_of
@@ -186,7 +185,7 @@ class ActionVideoModel:
         true = model.tokenizer.encode(grouped.rgb)
         wear, grain = jax.random.uniform(keys[0], (2, runs, 1, 1, 1)) ** 2
         fading = jnp.exp(-_WEAR * wear * np.linspace(0, 1, true.shape[-1], dtype=np.float32)[None, None, None] ** 0.5)
-        worn = true * fading + _GRAIN * grain * computed(jax.random.normal(keys[1], (1, *true.shape[1:])))
+        worn = true * fading + _GRAIN * grain * jax.random.normal(keys[1], (1, *true.shape[1:]))
         prompted = jax.random.uniform(keys[2], (runs,)) > _UNPROMPTED
         style = batch.style[:, 0] * (~prompted | (jax.random.uniform(keys[3], (runs,)) > _UNCAPTIONED))[:, None]
         # Few are clean more often than many, since clean ones teach nothing.

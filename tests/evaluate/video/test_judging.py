@@ -21,8 +21,6 @@ from jaxworld.record.players import action_of, random_inputs
 from tests.evaluate.video import faulty
 from tests.evaluate.video.faulty import SIZE, Faulty, Sliding
 
-pytestmark = pytest.mark.slow
-
 pytest.importorskip("vizdoom")
 metrics = pytest.importorskip("skimage.metrics")
 

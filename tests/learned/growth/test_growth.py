@@ -177,7 +177,6 @@ def test_a_voxel_that_is_dug_becomes_known(world):
 
 
 @pytest.mark.parametrize("name", ["completion", "discovery"])
-@pytest.mark.slow
 def test_the_stages_conform(world, name):
     jw.check_stage(world.without_stage("outcome"), name)
 

@@ -19,8 +19,6 @@ from jaxworld.train.supervised.footage import Footage
 from jaxworld.train.supervised.video import ActionVideoModel, VideoSettings
 from tests.conftest import assert_same
 
-pytestmark = pytest.mark.slow
-
 KEY = jax.random.key(0)
 SIZE = (8, 8)
 TINY = {"resolution": SIZE, "patch": 4, "width": 32, "depth": 1}

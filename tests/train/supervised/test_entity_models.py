@@ -47,7 +47,7 @@ def fitted(recording, out, name, **settings):
         "steps": 64_000,
         "data": {"recordings": [recording]},
         "model": {"name": name, **sizes, **settings},
-        "optimiser": {"batch": 32, "learning_rate": 0.02},
+        "optimiser": {"batch": 32, "learning_rate": 0.005},
     }
     return jw.load(train(config, out / name).out / "final")
 
@@ -60,7 +60,6 @@ def test_a_throw_is_traced_to_its_parent_and_its_wind_up(world, recording):
     assert not history.known[-6:, 2].any() and history.known[:, 0].all()
 
 
-@pytest.mark.slow
 def test_the_fitted_stages_play_the_game_again(world, recording, tmp_path):
     learned = world
     for name in world.stages:

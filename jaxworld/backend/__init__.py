@@ -1,0 +1,8 @@
+"""Runs a function of one world over a batch: as generated machine code on a CPU, and through XLA elsewhere.
+
+The package knows nothing of worlds. docs/architecture.md describes the steps from a jaxpr to a running kernel.
+"""
+
+from jaxworld.backend.kernels import kernel, use_backend
+
+__all__ = ["kernel", "use_backend"]

@@ -1,0 +1,263 @@
+"""`kernel`, which marks a function of one world, and what is known of such a function for arguments of given shapes."""
+
+from __future__ import annotations
+
+import contextlib
+import dataclasses
+import functools
+import itertools
+import json
+import os
+from collections.abc import Callable, Sequence
+from contextlib import AbstractContextManager
+from typing import Any, TypeVar, cast
+
+import jax
+import numpy as np
+from jax.extend.core import ClosedJaxpr, subjaxprs
+from jax.interpreters.partial_eval import dce_jaxpr
+from jax.tree_util import PyTreeDef
+
+from jaxworld.backend import cache, compiler, library
+from jaxworld.backend.codegen import generate
+from jaxworld.backend.importer import first_unsupported, unsupported_array
+from jaxworld.backend.interface import KERNEL, Interface
+from jaxworld.backend.primitive import bind
+from jaxworld.backend.progress import PROGRESS
+from jaxworld.backend.runtime import Program
+from jaxworld.backend.signatures import ForeignError, decode_structure, encode_structure, signature
+
+Function = TypeVar("Function", bound=Callable[..., Any])
+Shapes = tuple[jax.ShapeDtypeStruct, ...]
+
+BACKENDS = ("kernels", "xla")
+_KEPT_STRUCTURES = 32  # for each function
+_KEPT_TRACES = 128  # a trace takes about a megabyte, and few are needed twice
+
+
+def _checked_backend(name: str, source: str) -> str:
+    if (known := str(name).strip().lower()) not in BACKENDS:
+        raise ValueError(f'{source} must be "kernels" or "xla", not {name!r}')
+    return known
+
+
+_BACKEND = jax.make_user_context(_checked_backend(os.environ.get("JAXWORLD_BACKEND") or "kernels", "JAXWORLD_BACKEND"))
+
+
+def use_backend(name: str) -> AbstractContextManager[Any]:
+    """A context in which "xla" gives plain XLA, and "kernels" the default. JAXWORLD_BACKEND sets it for a process."""
+    return _BACKEND(_checked_backend(name, "the backend"))
+
+
+def kernel(
+    function: Function,
+    static: Sequence[str] = (),
+    cpu_version: Callable[..., Any] | None = None,
+    optional_results: bool = False,
+) -> Function:
+    """Like `jax.jit`, for a function of one world. On a CPU it runs as machine code, one world at a time.
+
+    A function that does something which the generator lacks runs through XLA, and the kernels that it calls remain.
+
+    Args:
+        static: the names of its static arguments, which are passed by keyword. The others are passed by position.
+        cpu_version: one with the same results, written for the generator. Derivatives still come from `function`.
+        optional_results: a program that reads only some results gets code for just those. Otherwise all share one.
+    """
+
+    def choose(*arguments: Any, **settings: Any) -> Any:
+        if _BACKEND.value == "xla":
+            return function(*arguments, **settings)
+        leaves, structure = jax.tree.flatten(arguments)
+        shapes = tuple(_shape_of(jax.typeof(leaf)) for leaf in leaves)
+        call = Call(function, cpu_version or function, structure, shapes, tuple(sorted(settings.items())))
+        if not call.can_be_kernel():
+            return jax.tree.unflatten(call.result_structure, _flat(call, function)(*leaves))
+        return jax.tree.unflatten(call.result_structure, bind(Kernel(call, optional_results), leaves))
+
+    @functools.lru_cache(_KEPT_STRUCTURES)
+    def jitted(structure: PyTreeDef) -> Any:
+        """One `jit` for each structure of arguments, so that what JAX keeps for it goes when it does."""
+        return jax.jit(functools.wraps(function)(functools.partial(choose)), static_argnames=static)
+
+    @functools.wraps(function)
+    def wrapper(*arguments: Any, **settings: Any) -> Any:
+        return jitted(jax.tree.structure(arguments))(*arguments, **settings)
+
+    return cast(Function, wrapper)
+
+
+def _shape_of(aval: Any) -> jax.ShapeDtypeStruct:
+    """Without its sharding, which one world does not have."""
+    return jax.ShapeDtypeStruct(aval.shape, aval.dtype, weak_type=aval.weak_type)
+
+
+@functools.lru_cache(_KEPT_TRACES)
+def _flat(call: Call, function: Callable[..., Any]) -> Any:
+    """One of a call's functions, from leaves to leaves. JAX keeps its trace for as long as this is kept."""
+
+    def flat(*leaves: Any) -> list[Any]:
+        result = function(*jax.tree.unflatten(call.structure, leaves), **dict(call.settings))
+        results, call.result_structure = jax.tree.flatten(result)
+        return results
+
+    flat.__name__ = flat.__qualname__ = function.__name__
+    return jax.jit(flat)
+
+
+@functools.lru_cache(_KEPT_TRACES)
+def _trace(call: Call) -> Any:
+    """The closed jaxpr that the generator takes."""
+    PROGRESS.note(f"tracing {call}")
+    return _flat(call, call.cpu_version).trace(*call.shapes).jaxpr
+
+
+@dataclasses.dataclass(eq=False)
+class Call:
+    """A function with arguments of one structure and shape."""
+
+    function: Callable[..., Any]
+    cpu_version: Callable[..., Any]
+    structure: PyTreeDef
+    shapes: Shapes
+    settings: tuple[tuple[str, Any], ...]
+    result_structure: PyTreeDef = dataclasses.field(init=False)
+    result_shapes: Shapes = dataclasses.field(init=False)
+
+    def __str__(self) -> str:
+        return " ".join(
+            [self.function.__name__.strip("_"), *(value for _, value in self.settings if isinstance(value, str))]
+        )
+
+    def record_name(self, *what: Any) -> str | None:
+        """Under which the cache keeps something about this call; None if it cannot."""
+        return signature(
+            self.function, self.cpu_version, self.structure, repr(_types(self.shapes)), self.settings, what
+        )
+
+    def can_be_kernel(self) -> bool:
+        """Also finds the structure and the shapes of the results."""
+        name = self.record_name("results")
+        if self._recall_results(_read_record(name)):
+            return True
+        closed = _trace(self)
+        self.result_shapes = tuple(map(_shape_of, closed.out_avals))
+        closes_over_tracers = len(closed.in_avals) > len(self.shapes)  # `jit` makes arguments of them
+        if closed.effects or closes_over_tracers or any(isinstance(one, jax.core.Tracer) for one in closed.consts):
+            return False
+        if first_unsupported(closed.jaxpr) or any(map(unsupported_array, closed.out_avals)):
+            return False
+        with contextlib.suppress(ForeignError):
+            argument = self._updated_argument()
+            structure = encode_structure(self.result_structure) if argument is None else argument
+            _write_record(name, [structure, _types(self.result_shapes)])
+        return True
+
+    def _recall_results(self, record: Any) -> bool:
+        if record is None:
+            return False
+        structure, types = record
+        try:
+            is_argument = isinstance(structure, int)
+            self.result_structure = self.structure.children()[structure] if is_argument else decode_structure(structure)
+        except KeyError:
+            return False
+        self.result_shapes = tuple(
+            jax.ShapeDtypeStruct(shape, _dtype_named(name), weak_type=weak) for shape, name, weak in types
+        )
+        return True
+
+    def _updated_argument(self) -> int | None:
+        """The argument that the result is like, as a new state is like the old."""
+        arguments = self.structure.children()
+        return next((at for at, argument in enumerate(arguments) if argument == self.result_structure), None)
+
+    def successors(self) -> dict[int, int]:
+        """The results that are the next values of arguments, each with its argument."""
+        if (argument := self._updated_argument()) is None:
+            return {}
+        first = sum(earlier.num_leaves for earlier in self.structure.children()[:argument])
+        pairs = enumerate(zip(self.shapes[first:], self.result_shapes, strict=False))
+        return {at: first + at for at, (old, new) in pairs if (old.shape, old.dtype) == (new.shape, new.dtype)}
+
+
+class Kernel:
+    """The machine code of a call, for all of its results or some. It is made on the first lowering for a CPU."""
+
+    def __init__(self, call: Call, optional_results: bool, results: Sequence[int] | None = None) -> None:
+        self._call, self.optional_results = call, optional_results
+        self._results = tuple(range(len(call.result_shapes)) if results is None else results)
+        self.shapes, self.result_shapes = call.shapes, [call.result_shapes[at] for at in self._results]
+        self._parts: dict[tuple[int, ...], Kernel] = {}
+        self._interface: Interface | None = None
+        self._objects: dict[str, library.ObjectFile] = {}
+
+    def __repr__(self) -> str:
+        return str(self._call)
+
+    def only(self, wanted: Sequence[bool]) -> Kernel:
+        results = tuple(itertools.compress(self._results, wanted))
+        return self._parts.setdefault(results, Kernel(self._call, self.optional_results, results))
+
+    def reference(self, *leaves: Any) -> list[Any]:
+        """The plain JAX function, from leaves to leaves."""
+        results = _flat(self._call, self._call.function)(*leaves)
+        return [results[at] for at in self._results]
+
+    @property
+    def interface(self) -> Interface:
+        """The first use finds the code in the cache, or else writes it and starts the compiler."""
+        if self._interface is None:
+            name = self._call.record_name(self._results, tuple(compiler.host()))
+            self._interface = self._recall(_read_record(name)) or self._generate(name)
+        return self._interface
+
+    def load(self) -> Program:
+        interface = self.interface
+        return library.load(interface, [self._objects[symbol] for symbol in interface.symbols])
+
+    def _generate(self, record_name: str | None) -> Interface:
+        closed = _trace(self._call)
+        if _types(closed.out_avals) != _types(self._call.result_shapes):
+            raise RuntimeError(f"{self} is being compiled under other settings of JAX than it was traced under")
+        wanted = [at in self._results for at in range(len(closed.out_avals))]
+        if not all(wanted) or any(callee.optional_results for callee in _callees(closed.jaxpr)):
+            closed = ClosedJaxpr(dce_jaxpr(closed.jaxpr, wanted, instantiate=True)[0], closed.consts)
+        successors = self._call.successors() if all(wanted) else {}
+        interface, module = generate(closed, successors, compiler.host().has_permute)
+        PROGRESS.note(f"{self} is written")
+        self._objects = {interface.symbol: library.provide(interface.symbol, module)}
+        for callee in _callees(closed.jaxpr):
+            self._objects |= callee._objects
+        _write_record(record_name, interface.to_json())
+        return interface
+
+    def _recall(self, record: Any) -> Interface | None:
+        if record is None:
+            return None
+        interface = Interface.from_json(record)
+        self._objects = {symbol: found for symbol in interface.symbols if (found := library.find(symbol))}
+        return interface if len(self._objects) == len(interface.symbols) else None
+
+
+def _read_record(name: str | None) -> Any:
+    stored = name and cache.read(f"{name}.json")
+    return json.loads(stored) if stored else None
+
+
+def _write_record(name: str | None, record: Any) -> None:
+    if name is not None:
+        cache.write(f"{name}.json", json.dumps(record).encode())
+
+
+def _types(shapes: Sequence[Any]) -> list[tuple[tuple[int, ...], str, bool]]:
+    return [(one.shape, str(one.dtype), one.weak_type) for one in shapes]
+
+
+def _dtype_named(name: str) -> Any:
+    return jax.random.key_dtype("threefry2x32") if name == "key<fry>" else np.dtype(name)
+
+
+def _callees(jaxpr: Any) -> list[Kernel]:
+    own = [equation.params["kernel"] for equation in jaxpr.eqns if equation.primitive.name == KERNEL]
+    return own + [callee for inner in subjaxprs(jaxpr) for callee in _callees(inner)]
