@@ -26,7 +26,6 @@ from jaxworld.author.endpoint import Chat
 from jaxworld.author.sandbox import Sandbox
 from jaxworld.author.trial import unseen
 from jaxworld.author.writing import Commission
-from jaxworld.core.compiling import QUICK_FLAGS
 
 PUBLISHED = read_published("authoring")
 Measures = dict[str, float]
@@ -166,7 +165,6 @@ def share(count: int, total: int) -> str:
 
 
 def main(options: Options) -> None:
-    os.environ.setdefault("XLA_FLAGS", QUICK_FLAGS)
     tasks = {number: PUBLISHED["tasks"][number - 1] for number in options.tasks}
     if options.validate:
         validate(tasks)

@@ -11,8 +11,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jaxworld.core.compiling import Program
-from jaxworld.core.spreading import cores
+from jaxworld.backend.workers import cores
 from jaxworld.engine.process import running, vizdoom
 from jaxworld.engine.tasks import Settings, read_settings
 from jaxworld.envs.task_files import find_config
@@ -80,7 +79,7 @@ def updates(config: Config) -> Iterator[tuple[Agent, dict[str, float]]]:
     """The agent and the metrics after each update. ViZDoom has no state for a privileged critic."""
     ppo, settings = config.ppo, settings_of(config)
     task, agent = read_settings(find_config(config.world.source)), untrained_agent(config, make_world(config))
-    act, improve = Program(decide), Program(functools.partial(learn, agent, Course(ppo.epochs, ppo.minibatches)))
+    act, improve = jax.jit(decide), jax.jit(functools.partial(learn, agent, Course(ppo.epochs, ppo.minibatches)))
     random, zeros = np.random.default_rng(config.seed), np.zeros(ppo.worlds, np.float32)
     seen = Seen(np.zeros((ppo.worlds, *agent.shape), np.uint8), np.zeros((ppo.worlds, 0), np.float32))
     memory, last = np.zeros((ppo.worlds, len(agent.start())), np.float32), np.ones(ppo.worlds, bool)

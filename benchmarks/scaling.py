@@ -18,7 +18,6 @@ from published import plotting, read_published
 from throughput import frame_sum, started
 
 import jaxworld as jw
-from jaxworld.core import spreading
 from jaxworld.core.memory import tree_bytes
 
 PUBLISHED = read_published("scaling")
@@ -45,30 +44,24 @@ def measure(
         path.write_text(PUBLISHED["world"].format(size=rooms, monsters=entities), encoding="utf-8")
         world = jw.make(path, resolution=(64, 64))
     states, seconds = started(world, batch), []
-    play = functools.partial(jw.rollout, world, repeat=4, record=frame_sum if options.frames else None)
+    rollout = functools.partial(jw.rollout, repeat=4, record=frame_sum if options.frames else None)
+    play = functools.partial(rollout, world)
     short = PUBLISHED["base"]["steps"]
     for key in jax.random.split(jax.random.key(1), PUBLISHED["settle"] // short):
         states, _ = play(states, jw.random_policy, key, steps=short)
-    spreading.PROGRAMS.clear()  # so that it holds only the program that is timed
     play(states, jw.random_policy, jax.random.key(2), steps=steps)
     for keys in jax.random.split(jax.random.key(2), (options.rounds, calls)):
         start, now = time.perf_counter(), states
         for key in keys:
             now, _ = result = jax.block_until_ready(play(now, jw.random_policy, key, steps=steps))
         seconds.append((time.perf_counter() - start) / calls)
-    scratch = [one.memory_analysis().temp_size_in_bytes for on in spreading.PROGRAMS.values() for one in on]
-    workers = spreading.cores() if jax.default_backend() == "cpu" else 1
-    size = tree_bytes((world, states)) + 2 * tree_bytes(tuple(result)) + workers * sum(scratch)
+    program = jax.jit(lambda world, states, key: rollout(world, states, jw.random_policy, key, steps=steps))
+    scratch = program.lower(world, states, key).compile().memory_analysis().temp_size_in_bytes
+    size = tree_bytes((world, states, tuple(result))) + scratch
     return np.array(seconds), size / 1e6, len(world.terrain.walls.stops)
 
 
 def main(options: Options) -> None:
-    with tempfile.TemporaryDirectory() as cache:
-        jax.config.update("jax_compilation_cache_dir", jax.config.values["jax_compilation_cache_dir"] or cache)
-        report(options)
-
-
-def report(options: Options) -> None:
     base = PUBLISHED["base"]
     first = measure(options, **base)
     print(f"{base}: {first[0].mean():.2f} ± {first[0].std():.2f} s, {first[1]:.0f} MB, {first[2]:,} lines\n")

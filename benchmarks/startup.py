@@ -1,24 +1,25 @@
-"""The seconds from `jw.make` to the end of a first short rollout with frames, in a new process.
+"""The seconds from `jw.make` to the end of a first short rollout with frames, beside a release in the same run.
 
-It runs with an empty compilation cache, and then again with the cache that this left.
+Each figure includes making the world and resetting the batch, and leaves out Python's imports. The release is taken
+from this checkout's history.
 """
 
-import collections
-import multiprocessing
+import json
+import os
+import subprocess
+import sys
 import tempfile
-import time
-from concurrent.futures import ProcessPoolExecutor
+import zipfile
 from dataclasses import dataclass
+from pathlib import Path
 
-import jax
 import numpy as np
 import tyro
 from published import read_published
-from throughput import frame_sum, make_world, started
-
-import jaxworld as jw
 
 PUBLISHED = read_published("startup")
+ROOT = Path(__file__).parents[1]
+_COLUMNS = ("The release, cold", "Cold", "A new process", "A new batch size", "A new program")
 
 
 @dataclass(frozen=True)
@@ -26,32 +27,53 @@ class Options:
     """The defaults are those of experiments/startup.toml."""
 
     worlds: tuple[str, ...] = tuple(PUBLISHED["worlds"])
+    release: str = PUBLISHED["release"]
+    """A commit."""
     batch: int = PUBLISHED["batch"]
     rounds: int = PUBLISHED["rounds"]
 
 
-def start(name: str, batch: int, cache: str) -> tuple[float, float]:
-    """The seconds in all, and those of them in which XLA compiled or read its cache."""
-    jax.config.update("jax_compilation_cache_dir", cache)
-    spent = collections.Counter[str]()
-    jax.monitoring.register_event_duration_secs_listener(lambda event, seconds, **_: spent.update({event: seconds}))
-    began, world = time.perf_counter(), make_world(name)
-    states = started(world, batch)
-    key = jax.random.key(1)
-    jax.block_until_ready(jw.rollout(world, states, jw.random_policy, key, steps=2, repeat=4, record=frame_sum))
-    return time.perf_counter() - began, spent["/jax/core/compile/backend_compile_duration"]
+def run(source: Path, cache: str, name: str, batch: int, *cases: str) -> list[float]:
+    """The seconds of each case of first_result.py, one after another in a new process."""
+    settings = {key: value for key, value in os.environ.items() if "COMPILATION_CACHE" not in key}
+    settings |= {"PYTHONPATH": str(source), "XDG_CACHE_HOME": cache}
+    command = [sys.executable, str(Path(__file__).with_name("first_result.py")), name, str(batch), *cases]
+    return json.loads(subprocess.check_output(command, env=settings))
+
+
+def measure(release: Path, name: str, options: Options) -> np.ndarray:
+    """A figure for each round and column. The release, which takes most of the time, runs once."""
+    rounds, before = [], None
+    for _ in range(options.rounds):
+        with tempfile.TemporaryDirectory() as cache:
+            before = before or run(release, cache, name, options.batch, "rollout")
+            cold = run(ROOT, cache, name, options.batch, "rollout")
+            rounds.append([*before, *cold, *run(ROOT, cache, name, options.batch, "rollout", "batch", "program")])
+    return np.array(rounds)
+
+
+def cells(rounds: np.ndarray) -> list[str]:
+    return [f"{rounds[0, 0]:.1f} |", *(f"{column.mean():.1f} ± {column.std():.1f} |" for column in rounds.T[1:])]
 
 
 def main(options: Options) -> None:
-    print(f"Seconds, mean ± standard deviation of {options.rounds} rounds, jax {jax.__version__}.\n")
-    print("| World | Cold | of which XLA | From the cache | of which XLA |\n|", "--- |" * 5)
-    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn"), max_tasks_per_child=1) as pool:
+    print(f"Seconds, mean ± standard deviation of {options.rounds} rounds. The release is {options.release}.\n")
+    print("| World |", *(f"{column} |" for column in _COLUMNS), "\n|", "--- |" * (1 + len(_COLUMNS)))
+    seconds = []
+    with tempfile.TemporaryDirectory() as folder:
+        archive = Path(folder, "release.zip")
+        subprocess.run(["git", "archive", "--output", str(archive), options.release], cwd=ROOT, check=True)
+        with zipfile.ZipFile(archive) as files:
+            files.extractall(folder)
         for name in options.worlds:
-            rounds = []
-            for _ in range(options.rounds):
-                with tempfile.TemporaryDirectory() as cache:
-                    rounds.append(np.ravel([pool.submit(start, name, options.batch, cache).result() for _ in range(2)]))
-            print(f"| {name} |", *(f"{one.mean():.1f} ± {one.std():.1f} |" for one in np.transpose(rounds)), flush=True)
+            seconds.append(measure(Path(folder), name, options))
+            print(f"| {name} |", *cells(seconds[-1]), flush=True)
+    means = np.exp(np.log(seconds).mean(axis=0))
+    print("| geometric mean |", *cells(means))
+    sooner = means[:, 0] / means[:, 1]
+    print(
+        f"\nFrom cold, a first result comes {sooner.mean():.1f} ± {sooner.std():.1f} times sooner than in the release."
+    )
 
 
 if __name__ == "__main__":

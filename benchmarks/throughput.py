@@ -1,22 +1,23 @@
 """Steps a second here and in ViZDoom, on the same cores, taking turns.
 
-A step is 4 ticks of random buttons and one observation, with auto-reset, and every frame is summed. ViZDoom runs one
-process a core at 160x120, its smallest size, with no buffer but the screen's.
+A step is 4 ticks of random buttons and one observation, with auto-reset, and every byte of every frame is read. ViZDoom
+runs one process a core at 160x120, its smallest size, with no buffer but the screen's.
 """
 
 import contextlib
 import functools
+import itertools
 import json
 import multiprocessing
 import platform
 import time
 from collections.abc import Callable, Iterator
-from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from multiprocessing.connection import Connection
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal
 
+import gymnasium
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -24,12 +25,13 @@ import tyro
 from published import read_published
 
 import jaxworld as jw
-from jaxworld.core.spreading import cores
+from jaxworld.backend.workers import cores
 from jaxworld.engine.process import running, vizdoom
 
 PUBLISHED = read_published("throughput")
-_STEPS_A_CALL, _MONSTERS = 16, "+monsters"
+_STEPS_A_CALL, _MONSTERS, _ENGINE_SIZE = 16, "+monsters", "120x160"
 Timer = Callable[[], float]  # runs for a while, and returns steps a second
+Loop = Literal["own", "rollout", "gymnasium"]
 
 
 @dataclass(frozen=True)
@@ -43,8 +45,10 @@ class Options:
     settle: int = PUBLISHED["settle"]
     seconds: float = PUBLISHED["seconds"]
     rounds: int = PUBLISHED["rounds"]
-    under_jit: bool = False
-    """Call the rollout under `jax.jit`, as a part of a larger program would."""
+    loops: tuple[Loop, ...] = tuple(PUBLISHED["loops"])
+    """Your own `jit(scan(vmap(env.step)))`, `jw.rollout`, and one Gymnasium world in Python against one ViZDoom."""
+    checksum: str = PUBLISHED["checksum"]
+    """The type in which your own loop sums a frame. XLA first copies every frame into a wider one."""
     json: bool = False
 
 
@@ -74,28 +78,70 @@ def settled(name: str, options: Options) -> jw.State:
     return states
 
 
-def our_timer(name: str, states: jw.State, observation: str, options: Options) -> Timer:
-    resolution = (64, 64) if observation == "state" else tuple(map(int, observation.split("x")))
-    world, calls, rollout = make_world(name, resolution), 0, jw.rollout
-    if options.under_jit:
-        rollout = jax.jit(rollout, static_argnames=("policy", "steps", "repeat", "record"))
-
-    def run(steps: int, record: Any) -> None:
-        nonlocal states, calls
-        calls += 1
-        key = jax.random.key(calls)
-        result = rollout(world, states, jw.random_policy, key, steps=steps, repeat=options.repeat, record=record)
-        states = jax.block_until_ready(result)[0]
+def timer_of(run: Callable[[], int], options: Options) -> Timer:
+    """`run` takes some steps, and says how many."""
 
     def timer() -> float:
         steps, start = 0, time.perf_counter()
         while time.perf_counter() - start < options.seconds:
-            run(_STEPS_A_CALL, None if observation == "state" else frame_sum)
-            steps += _STEPS_A_CALL * options.batch
+            steps += run()
         return steps / (time.perf_counter() - start)
 
-    run(_STEPS_A_CALL, None if observation == "state" else frame_sum)  # compiles
+    run()  # compiles
     return timer
+
+
+def own_loop(env: jw.Env, states: jw.State, key: jax.Array, steps: int, checksum: str) -> tuple[jw.State, Any]:
+    """As a user of gymnax would write it."""
+
+    def step(state: jw.State, key: jax.Array) -> tuple[jw.State, Any]:
+        observation, state, reward, done, _ = env.step(key, state, jw.random_policy(env.world, state, key))
+        return state, (jnp.sum(observation, dtype=checksum), reward, done)
+
+    return jax.lax.scan(jax.vmap(step), states, jax.random.split(key, (steps, len(states.tick))))
+
+
+def _nothing(world: jw.World, state: jw.State) -> jax.Array:
+    return state.tick
+
+
+def batch_timer(name: str, states: jw.State, loop: Loop, observation: str, options: Options) -> Timer:
+    draws = observation != "state"
+    world = make_world(name, _resolution(observation) if draws else (64, 64))
+    env, seeds = jw.Env(world, options.repeat, "pixels" if draws else _nothing), itertools.count()
+    own = jax.jit(functools.partial(own_loop, steps=_STEPS_A_CALL, checksum=options.checksum))
+    rollout = functools.partial(
+        jw.rollout, steps=_STEPS_A_CALL, repeat=options.repeat, record=frame_sum if draws else None
+    )
+
+    def run() -> int:
+        nonlocal states
+        key = jax.random.key(next(seeds))
+        result = own(env, states, key) if loop == "own" else rollout(world, states, jw.random_policy, key)
+        states = jax.block_until_ready(result)[0]
+        return _STEPS_A_CALL * options.batch
+
+    return timer_of(run, options)
+
+
+def gymnasium_timer(name: str, options: Options) -> Timer:
+    world = make_world(name, _resolution(_ENGINE_SIZE))
+    env = gymnasium.make("jaxworld/World-v0", source=world, frame_skip=options.repeat, max_buttons_pressed=0)
+    actions = itertools.cycle(np.random.default_rng(0).integers(2, size=(2**16, len(world.buttons)), dtype=np.int8))
+    env.reset(seed=0)
+
+    def run() -> int:
+        _, _, terminated, truncated, _ = env.step(next(actions))
+        if terminated or truncated:
+            env.reset()
+        return 1
+
+    return timer_of(run, options)
+
+
+def _resolution(observation: str) -> tuple[int, int]:
+    height, width = observation.split("x")
+    return int(height), int(width)
 
 
 def _engine_worker(name: str, buttons: tuple[str, ...], options: Options, seed: int, pipe: Connection) -> None:
@@ -128,10 +174,10 @@ def _engine_worker(name: str, buttons: tuple[str, ...], options: Options, seed: 
 
 
 @contextlib.contextmanager
-def engine_timer(name: str, options: Options) -> Iterator[Timer]:
+def engine_timer(name: str, options: Options, processes: int) -> Iterator[Timer]:
     buttons = make_world(name).buttons
     context = multiprocessing.get_context("spawn")
-    pipes = [context.Pipe() for _ in range(cores())]
+    pipes = [context.Pipe() for _ in range(processes)]
     workers = [
         context.Process(target=_engine_worker, args=(name, buttons, options, seed, pipe[1]))
         for seed, pipe in enumerate(pipes)
@@ -155,39 +201,59 @@ def engine_timer(name: str, options: Options) -> Iterator[Timer]:
             worker.join()
 
 
+def measure(name: str, options: Options) -> dict[str, dict[str, list[float]]]:
+    """For each loop, the steps a second of ViZDoom and of each observation in every round."""
+    found, batched = {}, [loop for loop in options.loops if loop != "gymnasium"]
+    if batched:
+        states = settled(name, options)
+        ours = {
+            (loop, one): batch_timer(name, states, loop, one, options)
+            for loop in batched
+            for one in options.observations
+        }
+        rates = _in_turns(name, ours, cores(), options)
+        for loop in batched:
+            found[loop] = {"vizdoom": rates["vizdoom"]} | {one: rates[loop, one] for one in options.observations}
+    if "gymnasium" in options.loops:
+        found["gymnasium"] = _in_turns(name, {_ENGINE_SIZE: gymnasium_timer(name, options)}, 1, options)
+    return found
+
+
+def _in_turns(name: str, ours: dict[Any, Timer], processes: int, options: Options) -> dict[Any, list[float]]:
+    with engine_timer(name, options, processes) as engine:
+        timers = {"vizdoom": engine} | ours
+        rounds = [[timer() for timer in timers.values()] for _ in range(options.rounds)]
+    return dict(zip(timers, np.transpose(rounds).tolist(), strict=True))
+
+
+def mean_ratios(worlds: dict[str, dict[str, list[float]]]) -> dict[str, list[float]]:
+    """The geometric mean over the worlds, for each observation and each round, so that it has a spread."""
+    observations = [one for one in next(iter(worlds.values())) if one != "vizdoom"]
+    ratios = {one: [np.divide(rates[one], rates["vizdoom"]) for rates in worlds.values()] for one in observations}
+    return {one: np.exp(np.log(values).mean(axis=0)).tolist() for one, values in ratios.items()}
+
+
+def print_table(loop: str, worlds: dict[str, dict[str, list[float]]]) -> None:
+    means = mean_ratios(worlds)
+    print(f"\n| {loop} | ViZDoom |", *(f"{one} |" for one in means), "\n|", "--- |" * (2 + len(means)))
+    for name, rates in worlds.items():
+        cells = {one: f"{np.mean(values):,.0f} ± {np.std(values):,.0f}" for one, values in rates.items()}
+        ratios = (f"{cells[one]} ({np.mean(rates[one]) / np.mean(rates['vizdoom']):.1f}x) |" for one in means)
+        print(f"| {name} | {cells['vizdoom']} |", *ratios)
+    print("| geometric mean | |", *(f"{np.mean(one):.2f}x ± {np.std(one):.2f} |" for one in means.values()))
+
+
 def main(options: Options) -> None:
     machine = f"{cores()} cores ({platform.machine()}), {jax.devices()[0].device_kind}, jax {jax.__version__}"
-    results = {}
-    if not options.json:
-        print(f"Steps a second, mean ± standard deviation of {options.rounds} rounds, on {machine}.\n")
-        print(
-            "| world | ViZDoom |", " | ".join(options.observations), "|\n|", "--- |" * (2 + len(options.observations))
-        )
-    for name in options.worlds:
-        timer_for = functools.partial(our_timer, name, settled(name, options), options=options)
-        with ThreadPoolExecutor(len(options.observations)) as pool:  # compiling takes far longer than the timing
-            ours = dict(zip(options.observations, pool.map(timer_for, options.observations), strict=True))
-        with engine_timer(name, options) as engine:
-            timers = {"vizdoom": engine} | ours
-            rates = np.array([[timer() for timer in timers.values()] for _ in range(options.rounds)])
-        jax.clear_caches()
-        results[name] = dict(zip(timers, rates.T.tolist(), strict=True))
-        cells = [f"{column.mean():,.0f} ± {column.std():,.0f}" for column in rates.T]
-        cells[1:] = [
-            f"{cell} ({ratio:.1f}x)"
-            for cell, ratio in zip(cells[1:], rates.mean(0)[1:] / rates[:, 0].mean(), strict=True)
-        ]
-        if not options.json:
-            print(f"| {name} |", " | ".join(cells), "|", flush=True)
-    # Of each round, so that it has a spread.
-    ratios = np.array(
-        [[np.divide(one[kind], one["vizdoom"]) for kind in options.observations] for one in results.values()]
-    )
-    means = dict(zip(options.observations, np.exp(np.log(ratios).mean(axis=0)).tolist(), strict=True))
+    by_world = {name: measure(name, options) for name in options.worlds}
+    results = {loop: {name: found[loop] for name, found in by_world.items()} for loop in options.loops}
     if options.json:
+        means = {loop: mean_ratios(worlds) for loop, worlds in results.items()}
         print(json.dumps({"machine": machine, "steps_a_second": results, "geometric_mean_ratio": means}))
-    else:
-        print("| geometric mean | |", *(f"{np.mean(one):.2f}x ± {np.std(one):.2f} |" for one in means.values()))
+        return
+    print(f"Steps a second, mean ± standard deviation of {options.rounds} rounds, on {machine}.")
+    for loop, worlds in results.items():
+        print_table(loop, worlds)
 
 
 if __name__ == "__main__":
