@@ -24,6 +24,7 @@ nav:
   - Quick start: index.md
   - Guides:
       - rollouts.md
+      - backend.md
       - play.md
       - notebooks.md
       - gradients.md
