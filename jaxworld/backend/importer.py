@@ -14,7 +14,7 @@ from jaxworld.backend.arithmetic import C_LIBRARY, ELEMENTWISE
 from jaxworld.backend.builder import BOOL, INT32, Builder
 from jaxworld.backend.expansions import EXPANSIONS, expand
 from jaxworld.backend.graph import Axis, Node, Region, Value
-from jaxworld.backend.interface import KERNEL, Interface
+from jaxworld.backend.interface import BY_PLATFORM, KERNEL, Interface
 
 Rule = Callable[..., Value | list[Value]]  # of a builder, an equation and its operands
 
@@ -32,6 +32,7 @@ _CALLS = {
     "custom_vjp_call": "call_jaxpr",
     "custom_vmap_call": "call",
     "remat2": "jaxpr",
+    BY_PLATFORM: "cpu",
 }
 _REDUCTIONS = {"sum": "add", "prod": "mul", "max": "max", "min": "min", "and": "and", "or": "or", "xor": "xor"}
 _SCATTERS = {"scatter": None} | {f"scatter-{name}": name for name in ("add", "sub", "mul", "min", "max")}

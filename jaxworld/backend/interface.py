@@ -6,6 +6,7 @@ arguments that it reads, and then to the results that it writes. `fuel` counts d
 
 from typing import Any, NamedTuple
 
+BY_PLATFORM = "jaxworld_by_platform"  # the primitive that holds two forms of a function
 KERNEL = "jaxworld_kernel"  # the name of the primitive, and of its target in XLA
 
 

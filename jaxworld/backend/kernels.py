@@ -7,9 +7,7 @@ import dataclasses
 import functools
 import itertools
 import json
-import os
 from collections.abc import Callable, Sequence
-from contextlib import AbstractContextManager
 from typing import Any, TypeVar, cast
 
 import jax
@@ -25,28 +23,14 @@ from jaxworld.backend.interface import KERNEL, Interface
 from jaxworld.backend.primitive import bind
 from jaxworld.backend.progress import PROGRESS
 from jaxworld.backend.runtime import Program
+from jaxworld.backend.selection import BACKEND
 from jaxworld.backend.signatures import ForeignError, decode_structure, encode_structure, signature
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 Shapes = tuple[jax.ShapeDtypeStruct, ...]
 
-BACKENDS = ("kernels", "xla")
 _KEPT_STRUCTURES = 32  # for each function
 _KEPT_TRACES = 128  # a trace takes about a megabyte, and few are needed twice
-
-
-def _checked_backend(name: str, source: str) -> str:
-    if (known := str(name).strip().lower()) not in BACKENDS:
-        raise ValueError(f'{source} must be "kernels" or "xla", not {name!r}')
-    return known
-
-
-_BACKEND = jax.make_user_context(_checked_backend(os.environ.get("JAXWORLD_BACKEND") or "kernels", "JAXWORLD_BACKEND"))
-
-
-def use_backend(name: str) -> AbstractContextManager[Any]:
-    """A context in which "xla" gives plain XLA, and "kernels" the default. JAXWORLD_BACKEND sets it for a process."""
-    return _BACKEND(_checked_backend(name, "the backend"))
 
 
 def kernel(
@@ -66,7 +50,7 @@ def kernel(
     """
 
     def choose(*arguments: Any, **settings: Any) -> Any:
-        if _BACKEND.value == "xla":
+        if BACKEND.value != "kernels":
             return function(*arguments, **settings)
         leaves, structure = jax.tree.flatten(arguments)
         shapes = tuple(_shape_of(jax.typeof(leaf)) for leaf in leaves)

@@ -9,6 +9,8 @@ import jax.numpy as jnp
 from jax import lax
 from jaxtyping import Array, ArrayLike, Bool, Float, Int, UInt32
 
+from jaxworld.backend import is_accelerator
+
 T = TypeVar("T")
 
 
@@ -45,8 +47,8 @@ def anywhere(flags: Bool[Array, "..."]) -> Bool[Array, ""]:
 
 
 def if_anywhere(flags: Bool[Array, "..."], update: Callable[[T], T], value: T) -> T:
-    """Runs a masked `update` only if some world needs it."""
-    return lax.cond(anywhere(flags), update, lambda unchanged: unchanged, value)
+    """Runs a masked `update` only if some world needs it. An accelerator always runs it, since a branch costs more."""
+    return lax.cond(anywhere(flags) | is_accelerator(), update, lambda unchanged: unchanged, value)
 
 
 def update_if(flag: Bool[Array, ""], update: Callable[[T], T], value: T) -> T:

@@ -1,17 +1,22 @@
 """Work for only the entities that need it."""
 
+import functools
 from collections.abc import Callable
 from typing import Any, TypeVar
 
 import jax
 import jax.numpy as jnp
 from jax import lax
+from jax.extend.core import Jaxpr
 from jaxtyping import Array, Bool, Int
 
-from jaxworld.core.arrays import anywhere, if_anywhere
+from jaxworld.backend import by_platform
+from jaxworld.core.arrays import anywhere, if_anywhere, select
 from jaxworld.core.bits import ranking
 
 T = TypeVar("T")
+
+MAX_AT_ONCE = 128  # searches that an accelerator makes in one pass, for each world
 
 
 def for_each_true(flags: Bool[Array, " n"], update: Callable[[Int[Array, ""], Bool[Array, ""], T], T], value: T) -> T:
@@ -54,15 +59,35 @@ def for_each_group(
 def search_where(flags: Bool[Array, " n"], search: Callable[[Int[Array, ""]], T], otherwise: T) -> T:
     """The rows of `otherwise`, with `search(index)` where a flag is set. It has no gradient."""
     program = jax.make_jaxpr(search)(jnp.int32(0))
-    given = lax.stop_gradient(list(program.consts))  # what `search` closes over
+    found, structure = jax.tree.flatten(otherwise)
+    in_turn = functools.partial(_search_in_turn, program.jaxpr)
+    at_once = functools.partial(_search_at_once, program.jaxpr)
+    closed_over = list(program.consts)
+    return jax.tree.unflatten(structure, by_platform(closed_over, flags, found, cpu=in_turn, accelerator=at_once))
 
-    def note(index: Int[Array, ""], exists: Bool[Array, ""], found: list[Any]) -> list[Any]:
-        rows = jax.core.eval_jaxpr(program.jaxpr, given, index)
-        place = jnp.where(exists, index, len(flags))
-        return [
-            old.at[place].set(new, mode="drop", wrap_negative_indices=False)
-            for old, new in zip(found, rows, strict=True)
-        ]
 
-    found, structure = jax.tree.flatten(lax.stop_gradient(otherwise))
-    return jax.tree.unflatten(structure, for_each_true(flags, note, found))
+def _search_in_turn(search: Jaxpr, given: list[Array], flags: Bool[Array, " n"], found: list[Array]) -> list[Array]:
+    def note(index: Int[Array, ""], exists: Bool[Array, ""], found: list[Array]) -> list[Array]:
+        return _with_rows(found, index, exists, jax.core.eval_jaxpr(search, given, index))
+
+    return for_each_true(flags, note, found)
+
+
+def _search_at_once(search: Jaxpr, given: list[Array], flags: Bool[Array, " n"], found: list[Array]) -> list[Array]:
+    """Searches for every row, wanted or not. Past `MAX_AT_ONCE` rows it takes only the wanted, that many at a time."""
+    search_all = jax.vmap(functools.partial(jax.core.eval_jaxpr, search, given))
+
+    def note(indices: Int[Array, " group"], exists: Bool[Array, " group"], found: list[Array]) -> list[Array]:
+        return _with_rows(found, indices, exists, search_all(indices))
+
+    if len(flags) > MAX_AT_ONCE:
+        return for_each_group(flags, MAX_AT_ONCE, note, found)
+    rows = search_all(jnp.arange(len(flags), dtype=jnp.int32))
+    return select(flags, [new.astype(old.dtype) for new, old in zip(rows, found, strict=True)], found)
+
+
+def _with_rows(found: list[Array], index: Int[Array, "*n"], exists: Bool[Array, "*n"], rows: list[Any]) -> list[Array]:
+    return [
+        old.at[jnp.where(exists, index, len(old))].set(new, mode="drop", wrap_negative_indices=False)
+        for old, new in zip(found, rows, strict=True)
+    ]

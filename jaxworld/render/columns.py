@@ -4,7 +4,7 @@ from typing import Any, NamedTuple
 
 import jax.numpy as jnp
 from jax import lax
-from jaxtyping import Array, Float, Int, UInt, UInt32
+from jaxtyping import Array, Float, Int, UInt
 
 from jaxworld.core.arrays import anywhere, between, take
 from jaxworld.core.frame import FAR
@@ -16,25 +16,14 @@ from jaxworld.terrain.sectors.terrain import VOID, SectorTerrain
 
 NEAREST = 0.05  # units; no face is nearer
 
-
-class Pace(NamedTuple):
-    """How much a turn of each loop does. It changes only the speed."""
-
-    block: int  # faces looked at between two passes over the pixels
-    hops: int  # edges crossed in search of each
-    runs: int  # of each column, textured in one pass
-
-    @classmethod
-    def of(cls, terrain: SectorTerrain) -> "Pace":
-        """In a lone sector, beside the void, a column shows one face: a ceiling, a wall and a floor."""
-        return cls(1, 5, 3) if len(terrain.heights) <= 2 else cls(4, 2, 6)
+_BLOCK = 8  # faces looked at between two passes over the pixels
+_HOPS = 2  # edges crossed in search of each
 
 
 class Columns(NamedTuple):
     """Rows and face numbers have 16 bits where they can, which halves the cost of a pass over the pixels."""
 
     hit: UInt[Array, "height width"]  # 2 * face + 1 on the face's walls; 2 * face on the flats before it
-    starts: UInt32[Array, "words width"]  # a bit for each row, set where a run of one surface begins
     top: Int[Array, " width"]  # the rows from `top` up to `bottom` are still open
     bottom: Int[Array, " width"]  # in the end the two are equal, with ceilings and upper walls above them
     reach: Float[Array, " width"]  # the depth of the last face seen; 0 outside the level
@@ -45,18 +34,18 @@ def cast_columns(
     terrain: SectorTerrain, surfaces: Surfaces, atlas: Atlas, camera: Camera, cell: Int[Array, ""], overlay: Any
 ) -> Columns:
     """Walks until every column is closed, so no ray is ever cut short."""
-    edges, pace = terrain.edges, Pace.of(terrain)
+    edges = terrain.edges
     line = camera.x, camera.y, *camera.rays()
 
     def walk_block(carry: tuple[Array, Array, Columns]) -> tuple[Array, Array, Columns]:
         count, edge, columns = carry
         crossed = []
-        for _ in range(pace.block):
-            for _ in range(pace.hops - 1):
+        for _ in range(_BLOCK):
+            for _ in range(_HOPS - 1):
                 edge = jnp.where(edge < edges.faces, edge, edges.next(edge, *line))
             crossed.append(edge)
             edge = edges.next(edge, *line)
-        return count + pace.block, edge, _narrow(terrain, surfaces, atlas, camera, line, jnp.stack(crossed), columns)
+        return count + _BLOCK, edge, _narrow(terrain, surfaces, atlas, camera, line, jnp.stack(crossed), columns)
 
     def is_open(carry: tuple[Array, Array, Columns]) -> Array:
         return anywhere(carry[2].top < carry[2].bottom) & (carry[0] < edges.longest_walk)
@@ -64,7 +53,7 @@ def cast_columns(
     top = jnp.zeros(camera.width, jnp.int16)
     bottom = top + jnp.where(take(terrain.cell_sector, cell) == VOID, 0, camera.height).astype(top.dtype)
     hit = camera.blank(jnp.zeros((), jnp.uint16 if edges.faces < 2**15 else jnp.uint32))
-    columns = Columns(hit, _row_bits(camera, top), top, bottom, jnp.zeros(camera.width), overlay)
+    columns = Columns(hit, top, bottom, jnp.zeros(camera.width), overlay)
     return lax.while_loop(is_open, walk_block, (jnp.int32(0), edges.first(cell, *line), columns))[2]
 
 
@@ -84,7 +73,7 @@ def _narrow(
     depth, above, below = face_rows(terrain, surfaces, camera, (*line[:2], line[2][None], line[3][None]), face)
     above = [jnp.where(is_face, row, 0).astype(jnp.int16) for row in above]
     below = [jnp.where(is_face, row, camera.height).astype(jnp.int16) for row in below]
-    hit, starts, top, bottom, reach, overlay = columns
+    hit, top, bottom, reach, overlay = columns
     rows, marks = camera.rows.astype(jnp.int16), (2 * face).astype(hit.dtype)
     screened = jnp.zeros(camera.width, jnp.uint32)
     for at in range(len(crossed)):
@@ -92,8 +81,7 @@ def _narrow(
         for is_wall in range(2):
             hit = jnp.where((rows >= top[None]) & (rows < bottom[None]), marks[at, None] + is_wall, hit)
             top = jnp.clip(above[is_wall][at], top, bottom)
-            top, bottom = top, jnp.clip(below[is_wall][at], top, bottom)
-            starts |= _row_bits(camera, top) | _row_bits(camera, bottom)
+            bottom = jnp.clip(below[is_wall][at], top, bottom)
         screened |= (is_face[at] & (traits[at] & SCREENED != 0) & (top < bottom)).astype(jnp.uint32) << at
 
     if surfaces.screens is not None:
@@ -103,7 +91,7 @@ def _narrow(
             screened,
             lambda at: hang_screen(terrain, surfaces, camera, line, take(face, (at, jnp.arange(camera.width))))[0],
         )
-    return Columns(hit, starts, top, bottom, reach, overlay)
+    return Columns(hit, top, bottom, reach, overlay)
 
 
 def face_rows(
@@ -120,12 +108,6 @@ def face_rows(
     roofed = (take(surfaces.traits, face) & OPEN_SKY == 0) | (far_ceiling <= jnp.maximum(near_floor, far_floor))
     above = [jnp.where(roofed, first_row_under(z), 0) for z in (near_ceiling, far_ceiling)]
     return depth, above, [first_row_under(z) for z in (near_floor, far_floor)]
-
-
-def _row_bits(camera: Camera, row: Int[Array, " width"]) -> UInt32[Array, "words width"]:
-    """A row past the last has no bit. A shift by more than a word gives 0."""
-    firsts = jnp.arange(0, camera.height, 32, dtype=jnp.uint32)[:, None]
-    return (row < camera.height).astype(jnp.uint32)[None] << (row.astype(jnp.uint32)[None] - firsts)
 
 
 def hang_screen(

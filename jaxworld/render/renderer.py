@@ -25,7 +25,7 @@ from jaxworld.render.hands import Hands
 from jaxworld.render.overlay import ADDITIVE, HALF, HELD, NOBODY, OPAQUE, Overlay
 from jaxworld.render.scalar_overlay import draw_sprites
 from jaxworld.render.smooth import SmoothBackdrop, draw_smooth
-from jaxworld.render.sprites import Sprites, draw_tiles, find_in_view, without_own_body
+from jaxworld.render.sprites import Sprites, draw_columns, find_in_view, without_own_body
 from jaxworld.render.status_bar import StatusBar
 from jaxworld.render.top_down import Survey, draw_top_down
 
@@ -103,10 +103,8 @@ class PictureRenderer(struct.PyTreeNode):
             held = own.hands.place(fixed, player, light, fixed_camera) if own.hands else None
             others = without_own_body(fixed, player)
             in_view = find_in_view(own.sprites, fixed_world.kinds, others, light_of_cell, fixed_camera, reach, held)
-            if scalar:
-                overlay, owner = draw_sprites(fixed_camera, own.atlas, in_view, reach, backdrop.overlay)
-            else:
-                overlay, owner = draw_tiles(fixed_camera, own.atlas, in_view, backdrop.overlay)
+            draw = draw_sprites if scalar else draw_columns
+            overlay, owner = draw(fixed_camera, own.atlas, in_view, reach, backdrop.overlay)
 
         shows = overlay.shows(backdrop.hides)
         colour = backdrop.paint(shows, overlay.shaded)

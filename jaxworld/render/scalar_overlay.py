@@ -68,14 +68,12 @@ def draw_sprites(
         item: Int[Array, ""], exists: Bool[Array, ""], images: tuple[Overlay, Array]
     ) -> tuple[Overlay, Array]:
         placed = jax.tree.map(lambda field: field[0], in_view.place(item[None], exists[None]))
-        first, end = (first_pixel(side, camera.width) for side in placed.outlines()[2:])
+        first, end = (first_pixel(side, camera.width) for side in (placed.left, placed.right))
 
         def draw_packet(number: Int[Array, ""], images: tuple[Overlay, Array]) -> tuple[Overlay, Array]:
             left = jnp.minimum(first + number * lanes, camera.width - lanes)
-            strips = placed.strips_at(left + jnp.arange(lanes, dtype=jnp.int32))
-            # The terrain hides nothing as near as the weapon.
-            seen = (strips.depth < packet_at(reach, left)) | (strips.owner < 0)
-            return draw_strips(camera, atlas, strips._replace(start=jnp.where(seen, strips.start, -1)), left, *images)
+            strips = placed.strips_before(left + jnp.arange(lanes, dtype=jnp.int32), packet_at(reach, left))
+            return draw_strips(camera, atlas, strips, left, *images)
 
         return lax.fori_loop(jnp.int32(0), (end - first + lanes - 1) // lanes, draw_packet, images)
 

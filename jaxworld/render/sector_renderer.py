@@ -11,17 +11,17 @@ from jaxtyping import Array, Float, Int
 from jaxworld.core.arrays import take
 from jaxworld.core.state import State
 from jaxworld.core.world import World
-from jaxworld.render.backdrop import Spots, spots_of_hits
-from jaxworld.render.columns import Columns, Pace, cast_columns
+from jaxworld.render.backdrop import Rows, Spots, spots_of_hits
+from jaxworld.render.columns import Columns, cast_columns
 from jaxworld.render.layers import Layers
 from jaxworld.render.lighting import Lamps
 from jaxworld.render.overlay import Overlay
 from jaxworld.render.renderer import Backdrop, PictureRenderer
-from jaxworld.render.runs import draw_runs, with_texels
 from jaxworld.render.scalar_sectors import draw_sectors
 from jaxworld.render.smooth import SmoothBackdrop
 from jaxworld.render.smooth_sectors import paint_smoothly
 from jaxworld.render.surfaces import Surfaces
+from jaxworld.render.texels import address_of, look_of, with_texels
 from jaxworld.render.top_down import Survey
 from jaxworld.terrain.sectors.terrain import VOID, SectorTerrain
 
@@ -67,16 +67,12 @@ class SectorRenderer(PictureRenderer):
 
     def backdrop(self, world: World, state: State, player: Int[Array, ""] | int) -> Backdrop:
         camera = self.camera(state, player)
-        terrain, surfaces, columns, spots = self._look(world, state, player, Overlay.empty(camera))
-        own, terrain, surfaces, fixed = lax.stop_gradient((self, terrain, surfaces, state))
-        eye = own.camera(fixed, player)
-
-        def spots_at(hit: Array, above: Array) -> Spots:
-            return spots_of_hits(terrain, surfaces, eye, hit, above, fixed.terrain.skin)
-
-        with jax.named_scope("runs"):
-            texels = draw_runs(own.atlas, eye, columns, spots_at, Pace.of(terrain).runs)
-
+        _, _, columns, spots = self._look(world, state, player, Overlay.empty(camera))
+        own, fixed_state, fixed_spots = lax.stop_gradient((self, state, spots))
+        eye = own.camera(fixed_state, player)
+        with jax.named_scope("texels"):
+            rows = Rows.of(eye)
+            texels = with_texels(own.atlas, address_of(rows, fixed_spots), look_of(eye, rows, fixed_spots))
         depth = spots.depth(camera.upwards)
         return Backdrop(columns.overlay, columns.reach, self._painter(texels), depth, texels.rank, spots.semantic)
 

@@ -1,7 +1,7 @@
 """Entities as pictures that face the viewer."""
 
 from collections.abc import Callable, Sequence
-from typing import NamedTuple, TypeVar
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -19,15 +19,15 @@ from jaxworld.core.state import State
 from jaxworld.core.trees import from_numpy
 from jaxworld.render.atlas import Atlas, AtlasBuilder, shade_of
 from jaxworld.render.camera import Camera
-from jaxworld.render.overlay import NOBODY, OPAQUE, Outlines, Overlay, Strips, Tiles, for_each_tile
+from jaxworld.render.overlay import NOBODY, OPAQUE, Overlay, Strips, look_up
 from jaxworld.render.pictures import Picture
 
-T = TypeVar("T")
+_Column = tuple[Int[Array, " height"], Int[Array, " height"]]  # the nearest texels' ranks, and their owners
 
 VIEWS = 8
 GLOWING = 1000.0  # a light that no distance dims
 _NEAREST = 4.0  # units; a nearer sprite is not drawn
-_GROUP = 16  # sprites projected at a time
+_GROUP = 8  # sprites that a column draws at a time
 _BANDS = 8  # of columns, against which all entities are culled first
 
 
@@ -85,9 +85,10 @@ class Placed(NamedTuple):
     light: Float[Array, " items"]
     strips: Strips  # one for each item, of the picture's first column
 
-    def outlines(self) -> Outlines:
-        right = jnp.where(self.width > 0, self.left + divide(self.width, self.rate), self.left)
-        return Outlines(self.strips.top, self.strips.bottom, self.left, right)
+    @property
+    def right(self) -> Float[Array, " items"]:
+        """The column, as a fraction, at which the picture ends."""
+        return jnp.where(self.width > 0, self.left + divide(self.width, self.rate), self.left)
 
     def strips_at(self, columns: Int[Array, "*n"]) -> Strips:
         """What the pictures show in some columns."""
@@ -95,8 +96,11 @@ class Placed(NamedTuple):
         start = self.strips.start + whole(between(u, 0, FAR)) * self.strips.length
         return self.strips._replace(start=jnp.where((u >= 0) & (u < self.width), start, -1))
 
-    def strips_of(self, item: Int[Array, " tiles"], columns: Int[Array, "tiles pixels"]) -> Strips:
-        return jax.tree.map(lambda field: take(field, item)[:, None], self).strips_at(columns)
+    def strips_before(self, columns: Int[Array, "*n"], reach: Float[Array, "*n"]) -> Strips:
+        """`strips_at`, without those beyond a column's `reach`. The terrain hides nothing as near as the weapon."""
+        strips = self.strips_at(columns)
+        seen = (strips.depth < reach) | (strips.owner < 0)
+        return strips._replace(start=jnp.where(seen, strips.start, -1))
 
 
 class InView(NamedTuple):
@@ -185,17 +189,28 @@ def find_in_view(
     return InView(wanted, place)
 
 
-def draw_tiles(
-    camera: Camera, atlas: Atlas, in_view: InView, overlay: Overlay
+def draw_columns(
+    camera: Camera, atlas: Atlas, in_view: InView, reach: Float[Array, " width"], overlay: Overlay
 ) -> tuple[Overlay, Int[Array, "height width"]]:
-    """Also returns each pixel's owner, from a second loop that colours do not need."""
+    """Each column draws the sprites that cover it, a few at a time. Also returns each pixel's owner."""
+    placed = in_view.place(jnp.arange(len(in_view.flags), dtype=jnp.int32), in_view.flags)
+    rows = camera.rows[:, 0]
 
-    def each_tile(update: Callable[[T, Tiles], T], value: T) -> T:
-        def draw(items: Int[Array, " group"], exists: Bool[Array, " group"], value: T) -> T:
-            placed = in_view.place(items, exists)
-            return for_each_tile(camera, atlas, placed.outlines(), placed.strips_of, update, value)
+    def draw_column(column: Int[Array, ""], reach: Float[Array, ""], ranks: Int[Array, " height"]) -> _Column:
+        def draw(items: Int[Array, " group"], exists: Bool[Array, " group"], drawn: _Column) -> _Column:
+            ranks, owners = drawn
+            group = jax.tree.map(lambda field: take(field, items), placed).strips_at(column)
+            group = group._replace(start=jnp.where(exists, group.start, -1))
+            for at in range(len(items)):
+                strip = Strips(*(field[at] for field in group))
+                rank = look_up(atlas, strip, rows)
+                owners = jnp.where(rank < ranks, strip.owner, owners)
+                ranks = jnp.minimum(ranks, rank)
+            return ranks, owners
 
-        return for_each_group(in_view.flags, min(_GROUP, len(in_view.flags)), draw, value)
+        covers = placed.strips_before(column, reach).start >= 0
+        return for_each_group(covers, min(_GROUP, len(covers)), draw, (ranks, jnp.full_like(ranks, NOBODY)))
 
-    overlay = each_tile(Overlay.with_tiles, overlay)
-    return overlay, each_tile(overlay.claim, camera.blank(jnp.int32(NOBODY)))
+    columns = jnp.arange(camera.width, dtype=jnp.int32)
+    ranks, owners = jax.vmap(draw_column, (0, 0, 1), 1)(columns, reach, overlay.rank)
+    return Overlay(ranks), owners

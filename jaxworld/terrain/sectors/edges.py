@@ -1,4 +1,4 @@
-"""How a straight line walks from triangle to triangle."""
+"""The edges of the mesh, and the step from one to the next along a straight line."""
 
 from typing import NamedTuple
 
@@ -53,13 +53,19 @@ class Edges(struct.PyTreeNode):
 
     def first(self, cell: Int[Array, "*rays"], x: Coordinate, y: Coordinate, dx: Coordinate, dy: Coordinate) -> Edge:
         """The edge by which a line leaves the triangle that it starts in."""
+        return take(self.leaving, self.exit_corner(cell, x, y, dx, dy))
+
+    def exit_corner(
+        self, cell: Int[Array, "*rays"], x: Coordinate, y: Coordinate, dx: Coordinate, dy: Coordinate
+    ) -> Int[Array, "*rays"]:
+        """The corner at which that edge begins."""
         corners = [3 * cell + corner for corner in range(3)]
         sides = [dx * (take(self.corner_y, at) - y) - dy * (take(self.corner_x, at) - x) for at in corners]
         # A line that starts on the triangle's rim may only graze it. Shifted a hair, it has a corner on each side.
         most, least = jnp.maximum(jnp.maximum(*sides[:2]), sides[2]), jnp.minimum(jnp.minimum(*sides[:2]), sides[2])
         hair = 1e-4 * (most - least)
         left = [side > jnp.clip(0.0, least + hair, most - hair) for side in sides]
-        return take(self.leaving, 3 * cell + jnp.where(~left[0] & left[1], 0, jnp.where(~left[1] & left[2], 1, 2)))
+        return 3 * cell + jnp.where(~left[0] & left[1], 0, jnp.where(~left[1] & left[2], 1, 2))
 
     def next(self, edge: Edge, x: Coordinate, y: Coordinate, dx: Coordinate, dy: Coordinate) -> Edge:
         on_left = dx * (take(self.apex, 2 * edge + 1) - y) > dy * (take(self.apex, 2 * edge) - x)

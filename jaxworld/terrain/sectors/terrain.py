@@ -1,16 +1,20 @@
 """The sector terrain's tables and queries."""
 
+import functools
+
 import jax
 import jax.numpy as jnp
 from flax import struct
 from jax import lax
+from jax.tree_util import Partial
 from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray, UInt32
 
-from jaxworld.core.arrays import anywhere, between, divide, of_level, take, whole
+from jaxworld.core.arrays import between, divide, of_level, take, whole
 from jaxworld.core.protocols import Footing
 from jaxworld.terrain.sectors.acoustics import Acoustics
-from jaxworld.terrain.sectors.edges import Edges
+from jaxworld.terrain.sectors.edges import Coordinate, Edge, Edges
 from jaxworld.terrain.sectors.nearby import NearbyWalls, Walls
+from jaxworld.terrain.sectors.walking import last_edge
 
 VOID = 0  # the sector of everything outside a level
 VOID_HEIGHT = -1e6  # its floor and its ceiling
@@ -133,22 +137,7 @@ class SectorTerrain(struct.PyTreeNode):
         box = of_level(grid.box, ground.index)
         xy = jnp.clip(xy, box[0] - 1, box[1] + 1)
         tile, centre = grid.tile(ground.index, xy)
-        line = (*centre, *(xy - centre))
-
-        def beyond(edge: Array) -> Array:
-            return edges.plane_of(edge).height_over(xy[0], xy[1]) > _ON_EDGE
-
-        def cross(carry: tuple[Array, Array, Array]) -> tuple[Array, Array, Array]:
-            edge, going, count = carry
-            edge = jnp.where(going, edges.next(edge, *line), edge)
-            return edge, beyond(edge), count + 1
-
-        first = edges.first(take(grid.cell, tile), *line)
-        edge, _, _ = lax.while_loop(
-            lambda carry: anywhere(carry[1]) & (carry[2] < edges.longest_walk),
-            cross,
-            (first, beyond(first), jnp.int32(0)),
-        )
+        edge = last_edge(edges, take(grid.cell, tile), (*centre, *(xy - centre)), Partial(_is_beyond, edges, xy))
         return take(edges.near_cell, edge)
 
     def footing_at(self, ground: SectorState, position: Float[Array, "3"]) -> Footing:
@@ -174,7 +163,7 @@ class SectorTerrain(struct.PyTreeNode):
         stopped_by: int,
     ) -> Float[Array, "*rays"]:
         now = self.during(ground)
-        edge = lax.stop_gradient(now)._last_edge(cell, *lax.stop_gradient((origin, ray)), stopped_by)
+        edge = now._last_edge(cell, origin, ray, stopped_by)
         (x, y, z), (dx, dy, dz) = jnp.moveaxis(origin, -1, 0), jnp.moveaxis(ray, -1, 0)
         near, _ = self.edges.sectors(edge)
         floor, ceiling = now.span(near)
@@ -197,30 +186,31 @@ class SectorTerrain(struct.PyTreeNode):
         stopped_by: int | None,
     ) -> Int[Array, "*rays"]:
         """The first edge that each ray does not get across. With nothing `stopped_by`, any opening will do."""
-        (x, y, z), (dx, dy, dz) = jnp.moveaxis(origin, -1, 0), jnp.moveaxis(ray, -1, 0)
-        edges = self.edges
+        starts, runs = tuple(jnp.moveaxis(origin, -1, 0)), tuple(jnp.moveaxis(ray, -1, 0))
+        passes = Partial(functools.partial(_gets_across, stopped_by), self, starts, runs)
+        return last_edge(self.edges, cell, (starts[0], starts[1], runs[0], runs[1]), passes)
 
-        def passes(edge: Array) -> Array:
-            share = edges.plane_of(edge).distance(x, y, dx, dy)
-            (near_floor, near_ceiling), (far_floor, far_ceiling) = map(self.span, edges.sectors(edge))
-            bottom, top, height = (
-                jnp.maximum(near_floor, far_floor),
-                jnp.minimum(near_ceiling, far_ceiling),
-                z + share * dz,
-            )
-            is_open = bottom < top
-            if stopped_by is not None:
-                is_open = (bottom <= height) & (height < top) & (take(edges.stops, edge) & stopped_by == 0)
-            return is_open & (share < 1) & ((dx != 0) | (dy != 0))
 
-        def cross(carry: tuple[Array, Array, Array]) -> tuple[Array, Array, Array]:
-            edge, going, count = carry
-            edge = jnp.where(going, edges.next(edge, x, y, dx, dy), edge)
-            return edge, passes(edge), count + 1
+def _is_beyond(edges: Edges, xy: Float[Array, "2"], edge: Edge) -> Bool[Array, "*rays"]:
+    return edges.plane_of(edge).height_over(xy[0], xy[1]) > _ON_EDGE
 
-        first = edges.first(cell, x, y, dx, dy)
-        return lax.while_loop(
-            lambda carry: anywhere(carry[1]) & (carry[2] < edges.longest_walk),
-            cross,
-            (first, passes(first), jnp.int32(0)),
-        )[0]
+
+def _gets_across(
+    stopped_by: int | None,
+    terrain: SectorTerrain,
+    origin: tuple[Coordinate, ...],
+    ray: tuple[Coordinate, ...],
+    edge: Edge,
+) -> Bool[Array, "*rays"]:
+    x, y, z = origin
+    dx, dy, dz = ray
+    edges = terrain.edges
+    share = edges.plane_of(edge).distance(x, y, dx, dy)
+    (near_floor, near_ceiling), (far_floor, far_ceiling) = map(terrain.span, edges.sectors(edge))
+    bottom = jnp.maximum(near_floor, far_floor)
+    top = jnp.minimum(near_ceiling, far_ceiling)
+    is_open = bottom < top
+    if stopped_by is not None:
+        height = z + share * dz
+        is_open = (bottom <= height) & (height < top) & (take(edges.stops, edge) & stopped_by == 0)
+    return is_open & (share < 1) & ((dx != 0) | (dy != 0))
