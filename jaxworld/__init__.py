@@ -1,6 +1,6 @@
 """A differentiable first-person world simulator in JAX."""
 
-from jaxworld.backend import use_backend
+from jaxworld.backend import use_backend, use_chunks
 from jaxworld.core.action import Action
 from jaxworld.core.conformance import check_stage
 from jaxworld.core.errors import JaxworldError, JaxworldWarning
@@ -39,6 +39,7 @@ __all__ = [
     "rollout",
     "save",
     "use_backend",
+    "use_chunks",
 ]
 
 _register_ids()

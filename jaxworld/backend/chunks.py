@@ -1,34 +1,79 @@
 """Cuts a batch into chunks, so that what is computed on the way fits in memory."""
 
+import functools
+import math
+import os
 from collections.abc import Callable
+from contextlib import AbstractContextManager
 from typing import Any, TypeVar
 
 import jax
 import jax.numpy as jnp
 from jax import lax
-from jax.extend.core import jaxprs_in_params
+from jax.extend.core import Jaxpr, Var, jaxprs_in_params
 from jaxtyping import Array, Int
+
+from jaxworld.backend.platforms import by_platform
+from jaxworld.backend.selection import BACKEND
 
 T = TypeVar("T")
 
-_CHUNK_ELEMENTS = {"cpu": 2**27, "accelerator": 2**31}  # of all the arrays that one step of a chunk makes
-_MAX_CHUNK_WORLDS = 2**13
-_ARRAY_RENDERER_PIXELS = {"cpu": 2**14, "accelerator": 2**24}  # it keeps some forty bytes for each
+_CPU_ELEMENTS = 2**27  # of all the arrays that one step of a chunk makes
+_MAX_CPU_WORLDS = 2**13
+_CARD_SHARE = 0.25  # of a card's memory, for what a chunk computes on the way
+_DEFAULT_CARD_BYTES = 16 * 2**30  # where a program is compiled for a card that is not there
 
 
-def _device() -> str:
-    return "cpu" if jax.default_backend() == "cpu" else "accelerator"
+def _checked_chunk(worlds: Any, source: str) -> int:
+    if not str(worlds).strip().isdecimal() or int(worlds) < 1:
+        raise ValueError(f"{source} must be a whole number of worlds, 1 or more, not {worlds!r}")
+    return int(worlds)
 
 
-def frames_in_chunk(resolution: tuple[int, int]) -> int:
-    """How many worlds XLA should draw at a time."""
-    return max(_ARRAY_RENDERER_PIXELS[_device()] // (resolution[0] * resolution[1]), 1)
+_FROM_ENVIRONMENT = os.environ.get("JAXWORLD_CHUNK")
+_CHUNK = jax.make_user_context(_checked_chunk(_FROM_ENVIRONMENT, "JAXWORLD_CHUNK") if _FROM_ENVIRONMENT else None)
+
+
+def use_chunks(worlds: int) -> AbstractContextManager[Any]:
+    """A context in which XLA takes at most so many worlds at a time. JAXWORLD_CHUNK sets that for a whole process."""
+    return _CHUNK(_checked_chunk(worlds, "a chunk"))
 
 
 def worlds_in_chunk(function: Callable[[Any], Any], worlds: Any) -> int:
-    """How many of a batch to give a function of one world at a time."""
+    """How many of a batch to give a function of one world at a time, on the default device."""
+    if jax.default_backend() != "cpu" or BACKEND.value == "accelerator":
+        return _worlds_on_card(function, worlds)
+    if _CHUNK.value is not None:
+        return _CHUNK.value
     elements = _elements_made(jax.make_jaxpr(jax.vmap(function))(worlds).jaxpr)
-    return min(max(_CHUNK_ELEMENTS[_device()] * _batch_size(worlds) // max(elements, 1), 1), _MAX_CHUNK_WORLDS)
+    return min(max(_CPU_ELEMENTS * _batch_size(worlds) // max(elements, 1), 1), _MAX_CPU_WORLDS)
+
+
+def _worlds_on_card(function: Callable[[Any], Any], worlds: Any) -> int:
+    if _CHUNK.value is not None:
+        return _CHUNK.value
+    card_bytes = (jax.local_devices()[0].memory_stats() or {}).get("bytes_limit", _DEFAULT_CARD_BYTES)
+    needed = peak_bytes(jax.make_jaxpr(jax.vmap(function))(worlds).jaxpr)
+    return max(int(_CARD_SHARE * card_bytes * _batch_size(worlds) / max(needed, 1)), 1)
+
+
+def peak_bytes(jaxpr: Jaxpr) -> int:
+    """The most that a program's own arrays take at one time, if nothing is fused."""
+    live = {result for result in jaxpr.outvars if isinstance(result, Var)}.difference(jaxpr.invars, jaxpr.constvars)
+    given = {*jaxpr.invars, *jaxpr.constvars}
+    held = peak = sum(map(_bytes, live))
+    for equation in reversed(jaxpr.eqns):
+        operands = {one for one in equation.invars if isinstance(one, Var)} - given - live
+        held += sum(map(_bytes, operands))
+        peak = max(peak, held + max(map(peak_bytes, jaxprs_in_params(equation.params)), default=0))
+        held -= sum(map(_bytes, live.intersection(equation.outvars)))
+        live |= operands
+    return peak
+
+
+def _bytes(variable: Var) -> int:
+    aval: Any = variable.aval
+    return math.prod(aval.shape) * aval.dtype.itemsize if hasattr(aval, "dtype") else 0
 
 
 def _elements_made(jaxpr: Any) -> int:
@@ -64,20 +109,26 @@ def map_worlds(function: Callable[[Any], tuple[Any, Any]], worlds: Any, chunk: i
     )
 
 
-def in_chunks(function: Callable[..., T], size: int) -> Callable[..., T]:
-    """`function`, which under `vmap` takes at most `size` of the batch at a time. Its derivative takes all at once."""
+def vmap_in_chunks(function: Callable[..., T], batched: Any, *arguments: Any, chunk: int | None = None) -> T:
+    """`vmap(function)` over the leaves of the arguments that `batched` flags. By default, chunks fit a card's memory."""
+
+    def one_world(own: Any) -> tuple[T, None]:
+        merged = jax.tree.map(lambda shared, mine: shared if mine is None else mine, arguments, own)
+        return function(*merged), None
+
+    worlds = jax.tree.map(lambda leaf, flag: leaf if flag else None, arguments, batched)
+    return map_worlds(one_world, worlds, _CHUNK.value or chunk or _worlds_on_card(one_world, worlds))[0]
+
+
+def in_chunks(function: Callable[..., T], cpu_chunk: int) -> Callable[..., T]:
+    """`function`, which under `vmap` takes a part of the batch at a time. Its derivative takes all at once."""
     function = jax.jit(function)  # so that it is traced once, and not again for each rule
     chunked = jax.custom_batching.custom_vmap(function)
 
     @chunked.def_vmap
     def over_batch(batch: int, batched: list[Any], *arguments: Any) -> tuple[T, Any]:
-        def one_world(own: Any) -> tuple[T, None]:
-            merged = jax.tree.map(lambda shared, mine: shared if mine is None else mine, arguments, own)
-            return function(*merged), None
-
-        result, _ = map_worlds(
-            one_world, jax.tree.map(lambda leaf, flag: leaf if flag else None, arguments, tuple(batched)), size
-        )
+        on_card = functools.partial(vmap_in_chunks, function, tuple(batched))
+        result = by_platform(*arguments, cpu=functools.partial(on_card, chunk=cpu_chunk), accelerator=on_card)
         return result, jax.tree.map(lambda _: True, result)
 
     either = jax.custom_jvp(lambda *arguments: chunked(*arguments))

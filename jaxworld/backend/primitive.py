@@ -19,9 +19,11 @@ from jax.interpreters import ad, batching, mlir, partial_eval
 from jax.sharding import NamedSharding, PartitionSpec
 from jaxtyping import Array
 
+from jaxworld.backend.chunks import vmap_in_chunks
 from jaxworld.backend.importer import storage_type
 from jaxworld.backend.interface import KERNEL
 from jaxworld.backend.runtime import layout
+from jaxworld.backend.selection import BACKEND
 
 if TYPE_CHECKING:
     from jaxworld.backend.kernels import Kernel
@@ -103,7 +105,13 @@ def _drop_unused(used: list[bool], *rest: Any) -> tuple[list[bool], JaxprEqn | N
 
 
 def _lower_to_xla(context: Any, *operands: Any, kernel: Kernel, batched: Batched) -> Any:
-    return mlir.lower_fun(_reference(kernel, batched), multiple_results=True)(context, *operands)
+    def call(*operands: Array) -> list[Array]:
+        with BACKEND("accelerator"):
+            if not batched or 0 in _batch_shape(operands, batched):
+                return _reference(kernel, batched)(*operands)
+            return vmap_in_chunks(_reference(kernel, batched[1:]), batched[0], *operands)
+
+    return mlir.lower_fun(_on_each_device(call, context.avals_out, batched), multiple_results=True)(context, *operands)
 
 
 def _lower_to_machine_code(context: Any, *operands: Any, kernel: Kernel, batched: Batched) -> Any:
@@ -113,7 +121,10 @@ def _lower_to_machine_code(context: Any, *operands: Any, kernel: Kernel, batched
 
 
 def _on_each_device(call: Callable[..., list[Array]], results: Sequence[Any], batched: Batched) -> Callable[..., Any]:
-    """XLA cannot split a call of ours by itself, so every device of a mesh would run the whole batch."""
+    """Each device of a mesh takes its own worlds.
+
+    Left to XLA, every CPU would run the whole batch, and accelerators would confer at each turn of a loop.
+    """
     if not batched or not results or results[0].sharding.mesh.empty:
         return call
     mesh, explicit = results[0].sharding.mesh, results[0].sharding.spec

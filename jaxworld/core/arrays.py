@@ -9,7 +9,7 @@ import jax.numpy as jnp
 from jax import lax
 from jaxtyping import Array, ArrayLike, Bool, Float, Int, UInt32
 
-from jaxworld.backend import is_accelerator
+from jaxworld.backend import by_platform, is_accelerator
 
 T = TypeVar("T")
 
@@ -46,9 +46,13 @@ def anywhere(flags: Bool[Array, "..."]) -> Bool[Array, ""]:
     return greatest_in_batch(jnp.any(flags))
 
 
-def if_anywhere(flags: Bool[Array, "..."], update: Callable[[T], T], value: T) -> T:
-    """Runs a masked `update` only if some world needs it. An accelerator always runs it, since a branch costs more."""
-    return lax.cond(anywhere(flags) | is_accelerator(), update, lambda unchanged: unchanged, value)
+def if_anywhere(flags: Bool[Array, "..."], update: Callable[[T], T], value: T, is_costly: bool = False) -> T:
+    """Runs a masked `update` only if some world needs it.
+
+    On an accelerator a branch makes the host wait, so there an update that is not costly always runs.
+    """
+    is_needed = anywhere(flags) if is_costly else anywhere(flags) | is_accelerator()
+    return lax.cond(is_needed, update, lambda unchanged: unchanged, value)
 
 
 def update_if(flag: Bool[Array, ""], update: Callable[[T], T], value: T) -> T:
@@ -110,6 +114,27 @@ def with_gradient_of(function: Callable[..., Array], value: Array, *given: Any) 
 @with_gradient_of.defjvp
 def _borrow_tangent(function: Callable[..., Array], primals: tuple[Any, ...], tangents: tuple[Any, ...]) -> Any:
     return primals[0], jax.jvp(function, primals[1:], tangents[1:])[1]
+
+
+def add_at(totals: Float[Array, "slots *row"], index: Int[Array, "*n"], values: Float[Array, "*n_row"]) -> Array:
+    """`totals.at[index].add(values)`, with the same bits in every run. An index past the end adds nothing.
+
+    A GPU adds colliding values in whatever order its threads arrive, so there each slot sums its own.
+    """
+    index = jnp.ravel(index)
+    values = jnp.reshape(values, (len(index), *totals.shape[1:]))
+    added = by_platform(totals, index, values, cpu=_scatter_add, accelerator=_masked_sum)
+    return with_gradient_of(_scatter_add, added, totals, index, values)
+
+
+def _scatter_add(totals: Array, index: Int[Array, " n"], values: Array) -> Array:
+    return totals.at[index].add(values, mode="drop", wrap_negative_indices=False)
+
+
+def _masked_sum(totals: Array, index: Int[Array, " n"], values: Array) -> Array:
+    is_own = jnp.arange(len(totals), dtype=index.dtype)[:, None] == index[None]
+    is_own = jnp.expand_dims(is_own, range(2, values.ndim + 1))
+    return totals + jnp.sum(jnp.where(is_own, values[None], 0), axis=1, dtype=totals.dtype)
 
 
 def unit_range(value: Float[Array, "*n"]) -> Float[Array, "*n"]:

@@ -7,7 +7,7 @@ import jax.numpy as jnp
 from jax import lax
 from jaxtyping import Array, Bool, Int, UInt32
 
-from jaxworld.core.arrays import first_of, take
+from jaxworld.core.arrays import take
 
 Found = tuple[Int[Array, "*k"], Bool[Array, "*k"]]  # places, which are 0 where there is none, and whether each exists
 
@@ -30,17 +30,6 @@ def count_bits(words: UInt32[Array, "*n"]) -> Int[Array, "*n"]:
     return lax.population_count(words).astype(jnp.int32)
 
 
-def nth_bit(words: UInt32[Array, "few *n"], ranks: Int[Array, "k *#n"], none: int) -> Int[Array, "k *n"]:
-    """Where the `ranks`-th set bits are in each of many short rows of words."""
-    places, found = [], []
-    for index, word in enumerate(words):
-        places.append((32 * index, word[None], ranks))
-        ranks = ranks - count_bits(word)[None]
-        found.append(ranks < 0)
-    first, word, rank = (first_of(found, column, column[0]) for column in zip(*places, strict=True))
-    return jnp.where(found[-1], first + _nth_in_word(word, rank), none)
-
-
 def nth_true(flags: Bool[Array, " n"], ranks: Int[Array, " k"]) -> Found:
     """Where the `ranks`-th set flags are."""
     return ranking(flags)[1](ranks)
@@ -49,31 +38,23 @@ def nth_true(flags: Bool[Array, " n"], ranks: Int[Array, " k"]) -> Found:
 def ranking(flags: Bool[Array, " n"]) -> tuple[Int[Array, ""], Callable[[Int[Array, " k"]], Found]]:
     """How many flags are set, and `nth_true` for them."""
     words = jax.vmap(pack_bits)(jnp.pad(flags, (0, -len(flags) % 32)).reshape(-1, 32))
-    through, share_out = running_totals(count_bits(words))
-
-    def find(ranks: Int[Array, " k"]) -> Found:
-        which, rest = share_out(ranks)
-        return jnp.where(ranks < through, which * 32 + _nth_in_word(take(words, which), rest), 0), ranks < through
-
-    return through, find
-
-
-def running_totals(counts: Int[Array, " n"]) -> tuple[Int[Array, ""], Callable[[Array], tuple[Array, Array]]]:
-    """For runs laid end to end: their whole length, and which run holds each of some places, and where in it."""
-    order, is_few = jnp.arange(len(counts)), len(counts) <= _MOST_PAIRED
+    counts = count_bits(words)
+    order, is_few = jnp.arange(len(words)), len(words) <= _MOST_PAIRED
     if is_few:
         through = jnp.sum(jnp.where(order[:, None] <= order, counts[:, None], 0), axis=0, dtype=jnp.int32)
     else:
         through = jnp.cumsum(counts, dtype=jnp.int32)
 
-    def share_out(places: Int[Array, " k"]) -> tuple[Int[Array, " k"], Int[Array, " k"]]:
+    def find(ranks: Int[Array, " k"]) -> Found:
         if is_few:
-            which = jnp.sum(through[:-1, None] <= places, axis=0, dtype=jnp.int32)
+            word = jnp.sum(through[:-1, None] <= ranks, axis=0, dtype=jnp.int32)
         else:
-            which = jnp.searchsorted(through[:-1], places, side="right", method="scan_unrolled").astype(jnp.int32)
-        return which, places - take(through - counts, which)
+            word = jnp.searchsorted(through[:-1], ranks, side="right", method="scan_unrolled").astype(jnp.int32)
+        bit = _nth_in_word(take(words, word), ranks - take(through - counts, word))
+        exists = ranks < through[-1]
+        return jnp.where(exists, word * 32 + bit, 0), exists
 
-    return through[-1], share_out
+    return through[-1], find
 
 
 def _nth_in_word(word: UInt32[Array, "*n"], rank: Int[Array, "*n"]) -> Int[Array, "*n"]:

@@ -8,6 +8,7 @@ import jax.numpy as jnp
 from flax import struct
 from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray
 
+from jaxworld.core.arrays import select
 from jaxworld.core.showing import Shown
 from jaxworld.core.trees import LABEL
 
@@ -58,6 +59,16 @@ class Entities(struct.PyTreeNode):
         return self._written(
             lambda field, value: field.at[slot].set(jnp.asarray(value, field.dtype), mode="drop"), fields
         )
+
+    def with_rows_where(self, mask: Bool[Array, " n"], start: int, **fields: Any) -> "Entities":
+        """Overwrites the named fields or attributes in the slots from `start` on, where the mask is set."""
+
+        def write(field: Array, value: Any) -> Array:
+            old = field[start : start + len(mask)]
+            new = jnp.broadcast_to(value, (len(mask), *field.shape[1:]))[: len(old)].astype(field.dtype)
+            return overwrite_rows(field, select(mask[: len(old)], new, old), start) if len(old) else field
+
+        return self._written(write, fields)
 
     def _written(self, write: Callable[[Array, Any], Array], fields: dict[str, Any]) -> "Entities":
         attributes = dict(self.attributes)

@@ -1,6 +1,7 @@
 """The first-person view, apart from the terrain: entities, the weapon in hand and the frame's channels."""
 
 import functools
+import math
 from collections.abc import Callable, Collection
 from typing import Any, NamedTuple, Self, cast
 
@@ -12,7 +13,7 @@ from jax import lax
 from jaxtyping import Array, Bool, Float, Int, UInt8, UInt32
 
 from jaxworld.backend import kernel
-from jaxworld.backend.chunks import frames_in_chunk, in_chunks
+from jaxworld.backend.chunks import in_chunks
 from jaxworld.core.arrays import if_anywhere, take
 from jaxworld.core.frame import Frame, Semantic
 from jaxworld.core.kinds import Activity
@@ -30,6 +31,7 @@ from jaxworld.render.status_bar import StatusBar
 from jaxworld.render.top_down import Survey, draw_top_down
 
 _CROSSHAIR_COLOUR = np.uint32(0xFFFFFF)
+_CPU_CHUNK_PIXELS = 2**14  # that the array renderer draws at a time on a CPU, so that they stay in its cache
 
 
 class Backdrop(NamedTuple):
@@ -162,7 +164,7 @@ def _whole_frame(world: World, state: State, player: Int[Array, ""] | int, scala
 
 def _array_frame(world: World, state: State, player: Int[Array, ""] | int) -> Frame:
     draw = functools.partial(_whole_frame, scalar=False)
-    return in_chunks(draw, frames_in_chunk(world.resolution))(world, state, player)
+    return in_chunks(draw, max(_CPU_CHUNK_PIXELS // math.prod(world.resolution), 1))(world, state, player)
 
 
 def _scalar_frame(world: World, state: State, player: Int[Array, ""] | int) -> Frame:

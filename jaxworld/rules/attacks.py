@@ -9,7 +9,7 @@ from jax import lax
 from jaxtyping import Array, Bool, Float, Int
 
 from jaxworld.core.angles import facing_of
-from jaxworld.core.arrays import divide, first_least, if_anywhere, take
+from jaxworld.core.arrays import add_at, divide, first_least, if_anywhere, take
 from jaxworld.core.frame import FAR
 from jaxworld.core.kinds import Activity, Pool
 from jaxworld.core.protocols import STOPS_SHOTS, UP, Footing
@@ -130,7 +130,7 @@ def inflict(
     victim = jnp.where(hits, victim, len(state.entities.id))
     blame = jnp.full(attributes["hurt"].shape, -1.0).at[victim].max(attacker.astype(float), mode="drop")
     entities = state.entities.with_head(
-        hurt=attributes["hurt"].at[victim].add(amount, mode="drop"),
+        hurt=add_at(attributes["hurt"], victim, jnp.broadcast_to(amount, victim.shape)),
         attacker=jnp.where(blame >= 0, blame, attributes["attacker"][: len(blame)]),
     )
     return state.replace(entities=entities, events=state.events | {"struck": state.events["struck"] | (blame >= 0)})

@@ -8,7 +8,7 @@ from jax import lax
 from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray
 
 from jaxworld.core.action import Action
-from jaxworld.core.arrays import if_anywhere, take
+from jaxworld.core.arrays import add_at, if_anywhere, take
 from jaxworld.core.kinds import Activity, Pool
 from jaxworld.core.protocols import MAX_SPEED, STOPS_SIGHT
 from jaxworld.core.searching import for_each_true, search_where
@@ -127,6 +127,5 @@ class Blasts(struct.PyTreeNode):
         yaw = take(state.entities.yaw, slot) + take(spray.spread, kind) * (2 * rays / jnp.maximum(count, 1) - 1)
         shooter, reach = jnp.full(rays.shape, jnp.maximum(culprit, 0)), jnp.full(rays.shape, take(spray.reach, kind))
         victim, hits = first_hit(world, state, shooter, sprays & (rays < count), yaw, None, reach)
-        return (
-            jnp.zeros(self.slots).at[victim].add(hits * spray.roll(kind, dice.fork(slot).uniform("spray", rays.shape)))
-        )
+        damage = hits * spray.roll(kind, dice.fork(slot).uniform("spray", rays.shape))
+        return add_at(jnp.zeros(self.slots), victim, damage)

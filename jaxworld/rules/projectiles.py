@@ -10,7 +10,7 @@ from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray
 
 from jaxworld.core.action import Action
 from jaxworld.core.angles import bearing_of, facing_of, wrap_angle
-from jaxworld.core.arrays import if_anywhere, scramble, select, take
+from jaxworld.core.arrays import add_at, if_anywhere, scramble, select, take
 from jaxworld.core.kinds import Activity, Pool, clip_of
 from jaxworld.core.protocols import STOPS_PROJECTILES, Body
 from jaxworld.core.searching import search_where
@@ -124,7 +124,7 @@ class Projectiles(struct.PyTreeNode):
 
         def hurt(state: State) -> State:
             away = hurts[:, None] * (take(state.entities.position, victim) - position)[:, :2]
-            shove = state.events["shove"].at[victim].add(away, mode="drop")
+            shove = add_at(state.events["shove"], victim, away)
             return inflict(state.replace(events=state.events | {"shove": shove}), hurts, victim, amount, shooter)
 
         return if_anywhere(hurts, hurt, state)

@@ -9,7 +9,7 @@ from flax import struct
 from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray
 
 from jaxworld.core.arrays import take
-from jaxworld.core.bits import nth_true
+from jaxworld.core.bits import ranking
 from jaxworld.core.kinds import Kinds, Pool
 from jaxworld.core.protocols import Footing
 from jaxworld.core.state import Entities, State
@@ -108,20 +108,22 @@ def spawn(
     Nothing is born in a world that has ended.
     """
     wanted &= ~state.ended
-    asked = jnp.sum(wanted, dtype=jnp.int32)
-    if len(wanted) > AT_ONCE and not crowd:
-        rows, wanted = nth_true(wanted, jnp.arange(AT_ONCE, dtype=jnp.int32))
-        kind, position, footing, fields = jax.tree.map(
-            lambda value: take(value, rows) if jnp.ndim(value) else value, (kind, position, footing, fields)
-        )
     entities, slots = state.entities, kinds.slots(pool)
+    if not slots or not len(wanted):
+        return state.replace(overflow=state.overflow + jnp.sum(wanted, dtype=jnp.int32))
+    asked, find_wanted = ranking(wanted)
     free = ~entities.active
     if "taken" in state.events:  # the rules have yet to see what was picked up in this tick
         free &= ~state.events["taken"]
-    rank = jnp.cumsum(wanted, dtype=jnp.int32) - 1
-    place, exists = nth_true(free[slots.start : slots.stop], jnp.maximum(rank, 0)) if slots else (rank, wanted & False)
-    born = wanted & exists
-    slot = jnp.where(born, slots.start + place, len(free))
+    free = free[slots.start : slots.stop]
+
+    # The nth free slot reads the nth wanted row. Writing rows to slots would take a scatter for each field.
+    rank = jnp.cumsum(free, dtype=jnp.int32) - 1
+    filled = free & (rank < (asked if crowd else jnp.minimum(asked, AT_ONCE)))
+    rows, _ = find_wanted(jnp.maximum(rank, 0))
+    kind, position, footing, fields = jax.tree.map(
+        lambda value: take(value, rows) if jnp.ndim(value) else value, (kind, position, footing, fields)
+    )
     attributes = {
         name: take(kinds.attributes[name], kind)
         for name, field in entities.attributes.items()
@@ -130,8 +132,9 @@ def spawn(
     defaults = dict.fromkeys(("velocity", "yaw", "pitch", "activity"), 0) | attributes
     defaults |= {"id": state.next_id + rank, "kind": kind, "active": True, "position": position, "since": state.tick}
     defaults |= {"health": take(kinds.health, kind), "cell": footing.cell, "floor": footing.floor}
+    born = jnp.sum(filled, dtype=jnp.int32)
     return state.replace(
-        entities=entities.with_slot(slot, **defaults | fields),
-        next_id=state.next_id + jnp.sum(born, dtype=jnp.int32),
-        overflow=state.overflow + asked - jnp.sum(born, dtype=jnp.int32),
+        entities=entities.with_rows_where(filled, slots.start, **defaults | fields),
+        next_id=state.next_id + born,
+        overflow=state.overflow + asked - born,
     )

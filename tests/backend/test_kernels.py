@@ -134,7 +134,7 @@ def test_a_channel_that_is_not_used_is_not_drawn():
 
 
 def test_an_unknown_backend_is_refused():
-    with pytest.raises(ValueError, match='the backend must be "kernels" or "xla", not \'llvm\''):
+    with pytest.raises(ValueError, match='the backend must be "kernels", "xla" or "accelerator", not \'llvm\''):
         jw.use_backend("llvm")
 
 

@@ -42,13 +42,6 @@ def test_a_search_fills_each_world_s_flagged_rows_from_that_world_s_numbers(shap
     np.testing.assert_array_equal(jax.jit(search)(flags, numbers), expected)
 
 
-def test_nth_bit_counts_across_words():
-    flags = np.random.default_rng(0).random((3, 32, 5)) < np.array([0, 0.02, 0.1, 0.5, 1])
-    found = bits.nth_bit(jax.vmap(bits.pack_bits)(flags), jnp.arange(96)[:, None], 99)
-    for column, places in zip(flags.reshape(96, 5).T, found.T, strict=True):
-        assert places.tolist() == [*np.flatnonzero(column), *[99] * np.sum(~column)]
-
-
 def test_if_anywhere_skips_its_branch_for_a_whole_batch():
     ran = jax.vmap(lambda flag: arrays.if_anywhere(flag, lambda count: count + 1, 0))
     assert ran(jnp.array([False, False])).tolist() == [0, 0]

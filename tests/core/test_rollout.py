@@ -126,7 +126,7 @@ def test_a_batch_is_cut_small_only_if_frames_are_drawn_and_that_changes_no_resul
 
     whole, cut = play(), chunks._cut
     programs._programs.cache_clear()
-    monkeypatch.setitem(chunks._CHUNK_ELEMENTS, "cpu", 60_000)
+    monkeypatch.setattr(chunks, "_CPU_ELEMENTS", 60_000)
     monkeypatch.setattr(chunks, "_cut", lambda batch, most: cuts.append(most) or cut(batch, most))
     assert_same(play(), whole)
     assert len(cuts) == 2 and max(cuts) < 7

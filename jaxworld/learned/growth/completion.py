@@ -52,7 +52,7 @@ class Completion(struct.PyTreeNode):
         def grow(player: Int[Array, ""], carry: tuple[VoxelState, Array]) -> tuple[VoxelState, Array]:
             crop = terrain.crop(state, player, self.shape)
             needed = crop.has_any(~terrain.masks(carry[0])[0])
-            return if_anywhere(needed, lambda carry: stage._complete(terrain, crop, *carry), carry)
+            return if_anywhere(needed, lambda carry: stage._complete(terrain, crop, *carry), carry, is_costly=True)
 
         ground, overflow = lax.fori_loop(0, world.seats, grow, (state.terrain, state.overflow))
         return state.replace(terrain=state.terrain.replace(edits=ground.edits), overflow=overflow)

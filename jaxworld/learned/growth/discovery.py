@@ -87,7 +87,7 @@ class Discovery(struct.PyTreeNode):
             search = functools.partial(
                 stage._search, lax.stop_gradient(world), crop, Dice.of(key).fork(jnp.int32(player))
             )
-            state = if_anywhere(crop.has_any(known & ~searched), search, state)
+            state = if_anywhere(crop.has_any(known & ~searched), search, state, is_costly=True)
         return state
 
     def _offered(self, world: World) -> Bool[np.ndarray, " kinds"]:

@@ -9,7 +9,7 @@ from flax import struct
 from jaxtyping import Array, Bool, Float, Int
 
 from jaxworld.core.action import Action
-from jaxworld.core.arrays import of_level, take
+from jaxworld.core.arrays import add_at, of_level, take
 from jaxworld.core.state import Entities, State
 from jaxworld.core.world import World
 from jaxworld.rules.dice import Dice
@@ -45,7 +45,7 @@ class Subject(NamedTuple):
         """Each slot's sum over its matches."""
         if self.whole:
             return jnp.sum(values, self._shared_axes).reshape(-1)
-        return jnp.zeros(len(self.run), values.dtype).at[self._places(values)].add(values, mode="drop")
+        return add_at(jnp.zeros(len(self.run), values.dtype), self._places(values), values)
 
     def first(self, mask: Bool[Array, "rows columns"]) -> tuple[Int[Array, " run"], Bool[Array, " run"]]:
         """Each slot's first match, counted along the rows, and whether it has one."""
