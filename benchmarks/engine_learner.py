@@ -11,7 +11,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jaxworld.backend.workers import cores
+from jaxworld.backend.limits import cores
 from jaxworld.engine.process import running, vizdoom
 from jaxworld.engine.tasks import Settings, read_settings
 from jaxworld.envs.task_files import find_config

@@ -17,7 +17,7 @@ import tyro
 from playwright.sync_api import Page, sync_playwright
 from published import read_published
 
-from jaxworld.backend.workers import cores
+from jaxworld.backend.limits import cores
 
 PUBLISHED = read_published("play")
 _METER = "import('./screen.js').then(({meter}) => ({...meter.header, frames: meter.frames, time: performance.now()}))"

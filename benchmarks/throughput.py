@@ -25,7 +25,7 @@ import tyro
 from published import read_published
 
 import jaxworld as jw
-from jaxworld.backend.workers import cores
+from jaxworld.backend.limits import cores
 from jaxworld.engine.process import running, vizdoom
 
 PUBLISHED = read_published("throughput")

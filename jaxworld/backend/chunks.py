@@ -110,7 +110,7 @@ def map_worlds(function: Callable[[Any], tuple[Any, Any]], worlds: Any, chunk: i
 
 
 def vmap_in_chunks(function: Callable[..., T], batched: Any, *arguments: Any, chunk: int | None = None) -> T:
-    """`vmap(function)` over the leaves of the arguments that `batched` flags. By default, chunks fit a card's memory."""
+    """`vmap(function)` over the leaves that `batched` flags. By default, chunks fit a card's memory."""
 
     def one_world(own: Any) -> tuple[T, None]:
         merged = jax.tree.map(lambda shared, mine: shared if mine is None else mine, arguments, own)

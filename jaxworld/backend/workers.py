@@ -9,14 +9,11 @@ import threading
 from concurrent.futures import Future
 
 from jaxworld.backend import compiler
+from jaxworld.backend.limits import cores
 
 _MAX_WORKERS = 4
 _LEVELS = (2, 1, 0)  # of optimisation, in turn: LLVM's faults on unusual vector code mostly lie in its optimisers
 _IDLE_SECONDS = 5.0  # after which a worker ends
-
-
-def cores() -> int:
-    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 
 
 class Workers:

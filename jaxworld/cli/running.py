@@ -11,7 +11,7 @@ import numpy as np
 from jaxtyping import Array, PRNGKeyArray
 
 from jaxworld.cli.filming import Film
-from jaxworld.core.memory import require_memory
+from jaxworld.core.memory import require_device_memory
 from jaxworld.core.policies import random_policy
 from jaxworld.core.rollout import rollout
 from jaxworld.core.state import State
@@ -61,7 +61,7 @@ class _Tally:
 def plan_block(world: World, worlds: int, steps: int) -> int:
     """The steps in a block. They divide the total, so that one program serves every block."""
     batch_bytes = worlds * state_bytes(world)
-    require_memory(_STATE_COPIES * batch_bytes, f"a batch of {worlds:,} worlds", "Use fewer --worlds.")
+    require_device_memory(_STATE_COPIES * batch_bytes, f"a batch of {worlds:,} worlds", "Use fewer --worlds.")
     device = "cpu" if jax.default_backend() == "cpu" else "accelerator"
     pixels = worlds * world.resolution[0] * world.resolution[1]
     most = min(_BLOCK_PIXELS[device] // pixels, _BLOCK_BYTES[device] // batch_bytes, _MOST_BLOCK_STEPS)

@@ -11,11 +11,14 @@ import jax.extend
 import numpy as np
 from jax.sharding import AxisType, Mesh
 
-from jaxworld.backend.workers import cores
+from jaxworld.backend.limits import cores
 from jaxworld.core.checks import as_count
 from jaxworld.core.errors import JaxworldError
 
 AXIS = "worlds"
+
+_CARD_SETTINGS = ("CUDA_VISIBLE_DEVICES", "NVIDIA_VISIBLE_DEVICES", "ROCR_VISIBLE_DEVICES", "HIP_VISIBLE_DEVICES")
+_WAIT_MILLISECONDS = 300_000
 
 
 def use_every_core() -> None:
@@ -53,7 +56,22 @@ def join_processes(coordinator: str, processes: int, process_id: int) -> None:
         cluster_detection_method="deactivate",
         coordinator_bind_address=coordinator,
     )
+    _take_own_card(processes, process_id)
     _bind_collectives(own_address)
+
+
+def _take_own_card(processes: int, process_id: int) -> None:
+    """Processes that see the same GPUs take one each, in the order of their ids. One that is alone takes them all."""
+    from jax._src import distributed  # its store is the only way to confer before the devices are opened
+
+    store = distributed.global_state.client
+    assert store is not None
+    view = repr([socket.gethostname(), *map(os.environ.get, _CARD_SETTINGS)])
+    store.key_value_set(f"jaxworld/cards/{process_id}", view)
+    views = [store.blocking_key_value_get(f"jaxworld/cards/{other}", _WAIT_MILLISECONDS) for other in range(processes)]
+    if views.count(view) > 1 and not os.environ.get("JAX_LOCAL_DEVICE_IDS"):
+        for setting in "jax_cuda_visible_devices", "jax_rocm_visible_devices":
+            jax.config.update(setting, str(views[:process_id].count(view)))
 
 
 def _address_towards(coordinator: str, listens: bool) -> str:

@@ -1,12 +1,12 @@
 """Refuses work that cannot fit in memory, before the system kills the process for it."""
 
 import math
-from pathlib import Path
+from collections.abc import Sequence
 from typing import Any
 
 import jax
-import psutil
 
+from jaxworld.backend.limits import free_host_bytes
 from jaxworld.core.errors import JaxworldError
 
 
@@ -15,19 +15,23 @@ def tree_bytes(tree: Any) -> int:
     return sum(math.prod(leaf.shape) * leaf.dtype.itemsize for leaf in jax.tree.leaves(tree))
 
 
-def _free_bytes() -> int:
-    if (device := jax.local_devices()[0].memory_stats()) and "bytes_limit" in device:
-        return device["bytes_limit"] - device["bytes_in_use"]
-    free = psutil.virtual_memory().available
-    try:  # a container or a cluster job may have less than its machine
-        limit = int(Path("/sys/fs/cgroup/memory.max").read_text())
-    except (OSError, ValueError):
-        return free
-    return min(free, limit - psutil.Process().memory_info().rss)
-
-
 def require_memory(needed: int, what: str, remedy: str) -> None:
-    if needed > (free := _free_bytes()):
+    """Of the host, where NumPy arrays lie."""
+    _require(needed, free_host_bytes(), "memory", what, remedy)
+
+
+def require_device_memory(needed: int, what: str, remedy: str, devices: Sequence[Any] = ()) -> None:
+    """Of each of some devices, or of the default one. A CPU's memory is the host's."""
+    for device in devices or jax.device_put(0).devices():
+        if "bytes_limit" in (figures := device.memory_stats() or {}):
+            free = figures["bytes_limit"] - figures["bytes_in_use"]
+            _require(needed, free, f"memory on {device} ({device.device_kind})", what, remedy)
+        elif device.platform == "cpu":
+            return require_memory(needed, what, remedy)
+
+
+def _require(needed: int, free: int, memory: str, what: str, remedy: str) -> None:
+    if needed > free:
         raise JaxworldError(
-            f"{what} would need {needed / 1e9:,.1f} GB of memory, and {free / 1e9:.1f} GB is free. {remedy}"
+            f"{what} would need {needed / 1e9:,.1f} GB of {memory}, and {free / 1e9:.1f} GB is free. {remedy}"
         )

@@ -16,11 +16,11 @@ from jaxworld.core.action import Action
 from jaxworld.core.arrays import select
 from jaxworld.core.checks import as_count, as_key, check_state
 from jaxworld.core.errors import JaxworldError
-from jaxworld.core.memory import require_memory, tree_bytes
+from jaxworld.core.memory import require_device_memory, tree_bytes
 from jaxworld.core.policies import Held, call_held, check_script, choose, is_agent, start
 from jaxworld.core.programs import jit_for
 from jaxworld.core.rematerialising import scan_in_blocks
-from jaxworld.core.sharding import Split, on_shards, split_of, within_reach
+from jaxworld.core.sharding import Split, local_devices_of, on_shards, split_of, within_reach
 from jaxworld.core.showing import Shown
 from jaxworld.core.state import State
 from jaxworld.core.transition import AutoReset, transition
@@ -82,14 +82,12 @@ def rollout(
         return RolloutResult(*job.program(job, split))
     job = job if split is None else within_reach(job, split)
     leaves, structure = jax.tree.flatten(job)
-    require_memory(
-        int(
-            2
-            * _result_bytes(structure, tuple(map(jax.typeof, leaves)), split)
-            * (1 if split is None else split.share_of_one_memory)
-        ),
+    needed = 2 * _result_bytes(structure, tuple(map(jax.typeof, leaves)), split)
+    require_device_memory(
+        needed if split is None else int(needed * split.share_of_one_memory),
         f"this rollout of {batch:,} worlds",
         "Use fewer worlds or steps, or record less.",
+        local_devices_of(states) if split is None else split.local_devices,
     )
     result = RolloutResult(*job.program(job, split))
     result.job = job if split is None else None

@@ -23,10 +23,20 @@ class Split(NamedTuple):
         return math.prod(self.mesh.shape[axis] for axis in self.axes)
 
     @property
+    def local_devices(self) -> list[Any]:
+        assert isinstance(self.mesh, Mesh)
+        return list(self.mesh.local_devices)
+
+    @property
     def share_of_one_memory(self) -> float:
         """How much of the batch lies in one memory. The CPU devices of a process all use the same."""
-        assert isinstance(self.mesh, Mesh)
-        return (len(self.mesh.local_devices) if jax.default_backend() == "cpu" else 1) / self.shards
+        return (len(self.local_devices) if self.local_devices[0].platform == "cpu" else 1) / self.shards
+
+
+def local_devices_of(tree: Any) -> list[Any]:
+    """Where a tree's arrays were placed on purpose. A program runs there, or else on the default device."""
+    placed = (leaf for leaf in jax.tree.leaves(tree) if isinstance(leaf, jax.Array) and leaf.committed)
+    return next((list(leaf.sharding.addressable_devices) for leaf in placed), [])
 
 
 def split_of(tree: Any, batch: int) -> Split | None:

@@ -11,7 +11,7 @@ from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray, UInt8, UInt32
 
 from jaxworld.backend import kernel
 from jaxworld.core.action import press
-from jaxworld.core.memory import require_memory
+from jaxworld.core.memory import require_device_memory
 from jaxworld.core.packing import Packing
 from jaxworld.core.policies import each_player
 from jaxworld.core.state import State
@@ -57,7 +57,7 @@ class Fleet:
     def __init__(self, world: World, size: int, repeat: int, variables: tuple[str, ...]) -> None:
         packing = Packing.of(world.reset(jax.random.key(0)))
         pixels = world.players * world.resolution[0] * world.resolution[1]
-        require_memory(
+        require_device_memory(
             size * (2 * packing.size + _FRAME_COPIES * 3 * pixels),
             f"a batch of {size:,} worlds",
             "Use fewer, or a lower resolution.",
@@ -107,7 +107,7 @@ def _advance_one(
     return plan.packing.pack(state), screens, jnp.append(facts, rows.astype(jnp.float32).view(jnp.int32))
 
 
-@jax.jit(static_argnames=("plan", "steps"))
+@jax.jit(static_argnames=("plan", "steps"), donate_argnames="states")
 def _advance(
     tables: list[Array], states: Array, orders: Array, *, plan: _Plan, steps: bool
 ) -> tuple[Array, Array, Array]:

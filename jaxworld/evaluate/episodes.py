@@ -15,7 +15,7 @@ from flax import struct
 from jax import lax
 from jaxtyping import Array, Float, Int, PRNGKeyArray, Shaped
 
-from jaxworld.backend.workers import cores
+from jaxworld.backend.limits import cores
 from jaxworld.core.action import Action, press
 from jaxworld.core.policies import Held, observe
 from jaxworld.core.state import State

@@ -29,6 +29,8 @@ class Agent(struct.PyTreeNode):
     patches: tuple[tuple[int, int, int], ...] = struct.field(pytree_node=False)
     hidden: tuple[int, ...] = struct.field(pytree_node=False)
     recurrent: bool = struct.field(pytree_node=False)
+    encoder: str = struct.field(pytree_node=False, default="patches")
+    precision: str = struct.field(pytree_node=False, default="float32")
 
     def __repr__(self) -> str:
         return f"Agent(sees={self.sees!r}, shape={self.shape}, actions={len(self.actions)}, repeat={self.repeat})"
@@ -44,7 +46,7 @@ class Agent(struct.PyTreeNode):
 
     @property
     def network(self) -> Policy:
-        return Policy(len(self.actions), self.patches, self.hidden, self.recurrent)
+        return Policy(len(self.actions), self.patches, self.hidden, self.recurrent, self.encoder, self.precision)
 
     def tempered(self, temperature: float) -> "Agent":
         """With its logits divided by `temperature`, so that below 1 it keeps more to its likeliest action."""

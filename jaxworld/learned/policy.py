@@ -6,16 +6,18 @@ import flax.linen as nn
 import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float, Shaped
 
-_USUAL_LEVEL, _USUAL_SPREAD = 64.0, 48.0  # of a colour in a frame
+from jaxworld.learned.encoders import Frames, as_float, dense, impala_encoder, nature_encoder, patch_encoder
 
 
 class Policy(nn.Module):
-    """Patches that do not overlap stand in for convolutions, which train several times slower on a CPU."""
+    """An encoder of frames, dense layers, perhaps a GRU, and the logits."""
 
     actions: int
     patches: tuple[tuple[int, int, int], ...]  # each layer's height, width and channels; none for a vector
     hidden: tuple[int, ...]
     recurrent: bool
+    encoder: str = "patches"
+    precision: str = "float32"  # of the encoder and the dense layers; weights, memory and logits are always float32
 
     @nn.compact
     def __call__(
@@ -26,15 +28,13 @@ class Policy(nn.Module):
     ) -> tuple[Float[Array, "batch time actions"], Float[Array, "batch time hidden"], Float[Array, "batch width"]]:
         """The logits, what they were read from, and the memory. It is cleared after each step that has `forget`."""
         x = observations.reshape(forget.size, *observations.shape[2:])
-        is_frame = x.ndim == 4
-        for layer, (height, width, channels) in enumerate(self.patches if is_frame else ()):
-            x = _cut_patches(x, height, width)
-            x = nn.relu(_dense(channels, f"patch{layer}")(_as_float(x).reshape(-1, x.shape[-1]))).reshape(
-                *x.shape[:3], channels
-            )
-        x = _as_float(x).reshape(forget.size, -1)
+        dtype = jnp.dtype(self.precision)
+        if x.ndim == 4:
+            x = self._encode(x, dtype)
+        x = as_float(x, dtype).reshape(forget.size, -1)
         for layer, width in enumerate(self.hidden):
-            x = nn.relu(nn.LayerNorm(name=f"norm{layer}")(_dense(width, f"hidden{layer}")(x)))
+            x = dense(width, f"hidden{layer}", dtype)(x)
+            x = nn.relu(nn.LayerNorm(name=f"norm{layer}")(x))  # which gives float32
         x = x.reshape(*forget.shape, -1)
         if self.recurrent:
             cell = nn.GRUCell(self.hidden[-1], name="memory")
@@ -42,7 +42,13 @@ class Policy(nn.Module):
                 _recall, variable_broadcast="params", split_rngs={"params": False}, in_axes=1, out_axes=1
             )(cell, memory, (x, forget))
             x = x + recalled
-        return _dense(self.actions, "logits", 0.01)(x), x, memory
+        return dense(self.actions, "logits", jnp.float32, gain=0.01)(x), x, memory
+
+    @nn.nowrap
+    def _encode(self, frames: Frames, dtype: Any) -> Frames:
+        if self.encoder == "patches":
+            return patch_encoder(frames, self.patches, dtype)
+        return {"nature": nature_encoder, "impala": impala_encoder}[self.encoder](frames, dtype)
 
     @nn.nowrap
     def run(self, weights: dict[str, Any], *inputs: Array) -> tuple[Array, Array, Array]:
@@ -59,18 +65,3 @@ def _recall(
     seen, forget = step
     memory, recalled = cell(memory, seen)
     return jnp.where(forget[:, None], 0, memory), recalled
-
-
-def _dense(width: int, name: str, gain: float = 1.0) -> nn.Dense:
-    return nn.Dense(width, kernel_init=nn.initializers.variance_scaling(2 * gain**2, "fan_in", "uniform"), name=name)
-
-
-def _as_float(x: Shaped[Array, "*shape"]) -> Float[Array, "*shape"]:
-    return (x.astype(jnp.float32) - _USUAL_LEVEL) / _USUAL_SPREAD if x.dtype == jnp.uint8 else x.astype(jnp.float32)
-
-
-def _cut_patches(x: Shaped[Array, "n rows columns channels"], height: int, width: int) -> Shaped[Array, "n r c patch"]:
-    """A size that the patch does not divide is padded."""
-    x = jnp.pad(x, ((0, 0), (0, -x.shape[1] % height), (0, -x.shape[2] % width), (0, 0)))
-    count, rows, columns = len(x), x.shape[1] // height, x.shape[2] // width
-    return x.reshape(count, rows, height, columns, -1).swapaxes(2, 3).reshape(count, rows, columns, -1)

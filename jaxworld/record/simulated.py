@@ -11,7 +11,7 @@ from jaxtyping import Array, Int, PRNGKeyArray
 
 from jaxworld.core.action import Action
 from jaxworld.core.errors import JaxworldError
-from jaxworld.core.memory import require_memory, tree_bytes
+from jaxworld.core.memory import require_device_memory, require_memory, tree_bytes
 from jaxworld.core.policies import Held, choose, observe, start
 from jaxworld.core.state import State
 from jaxworld.core.transition import transition
@@ -44,7 +44,8 @@ def simulated_episodes(world: World, shoot: Shoot, numbers: range) -> Iterator[F
         return
     device, episode_bytes = "cpu" if jax.default_backend() == "cpu" else "accelerator", tree_bytes(like) * shoot.steps
     batch = min(max(_BATCH_BYTES[device] // episode_bytes, 1), _BATCH[device])
-    require_memory((batch + 2) * episode_bytes, f"episodes of {shoot.steps:,} steps", "Use fewer steps.")
+    for require in require_memory, require_device_memory:  # they are played on the device and written from the host
+        require((batch + 2) * episode_bytes, f"episodes of {shoot.steps:,} steps", "Use fewer steps.")
     for first in range(numbers.start // batch * batch, numbers.stop, batch):
         yield from _play_batch(world, shoot, agent, range(first, first + batch), numbers)
 

@@ -17,9 +17,9 @@ from jaxworld.render.backdrop import Rays, Rows, Spots, find_spots
 from jaxworld.render.camera import Camera
 from jaxworld.render.columns import face_rows, hang_screen
 from jaxworld.render.overlay import Overlay
-from jaxworld.render.texels import address_of, look_of
 from jaxworld.render.scalar_overlay import PACKET, draw_strips, for_each_row, packet_at, update_row
 from jaxworld.render.surfaces import SCREENED, Surfaces
+from jaxworld.render.texels import address_of, look_of
 from jaxworld.terrain.sectors.terrain import VOID, SectorTerrain
 
 

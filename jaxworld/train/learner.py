@@ -26,7 +26,7 @@ class Learner(Protocol):
         """A carry's shapes and shardings, to load one by."""
 
     def advance(self, carries: Sequence[Any]) -> tuple[list[Any], list[Metrics]]:
-        """One update of every run. Equal carries give equal results."""
+        """One update of every run, which uses up the carries that it is given. Equal carries give equal results."""
 
     def product(self, carry: Any) -> Any:
-        """What a run leaves in `final`. It opens without `like`."""
+        """What a run leaves in `final`. It opens without `like`, and outlives the carry."""

@@ -9,7 +9,7 @@ from pathlib import Path
 import pytest
 
 import jaxworld as jw
-from jaxworld.backend.workers import cores
+from jaxworld.backend.limits import cores
 from jaxworld.core.devices import join_processes
 from tests.core.sharded_jobs import WORLD, assert_trained_alike
 

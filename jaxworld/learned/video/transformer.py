@@ -1,7 +1,7 @@
 """The diffusion transformer. What it is conditioned on is data, so one network serves every model."""
 
 import dataclasses
-from collections.abc import Sequence
+import functools
 from typing import Any, NamedTuple, cast
 
 import flax.linen as nn
@@ -10,10 +10,10 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float
 
+from jaxworld.learned.video.attention import HEAD, attend
 from jaxworld.learned.video.painting import Painter
 from jaxworld.learned.video.tokenizer import Latents, Patches, Tokenizer
 
-HEAD = 32  # channels in one head of attention
 CONTROL = "control"  # the weights of all that reads `sets` and `vectors` have names that begin so
 _MOOD = 32  # channels of the noise level and the style together
 _OCTAVES = 4
@@ -25,6 +25,7 @@ Tokens = Float[Array, "batch*latents*tokens width"]
 class VideoDesign:
     width: int
     depth: int
+    precision: str = "float32"  # of the products in attention and in the blocks; the tokens stay float32
 
 
 class Conditions(NamedTuple):
@@ -62,12 +63,13 @@ class VideoTransformer(nn.Module):
         mood = nn.silu(_dense(_MOOD, "mood")(mood))
         items = [_Embedding(width // 2, name=f"{CONTROL}_set{n}")(one) for n, one in enumerate(given.sets)]
         joined = [_dense(width // 2, f"{CONTROL}_vector{n}")(one) for n, one in enumerate(given.vectors)]
+        precision = self.design.precision
         for block in range(self.design.depth):
             if items:
-                x += _CrossAttention(name=f"{CONTROL}_attend{block}")(x, jnp.concatenate(items, axis=1))
+                x += _CrossAttention(precision, name=f"{CONTROL}_attend{block}")(x, jnp.concatenate(items, axis=1))
             if joined:
                 x += _Concatenation(name=f"{CONTROL}_join{block}")(x, jnp.reshape(sum(joined), (groups, -1)))
-            x = _Block(latents, name=f"block{block}")(x, mood)
+            x = _Block(latents, precision, name=f"block{block}")(x, mood)
         source = tokenizer.colours(given.earlier[:, :, -1], frames=1).reshape(groups, 3, *tokenizer.tiling.resolution)
         patches = Painter(tokenizer.tiling, name="painter")(_normalised(x), source, given.maps)
         return tokenizer.from_patches(patches).reshape(noisy.shape)
@@ -80,22 +82,24 @@ class VideoTransformer(nn.Module):
 
 class _Block(nn.Module):
     latents: int
+    precision: str
 
     @nn.compact
     def __call__(self, x: Tokens, mood: Float[Array, "batch*latents mood"]) -> Tokens:
         width, batch = x.shape[1], len(mood) // self.latents
+        dense = functools.partial(_dense, dtype=self.precision)
 
         def modulated(x: Tokens, name: str) -> Tokens:
             scale, shift = jnp.split(_dense(2 * width, name, zero=True)(mood)[:, None], 2, axis=2)
             return (_normalised(x).reshape(len(mood), -1, width) * (1 + scale) + shift).reshape(x.shape)
 
         own = modulated(x, "attention_mood")
-        asked = [_dense(width, name)(own).reshape(batch, -1, width) for name in ("queries", "keys", "values")]
+        asked = [dense(width, name)(own).reshape(batch, -1, width) for name in ("queries", "keys", "values")]
         latent = np.arange(len(x) // batch) // (len(x) // len(mood))
         later = np.where(latent[None] > latent[:, None], np.float32(-1e4), np.float32(0))
-        x += _dense(width, "attended", zero=True)(_attend(asked, later).reshape(x.shape))
-        hidden = nn.relu(_dense(3 * width, "widen")(modulated(x, "widen_mood")))
-        return x + _dense(width, "narrow", zero=True)(hidden)
+        x += dense(width, "attended", zero=True)(attend(asked, later).reshape(x.shape))
+        hidden = nn.relu(dense(3 * width, "widen")(modulated(x, "widen_mood")))
+        return x + dense(width, "narrow", zero=True)(hidden)
 
 
 class _Embedding(nn.Module):
@@ -109,13 +113,16 @@ class _Embedding(nn.Module):
 
 
 class _CrossAttention(nn.Module):
+    precision: str
+
     @nn.compact
     def __call__(self, x: Tokens, items: Float[Array, "groups items narrow"]) -> Tokens:
         groups, _, narrow = items.shape
         flat, width = items.reshape(-1, narrow), max(narrow // HEAD, 1) * HEAD
         inputs = {"queries": _normalised(x), "keys": flat, "values": flat}
-        asked = [_dense(width, name)(part).reshape(groups, -1, width) for name, part in inputs.items()]
-        return _dense(x.shape[1], "attended", zero=True)(_attend(asked).reshape(-1, width))
+        dense = functools.partial(_dense, dtype=self.precision)
+        asked = [dense(width, name)(part).reshape(groups, -1, width) for name, part in inputs.items()]
+        return dense(x.shape[1], "attended", zero=True)(attend(asked).reshape(-1, width))
 
 
 class _Concatenation(nn.Module):
@@ -128,18 +135,11 @@ class _Concatenation(nn.Module):
         return _dense(x.shape[1], "joined", zero=True)(hidden.reshape(-1, narrow))
 
 
-def _attend(
-    asked: Sequence[Float[Array, "batch n width"]], bias: Float[np.ndarray, "asking answering"] | None = None
-) -> Float[Array, "batch asking heads head"]:
-    queries, keys, values = (one.reshape(*one.shape[:2], -1, HEAD).swapaxes(1, 2) for one in asked)
-    scores = queries @ keys.swapaxes(2, 3) * HEAD**-0.5
-    return (jax.nn.softmax(scores if bias is None else scores + bias[None, None]) @ values).swapaxes(1, 2)
-
-
 def _normalised(x: Tokens) -> Tokens:
     return x * jax.lax.rsqrt(jnp.mean(x**2, axis=1, keepdims=True) + 1e-6)
 
 
-def _dense(width: int, name: str, zero: bool = False) -> nn.Dense:
+def _dense(width: int, name: str, zero: bool = False, dtype: str | None = None) -> nn.Dense:
     """A branch that ends in zeros starts as no change, so a trained model can take a new one."""
-    return nn.Dense(width, kernel_init=nn.initializers.zeros if zero else nn.initializers.lecun_normal(), name=name)
+    initial = nn.initializers.zeros if zero else nn.initializers.lecun_normal()
+    return nn.Dense(width, dtype=dtype, kernel_init=initial, name=name)

@@ -3,16 +3,19 @@
 from collections.abc import Sequence
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 from jax.sharding import NamedSharding, PartitionSpec
 
-from jaxworld.core.devices import batch_mesh
+from jaxworld.core.devices import AXIS, batch_mesh
 from jaxworld.core.errors import JaxworldError
-from jaxworld.core.memory import require_memory, tree_bytes
+from jaxworld.core.memory import require_device_memory, tree_bytes
+from jaxworld.core.sharding import Split
 from jaxworld.core.trees import from_numpy
 from jaxworld.core.world import World
 from jaxworld.learned.actions import parse_actions, usual_actions
 from jaxworld.learned.agent import Agent
+from jaxworld.learned.encoders import MIN_NATURE_SIDE
 from jaxworld.learned.features import state_features
 from jaxworld.train.config import Config
 from jaxworld.train.learner import Metrics
@@ -21,6 +24,7 @@ from jaxworld.train.ppo.lessons import Settings
 from jaxworld.train.ppo.program import Carry, Run, Shape, carry_shardings, first_carry, update_program
 
 USUAL_RESOLUTION = (32, 48)  # of an agent whose config names none
+_CONVOLUTION_RESOLUTION = (64, 64)  # in its place, for the encoders that convolve
 _COPIES = 8  # of the weights, and of a minibatch as floats, that an update holds
 
 
@@ -59,24 +63,28 @@ class PpoLearner:
 
     def product(self, carry: Carry) -> Agent:
         table = self._table
-        agent = self._agent.replace(weights=carry.pupil.weights["policy"], repeat=table.final_repeat or table.repeat)
+        weights = jax.tree.map(jnp.copy, carry.pupil.weights["policy"])
+        agent = self._agent.replace(weights=weights, repeat=table.final_repeat or table.repeat)
         return agent if table.final_temperature == 1 else agent.tempered(table.final_temperature)
 
     def _check_memory(self, config: Config) -> None:
         like, ppo = self.like(), config.ppo
         experience = tree_bytes((like.lanes.seen, like.lanes.memory)) * ppo.horizon * (1 + _COPIES / ppo.minibatches)
-        devices = self._shape.mesh.size if jax.default_backend() != "cpu" else jax.process_count()
-        needed = (experience + 2 * tree_bytes(like.lanes)) / devices + _COPIES * tree_bytes(like.pupil.weights)
-        require_memory(
+        split = Split(self._shape.mesh, (AXIS,))
+        needed = (experience + 2 * tree_bytes(like.lanes)) * split.share_of_one_memory
+        needed += _COPIES * tree_bytes(like.pupil.weights)
+        require_device_memory(
             int(needed * len(self._seeds)),
             f"{config.where('ppo', 'worlds')}: training on {ppo.worlds:,} worlds for {ppo.horizon:,} steps at a time",
             "Use fewer worlds, a shorter horizon, a lower resolution or a smaller network.",
+            split.local_devices,
         )
 
 
 def make_world(config: Config) -> World:
     if config.world.resolution is None:
-        table = config.world.model_copy(update={"resolution": USUAL_RESOLUTION})
+        resolution = USUAL_RESOLUTION if config.agent.encoder == "patches" else _CONVOLUTION_RESOLUTION
+        table = config.world.model_copy(update={"resolution": resolution})
         config = config.model_copy(update={"world": table})
     return config.make_world()
 
@@ -92,7 +100,14 @@ def untrained_agent(config: Config, world: World) -> Agent:
         shape = jax.eval_shape(
             lambda world, key: state_features(world, world.reset(key)), world, jax.random.key(0)
         ).shape
-    return Agent({}, shape, actions, table.repeat, tuple(table.patches), tuple(table.hidden), table.recurrent)
+    elif table.encoder == "nature" and min(world.resolution) < MIN_NATURE_SIDE:
+        raise JaxworldError(
+            f"{config.where('agent', 'encoder')}: the nature encoder needs frames of at least {MIN_NATURE_SIDE} pixels "
+            f"a side, and these are {shape[0]}x{shape[1]}. Raise world.resolution."
+        )
+    patches = tuple(table.patches) if table.encoder == "patches" else ()
+    hidden = tuple(table.hidden)
+    return Agent({}, shape, actions, table.repeat, patches, hidden, table.recurrent, table.encoder, table.precision)
 
 
 def settings_of(config: Config) -> Settings:

@@ -60,7 +60,7 @@ def first_carry(shape: Shape, arena: Arena, key: PRNGKeyArray) -> Carry:
 
 @functools.cache
 def update_program(shape: Shape, runs: int) -> Callable[[Arena, list[Run], list[Carry]], tuple[list[Carry], Any]]:
-    """Its metrics have one entry a run."""
+    """It takes over the carries' buffers. Its metrics have one entry a run."""
 
     def update_all(arena: Arena, wishes: list[Run], carries: list[Carry]) -> tuple[list[Carry], Any]:
         update = functools.partial(_update, shape, arena)
@@ -79,7 +79,7 @@ def update_program(shape: Shape, runs: int) -> Callable[[Arena, list[Run], list[
         out_specs=(split, everywhere),
         check_vma=False,
     )
-    return jax.jit(sharded)
+    return jax.jit(sharded, donate_argnums=2)
 
 
 def _update(shape: Shape, arena: Arena, run: Run, carry: Carry) -> tuple[Carry, dict[str, Array]]:

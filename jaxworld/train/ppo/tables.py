@@ -18,12 +18,20 @@ class AgentTable(Table):
     observe: Literal["pixels", "state"] = "pixels"
     repeat: Repeat = 4
     actions: Annotated[list[str], Field(min_length=2, max_length=1024)] | None = None
+    encoder: Literal["patches", "nature", "impala"] = "patches"
     patches: list[tuple[Width, Width, Width]] = Field(default=[(4, 4, 32), (2, 2, 64)], max_length=8)
     hidden: list[Width] = Field(default=[128], min_length=1, max_length=8)
     recurrent: bool = False
+    precision: Literal["float32", "bfloat16"] = "float32"
     # Long steps and some chance help an agent to learn, and hinder it once it has.
     final_repeat: Repeat | None = None
     final_temperature: Annotated[float, Field(ge=0.01, le=100)] = 1.0
+
+    @model_validator(mode="after")
+    def _has_frames_to_encode(self) -> Self:
+        if self.observe == "state" and self.encoder != "patches":
+            raise ValueError(f'the {self.encoder} encoder takes frames, so it needs observe = "pixels"')
+        return self
 
 
 class PpoTable(Table):

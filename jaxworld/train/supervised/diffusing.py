@@ -1,11 +1,12 @@
 """The settings that the renderer and the video model share."""
 
-from typing import Annotated
+from typing import Annotated, Literal
 
 from pydantic import Field, model_validator
 
+from jaxworld.learned.video.attention import HEAD
 from jaxworld.learned.video.diffusion import MOST_STEPS
-from jaxworld.learned.video.transformer import HEAD, VideoDesign
+from jaxworld.learned.video.transformer import VideoDesign
 from jaxworld.train.config import Side
 from jaxworld.worlds.spec import Table
 
@@ -18,6 +19,7 @@ class DiffusionSettings(Table):
     width: Annotated[int, Field(ge=HEAD, le=4096)]
     depth: Annotated[int, Field(ge=1, le=64)]
     frames: Annotated[int, Field(ge=1)]  # the most that are held in memory at once
+    precision: Literal["float32", "bfloat16"] = "float32"
     pure: Annotated[float, Field(ge=0, lt=1)] = 0.5  # the share of noise levels that are 1
     sampling_steps: Annotated[int, Field(ge=1, le=MOST_STEPS)] = 4  # this and the next are not used in training
     temperature: Annotated[float, Field(ge=0)] = 1.0
@@ -35,4 +37,4 @@ class DiffusionSettings(Table):
 
     @property
     def design(self) -> VideoDesign:
-        return VideoDesign(self.width, self.depth)
+        return VideoDesign(self.width, self.depth, self.precision)

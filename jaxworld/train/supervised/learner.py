@@ -11,7 +11,7 @@ import optax
 from jaxtyping import PRNGKeyArray
 
 from jaxworld.core.errors import JaxworldError
-from jaxworld.core.memory import require_memory, tree_bytes
+from jaxworld.core.memory import require_device_memory, tree_bytes
 from jaxworld.train.config import Config
 from jaxworld.train.learner import Metrics
 from jaxworld.train.supervised.data import Data
@@ -39,12 +39,12 @@ class SupervisedLearner:
         self.fingerprint = self._data.fingerprint + getattr(self._model, "fingerprint", "")[:16]
         self.steps_an_update = self._table.batch * self._table.batches
         self._optimiser = _optimiser(self._table, -(-config.steps // self.steps_an_update) * self._table.batches)
-        self._first, self._descend = jax.jit(self._first_carry), jax.jit(self._step)
+        self._first, self._descend = jax.jit(self._first_carry), jax.jit(self._step, donate_argnums=0)
         self._measure = jax.jit(self._figures)
         self._streams: dict[int, tuple[int, Iterator[Any]]] = {}  # by run: the batches served, and the rest
         self._samples: list[Any] | None = None
         needed = _COPIES * tree_bytes(self.like()) * len(configs)
-        require_memory(needed, f"{config.where('model')}: training this model", "Use a smaller network.")
+        require_device_memory(needed, f"{config.where('model')}: training this model", "Use a smaller network.")
 
     def start(self) -> list[Carry]:
         return [self._first(_key(seed)) for seed in self._seeds]
@@ -57,7 +57,7 @@ class SupervisedLearner:
         return [carry for carry, _ in results], [metrics for _, metrics in results]
 
     def product(self, carry: Carry) -> Any:
-        return self._model.product(carry["weights"])
+        return self._model.product(jax.tree.map(jnp.copy, carry["weights"]))
 
     def _update(self, run: int, carry: Carry) -> tuple[Carry, Metrics]:
         table, seed, served = self._table, self._seeds[run], int(carry["served"])

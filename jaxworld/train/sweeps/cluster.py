@@ -5,7 +5,7 @@ import logging
 import os
 from collections.abc import Callable, Iterator
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 from unittest import mock
 
 import jax
@@ -15,23 +15,39 @@ from jaxworld.train.sweeps.folder import Folder
 from jaxworld.train.sweeps.plan import Plan
 from jaxworld.train.sweeps.worker import FATAL_DEATHS, Worker
 
+T = TypeVar("T")
+
 _STORE_BYTES = 2**27  # little more than a plan passes through Ray's object store
 _POLL_SECONDS = 1.0
 
 
-def work_on_ray(plan: Plan, folder: Folder, team: str, workers: int, watch: Callable[[float], None]) -> None:
-    import ray
+class Cluster(contextlib.ExitStack):
+    """Connects to Ray on first use. All that starts JAX runs in a worker, so the driver takes no GPU."""
 
-    with _connected(workers):
+    def __init__(self, workers: int) -> None:
+        super().__init__()
+        self._workers = workers
+
+    def call(self, function: Callable[..., T], *arguments: Any) -> T:
+        """`function(*arguments)` in a worker."""
+        import ray
+
+        try:
+            result, refusal = ray.get(self._task(_call).remote(function, arguments))
+        except ray.exceptions.RayError as error:
+            raise JaxworldError(f"a Ray worker stopped: {error}") from error
+        if refusal is not None:
+            raise JaxworldError(refusal)
+        return result
+
+    def work(self, plan: Plan, folder: Folder, team: str, watch: Callable[[float], None]) -> None:
+        import ray
+
         # A worker that dies is started again, and finds its trials in the folder.
-        task = ray.remote(_work).options(
-            num_cpus=1,
-            num_gpus=1 if ray.cluster_resources().get("GPU") else 0,
-            max_retries=FATAL_DEATHS * (plan.trials + 1),
-        )
+        task = self._task(_work, max_retries=FATAL_DEATHS * (plan.trials + 1))
         cache = jax.config.values["jax_compilation_cache_dir"]
         try:
-            running = [task.remote(plan, folder.path, team, cache) for _ in range(workers)]
+            running = [task.remote(plan, folder.path, team, cache) for _ in range(self._workers)]
         except TypeError as error:
             raise JaxworldError(
                 'Ray cannot send this function to its workers. Name it in the config, as function = "file.py:name".'
@@ -49,6 +65,21 @@ def work_on_ray(plan: Plan, folder: Folder, team: str, workers: int, watch: Call
             if isinstance(error, ray.exceptions.RayError):
                 raise JaxworldError(f"a Ray worker stopped: {error}") from error
             raise
+
+    def _task(self, function: Callable[..., Any], **options: Any) -> Any:
+        import ray
+
+        self.enter_context(_connected(self._workers))
+        return ray.remote(function).options(
+            num_cpus=1, num_gpus=1 if ray.cluster_resources().get("GPU") else 0, **options
+        )
+
+
+def _call(function: Callable[..., T], arguments: tuple[Any, ...]) -> tuple[T | None, str | None]:
+    try:
+        return function(*arguments), None
+    except JaxworldError as error:
+        return None, str(error)
 
 
 def _work(plan: Plan, path: Path, team: str, cache: str | None) -> str | None:

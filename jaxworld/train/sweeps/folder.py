@@ -12,6 +12,8 @@ from jaxworld.storage.atomic import os_errors, replacing
 from jaxworld.train.sweeps import records
 
 FORMAT_VERSION = 1
+# What a sweep ran with if its folder does not record these keys
+_IMPLIED = {"train.agent.encoder": "patches", "train.agent.precision": "float32"}
 _MOST_DIFFERENCES = 12
 
 Settings = dict[str, Any]
@@ -118,7 +120,8 @@ class Folder:
 def _differences(old: Any, new: Any, key: str = "") -> Iterator[str]:
     if isinstance(old, dict) and isinstance(new, dict):
         for name in old | new:
-            yield from _differences(old.get(name), new.get(name), f"{key}.{name}" if key else name)
+            inner = f"{key}.{name}" if key else name
+            yield from _differences(old.get(name, _IMPLIED.get(inner)), new.get(name), inner)
     elif old != new:
         was, now = ("not set" if value is None else f"{json.dumps(value):.100}" for value in (old, new))
         yield f"{key} was {was} and is now {now}"

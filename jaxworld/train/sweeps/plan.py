@@ -2,9 +2,10 @@
 
 import contextlib
 import json
+import operator
 import os
 import tomllib
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -43,7 +44,8 @@ class Plan:
         return self.table.model_dump(include={"search", "seed", "prune"}) | chosen | self.objective.record()
 
 
-def read_plan(source: Source, function: Function | None) -> Plan:
+def read_plan(source: Source, function: Function | None, call: Callable[..., Any] = operator.call) -> Plan:
+    """`call(check, *arguments)` runs the checks that start JAX, wherever the trials will run."""
     document = read_document(source)
     if "space" not in document.tables and "world" in document.tables:
         raise JaxworldError(
@@ -63,11 +65,11 @@ def read_plan(source: Source, function: Function | None) -> Plan:
     if isinstance(table.seeds, list) and len(set(table.seeds)) < len(table.seeds):
         raise JaxworldError(f"{document.where(('seeds',))}: `seeds` lists a seed twice")
     if table.train is not None:
-        return _for_trainer(table, table.train, document)
+        return _for_trainer(table, table.train, document, call)
     return _for_function(table, table.function if function is None else function, source, document)
 
 
-def _for_trainer(table: SweepTable, train: str, document: Document) -> Plan:
+def _for_trainer(table: SweepTable, train: str, document: Document, call: Callable[..., Any]) -> Plan:
     def known(name: str, key: Key) -> str:
         if (dotted := ".".join(map(str, split_key(name, document.where(key))))) == "seed":
             raise JaxworldError(f"{document.where(key)}: set the seeds with `seeds` at the top, as in seeds = [1, 2]")
@@ -82,7 +84,7 @@ def _for_trainer(table: SweepTable, train: str, document: Document) -> Plan:
     metric = check_metric(table.metric or "return", document.where(("metric",)))
     base = read_config(find_file(train, document.folder, document.where(("train",))))
     values = {name: value for name, _, value in fixed}
-    worlds = check_space(base, values, space, places, folder)
+    worlds = call(check_space, base, values, space, places, folder)
     seeds = _seeds(table, base.seed)
     group_size = max(1, table.together // len(seeds))
     objective = TrainingObjective(base, values, folder, worlds, seeds, metric, group_size)

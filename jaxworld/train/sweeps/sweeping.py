@@ -1,6 +1,7 @@
 """Runs a sweep from its config to its table."""
 
 import importlib.util
+import operator
 import uuid
 from collections.abc import Callable
 
@@ -37,20 +38,20 @@ def sweep(
     if workers:
         _require("ray", "ray")
     _require("optuna", "sweep")
-    from jaxworld.train.sweeps.cluster import work_on_ray  # these import optuna
+    from jaxworld.train.sweeps.cluster import Cluster  # these import optuna
     from jaxworld.train.sweeps.worker import Worker
-
-    folder, plan = Folder(as_path(out)), read_plan(config, function)
-    folder.begin(plan.record(), plan.trials)
-    folder.refresh()
 
     def watch(in_hand: float) -> None:
         if progress is not None:
             progress(min(plan.trials, len(folder.outcomes) + in_hand), plan.trials)
 
-    team = uuid.uuid4().hex
-    if workers and any(number not in folder.outcomes for number in range(plan.trials)):
-        work_on_ray(plan, folder, team, workers, watch)
+    folder, team = Folder(as_path(out)), uuid.uuid4().hex
+    with Cluster(workers or 0) as cluster:
+        plan = read_plan(config, function, cluster.call if workers else operator.call)
+        folder.begin(plan.record(), plan.trials)
+        folder.refresh()
+        if workers and any(number not in folder.outcomes for number in range(plan.trials)):
+            cluster.work(plan, folder, team, watch)
     Worker(plan, folder, team, watch).work()  # after Ray, this only waits for the folder to show what they did
     watch(0)
     return write_results(plan, folder)

@@ -1,0 +1,68 @@
+"""The layers that turn an agent's frames into features. Their weights belong to the Flax module that calls them."""
+
+from typing import Any
+
+import flax.linen as nn
+import jax.numpy as jnp
+from jaxtyping import Array, Float, Shaped
+
+Frames = Shaped[Array, "n rows columns channels"]
+
+MIN_NATURE_SIDE = 36  # pixels; the three unpadded convolutions leave nothing of a smaller frame
+
+_NATURE_LAYERS = ((32, 8, 4), (64, 4, 2), (64, 3, 1))  # channels, kernel size and stride
+_IMPALA_CHANNELS = (16, 32, 32)
+_COLOUR_MEAN, _COLOUR_SPREAD = 64.0, 48.0  # in a usual frame
+
+
+def patch_encoder(x: Frames, patches: tuple[tuple[int, int, int], ...], dtype: Any) -> Frames:
+    """Patches that do not overlap stand in for convolutions, which train several times slower on a CPU."""
+    for layer, (height, width, channels) in enumerate(patches):
+        x = _cut_patches(x, height, width)
+        rows = as_float(x, dtype).reshape(-1, x.shape[-1])
+        x = nn.relu(dense(channels, f"patch{layer}", dtype)(rows)).reshape(*x.shape[:3], channels)
+    return x
+
+
+def nature_encoder(x: Frames, dtype: Any) -> Frames:
+    """The convolutions of DQN (Mnih et al., 2015)."""
+    x = as_float(x, dtype)
+    for layer, (channels, size, stride) in enumerate(_NATURE_LAYERS):
+        conv = nn.Conv(channels, (size, size), stride, "VALID", dtype=dtype, kernel_init=_he(), name=f"conv{layer}")
+        x = nn.relu(conv(x))
+    return x
+
+
+def impala_encoder(x: Frames, dtype: Any) -> Frames:
+    """The deep network of IMPALA (Espeholt et al., 2018): three stacks, each with two residual blocks."""
+    x = as_float(x, dtype)
+    for stack, channels in enumerate(_IMPALA_CHANNELS):
+        x = nn.Conv(channels, (3, 3), dtype=dtype, name=f"stack{stack}")(x)
+        x = nn.max_pool(x, (3, 3), (2, 2), "SAME")
+        for block in range(2):
+            residual = x
+            for layer in range(2):
+                conv = nn.Conv(channels, (3, 3), dtype=dtype, name=f"stack{stack}_block{block}_conv{layer}")
+                residual = conv(nn.relu(residual))
+            x = x + residual
+    return nn.relu(x)
+
+
+def dense(width: int, name: str, dtype: Any, gain: float = 1.0) -> nn.Dense:
+    return nn.Dense(width, dtype=dtype, kernel_init=_he(gain), name=name)
+
+
+def as_float(x: Shaped[Array, "*shape"], dtype: Any) -> Float[Array, "*shape"]:
+    """Bytes are colours, and are standardised."""
+    return (x.astype(dtype) - _COLOUR_MEAN) / _COLOUR_SPREAD if x.dtype == jnp.uint8 else x.astype(dtype)
+
+
+def _he(gain: float = 1.0) -> nn.initializers.Initializer:
+    return nn.initializers.variance_scaling(2 * gain**2, "fan_in", "uniform")
+
+
+def _cut_patches(x: Frames, height: int, width: int) -> Frames:
+    """A size that the patch does not divide is padded."""
+    x = jnp.pad(x, ((0, 0), (0, -x.shape[1] % height), (0, -x.shape[2] % width), (0, 0)))
+    count, rows, columns = len(x), x.shape[1] // height, x.shape[2] // width
+    return x.reshape(count, rows, height, columns, -1).swapaxes(2, 3).reshape(count, rows, columns, -1)
