@@ -1,15 +1,24 @@
-# `make demo`, `make test`, `make lint` and `make docs` each install what they need into .venv first.
+# `make demo`, `make bench`, `make test`, `make lint` and `make docs` each install what they need into .venv first.
 # To choose the interpreter of a new .venv: make demo PYTHON=/path/to/python
 
 PYTHON ?= python3 python3.13 python3.12 python3.11 python3.14 python
 BIN := .venv/bin
 
-.PHONY: demo test lint docs
+.PHONY: demo bench test lint docs
 .NOTPARALLEL:
 
 demo: .venv/has-doom
 	$(BIN)/python -m jaxworld rollout freedoom2/MAP01 --worlds 1024 --steps 64 --resolution 64x64 \
 		--out demo.mp4 --overwrite
+
+# A Python that can already import what the benchmark needs keeps its own JAX, which may be built for a card.
+bench:
+	@for python in $(PYTHON); do \
+		if "$$python" -c 'import jaxworld, tyro, vizdoom' 2>/dev/null; then \
+			PYTHONPATH=. exec "$$python" benchmarks/device.py; \
+		fi; \
+	done; \
+	$(MAKE) .venv/has-doom $$(nvidia-smi >/dev/null 2>&1 && echo .venv/has-cuda) && exec $(BIN)/python benchmarks/device.py
 
 test: .venv/has-dev
 	$(BIN)/python -m pytest -n 2 --dist loadfile

@@ -14,8 +14,8 @@ import jax
 import numpy as np
 import psutil
 import tyro
+from batches import frame_sum
 from published import read_published
-from throughput import frame_sum
 
 import jaxworld as jw
 from jaxworld.engine.process import running, vizdoom

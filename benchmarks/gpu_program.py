@@ -15,16 +15,15 @@ from typing import Any
 import jax
 import numpy as np
 import tyro
+from batches import make_world, settled
 from jax.experimental import topologies
 from jax.extend.core import jaxpr_as_fun
 from launches import Program, numbered_loops
 from published import read_published
-from throughput import make_world, started
 
 import jaxworld as jw
 
 PUBLISHED = read_published("gpu_program")
-_CHUNK = 16  # steps of settling in one call
 
 
 @dataclass(frozen=True)
@@ -88,9 +87,7 @@ def whole_step(card: Any, env: jw.Env, states: jw.State, options: Options) -> di
 
 def measure(card: Any, name: str, options: Options) -> dict[str, Any]:
     world = make_world(name)
-    states = started(world, options.batch)
-    for key in jax.random.split(jax.random.key(1), options.settle // _CHUNK):
-        states, _ = jw.rollout(world, states, jw.random_policy, key, steps=_CHUNK, repeat=options.repeat)
+    states = settled(world, options.batch, options.settle, options.repeat)
     actions = jax.vmap(jw.random_policy, (None, 0, 0))(world, states, states.key)
     with jw.use_chunks(options.batch):  # the memory of a card that is not there cannot be asked for
         tick = compile_for(card, jax.vmap(jw.World.step, (None, 0, 0)), world, states, actions)

@@ -9,8 +9,8 @@ from pathlib import Path
 import jax
 import psutil
 import tyro
+from batches import frame_sum, started
 from published import read_published
-from throughput import frame_sum, started
 
 import jaxworld as jw
 

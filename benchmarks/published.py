@@ -6,8 +6,6 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-from matplotlib.figure import Figure
-
 from jaxworld.storage.atomic import replacing
 
 EXPERIMENTS = Path(__file__).parents[1] / "experiments"
@@ -20,6 +18,8 @@ def read_published(name: str) -> dict[str, Any]:
 @contextlib.contextmanager
 def plotting(path: Path | None, panels: int) -> Iterator[list[Any]]:
     """A row of axes, which is written to `path` if there is one."""
+    from matplotlib.figure import Figure  # which a machine that only times things may lack
+
     figure = Figure((4.2 * panels, 3.2), dpi=100, layout="constrained")
     row = list(figure.subplots(1, panels, squeeze=False)[0])
     for axes in row:

@@ -14,8 +14,8 @@ from pathlib import Path
 import jax
 import numpy as np
 import tyro
+from batches import frame_sum, started
 from published import plotting, read_published
-from throughput import frame_sum, started
 
 import jaxworld as jw
 from jaxworld.core.memory import tree_bytes

@@ -19,9 +19,9 @@ from typing import Any, Literal
 
 import gymnasium
 import jax
-import jax.numpy as jnp
 import numpy as np
 import tyro
+from batches import MONSTERS, STEPS_A_CALL, frame_sum, make_world, own_loop, settled
 from published import read_published
 
 import jaxworld as jw
@@ -29,7 +29,7 @@ from jaxworld.backend.limits import cores
 from jaxworld.engine.process import running, vizdoom
 
 PUBLISHED = read_published("throughput")
-_STEPS_A_CALL, _MONSTERS, _ENGINE_SIZE = 16, "+monsters", "120x160"
+_ENGINE_SIZE = "120x160"
 Timer = Callable[[], float]  # runs for a while, and returns steps a second
 Loop = Literal["own", "rollout", "gymnasium"]
 
@@ -52,32 +52,6 @@ class Options:
     json: bool = False
 
 
-def frame_sum(world: jw.World, state: jw.State) -> jax.Array:
-    return jnp.sum(world.render(state).rgb, dtype=jnp.uint32)
-
-
-def make_world(name: str, resolution: tuple[int, int] = (64, 64)) -> jw.World:
-    """A map has its monsters only if its name ends in "+monsters"."""
-    return jw.make(
-        name.removesuffix(_MONSTERS),
-        resolution=resolution,
-        monsters=name.startswith("doom/") or name.endswith(_MONSTERS),
-    )
-
-
-def started(world: jw.World, batch: int) -> jw.State:
-    return jax.vmap(world.reset)(jax.random.split(jax.random.key(0), batch))
-
-
-def settled(name: str, options: Options) -> jw.State:
-    """A batch whose players have left the start."""
-    world = make_world(name)
-    states = started(world, options.batch)
-    for key in jax.random.split(jax.random.key(1), options.settle // _STEPS_A_CALL):
-        states, _ = jw.rollout(world, states, jw.random_policy, key, steps=_STEPS_A_CALL, repeat=options.repeat)
-    return states
-
-
 def timer_of(run: Callable[[], int], options: Options) -> Timer:
     """`run` takes some steps, and says how many."""
 
@@ -91,16 +65,6 @@ def timer_of(run: Callable[[], int], options: Options) -> Timer:
     return timer
 
 
-def own_loop(env: jw.Env, states: jw.State, key: jax.Array, steps: int, checksum: str) -> tuple[jw.State, Any]:
-    """As a user of gymnax would write it."""
-
-    def step(state: jw.State, key: jax.Array) -> tuple[jw.State, Any]:
-        observation, state, reward, done, _ = env.step(key, state, jw.random_policy(env.world, state, key))
-        return state, (jnp.sum(observation, dtype=checksum), reward, done)
-
-    return jax.lax.scan(jax.vmap(step), states, jax.random.split(key, (steps, len(states.tick))))
-
-
 def _nothing(world: jw.World, state: jw.State) -> jax.Array:
     return state.tick
 
@@ -109,9 +73,9 @@ def batch_timer(name: str, states: jw.State, loop: Loop, observation: str, optio
     draws = observation != "state"
     world = make_world(name, _resolution(observation) if draws else (64, 64))
     env, seeds = jw.Env(world, options.repeat, "pixels" if draws else _nothing), itertools.count()
-    own = jax.jit(functools.partial(own_loop, steps=_STEPS_A_CALL, checksum=options.checksum))
+    own = jax.jit(functools.partial(own_loop, steps=STEPS_A_CALL, checksum=options.checksum))
     rollout = functools.partial(
-        jw.rollout, steps=_STEPS_A_CALL, repeat=options.repeat, record=frame_sum if draws else None
+        jw.rollout, steps=STEPS_A_CALL, repeat=options.repeat, record=frame_sum if draws else None
     )
 
     def run() -> int:
@@ -119,7 +83,7 @@ def batch_timer(name: str, states: jw.State, loop: Loop, observation: str, optio
         key = jax.random.key(next(seeds))
         result = own(env, states, key) if loop == "own" else rollout(world, states, jw.random_policy, key)
         states = jax.block_until_ready(result)[0]
-        return _STEPS_A_CALL * options.batch
+        return STEPS_A_CALL * options.batch
 
     return timer_of(run, options)
 
@@ -145,7 +109,7 @@ def _resolution(observation: str) -> tuple[int, int]:
 
 
 def _engine_worker(name: str, buttons: tuple[str, ...], options: Options, seed: int, pipe: Connection) -> None:
-    module, (source, part) = vizdoom(), name.removesuffix(_MONSTERS).split("/")
+    module, (source, part) = vizdoom(), name.removesuffix(MONSTERS).split("/")
     game = module.DoomGame()
     if source == "doom":
         game.load_config(str(Path(module.scenarios_path) / f"{part}.cfg"))
@@ -153,7 +117,7 @@ def _engine_worker(name: str, buttons: tuple[str, ...], options: Options, seed: 
     else:
         game.set_doom_game_path(source)
         game.set_doom_map(part)
-        if not name.endswith(_MONSTERS):
+        if not name.endswith(MONSTERS):
             game.add_game_args("-nomonsters")
             game.set_render_weapon(False)
         game.set_available_buttons([getattr(module.Button, button.upper()) for button in buttons])
@@ -205,7 +169,7 @@ def measure(name: str, options: Options) -> dict[str, dict[str, list[float]]]:
     """For each loop, the steps a second of ViZDoom and of each observation in every round."""
     found, batched = {}, [loop for loop in options.loops if loop != "gymnasium"]
     if batched:
-        states = settled(name, options)
+        states = settled(make_world(name), options.batch, options.settle, options.repeat)
         ours = {
             (loop, one): batch_timer(name, states, loop, one, options)
             for loop in batched

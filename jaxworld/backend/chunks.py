@@ -20,7 +20,7 @@ T = TypeVar("T")
 
 _CPU_ELEMENTS = 2**27  # of all the arrays that one step of a chunk makes
 _MAX_CPU_WORLDS = 2**13
-_CARD_SHARE = 0.25  # of a card's memory, for what a chunk computes on the way
+_CARD_SHARE = 0.5  # of a card's memory, for a chunk's `peak_bytes`. XLA's fusion leaves a third of those or less.
 _DEFAULT_CARD_BYTES = 16 * 2**30  # where a program is compiled for a card that is not there
 
 

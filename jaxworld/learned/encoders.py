@@ -1,9 +1,12 @@
 """The layers that turn an agent's frames into features. Their weights belong to the Flax module that calls them."""
 
+import functools
+import itertools
 from typing import Any
 
 import flax.linen as nn
 import jax.numpy as jnp
+from jax import lax
 from jaxtyping import Array, Float, Shaped
 
 Frames = Shaped[Array, "n rows columns channels"]
@@ -28,8 +31,7 @@ def nature_encoder(x: Frames, dtype: Any) -> Frames:
     """The convolutions of DQN (Mnih et al., 2015)."""
     x = as_float(x, dtype)
     for layer, (channels, size, stride) in enumerate(_NATURE_LAYERS):
-        conv = nn.Conv(channels, (size, size), stride, "VALID", dtype=dtype, kernel_init=_he(), name=f"conv{layer}")
-        x = nn.relu(conv(x))
+        x = nn.relu(_conv(channels, size, f"conv{layer}", dtype, strides=stride, padding="VALID", kernel_init=_he())(x))
     return x
 
 
@@ -37,12 +39,12 @@ def impala_encoder(x: Frames, dtype: Any) -> Frames:
     """The deep network of IMPALA (Espeholt et al., 2018): three stacks, each with two residual blocks."""
     x = as_float(x, dtype)
     for stack, channels in enumerate(_IMPALA_CHANNELS):
-        x = nn.Conv(channels, (3, 3), dtype=dtype, name=f"stack{stack}")(x)
+        x = _conv(channels, 3, f"stack{stack}", dtype)(x)
         x = nn.max_pool(x, (3, 3), (2, 2), "SAME")
         for block in range(2):
             residual = x
             for layer in range(2):
-                conv = nn.Conv(channels, (3, 3), dtype=dtype, name=f"stack{stack}_block{block}_conv{layer}")
+                conv = _conv(channels, 3, f"stack{stack}_block{block}_conv{layer}", dtype)
                 residual = conv(nn.relu(residual))
             x = x + residual
     return nn.relu(x)
@@ -55,6 +57,28 @@ def dense(width: int, name: str, dtype: Any, gain: float = 1.0) -> nn.Dense:
 def as_float(x: Shaped[Array, "*shape"], dtype: Any) -> Float[Array, "*shape"]:
     """Bytes are colours, and are standardised."""
     return (x.astype(dtype) - _COLOUR_MEAN) / _COLOUR_SPREAD if x.dtype == jnp.uint8 else x.astype(dtype)
+
+
+def _conv(channels: int, size: int, name: str, dtype: Any, **options: Any) -> nn.Conv:
+    return nn.Conv(channels, (size, size), dtype=dtype, conv_general_dilated=_convolve, name=name, **options)
+
+
+def _convolve(x: Frames, kernel: Array, strides: tuple[int, int], padding: str, **options: Any) -> Frames:
+    """In a loop on a CPU, XLA takes some twenty times as long for a convolution's gradient as for a product's."""
+
+    def as_product(x: Frames, kernel: Array) -> Frames:
+        height, width, _, channels = kernel.shape
+        x = jnp.pad(x, [(0, 0), *lax.padtype_to_pads(x.shape[1:3], (height, width), strides, padding), (0, 0)])
+        rows, columns = x.shape[1] - height + 1, x.shape[2] - width + 1
+        shifted = [
+            lax.slice(x, (0, row, column, 0), (len(x), row + rows, column + columns, x.shape[3]), (1, *strides, 1))
+            for row, column in itertools.product(range(height), range(width))
+        ]
+        windows = jnp.concatenate(shifted, axis=3)
+        return (lax.collapse(windows, 0, 3) @ kernel.reshape(-1, channels)).reshape(*windows.shape[:3], channels)
+
+    native = functools.partial(lax.conv_general_dilated, window_strides=strides, padding=padding, **options)
+    return lax.platform_dependent(x, kernel, cpu=as_product, default=native)
 
 
 def _he(gain: float = 1.0) -> nn.initializers.Initializer:

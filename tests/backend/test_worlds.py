@@ -1,4 +1,4 @@
-"""Every built-in world as kernels, against plain XLA and the array renderer."""
+"""Every built-in world as kernels, against the program that a GPU gets, with its array renderer."""
 
 import functools
 
@@ -11,6 +11,7 @@ import jaxworld as jw
 from jaxworld.backend.interface import KERNEL
 from jaxworld.core.trees import is_float, is_key, named_leaves
 from jaxworld.worlds.catalogue import GAMES, list_worlds
+from tests.accelerators import colliding_sums, export, run_on_cpu
 from tests.conftest import as_numpy, assert_same, primitives_in
 
 # MAP29 has most kinds of monster, and E1M1 is drawn with a status bar.
@@ -21,9 +22,6 @@ WORLDS = {name: {} for name in list_worlds() if name not in GAMES} | {
 }
 BATCH, TICKS = 12, 24
 KEY = jax.random.key(0)
-# For the references, which would take far longer to optimise than to run
-UNOPTIMISED = {"xla_backend_optimization_level": 0}
-UNOPTIMISED |= {"xla_cpu_use_fusion_emitters": False} if jax.__version_info__ < (0, 11) else {}
 
 
 def fighter(world, state, key):
@@ -47,19 +45,16 @@ def in_mid_fight(name):
     return world, jw.rollout(world, states, fighter, KEY, steps=30, repeat=4).states
 
 
+reset = jax.vmap(jw.World.reset, (None, 0))
 step = jax.jit(jax.vmap(jw.World.step, (None, 0, 0)))
 draw = jax.jit(jax.vmap(jw.World.render, (None, 0, None)))
 act = jax.jit(jax.vmap(fighter, (None, 0, 0)))
 
 
-def with_xla(function, world, *batches):
-    """`function(world, ...)` for one world after another, compiled by XLA alone."""
-    with jw.use_backend("xla"):
-        traced = jax.jit(lambda world, *batches: jax.lax.map(lambda own: function(world, *own), batches)).trace(
-            world, *batches
-        )
-    assert KERNEL not in primitives_in(traced.jaxpr.jaxpr)
-    return traced.lower().compile(UNOPTIMISED)
+def as_on_a_gpu(function, *arguments):
+    exported = export(function, *arguments)
+    assert not colliding_sums(exported)
+    return run_on_cpu(exported, *arguments)
 
 
 def differing_worlds(ours, theirs):
@@ -73,13 +68,13 @@ def differing_worlds(ours, theirs):
 
 
 @pytest.mark.parametrize("name", [name for name in WORLDS if name != "freedoom1/E1M1"])
-def test_each_tick_and_reset_agrees_with_xla(name):
+def test_each_tick_and_reset_agrees_with_a_gpu_s_program(name):
     world, states = in_mid_fight(name)
     keys = jax.random.split(KEY, (TICKS, BATCH))
     given = world, states, act(world, states, keys[0])
     assert primitives_in(step.trace(*given).jaxpr.jaxpr) & {KERNEL, "while", "cond", "gather"} == {KERNEL}
-    plain_reset, plain_step = with_xla(jw.World.reset, world, keys[0]), with_xla(jw.World.step, *given)
-    assert differing_worlds(jax.vmap(world.reset)(keys[0]), plain_reset(world, keys[0])) == {}
+    plain_reset, plain_step = as_on_a_gpu(reset, world, keys[0]), as_on_a_gpu(step, *given)
+    assert differing_worlds(reset(world, keys[0]), plain_reset(world, keys[0])) == {}
     for tick in range(TICKS):
         action = act(world, states, keys[tick])
         expected, states = plain_step(world, states, action), step(world, states, action)
@@ -89,9 +84,8 @@ def test_each_tick_and_reset_agrees_with_xla(name):
 @pytest.mark.parametrize("name", WORLDS)
 def test_frames_agree_with_the_array_renderer(name):
     world, states = in_mid_fight(name)
-    players = np.full(BATCH, world.seats - 1, np.int32)
-    ours = as_numpy(draw(world, states, players[0]))
-    theirs = as_numpy(with_xla(jw.World.render, world, states, players)(world, states, players))
+    given = world, states, np.int32(world.seats - 1)
+    ours, theirs = as_numpy(draw(*given)), as_numpy(as_on_a_gpu(draw, *given)(*given))
     assert np.mean((ours.rgb == theirs.rgb).all(axis=-1)) >= 0.995
     assert np.mean(np.isclose(ours.depth, theirs.depth, rtol=1e-3)) >= 0.995
     assert np.mean(ours.semantic == theirs.semantic) >= 0.995

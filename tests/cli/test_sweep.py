@@ -9,6 +9,7 @@ import sys
 import pytest
 
 from jaxworld.cli import main
+from tests.conftest import run_as_a_user
 
 OWN = """
 def score(trial):
@@ -88,3 +89,20 @@ def test_ray_stays_on_loopback_and_replaces_a_killed_worker(tmp_path):
     assert [row["mean"] for row in json.loads(done.stdout)["trials"]] == [2, 1]
     addresses = {address for path in tmp_path.rglob("addresses") for address in json.loads(path.read_text())}
     assert addresses and addresses <= {"127.0.0.1", "::ffff:127.0.0.1", "::1"}
+
+
+def test_a_ray_driver_opens_no_device(tmp_path, monkeypatch):
+    """Its JAX is set to a platform that does not exist, so any use of one fails. Workers start with the usual ones."""
+    monkeypatch.setenv("RAY_ADDRESS", "")
+    (tmp_path / "world.toml").write_text('terrain.grid = "@."\nepisode.combat = false')
+    (tmp_path / "run.toml").write_text(
+        'steps = 8\nworld.source = "world.toml"\nagent = { observe = "state", hidden = [4], repeat = 1 }\n'
+        "ppo = { worlds = 1, horizon = 4, minibatches = 1, epochs = 1 }"
+    )
+    script = """
+import jax
+jax.config.update("jax_platforms", "absent")
+from jaxworld.train import sweep
+assert sweep({"train": "run.toml", "metric": "loss", "space": {"ppo.entropy": [0.1]}}, "out", ray=1).best
+"""
+    run_as_a_user(script, tmp_path)

@@ -116,6 +116,7 @@ def eight(folder):
 def pair(folder, coordinator, process):
     first = process == "0"
     join_processes(coordinator, 2, int(process))
+    assert jax.config.values["jax_cuda_visible_devices"] == process  # two on one host take a card each
     assert gather("x" * 300 * first) == ["x" * 300, ""]
     with pytest.raises(jw.JaxworldError, match="multiple of 4, such as 8"):
         batch_mesh(6)

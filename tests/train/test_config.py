@@ -21,6 +21,8 @@ GOOD = 'steps = 100\n\n[world]\nsource = "maze"\nlevels = 1\n'
         (GOOD + '[agent]\nactions = ["none", "move_forwrd"]', "line 7.*Did you mean 'move_forward'"),
         (GOOD + '[randomise]\n"movement/friction" = [0.9, 0.8]', r"line 7.*\[low, high\]"),
         (GOOD + '[randomise]\n"movement/fiction" = [0.8, 0.9]', "line 7.*Did you mean 'movement/friction'"),
+        (GOOD + 'resolution = [32, 64]\n[agent]\nencoder = "nature"', "line 8.*at least 36 pixels"),
+        (GOOD + '[agent]\nencoder = "impala"\nobserve = "state"', 'needs observe = "pixels"'),
         (GOOD.replace("maze", "mase"), "line 4.*Did you mean 'maze'"),
         (GOOD.replace("steps = 100", ""), "steps"),
         ("version = 2\n" + GOOD, "version"),

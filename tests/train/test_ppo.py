@@ -39,6 +39,20 @@ then = "cue = 0"
 when = "tick == 3"
 then = ["reward(prize if pressed(use) == (secret > 0) else -prize)", "end()"]
 """
+# Pressing `use` wins if a lamp stands ahead, and loses if none does.
+LAMP = """
+terrain.grid = "@."
+episode = { buttons = ["use"], combat = false }
+kinds.lamp = { radius = 24, height = 64, slots = 1 }
+
+[[rules]]
+when = "start"
+then = "spawn(lamp, x=player.x + 50, y=player.y, count=integer(0, 1))"
+
+[[rules]]
+when = "tick == 0"
+then = ["reward(1 if pressed(use) == (count(lamp) > 0) else -1)", "end()"]
+"""
 
 
 @pytest.fixture(scope="module")
@@ -93,6 +107,19 @@ def test_a_price_on_health_teaches_what_no_reward_does(tmp_path):
     seen = agent.observe(world, world.reset(jax.random.key(0)))
     assert result.metrics["return"] == 0
     assert not any(agent.act(seen, agent.start(), jax.random.key(n))[0].use for n in range(10))
+
+
+def test_the_nature_encoder_in_bfloat16_learns_to_answer_what_it_sees(tmp_path):
+    (tmp_path / "lamp.toml").write_text(LAMP)
+    config = {
+        "steps": 30 * 32 * 4,
+        "world": {"source": tmp_path / "lamp.toml", "resolution": [36, 36]},
+        "agent": {"encoder": "nature", "precision": "bfloat16", "hidden": [16], "repeat": 1},
+        "ppo": {"worlds": 32, "horizon": 4, "minibatches": 1, "epochs": 1},
+    }
+    agent = jw.load(train(config, tmp_path / "run").out / "final")
+    assert (agent.encoder, agent.precision) == ("nature", "bfloat16")
+    assert score(agent, tmp_path / "lamp.toml", episodes=64).mean_return > 0.6
 
 
 def test_advantages_bootstrap_through_a_timeout_and_not_through_a_death():

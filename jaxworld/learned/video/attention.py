@@ -1,5 +1,6 @@
 """Multi-head attention, as one fused kernel where cuDNN has one."""
 
+import functools
 from collections.abc import Sequence
 
 import jax
@@ -21,9 +22,8 @@ def attend(inputs: Sequence[Float[Array, "batch tokens width"]], bias: Bias = No
     queries, keys, values = (one.reshape(*one.shape[:2], -1, HEAD) for one in inputs)
     has_even_lengths = queries.shape[1] % 2 == keys.shape[1] % 2 == 0
     if queries.dtype == jnp.bfloat16 and has_even_lengths and has_fused_attention():
-        return lax.platform_dependent(
-            queries, keys, values, cuda=lambda *heads: _fused(*heads, bias), default=lambda *heads: _plain(*heads, bias)
-        )
+        fused, plain = functools.partial(_fused, bias=bias), functools.partial(_plain, bias=bias)
+        return lax.platform_dependent(queries, keys, values, cuda=fused, default=plain)
     return _plain(queries, keys, values, bias)
 
 

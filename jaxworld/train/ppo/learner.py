@@ -61,6 +61,11 @@ class PpoLearner:
         metrics = jax.device_get(metrics)
         return after, [{name: float(values[run]) for name, values in metrics.items()} for run in range(len(after))]
 
+    def lowered(self, carries: Sequence[Carry], *platforms: str) -> jax.stages.Lowered:
+        """The program of an update, for the device at hand or for those platforms."""
+        traced = update_program(self._shape, len(carries)).trace(self._arena, self._runs, list(carries))
+        return traced.lower(lowering_platforms=platforms or None)
+
     def product(self, carry: Carry) -> Agent:
         table = self._table
         weights = jax.tree.map(jnp.copy, carry.pupil.weights["policy"])

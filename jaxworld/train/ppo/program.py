@@ -1,7 +1,7 @@
 """One update of several runs on every device, as one compiled program."""
 
 import functools
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from typing import Any, NamedTuple
 
 import jax
@@ -59,8 +59,8 @@ def first_carry(shape: Shape, arena: Arena, key: PRNGKeyArray) -> Carry:
 
 
 @functools.cache
-def update_program(shape: Shape, runs: int) -> Callable[[Arena, list[Run], list[Carry]], tuple[list[Carry], Any]]:
-    """It takes over the carries' buffers. Its metrics have one entry a run."""
+def update_program(shape: Shape, runs: int) -> jax.stages.Wrapped:
+    """From the arena, the runs and their carries, which are donated, to new carries and each run's metrics."""
 
     def update_all(arena: Arena, wishes: list[Run], carries: list[Carry]) -> tuple[list[Carry], Any]:
         update = functools.partial(_update, shape, arena)

@@ -70,9 +70,8 @@ class Cluster(contextlib.ExitStack):
         import ray
 
         self.enter_context(_connected(self._workers))
-        return ray.remote(function).options(
-            num_cpus=1, num_gpus=1 if ray.cluster_resources().get("GPU") else 0, **options
-        )
+        cards = 1 if ray.cluster_resources().get("GPU") else 0
+        return ray.remote(function).options(num_cpus=1, num_gpus=cards, **options)
 
 
 def _call(function: Callable[..., T], arguments: tuple[Any, ...]) -> tuple[T | None, str | None]:

@@ -11,6 +11,7 @@ from jaxworld.learned.growth import Completion, Discovery, unexplored
 from jaxworld.learned.growth.network import CropDesign, CropNetwork
 from jaxworld.learned.growth.views import revealed
 from jaxworld.terrain.voxels.crops import Crop, CropShape
+from tests.accelerators import colliding_sums, export
 from tests.conftest import assert_same
 from tests.learned.growth.rooms import dense, known_of, rooms
 
@@ -185,6 +186,12 @@ def test_a_grown_world_goes_on_alike_after_saving(world, tmp_path):
     state = walk(world, world.reset(KEY), 10)[-1]
     jw.save(tmp_path / "grown", (world, state))
     assert_same(walk(*jw.load(tmp_path / "grown"))[-1], walk(world, state)[-1])
+
+
+def test_a_growing_world_exports_for_accelerators(world):
+    states = jax.eval_shape(jax.vmap(world.reset), jax.random.split(KEY, 2))
+    exported = export(jax.vmap(lambda state: world.step(state, jw.Action(forward=1.0))), states)
+    assert "stablehlo.dot_general" in exported.mlir_module() and not colliding_sums(exported)
 
 
 def test_a_world_that_is_known_has_no_mask(truth):

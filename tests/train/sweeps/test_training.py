@@ -1,5 +1,6 @@
 """Sweeps over the trainer: the real loop with a toy learner, and once with PPO."""
 
+import json
 import math
 
 import jax
@@ -109,6 +110,18 @@ def test_a_changed_training_config_or_world_is_refused(updates, tmp_path):
     (tmp_path / "run.toml").write_text(RUN)
     (tmp_path / "world.toml").write_text('terrain.grid = "@.."')
     with pytest.raises(jw.JaxworldError, match="fingerprint was"):
+        run({"steps": [5]})
+
+
+def test_a_folder_that_records_no_encoder_ran_with_the_default_one(updates, tmp_path):
+    run({"steps": [5]})
+    path = tmp_path / "out" / "sweep.json"
+    manifest = json.loads(path.read_text())
+    del manifest["config"]["train"]["agent"]["encoder"], manifest["config"]["train"]["agent"]["precision"]
+    path.write_text(json.dumps(manifest))
+    assert run({"steps": [5]}).best and len(updates) == 1
+    (tmp_path / "run.toml").write_text(RUN + 'agent.encoder = "impala"')
+    with pytest.raises(jw.JaxworldError, match='encoder was "patches" and is now "impala"'):
         run({"steps": [5]})
 
 
