@@ -25,6 +25,7 @@ nav:
   - Guides:
       - rollouts.md
       - backend.md
+      - accelerators.md
       - play.md
       - notebooks.md
       - gradients.md

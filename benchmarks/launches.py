@@ -13,6 +13,7 @@ from typing import Any, NamedTuple
 
 import jax
 from jax.extend.core import ClosedJaxpr, Jaxpr, JaxprEqn
+from jax.interpreters.partial_eval import dce_jaxpr
 
 _COMPUTATION = re.compile(r"^(ENTRY )?%(\S+) \(.*?\{\n(.*?)^\}", re.MULTILINE | re.DOTALL)
 _INSTRUCTION = re.compile(r"^\s+(?:ROOT )?%\S+ = .*? ([a-z\-]+)\((.*)", re.MULTILINE)
@@ -86,7 +87,8 @@ def numbered_loops(program: ClosedJaxpr, turns: Counter[int] | None = None) -> C
         effects = equation.effects.union(*(inner.effects for inner in jax.extend.core.jaxprs_in_params(params)))
         return equation.replace(params=params, source_info=source, effects=effects)
 
-    return rewrite(program)
+    used, _ = dce_jaxpr(program.jaxpr, [True] * len(program.out_avals), instantiate=True)
+    return ClosedJaxpr(rewrite(used), program.consts)
 
 
 def _calling(callback: Callable[[], None], body: ClosedJaxpr) -> ClosedJaxpr:

@@ -21,17 +21,21 @@ KEY = jax.random.key(0)
 # More bodies than fit, so that most tries fail, many land beside each other, and some find no room at all
 CROWDED = """
 [terrain]
-grid = "@.cc\\n...c"
+grid = "@..cc\\n....c\\n....."
 legend.c = { tag = "corner" }
 [episode]
 combat = false
 [kinds.crate]
 solid = true
-radius = 36
+radius = 22
 slots = 40
-[[rules]]
-when = "start"
-then = ["spawn(crate, tag=corner, count=4)", "spawn(crate, count=24)"]
+[[spawns]]
+kind = "crate"
+tag = "corner"
+count = 4
+[[spawns]]
+kind = "crate"
+count = 24
 """
 
 
@@ -73,18 +77,15 @@ def test_bodies_that_seek_room_side_by_side_land_where_they_would_in_turn(world_
     world, keys = world_from(CROWDED), jax.random.split(KEY, 16)
     reset = jax.vmap(world.reset)
     expected, found = reset(keys).entities, run_on_cpu(export(reset, keys), keys)(keys).entities
-    assert 3 < expected.active.sum(axis=1).min() <= expected.active.sum(axis=1).max() < 29
+    assert 6 < expected.active.sum(axis=1).min() <= expected.active.sum(axis=1).max() < 29
     assert_same((found.active, found.id), (expected.active, expected.id))
     np.testing.assert_allclose(found.position, expected.position, atol=1e-3)
 
 
 def test_sums_at_an_index_have_no_collisions_and_keep_their_gradient():
     random = np.random.default_rng(0)
-    totals, index, values = (
-        np.float32(random.random((4, 2))),
-        np.int32([1, 3, 1, 4, 1]),
-        np.float32(random.random((5, 2))),
-    )
+    totals, values = random.random((4, 2), np.float32), random.random((5, 2), np.float32)
+    index = np.int32([1, 3, 1, 4, 1])
     expected = np.pad(totals, ((0, 1), (0, 0)))
     np.add.at(expected, index, values)
     exported = export(add_at, totals, index, values)

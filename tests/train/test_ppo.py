@@ -45,12 +45,17 @@ terrain.grid = "@."
 episode = { buttons = ["use"], combat = false }
 kinds.lamp = { radius = 24, height = 64, slots = 1 }
 
-[[rules]]
-when = "start"
-then = "spawn(lamp, x=player.x + 50, y=player.y, count=integer(0, 1))"
+[[spawns]]
+kind = "player"
+at = [20, 32]
+angle = 0
 
 [[rules]]
 when = "tick == 0"
+then = "spawn(lamp, x=80, y=32, count=integer(0, 1))"
+
+[[rules]]
+when = "tick == 1"
 then = ["reward(1 if pressed(use) == (count(lamp) > 0) else -1)", "end()"]
 """
 
@@ -112,10 +117,10 @@ def test_a_price_on_health_teaches_what_no_reward_does(tmp_path):
 def test_the_nature_encoder_in_bfloat16_learns_to_answer_what_it_sees(tmp_path):
     (tmp_path / "lamp.toml").write_text(LAMP)
     config = {
-        "steps": 30 * 32 * 4,
+        "steps": 30 * 32 * 6,
         "world": {"source": tmp_path / "lamp.toml", "resolution": [36, 36]},
         "agent": {"encoder": "nature", "precision": "bfloat16", "hidden": [16], "repeat": 1},
-        "ppo": {"worlds": 32, "horizon": 4, "minibatches": 1, "epochs": 1},
+        "ppo": {"worlds": 32, "horizon": 6, "minibatches": 1, "epochs": 1},
     }
     agent = jw.load(train(config, tmp_path / "run").out / "final")
     assert (agent.encoder, agent.precision) == ("nature", "bfloat16")

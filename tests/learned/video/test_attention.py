@@ -31,8 +31,5 @@ def test_a_recent_gpu_gets_cudnn_s_kernels_for_bfloat16(monkeypatch, bias):
         traced = jax.jit(jax.grad(loss)).trace(jnp.asarray([INPUTS] * 5, dtype))
         return traced.lower(lowering_platforms=(platform,)).as_text().count("__cudnn$fmha")
 
-    assert [fused_calls(*case) for case in (("bfloat16", "cuda"), ("float32", "cuda"), ("bfloat16", "cpu"))] == [
-        2,
-        0,
-        0,
-    ]
+    assert fused_calls("bfloat16", "cuda") == 2  # forwards and backwards
+    assert fused_calls("float32", "cuda") == fused_calls("bfloat16", "cpu") == 0

@@ -61,9 +61,8 @@ def trained(folder, name, model, batches=2, recording="room", **optimiser):
 
 @pytest.fixture(scope="module")
 def renderer(folder):
-    return trained(
-        folder, "renderer", TINY | {"name": "renderer", "history": 1, "precision": "bfloat16"}, batches=40, muon=True
-    )
+    model = TINY | {"name": "renderer", "history": 1, "precision": "bfloat16"}
+    return trained(folder, "renderer", model, batches=40, muon=True)
 
 
 def test_the_renderer_learns_the_room_and_never_reads_the_textured_frame(folder, world, renderer):
