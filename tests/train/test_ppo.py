@@ -117,10 +117,10 @@ def test_a_price_on_health_teaches_what_no_reward_does(tmp_path):
 def test_the_nature_encoder_in_bfloat16_learns_to_answer_what_it_sees(tmp_path):
     (tmp_path / "lamp.toml").write_text(LAMP)
     config = {
-        "steps": 30 * 32 * 6,
+        "steps": 16 * 32 * 6,
         "world": {"source": tmp_path / "lamp.toml", "resolution": [36, 36]},
-        "agent": {"encoder": "nature", "precision": "bfloat16", "hidden": [16], "repeat": 1},
-        "ppo": {"worlds": 32, "horizon": 6, "minibatches": 1, "epochs": 1},
+        "agent": {"encoder": "nature", "precision": "bfloat16", "repeat": 1},
+        "ppo": {"worlds": 32, "horizon": 6, "minibatches": 6, "epochs": 1, "learning_rate": 0.003},
     }
     agent = jw.load(train(config, tmp_path / "run").out / "final")
     assert (agent.encoder, agent.precision) == ("nature", "bfloat16")
