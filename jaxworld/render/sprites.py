@@ -11,10 +11,10 @@ from jax import lax
 from jaxtyping import Array, Bool, Float, Int
 
 from jaxworld.core.angles import bearing_of
-from jaxworld.core.arrays import between, divide, select, take, whole
+from jaxworld.core.arrays import anywhere, between, divide, select, take, whole
+from jaxworld.core.bits import nth_true
 from jaxworld.core.frame import FAR
 from jaxworld.core.kinds import Kinds, clip_of
-from jaxworld.core.searching import for_each_group
 from jaxworld.core.state import State
 from jaxworld.core.trees import from_numpy
 from jaxworld.render.atlas import Atlas, AtlasBuilder, shade_of
@@ -22,7 +22,8 @@ from jaxworld.render.camera import Camera
 from jaxworld.render.overlay import NOBODY, OPAQUE, Overlay, Strips, look_up
 from jaxworld.render.pictures import Picture
 
-_Column = tuple[Int[Array, " height"], Int[Array, " height"]]  # the nearest texels' ranks, and their owners
+# How many sprites of each column are done, the nearest texels' ranks, and their owners
+_Drawing = tuple[Int[Array, ""], Int[Array, "height width"], Int[Array, "height width"]]
 
 VIEWS = 8
 GLOWING = 1000.0  # a light that no distance dims
@@ -194,23 +195,21 @@ def draw_columns(
 ) -> tuple[Overlay, Int[Array, "height width"]]:
     """Each column draws the sprites that cover it, a few at a time. Also returns each pixel's owner."""
     placed = in_view.place(jnp.arange(len(in_view.flags), dtype=jnp.int32), in_view.flags)
-    rows = camera.rows[:, 0]
-
-    def draw_column(column: Int[Array, ""], reach: Float[Array, ""], ranks: Int[Array, " height"]) -> _Column:
-        def draw(items: Int[Array, " group"], exists: Bool[Array, " group"], drawn: _Column) -> _Column:
-            ranks, owners = drawn
-            group = jax.tree.map(lambda field: take(field, items), placed).strips_at(column)
-            group = group._replace(start=jnp.where(exists, group.start, -1))
-            for at in range(len(items)):
-                strip = Strips(*(field[at] for field in group))
-                rank = look_up(atlas, strip, rows)
-                owners = jnp.where(rank < ranks, strip.owner, owners)
-                ranks = jnp.minimum(ranks, rank)
-            return ranks, owners
-
-        covers = placed.strips_before(column, reach).start >= 0
-        return for_each_group(covers, min(_GROUP, len(covers)), draw, (ranks, jnp.full_like(ranks, NOBODY)))
-
     columns = jnp.arange(camera.width, dtype=jnp.int32)
-    ranks, owners = jax.vmap(draw_column, (0, 0, 1), 1)(columns, reach, overlay.rank)
+    covers = jax.vmap(placed.strips_before)(columns, reach).start >= 0  # [width, items]
+    group = jnp.arange(min(_GROUP, len(in_view.flags)), dtype=jnp.int32)
+
+    def draw_group(carry: _Drawing) -> _Drawing:
+        done, ranks, owners = carry
+        items, exists = jax.vmap(nth_true, (0, None), 1)(covers, done + group)  # [group, width]
+        strips = jax.tree.map(lambda field: take(field, items), placed).strips_at(columns[None])
+        strips = strips._replace(start=jnp.where(exists, strips.start, -1))
+        found = look_up(atlas, Strips(*(field[:, None] for field in strips)), camera.rows[None])
+        nearest = jnp.min(found, axis=0)
+        owner = take(strips.owner, (jnp.argmin(found, axis=0), columns[None]))
+        return done + len(group), jnp.minimum(ranks, nearest), jnp.where(nearest < ranks, owner, owners)
+
+    counts = jnp.sum(covers, axis=1, dtype=jnp.int32)
+    first = jnp.int32(0), overlay.rank, jnp.full_like(overlay.rank, NOBODY)
+    _, ranks, owners = lax.while_loop(lambda carry: anywhere(carry[0] < counts), draw_group, first)
     return Overlay(ranks), owners
