@@ -6,10 +6,6 @@ import jax
 
 from jaxworld.backend.interface import KERNEL
 
-# For programs that would take far longer to optimise than to run
-UNOPTIMISED = {"xla_backend_optimization_level": 0}
-UNOPTIMISED |= {"xla_cpu_use_fusion_emitters": False} if jax.__version_info__ < (0, 11) else {}
-
 
 def export(function, *arguments):
     """For CUDA and TPU. `jax.export` refuses a call that only this process could serve, as a kernel's is."""
@@ -19,9 +15,9 @@ def export(function, *arguments):
     return exported
 
 
-def run_on_cpu(exported, *arguments):
+def run_on_cpu(exported):
     """The very program that CUDA would get, compiled for the CPU."""
-    return jax.jit(exported.call).lower(*arguments).compile(UNOPTIMISED)
+    return jax.jit(exported.call)
 
 
 def colliding_sums(exported):

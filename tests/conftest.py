@@ -13,9 +13,14 @@ from jaxworld.backend.progress import PROGRESS
 
 gc.set_threshold(200_000, 20, 100)  # tracing makes millions of objects, and collecting them took a sixth of its time
 
+# XLA would spend far longer optimising the tests' machine code than running it. Its passes over the graph stay on.
+QUICK_COMPILES = "--xla_backend_optimization_level=0 --xla_cpu_parallel_codegen_split_count=1"
+QUICK_COMPILES += " --xla_cpu_use_fusion_emitters=false" if jax.__version_info__ < (0, 11) else ""
+
 
 def pytest_configure(config):
     """The workers, the processes that they start and later runs share what has been compiled."""
+    os.environ.setdefault("XLA_FLAGS", QUICK_COMPILES)
     folder = os.environ.setdefault("JAX_COMPILATION_CACHE_DIR", str(config.rootpath / ".pytest_cache" / "compiled"))
     jax.config.update("jax_compilation_cache_dir", folder)
     jax.config.update("jax_persistent_cache_min_compile_time_secs", 0.3)

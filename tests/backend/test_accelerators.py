@@ -60,7 +60,7 @@ def test_each_platform_gets_its_own_form_and_a_cpu_never_traces_the_other():
 
     x = jnp.arange(3)
     assert jax.jit(jax.vmap(function))(x).tolist() == [1, 2, 3] and not traced
-    assert run_on_cpu(export(jax.vmap(function), x), x)(x).tolist() == [2, 3, 4]
+    assert run_on_cpu(export(jax.vmap(function), x))(x).tolist() == [2, 3, 4]
     with jw.use_backend("accelerator"):
         assert jax.jit(function)(x).tolist() == [2, 3, 4]
 
@@ -76,7 +76,7 @@ def test_a_wide_search_leaves_out_no_row(rows):
 def test_bodies_that_seek_room_side_by_side_land_where_they_would_in_turn(world_from):
     world, keys = world_from(CROWDED), jax.random.split(KEY, 16)
     reset = jax.vmap(world.reset)
-    expected, found = reset(keys).entities, run_on_cpu(export(reset, keys), keys)(keys).entities
+    expected, found = reset(keys).entities, run_on_cpu(export(reset, keys))(keys).entities
     assert 6 < expected.active.sum(axis=1).min() <= expected.active.sum(axis=1).max() < 29
     assert_same((found.active, found.id), (expected.active, expected.id))
     np.testing.assert_allclose(found.position, expected.position, atol=1e-3)
@@ -89,7 +89,7 @@ def test_sums_at_an_index_have_no_collisions_and_keep_their_gradient():
     expected = np.pad(totals, ((0, 1), (0, 0)))
     np.add.at(expected, index, values)
     exported = export(add_at, totals, index, values)
-    for add in add_at, run_on_cpu(exported, totals, index, values):
+    for add in add_at, run_on_cpu(exported):
         np.testing.assert_allclose(add(totals, index, values), expected[:4], rtol=1e-6)
     assert not colliding_sums(exported)
     assert colliding_sums(export(lambda totals, index: totals.at[index].add(values), totals, index))
@@ -109,7 +109,7 @@ def test_chunks_follow_the_cards_memory(monkeypatch, card_bytes, is_cut):
     x, function = jnp.arange(1.0, 8 + is_cut), jax.vmap(wide, (0, None))
     exported = export(function, x, 0.5)
     assert loops_in(exported) == is_cut
-    np.testing.assert_allclose(run_on_cpu(exported, x, 0.5)(x, 0.5), function(x, 0.5), rtol=1e-4)
+    np.testing.assert_allclose(run_on_cpu(exported)(x, 0.5), function(x, 0.5), rtol=1e-4)
 
 
 def test_chunks_can_be_set():

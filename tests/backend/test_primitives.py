@@ -13,7 +13,7 @@ from jax import lax
 
 from jaxworld.backend import compiler, importer, kernel, library
 from jaxworld.backend.codegen import generate
-from jaxworld.backend.interface import KERNEL
+from jaxworld.backend.interface import BY_PLATFORM, KERNEL
 from jaxworld.backend.workers import Workers
 from tests.conftest import as_numpy, primitives_in
 
@@ -552,7 +552,7 @@ def test_every_primitive_that_the_generator_takes_has_a_case():
         function, arguments = trials_of(name, 2)
         tried |= primitives_in(jax.make_jaxpr(function)(one_set(arguments)).jaxpr)
     inside_others = {"threefry2x32", "iota_2x32_shape", "random_wrap", "random_unwrap", "closed_call", "reshard"}
-    assert set(importer.RULES) - tried <= {KERNEL, *inside_others}
+    assert set(importer.RULES) - tried <= {KERNEL, BY_PLATFORM, *inside_others}
 
 
 @pytest.mark.parametrize("triple", ["arm64-apple-macosx", "aarch64-unknown-linux-gnu", "x86_64-pc-windows-msvc"])

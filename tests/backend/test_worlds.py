@@ -54,7 +54,7 @@ act = jax.jit(jax.vmap(fighter, (None, 0, 0)))
 def as_on_a_gpu(function, *arguments):
     exported = export(function, *arguments)
     assert not colliding_sums(exported)
-    return run_on_cpu(exported, *arguments)
+    return run_on_cpu(exported)
 
 
 def differing_worlds(ours, theirs):

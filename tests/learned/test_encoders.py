@@ -30,7 +30,7 @@ def test_a_cpu_s_products_and_bfloat16_agree_with_a_gpu_s_convolutions(encoder, 
     weights = jax.tree.map(lambda leaf: np.float32(random.normal(0, 0.1, leaf.shape)), shapes)
     exported = export(full.run, weights, *inputs)
     assert "stablehlo.convolution" in exported.mlir_module()
-    expected = run_on_cpu(exported, weights, *inputs)(weights, *inputs)[1]
+    expected = run_on_cpu(exported)(weights, *inputs)[1]
     np.testing.assert_allclose(jax.jit(full.run)(weights, *inputs)[1], expected, atol=1e-4)
     found = jax.jit(half.run)(weights, *inputs)[1]
     assert found.dtype == np.float32 and 0 < np.abs(found - expected).max() < 0.05 * np.abs(expected).max()

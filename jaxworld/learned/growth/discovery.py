@@ -77,8 +77,9 @@ class Discovery(struct.PyTreeNode):
         """How many of each kind stand in each pile."""
         (batch, x, y), pile = np.indices(present.shape, sparse=True), PATCH * self.design.grain
         piles, kinds = self.shape.side // pile, len(self.binding.kinds)
-        counts = jnp.zeros((len(present), piles, piles, kinds), jnp.float32)
-        return counts.at[batch, x // pile, y // pile, jnp.where(present == NOBODY, kinds, present)].add(1, mode="drop")
+        counts = jnp.zeros((len(present), piles, piles, kinds), jnp.int32)
+        kind = jnp.where(present == NOBODY, kinds, present)
+        return counts.at[batch, x // pile, y // pile, kind].add(1, mode="drop").astype(jnp.float32)
 
     def __call__(self, world: World, state: State, action: Action, key: PRNGKeyArray) -> State:
         terrain, stage = unexplored_terrain(world, "discovery", self.voxel), lax.stop_gradient(self)
