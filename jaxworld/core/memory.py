@@ -9,6 +9,8 @@ import jax
 from jaxworld.backend.limits import free_host_bytes
 from jaxworld.core.errors import JaxworldError
 
+_MIN_CHECKED_BYTES = 2**27  # asking what is free takes a millisecond or two, which a short rollout would notice
+
 
 def tree_bytes(tree: Any) -> int:
     """The size of a tree of arrays, or of their shapes."""
@@ -22,12 +24,15 @@ def require_memory(needed: int, what: str, remedy: str) -> None:
 
 def require_device_memory(needed: int, what: str, remedy: str, devices: Sequence[Any] = ()) -> None:
     """Of each of some devices, or of the default one. A CPU's memory is the host's."""
+    if needed < _MIN_CHECKED_BYTES:
+        return
     for device in devices or jax.device_put(0).devices():
         if "bytes_limit" in (figures := device.memory_stats() or {}):
             free = figures["bytes_limit"] - figures["bytes_in_use"]
             _require(needed, free, f"memory on {device} ({device.device_kind})", what, remedy)
         elif device.platform == "cpu":
-            return require_memory(needed, what, remedy)
+            require_memory(needed, what, remedy)
+            break
 
 
 def _require(needed: int, free: int, memory: str, what: str, remedy: str) -> None:
