@@ -19,9 +19,10 @@ from batches import STEPS_A_CALL, make_world, own_loop, settled, started
 from published import EXPERIMENTS, read_published
 
 import jaxworld as jw
+from jaxworld.backend.keys import without_key
 from jaxworld.backend.limits import cores
 from jaxworld.core.devices import use_every_core
-from jaxworld.core.trees import is_float, is_key
+from jaxworld.core.trees import is_float
 from jaxworld.train.config import read_config
 from jaxworld.train.ppo.learner import PpoLearner
 
@@ -47,7 +48,7 @@ def _for_device() -> dict[str, Any]:
 
 
 def _on_host(tree: Any) -> list[np.ndarray]:
-    return [np.asarray(jax.random.key_data(leaf) if is_key(leaf) else leaf) for leaf in jax.tree.leaves(tree)]
+    return [np.asarray(without_key(leaf)) for leaf in jax.tree.leaves(tree)]
 
 
 def _bits_of(tree: Any) -> list[bytes]:

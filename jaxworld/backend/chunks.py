@@ -20,7 +20,7 @@ T = TypeVar("T")
 
 _CPU_ELEMENTS = 2**27  # of all the arrays that one step of a chunk makes
 _MAX_CPU_WORLDS = 2**13
-_CARD_SHARE = 0.5  # of a card's memory, for a chunk's `peak_bytes`. XLA's fusion leaves a third of those or less.
+_CARD_SHARE = 0.5  # of a card's memory, for a chunk's `_peak_bytes`. XLA's fusion leaves a third of those or less.
 _DEFAULT_CARD_BYTES = 16 * 2**30  # where a program is compiled for a card that is not there
 
 
@@ -41,31 +41,29 @@ def use_chunks(worlds: int) -> AbstractContextManager[Any]:
 
 def worlds_in_chunk(function: Callable[[Any], Any], worlds: Any) -> int:
     """How many of a batch to give a function of one world at a time, on the default device."""
-    if jax.default_backend() != "cpu" or BACKEND.value == "accelerator":
-        return _worlds_on_card(function, worlds)
     if _CHUNK.value is not None:
         return _CHUNK.value
+    if jax.default_backend() != "cpu" or BACKEND.value == "accelerator":
+        return _worlds_on_card(function, worlds)
     elements = _elements_made(jax.make_jaxpr(jax.vmap(function))(worlds).jaxpr)
     return min(max(_CPU_ELEMENTS * _batch_size(worlds) // max(elements, 1), 1), _MAX_CPU_WORLDS)
 
 
 def _worlds_on_card(function: Callable[[Any], Any], worlds: Any) -> int:
-    if _CHUNK.value is not None:
-        return _CHUNK.value
     card_bytes = (jax.local_devices()[0].memory_stats() or {}).get("bytes_limit", _DEFAULT_CARD_BYTES)
-    needed = peak_bytes(jax.make_jaxpr(jax.vmap(function))(worlds).jaxpr)
+    needed = _peak_bytes(jax.make_jaxpr(jax.vmap(function))(worlds).jaxpr)
     return max(int(_CARD_SHARE * card_bytes * _batch_size(worlds) / max(needed, 1)), 1)
 
 
-def peak_bytes(jaxpr: Jaxpr) -> int:
+def _peak_bytes(jaxpr: Jaxpr) -> int:
     """The most that a program's own arrays take at one time, if nothing is fused."""
-    live = {result for result in jaxpr.outvars if isinstance(result, Var)}.difference(jaxpr.invars, jaxpr.constvars)
     given = {*jaxpr.invars, *jaxpr.constvars}
+    live = {result for result in jaxpr.outvars if isinstance(result, Var)} - given
     held = peak = sum(map(_bytes, live))
     for equation in reversed(jaxpr.eqns):
         operands = {one for one in equation.invars if isinstance(one, Var)} - given - live
         held += sum(map(_bytes, operands))
-        peak = max(peak, held + max(map(peak_bytes, jaxprs_in_params(equation.params)), default=0))
+        peak = max(peak, held + max(map(_peak_bytes, jaxprs_in_params(equation.params)), default=0))
         held -= sum(map(_bytes, live.intersection(equation.outvars)))
         live |= operands
     return peak

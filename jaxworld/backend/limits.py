@@ -47,12 +47,12 @@ def _control_groups(controller: str) -> Iterator[Path]:
 
 
 def _cached_file_bytes(group: Path) -> int:
-    """They count as used, but the system gives them up on demand."""
+    """The group's page cache. It counts as used, but the system frees it on demand."""
     figures = dict(line.split() for line in (group / "memory.stat").read_text().splitlines())
     return sum(int(figures.get(f"total_{name}", figures.get(name, 0))) for name in ("active_file", "inactive_file"))
 
 
 def _from_slurm(name: str) -> int:
-    """A figure of the job, or 0. Not every cluster enforces these through control groups."""
+    """A limit of the Slurm job, or 0. Not every cluster enforces its limits through control groups."""
     value = os.environ.get(f"SLURM_{name}", "")
     return int(value) if value.isdecimal() else 0

@@ -22,6 +22,7 @@ from jaxtyping import Array
 from jaxworld.backend.chunks import vmap_in_chunks
 from jaxworld.backend.importer import storage_type
 from jaxworld.backend.interface import KERNEL
+from jaxworld.backend.keys import is_key, without_key
 from jaxworld.backend.runtime import layout
 from jaxworld.backend.selection import BACKEND
 
@@ -123,7 +124,7 @@ def _lower_to_machine_code(context: Any, *operands: Any, kernel: Kernel, batched
 def _on_each_device(call: Callable[..., list[Array]], results: Sequence[Any], batched: Batched) -> Callable[..., Any]:
     """Each device of a mesh takes its own worlds.
 
-    Left to XLA, every CPU would run the whole batch, and accelerators would confer at each turn of a loop.
+    Left to XLA, every CPU would run the whole batch, and accelerators would synchronise at each turn of a loop.
     """
     if not batched or not results or results[0].sharding.mesh.empty:
         return call
@@ -149,7 +150,7 @@ def _call_handler(kernel: Kernel, batched: Batched, *operands: Array) -> list[Ar
 
     results = {result: for_every_world(argument) for result, argument in interface.kept.items()}
     written = [kernel.result_shapes[result] for result in interface.writes]
-    shapes = [jax.eval_shape(_words, one) if _is_key(one) else one for one in written]
+    shapes = [jax.eval_shape(without_key, one) if is_key(one) else one for one in written]
     shapes = [jax.ShapeDtypeStruct((*lengths, *one.shape), one.dtype) for one in shapes]
     if written and 0 not in lengths:
         arrays = [(_bytes(kernel.shapes[at]), [flags[at] for flags in batched]) for at in interface.reads]
@@ -157,20 +158,12 @@ def _call_handler(kernel: Kernel, batched: Batched, *operands: Array) -> list[Ar
         given = [*(operands[at] for at in interface.reads), *map(for_every_world, interface.updates.values())]
         aliases = dict(enumerate(map(interface.writes.index, interface.updates), 1 + len(interface.reads)))
         call = jax.ffi.ffi_call(KERNEL, shapes, input_output_aliases=aliases)
-        arrays_out = call(layout(interface, lengths, arrays).view("u4"), *map(_words, given))
+        arrays_out = call(layout(interface, lengths, arrays).view("u4"), *map(without_key, given))
     else:
         arrays_out = [jnp.zeros(one.shape, one.dtype) for one in shapes]
     for result, like, array in zip(interface.writes, written, arrays_out, strict=True):
-        results[result] = jax.random.wrap_key_data(array, impl="threefry2x32") if _is_key(like) else array
+        results[result] = jax.random.wrap_key_data(array, impl="threefry2x32") if is_key(like) else array
     return [results[number] for number in range(len(results))]
-
-
-def _is_key(array: Any) -> bool:
-    return jax.dtypes.issubdtype(array.dtype, jax.dtypes.prng_key)
-
-
-def _words(array: Array) -> Array:
-    return jax.random.key_data(array) if _is_key(array) else array
 
 
 def _bytes(shape: jax.ShapeDtypeStruct) -> int:

@@ -116,7 +116,7 @@ def _borrow_tangent(function: Callable[..., Array], primals: tuple[Any, ...], ta
     return primals[0], jax.jvp(function, primals[1:], tangents[1:])[1]
 
 
-def add_at(totals: Float[Array, "slots *row"], index: Int[Array, "*n"], values: Float[Array, "*n_row"]) -> Array:
+def add_at(totals: Float[Array, "slots *row"], index: Int[Array, "*n"], values: Float[Array, "..."]) -> Array:
     """`totals.at[index].add(values)`, with the same bits in every run. An index past the end adds nothing.
 
     A GPU adds colliding values in whatever order its threads arrive, so there each slot sums its own.

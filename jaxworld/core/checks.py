@@ -11,10 +11,11 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import PRNGKeyArray
 
+from jaxworld.backend.keys import is_key
 from jaxworld.core.action import Action
 from jaxworld.core.errors import JaxworldError, listing, suggestion
 from jaxworld.core.state import Entities, State
-from jaxworld.core.trees import is_key, is_pytree
+from jaxworld.core.trees import is_pytree
 
 if TYPE_CHECKING:
     from jaxworld.core.world import World

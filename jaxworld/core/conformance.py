@@ -10,13 +10,14 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Bool
 
+from jaxworld.backend.keys import is_key, without_key
 from jaxworld.core.action import Action
 from jaxworld.core.arrays import select
 from jaxworld.core.checks import as_count, check_new_stage
 from jaxworld.core.errors import JaxworldError, listing, match_name, warn
 from jaxworld.core.state import State
 from jaxworld.core.stepping import call_stage, run_stages
-from jaxworld.core.trees import is_float, is_key, is_under, named_leaves, without_key
+from jaxworld.core.trees import is_float, is_under, named_leaves
 from jaxworld.core.world import World
 
 _EPISODES, _TICKS, _HOLD = 4, 24, 3  # the first episode is at rest; in the others an action lasts _HOLD ticks

@@ -62,7 +62,7 @@ def join_processes(coordinator: str, processes: int, process_id: int) -> None:
 
 def _take_own_card(processes: int, process_id: int) -> None:
     """Processes that see the same GPUs take one each, in the order of their ids. One that is alone takes them all."""
-    from jax._src import distributed  # its store is the only way to confer before the devices are opened
+    from jax._src import distributed  # its store is the only channel between processes before the devices are opened
 
     store = distributed.global_state.client
     assert store is not None

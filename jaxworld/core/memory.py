@@ -18,12 +18,12 @@ def tree_bytes(tree: Any) -> int:
 
 
 def require_memory(needed: int, what: str, remedy: str) -> None:
-    """Of the host, where NumPy arrays lie."""
+    """Raises unless the host's memory, where NumPy arrays lie, has that many bytes free."""
     _require(needed, free_host_bytes(), "memory", what, remedy)
 
 
 def require_device_memory(needed: int, what: str, remedy: str, devices: Sequence[Any] = ()) -> None:
-    """Of each of some devices, or of the default one. A CPU's memory is the host's."""
+    """Raises unless each device, or else the default one, has that many bytes free. A CPU's memory is the host's."""
     if needed < _MIN_CHECKED_BYTES:
         return
     for device in devices or jax.device_put(0).devices():

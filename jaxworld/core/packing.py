@@ -9,7 +9,7 @@ from jax import lax
 from jax.tree_util import PyTreeDef
 from jaxtyping import Array, UInt8
 
-from jaxworld.core.trees import is_key, without_key
+from jaxworld.backend.keys import is_key, without_key
 
 
 class _Field(NamedTuple):

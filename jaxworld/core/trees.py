@@ -28,15 +28,6 @@ def is_float(leaf: Any) -> bool:
     return isinstance(leaf, float) or (hasattr(leaf, "dtype") and jnp.issubdtype(leaf.dtype, jnp.floating))
 
 
-def is_key(leaf: Any) -> bool:
-    return hasattr(leaf, "dtype") and jnp.issubdtype(leaf.dtype, jax.dtypes.prng_key)
-
-
-def without_key(leaf: Any) -> Any:
-    """A key as its plain numbers, and anything else as it is."""
-    return jax.random.key_data(leaf) if is_key(leaf) else leaf
-
-
 def strong_array(leaf: Any) -> jax.Array:
     """Python's numbers become weakly typed arrays, which would make a loop's second turn trace again."""
     array = jnp.asarray(leaf)

@@ -55,7 +55,7 @@ def dense(width: int, name: str, dtype: Any, gain: float = 1.0) -> nn.Dense:
 
 
 def as_float(x: Shaped[Array, "*shape"], dtype: Any) -> Float[Array, "*shape"]:
-    """Bytes are colours, and are standardised."""
+    """The input as floats. uint8 values are colours, and are standardised."""
     return (x.astype(dtype) - _COLOUR_MEAN) / _COLOUR_SPREAD if x.dtype == jnp.uint8 else x.astype(dtype)
 
 
@@ -64,7 +64,10 @@ def _conv(channels: int, size: int, name: str, dtype: Any, **options: Any) -> nn
 
 
 def _convolve(x: Frames, kernel: Array, strides: tuple[int, int], padding: str, **options: Any) -> Frames:
-    """In a loop on a CPU, XLA takes some twenty times as long for a convolution's gradient as for a product's."""
+    """A convolution, which a CPU does as a matrix product (im2col).
+
+    In a loop on a CPU, XLA takes some twenty times as long for a convolution's gradient as for a product's.
+    """
 
     def as_product(x: Frames, kernel: Array) -> Frames:
         height, width, _, channels = kernel.shape

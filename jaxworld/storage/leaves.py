@@ -8,8 +8,8 @@ import jax.numpy as jnp
 import numpy as np
 from jax.experimental import multihost_utils
 
+from jaxworld.backend.keys import is_key
 from jaxworld.core.errors import JaxworldError
-from jaxworld.core.trees import is_key
 
 Node = Any  # a piece of the manifest's JSON
 

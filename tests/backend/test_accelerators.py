@@ -123,7 +123,7 @@ def test_chunks_can_be_set():
 
 
 def test_each_card_of_a_mesh_loops_over_its_own_worlds():
-    """A test on the whole batch would make the cards confer at every turn."""
+    """A test on the whole batch would make the cards synchronise at every turn."""
     halve = kernel(lambda x: jax.lax.while_loop(lambda x: anywhere(x > 1), lambda x: jnp.where(x > 1, x / 2, x), x))
     mesh = jax.sharding.AbstractMesh((4,), ("worlds",), (AxisType.Auto,))
     x = jax.ShapeDtypeStruct((8,), jnp.float32, sharding=NamedSharding(mesh, PartitionSpec("worlds")))

@@ -12,10 +12,11 @@ import numpy as np
 from jax import lax
 from jaxtyping import Array, Bool, Float, PRNGKeyArray, UInt8
 
+from jaxworld.backend.keys import is_key
 from jaxworld.core.action import Action
 from jaxworld.core.errors import JaxworldError
 from jaxworld.core.policies import Held
-from jaxworld.core.trees import first_difference, in_batches, is_key, strong_array
+from jaxworld.core.trees import first_difference, in_batches, strong_array
 from jaxworld.core.world import World, at_resolution
 from jaxworld.evaluate.video.clips import CONTEXT, VideoClips, states_from
 from jaxworld.evaluate.video.models import size_of

@@ -18,7 +18,7 @@ _MIN_FUSED_CAPABILITY = 8.0  # Ampere
 
 
 def attend(inputs: Sequence[Float[Array, "batch tokens width"]], bias: Bias = None) -> Heads:
-    """`inputs` are the queries, the keys and the values."""
+    """Scaled dot-product attention. `inputs` are the queries, the keys and the values."""
     queries, keys, values = (one.reshape(*one.shape[:2], -1, HEAD) for one in inputs)
     has_even_lengths = queries.shape[1] % 2 == keys.shape[1] % 2 == 0
     if queries.dtype == jnp.bfloat16 and has_even_lengths and has_fused_attention():
@@ -28,7 +28,7 @@ def attend(inputs: Sequence[Float[Array, "batch tokens width"]], bias: Bias = No
 
 
 def has_fused_attention() -> bool:
-    """JAX asks the card and cuDNN while it traces that kernel, so it cannot be left to the lowering alone."""
+    """Whether the default device has cuDNN's kernel. JAX needs the card even to trace it."""
     device = jax.local_devices()[0]
     return "cuda" in device.client.platform_version and float(device.compute_capability) >= _MIN_FUSED_CAPABILITY
 

@@ -8,10 +8,11 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from jaxworld.backend.keys import is_key, without_key
 from jaxworld.core.action import Action
 from jaxworld.core.errors import JaxworldError
 from jaxworld.core.state import State
-from jaxworld.core.trees import is_key, named_leaves, without_key
+from jaxworld.core.trees import named_leaves
 from jaxworld.storage.recordings.fields import Fields
 
 ACTION_FIELDS = tuple(field.name for field in dataclasses.fields(Action))
