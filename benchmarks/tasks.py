@@ -14,7 +14,7 @@ from jaxworld.evaluate.comparison import Pair
 from jaxworld.storage.media import write_media
 
 PUBLISHED = read_published("tasks")
-_HEADINGS = ("task", "player", "return", "ViZDoom", "ticks", "ViZDoom", "overflow", "verdict")
+_HEADINGS = ("task", "player", "return", "ViZDoom", "ticks", "ViZDoom", "verdict")
 
 
 @dataclass(frozen=True)
@@ -61,7 +61,7 @@ def _row(task: str, result: Comparison) -> str:
     pairs: dict[str, Pair] = {"return": result.returns, "length": result.lengths}
     means = [f"{side.mean:.4g} ± {side.error:.3g}" for pair in pairs.values() for side in pair]
     differing = " and ".join(name for name, pair in pairs.items() if not pair.agrees)
-    return _line((task, result.player, *means, str(result.overflow), f"{differing} DIFFERS" if differing else "agrees"))
+    return _line((task, result.player, *means, f"{differing} DIFFERS" if differing else "agrees"))
 
 
 def _line(cells: tuple[str, ...]) -> str:

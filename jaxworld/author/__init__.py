@@ -4,7 +4,7 @@ import importlib.util
 
 from jaxworld.core.errors import JaxworldError
 
-if not all(map(importlib.util.find_spec, ("httpx", "tomlkit"))):
+if not all(map(importlib.util.find_spec, ("openai", "tomlkit"))):
     raise JaxworldError('Authoring needs the `author` extra (`pip install ".[author]"` in a checkout).')
 
 from jaxworld.author.endpoint import Endpoint

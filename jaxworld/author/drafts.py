@@ -4,13 +4,14 @@ import copy
 import os
 import tomllib
 from collections.abc import MutableMapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
 import tomlkit
 
 from jaxworld.author.answers import FILE_KEYS, GAME_KEYS, Change, found_at
+from jaxworld.author.privacy import files_of
 from jaxworld.core.errors import JaxworldError, match_name, warn
 from jaxworld.storage.pretrained import find_model_source, pretrained_names
 from jaxworld.worlds.catalogue import GAMES, find_entry
@@ -29,6 +30,7 @@ class Draft:
     tables: dict[str, Any]  # what that text says, or is to say once it is written out
     folder: Path  # to which its paths are relative
     whole: dict[str, Any] | None = None  # an edited world with all that it extends, and no paths
+    files: tuple[Path, ...] = ()  # that it is made from
 
     @classmethod
     def new(cls, description: str) -> "Draft":
@@ -43,9 +45,9 @@ class Draft:
             for _, table in found_at(whole, key[:-1]):
                 table.pop(key[-1], None)
         if entry.format != "toml":
-            return cls("", {"version": FORMAT_VERSION, "extends": entry.name}, Path(), whole)
+            return cls("", {"version": FORMAT_VERSION, "extends": entry.name}, Path(), whole, tuple(files_of(name)))
         text = outline(read_text(Path(entry.file)), entry.file)[0].rstrip("\n") + "\n"
-        return cls(text, tomllib.loads(text), Path(entry.file).parent, whole)
+        return cls(text, tomllib.loads(text), Path(entry.file).parent, whole, tuple(files_of(name)))
 
     def changed(self, change: Change) -> "Draft":
         """As if the change extended this file. A new world that extends another leaves the room behind."""
@@ -58,7 +60,7 @@ class Draft:
         tables = {key: value for key, value in tables.items() if value not in ([], {}) or self.tables.get(key) == value}
         if tables == self.tables:
             raise JaxworldError("the answer changes nothing in the world")
-        return Draft(self.text, tables, self.folder, self.whole)
+        return replace(self, tables=tables)
 
     def written(self, folder: Path | None) -> str:
         """Its text for a file in `folder`, or with None for one anywhere. Comments stay where they can."""

@@ -8,16 +8,18 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple, NoReturn
 
-import httpx
+import httpx2
+import openai
 
 from jaxworld.core.checks import as_count
-from jaxworld.core.errors import JaxworldError, listing, warn
+from jaxworld.core.errors import JaxworldError, listing
 
 MAX_REPLY_BYTES = 2**22
 MAX_WAIT = 60  # seconds before a retry
 MAX_TIMEOUT = 86400
 _FIRST_WAIT = 1.0
 _PASSING = (408, 425, 429, 500, 502, 503, 504, 529)
+_SENT_HEADERS = {"host", "accept", "content-type", "content-length", "user-agent"}
 _SHORTEST_SECRET = 8  # local servers take words such as "none", which an answer may hold by chance
 LOCAL_SERVER = """To run a model on this machine, start llama.cpp's server:
 
@@ -60,14 +62,17 @@ class Chat:
             raise JaxworldError(f"timeout must be above 0 and up to {MAX_TIMEOUT:,} seconds, not {endpoint.timeout!r}")
         if not re.fullmatch(r"[!-~]*", self._key):
             raise JaxworldError("the API key has a space or a character outside ASCII. Copy it again.")
-        if self._key and self._url.scheme == "http" and not _is_local(self._url):
-            warn(f"{self._name} is not https, so the API key travels unencrypted")
+        if (self._key or self._url.password) and self._url.scheme == "http" and not _is_local(self._url):
+            raise JaxworldError(
+                f"{self._name} is not https, so anyone on the way could read its key. Use https, a tunnel to "
+                "127.0.0.1, or no key."
+            )
 
     def ask(self, messages: list[Message], schema: dict[str, Any], temperature: float, seed: int) -> Reply:
         self.model = self.model or self._only_model()
         while True:
             options = self._options(schema, temperature, seed)
-            status, body = self._request("chat/completions", {"model": self.model, "messages": messages} | options)
+            status, body = self._request({"model": self.model, "messages": messages} | options)
             if status == 200:
                 return self._reply(body)
             if status not in (400, 422) or not self._give_up_one(options, body):
@@ -90,7 +95,7 @@ class Chat:
         return False
 
     def _only_model(self) -> str:
-        status, body = self._request("models", None)
+        status, body = self._request(None)
         if status not in (200, 404, 405):
             self._fail(status, body)
         try:
@@ -113,18 +118,19 @@ class Chat:
             raise JaxworldError(f"the model declined: {self._shown(str(refusal or 'the server filtered its reply'))}")
         return Reply(self._hidden(text, _SHORTEST_SECRET), choice.get("finish_reason") == "length")
 
-    def _request(self, path: str, payload: dict[str, Any] | None) -> tuple[int, str]:
+    def _request(self, payload: dict[str, Any] | None) -> tuple[int, str]:
+        """Asks for a completion, or with None for the models."""
         retries = self._endpoint.retries
         for tried in range(retries + 1):
             wait = min(_FIRST_WAIT * 2**tried, MAX_WAIT)
             try:
-                response, body = self._send(path, payload)
-            except httpx.ConnectError as error:
+                response, body = self._send(payload)
+            except httpx2.ConnectError as error:
                 advice = f"Check the address.\n\n{LOCAL_SERVER}" if _is_local(self._url) else "Check the address."
                 raise JaxworldError(f"cannot connect to {self._name}: {self._shown(str(error))}. {advice}") from None
-            except httpx.TimeoutException:
+            except httpx2.TimeoutException:
                 cause = f"gave no reply within {self._endpoint.timeout:g} s (see --timeout)"
-            except httpx.RequestError as error:
+            except httpx2.RequestError as error:
                 cause = f"broke off its reply: {self._shown(str(error))}"
             else:
                 if response.status_code not in _PASSING:
@@ -140,27 +146,55 @@ class Chat:
                 time.sleep(wait)
         raise JaxworldError(f"{self._name} {cause}" + f", {retries + 1} times in a row" * (retries > 0))
 
-    def _send(self, path: str, payload: dict[str, Any] | None) -> tuple[httpx.Response, str]:
-        url = self._url.copy_with(path=f"{self._url.path.rstrip('/').removesuffix('/chat/completions')}/{path}")
-        headers = {"Accept-Encoding": "identity"} | ({"Authorization": f"Bearer {self._key}"} if self._key else {})
+    def _send(self, payload: dict[str, Any] | None) -> tuple[httpx2.Response, str]:
         deadline, body = time.monotonic() + self._endpoint.timeout, bytearray()
-        # A proxy that the environment names cannot reach this machine's own server.
-        with (
-            httpx.Client(timeout=self._endpoint.timeout, trust_env=not _is_local(url)) as client,
-            client.stream("GET" if payload is None else "POST", url, json=payload, headers=headers) as response,
-        ):
-            for chunk in response.iter_bytes():
-                body += chunk
-                if len(body) > MAX_REPLY_BYTES:
-                    raise JaxworldError(f"{self._name} sent over {MAX_REPLY_BYTES >> 20} MB, the limit of a reply")
-                if time.monotonic() > deadline:
-                    raise httpx.ReadTimeout("the reply trickles")
-        return response, body.decode(errors="replace")
+        try:
+            with self._client() as client:
+                streamed = client.with_streaming_response
+                asking = streamed.models.list() if payload is None else streamed.chat.completions.create(**payload)
+                with asking as reply:
+                    for chunk in reply.iter_bytes():
+                        body += chunk
+                        if len(body) > MAX_REPLY_BYTES:
+                            raise JaxworldError(
+                                f"{self._name} sent over {MAX_REPLY_BYTES >> 20} MB, the limit of a reply"
+                            )
+                        if time.monotonic() > deadline:
+                            raise httpx2.ReadTimeout("the reply trickles")
+        except openai.APIStatusError as error:
+            return error.response, error.response.text
+        except openai.APIConnectionError as error:
+            raise error.__cause__ or httpx2.ConnectError(str(error)) from None
+        return reply.http_response, body.decode(errors="replace")
+
+    def _client(self) -> openai.OpenAI:
+        path = self._url.path.rstrip("/").removesuffix("/chat/completions")
+        transport = httpx2.Client(
+            follow_redirects=False,
+            trust_env=not _is_local(self._url),  # a proxy cannot reach this machine's own server
+            event_hooks={"request": [self._keep_own_headers]},
+        )
+        return openai.OpenAI(
+            base_url=self._url.copy_with(path=path, query=None, fragment=None),
+            default_query=dict(self._url.params),
+            api_key=self._key or "none",  # or it would take the environment's
+            timeout=self._endpoint.timeout,
+            max_retries=0,  # `_request` says what it waits for
+            http_client=transport,
+        )
+
+    def _keep_own_headers(self, request: httpx2.Request) -> None:
+        """The client adds an organisation, a project and more from the environment, which are not this server's."""
+        for name in set(request.headers) - _SENT_HEADERS - ({"authorization"} if self._url.userinfo else set()):
+            del request.headers[name]
+        request.headers["Accept-Encoding"] = "identity"
+        if self._key:
+            request.headers.setdefault("Authorization", f"Bearer {self._key}")
 
     def _fail(self, status: int, body: str) -> NoReturn:
         advice = {
-            401: " Set OPENAI_API_KEY to a key for this server.",
-            403: " Check OPENAI_API_KEY and --model.",
+            401: " Put its key in a variable, and name that with --key-variable.",
+            403: " Check the key and --model.",
             404: " Check --model, and the URL, which usually ends in /v1.",
         }.get(status, " Redirects are not followed: give the final URL." * (300 <= status < 400))
         raise JaxworldError(f"{self._name} refused the request (HTTP {status}: {self._said(body)}).{advice}")
@@ -184,24 +218,29 @@ class Chat:
         return text
 
 
+def is_same_server(url: str, other: str) -> bool:
+    first, second = _checked_url(url), _checked_url(other)
+    return (first.scheme, first.host, first.port) == (second.scheme, second.host, second.port)
+
+
 def one_line(text: str, most: int = 400) -> str:
     """Another's text as it can be printed: short, and with nothing that steers a terminal."""
     line = " ".join("".join(letter if letter.isprintable() else " " for letter in text[: 4 * most]).split())
     return line if len(line) <= most else line[:most] + "..."
 
 
-def _checked_url(text: Any) -> httpx.URL:
+def _checked_url(text: Any) -> httpx2.URL:
     """The message does not repeat it, as it may be a key in the wrong place."""
     try:
-        url = httpx.URL(text.strip())
+        url = httpx2.URL(text.strip())
         if url.scheme in ("http", "https") and url.host.encode("idna") and 0 < (url.port or 80) < 2**16:
             return url
-    except (httpx.InvalidURL, AttributeError, ValueError):
+    except (httpx2.InvalidURL, AttributeError, ValueError):
         pass
     raise JaxworldError("the endpoint must be a URL with http:// or https://, such as http://127.0.0.1:8080/v1")
 
 
-def _is_local(url: httpx.URL) -> bool:
+def _is_local(url: httpx2.URL) -> bool:
     try:
         return ipaddress.ip_address(url.host).is_loopback
     except ValueError:

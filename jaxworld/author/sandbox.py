@@ -21,7 +21,6 @@ from jaxworld.worlds.outline import outline
 
 MAX_BYTES = 4 * 2**30
 _POLL = 0.05  # seconds
-_FOLDER = re.compile(r"(?<![\w.)])(?:[A-Z]:)?(?:[/\\][^/\\\s]+)+[/\\](?=[^/\\\s]+\.\w+)")  # before a file's name
 _SERVE = "from jaxworld.author.trial import serve; serve()"
 
 
@@ -96,7 +95,7 @@ def _start() -> "subprocess.Popen[bytes]":
 
 
 def _in_keys(message: str, path: Path, text: str) -> str:
-    """The model wrote keys, not lines. It is also told no folder of this machine."""
+    """The model wrote keys, not lines."""
     lines = outline(text, "the draft")[1]
 
     def place(found: re.Match[str]) -> str:
@@ -106,4 +105,4 @@ def _in_keys(message: str, path: Path, text: str) -> str:
         return place_of(max(holding, key=len, default=()))
 
     message = re.sub(re.escape(f"{path}, line ") + r"(\d+)", place, message)
-    return _FOLDER.sub("", message.replace(str(path), "the world"))
+    return message.replace(str(path), "the world")

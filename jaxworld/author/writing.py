@@ -11,6 +11,7 @@ import numpy as np
 from jaxworld.author.answers import read_change
 from jaxworld.author.drafts import Draft
 from jaxworld.author.endpoint import MAX_TIMEOUT, Chat, Endpoint, Reply, one_line
+from jaxworld.author.privacy import without_folders
 from jaxworld.author.prompts import correction, opening, read_image
 from jaxworld.author.sandbox import Sandbox, Trial
 from jaxworld.author.schemas import full_schema, small_schema
@@ -60,7 +61,8 @@ class Commission:
             try:
                 found = self._try(reply, report)
             except JaxworldError as error:
-                self.attempts.append(Attempt(reply.text, problem := one_line(str(error), 800)))
+                problem = one_line(without_folders(error.args[0], self.base.files), 800)
+                self.attempts.append(Attempt(reply.text, problem))
                 report(f"rejected: {problem}")
                 echo = reply.text[:_LONGEST_ECHO] if reply.cut_off else reply.text.rpartition("</think>")[2]
                 messages = first + correction(self.instruction, echo.encode(errors="replace").decode(), problem)

@@ -44,7 +44,7 @@ class WorldOptions:
     status_bar: bool = False
     """Draw the game's status bar."""
     ignore_scripts: bool = False
-    """Load a map without its compiled ACS scripts."""
+    """Load a task without its scripts, and all else in it that is not simulated."""
 
     def for_make(self) -> dict[str, Any]:
         """As keyword arguments of `jw.make`, with None for each that was not given."""

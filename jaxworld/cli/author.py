@@ -9,8 +9,9 @@ from typing import Annotated, Any
 import tyro
 
 from jaxworld.cli.output import print_json, print_rows
-from jaxworld.core.errors import JaxworldError
+from jaxworld.core.errors import JaxworldError, printable
 
+_OPENAI = "https://api.openai.com/v1"
 _File = Annotated[str | None, tyro.conf.arg(metavar="FILE")]
 
 
@@ -27,7 +28,9 @@ class Author:
     edit: Annotated[str | None, tyro.conf.arg(metavar="WORLD")] = None
     """A world file or a built-in world to start from, in place of an empty room."""
     endpoint: Annotated[str | None, tyro.conf.arg(metavar="URL")] = None
-    """An OpenAI-compatible server; by default $OPENAI_BASE_URL. It is sent $OPENAI_API_KEY, if that is set."""
+    """An OpenAI-compatible server; by default $OPENAI_BASE_URL. Only that one, or OpenAI, gets $OPENAI_API_KEY."""
+    key_variable: Annotated[str | None, tyro.conf.arg(metavar="NAME")] = None
+    """The environment variable that holds the server's key."""
     model: Annotated[str | None, tyro.conf.arg(metavar="NAME")] = None
     """By default, the server's only one."""
     small: bool = False
@@ -63,11 +66,10 @@ class Author:
                 "no language model is set. Give an OpenAI-compatible server with --endpoint URL or in OPENAI_BASE_URL, "
                 f"and its key, if it needs one, in OPENAI_API_KEY.\n\n{LOCAL_SERVER}"
             )
-        key = os.environ.get("OPENAI_API_KEY")
         result = author(
             self.instruction,
             self.out,
-            Endpoint(url, self.model, key, self.timeout, self.retries, self.max_tokens),
+            Endpoint(url, self.model, self._key_for(url), self.timeout, self.retries, self.max_tokens),
             image=self.image,
             edit=self.edit,
             preview=False if self.no_preview else self.preview or True,
@@ -76,12 +78,23 @@ class Author:
             trial_seconds=self.trial_seconds,
             seed=self.seed,
             overwrite=self.overwrite,
-            report=lambda line: print(line, file=sys.stderr),
+            report=lambda line: print(printable(line), file=sys.stderr),
         )
         if self.json:
             print_json(result)
         else:
             print_rows(_rows(result))
+
+    def _key_for(self, url: str) -> str | None:
+        """OPENAI_API_KEY belongs to the server that the same environment names."""
+        from jaxworld.author.endpoint import is_same_server
+
+        if self.key_variable is None:
+            owner = os.environ.get("OPENAI_BASE_URL", "").strip() or _OPENAI
+            return os.environ.get("OPENAI_API_KEY") if is_same_server(url, owner) else None
+        if not (key := os.environ.get(self.key_variable)):
+            raise JaxworldError("--key-variable takes the name of an environment variable, and that one is not set")
+        return key
 
 
 def _rows(result: dict[str, Any]) -> Iterator[tuple[str, object]]:

@@ -83,6 +83,5 @@ def _rows(result: Comparison) -> Iterator[tuple[str, object]]:
         yield label, "agrees" if pair.agrees else "DIFFERS"
         yield "  ours", pair.ours
         yield "  ViZDoom", pair.engine
-    yield "overflow", f"{result.overflow:,} spawns found no free slot"
     for note in result.notes:
         yield "note", note

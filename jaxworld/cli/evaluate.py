@@ -179,7 +179,5 @@ def _rows(result: Score) -> Iterator[tuple[str, object]]:
     yield "episodes", f"{len(result.returns):,}"
     yield "mean return", f"{result.mean_return:.5g}{interval}"
     yield "mean length", f"{result.mean_length:,.1f} ticks"
-    if result.overflow:
-        yield "overflow", f"{result.overflow:,} spawns found no free slot"
     for note in result.notes:
         yield "note", note

@@ -22,6 +22,7 @@ from jaxworld.worlds.catalogue import list_worlds
 from jaxworld.worlds.describe import describe
 
 _MOST_MAPS = 8  # printed; the JSON has them all
+_ONLY_IN_JSON = ("buttons", "params", "view", "player_digest")  # of what a recording says about itself
 _SIZES = ("lines", "sectors", "triangles", "specials", "columns", "layers", "units a voxel")
 
 
@@ -88,12 +89,19 @@ def _is_recording(name: str) -> bool:
 def _recording_rows(facts: dict[str, Any]) -> Iterator[tuple[str, object]]:
     yield "recording", facts["recording"]
     for name, value in facts["about"].items():
-        yield f"  {name}", listing(value) if isinstance(value, list) else value
+        if name not in _ONLY_IN_JSON:
+            yield f"  {name}", listing(value) if isinstance(value, list) else value
     yield "episodes", f"{facts['episodes']:,}, of which {facts['terminal_episodes']:,} are terminal"
     yield "rows", f"{facts['rows']:,}"
-    for name in ("length", "return"):
-        if facts[name]:
-            yield name, "mean {mean:,g}, from {least:,g} to {most:,g}".format(**facts[name])
+    spreads = {"length": facts["length"], "return": facts["return"]}
+    if len(facts["returns"]) > 1:
+        spreads |= {f"  player {number}": spread for number, spread in enumerate(facts["returns"], 1)}
+    for name, spread in spreads.items():
+        if spread:
+            yield name, "mean {mean:,g}, from {least:,g} to {most:,g}".format(**spread)
+    if any(name.startswith("action/") for name in facts["fields"]):
+        shares = sorted(facts["pressed"].items(), key=lambda pair: -pair[1])
+        yield "pressed", ", ".join(f"{button} {share:.1%}" for button, share in shares) or "nothing"
     stored = "" if facts["stored_bytes"] is None else f"{facts['stored_bytes'] / 1e6:,.2f} MB stored, "
     yield "size", f"{stored}{facts['raw_bytes'] / 1e6:,.2f} MB raw"
     is_partial = facts["checked_episodes"] < facts["episodes"]

@@ -1,14 +1,18 @@
 """`jaxworld play`."""
 
+import atexit
 import functools
+import html
 import importlib.util
 import os
 import signal
 import sys
+import tempfile
 import threading
 import time
 import webbrowser
 from dataclasses import dataclass, field
+from pathlib import Path
 from typing import Annotated
 
 import tyro
@@ -91,7 +95,15 @@ class Play:
 
 
 def open_browser(url: str) -> None:
-    """Without a display, Python would start a text browser in this terminal."""
+    """By way of a private file, since other users can read a command line and the address holds the token."""
+    # Without a display, Python would start a text browser in this terminal.
     has_display = sys.platform != "linux" or any(map(os.environ.get, ("DISPLAY", "WAYLAND_DISPLAY", "BROWSER")))
-    if not (has_display and webbrowser.open(url)):
+    if not (has_display and webbrowser.open(_forwarding_page(url).as_uri())):
         print(f"No browser could be started. Open {url} in one.", file=sys.stderr)
+
+
+def _forwarding_page(url: str) -> Path:
+    with tempfile.NamedTemporaryFile("w", prefix="jaxworld-", suffix=".html", delete=False) as file:
+        file.write(f'<meta http-equiv="refresh" content="0; url={html.escape(url)}">')
+    atexit.register((path := Path(file.name)).unlink, missing_ok=True)
+    return path

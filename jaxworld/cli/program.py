@@ -22,7 +22,7 @@ from jaxworld.cli.record import Record
 from jaxworld.cli.rollout import Rollout
 from jaxworld.cli.sweep import Sweep
 from jaxworld.cli.train import Train
-from jaxworld.core.errors import JaxworldError, JaxworldWarning, match_name
+from jaxworld.core.errors import JaxworldError, JaxworldWarning, match_name, printable
 
 # A command is a dataclass of its arguments with a `run` method. Its docstrings are its help.
 COMMANDS: dict[str, Any] = {
@@ -99,7 +99,7 @@ def _fail(message: str) -> int:
 
 
 def _show_warning(message: Warning | str, *_: Any, **__: Any) -> None:
-    print("warning:", " ".join(str(message).splitlines()), file=sys.stderr)
+    print("warning:", printable(" ".join(str(message).splitlines())), file=sys.stderr)
 
 
 def _cache_compilations() -> None:

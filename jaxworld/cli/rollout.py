@@ -118,6 +118,5 @@ def _rows(result: dict[str, Any]) -> Iterator[tuple[str, object]]:
     yield "speed", f"{result['steps_per_second']:,.0f} steps per second, for {result['seconds']:.1f} s"
     yield "episodes ended", f"{result['episodes_ended']:,}"
     yield "mean return", "none yet" if result["mean_return"] is None else f"{result['mean_return']:.4g}"
-    yield "overflow", f"{result['overflow']:,} spawns found no free slot"
     if result["out"]:
         yield "wrote", result["out"]

@@ -29,12 +29,11 @@ class _Record(NamedTuple):
     checksum: Array  # of the frame, which XLA would otherwise not draw
     reward: Array
     ended: Array
-    overflow: Array
     state: State | None
 
 
 def _record(world: World, state: State) -> _Record:
-    return _Record(world.render(state).rgb.sum(dtype=jnp.uint32), state.reward[0], state.ended, state.overflow, None)
+    return _Record(world.render(state).rgb.sum(dtype=jnp.uint32), state.reward[0], state.ended, None)
 
 
 def _record_with_state(world: World, state: State) -> _Record:
@@ -45,13 +44,12 @@ def _record_with_state(world: World, state: State) -> _Record:
 class _Tally:
     def __init__(self, worlds: int) -> None:
         self.running = np.zeros(worlds)  # each world's return so far
-        self.episodes, self.returns, self.overflow, self.checksum = 0, 0.0, 0, 0
+        self.episodes, self.returns, self.checksum = 0, 0.0, 0
 
     def add(self, record: _Record) -> None:
-        checksums, rewards, endings, overflows = jax.device_get(record[:4])
+        checksums, rewards, endings = jax.device_get(record[:3])
         self.checksum = (self.checksum + int(checksums.sum(dtype=np.uint64))) % 2**32
         self.episodes += int(endings.sum())
-        self.overflow += int(overflows[endings].sum())
         for reward, ended in zip(rewards, endings, strict=True):
             self.running += reward
             self.returns += float(self.running[ended].sum())
@@ -111,7 +109,7 @@ def run_blocks(
         "steps_per_second": worlds * steps / seconds,
         "episodes_ended": tally.episodes,
         "mean_return": tally.returns / tally.episodes if tally.episodes else None,
-        "overflow": tally.overflow + int(np.sum(jax.device_get(states.overflow))),
+        "overflow": int(np.sum(jax.device_get(states.overflow))),
         "checksum": tally.checksum,
     }
 

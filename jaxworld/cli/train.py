@@ -15,7 +15,7 @@ from rich.progress import TimeRemainingColumn
 
 from jaxworld.cli.output import print_json, print_rows, progress_bar
 from jaxworld.core.devices import join_processes, use_every_core
-from jaxworld.core.errors import JaxworldError
+from jaxworld.core.errors import JaxworldError, printable
 from jaxworld.core.processes import is_first
 from jaxworld.train.config import Config, read_config
 from jaxworld.train.folder import FINAL
@@ -61,7 +61,7 @@ class Train:
         if not is_first():
             return
         if result.resumed_from == result.steps:
-            print(f"{self.out} has already finished, so there is nothing to do.", file=sys.stderr)
+            print(f"{printable(self.out)} has already finished, so there is nothing to do.", file=sys.stderr)
         if self.json:
             print_json(dataclasses.asdict(result) | {"out": str(result.out), "metrics": as_json(result.metrics)})
         else:

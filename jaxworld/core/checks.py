@@ -1,4 +1,4 @@
-"""Checks of what users pass in. They read only shapes and static fields, so they cost nothing under `jit`."""
+"""Checks of what users pass in. They cost nothing in a compiled program."""
 
 from __future__ import annotations
 
@@ -14,19 +14,23 @@ from jaxtyping import PRNGKeyArray
 from jaxworld.backend.keys import is_key
 from jaxworld.core.action import Action
 from jaxworld.core.errors import JaxworldError, listing, suggestion
+from jaxworld.core.faults import is_outside, refuse_where
+from jaxworld.core.forking import require_threads
 from jaxworld.core.state import Entities, State
 from jaxworld.core.trees import is_pytree
+from jaxworld.core.widening import widened
 
 if TYPE_CHECKING:
     from jaxworld.core.world import World
 
 MAX_SIDE = 2048  # of a frame, in pixels
 MAX_SEED = 2**32 - 1
+_KEY_SHAPES = ((2,), (4,))  # of JAX's older keys, by generator
 
 
 def as_key(key: Any) -> PRNGKeyArray:
     """One typed key, from either of JAX's two forms."""
-    if getattr(key, "dtype", None) == jnp.uint32 and key.shape == (2,):
+    if getattr(key, "dtype", None) == jnp.uint32 and key.shape in _KEY_SHAPES:
         key = jax.random.wrap_key_data(key)
     if not (is_key(key) and key.shape == ()):
         found = f"an array of shape {key.shape}" if hasattr(key, "shape") else repr(key)
@@ -52,11 +56,26 @@ def as_resolution(value: Any) -> tuple[int, int]:
 
 
 def check_index(index: Any, count: int, what: str) -> None:
-    if not isinstance(index, jax.core.Tracer) and (np.ndim(index) or not 0 <= index < count):
-        raise JaxworldError(f"there is no {what} {index}: they are numbered from 0 to {count - 1}")
+    """One that is traced can pass, so its caller also spoils the result."""
+    numbering = f"they are numbered from 0 to {count - 1}"
+    if isinstance(index, jax.core.Tracer):
+        refuse_where(is_outside(index, count), lambda: f"the batch has a {what} that does not exist: {numbering}")
+    elif np.ndim(index) or not 0 <= index < count or index % 1:
+        raise JaxworldError(f"there is no {what} {index}: {numbering}")
 
 
-def check_state(world: World, state: Any, memory: bool = True, batch: bool = False) -> None:
+def check_modes(world: World) -> None:
+    require_threads()
+    made, now = jnp.result_type(world.kinds.radius), jnp.result_type(float)
+    if made != now:
+        raise JaxworldError(
+            f"{world.name} was made in {made}, and JAX now computes in {now}. Set jax_enable_x64 before jw.make."
+        )
+
+
+def checked_state(world: World, state: Any, memory: bool = True, batch: bool = False) -> State:
+    """The state as the stages take it: with a typed key, and with all of the world's slots."""
+    check_modes(world)
     if not isinstance(state, State):
         raise JaxworldError(f"expected a State from world.reset, not {type(state).__name__}")
     if state.fingerprint != world.origin:
@@ -79,6 +98,20 @@ def check_state(world: World, state: Any, memory: bool = True, batch: bool = Fal
     remembering = {name for name, stage in world.stages.items() if hasattr(stage, "init")}
     if memory and (odd := remembering ^ state.memory.keys()):
         raise JaxworldError(f"this state was made with other stages ({listing(sorted(odd))}). Call world.adopt(state).")
+    if (own := state.entities.position.dtype) != (wanted_dtype := jnp.result_type(float)):
+        raise JaxworldError(
+            f"this state is in {own}, and {world.name} is in {wanted_dtype}. "
+            "Give jax_enable_x64 the setting under which the state was made."
+        )
+    if not is_key(state.key):
+        state = state.replace(key=_typed_key(state.key, lead))
+    return widened(world, state)
+
+
+def _typed_key(key: Any, lead: tuple[int, ...]) -> PRNGKeyArray:
+    if getattr(key, "dtype", None) != jnp.uint32 or key.shape[:-1] != lead or key.shape[-1:] not in _KEY_SHAPES:
+        raise JaxworldError(f"state.key must be a key such as jax.random.key(0), not {key!r:.60}")
+    return jax.random.wrap_key_data(key)
 
 
 def check_action(action: Any) -> Action:

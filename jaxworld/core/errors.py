@@ -1,22 +1,33 @@
 """What bad input raises, and how its messages suggest a fix."""
 
 import difflib
+import re
 import warnings
 from collections.abc import Iterable
 
 _MOST_LISTED = 12
+# Control characters but for the tab and the new line, and those that turn the direction of text
+_STEERING = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]")
 
 
 class JaxworldError(Exception):
     """Base of every error that bad input raises."""
+
+    def __str__(self) -> str:
+        return printable(super().__str__())
 
 
 class JaxworldWarning(UserWarning):
     """Input that was usable, but not quite as written."""
 
 
+def printable(text: str) -> str:
+    """With whatever would steer a terminal written as an escape."""
+    return _STEERING.sub(lambda found: found[0].encode("unicode_escape").decode(), text)
+
+
 def warn(message: str) -> None:
-    warnings.warn(message, JaxworldWarning, stacklevel=2)
+    warnings.warn(printable(message), JaxworldWarning, stacklevel=2)
 
 
 def listing(names: Iterable[object]) -> str:

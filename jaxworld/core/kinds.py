@@ -1,6 +1,9 @@
 """What entities of one kind have in common, as tables with a row a kind."""
 
 import enum
+import functools
+import operator
+from typing import Any
 
 import jax.numpy as jnp
 from flax import struct
@@ -63,12 +66,19 @@ class Kinds(struct.PyTreeNode):
     semantic: Int[Array, " kinds"]
     attributes: dict[str, Array]  # each attribute's value at birth, by kind
     clips: Clips  # numbered by clip_of
+    # For each kind that is capped on purpose, its number and how many of it there can be
+    caps: tuple[tuple[int, int], ...] = struct.field(pytree_node=False, default=())
+    # The pools that jaxworld 0.1 gave this world, if they were smaller
+    earlier_pool_ends: tuple[int, ...] = struct.field(pytree_node=False, default=())
 
     tunable = ("radius", "height", "health")
 
     def index(self, name: str) -> int:
         """The number that `entities.kind` holds for a kind."""
         return self.names.index(match_name(name, self.names, "kind"))
+
+    def is_capped(self, kind: Any) -> Bool[Array, "*n"]:
+        return functools.reduce(operator.or_, (kind == capped for capped, _ in self.caps), jnp.zeros_like(kind, bool))
 
     def slots(self, pool: int) -> range:
         return range(self.pool_ends[pool - 1] if pool else 0, self.pool_ends[pool])

@@ -5,10 +5,14 @@ from typing import Any
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jaxtyping import Array
 
-from jaxworld.core.errors import JaxworldError, match_name
+from jaxworld.core.errors import JaxworldError, listing, match_name
+from jaxworld.core.faults import nan_where, refuse_where
 from jaxworld.core.trees import is_float, is_under, named_leaves
+
+_ADDED_UP = ("outcome/living_reward", "movement/friction")
 
 
 def _tunables(owner: str, part: Any) -> dict[str, int]:
@@ -32,7 +36,7 @@ def read_params(parts: Mapping[str, Any]) -> dict[str, Array]:
 
 def write_params(parts: Mapping[str, Any], some: Mapping[str, Any]) -> dict[str, Any]:
     known = read_params(parts)
-    values = {}
+    values, flags = {}, []
     for given, value in some.items():
         name = match_name(given, known, "parameter")
         try:
@@ -44,7 +48,16 @@ def write_params(parts: Mapping[str, Any], some: Mapping[str, Any]) -> dict[str,
                 f"parameter {name!r} has shape {known[name].shape}, not {array.shape}. "
                 "To vary it over a batch, call with_params under jax.vmap."
             )
+        if any(isinstance(part, jax.core.Tracer) for part in jax.tree.leaves(value)):
+            flags.append(jnp.any(jnp.isnan(array)))
+        elif np.isnan(np.asarray(value, float)).any():
+            raise JaxworldError(f"parameter {name!r} is NaN")
         values[name] = jnp.broadcast_to(array, known[name].shape)
+    if flags:
+        has_nan = jnp.any(jnp.stack(flags))
+        refuse_where(has_nan, lambda: f"one of the parameters {listing(some)} is NaN in the batch")
+        # A comparison would swallow the NaN, so it is passed on to what every step adds up.
+        values |= {name: nan_where(has_nan, values.get(name, known[name])) for name in _ADDED_UP if name in known}
     changed = {}
     for owner, part in parts.items():
         leaves, structure = jax.tree.flatten(part)

@@ -1,19 +1,20 @@
 """The three ways to choose actions in a rollout, behind one interface."""
 
 import inspect
-from collections.abc import Callable, Hashable
+import operator
+from collections.abc import Callable
 from typing import Any
 
 import jax
 import jax.numpy as jnp
-from flax import struct
 from jaxtyping import PRNGKeyArray
 
 from jaxworld.backend import kernel
 from jaxworld.core.action import Action, press
 from jaxworld.core.errors import JaxworldError
+from jaxworld.core.held import Held
 from jaxworld.core.state import State
-from jaxworld.core.trees import is_pytree, named_leaves
+from jaxworld.core.trees import named_leaves
 from jaxworld.core.world import World
 
 
@@ -21,32 +22,6 @@ def random_policy(world: World, state: State, key: PRNGKeyArray) -> Action:
     """Each player holds each of the world's buttons with a chance of one half."""
     bits = jax.random.bits(key, (world.players, 1), jnp.uint32)
     return press(world.buttons, (bits >> jnp.arange(len(world.buttons), dtype=jnp.uint32)[None]) & 1)
-
-
-class Held(struct.PyTreeNode):
-    """A user's function or object as an argument of `jit`: traced if it is a pytree, else compiled in."""
-
-    traced: Any
-    fixed: Any = struct.field(pytree_node=False)
-
-    @classmethod
-    def of(cls, value: Any) -> "Held":
-        if is_pytree(value):
-            return cls(value, None)
-        return cls(None, value if isinstance(value, Hashable) else _ByIdentity(value))
-
-    @property
-    def value(self) -> Any:
-        if isinstance(self.fixed, _ByIdentity):
-            return self.fixed.value
-        return self.traced if self.fixed is None else self.fixed
-
-
-class _ByIdentity:
-    """Makes a mutable object hashable. No two are equal, so a changed object is never mistaken for a compiled one."""
-
-    def __init__(self, value: Any) -> None:
-        self.value = value
 
 
 @kernel
@@ -102,6 +77,21 @@ def choose(policy: Any, world: World, state: State, carry: Any, key: PRNGKeyArra
         return jax.tree.map(jnp.squeeze, _as_action(action).for_players(1)), carry
 
     return jax.vmap(play)(jnp.arange(world.players, dtype=jnp.int32), carry, jax.random.split(key, world.players))
+
+
+def hold_policy(policy: Any, world: World, state: State) -> Held:
+    """`state` is one of the world's, or its shapes."""
+
+    def trial(policy: Any, world: World, state: State, key: PRNGKeyArray) -> Any:
+        first = start(policy, world)
+        return first, choose(policy, world, state, first, key)
+
+    return Held.of(policy, trial, world, state, jax.ShapeDtypeStruct((), state.key.dtype))
+
+
+def hold_function(function: Any, world: World, state: State) -> Held:
+    """For a `function(world, state)`."""
+    return Held.of(function, operator.call, world, state)
 
 
 def _as_action(action: Any) -> Action:

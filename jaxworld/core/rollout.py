@@ -5,7 +5,6 @@ from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import jax
-import jax.extend
 import jax.numpy as jnp
 from flax import struct
 from jax.tree_util import PyTreeDef
@@ -14,10 +13,12 @@ from jaxtyping import Array, Int, PRNGKeyArray
 from jaxworld.backend.chunks import map_worlds, worlds_in_chunk
 from jaxworld.core.action import Action
 from jaxworld.core.arrays import select
-from jaxworld.core.checks import as_count, as_key, check_state
+from jaxworld.core.checks import as_count, as_key, checked_state
 from jaxworld.core.errors import JaxworldError
+from jaxworld.core.faults import is_tracing, require_room
+from jaxworld.core.held import Held
 from jaxworld.core.memory import require_device_memory, tree_bytes
-from jaxworld.core.policies import Held, call_held, check_script, choose, is_agent, start
+from jaxworld.core.policies import call_held, check_script, choose, hold_function, hold_policy, is_agent, start
 from jaxworld.core.programs import jit_for
 from jaxworld.core.rematerialising import scan_in_blocks
 from jaxworld.core.sharding import Split, local_devices_of, on_shards, split_of, within_reach
@@ -65,9 +66,10 @@ def rollout(
 
     States that `jax.sharding` has spread along the batch run where they are, and the results are spread alike.
     Under `jax.grad`, the memory grows with the square root of `steps`.
-    A new `policy` or `record` function compiles again, so define them once.
+    A `policy` or `record` that is new or has changed compiles again, unless it is a pytree with new numbers.
+    It raises if a world runs out of room. Under `jit`, `vmap` or `grad` it cannot, so read `states.overflow`.
     """
-    check_state(world, states, batch=True)
+    states = checked_state(world, states, batch=True)
     batch, steps = as_count(len(states.tick), "the batch size"), as_count(steps, "steps", least=0)
     repeat = as_count(getattr(policy, "repeat", 1) if repeat is None else repeat, "repeat")
     if isinstance(policy, Action):
@@ -76,9 +78,11 @@ def rollout(
         raise JaxworldError(f"policy must be a function, an agent or a jw.Action, not {type(policy).__name__}")
     if record is not None and not callable(record):
         raise JaxworldError(f"record must be a function of (world, state), not {type(record).__name__}")
-    job = _Job(world, states, Held.of(policy), Held.of(record), as_key(key), steps, repeat, auto_reset)
+    one = jax.tree.map(lambda field: jax.ShapeDtypeStruct(field.shape[1:], field.dtype), states)
+    held = hold_policy(policy, world, one), hold_function(record, world, one)
+    job = _Job(world, states, *held, as_key(key), steps, repeat, auto_reset)
     split = split_of(states, batch)
-    if _is_tracing():
+    if is_tracing():
         return RolloutResult(*job.program(job, split))
     job = job if split is None else within_reach(job, split)
     leaves, structure = jax.tree.flatten(job)
@@ -90,14 +94,9 @@ def rollout(
         local_devices_of(states) if split is None else split.local_devices,
     )
     result = RolloutResult(*job.program(job, split))
+    require_room(world.name, result.states.overflow)
     result.job = job if split is None else None
     return result
-
-
-def _is_tracing() -> bool:
-    """Whether the caller is under `jit`, `grad` or `vmap`, even if only a closure holds a tracer."""
-    with jax.extend.core.take_current_trace() as trace:
-        return type(trace).__name__ != "EvalTrace"
 
 
 class _Job(struct.PyTreeNode):

@@ -98,7 +98,7 @@ class State(struct.PyTreeNode, Shown):
     tick: Int[Array, ""]  # since the episode began
     key: PRNGKeyArray  # with the tick, the source of all chance
     next_id: Int[Array, ""]
-    overflow: Int[Array, ""]  # spawns of this episode that found no free slot
+    overflow: Int[Array, ""]  # spawns, delayed effects and edits that found no room; auto-reset keeps the count
     reward: Float[Array, " players"]  # this tick's
     terminated: Bool[Array, ""]
     truncated: Bool[Array, ""]

@@ -14,7 +14,7 @@ from jaxworld.backend import kernel
 from jaxworld.core import stepping
 from jaxworld.core.action import Action
 from jaxworld.core.arrays import update_if
-from jaxworld.core.checks import check_action, check_state
+from jaxworld.core.checks import check_action, checked_state
 from jaxworld.core.state import State
 from jaxworld.core.world import World
 
@@ -54,14 +54,13 @@ def transition(
         action: None takes no ticks, and only resets.
         all_events: keep the events of all the ticks, and not only those of the last.
     """
-    check_state(world, state)
-    last = state
+    last = state = checked_state(world, state)
     if action is not None:
         action = check_action(action).for_players(world.players)
         last = _repeat_action(world, state, action, ticks=repeat, all_events=all_events)
     if auto_reset is None:
         return Transition(last, last)
-    return Transition(last, _reset_if_due(world, last, auto_reset))
+    return Transition(last, _reset_if_due(world, last, auto_reset, keeps_overflow=action is not None))
 
 
 @functools.partial(kernel, static=("ticks", "all_events"))
@@ -81,7 +80,12 @@ def _merged_events(earlier: dict[str, Array], later: dict[str, Array]) -> dict[s
     }
 
 
-@kernel
-def _reset_if_due(world: World, state: State, how: AutoReset) -> State:
-    due = state.ended if how.when is None else how.when
-    return update_if(due, lambda last: world.reset(how.key_of(last, how.seed), how.level), state)
+@functools.partial(kernel, static=["keeps_overflow"])
+def _reset_if_due(world: World, state: State, how: AutoReset, *, keeps_overflow: bool) -> State:
+    """A loop's caller sees only its last state, so that must still count what earlier episodes lost."""
+
+    def next_episode(last: State) -> State:
+        first = world.reset(how.key_of(last, how.seed), how.level)
+        return first.replace(overflow=first.overflow + last.overflow) if keeps_overflow else first
+
+    return update_if(state.ended if how.when is None else how.when, next_episode, state)

@@ -8,12 +8,21 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from flax import struct
-from jaxtyping import Array, Int, PRNGKeyArray, UInt8
+from jaxtyping import Array, Bool, Int, PRNGKeyArray, UInt8
 
 from jaxworld.core import stepping
 from jaxworld.core.action import Action
-from jaxworld.core.checks import as_key, as_resolution, check_action, check_index, check_new_stage, check_state
+from jaxworld.core.checks import (
+    as_key,
+    as_resolution,
+    check_action,
+    check_index,
+    check_modes,
+    check_new_stage,
+    checked_state,
+)
 from jaxworld.core.errors import JaxworldError, listing, match_name
+from jaxworld.core.faults import is_outside, nan_where, refuse_where, spoiled_where
 from jaxworld.core.frame import Frame
 from jaxworld.core.kinds import Kinds, Pool
 from jaxworld.core.neighbourhood import Neighbourhood, sample_neighbourhood
@@ -22,9 +31,9 @@ from jaxworld.core.programs import jit_for
 from jaxworld.core.protocols import Bots, Renderer, Spawner, Stage, Terrain
 from jaxworld.core.softness import Softness
 from jaxworld.core.state import EYE_ATTRIBUTES, State
-from jaxworld.core.trees import LABEL, first_difference, strong_array
+from jaxworld.core.trees import LABEL, first_difference, is_float, strong_array
 
-# Part of every fingerprint. Raise it when a golden trajectory changes.
+# Raise it when a golden trajectory changes. No fingerprint holds it, so that what was stored goes on.
 BEHAVIOUR_VERSION = 2
 
 _PARTS = ("terrain", "kinds", "renderer", "spawner", "numbers", "softness", "bots")
@@ -46,6 +55,7 @@ class World(struct.PyTreeNode):
     buttons: tuple[str, ...] = struct.field(pytree_node=False)  # the task's action set
     origin: str = struct.field(pytree_node=False, metadata=LABEL)  # the fingerprint before any change of stages
     restaged: bool = struct.field(pytree_node=False, default=False)
+    options: str = struct.field(pytree_node=False, default="{}", metadata=LABEL)  # those of `jw.make`, as JSON
     softness: Softness | None = None  # with it, discrete events have surrogate gradients
     bots: Bots | None = None  # plays the seats after the players'
 
@@ -68,7 +78,7 @@ class World(struct.PyTreeNode):
 
     @property
     def fingerprint(self) -> str:
-        """A hash of the behaviour version, the rules and the assets; not of the resolution or `with_params`."""
+        """A hash of the rules and the assets; not of the resolution or `with_params`."""
         if not self.restaged:
             return self.origin
         stages = repr([(name, type(stage).__qualname__) for name, stage in self.stages.items()])
@@ -76,7 +86,13 @@ class World(struct.PyTreeNode):
 
     def reset(self, key: PRNGKeyArray, level: Int[Array, ""] | int | None = None) -> State:
         """The first state of an episode on one of `levels`, by default a random one."""
-        if level is not None and not isinstance(level, jax.core.Tracer):
+        check_modes(self)
+        if isinstance(level, jax.core.Tracer):
+            refuse_where(
+                _lacks_level(self, level),
+                lambda: f"the batch has a level that {self.name} lacks. Its levels are {listing(self.levels)}.",
+            )
+        elif level is not None:
             if np.ndim(level) or np.asarray(level).item() not in self.levels:
                 raise JaxworldError(f"{self.name} has no level {level}. Its levels are {listing(self.levels)}.")
             level = int(level)
@@ -84,25 +100,27 @@ class World(struct.PyTreeNode):
 
     def step(self, state: State, action: Action) -> State:
         """One tick. A state that has ended stays as it is, with zero reward."""
-        check_state(self, state)
+        state = checked_state(self, state)
         return jit_for(self.origin, _step)(self, state, check_action(action))
 
     def render(self, state: State, player: Int[Array, ""] | int = 0, smooth: bool = False) -> Frame:
         """What a player sees. With `smooth`, `rgb` is filtered, lies from 0 to 1 and has gradients."""
-        check_state(self, state, memory=False)
+        state = checked_state(self, state, memory=False)
         check_index(player, self.seats, "player")
         if not isinstance(smooth, bool | np.bool_):
             raise JaxworldError(f"smooth must be True or False, and static under jit, not {smooth!r:.60}")
+        if isinstance(player, jax.core.Tracer):
+            return jit_for(self.origin, _render_traced, 3)(self, state, player, bool(smooth))
         return jit_for(self.origin, _render, 3)(self, state, player, bool(smooth))
 
     def top_down(self, state: State, resolution: tuple[int, int] = (256, 256)) -> UInt8[Array, "height width 3"]:
         """The whole level and its entities from above, with north up."""
-        check_state(self, state, memory=False)
+        state = checked_state(self, state, memory=False)
         return _top_down(self, state, as_resolution(resolution))
 
     def place(self, state: State, *, x: Any, y: Any, yaw: Any, z: Any = None, entity: Any = 0) -> State:
         """Puts the entity in a slot at a pose, at rest; on the floor unless `z` is given."""
-        check_state(self, state, memory=False)
+        state = checked_state(self, state, memory=False)
         check_index(entity, len(state.entities.id), "entity slot")
         for name, value in {"x": x, "y": y, "yaw": yaw, "z": z}.items():
             if value is not None and np.ndim(value):
@@ -111,7 +129,7 @@ class World(struct.PyTreeNode):
 
     def neighbourhood(self, state: State, entity: Int[Array, ""] | int = 0) -> Neighbourhood:
         """Samples of the terrain round the entity in a slot, in its own frame."""
-        check_state(self, state, memory=False)
+        state = checked_state(self, state, memory=False)
         check_index(entity, len(state.entities.id), "entity slot")
         return _neighbourhood(self, state, entity)
 
@@ -149,7 +167,7 @@ class World(struct.PyTreeNode):
 
     def adopt(self, state: State) -> State:
         """Fits a state from the same world with other stages: keeps the memory that still fits, and starts the rest."""
-        check_state(self, state, memory=False)
+        state = checked_state(self, state, memory=False)
         memory = {}
         for name, stage in self.stages.items():
             if hasattr(stage, "init"):
@@ -164,7 +182,15 @@ class World(struct.PyTreeNode):
 
 def _reset(world: World, key: PRNGKeyArray, level: Int[Array, ""] | None) -> State:
     chosen = jnp.asarray(0 if level is None else level).astype(jnp.int32)
-    return stepping.reset(world, key, chosen, jnp.array(level is None)).replace(fingerprint=world.origin)
+    state = stepping.reset(world, key, chosen, jnp.array(level is None)).replace(fingerprint=world.origin)
+    if level is None:
+        return state
+    is_bad = _lacks_level(world, level)
+    return spoiled_where(is_bad, state).replace(level=jnp.where(is_bad, -1, state.level))
+
+
+def _lacks_level(world: World, level: Any) -> Bool[Array, ""]:
+    return ~jnp.any(np.array(world.levels).astype(jnp.result_type(level)) == level)
 
 
 def _step(world: World, state: State, action: Action) -> State:
@@ -173,6 +199,13 @@ def _step(world: World, state: State, action: Action) -> State:
 
 def _render(world: World, state: State, player: Int[Array, ""], smooth: bool) -> Frame:
     return world.renderer.render(world, state, jnp.asarray(player).astype(jnp.int32), smooth)
+
+
+def _render_traced(world: World, state: State, player: Int[Array, ""], smooth: bool) -> Frame:
+    """A player who does not exist sees black, at a depth of NaN."""
+    is_bad, frame = is_outside(player, world.seats), _render(world, state, jnp.clip(player, 0, world.seats - 1), smooth)
+    blank = jax.tree.map(lambda channel: jnp.where(is_bad, 0, channel), frame)
+    return blank.replace(depth=nan_where(is_bad, frame.depth))
 
 
 @jax.jit
@@ -184,10 +217,15 @@ def _place(world: World, state: State, x: Array, y: Array, z: Array | None, yaw:
     position = position.at[2].set(footing.floor) if z is None else position
     rest = dict.fromkeys(("velocity", *EYE_ATTRIBUTES), 0.0)
     entities = entities.with_slot(slot, position=position, yaw=yaw, cell=footing.cell, floor=footing.floor, **rest)
-    return state.replace(entities=entities)
+    return spoiled_where(is_outside(slot, len(entities.id)), state.replace(entities=entities))
 
 
-_neighbourhood = jax.jit(sample_neighbourhood)
+@jax.jit
+def _neighbourhood(world: World, state: State, slot: Int[Array, ""]) -> Neighbourhood:
+    is_bad, samples = is_outside(slot, len(state.entities.id)), sample_neighbourhood(world, state, slot)
+    return jax.tree.map(lambda field: nan_where(is_bad, field) if is_float(field) else field, samples)
+
+
 _top_down = jax.jit(lambda world, state, size: world.renderer.top_down(world, state, size), static_argnums=2)
 
 

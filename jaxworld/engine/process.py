@@ -29,6 +29,17 @@ game.set_window_visible(False)
 game.init()
 game.close()
 """
+# Its input ends when the process that started it does.
+_SWEEPER = """
+import contextlib, os, shutil, sys
+sys.stdin.read()
+import psutil
+for process in psutil.process_iter(["cwd", "name"]):
+    if process.info["cwd"] == os.path.realpath(sys.argv[1]) and process.info["name"].startswith(("vizdoom", "python")):
+        with contextlib.suppress(psutil.Error):
+            process.kill()
+shutil.rmtree(sys.argv[1], ignore_errors=True)
+"""
 
 
 def vizdoom() -> Any:
@@ -61,7 +72,7 @@ def running(game: Any, name: str, resolution: tuple[int, int] = RESOLUTION, grey
     game.set_console_enabled(False)
     game.set_screen_format(module.ScreenFormat.GRAY8 if greyscale else module.ScreenFormat.RGB24)
     game.set_screen_resolution(getattr(module.ScreenResolution, f"RES_{resolution[1]}X{resolution[0]}"))
-    with tempfile.TemporaryDirectory(prefix="jaxworld-engine-") as folder:
+    with _engine_folder() as folder:
         game.set_doom_config_path(str(Path(folder) / "engine.ini"))
         try:
             # The engine writes into the working directory that it inherits, and has no setting for another.
@@ -72,6 +83,19 @@ def running(game: Any, name: str, resolution: tuple[int, int] = RESOLUTION, grey
             raise JaxworldError(f"{name}: ViZDoom failed: {error}") from error
         finally:
             game.close()
+
+
+@contextlib.contextmanager
+def _engine_folder() -> Iterator[str]:
+    """A working directory. If this process is killed, a second one ends whatever still runs there, and removes it."""
+    with tempfile.TemporaryDirectory(prefix="jaxworld-engine-") as folder:
+        command = [sys.executable, "-P", "-c", _SWEEPER, folder]
+        quiet: dict[str, Any] = {"stdout": subprocess.DEVNULL, "stderr": subprocess.DEVNULL}
+        with subprocess.Popen(command, stdin=subprocess.PIPE, start_new_session=True, **quiet) as sweeper:
+            try:
+                yield folder
+            finally:
+                sweeper.kill()
 
 
 def _settle_files(game: Any) -> None:
@@ -100,7 +124,7 @@ def _settle_files(game: Any) -> None:
 @functools.cache
 def _starts(iwad: str, scenario: str, map: str, digests: tuple[str, ...]) -> bool:
     """An engine that dies as it starts takes its Python process along, so a spare one tries first."""
-    with tempfile.TemporaryDirectory(prefix="jaxworld-engine-") as folder:
+    with _engine_folder() as folder:
         command = [sys.executable, "-c", _TRIAL, iwad, scenario, map]
         trial = psutil.Popen(command, cwd=folder, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL)
         try:

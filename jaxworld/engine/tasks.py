@@ -13,11 +13,17 @@ from jaxworld.core.action import BUTTONS, Action
 from jaxworld.core.errors import JaxworldError, listing, match_name
 from jaxworld.engine import buffers
 from jaxworld.engine.process import RESOLUTION, running, vizdoom
+from jaxworld.worlds.doom.cfg import listed_values
 from jaxworld.worlds.files import SCENARIO_PREFIX
 
 # The engine's button for each axis of the mouse, and its value for a radian.
 _MOUSE = {"yaw": ("turn_left_right_delta", -math.degrees(1)), "pitch": ("look_up_down_delta", math.degrees(1))}
 _AXES = ("forward", "strafe", "turn")
+_NUMBERS = (
+    *("living_reward", "death_penalty", "map_exit_reward", "kill_reward"),
+    *("episode_timeout", "episode_start_time", "doom_skill"),
+)
+_PLAINLY = "Write values plainly, with no quotes or commas, and with each comment on a line of its own."
 
 
 class Settings(NamedTuple):
@@ -146,4 +152,18 @@ def load_config(path: Path) -> Any:
         raise JaxworldError(f"{path}: ViZDoom needs a .cfg file, which names the WAD, the buttons and the rewards.")
     game = vizdoom().DoomGame()
     game.load_config(str(path))
+    _check_read_alike(path, game)
     return game
+
+
+def _check_read_alike(path: Path, game: Any) -> None:
+    """ViZDoom passes over a value that it cannot parse, and would then play another task under this one's name."""
+    written = listed_values(path)
+    for key in [key for key in _NUMBERS if key in written]:
+        read = getattr(game, f"get_{key}")()
+        with contextlib.suppress(ValueError):  # then jaxworld refuses it too
+            if not math.isclose(read, float(written[key]), rel_tol=1e-6) and (key, read) != ("episode_start_time", 1):
+                raise JaxworldError(f"{path}: ViZDoom reads {key} as {read:g}, not {written[key]}. {_PLAINLY}")
+    buttons = set(written.get("available_buttons", "").upper().replace("_", "").replace(",", " ").split())
+    if lost := buttons - {button.name.replace("_", "") for button in game.get_available_buttons()}:
+        raise JaxworldError(f"{path}: ViZDoom does not read {listing(sorted(lost))} among the buttons. {_PLAINLY}")

@@ -13,10 +13,12 @@ from jaxtyping import Array, ArrayLike, Bool, Float, Int, PRNGKeyArray
 from jaxworld.backend import kernel
 from jaxworld.core.action import Action
 from jaxworld.core.arrays import update_if
-from jaxworld.core.checks import as_count, as_key, check_index, check_state
+from jaxworld.core.checks import as_count, as_key, check_index, checked_state
 from jaxworld.core.errors import JaxworldError, match_name
+from jaxworld.core.faults import is_outside, is_tracing, nan_where, require_room
 from jaxworld.core.frame import Frame
-from jaxworld.core.policies import Held, call_held
+from jaxworld.core.held import Held
+from jaxworld.core.policies import call_held, hold_function
 from jaxworld.core.programs import jit_for
 from jaxworld.core.state import State
 from jaxworld.core.transition import AutoReset, transition
@@ -53,7 +55,11 @@ class Env:
             raise JaxworldError(f'Env takes a world, as in jw.Env(jw.make("maze")), not {type(world).__name__}')
         require_one_player(world, "an Env")
         self._world, self._repeat = world, as_count(repeat, "repeat")
-        self._observer = Held.of(_as_observer(observe))
+        observer = _as_observer(observe)
+        if callable(observe):
+            self._observer = hold_function(observe, world, jax.eval_shape(World.reset, world, jax.random.key(0)))
+        else:
+            self._observer = Held.of(observer)
         self._names, self._table = _as_actions(actions, world.buttons)
 
     def tree_flatten(self) -> tuple[tuple[Any, ...], tuple[Any, ...]]:
@@ -99,18 +105,26 @@ class Env:
 
     def reset(self, key: PRNGKeyArray, params: Params = None) -> tuple[Any, State]:
         """The first observation and state of an episode. `params` are for `world.with_params`."""
-        return jit_for(self._world.origin, _reset)(self._with(params), as_key(key))
+        observation, state = jit_for(self._world.origin, _reset)(self._with(params), as_key(key))
+        if not is_tracing():
+            require_room(self._world.name, state.overflow)
+        return observation, state
 
     def step(self, key: PRNGKeyArray, state: State, action: Int[ArrayLike, ""] | Action, params: Params = None) -> Step:
         """Returns `observation, state, reward, done, info`. When `done`, the first two are of the next episode.
 
         Chance within an episode comes from `state.key`, so `key` decides only how the next episode starts. `info` has
-        the `terminated`, `truncated`, `final_observation` and `level` of the episode that was stepped.
+        the `terminated`, `truncated`, `final_observation` and `level` of the episode that was stepped, and the count
+        of `overflow`. Outside `jit` and `vmap`, overflow raises. Under `jit`, an action out of range gives NaN rewards
+        and poses for the rest of its episode.
         """
-        check_state(self._world, state)
+        state = checked_state(self._world, state)
         if not isinstance(action, Action):
             _check_number(action, self.num_actions)
-        return jit_for(self._world.origin, _step)(self._with(params), as_key(key), state, action)
+        step = jit_for(self._world.origin, _step)(self._with(params), as_key(key), state, action)
+        if not is_tracing():
+            require_room(self._world.name, step[1].overflow)
+        return step
 
     def _with(self, params: Params) -> "Env":
         if params is None:
@@ -144,13 +158,16 @@ def _reset(env: Env, key: PRNGKeyArray) -> tuple[Any, State]:
 
 
 def _step(env: Env, key: PRNGKeyArray, state: State, action: Int[Array, ""] | Action) -> Step:
-    action = action if isinstance(action, Action) else env._action(action)
+    if not isinstance(action, Action):
+        yaw = nan_where(is_outside(action, env.num_actions), state.entities.yaw)
+        state, action = state.replace(entities=state.entities.replace(yaw=yaw)), env._action(action)
+    is_spoiled = jnp.isnan(state.entities.yaw[0])
     last, state = transition(env.world, state, action, env.repeat, AutoReset(_mixed_key, key))
     observation = env._observe(state)
     # A branch of its own, so that it is compiled away for a caller who does not read it.
     final = update_if(last.ended, lambda _: env._observe(last), observation)
     info = {"terminated": last.terminated, "truncated": last.truncated, "final_observation": final, "level": last.level}
-    return observation, state, last.reward[0], last.ended, info
+    return observation, state, nan_where(is_spoiled, last.reward[0]), last.ended, info | {"overflow": state.overflow}
 
 
 @functools.partial(kernel, static=["names"])

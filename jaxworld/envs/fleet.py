@@ -11,6 +11,8 @@ from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray, UInt8, UInt32
 
 from jaxworld.backend import kernel
 from jaxworld.core.action import press
+from jaxworld.core.faults import require_room
+from jaxworld.core.forking import require_threads
 from jaxworld.core.memory import require_device_memory
 from jaxworld.core.packing import Packing
 from jaxworld.core.policies import each_player
@@ -20,7 +22,7 @@ from jaxworld.core.world import World
 from jaxworld.envs.game_variables import read_variables
 
 _FRAME_COPIES = 3  # on the device, and the caller's last two
-_FACTS = 3  # terminated, truncated and level
+_FACTS = 4  # terminated, truncated, level and overflow
 
 
 class Orders(NamedTuple):
@@ -62,12 +64,24 @@ class Fleet:
             f"a batch of {size:,} worlds",
             "Use fewer, or a lower resolution.",
         )
+        self._name = world.name
         self._tables, structure = jax.tree.flatten(world)
         self._plan = _Plan(structure, packing, repeat, variables)
         self._states = jnp.zeros((size, packing.size), jnp.uint8)
         self._programs: dict[bool, Any] = {}  # by whether the worlds step
 
+    def __getstate__(self) -> dict[str, Any]:
+        """A copy compiles for itself. It needs its own states too, since each call gives them up."""
+        world = self._plan.world.unflatten(self._tables)
+        settings = world, len(self._states), self._plan.repeat, self._plan.variables
+        return {"settings": settings, "states": np.array(self._states)}
+
+    def __setstate__(self, copied: dict[str, Any]) -> None:
+        Fleet.__init__(self, *copied["settings"])
+        self._states = jnp.asarray(copied["states"])
+
     def run(self, orders: Orders) -> Report:
+        require_threads()
         steps = orders.held is not None
         held = () if orders.held is None else (orders.held.reshape(len(orders.held), -1),)
         flat = np.column_stack([orders.restarts, orders.seed.view(np.int32), orders.level, *held])
@@ -77,6 +91,8 @@ class Fleet:
             ).compile()
         self._states, screens, numbers = self._programs[steps](self._tables, self._states, flat)
         screens, numbers = np.asarray(screens), np.asarray(numbers)
+        if numbers[:, 3].any():
+            require_room(self._name, numbers[:, 3])
 
         seen = {"screen": screens.reshape(-1, *screens.shape[2:])}
         rows = numbers[:, _FACTS:].view(np.float32).reshape(len(seen["screen"]), -1)
@@ -103,7 +119,7 @@ def _advance_one(
     if plan.variables:
         variables = each_player(world, lambda player: read_variables(world, state, player, plan.variables))
         rows = jnp.column_stack([rows, variables])
-    facts = jnp.array([state.terminated, state.truncated, state.level], jnp.int32)
+    facts = jnp.array([state.terminated, state.truncated, state.level, state.overflow], jnp.int32)
     return plan.packing.pack(state), screens, jnp.append(facts, rows.astype(jnp.float32).view(jnp.int32))
 
 

@@ -1,12 +1,13 @@
 """What `gymnasium.make` and `gymnasium.make_vec` return."""
 
+import math
 import numbers
 from collections.abc import Sequence
 from typing import Any
 
 import gymnasium
 import numpy as np
-from gymnasium.utils import EzPickle, seeding
+from gymnasium.utils import seeding
 from gymnasium.vector import AutoresetMode, VectorEnv
 from gymnasium.vector.utils import batch_space
 from jaxtyping import Bool, Float, UInt8
@@ -15,17 +16,16 @@ from jaxworld.core.checks import as_count
 from jaxworld.core.errors import JaxworldError, match_name
 from jaxworld.core.state import TICKS_A_SECOND
 from jaxworld.envs.fleet import Report
-from jaxworld.envs.gymnasium_task import GymnasiumTask, Observation, as_seed, require_reset, row_of
+from jaxworld.envs.gymnasium_task import GymnasiumTask, Observation, as_seed, require_reset, row_of, single_task
 
 Flags = Bool[np.ndarray, " worlds"]
 
 
-class SingleEnv(gymnasium.Env[Observation, Any], EzPickle):
+class SingleEnv(gymnasium.Env[Observation, Any]):
     metadata = {"render_modes": ["rgb_array"], "render_fps": TICKS_A_SECOND}  # noqa: RUF012 (Gymnasium's own declaration)
 
     def __init__(self, **options: Any) -> None:
-        EzPickle.__init__(self, **options)
-        self._task = task = GymnasiumTask(1, **options)
+        self._task = task = single_task(options)
         self.world, self.game_variables = task.world, task.variables
         self.observation_space, self.action_space = task.observation_space, task.action_space
         self.metadata, self.render_mode = task.metadata, task.render_mode
@@ -56,7 +56,11 @@ class BatchedEnv(VectorEnv):
     """Behaves as a `SyncVectorEnv` of single ones does, seeds included."""
 
     def __init__(
-        self, num_envs: int = 1, autoreset_mode: AutoresetMode | str = AutoresetMode.NEXT_STEP, **options: Any
+        self,
+        num_envs: int = 1,
+        autoreset_mode: AutoresetMode | str = AutoresetMode.NEXT_STEP,
+        max_episode_steps: int | None = None,
+        **options: Any,
     ) -> None:
         self.num_envs, self._mode = as_count(num_envs, "num_envs"), _as_mode(autoreset_mode)
         self._task = task = GymnasiumTask(self.num_envs, **options)
@@ -67,6 +71,8 @@ class BatchedEnv(VectorEnv):
         self.metadata, self.render_mode = task.metadata | {"autoreset_mode": self._mode}, task.render_mode
         self._randoms = [seeding.np_random()[0] for _ in range(self.num_envs)]
         self._last: Report | None = None
+        self._max_steps = math.inf if max_episode_steps is None else as_count(max_episode_steps, "max_episode_steps")
+        self._steps = np.zeros(self.num_envs, int)  # of each world's episode
 
     def reset(
         self, *, seed: int | Sequence[int | None] | None = None, options: dict[str, Any] | None = None
@@ -81,7 +87,7 @@ class BatchedEnv(VectorEnv):
         for index in np.flatnonzero(mask):
             if seeds[index] is not None:
                 self._randoms[index] = seeding.np_random(seeds[index])[0]
-        self._last = report = self._task.run(None, self._generators(mask), level)
+        self._last = report = self._run(None, mask, level)
         return self._observation(), _info(report, mask)
 
     def step(self, actions: Any) -> tuple[Observation, Float[np.ndarray, " worlds"], Flags, Flags, dict[str, Any]]:
@@ -89,13 +95,13 @@ class BatchedEnv(VectorEnv):
         waiting = last.terminated | last.truncated
         if self._mode == AutoresetMode.DISABLED and waiting.any():
             raise JaxworldError(f"world {waiting.argmax()} has ended. Reset it with options={{'reset_mask': ...}}.")
-        self._last = report = self._task.run(held, self._generators(waiting))
+        self._last = report = self._run(held, waiting)
         ended, extra = report.terminated | report.truncated, {}
         if self._mode == AutoresetMode.SAME_STEP and ended.any():
             finals = np.full(self.num_envs, None, object)
             finals[ended] = [row_of(report.observation, index) for index in np.flatnonzero(ended).tolist()]
             extra = {"final_obs": finals, "_final_obs": ended, "final_info": _info(report, ended), "_final_info": ended}
-            self._last = self._task.run(None, self._generators(ended))
+            self._last = self._run(None, ended)
         info = _info(self._last, np.ones(self.num_envs, bool)) | extra
         return self._observation(), report.reward.astype(float), report.terminated.copy(), report.truncated.copy(), info
 
@@ -106,8 +112,13 @@ class BatchedEnv(VectorEnv):
         """A copy, which the caller may change."""
         return {name: field.copy() for name, field in require_reset(self._last).observation.items()}
 
-    def _generators(self, mask: Flags) -> dict[int, np.random.Generator]:
-        return {int(index): self._randoms[index] for index in np.flatnonzero(mask)}
+    def _run(
+        self, held: Bool[np.ndarray, "worlds buttons"] | None, restarts: Flags, level: int | None = None
+    ) -> Report:
+        generators = {int(index): self._randoms[index] for index in np.flatnonzero(restarts)}
+        report = self._task.run(held, generators, level)
+        self._steps = np.where(restarts, 0, self._steps + (held is not None))
+        return report._replace(truncated=report.truncated | (self._steps >= self._max_steps))
 
     def _seeds(self, seed: Any) -> list[int | None]:
         if seed is None or isinstance(seed, numbers.Number):

@@ -1,5 +1,6 @@
 """What the Gymnasium and PettingZoo environments share: the options, the spaces and the draws for a reset."""
 
+import copy
 import itertools
 import math
 import os
@@ -12,6 +13,7 @@ from jaxtyping import Bool
 
 from jaxworld.core.checks import as_count
 from jaxworld.core.errors import JaxworldError, listing, match_name
+from jaxworld.core.forking import is_forked, require_threads
 from jaxworld.core.state import TICKS_A_SECOND
 from jaxworld.core.world import World
 from jaxworld.envs.env import require_one_player
@@ -22,6 +24,7 @@ from jaxworld.worlds.doom.cfg import listed_variables
 from jaxworld.worlds.making import make
 
 _MOST_COMBINATIONS = 2**16
+_LAST_SINGLE: dict[str, "GymnasiumTask"] = {}  # by its options
 
 Observation = dict[str, np.ndarray]
 
@@ -62,6 +65,11 @@ class GymnasiumTask:
         self.observation_space: spaces.Space[Any] = spaces.Dict(boxes)
         self.fleet = Fleet(world, size, repeat, self.variables)
 
+    def without_world(self) -> "GymnasiumTask":
+        hollow = copy.copy(self)
+        vars(hollow).update(world=None, fleet=None)
+        return hollow
+
     def held(self, actions: Any, lead: tuple[int, ...]) -> Bool[np.ndarray, "*lead buttons"]:
         """The buttons of one action, or of a batch of shape `lead`."""
         table, shape = self._combinations, (*lead, *(self.action_space.shape or ()))
@@ -74,6 +82,7 @@ class GymnasiumTask:
 
     def level(self, options: Mapping[str, Any] | None, others: tuple[str, ...] = ()) -> int | None:
         """The level that the options of a reset ask for."""
+        require_threads()
         given = {match_name(str(name), ("level", *others), "reset option"): v for name, v in (options or {}).items()}
         if (level := given.get("level")) is not None and (np.ndim(level) or level not in self.world.levels):
             raise JaxworldError(f"{self.world.name} has no level {level!r}. It has {listing(self.world.levels)}.")
@@ -97,6 +106,21 @@ class GymnasiumTask:
             orders.restarts[index], orders.seed[index] = True, random.integers(2**32)
             orders.level[index] = self.world.levels[random.integers(len(self.world.levels))] if level is None else level
         return self.fleet.run(orders)
+
+
+def single_task(options: dict[str, Any]) -> GymnasiumTask:
+    """One world, or in a forked process a task that has the right spaces and refuses to run.
+
+    Gymnasium hears nothing of an error that a worker meets as it builds its env, but passes on that of a reset. It
+    builds one env in the parent first, whose spaces the workers inherit.
+    """
+    name = repr(sorted(options.items()))
+    if is_forked() and name in _LAST_SINGLE:
+        return _LAST_SINGLE[name]
+    task = GymnasiumTask(1, **options)
+    _LAST_SINGLE.clear()
+    _LAST_SINGLE[name] = task.without_world()
+    return task
 
 
 def as_seed(seed: Any) -> int | None:

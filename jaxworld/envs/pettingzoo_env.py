@@ -12,7 +12,7 @@ from jaxworld.core.world import World
 
 try:
     from gymnasium import Space
-    from gymnasium.utils import EzPickle, seeding
+    from gymnasium.utils import seeding
     from pettingzoo import ParallelEnv
 except ImportError as error:
     raise ImportError(f"this adapter needs {error.name}. {install_advice('envs')}.", name=error.name) from error
@@ -28,11 +28,10 @@ def parallel_env(source: World | str | os.PathLike[str], **options: Any) -> "Pla
     return PlayersEnv(source, **options)
 
 
-class PlayersEnv(ParallelEnv, EzPickle):
+class PlayersEnv(ParallelEnv):
     """A dead player stays among the `agents`, as it may come back. All leave together when the episode ends."""
 
     def __init__(self, source: World | str | os.PathLike[str], **options: Any) -> None:
-        EzPickle.__init__(self, source, **options)
         self._task = task = GymnasiumTask(1, True, source, **options)
         self.world, self.game_variables = task.world, task.variables
         self.metadata = task.metadata | {"name": task.world.name, "is_parallelizable": True}

@@ -11,12 +11,13 @@ from jaxtyping import PRNGKeyArray
 
 from jaxworld.core.action import BUTTONS, Action, press
 from jaxworld.core.errors import JaxworldError, listing, suggestion
-from jaxworld.core.policies import Held, is_agent
+from jaxworld.core.held import Held
+from jaxworld.core.policies import is_agent
 from jaxworld.core.state import State
 from jaxworld.core.trees import first_difference, strong_array
 from jaxworld.core.world import World
 from jaxworld.evaluate.players import random_player
-from jaxworld.storage.atomic import as_path, os_errors
+from jaxworld.storage.atomic import as_path, os_errors, surviving
 from jaxworld.storage.checkpoints import load
 from jaxworld.storage.pretrained import pretrained, pretrained_names
 
@@ -64,7 +65,7 @@ def open_agent(given: Any) -> tuple[Any, str]:
 def _load(name: str) -> Any:
     path = as_path(name)
     with os_errors(path, "read"):
-        exists, finished = path.exists(), (path / "final").is_dir()
+        exists, finished = surviving(path).exists(), surviving(path / "final").is_dir()
     if exists:
         return load(path / "final" if finished else path)
     if name.strip().casefold().startswith(_SHIPPED):
@@ -120,7 +121,7 @@ def is_traceable(agent: Any, look: Callable[[], Any]) -> bool:
 
 def actor(agent: Any, traceable: bool) -> Actor:
     """`act` for a loop in Python, compiled if it can be."""
-    held = Held.of(agent) if traceable else Held(None, agent)
+    held = Held.of(agent) if traceable else Held(agent, None)
     return lambda *arguments: (_compiled_step if traceable else _step)(held, *arguments)
 
 

@@ -64,7 +64,6 @@ class Comparison:
     episodes: int
     returns: Pair
     lengths: Pair  # ticks
-    overflow: int  # our spawns that found no free slot, over all episodes
     notes: tuple[str, ...]
     # Rows in pairs, ours above the engine's, under the same buttons. Chance differs, so monsters do too.
     picture: UInt8[np.ndarray, "height width 3"] | None = dataclasses.field(repr=False)
@@ -128,7 +127,6 @@ def compare(
         episodes=episodes,
         returns=Pair(Statistic.of(ours.returns), Statistic.of(theirs.returns)),
         lengths=Pair(Statistic.of(ours.lengths), Statistic.of(theirs.lengths)),
-        overflow=ours.overflow,
         notes=tuple(notes),
         picture=side_by_side(world, settings, seed, repeat) if picture else None,
     )

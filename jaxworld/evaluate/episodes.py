@@ -17,7 +17,9 @@ from jaxtyping import Array, Float, Int, PRNGKeyArray, Shaped
 
 from jaxworld.backend.limits import cores
 from jaxworld.core.action import Action, press
-from jaxworld.core.policies import Held, observe
+from jaxworld.core.faults import require_room
+from jaxworld.core.held import Held
+from jaxworld.core.policies import hold_policy, observe
 from jaxworld.core.state import State
 from jaxworld.core.transition import transition
 from jaxworld.core.world import World
@@ -36,7 +38,6 @@ _MOST_ENGINES = 8
 class Episodes(NamedTuple):
     returns: Float[np.ndarray, " episodes"]
     lengths: Int[np.ndarray, " episodes"]  # ticks
-    overflow: int = 0  # spawns that found no free slot, in all
     shots: tuple[Any, ...] = ()  # one for each filmed step: our states, or the engine's frames
 
 
@@ -138,9 +139,9 @@ def play_world(world: World, play: Play, advance: Advance = lambda _: None) -> E
     batch = min(_CPU_BATCH if jax.default_backend() == "cpu" else _ACCELERATOR_BATCH, play.episodes)
 
     carries = jax.tree.map(lambda field: jnp.repeat(field[None], play.episodes, axis=0), agents.first_carry(agent))
-    runners, held, reel = (states, carries), Held.of(agent), _Reel(play)
+    runners, held, reel = (states, carries), hold_policy(agent, world, _take(states, 0)), _Reel(play)
     first_tick = np.asarray(states.tick)
-    returns, (lengths, steps, overflow) = np.zeros(play.episodes), np.zeros((3, play.episodes), int)
+    returns, (lengths, steps) = np.zeros(play.episodes), np.zeros((2, play.episodes), int)
     done = np.zeros(play.episodes, bool)
     while not done.all():
         chosen = np.argsort(done, kind="stable")[:batch]
@@ -155,18 +156,19 @@ def play_world(world: World, play: Play, advance: Advance = lambda _: None) -> E
                 if going[place] and reel.wants(episode):
                     reel.add(episode, _take(shots, (step, place)))
             returns[index] += reward[going]
-            lengths[index], overflow[index] = tick[going] - first_tick[index], lost[going]
+            require_room(world.name, lost[going])
+            lengths[index] = tick[going] - first_tick[index]
             steps[index] += 1
             done[index] = ended[going] | (steps[index] >= play.steps)
             advance(int(done[index].sum()))
-    return Episodes(returns, lengths, int(overflow.sum()), reel.joined())
+    return Episodes(returns, lengths, reel.joined())
 
 
 def _play_one_by_one(world: World, states: State, key: PRNGKeyArray, play: Play, advance: Advance) -> Episodes:
     """For an agent that JAX cannot trace. It gets NumPy arrays, as it does from the engine."""
     agent, reel = play.player, _Reel(play)
     act = agents.actor(agent, traceable=False)
-    returns, lengths, overflow = np.zeros(play.episodes), np.zeros(play.episodes, int), 0
+    returns, lengths = np.zeros(play.episodes), np.zeros(play.episodes, int)
     for number in range(play.episodes):
         first = state = _take(states, number)
         carry, episode_key = agent.start(), jax.random.fold_in(key, number)
@@ -178,9 +180,10 @@ def _play_one_by_one(world: World, states: State, key: PRNGKeyArray, play: Play,
             returns[number] += float(state.reward[0])
             if state.ended:
                 break
-        lengths[number], overflow = state.tick - first.tick, overflow + int(state.overflow)
+        require_room(world.name, state.overflow)
+        lengths[number] = state.tick - first.tick
         advance(1)
-    return Episodes(returns, lengths, overflow, reel.joined())
+    return Episodes(returns, lengths, reel.joined())
 
 
 def play_engine(settings: Settings, play: Play, advance: Advance = lambda _: None) -> Episodes:

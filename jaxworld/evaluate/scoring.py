@@ -1,6 +1,7 @@
 """How well an agent plays, here or in the real engine."""
 
 import dataclasses
+import json
 import math
 import os
 import zlib
@@ -17,7 +18,7 @@ from jaxworld.core.errors import JaxworldError, listing, match_name
 from jaxworld.core.world import World, at_resolution
 from jaxworld.engine.tasks import Settings, read_settings
 from jaxworld.envs.env import require_one_player
-from jaxworld.envs.task_files import find_config
+from jaxworld.envs.task_files import find_config, played_source
 from jaxworld.evaluate.agents import fit_buttons, open_agent, sees
 from jaxworld.evaluate.comparison import MOST_EPISODES, MOST_REPEAT
 from jaxworld.evaluate.episodes import Play, play_engine, play_world
@@ -36,7 +37,7 @@ Source = str | os.PathLike[str]
 @dataclasses.dataclass(frozen=True)
 class Score:
     agent: str
-    world: str
+    world: str  # the one whose rules were played
     engine: str
     seed: int
     repeat: int
@@ -47,7 +48,6 @@ class Score:
     interval: tuple[float, float] | None  # 95% confidence, by Student's t; None for one episode
     mean_length: float
     cut_off: int  # episodes that reached the cap
-    overflow: int  # our spawns that found no free slot, over all episodes
     notes: tuple[str, ...]
     video: UInt8[np.ndarray, "steps height width 3"] | None = dataclasses.field(repr=False)
 
@@ -92,11 +92,14 @@ def score(
 
     task: World | Settings
     if engine == "vizdoom":
-        task, notes = _engine_task(agent, name, world, options)
-        timeout = task.timeout
+        task = _engine_task(agent, name, world, options)
+        timeout, label = task.timeout, played_source(world_name)
+        notes = [f"ViZDoom played {label}, without what {world_name} adds to it."] * (
+            label != find_entry(world_name).name
+        )
     else:
         task, notes = _own_task(agent, world, options), []
-        timeout = math.ceil(task.params.get("outcome/timeout", 0))
+        timeout, label = math.ceil(task.params.get("outcome/timeout", 0)), _label_of(task)
     play = Play(
         player=fit_buttons(agent, name, task.buttons, world_name),
         buttons=task.buttons,
@@ -117,7 +120,7 @@ def score(
         notes.append(f"The task has no timeout, so {cut_off:,} of the episodes were cut off after {cap:,} ticks.")
     return Score(
         agent=name,
-        world=world_name,
+        world=label,
         engine=engine,
         seed=seed,
         repeat=repeat,
@@ -128,7 +131,6 @@ def score(
         interval=confidence_interval(played.returns),
         mean_length=float(played.lengths.mean()),
         cut_off=cut_off,
-        overflow=played.overflow,
         notes=tuple(notes),
         video=np.stack(frames) if frames else None,
     )
@@ -143,7 +145,7 @@ def _own_task(agent: Any, world: World | Source, options: dict[str, Any]) -> Wor
     return world
 
 
-def _engine_task(agent: Any, name: str, world: World | Source, options: dict[str, Any]) -> tuple[Settings, list[str]]:
+def _engine_task(agent: Any, name: str, world: World | Source, options: dict[str, Any]) -> Settings:
     if sees(agent) == "state":
         raise JaxworldError(
             f"{name} sees jaxworld's state, and ViZDoom gives only frames. Use an agent that sees pixels; "
@@ -158,9 +160,12 @@ def _engine_task(agent: Any, name: str, world: World | Source, options: dict[str
             f"{os.fsdecode(world)}: ViZDoom needs a .cfg. Pass one, a world file that extends one, or a name such as "
             "doom/basic."
         )
-    entry = find_entry(os.fsdecode(world))
-    changed = entry.format == "toml" and not entry.built_in
-    return read_settings(config), [f"ViZDoom played {config}, without what {entry.name} adds to it."] * changed
+    return read_settings(config)
+
+
+def _label_of(world: World) -> str:
+    is_partial = json.loads(world.options).get("ignore_scripts", False)
+    return world.name + " without its scripts" * is_partial + " with other stages" * world.restaged
 
 
 def confidence_interval(returns: Float[np.ndarray, " episodes"]) -> tuple[float, float] | None:

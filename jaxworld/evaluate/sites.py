@@ -41,8 +41,9 @@ def load_sites(wad: str | Path, maps: Sequence[str] | None = None) -> list[Site]
         "terrain": {"map": [one.name for one in found], "monsters": False},
         "episode": {"combat": False, "start_tick": START_TICK},
         "view": {"weapon": False},
+        "ignore_scripts": True,
     }
-    world = assemble(open_source(str(file.path), overrides, ignore_scripts=True), RESOLUTION).world
+    world = assemble(open_source(str(file.path), overrides), RESOLUTION).world
     return [
         Site(file.path, one, world, world.reset(jax.random.key(0), level))
         for one, level in zip(found, world.levels, strict=True)

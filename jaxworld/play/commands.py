@@ -5,7 +5,6 @@ from pathlib import Path
 
 from jaxworld.core.checks import check_index
 from jaxworld.core.errors import JaxworldError, match_name
-from jaxworld.core.state import State
 from jaxworld.play.folder import RECORDINGS, SAVES
 from jaxworld.play.game import Game
 from jaxworld.play.inspector import edited
@@ -26,7 +25,7 @@ def obey(session: Session, tab: Tab, message: Message) -> None:
         case Input():
             tab.controls.hear(message)
         case Order(type="drawn"):
-            tab.undrawn = max(tab.undrawn - 1, 0)
+            tab.undrawn, tab.is_drawing = max(tab.undrawn - 1, 0), True
         case Look(view=view):
             tab.view = view
             if isinstance(session.tools.get(view), str):  # choosing a view that failed tries it again
@@ -35,6 +34,7 @@ def obey(session: Session, tab: Tab, message: Message) -> None:
             tab.slot = slot
         case Switch(type="pause", on=on):
             session.paused = on
+            session.waiting &= on
         case _ if session.game is None:
             raise JaxworldError("the world is not running yet")
         case _:
@@ -54,8 +54,13 @@ def _change_game(session: Session, game: Game, tab: Tab, message: Message) -> No
             game.seek(ticks)
         case Order(type="restart"):
             game.restart()
+            session.waiting = True
         case Order(type="join") if tab.player is None:
-            session.add_player()
+            if not session.edition.can_grow:
+                raise JaxworldError(f"{session.settings.name} has no start for another player")
+            session.change_players(+1)
+        case Order(type="leave") if session.joined:
+            session.change_players(-1)
         case Edit(slot=slot, field=field, value=value):
             game.edit(edited(game.programs, game.now.state, slot, field, value))
         case Stages(choices=choices):
@@ -73,7 +78,7 @@ def _change_game(session: Session, game: Game, tab: Tab, message: Message) -> No
         case Named() if len(session.disk.labels) >= MOST_WRITES:
             raise JaxworldError("the disk has not caught up yet. Try again in a moment.")
         case Named(type="save", name=name, overwrite=overwrite):
-            _save(session, tab, game.programs.to_save(game.now.state), name, overwrite)
+            _save(session, tab, game, name, overwrite)
         case Named(type="load", name=name):
             _load(session, tab, session.folder.place(SAVES, name))
         case Named(type="record", name=name) if game.tape is None:
@@ -93,11 +98,13 @@ def _refuse_while_recording(game: Game, what: str) -> None:
         raise JaxworldError(f"a recording notes {what} once, so stop it first")
 
 
-def _save(session: Session, tab: Tab, state: State, name: str, overwrite: bool) -> None:
+def _save(session: Session, tab: Tab, game: Game, name: str, overwrite: bool) -> None:
+    state, returns = game.programs.to_save(game.now.state), game.now.returns
+    notes = {"returns": returns.tolist()}
     path = session.folder.claim(SAVES, name, "save", overwrite)
     session.disk.submit(
         "saving",
-        lambda: save(path, state, overwrite=overwrite),
+        lambda: save(path, state, overwrite=overwrite, notes=notes),
         lambda _: tab.notify(f"Saved {SAVES}/{path.name}"),
         tab.complain,
     )
@@ -105,15 +112,19 @@ def _save(session: Session, tab: Tab, state: State, name: str, overwrite: bool) 
 
 
 def _load(session: Session, tab: Tab, path: Path) -> None:
-    def done(saved: object) -> None:
+    def done(found: tuple[object, list[float] | None]) -> None:
         assert session.game is not None
+        saved, returns = found
         try:
-            session.game.load(session.game.programs.from_save(saved))
-            tab.notify(f"Loaded {SAVES}/{path.name}")
+            session.game.load(session.game.programs.from_save(saved), returns)
+            session.paused = True
+            tab.notify(
+                f"Loaded {SAVES}/{path.name}" + ". It has no return, so that counts from here." * (returns is None)
+            )
         except JaxworldError as error:
             tab.complain(f"{SAVES}/{path.name}: {error}")
 
-    session.disk.submit("loading", lambda: session.folder.load(path), done, tab.complain)
+    session.disk.submit("loading", lambda: session.folder.load_save(path), done, tab.complain)
 
 
 def _tape(session: Session, game: Game, path: Path) -> Tape:

@@ -23,6 +23,10 @@ class Controls:
         self._tapped |= self._held
         self._yaw, self._pitch = self._yaw + message.yaw, self._pitch + message.pitch
 
+    @property
+    def is_active(self) -> bool:
+        return bool(self._held or self._tapped or self._yaw or self._pitch)
+
     def forget(self) -> None:
         """Drops all but the buttons that are still held."""
         self._tapped, self._yaw, self._pitch = set(), 0.0, 0.0

@@ -14,13 +14,15 @@ from jaxworld.core.protocols import Stage
 from jaxworld.core.trees import first_difference
 from jaxworld.core.world import World, at_resolution
 from jaxworld.learned.binding import state_shapes
-from jaxworld.record.recording import open_world
+from jaxworld.record.provenance import world_about
 from jaxworld.storage.pretrained import open_model
 from jaxworld.worlds.assemble import assemble
-from jaxworld.worlds.catalogue import GAMES, list_worlds
+from jaxworld.worlds.catalogue import GAMES, find_entry, list_worlds
+from jaxworld.worlds.files import shareable_path
 from jaxworld.worlds.making import make
+from jaxworld.worlds.options import open_with_options
 from jaxworld.worlds.sources import lineage
-from jaxworld.worlds.spec import Source, StageSpec
+from jaxworld.worlds.spec import MAX_PLAYERS, Source, StageSpec
 
 
 @dataclasses.dataclass(frozen=True)
@@ -31,26 +33,33 @@ class Edition:
     about: dict[str, Any]  # the source and the options, as a recording names them
     source: Source | None = None  # None for a saved World
     warnings: tuple[str, ...] = ()
+    options: Mapping[str, Any] = dataclasses.field(default_factory=dict)  # of `jw.make`
+    can_grow: bool = False  # whether its levels have a start for one more player
 
     def reopened(self, name: str, **changes: Any) -> "Edition":
         if self.source is None:
             raise JaxworldError(f"{name} is a saved World, so it has the players that it was saved with")
-        return open_edition(name, self.about["options"] | changes)
+        return open_edition(name, {**self.options, **changes})
 
 
 def open_edition(name: str, options: Mapping[str, Any]) -> Edition:
     """`name` and `options` are those of `jw.make`."""
     with warnings.catch_warnings(record=True) as caught:
         warnings.simplefilter("always", JaxworldWarning)
-        world, source, about = open_world(name, options, real=False)
-        assert source is not None
-        written = world
+        options = {option: value for option, value in options.items() if value is not None}
+        source, resolution = open_with_options(name, options)
+        made = assemble(source, resolution)
+        written = world = made.world
         if entries := source.spec.stages:
             unlearned = dataclasses.replace(source, spec=source.spec.model_copy(update={"stages": {}}))
             written = assemble(unlearned, world.resolution).world
     networks = {stage: entry.model for stage, entry in entries.items() if isinstance(entry, StageSpec)}
     said = dict.fromkeys(str(warning.message) for warning in caught if warning.category is JaxworldWarning)
-    return Edition(world, written.stages, networks, about, source, tuple(said))
+    episode = source.spec.episode
+    can_grow = episode.players < MAX_PLAYERS and episode.players + episode.bots < made.max_seats
+    about = world_about(world, find_entry(name).name, options)
+    again = options | ({"levels": source.spec.terrain.levels} if "levels" in options else {})  # it may be an iterator
+    return Edition(world, written.stages, networks, about, source, tuple(said), again, can_grow)
 
 
 def open_learned(name: str, options: Mapping[str, Any]) -> Edition:
@@ -69,7 +78,10 @@ def open_learned(name: str, options: Mapping[str, Any]) -> Edition:
     learned = [stage for stage, own in world.stages.items() if hasattr(own, "weights")]
     own = {stage: rule for stage, rule in world.stages.items() if stage not in learned}
     return Edition(
-        world, rules | own, dict.fromkeys(learned, name), {"source": world.name, "options": {}, "model": name}
+        world,
+        rules | own,
+        dict.fromkeys(learned, name),
+        world_about(world, world.name, {}) | {"model": shareable_path(name)},
     )
 
 

@@ -27,6 +27,8 @@ class Checkpoint(NamedTuple):
     path: Path
     type: str  # the class of what it holds
     replaces: str | None  # the stage that it says it is for
+    fingerprint: str | None  # of a State
+    notes: Any
 
 
 class Folder:
@@ -69,6 +71,11 @@ class Folder:
                     self._inside(part)
         return load(path)
 
+    def load_save(self, path: Path) -> tuple[Any, list[float] | None]:
+        """A state, and each player's return so far if the page saved it."""
+        saved, found = self.load(path), _glance(path)
+        return saved, found.notes.get("returns") if found and isinstance(found.notes, dict) else None
+
     def checkpoints(self) -> dict[str, Checkpoint]:
         """The shipped ones by their names, and the folder's own as "./runs/quick/final". None is loaded."""
         paths = {name: SHIPPED / name for name in pretrained_names()}
@@ -103,8 +110,11 @@ class Folder:
 def _glance(path: Path) -> Checkpoint | None:
     try:
         with (path / MANIFEST).open("rb") as file:
-            tree = json.loads(file.read(MAX_MANIFEST_BYTES))["tree"]
-        replaces = tree["static"].get("replaces")
-        return Checkpoint(path, str(tree["type"]), replaces if isinstance(replaces, str) else None)
+            manifest = json.loads(file.read(MAX_MANIFEST_BYTES))
+        tree = manifest["tree"]
+        texts = {name: value for name, value in tree["static"].items() if isinstance(value, str)}
+        return Checkpoint(
+            path, str(tree["type"]), texts.get("replaces"), texts.get("fingerprint"), manifest.get("notes")
+        )
     except (OSError, ValueError, LookupError, TypeError, AttributeError, RecursionError):
         return None  # it is damaged, or holds plain containers

@@ -1,6 +1,7 @@
 """The state of play: the present, the recent past that it can be wound back to, and what is being recorded."""
 
 import collections
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -14,11 +15,13 @@ from jaxworld.play.programs import Programs
 from jaxworld.play.tape import Tape
 
 MOST_MOMENTS, MOST_HISTORY_BYTES = 60 * TICKS_A_SECOND, 2**28
+_REWARD_TICKS, _MAX_REWARDS = 2 * TICKS_A_SECOND, 5  # for how long a reward is shown, and how many are
 
 
 class Moment(NamedTuple):
     state: State
     returns: Float[np.ndarray, " players"]
+    rewards: tuple[tuple[int, Float[np.ndarray, " players"]], ...] = ()  # recent ones, by tick, less living_reward
 
     @property
     def ended(self) -> bool:
@@ -49,9 +52,13 @@ class Game:
     def advance(self, action: Action) -> None:
         before = self.now
         state = self.programs.step(before.state, action)
-        self._push(Moment(state, before.returns + np.asarray(state.reward)))
+        reward, tick = np.asarray(state.reward), int(state.tick)
+        earned = np.where(reward != 0, reward - self.programs.living_reward, 0)
+        rewards = [(when, amount) for when, amount in before.rewards if tick - when < _REWARD_TICKS]
+        rewards += [(tick, earned)] * bool(np.any(earned))
+        self._push(Moment(state, before.returns + reward, tuple(rewards[-_MAX_REWARDS:])))
         self.played += 1
-        if self.tape:
+        if self.tape and not state.overflow:
             self.tape.add(before.state, action, state)
             if self.now.ended:
                 self.tape.cut()
@@ -65,16 +72,15 @@ class Game:
         self._jump()
         self._push(self.now._replace(state=state))
 
-    def load(self, state: State) -> None:
+    def load(self, state: State, returns: Sequence[float] | None = None) -> None:
         self._jump()
-        self._push(Moment(state, np.zeros_like(self.now.returns)))
+        self._push(Moment(state, np.zeros_like(self.now.returns) + (returns or 0)))
 
     def restart(self) -> None:
         self.seed = (self.seed + 1) % 2**32
         self.load(self._beginning().state)
 
     def restage(self, programs: Programs) -> None:
-        self.stop_tape()
         self.programs = programs
         self._revisit()
 
@@ -85,7 +91,6 @@ class Game:
 
     def sequel(self, programs: Programs) -> "Game":
         """The same episode from its start, in a changed world. Players stay where they are if there is still room."""
-        self.stop_tape()
         game, old = Game(programs, self.seed), self.now.state
         state, players = game.now.state, programs.world.players
         if not self.now.ended and players == len(old.reward) and int(old.level) == int(state.level):

@@ -27,9 +27,9 @@ class Input(_Message):
 
 
 class Order(_Message):
-    """`drawn` asks for the next frame, and `join` for a world with one more player."""
+    """`drawn` asks for the next frame, `join` for a world with one more player, and `leave` for one less."""
 
-    type: Literal["drawn", "step", "restart", "join", "stop"]
+    type: Literal["drawn", "step", "restart", "join", "leave", "stop"]
 
 
 class Switch(_Message):

@@ -10,7 +10,8 @@ import numpy as np
 from jaxtyping import PRNGKeyArray
 
 from jaxworld.core.action import Action
-from jaxworld.core.policies import Held, observe
+from jaxworld.core.held import Held
+from jaxworld.core.policies import observe
 from jaxworld.core.state import State
 from jaxworld.core.stepping import stage_key
 from jaxworld.core.world import World
@@ -51,7 +52,8 @@ class Pilot:
         if sees(agent) == "pixels":  # it takes the frame that the page is sent, so no second renderer is compiled
             example = programs.render(programs.like, player).rgb
         else:
-            held, look = Held.of(agent), programs.of_state(_observe, Held.of(agent), np.int32(player))
+            held = Held.of(agent)
+            look = programs.of_state(_observe, held, np.int32(player))
             self._look = lambda state: look(state, held, np.int32(player))
             example = self._look(programs.like)
         self._first = self._carry = first_carry(agent)

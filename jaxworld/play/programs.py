@@ -10,7 +10,7 @@ import numpy as np
 from jaxtyping import Array, Bool, Float, Int, UInt8
 
 from jaxworld.core.action import Action
-from jaxworld.core.checks import check_state
+from jaxworld.core.checks import checked_state
 from jaxworld.core.errors import JaxworldError
 from jaxworld.core.frame import Frame
 from jaxworld.core.state import State
@@ -18,6 +18,7 @@ from jaxworld.core.stepping import footing_of
 from jaxworld.core.trees import first_difference
 from jaxworld.core.world import World
 from jaxworld.play.controls import Controls, action_of
+from jaxworld.render.top_down import framing
 
 
 class Programs:
@@ -39,6 +40,7 @@ class Programs:
 
     def _compile_step(self, world: World) -> None:
         self.world, self._staged = world, world.replace(origin="")
+        self.living_reward = np.asarray(world.params.get("outcome/living_reward", 0.0))
         self._first = _adopt(self._staged, self.like)
         self._step = compiled(World.step, self._staged, self._first, action_of([Controls().take()] * world.players))
 
@@ -69,8 +71,7 @@ class Programs:
         return state.replace(fingerprint=self.world.origin)
 
     def from_save(self, saved: Any) -> State:
-        check_state(self.world, saved, memory=False)
-        state = saved.replace(fingerprint="")
+        state = checked_state(self.world, saved, memory=False).replace(fingerprint="")
         if difference := first_difference(self.like, state.replace(memory={})):
             raise JaxworldError(f"this state does not fit {self.world.name}: {difference}")
         return self.adopt(state)
@@ -80,8 +81,14 @@ def compiled(function: Callable[..., Any], *examples: Any) -> Callable[..., Any]
     return jax.jit(function).lower(*examples).compile()
 
 
-def draw_map(world: World, state: State) -> UInt8[Array, "height width 3"]:
-    return world.top_down(state, world.resolution)
+def draw_map(world: World, state: State) -> tuple[UInt8[Array, "height width 3"], Float[Array, "slots 3"]]:
+    """The terrain alone, and each entity's column, row and radius in it, for the page to draw."""
+    entities, (height, width) = state.entities, world.resolution
+    empty = state.replace(entities=entities.replace(active=jnp.zeros_like(entities.active)))
+    centre, pixel = framing(world, state, world.resolution)
+    x, y = ((entities.position[:, :2] - centre[None]) / pixel).T
+    places = jnp.stack([width / 2 + x, height / 2 - y, world.kinds.radius[entities.kind] / pixel], axis=1)
+    return world.top_down(empty, world.resolution), places
 
 
 def _moved(world: World, state: State, slot: Int[Array, ""], pose: Float[Array, "4"]) -> tuple[State, Bool[Array, ""]]:

@@ -2,9 +2,12 @@
 
 from typing import Any
 
+import jax
 import numpy as np
 
 from jaxworld.core.frame import Semantic
+from jaxworld.core.kinds import Activity, Pool
+from jaxworld.core.state import State
 from jaxworld.play.commands import agent_names
 from jaxworld.play.folder import SAVES
 from jaxworld.play.game import Game
@@ -24,27 +27,54 @@ def send_frame(session: Session, game: Game, tab: Tab, busy: float) -> None:
     tool, state, eye = _tool_for(session, tab), game.now.state, tab.eye
     # The ordinary picture stands in while a view compiles, or if it cannot be made.
     view = "rgb" if tab.view in ("neural", "map") and (tool is None or isinstance(tool, str)) else tab.view
-    still = session.paused or game.now.ended
+    still = session.paused or session.waiting or game.now.ended
     subject = (view, eye, game.played // (_MAP_TICKS if view == "map" and not still else 1), game.jumps, still)
     if subject == tab.shown or tab.undrawn >= FRAMES_IN_FLIGHT:
         return
     tab.shown = subject
+    marks = []
     if view == "neural":
         pixels = tool.picture(game, eye, still)
+    elif view == "map":
+        pixels, places = tool(state)
+        marks = _marks(game, np.asarray(places))
     else:
-        pixels = tool(state) if view == "map" else getattr(game.frame(eye), view)
+        pixels = getattr(game.frame(eye), view)
     header = {
         "view": view,
         "tick": int(state.tick),
         "health": f"{np.asarray(state.entities.health)[eye]:.0f}",
         "return": f"{game.now.returns[eye]:.5g}",
+        "rewards": [[tick, f"{amounts[eye]:+.4g}"] for tick, amounts in game.now.rewards if amounts[eye]],
         "ended": game.now.ended,
+        "ending": _ending(state, eye),
+        "player": eye,
+        "marks": marks,
         "behind": game.behind,
         "ahead": game.ahead,
         "played": game.played,
         "busy": busy,
     }
     tab.show(header, np.asarray(pixels))
+
+
+def _ending(state: State, player: int) -> str | None:
+    if state.truncated:
+        return "Time ran out"
+    if not state.terminated:
+        return None
+    return "You died" if np.asarray(state.entities.activity)[player] >= Activity.DEATH else "The task is over"
+
+
+def _marks(game: Game, places: np.ndarray) -> list[dict[str, Any]]:
+    entities, world = jax.device_get(game.now.state.entities), game.programs.world
+    return [
+        dict(zip(("x", "y", "radius"), places[slot].astype(float).round(1).tolist(), strict=True))
+        | {"slot": slot, "kind": int(entities.kind[slot]), "yaw": round(float(entities.yaw[slot]), 2)}
+        | {"is_player": slot < world.seats, "acts": slot < world.kinds.pool_ends[Pool.ACTORS]}
+        | {"alive": bool(entities.activity[slot] < Activity.DEATH)}
+        for slot in np.flatnonzero(entities.active).tolist()
+    ]
 
 
 def _tool_for(session: Session, tab: Tab) -> Any:
@@ -73,6 +103,10 @@ def send_status(session: Session) -> None:
         "task_buttons": session.task_buttons,
         "ready": game is not None,
         "paused": session.paused,
+        "waiting": session.waiting,
+        "kinds": world.kinds.names,
+        "can_join": edition.can_grow,
+        "can_leave": session.joined > 0,
         "busy": [label for label in dict.fromkeys(session.compiler.labels + session.disk.labels) if label],
         "changing": session.changing,
         "problem": session.problem,
@@ -83,7 +117,7 @@ def send_status(session: Session) -> None:
         "saves": [
             found.path.name
             for found in session.checkpoints.values()
-            if found.path.parent == shelf and found.type == "State"
+            if found.path.parent == shelf and found.fingerprint == world.origin
         ],
         "recording": game.tape.path.name if game and game.tape else None,
     }
@@ -91,5 +125,6 @@ def send_status(session: Session) -> None:
         failure = session.tools.get(tab.view)
         own = {"player": tab.player, "view": tab.view, "view_problem": failure if isinstance(failure, str) else None}
         tab.update("status", shared | own)
-        if game and tab.undrawn < FRAMES_IN_FLIGHT:
+        if game and (tab.is_drawing or tab.undrawn < FRAMES_IN_FLIGHT):
+            tab.is_drawing = False
             tab.update("inspection", inspect(world, game.now.state, tab.eye if tab.slot is None else tab.slot))

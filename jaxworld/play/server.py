@@ -5,6 +5,7 @@ import contextlib
 import errno
 import os
 import re
+import secrets
 import socket
 import threading
 from collections.abc import Awaitable, Callable, Iterator
@@ -27,6 +28,7 @@ _HOST = re.compile(r"(localhost|127\.0\.0\.1|\[::1\])(:\d{1,5})?", re.IGNORECASE
 _HEADERS = {
     "Content-Security-Policy": "default-src 'self'; base-uri 'none'; form-action 'none'; frame-ancestors 'none'",
     "X-Content-Type-Options": "nosniff",
+    "Referrer-Policy": "no-referrer",
     "Cache-Control": "no-store",
 }
 _MOST_UNSENT = 256  # messages for a tab; one that reads none of them is dropped
@@ -47,8 +49,9 @@ def listen(port: int | None) -> socket.socket:
 
 @contextlib.contextmanager
 def serving(clock: Clock, listener: socket.socket) -> Iterator[str]:
-    """Serves from a thread of its own, and yields the page's address."""
-    site, loop = _Site(clock), asyncio.new_event_loop()
+    """Serves from a thread of its own, and yields the page's address, which holds the token that lets one play."""
+    token = secrets.token_urlsafe(24)
+    site, loop = _Site(clock, token), asyncio.new_event_loop()
     app = web.Application(middlewares=[_only_own_page])
     app.add_routes([web.get("/socket", site.connect), web.get("/{name:[^/]*}", site.file)])
     app.on_shutdown.append(site.close_tabs)
@@ -62,7 +65,7 @@ def serving(clock: Clock, listener: socket.socket) -> Iterator[str]:
     thread.start()
     try:
         asyncio.run_coroutine_threadsafe(start(), loop).result()
-        yield f"http://{LOOPBACK}:{listener.getsockname()[1]}/"
+        yield f"http://{LOOPBACK}:{listener.getsockname()[1]}/?token={token}"
     finally:
         asyncio.run_coroutine_threadsafe(runner.cleanup(), loop).result()
         loop.call_soon_threadsafe(loop.stop)
@@ -74,7 +77,7 @@ def serving(clock: Clock, listener: socket.socket) -> Iterator[str]:
 async def _only_own_page(
     request: web.Request, handler: Callable[[web.Request], Awaitable[web.StreamResponse]]
 ) -> web.StreamResponse:
-    """A browser names the site that a request comes from. A program that names none is already on this machine."""
+    """A browser names the site that a request comes from. A program names none, and needs the token all the same."""
     host = request.headers.get("Host", "")
     if not _HOST.fullmatch(host):
         raise web.HTTPForbidden(text="This server answers only as localhost or 127.0.0.1.")
@@ -84,17 +87,20 @@ async def _only_own_page(
 
 
 class _Site:
-    def __init__(self, clock: Clock) -> None:
-        self._clock = clock
+    def __init__(self, clock: Clock, token: str) -> None:
+        self._clock, self._token = clock, token
         self._files = {file.name: file for file in _PAGE.iterdir() if file.suffix in _TYPES}
         self._sockets: set[web.WebSocketResponse] = set()
 
     async def file(self, request: web.Request) -> web.Response:
         if (file := self._files.get(request.match_info["name"] or "index.html")) is None:
             raise web.HTTPNotFound
+        if file.suffix == ".html":  # the page's parts are the same for everybody
+            self._check_token(request)
         return web.Response(body=file.read_bytes(), content_type=_TYPES[file.suffix], charset="utf-8", headers=_HEADERS)
 
     async def connect(self, request: web.Request) -> web.WebSocketResponse:
+        self._check_token(request)
         if len(self._sockets) >= MOST_TABS:
             raise web.HTTPServiceUnavailable(text=f"{MOST_TABS} tabs are open already.")
         # Deflating a frame takes longer than drawing it.
@@ -127,6 +133,11 @@ class _Site:
             self._sockets.remove(link)
             self._clock.leave(tab)
         return link
+
+    def _check_token(self, request: web.Request) -> None:
+        """It is not a cookie, which a browser would also give to other users' servers on this machine."""
+        if not secrets.compare_digest(request.query.get("token", "").encode(errors="replace"), self._token.encode()):
+            raise web.HTTPForbidden(text="Open the whole address that `jaxworld play` printed, with its token.")
 
     async def close_tabs(self, _: web.Application) -> None:
         await asyncio.gather(*(link.close(code=WSCloseCode.GOING_AWAY, drain=False) for link in list(self._sockets)))

@@ -7,6 +7,7 @@ from typing import Any
 
 from jaxworld.core.action import BUTTONS
 from jaxworld.core.errors import JaxworldError
+from jaxworld.core.faults import require_room
 from jaxworld.core.state import TICKS_A_SECOND
 from jaxworld.play.controls import Controls, Deed, action_of
 from jaxworld.play.editions import Edition, Watch
@@ -38,6 +39,8 @@ class Session:
         self.tabs: list[Tab] = []
         self.game: Game | None = None  # until the first world has compiled
         self.paused = False
+        self.waiting = True  # for a person's first key of the episode
+        self.joined = 0  # players that tabs have added
         self.task_buttons = False  # whether people have only the buttons that agents have
         self.choices = as_made(edition)
         self.agents: dict[int, str] = {}  # by player
@@ -81,7 +84,10 @@ class Session:
         """A 35th of a second has gone by."""
         for player in list(self.agents):
             self.pilot(player)  # so that it compiles, or is refused, in a paused game too
-        if self.game and self.tabs and not self.paused:
+        people = [tab for tab in self.tabs if tab.player is not None and tab.player not in self.agents]
+        if self.game and self.tabs and (not people or any(tab.controls.is_active for tab in people)):
+            self.waiting = False
+        if self.game and self.tabs and not self.paused and not self.waiting:
             if not self.game.now.ended:
                 self.step(self.game)
             elif all(tab.eye in self.agents for tab in self.tabs):
@@ -92,8 +98,13 @@ class Session:
             tab.controls.forget()
 
     def step(self, game: Game) -> None:
-        self._rested = 0
+        self._rested, self.waiting = 0, False
+        had_room = not game.now.state.overflow
         game.advance(action_of([self._deed(game, player) for player in range(self.edition.world.players)]))
+        if game.now.state.overflow:
+            self._stop_recording("the world has run out of room")
+        if had_room:
+            require_room(self.edition.world.name, game.now.state.overflow)
 
     def _deed(self, game: Game, player: int) -> Deed:
         if pilot := self.pilot(player):
@@ -124,6 +135,7 @@ class Session:
 
         def done(programs: Programs) -> None:
             self.choices = choices
+            self._stop_recording("the stages have changed")
             game.restage(programs)
 
         def work() -> Programs:
@@ -131,16 +143,24 @@ class Session:
 
         self._change("compiling the stages", work, done, self.complain)
 
-    def add_player(self) -> None:
-        edition, name = self.edition, self.settings.name
-        self._open("adding a player", lambda: edition.reopened(name, players=edition.world.players + 1), self.complain)
+    def change_players(self, change: int) -> None:
+        edition, name, players = self.edition, self.settings.name, self.edition.world.players + change
+        label = "adding a player" if change > 0 else "removing a player"
+        self._open(label, lambda: edition.reopened(name, players=players), self.complain, change)
+
+    def _stop_recording(self, cause: str) -> None:
+        if self.game and self.game.tape:
+            self.complain(f"The recording {self.game.tape.path.name} has stopped, since {cause}")
+            self.game.stop_tape()
 
     def look_at_files(self) -> None:
         if not self.changing and self._watch.has_changed():
             edition, name = self.edition, self.settings.name
             self._open(f"reloading {name}", lambda: edition.reopened(name), self._set_problem)
 
-    def _open(self, label: str, open_edition: Callable[[], Edition], failed: Callable[[str], None]) -> None:
+    def _open(
+        self, label: str, open_edition: Callable[[], Edition], failed: Callable[[str], None], joins: int = 0
+    ) -> None:
         """Stages that were switched stay so."""
         changed = dict(self.choices.items() - as_made(self.edition).items())
 
@@ -154,6 +174,8 @@ class Session:
 
         def done(made: tuple[Edition, dict[str, str], Programs]) -> None:
             self.edition, self.choices, programs = made
+            self.joined, self.waiting = self.joined + joins, True
+            self._stop_recording("the world has changed")
             if self.game:
                 self.notify(f"The episode has begun again in the new {self.settings.name}")
             self.game = self.game.sequel(programs) if self.game else Game(programs, self.settings.seed)

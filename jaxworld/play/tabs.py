@@ -23,6 +23,7 @@ class Tab:
         self.view: View = "rgb"
         self.slot: int | None = None  # that the inspector shows; by default the player's
         self.undrawn = 0
+        self.is_drawing = False  # it has drawn a frame since its last inspection, so it is slow and not hidden
         self.shown: Any = None  # what its last frame was of
         self._last: dict[str, Any] = {}
 

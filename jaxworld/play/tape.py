@@ -14,6 +14,7 @@ from jaxworld.core.world import at_resolution
 from jaxworld.play.programs import Programs
 from jaxworld.record.channels import with_channels
 from jaxworld.record.plan import FRAMES
+from jaxworld.record.provenance import params_about
 from jaxworld.storage.recordings.recorder import Recorder
 from jaxworld.storage.recordings.states import fields_of
 from jaxworld.worlds.options import USUAL_RESOLUTION
@@ -37,6 +38,7 @@ class Tape:
         self._scenery, world = at_resolution(programs.scenery, USUAL_RESOLUTION), programs.world
         self._about = about | {"fingerprint": world.fingerprint, "kinds": world.kinds.names, "engine": "jaxworld"}
         self._about |= {
+            "params": params_about(world),
             "channels": channels,
             "repeat": 1,
             "options": about["options"] | {"resolution": USUAL_RESOLUTION},

@@ -3,8 +3,7 @@
 import contextlib
 import os
 from collections.abc import Callable, Iterable, Mapping
-from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
 import jax
 
@@ -13,28 +12,31 @@ from jaxworld.core.errors import JaxworldError, listing, match_name, warn
 from jaxworld.core.memory import require_memory, tree_bytes
 from jaxworld.core.world import World
 from jaxworld.engine.twin import check_playable
-from jaxworld.envs.task_files import find_config
+from jaxworld.envs.task_files import find_config, played_source
 from jaxworld.evaluate.agents import fit_buttons, open_agent, sees
 from jaxworld.evaluate.comparison import MOST_REPEAT
 from jaxworld.evaluate.scoring import ENGINES
 from jaxworld.record.channels import with_channels
 from jaxworld.record.plan import MOUSE, Shoot, choose_buttons, choose_channels
 from jaxworld.record.players import BUILT_IN
+from jaxworld.record.provenance import as_stored, params_about, player_about, world_about
 from jaxworld.record.real import open_real_game
 from jaxworld.record.simulated import simulated_episodes
 from jaxworld.record.starts import check_random_starts
-from jaxworld.storage.recordings.recorder import Recorder
+from jaxworld.storage.recordings.recorder import Recorder, stored_about
 from jaxworld.storage.recordings.recording import Recording
 from jaxworld.storage.recordings.store import Location
 from jaxworld.worlds.assemble import assemble
-from jaxworld.worlds.catalogue import GAMES, find_entry
-from jaxworld.worlds.files import SCENARIO_PREFIX
+from jaxworld.worlds.catalogue import find_entry
+from jaxworld.worlds.files import shareable_path
 from jaxworld.worlds.options import open_with_options
+from jaxworld.worlds.recorded import first_release_options
 from jaxworld.worlds.spec import Source
 
 USUAL_EPISODES, USUAL_STEPS = 16, 1000
 MOST_EPISODES, MOST_STEPS = 10**9, 10**6
 _PIXEL_BYTES = {"rgb": 3, "depth": 4, "semantic": 1, "instance": 4}
+_ENGINE_TABLES = ("terrain", "episode", "view")  # those of a world file that ViZDoom is set up from
 _COPIES = 3  # of an episode, as it is gathered and written
 
 
@@ -73,34 +75,45 @@ def record(
     seed, channels = as_seed(seed), choose_channels(channels)
     player, player_name = _open_player(player, real)
     repeat = as_count(getattr(player, "repeat", 1) if repeat is None else repeat, "repeat", most=MOST_REPEAT)
-    world, source, about = open_world(world, options, real)
+    given, stored = world, stored_about(out)
+    is_made = isinstance(given, World)
+    if stored is not None and not is_made and options.get("slots") is None:
+        options |= first_release_options(stored)
+    world, source, about = _open_world(given, options, real)
     shoot = Shoot(player, *choose_buttons(world, buttons), channels, steps, repeat, seed, bool(random_starts))
     like = world.reset(jax.random.key(0))
     _check(world, shoot, player_name, tree_bytes(like))
     about |= {"fingerprint": world.fingerprint, "kinds": world.kinds.names, "engine": ENGINES[real]}
-    about |= {"player": player_name, "buttons": [*shoot.buttons, *[MOUSE] * shoot.mouse], "channels": channels}
+    about |= {"params": params_about(world)} | player_about(player)
+    about |= {} if source is None else {"view": source.spec.view.model_dump()}
+    about |= {
+        "player": shareable_path(player_name),
+        "buttons": [*shoot.buttons, *[MOUSE] * shoot.mouse],
+        "channels": channels,
+    }
     about |= {"steps": steps, "repeat": repeat, "seed": seed, "random_starts": shoot.random_starts}
     about |= {"resolution": world.resolution} if shoot.frames else {}
 
     with contextlib.ExitStack() as stack:
         if real and source is not None:
-            game = stack.enter_context(open_real_game(source, world, find_config(about["source"]), shoot))
+            game = stack.enter_context(open_real_game(source, world, find_config(cast(str, given)), shoot))
             observed, partly = game.observed() if "state" in channels else ([], [])
             seen = [name for name in channels if name not in ("state", "caption")]
             about["observed_for_the_player_only"] = partly
-            recorder = Recorder(out, about, ["action", "reward", "is_terminal", *observed, *seen])
+            observed = ["action", "reward", "is_terminal", *observed, *seen]
+            recorder = Recorder(out, as_stored(about, stored, is_made), observed)
+            stack.enter_context(recorder.alone())
             played: Iterable[Any] = map(game.episode, range(len(recorder), episodes))
         else:
-            recorder = Recorder(out, about)
+            recorder = Recorder(out, as_stored(about, stored, is_made))
+            stack.enter_context(recorder.alone())
             played = (
                 simulated_episodes(world, shoot, range(len(recorder), episodes)) if len(recorder) < episodes else ()
             )
-        report(count := len(recorder), max(count, episodes))
+        report(len(recorder), max(len(recorder), episodes))
         for episode in played:
             recorder.add(with_channels(world, like, episode, channels))
-            if len(recorder) != (count := count + 1):
-                raise JaxworldError(f"{out}: another process is recording there too. Stop it, and start a new folder.")
-            report(count, episodes)
+            report(len(recorder), episodes)
     return Recording(out)
 
 
@@ -116,30 +129,24 @@ def _open_player(given: Any, real: bool) -> tuple[Any, str]:
     return agent, name
 
 
-def open_world(given: Any, options: Mapping[str, Any], real: bool) -> tuple[World, Source | None, dict[str, Any]]:
-    """The world, its source, and what `jw.make` needs to make it again from any working directory."""
+def _open_world(given: Any, options: Mapping[str, Any], real: bool) -> tuple[World, Source | None, dict[str, Any]]:
+    """The world, its source, and what a recording notes to make it again."""
     options = {name: value for name, value in options.items() if value is not None}
     if isinstance(given, World):
         if real or options:
             cause = "ViZDoom cannot play it" if real else f"it is too late for {listing(options)}"
             raise JaxworldError(f"{given.name} is a jw.World that is already made, so {cause}. Pass its source.")
-        return given, None, {"source": given.name, "options": {}}
+        return given, None, world_about(given, given.name, {"resolution": given.resolution})
     source, resolution = open_with_options(given, options)
-    entry = find_entry(os.fsdecode(given))
     if real:
         check_playable(source)
-        if entry.format == "toml" and not entry.built_in:
-            warn(f"ViZDoom plays the map of {entry.name}, without the kinds, spawns and rules that the file adds.")
-    tables = (source.spec.terrain, source.spec.episode, source.spec.view, source.spec.gradients)
-    settled = {name: value for table in tables for name, value in table} | {"resolution": resolution}
-    kept: dict[str, Any] = {name: settled[name] if name in settled else bool(options[name]) for name in sorted(options)}
-    kept |= {"iwad": _absolute(kept["iwad"])} if kept.get("iwad") not in (None, *GAMES) else {}
-    name = entry.name if entry.built_in or entry.name.casefold().startswith(SCENARIO_PREFIX) else _absolute(entry.file)
-    return assemble(source, resolution).world, source, {"source": name, "options": kept}
-
-
-def _absolute(path: str) -> str:
-    return str(Path(path).resolve())
+    world, name = assemble(source, resolution).world, find_entry(os.fsdecode(given)).name
+    about = world_about(world, name, options)
+    if real and (played := played_source(given, _ENGINE_TABLES)) != name:
+        warn(f"ViZDoom plays {played}, without the kinds, spawns and rules that {name} adds.")
+        about |= {"source": shareable_path(played), "state_of": about["source"]}
+        about["episode"] = source.spec.episode.model_dump(exclude_defaults=True)
+    return world, source, about
 
 
 def _check(world: World, shoot: Shoot, player_name: str, state_bytes: int) -> None:

@@ -11,8 +11,10 @@ from jaxtyping import Array, Int, PRNGKeyArray
 
 from jaxworld.core.action import Action
 from jaxworld.core.errors import JaxworldError
+from jaxworld.core.faults import require_room
+from jaxworld.core.held import Held
 from jaxworld.core.memory import require_device_memory, require_memory, tree_bytes
-from jaxworld.core.policies import Held, choose, observe, start
+from jaxworld.core.policies import choose, hold_policy, observe, start
 from jaxworld.core.state import State
 from jaxworld.core.transition import transition
 from jaxworld.core.trees import strong_array
@@ -46,8 +48,9 @@ def simulated_episodes(world: World, shoot: Shoot, numbers: range) -> Iterator[F
     batch = min(max(_BATCH_BYTES[device] // episode_bytes, 1), _BATCH[device])
     for require in require_memory, require_device_memory:  # they are played on the device and written from the host
         require((batch + 2) * episode_bytes, f"episodes of {shoot.steps:,} steps", "Use fewer steps.")
+    held = hold_policy(agent, world, like)
     for first in range(numbers.start // batch * batch, numbers.stop, batch):
-        yield from _play_batch(world, shoot, agent, range(first, first + batch), numbers)
+        yield from _play_batch(world, shoot, held, range(first, first + batch), numbers)
 
 
 def _begin(world: World, shoot: Shoot, number: int) -> tuple[State, PRNGKeyArray, np.random.Generator]:
@@ -60,18 +63,18 @@ def _begin(world: World, shoot: Shoot, number: int) -> tuple[State, PRNGKeyArray
     return state, key, random
 
 
-def _play_batch(world: World, shoot: Shoot, agent: Any, lanes: range, wanted: range) -> Iterator[Fields]:
+def _play_batch(world: World, shoot: Shoot, agent: Held, lanes: range, wanted: range) -> Iterator[Fields]:
     firsts, keys, randoms = zip(*(_begin(world, shoot, number) for number in lanes), strict=True)
     states, key = _stack(firsts), _stack(keys)
-    carries = _stack([jax.tree.map(strong_array, start(agent, world))] * len(lanes))
+    carries = _stack([jax.tree.map(strong_array, start(agent.value, world))] * len(lanes))
     inputs = np.zeros((len(lanes), shoot.steps + _STRETCH + 1, world.players, len(shoot.buttons) + 2), np.float32)
-    for lane, player in np.ndindex(len(lanes) * (agent is None), world.players):
+    for lane, player in np.ndindex(len(lanes) * (agent.value is None), world.players):
         inputs[lane, : shoot.steps, player] = random_inputs(shoot, randoms[lane])
     parts: dict[int, list[Fields]] = {lane: [] for lane, number in enumerate(lanes) if number in wanted}
     going = set(parts)
     for step in range(0, shoot.steps + 1, _STRETCH):
         script = action_of(shoot.buttons, inputs[:, step : step + _STRETCH])
-        (states, carries), rows = _stretch(world, Held.of(agent), states, carries, key, script, step, shoot.repeat)
+        (states, carries), rows = _stretch(world, agent, states, carries, key, script, step, shoot.repeat)
         fields = fields_of(*rows)
         for lane in list(going):
             parts[lane].append({name: field[lane] for name, field in fields.items()})
@@ -79,7 +82,7 @@ def _play_batch(world: World, shoot: Shoot, agent: Any, lanes: range, wanted: ra
         if not going:
             break
     for lane in list(parts):
-        yield _joined(parts.pop(lane), shoot.steps)
+        yield _joined(world, parts.pop(lane), shoot.steps)
 
 
 @jax.jit(static_argnums=7)
@@ -124,18 +127,19 @@ def _play_in_python(world: World, shoot: Shoot, number: int) -> Fields:
         if state.ended:
             break
         state = _hold(world, state, action, shoot.repeat)
-    return _joined(rows, shoot.steps)
+    return _joined(world, rows, shoot.steps)
 
 
 def _ended(fields: Fields) -> np.ndarray:
     return fields["state/terminated"] | fields["state/truncated"]
 
 
-def _joined(parts: list[Fields], steps: int) -> Fields:
+def _joined(world: World, parts: list[Fields], steps: int) -> Fields:
     """Up to the row that ends the episode, on which no action is taken."""
     ended = np.flatnonzero(np.concatenate([_ended(part) for part in parts]))
     rows = min([*ended[:1], steps]) + 1
     episode = {name: np.concatenate([part[name] for part in parts])[:rows] for name in parts[0]}
+    require_room(world.name, episode["state/overflow"])
     for name in episode:
         if name.startswith("action/"):
             episode[name][-1] = 0

@@ -41,6 +41,12 @@ class Survey(NamedTuple):
     inside: Bool[Array, "height width"]
 
 
+def framing(world: World, state: State, resolution: tuple[int, int]) -> tuple[Float[Array, "2"], Float[Array, ""]]:
+    """The point in the middle of the map, and the side of a pixel, in world units."""
+    low, high = world.terrain.bounds(state.terrain)
+    return (low + high) / 2, _MARGIN * jnp.max((high - low) / jnp.array(resolution[::-1], float))
+
+
 def draw_top_down(
     world: World,
     state: State,
@@ -50,11 +56,10 @@ def draw_top_down(
 ) -> UInt8[Array, "height width 3"]:
     kinds, players = world.kinds, world.seats
     height, width = resolution
-    low, high = world.terrain.bounds(state.terrain)
-    pixel = _MARGIN * jnp.max((high - low) / jnp.array([width, height]))
+    centre, pixel = framing(world, state, resolution)
     rows, columns = jnp.indices(resolution)
-    x = (low[0] + high[0]) / 2 + (columns + 0.5 - width / 2) * pixel
-    y = (low[1] + high[1]) / 2 - (rows + 0.5 - height / 2) * pixel
+    x = centre[0] + (columns + 0.5 - width / 2) * pixel
+    y = centre[1] - (rows + 0.5 - height / 2) * pixel
     floor, shut, is_inside = survey(x, y)
     entities = state.entities
 

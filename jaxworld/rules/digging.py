@@ -27,13 +27,15 @@ ATTRIBUTES = ("block", "dug", "placed", "dig_after")
 class Digging(struct.PyTreeNode):
     """`attack` takes the voxel under the crosshair in hand, and `use` sets one like that against its face.
 
-    The lowest layer stays. An edit for which the pool has no room is not made, and counts in `state.overflow`.
+    The lowest layer stays. An edit for which the pool has no room is not made. It counts in `state.overflow`,
+    unless the pool is `capped` on purpose.
     """
 
     reach: Float[Array, ""]
     delay: Float[Array, ""]  # ticks between edits
     eye_height: Float[Array, ""]
     choices: int = struct.field(pytree_node=False)  # the first materials, which `Action.weapon` takes in hand
+    capped: bool = struct.field(pytree_node=False, default=False)
 
     tunable = ("reach", "delay")
     writes = (
@@ -70,7 +72,8 @@ class Digging(struct.PyTreeNode):
             placed=own["placed"] + (done & ~digs),
             dig_after=jnp.where(found, state.tick + stage.delay, own["dig_after"]),
         )
-        state = state.replace(entities=entities, terrain=ground, overflow=state.overflow + (found & ~done))
+        lost = found & ~done & (not self.capped)
+        state = state.replace(entities=entities, terrain=ground, overflow=state.overflow + lost)
 
         centre = terrain.corner(ground) + (voxel + 0.5) * terrain.size
         near = Boxes.of(world.kinds, entities, entities.active & done).beside(centre, jnp.asarray(terrain.size / 2))

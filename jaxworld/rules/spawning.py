@@ -87,7 +87,6 @@ class Spawner(struct.PyTreeNode):
         return state.replace(entities=state.entities.replace(since=state.entities.since - self.head_start))
 
 
-AT_ONCE = 32
 SPAWN_WRITES = ("entities", "entities.cell", "next_id", "overflow")
 
 
@@ -99,18 +98,21 @@ def spawn(
     kind: Int[Array, " n"],
     position: Float[Array, "n 3"],
     footing: Footing,
-    crowd: bool = False,
     **fields: Any,
 ) -> State:
     """Puts the wanted entities, all of one pool, in its free slots. Those that find none add to `state.overflow`.
 
-    `fields` sets other fields and attributes. Unless a `crowd` is expected, those after the first AT_ONCE find none.
-    Nothing is born in a world that has ended.
+    `fields` sets other fields and attributes. Nothing is born in a world that has ended, or beyond its kind's cap.
     """
     wanted &= ~state.ended
     entities, slots = state.entities, kinds.slots(pool)
+    for capped, most in kinds.caps:
+        if kinds.pools[capped] == pool:
+            there = jnp.sum(entities.active & (entities.kind == capped), dtype=jnp.int32)
+            wanted &= (kind != capped) | (there + jnp.cumsum(wanted & (kind == capped), dtype=jnp.int32) <= most)
+    needed = wanted & ~kinds.is_capped(kind)
     if not slots or not len(wanted):
-        return state.replace(overflow=state.overflow + jnp.sum(wanted, dtype=jnp.int32))
+        return state.replace(overflow=state.overflow + jnp.sum(needed, dtype=jnp.int32))
     asked, find_wanted = ranking(wanted)
     free = ~entities.active
     if "taken" in state.events:  # the rules have yet to see what was picked up in this tick
@@ -119,7 +121,7 @@ def spawn(
 
     # The nth free slot reads the nth wanted row. Writing rows to slots would take a scatter for each field.
     rank = jnp.cumsum(free, dtype=jnp.int32) - 1
-    filled = free & (rank < (asked if crowd else jnp.minimum(asked, AT_ONCE)))
+    filled = free & (rank < asked)
     rows, _ = find_wanted(jnp.maximum(rank, 0))
     kind, position, footing, fields = jax.tree.map(
         lambda value: take(value, rows) if jnp.ndim(value) else value, (kind, position, footing, fields)
@@ -133,8 +135,11 @@ def spawn(
     defaults |= {"id": state.next_id + rank, "kind": kind, "active": True, "position": position, "since": state.tick}
     defaults |= {"health": take(kinds.health, kind), "cell": footing.cell, "floor": footing.floor}
     born = jnp.sum(filled, dtype=jnp.int32)
+    lost = (
+        jnp.sum(needed & (jnp.cumsum(wanted, dtype=jnp.int32) > born), dtype=jnp.int32) if kinds.caps else asked - born
+    )
     return state.replace(
         entities=entities.with_rows_where(filled, slots.start, **defaults | fields),
         next_id=state.next_id + born,
-        overflow=state.overflow + asked - born,
+        overflow=state.overflow + lost,
     )

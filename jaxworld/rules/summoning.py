@@ -19,7 +19,7 @@ _GAP, _LIFT = 4.0, 8.0
 
 
 class Summoning(struct.PyTreeNode):
-    """What is summoned attacks its summoner's target at once. Without room, on the floor or in a slot, none comes."""
+    """What is summoned attacks its summoner's target at once. Where its body would not fit, none comes."""
 
     ranged: Int[Array, " kinds"]  # the kind that its ranged attack summons, or -1
     last: Int[Array, " kinds"]  # the same, for its death
@@ -57,10 +57,9 @@ class Summoning(struct.PyTreeNode):
 
         zeros = jnp.zeros(self.slots)
         footing = search_where(wanted, room, Footing(own.cell, zeros, zeros, zeros, wanted))
-        comes = footing.clear & (jnp.cumsum(footing.clear) <= jnp.sum(~own.active[world.seats :]))
         attacks = (take(self.windup, kind) >= 0) & (own.attributes["target"] >= 0)
         return spawn(
-            *(kinds, state, Pool.ACTORS, comes, kind, position, footing),
+            *(kinds, state, Pool.ACTORS, footing.clear, kind, position, footing),
             yaw=yaw,
             target=own.attributes["target"],
             activity=jnp.where(attacks, Activity.RANGED, Activity.IDLE),

@@ -84,6 +84,7 @@ class Triggers(struct.PyTreeNode):
     keys: tuple[str, ...] = struct.field(pytree_node=False)  # attributes
     causes: int = struct.field(pytree_node=False)  # those of any line
     slots: int = struct.field(pytree_node=False)
+    victims: Int[Array, "levels victims 2"] | None = None  # as `bosses`, for kinds whose every death counts
 
     tunable = ()
     writes = ("events.triggered", "entities.attributes.use_held")
@@ -115,6 +116,11 @@ class Triggers(struct.PyTreeNode):
         if self.bosses is not None:
             kind, trigger = of_level(self.bosses, level).T
             triggered = triggered.at[trigger].max(_all_dead(world, state, kind).astype(jnp.int32))
+        if self.victims is not None and "died" in state.events:
+            kind, trigger = of_level(self.victims, level).T
+            died = state.events["died"]
+            has_died = jnp.any(died[None] & (state.entities.kind[None, : len(died)] == kind[:, None]), axis=1)
+            triggered = triggered.at[trigger].max(has_died.astype(jnp.int32))
 
         allowed = ~(of_level(self.once, level) & (state.terrain.fired_at > 0))
         if self.keys:

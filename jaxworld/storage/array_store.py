@@ -12,6 +12,7 @@ from typing import Any
 import jax
 import numpy as np
 
+from jaxworld.core.forking import require_threads
 from jaxworld.core.processes import is_alone
 
 
@@ -59,6 +60,7 @@ def _plain_path(folder: Path) -> Iterator[Path]:
 @contextlib.contextmanager
 def _orbax() -> Iterator[Any]:
     """Orbax's v1 API: silent, loading without the other processes, and failing with OSError."""
+    require_threads("TensorStore")
     with _silence():
         from orbax.checkpoint import v1 as orbax  # takes a second
 

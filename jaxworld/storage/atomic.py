@@ -3,6 +3,7 @@
 import contextlib
 import ctypes
 import os
+import re
 import shutil
 import sys
 import tempfile
@@ -15,6 +16,8 @@ PathLike = str | os.PathLike[str]
 
 # The arguments of Linux's renameat2 that swap two paths.
 _AT_FDCWD, _RENAME_EXCHANGE = -100, 2
+_URL = re.compile(r"[A-Za-z][\w+.-]+:/")  # a Path has one slash left of a URL's two
+_NAME_LENGTH = 40  # of the part of a name that its scratch folder repeats
 
 
 def as_path(path: PathLike) -> Path:
@@ -22,6 +25,11 @@ def as_path(path: PathLike) -> Path:
     text = os.fspath(path) if isinstance(path, str | os.PathLike) else None
     if not isinstance(text, str) or not text or "://" in text or "\0" in text:
         raise JaxworldError(f"expected the path of a local file or folder, not {path!r:.80}")
+    if _URL.match(text):
+        raise JaxworldError(
+            f"{text} is a URL that was made into a Path, which names the local disk. A recording takes a URL as a "
+            f"string, such as {text.replace(':/', '://', 1)!r}; all else is written to a local path."
+        )
     try:
         return Path(text).expanduser().resolve()
     except (OSError, RuntimeError) as error:
@@ -53,12 +61,14 @@ def replacing(path: Path, check: Callable[[], object]) -> Iterator[Path]:
     `check` raises if `path` may not be replaced. It runs again at the end, as a write can take long.
     """
     with os_errors(path, "written"):
+        _restore(path)
         check()
         check_writable(path)
         path.parent.mkdir(parents=True, exist_ok=True)
-        scratch = Path(tempfile.mkdtemp(prefix=f".{path.name[:40]}.", suffix=".partial", dir=path.parent))
+        scratch = Path(tempfile.mkdtemp(prefix=f".{path.name[:_NAME_LENGTH]}.", suffix=".partial", dir=path.parent))
         new, old = scratch / "new", scratch / "old"
         try:
+            (scratch / "name").write_bytes(os.fsencode(path.name))
             yield new
             for made in (*new.rglob("*"), new):
                 _flush(made)
@@ -78,10 +88,30 @@ def is_leftover(path: Path) -> bool:
 def recover(folder: Path) -> None:
     """Clears what killed writes left in a folder that no other process is writing to."""
     for scratch in filter(is_leftover, list(folder.iterdir())):
-        target = folder / scratch.name[1:].rsplit(".", 2)[0]
-        if (scratch / "old").exists() and not target.exists():  # killed between the two renames
-            (scratch / "old").rename(target)
+        if (scratch / "old").exists():
+            _restore(_target_of(scratch))
         shutil.rmtree(scratch, ignore_errors=True)
+
+
+def surviving(path: Path) -> Path:
+    """`path`, or else where its folder lies if a kill came between the two renames that were to replace it."""
+    if os.path.lexists(path):
+        return path
+    with contextlib.suppress(OSError, ValueError):
+        olds = [old for old in path.parent.glob(".*.partial/old") if _target_of(old.parent) == path]
+        return max(olds, key=lambda old: old.parent.stat().st_mtime, default=path)
+    return path
+
+
+def _restore(path: Path) -> None:
+    if (old := surviving(path)) != path:
+        old.rename(path)
+        shutil.rmtree(old.parent, ignore_errors=True)
+
+
+def _target_of(scratch: Path) -> Path:
+    noted = scratch / "name"
+    return scratch.with_name(os.fsdecode(noted.read_bytes()) if noted.exists() else scratch.name[1:].rsplit(".", 2)[0])
 
 
 def write_bytes(path: Path, data: bytes) -> None:

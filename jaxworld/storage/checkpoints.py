@@ -9,20 +9,21 @@ from typing import Any
 from jaxworld.core.errors import JaxworldError, listing
 from jaxworld.core.processes import gather, is_first, on_all, on_first
 from jaxworld.storage.array_store import read_arrays, write_arrays
-from jaxworld.storage.atomic import PathLike, as_path, os_errors, replacing
+from jaxworld.storage.atomic import PathLike, as_path, os_errors, replacing, surviving
 from jaxworld.storage.describe import describe
 from jaxworld.storage.leaves import fetch, is_spread
 from jaxworld.storage.manifest import ARRAY_FOLDER, MANIFEST, damaged, is_checkpoint, read_manifest, write_manifest
 from jaxworld.storage.rebuild import rebuild
 
 
-def save(path: PathLike, tree: Any, *, overwrite: bool = False) -> None:
+def save(path: PathLike, tree: Any, *, overwrite: bool = False, notes: Any = None) -> None:
     """Writes a state, a world or any other pytree as the folder `path`. A failure leaves what was there.
 
     Under `jax.distributed`, every process must call it. Process 0 writes, and all of them return or raise together.
 
     Args:
         overwrite: replace a checkpoint that is already there. Nothing else is ever replaced.
+        notes: JSON for the manifest's key of that name.
     """
     folder = on_all(lambda: as_path(path))
     with _about(folder):
@@ -39,7 +40,7 @@ def save(path: PathLike, tree: Any, *, overwrite: bool = False) -> None:
             new.mkdir()
             if arrays:
                 write_arrays(new / ARRAY_FOLDER, arrays)
-            write_manifest(new, description)
+            write_manifest(new, description, notes)
 
     on_first(write)
 
@@ -53,9 +54,10 @@ def load(path: PathLike, like: Any = None) -> Any:
     """
     folder = as_path(path)
     with os_errors(folder, "read"), _about(folder):
+        folder = surviving(folder)
         if not folder.exists():
             raise JaxworldError("there is no such checkpoint")
-        if not is_checkpoint(folder) and is_checkpoint(folder / "final"):
+        if not is_checkpoint(folder) and is_checkpoint(surviving(folder / "final")):
             raise JaxworldError(f"this is a training run. Its model is the checkpoint {folder / 'final'}")
         manifest = read_manifest(folder)
         arrays = read_arrays(folder / ARRAY_FOLDER) if manifest["files"] else {}

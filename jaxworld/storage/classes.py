@@ -1,28 +1,49 @@
-"""Our own classes by bare name, so that a checkpoint outlives a move between modules."""
+"""Our own classes, under the stable names of classes.toml. So a checkpoint outlives a move or a new name."""
 
 import dataclasses
 import enum
-import sys
+import functools
+import importlib
+import tomllib
+from pathlib import Path
 from typing import Any
 
 import jax
 
-from jaxworld.core.errors import JaxworldError
 
-_PACKAGE = "jaxworld."
+@functools.cache
+def registry() -> dict[str, tuple[str, str]]:
+    """The module and the name in the code of each stored name."""
+    table = tomllib.loads(Path(__file__).with_name("classes.toml").read_text(encoding="utf-8"))
+    places = {name: place.partition(":") for name, place in table.items()}
+    return {name: (f"jaxworld.{module}", own or name) for name, (module, _, own) in places.items()}
 
 
-def family_of(cls: type) -> str | None:
-    """Which sort of class of ours this is; None for one that a manifest cannot build."""
-    if not str(cls.__module__).startswith(_PACKAGE) or cls.__qualname__ != cls.__name__:
+@functools.cache
+def _stored_names() -> dict[tuple[str, str], str]:
+    return {place: name for name, place in registry().items()}
+
+
+def stored_name(cls: type) -> str | None:
+    """None for a class that is not registered, which only `like` can supply."""
+    return _stored_names().get((cls.__module__, cls.__qualname__))
+
+
+def find_class(name: str) -> Any:
+    """The class that is stored under a name, or None. Only the registry says what is imported, never a file."""
+    if name not in registry():
         return None
+    module, own_name = registry()[name]
+    return getattr(importlib.import_module(module), own_name)
+
+
+def family_of(cls: type) -> str:
+    """Which sort of class a registered one is."""
     if issubclass(cls, enum.Enum):
         return "enum"
-    if issubclass(cls, tuple) and hasattr(cls, "_fields"):
+    if issubclass(cls, tuple):
         return "namedtuple"
-    if dataclasses.is_dataclass(cls) and cls.__dataclass_params__.frozen:  # type: ignore[attr-defined]
-        return "node" if jax.tree_util.is_tree_node(cls) else "dataclass"
-    return None
+    return "node" if jax.tree_util.is_tree_node(cls) else "dataclass"
 
 
 def field_names(cls: Any) -> dict[str, bool]:
@@ -32,24 +53,3 @@ def field_names(cls: Any) -> dict[str, bool]:
     missing = dataclasses.MISSING
     fields = [field for field in dataclasses.fields(cls) if field.init]
     return {field.name: field.default is not missing or field.default_factory is not missing for field in fields}
-
-
-class Classes:
-    """The classes in those of our modules that are imported now. Nothing that a file names is ever imported."""
-
-    def __init__(self) -> None:
-        self._known: dict[tuple[str, str], set[type]] = {}
-        for name, module in list(sys.modules.items()):
-            for value in list(vars(module).values()) if name.startswith(_PACKAGE) and module else ():
-                if isinstance(value, type) and (family := family_of(value)):
-                    self._known.setdefault((family, value.__name__), set()).add(value)
-
-    def find(self, family: str, name: str) -> Any:
-        """The class of that name, or None."""
-        found = self._known.get((family, name), set())
-        if len(modules := sorted({cls.__module__ for cls in found})) > 1:
-            raise JaxworldError(
-                f"two classes of jaxworld are called {name}, in {modules[0]} and {modules[1]}. "
-                "A checkpoint stores bare class names, so one of them must be renamed."
-            )
-        return getattr(sys.modules[modules[0]], name, None) if modules else None

@@ -11,7 +11,7 @@ import numpy as np
 
 from jaxworld.core.errors import JaxworldError
 from jaxworld.core.trees import is_pytree
-from jaxworld.storage.classes import Classes, family_of, field_names
+from jaxworld.storage.classes import family_of, field_names, stored_name
 from jaxworld.storage.leaves import ARRAYS, Node, pack_array
 
 MAX_DEPTH = 100
@@ -62,7 +62,6 @@ def describe(tree: Any) -> tuple[Node, dict[str, Any]]:
 class _Describer:
     def __init__(self) -> None:
         self.arrays: dict[str, Any] = {}
-        self.classes = Classes()
 
     def visit(self, value: Any, place: Place) -> Node:
         if place.static and isinstance(value, np.generic):
@@ -82,8 +81,8 @@ class _Describer:
         if cls is dict:
             keys = [self._key(key, place) for key in value]
             return {"kind": "dict", "keys": keys, "items": [self.visit(value[key], place.inside(key)) for key in value]}
-        if (family := family_of(cls)) and self.classes.find(family, cls.__name__) is cls:
-            return self._ours(family, value, place)
+        if name := stored_name(cls):
+            return self._ours(name, value, place)
         if place.static:
             return describe_opaque(value)
         if isinstance(value, ARRAYS):
@@ -107,9 +106,9 @@ class _Describer:
             self.arrays[node["data"]] = data
         return node
 
-    def _ours(self, family: str, value: Any, place: Place) -> Node:
-        node: Node = {"kind": family, "type": type(value).__name__}
-        if family == "enum":
+    def _ours(self, name: str, value: Any, place: Place) -> Node:
+        node: Node = {"kind": family_of(type(value)), "type": name}
+        if node["kind"] == "enum":
             return node | {"value": self.visit(value.value, place.inside("value", static=True))}
         static = static_names(value)
         dynamic = [name for name in field_names(type(value)) if name not in static]

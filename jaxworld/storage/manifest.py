@@ -1,7 +1,6 @@
 """The file that says what a checkpoint holds, and proves that it is whole."""
 
 import hashlib
-import importlib.metadata
 import json
 from pathlib import Path
 from typing import Any
@@ -9,9 +8,10 @@ from typing import Any
 from jaxworld.core.errors import JaxworldError
 from jaxworld.storage.array_store import is_array_store
 from jaxworld.storage.leaves import Node
+from jaxworld.storage.migrations import drop_idle_slots
+from jaxworld.storage.versions import Format, release
 
-FORMAT = "jaxworld-checkpoint"
-FORMAT_VERSION = 1
+FORMAT = Format("jaxworld-checkpoint", (drop_idle_slots,))
 MANIFEST, ARRAY_FOLDER = "manifest.json", "arrays"
 MAX_MANIFEST_BYTES = 16 * 2**20
 
@@ -21,15 +21,16 @@ def is_checkpoint(folder: Path) -> bool:
     if not (folder / MANIFEST).is_file():
         return False
     with (folder / MANIFEST).open("rb") as file:
-        return FORMAT.encode() in file.read(256) or is_array_store(folder / ARRAY_FOLDER)
+        return FORMAT.name.encode() in file.read(256) or is_array_store(folder / ARRAY_FOLDER)
 
 
-def write_manifest(folder: Path, tree: Node) -> None:
+def write_manifest(folder: Path, tree: Node, notes: Any) -> None:
     manifest = {
-        "format": FORMAT,
-        "format_version": FORMAT_VERSION,
+        "format": FORMAT.name,
+        "format_version": FORMAT.version,
         "jaxworld_version": release(),
         "tree": tree,
+        "notes": notes,
         "files": {name: _file_checksum(file) for name, file in _array_files(folder).items()},
     }
     text = json.dumps(manifest | {"checksum": checksum(manifest)}, separators=(",", ":"))
@@ -42,7 +43,7 @@ def write_manifest(folder: Path, tree: Node) -> None:
 
 
 def read_manifest(folder: Path) -> dict[str, Any]:
-    """The manifest, once it and every file that it lists have matched their checksums."""
+    """The manifest in the newest format, once it and every file that it lists have matched their checksums."""
     if not is_checkpoint(folder):
         if is_array_store(folder / ARRAY_FOLDER):
             raise damaged(f"{MANIFEST} is missing")
@@ -51,10 +52,11 @@ def read_manifest(folder: Path) -> dict[str, Any]:
         raise JaxworldError(f"its manifest takes {size:,} bytes, and the limit is {MAX_MANIFEST_BYTES:,}")
     try:
         manifest = json.loads((folder / MANIFEST).read_bytes())
-        check_version(manifest, FORMAT_VERSION)
+        FORMAT.check(manifest["format_version"], manifest.get("jaxworld_version"))
         if manifest.pop("checksum", None) != checksum(manifest):
             raise damaged(f"{MANIFEST} does not match its checksum")
         listed = dict(manifest["files"])
+        manifest = FORMAT.migrate(manifest, manifest["format_version"])
     except (ValueError, KeyError, TypeError, RecursionError) as error:
         raise damaged(f"{MANIFEST} is cut off or garbled") from error
     present = _array_files(folder)
@@ -64,15 +66,6 @@ def read_manifest(folder: Path) -> dict[str, Any]:
         if _file_checksum(present[name]) != expected:
             raise damaged(f"{name} does not match its checksum")
     return manifest
-
-
-def check_version(header: dict[str, Any], newest: int) -> None:
-    """It comes before the checksum, which a later format may compute differently."""
-    if (version := header["format_version"]) > newest:
-        raise JaxworldError(
-            f"it is in a newer format (version {version}, from jaxworld {header.get('jaxworld_version')}), and "
-            f"jaxworld {release()} reads up to version {newest}. Upgrade jaxworld."
-        )
 
 
 def damaged(cause: str) -> JaxworldError:
@@ -92,10 +85,3 @@ def _array_files(folder: Path) -> dict[str, Path]:
 def _file_checksum(path: Path) -> str:
     with path.open("rb") as file:
         return hashlib.file_digest(file, "sha256").hexdigest()
-
-
-def release() -> str:
-    try:
-        return importlib.metadata.version("jaxworld")
-    except importlib.metadata.PackageNotFoundError:  # run from a source folder
-        return "unknown"

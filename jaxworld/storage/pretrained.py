@@ -5,6 +5,7 @@ from pathlib import Path
 from typing import Any
 
 from jaxworld.core.errors import JaxworldError, match_name, suggestion
+from jaxworld.storage.atomic import surviving
 from jaxworld.storage.checkpoints import load
 from jaxworld.storage.manifest import MANIFEST
 
@@ -31,7 +32,7 @@ def find_model_source(written: str, folder: Path = Path(), where: str = "") -> s
         return name
     path = Path(os.path.abspath(folder / os.path.expanduser(written)))  # noqa: PTH100, PTH111 (no error, no links followed)
     for found in (path / "final", path):
-        if written.strip() and os.path.isfile(found / MANIFEST):  # noqa: PTH113 (Path.is_file raises for a long name)
+        if written.strip() and os.path.isfile(surviving(found) / MANIFEST):  # noqa: PTH113 (Path.is_file raises for a long name)
             return str(found)
     raise JaxworldError(
         f"{where + ': ' if where else ''}{written!r:.200} is neither a shipped model nor the folder of a checkpoint. "

@@ -10,14 +10,13 @@ import numpy as np
 
 from jaxworld.core.errors import JaxworldError
 from jaxworld.core.trees import is_pytree
-from jaxworld.storage.classes import Classes, family_of, field_names
+from jaxworld.storage.classes import family_of, field_names, find_class, stored_name
 from jaxworld.storage.describe import Place, children_of, describe_opaque, static_names
 from jaxworld.storage.leaves import ARRAYS, NUMBERS, Node, dtype_name, restore_array, unpack_array
 
 _UNGUIDED: Any = object()  # stands for no `like`, since None is a tree too
 _SHAPED = (*ARRAYS, jax.ShapeDtypeStruct)
-# Fields that an earlier release saved and that nothing needs now, by class
-_RETIRED = dict.fromkeys(("Damage", "Pickups", "Weapons"), ("idle_slots",))
+_RECIPE = ("name", "options")  # of a World. They say how it was made, and its fingerprint says which it is.
 
 
 def rebuild(node: Node, arrays: dict[str, np.ndarray], like: Any, release: str) -> Any:
@@ -27,7 +26,7 @@ def rebuild(node: Node, arrays: dict[str, np.ndarray], like: Any, release: str) 
 
 class _Builder:
     def __init__(self, arrays: dict[str, np.ndarray], release: str) -> None:
-        self.arrays, self.release, self.classes = arrays, release, Classes()
+        self.arrays, self.release = arrays, release
 
     def visit(self, node: Node, like: Any, place: Place) -> Any:
         match node["kind"] if isinstance(node, dict) else None:
@@ -75,20 +74,19 @@ class _Builder:
 
     def _class(self, node: Node, like: Any, place: Place) -> Any:
         if like is not _UNGUIDED:
-            if type(like).__name__ != node["type"] or family_of(type(like)) != node["kind"]:
+            if (stored_name(type(like)) or type(like).__name__) != node["type"] or not _is_ours(type(like)):
                 _refuse(place, f"jaxworld's {node['type']}", _show(like))
             return type(like)
-        if (cls := self.classes.find(node["kind"], node["type"])) is None:
+        if (cls := find_class(node["type"])) is None or family_of(cls) != node["kind"]:
             raise JaxworldError(
-                f"{place} is a {node['type']} of jaxworld {self.release}, and no such class is defined here. "
-                "Upgrade jaxworld, or import the module that has it."
+                f"{place} is a {node['type']} of jaxworld {self.release}, and this release has no such class. "
+                "Upgrade jaxworld, or pass `like`."
             )
         return cls
 
     def _ours(self, node: Node, like: Any, place: Place) -> Any:
         cls = self._class(node, like, place)
         saved, fields = node["static"] | node["fields"], field_names(cls)
-        saved = {name: child for name, child in saved.items() if name not in _RETIRED.get(node["type"], ())}
         if unknown := [name for name in saved if name not in fields]:
             raise JaxworldError(
                 f"{place.inside(unknown[0])} was saved by jaxworld {self.release}, and this release's "
@@ -106,10 +104,11 @@ class _Builder:
                     f"{place} is from another world: its fingerprint is {saved[name]}, and that of `like` is "
                     f"{getattr(like, name)}. Make the world with the same source, options and version of jaxworld."
                 )
-        values = {}
-        for name, child in saved.items():
+        from_like = _RECIPE if node["type"] == "World" and like is not _UNGUIDED else ()
+        values = {name: getattr(like, name) for name in from_like}
+        for name in [name for name in saved if name not in from_like]:
             guide = like if like is _UNGUIDED else getattr(like, name)
-            values[name] = self.visit(child, guide, place.inside(name, static=name in node["static"]))
+            values[name] = self.visit(saved[name], guide, place.inside(name, static=name in node["static"]))
         return cls(**values)
 
     def _foreign(self, node: Node, like: Any, place: Place) -> Any:
@@ -126,6 +125,10 @@ class _Builder:
         for index, (name, child) in zip(sorted(range(len(names)), key=names.__getitem__), saved, strict=True):
             guides[index] = self.visit(child, guides[index], place.inside(name))
         return structure.unflatten(guides)
+
+
+def _is_ours(cls: type) -> bool:
+    return cls.__module__.startswith("jaxworld.")
 
 
 def _scalar(node: Node) -> Any:

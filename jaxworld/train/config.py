@@ -58,6 +58,7 @@ class WorldTable(Table):
     crosshair: bool | None = None
     greyscale: bool | None = None
     combat: bool | None = None
+    slots: int | None = None
     ignore_scripts: bool | None = None
 
 

@@ -23,6 +23,16 @@ _HARMLESS = (LOCK, ".DS_Store", "lost+found")
 _PLOT_SECONDS = 30  # between plots, however often checkpoints come
 
 
+def as_begun(config: Config, path: Path) -> Config:
+    """The config, with the slots that the run in `path` has, unless it sets its own."""
+    if config.world.slots is not None:
+        return config
+    with contextlib.suppress(OSError, JaxworldError):  # `RunFolder` says what is wrong
+        if (slots := RunManifest.read(path).config.world.slots) is not None:
+            return config.model_copy(update={"world": config.world.model_copy(update={"slots": slots})})
+    return config
+
+
 class RunFolder:
     """Every process makes the same calls, and only the first writes."""
 
@@ -31,6 +41,7 @@ class RunFolder:
         self.path, self._plotted = path, time.monotonic()
         on_first(lambda: self._claim(config, fingerprint, held))
         self.manifest = on_all(self._read_manifest)
+        self.manifest.warn_of_new_behaviour(path)
         self.log = MetricsLog(path, self.manifest.started)
 
     def _claim(self, config: Config, fingerprint: str, held: contextlib.ExitStack) -> None:

@@ -14,7 +14,7 @@ from jaxworld.core.errors import JaxworldError
 from jaxworld.core.processes import gather, on_all
 from jaxworld.storage.atomic import PathLike, as_path
 from jaxworld.train.config import PATH_KEYS, Config, describe_differences, differences, is_traced, read_config
-from jaxworld.train.folder import RunFolder
+from jaxworld.train.folder import RunFolder, as_begun
 from jaxworld.train.learner import Learner, Metrics
 from jaxworld.train.ppo.learner import PpoLearner
 from jaxworld.train.run import Result, Run
@@ -56,7 +56,9 @@ def train_together(
     use_every_core()
     _check_callback(callback)
     group, paths = on_all(lambda: ([read_config(config) for config in configs], [as_path(out) for out in outs]))
-    _check_group(group, paths)
+    _check_folders(group, paths)
+    group = [as_begun(config, path) for config, path in zip(group, paths, strict=True)]
+    _check_group(group)
     learner = on_all(lambda: LEARNERS[group[0].learner](group))
     _check_processes(group, learner.fingerprint)
     with holding_signals() as signals, contextlib.ExitStack() as locks:
@@ -109,9 +111,12 @@ def _check_callback(callback: object) -> None:
         raise JaxworldError(f"callback must be a function, not {type(callback).__name__}")
 
 
-def _check_group(configs: list[Config], paths: list[Path]) -> None:
+def _check_folders(configs: list[Config], paths: list[Path]) -> None:
     if not configs or len(configs) != len(paths) or len(set(paths)) < len(paths):
         raise JaxworldError(f"each run needs a folder of its own: {len(configs)} configs got {len(set(paths))}")
+
+
+def _check_group(configs: list[Config]) -> None:
     for config in configs[1:]:
         found = differences(configs[0], config)
         if fixed := {key: pair for key, pair in found.items() if not is_traced(key) and key != "checkpoint_seconds"}:

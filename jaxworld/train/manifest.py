@@ -11,13 +11,25 @@ from typing import Any
 import jax
 from pydantic import BaseModel, Field
 
-from jaxworld.core.errors import JaxworldError
+from jaxworld.core.errors import JaxworldError, warn
+from jaxworld.core.world import BEHAVIOUR_VERSION
 from jaxworld.storage.atomic import write_bytes
-from jaxworld.storage.manifest import MANIFEST, MAX_MANIFEST_BYTES, checksum, release
+from jaxworld.storage.manifest import MANIFEST, MAX_MANIFEST_BYTES, checksum
+from jaxworld.storage.versions import Format, Header, release
 from jaxworld.train.config import PATH_KEYS, Config, describe_differences, differences
+from jaxworld.worlds.capacity import DEFAULT_SLOTS
 
-FORMAT = "jaxworld-run"
-FORMAT_VERSION = 1  # of the whole folder
+
+def _keep_slots(manifest: Header) -> Header:
+    """Version 2 sizes a world file's slots by its rules. An earlier run's states have the size that they had."""
+    world = manifest["config"]["world"]
+    if world["source"].casefold().endswith(".toml"):
+        world["slots"] = DEFAULT_SLOTS
+    manifest["versions"]["behaviour"] = "2"
+    return manifest | {"format_version": 2}
+
+
+FORMAT = Format("jaxworld-run", (_keep_slots,))  # of the whole folder
 
 _LIBRARIES = ("jax", "jaxlib", "flax", "optax", "orbax-checkpoint", "numpy")
 _PATHS = tuple(f"{table}.{name}" for table, names in PATH_KEYS.items() for name in names)
@@ -33,8 +45,8 @@ class Progress(BaseModel):
 
 
 class RunManifest(BaseModel):
-    format: str = FORMAT
-    format_version: int = FORMAT_VERSION
+    format: str = FORMAT.name
+    format_version: int = FORMAT.version
     config: Config
     fingerprint: str
     started: float  # Unix time
@@ -44,7 +56,7 @@ class RunManifest(BaseModel):
 
     @classmethod
     def new(cls, config: Config, fingerprint: str) -> "RunManifest":
-        versions = {"jaxworld": release(), "python": platform.python_version()}
+        versions = {"jaxworld": release(), "behaviour": str(BEHAVIOUR_VERSION), "python": platform.python_version()}
         for name in _LIBRARIES:
             with contextlib.suppress(importlib.metadata.PackageNotFoundError):
                 versions[name] = importlib.metadata.version(name)
@@ -59,15 +71,15 @@ class RunManifest(BaseModel):
             data = file.read(MAX_MANIFEST_BYTES)
         try:
             tables = json.loads(data)
-            if not isinstance(tables, dict) or tables.get("format") != FORMAT:
+            if not isinstance(tables, dict) or tables.get("format") != FORMAT.name:
                 raise JaxworldError(f"{folder} holds something other than a training run. Choose another folder.")
-            if (version := tables["format_version"]) > FORMAT_VERSION:
-                raise JaxworldError(
-                    f"{path}: this run is in a newer format (version {version}), and jaxworld {release()} reads up "
-                    f"to version {FORMAT_VERSION}. Upgrade jaxworld."
-                )
+            try:
+                FORMAT.check(tables["format_version"])
+            except JaxworldError as error:
+                raise JaxworldError(f"{path}: {error}") from None
             if tables.pop("checksum") != checksum(tables):
                 raise _damaged(path, "it does not match its checksum")
+            tables = FORMAT.migrate(tables, tables["format_version"])
         except (ValueError, KeyError, TypeError, RecursionError) as error:
             raise _damaged(path, "it is cut off or garbled") from error
         try:
@@ -98,9 +110,13 @@ class RunManifest(BaseModel):
         if not same_world:
             raise JaxworldError(
                 f"{folder} holds a run on another world: its fingerprint was {self.fingerprint} and is now "
-                f"{fingerprint}. The world's files or jaxworld's behaviour have changed since jaxworld "
-                f"{self.versions.get('jaxworld')} began it. Change that back, or choose another folder."
+                f"{fingerprint}. The world's files have changed since the run began. "
+                "Change that back, or choose another folder."
             )
+
+    def warn_of_new_behaviour(self, folder: Path) -> None:
+        if self.result is None and self.versions["behaviour"] != str(BEHAVIOUR_VERSION):
+            warn(f"{folder}: the simulator has changed since jaxworld {self.versions['jaxworld']} began this run.")
 
 
 def _damaged(path: Path, cause: str) -> JaxworldError:

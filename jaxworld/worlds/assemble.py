@@ -2,7 +2,7 @@
 
 import hashlib
 import json
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -11,27 +11,32 @@ import numpy as np
 
 from jaxworld.core.action import BUTTONS
 from jaxworld.core.errors import match_name
+from jaxworld.core.forking import require_threads
 from jaxworld.core.kinds import Kinds, Pool
 from jaxworld.core.softness import Softness
 from jaxworld.core.trees import from_numpy
-from jaxworld.core.world import BEHAVIOUR_VERSION, World
+from jaxworld.core.world import World
 from jaxworld.learned.growth import unexplored
 from jaxworld.rules.bots import Bot
 from jaxworld.rules.spawning import Spawner
 from jaxworld.worlds.arming import add_combat, add_consequences
+from jaxworld.worlds.capacity import DEFAULT_SLOTS, estimate_demand
 from jaxworld.worlds.cast import Cast, choose_cast, pool_of
 from jaxworld.worlds.clips import pack_clips
 from jaxworld.worlds.doom.wad import Wad
+from jaxworld.worlds.idle_keys import check_other_keys
 from jaxworld.worlds.lands import Land, open_land
 from jaxworld.worlds.levels import Level
-from jaxworld.worlds.library import all_kinds, all_weapons
+from jaxworld.worlds.library import all_kinds, all_specials, all_weapons
 from jaxworld.worlds.looks import build_renderer, needs_wads, open_gallery
 from jaxworld.worlds.placing import place_things, usable_starts
 from jaxworld.worlds.restaging import restage
 from jaxworld.worlds.scene import read_levels
 from jaxworld.worlds.scripting import build_script, mentions, pack_marks
-from jaxworld.worlds.spec import Source
+from jaxworld.worlds.spec import MAX_PLAYERS, Source, WorldSpec
 from jaxworld.worlds.staging import Staging, add_company, add_outcome, add_walking
+
+_RECIPE = 2  # begins what a fingerprint hashes. Stored states, runs and recordings need it to stay.
 
 
 @dataclass(frozen=True)
@@ -43,15 +48,19 @@ class Assembly:
     levels: list[Level]
     land: Land
     missing_pictures: list[str]
+    max_seats: int  # for which every level has a place to start
 
 
 def assemble(source: Source, resolution: tuple[int, int]) -> Assembly:
+    require_threads()
     spec, known = source.spec, all_kinds(source)
-    named, spawned, words = mentions(source, known)
+    named, _, words = mentions(source, known)
     numbered, wad = read_levels(source, known)
     levels = list(numbered.values())
     cast = choose_cast(source, known, all_weapons(source), named | {t.kind for level in levels for t in level.things})
-    kinds = _kind_tables(cast, cast.pool_ends(levels, spawned))
+    check_other_keys(source, cast.kinds, all_specials(source))
+    demand = estimate_demand(source, known, levels)
+    kinds = _kind_tables(cast, levels, demand.spare)
     land = open_land(source, levels)
     starts = usable_starts(land, levels, kinds)
 
@@ -64,7 +73,7 @@ def assemble(source: Source, resolution: tuple[int, int]) -> Assembly:
     add_consequences(staging, cast, land.hurts, words | {"damage"} if land.crushes else words, land.keys)
     add_company(staging, spec, pack_marks(starts))
     kinds = kinds.replace(attributes={name: _first_values(cast, staging, name) for name in staging.attributes})
-    script = build_script(source, kinds, levels, staging.attributes)
+    script = build_script(source, kinds, levels, staging.attributes, demand.waiting)
     if script.stage:
         staging.stages["rules"] = script.stage
     land.add_works(staging)
@@ -96,6 +105,7 @@ def assemble(source: Source, resolution: tuple[int, int]) -> Assembly:
         stage_table=staging.stages,
         stage_order=tuple(staging.stages),
         name=source.name,
+        options=json.dumps(source.options),
         players=spec.episode.players,
         levels=tuple(numbered),
         buttons=tuple(dict.fromkeys(match_name(name, BUTTONS, "button", where) for name in spec.episode.buttons)),
@@ -108,7 +118,8 @@ def assemble(source: Source, resolution: tuple[int, int]) -> Assembly:
     if spec.terrain.unexplored:
         with source.blaming(("terrain", "unexplored")):
             world = unexplored(world)
-    return Assembly(restage(world, source), cast, levels, land, sorted(set(gallery.missing)))
+    max_seats = min(map(len, starts)) if needs_start else MAX_PLAYERS
+    return Assembly(restage(world, source), cast, levels, land, sorted(set(gallery.missing)), max_seats)
 
 
 def _plain_array(leaf: Any) -> np.ndarray:
@@ -117,7 +128,9 @@ def _plain_array(leaf: Any) -> np.ndarray:
     return array.astype(np.int32) if array.dtype == np.int64 else array
 
 
-def _kind_tables(cast: Cast, pool_ends: tuple[int, ...]) -> Kinds:
+def _kind_tables(cast: Cast, levels: Sequence[Level], spare: Mapping[str, int]) -> Kinds:
+    pool_ends = cast.pool_ends(levels, spare)
+    earlier = cast.pool_ends(levels, {name: min(slots, DEFAULT_SLOTS) for name, slots in spare.items()})
     return from_numpy(Kinds)(
         names=tuple(cast.kinds),
         pools=tuple(int(pool_of(name, kind)) for name, kind in cast.kinds.items()),
@@ -130,6 +143,8 @@ def _kind_tables(cast: Cast, pool_ends: tuple[int, ...]) -> Kinds:
         semantic=cast.semantic,
         attributes={},
         clips=pack_clips(cast.clips)[0],
+        caps=cast.caps(levels),
+        earlier_pool_ends=() if earlier == pool_ends else earlier,
     )
 
 
@@ -138,6 +153,16 @@ def _first_values(cast: Cast, staging: Staging, name: str) -> np.ndarray:
     return np.array(
         [kind.attributes.get(name, value) for kind, value in zip(cast.kinds.values(), usual, strict=True)], float
     )
+
+
+def _without_room(spec: WorldSpec) -> WorldSpec:
+    """More room changes nothing in an episode that had enough."""
+    changes = {
+        "terrain": spec.terrain.model_copy(update={"capped": False}),
+        "episode": spec.episode.model_copy(update={"slots": None}),
+        "rules": [rule.model_copy(update={"slots": None, "capped": False}) for rule in spec.rules],
+    }
+    return spec.model_copy(update=changes)
 
 
 def _fingerprint(cast: Cast, levels: Sequence[Level], wads: Sequence[Wad]) -> str:
@@ -153,10 +178,13 @@ def _fingerprint(cast: Cast, levels: Sequence[Level], wads: Sequence[Wad]) -> st
         "weapons": True,
     }
     parts = [
-        BEHAVIOUR_VERSION,
-        cast.source.spec.model_dump(mode="json", exclude=left_out, exclude_defaults=True),
+        _RECIPE,
+        _without_room(cast.source.spec).model_dump(mode="json", exclude=left_out, exclude_defaults=True),
         [
-            {name: entry.model_dump(mode="json", exclude_defaults=True) for name, entry in table.items()}
+            {
+                name: entry.model_dump(mode="json", exclude={"capped"}, exclude_defaults=True)
+                for name, entry in table.items()
+            }
             for table in (cast.kinds, cast.weapons)
         ],
         [level.facts.get("digest", level.facts.get("map")) for level in levels],

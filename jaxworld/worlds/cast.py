@@ -12,13 +12,13 @@ from jaxworld.core.errors import match_name
 from jaxworld.core.frame import Semantic
 from jaxworld.core.kinds import Activity, Pool
 from jaxworld.rules.cues import Cue
+from jaxworld.worlds.capacity import DEFAULT_SLOTS
 from jaxworld.worlds.clips import Clip, parse_clip
 from jaxworld.worlds.gallery import INVISIBLE
 from jaxworld.worlds.levels import Level
 from jaxworld.worlds.spec import MAX_ENTITIES, AttackSpec, Key, KindSpec, Source, WeaponSpec
 
 NIGHTMARE = 5
-_USUAL_SPARE = 16  # slots for a kind that rules spawn, unless it says otherwise
 _PROJECTILES_A_SHOOTER, _MOST_PROJECTILES = 3, 256
 _SHOTS_A_PLAYER = 2**8  # over the ticks between two of them
 _BROOD, _MOST_SUMMONED = 8, 21  # slots for each summoner, and in all
@@ -108,17 +108,28 @@ class Cast:
     def clips_of(self, activity: Activity) -> list[Clip]:
         return self.clips[activity :: len(Activity)]
 
-    def pool_ends(self, levels: Sequence[Level], spawned: Iterable[str]) -> tuple[int, ...]:
-        """Room for the fullest level, the file's spawns, what rules spawn, and the drops and shots of all these."""
-        spec = self.source.spec
+    def caps(self, levels: Sequence[Level]) -> tuple[tuple[int, int], ...]:
+        """Each capped kind's number and limit. One that has no `slots` is limited by its pool alone."""
+        populations = self._populations(levels, {})
+        return tuple(
+            (number, MAX_ENTITIES if kind.slots is None else max(counts[name] for counts in populations))
+            for number, (name, kind) in enumerate(self.kinds.items())
+            if kind.capped
+        )
+
+    def _populations(self, levels: Sequence[Level], spare: Mapping[str, int]) -> list[Counter[str]]:
+        """For each level, how many of each kind it needs room for."""
         extra: Counter[str] = Counter()
-        for entry in spec.spawns:
+        for entry in self.source.spec.spawns:
             extra[entry.kind.casefold()] += entry.count
         for name, kind in self.kinds.items():
-            extra[name] += _USUAL_SPARE * (name in spawned) if kind.slots is None else kind.slots
-        sizes = np.max(
-            [self._pool_sizes(extra + Counter(thing.kind for thing in level.things)) for level in levels], axis=0
-        )
+            extra[name] += spare.get(name, 0) if kind.slots is None else kind.slots
+        return [extra + Counter(thing.kind for thing in level.things) for level in levels]
+
+    def pool_ends(self, levels: Sequence[Level], spare: Mapping[str, int]) -> tuple[int, ...]:
+        """Room for the fullest level, the file's spawns, what rules spawn, and the drops and shots of all these."""
+        spec = self.source.spec
+        sizes = np.max([self._pool_sizes(counts) for counts in self._populations(levels, spare)], axis=0)
         sizes[Pool.PLAYERS] = spec.episode.taken_seats
         if sizes.sum() > MAX_ENTITIES:
             self.source.refuse(
@@ -156,7 +167,7 @@ class Cast:
             return 0
         fire = parse_clip(weapon.clips["fire"], self.source.where(("weapons",))).rows if "fire" in weapon.clips else []
         period = next((number for number, row in enumerate(fire) if row.cue == Cue.AGAIN), len(fire))
-        return max(_SHOTS_A_PLAYER // max(period, 1) if fire else 0, _USUAL_SPARE) * max(
+        return max(_SHOTS_A_PLAYER // max(period, 1) if fire else 0, DEFAULT_SLOTS) * max(
             map(len, weapon.attack.volleys), default=1
         )
 

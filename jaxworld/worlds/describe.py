@@ -34,7 +34,7 @@ def describe(source: str | os.PathLike[str], **options: Any) -> dict[str, Any]:
         "params": {name: float(str(np.asarray(value))) for name, value in world.params.items() if not value.ndim},
         "repairs": _notes(made, lambda level: level.facts.get("repairs", [])),
         "missing_pictures": made.missing_pictures,
-        "not_simulated": _notes(made, lambda level: level.unsimulated) + _inert(made),
+        "not_simulated": [*made.cast.source.omissions, *_notes(made, lambda level: level.unsimulated), *_inert(made)],
     }
 
 

@@ -33,6 +33,12 @@ def locate(written: str, folder: Path) -> Path:
     return folder / os.path.expanduser(written)  # noqa: PTH111 (Path.expanduser raises for an unknown user)
 
 
+def shareable_path(written: str) -> str:
+    """A path that leads out of the working directory tells of its machine, so only the file's name is kept."""
+    path = Path(written)
+    return path.name if path.is_absolute() or ".." in path.parts or written.startswith("~") else path.as_posix()
+
+
 def existing(path: Path) -> Path | None:
     """The path, or its one twin in another letter case: files made on Windows name each other that loosely."""
     if os.path.exists(path):  # noqa: PTH110 (Path.exists raises for a name that is too long)

@@ -16,6 +16,7 @@ _APPENDED = ("spawns", "rules")
 class Layer:
     tables: dict[str, Any]  # in the shape of a world file
     places: dict[Key, str] = field(default_factory=dict)  # such as "game.toml, line 12"
+    omissions: tuple[str, ...] = ()  # as for a Source
 
     def where(self, key: Key, otherwise: str) -> str:
         """The place of the key, or of the nearest table that holds it."""
@@ -33,6 +34,9 @@ def stack(base: Layer, over: Layer) -> Layer:
         tables["terrain"] = {key: value for key, value in tables["terrain"].items() if key not in stale - set(terrain)}
         gone |= {("terrain", key) for key in stale}
 
+    if "wad" in terrain and "ignore_scripts" not in over.tables:  # the base vouched only for its own maps
+        tables.pop("ignore_scripts", None)
+
     moved: dict[Key, Key] = {}
     for section in over.tables.keys() & _APPENDED:
         tables[section] = entries = list(base.tables.get(section, []))
@@ -45,7 +49,7 @@ def stack(base: Layer, over: Layer) -> Layer:
 
     places = {key: place for key, place in base.places.items() if gone.isdisjoint(_enclosing(key))}
     places |= {(*moved.get(key[:2], key[:2]), *key[2:]): place for key, place in over.places.items()}
-    return Layer(tables, places)
+    return Layer(tables, places, base.omissions + over.omissions)
 
 
 def _enclosing(key: Key) -> Iterator[Key]:

@@ -42,6 +42,7 @@ class Trigger(NamedTuple):
     destinations: tuple[Spot, ...] = ()  # a teleport goes to the first that is in a target, or with none to the first
     entered: int = NO_SECTOR  # the sector whose floor sets it off
     boss: str | None = None  # the kind whose last death does
+    victim: str | None = None  # the kind whose every death does
     tag: str = ""  # by which rules know it
 
 
@@ -63,6 +64,7 @@ class Level:
         default_factory=dict
     )  # for `jaxworld info`; the fingerprint takes "digest" or "map"
     unsimulated: list[str] = field(default_factory=list)  # what the source holds that does nothing here
+    omissions: list[str] = field(default_factory=list)  # the part of that which changes play
     wiring: Wiring = field(default_factory=Wiring)
 
 

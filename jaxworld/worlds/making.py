@@ -29,6 +29,7 @@ def make(
     greyscale: bool | None = None,
     status_bar: bool | None = None,
     combat: bool | None = None,
+    slots: int | None = None,
     softness: float | None = None,
     float_textures: bool | None = None,
     ignore_scripts: bool = False,
@@ -55,14 +56,15 @@ def make(
         greyscale: whether the three colour channels are equal.
         status_bar: whether the game's status bar is drawn.
         combat: False for a world in which nothing acts or is hurt, and only keys are picked up.
+        slots: the room for each kind that rules spawn and for each delayed rule, in place of the estimate.
         softness: the width, in units, of surrogate gradients for pickups, hits and rules' conditions; 0 for none.
         float_textures: whether the colours of all pictures are in `world.params`, for smooth frames.
-        ignore_scripts: load a map whose compiled scripts nothing replaces, without a refusal or a warning.
+        ignore_scripts: load a task without its scripts, and all else in it that is not simulated.
         misspelt: refused, with the nearest valid option.
     """
     options: dict[str, Any] = {"map": map, "levels": levels, "monsters": monsters, "textures": textures, "iwad": iwad}
     options |= {"players": players, "skill": skill, "combat": combat, "ignore_scripts": ignore_scripts}
     options |= {"resolution": resolution, "weapon": weapon, "crosshair": crosshair, "greyscale": greyscale}
     options |= {"bots": bots, "specials": specials, "voxels": voxels, "biomes": biomes, "status_bar": status_bar}
-    options |= {"softness": softness, "float_textures": float_textures}
+    options |= {"slots": slots, "softness": softness, "float_textures": float_textures}
     return assemble(*open_with_options(source, options | misspelt)).world

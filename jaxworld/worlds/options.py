@@ -1,5 +1,6 @@
 """The options of `jw.make`, as changes to a world file."""
 
+import dataclasses
 import itertools
 import os
 from collections.abc import Iterable, Mapping
@@ -8,7 +9,9 @@ from typing import Any
 
 from jaxworld.core.checks import as_resolution
 from jaxworld.core.errors import JaxworldError, suggestion
+from jaxworld.worlds.catalogue import GAMES
 from jaxworld.worlds.checking import check_tables
+from jaxworld.worlds.files import shareable_path
 from jaxworld.worlds.sources import open_source, wad_path
 from jaxworld.worlds.spec import MAX_LEVELS, MAX_POOL, Source
 
@@ -16,7 +19,7 @@ USUAL_RESOLUTION = (120, 160)
 
 _TABLES = {
     **dict.fromkeys(("map", "levels", "monsters", "textures", "iwad", "specials", "voxels", "biomes"), "terrain"),
-    **dict.fromkeys(("players", "bots", "skill", "combat"), "episode"),
+    **dict.fromkeys(("players", "bots", "skill", "combat", "slots"), "episode"),
     **dict.fromkeys(("weapon", "crosshair", "greyscale", "status_bar"), "view"),
     **dict.fromkeys(("softness", "float_textures"), "gradients"),
 }
@@ -43,8 +46,19 @@ def open_with_options(source: Any, options: Mapping[str, Any]) -> tuple[Source, 
     tables = check_tables(tables, lambda key: name)
     if "iwad" in given:
         tables["terrain"]["iwad"] = wad_path(tables["terrain"]["iwad"], Path(), f"{name}: `iwad`")
-    ignore_scripts = tables.pop("ignore_scripts", False)
-    return open_source(name, tables, ignore_scripts), resolution
+    if not tables.get("ignore_scripts"):  # False is the default, so it leaves the file's own choice
+        tables.pop("ignore_scripts", None)
+    opened = open_source(name, tables)
+    return dataclasses.replace(opened, options=_settled(opened, given)), resolution
+
+
+def _settled(source: Source, given: Mapping[str, Any]) -> dict[str, Any]:
+    """The options that were given, as JSON that names no folder."""
+    spec = source.spec
+    values = {name: getattr(getattr(spec, _TABLES[name]), name) for name in sorted(given) if name in _TABLES}
+    if values.get("iwad") not in (None, *GAMES):
+        values["iwad"] = shareable_path(_plain(given["iwad"]))
+    return values | ({"ignore_scripts": True} if given.get("ignore_scripts") else {})
 
 
 def _plain(value: Any) -> Any:

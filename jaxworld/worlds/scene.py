@@ -2,16 +2,19 @@
 
 import dataclasses
 import functools
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from pathlib import Path
+from typing import cast
 
 from jaxworld.core.errors import JaxworldError, warn
+from jaxworld.terrain.sectors.layout import Layout
 from jaxworld.terrain.voxels.volume import check_extent
 from jaxworld.worlds.catalogue import GAMES
 from jaxworld.worlds.doom.levels import doom_level
 from jaxworld.worlds.doom.maps import read_map
 from jaxworld.worlds.doom.wad import Wad, installed_iwad
 from jaxworld.worlds.generated import grid_level, maze_level
+from jaxworld.worlds.idle_keys import check_terrain_keys
 from jaxworld.worlds.landscapes import BLOCK, LAYERS, landscape
 from jaxworld.worlds.levels import Level, Wiring
 from jaxworld.worlds.library import all_specials
@@ -20,7 +23,9 @@ from jaxworld.worlds.spec import Key, KindSpec, Source
 from jaxworld.worlds.vox import vox_level
 
 _SIZES = {"maze": (2, 4, LARGEST_SIZE), "blocks": (16, 128, 512)}  # the least, the usual and the greatest
-_PORTING = "Port them to a world file, as docs/porting.md shows"
+_MAX_MAPS_NAMED = 4
+MAX_ROOMS = 2**19  # of all the levels of a maze
+MAX_LINES = 2**19  # of all the maps of a world
 
 
 def open_wad(source: Source, field: str) -> Wad:
@@ -54,11 +59,11 @@ def read_levels(source: Source, kinds: Mapping[str, KindSpec]) -> tuple[dict[int
         source.refuse(("terrain", "map"), "`map` picks a map in a WAD, and this world has none")
     if "levels" in terrain.model_fields_set and terrain.generator is None:
         source.refuse(("terrain", "levels"), "`levels` picks generated levels; for a WAD, give `map` a list")
+    check_terrain_keys(source)
     block = BLOCK if isinstance(terrain.voxels, bool) else terrain.voxels
     wad = open_wad(source, "wad") if terrain.wad else None
     if wad:
-        names = terrain.map if isinstance(terrain.map, list) else [terrain.map]
-        levels = dict(enumerate(_wad_level(source, wad, name, kinds) for name in names))
+        levels = _read_maps(source, wad, kinds)
     elif terrain.generator:
         least, usual, most = _SIZES[terrain.generator]
         if not least <= (size := terrain.size or usual) <= most:
@@ -67,6 +72,11 @@ def read_levels(source: Source, kinds: Mapping[str, KindSpec]) -> tuple[dict[int
             )
         if terrain.generator == "blocks":
             check_extent(source.where(("terrain", "levels")), (size, size, LAYERS), len(terrain.levels))
+        elif (rooms := size**2 * len(terrain.levels)) > MAX_ROOMS:
+            source.refuse(
+                ("terrain", "levels"),
+                f"these mazes have {rooms:,} rooms in all; the limit is {MAX_ROOMS:,}. Use fewer or smaller ones.",
+            )
         levels = {
             number: maze_level(number, size)
             if terrain.generator == "maze"
@@ -80,6 +90,7 @@ def read_levels(source: Source, kinds: Mapping[str, KindSpec]) -> tuple[dict[int
             raise _placed(source, ("terrain", "vox"), error) from None
     else:
         levels = {0: grid_level(source)}
+    _check_omissions(source, levels.values(), wad)
     if terrain.is_still:
         levels = {number: _stilled(level) for number, level in levels.items()}
     return {number: _cleared(level, kinds) for number, level in levels.items()} if not terrain.monsters else levels, wad
@@ -95,14 +106,35 @@ def _wad_level(source: Source, wad: Wad, name: str | None, kinds: Mapping[str, K
         found = read_map(wad, name)
     except JaxworldError as error:
         raise _placed(source, ("terrain", "map"), error) from None
-    if found.has_scripts and source.scripts == "refuse":
+    return doom_level(found, kinds, all_specials(source), source.spec)
+
+
+def _check_omissions(source: Source, levels: Iterable[Level], wad: Wad | None) -> None:
+    """Refuses a task that would not be the one in its files. Freedoom's few omissions are warned of instead."""
+    if source.spec.ignore_scripts:
+        return
+    place = f"{wad.path.name}, map" if wad else ""
+    in_maps = [f"{place} {level.facts['map']} has {'; '.join(level.omissions)}" for level in levels if level.omissions]
+    if wad and wad.is_game and wad.lump("FREEDOOM"):
+        if in_maps:
+            warn(f"{'. '.join(in_maps)}, which jaxworld does not simulate.")
+        in_maps = []
+    if found := [*source.omissions, *in_maps[:_MAX_MAPS_NAMED]]:
         raise JaxworldError(
-            f"{source.name}: {found.layout.name} has compiled ACS scripts, which jaxworld does not run, and without "
-            f"them it is a different task. {_PORTING}, or load it without them: ignore_scripts=True, --ignore-scripts."
+            f"{source.name}: jaxworld does not simulate all of this task, and the rest is a different one. "
+            f"{'. '.join(found)}. Port that to a world file with `ignore_scripts = true`, as docs/porting.md shows, "
+            "or load the task without it: ignore_scripts=True, --ignore-scripts."
         )
-    if found.has_scripts and source.scripts == "warn":
-        warn(f"{found.layout.name}: its ACS scripts are not run, so what they spawn or reward is missing. {_PORTING}.")
-    return doom_level(found, kinds, all_specials(source), source.spec.episode)
+
+
+def _read_maps(source: Source, wad: Wad, kinds: Mapping[str, KindSpec]) -> dict[int, Level]:
+    names = source.spec.terrain.map
+    levels, lines = dict[int, Level](), 0
+    for number, name in enumerate(names if isinstance(names, list) else [names]):
+        levels[number] = _wad_level(source, wad, name, kinds)
+        if (lines := lines + len(cast(Layout, levels[number].layout).lines.ends)) > MAX_LINES:
+            source.refuse(("terrain", "map"), f"these maps have too many lines; the limit is {MAX_LINES:,} in all")
+    return levels
 
 
 def _cleared(level: Level, kinds: Mapping[str, KindSpec]) -> Level:

@@ -65,8 +65,10 @@ def mentions(source: Source, known: Collection[str]) -> Mentions:
     return found
 
 
-def build_script(source: Source, kinds: Kinds, levels: Sequence[Level], attributes: Mapping[str, int]) -> Script:
-    """`attributes` says how many slots have each."""
+def build_script(
+    source: Source, kinds: Kinds, levels: Sequence[Level], attributes: Mapping[str, int], waiting: Sequence[int]
+) -> Script:
+    """`attributes` says how many slots have each, and `waiting` how many matches of each rule can wait."""
     spec = source.spec
     for table, taken in (("params", ()), ("variables", spec.params)):
         for name in getattr(spec, table):
@@ -95,7 +97,7 @@ def build_script(source: Source, kinds: Kinds, levels: Sequence[Level], attribut
     opening = OpeningSpawns(marks(), spawns) if spawns else None
     if vocabulary.wires:
         source.refuse(("spawns",), "a spawn cannot ask whether a special was activated")
-    checked = [_rule(source, vocabulary, index, label) for index, label in enumerate(_labels(source))]
+    checked = [_rule(source, vocabulary, index, label, waiting[index]) for index, label in enumerate(_labels(source))]
     rules = tuple(rule for rule in checked if all(group.slots for group in (rule.each, rule.other) if group))
     numbers = {name: np.float64(value) for name, value in (spec.params | vocabulary.literals).items()}
     wires: Any = {
@@ -152,7 +154,7 @@ def _group(source: Source, key: Key, vocabulary: Vocabulary, names: str | list[s
         return None if names is None else vocabulary.group(name for _, name in _listed(key, names))
 
 
-def _rule(source: Source, vocabulary: Vocabulary, index: int, label: str) -> Rule:
+def _rule(source: Source, vocabulary: Vocabulary, index: int, label: str, waiting: int) -> Rule:
     entry: RuleSpec = source.spec.rules[index]
     key = ("rules", index)
     each, other = (_group(source, (*key, field), vocabulary, getattr(entry, field)) for field in ("each", "other"))
@@ -169,7 +171,7 @@ def _rule(source: Source, vocabulary: Vocabulary, index: int, label: str) -> Rul
         with source.blaming(place):
             effects.append(check_effect(checker, parse_statement(text)))
     rule = Rule(label, tuple(effects), each, other, when, entry.once, after)
-    return keep_values(rule) if after else rule
+    return keep_values(rule._replace(slots=waiting, capped=entry.capped)) if after else rule
 
 
 def _spawn(source: Source, vocabulary: Vocabulary, index: int) -> Rule | None:

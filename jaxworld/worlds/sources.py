@@ -2,10 +2,10 @@
 
 from collections.abc import Iterator, Mapping
 from pathlib import Path
-from typing import Any, Literal
+from typing import Any
 
 from jaxworld.core.action import WALKING_BUTTONS
-from jaxworld.core.errors import JaxworldError, match_name
+from jaxworld.core.errors import JaxworldError, match_name, warn
 from jaxworld.worlds.catalogue import GAMES, Entry, Format, find_entry
 from jaxworld.worlds.checking import build_spec
 from jaxworld.worlds.doom.cfg import read_cfg
@@ -13,13 +13,13 @@ from jaxworld.worlds.files import existing, find_file
 from jaxworld.worlds.layers import Layer, stack
 from jaxworld.worlds.library import all_kinds, merge
 from jaxworld.worlds.restaging import anchor_stages
-from jaxworld.worlds.spec import Key, Source, WorldSpec
+from jaxworld.worlds.spec import Key, Source
 from jaxworld.worlds.worldfile import read_world_file
 
 MAX_EXTENDS = 16  # files that one world can extend, one after another
 
 
-def open_source(name: str, overrides: Mapping[str, Any] | None = None, ignore_scripts: bool = False) -> Source:
+def open_source(name: str, overrides: Mapping[str, Any] | None = None) -> Source:
     """`overrides` has the shape of a world file, and comes last."""
     entry, overrides = find_entry(name), dict(overrides or {})
     asked = overrides.get("terrain", {})
@@ -29,6 +29,12 @@ def open_source(name: str, overrides: Mapping[str, Any] | None = None, ignore_sc
     if root == "cfg" and "iwad" in asked and terrain.get("wad") == terrain.get("iwad", ""):
         # A .cfg without a scenario plays its game's own maps.
         overrides = merge({"terrain": {"wad": asked["iwad"]}}, overrides)
+    elif root == "cfg" and terrain.get("wad") == "freedoom2" and ("terrain", "iwad") not in layer.places:
+        played = asked.get("map") or terrain.get("map", "MAP01")
+        warn(
+            f"{name} names no doom_scenario_path, so it plays {played} of Freedoom 2. "
+            "To play your own WAD, set that key, or extend the .cfg in a world file with `terrain.wad`."
+        )
     keys = [(table, key) for table, values in overrides.items() if isinstance(values, dict) for key in values]
     layer = stack(layer, Layer(overrides, dict.fromkeys(keys, name)))
 
@@ -36,7 +42,7 @@ def open_source(name: str, overrides: Mapping[str, Any] | None = None, ignore_sc
         return layer.where(key, name)
 
     spec = build_spec(merge(_map_defaults(layer.tables), layer.tables) if root == "wad" else layer.tables, where)
-    source = Source(name, spec, where, "ignore" if ignore_scripts else _scripts(spec, root))
+    source = Source(name, spec, where, layer.omissions)
     _check_legend(source)
     return source
 
@@ -110,12 +116,6 @@ def _map_defaults(tables: Mapping[str, Any]) -> dict[str, Any]:
     elif not tables.keys() & {"kinds", "weapons", "spawns", "rules"}:
         episode["combat"] = False
     return {"episode": episode}
-
-
-def _scripts(spec: WorldSpec, root: Format) -> Literal["refuse", "warn", "ignore"]:
-    if spec.ignore_scripts or spec.rules or spec.spawns:
-        return "ignore"
-    return "refuse" if root == "cfg" else "warn"
 
 
 def _check_legend(source: Source) -> None:

@@ -1,9 +1,10 @@
 """What a world file can say. Every world, built in or not, is made from one of these."""
 
 import contextlib
+import dataclasses
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
-from typing import Annotated, Literal, NoReturn, Self
+from typing import Annotated, Any, Literal, NoReturn, Self
 
 from pydantic import BaseModel, ConfigDict, Field, model_validator
 
@@ -14,6 +15,7 @@ from jaxworld.core.protocols import MAX_RADIUS, MAX_SPEED
 FORMAT_VERSION = 1
 MAX_ENTITIES = 8192  # slots in one world
 MAX_KINDS = 512
+MAX_PLAYERS = 16
 MAX_RULES = 128
 MAX_LEVELS = 4096
 MAX_POOL = 4096  # textures to draw from
@@ -114,6 +116,7 @@ class TerrainSpec(Table):
     vox: str | None = None  # a path
     voxels: bool | Annotated[float, Field(ge=2, le=256)] = False  # turns sectors into voxels; a number is their size
     edit_chunks: int = Field(0, ge=0, le=32767)  # above 0, voxels can be dug and placed
+    capped: bool = False  # an edit past those chunks is dropped on purpose
     unexplored: bool = False  # only the voxels in the first view are known
     specials: bool = True  # without them, nothing in the terrain moves or changes
     animations: list[Annotated[list[str], Field(min_length=2, max_length=8)]] = Field([], max_length=256)
@@ -127,7 +130,7 @@ class TerrainSpec(Table):
 
 
 class EpisodeSpec(Table):
-    players: int = Field(1, ge=1, le=16)
+    players: int = Field(1, ge=1, le=MAX_PLAYERS)
     bots: int = Field(0, ge=0, le=15)
     seats: int = Field(1, ge=1, le=16)  # more bots make players and bots up to this many
     respawn: Annotated[int, Field(ge=1, le=MAX_TICKS)] | None = None  # ticks for which a dead player lies
@@ -138,6 +141,7 @@ class EpisodeSpec(Table):
     death_penalty: Number = 0
     exit_reward: Number = 0
     skill: int = Field(3, ge=1, le=5)
+    slots: int | None = Field(None, ge=1, le=MAX_ENTITIES)  # for each kind that rules spawn, and each delayed rule
     combat: bool = True  # without it, nothing acts or is hurt, and only keys are picked up
 
     @property
@@ -211,6 +215,7 @@ class KindSpec(Table):
     hangs: bool = False
     floats: bool = False
     slots: int | None = Field(None, ge=0, le=MAX_ENTITIES)  # room for this many more than are there at the start
+    capped: bool = False  # a spawn past that room is dropped on purpose
     attributes: dict[str, Number] = {}
 
     shape: str = "box"
@@ -280,6 +285,8 @@ class RuleSpec(Table):
     when: str = "true"
     once: bool = False
     after: Expression | None = None  # ticks between the condition and the effects
+    slots: int | None = Field(None, ge=1, le=MAX_ENTITIES)  # room for the matches that wait
+    capped: bool = False  # further ones are dropped on purpose
     then: str | list[str]
 
 
@@ -319,7 +326,8 @@ class Source:
     name: str
     spec: WorldSpec
     where: Callable[[Key], str]  # "game.toml, line 12", for the key or else the nearest table that holds it
-    scripts: Literal["refuse", "warn", "ignore"] = "ignore"  # what to do if the map has compiled scripts
+    omissions: tuple[str, ...] = ()  # what its .cfg sets that changes play and is not simulated
+    options: dict[str, Any] = dataclasses.field(default_factory=dict)  # that `jw.make` was given, as plain values
 
     def refuse(self, key: Key, cause: str) -> NoReturn:
         raise JaxworldError(f"{self.where(key)}: {cause}")

@@ -80,7 +80,7 @@ class VoxelLand:
             figures, materials = self._source.spec.movement, min(len(one.materials) for one in self._volumes)
             choices = 0 if "weapons" in staging.stages else min(materials - 1, _SLOTS)
             numbers = np.array([figures.dig_reach, figures.dig_delay, figures.eye_height], float)
-            staging.stages["digging"] = from_numpy(digging.Digging)(*numbers, choices)
+            staging.stages["digging"] = from_numpy(digging.Digging)(*numbers, choices, self._source.spec.terrain.capped)
             staging.need(Pool.PLAYERS, *digging.ATTRIBUTES)
             staging.start_at(block=1)
 

@@ -175,17 +175,14 @@ def add_triggers(
         for circuit, first in zip(circuits, plan.first_sector, strict=False)
     ]
     lock, once, sector = _columns(rows, (0, False, -1))
-    bosses = [
-        [(kinds.index(one.boss), index) for index, one in enumerate(circuit.triggers) if one.boss in kinds.names]
-        for circuit in circuits
-    ]
     staging.stages = {"footprints": Footprints()} | staging.stages
     staging.stages["triggers"] = from_numpy(Triggers)(
         lines=from_numpy(Tripwires)(*lines),
         lock=lock,
         once=once,
         sector=sector if (sector >= 0).any() else None,
-        bosses=padded_rows(bosses, (-1, 0)) if any(bosses) else None,
+        bosses=_by_kind(circuits, kinds, "boss"),
+        victims=_by_kind(circuits, kinds, "victim"),
         keys=keys,
         causes=int(np.bitwise_or.reduce(lines[1], axis=None)),
         slots=kinds.pool_ends[Pool.PLAYERS],
@@ -237,3 +234,10 @@ def add_works(staging: Staging, source: Source, plan: Plan, circuits: Sequence[C
 def _columns(rows: Sequence[Sequence[tuple[Any, ...]]], filler: tuple[Any, ...]) -> list[np.ndarray]:
     """Each level's tuples, as one table for each of their fields."""
     return [padded_rows([[row[at] for row in level] for level in rows], value) for at, value in enumerate(filler)]
+
+
+def _by_kind(circuits: Sequence[Circuit], kinds: Kinds, field: str) -> np.ndarray | None:
+    """For each level, the kind and the number of each trigger that names a kind in that field."""
+    named = [[getattr(trigger, field) for trigger in circuit.triggers] for circuit in circuits]
+    rows = [[(kinds.index(name), index) for index, name in enumerate(row) if name in kinds.names] for row in named]
+    return padded_rows(rows, (-1, 0)) if any(rows) else None

@@ -12,6 +12,7 @@ from jaxtyping import Array, Bool, Int, UInt8
 from jaxworld.core.action import Action
 from jaxworld.core.checks import as_count, as_seed
 from jaxworld.core.errors import JaxworldError, match_name
+from jaxworld.core.faults import require_room
 from jaxworld.core.memory import require_memory, tree_bytes
 from jaxworld.core.state import State
 from jaxworld.core.transition import transition
@@ -153,6 +154,7 @@ def _played(world: World, begun: Fields, script: Script, repeat: int) -> Fields:
             action = Action(**{name: one[:, step] for name, one in script.items()})
             states = _hold(_blind(world), states, action, repeat)
             rows.append(_host(states))
+        require_room(world.name, states.overflow)
         return _stacked(rows, 1)
 
     rows = in_batches(play, _CLIPS_A_CALL, {name: one[:, -1] for name, one in begun.items()}, script)

@@ -15,7 +15,7 @@ from jaxtyping import Array, Bool, Float, PRNGKeyArray, UInt8
 from jaxworld.backend.keys import is_key
 from jaxworld.core.action import Action
 from jaxworld.core.errors import JaxworldError
-from jaxworld.core.policies import Held
+from jaxworld.core.held import Held
 from jaxworld.core.trees import first_difference, in_batches, strong_array
 from jaxworld.core.world import World, at_resolution
 from jaxworld.evaluate.video.clips import CONTEXT, VideoClips, states_from

@@ -25,13 +25,15 @@ from jaxworld.learned.growth.first_view import UnexploredTerrain, unexplored_ter
 from jaxworld.learned.growth.network import PATCH, Cells, CropDesign, CropNetwork
 from jaxworld.rules.bodies import Boxes
 from jaxworld.rules.dice import Dice
-from jaxworld.rules.spawning import AT_ONCE, SPAWN_WRITES, spawn
+from jaxworld.rules.spawning import SPAWN_WRITES, spawn
 from jaxworld.terrain.voxels.crops import Crop, CropShape
 from jaxworld.terrain.voxels.marching import floor_of
 
 POOLS = (Pool.ACTORS, Pool.OBSTACLES, Pool.ITEMS)  # what a level holds before anything has happened in it
 NOBODY = -1
 _USUAL_LOGIT = -6.0  # of an entity on a spot, from which training starts
+
+AT_ONCE = 32  # entities that one player discovers in a tick
 
 
 class Discovery(struct.PyTreeNode):

@@ -10,10 +10,12 @@ const BUTTONS = {
   KeyF: "attack", Mouse0: "attack", KeyE: "use", Mouse2: "use",
   ...Object.fromEntries([1, 2, 3, 4, 5, 6, 7, 8, 9].map((slot) => [`Digit${slot}`, `select_weapon${slot}`])),
 };
+const MENU_KEYS = /^(Arrow|Page|Home|End|Space|Enter|Tab)/; // for one that was reached by Tab
 const RADIANS_A_PIXEL = 0.0025;
 
 const canvas = byId("screen");
 const down = new Set();
+let clickedMenu = null;
 
 export const isLocked = () => document.pointerLockElement === canvas;
 
@@ -30,7 +32,9 @@ function hold(code, isDown) {
 
 /** Whether the focused control needs this key itself. */
 function isClaimed({ target, code }) {
-  if (target.matches("select, input:not([type])")) return true;
+  if (target.matches("input:not([type])")) return true;
+  // An open menu keeps its keys from the page. A closed one would pick an option by its first letter.
+  if (target.matches("select")) return target !== clickedMenu && MENU_KEYS.test(code);
   if (target.matches("[type=range]")) return code.startsWith("Arrow");
   return target.matches("button, summary, input") && code === "Space";
 }
@@ -44,7 +48,9 @@ export function listen(commands) {
   addEventListener("keydown", (event) => {
     const command = commands[event.code];
     if (isClaimed(event) || event.ctrlKey || event.metaKey || event.altKey) return;
-    if (command || event.code in BUTTONS) event.preventDefault();
+    const isAtMenu = event.target.matches("select") && !/^(Tab|Shift)/.test(event.code);
+    if (command || event.code in BUTTONS || isAtMenu) event.preventDefault();
+    if (isAtMenu) event.target.blur();
     if (command && (command.repeats || !event.repeat)) command.press();
     hold(event.code, true);
   });
@@ -53,6 +59,8 @@ export function listen(commands) {
     hold(code, false);
   });
   addEventListener("blur", releaseAll);
+  addEventListener("pointerdown", ({ target }) => (clickedMenu = target.closest("label")?.control ?? target));
+  addEventListener("keydown", ({ code }) => code === "Tab" && (clickedMenu = null));
 
   canvas.addEventListener("click", () => {
     // Some browsers refuse by a promise as well as by the event.

@@ -9,7 +9,7 @@ export function send(type, rest = {}) {
 
 /** `handlers` has a function for each type of message, and `open`, `frame` and `closed`. */
 export function connect(handlers) {
-  socket = new WebSocket(`ws://${location.host}/socket`);
+  socket = new WebSocket(`ws://${location.host}/socket${location.search}`);
   socket.binaryType = "arraybuffer";
   socket.onopen = handlers.open;
   socket.onmessage = ({ data }) => {

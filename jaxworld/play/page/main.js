@@ -1,6 +1,6 @@
 // Joins the parts, and shows what surrounds the picture: the header, the curtain and the timeline.
 
-import { byId, notify, say } from "./dom.js";
+import { byId, element, notify, rebuild, say } from "./dom.js";
 import { isLocked, listen } from "./input.js";
 import { showInspection } from "./inspector.js";
 import { connect, send } from "./link.js";
@@ -39,18 +39,20 @@ function showStatus(news) {
 
 /** A title, a line, and whether they keep out of the picture's way. */
 function curtain() {
-  if (!status) return ["Not connected", "Is jaxworld play still running? This page keeps trying."];
+  if (!status) return ["Not connected", "This page keeps trying. If jaxworld play was started again, open its new address."];
   if (!status.ready && status.problem) return ["The world did not start", "Mend its file and save it."];
   if (!status.ready) return ["Compiling the world", "A whole map can take a minute. The next time is quicker."];
   if (status.player === null) {
-    return ["Every player has a tab", "You are watching player 1. Joining restarts the episode."];
+    const joining = status.can_join ? "Joining restarts the episode." : "This world has no start for another.";
+    return ["Every player has a tab", `You are watching player 1. ${joining}`, !status.can_join];
   }
   const { agent } = status.players[status.player];
-  if (meter.header?.ended && !status.paused && !agent) {
-    return [`The episode ended with a return of ${meter.header.return}`, "Press R to restart, or hold Backspace to rewind."];
+  if (meter.header?.ended && !rewinding && !agent) {
+    return [`${meter.header.ending}, with a return of ${meter.header.return}`, "Press R to restart, or hold Backspace to rewind."];
   }
   if (status.paused) return ["Paused", "P resumes", true];
   if (agent) return [`Watching ${agent}`, "Choose “You” under Players to take over", true];
+  if (status.waiting) return ["Waiting for your first key", "Click the picture to give it the mouse", true];
   return isLocked() ? [] : ["Click to play", "The picture takes the mouse, and Esc frees it", true];
 }
 
@@ -59,12 +61,15 @@ function showCurtain() {
   say("curtain-title", title);
   say("curtain-text", text);
   Object.assign(byId("curtain"), { hidden: !title, className: isSlim ? "slim" : "" });
-  byId("join").hidden = !(status?.ready && status.player === null);
+  byId("join").hidden = !(status?.ready && status.can_join && status.player === null);
   byId("join").disabled = Boolean(status?.changing);
 }
 
 function showFigures(header) {
   for (const name of ["health", "return", "tick"]) say(name, String(header[name]));
+  rebuild(byId("rewards"), header.rewards, () =>
+    header.rewards.map(([, amount]) => element("span", { textContent: amount, className: amount < 0 ? "loss" : "" })),
+  );
   if (dragged === null) Object.assign(timeline, { max: header.behind + header.ahead, value: header.behind });
   byId("offset").value = header.ahead ? `−${(header.ahead / TICKS_A_SECOND).toFixed(1)} s` : "now";
   showCurtain();
@@ -133,6 +138,8 @@ for (const [id, code] of Object.entries({ pause: "KeyP", step: "Period", back: "
 }
 viewButtons.forEach((button) => (button.onclick = () => chooseView(button.dataset.view)));
 byId("join").onclick = () => send("join");
+byId("leave").onclick = () => send("leave");
+byId("new-tab").href = location.href;
 byId("warnings").onclick = () => {
   dismissed = status?.warnings.join("\n");
   say("warnings", "");
@@ -151,7 +158,7 @@ connect({
   status: showStatus,
   inspection: showInspection,
   notice: notify,
-  frame: (header, pixels) => queueFrame(header, pixels, status?.classes ?? [], showFigures),
+  frame: (header, pixels) => queueFrame(header, pixels, status ?? {}, showFigures),
   closed() {
     status = null;
     for (const id of ["busy", "recording", "seat"]) say(id, "");

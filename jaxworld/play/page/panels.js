@@ -10,7 +10,7 @@ export function showPanels(news) {
   status = news;
   showPlayers();
   showStages();
-  const saves = status.saves.length ? status.saves.map((name) => [name, name]) : [["", "No saves yet"]];
+  const saves = status.saves.length ? status.saves.map((name) => [name, name]) : [["", "No saves of this world"]];
   offer(byId("saves"), saves, added ?? byId("saves").value);
   byId("saves").disabled = byId("load").disabled = !status.saves.length;
   labelSave();
@@ -43,6 +43,8 @@ function showPlayers() {
     offer(select, [["", person], ...status.agents.map((name) => [name, `Agent: ${name}`])], agent ?? "");
     select.disabled = !status.ready || Boolean(status.recording);
   });
+  byId("new-tab").hidden = !status.can_join && status.players.every(({ tab }) => tab);
+  Object.assign(byId("leave"), { hidden: !status.can_leave, disabled: status.changing });
   const only = byId("task-buttons");
   Object.assign(only, { checked: status.task_buttons, disabled: !status.ready || Boolean(status.recording) });
   only.parentNode.title = status.buttons.join(", ");

@@ -2,6 +2,7 @@
 
 import { byId, element, rebuild } from "./dom.js";
 import { send } from "./link.js";
+import { drawMarks } from "./map.js";
 
 // By semantic id.
 const CLASS_COLOURS = [
@@ -26,14 +27,14 @@ let waiting = [];
 export const meter = { frames: 0, header: null };
 
 /** Only the newest frame is drawn. A hidden tab draws and acknowledges none, so the server stops sending them. */
-export function queueFrame(header, pixels, classes, drawn) {
+export function queueFrame(header, pixels, { classes = [], kinds = [] }, drawn) {
   if (waiting.push([header, pixels]) > 1) return;
   requestAnimationFrame(() => {
     const [header, pixels] = waiting.at(-1);
     waiting.forEach(() => send("drawn"));
     waiting = [];
     draw(header, pixels);
-    showLegend(header.view, pixels, classes);
+    showLegend([...legendOf(header.view, pixels, classes), ...drawMarks(header, kinds)]);
     meter.frames += 1;
     meter.header = header;
     drawn(header);
@@ -60,7 +61,7 @@ function draw({ view, width, height }, pixels) {
   canvas.dataset.view = view;
 }
 
-function showLegend(view, pixels, classes) {
+function legendOf(view, pixels, classes) {
   let entries = [];
   if (view === "depth") {
     entries = [32, 128, 512, 2048].map((depth) => [`${depth} units`, depthColour(depth)]);
@@ -69,10 +70,14 @@ function showLegend(view, pixels, classes) {
     for (const id of pixels) seen[id] = 1;
     entries = classes.map((name, id) => [name, CLASS_COLOURS[id]]).filter((_, id) => seen[id]);
   }
+  return entries.map(([name, colour]) => [name, `#${colour.toString(16).padStart(6, "0")}`]);
+}
+
+function showLegend(entries) {
   rebuild(byId("legend"), entries, () =>
     entries.map(([textContent, colour]) => {
       const entry = element("span", { textContent });
-      entry.style.borderColor = `rgb(${colour >> 16} ${(colour >> 8) & 255} ${colour & 255})`;
+      entry.style.borderColor = colour;
       return entry;
     }),
   );

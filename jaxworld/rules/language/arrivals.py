@@ -11,28 +11,29 @@ from jaxworld.rules import spawning
 from jaxworld.rules.language import queues
 from jaxworld.rules.language.places import Arrivals, find_room
 from jaxworld.rules.language.scope import Scope, Subject
-from jaxworld.rules.language.tree import NamedTerms, RuleEffect
+from jaxworld.rules.language.tree import LARGEST, NamedTerms, RuleEffect
 from jaxworld.rules.language.values import storable, whole
 
-MAX_COPIES = 1024  # for each match
 _SET = "set "  # marks a setting among a birth's columns, where an attribute could share a name with part of the pose
 
 
 def spawn(scope: Scope, effect: RuleEffect) -> State:
     assert effect.group is not None
     count = dict(effect.values).get("count")
-    copies = jnp.where(scope.mask, effect.copies if count is None else whole(scope, count, 0, MAX_COPIES), 0)
-    most = scope.mask.size * (effect.copies if count is None else MAX_COPIES)
-    through = jnp.cumsum(copies.ravel(), dtype=jnp.int32)
-    order = jnp.arange(max(min(most, len(effect.group.slots)), 1))
+    room = max(len(effect.group.slots), 1)
+    copies = jnp.where(scope.mask, effect.copies if count is None else whole(scope, count, 0, int(LARGEST)), 0)
+    order = jnp.arange(min(scope.mask.size * effect.copies, room) if count is None else room)
+    through = jnp.cumsum(jnp.minimum(copies, room).ravel(), dtype=jnp.int32)
     match = jnp.sum(through[None, :-1] <= order[:, None], axis=1, dtype=jnp.int32)
     wanted = order < through[-1]
     columns = _columns(scope.narrowed(match, wanted), _birth_terms(effect))
-    state = queues.overflowed(scope.state, jnp.maximum(through[-1] - len(order), 0))
+    state, is_capped = scope.state, effect.group.kinds[0] in dict(scope.world.kinds.caps)
+    if not is_capped:  # summed as floats, which cannot wrap round
+        state = queues.overflowed(state, jnp.clip(jnp.sum(copies.astype(float)) - len(order), 0, LARGEST))
     if effect.retry:
-        return queues.enqueue(state, effect.site, wanted, columns | {"due": state.tick})
+        return queues.enqueue(state, effect.site, wanted, columns | {"due": state.tick}, is_capped)
     state, found = _give_birth(scope.replace(state=state), effect, wanted, columns)
-    return _count_lost(scope, state, effect, wanted & ~found)
+    return state if is_capped else _count_lost(scope, state, effect, wanted & ~found)
 
 
 def birth_form(effect: RuleEffect) -> Hashable:
@@ -49,7 +50,7 @@ def spawn_together(scope: Scope, effects: Sequence[RuleEffect]) -> State:
     columns = {name: jnp.concatenate([one[name] for one in each]) for name in each[0]}
     kinds, wanted = [effect.group.kinds[0] for effect in effects if effect.group], jnp.ones(len(effects), bool)
     state, found = _give_birth(scope, effects[0], wanted, columns, kinds)
-    return _count_lost(scope, state, effects[0], ~found)
+    return _count_lost(scope, state, effects[0], ~found & ~scope.world.kinds.is_capped(jnp.array(kinds)))
 
 
 def retry_queue(effect: RuleEffect) -> queues.Queue:
@@ -90,9 +91,7 @@ def _give_birth(
         scope, arrivals, effect.name, effect.site, choosy=scope.opening or bool(effect.name)
     )
     settings = {name: columns[_SET + name] for name, _ in effect.settings}
-    state = spawning.spawn(
-        kinds, scope.state, kinds.pools[number], found, kind, position, footing, True, yaw=yaw, **settings
-    )
+    state = spawning.spawn(kinds, scope.state, kinds.pools[number], found, kind, position, footing, yaw=yaw, **settings)
     return state, found
 
 

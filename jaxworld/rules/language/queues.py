@@ -4,14 +4,14 @@ from collections.abc import Mapping
 from typing import Any
 
 import jax.numpy as jnp
-from jaxtyping import Array, Bool
+from jaxtyping import Array, Bool, Int
 
 from jaxworld.core.arrays import take
 from jaxworld.core.bits import nth_true
+from jaxworld.core.errors import JaxworldError
 from jaxworld.core.state import State
 
 STAGE = "rules"  # the name under which a world holds the stage, and so a state its memory
-LEAST_ROOM = 16
 
 # Columns by name. "due" is the tick at which an entry is due, or -1 where there is none.
 Queue = dict[str, Array]
@@ -29,8 +29,19 @@ def empty_queue(room: int, dtypes: Mapping[str, Any]) -> Queue:
     return {"due": jnp.full(room, -1, jnp.int32)} | {name: jnp.zeros(room, dtype) for name, dtype in dtypes.items()}
 
 
-def enqueue(state: State, name: str, wanted: Bool[Array, "*n"], columns: Mapping[str, Array]) -> State:
-    """Entries that find no room add to `state.overflow`."""
+def widened(queue: Queue, room: int, ids: Int[Array, " slots"]) -> Queue:
+    """With more room, and with each noted entity in the slot that has its id now."""
+    if (more := room - len(queue["due"])) < 0:
+        raise JaxworldError("this state has more room for delayed rules than its world. Use the `slots` that it had.")
+    queue = {name: jnp.pad(column, (0, more), constant_values=-(name == "due")) for name, column in queue.items()}
+    for name in [name for name in queue if f"{name}/id" in queue]:
+        is_it = (queue[f"{name}/id"][:, None] == ids[None]) & (queue[name] >= 0)[:, None]
+        queue[name] = jnp.where(is_it.any(axis=1), jnp.argmax(is_it, axis=1).astype(jnp.int32), queue[name])
+    return queue
+
+
+def enqueue(state: State, name: str, wanted: Bool[Array, "*n"], columns: Mapping[str, Array], is_capped: bool) -> State:
+    """Entries that find no room add to `state.overflow`, unless the queue is capped on purpose."""
     queue = recall(state, name)
     free = queue["due"] < 0
     source, exists = nth_true(wanted.ravel(), jnp.maximum(jnp.cumsum(free, dtype=jnp.int32) - 1, 0))
@@ -41,7 +52,8 @@ def enqueue(state: State, name: str, wanted: Bool[Array, "*n"], columns: Mapping
         )
         for column, old in queue.items()
     }
-    return remember(overflowed(state, jnp.sum(wanted) - jnp.sum(filled)), name, queue)
+    state = remember(state, name, queue)
+    return state if is_capped else overflowed(state, jnp.sum(wanted) - jnp.sum(filled))
 
 
 def due(state: State, name: str) -> Bool[Array, " room"]:
@@ -55,4 +67,5 @@ def dequeue(state: State, name: str, done: Bool[Array, " room"]) -> State:
 
 
 def overflowed(state: State, lost: Array) -> State:
-    return state.replace(overflow=state.overflow + lost.astype(jnp.int32))
+    """The count stops short of wrapping round."""
+    return state.replace(overflow=jnp.minimum(state.overflow + lost.astype(jnp.int32), 2**30))

@@ -1,8 +1,10 @@
 """The two programs of a world file: its rules, which run every tick, and its spawns, which run at a reset."""
 
+import functools
 import itertools
 from typing import Any
 
+import jax
 import jax.numpy as jnp
 from flax import struct
 from jaxtyping import Array, Bool, PRNGKeyArray
@@ -43,14 +45,25 @@ class WrittenRules(struct.PyTreeNode):
         return max((group.stop for group in groups if group), default=0)
 
     def init(self, world: World, state: State) -> dict[str, Any]:
-        memory: dict[str, Any] = {}
+        return _first_memory(self.rules)
+
+    def widened(self, world: World, state: State) -> State:
+        """Fits memory that jaxworld 0.1 saved, when there may have been fewer slots, to the entities as they are."""
+        old, fresh = state.memory[queues.STAGE], _memory_shapes(self.rules)
+        axis = jnp.ndim(state.tick)
+        if old.keys() != fresh.keys() or all(_room(old[name], axis) == _room(fresh[name], 0) for name in old):
+            return state
+        if axis:
+            return jax.vmap(self.widened, (None, 0))(world, state)
+        ids, memory = state.entities.id, dict(old)
         for rule in self.rules:
-            if rule.once:
-                memory[f"{rule.label}/done"] = jnp.zeros((len(rule.each.slots) if rule.each else 1, 1), jnp.int32)
-            if rule.after:
-                memory[f"{rule.label}/queue"] = _delay_queue(rule)
-            memory |= {effect.site: arrivals.retry_queue(effect) for effect in rule.effects if effect.retry}
-        return memory
+            if rule.once and rule.each:
+                own = ids[rule.each.start : rule.each.stop, None]
+                memory[f"{rule.label}/done"] = jnp.where(jnp.isin(own, old[f"{rule.label}/done"]), own, 0)
+        for name in memory:
+            if isinstance(memory[name], dict):
+                memory[name] = queues.widened(memory[name], _room(fresh[name], 0), ids)
+        return state.replace(memory=state.memory | {queues.STAGE: memory})
 
     def __call__(self, world: World, state: State, action: Action, key: PRNGKeyArray) -> State:
         tick = Scope.start(world, state, action, self.marks, key).replace(wires=self.wires)
@@ -84,6 +97,26 @@ class OpeningSpawns(struct.PyTreeNode):
             state = apply_all(scope, rule.effects)
             state = _with_active(state, rule.each.slots, True) if rule.each else state
         return state
+
+
+def _first_memory(rules: tuple[Rule, ...]) -> dict[str, Any]:
+    memory: dict[str, Any] = {}
+    for rule in rules:
+        if rule.once:
+            memory[f"{rule.label}/done"] = jnp.zeros((len(rule.each.slots) if rule.each else 1, 1), jnp.int32)
+        if rule.after:
+            memory[f"{rule.label}/queue"] = _delay_queue(rule)
+        memory |= {effect.site: arrivals.retry_queue(effect) for effect in rule.effects if effect.retry}
+    return memory
+
+
+@functools.lru_cache(64)
+def _memory_shapes(rules: tuple[Rule, ...]) -> dict[str, Any]:
+    return jax.eval_shape(lambda: _first_memory(rules))
+
+
+def _room(entry: Any, axis: int) -> int:
+    return (entry["due"] if isinstance(entry, dict) else entry).shape[axis]
 
 
 def _with_active(state: State, run: range, active: bool) -> State:
@@ -137,7 +170,7 @@ def _delay_queue(rule: Rule) -> queues.Queue:
     dtypes: dict[str, Any] = {}
     for name, term in rule.kept:
         dtypes |= {name: jnp.int32, f"{name}/id": jnp.int32} if term.is_entity else {name: float}
-    return queues.empty_queue(1 if rule.once and not sizes else max([queues.LEAST_ROOM, *sizes]), dtypes)
+    return queues.empty_queue(1 if rule.once and not sizes else max([rule.slots, *sizes]), dtypes)
 
 
 def _run_later(scope: Scope, rule: Rule) -> State:
@@ -153,7 +186,7 @@ def _run_later(scope: Scope, rule: Rule) -> State:
                 columns |= {name: who.slot, f"{name}/id": who.read(state.entities.id)}
             else:
                 columns[name] = storable(now, term)
-        return queues.enqueue(state, queue, scope.mask, columns)
+        return queues.enqueue(state, queue, scope.mask, columns, rule.capped)
 
     def run(state: State) -> State:
         columns = {name: column[:, None] for name, column in queues.recall(state, queue).items()}

@@ -66,3 +66,5 @@ class Rule(NamedTuple):
     once: bool = False
     after: Term | None = None
     kept: NamedTerms = ()  # what a delayed rule notes when it is triggered
+    slots: int = 16  # the least room for its matches that wait
+    capped: bool = False  # further ones are dropped on purpose

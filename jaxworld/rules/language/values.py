@@ -132,6 +132,9 @@ def _share(value: Float[Array, "*n"]) -> Float[Array, "*n"]:
 def evaluate(scope: Scope, term: Term) -> Any:
     """An array, or a Subject for an entity."""
     op, args = term.op, term.args
+    if op == "%" and any(part.op == "tick" for part in args[0].walk()):
+        divisor = number(scope, args[1])
+        return _OF_NUMBERS[op](_reduced(scope, args[0], divisor), divisor)
     if op in _OF_NUMBERS:
         return _OF_NUMBERS[op](*(number(scope, arg) for arg in args))
     if op in _OF_CHANCE:
@@ -160,6 +163,17 @@ def evaluate(scope: Scope, term: Term) -> Any:
         case "player":
             return Subject.along(range(1), 0)
     return scope.bound[term.name or op]
+
+
+def _reduced(scope: Scope, term: Term, divisor: Float[Array, "..."]) -> Float[Array, "..."]:
+    """A smaller number with the same remainder, since a float32 cannot tell apart the ticks past 2**24."""
+    if term.op in ("+", "-"):
+        return _OF_NUMBERS[term.op](*(_reduced(scope, arg, divisor) for arg in term.args))
+    if term.op != "tick":
+        return number(scope, term)
+    period = jnp.clip(lax.stop_gradient(divisor), 1, LARGEST).astype(jnp.int32)
+    is_exact = (scope.state.tick > 2**23) & (period.astype(float) == divisor)
+    return jnp.where(is_exact, scope.state.tick % period, scope.state.tick).astype(float)
 
 
 def _logic(scope: Scope, op: str, args: tuple[Term, ...]) -> Array:

@@ -45,6 +45,11 @@ def is_known(name: str) -> bool:
     return _UNIT.sub("", name) in _MEANINGS
 
 
+def is_number(name: str) -> bool:
+    """Whether a column can hold nothing but numbers."""
+    return is_known(name) and _MEANINGS.get(name) not in ("caption", "episode")
+
+
 def table_fields(table: TypedTable) -> Fields:
     """The fields of one player, a row for each frame."""
     named = _by_meaning(table)
@@ -77,14 +82,8 @@ def with_usual_dtypes(fields: Fields) -> Fields:
 
 
 def extra_fields(table: TypedTable, names: list[str]) -> Fields:
-    """Columns that mean nothing to jaxworld are kept, as numbers if all their cells are."""
-    fields = {}
-    for name in filter(None, names):
-        try:
-            fields[f"extra/{name}"] = table.numbers(name, blank=math.nan, largest=math.inf)
-        except JaxworldError:
-            fields[f"extra/{name}"] = np.array(table.columns[name], object)
-    return fields
+    """Columns that mean nothing to jaxworld are kept, as numbers if that changes no cell."""
+    return {f"extra/{name}": table.exactly(name) for name in names if name}
 
 
 def episode_ends(table: TypedTable, fields: Fields) -> list[int]:
@@ -119,6 +118,8 @@ def _by_meaning(table: TypedTable) -> dict[str, str]:
 def _values(table: TypedTable, name: str, meaning: str) -> np.ndarray:
     blank = None if meaning.startswith("state/") else 0
     values = table.numbers(name, blank, largest=1e9) if meaning == "action/weapon" else table.numbers(name, blank)
+    if meaning == "action/weapon" and (fractions := np.flatnonzero(values % 1)).size:
+        raise table.error(fractions[0], name, "and a weapon's number is whole")
     if unit := _UNIT.search(name):
         return np.radians(values) if unit[1].startswith("deg") else values
     if (largest := np.abs(values).max()) > _LARGEST_ANGLES.get(meaning, math.inf):

@@ -6,12 +6,12 @@ from typing import Any
 import pydantic
 
 from jaxworld.core.errors import JaxworldError
-from jaxworld.storage.manifest import check_version, checksum, release
+from jaxworld.storage.manifest import checksum
 from jaxworld.storage.recordings.fields import INDEX, RecordedField, check_names
 from jaxworld.storage.recordings.store import METADATA, DamageError, Store
+from jaxworld.storage.versions import Format, release
 
-FORMAT = "jaxworld-recording"
-FORMAT_VERSION = 1
+FORMAT = Format("jaxworld-recording")
 MAX_ABOUT_BYTES = 2**22
 ENDS, CHECKSUMS = f"{INDEX}/end", f"{INDEX}/checksum"
 
@@ -39,12 +39,12 @@ def read_contents(store: Store) -> tuple[RecordingContents | None, bytes]:
         return None, stamp
     try:
         attributes = json.loads(text).get("attributes", {})
-        if attributes.get("format") != FORMAT:
+        if attributes.get("format") != FORMAT.name:
             raise JaxworldError("this is a zarr store, but not a jaxworld recording")
-        check_version(attributes, FORMAT_VERSION)
+        FORMAT.check(attributes["format_version"], attributes.get("jaxworld_version"))
         if attributes.pop("checksum", None) != checksum(attributes):
             raise DamageError(f"{METADATA} does not match its checksum")
-        contents = RecordingContents.model_validate(attributes)
+        contents = RecordingContents.model_validate(FORMAT.migrate(attributes, attributes["format_version"]))
     except (ValueError, KeyError, TypeError, AttributeError, RecursionError) as error:
         raise DamageError(f"{METADATA} is cut off or garbled") from error
     check_names(contents.fields)
@@ -52,7 +52,8 @@ def read_contents(store: Store) -> tuple[RecordingContents | None, bytes]:
 
 
 def write_contents(store: Store, contents: RecordingContents, stamp: bytes) -> None:
-    attributes = {"format": FORMAT, "format_version": FORMAT_VERSION, "jaxworld_version": release()} | dict(contents)
+    attributes = {"format": FORMAT.name, "format_version": FORMAT.version, "jaxworld_version": release()}
+    attributes |= dict(contents)
     attributes["checksum"] = checksum(attributes)
     store.put(METADATA, json.dumps({"zarr_format": 3, "node_type": "group", "attributes": attributes}).encode(), stamp)
 

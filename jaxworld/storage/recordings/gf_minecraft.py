@@ -71,7 +71,7 @@ def read_annotation(path: Path) -> Captions:
             f"{path}: no column has {pattern.replace('|', ' or ')} in its name: {listing(table.columns)}"
         )
 
-    table = read_table(path, lambda name: bool(re.search("|".join(_ANNOTATION), name)))
+    table = read_table(path, lambda name: bool(re.search("|".join(_ANNOTATION), name)), lambda name: False)
     videos, firsts, lasts, prompts = map(column, _ANNOTATION)
     spans = zip(*(table.numbers(name, largest=2**31) for name in (firsts, lasts)), strict=True)
     captions: Captions = {}

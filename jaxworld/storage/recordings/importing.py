@@ -1,19 +1,19 @@
 """Makes a recording of videos that each come with a table of actions and state."""
 
+import contextlib
 import hashlib
 import itertools
 import math
-from collections import Counter
 from collections.abc import Callable
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 
 from jaxworld.core.checks import as_resolution
-from jaxworld.core.errors import JaxworldError, listing, warn
+from jaxworld.core.errors import JaxworldError, listing
 from jaxworld.storage.atomic import PathLike, as_path, os_errors
-from jaxworld.storage.recordings.columns import episode_ends, is_known, table_fields
-from jaxworld.storage.recordings.contents import read_contents
+from jaxworld.storage.recordings.columns import episode_ends, is_known, is_number, table_fields
 from jaxworld.storage.recordings.fields import TEXT_BYTES, Fields
 from jaxworld.storage.recordings.gf_minecraft import (
     KEY_COLUMNS,
@@ -23,9 +23,9 @@ from jaxworld.storage.recordings.gf_minecraft import (
     minecraft_fields,
     read_annotation,
 )
-from jaxworld.storage.recordings.recorder import Recorder
+from jaxworld.storage.recordings.recorder import Recorder, stored_about
 from jaxworld.storage.recordings.recording import Recording
-from jaxworld.storage.recordings.store import Location, Store
+from jaxworld.storage.recordings.store import ANOTHER_WRITER, Location
 from jaxworld.storage.recordings.tables import read_table
 from jaxworld.storage.recordings.videos import VIDEO_SUFFIXES, read_video
 
@@ -33,6 +33,13 @@ TABLE_SUFFIXES = (".csv", ".tsv", ".json", ".jsonl")
 
 _NAME, _DIGEST = "clip/name", "clip/digest"
 _FPS_TOLERANCE = 0.05  # a screen recorder's mean rate differs a little from file to file
+
+
+class _Clip(NamedTuple):
+    """What an episode was imported from."""
+
+    name: str
+    digest: int
 
 
 def import_videos(
@@ -54,20 +61,29 @@ def import_videos(
         pairs = _pairs(path, None if table is None else as_path(table))
         annotation = _child(path, "annotation.csv")
     captions = None if annotation is None else read_annotation(annotation)
-    held, usual_fps = _held(out)
-    for done, (video, table_path) in enumerate(pairs):
-        report(done, len(pairs))
-        fields, ends = _table_of(video, table_path, captions)
-        digest = _digest(video, fields, resolution)
-        if held[digest] < len(ends):
+    usual_fps = (stored_about(out) or {}).get("fps")
+    with contextlib.ExitStack() as writing:
+        recorder, clips = None, _clips_in(out)
+        for done, (video, table_path) in enumerate(pairs):
+            report(done, len(pairs))
+            fields, ends = _table_of(video, table_path, captions)
+            digest = _digest(video, fields, resolution)
+            if (held := sum(clip.digest == digest for clip in clips)) >= len(ends):
+                continue
             frames, fps = read_video(video, ends[-1], table_path, resolution)
+            if not held:
+                _refuse_second_table(out, clips, video, frames)
             if not (fps and usual_fps and math.isclose(fps, usual_fps, rel_tol=_FPS_TOLERANCE)):
                 usual_fps = fps
             marks = {_NAME: np.full(len(frames), video.name), _DIGEST: np.full(len(frames), digest, np.uint64)}
             fields |= marks | {"rgb": frames}
             try:
-                recorder = Recorder(out, {"engine": "video", "fps": usual_fps, "repeat": 1})
-                for start, end in list(itertools.pairwise([0, *ends]))[held[digest] :]:
+                opened = Recorder(out, {"engine": "video", "fps": usual_fps, "repeat": 1})  # it checks the frame rate
+                if recorder is None:
+                    writing.enter_context((recorder := opened).alone())
+                    if len(recorder) != len(clips):
+                        raise JaxworldError(f"{out}: {ANOTHER_WRITER}")
+                for start, end in list(itertools.pairwise([0, *ends]))[held:]:
                     recorder.add({name: array[start:end] for name, array in fields.items()})
             except JaxworldError as error:
                 raise JaxworldError(f"{video} cannot be added to {error}") from error
@@ -112,16 +128,17 @@ def _child(folder: Path, name: str) -> Path | None:
 
 
 def _table_of(video: Path, path: Path, captions: Captions | None) -> tuple[Fields, list[int]]:
-    table = read_table(path, lambda name: is_known(name) or name in KEY_COLUMNS)
+    table = read_table(path, lambda name: is_known(name) or name in KEY_COLUMNS, is_number)
     fields = minecraft_fields(table) if is_gf_minecraft(table) else table_fields(table)
     ends = episode_ends(table, fields)
     if captions is not None:
         fields["caption"] = captions_of(video, ends[-1], captions)
     for name in [name for name, array in fields.items() if array.dtype == object]:
-        codes = [text.encode(errors="replace") for text in fields[name]]
-        if max(map(len, codes)) > TEXT_BYTES:
-            warn(f"{video}: some texts of {name} are cut to the limit of {TEXT_BYTES:,} bytes")
-        fields[name] = np.array([code[:TEXT_BYTES].decode(errors="ignore") for code in codes], object)
+        for row, text in enumerate(fields[name]):
+            if (size := len(text.encode(errors="replace"))) > TEXT_BYTES:
+                raise JaxworldError(
+                    f"{path}, {table.places[row]}: {name} takes {size:,} bytes, and the limit is {TEXT_BYTES:,}"
+                )
     return fields, ends
 
 
@@ -131,17 +148,30 @@ def _digest(video: Path, fields: Fields, resolution: tuple[int, int] | None) -> 
         digest = hashlib.file_digest(file, "sha256")
     digest.update(repr((video.name, resolution)).encode())
     for name, array in sorted(fields.items()):
-        digest.update(name.encode() + ("\0".join(array).encode() if array.dtype == object else array.tobytes()))
+        digest.update(
+            name.encode() + ("\0".join(array).encode(errors="replace") if array.dtype == object else array.tobytes())
+        )
     return int.from_bytes(digest.digest()[:8])
 
 
-def _held(out: Location) -> tuple[Counter[int], float | None]:
-    """How many episodes each video has in the recording, if there is one, and its frame rate."""
-    store = Store(out)
-    with store.errors("written"):
-        contents = read_contents(store)[0]
-    if contents is None or _DIGEST not in contents.fields:
-        return Counter(), None
+def _clips_in(out: Location) -> list[_Clip]:
+    """One for each episode of the recording, if there is one."""
+    if stored_about(out) is None:
+        return []
     recording = Recording(out)
-    digests = (int(recording.episode(index, [_DIGEST])[_DIGEST][0]) for index in range(len(recording)))
-    return Counter(digests), recording.about.get("fps")
+    if _DIGEST not in recording.fields:
+        return [_Clip("", -1)] * len(recording)
+    marks = (recording.episode(index, [_NAME, _DIGEST]) for index in range(len(recording)))
+    return [_Clip(str(mark[_NAME][0]), int(mark[_DIGEST][0])) for mark in marks]
+
+
+def _refuse_second_table(out: Location, clips: list[_Clip], video: Path, frames: np.ndarray) -> None:
+    """Videos from two folders may share a name, so the frames decide whether it is the same one."""
+    firsts = {clip.digest: index for index, clip in reversed(list(enumerate(clips))) if clip.name == video.name}
+    for index in firsts.values():
+        stored = Recording(out).episode(index, ["rgb"])["rgb"]
+        if np.array_equal(stored, frames[: len(stored)]):
+            raise JaxworldError(
+                f"{video}: {out} already holds this video, from episode {index} on, with another table. "
+                "To use the new table, import into a new folder."
+            )

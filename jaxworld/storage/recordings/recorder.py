@@ -1,7 +1,8 @@
 """Adds episodes to a recording."""
 
+import contextlib
 import uuid
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
 
 import numpy as np
@@ -17,7 +18,7 @@ from jaxworld.storage.recordings.contents import (
     write_contents,
 )
 from jaxworld.storage.recordings.fields import Fields, as_episode, as_names, crc, encoded, field_of
-from jaxworld.storage.recordings.store import METADATA, DamageError, Location, Store
+from jaxworld.storage.recordings.store import ANOTHER_WRITER, METADATA, DamageError, Location, Store
 
 
 class Recorder:
@@ -33,6 +34,7 @@ class Recorder:
         self, dir: Location, about: Mapping[str, Any] | None = None, observed: Iterable[str] | None = None
     ) -> None:
         self._store = store = Store(dir)
+        self._is_alone = False
         with store.errors("written"):
             about = None if about is None else as_about(about)
             observed = None if observed is None else tuple(sorted(set(as_names(observed, "observed"))))
@@ -50,15 +52,30 @@ class Recorder:
     def __len__(self) -> int:
         return self._contents.episodes
 
+    @contextlib.contextmanager
+    def alone(self) -> Iterator[None]:
+        """Keeps other writers out, for one whose next episode depends on how many there are."""
+        store = self._store
+        with contextlib.ExitStack() as held:
+            with store.errors("written"), store.lock():
+                held.enter_context(store.sole_writer())
+                self._resume(read_contents(store)[0] or self._contents)
+            self._is_alone = True
+            held.callback(setattr, self, "_is_alone", False)
+            yield
+
     def add(self, episode: Mapping[str, Any]) -> None:
         """Stores a dict of arrays with time first. Once this returns the episode is safe; until then it is absent."""
         store = self._store
-        with store.errors("written"), store.lock():
+        turn = contextlib.nullcontext() if self._is_alone else store.sole_writer()
+        with store.errors("written"), store.lock(), turn:
             arrays = as_episode(episode)
             contents, stamp = read_contents(store)
             if contents is None or contents.id != self._contents.id:
                 raise JaxworldError(f"the recording was removed or replaced while it was written ({METADATA})")
             if contents.episodes != len(self):
+                if self._is_alone:  # in a store that has no lock
+                    raise JaxworldError(ANOTHER_WRITER)
                 self._resume(contents)
             fields = contents.fields or {name: field_of(array) for name, array in arrays.items()}
             arrays = encoded(arrays, fields)
@@ -81,6 +98,14 @@ class Recorder:
             if last[ENDS][0] != contents.rows:
                 raise DamageError(f"{ENDS} does not add up to {contents.rows:,} rows")
         self._contents = contents
+
+
+def stored_about(location: Location) -> dict[str, Any] | None:
+    """The `about` of the recording that a writer would go on with, if there is one."""
+    store = Store(location)
+    with store.errors("written"):
+        contents = read_contents(store)[0]
+    return None if contents is None else contents.about
 
 
 def _check_same_source(

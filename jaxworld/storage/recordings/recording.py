@@ -2,6 +2,7 @@
 
 import numbers
 from collections.abc import Iterable, Iterator
+from typing import Any
 
 import numpy as np
 
@@ -21,6 +22,7 @@ class Recording:
 
     def __init__(self, dir: Location) -> None:
         self._store = store = Store(dir)
+        self._location = store.folder or dir
         self._ends = np.zeros(0, np.int64)
         with store.errors("read"):
             if store.folder is not None and not store.folder.is_dir():
@@ -40,6 +42,10 @@ class Recording:
         self.observed = tuple(
             name for name in self.fields if contents.observed is None or is_under(name, contents.observed, "/")
         )
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        """A worker that is sent a recording opens it again."""
+        return Recording, (self._location,)
 
     def __len__(self) -> int:
         return len(self._ends)

@@ -15,12 +15,14 @@ import numpy as np
 import tensorstore as ts
 
 from jaxworld.core.errors import JaxworldError
+from jaxworld.core.forking import require_threads
 from jaxworld.storage.atomic import PathLike, as_path
 from jaxworld.storage.recordings.fields import INDEX, Fields, RecordedField, groups_of
 
 Location = PathLike | Mapping[str, Any] | ts.KvStore  # a folder, a URL, or a key-value store or its spec
 
 METADATA = "zarr.json"
+ANOTHER_WRITER = "another process is recording there. Wait for it to end, or choose another folder."
 
 # A chunk is the least that can be read. A shard is one file, and the last one is written again for each episode.
 _CHUNK_BYTES, _CHUNK_ROWS = 2**16, 2**9
@@ -31,6 +33,7 @@ _CODECS = [
     {"name": "crc32c"},
 ]
 _LOCK = f"{INDEX}/end/.lock"  # inside an array, where zarr does not look for members
+_SOLE_LOCK = f"{INDEX}/end/.sole.lock"
 _SYSTEM_ERRORS = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG, errno.EACCES, errno.EROFS, errno.ENOTDIR, errno.EMFILE)
 
 
@@ -59,6 +62,7 @@ class Store:
     def errors(self, verb: str) -> Iterator[None]:
         """Makes whatever fails one message that names the recording."""
         try:
+            require_threads("TensorStore")
             yield
         except JaxworldError as error:
             raise JaxworldError(f"{self.name}: {error}") from error
@@ -71,6 +75,17 @@ class Store:
             return contextlib.nullcontext()
         (self.folder / _LOCK).parent.mkdir(parents=True, exist_ok=True)
         return filelock.FileLock(self.folder / _LOCK)
+
+    @contextlib.contextmanager
+    def sole_writer(self) -> Iterator[None]:
+        """Enter it under `lock`. It is refused while another writer is inside."""
+        with contextlib.ExitStack() as held:
+            try:
+                if self.folder is not None:
+                    held.enter_context(filelock.FileLock(self.folder / _SOLE_LOCK, blocking=False))
+            except filelock.Timeout:
+                raise JaxworldError(ANOTHER_WRITER) from None
+            yield
 
     def is_empty(self) -> bool:
         if self.folder is None:

@@ -23,7 +23,7 @@ def _plain_name(name: str) -> str:
     return re.sub(r"[\W_]+", "_", name.casefold()).strip("_")[:100]
 
 
-def csv_rows(path: Path, text: str, is_known: Callable[[str], bool]) -> Iterator[Row]:
+def csv_rows(path: Path, text: str, is_known: Callable[[str], bool], is_number: Callable[[str], bool]) -> Iterator[Row]:
     lines = io.StringIO(text).readlines()
     filled = (number for number, line in enumerate(lines) if line.strip())
     headers = [
@@ -45,7 +45,9 @@ def csv_rows(path: Path, text: str, is_known: Callable[[str], bool]) -> Iterator
     try:
         for cells in reader:
             place = f"line {start + 1 + reader.line_num}"
-            if not "".join(cells).strip() or cells[0].startswith("#") or _is_header(cells, names):
+            if not "".join(cells).strip() or _is_header(cells, names):
+                continue
+            if cells[0].startswith("#") and (is_number(names[0]) or len(cells) < width):  # or it may be a row's text
                 continue
             if len(cells) < width or "".join(cells[width:]).strip():
                 raise JaxworldError(f"{path}, {place}: it has {len(cells)} cells, and the header has {width}")
@@ -78,7 +80,7 @@ def json_rows(path: Path, text: str) -> Iterator[Row]:
 
 def _documents(text: str) -> Any:
     """One JSON value, or a list of them if each has a line."""
-    decoder, gap, values, end = json.JSONDecoder(object_pairs_hook=_unique), re.compile(r"\s*"), [], 0
+    decoder, gap, values, end = json.JSONDecoder(object_pairs_hook=_unique, parse_float=str), re.compile(r"\s*"), [], 0
     while (start := gap.match(text, end).end()) < len(text):  # type: ignore[union-attr]
         value, end = decoder.raw_decode(text, start)
         values.append(value)

@@ -43,7 +43,10 @@ def triangulate(layout: Layout) -> Mesh:
     kept = np.flatnonzero((ends[:, 0] != ends[:, 1]).any(axis=1))
     if not len(kept):
         raise _nothing_enclosed(layout)
-    pieces = cut_lines(ends[kept], layout.lines.sector[kept])
+    try:
+        pieces = cut_lines(ends[kept], layout.lines.sector[kept])
+    except JaxworldError as error:
+        raise JaxworldError(f"{layout.name}: {error}") from None
     left, bottom = pieces.points.min(axis=0) - MARGIN * steps
     right, top = pieces.points.max(axis=0) + MARGIN * steps
     points = np.concatenate([pieces.points, [[left, bottom], [right, bottom], [right, top], [left, top]]])

@@ -6,8 +6,12 @@ import numpy as np
 import shapely
 from jaxtyping import Int
 
+from jaxworld.core.errors import JaxworldError
 from jaxworld.terrain.sectors.layout import NO_SECTOR
 
+MAX_CROSSINGS = 2**15
+_MEETINGS_A_LINE = 16  # far more than a sound map's lines have at their ends
+_LINES_A_QUERY = 64
 _DRIFT = 0.75  # rounding to whole numbers moves a cut at most half a diagonal off its line
 
 
@@ -27,6 +31,7 @@ def cut_lines(ends: Int[np.ndarray, "lines 2 2"], sector: Int[np.ndarray, "lines
         line = np.arange(len(ends)).repeat(2).reshape(-1, 2)
         side = np.tile([0, 1], (len(ends), 1))
     else:
+        _check_crossings(strings)
         parts = shapely.get_parts(shapely.union_all(strings, grid_size=1.0))
         path, part = shapely.get_coordinates(parts, return_index=True)
         pieces = np.stack([path[:-1], path[1:]], axis=1)[part[:-1] == part[1:]].round().astype(np.int64)
@@ -38,6 +43,15 @@ def cut_lines(ends: Int[np.ndarray, "lines 2 2"], sector: Int[np.ndarray, "lines
 
 def _are_disjoint(strings: np.ndarray) -> bool:
     return bool(shapely.is_simple(shapely.multilinestrings(strings)))
+
+
+def _check_crossings(strings: np.ndarray) -> None:
+    """Counts a few lines at a time, since the pairs can be as many as the square of the lines."""
+    tree, pairs = shapely.STRtree(strings), 0
+    for start in range(0, len(strings), _LINES_A_QUERY):
+        pairs += tree.query(strings[start : start + _LINES_A_QUERY], "intersects").shape[1]
+        if pairs > 2 * MAX_CROSSINGS + _MEETINGS_A_LINE * len(strings):
+            raise JaxworldError(f"its lines cross or overlap too often; the limit is about {MAX_CROSSINGS:,} times")
 
 
 def _owners(

@@ -9,6 +9,7 @@ from jax.sharding import NamedSharding, PartitionSpec
 
 from jaxworld.core.devices import AXIS, batch_mesh
 from jaxworld.core.errors import JaxworldError
+from jaxworld.core.faults import require_room
 from jaxworld.core.memory import require_device_memory, tree_bytes
 from jaxworld.core.sharding import Split
 from jaxworld.core.trees import from_numpy
@@ -59,6 +60,7 @@ class PpoLearner:
     def advance(self, carries: Sequence[Carry]) -> tuple[list[Carry], list[Metrics]]:
         after, metrics = update_program(self._shape, len(carries))(self._arena, self._runs, list(carries))
         metrics = jax.device_get(metrics)
+        require_room(self._arena.world.name, metrics.pop("overflow"))
         return after, [{name: float(values[run]) for name, values in metrics.items()} for run in range(len(after))]
 
     def lowered(self, carries: Sequence[Carry], *platforms: str) -> jax.stages.Lowered:

@@ -95,4 +95,4 @@ def _update(shape: Shape, arena: Arena, run: Run, carry: Carry) -> tuple[Carry, 
     _, _, final_value, _ = decide(arena.agent, pupil.weights, lanes.seen, lanes.memory, last, chances[0])
     course = Course(shape.epochs, shape.minibatches, lambda tree: lax.psum(tree, AXIS), arena.world.players)
     pupil, tally, metrics = learn(arena.agent, course, run.settings, pupil, tally, experience, final_value, keys[1])
-    return Carry(pupil, lanes, tally), metrics
+    return Carry(pupil, lanes, tally), metrics | {"overflow": lax.pmax(jnp.max(lanes.state.overflow), AXIS)}

@@ -31,6 +31,8 @@ class AgentTable(Table):
     def _has_frames_to_encode(self) -> Self:
         if self.observe == "state" and self.encoder != "patches":
             raise ValueError(f'the {self.encoder} encoder takes frames, so it needs observe = "pixels"')
+        if self.encoder != "patches" and self.patches != type(self).model_fields["patches"].default:
+            raise ValueError(f"`patches` does nothing with the {self.encoder} encoder")
         return self
 
 

@@ -50,8 +50,7 @@ def gather_scenes(data: Data, shape: CropShape, voxel: float, views: int, kinds:
     require_memory(size, f"{data.where}: the crops of these recordings", "Use fewer `views`.")
     scenes = []
     for path, recording in zip(data.paths, data.recordings, strict=True):
-        options = recording.about.get("options", {}) | {"voxels": voxel}
-        world = recorded_world({"source": recording.about.get("source"), "options": options}, path)
+        world = recorded_world(recording.about, path, voxels=voxel)
         if (found := cast(VoxelTerrain, world.terrain).size) != voxel:
             raise JaxworldError(f"{data.where}: {path} has voxels of {found:g} units. Set `voxel` to that.")
         scenes += list(_scenes_of(recording, world, shape, views, kinds))

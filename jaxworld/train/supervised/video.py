@@ -71,7 +71,8 @@ class Take(NamedTuple):
 def caption_of(about: Mapping[str, Any]) -> str:
     """A recording's style: its own `style`, or else its world and biomes, such as "blocks desert"."""
     source, biomes = Path(str(about.get("source", ""))), about.get("options", {}).get("biomes") or []
-    return str(about.get("style", " ".join([source.stem if source.is_absolute() else str(source), *biomes])))
+    is_file = source.is_absolute() or (source.suffix and ":" not in source.name)
+    return str(about.get("style", " ".join([source.stem if is_file else str(source), *biomes])))
 
 
 class ActionVideoModel:

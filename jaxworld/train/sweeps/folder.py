@@ -9,11 +9,19 @@ from typing import Any, Literal
 
 from jaxworld.core.errors import JaxworldError
 from jaxworld.storage.atomic import os_errors, replacing
+from jaxworld.storage.versions import Format, Header
 from jaxworld.train.sweeps import records
 
-FORMAT_VERSION = 1
-# What a sweep ran with if its folder does not record these keys
-_IMPLIED = {"train.agent.encoder": "patches", "train.agent.precision": "float32"}
+
+def _name_encoder(manifest: Header) -> Header:
+    """Version 2 notes an agent's encoder and precision, of which there was only one before."""
+    if agent := manifest["config"].get("train", {}).get("agent"):
+        agent.setdefault("encoder", "patches")
+        agent.setdefault("precision", "float32")
+    return manifest
+
+
+FORMAT = Format("jaxworld-sweep", (_name_encoder,))
 _MOST_DIFFERENCES = 12
 
 Settings = dict[str, Any]
@@ -62,14 +70,13 @@ class Folder:
             names = [entry.name for entry in self.path.glob("[!.]*")]
         if names and not manifest.exists():
             raise JaxworldError(f"{self.path}: this folder holds {names[0]} and no sweep. Name a new or empty folder.")
-        wanted = json.loads(json.dumps({"version": FORMAT_VERSION, "trials": trials, "config": config}))
+        wanted = json.loads(json.dumps({"version": FORMAT.version, "trials": trials, "config": config}))
         found = records.read(manifest, "version") or records.publish(manifest, wanted)
-        if found.get("version") != FORMAT_VERSION:
-            raise JaxworldError(
-                f"{manifest}: this sweep has format version {found.get('version')}, and this jaxworld reads version "
-                f"{FORMAT_VERSION}. Upgrade jaxworld."
-            )
-        found = records.read(manifest, *wanted) or wanted
+        try:
+            FORMAT.check(found.get("version"))
+        except (JaxworldError, ValueError) as error:
+            raise JaxworldError(f"{manifest}: {error}") from None
+        found = FORMAT.migrate(records.read(manifest, *wanted) or wanted, found["version"])
         changes = list(_differences(found["config"], wanted["config"]))
         if trials < found["trials"] and not changes:
             changes.append(f"trials was {found['trials']} and is now {trials}; it can only be raised")
@@ -121,7 +128,7 @@ def _differences(old: Any, new: Any, key: str = "") -> Iterator[str]:
     if isinstance(old, dict) and isinstance(new, dict):
         for name in old | new:
             inner = f"{key}.{name}" if key else name
-            yield from _differences(old.get(name, _IMPLIED.get(inner)), new.get(name), inner)
+            yield from _differences(old.get(name), new.get(name), inner)
     elif old != new:
         was, now = ("not set" if value is None else f"{json.dumps(value):.100}" for value in (old, new))
         yield f"{key} was {was} and is now {now}"

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from jaxworld.core.errors import printable
 from jaxworld.storage.atomic import replacing
 from jaxworld.train.sweeps.folder import Folder, Outcome
 from jaxworld.train.sweeps.plan import Plan
@@ -68,8 +69,15 @@ def _write_table(path: Path, result: SweepResult, names: list[str]) -> None:
     labels = [f"space.{name}" if name in own else name for name in names]
     with path.open("w", newline="", encoding="utf-8", errors="backslashreplace") as file:
         writer = csv.writer(file)
-        writer.writerow([*own[:2], *labels, *own[2:]])
+        writer.writerow([*own[:2], *map(_as_text, labels), *own[2:]])
         for row in result.trials:
-            settings = [at if isinstance(at, str) else json.dumps(at) for at in map(row.settings.get, names)]
+            settings = [_as_text(at) if isinstance(at, str) else json.dumps(at) for at in map(row.settings.get, names)]
             values = [*row.values, *[None] * (len(result.seeds) - len(row.values))]
-            writer.writerow([row.number, row.state, *settings, row.mean, row.spread, *values, row.error])
+            writer.writerow(
+                [row.number, row.state, *settings, row.mean, row.spread, *values, _as_text(row.error or "")]
+            )
+
+
+def _as_text(cell: str) -> str:
+    """A spreadsheet would run a cell that begins like a formula, and a terminal would obey its escape codes."""
+    return "'" * cell.lstrip().startswith(tuple("=+-@")) + printable(cell)

@@ -1,6 +1,7 @@
 """Optuna chooses settings and judges curves. Its studies live in memory and are built from the folder."""
 
 import contextlib
+import json
 import time
 import warnings
 from collections.abc import Iterator
@@ -15,6 +16,7 @@ from jaxworld.train.sweeps.folder import Curve, Folder, Settings, mean_curve
 from jaxworld.train.sweeps.space import Dimension, Range, grid_point
 from jaxworld.train.sweeps.tables import SweepTable
 
+_MAX_DRAWS = 200  # of settings that are new, after which the space counts as used up
 _REFRESH_SECONDS = 2.0  # so that frequent reports do not each read the folder
 
 
@@ -25,10 +27,24 @@ class Search:
         self._ended: dict[int, FrozenTrial] = {}
         self._rivals: dict[int, tuple[optuna.Study, set[int]]] = {}  # by the number of seeds that are averaged
         self._refreshed = time.monotonic()
+        self._first: dict[str, int] = {}  # the first trial of each settings, as JSON
+        self._indexed = 0  # all trials before this one are among those
 
     def settings(self, number: int) -> Settings:
         """A trial's settings, chosen now if nobody has chosen them."""
         return self._folder.proposal(number) or self._folder.propose(number, self._choose(number))
+
+    def first_with(self, settings: Settings, before: int) -> int | None:
+        """The first earlier trial that has those settings, if any."""
+        if self._table.search == "grid":
+            return None
+        for number in range(self._indexed, before):
+            if (proposed := self._folder.proposal(number)) is not None:
+                key = json.dumps(proposed, sort_keys=True)
+                self._first[key] = min(self._first.get(key, number), number)
+                self._indexed += number == self._indexed
+        first = self._first.get(json.dumps(settings, sort_keys=True), before)
+        return first if first < before else None
 
     def should_prune(self, curves: list[Curve], step: int) -> bool:
         """Compares the mean of a trial's first seeds with that of the same seeds in the complete trials."""
@@ -61,7 +77,17 @@ class Search:
             else:
                 study = self._study(optuna.samplers.TPESampler(seed=seed, constant_liar=True))
                 study.add_trials(self._history())
-            drawn = study.ask(self._distributions).params
+            settings = self._ask(study)
+            # Both samplers offer settings again, and TPE does so the more, the better they did.
+            spare = self._study(optuna.samplers.RandomSampler(seed))
+            for _ in range(_MAX_DRAWS):
+                if self.first_with(settings, number) is None:
+                    break
+                settings = self._ask(spare)
+        return settings
+
+    def _ask(self, study: optuna.Study) -> Settings:
+        drawn = study.ask(self._distributions).params
         return {name: drawn[name] if isinstance(at, Range) else at[drawn[name]] for name, at in self._space.items()}
 
     def _history(self) -> Iterator[FrozenTrial]:

@@ -1,5 +1,6 @@
 """Claims trials and runs them until all have ended. Every process of a sweep runs this same loop."""
 
+import dataclasses
 import itertools
 import time
 from collections.abc import Callable, Iterator, Sequence
@@ -33,7 +34,7 @@ class Worker:
                 self._watch(0)
                 if attempts := self._claim(left):
                     self._start(attempts)
-                else:
+                elif self._left() == left:
                     time.sleep(_POLL_SECONDS)  # those who hold the rest may yet die
                 self._claims.release()
 
@@ -57,6 +58,10 @@ class Worker:
         reach = objective.group_size * (1 if self._plan.table.search == "tpe" else _LOOK_AHEAD)
         for number, claim in itertools.islice(self._offers(numbers), reach):
             settings, is_suspect = self._search.settings(number), len(claim.deaths) >= SUSPECT_DEATHS
+            if (first := self._search.first_with(settings, number)) is not None:
+                if outcome := self._folder.outcome(first):  # the same settings and seeds would give the same again
+                    self._folder.finish(dataclasses.replace(outcome, number=number))
+                continue
             if attempts and (is_suspect or objective.family(settings) != objective.family(attempts[0].settings)):
                 continue
             # Its last holder may have ended it since the folder was read.

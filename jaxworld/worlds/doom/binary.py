@@ -9,6 +9,8 @@ from jaxworld.worlds.doom.wad import Lump, decode_name
 
 _NO_SIDE = 0xFFFF
 _ACTIVATION_SHIFT, _USE_THROUGH = 10, 6
+_OTHER_ACTIVATIONS = {"playerpush": [4], "missilecross": [5, 7], "passuse": [_USE_THROUGH]}
+_LINE_JUNK, _THING_JUNK = 0x800, 0x100  # old editors set every spare flag, and with these none of the newer ones counts
 _LUMPS = {"vertex": "VERTEXES", "linedef": "LINEDEFS", "sidedef": "SIDEDEFS", "sector": "SECTORS", "thing": "THINGS"}
 
 
@@ -48,7 +50,17 @@ _RECORDS = {
             sidefront="u2",
             sideback="u2",
         ),
-        "thing": _record(id="u2", x="i2", y="i2", height="i2", angle="i2", type="u2", flags="u2", rest="V6"),
+        "thing": _record(
+            id="u2",
+            x="i2",
+            y="i2",
+            height="i2",
+            angle="i2",
+            type="u2",
+            flags="u2",
+            special="u1",
+            **{f"arg{index}": "u1" for index in range(5)},
+        ),
     },
 }
 
@@ -62,8 +74,8 @@ _LINE_FLAGS = {
 }
 _THING_FLAGS = {"skill1": 0x1, "skill2": 0x1, "skill3": 0x2, "skill4": 0x4, "skill5": 0x4, "ambush": 0x8}
 _FLAGS = {
-    ("doom", "linedef"): _LINE_FLAGS,
-    ("doom", "thing"): {**_THING_FLAGS, "multiplayer": 0x10},
+    ("doom", "linedef"): {**_LINE_FLAGS, "passuse": 0x200},
+    ("doom", "thing"): {**_THING_FLAGS, "multiplayer": 0x10, "friend": 0x80},
     ("hexen", "linedef"): {
         **_LINE_FLAGS,
         "repeatspecial": 0x200,
@@ -71,7 +83,7 @@ _FLAGS = {
         "blockplayers": 0x4000,
         "blockeverything": 0x8000,
     },
-    ("hexen", "thing"): {**_THING_FLAGS, "single": 0x100},
+    ("hexen", "thing"): {**_THING_FLAGS, "dormant": 0x10, "single": 0x100, "friend": 0x2000, "standing": 0x4000},
 }
 
 
@@ -88,8 +100,11 @@ def read_binary(place: str, lumps: dict[str, Lump]) -> Tables:
         lines.columns[key] = np.where(lines[key] == _NO_SIDE, -1, lines[key])
     if format == "doom":
         things.columns["single"] = ~things.columns["multiplayer"]
+        lines.columns["passuse"] &= lines.columns["flags"] & _LINE_JUNK == 0
+        things.columns["friend"] &= things.columns["flags"] & _THING_JUNK == 0
     else:
         code = lines.columns["flags"] >> _ACTIVATION_SHIFT & 7
+        lines.columns.update({key: np.isin(code, codes) for key, codes in _OTHER_ACTIVATIONS.items()})
         code = np.where(code == _USE_THROUGH, ACTIVATION.index("playeruse"), code)
         lines.columns.update({key: code == number for number, key in enumerate(ACTIVATION[:4])})
     notes = [

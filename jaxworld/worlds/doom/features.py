@@ -17,9 +17,11 @@ _EFFECTS: dict[str, tuple[tuple[int, ...], tuple[int, ...], tuple[int, ...]]] = 
     "coloured light": ((), (212, 213), (9038, 9039)),
     "translucent lines": ((260, *range(284, 289), *range(409, 413)), (208,), ()),
     "fake floors and ceilings": ((242,), (209,), ()),
-    "mirrors and portals": ((), (57, 156, 182), (9077, 9078)),
+    "mirrors": ((), (182,), ()),
+    "portals": ((), (57, 156), (9077, 9078)),
     "skyboxes": ((), (), (9080, 9081)),
 }
+EFFECTS_ON_PLAY = ("slopes", "3D floors", "polyobjects", "portals", "walkable middle textures")
 
 
 def unsupported_effects(tables: Tables) -> list[str]:

@@ -1,8 +1,9 @@
-"""What a MAPINFO lump, or else the map's name, says about how a map looks."""
+"""What a MAPINFO lump, or else the map's name, says about a map."""
 
 import re
 from dataclasses import dataclass, replace
 
+from jaxworld.worlds.doom.tables import omission_table
 from jaxworld.worlds.doom.text import read_words
 from jaxworld.worlds.doom.wad import Wad
 
@@ -11,6 +12,7 @@ from jaxworld.worlds.doom.wad import Wad
 class MapInfo:
     sky: str
     even_lighting: bool = False  # walls get no fake contrast
+    omitted: tuple[str, ...] = ()  # its keys that change play
 
 
 def read_map_info(wad: Wad, name: str) -> MapInfo:
@@ -19,7 +21,9 @@ def read_map_info(wad: Wad, name: str) -> MapInfo:
     section = ""
     # The old syntax has no braces, so a section lasts until the next one begins.
     words = iter(read_words(lump) if lump else ())
+    everywhere: list[str] = []
     for word in words:
+        everywhere += [word.lower()] * (word.lower() in omission_table()["mapinfo"]["anywhere"])
         value = next(words, "").strip('"') if word in ("MAP", "SKY1", "SKY2") else ""
         if word == "MAP":
             section = "this" if name in (value, f"MAP{value:0>2}") else "other"
@@ -31,12 +35,14 @@ def read_map_info(wad: Wad, name: str) -> MapInfo:
             result = _apply(result, word, value)
         elif section == "defaults":
             defaults = _apply(defaults, word, value)
-    return result
+    return replace(result, omitted=(*result.omitted, *everywhere))
 
 
 def _apply(info: MapInfo, key: str, value: str) -> MapInfo:
     if key == "SKY1" and value:
         return replace(info, sky=value)
+    if key.lower() in omission_table()["mapinfo"]["map"] or key.startswith("COMPAT_"):
+        return replace(info, omitted=tuple(dict.fromkeys((*info.omitted, key.lower()))))
     return replace(info, even_lighting=True) if key == "EVENLIGHTING" else info
 
 

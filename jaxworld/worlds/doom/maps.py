@@ -18,6 +18,7 @@ from jaxworld.terrain.sectors.layout import NO_SECTOR, SKY, Layout, Lines, Secto
 from jaxworld.worlds.doom.binary import read_binary
 from jaxworld.worlds.doom.features import holds_scripts, unsupported_effects
 from jaxworld.worlds.doom.mapinfo import read_map_info
+from jaxworld.worlds.doom.omissions import field_omissions, lump_omissions
 from jaxworld.worlds.doom.tables import ACTIVATION, PARTS, PLANES, Format, Table, Tables, counted
 from jaxworld.worlds.doom.text import read_words
 from jaxworld.worlds.doom.udmf import read_udmf
@@ -47,6 +48,7 @@ class Things:
     skills: Int[np.ndarray, " things"]  # bit s - 1 is set if it appears on skill s, from 1 to 5
     single: Bool[np.ndarray, " things"]  # it appears in single-player games
     ambush: Bool[np.ndarray, " things"]  # sound alone does not wake it
+    special: Int[np.ndarray, "things 6"]  # in Hexen numbering, the special that its death sets off, and the arguments
 
 
 @dataclass(frozen=True)
@@ -58,15 +60,17 @@ class DoomMap:
     layout: Layout
     things: Things
     line_special: Int[np.ndarray, " lines"]
-    line_tag: Int[np.ndarray, " lines"]  # the sectors acted on; in Hexen numbering, the special's first argument
+    line_tag: Int[np.ndarray, " lines"]  # the sectors acted on; outside Doom's format, the special's first argument
     line_fields: dict[str, Shaped[np.ndarray, " lines"]]  # the special's arguments, its lock and what activates it
     sector_special: Int[np.ndarray, " sectors"]
     sector_tag: Int[np.ndarray, " sectors"]
+    sector_damage: Int[np.ndarray, " sectors"]  # that the sector sets for itself, in place of its special's
     hexen_numbering: bool  # specials have Hexen's and ZDoom's numbers rather than Doom's
     has_scripts: bool
     has_decorate: bool
     has_animations: bool  # of its own
     notes: tuple[str, ...]  # what was repaired or is not supported
+    omissions: tuple[str, ...]  # fields and lumps that change play, and are not simulated
 
 
 def read_map(wad: Wad, name: str | None = None) -> DoomMap:
@@ -86,17 +90,19 @@ def read_map(wad: Wad, name: str | None = None) -> DoomMap:
         layout=Layout(place, lines, sectors, info.sky),
         things=_things(tables.things),
         line_special=tables.lines["special"][kept],
-        line_tag=np.maximum(tables.lines["arg0" if tables.hexen_numbering else "id"][kept], 0),
+        line_tag=np.maximum(tables.lines["id" if tables.format == "doom" else "arg0"][kept], 0),
         line_fields={
             key: tables.lines[key][kept] for key in (*ACTIVATION, "locknumber", *(f"arg{n}" for n in range(5)))
         },
         sector_special=tables.sectors["special"],
         sector_tag=np.maximum(tables.sectors["id"], 0),
+        sector_damage=np.maximum(tables.sectors["damageamount"], 0),
         hexen_numbering=tables.hexen_numbering,
         has_scripts="BEHAVIOR" in lumps and holds_scripts(lumps["BEHAVIOR"]),
         has_decorate=decorate is not None and bool(read_words(decorate)),
         has_animations=any(wad.lump(name) for name in ("ANIMATED", "ANIMDEFS", "SWITCHES")),
         notes=(*tables.notes, *line_notes, *sector_notes, *unsupported_effects(tables)),
+        omissions=(*field_omissions(tables), *lump_omissions(wad, info, tables.things["type"])),
     )
 
 
@@ -191,6 +197,7 @@ def _things(table: Table) -> Things:
         skills=table.stack(*(f"skill{skill}" for skill in range(1, 6))) @ (1 << np.arange(5)),
         single=table["single"],
         ambush=table["ambush"],
+        special=table.stack("special", *(f"arg{index}" for index in range(5))),
     )
 
 

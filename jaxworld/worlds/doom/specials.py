@@ -59,7 +59,7 @@ def wire_map(
         number = int(found.line_special[line])
         if (rate := table["scroll"].get(str(number))) is not None:
             wiring.scroll[line] = rate * (found.line_fields["arg0"][line] if found.hexen_numbering else 1)
-        elif meaning := _hexen(found, line, specials) if found.hexen_numbering else _doom(found, line, doom):
+        elif meaning := _hexen_line(found, line, specials) if found.hexen_numbering else _doom(found, line, doom):
             wiring.triggers.append(_line_trigger(found, line, meaning))
         else:
             idle_lines[number] += 1
@@ -107,10 +107,24 @@ def _doom(found: DoomMap, line: int, known: Mapping[int, tuple[SpecialSpec, bool
     return _Meaning(special, causes_of(special) & ~hidden, 0 if behind and not special.number else tag, behind=behind)
 
 
-def _hexen(found: DoomMap, line: int, specials: Mapping[str, SpecialSpec]) -> _Meaning | None:
-    number, fields = int(found.line_special[line]), {key: column[line] for key, column in found.line_fields.items()}
-    causes = sum(cause for key, cause in _HEXEN_CAUSES.items() if fields[key])
-    if str(number) not in numbering()["hexen"]["lines"] or not causes:
+def death_trigger(found: DoomMap, thing: int, kind: str, specials: Mapping[str, SpecialSpec]) -> Trigger | None:
+    """A thing's special, as one that the death of any of its kind sets off. None if that is not simulated."""
+    number, *arguments = found.things.special[thing].tolist()
+    fields = dict.fromkeys(found.line_fields, 0) | {f"arg{index}": value for index, value in enumerate(arguments)}
+    meaning = _hexen(number, fields | {"repeatspecial": True}, specials) if found.hexen_numbering else None
+    if meaning is None or meaning.special.teleport:
+        return None
+    return Trigger(meaning.special, targets=_tagged(found, meaning.tag), victim=kind, tag=str(meaning.tag or ""))
+
+
+def _hexen_line(found: DoomMap, line: int, specials: Mapping[str, SpecialSpec]) -> _Meaning | None:
+    fields = {key: column[line] for key, column in found.line_fields.items()}
+    return _hexen(int(found.line_special[line]), fields, specials) if any(map(fields.get, _HEXEN_CAUSES)) else None
+
+
+def _hexen(number: int, fields: Mapping[str, Any], specials: Mapping[str, SpecialSpec]) -> _Meaning | None:
+    causes: int = sum(cause for key, cause in _HEXEN_CAUSES.items() if fields[key])
+    if str(number) not in numbering()["hexen"]["lines"]:
         return None
     name, *words = numbering()["hexen"]["lines"][str(number)].split()
     given: dict[str, Any] = {}
@@ -132,7 +146,8 @@ def _hexen(found: DoomMap, line: int, specials: Mapping[str, SpecialSpec]) -> _M
     special = specials[name].model_copy(update=given | {"toggles": specials[name].toggles and not tag})
     if fields["monsteractivate"]:
         causes |= (causes & (Cause.PLAYER_WALK | Cause.PLAYER_USE)) << 1
-    return _Meaning(special, causes | Cause.FRONT_ONLY * special.teleport, tag, thing, behind=True)
+    is_one_way = special.teleport or bool(fields["firstsideonly"])
+    return _Meaning(special, causes | Cause.FRONT_ONLY * is_one_way, tag, thing, behind=True)
 
 
 def _tagged(found: DoomMap, tag: int) -> tuple[int, ...]:

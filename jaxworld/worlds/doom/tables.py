@@ -1,7 +1,10 @@
 """A map as it is stored, before any repair: five tables whose columns carry their UDMF names in every format."""
 
+import functools
+import tomllib
 from dataclasses import dataclass, field
-from typing import Literal
+from pathlib import Path
+from typing import Any, Literal
 
 import numpy as np
 from jaxtyping import Shaped
@@ -15,12 +18,18 @@ PARTS = ("top", "mid", "bottom")  # in the order of a layout's UPPER, MIDDLE and
 PLANES = ("floor", "ceiling")
 ACTIVATION = (
     *("playercross", "playeruse", "monstercross", "impact"),  # in the order of the Hexen format's codes
-    *("monsteruse", "repeatspecial", "monsteractivate", "secret"),
+    *("monsteruse", "repeatspecial", "monsteractivate", "secret", "firstsideonly"),
 )
 WHITE = 0xFFFFFF
 
 Format = Literal["doom", "hexen", "udmf"]
 Value = bool | int | float | str
+
+
+@functools.cache
+def omission_table() -> dict[str, Any]:
+    return tomllib.loads(Path(__file__).with_name("omissions.toml").read_text(encoding="utf-8"))
+
 
 # The columns that are read, each with the value it has where a map leaves it out. That value also gives its type.
 DEFAULTS: dict[str, dict[str, Value]] = {
@@ -33,6 +42,8 @@ DEFAULTS: dict[str, dict[str, Value]] = {
         **dict.fromkeys(("blockprojectiles", "blockhitscan", "blocksight"), False),
         **dict.fromkeys(("dontpegtop", "dontpegbottom", "translucent", "midtex3d", "wrapmidtex"), False),
         "alpha": 1.0,
+        **omission_table()["fields"]["linedef"],
+        **omission_table()["activation"],
     },
     "sidedef": {
         "sector": -1,
@@ -43,7 +54,8 @@ DEFAULTS: dict[str, dict[str, Value]] = {
         **dict.fromkeys(("lightabsolute", "nofakecontrast", "wrapmidtex"), False),
     },
     "sector": {
-        **dict.fromkeys(("special", "id", "fadecolor"), 0),
+        **dict.fromkeys(("special", "id", "fadecolor", "damageamount"), 0),
+        **omission_table()["fields"]["sector"],
         "lightlevel": 160.0,
         "lightcolor": WHITE,
         **{f"texture{plane}": "-" for plane in PLANES},
@@ -53,7 +65,8 @@ DEFAULTS: dict[str, dict[str, Value]] = {
     },
     "thing": {
         **dict.fromkeys(("x", "y", "height", "angle"), 0.0),
-        **dict.fromkeys(("type", "id"), 0),
+        **dict.fromkeys(("type", "id", "special", *(f"arg{index}" for index in range(5))), 0),
+        **omission_table()["fields"]["thing"],
         **dict.fromkeys(("skill1", "skill2", "skill3", "skill4", "skill5", "single", "ambush"), False),
     },
 }
@@ -89,6 +102,7 @@ class Tables:
     sectors: Table
     things: Table
     notes: list[str] = field(default_factory=list)
+    namespace: str = ""  # of UDMF
 
 
 def check_rows(place: str, kind: str, rows: int) -> None:

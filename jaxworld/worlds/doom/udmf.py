@@ -40,7 +40,10 @@ def read_udmf(place: str, lump: Lump) -> Tables:
         reader.table(kind) for kind in ("vertex", "linedef", "sidedef", "sector", "thing")
     )
     notes = counted(reader.ignored, "huge or non-finite number{s} ignored")
-    return Tables("udmf", reader.namespace in _HEXEN_NAMESPACES, vertices, lines, sides, sectors, things, notes)
+    if reader.namespace == "doom":  # the engine does not read its own extensions there
+        sectors.columns.pop("damageamount", None)
+    is_hexen = reader.namespace in _HEXEN_NAMESPACES
+    return Tables("udmf", is_hexen, vertices, lines, sides, sectors, things, notes, reader.namespace)
 
 
 class _Reader:

@@ -107,6 +107,10 @@ class Wad:
         """Finds a lump in one namespace, or anywhere."""
         return (self._by_name if namespace is None else self._namespaces[namespace]).get(name.upper())
 
+    def lumps_named(self, name: str) -> list[Lump]:
+        """All of them, for the kinds of lump that add up."""
+        return [lump for lump in self.lumps if lump.name == name]
+
     def namespace(self, namespace: Namespace) -> dict[str, Lump]:
         """The lumps between a namespace's markers, by name. The global one holds all that lie outside any."""
         return self._namespaces[namespace]
