@@ -19,11 +19,13 @@ QUICK_COMPILES += " --xla_cpu_use_fusion_emitters=false" if jax.__version_info__
 
 
 def pytest_configure(config):
-    """The workers, the processes that they start and later runs share what has been compiled."""
+    """The workers, the processes that they start and later runs share what has been compiled. JAX is strict."""
     os.environ.setdefault("XLA_FLAGS", QUICK_COMPILES)
     folder = os.environ.setdefault("JAX_COMPILATION_CACHE_DIR", str(config.rootpath / ".pytest_cache" / "compiled"))
     jax.config.update("jax_compilation_cache_dir", folder)
     jax.config.update("jax_persistent_cache_min_compile_time_secs", 0.3)
+    jax.config.update("jax_numpy_dtype_promotion", "strict")
+    jax.config.update("jax_numpy_rank_promotion", "raise")
 
 
 @pytest.fixture(autouse=True)

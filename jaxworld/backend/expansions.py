@@ -12,6 +12,8 @@ from jax import lax
 from jax.extend.random import threefry_prng_impl
 from jaxtyping import Array, PRNGKeyArray, UInt32
 
+from jaxworld.backend.promotion import standard_promotion
+
 # Threefry-2x32 with 20 rounds (Salmon et al., 2011)
 _ROTATIONS = ((13, 15, 26, 6), (17, 29, 16, 24))
 _PARITY = 0x1BD11BDA
@@ -160,5 +162,5 @@ EXPANSIONS: dict[str, Callable[..., Any]] = {
 @functools.lru_cache(512)
 def expand(name: str, operands: tuple[jax.ShapeDtypeStruct, ...], params: tuple[tuple[str, Any], ...], *_: Any) -> Any:
     """The closed jaxpr that stands for a primitive. Further arguments only tell cached ones apart."""
-    with jax.numpy_rank_promotion("allow"), jax.numpy_dtype_promotion("standard"):
+    with standard_promotion():
         return jax.make_jaxpr(functools.partial(EXPANSIONS[name], **dict(params)))(*operands)

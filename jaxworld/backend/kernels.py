@@ -22,6 +22,7 @@ from jaxworld.backend.importer import first_unsupported, unsupported_array
 from jaxworld.backend.interface import KERNEL, Interface
 from jaxworld.backend.primitive import bind
 from jaxworld.backend.progress import PROGRESS
+from jaxworld.backend.promotion import standard_promotion
 from jaxworld.backend.runtime import Program
 from jaxworld.backend.selection import BACKEND
 from jaxworld.backend.signatures import ForeignError, decode_structure, encode_structure, signature
@@ -65,6 +66,7 @@ def kernel(
         return jax.jit(functools.wraps(function)(functools.partial(choose)), static_argnames=static)
 
     @functools.wraps(function)
+    @standard_promotion()
     def wrapper(*arguments: Any, **settings: Any) -> Any:
         return jitted(jax.tree.structure(arguments))(*arguments, **settings)
 
@@ -80,6 +82,7 @@ def _shape_of(aval: Any) -> jax.ShapeDtypeStruct:
 def _flat(call: Call, function: Callable[..., Any]) -> Any:
     """One of a call's functions, from leaves to leaves. JAX keeps its trace for as long as this is kept."""
 
+    @standard_promotion()
     def flat(*leaves: Any) -> list[Any]:
         result = function(*jax.tree.unflatten(call.structure, leaves), **dict(call.settings))
         results, call.result_structure = jax.tree.flatten(result)
@@ -113,6 +116,7 @@ class Call:
             [self.function.__name__.strip("_"), *(value for _, value in self.settings if isinstance(value, str))]
         )
 
+    @standard_promotion()
     def record_name(self, *what: Any) -> str | None:
         """Under which the cache keeps something about this call; None if it cannot."""
         return signature(

@@ -11,6 +11,7 @@ from flax import struct
 from jax.extend.core import ClosedJaxpr, Jaxpr, Literal
 
 from jaxworld.backend.keys import without_key
+from jaxworld.backend.promotion import standard_promotion
 from jaxworld.core.trees import is_pytree
 
 Trial = Callable[..., Any]
@@ -67,7 +68,8 @@ def _is_constant(value: Any) -> bool:
 
 def _version_of(value: Any, trial: Trial, examples: tuple[Any, ...]) -> Hashable:
     """What the value computes now, whichever attributes, closures and globals it reads for that."""
-    closed = jax.make_jaxpr(lambda *arguments: trial(value, *arguments))(*examples)
+    with standard_promotion():
+        closed = jax.make_jaxpr(lambda *arguments: trial(value, *arguments))(*examples)
     return _described(closed)
 
 

@@ -6,6 +6,8 @@ from typing import Any
 
 import jax
 
+from jaxworld.backend.promotion import standard_promotion
+
 KEPT_WORLDS = 32  # each holds about ten megabytes
 
 
@@ -18,6 +20,6 @@ def jit_for(fingerprint: str, function: Callable[..., Any], *static_argnums: int
     """`jax.jit(function)` for one world. A `jit` that all shared would keep its programs for thousands of them."""
     programs = _programs(fingerprint)
     if function not in programs:
-        own = functools.wraps(function)(lambda *arguments: function(*arguments))  # JAX's caches last as long as this
+        own = standard_promotion()(function)  # a new function, and JAX's caches last as long as it does
         programs[function] = jax.jit(own, static_argnums=static_argnums)
     return programs[function]

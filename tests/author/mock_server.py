@@ -25,6 +25,7 @@ class _Handler(BaseHTTPRequestHandler):
     def do_POST(self):
         body = json.loads(self.rfile.read(int(self.headers["Content-Length"])))
         self.server.requests.append(body | {"path": self.path, "key": self.headers["Authorization"]})
+        self.server.headers = str(self.headers)
         if (reply := self.server.replies.pop(0)) is SILENCE:
             self.server.stopping.wait()
         else:

@@ -56,7 +56,7 @@ def test_what_a_server_refuses_is_left_out():
         ([SILENCE] * 2, r"no reply within 0.2 s .*2 times in a row"),
         ([failure(429, f"{KEY} is over its quota")] * 2, r"limiting the rate .*\[key] is over its quota"),
         ([failure(429, "later", {"Retry-After": 3600})], "a wait of 3,600 s"),
-        ([failure(401, f"\x1b[2Jwrong key {KEY}")], r"HTTP 401: \[2Jwrong key \[key]\). Set OPENAI_API_KEY"),
+        ([failure(401, f"\x1b[2Jwrong key {KEY}")], r"HTTP 401: \[2Jwrong key \[key]\). Put its key"),
         ([failure(400, "image input is not supported")], "image input is not supported"),
         ([failure(307, "moved", {"Location": "/elsewhere"})], "Redirects are not followed"),
         ([(200, b"<html>a login page", {})], "did not answer with a chat completion: <html>"),
@@ -94,3 +94,20 @@ def test_a_bad_url_is_refused_unrepeated(url):
     with pytest.raises(jw.JaxworldError, match="must be a URL") as caught:
         Chat(Endpoint(url), print)
     assert KEY not in str(caught.value)
+
+
+def test_nothing_of_the_environment_is_sent(monkeypatch):
+    for name in ("API_KEY", "ADMIN_KEY", "ORG_ID", "PROJECT_ID"):
+        monkeypatch.setenv(f"OPENAI_{name}", "private")
+    monkeypatch.setenv("OPENAI_CUSTOM_HEADERS", "X-Team: private")
+    with serving(completion("a")) as server:
+        Chat(Endpoint(server.url), print).ask([], {}, 0.0, 0)
+    assert "private" not in server.headers and server.requests[0]["key"] is None
+
+
+@pytest.mark.parametrize(
+    "endpoint", [Endpoint("http://example.test/v1", key=KEY), Endpoint("http://me:pw@example.test")]
+)
+def test_a_secret_is_never_sent_over_plain_http_to_another_machine(endpoint):
+    with pytest.raises(jw.JaxworldError, match="is not https"):
+        Chat(endpoint, print)  # which sends nothing

@@ -12,7 +12,8 @@ import jaxworld as jw
 from jaxworld.author.drafts import Draft
 from jaxworld.author.sandbox import Sandbox
 from jaxworld.cli import main
-from tests.author.mock_server import completion, serving
+from tests import wadkit
+from tests.author.mock_server import completion, failure, serving
 
 KEY = "sk-not-a-real-key-1234"
 
@@ -122,3 +123,29 @@ def test_a_costly_trial_is_stopped(limits, message):
         with pytest.raises(jw.JaxworldError, match=message):
             sandbox.run(Draft.new("").written(None), [], film=False)
         assert set(psutil.Process().children()) <= before
+
+
+@pytest.mark.parametrize(
+    ("base", "options", "sent"),
+    [(None, "", None), ("https://example.test/v1", "", None), ("same", "", KEY), (None, "--key-variable MINE", "own")],
+)
+def test_a_key_goes_only_to_the_server_that_it_is_for(monkeypatch, base, options, sent):
+    monkeypatch.setenv("MINE", "own")
+    with serving(failure(400, "no")) as server:
+        monkeypatch.setenv("OPENAI_BASE_URL", server.url if base == "same" else base or "")
+        assert main(["author", "A coin", "--out", "a.toml", "--endpoint", server.url, *options.split()]) == 2
+    assert server.requests[0]["key"] == (sent and f"Bearer {sent}")
+
+
+def test_the_model_is_told_no_folder(tmp_path):
+    folder = tmp_path / "Jo Bloggs" / "secret plans"
+    folder.mkdir(parents=True)
+    wadkit.write_map(folder / "level", [wadkit.Room(wadkit.box(0, 0, 256, 256))], [wadkit.Thing(64, 64)])
+    (folder / "mine.toml").write_text('terrain.wad = "./level"')
+    with serving(completion({"terrain": {"map": "MAP09"}}), failure(400, "no")) as server:
+        assert (
+            main(["author", "Go on", "--out", "a.toml", "--endpoint", server.url, "--edit", f"{folder}/mine.toml"]) == 2
+        )
+    told = json.dumps(server.requests[1]["messages"][-1])
+    assert "MAP09" in told
+    assert not any(part in told for part in ("Bloggs", "plans", tmp_path.name))

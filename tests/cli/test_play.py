@@ -6,6 +6,7 @@ import socket
 import subprocess
 import sys
 import urllib.request
+from pathlib import Path
 
 import pytest
 
@@ -44,6 +45,16 @@ def test_without_a_browser_it_says_what_to_open(monkeypatch, capsys):
     monkeypatch.setattr(play.webbrowser, "open", lambda url: False)
     play.open_browser("http://127.0.0.1:1/")
     assert "Open http://127.0.0.1:1/" in capsys.readouterr().err
+
+
+def test_the_browser_gets_the_token_from_a_private_file_and_not_its_command_line(monkeypatch):
+    monkeypatch.setenv("BROWSER", "any")
+    monkeypatch.setattr(play.webbrowser, "open", lambda url: opened.append(url) or True)
+    opened = []
+    play.open_browser("http://127.0.0.1:1/?token=secret")
+    page = Path(opened[0].removeprefix("file://"))
+    assert "secret" not in opened[0] and "token=secret" in page.read_text()
+    assert page.stat().st_mode & 0o077 == 0
 
 
 @pytest.mark.parametrize(

@@ -97,3 +97,26 @@ def test_the_package_imports_without_gymnasium_and_starts_no_backend():
         "import sys; sys.modules['gymnasium'] = None; import jax, jaxworld; jax.config.update('jax_num_cpu_devices', 3)"
     )
     subprocess.run([sys.executable, "-c", code], check=True)
+
+
+@pytest.mark.parametrize("duplicate", [copy.deepcopy, lambda env: pickle.loads(pickle.dumps(env))])
+def test_a_copy_goes_on_in_mid_episode_as_the_original_does(corridor, duplicate):
+    single = gymnasium.make("jaxworld/World-v0", source=corridor)
+    for env, action in ((single, 3), (gymnasium.make_vec("jaxworld/World-v0", 2, source=corridor), [3, 1])):
+        env.reset(seed=0)
+        for _ in range(10):
+            env.step(action)
+        twin = duplicate(env)
+        np.testing.assert_equal([twin.step(action) for _ in range(60)], [env.step(action) for _ in range(60)])
+
+
+@pytest.mark.parametrize("mode", ["NextStep", "SameStep"])
+def test_a_batch_has_the_step_limit_of_gymnasiums_own(corridor, mode):
+    options = {"source": corridor, "max_episode_steps": 3}
+    ours = gymnasium.make_vec("jaxworld/World-v0", 2, autoreset_mode=mode, **options)
+    theirs = gymnasium.make_vec("jaxworld/World-v0", 2, "sync", {"autoreset_mode": mode}, **options)
+    for envs in (ours, theirs):
+        envs.reset(seed=0)
+    steps = [[envs.step(np.array([1, 3]))[:4] for _ in range(9)] for envs in (ours, theirs)]
+    np.testing.assert_equal(*steps)
+    assert steps[0][2][3].all()

@@ -3,6 +3,7 @@
 import os
 import re
 import shutil
+from urllib.parse import urlsplit
 
 import numpy as np
 import pytest
@@ -10,6 +11,7 @@ from playwright.sync_api import expect, sync_playwright
 
 import jaxworld as jw
 from jaxworld.play.server import listen, serving
+from tests.play.proxy import delayed
 from tests.play.room import PATIENCE, RESOLUTION, ROOM, room_clock
 
 CHROMIUM = next(filter(None, map(shutil.which, ("chromium", "chromium-browser", "google-chrome"))), None)
@@ -33,10 +35,13 @@ def site(tmp_path_factory):
         faults = []
         context.on("weberror", lambda error: faults.append(error.error))
         context.on("console", lambda message: faults.append(message.text) if message.type == "error" else None)
-        context.on("request", lambda request: None if request.url.startswith(url) else faults.append(request.url))
+        context.on(
+            "request",
+            lambda request: None if request.url.startswith(url.partition("?")[0]) else faults.append(request.url),
+        )
         page = context.new_page()
         page.goto(url)
-        expect(page.locator("#curtain-title")).to_have_text("Click to play")
+        expect(page.locator("#curtain-title")).to_have_text("Waiting for your first key")
         page.keyboard.press("p")
         yield page, path, faults
         browser.close()
@@ -139,6 +144,9 @@ def test_a_world_files_words_and_errors_are_shown_as_text(page, site):
 
 
 def test_a_second_tab_joins_and_moves_only_its_own_player(page):
+    page.locator("#save-name").fill("alone")
+    page.click("#save")
+    expect(page.locator("#saves")).to_have_value("alone")
     with page.context.expect_page() as opened:
         page.click("text=Second player")
     second = opened.value
@@ -153,3 +161,40 @@ def test_a_second_tab_joins_and_moves_only_its_own_player(page):
     np.testing.assert_array_equal(pose(page), before[0])
     second.close()
     expect(field(page, "player 2").locator("option:checked")).to_have_text("Nobody yet")
+    expect(page.locator("#saves")).to_have_text("No saves of this world")
+    expect(page.locator("text=Second player")).to_be_visible()
+    page.click("#leave")
+    expect(page.locator("#seat")).to_have_text("Player 1 of 1")
+    expect(page.locator("#saves")).to_have_value("alone")
+    expect(page.locator("#leave")).to_be_hidden()
+
+
+def test_after_a_menu_is_closed_its_keys_are_the_games(page):
+    start = pose(page)
+    field(page, "player 1").click()
+    page.keyboard.press("Escape")
+    step(page, 4, "a")
+    expect(field(page, "player 1")).to_have_value("")
+    assert np.linalg.norm((pose(page) - start)[:2]) > 3
+
+
+def test_the_map_names_you_and_each_kind(page):
+    page.click("button[data-view=map]")
+    expect(page.locator("#legend span")).to_have_text(["you", "ball"])
+    colours = page.locator("#marks").evaluate(PIXELS)
+    assert len({tuple(pixel) for pixel in np.reshape(colours, (-1, 4)) if pixel[3] == 255}) >= 2
+    page.click("button[data-view=rgb]")
+    expect(page.locator("#marks")).to_be_hidden()
+
+
+def test_over_a_slow_link_the_inspector_keeps_up(page):
+    with delayed(urlsplit(page.url).port, seconds=0.06) as port:
+        page.keyboard.press("p")
+        far = page.context.browser.new_page()
+        far.goto(urlsplit(page.url)._replace(netloc=f"127.0.0.1:{port}").geturl())
+        for _ in range(3):  # a frozen one would show its first values for good
+            expect(far.locator("#tick")).to_have_text(re.compile(r"\d+"))
+            wanted = int(far.inner_text("#tick")) + 20
+            far.wait_for_function(f"() => +document.querySelector(\"[name='world/tick']\")?.value > {wanted}")
+        page.keyboard.press("p")
+        far.close()

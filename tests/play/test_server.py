@@ -18,6 +18,7 @@ from tests.play.room import PATIENCE, room_clock
 def port(tmp_path_factory):
     release = threading.Event()
     with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(server.secrets, "token_urlsafe", lambda size: "open")
         patch.setattr(session, "Programs", lambda world: release.wait())
         clock, _ = room_clock(tmp_path_factory.mktemp("play"))
         with server.listen(0) as listener, clock, server.serving(clock, listener):
@@ -37,7 +38,11 @@ def get(port, path, **headers):
 def with_tabs(port, script):
     async def run():
         async with aiohttp.ClientSession() as client:
-            await script(lambda **options: client.ws_connect(f"http://127.0.0.1:{port}/socket", **options))
+            await script(
+                lambda token="open", **options: client.ws_connect(
+                    f"http://127.0.0.1:{port}/socket?token={token}", **options
+                )
+            )
 
     asyncio.run(asyncio.wait_for(run(), PATIENCE))
 
@@ -49,7 +54,7 @@ async def hear(tab, kind, holds=lambda message: True):
 
 
 def test_only_the_pages_own_files_are_served(port):
-    page = get(port, "/")
+    page = get(port, "/?token=open")
     assert (page.status, page.getheader("Content-Security-Policy")[:18]) == (200, "default-src 'self'")
     assert get(port, "/main.js").getheader("Content-Type").startswith("text/javascript")
     assert {get(port, path).status for path in ("/../server.py", "/..%2Fserver.py", "/server.py", "/saves/a")} == {404}
@@ -67,7 +72,17 @@ def test_only_the_pages_own_files_are_served(port):
     ],
 )
 def test_the_host_and_the_origin_are_checked(port, headers, status):
-    assert get(port, "/", **headers).status == status
+    assert get(port, "/?token=open", **headers).status == status
+
+
+@pytest.mark.parametrize("token", ["", "ope", "%C3%A9"])
+def test_without_the_token_there_is_no_page_and_no_socket(port, token):
+    async def script(connect):
+        with pytest.raises(aiohttp.WSServerHandshakeError, match="403"):
+            await connect(token)
+
+    assert {get(port, path).status for path in ("/", "/index.html", f"/?token={token}", "/socket")} == {403}
+    with_tabs(port, script)
 
 
 def test_another_site_gets_no_socket(port):

@@ -1,6 +1,7 @@
 """A running game, driven by the page's messages and compared with the world's own functions."""
 
 import shutil
+import time
 
 import jax
 import numpy as np
@@ -208,3 +209,39 @@ def test_stopping_writes_what_was_being_recorded(tmp_path):
         client.send("record")
         client.steps(2, "move_forward")
     assert jw.Recording(tmp_path / "recordings" / "play-1").rows == 3
+
+
+def test_a_load_pauses_and_brings_back_the_return_so_far(client):
+    client.steps(6)
+    client.notice("save", name="six")
+    client.send("restart")
+    client.send("pause", on=False)
+    client.until(lambda: not client.status["paused"])
+    assert client.notice("load", name="six") == "Loaded saves/six"
+    client.until(lambda: client.status["paused"] and client.frame["tick"] == 6)
+    client.steps(2)
+    assert float(client.frame["return"]) == 8 * 0.5
+
+
+def test_an_episode_waits_for_the_first_key_shows_its_rewards_and_says_how_it_ended(client):
+    rule = '[[rules]]\nwhen = "tick == 2"\nthen = "reward(7)"\n'
+    client.send("record")
+    client.steps(1)
+    client.send("pause", on=False)
+    client.path.write_text(ROOM.replace("1000000", "5") + rule)
+    client.until(lambda: "has stopped, since the world has changed" in " ".join(client.notices))
+    client.until(lambda: client.status["waiting"] and client.frame["tick"] == 0)
+    time.sleep(0.2)  # in which it would have timed out
+    client.send("inspect", slot=1)
+    client.until(lambda: "entity/active" in client.fields)
+    assert client.fields["world/tick"] == "0"
+    client.send("input", held=["turn_left"])
+    client.until(lambda: client.frame["ended"])
+    assert (client.frame["ending"], client.frame["rewards"]) == ("Time ran out", [[3, "+7"]])
+
+
+def test_joining_is_not_offered_where_there_is_one_start(client):
+    assert client.status["can_join"]
+    client.path.write_text(ROOM.replace("@...", "...."))
+    client.until(lambda: not client.status["can_join"])
+    assert "no start for another player" in Client(client.clock).notice("join")

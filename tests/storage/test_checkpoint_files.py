@@ -10,10 +10,12 @@ from pathlib import Path
 import numpy as np
 import pytest
 
+from jaxworld import Recorder
 from jaxworld.core.errors import JaxworldError
 from jaxworld.storage import atomic, manifest
 from jaxworld.storage.checkpoints import load, save
 from jaxworld.storage.describe import MAX_DEPTH
+from tests.conftest import run_as_a_user
 
 
 @pytest.fixture
@@ -131,7 +133,7 @@ def test_missing_and_foreign_paths_are_told_apart(tmp_path):
 
 
 def test_newer_format_is_refused(saved):
-    rewrite_manifest(saved, format_version=2, jaxworld_version="9.0")
+    rewrite_manifest(saved, format_version=99, jaxworld_version="9.0")
     with pytest.raises(JaxworldError, match=r"newer format \(version 2, from jaxworld 9.0\).*Upgrade"):
         load(saved)
 
@@ -176,3 +178,29 @@ def test_a_checkpoint_does_not_tell_where_it_was_written(tmp_path):
     save(tmp_path / "saved", np.arange(3))
     files = [path for path in (tmp_path / "saved").rglob("*") if path.is_file()]
     assert len(files) > 2 and not [path for path in files if tmp_path.name.encode() in path.read_bytes()]
+
+
+@pytest.mark.parametrize("name", ["latest", "long" * 20])
+def test_a_checkpoint_that_a_kill_left_between_two_renames_is_found(tmp_path, name):
+    script = f"""
+import os, pathlib
+from jaxworld.storage import atomic, checkpoints
+checkpoints.save({name!r}, [1])
+atomic._exchange, rename = lambda *_: False, pathlib.Path.rename
+pathlib.Path.rename = lambda self, to: (rename(self, to), os._exit(0))
+checkpoints.save({name!r}, [2], overwrite=True)
+"""
+    run_as_a_user(script, tmp_path)
+    assert not (tmp_path / name).exists()
+    assert load(tmp_path / name) == [1]
+    with pytest.raises(JaxworldError, match="already exists"):
+        save(tmp_path / name, [3])
+    assert sorted(path.name for path in tmp_path.iterdir()) == [name, "script.py"]
+
+
+@pytest.mark.parametrize("write", [lambda path: save(path, [1]), Recorder])
+def test_a_url_that_was_made_a_path_is_not_written_to_the_local_disk(tmp_path, monkeypatch, write):
+    monkeypatch.chdir(tmp_path)
+    with pytest.raises(JaxworldError, match="'memory://bucket/x'"):
+        write(Path("memory://bucket/x"))
+    assert not list(tmp_path.iterdir())

@@ -2,9 +2,11 @@
 
 import dataclasses
 import importlib
+import json
 import logging
 import os
 import pkgutil
+import re
 import subprocess
 import sys
 from typing import ClassVar
@@ -22,8 +24,9 @@ from jaxworld.core.errors import JaxworldError
 from jaxworld.core.frame import Semantic
 from jaxworld.core.kinds import Clips
 from jaxworld.core.protocols import Body
+from jaxworld.storage import classes
 from jaxworld.storage.checkpoints import load, save
-from jaxworld.storage.classes import Classes, family_of
+from jaxworld.storage.describe import describe
 
 
 @pytest.fixture(scope="module")
@@ -206,19 +209,22 @@ def test_64_bit_array_is_not_rounded_silently(tmp_path):
 
 
 def define(monkeypatch, module, name, *fields):
-    """Adds a frozen dataclass to one of the package's modules, as a release would."""
+    """Adds a frozen dataclass to one of the package's modules and stores it as Preset, as a release would."""
     cls = dataclasses.make_dataclass(name, fields, frozen=True)
     cls.__module__ = module
     monkeypatch.setattr(sys.modules[module], name, cls, raising=False)
+    monkeypatch.setitem(classes.registry(), "Preset", (module, name))
+    monkeypatch.setitem(classes._stored_names(), (module, name), "Preset")
     return cls
 
 
-def test_file_survives_a_moved_class_and_a_new_default(tmp_path, monkeypatch):
+def test_file_survives_a_moved_and_renamed_class_and_a_new_default(tmp_path, monkeypatch):
+    classes._stored_names()
     with monkeypatch.context() as release:
         save(tmp_path / "saved", define(release, "jaxworld.core.kinds", "Preset", "sizes")(((1, 2), Semantic.SKY)))
     with pytest.raises(JaxworldError, match=r"Preset of jaxworld .* no such class"):
         load(tmp_path / "saved")
-    later = define(monkeypatch, "jaxworld.core.frame", "Preset", "sizes", ("depth", int, 3))
+    later = define(monkeypatch, "jaxworld.core.frame", "Settings", "sizes", ("depth", int, 3))
     assert load(tmp_path / "saved") == later(((1, 2), Semantic.SKY), 3)
     define(monkeypatch, "jaxworld.core.frame", "Preset", "sizes", "depth")
     with pytest.raises(JaxworldError, match="depth is missing"):
@@ -228,19 +234,32 @@ def test_file_survives_a_moved_class_and_a_new_default(tmp_path, monkeypatch):
         load(tmp_path / "saved")
 
 
-def test_two_classes_of_one_name_are_reported(tmp_path, monkeypatch):
-    first = define(monkeypatch, "jaxworld.core.kinds", "Preset")
-    define(monkeypatch, "jaxworld.core.frame", "Preset")
-    with pytest.raises(JaxworldError, match=r"two classes .* Preset, in jaxworld.core.frame and jaxworld.core.kinds"):
-        save(tmp_path / "saved", first())
-
-
-def test_pytree_classes_of_the_package_have_names_of_their_own():
+def test_every_public_pytree_class_is_registered_and_every_name_leads_to_a_class():
     names = [found.name for found in pkgutil.walk_packages(jw.__path__, "jaxworld.") if "__main__" not in found.name]
     values = [value for name in names for value in vars(importlib.import_module(name)).values()]
-    nodes, classes = {value for value in values if isinstance(value, type) and family_of(value) == "node"}, Classes()
+    ours = {value for value in values if isinstance(value, type) and value.__module__.startswith("jaxworld.")}
+    nodes = {cls for cls in ours if dataclasses.is_dataclass(cls) and jax.tree_util.is_tree_node(cls)}
     assert Clips in nodes
-    assert all(classes.find("node", node.__name__) is node for node in nodes)
+    unregistered = {cls.__name__ for cls in nodes if not classes.stored_name(cls) and cls.__name__[0] != "_"}
+    assert unregistered == {"Arena", "AutoReset", "Held"}  # only ever arguments of a program
+    assert all(classes.stored_name(classes.find_class(name)) == name for name in classes.registry())
+
+
+@pytest.mark.parametrize(
+    ("source", "options"),
+    [
+        ("freedoom2/MAP01", {"status_bar": True, "float_textures": True, "softness": 4, "textures": True, "skill": 5}),
+        ("blocks", {}),
+        ("doom/duel", {}),
+        ("examples/works", {}),
+    ],
+)
+def test_no_world_needs_like_whatever_has_been_imported(source, options):
+    importlib.import_module("jaxworld.envs.gymnasium_envs")  # which has an Orders of its own
+    world = jw.make(source, **options)
+    shapes = jax.eval_shape(jw.World.reset, world, jax.random.key(0))
+    state = jax.tree.map(lambda _: 0, shapes)
+    assert not re.findall(r'"kind": "(?:foreign|opaque)", "type": "(\w+)"', json.dumps(describe((world, state))[0]))
 
 
 @pytest.mark.parametrize(

@@ -140,7 +140,7 @@ def test_another_config_world_or_folder_is_refused(tmp_path, monkeypatch):
 @pytest.mark.parametrize(
     ("name", "old", "new", "message"),
     [
-        ("manifest.json", '"format_version": 1', '"format_version": 2', "newer format"),
+        ("manifest.json", '"format_version": 2', '"format_version": 99', "newer format"),
         ("manifest.json", '"toy"', '"tox"', "damaged"),
         ("checkpoint/manifest.json", "weights", "wrights", "checkpoint.*damaged"),
     ],

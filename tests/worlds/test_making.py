@@ -106,7 +106,7 @@ def test_a_map_is_named_in_the_source_or_as_an_option():
 @pytest.mark.parametrize("name", ["room.wad", "ROOM.WAD", "room.bak", "room"])
 def test_a_wad_is_known_by_its_suffix_or_its_first_bytes(tmp_path, name):
     source = source_of(wadkit.write_map(tmp_path / name, ROOM, [START]))
-    assert (source.spec.terrain.wad, source.scripts) == (str(tmp_path / name), "warn")
+    assert source.spec.terrain.wad == str(tmp_path / name)
 
 
 def test_a_bare_map_without_monsters_is_for_walking():

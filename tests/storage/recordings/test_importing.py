@@ -175,3 +175,43 @@ def test_gf_minecraft_comes_in_our_axes_with_actions_before_their_frames(video, 
     assert (position[0, 2], first["state/entities/pitch"][0, 0]) == pytest.approx((2048, -math.pi / 6))
     assert first["caption"].tolist() == ["Grass,\nwet", "Grass,\nwet", "", "Sand"]
     assert (second["caption"][3], second["extra/biome"][0]) == ("Snow", "plains")
+
+
+@pytest.mark.parametrize(
+    ("cells", "kept"),
+    [
+        ([str(2**60 + step) for step in range(4)], [2**60 + step for step in range(4)]),
+        (["007", "010", "1e3", "2"], None),
+        (["1767139200.123456789", "1767139200.123456788", "1", "2"], None),
+        (["no", "47", "1", "2"], None),
+        (["1_0", "2", "3", "4"], None),
+        (["0.1", "1.000000000000000056e-01", "1e3", "-2"], [0.1, 0.1, 1000, -2]),
+    ],
+)
+def test_no_cell_of_an_extra_column_changes(imported, cells, kept):
+    table = "forward;own\n" + "".join(f"1;{cell}\n" for cell in cells)
+    assert imported(table).episode(0)["extra/own"].tolist() == (kept or cells)
+
+
+def test_a_row_may_begin_with_a_hash_where_that_is_text(imported):
+    table = "caption,forward\n# a remark\n#1 imp ahead,1\n" + "walks,1\n" * 3
+    assert imported(table).episode(0)["caption"].tolist() == ["#1 imp ahead", "walks", "walks", "walks"]
+
+
+@pytest.mark.parametrize(
+    ("table", "message"),
+    [
+        ("forward,weapon\n1,2.9\n" + "1,0\n" * 3, "line 2: weapon is '2.9'"),
+        ("forward,caption\n" + "1,a\n" * 3 + "1," + "a" * 3000, "line 5: caption takes 3,000 bytes"),
+    ],
+)
+def test_a_cell_that_cannot_be_kept_is_refused(imported, table, message):
+    with pytest.raises(jw.JaxworldError, match=message):
+        imported(table)
+
+
+def test_a_mended_table_does_not_join_the_first(imported):
+    recording = imported("forward\n1\n1\n1\n1\n")
+    with pytest.raises(jw.JaxworldError, match="already holds this video"):
+        imported("forward\n1\n1\n1\n0\n")
+    assert len(jw.Recording(recording.name)) == 1

@@ -138,6 +138,25 @@ class TestWithoutPlots:
         (run().best.folder / "result.json").write_text('{"number": 0, "se')
         with pytest.raises(jw.JaxworldError, match=r"result\.json: this file is damaged"):
             run()
-        (tmp_path / "sweep.json").write_text(json.dumps({"version": 2}))
+        (tmp_path / "sweep.json").write_text(json.dumps({"version": 99}))
         with pytest.raises(jw.JaxworldError, match="format version 2"):
             run()
+
+
+@pytest.mark.parametrize(("search", "side", "runs"), [("tpe", 5, 20), ("random", 5, 20), ("tpe", 2, 4)])
+def test_no_settings_are_run_twice(tmp_path, search, side, runs):
+    def cost(trial):
+        calls.append((trial.settings["a"], trial.settings["b"]))
+        return sum(calls[-1])
+
+    calls, space = [], dict.fromkeys("ab", list(range(side)))
+    result = sweep({"search": search, "trials": 20, "space": space}, tmp_path, cost)
+    assert len(calls) == len(set(calls)) == runs
+    assert [row.mean for row in result.trials] == [sum(row.settings.values()) for row in result.trials]
+    assert len(result.trials) == 20
+
+
+def test_text_in_the_table_is_no_formula_and_steers_no_terminal(tmp_path):
+    table = sweep({"space": {"label": ["=1+1", "\x1b[31m"], "number": [-1]}}, tmp_path, lambda trial: 0).table
+    rows = list(csv.DictReader(table.read_text().splitlines()))
+    assert [(row["label"], row["number"]) for row in rows] == [("'=1+1", "-1"), ("\\x1b[31m", "-1")]

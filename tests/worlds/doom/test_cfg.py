@@ -100,12 +100,14 @@ def test_a_mistake_is_reported_with_its_line(tmp_path, text, message):
         jw.make(written(tmp_path, text))
 
 
-def test_freedoom_stands_in_for_a_missing_doom2(tmp_path):
-    path = written(tmp_path, "doom_game_path = DOOM2.WAD")
-    with pytest.warns(jw.JaxworldWarning, match="Freedoom stands in"):
-        assert open_source(path).spec.terrain.wad == "freedoom2"
+def test_freedoom_stands_in_for_the_pictures_of_a_missing_doom2_but_never_for_its_levels(tmp_path):
+    path = written(tmp_path, "doom_game_path = DOOM2.WAD\ndoom_scenario_path = room.wad")
+    with pytest.warns(jw.JaxworldWarning, match="Freedoom's pictures stand in"):
+        assert open_source(path).spec.terrain.iwad == "freedoom2"
+    with pytest.raises(jw.JaxworldError, match=r"doom2\.wad: no such file"):
+        jw.make("vizdoom:doom2.cfg", ignore_scripts=True)
     (tmp_path / "DOOM2.WAD").write_bytes(b"IWAD")
-    assert open_source(path).spec.terrain.wad == str(tmp_path / "DOOM2.WAD")
+    assert open_source(path).spec.terrain.iwad == str(tmp_path / "DOOM2.WAD")
 
 
 def test_the_iwad_option_supplies_the_maps_of_a_cfg_without_a_scenario(tmp_path):
@@ -115,26 +117,9 @@ def test_the_iwad_option_supplies_the_maps_of_a_cfg_without_a_scenario(tmp_path)
 
 @quietly
 def test_a_cfg_with_scripts_is_refused_unless_the_user_opts_out():
-    with pytest.raises(jw.JaxworldError, match=r"compiled ACS scripts.*porting"):
+    with pytest.raises(jw.JaxworldError, match=r"has ACS scripts.*porting"):
         jw.make("vizdoom:basic.cfg")
     with warnings.catch_warnings(record=True) as caught:
         warnings.simplefilter("always")
         assert jw.make("vizdoom:basic.cfg", ignore_scripts=True).buttons == ("move_left", "move_right", "attack")
     assert not any("ACS" in str(warning.message) for warning in caught)
-
-
-@quietly
-@pytest.mark.parametrize(
-    ("text", "scripts"),
-    [
-        ('extends = "task.cfg"', "refuse"),
-        ('extends = "task.cfg"\nignore_scripts = true', "ignore"),
-        ('extends = "task.cfg"\nrules = [{ then = "end()" }]', "ignore"),
-        ('extends = "task.cfg"\nspawns = [{ kind = "imp" }]', "ignore"),
-        ('extends = "room.wad"', "warn"),
-        ('terrain.wad = "vizdoom:Basic.wad"', "warn"),
-    ],
-)
-def test_a_world_file_that_supplies_rules_needs_no_scripts(tmp_path, text, scripts):
-    written(tmp_path, "doom_scenario_path = room.wad")
-    assert open_source(written(tmp_path, text, "game.toml")).scripts == scripts

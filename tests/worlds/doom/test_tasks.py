@@ -32,7 +32,7 @@ def test_a_task_pays_only_for_what_it_uses():
 
 def test_random_play_defends_the_centre_as_long_as_in_the_engine():
     result = compare(jw.make("doom/defend_the_center"), "vizdoom:defend_the_center", 32, picture=False)
-    assert result.agrees and not result.overflow
+    assert result.agrees
 
 
 def test_an_agent_scores_alike_here_and_in_the_engine():

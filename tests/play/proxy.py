@@ -1,0 +1,35 @@
+"""A link with a delay in each direction, between two ports on loopback."""
+
+import asyncio
+import contextlib
+import threading
+
+
+@contextlib.contextmanager
+def delayed(port, seconds):
+    """Yields a port that leads to `port`."""
+    loop = asyncio.new_event_loop()
+
+    async def carry(reader, writer):
+        with contextlib.suppress(ConnectionError):
+            while data := await reader.read(2**16):
+                loop.call_later(seconds, writer.write, data)
+        loop.call_later(seconds, writer.close)
+
+    async def join(near_reader, near_writer):
+        far_reader, far_writer = await asyncio.open_connection("127.0.0.1", port)
+        await asyncio.gather(carry(near_reader, far_writer), carry(far_reader, near_writer))
+
+    async def stop():
+        server.close()
+        await asyncio.sleep(4 * seconds)  # for what is still on its way
+        loop.stop()
+
+    server = loop.run_until_complete(asyncio.start_server(join, "127.0.0.1", 0))
+    thread = threading.Thread(target=loop.run_forever, daemon=True)
+    thread.start()
+    try:
+        yield server.sockets[0].getsockname()[1]
+    finally:
+        asyncio.run_coroutine_threadsafe(stop(), loop)
+        thread.join()
