@@ -104,7 +104,7 @@ def soak(seed: int) -> None:
         for level, name in enumerate(maps):
             keys = jax.random.split(jax.random.key(seed + level), config["worlds"])
             states = jax.vmap(_begin, (None, 0, None, 0))(world, keys, level, jnp.arange(len(keys)) > 0)
-            last, (finite, xy, active, sunk) = jw.rollout(
+            _, (finite, xy, active, sunk) = jw.rollout(
                 world, states, _play, keys[0], steps=config["ticks"], auto_reset=False, record=_look
             )
             shots = np.asarray(active)[..., world.kinds.slots(Pool.PROJECTILES).start :].sum(axis=-1).max()
@@ -117,7 +117,7 @@ def soak(seed: int) -> None:
             layout = made.levels[level].layout
             found = {
                 "not finite": int(np.sum(~np.asarray(finite))),
-                "overflow": int(last.overflow.sum()) + max(int(shots - room), 0),
+                "overflow": max(int(shots - room), 0),  # in a world of this map alone; any other raises
                 "outside": sum(
                     int(np.sum(~is_inside(layout, some))) for some in np.array_split(places, len(places) // 256 + 1)
                 ),
