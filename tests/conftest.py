@@ -10,6 +10,7 @@ from jax.extend.core import subjaxprs
 
 import jaxworld as jw
 from jaxworld.backend.progress import PROGRESS
+from jaxworld.backend.promotion import standard_promotion
 
 gc.set_threshold(200_000, 20, 100)  # tracing makes millions of objects, and collecting them took a sixth of its time
 
@@ -32,6 +33,13 @@ def pytest_configure(config):
 def no_progress(monkeypatch):
     """Whether a compile is long enough to show it depends on the machine, and tests read what commands print."""
     monkeypatch.setattr(PROGRESS, "note", lambda activity: None)
+
+
+@pytest.fixture(scope="module")
+def inside_jaxworld():
+    """For the tests of functions that only jaxworld calls, which it does under JAX's standard promotion."""
+    with standard_promotion():
+        yield
 
 
 def run_as_a_user(script, folder):

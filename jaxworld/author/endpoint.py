@@ -19,7 +19,7 @@ MAX_WAIT = 60  # seconds before a retry
 MAX_TIMEOUT = 86400
 _FIRST_WAIT = 1.0
 _PASSING = (408, 425, 429, 500, 502, 503, 504, 529)
-_SENT_HEADERS = {"host", "accept", "content-type", "content-length", "user-agent"}
+_SENT_HEADERS = {"host", "accept", "content-type", "content-length", "user-agent", "x-stainless-raw-response"}
 _SHORTEST_SECRET = 8  # local servers take words such as "none", which an answer may hold by chance
 LOCAL_SERVER = """To run a model on this machine, start llama.cpp's server:
 

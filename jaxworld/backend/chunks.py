@@ -14,6 +14,7 @@ from jax.extend.core import Jaxpr, Var, jaxprs_in_params
 from jaxtyping import Array, Int
 
 from jaxworld.backend.platforms import by_platform
+from jaxworld.backend.promotion import standard_promotion
 from jaxworld.backend.selection import BACKEND
 
 T = TypeVar("T")
@@ -124,11 +125,12 @@ def in_chunks(function: Callable[..., T], cpu_chunk: int) -> Callable[..., T]:
     chunked = jax.custom_batching.custom_vmap(function)
 
     @chunked.def_vmap
+    @standard_promotion()
     def over_batch(batch: int, batched: list[Any], *arguments: Any) -> tuple[T, Any]:
         on_card = functools.partial(vmap_in_chunks, function, tuple(batched))
         result = by_platform(*arguments, cpu=functools.partial(on_card, chunk=cpu_chunk), accelerator=on_card)
         return result, jax.tree.map(lambda _: True, result)
 
     either = jax.custom_jvp(lambda *arguments: chunked(*arguments))
-    either.defjvp(lambda given, tangents: jax.jvp(function, given, tangents))
+    either.defjvp(standard_promotion()(lambda given, tangents: jax.jvp(function, given, tangents)))
     return either

@@ -23,6 +23,7 @@ from jaxworld.backend.chunks import vmap_in_chunks
 from jaxworld.backend.importer import storage_type
 from jaxworld.backend.interface import KERNEL
 from jaxworld.backend.keys import is_key, without_key
+from jaxworld.backend.promotion import standard_promotion
 from jaxworld.backend.runtime import layout
 from jaxworld.backend.selection import BACKEND
 
@@ -64,6 +65,7 @@ def _abstract_eval(*avals: Any, kernel: Kernel, batched: Batched) -> list[Any]:
 
 
 @kernel_p.def_impl
+@standard_promotion()
 def _run_now(*operands: Array, kernel: Kernel, batched: Batched) -> list[Array]:
     """Reached only with `jit` turned off, where one wants to see the Python run."""
     return _reference(kernel, batched)(*operands)
@@ -82,6 +84,7 @@ def _reference(kernel: Kernel, batched: Batched) -> Callable[..., list[Array]]:
     return function
 
 
+@standard_promotion()
 def _jvp(primals: Sequence[Array], tangents: Sequence[Any], *, kernel: Kernel, batched: Batched) -> Any:
     """That of the plain function. Going through `jit`'s own rule keeps the tangents that are known to be zero so."""
     call = _as_jit_call(kernel, batched, tuple(map(jax.typeof, primals)))
@@ -106,6 +109,7 @@ def _drop_unused(used: list[bool], *rest: Any) -> tuple[list[bool], JaxprEqn | N
 
 
 def _lower_to_xla(context: Any, *operands: Any, kernel: Kernel, batched: Batched) -> Any:
+    @standard_promotion()
     def call(*operands: Array) -> list[Array]:
         with BACKEND("accelerator"):
             if not batched or 0 in _batch_shape(operands, batched):

@@ -13,6 +13,7 @@ import jax
 import tyro
 
 from jaxworld.backend.cache import default_folder
+from jaxworld.backend.promotion import standard_promotion
 from jaxworld.cli.author import Author
 from jaxworld.cli.compare import Compare
 from jaxworld.cli.evaluate import Evaluate
@@ -41,6 +42,7 @@ BAD_INPUT, INTERRUPTED, PIPE_CLOSED = 2, 130, 141
 _PARSING = (tyro.conf.FlagCreatePairsOff, tyro.conf.DisallowNone, tyro.conf.OmitArgPrefixes)
 
 
+@standard_promotion()
 def main(arguments: Sequence[str] | None = None) -> int:
     """Runs a command line, by default the process's own, and returns the exit status."""
     try:

@@ -10,6 +10,7 @@ from jax import lax
 from jaxtyping import Array, ArrayLike, Bool, Float, Int, UInt32
 
 from jaxworld.backend import by_platform, is_accelerator
+from jaxworld.backend.promotion import standard_promotion
 
 T = TypeVar("T")
 
@@ -112,6 +113,7 @@ def with_gradient_of(function: Callable[..., Array], value: Array, *given: Any) 
 
 
 @with_gradient_of.defjvp
+@standard_promotion()
 def _borrow_tangent(function: Callable[..., Array], primals: tuple[Any, ...], tangents: tuple[Any, ...]) -> Any:
     return primals[0], jax.jvp(function, primals[1:], tangents[1:])[1]
 

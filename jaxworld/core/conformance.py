@@ -11,6 +11,7 @@ import numpy as np
 from jaxtyping import Array, Bool
 
 from jaxworld.backend.keys import is_key, without_key
+from jaxworld.backend.promotion import standard_promotion
 from jaxworld.core.action import Action
 from jaxworld.core.arrays import select
 from jaxworld.core.checks import as_count, check_new_stage
@@ -39,6 +40,7 @@ class _Case(NamedTuple):
     label: str
 
 
+@standard_promotion()
 def check_stage(world: World, name: str) -> None:
     """Raises a JaxworldError, with the field and the cause, if the named stage breaks the stage contract.
 

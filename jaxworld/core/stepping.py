@@ -12,6 +12,7 @@ import numpy as np
 from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray
 
 from jaxworld.backend import kernel
+from jaxworld.backend.promotion import standard_promotion
 from jaxworld.core.action import Action
 from jaxworld.core.arrays import take, update_if, with_gradient_of
 from jaxworld.core.errors import JaxworldError
@@ -74,6 +75,7 @@ def _stage_keys(state: State, names: tuple[str, ...]) -> PRNGKeyArray:
     return jax.vmap(jax.random.fold_in, (None, 0))(state.key, jnp.asarray(state.tick, jnp.uint32) + salts)
 
 
+@standard_promotion()
 def call_stage(world: World, name: str, stage: Stage, state: State, action: Action, key: Array | None = None) -> State:
     after = stage(world, state, action, stage_key(state, name) if key is None else key)
     if not isinstance(after, State):

@@ -10,6 +10,7 @@ import numpy as np
 from flax import struct
 from jaxtyping import Array, Bool, Int, PRNGKeyArray, UInt8
 
+from jaxworld.backend.promotion import standard_promotion
 from jaxworld.core import stepping
 from jaxworld.core.action import Action
 from jaxworld.core.checks import (
@@ -113,11 +114,13 @@ class World(struct.PyTreeNode):
             return jit_for(self.origin, _render_traced, 3)(self, state, player, bool(smooth))
         return jit_for(self.origin, _render, 3)(self, state, player, bool(smooth))
 
+    @standard_promotion()
     def top_down(self, state: State, resolution: tuple[int, int] = (256, 256)) -> UInt8[Array, "height width 3"]:
         """The whole level and its entities from above, with north up."""
         state = checked_state(self, state, memory=False)
         return _top_down(self, state, as_resolution(resolution))
 
+    @standard_promotion()
     def place(self, state: State, *, x: Any, y: Any, yaw: Any, z: Any = None, entity: Any = 0) -> State:
         """Puts the entity in a slot at a pose, at rest; on the floor unless `z` is given."""
         state = checked_state(self, state, memory=False)
@@ -127,6 +130,7 @@ class World(struct.PyTreeNode):
                 raise JaxworldError(f"place takes one number as {name}, not shape {np.shape(value)}; use jax.vmap")
         return _place(self, state, x, y, z, yaw, entity)
 
+    @standard_promotion()
     def neighbourhood(self, state: State, entity: Int[Array, ""] | int = 0) -> Neighbourhood:
         """Samples of the terrain round the entity in a slot, in its own frame."""
         state = checked_state(self, state, memory=False)
@@ -138,6 +142,7 @@ class World(struct.PyTreeNode):
         """The tunables, under names such as "movement/friction"."""
         return read_params(self._parts())
 
+    @standard_promotion()
     def with_params(self, some: Mapping[str, Any]) -> "World":
         parts = write_params(self._parts(), some)
         return self.replace(**{name: parts.pop(name) for name in _PARTS}, stage_table=parts)
@@ -145,6 +150,7 @@ class World(struct.PyTreeNode):
     def _parts(self) -> dict[str, Any]:
         return {name: getattr(self, name) for name in _PARTS} | self.stages
 
+    @standard_promotion()
     def with_stage(self, name: str, stage: Stage, after: str | None = None) -> "World":
         """Replaces the stage of that name, or adds it: `after` another, or else last."""
         if name in _PARTS:
@@ -165,6 +171,7 @@ class World(struct.PyTreeNode):
         del stages[match_name(name, stages, "stage")]
         return self.replace(stage_table=stages, stage_order=tuple(stages), restaged=True)
 
+    @standard_promotion()
     def adopt(self, state: State) -> State:
         """Fits a state from the same world with other stages: keeps the memory that still fits, and starts the rest."""
         state = checked_state(self, state, memory=False)

@@ -7,6 +7,7 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float, Int
 
+from jaxworld.backend.promotion import standard_promotion
 from jaxworld.core.errors import JaxworldError, suggestion
 from jaxworld.core.kinds import Activity
 from jaxworld.core.state import State
@@ -16,6 +17,7 @@ from jaxworld.rules.weapons import Weapons
 _WEAPON_SLOTS = range(10)
 
 
+@standard_promotion()
 def match_variables(world: World, names: Iterable[str], where: str) -> tuple[str, ...]:
     """As in a .cfg, letter case and underscores do not matter."""
     known = jax.eval_shape(lambda world: _readings(world, world.reset(jax.random.key(0)), 0), world)

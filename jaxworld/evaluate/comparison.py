@@ -10,6 +10,7 @@ import jax
 import numpy as np
 from jaxtyping import Array, UInt8
 
+from jaxworld.backend.promotion import standard_promotion
 from jaxworld.core.action import BUTTONS, press
 from jaxworld.core.checks import as_count, as_seed
 from jaxworld.core.errors import JaxworldError, listing, match_name
@@ -78,6 +79,7 @@ class Comparison:
         return plain | {"returns": self.returns.summary(), "lengths": self.lengths.summary(), "agrees": self.agrees}
 
 
+@standard_promotion()
 def compare(
     world: World,
     config: str | Path,

@@ -10,6 +10,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float, Int, PRNGKeyArray
 
+from jaxworld.backend.promotion import standard_promotion
 from jaxworld.core.arrays import select
 from jaxworld.core.checks import as_count, as_seed
 from jaxworld.core.errors import JaxworldError
@@ -38,6 +39,7 @@ class _Plan:
     start: int
 
 
+@standard_promotion()
 def open_loop(
     model: Any,
     recording: PathLike | Recording,

@@ -13,6 +13,7 @@ import numpy as np
 from jaxtyping import Float, Int, UInt8
 from scipy.special import stdtrit
 
+from jaxworld.backend.promotion import standard_promotion
 from jaxworld.core.checks import as_count, as_seed
 from jaxworld.core.errors import JaxworldError, listing, match_name
 from jaxworld.core.world import World, at_resolution
@@ -58,6 +59,7 @@ class Score:
         return plain | each | {"episodes": len(self.returns)}
 
 
+@standard_promotion()
 def score(
     agent: Any,
     world: World | Source,

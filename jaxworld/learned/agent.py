@@ -8,6 +8,7 @@ import numpy as np
 from flax import struct
 from jaxtyping import Array, Float, Int, PRNGKeyArray, Shaped
 
+from jaxworld.backend.promotion import standard_promotion
 from jaxworld.core.action import Action
 from jaxworld.core.checks import as_key
 from jaxworld.core.errors import JaxworldError
@@ -57,9 +58,11 @@ class Agent(struct.PyTreeNode):
         """The memory at the start of an episode."""
         return jnp.zeros(self.network.memory_width, jnp.float32)
 
+    @standard_promotion()
     def observe(self, world: World, state: State, player: Int[Array, ""] | int = 0) -> Shaped[Array, "*shape"]:
         return world.render(state, player).rgb if self.sees == "pixels" else state_features(world, state, player)
 
+    @standard_promotion()
     def act(
         self, observation: Shaped[Array, "*shape"], carry: Float[Array, " width"], key: PRNGKeyArray
     ) -> tuple[Action, Float[Array, " width"]]:

@@ -7,6 +7,7 @@ import time
 from collections.abc import Callable
 from typing import Self
 
+from jaxworld.backend.promotion import standard_promotion
 from jaxworld.core.errors import JaxworldError
 from jaxworld.core.state import TICKS_A_SECOND
 from jaxworld.play.commands import obey
@@ -72,6 +73,7 @@ class Clock:
 
         self._inbox.put(act)
 
+    @standard_promotion()
     def _run(self) -> None:
         due = status_due = time.perf_counter()
         while not self._stopping.is_set():

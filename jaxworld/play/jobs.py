@@ -6,6 +6,7 @@ import threading
 from collections.abc import Callable
 from typing import Any
 
+from jaxworld.backend.promotion import standard_promotion
 from jaxworld.core.errors import JaxworldError
 
 Post = Callable[[Callable[[], object]], None]  # has something called on the game's thread
@@ -51,6 +52,7 @@ class Worker:
             self._thread.join(0.1)  # a wait without end would be deaf to Ctrl-C on Windows
         return self._unheard
 
+    @standard_promotion()
     def _run(self) -> None:
         for job in iter(self._jobs.get, None):
             job()

@@ -12,7 +12,8 @@ import numpy as np
 from jaxworld.backend.keys import without_key
 from jaxworld.core.trees import is_pytree
 from jaxworld.core.world import World
-from jaxworld.worlds.recorded import is_from_first_release, shareable_source
+from jaxworld.worlds.recorded import is_from_first_release
+from jaxworld.worlds.recorded_files import shareable_source
 
 _MAX_LISTED = 16  # numbers of a parameter; a larger one is noted by its digest
 # A recording of jaxworld 0.1 has none of these, and one of a `World` has no view.

@@ -7,6 +7,7 @@ from typing import Any, cast
 
 import jax
 
+from jaxworld.backend.promotion import standard_promotion
 from jaxworld.core.checks import as_count, as_seed
 from jaxworld.core.errors import JaxworldError, listing, match_name, warn
 from jaxworld.core.memory import require_memory, tree_bytes
@@ -40,6 +41,7 @@ _ENGINE_TABLES = ("terrain", "episode", "view")  # those of a world file that Vi
 _COPIES = 3  # of an episode, as it is gathered and written
 
 
+@standard_promotion()
 def record(
     world: World | str | os.PathLike[str],
     out: Location,

@@ -14,6 +14,7 @@ class Hazards(struct.PyTreeNode):
     """Every INTERVAL ticks of the level's own clock, a floor hurts the players who stand on it."""
 
     slots: int = struct.field(pytree_node=False)
+    missed: int = struct.field(pytree_node=False, default=0)  # hits before the first state, which the first tick deals
 
     writes = ("entities.attributes.hurt",)
 
@@ -23,4 +24,6 @@ class Hazards(struct.PyTreeNode):
         if "shielded" in players.attributes:
             damage *= players.attributes["shielded"] <= 0
         due = (state.tick + world.spawner.head_start) % INTERVAL == 0
+        if self.missed:
+            due = due + (state.tick == 0) * self.missed
         return state.replace(entities=state.entities.with_head(hurt=players.attributes["hurt"] + due * damage))

@@ -7,6 +7,7 @@ import jax.numpy as jnp
 from jax import lax
 from jaxtyping import Array, Bool, Float
 
+from jaxworld.backend.promotion import standard_promotion
 from jaxworld.core.arrays import if_anywhere, select
 from jaxworld.core.protocols import MAX_SPEED, Body, Nearby
 from jaxworld.rules.bodies import Boxes
@@ -90,6 +91,7 @@ glide = jax.custom_jvp(_glide, nondiff_argnums=(0,))
 
 
 @glide.defjvp
+@standard_promotion()
 def _glide_along(timed: bool, given: tuple[Any, ...], tangents: tuple[Any, ...]) -> tuple[Glide, Glide]:
     """Only five numbers move the result smoothly. Their Jacobian is far less to keep than the loops' every value."""
 

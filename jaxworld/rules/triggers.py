@@ -116,11 +116,9 @@ class Triggers(struct.PyTreeNode):
         if self.bosses is not None:
             kind, trigger = of_level(self.bosses, level).T
             triggered = triggered.at[trigger].max(_all_dead(world, state, kind).astype(jnp.int32))
-        if self.victims is not None and "died" in state.events:
+        if self.victims is not None:
             kind, trigger = of_level(self.victims, level).T
-            died = state.events["died"]
-            has_died = jnp.any(died[None] & (state.entities.kind[None, : len(died)] == kind[:, None]), axis=1)
-            triggered = triggered.at[trigger].max(has_died.astype(jnp.int32))
+            triggered = triggered.at[trigger].max(_just_died(world, state, kind).astype(jnp.int32))
 
         allowed = ~(of_level(self.once, level) & (state.terrain.fired_at > 0))
         if self.keys:
@@ -180,6 +178,13 @@ def _point(
         return acts & in_front & ((free >= 1) | (distance[:, 0] == 0))
 
     return triggered.at[take(lines.trigger, line)].max((if_anywhere(acts, clear, acts) * (slots + 1)).astype(jnp.int32))
+
+
+def _just_died(world: World, state: State, kind: Int[Array, " victims"]) -> Bool[Array, " victims"]:
+    """One of each kind died in the last tick. This tick's damage comes after the triggers."""
+    actors = state.entities.head(world.kinds.pool_ends[Pool.ACTORS])
+    died = actors.active & (actors.activity >= Activity.DEATH) & (actors.since == state.tick - 1)
+    return jnp.any(died[None] & (actors.kind[None] == kind[:, None]), axis=1)
 
 
 def _all_dead(world: World, state: State, kind: Int[Array, " bosses"]) -> Bool[Array, " bosses"]:

@@ -9,6 +9,7 @@ from typing import Any
 
 import numpy as np
 
+from jaxworld.backend.promotion import standard_promotion
 from jaxworld.core.devices import use_every_core
 from jaxworld.core.errors import JaxworldError
 from jaxworld.core.processes import gather, on_all
@@ -43,6 +44,7 @@ def train(config: ConfigLike, out: PathLike, *, callback: Callable[[Metrics], ob
     return result
 
 
+@standard_promotion()
 def train_together(
     configs: Sequence[ConfigLike], outs: Sequence[PathLike], *, callback: GroupCallback | None = None
 ) -> list[Result]:

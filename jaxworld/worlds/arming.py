@@ -14,7 +14,7 @@ from jaxworld.rules.blasts import Blasts
 from jaxworld.rules.charges import Charges
 from jaxworld.rules.cues import Cue
 from jaxworld.rules.damage import Damage
-from jaxworld.rules.hazards import Hazards
+from jaxworld.rules.hazards import INTERVAL, Hazards
 from jaxworld.rules.healing import Healing
 from jaxworld.rules.pickups import Pickups
 from jaxworld.rules.powers import POWERS, Powers
@@ -25,7 +25,7 @@ from jaxworld.rules.summoning import Summoning
 from jaxworld.worlds.cast import NIGHTMARE, Cast
 from jaxworld.worlds.clips import Clip, pack_clips, parse_clip
 from jaxworld.worlds.gallery import INVISIBLE
-from jaxworld.worlds.spec import MAX_TICKS, AttackSpec, KindSpec
+from jaxworld.worlds.spec import MAX_TICKS, AttackSpec, KindSpec, WorldSpec
 from jaxworld.worlds.staging import Staging
 
 EASIEST = 1
@@ -70,7 +70,7 @@ def add_consequences(
             _add_pickups(staging, cast, gifts.intersection(keys))
         return
     if floors_hurt:
-        staging.stages["hazards"] = Hazards(episode.taken_seats)
+        staging.stages["hazards"] = Hazards(episode.taken_seats, _missed_floor_hits(cast.source.spec))
     harms = {"weapons", "behaviour", "projectiles", "hazards", "blasts"}.intersection(staging.stages)
     if harms or episode.respawn or _WORDS_OF_HARM.intersection(words):
         _add_damage(staging, cast)
@@ -288,6 +288,12 @@ def _masses(staging: Staging, cast: Cast) -> np.ndarray:
 
 def _vanishes(cast: Cast) -> np.ndarray:
     return np.array([clip.rows[-1].sprite == INVISIBLE for clip in cast.clips_of(Activity.DEATH)])
+
+
+def _missed_floor_hits(spec: WorldSpec) -> int:
+    """In a Doom map, floors hurt before the first state too. A `health` that the file gives the player counts those."""
+    gives_health = "player" in spec.kinds and "health" in spec.kinds["player"].model_fields_set
+    return 0 if gives_health or spec.terrain.wad is None else len(range(0, spec.episode.start_tick, INTERVAL))
 
 
 def _add_damage(staging: Staging, cast: Cast) -> None:

@@ -9,6 +9,7 @@ from typing import Any
 import jax
 import numpy as np
 
+from jaxworld.backend.promotion import standard_promotion
 from jaxworld.core.action import BUTTONS
 from jaxworld.core.errors import match_name
 from jaxworld.core.forking import require_threads
@@ -51,6 +52,7 @@ class Assembly:
     max_seats: int  # for which every level has a place to start
 
 
+@standard_promotion()
 def assemble(source: Source, resolution: tuple[int, int]) -> Assembly:
     require_threads()
     spec, known = source.spec, all_kinds(source)

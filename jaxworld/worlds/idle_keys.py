@@ -22,8 +22,8 @@ def check_terrain_keys(source: Source) -> None:
         "cell": (terrain.grid or source.spec.rules, "a `grid`"),  # it is also the reach of a rule's `inside`
         "legend": (terrain.grid, "a `grid`"),
         "size": (terrain.generator, "a `generator`"),
-        "edit_chunks": (has_voxels, "voxels"),
-        "capped": (has_voxels, "voxels"),
+        "edit_chunks": (has_voxels, "voxels (`voxels = true`)"),
+        "capped": (has_voxels, "voxels (`voxels = true`)"),
     }
     for key, (holds, what) in needs.items():
         if not holds and getattr(terrain, key) != TerrainSpec.model_fields[key].default:

@@ -49,6 +49,4 @@ def open_land(source: Source, levels: Sequence[Level]) -> Land:
     terrain = source.spec.terrain
     if terrain.voxels or isinstance(levels[0].layout, Volume):
         return VoxelLand(source, levels)
-    if terrain.edit_chunks:
-        source.refuse(("terrain", "edit_chunks"), "only voxels can be dug and placed. Add `voxels = true`.")
     return SectorLand(source, levels)

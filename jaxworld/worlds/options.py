@@ -9,9 +9,11 @@ from typing import Any
 
 from jaxworld.core.checks import as_resolution
 from jaxworld.core.errors import JaxworldError, suggestion
+from jaxworld.storage.recordings.contents import RecordedName
 from jaxworld.worlds.catalogue import GAMES
 from jaxworld.worlds.checking import check_tables
 from jaxworld.worlds.files import shareable_path
+from jaxworld.worlds.recorded_files import located
 from jaxworld.worlds.sources import open_source, wad_path
 from jaxworld.worlds.spec import MAX_LEVELS, MAX_POOL, Source
 
@@ -63,6 +65,8 @@ def _settled(source: Source, given: Mapping[str, Any]) -> dict[str, Any]:
 
 def _plain(value: Any) -> Any:
     """NumPy's and JAX's scalars and paths as Python's numbers and strings."""
+    if isinstance(value, RecordedName):
+        return located(value)
     if isinstance(value, os.PathLike):
         return os.fsdecode(value)
     return value.item() if getattr(value, "shape", None) == () else value

@@ -1,16 +1,13 @@
 """The world in which a recording was made, and what its states look like there."""
 
 import functools
-import hashlib
-import os
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any
 
 import jax
 from jaxtyping import Array
 
-from jaxworld.backend import cache
 from jaxworld.core.errors import JaxworldError, warn
 from jaxworld.core.state import State
 from jaxworld.core.trees import in_batches
@@ -18,21 +15,10 @@ from jaxworld.core.world import World
 from jaxworld.storage.recordings.fields import Fields
 from jaxworld.storage.recordings.states import states_of
 from jaxworld.worlds.capacity import DEFAULT_SLOTS
-from jaxworld.worlds.catalogue import GAMES, find_entry
-from jaxworld.worlds.files import SCENARIO_PREFIX, shareable_path
 from jaxworld.worlds.making import make
+from jaxworld.worlds.recorded_files import places_of
 
 _ROWS = 64  # in one call
-
-
-def shareable_source(written: str, fingerprint: str) -> str:
-    """A world or a game as a recording names it. Where its file lies is noted in the user's cache, and only there."""
-    if not _is_file(written):
-        return written
-    kept = shareable_path(written)
-    if os.path.isfile(path := os.path.abspath(os.path.expanduser(written))):  # noqa: PTH100, PTH111, PTH113 (never raise)
-        cache.write(_note_name(kept, fingerprint), os.fsencode(path))
-    return kept
 
 
 def is_from_first_release(about: Mapping[str, Any]) -> bool:
@@ -58,8 +44,8 @@ def recorded_world(about: Mapping[str, Any], path: object, **changes: Any) -> Wo
     if is_from_first_release(about):  # it loaded a task with rules whatever else that had
         options.setdefault("ignore_scripts", True)
     if isinstance(iwad := options.get("iwad"), str):
-        options["iwad"] = next(_places(iwad, fingerprint, folder), iwad)
-    if not (places := list(dict.fromkeys(_places(source, fingerprint, folder)))):
+        options["iwad"] = next(iter(places_of(iwad, fingerprint, folder)), str(iwad))
+    if not (places := places_of(source, fingerprint, folder)):
         raise JaxworldError(
             f"{path}: it was recorded in {source}, which is not here. Put that file beside the recording, or in the "
             "working directory."
@@ -79,30 +65,6 @@ def recorded_world(about: Mapping[str, Any], path: object, **changes: Any) -> Wo
             raise JaxworldError(f"{message} Restore its files, or record it again.")
         warn(message)
     return world
-
-
-def _is_file(written: str) -> bool:
-    if written in GAMES or written.casefold().startswith(SCENARIO_PREFIX):
-        return False
-    try:
-        return not find_entry(written).built_in
-    except JaxworldError:
-        return True
-
-
-def _note_name(kept: str, fingerprint: str) -> str:
-    return hashlib.sha256(os.fsencode(f"{fingerprint.partition('+')[0]} {kept}")).hexdigest() + ".place"
-
-
-def _places(written: str, fingerprint: str, recording: Path) -> Iterator[str]:
-    """Where a file that a recording names may be: as noted on this machine, here, or round the recording."""
-    if not _is_file(written):
-        yield written
-        return
-    noted = cache.read(_note_name(written, fingerprint))
-    folders = [Path(), recording.absolute(), *recording.absolute().parents]
-    places = [os.fsdecode(noted or b""), written, *(str(folder / shareable_path(written)) for folder in folders)]
-    yield from filter(os.path.isfile, places)
 
 
 def drawn_channels(world: World, like: State, states: Fields, names: tuple[str, ...]) -> Fields:

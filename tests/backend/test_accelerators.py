@@ -10,6 +10,7 @@ from jax.sharding import AxisType, NamedSharding, PartitionSpec
 
 import jaxworld as jw
 from jaxworld.backend import by_platform, chunks, kernel
+from jaxworld.backend.promotion import standard_promotion
 from jaxworld.core.arrays import add_at, anywhere
 from jaxworld.core.searching import MAX_AT_ONCE, search_where
 from jaxworld.train.config import read_config
@@ -66,6 +67,7 @@ def test_each_platform_gets_its_own_form_and_a_cpu_never_traces_the_other():
 
 
 @pytest.mark.parametrize("rows", [7, 2 * MAX_AT_ONCE + 5])
+@standard_promotion()
 def test_a_wide_search_leaves_out_no_row(rows):
     flags = np.random.default_rng(0).random((3, rows)) < np.array([[0], [0.3], [1]])
     with jw.use_backend("accelerator"):
@@ -147,6 +149,7 @@ def test_a_gradient_through_steps_and_a_smooth_frame_exports(room):
     assert gradient.shape == (2, 2)
 
 
+@standard_promotion()
 def test_the_gpu_preset_of_ppo_lowers_with_convolutions_in_bfloat16_and_donates_its_carry(pytestconfig, tmp_path):
     (tmp_path / "room.toml").write_text('terrain.grid = "@.."\nepisode.combat = false')
     changes = {"world.source": str(tmp_path / "room.toml"), "ppo.worlds": 2}

@@ -17,6 +17,8 @@ from jaxworld.backend.interface import BY_PLATFORM, KERNEL
 from jaxworld.backend.workers import Workers
 from tests.conftest import as_numpy, primitives_in
 
+pytestmark = pytest.mark.usefixtures("inside_jaxworld")
+
 FLOATS = ("float32", "float64")
 SIGNED = ("int8", "int16", "int32", "int64")
 UNSIGNED = ("uint8", "uint16", "uint32", "uint64")

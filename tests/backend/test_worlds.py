@@ -28,7 +28,9 @@ KEY = jax.random.key(0)
 def fighter(world, state, key):
     """Runs about, mostly forwards, and shoots and uses what it meets."""
     draws = jax.random.uniform(key, (6, world.players))
-    pressed = dict(zip(("attack", "use", "jump"), (draws[:3] < jnp.array([[0.6], [0.3], [0.05]])) * 1.0, strict=True))
+    pressed = dict(
+        zip(("attack", "use", "jump"), (draws[:3] < jnp.array([[0.6], [0.3], [0.05]])).astype(float), strict=True)
+    )
     return jw.Action(forward=1.5 * draws[3] - 0.4, yaw=0.2 * draws[4] - 0.08, pitch=0.02 * draws[5] - 0.01, **pressed)
 
 

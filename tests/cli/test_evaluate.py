@@ -46,10 +46,10 @@ def test_a_run_is_scored_at_its_own_resolution_and_filmed_at_a_larger(tmp_path, 
 
 def test_a_world_file_is_played_in_the_engine_by_the_config_that_it_extends(tmp_path, capsys):
     pytest.importorskip("vizdoom")
-    (tmp_path / "mine.toml").write_text('extends = "doom/basic"')
+    (tmp_path / "mine.toml").write_text('extends = "doom/basic"\nepisode.living_reward = 5')
     assert main(["evaluate", "random", "--world", "mine.toml", "--engine", "vizdoom", "--episodes", "2"]) == 0
     text = capsys.readouterr().out
-    assert "95% confidence" in text and "basic.cfg, without what mine.toml adds" in text
+    assert "95% confidence" in text and "ViZDoom played doom/basic, without what mine.toml adds" in text
 
 
 @pytest.mark.parametrize(

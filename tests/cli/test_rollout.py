@@ -8,6 +8,7 @@ import pytest
 from PIL import Image
 
 import jaxworld as jw
+from jaxworld.backend.promotion import standard_promotion
 from jaxworld.cli import main, running
 from jaxworld.cli.filming import Film, picture
 from jaxworld.storage.media import GAP
@@ -76,6 +77,7 @@ def test_blocks_divide_the_steps(steps, block):
     assert running.plan_block(jw.make("room.toml"), 4, steps) == block
 
 
+@standard_promotion()
 def test_each_view_shows_its_channel():
     world = jw.make("room.toml", resolution=(8, 8))
     state = world.reset(jax.random.key(0))

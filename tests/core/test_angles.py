@@ -1,7 +1,10 @@
 import jax
 import numpy as np
+import pytest
 
 from jaxworld.core.angles import bearing_of, facing_of
+
+pytestmark = pytest.mark.usefixtures("inside_jaxworld")
 
 ANGLES = np.append(np.linspace(-7, 7, 1001), np.arange(-3, 4) * np.pi / 4).astype(np.float32)
 

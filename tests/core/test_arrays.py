@@ -5,6 +5,8 @@ import pytest
 
 from jaxworld.core import arrays, bits, searching
 
+pytestmark = pytest.mark.usefixtures("inside_jaxworld")
+
 
 @pytest.mark.parametrize("length", [1, 31, 32, 33, 200, 9000])
 def test_nth_true_finds_what_numpy_finds(length):

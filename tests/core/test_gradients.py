@@ -7,6 +7,7 @@ import pytest
 from flax import struct
 
 import jaxworld as jw
+from jaxworld.backend.promotion import standard_promotion
 from jaxworld.core.rematerialising import scan_in_blocks
 
 # The player starts at (96, 96) in a room from 0 to 384 by 0 to 192, whose east end is a step higher.
@@ -118,6 +119,7 @@ def test_gradients_are_finite_and_stop_at_an_episodes_end(ends, case):
 
 
 @pytest.mark.parametrize("steps", [0, 5, 67, 100])
+@standard_promotion()
 def test_a_scan_in_blocks_is_a_scan(steps):
     def advance(carry, step):
         return jnp.sin(carry) + 0.1 * step, carry

@@ -1,3 +1,5 @@
+import copy
+import pickle
 import subprocess
 import sys
 

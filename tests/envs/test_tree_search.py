@@ -5,8 +5,10 @@ import jax
 import pytest
 
 import jaxworld as jw
+from jaxworld.backend.promotion import standard_promotion
 
 
+@standard_promotion()  # which mctx needs
 def test_mctx_finds_the_way_with_the_world_as_its_model(corridor):
     pytest.importorskip("mctx")
     example = runpy.run_path(Path(__file__).parents[2] / "docs" / "examples" / "tree_search.py")

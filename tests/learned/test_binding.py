@@ -5,6 +5,8 @@ import jaxworld as jw
 from jaxworld.core.kinds import Pool
 from jaxworld.learned.binding import Binding
 
+pytestmark = pytest.mark.usefixtures("inside_jaxworld")
+
 GEMS = '[terrain]\ngrid = "@"\n[kinds.gem]\n[[spawns]]\nkind = "gem"'
 
 

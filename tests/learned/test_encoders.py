@@ -7,6 +7,8 @@ import pytest
 from jaxworld.learned.policy import Policy
 from tests.accelerators import export, run_on_cpu
 
+pytestmark = pytest.mark.usefixtures("inside_jaxworld")
+
 
 def inputs_of(height, width):
     frames = np.random.default_rng(0).integers(256, size=(3, 1, height, width, 3), dtype=np.uint8)

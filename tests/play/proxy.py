@@ -25,9 +25,9 @@ def delayed(port, seconds):
         await asyncio.sleep(4 * seconds)  # for what is still on its way
         loop.stop()
 
-    server = loop.run_until_complete(asyncio.start_server(join, "127.0.0.1", 0))
     thread = threading.Thread(target=loop.run_forever, daemon=True)
     thread.start()
+    server = asyncio.run_coroutine_threadsafe(asyncio.start_server(join, "127.0.0.1", 0), loop).result()
     try:
         yield server.sockets[0].getsockname()[1]
     finally:

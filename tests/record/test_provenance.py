@@ -62,6 +62,7 @@ def test_it_names_no_folder_and_still_finds_its_world(source, tmp_path):
     recording = record(source, tmp_path / "walks", episodes=1, **SHORT)
     assert not any(b"alice" in file.read_bytes() for file in (tmp_path / "walks").rglob("*") if file.is_file())
     assert recorded_world(recording.about, recording.name).fingerprint == recording.about["fingerprint"]
+    assert jw.make(recording.about["source"]).fingerprint == recording.about["fingerprint"]
     shutil.move(source, tmp_path / "elsewhere.toml")
     with pytest.raises(jw.JaxworldError, match=r"room\.toml, which is not here"):
         recorded_world(recording.about, recording.name)

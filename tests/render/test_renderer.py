@@ -110,7 +110,7 @@ def test_resolution_changes_the_sampling_and_not_the_view(yard, world_from):
     np.testing.assert_allclose(small.depth, world.render(state).depth[1::3, 2::5], rtol=2e-3)
     assert (small.rgb == small.rgb[..., :1]).all()
     assert (small.rgb[20, 15:18] == small.rgb[19:22, 16]).all()
-    assert (small.rgb[20, 15:18] == small.rgb[20, 16]).all()
+    assert (small.rgb[20, 15:18] == small.rgb[20, 16:17]).all()
 
 
 def test_the_map_view_has_north_up_and_marks_entities(yard):

@@ -145,7 +145,7 @@ def test_a_real_map_with_grates_monsters_and_a_weapon_has_finite_gradients():
 
     position = state.entities.position
     # Beside each of some things, exactly on it, and outside the level.
-    places = [*(position[1::9] + np.array([-48, 0, 0])), position[1], np.array([1e5, 0, 0])]
+    places = [*(np.asarray(position[1::9]) + np.array([-48, 0, 0])), position[1], np.array([1e5, 0, 0])]
     errors, gradients = zip(*(look(world, position.at[0].set(place)) for place in places), strict=True)
     assert np.isfinite(gradients).all() and np.any(np.array(gradients)[:, 1:])
     assert np.median(errors) < 0.04 and max(errors) < 0.1

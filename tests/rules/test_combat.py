@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 
 import jaxworld as jw
+from jaxworld.backend.promotion import standard_promotion
 from jaxworld.core.kinds import Activity
 from tests.conftest import assert_same
 
@@ -244,6 +245,7 @@ def test_saving_in_mid_fight_changes_nothing(arena, tmp_path):
     )
 
 
+@standard_promotion()
 def test_on_the_highest_skill_a_corpse_rises_as_a_new_monster(world_from):
     """Only this stage runs, since it alone is new on that skill."""
     world = world_from(ARENA, skill=5)

@@ -62,7 +62,9 @@ def edit(state: jw.State, slot: int, **fields: Any) -> jw.State:
 
 
 def happen(state: jw.State, event: str, *slots: int) -> jw.State:
-    return state.replace(events=state.events | {event: state.events[event].at[np.array(slots)].set(True)})
+    return state.replace(
+        events=state.events | {event: state.events[event].at[np.array(slots)].set(state.events[event].dtype.type(1))}
+    )
 
 
 VALUES = {
@@ -135,7 +137,7 @@ def test_an_expression_has_its_plain_value(index: int, text: str) -> None:
 )
 def test_solid_bodies_touch_across_a_small_gap(kind: str, position: tuple[int, ...], touches: bool) -> None:
     state = tick(calculator(), edit(start(calculator()), PLAYER, position=position))
-    assert state.variables[f"on_{kind}"] == touches
+    assert state.variables[f"on_{kind}"] == float(touches)
 
 
 def test_chance_has_the_stated_distributions() -> None:

@@ -35,7 +35,7 @@ def base() -> Assembly:
 def script(**tables: Any) -> Script:
     kinds, written = base().world.kinds, source(**tables)
     mentions(written, [*kinds.names, "imp"])
-    return build_script(written, kinds, base().levels, {"stamina": 1})
+    return build_script(written, kinds, base().levels, {"stamina": 1}, [8] * len(written.spec.rules))
 
 
 def refusal(**tables: Any) -> str:

@@ -134,7 +134,7 @@ def test_missing_and_foreign_paths_are_told_apart(tmp_path):
 
 def test_newer_format_is_refused(saved):
     rewrite_manifest(saved, format_version=99, jaxworld_version="9.0")
-    with pytest.raises(JaxworldError, match=r"newer format \(version 2, from jaxworld 9.0\).*Upgrade"):
+    with pytest.raises(JaxworldError, match=r"newer format \(version 99, from jaxworld 9.0\).*Upgrade"):
         load(saved)
 
 

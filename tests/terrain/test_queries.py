@@ -11,6 +11,8 @@ from jaxworld.terrain.sectors.mesh import locate, triangulate
 from jaxworld.worlds.doom.maps import read_map
 from jaxworld.worlds.doom.wad import Wad, installed_iwad
 
+pytestmark = pytest.mark.usefixtures("inside_jaxworld")
+
 
 @pytest.fixture(scope="module")
 def level():

@@ -12,6 +12,8 @@ from jaxworld.terrain.voxels.volume import Material, Volume
 from jaxworld.worlds.landscapes import BLOCKS, landscape
 from tests.conftest import assert_same
 
+pytestmark = pytest.mark.usefixtures("inside_jaxworld")
+
 PLAIN = '''
 extends = "blocks"
 [terrain]
@@ -22,6 +24,7 @@ grid = """
 """
 voxels = 32
 edit_chunks = 3
+capped = false
 legend."." = { ceiling = 512, ceiling_texture = "sky" }
 legend._ = { floor = -128 }
 '''

@@ -9,6 +9,7 @@ import numpy as np
 import pytest
 
 import jaxworld as jw
+from jaxworld.backend.promotion import standard_promotion
 from jaxworld.core.kinds import Activity
 from jaxworld.worlds.describe import describe
 from tests import wadkit
@@ -195,6 +196,7 @@ def test_the_stages_conform(works, stage):
     jw.check_stage(works, stage)
 
 
+@standard_promotion()
 def test_noise_carries_through_open_doors_and_across_one_muffling_line(tmp_path):
     rooms = [wadkit.Room(wadkit.box(128 * at, 0, 128 * at + 128, 128), ceiling=128 * (at != 1)) for at in range(5)]
     drawing = wadkit.draw(rooms, [wadkit.Thing(64, 64)])
@@ -223,7 +225,7 @@ def test_info_names_what_is_left_out_and_specials_can_be_switched_off():
         ('legend.a = { special = "secret", solid = true }', "nobody can enter it"),
         ('legend.a = { special = "b" }\n[specials.b]\ninherits = "lift"\nto = "darkest"', "a floor cannot move to"),
         ('legend.a = {}\n[[rules]]\nthen = "activate(b)"', "line 5: no special has the tag 'b'"),
-        ("legend.a = {}\nedit_chunks = 4", "line 4: only voxels can be dug"),
+        ("legend.a = {}\nedit_chunks = 4", "line 4: `edit_chunks` does nothing without voxels"),
     ],
 )
 def test_mistakes_in_specials_are_named(world_from, line, message):

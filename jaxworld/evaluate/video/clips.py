@@ -9,6 +9,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Bool, Int, UInt8
 
+from jaxworld.backend.promotion import standard_promotion
 from jaxworld.core.action import Action
 from jaxworld.core.checks import as_count, as_seed
 from jaxworld.core.errors import JaxworldError, match_name
@@ -88,6 +89,7 @@ class VideoClips:
         return replace(self, script=script, fields=_played(self.world, begun, script, self.repeat))
 
 
+@standard_promotion()
 def make_clips(
     world: World | str | os.PathLike[str] = ARENA,
     moves: str | Action = "play",

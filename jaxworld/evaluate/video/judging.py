@@ -7,6 +7,7 @@ from typing import Any
 import jax
 import numpy as np
 
+from jaxworld.backend.promotion import standard_promotion
 from jaxworld.core.errors import JaxworldError, listing, match_name
 from jaxworld.evaluate.subjects import WRITTEN
 from jaxworld.evaluate.video.clips import ARENA, USUAL_REPEAT, VideoClips, make_clips
@@ -33,6 +34,7 @@ _SHOWN_PLAY, _SHOWN_RETURNS = 3, 2  # clips that a report shows
 Progress = Callable[[int, int], object]
 
 
+@standard_promotion()
 def judge(
     models: Any,
     clips: VideoClips | None = None,

@@ -12,6 +12,7 @@ from flax import struct
 from jax import lax
 from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray
 
+from jaxworld.backend.promotion import standard_promotion
 from jaxworld.core.arrays import take
 from jaxworld.core.checks import as_count
 from jaxworld.core.errors import JaxworldError
@@ -31,6 +32,7 @@ MAX_CHUNKS = 2**15 - 1
 _FIRST_VIEW = CropShape(side=96, layers=48, below=16)
 
 
+@standard_promotion()
 def unexplored(world: World, chunks: int | None = None) -> World:
     """The same world, but each episode starts with only the voxels and the entities that its players see.
 

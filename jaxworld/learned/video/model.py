@@ -12,6 +12,7 @@ from flax import struct
 from jax import lax
 from jaxtyping import Array, Float, Int, PRNGKeyArray, UInt8
 
+from jaxworld.backend.promotion import standard_promotion
 from jaxworld.core.action import Action
 from jaxworld.core.checks import as_count, as_key
 from jaxworld.core.errors import JaxworldError, listing
@@ -85,6 +86,7 @@ class VideoModel(struct.PyTreeNode):
         """Drops the LoRA, and with it the one style that it was fitted to. The action module stays."""
         return self.replace(adapters={})
 
+    @standard_promotion()
     def begin(
         self,
         world: World | None = None,
@@ -111,6 +113,7 @@ class VideoModel(struct.PyTreeNode):
         prompted = jnp.float32(frames is not None)
         return VideoWindow(latents, prompted, jnp.asarray(style), controls, sketches, jnp.int32(0))
 
+    @standard_promotion()
     def advance(
         self, carry: VideoWindow, actions: Action, states: State | None, key: PRNGKeyArray
     ) -> tuple[UInt8[Array, "stride height width 3"], VideoWindow]:

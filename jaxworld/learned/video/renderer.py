@@ -9,6 +9,7 @@ import numpy as np
 from flax import struct
 from jaxtyping import Array, Float, PRNGKeyArray, UInt8
 
+from jaxworld.backend.promotion import standard_promotion
 from jaxworld.core.arrays import select
 from jaxworld.core.checks import as_count, as_key
 from jaxworld.core.errors import JaxworldError
@@ -63,6 +64,7 @@ class NeuralRenderer(struct.PyTreeNode):
                 carry = carry.then(latent, jnp.float32(REAL))
         return carry
 
+    @standard_promotion()
     def draw(
         self, frame: Frame, carry: DrawnFrames, key: PRNGKeyArray
     ) -> tuple[UInt8[Array, "height width 3"], DrawnFrames]:

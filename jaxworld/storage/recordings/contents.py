@@ -30,6 +30,27 @@ class RecordingContents(pydantic.BaseModel, frozen=True):
         return {ENDS: RecordedField((), "int64"), CHECKSUMS: RecordedField((len(self.fields),), "uint32")}
 
 
+class RecordedName(str):
+    """A world's or a game's name in `Recording.about`. It names no folder, so it knows where `jw.make` should look."""
+
+    recording: str
+    fingerprint: str
+
+
+def with_recorded_names(about: dict[str, Any], recording: str) -> dict[str, Any]:
+    def marked(table: dict[str, Any], *keys: str) -> dict[str, Any]:
+        names = {key: RecordedName(table[key]) for key in keys if isinstance(table.get(key), str)}
+        for name in names.values():
+            name.recording = recording
+            name.fingerprint = str(about.get("fingerprint", ""))
+        return table | names
+
+    about = marked(about, "source", "state_of")
+    if isinstance(about.get("options"), dict):
+        about["options"] = marked(about["options"], "iwad")
+    return about
+
+
 def read_contents(store: Store) -> tuple[RecordingContents | None, bytes]:
     """None if the store has no zarr group. The stamp is for `write_contents`."""
     text, stamp = store.get(METADATA)

@@ -10,7 +10,7 @@ from jaxworld.core.checks import as_count
 from jaxworld.core.errors import JaxworldError
 from jaxworld.core.memory import require_memory
 from jaxworld.core.trees import is_under
-from jaxworld.storage.recordings.contents import CHECKSUMS, ENDS, open_arrays, read_contents
+from jaxworld.storage.recordings.contents import CHECKSUMS, ENDS, open_arrays, read_contents, with_recorded_names
 from jaxworld.storage.recordings.fields import Fields, crc, decoded, selected
 from jaxworld.storage.recordings.store import DamageError, Location, Store
 from jaxworld.storage.recordings.windows import WindowReader
@@ -37,7 +37,8 @@ class Recording:
             self.lengths = np.diff(self._ends, prepend=0)  # of each episode, in rows
             if (self.lengths < 1).any() or self.lengths.sum() != contents.rows:
                 raise DamageError(f"{ENDS} does not add up to {contents.rows:,} rows")
-        self.name, self.about, self.rows = store.name, contents.about, contents.rows
+        self.name, self.rows = store.name, contents.rows
+        self.about = with_recorded_names(contents.about, store.name)
         self.fields = dict(sorted(contents.fields.items()))  # each with the `shape` and `dtype` of a row
         self.observed = tuple(
             name for name in self.fields if contents.observed is None or is_under(name, contents.observed, "/")

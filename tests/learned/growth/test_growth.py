@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 
 import jaxworld as jw
+from jaxworld.backend.promotion import standard_promotion
 from jaxworld.learned.binding import Binding
 from jaxworld.learned.growth import Completion, Discovery, unexplored
 from jaxworld.learned.growth.network import CropDesign, CropNetwork
@@ -169,6 +170,7 @@ def test_a_full_pool_leaves_voxels_unknown_and_counts_them(world):
     assert np.bitwise_count(ground.edits.known).sum() == 3 * 16 * 6
 
 
+@standard_promotion()
 def test_a_voxel_that_is_dug_becomes_known(world):
     state = world.reset(KEY)
     ground, _ = jax.jit(world.terrain.voxels.with_voxel)(state.terrain, np.int32([3, 3, 2]), np.int32(0), True)

@@ -12,6 +12,8 @@ from jaxworld.learned.video.diffusion import draw_levels, sample
 from jaxworld.learned.video.painting import Painter
 from jaxworld.learned.video.tokenizer import Tiling, Tokenizer
 
+pytestmark = pytest.mark.usefixtures("inside_jaxworld")
+
 KEY = jax.random.key(0)
 TILING = Tiling((8, 12), 4, 4)
 

@@ -19,6 +19,8 @@ from jaxworld.train.supervised.footage import Footage
 from jaxworld.train.supervised.video import ActionVideoModel, VideoSettings
 from tests.conftest import assert_same
 
+pytestmark = pytest.mark.usefixtures("inside_jaxworld")
+
 KEY = jax.random.key(0)
 SIZE = (8, 8)
 TINY = {"resolution": SIZE, "patch": 4, "width": 32, "depth": 1}

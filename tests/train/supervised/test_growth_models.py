@@ -13,6 +13,8 @@ from jaxworld.train.supervised.data import Data
 from jaxworld.train.supervised.scenes import gather_scenes
 from tests.learned.growth.rooms import rooms
 
+pytestmark = pytest.mark.usefixtures("inside_jaxworld")
+
 TINY = {"side": 16, "layers": 8, "below": 2, "width": 16, "depth": 1, "views": 24}
 
 

@@ -9,6 +9,8 @@ import pytest
 from jaxworld.learned.judges import as_pictures, true_motion
 from jaxworld.train.supervised.judges import JudgeModel, JudgeSettings, _as_runs
 
+pytestmark = pytest.mark.usefixtures("inside_jaxworld")
+
 
 def test_true_motion_is_in_the_viewers_own_frame():
     position = np.array([[0, 0, 0], [0, 12, 0], [12, 12, 0], [12, 8, 0], [12, 8, 0]], float)

@@ -13,6 +13,8 @@ from jaxworld.train.supervised.movement import MovementModel, MovementSettings
 from tests.conftest import assert_same
 from tests.icy import ICE, icy_recording
 
+pytestmark = pytest.mark.usefixtures("inside_jaxworld")
+
 GOOD = """learner = "supervised"
 steps = 100
 [data]

@@ -139,7 +139,7 @@ class TestWithoutPlots:
         with pytest.raises(jw.JaxworldError, match=r"result\.json: this file is damaged"):
             run()
         (tmp_path / "sweep.json").write_text(json.dumps({"version": 99}))
-        with pytest.raises(jw.JaxworldError, match="format version 2"):
+        with pytest.raises(jw.JaxworldError, match=r"newer format \(version 99"):
             run()
 
 
@@ -149,7 +149,7 @@ def test_no_settings_are_run_twice(tmp_path, search, side, runs):
         calls.append((trial.settings["a"], trial.settings["b"]))
         return sum(calls[-1])
 
-    calls, space = [], dict.fromkeys("ab", list(range(side)))
+    calls, space = [], {name: list(range(side)) for name in "ab"}
     result = sweep({"search": search, "trials": 20, "space": space}, tmp_path, cost)
     assert len(calls) == len(set(calls)) == runs
     assert [row.mean for row in result.trials] == [sum(row.settings.values()) for row in result.trials]

@@ -118,7 +118,7 @@ def test_a_folder_that_records_no_encoder_ran_with_the_default_one(updates, tmp_
     path = tmp_path / "out" / "sweep.json"
     manifest = json.loads(path.read_text())
     del manifest["config"]["train"]["agent"]["encoder"], manifest["config"]["train"]["agent"]["precision"]
-    path.write_text(json.dumps(manifest))
+    path.write_text(json.dumps(manifest | {"version": 1}))
     assert run({"steps": [5]}).best and len(updates) == 1
     (tmp_path / "run.toml").write_text(RUN + 'agent.encoder = "impala"')
     with pytest.raises(jw.JaxworldError, match='encoder was "patches" and is now "impala"'):

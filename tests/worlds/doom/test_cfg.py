@@ -72,11 +72,11 @@ def test_every_spelling_that_the_engine_takes_is_read(tmp_path):
 
 
 def test_one_warning_names_all_that_is_ignored(tmp_path):
-    text = "render_hud = true\nepisode_timout = 5\navailable_buttons = { ATTACK ZOOM }\ngame_args = +freelook 1\nhello"
+    text = "doom_scenario_path = room.wad\nrender_hud = true\nepisode_timout = 5\navailable_buttons = { ATTACK }\nhello"
     with pytest.warns(jw.JaxworldWarning) as caught:
         open_source(written(tmp_path, text))
     (message,) = (str(warning.message) for warning in caught)
-    assert all(part in message for part in ("render_hud", "mean episode_timeout", "ZOOM", "+freelook 1", "line 5"))
+    assert all(part in message for part in ("render_hud", "mean episode_timeout", "line 5"))
     assert "ATTACK" not in message
 
 
