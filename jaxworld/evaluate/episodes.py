@@ -16,6 +16,7 @@ from jax import lax
 from jaxtyping import Array, Float, Int, PRNGKeyArray, Shaped
 
 from jaxworld.backend.limits import cores
+from jaxworld.backend.promotion import standard_promotion
 from jaxworld.core.action import Action, press
 from jaxworld.core.faults import require_room
 from jaxworld.core.held import Held
@@ -195,6 +196,7 @@ def play_engine(settings: Settings, play: Play, advance: Advance = lambda _: Non
     traceable = built_in or agents.is_traceable(play.player, lambda: jnp.zeros(shape, jnp.uint8))
     act = agents.actor(play.player, traceable)
 
+    @standard_promotion()
     def play_one(number: int) -> tuple[float, int]:
         random, steps = np.random.default_rng([play.seed, number]), itertools.count()
         seed = int(random.integers(2**31))

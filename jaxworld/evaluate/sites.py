@@ -9,6 +9,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Bool, Float
 
+from jaxworld.backend.promotion import standard_promotion
 from jaxworld.core.arrays import take
 from jaxworld.core.errors import JaxworldError
 from jaxworld.core.protocols import Body
@@ -75,6 +76,7 @@ def _set_pitch_and_tick(state: State, pitch: Array, tick: Array) -> State:
 
 
 @jax.jit
+@standard_promotion()
 def fits_at(world: World, state: State, places: Float[Array, "n 2"]) -> Bool[Array, " n"]:
     kind = state.entities.kind[0]
     body = Body(take(world.kinds.radius, kind), take(world.kinds.height, kind))

@@ -4,6 +4,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float, Int
 
+from jaxworld.backend.promotion import standard_promotion
 from jaxworld.core.arrays import take
 from jaxworld.core.checks import check_index
 from jaxworld.core.frame import Semantic
@@ -29,6 +30,7 @@ _GROUPS = (
 Slot = Int[Array, ""] | int
 
 
+@standard_promotion()
 def state_features(world: World, state: State, player: Slot = 0) -> Float[Array, " n"]:
     """A player's situation, in numbers of about unit size. Its length depends on the world alone."""
     check_index(player, world.seats, "player")

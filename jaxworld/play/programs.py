@@ -9,6 +9,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Bool, Float, Int, UInt8
 
+from jaxworld.backend.promotion import standard_promotion
 from jaxworld.core.action import Action
 from jaxworld.core.checks import checked_state
 from jaxworld.core.errors import JaxworldError
@@ -77,6 +78,7 @@ class Programs:
         return self.adopt(state)
 
 
+@standard_promotion()
 def compiled(function: Callable[..., Any], *examples: Any) -> Callable[..., Any]:
     return jax.jit(function).lower(*examples).compile()
 

@@ -23,10 +23,9 @@ def test_bots_in_every_seat_are_recorded_in_a_world_that_can_be_made_again(tmp_p
     result = json.loads(capsys.readouterr().out)
     assert (result["episodes"], result["rows"]) == (2, 20)
     assert np.abs(jw.Recording("out").episode(1)["action/turn"]).any(axis=0).tolist() == [True, True]
+    about = jw.Recording("out").about
     monkeypatch.chdir(tmp_path.parent)
-    assert (
-        jw.make(result["about"]["source"], **result["about"]["options"]).fingerprint == result["about"]["fingerprint"]
-    )
+    assert jw.make(about["source"], **about["options"]).fingerprint == result["about"]["fingerprint"]
 
 
 def test_a_video_is_imported_with_its_table(tmp_path):

@@ -5,6 +5,8 @@ import pytest
 
 from jaxworld.evaluate.containment import check_containment, count_crossings, is_inside
 
+pytestmark = pytest.mark.usefixtures("inside_jaxworld")
+
 
 def test_no_body_passes_a_wall(freedoom):
     for site in freedoom:

@@ -9,6 +9,8 @@ from jaxworld.evaluate.frames import FrameTests, score, view_pairs
 from jaxworld.evaluate.sites import stand, standing_poses
 from tests.wadkit import FORMATS
 
+pytestmark = pytest.mark.usefixtures("inside_jaxworld")
+
 SIGHTS = {
     "pegged and unpegged upper walls": Pose(150, 500, 3.05),
     "a grate, and walls pegged to the floor": Pose(301, 903, 1.7),

@@ -8,6 +8,8 @@ import jaxworld as jw
 from jaxworld.engine.chases import open_chaser
 from jaxworld.evaluate.pursuit import draw_trials, engine_path, pursue
 
+pytestmark = pytest.mark.usefixtures("inside_jaxworld")
+
 pytest.importorskip("vizdoom")
 
 

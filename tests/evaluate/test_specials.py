@@ -10,6 +10,8 @@ from jaxworld.evaluate.specials import try_specials
 from tests import wadkit
 from tests.wadkit import Room, Thing, box
 
+pytestmark = pytest.mark.usefixtures("inside_jaxworld")
+
 USE, WALK = {"playeruse": True}, {"playercross": True}
 # A line's fields, and the floor and ceiling of the sector that it acts on.
 DOOM = {

@@ -8,6 +8,8 @@ from jaxworld.evaluate.sites import standing_poses
 from jaxworld.evaluate.walks import LATE, MOST_ERROR, SOON, score_walks, walk
 from tests.wadkit import FORMATS
 
+pytestmark = pytest.mark.usefixtures("inside_jaxworld")
+
 AHEAD = "move_forward"
 # A start, and spells of keys that add up to 100 ticks.
 FEATS = {

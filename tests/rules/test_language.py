@@ -347,7 +347,7 @@ def test_a_teleport_needs_room(where: float, arrives: bool) -> None:
     placed = world.place(state, x=float(where if arrives else 32), y=96.0, yaw=1.0)
     assert state.entities.position[PLAYER].tolist() == placed.entities.position[PLAYER].tolist()
     assert state.entities.cell[PLAYER] == placed.entities.cell[PLAYER] or not arrives
-    assert (state.entities.velocity[PLAYER, 0], state.entities.yaw[PLAYER], state.overflow) == (not arrives, 1, 0)
+    assert (state.entities.velocity[PLAYER, 0], state.entities.yaw[PLAYER], state.overflow) == (int(not arrives), 1, 0)
 
 
 def test_opening_spawns_keep_apart_and_take_the_angle_of_their_place() -> None:

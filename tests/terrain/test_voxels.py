@@ -154,9 +154,9 @@ def test_what_was_dug_stays_dug_when_the_player_leaves_and_returns_and_is_saved(
     assert plain.render(back).depth[16, 16] > plain.render(start).depth[16, 16] + 5
 
 
-def test_a_full_pool_refuses_new_chunks_and_counts_that(plain):
-    last, _ = play(plain, posed(plain, yaw=np.pi, x=40.0, pitch=-0.7), attack=1, forward=-1)
-    assert (last.terrain.edits.chunk >= 0).all() and last.overflow > 0 and last.entities.attributes["dug"][0] > 3
+def test_a_full_pool_refuses_new_chunks_and_says_so(plain):
+    with pytest.raises(jw.JaxworldError, match="found no room"):
+        play(plain, posed(plain, yaw=np.pi, x=40.0, pitch=-0.7), attack=1, forward=-1)
 
 
 def test_digging_conforms(plain):

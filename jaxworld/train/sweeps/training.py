@@ -13,6 +13,7 @@ from typing import Any
 
 import filelock
 
+from jaxworld.backend.promotion import standard_promotion
 from jaxworld.core.devices import use_every_core
 from jaxworld.core.errors import JaxworldError, match_name
 from jaxworld.train import loop
@@ -115,6 +116,7 @@ def check_metric(name: str, where: str) -> str:
     return match_name(name, METRICS, "metric", where)
 
 
+@standard_promotion()
 def check_space(
     base: Config, fixed: Settings, space: dict[str, Dimension], places: dict[str, str], home: Path
 ) -> list[str]:

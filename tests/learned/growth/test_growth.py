@@ -58,6 +58,7 @@ def walk(world, state, ticks=60):
     return states
 
 
+@standard_promotion()
 def test_a_view_reveals_what_rays_reach_and_little_more():
     solid = np.ones((24, 24, 8), bool)
     solid[1:23, 1:23, 1:7] = False
@@ -103,6 +104,7 @@ def test_what_is_hidden_has_no_effect(world_from, world, truth):
     assert_same(*(walk(one, one.reset(KEY))[-1] for one in (world, swapped)))
 
 
+@standard_promotion()
 def test_completion_writes_its_prediction_on_unknown_voxels_only(world, completion):
     before = world.reset(KEY)
     after, crop = world.step(before, jw.Action()), world.terrain.crop(before, 0, SHAPE)
