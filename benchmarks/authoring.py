@@ -15,17 +15,17 @@ from typing import Any
 import jax
 import numpy as np
 import tyro
-from published import read_published
 from scipy.stats import binomtest
 
 import jaxworld as jw
 from jaxworld.author import Endpoint
-from jaxworld.author.answers import read_change
 from jaxworld.author.drafts import Draft
 from jaxworld.author.endpoint import Chat
+from jaxworld.author.loop import Commission
+from jaxworld.author.playtest import unseen
+from jaxworld.author.replies import read_change
 from jaxworld.author.sandbox import Sandbox
-from jaxworld.author.trial import unseen
-from jaxworld.author.writing import Commission
+from published import read_published
 
 PUBLISHED = read_published("authoring")
 Measures = dict[str, float]

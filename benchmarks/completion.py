@@ -6,15 +6,15 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import tyro
-from published import read_published
-from recorded_parts import RUNS, record_parts
 
 import jaxworld as jw
 from jaxworld.evaluate.growth import score_completion, score_discovery
 from jaxworld.learned.growth import unexplored
-from jaxworld.rules.bots import Bot
+from jaxworld.stages.player.bot import Bot
 from jaxworld.storage.media import tile, write_media
 from jaxworld.storage.pretrained import open_model
+from published import read_published
+from recorded_parts import RUNS, record_parts
 
 PUBLISHED = read_published("completion")
 VIEWS = RUNS / "views"

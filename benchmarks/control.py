@@ -13,12 +13,12 @@ from typing import Any
 
 import jax
 import numpy as np
-import planners
-import policy_learners
 import tyro
-from published import EXPERIMENTS, plotting, read_published
 
 import jaxworld as jw
+import planners
+import policy_learners
+from published import EXPERIMENTS, plotting, read_published
 
 PUBLISHED = read_published("gradients/control")
 PLANNING, POLICY = PUBLISHED["planning"], PUBLISHED["policy"]

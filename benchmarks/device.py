@@ -15,16 +15,16 @@ from typing import Any
 import jax
 import numpy as np
 import tyro
-from batches import STEPS_A_CALL, make_world, own_loop, settled, started
-from published import EXPERIMENTS, read_published
 
 import jaxworld as jw
+from batches import STEPS_A_CALL, make_world, own_loop, settled, started
+from jaxworld.backend.devices import use_every_core
 from jaxworld.backend.keys import without_key
-from jaxworld.backend.limits import cores
-from jaxworld.core.devices import use_every_core
-from jaxworld.core.trees import is_float
+from jaxworld.backend.resources import cores
+from jaxworld.ops.trees import is_float
 from jaxworld.train.config import read_config
 from jaxworld.train.ppo.learner import PpoLearner
+from published import EXPERIMENTS, read_published
 
 PUBLISHED = read_published("device")
 Row = dict[str, Any]

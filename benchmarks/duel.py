@@ -8,11 +8,11 @@ from typing import Any
 import jax
 import numpy as np
 import tyro
-from published import read_published
 
 import jaxworld as jw
 from jaxworld.evaluate.agents import fit_buttons, open_agent
 from jaxworld.evaluate.scoring import confidence_interval
+from published import read_published
 
 PUBLISHED = read_published("duel")
 

@@ -11,17 +11,17 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jaxworld.backend.limits import cores
-from jaxworld.engine.process import running, vizdoom
-from jaxworld.engine.tasks import Settings, read_settings
-from jaxworld.envs.task_files import find_config
-from jaxworld.learned.agent import Agent
+from jaxworld.backend.resources import cores
+from jaxworld.learned.agent.agent import Agent
 from jaxworld.train.config import Config
-from jaxworld.train.ppo.experience import Experience, decide
+from jaxworld.train.ppo.actor_critic import Seen
 from jaxworld.train.ppo.learner import make_world, settings_of, untrained_agent
-from jaxworld.train.ppo.lessons import Course, first_pupil, learn
-from jaxworld.train.ppo.model import Seen
 from jaxworld.train.ppo.returns import Tally
+from jaxworld.train.ppo.rollout import Experience, decide
+from jaxworld.train.ppo.update import Course, first_pupil, learn
+from jaxworld.vizdoom.process import running, vizdoom
+from jaxworld.vizdoom.tasks import Settings, read_settings
+from jaxworld.worlds.task_files import find_config
 
 _WORKERS_A_CORE = 2  # a worker waits for its engine, and the other one fills the gap
 

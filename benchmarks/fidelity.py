@@ -11,17 +11,17 @@ from typing import Any
 import jax
 import numpy as np
 import tyro
-from published import read_published
 
 import jaxworld as jw
-from jaxworld.core.checks import as_count
-from jaxworld.core.errors import match_name
-from jaxworld.engine.process import has_start, vizdoom, wad_path
-from jaxworld.evaluate.fidelity import measure, summarise
-from jaxworld.evaluate.frames import picture
-from jaxworld.evaluate.sites import load_sites
+from jaxworld.errors import match_name
 from jaxworld.storage.media import check_media_path, write_media
-from jaxworld.worlds.doom.wad import Wad
+from jaxworld.validation import as_count
+from jaxworld.vizdoom.process import has_start, vizdoom, wad_path
+from jaxworld.worlds.formats.wad.container import Wad
+from measures.fidelity import measure, summarise
+from measures.frames import picture
+from measures.sites import load_sites
+from published import read_published
 
 PUBLISHED = read_published("fidelity")
 _SHOWN_VIEWS = 18

@@ -11,10 +11,10 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import tyro
-from published import plotting, read_published
 
 import jaxworld as jw
-from jaxworld.evaluate.sites import load_sites, standing_poses
+from measures.sites import load_sites, standing_poses
+from published import plotting, read_published
 
 PUBLISHED = read_published("gradients/finite_differences")
 _PARAMS = (

@@ -14,11 +14,11 @@ import jax
 import numpy as np
 import psutil
 import tyro
-from batches import frame_sum
-from published import read_published
 
 import jaxworld as jw
-from jaxworld.engine.process import running, vizdoom
+from batches import frame_sum
+from jaxworld.vizdoom.process import running, vizdoom
+from published import read_published
 
 PUBLISHED = read_published("footprint")
 

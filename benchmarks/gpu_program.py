@@ -15,13 +15,13 @@ from typing import Any
 import jax
 import numpy as np
 import tyro
-from batches import make_world, settled
 from jax.experimental import topologies
 from jax.extend.core import jaxpr_as_fun
-from launches import Program, numbered_loops
-from published import read_published
 
 import jaxworld as jw
+from batches import make_world, settled
+from launches import Program, numbered_loops
+from published import read_published
 
 PUBLISHED = read_published("gpu_program")
 

@@ -14,10 +14,10 @@ from typing import Any
 import jax
 import numpy as np
 import tyro
-from footprint import peak_gigabytes
-from published import plotting, read_published
 
 import jaxworld as jw
+from footprint import peak_gigabytes
+from published import plotting, read_published
 
 PUBLISHED = read_published("gradients/cost")
 _SPELL = 16  # ticks for which random keys are held

@@ -10,15 +10,15 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import tyro
-from fitting import Fit, blur
 from jaxtyping import Array, Bool, Float
-from published import plotting, read_published
 
 import jaxworld as jw
+from fitting import Fit, blur
 from jaxworld.core.action import press
-from jaxworld.engine.maps import KEYS, open_walker
-from jaxworld.evaluate.sites import Site, load_sites
-from jaxworld.evaluate.walks import random_keys
+from jaxworld.vizdoom.maps import KEYS, open_walker
+from measures.sites import Site, load_sites
+from measures.walks import random_keys
+from published import plotting, read_published
 
 PUBLISHED = read_published("gradients/identification")
 NAMES, TRUE = ("movement/friction", "movement/thrust"), np.array([0.90625, 0.78125])

@@ -15,21 +15,21 @@ import jax.numpy as jnp
 import numpy as np
 import tyro
 from flax import struct
-from published import plotting, read_published
 
 import jaxworld as jw
 from jaxworld.core.action import press
-from jaxworld.engine.maps import KEYS
-from jaxworld.engine.process import wad_path
-from jaxworld.evaluate.containment import count_crossings
-from jaxworld.evaluate.walks import LATE, SOON, random_keys
-from jaxworld.learned.movement import LearnedMovement, Stride
-from jaxworld.learned.surroundings import body_of
+from jaxworld.learned.movement.features import body_of
+from jaxworld.learned.movement.stage import LearnedMovement, Stride
 from jaxworld.record import record
 from jaxworld.storage.pretrained import open_model
 from jaxworld.storage.recordings.states import actions_of
-from jaxworld.worlds.doom.maps import read_map
-from jaxworld.worlds.doom.wad import Wad
+from jaxworld.vizdoom.maps import KEYS
+from jaxworld.vizdoom.process import wad_path
+from jaxworld.worlds.formats.wad.container import Wad
+from jaxworld.worlds.formats.wad.maps import read_map
+from measures.containment import count_crossings
+from measures.walks import LATE, SOON, random_keys
+from published import plotting, read_published
 
 PUBLISHED = read_published("learned_movement")
 MINUTE = 2100  # ticks

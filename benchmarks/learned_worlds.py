@@ -8,18 +8,18 @@ from typing import Literal
 import jax
 import numpy as np
 import tyro
-from published import read_published
 
 import jaxworld as jw
 from jaxworld.core.world import at_resolution
-from jaxworld.engine.chases import open_chaser
-from jaxworld.engine.process import RESOLUTION
-from jaxworld.engine.tasks import read_settings
 from jaxworld.evaluate import score
 from jaxworld.evaluate.comparison import COMPARED_TICKS, PLAYERS, Statistic
 from jaxworld.evaluate.episodes import Play, play_engine, play_world
-from jaxworld.evaluate.pursuit import draw_trials, engine_path, pursue
 from jaxworld.storage.pretrained import open_model
+from jaxworld.vizdoom.process import RESOLUTION
+from jaxworld.vizdoom.tasks import read_settings
+from measures.chases import open_chaser
+from measures.pursuit import draw_trials, engine_path, pursue
+from published import read_published
 
 PUBLISHED = read_published("learned_worlds")
 _REPEAT = 4

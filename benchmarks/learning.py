@@ -12,19 +12,19 @@ from concurrent.futures import ProcessPoolExecutor
 from dataclasses import dataclass
 from pathlib import Path
 
-import engine_learner
 import jax
 import numpy as np
 import tyro
-from published import EXPERIMENTS, read_published
 
-from jaxworld.core.devices import use_every_core
-from jaxworld.engine.tasks import read_settings
-from jaxworld.envs.task_files import find_config
+import engine_learner
+from jaxworld.backend.devices import use_every_core
 from jaxworld.evaluate import score
-from jaxworld.learned.agent import Agent
+from jaxworld.learned.agent.agent import Agent
 from jaxworld.train.config import Config, read_config
 from jaxworld.train.ppo.learner import PpoLearner
+from jaxworld.vizdoom.tasks import read_settings
+from jaxworld.worlds.task_files import find_config
+from published import EXPERIMENTS, read_published
 
 PUBLISHED = read_published("learning")
 _COLUMNS = {"seconds": ".0f", "of which starting": ".0f", "steps": ",.0f", "steps a second": ",.0f", "score": ".3g"}

@@ -7,20 +7,20 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import tyro
-from published import read_published
 
 import jaxworld as jw
 from jaxworld.core.kinds import Pool
-from jaxworld.evaluate.containment import is_inside
-from jaxworld.evaluate.sites import load_sites
-from jaxworld.evaluate.specials import try_specials
-from jaxworld.rules.bots import Bot
-from jaxworld.worlds.assemble import assemble
+from jaxworld.stages.player.bot import Bot
+from jaxworld.worlds.build.assemble import assemble
+from jaxworld.worlds.build.levels import read_levels
 from jaxworld.worlds.catalogue import GAMES
 from jaxworld.worlds.doom.specials import numbering
 from jaxworld.worlds.library import all_kinds
 from jaxworld.worlds.options import open_with_options
-from jaxworld.worlds.scene import read_levels
+from measures.containment import is_inside
+from measures.sites import load_sites
+from measures.specials import try_specials
+from published import read_published
 
 PUBLISHED = read_published("levels")
 _FAMILIES = ("door", "lift", "teleport")

@@ -6,15 +6,16 @@ from pathlib import Path
 
 import numpy as np
 import tyro
-from fitting import Best, Fit, blur
 from jaxtyping import Array, Float
-from published import plotting, read_published
 
 import jaxworld as jw
-from jaxworld.engine.maps import Pose
-from jaxworld.evaluate.frames import view_pairs
-from jaxworld.evaluate.sites import Site, fits_at, load_sites, stand, standing_poses
+from fitting import Best, Fit, blur
+from jaxworld.record.players import fits_at
+from jaxworld.vizdoom.maps import Pose
 from jaxworld.worlds.catalogue import GAMES
+from measures.frames import view_pairs
+from measures.sites import Site, load_sites, stand, standing_poses
+from published import plotting, read_published
 
 PUBLISHED = read_published("gradients/localisation")
 _STRIDE = np.array([12.0, 12.0, np.radians(4)])

@@ -9,10 +9,10 @@ from pathlib import Path
 import jax
 import psutil
 import tyro
-from batches import frame_sum, started
-from published import read_published
 
 import jaxworld as jw
+from batches import frame_sum, started
+from published import read_published
 
 PUBLISHED = read_published("many_worlds")
 

@@ -13,13 +13,13 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import tyro
-from published import read_published
 
 import jaxworld as jw
 from jaxworld.core.state import TICKS_A_SECOND
-from jaxworld.engine.process import running, vizdoom
+from jaxworld.vizdoom.process import running, vizdoom
 from jaxworld.worlds.library import all_kinds
 from jaxworld.worlds.sources import open_source
+from published import read_published
 
 PUBLISHED = read_published("monsters")
 _HEALTH = 60_000

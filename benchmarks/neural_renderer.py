@@ -7,8 +7,6 @@ from pathlib import Path
 import jax
 import numpy as np
 import tyro
-from published import read_published
-from recorded_parts import RUNS, record_parts
 
 import jaxworld as jw
 from jaxworld.core.state import TICKS_A_SECOND
@@ -18,7 +16,9 @@ from jaxworld.learned.video.renderer import NeuralRenderer
 from jaxworld.storage.media import tile, write_media
 from jaxworld.storage.pretrained import open_model
 from jaxworld.train.supervised.data import Data
-from jaxworld.train.supervised.renderer import Shots, shots_of
+from jaxworld.train.supervised.video.renderer import Shots, shots_of
+from published import read_published
+from recorded_parts import RUNS, record_parts
 
 PUBLISHED = read_published("neural_renderer")
 FRAMES = RUNS / "frames"

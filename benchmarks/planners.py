@@ -11,12 +11,12 @@ import jax.numpy as jnp
 import numpy as np
 from jax.scipy.ndimage import map_coordinates
 from jaxtyping import Array, Float
-from published import read_published
 from scipy.sparse.csgraph import dijkstra
 from scipy.spatial import KDTree
 
 import jaxworld as jw
-from jaxworld.evaluate.sites import fits_at
+from jaxworld.record.players import fits_at
+from published import read_published
 
 PLANNING = read_published("gradients/control")["planning"]
 _STEPS = PLANNING["steps"]

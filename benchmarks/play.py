@@ -15,9 +15,9 @@ from dataclasses import dataclass
 import psutil
 import tyro
 from playwright.sync_api import Page, sync_playwright
-from published import read_published
 
-from jaxworld.backend.limits import cores
+from jaxworld.backend.resources import cores
+from published import read_published
 
 PUBLISHED = read_published("play")
 _METER = "import('./screen.js').then(({meter}) => ({...meter.header, frames: meter.frames, time: performance.now()}))"

@@ -16,14 +16,14 @@ import optax
 from flax import struct
 from jax import lax
 from jaxtyping import Array, PRNGKeyArray
-from published import read_published
 
 import jaxworld as jw
-from jaxworld.learned.actions import action_at
-from jaxworld.learned.features import state_features
-from jaxworld.learned.policy import Policy
+from jaxworld.learned.agent.actions import action_at
+from jaxworld.learned.agent.features import state_features
+from jaxworld.learned.agent.network import Policy
 from jaxworld.train.config import read_config
 from jaxworld.train.ppo.learner import PpoLearner
+from published import read_published
 
 POLICY = read_published("gradients/control")["policy"]
 _HIDDEN, _EPOCHS, _TRACE_DECAY = (64, 64), 8, 0.9

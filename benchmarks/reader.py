@@ -20,10 +20,10 @@ import numpy as np
 import optax
 import psutil
 import tyro
-from published import read_published
 
 import jaxworld as jw
 from jaxworld.record.recording import record
+from published import read_published
 
 PUBLISHED = read_published("reader")
 _WARM_UP = 4  # batches

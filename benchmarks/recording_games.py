@@ -7,9 +7,9 @@ from typing import Any
 
 import psutil
 import tyro
-from published import read_published
 
 from jaxworld.record import record
+from published import read_published
 
 PUBLISHED = read_published("recording_games")
 

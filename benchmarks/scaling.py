@@ -14,11 +14,11 @@ from pathlib import Path
 import jax
 import numpy as np
 import tyro
-from batches import frame_sum, started
-from published import plotting, read_published
 
 import jaxworld as jw
-from jaxworld.core.memory import tree_bytes
+from batches import frame_sum, started
+from jaxworld.backend.resources import tree_bytes
+from published import plotting, read_published
 
 PUBLISHED = read_published("scaling")
 _ALLOWED = 1.2  # times the factor

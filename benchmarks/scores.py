@@ -3,9 +3,9 @@
 from dataclasses import dataclass
 
 import tyro
-from published import read_published
 
 from jaxworld.evaluate import Score, score
+from published import read_published
 
 PUBLISHED = read_published("scores")
 

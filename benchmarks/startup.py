@@ -15,6 +15,7 @@ from pathlib import Path
 
 import numpy as np
 import tyro
+
 from published import read_published
 
 PUBLISHED = read_published("startup")

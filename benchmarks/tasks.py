@@ -6,12 +6,12 @@ from dataclasses import dataclass
 from pathlib import Path
 
 import tyro
-from published import read_published
 
 import jaxworld as jw
 from jaxworld.evaluate import Comparison, compare
 from jaxworld.evaluate.comparison import Pair
 from jaxworld.storage.media import write_media
+from published import read_published
 
 PUBLISHED = read_published("tasks")
 _HEADINGS = ("task", "player", "return", "ViZDoom", "ticks", "ViZDoom", "verdict")

@@ -21,12 +21,12 @@ import gymnasium
 import jax
 import numpy as np
 import tyro
-from batches import MONSTERS, STEPS_A_CALL, frame_sum, make_world, own_loop, settled
-from published import read_published
 
 import jaxworld as jw
-from jaxworld.backend.limits import cores
-from jaxworld.engine.process import running, vizdoom
+from batches import MONSTERS, STEPS_A_CALL, frame_sum, make_world, own_loop, settled
+from jaxworld.backend.resources import cores
+from jaxworld.vizdoom.process import running, vizdoom
+from published import read_published
 
 PUBLISHED = read_published("throughput")
 _ENGINE_SIZE = "120x160"

@@ -6,8 +6,6 @@ from typing import Any
 import jax
 import numpy as np
 import tyro
-from published import EXPERIMENTS, plotting, read_published
-from recorded_parts import RUNS, record_parts
 
 import jaxworld as jw
 from jaxworld.evaluate.video import judge, make_clips
@@ -15,6 +13,8 @@ from jaxworld.evaluate.video.report import BASELINE
 from jaxworld.train import train as train_one
 from jaxworld.train.config import read_config
 from jaxworld.train.metrics import read_rows
+from published import EXPERIMENTS, plotting, read_published
+from recorded_parts import RUNS, record_parts
 
 PUBLISHED = read_published("video_models")
 MODELS = RUNS / "video"

@@ -3,21 +3,21 @@
 from jaxworld.backend import use_backend, use_chunks
 from jaxworld.core.action import Action
 from jaxworld.core.conformance import check_stage
-from jaxworld.core.errors import JaxworldError, JaxworldWarning
 from jaxworld.core.frame import Frame, Semantic
-from jaxworld.core.policies import random_policy
-from jaxworld.core.rollout import rollout
 from jaxworld.core.state import State
 from jaxworld.core.world import World
 from jaxworld.envs.env import Env
 from jaxworld.envs.registration import register_ids as _register_ids
-from jaxworld.learned.agent import Agent
+from jaxworld.errors import JaxworldError, JaxworldWarning
+from jaxworld.learned.agent.agent import Agent
+from jaxworld.rollouts.policies import random_policy
+from jaxworld.rollouts.rollout import rollout
 from jaxworld.storage import notebooks as _notebooks  # noqa: F401 (it registers how values are shown)
-from jaxworld.storage.checkpoints import load, save
+from jaxworld.storage.checkpoints.checkpoint import load, save
 from jaxworld.storage.pretrained import pretrained
-from jaxworld.storage.recordings.recorder import Recorder
-from jaxworld.storage.recordings.recording import Recording
-from jaxworld.worlds.making import make
+from jaxworld.storage.recordings.reader import Recording
+from jaxworld.storage.recordings.writer import Recorder
+from jaxworld.worlds.make import make
 
 __all__ = [
     "Action",

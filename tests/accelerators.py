@@ -4,7 +4,7 @@ import re
 
 import jax
 
-from jaxworld.backend.interface import KERNEL
+from jaxworld.backend.compiler.interface import KERNEL
 
 
 def export(function, *arguments):

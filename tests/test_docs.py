@@ -10,7 +10,7 @@ from pathlib import Path
 import pytest
 
 import jaxworld as jw
-from jaxworld.cli.program import parse
+from jaxworld.cli.app import parse
 from jaxworld.train.config import read_config
 from tests.conftest import run_as_a_user
 

@@ -10,14 +10,14 @@ from typing import Any
 
 import tomlkit
 
-from jaxworld.author.answers import FILE_KEYS, GAME_KEYS, Change, found_at
 from jaxworld.author.privacy import files_of
-from jaxworld.core.errors import JaxworldError, match_name, warn
+from jaxworld.author.replies import FILE_KEYS, GAME_KEYS, Change, found_at
+from jaxworld.config.files import SCENARIO_PREFIX, find_file, read_text
+from jaxworld.config.layers import Layer, stack
+from jaxworld.config.toml_scanner import outline
+from jaxworld.errors import JaxworldValueError, match_name, warn
 from jaxworld.storage.pretrained import find_model_source, pretrained_names
 from jaxworld.worlds.catalogue import GAMES, find_entry
-from jaxworld.worlds.files import SCENARIO_PREFIX, find_file, read_text
-from jaxworld.worlds.layers import Layer, stack
-from jaxworld.worlds.outline import outline
 from jaxworld.worlds.sources import open_source
 from jaxworld.worlds.spec import FORMAT_VERSION, Key
 
@@ -59,7 +59,7 @@ class Draft:
         tables = stack(Layer(tables), Layer(copy.deepcopy(change.tables))).tables
         tables = {key: value for key, value in tables.items() if value not in ([], {}) or self.tables.get(key) == value}
         if tables == self.tables:
-            raise JaxworldError("the answer changes nothing in the world")
+            raise JaxworldValueError("the answer changes nothing in the world")
         return replace(self, tables=tables)
 
     def written(self, folder: Path | None) -> str:

@@ -11,8 +11,8 @@ from typing import Any, NamedTuple, NoReturn
 import httpx2
 import openai
 
-from jaxworld.core.checks import as_count
-from jaxworld.core.errors import JaxworldError, listing
+from jaxworld.errors import JaxworldValueError, listing
+from jaxworld.validation import as_count
 
 MAX_REPLY_BYTES = 2**22
 MAX_WAIT = 60  # seconds before a retry
@@ -59,11 +59,13 @@ class Chat:
         as_count(endpoint.retries, "retries", 0, 20)
         as_count(endpoint.max_tokens, "max_tokens")
         if not (isinstance(endpoint.timeout, int | float) and 0 < endpoint.timeout <= MAX_TIMEOUT):
-            raise JaxworldError(f"timeout must be above 0 and up to {MAX_TIMEOUT:,} seconds, not {endpoint.timeout!r}")
+            raise JaxworldValueError(
+                f"timeout must be above 0 and up to {MAX_TIMEOUT:,} seconds, not {endpoint.timeout!r}"
+            )
         if not re.fullmatch(r"[!-~]*", self._key):
-            raise JaxworldError("the API key has a space or a character outside ASCII. Copy it again.")
+            raise JaxworldValueError("the API key has a space or a character outside ASCII. Copy it again.")
         if (self._key or self._url.password) and self._url.scheme == "http" and not _is_local(self._url):
-            raise JaxworldError(
+            raise JaxworldValueError(
                 f"{self._name} is not https, so anyone on the way could read its key. Use https, a tunnel to "
                 "127.0.0.1, or no key."
             )
@@ -104,7 +106,7 @@ class Chat:
             names = []
         if len(names) != 1:
             offer = f"offers {listing(names)}" if names else "lists no models (its URL usually ends in /v1)"
-            raise JaxworldError(f"{self._name} {offer}. Name one with --model.")
+            raise JaxworldValueError(f"{self._name} {offer}. Name one with --model.")
         return names[0]
 
     def _reply(self, body: str) -> Reply:
@@ -113,9 +115,13 @@ class Chat:
             content, refusal = choice["message"].get("content") or "", choice["message"].get("refusal")
             text = content if isinstance(content, str) else "".join(part.get("text", "") for part in content)
         except (ValueError, LookupError, TypeError, AttributeError, RecursionError):
-            raise JaxworldError(f"{self._name} did not answer with a chat completion: {self._shown(body)}") from None
+            raise JaxworldValueError(
+                f"{self._name} did not answer with a chat completion: {self._shown(body)}"
+            ) from None
         if refusal or choice.get("finish_reason") == "content_filter":
-            raise JaxworldError(f"the model declined: {self._shown(str(refusal or 'the server filtered its reply'))}")
+            raise JaxworldValueError(
+                f"the model declined: {self._shown(str(refusal or 'the server filtered its reply'))}"
+            )
         return Reply(self._hidden(text, _SHORTEST_SECRET), choice.get("finish_reason") == "length")
 
     def _request(self, payload: dict[str, Any] | None) -> tuple[int, str]:
@@ -127,7 +133,9 @@ class Chat:
                 response, body = self._send(payload)
             except httpx2.ConnectError as error:
                 advice = f"Check the address.\n\n{LOCAL_SERVER}" if _is_local(self._url) else "Check the address."
-                raise JaxworldError(f"cannot connect to {self._name}: {self._shown(str(error))}. {advice}") from None
+                raise JaxworldValueError(
+                    f"cannot connect to {self._name}: {self._shown(str(error))}. {advice}"
+                ) from None
             except httpx2.TimeoutException:
                 cause = f"gave no reply within {self._endpoint.timeout:g} s (see --timeout)"
             except httpx2.RequestError as error:
@@ -140,11 +148,11 @@ class Chat:
                 if re.fullmatch(r"\d{1,9}(\.\d+)?", asked := response.headers.get("retry-after", "")):
                     wait = float(asked)
             if wait > MAX_WAIT:
-                raise JaxworldError(f"{self._name} {cause}, and asks for a wait of {wait:,.0f} s. Try again then.")
+                raise JaxworldValueError(f"{self._name} {cause}, and asks for a wait of {wait:,.0f} s. Try again then.")
             if tried < retries:
                 self._report(f"{self._name} {cause}; trying again in {wait:g} s")
                 time.sleep(wait)
-        raise JaxworldError(f"{self._name} {cause}" + f", {retries + 1} times in a row" * (retries > 0))
+        raise JaxworldValueError(f"{self._name} {cause}" + f", {retries + 1} times in a row" * (retries > 0))
 
     def _send(self, payload: dict[str, Any] | None) -> tuple[httpx2.Response, str]:
         deadline, body = time.monotonic() + self._endpoint.timeout, bytearray()
@@ -156,7 +164,7 @@ class Chat:
                     for chunk in reply.iter_bytes():
                         body += chunk
                         if len(body) > MAX_REPLY_BYTES:
-                            raise JaxworldError(
+                            raise JaxworldValueError(
                                 f"{self._name} sent over {MAX_REPLY_BYTES >> 20} MB, the limit of a reply"
                             )
                         if time.monotonic() > deadline:
@@ -197,7 +205,7 @@ class Chat:
             403: " Check the key and --model.",
             404: " Check --model, and the URL, which usually ends in /v1.",
         }.get(status, " Redirects are not followed: give the final URL." * (300 <= status < 400))
-        raise JaxworldError(f"{self._name} refused the request (HTTP {status}: {self._said(body)}).{advice}")
+        raise JaxworldValueError(f"{self._name} refused the request (HTTP {status}: {self._said(body)}).{advice}")
 
     def _said(self, body: str) -> str:
         try:
@@ -237,7 +245,7 @@ def _checked_url(text: Any) -> httpx2.URL:
             return url
     except (httpx2.InvalidURL, AttributeError, ValueError):
         pass
-    raise JaxworldError("the endpoint must be a URL with http:// or https://, such as http://127.0.0.1:8080/v1")
+    raise JaxworldValueError("the endpoint must be a URL with http:// or https://, such as http://127.0.0.1:8080/v1")
 
 
 def _is_local(url: httpx2.URL) -> bool:

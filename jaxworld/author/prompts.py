@@ -12,20 +12,19 @@ from typing import Any
 
 from PIL import Image, ImageOps
 
-from jaxworld.author.answers import LIMITS, MAX_GRID_SIDE, place_of
 from jaxworld.author.drafts import ROOM
 from jaxworld.author.endpoint import Message
-from jaxworld.author.lessons import all_examples, nearest_examples, read_lessons
+from jaxworld.author.examples import all_examples, nearest_examples, read_lessons
+from jaxworld.author.replies import LIMITS, MAX_GRID_SIDE, place_of
 from jaxworld.author.schemas import full_schema
-from jaxworld.core.errors import JaxworldError
-from jaxworld.rules.language.signatures import EFFECTS, FUNCTIONS
-from jaxworld.rules.language.vocabulary import CATEGORIES
+from jaxworld.config.validation import Schema
+from jaxworld.errors import JaxworldValueError
+from jaxworld.stages.rules.vocabulary import CATEGORIES, EFFECTS, FUNCTIONS
 from jaxworld.storage.atomic import PathLike, as_path, os_errors
-from jaxworld.worlds import textures
+from jaxworld.worlds.art import textures
+from jaxworld.worlds.art.sprites import SHAPES
 from jaxworld.worlds.catalogue import list_worlds
-from jaxworld.worlds.checking import Schema
 from jaxworld.worlds.library import all_kinds, all_specials, all_weapons
-from jaxworld.worlds.shapes import SHAPES
 from jaxworld.worlds.sources import open_source
 
 MAX_IMAGE_BYTES, MAX_IMAGE_PIXELS = 2**25, 2**26
@@ -57,7 +56,7 @@ def correction(instruction: str, answer: str, problem: str) -> list[Message]:
 
 def _request(instruction: str, world: str | None) -> Message:
     if world and len(world) > MAX_WORLD:
-        raise JaxworldError(f"the world to edit has {len(world):,} characters as JSON; the limit is {MAX_WORLD:,}")
+        raise JaxworldValueError(f"the world to edit has {len(world):,} characters as JSON; the limit is {MAX_WORLD:,}")
     return {"role": "user", "content": f"World: {world.strip()}\n{instruction}" if world else instruction}
 
 
@@ -109,7 +108,7 @@ def read_image(name: PathLike) -> str:
     path = as_path(name)
     with os_errors(path, "read"):
         if path.stat().st_size > MAX_IMAGE_BYTES or not path.is_file():
-            raise JaxworldError(f"{path}: an image must be a plain file of at most {MAX_IMAGE_BYTES >> 20} MB")
+            raise JaxworldValueError(f"{path}: an image must be a plain file of at most {MAX_IMAGE_BYTES >> 20} MB")
         data = path.read_bytes()
     try:
         with warnings.catch_warnings(action="ignore"), Image.open(io.BytesIO(data), formats=_FORMATS) as image:
@@ -117,9 +116,11 @@ def read_image(name: PathLike) -> str:
                 raise Image.DecompressionBombError
             upright = ImageOps.exif_transpose(image).convert("RGBA")
     except Image.DecompressionBombError:
-        raise JaxworldError(f"{path}: the image is too large; the limit is {MAX_IMAGE_PIXELS:,} pixels") from None
+        raise JaxworldValueError(f"{path}: the image is too large; the limit is {MAX_IMAGE_PIXELS:,} pixels") from None
     except (OSError, ValueError, SyntaxError):
-        raise JaxworldError(f"{path}: this is not a whole image in one of the formats {', '.join(_FORMATS)}") from None
+        raise JaxworldValueError(
+            f"{path}: this is not a whole image in one of the formats {', '.join(_FORMATS)}"
+        ) from None
     upright.thumbnail((SENT_SIDE, SENT_SIDE))
     sent, buffer = Image.new("RGB", upright.size, "white"), io.BytesIO()
     sent.paste(upright, mask=upright)

@@ -15,9 +15,9 @@ import jax
 import numpy as np
 import psutil
 
-from jaxworld.author.answers import place_of
-from jaxworld.core.errors import JaxworldError
-from jaxworld.worlds.outline import outline
+from jaxworld.author.replies import place_of
+from jaxworld.config.toml_scanner import outline
+from jaxworld.errors import JaxworldValueError
 
 MAX_BYTES = 4 * 2**30
 _POLL = 0.05  # seconds
@@ -56,7 +56,7 @@ class Sandbox:
                 raise
             found = json.loads(report.read_bytes())
             if "refusal" in found:
-                raise JaxworldError(_in_keys(found["refusal"], path, text))
+                raise JaxworldValueError(_in_keys(found["refusal"], path, text))
             return Trial(found["problems"], found["played"], np.load(frames) if frames.exists() else None)
 
     def _wait(self, job: dict[str, Any], report: Path) -> None:
@@ -67,12 +67,16 @@ class Sandbox:
         deadline = time.monotonic() + self.seconds
         while not report.exists():
             if process.poll() is not None:
-                raise JaxworldError(f"the simulator crashed on it, with exit status {process.returncode}")
+                raise JaxworldValueError(f"the simulator crashed on it, with exit status {process.returncode}")
             if time.monotonic() > deadline:
-                raise JaxworldError(f"its trial took over {self.seconds:g} s (see --trial-seconds). Make it simpler.")
+                raise JaxworldValueError(
+                    f"its trial took over {self.seconds:g} s (see --trial-seconds). Make it simpler."
+                )
             with contextlib.suppress(psutil.Error):
                 if psutil.Process(process.pid).memory_info().rss > self.memory:
-                    raise JaxworldError(f"its trial took over {self.memory / 2**30:.2g} GB of memory. Make it smaller.")
+                    raise JaxworldValueError(
+                        f"its trial took over {self.memory / 2**30:.2g} GB of memory. Make it smaller."
+                    )
             time.sleep(_POLL)
 
     def _stop(self) -> None:

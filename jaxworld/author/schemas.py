@@ -3,12 +3,12 @@
 from collections.abc import Iterable
 from typing import Any
 
-from jaxworld.author.answers import FILE_KEYS, GAME_KEYS, LIMITS
+from jaxworld.author.replies import FILE_KEYS, GAME_KEYS, LIMITS
+from jaxworld.config.validation import Schema
 from jaxworld.core.action import BUTTONS
-from jaxworld.worlds import textures
+from jaxworld.worlds.art import textures
+from jaxworld.worlds.art.sprites import SHAPES
 from jaxworld.worlds.catalogue import GAMES
-from jaxworld.worlds.checking import Schema
-from jaxworld.worlds.shapes import SHAPES
 from jaxworld.worlds.spec import Key, WorldSpec
 
 COLOURS = (

@@ -4,8 +4,7 @@ The package knows nothing of worlds. docs/architecture.md describes the steps fr
 """
 
 from jaxworld.backend.chunks import use_chunks
+from jaxworld.backend.dispatch import by_platform, is_accelerator, use_backend
 from jaxworld.backend.kernels import kernel
-from jaxworld.backend.platforms import by_platform, is_accelerator
-from jaxworld.backend.selection import use_backend
 
 __all__ = ["by_platform", "is_accelerator", "kernel", "use_backend", "use_chunks"]

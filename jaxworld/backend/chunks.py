@@ -13,9 +13,8 @@ from jax import lax
 from jax.extend.core import Jaxpr, Var, jaxprs_in_params
 from jaxtyping import Array, Int
 
-from jaxworld.backend.platforms import by_platform
+from jaxworld.backend.dispatch import BACKEND, by_platform
 from jaxworld.backend.promotion import standard_promotion
-from jaxworld.backend.selection import BACKEND
 
 T = TypeVar("T")
 

@@ -16,15 +16,16 @@ from jax.extend.core import ClosedJaxpr, subjaxprs
 from jax.interpreters.partial_eval import dce_jaxpr
 from jax.tree_util import PyTreeDef
 
-from jaxworld.backend import cache, compiler, library
-from jaxworld.backend.codegen import generate
-from jaxworld.backend.importer import first_unsupported, unsupported_array
-from jaxworld.backend.interface import KERNEL, Interface
+from jaxworld.backend import cache
+from jaxworld.backend.compiler import library, native
+from jaxworld.backend.compiler.codegen import generate
+from jaxworld.backend.compiler.importer import first_unsupported, unsupported_array
+from jaxworld.backend.compiler.interface import KERNEL, Interface
+from jaxworld.backend.compiler.runtime import Program
+from jaxworld.backend.dispatch import BACKEND
 from jaxworld.backend.primitive import bind
 from jaxworld.backend.progress import PROGRESS
 from jaxworld.backend.promotion import standard_promotion
-from jaxworld.backend.runtime import Program
-from jaxworld.backend.selection import BACKEND
 from jaxworld.backend.signatures import ForeignError, decode_structure, encode_structure, signature
 
 Function = TypeVar("Function", bound=Callable[..., Any])
@@ -196,7 +197,7 @@ class Kernel:
     def interface(self) -> Interface:
         """The first use finds the code in the cache, or else writes it and starts the compiler."""
         if self._interface is None:
-            name = self._call.record_name(self._results, tuple(compiler.host()))
+            name = self._call.record_name(self._results, tuple(native.host()))
             self._interface = self._recall(_read_record(name)) or self._generate(name)
         return self._interface
 
@@ -212,7 +213,7 @@ class Kernel:
         if not all(wanted) or any(callee.optional_results for callee in _callees(closed.jaxpr)):
             closed = ClosedJaxpr(dce_jaxpr(closed.jaxpr, wanted, instantiate=True)[0], closed.consts)
         successors = self._call.successors() if all(wanted) else {}
-        interface, module = generate(closed, successors, compiler.host().has_permute)
+        interface, module = generate(closed, successors, native.host().has_permute)
         PROGRESS.note(f"{self} is written")
         self._objects = {interface.symbol: library.provide(interface.symbol, module)}
         for callee in _callees(closed.jaxpr):

@@ -20,12 +20,12 @@ from jax.sharding import NamedSharding, PartitionSpec
 from jaxtyping import Array
 
 from jaxworld.backend.chunks import vmap_in_chunks
-from jaxworld.backend.importer import storage_type
-from jaxworld.backend.interface import KERNEL
+from jaxworld.backend.compiler.importer import storage_type
+from jaxworld.backend.compiler.interface import KERNEL
+from jaxworld.backend.compiler.runtime import layout
+from jaxworld.backend.dispatch import BACKEND
 from jaxworld.backend.keys import is_key, without_key
 from jaxworld.backend.promotion import standard_promotion
-from jaxworld.backend.runtime import layout
-from jaxworld.backend.selection import BACKEND
 
 if TYPE_CHECKING:
     from jaxworld.backend.kernels import Kernel

@@ -1,5 +1,5 @@
 """The `jaxworld` command."""
 
-from jaxworld.cli.program import main
+from jaxworld.cli.app import main
 
 __all__ = ["main"]

@@ -8,7 +8,7 @@ from typing import Annotated, Any
 
 import tyro
 
-from jaxworld.core.errors import JaxworldError
+from jaxworld.errors import JaxworldValueError
 
 
 @dataclass(frozen=True)
@@ -71,7 +71,7 @@ class WorldOptions:
 
 def parse_resolution(text: str) -> tuple[int, int]:
     if not (found := re.fullmatch(r"\s*(\d{1,9})\s*[xX\u00d7,]\s*(\d{1,9})\s*", text)):
-        raise JaxworldError(f"--resolution must be HEIGHTxWIDTH, such as 120x160, not {text!r}")
+        raise JaxworldValueError(f"--resolution must be HEIGHTxWIDTH, such as 120x160, not {text!r}")
     return int(found[1]), int(found[2])
 
 
@@ -83,7 +83,7 @@ def parse_levels(text: str) -> int | Iterable[int]:
         start, colon, stop = word.partition(":")
         start, stop = (start or "0", stop) if colon else (start, start)
         if not (_is_number(start) and _is_number(stop)) or int(start) >= int(stop) + (not colon):
-            raise JaxworldError(
+            raise JaxworldValueError(
                 f"--levels must be a range such as 0:200 (its end is left out), a count or a list, not {text!r}"
             )
         ranges.append(range(int(start), int(stop) + (not colon)))

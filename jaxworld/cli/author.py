@@ -9,7 +9,7 @@ from typing import Annotated, Any
 import tyro
 
 from jaxworld.cli.output import print_json, print_rows
-from jaxworld.core.errors import JaxworldError, printable
+from jaxworld.errors import JaxworldValueError, printable
 
 _OPENAI = "https://api.openai.com/v1"
 _File = Annotated[str | None, tyro.conf.arg(metavar="FILE")]
@@ -62,7 +62,7 @@ class Author:
         from jaxworld.author.endpoint import LOCAL_SERVER
 
         if not (url := self.endpoint or os.environ.get("OPENAI_BASE_URL", "").strip()):
-            raise JaxworldError(
+            raise JaxworldValueError(
                 "no language model is set. Give an OpenAI-compatible server with --endpoint URL or in OPENAI_BASE_URL, "
                 f"and its key, if it needs one, in OPENAI_API_KEY.\n\n{LOCAL_SERVER}"
             )
@@ -93,7 +93,9 @@ class Author:
             owner = os.environ.get("OPENAI_BASE_URL", "").strip() or _OPENAI
             return os.environ.get("OPENAI_API_KEY") if is_same_server(url, owner) else None
         if not (key := os.environ.get(self.key_variable)):
-            raise JaxworldError("--key-variable takes the name of an environment variable, and that one is not set")
+            raise JaxworldValueError(
+                "--key-variable takes the name of an environment variable, and that one is not set"
+            )
         return key
 
 

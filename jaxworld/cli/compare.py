@@ -9,12 +9,12 @@ import tyro
 
 from jaxworld.cli.arguments import WorldOptions
 from jaxworld.cli.output import print_json, print_rows, progress_bar
-from jaxworld.core.checks import as_count, as_seed
-from jaxworld.core.errors import JaxworldError, match_name
-from jaxworld.engine.tasks import read_settings
+from jaxworld.errors import JaxworldValueError, match_name
 from jaxworld.evaluate.comparison import COMPARED_TICKS, MOST_EPISODES, MOST_REPEAT, PLAYERS, Comparison, compare
 from jaxworld.storage.media import check_media_path, write_media
-from jaxworld.worlds.making import make
+from jaxworld.validation import as_count, as_seed
+from jaxworld.vizdoom.tasks import read_settings
+from jaxworld.worlds.make import make
 
 DISAGREE = 1  # the exit status
 
@@ -54,7 +54,7 @@ class Compare:
         player, seed = match_name(self.player, PLAYERS, "--player"), as_seed(self.seed, "--seed")
         if self.out is not None:
             if Path(self.out).suffix.lower() != ".png":
-                raise JaxworldError(f"{self.out}: the frames go in one picture, so end the name in .png.")
+                raise JaxworldValueError(f"{self.out}: the frames go in one picture, so end the name in .png.")
             check_media_path(self.out, self.overwrite)
         read_settings(self.against)  # a mistake in it should not wait for the world to load
         world = make(self.world, **self.options.for_make())

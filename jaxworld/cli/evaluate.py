@@ -7,19 +7,18 @@ from typing import Annotated, Any
 import tyro
 
 from jaxworld.cli.arguments import WorldOptions, parse_resolution
-from jaxworld.cli.judging import VideoOptions, is_video_model, print_report
+from jaxworld.cli.evaluate_video import VideoOptions, is_video_model, print_report
 from jaxworld.cli.output import print_json, print_rows, progress_bar
-from jaxworld.core.checks import as_count, as_seed
-from jaxworld.core.errors import JaxworldError, match_name
 from jaxworld.core.state import TICKS_A_SECOND
+from jaxworld.errors import JaxworldError, JaxworldValueError, match_name
 from jaxworld.evaluate.comparison import MOST_EPISODES
-from jaxworld.evaluate.drift import check_plot_path
-from jaxworld.evaluate.replaying import MOST_ROLLOUTS, MOST_TICKS, USUAL_TICKS, open_loop
+from jaxworld.evaluate.drift import MOST_ROLLOUTS, MOST_TICKS, USUAL_TICKS, check_plot_path, open_loop
+from jaxworld.evaluate.models import WRITTEN, names_written
 from jaxworld.evaluate.scoring import ENGINES, USUAL_CAP, Score, score
-from jaxworld.evaluate.subjects import WRITTEN, names_written
 from jaxworld.evaluate.video.clips import ARENA
 from jaxworld.storage.media import check_media_path, write_media
 from jaxworld.storage.pretrained import open_model
+from jaxworld.validation import as_count, as_seed
 
 _AGENT, _RECORDING, _VIDEO = "--world and an agent", "--recording", "models that make frames"
 _OWNERS = {
@@ -73,15 +72,17 @@ class Evaluate:
 
     def run(self) -> None:
         if self.world is not None and self.recording is not None:
-            raise JaxworldError("pass either --world or --recording, and not both")
+            raise JaxworldValueError("pass either --world or --recording, and not both")
         task = _RECORDING if self.recording is not None else _VIDEO if is_video_model(self.agent) else _AGENT
         if (self.world, self.recording, self.others) == (None, None, ()) and names_written(self.agent):
-            raise JaxworldError("pass either --world, to judge the ordinary renderer, or --recording, for the rules")
+            raise JaxworldValueError(
+                "pass either --world, to judge the ordinary renderer, or --recording, for the rules"
+            )
         if task == _AGENT and self.world is None:
             self._refuse_without_a_place()
         for name, owners in _OWNERS.items():
             if task not in owners and getattr(self, name) != getattr(Evaluate(self.agent), name):
-                raise JaxworldError(f"{_GROUPS.get(name, f'--{name} goes')} only with {', or '.join(owners)}")
+                raise JaxworldValueError(f"{_GROUPS.get(name, f'--{name} goes')} only with {', or '.join(owners)}")
         if self.recording is not None:
             self._compare(self.recording)
         elif task == _VIDEO:
@@ -94,8 +95,8 @@ class Evaluate:
         try:
             open_model(self.agent)
         except JaxworldError as error:
-            raise JaxworldError(f"{error} {advice}") from None
-        raise JaxworldError(f"{self.agent} makes no frames to judge. {advice}")
+            raise JaxworldValueError(f"{error} {advice}") from None
+        raise JaxworldValueError(f"{self.agent} makes no frames to judge. {advice}")
 
     def _for_make(self) -> dict[str, Any]:
         options = self.options.for_make()
@@ -104,7 +105,7 @@ class Evaluate:
     def _judge(self, world: str) -> None:
         names, seed = [self.agent, *self.others], as_seed(self.seed, "--seed")
         if self.resolution is not None and not all(map(names_written, names)):
-            raise JaxworldError("a model is judged at its own resolution, so leave out --resolution")
+            raise JaxworldValueError("a model is judged at its own resolution, so leave out --resolution")
         options = {"resolution": (64, 64)} | self._for_make()
         print_report(self.video.run(names, world, options, seed, self.out, self.overwrite), self.json)
 

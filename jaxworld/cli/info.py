@@ -9,13 +9,12 @@ from typing import Annotated, Any, get_args
 import tyro
 
 from jaxworld.cli.arguments import WorldOptions
-from jaxworld.cli.filming import View
 from jaxworld.cli.output import print_json, print_rows
-from jaxworld.cli.replaying import replay
-from jaxworld.core.errors import JaxworldError, listing, match_name
+from jaxworld.cli.video import View, replay
+from jaxworld.errors import JaxworldValueError, listing, match_name
 from jaxworld.storage.media import check_media_path
 from jaxworld.storage.recordings.fields import RecordedField
-from jaxworld.storage.recordings.recording import Recording
+from jaxworld.storage.recordings.reader import Recording
 from jaxworld.storage.recordings.store import METADATA
 from jaxworld.storage.recordings.summary import summarise
 from jaxworld.worlds.catalogue import list_worlds
@@ -51,9 +50,11 @@ class Info:
             return self._on_recording(Recording(self.world))
         if self != Info(self.world, json=self.json, options=self.options):
             found = "none is named" if self.world is None else f"there is no folder {self.world}"
-            raise JaxworldError(f"--out, --episode, --view, --overwrite and --check are for a recording, and {found}")
+            raise JaxworldValueError(
+                f"--out, --episode, --view, --overwrite and --check are for a recording, and {found}"
+            )
         if self.world is None and self.options != WorldOptions():
-            raise JaxworldError(
+            raise JaxworldValueError(
                 "these options change a world, so name one, as in `jaxworld info freedoom2 --map MAP07`"
             )
         result = {"worlds": list_worlds()} if self.world is None else describe(self.world, **self.options.for_make())
@@ -64,12 +65,12 @@ class Info:
 
     def _on_recording(self, recording: Recording) -> None:
         if self.options != WorldOptions():
-            raise JaxworldError(f"these options change a world, and {recording.name} is a recording")
+            raise JaxworldValueError(f"these options change a world, and {recording.name} is a recording")
         view: Any = match_name(self.view, get_args(View), "--view")
         if self.out is not None:
             check_media_path(self.out, self.overwrite)
         elif (self.episode, view) != (0, "rgb"):
-            raise JaxworldError("--episode and --view choose a replay, so name its file, as in --out replay.mp4")
+            raise JaxworldValueError("--episode and --view choose a replay, so name its file, as in --out replay.mp4")
         result = summarise(recording, self.check) | {"out": self.out}
         if self.out is not None:
             replay(recording, self.episode, view, self.out, self.overwrite)

@@ -9,7 +9,7 @@ from rich.console import Console
 from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn, TimeElapsedColumn
 from rich.table import Table
 
-from jaxworld.core.errors import printable
+from jaxworld.errors import printable
 
 _PIPE_WIDTH = 100_000  # so that a script finds each row on one line
 

@@ -19,14 +19,14 @@ import tyro
 
 from jaxworld.cli.arguments import WorldOptions, parse_resolution
 from jaxworld.cli.output import print_json, print_rows
-from jaxworld.core.checks import as_count, as_seed
-from jaxworld.core.errors import JaxworldError, install_advice, warn
+from jaxworld.errors import JaxworldValueError, install_advice, warn
 from jaxworld.play.clock import Clock
-from jaxworld.play.editions import open_edition, open_learned
 from jaxworld.play.folder import Folder
 from jaxworld.play.session import Settings
-from jaxworld.record.plan import choose_channels
+from jaxworld.play.world_versions import open_edition, open_learned
+from jaxworld.record.config import choose_channels
 from jaxworld.storage.pretrained import open_model
+from jaxworld.validation import as_count, as_seed
 
 _SWITCH_INTERVAL = 0.001  # seconds that a thread which is tracing may keep the game's thread waiting
 
@@ -59,7 +59,7 @@ class Play:
 
     def run(self) -> None:
         if importlib.util.find_spec("aiohttp") is None:
-            raise JaxworldError(f"this needs aiohttp, which is not installed. {install_advice('play')}.")
+            raise JaxworldValueError(f"this needs aiohttp, which is not installed. {install_advice('play')}.")
         from jaxworld.play.server import listen, serving
 
         port = None if self.port is None else as_count(self.port, "--port", 0, 65535)

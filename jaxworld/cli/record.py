@@ -8,9 +8,9 @@ import tyro
 
 from jaxworld.cli.arguments import WorldOptions, parse_resolution
 from jaxworld.cli.output import print_json, print_rows, progress_bar
-from jaxworld.core.errors import JaxworldError, listing, match_name
+from jaxworld.errors import JaxworldValueError, listing, match_name
 from jaxworld.evaluate.scoring import ENGINES
-from jaxworld.record.plan import CHANNELS
+from jaxworld.record.config import CHANNELS
 from jaxworld.record.recording import USUAL_EPISODES, USUAL_STEPS, record
 from jaxworld.storage.recordings.importing import import_videos
 
@@ -79,10 +79,10 @@ class Record:
 
     def _refuse_unused(self, engine: str) -> None:
         if engine != "video" and self.table is not None:
-            raise JaxworldError("--table belongs to a video. Add --engine video, or leave it out.")
+            raise JaxworldValueError("--table belongs to a video. Add --engine video, or leave it out.")
         usual = Record(self.world, self.out)
         given = [name for name in _PLAYING if getattr(self, name) != getattr(usual, name)]
         given += [name for name, value in vars(self.options).items() if value != getattr(usual.options, name)]
         if engine == "video" and given:
             flags = listing("--" + name.replace("_", "-") for name in given)
-            raise JaxworldError(f"a video is imported as it is, so leave out {flags}.")
+            raise JaxworldValueError(f"a video is imported as it is, so leave out {flags}.")

@@ -10,8 +10,8 @@ import tyro
 
 from jaxworld.cli.output import print_json, print_rows, progress_bar
 from jaxworld.train.sweeps.results import Row, SweepResult
+from jaxworld.train.sweeps.run import sweep
 from jaxworld.train.sweeps.space import shown
-from jaxworld.train.sweeps.sweeping import sweep
 
 NONE_COMPLETE = 1  # the exit status
 _MOST_ROWS, _MOST_FAILURES = 30, 10  # printed; the CSV has them all

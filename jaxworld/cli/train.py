@@ -13,18 +13,17 @@ from typing import Annotated, Any
 import tyro
 from rich.progress import TimeRemainingColumn
 
+from jaxworld.backend.devices import join_processes, use_every_core
+from jaxworld.backend.hosts import is_first
 from jaxworld.cli.output import print_json, print_rows, progress_bar
-from jaxworld.core.devices import join_processes, use_every_core
-from jaxworld.core.errors import JaxworldError, printable
-from jaxworld.core.processes import is_first
+from jaxworld.config.documents import read_setting
+from jaxworld.errors import JaxworldValueError, printable
 from jaxworld.train.config import Config, read_config
-from jaxworld.train.folder import FINAL
 from jaxworld.train.learner import Metrics
 from jaxworld.train.loop import train
-from jaxworld.train.metrics import as_json
-from jaxworld.train.plot import PLOT
-from jaxworld.train.reading import read_setting
+from jaxworld.train.metrics import PLOT, as_json
 from jaxworld.train.run import Result
+from jaxworld.train.run_folder import FINAL
 
 TERMINATED = 128 + signal.SIGTERM
 _LOG_SECONDS = 30  # between lines of progress where there is no terminal
@@ -71,7 +70,9 @@ class Train:
         if self.coordinator is not None and self.processes is not None and self.process_id is not None:
             join_processes(self.coordinator, self.processes, self.process_id)
         elif (self.coordinator, self.processes, self.process_id) != (None, None, None):
-            raise JaxworldError("--coordinator, --processes and --process-id go together. Pass all three, or none.")
+            raise JaxworldValueError(
+                "--coordinator, --processes and --process-id go together. Pass all three, or none."
+            )
 
 
 def _train_with_bar(config: Config, out: str) -> Result:

@@ -6,7 +6,7 @@ from typing import Any
 import jax.numpy as jnp
 from flax import struct
 
-from jaxworld.core.errors import JaxworldError
+from jaxworld.errors import JaxworldValueError
 
 
 class Action(struct.PyTreeNode):
@@ -31,7 +31,7 @@ class Action(struct.PyTreeNode):
             value = getattr(self, field.name)
             array = jnp.asarray(0 if value is None else value, jnp.int32 if field.name == "weapon" else float)
             if array.shape not in ((), (players,)):
-                raise JaxworldError(
+                raise JaxworldValueError(
                     f"Action.{field.name} has shape {array.shape}; it must be a scalar or have shape ({players},), "
                     "one value a player. To step a batch, use jax.vmap or jw.rollout."
                 )

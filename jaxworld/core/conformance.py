@@ -13,13 +13,14 @@ from jaxtyping import Array, Bool
 from jaxworld.backend.keys import is_key, without_key
 from jaxworld.backend.promotion import standard_promotion
 from jaxworld.core.action import Action
-from jaxworld.core.arrays import select
-from jaxworld.core.checks import as_count, check_new_stage
-from jaxworld.core.errors import JaxworldError, listing, match_name, warn
+from jaxworld.core.checks import check_new_stage
 from jaxworld.core.state import State
-from jaxworld.core.stepping import call_stage, run_stages
-from jaxworld.core.trees import is_float, is_under, named_leaves
+from jaxworld.core.step import call_stage, run_stages
 from jaxworld.core.world import World
+from jaxworld.errors import JaxworldError, JaxworldValueError, listing, match_name, warn
+from jaxworld.ops.masks import tree_where
+from jaxworld.ops.trees import is_float, is_under, named_leaves
+from jaxworld.validation import as_count
 
 _EPISODES, _TICKS, _HOLD = 4, 24, 3  # the first episode is at rest; in the others an action lasts _HOLD ticks
 _AXES = {"forward": 1.0, "strafe": 1.0, "turn": 1.0, "yaw": 0.3, "pitch": 0.1}  # the other fields are buttons
@@ -49,7 +50,9 @@ def check_stage(world: World, name: str) -> None:
     the states that it meets in a few short episodes of random actions.
     """
     if not isinstance(world, World) or not isinstance(name, str):
-        raise JaxworldError('check_stage takes a world and the name of a stage, as in check_stage(world, "movement")')
+        raise JaxworldValueError(
+            'check_stage takes a world and the name of a stage, as in check_stage(world, "movement")'
+        )
     name = match_name(name, world.stages, "stage")
     check_new_stage(name, world.stages[name])
     if hasattr(stage := world.stages[name], "slots"):
@@ -69,7 +72,7 @@ def check_stage(world: World, name: str) -> None:
 
 
 def _fail(name: str, cause: str) -> NoReturn:
-    raise JaxworldError(f"stage {name!r} {cause}")
+    raise JaxworldValueError(f"stage {name!r} {cause}")
 
 
 @contextlib.contextmanager
@@ -82,7 +85,7 @@ def _blaming(name: str, failure: str) -> Iterator[None]:
         cause = str(error).partition("\n")[0]
         if isinstance(error, _NEEDS_VALUE):
             failure = "branches in Python on a traced value; use jnp.where or jax.lax.cond"
-        raise JaxworldError(f"stage {name!r} {failure}. {type(error).__name__}: {cause}") from error
+        raise JaxworldValueError(f"stage {name!r} {failure}. {type(error).__name__}: {cause}") from error
 
 
 def _runner(name: str) -> Callable[[World, State, Action], State]:
@@ -131,7 +134,7 @@ def _actions(players: int, episode: int, ticks: int = _TICKS) -> list[Action]:
 def _watched_step(world: World, state: State, action: Action) -> tuple[State, dict[str, State]]:
     """Also returns every stage's input, events of this tick included, so one compilation serves all of them."""
     *given, after = run_stages(world, state.cleared(), jax.tree.map(lambda field: field[: world.players], action))
-    after = select(state.ended, state, after.replace(tick=state.tick + 1))
+    after = tree_where(state.ended, state, after.replace(tick=state.tick + 1))
     return after, dict(zip(world.stage_order, given, strict=True))
 
 

@@ -7,7 +7,7 @@ import numpy as np
 from flax import struct
 from jaxtyping import Array, Float, Int, UInt8
 
-from jaxworld.core.showing import Shown
+from jaxworld.core.display import Shown
 
 FAR = 65536.0  # the depth of the sky
 

@@ -9,8 +9,8 @@ import jax.numpy as jnp
 from flax import struct
 from jaxtyping import Array, Bool, Float, Int
 
-from jaxworld.core.arrays import take
-from jaxworld.core.errors import match_name
+from jaxworld.errors import match_name
+from jaxworld.ops.indexing import take
 
 
 class Activity(enum.IntEnum):

@@ -10,7 +10,7 @@ from jaxtyping import Array, Float, Int
 
 from jaxworld.core.protocols import STOPS_PLAYERS
 from jaxworld.core.state import State
-from jaxworld.core.stepping import footing_of
+from jaxworld.core.step import footing_of
 
 if TYPE_CHECKING:
     from jaxworld.core.world import World

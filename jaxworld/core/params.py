@@ -8,9 +8,9 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array
 
-from jaxworld.core.errors import JaxworldError, listing, match_name
-from jaxworld.core.faults import nan_where, refuse_where
-from jaxworld.core.trees import is_float, is_under, named_leaves
+from jaxworld.core.traced_errors import nan_where, refuse_where
+from jaxworld.errors import JaxworldValueError, listing, match_name
+from jaxworld.ops.trees import is_float, is_under, named_leaves
 
 _ADDED_UP = ("outcome/living_reward", "movement/friction")
 
@@ -42,16 +42,16 @@ def write_params(parts: Mapping[str, Any], some: Mapping[str, Any]) -> dict[str,
         try:
             array = jnp.asarray(value, known[name].dtype)
         except (TypeError, ValueError) as error:
-            raise JaxworldError(f"parameter {name!r} must be a number or an array, not {value!r}") from error
+            raise JaxworldValueError(f"parameter {name!r} must be a number or an array, not {value!r}") from error
         if array.shape not in ((), known[name].shape):
-            raise JaxworldError(
+            raise JaxworldValueError(
                 f"parameter {name!r} has shape {known[name].shape}, not {array.shape}. "
                 "To vary it over a batch, call with_params under jax.vmap."
             )
         if any(isinstance(part, jax.core.Tracer) for part in jax.tree.leaves(value)):
             flags.append(jnp.any(jnp.isnan(array)))
         elif np.isnan(np.asarray(value, float)).any():
-            raise JaxworldError(f"parameter {name!r} is NaN")
+            raise JaxworldValueError(f"parameter {name!r} is NaN")
         values[name] = jnp.broadcast_to(array, known[name].shape)
     if flags:
         has_nan = jnp.any(jnp.stack(flags))

@@ -8,9 +8,9 @@ import jax.numpy as jnp
 from flax import struct
 from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray
 
-from jaxworld.core.arrays import select
-from jaxworld.core.showing import Shown
-from jaxworld.core.trees import LABEL
+from jaxworld.core.display import Shown
+from jaxworld.ops.masks import tree_where
+from jaxworld.ops.trees import LABEL
 
 TICKS_A_SECOND = 35
 
@@ -66,7 +66,7 @@ class Entities(struct.PyTreeNode):
         def write(field: Array, value: Any) -> Array:
             old = field[start : start + len(mask)]
             new = jnp.broadcast_to(value, (len(mask), *field.shape[1:]))[: len(old)].astype(field.dtype)
-            return overwrite_rows(field, select(mask[: len(old)], new, old), start) if len(old) else field
+            return overwrite_rows(field, tree_where(mask[: len(old)], new, old), start) if len(old) else field
 
         return self._written(write, fields)
 

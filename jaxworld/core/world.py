@@ -10,29 +10,23 @@ import numpy as np
 from flax import struct
 from jaxtyping import Array, Bool, Int, PRNGKeyArray, UInt8
 
+from jaxworld.backend.jit_cache import jit_for
 from jaxworld.backend.promotion import standard_promotion
-from jaxworld.core import stepping
+from jaxworld.core import step
 from jaxworld.core.action import Action
-from jaxworld.core.checks import (
-    as_key,
-    as_resolution,
-    check_action,
-    check_index,
-    check_modes,
-    check_new_stage,
-    checked_state,
-)
-from jaxworld.core.errors import JaxworldError, listing, match_name
-from jaxworld.core.faults import is_outside, nan_where, refuse_where, spoiled_where
+from jaxworld.core.checks import as_key, check_action, check_index, check_modes, check_new_stage, checked_state
 from jaxworld.core.frame import Frame
 from jaxworld.core.kinds import Kinds, Pool
 from jaxworld.core.neighbourhood import Neighbourhood, sample_neighbourhood
 from jaxworld.core.params import read_params, write_params
-from jaxworld.core.programs import jit_for
 from jaxworld.core.protocols import Bots, Renderer, Spawner, Stage, Terrain
-from jaxworld.core.softness import Softness
+from jaxworld.core.registry import stored_name
 from jaxworld.core.state import EYE_ATTRIBUTES, State
-from jaxworld.core.trees import LABEL, first_difference, is_float, strong_array
+from jaxworld.core.traced_errors import is_outside, nan_where, refuse_where, spoiled_where
+from jaxworld.errors import JaxworldValueError, listing, match_name
+from jaxworld.ops.surrogates import Softness
+from jaxworld.ops.trees import LABEL, first_difference, is_float, strong_array
+from jaxworld.validation import as_resolution
 
 # Raise it when a golden trajectory changes. No fingerprint holds it, so that what was stored goes on.
 BEHAVIOUR_VERSION = 2
@@ -82,7 +76,7 @@ class World(struct.PyTreeNode):
         """A hash of the rules and the assets; not of the resolution or `with_params`."""
         if not self.restaged:
             return self.origin
-        stages = repr([(name, type(stage).__qualname__) for name, stage in self.stages.items()])
+        stages = repr([(name, _class_name(stage)) for name, stage in self.stages.items()])
         return f"{self.origin}+{hashlib.sha256(stages.encode()).hexdigest()[:8]}"
 
     def reset(self, key: PRNGKeyArray, level: Int[Array, ""] | int | None = None) -> State:
@@ -95,7 +89,7 @@ class World(struct.PyTreeNode):
             )
         elif level is not None:
             if np.ndim(level) or np.asarray(level).item() not in self.levels:
-                raise JaxworldError(f"{self.name} has no level {level}. Its levels are {listing(self.levels)}.")
+                raise JaxworldValueError(f"{self.name} has no level {level}. Its levels are {listing(self.levels)}.")
             level = int(level)
         return jit_for(self.origin, _reset)(self, as_key(key), level)
 
@@ -109,7 +103,7 @@ class World(struct.PyTreeNode):
         state = checked_state(self, state, memory=False)
         check_index(player, self.seats, "player")
         if not isinstance(smooth, bool | np.bool_):
-            raise JaxworldError(f"smooth must be True or False, and static under jit, not {smooth!r:.60}")
+            raise JaxworldValueError(f"smooth must be True or False, and static under jit, not {smooth!r:.60}")
         if isinstance(player, jax.core.Tracer):
             return jit_for(self.origin, _render_traced, 3)(self, state, player, bool(smooth))
         return jit_for(self.origin, _render, 3)(self, state, player, bool(smooth))
@@ -127,7 +121,7 @@ class World(struct.PyTreeNode):
         check_index(entity, len(state.entities.id), "entity slot")
         for name, value in {"x": x, "y": y, "yaw": yaw, "z": z}.items():
             if value is not None and np.ndim(value):
-                raise JaxworldError(f"place takes one number as {name}, not shape {np.shape(value)}; use jax.vmap")
+                raise JaxworldValueError(f"place takes one number as {name}, not shape {np.shape(value)}; use jax.vmap")
         return _place(self, state, x, y, z, yaw, entity)
 
     @standard_promotion()
@@ -154,7 +148,7 @@ class World(struct.PyTreeNode):
     def with_stage(self, name: str, stage: Stage, after: str | None = None) -> "World":
         """Replaces the stage of that name, or adds it: `after` another, or else last."""
         if name in _PARTS:
-            raise JaxworldError(f"a stage cannot be called {name!r}: that name is taken in world.params")
+            raise JaxworldValueError(f"a stage cannot be called {name!r}: that name is taken in world.params")
         stage = stage.bind(self) if hasattr(stage, "bind") else stage
         check_new_stage(name, stage)
         name = next((known for known in self.stage_order if known.casefold() == name.casefold()), name)
@@ -180,16 +174,21 @@ class World(struct.PyTreeNode):
             if hasattr(stage, "init"):
                 fresh = stage.init(self, state)
                 if isinstance(fresh, State):
-                    raise JaxworldError(f"stage {name!r}: init must return the stage's memory, not a State")
+                    raise JaxworldValueError(f"stage {name!r}: init must return the stage's memory, not a State")
                 fresh = jax.tree.map(strong_array, fresh)
                 fits = name in state.memory and first_difference(fresh, state.memory[name]) is None
                 memory[name] = state.memory[name] if fits else fresh
         return state.replace(memory=memory)
 
 
+def _class_name(stage: Stage) -> str:
+    """The stored name where there is one, so that renaming a class does not change fingerprints."""
+    return stored_name(type(stage)) or type(stage).__qualname__
+
+
 def _reset(world: World, key: PRNGKeyArray, level: Int[Array, ""] | None) -> State:
     chosen = jnp.asarray(0 if level is None else level).astype(jnp.int32)
-    state = stepping.reset(world, key, chosen, jnp.array(level is None)).replace(fingerprint=world.origin)
+    state = step.reset(world, key, chosen, jnp.array(level is None)).replace(fingerprint=world.origin)
     if level is None:
         return state
     is_bad = _lacks_level(world, level)
@@ -201,7 +200,7 @@ def _lacks_level(world: World, level: Any) -> Bool[Array, ""]:
 
 
 def _step(world: World, state: State, action: Action) -> State:
-    return stepping.step(world, state, action.for_players(world.players))
+    return step.step(world, state, action.for_players(world.players))
 
 
 def _render(world: World, state: State, player: Int[Array, ""], smooth: bool) -> Frame:
@@ -220,7 +219,7 @@ def _place(world: World, state: State, x: Array, y: Array, z: Array | None, yaw:
     entities = state.entities
     xy = jnp.array([x, y], entities.position.dtype)
     position = jnp.append(xy, world.terrain.surface(state.terrain, xy) if z is None else jnp.asarray(z, xy.dtype))
-    footing = stepping.footing_of(world, state, entities.kind[slot], position)
+    footing = step.footing_of(world, state, entities.kind[slot], position)
     position = position.at[2].set(footing.floor) if z is None else position
     rest = dict.fromkeys(("velocity", *EYE_ATTRIBUTES), 0.0)
     entities = entities.with_slot(slot, position=position, yaw=yaw, cell=footing.cell, floor=footing.floor, **rest)

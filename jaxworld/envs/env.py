@@ -11,21 +11,22 @@ import numpy as np
 from jaxtyping import Array, ArrayLike, Bool, Float, Int, PRNGKeyArray
 
 from jaxworld.backend import kernel
+from jaxworld.backend.jit_cache import jit_for
 from jaxworld.core.action import Action
-from jaxworld.core.arrays import update_if
-from jaxworld.core.checks import as_count, as_key, check_index, checked_state
-from jaxworld.core.errors import JaxworldError, match_name
-from jaxworld.core.faults import is_outside, is_tracing, nan_where, require_room
+from jaxworld.core.checks import as_key, check_index, checked_state
 from jaxworld.core.frame import Frame
-from jaxworld.core.held import Held
-from jaxworld.core.policies import call_held, hold_function
-from jaxworld.core.programs import jit_for
 from jaxworld.core.state import State
-from jaxworld.core.transition import AutoReset, transition
+from jaxworld.core.traced_errors import is_outside, is_tracing, nan_where, require_room
 from jaxworld.core.world import World
 from jaxworld.envs.spaces import Box, Discrete
-from jaxworld.learned.actions import action_at, parse_actions, usual_actions
-from jaxworld.learned.features import state_features
+from jaxworld.errors import JaxworldValueError, match_name
+from jaxworld.learned.agent.actions import action_at, parse_actions, usual_actions
+from jaxworld.learned.agent.features import state_features
+from jaxworld.ops.masks import update_if
+from jaxworld.rollouts.policies import call_held, hold_function
+from jaxworld.rollouts.transition import AutoReset, transition
+from jaxworld.rollouts.user_functions import Held
+from jaxworld.validation import as_count
 
 Params = Mapping[str, Any] | None
 Step = tuple[Any, State, Float[Array, ""], Bool[Array, ""], dict[str, Any]]
@@ -52,7 +53,7 @@ class Env:
         actions: Sequence[str] | Sequence[Action] | None = None,
     ) -> None:
         if not isinstance(world, World):
-            raise JaxworldError(f'Env takes a world, as in jw.Env(jw.make("maze")), not {type(world).__name__}')
+            raise JaxworldValueError(f'Env takes a world, as in jw.Env(jw.make("maze")), not {type(world).__name__}')
         require_one_player(world, "an Env")
         self._world, self._repeat = world, as_count(repeat, "repeat")
         observer = _as_observer(observe)
@@ -130,7 +131,9 @@ class Env:
         if params is None:
             return self
         if not isinstance(params, Mapping):
-            raise JaxworldError(f"params must be a dict with some of env.default_params, not {type(params).__name__}")
+            raise JaxworldValueError(
+                f"params must be a dict with some of env.default_params, not {type(params).__name__}"
+            )
         (world, *rest), fixed = self.tree_flatten()
         return self.tree_unflatten(fixed, (world.with_params(params), *rest))
 
@@ -146,7 +149,7 @@ class Env:
 
 def require_one_player(world: World, interface: str) -> None:
     if world.players != 1:
-        raise JaxworldError(
+        raise JaxworldValueError(
             f"{world.name} has {world.players} players, and {interface} takes one. Pass players=1, and bots=N for "
             "opponents. To steer them all, use jaxworld.envs.pettingzoo_env.parallel_env or jw.rollout."
         )
@@ -187,7 +190,7 @@ def _as_observer(observe: Any) -> Any:
     if callable(observe):
         return observe
     if not isinstance(observe, str | None):
-        raise JaxworldError(
+        raise JaxworldValueError(
             f'observe must be a name such as "pixels", or a function of (world, state), not {observe!r}'
         )
     name = match_name("pixels" if observe is None else observe, _OBSERVATIONS, "observation")
@@ -206,7 +209,7 @@ def _as_actions(actions: Any, buttons: tuple[str, ...]) -> tuple[tuple[tuple[str
         names = ["+".join(map(str, action)) if isinstance(action, list | tuple) else action for action in actions]
         if all(isinstance(name, str) for name in names):
             return parse_actions(names, buttons), None
-    raise JaxworldError(
+    raise JaxworldValueError(
         f'actions must be a list of strings such as "move_forward+turn_left", or a list of jw.Action, not {actions!r}'
     )
 
@@ -214,7 +217,7 @@ def _as_actions(actions: Any, buttons: tuple[str, ...]) -> tuple[tuple[tuple[str
 def _check_number(action: Any, count: int) -> None:
     dtype = action.dtype if hasattr(action, "dtype") else np.asarray(action).dtype
     if np.ndim(action) or not jnp.issubdtype(dtype, jnp.integer):
-        raise JaxworldError(
+        raise JaxworldValueError(
             f"an action is one whole number from 0 to {count - 1} or a jw.Action, not {dtype}{list(np.shape(action))}. "
             "To step a batch, use jax.vmap."
         )

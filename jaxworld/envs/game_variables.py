@@ -8,11 +8,11 @@ import jax.numpy as jnp
 from jaxtyping import Array, Float, Int
 
 from jaxworld.backend.promotion import standard_promotion
-from jaxworld.core.errors import JaxworldError, suggestion
 from jaxworld.core.kinds import Activity
 from jaxworld.core.state import State
 from jaxworld.core.world import World
-from jaxworld.rules.weapons import Weapons
+from jaxworld.errors import JaxworldValueError, suggestion
+from jaxworld.stages.player.weapons import Weapons
 
 _WEAPON_SLOTS = range(10)
 
@@ -25,7 +25,7 @@ def match_variables(world: World, names: Iterable[str], where: str) -> tuple[str
     matched = []
     for name in map(str, names):
         if (found := name if name in known else spellings.get(name.replace("_", "").casefold())) is None:
-            raise JaxworldError(
+            raise JaxworldValueError(
                 f"{where}: jaxworld has no game variable {name!r}. {suggestion(name, known)} "
                 "To list others than the task's, pass game_variables=[...]."
             )

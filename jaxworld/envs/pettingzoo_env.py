@@ -7,8 +7,8 @@ from typing import Any
 
 import numpy as np
 
-from jaxworld.core.errors import JaxworldError, install_advice, listing, warn
 from jaxworld.core.world import World
+from jaxworld.errors import JaxworldError, JaxworldValueError, install_advice, listing, warn
 
 try:
     from gymnasium import Space
@@ -17,8 +17,8 @@ try:
 except ImportError as error:
     raise ImportError(f"this adapter needs {error.name}. {install_advice('envs')}.", name=error.name) from error
 
-from jaxworld.envs.fleet import Report
-from jaxworld.envs.gymnasium_task import GymnasiumTask, Observation, as_seed, require_reset, row_of
+from jaxworld.envs.task import GymnasiumTask, Observation, as_seed, require_reset, row_of
+from jaxworld.envs.vector import Report
 
 Infos = dict[str, dict[str, Any]]
 
@@ -68,11 +68,13 @@ class PlayersEnv(ParallelEnv):
         require_reset(self._last)
         if not self.agents:
             if actions:
-                raise JaxworldError("the episode has ended. Call reset.")
+                raise JaxworldValueError("the episode has ended. Call reset.")
             return {}, {}, {}, {}, {}
         names = self.possible_agents
         if not isinstance(actions, Mapping) or set(actions) != set(names):
-            raise JaxworldError(f"step takes a dict with an action for each of {listing(names)}, not {actions!r:.120}")
+            raise JaxworldValueError(
+                f"step takes a dict with an action for each of {listing(names)}, not {actions!r:.120}"
+            )
         report = self._task.run(np.stack([self._held(name, actions[name]) for name in names]), {})
         terminated, truncated = bool(report.terminated[0]), bool(report.truncated[0])
         if terminated or truncated:
@@ -89,14 +91,16 @@ class PlayersEnv(ParallelEnv):
 
     def _known(self, agent: str) -> str:
         if agent not in self.possible_agents:
-            raise JaxworldError(f"{self.world.name} has no player {agent!r}. It has {listing(self.possible_agents)}.")
+            raise JaxworldValueError(
+                f"{self.world.name} has no player {agent!r}. It has {listing(self.possible_agents)}."
+            )
         return agent
 
     def _held(self, agent: str, action: Any) -> np.ndarray:
         try:
             return self._task.held(action, ())
         except JaxworldError as error:
-            raise JaxworldError(f"{agent}: {error}") from None
+            raise JaxworldValueError(f"{agent}: {error}") from None
 
     def _take(self, report: Report) -> tuple[dict[str, Observation], Infos]:
         self._last, names = report, self.possible_agents

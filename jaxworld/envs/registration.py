@@ -21,7 +21,7 @@ def register_ids() -> None:
         if id not in gymnasium.registry:
             gymnasium.register(
                 id,
-                entry_point="jaxworld.envs.gymnasium_envs:SingleEnv",
-                vector_entry_point="jaxworld.envs.gymnasium_envs:BatchedEnv",
+                entry_point="jaxworld.envs.gymnasium_env:SingleEnv",
+                vector_entry_point="jaxworld.envs.gymnasium_env:BatchedEnv",
                 kwargs={} if source is None else {"source": source, "players": 1},
             )

@@ -10,15 +10,15 @@ import jax.numpy as jnp
 from jaxtyping import PRNGKeyArray
 
 from jaxworld.core.action import BUTTONS, Action, press
-from jaxworld.core.errors import JaxworldError, listing, suggestion
-from jaxworld.core.held import Held
-from jaxworld.core.policies import is_agent
 from jaxworld.core.state import State
-from jaxworld.core.trees import first_difference, strong_array
 from jaxworld.core.world import World
-from jaxworld.evaluate.players import random_player
+from jaxworld.errors import JaxworldError, JaxworldValueError, listing, suggestion
+from jaxworld.ops.trees import first_difference, strong_array
+from jaxworld.rollouts.policies import is_agent
+from jaxworld.rollouts.scripted import random_player
+from jaxworld.rollouts.user_functions import Held
 from jaxworld.storage.atomic import as_path, os_errors, surviving
-from jaxworld.storage.checkpoints import load
+from jaxworld.storage.checkpoints.checkpoint import load
 from jaxworld.storage.pretrained import pretrained, pretrained_names
 
 RANDOM = "random"
@@ -55,7 +55,7 @@ def open_agent(given: Any) -> tuple[Any, str]:
     else:
         agent, name = _load(os.fsdecode(given)), os.fsdecode(given)
     if not is_agent(agent) or isinstance(agent, type):
-        raise JaxworldError(
+        raise JaxworldValueError(
             f"{name}: this is a {type(agent).__name__}, not an agent. An agent has start() and "
             "act(observation, carry, key); `jaxworld train` leaves one in DIR/final."
         )
@@ -71,7 +71,9 @@ def _load(name: str) -> Any:
     if name.strip().casefold().startswith(_SHIPPED):
         return pretrained(name)
     known = [RANDOM, *(shipped for shipped in pretrained_names() if shipped.startswith(_SHIPPED))]
-    raise JaxworldError(f"{name}: there is no such checkpoint, and no agent has that name. {suggestion(name, known)}")
+    raise JaxworldValueError(
+        f"{name}: there is no such checkpoint, and no agent has that name. {suggestion(name, known)}"
+    )
 
 
 def fit_buttons(agent: Any, name: str, buttons: tuple[str, ...], task: str) -> Any:
@@ -82,7 +84,7 @@ def fit_buttons(agent: Any, name: str, buttons: tuple[str, ...], task: str) -> A
     named = [held for held in actions if isinstance(held, tuple)] if isinstance(actions, tuple | list) else []
     used = dict.fromkeys(button for held in named for button in held if isinstance(button, str))
     if missing := [button for button in used if button not in buttons]:
-        raise JaxworldError(
+        raise JaxworldValueError(
             f"{name} presses {listing(missing)}, which {task} lacks. Its buttons are {listing(buttons)}."
         )
     return agent
@@ -96,7 +98,7 @@ def sees(agent: Any) -> str:
 def act(agent: Any, observation: Any, carry: Any, key: PRNGKeyArray) -> tuple[Action, Any]:
     result = agent.act(observation, carry, key)
     if not (isinstance(result, tuple) and len(result) == 2 and isinstance(result[0], Action)):
-        raise JaxworldError(f"{type(agent).__name__}.act must return (jw.Action, carry), not {result!r:.80}")
+        raise JaxworldValueError(f"{type(agent).__name__}.act must return (jw.Action, carry), not {result!r:.80}")
     return result[0].for_players(1), result[1]
 
 

@@ -12,15 +12,15 @@ from jaxtyping import Array, UInt8
 
 from jaxworld.backend.promotion import standard_promotion
 from jaxworld.core.action import BUTTONS, press
-from jaxworld.core.checks import as_count, as_seed
-from jaxworld.core.errors import JaxworldError, listing, match_name
 from jaxworld.core.state import State
-from jaxworld.core.transition import transition
 from jaxworld.core.world import World, at_resolution
-from jaxworld.engine.process import RESOLUTION
-from jaxworld.engine.tasks import Settings, open_task, read_settings
+from jaxworld.errors import JaxworldValueError, listing, match_name
 from jaxworld.evaluate.episodes import Play, Player, play_engine, play_world
+from jaxworld.rollouts.transition import transition
 from jaxworld.storage.media import tile
+from jaxworld.validation import as_count, as_seed
+from jaxworld.vizdoom.process import RESOLUTION
+from jaxworld.vizdoom.tasks import Settings, open_task, read_settings
 
 SHARE, STANDARD_ERRORS = 0.1, 3.0  # two means agree if they are within either
 COMPARED_TICKS = 2100  # of an episode, unless another cap is given
@@ -104,10 +104,12 @@ def compare(
     cap, seed = as_count(cap, "cap"), as_seed(seed)
     player = cast(Player, match_name(player, PLAYERS, "player"))
     if world.players != 1:
-        raise JaxworldError(f"{world.name} has {world.players} players; only a world with one can be compared.")
+        raise JaxworldValueError(f"{world.name} has {world.players} players; only a world with one can be compared.")
     settings = read_settings(config)._replace(resolution=RESOLUTION)
     if unknown := [button.upper() for button in settings.buttons if button not in BUTTONS]:
-        raise JaxworldError(f"{settings.path}: the players cannot press {listing(unknown)}. Compare a copy without.")
+        raise JaxworldValueError(
+            f"{settings.path}: the players cannot press {listing(unknown)}. Compare a copy without."
+        )
     notes = []
     if set(world.buttons) != set(settings.buttons):
         notes.append(

@@ -15,18 +15,18 @@ from flax import struct
 from jax import lax
 from jaxtyping import Array, Float, Int, PRNGKeyArray, Shaped
 
-from jaxworld.backend.limits import cores
 from jaxworld.backend.promotion import standard_promotion
+from jaxworld.backend.resources import cores
 from jaxworld.core.action import Action, press
-from jaxworld.core.faults import require_room
-from jaxworld.core.held import Held
-from jaxworld.core.policies import hold_policy, observe
 from jaxworld.core.state import State
-from jaxworld.core.transition import transition
+from jaxworld.core.traced_errors import require_room
 from jaxworld.core.world import World
-from jaxworld.engine.tasks import Settings, Task, buttons_for, open_task
 from jaxworld.evaluate import agents
-from jaxworld.evaluate.players import Columns, columns_of, random_player, scripted_player
+from jaxworld.rollouts.policies import hold_policy, observe
+from jaxworld.rollouts.scripted import Columns, columns_of, random_player, scripted_player
+from jaxworld.rollouts.transition import transition
+from jaxworld.rollouts.user_functions import Held
+from jaxworld.vizdoom.tasks import Settings, Task, buttons_for, open_task
 
 Player = Literal["random", "scripted"]
 Advance = Callable[[int], None]  # is told how many more episodes are done

@@ -10,14 +10,14 @@ from jaxtyping import Bool
 from scipy.ndimage import distance_transform_edt
 from scipy.special import xlogy
 
-from jaxworld.core.checks import as_count
-from jaxworld.core.errors import JaxworldError
+from jaxworld.errors import JaxworldValueError
 from jaxworld.learned.growth.completion import Completion
 from jaxworld.learned.growth.discovery import Discovery
 from jaxworld.storage.atomic import PathLike
 from jaxworld.train.supervised.data import Data
-from jaxworld.train.supervised.growth import Search
-from jaxworld.train.supervised.scenes import Scenes, gather_scenes
+from jaxworld.train.supervised.growth.dataset import Scenes, gather_scenes
+from jaxworld.train.supervised.growth.models import Search
+from jaxworld.validation import as_count
 
 Grid = Bool[np.ndarray, "x y z"]
 
@@ -60,7 +60,7 @@ def score_discovery(stage: Discovery, recordings: Sequence[PathLike], views: int
     ]
     places, kinds, expected, free, counts = (np.sum(part, axis=0, dtype=float) for part in zip(*rows, strict=True))
     if not (count := counts.sum()):
-        raise JaxworldError("no view of these recordings hides an entity of a kind that the model knows")
+        raise JaxworldValueError("no view of these recordings hides an entity of a kind that the model knows")
     even_places = -xlogy(count, count / free) - xlogy(free - count, 1 - count / free)
     figures = {"model": (expected, places, kinds), "even": (count, even_places, -xlogy(counts, counts / count).sum())}
     return {
@@ -71,9 +71,9 @@ def score_discovery(stage: Discovery, recordings: Sequence[PathLike], views: int
 
 def _scenes(stage: Any, wanted: Callable[..., Any], recordings: Sequence[PathLike], views: int) -> Scenes:
     if type(stage) is not wanted:
-        raise JaxworldError(f"expected a {wanted.__name__} stage, not {type(stage).__name__}")
+        raise JaxworldValueError(f"expected a {wanted.__name__} stage, not {type(stage).__name__}")
     if not isinstance(recordings, list | tuple) or not recordings:
-        raise JaxworldError(f"recordings must be a list of folders, not {recordings!r:.80}")
+        raise JaxworldValueError(f"recordings must be a list of folders, not {recordings!r:.80}")
     data, kinds = Data([str(path) for path in recordings], "recordings"), getattr(stage, "binding", None)
     return gather_scenes(data, stage.shape, stage.voxel, as_count(views, "views"), kinds.kinds if kinds else ())
 

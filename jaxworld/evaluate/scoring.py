@@ -14,17 +14,17 @@ from jaxtyping import Float, Int, UInt8
 from scipy.special import stdtrit
 
 from jaxworld.backend.promotion import standard_promotion
-from jaxworld.core.checks import as_count, as_seed
-from jaxworld.core.errors import JaxworldError, listing, match_name
 from jaxworld.core.world import World, at_resolution
-from jaxworld.engine.tasks import Settings, read_settings
 from jaxworld.envs.env import require_one_player
-from jaxworld.envs.task_files import find_config, played_source
+from jaxworld.errors import JaxworldValueError, listing, match_name
 from jaxworld.evaluate.agents import fit_buttons, open_agent, sees
 from jaxworld.evaluate.comparison import MOST_EPISODES, MOST_REPEAT
 from jaxworld.evaluate.episodes import Play, play_engine, play_world
+from jaxworld.validation import as_count, as_seed
+from jaxworld.vizdoom.tasks import Settings, read_settings
 from jaxworld.worlds.catalogue import find_entry
-from jaxworld.worlds.making import make
+from jaxworld.worlds.make import make
+from jaxworld.worlds.task_files import find_config, played_source
 
 ENGINES = ("jaxworld", "vizdoom")
 USUAL_CAP = 10_500  # ticks, which is five minutes
@@ -86,7 +86,7 @@ def score(
     engine, episodes = match_name(str(engine), ENGINES, "engine"), as_count(episodes, "episodes", most=MOST_EPISODES)
     cap, seed = as_count(cap, "cap"), as_seed(seed)
     if not isinstance(world, World | str | os.PathLike):
-        raise JaxworldError(f'world must be a jw.World or a name such as "doom/basic", not {type(world).__name__}')
+        raise JaxworldValueError(f'world must be a jw.World or a name such as "doom/basic", not {type(world).__name__}')
     agent, name = open_agent(agent)
     repeat = as_count(getattr(agent, "repeat", 1), f"the repeat of {name}", most=MOST_REPEAT)
     options = {option: value for option, value in options.items() if value is not None}
@@ -142,23 +142,23 @@ def _own_task(agent: Any, world: World | Source, options: dict[str, Any]) -> Wor
     if not isinstance(world, World):
         world = make(world, **{"resolution": getattr(agent, "resolution", None), **options})
     elif options:
-        raise JaxworldError(f"{world.name} is already made, so pass {listing(options)} to jw.make instead.")
+        raise JaxworldValueError(f"{world.name} is already made, so pass {listing(options)} to jw.make instead.")
     require_one_player(world, "scoring")
     return world
 
 
 def _engine_task(agent: Any, name: str, world: World | Source, options: dict[str, Any]) -> Settings:
     if sees(agent) == "state":
-        raise JaxworldError(
+        raise JaxworldValueError(
             f"{name} sees jaxworld's state, and ViZDoom gives only frames. Use an agent that sees pixels; "
             'one of your own that has observe() says so with sees = "pixels".'
         )
     if isinstance(world, World):
-        raise JaxworldError(f"ViZDoom cannot play a jw.World. Pass its source instead, as in {world.name!r}.")
+        raise JaxworldValueError(f"ViZDoom cannot play a jw.World. Pass its source instead, as in {world.name!r}.")
     if options:
-        raise JaxworldError(f"ViZDoom plays the .cfg as it is, so leave out {listing(options)}.")
+        raise JaxworldValueError(f"ViZDoom plays the .cfg as it is, so leave out {listing(options)}.")
     if (config := find_config(world)) is None:
-        raise JaxworldError(
+        raise JaxworldValueError(
             f"{os.fsdecode(world)}: ViZDoom needs a .cfg. Pass one, a world file that extends one, or a name such as "
             "doom/basic."
         )

@@ -7,10 +7,10 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Int
 
-from jaxworld.core.arrays import take
-from jaxworld.core.errors import JaxworldError, listing
 from jaxworld.core.state import State
 from jaxworld.core.world import World
+from jaxworld.errors import JaxworldValueError, listing
+from jaxworld.ops.indexing import take
 
 
 @dataclasses.dataclass(frozen=True)
@@ -37,12 +37,12 @@ class Binding:
         }
         for what, names in lacking.items():
             if names:
-                raise JaxworldError(f"{stage} needs {what} that {world.name} does not have: {listing(names)}")
+                raise JaxworldValueError(f"{stage} needs {what} that {world.name} does not have: {listing(names)}")
         present = [
             name for name, pool in zip(kinds.names, kinds.pools, strict=True) if pool in pools and kinds.slots(pool)
         ]
         if unknown := [name for name in present if name not in self.kinds]:
-            raise JaxworldError(
+            raise JaxworldValueError(
                 f"{stage} was not trained on these kinds of {world.name}: {listing(unknown)}. "
                 f"It knows {listing(self.kinds)}."
             )
@@ -60,7 +60,7 @@ class Binding:
 
     def _bound(self) -> tuple[str, ...]:
         if self.world_kinds is None:
-            raise JaxworldError("this learned stage belongs to no world yet. Add it to one with world.with_stage.")
+            raise JaxworldValueError("this learned stage belongs to no world yet. Add it to one with world.with_stage.")
         return self.world_kinds
 
 

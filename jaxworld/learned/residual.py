@@ -9,13 +9,13 @@ from flax import struct
 from jaxtyping import Array, Bool, Float, PRNGKeyArray
 
 from jaxworld.core.action import Action
-from jaxworld.core.angles import wrap_angle
-from jaxworld.core.errors import JaxworldError, listing, match_name
 from jaxworld.core.state import State, overwrite_rows
-from jaxworld.core.trees import is_under
 from jaxworld.core.world import World
+from jaxworld.errors import JaxworldValueError, listing, match_name
 from jaxworld.learned.binding import Binding
-from jaxworld.learned.percepts import rotated
+from jaxworld.learned.entities.features import rotated
+from jaxworld.ops.angles import wrap_angle
+from jaxworld.ops.trees import is_under
 
 POSITION, YAW, REWARD = "entities.position", "entities.yaw", "reward"
 ATTRIBUTE = "entities.attributes."
@@ -61,7 +61,7 @@ class Residual(struct.PyTreeNode):
         rule = world.stages[match_name(self.replaces, world.stages, "stage", f"a residual on {world.name}")]
         rule = rule.rule if isinstance(rule, Residual) else rule
         if others := [field for field in self.fields if not is_under(field, tuple(rule.writes))]:
-            raise JaxworldError(
+            raise JaxworldValueError(
                 f"a residual corrects what its rule writes, and {self.replaces!r} leaves {listing(others)}"
             )
         return self.replace(rule=rule, binding=self.binding.to(world, f"the residual on {self.replaces!r}"))
@@ -85,7 +85,7 @@ class Residual(struct.PyTreeNode):
 
     def __call__(self, world: World, state: State, action: Action, key: PRNGKeyArray) -> State:
         if self.rule is None:
-            raise JaxworldError("this residual has no rule yet. Add it to a world with world.with_stage.")
+            raise JaxworldValueError("this residual has no rule yet. Add it to a world with world.with_stage.")
         after = self.rule(world, state, action, key)
         changes = self.scale[None] * self.predict(self.features(state, after, action))
         return self._corrected(state, after, jnp.where(self.applies(state, after)[:, None], changes, 0))

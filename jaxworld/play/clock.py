@@ -8,15 +8,15 @@ from collections.abc import Callable
 from typing import Self
 
 from jaxworld.backend.promotion import standard_promotion
-from jaxworld.core.errors import JaxworldError
 from jaxworld.core.state import TICKS_A_SECOND
+from jaxworld.errors import JaxworldError, JaxworldValueError
 from jaxworld.play.commands import obey
-from jaxworld.play.editions import Edition
-from jaxworld.play.jobs import explain
 from jaxworld.play.messages import read_message
-from jaxworld.play.reports import send_frame, send_status
 from jaxworld.play.session import Session, Settings
 from jaxworld.play.tabs import Tab
+from jaxworld.play.updates import send_frame, send_status
+from jaxworld.play.worker import explain
+from jaxworld.play.world_versions import Edition
 
 _PERIOD = 1 / TICKS_A_SECOND
 _MOST_TICKS_A_FRAME = 6  # when drawing is slow, frames are dropped first, and only past this does the game slow down
@@ -45,7 +45,7 @@ class Clock:
             self._session.game.stop_tape()
         self._session.compiler.close(wait=False)
         if failures := self._session.disk.close(wait=True):
-            raise JaxworldError(failures[0])
+            raise JaxworldValueError(failures[0])
 
     @property
     def backlog(self) -> int:

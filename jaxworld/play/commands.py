@@ -4,18 +4,18 @@ from collections.abc import Callable
 from pathlib import Path
 
 from jaxworld.core.checks import check_index
-from jaxworld.core.errors import JaxworldError, match_name
+from jaxworld.errors import JaxworldError, JaxworldValueError, match_name
+from jaxworld.play.agents import BUILT_IN
 from jaxworld.play.folder import RECORDINGS, SAVES
 from jaxworld.play.game import Game
 from jaxworld.play.inspector import edited
 from jaxworld.play.messages import Edit, Input, Inspect, Look, Message, Named, Order, Seat, Seek, Stages, Switch
-from jaxworld.play.pilots import BUILT_IN
+from jaxworld.play.recorder import Tape
 from jaxworld.play.session import Session
-from jaxworld.play.switchboard import checked
+from jaxworld.play.stage_choices import checked
 from jaxworld.play.tabs import Tab
-from jaxworld.play.tape import Tape
-from jaxworld.record.plan import MOUSE
-from jaxworld.storage.checkpoints import save
+from jaxworld.record.config import MOUSE
+from jaxworld.storage.checkpoints.checkpoint import save
 
 MOST_WRITES = 32  # that may wait for the disk when another is asked for
 
@@ -36,7 +36,7 @@ def obey(session: Session, tab: Tab, message: Message) -> None:
             session.paused = on
             session.waiting &= on
         case _ if session.game is None:
-            raise JaxworldError("the world is not running yet")
+            raise JaxworldValueError("the world is not running yet")
         case _:
             _change_game(session, session.game, tab, message)
 
@@ -57,7 +57,7 @@ def _change_game(session: Session, game: Game, tab: Tab, message: Message) -> No
             session.waiting = True
         case Order(type="join") if tab.player is None:
             if not session.edition.can_grow:
-                raise JaxworldError(f"{session.settings.name} has no start for another player")
+                raise JaxworldValueError(f"{session.settings.name} has no start for another player")
             session.change_players(+1)
         case Order(type="leave") if session.joined:
             session.change_players(-1)
@@ -76,7 +76,7 @@ def _change_game(session: Session, game: Game, tab: Tab, message: Message) -> No
                 session.agents[player] = match_name(agent, agent_names(session), "agent")
                 session.pilot(player)
         case Named() if len(session.disk.labels) >= MOST_WRITES:
-            raise JaxworldError("the disk has not caught up yet. Try again in a moment.")
+            raise JaxworldValueError("the disk has not caught up yet. Try again in a moment.")
         case Named(type="save", name=name, overwrite=overwrite):
             _save(session, tab, game, name, overwrite)
         case Named(type="load", name=name):
@@ -95,7 +95,7 @@ def agent_names(session: Session) -> list[str]:
 
 def _refuse_while_recording(game: Game, what: str) -> None:
     if game.tape:
-        raise JaxworldError(f"a recording notes {what} once, so stop it first")
+        raise JaxworldValueError(f"a recording notes {what} once, so stop it first")
 
 
 def _save(session: Session, tab: Tab, game: Game, name: str, overwrite: bool) -> None:

@@ -5,7 +5,7 @@ from collections.abc import Collection, Sequence
 import numpy as np
 
 from jaxworld.core.action import BUTTONS, Action
-from jaxworld.core.errors import match_name
+from jaxworld.errors import match_name
 from jaxworld.play.messages import Input
 from jaxworld.storage.recordings.states import ACTION_FIELDS
 

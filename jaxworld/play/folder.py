@@ -10,10 +10,10 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from jaxworld.core.errors import JaxworldError
+from jaxworld.errors import JaxworldValueError
 from jaxworld.storage.atomic import PathLike, as_path, check_writable, os_errors
-from jaxworld.storage.checkpoints import load
-from jaxworld.storage.manifest import MANIFEST, MAX_MANIFEST_BYTES, is_checkpoint
+from jaxworld.storage.checkpoints.checkpoint import load
+from jaxworld.storage.checkpoints.manifest import MANIFEST, MAX_MANIFEST_BYTES, is_checkpoint
 from jaxworld.storage.pretrained import SHIPPED, pretrained_names
 from jaxworld.storage.recordings.store import METADATA
 
@@ -36,12 +36,12 @@ class Folder:
         self.path = as_path(path)
         with os_errors(self.path, "read"):
             if self.path.exists() and not self.path.is_dir():
-                raise JaxworldError(f"{self.path}: this is a file, not a folder")
+                raise JaxworldValueError(f"{self.path}: this is a file, not a folder")
         self._promised: set[Path] = set()  # to writes that may not have ended
 
     def place(self, shelf: str, name: str) -> Path:
         if not _NAME.fullmatch(name := name.strip()):
-            raise JaxworldError(
+            raise JaxworldValueError(
                 f"{name!r:.80} cannot be a name. Use up to 60 letters and digits, with spaces, dots or dashes between."
             )
         return self._inside(self.path / shelf / name)
@@ -54,7 +54,7 @@ class Folder:
             numbered = (self.place(shelf, f"{stem}-{number}") for number in itertools.count(1))
             path = next(path for path in numbered if not self._is_taken(path))
         if self._is_taken(path) and not overwrite:
-            raise JaxworldError(f"{shelf}/{path.name} already exists. Choose another name.")
+            raise JaxworldValueError(f"{shelf}/{path.name} already exists. Choose another name.")
         check_writable(path)
         self._promised.add(path)
         return path
@@ -103,7 +103,7 @@ class Folder:
 
     def _inside(self, path: Path) -> Path:
         if not as_path(path).is_relative_to(self.path):
-            raise JaxworldError(f"{path}: a link leads this out of {self.path}, so it is left alone")
+            raise JaxworldValueError(f"{path}: a link leads this out of {self.path}, so it is left alone")
         return path
 
 

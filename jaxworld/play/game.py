@@ -7,12 +7,12 @@ from typing import NamedTuple
 import numpy as np
 from jaxtyping import Float
 
+from jaxworld.backend.resources import tree_bytes
 from jaxworld.core.action import Action
 from jaxworld.core.frame import Frame
-from jaxworld.core.memory import tree_bytes
 from jaxworld.core.state import TICKS_A_SECOND, State
 from jaxworld.play.programs import Programs
-from jaxworld.play.tape import Tape
+from jaxworld.play.recorder import Tape
 
 MOST_MOMENTS, MOST_HISTORY_BYTES = 60 * TICKS_A_SECOND, 2**28
 _REWARD_TICKS, _MAX_REWARDS = 2 * TICKS_A_SECOND, 5  # for how long a reward is shown, and how many are

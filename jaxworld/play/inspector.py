@@ -8,11 +8,11 @@ import jax
 import numpy as np
 
 from jaxworld.core.checks import check_index
-from jaxworld.core.errors import JaxworldError, match_name
 from jaxworld.core.kinds import Activity
 from jaxworld.core.protocols import MAX_SPEED
 from jaxworld.core.state import State
 from jaxworld.core.world import World
+from jaxworld.errors import JaxworldValueError, match_name
 from jaxworld.play.programs import Programs
 
 _DEGREES = 180 / math.pi
@@ -67,12 +67,12 @@ def edited(programs: Programs, state: State, slot: int, name: str, value: float)
     least, most = _range(field, array.dtype)
     if not least <= value <= most or (array.dtype.kind != "f" and value != round(value)):
         number = "number" if array.dtype.kind == "f" else "whole number"
-        raise JaxworldError(f"{field.label} must be a {number} from {least:,.0f} to {most:,.0f}, not {value:g}")
+        raise JaxworldValueError(f"{field.label} must be a {number} from {least:,.0f} to {most:,.0f}, not {value:g}")
     array[field.place] = value / field.scale
     if field.group == "entity" and field.label in ("x", "y", "z"):
         (x, y, z), yaw = array[slot], np.asarray(state.entities.yaw)[slot]
         if (moved := programs.move(state, slot, x, y, z if field.label == "z" else None, yaw)) is None:
-            raise JaxworldError(f"there is no room at x = {x:g}, y = {y:g}")
+            raise JaxworldValueError(f"there is no room at x = {x:g}, y = {y:g}")
         return moved
     return _with_leaf(state, field, jax.device_put(array))
 

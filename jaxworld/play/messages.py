@@ -4,7 +4,7 @@ from typing import Annotated, Literal
 
 from pydantic import BaseModel, ConfigDict, Field, TypeAdapter, ValidationError
 
-from jaxworld.core.errors import JaxworldError
+from jaxworld.errors import JaxworldValueError
 
 MAX_MESSAGE_BYTES = 2**14
 
@@ -90,6 +90,6 @@ def read_message(data: str | bytes) -> Message:
     except ValidationError as error:
         first = error.errors()[0]
         place = ".".join(map(str, first["loc"]))
-        raise JaxworldError(
+        raise JaxworldValueError(
             f"a malformed message was ignored: {place + ': ' if place else ''}{first['msg']:.200}"
         ) from None

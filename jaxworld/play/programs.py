@@ -12,12 +12,12 @@ from jaxtyping import Array, Bool, Float, Int, UInt8
 from jaxworld.backend.promotion import standard_promotion
 from jaxworld.core.action import Action
 from jaxworld.core.checks import checked_state
-from jaxworld.core.errors import JaxworldError
 from jaxworld.core.frame import Frame
 from jaxworld.core.state import State
-from jaxworld.core.stepping import footing_of
-from jaxworld.core.trees import first_difference
+from jaxworld.core.step import footing_of
 from jaxworld.core.world import World
+from jaxworld.errors import JaxworldValueError
+from jaxworld.ops.trees import first_difference
 from jaxworld.play.controls import Controls, action_of
 from jaxworld.render.top_down import framing
 
@@ -74,7 +74,7 @@ class Programs:
     def from_save(self, saved: Any) -> State:
         state = checked_state(self.world, saved, memory=False).replace(fingerprint="")
         if difference := first_difference(self.like, state.replace(memory={})):
-            raise JaxworldError(f"this state does not fit {self.world.name}: {difference}")
+            raise JaxworldValueError(f"this state does not fit {self.world.name}: {difference}")
         return self.adopt(state)
 
 

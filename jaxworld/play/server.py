@@ -13,7 +13,7 @@ from pathlib import Path
 
 from aiohttp import WSCloseCode, WSMsgType, web
 
-from jaxworld.core.errors import JaxworldError
+from jaxworld.errors import JaxworldValueError
 from jaxworld.play.clock import Clock
 from jaxworld.play.messages import MAX_MESSAGE_BYTES
 from jaxworld.play.tabs import Tab
@@ -44,7 +44,9 @@ def listen(port: int | None) -> socket.socket:
         if port is None:
             return listen(0)
         cause = "it is in use" if error.errno == errno.EADDRINUSE else os.strerror(error.errno or 0)
-        raise JaxworldError(f"cannot listen on port {port}: {cause}. Choose another, or leave --port out.") from None
+        raise JaxworldValueError(
+            f"cannot listen on port {port}: {cause}. Choose another, or leave --port out."
+        ) from None
 
 
 @contextlib.contextmanager

@@ -6,19 +6,19 @@ from collections.abc import Callable
 from typing import Any
 
 from jaxworld.core.action import BUTTONS
-from jaxworld.core.errors import JaxworldError
-from jaxworld.core.faults import require_room
 from jaxworld.core.state import TICKS_A_SECOND
+from jaxworld.core.traced_errors import require_room
+from jaxworld.errors import JaxworldValueError
+from jaxworld.play.agents import BUILT_IN, Pilot
 from jaxworld.play.controls import Controls, Deed, action_of
-from jaxworld.play.editions import Edition, Watch
 from jaxworld.play.folder import Checkpoint, Folder
 from jaxworld.play.game import Game
-from jaxworld.play.jobs import Post, Worker
-from jaxworld.play.pilots import BUILT_IN, Pilot
 from jaxworld.play.programs import Programs
-from jaxworld.play.switchboard import as_made, switched
+from jaxworld.play.stage_choices import as_made, switched
 from jaxworld.play.tabs import Tab, seat
-from jaxworld.record.plan import choose_buttons
+from jaxworld.play.worker import Post, Worker
+from jaxworld.play.world_versions import Edition, Watch
+from jaxworld.record.config import choose_buttons
 
 _AGENTS_REST = TICKS_A_SECOND  # ticks for which an ended episode shows before agents start the next
 
@@ -189,7 +189,7 @@ class Session:
     def _change(self, label: str, work: Callable[[], Any], *outcomes: Callable[[Any], None]) -> None:
         """One at a time, since each starts from the last one's result."""
         if self.changing:
-            raise JaxworldError("another change is still being compiled. Try again when it is done.")
+            raise JaxworldValueError("another change is still being compiled. Try again when it is done.")
 
         def end(callback: Callable[[Any], None], outcome: Any) -> None:
             self.changing = False
@@ -204,5 +204,5 @@ class Session:
 
     def _open_model(self, name: str) -> Any:
         if name not in self.checkpoints:
-            raise JaxworldError(f"{name} is no longer in {self.folder.path}")
+            raise JaxworldValueError(f"{name} is no longer in {self.folder.path}")
         return self.folder.load(self.checkpoints[name].path)

@@ -6,12 +6,12 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Bool
 
-from jaxworld.core.angles import wrap_angle
 from jaxworld.core.frame import Semantic
 from jaxworld.core.kinds import Activity, Pool
 from jaxworld.core.state import State
 from jaxworld.core.world import World
-from jaxworld.rules.sight import in_sight
+from jaxworld.ops.angles import wrap_angle
+from jaxworld.stages.collision import in_sight
 
 _HALF_VIEW, _AHEAD = np.radians(45.0), np.radians(15.0)
 _MOVING, _TURNING = 0.5, 1e-3  # units a tick, and radians between two rows

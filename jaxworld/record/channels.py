@@ -8,7 +8,7 @@ from jaxtyping import Array
 from jaxworld.core.state import State
 from jaxworld.core.world import World
 from jaxworld.record.captions import captions_of, in_view
-from jaxworld.record.plan import FRAMES
+from jaxworld.record.config import FRAMES
 from jaxworld.storage.recordings.fields import Fields
 from jaxworld.storage.recordings.states import states_of
 from jaxworld.worlds.recorded import drawn_channels, for_rows

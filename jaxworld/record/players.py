@@ -1,4 +1,6 @@
-"""Who plays a recording: random keys and mouse, the bot, the scripted player or an agent."""
+"""Who plays a recording: random keys and mouse, the bot, the scripted player or an agent.
+
+MERGED: Random places for an episode to start at."""
 
 import dataclasses
 from typing import Any
@@ -6,17 +8,24 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Bool, Float, Int, PRNGKeyArray
+from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray
 
+from jaxworld.backend.promotion import standard_promotion
 from jaxworld.core.action import BUTTONS, Action, press
-from jaxworld.core.policies import each_player
+from jaxworld.core.protocols import Body
 from jaxworld.core.state import State
 from jaxworld.core.world import World, at_resolution
-from jaxworld.engine.process import RESOLUTION
-from jaxworld.engine.twin import MOUSE_STEP
-from jaxworld.evaluate.players import columns_of, scripted_player
-from jaxworld.record.plan import Shoot
-from jaxworld.rules.bots import Bot
+from jaxworld.errors import JaxworldValueError
+from jaxworld.ops.indexing import take
+from jaxworld.record.config import Shoot
+from jaxworld.rollouts.policies import each_player
+from jaxworld.rollouts.scripted import columns_of, scripted_player
+from jaxworld.stages.collision import Boxes
+from jaxworld.stages.player.bot import Bot
+from jaxworld.terrain.sectors.terrain import SectorTerrain
+from jaxworld.vizdoom.env import MOUSE_STEP
+from jaxworld.vizdoom.maps import Pose
+from jaxworld.vizdoom.process import RESOLUTION
 
 BUILT_IN = ("random", "bot", "scripted")
 
@@ -91,3 +100,37 @@ class ScriptedPolicy:
             return scripted_player(jnp, self.buttons, chance, columns_of(jnp, frame.semantic, frame.depth))
 
         return press(self.buttons, each_player(world, held))
+
+
+_DRAWS, _MOST_ROUNDS = 64, 2000
+
+
+def check_random_starts(world: World) -> None:
+    if not isinstance(world.terrain, SectorTerrain) or world.players != 1:
+        raise JaxworldValueError(f"{world.name}: random starts need a sector map with one player.")
+
+
+def random_start(world: World, state: State, random: np.random.Generator) -> Pose:
+    """Uniform over the whole-numbered places where the player fits, reachable or not."""
+    least, greatest = np.asarray(world.terrain.bounds(state.terrain))
+    for _ in range(_MOST_ROUNDS):
+        places = np.round(random.uniform(least, greatest, (_DRAWS, 2)))
+        if len(fitting := places[np.asarray(fits_at(world, state, places))]):
+            return Pose(float(fitting[0, 0]), float(fitting[0, 1]), random.uniform(-np.pi, np.pi))
+    raise JaxworldValueError(f"{world.name}: found no place where the player fits, so it cannot start at random.")
+
+
+@jax.jit
+@standard_promotion()
+def fits_at(world: World, state: State, places: Float[Array, "n 2"]) -> Bool[Array, " n"]:
+    kind = state.entities.kind[0]
+    body = Body(take(world.kinds.radius, kind), take(world.kinds.height, kind))
+    others = Boxes.solid(world.kinds, state.entities).without(jnp.int32(0))
+
+    def fits(xy: Float[Array, "2"]) -> Bool[Array, ""]:
+        position = jnp.append(xy, 0.0)
+        footing = world.terrain.nearby(state.terrain, position).footing(position, body)
+        roomy = footing.ceiling - footing.floor >= body.height
+        return footing.clear & roomy & ~jnp.any(others.beside(position, body.radius))
+
+    return jax.vmap(fits)(places)

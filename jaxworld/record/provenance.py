@@ -10,8 +10,8 @@ import jax
 import numpy as np
 
 from jaxworld.backend.keys import without_key
-from jaxworld.core.trees import is_pytree
 from jaxworld.core.world import World
+from jaxworld.ops.trees import is_pytree
 from jaxworld.worlds.recorded import is_from_first_release
 from jaxworld.worlds.recorded_files import shareable_source
 

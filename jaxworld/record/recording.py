@@ -8,31 +8,30 @@ from typing import Any, cast
 import jax
 
 from jaxworld.backend.promotion import standard_promotion
-from jaxworld.core.checks import as_count, as_seed
-from jaxworld.core.errors import JaxworldError, listing, match_name, warn
-from jaxworld.core.memory import require_memory, tree_bytes
+from jaxworld.backend.resources import require_memory, tree_bytes
+from jaxworld.config.files import shareable_path
 from jaxworld.core.world import World
-from jaxworld.engine.twin import check_playable
-from jaxworld.envs.task_files import find_config, played_source
+from jaxworld.errors import JaxworldError, JaxworldValueError, listing, match_name, warn
 from jaxworld.evaluate.agents import fit_buttons, open_agent, sees
 from jaxworld.evaluate.comparison import MOST_REPEAT
 from jaxworld.evaluate.scoring import ENGINES
 from jaxworld.record.channels import with_channels
-from jaxworld.record.plan import MOUSE, Shoot, choose_buttons, choose_channels
-from jaxworld.record.players import BUILT_IN
+from jaxworld.record.config import MOUSE, Shoot, choose_buttons, choose_channels
+from jaxworld.record.players import BUILT_IN, check_random_starts
 from jaxworld.record.provenance import as_stored, params_about, player_about, world_about
-from jaxworld.record.real import open_real_game
-from jaxworld.record.simulated import simulated_episodes
-from jaxworld.record.starts import check_random_starts
-from jaxworld.storage.recordings.recorder import Recorder, stored_about
-from jaxworld.storage.recordings.recording import Recording
+from jaxworld.record.simulated_episodes import simulated_episodes
+from jaxworld.record.vizdoom_episodes import open_real_game
+from jaxworld.storage.recordings.reader import Recording
 from jaxworld.storage.recordings.store import Location
-from jaxworld.worlds.assemble import assemble
+from jaxworld.storage.recordings.writer import Recorder, stored_about
+from jaxworld.validation import as_count, as_seed
+from jaxworld.vizdoom.env import check_playable
+from jaxworld.worlds.build.assemble import assemble
 from jaxworld.worlds.catalogue import find_entry
-from jaxworld.worlds.files import shareable_path
 from jaxworld.worlds.options import open_with_options
 from jaxworld.worlds.recorded import first_release_options
 from jaxworld.worlds.spec import Source
+from jaxworld.worlds.task_files import find_config, played_source
 
 USUAL_EPISODES, USUAL_STEPS = 16, 1000
 MOST_EPISODES, MOST_STEPS = 10**9, 10**6
@@ -125,9 +124,11 @@ def _open_player(given: Any, real: bool) -> tuple[Any, str]:
     try:
         agent, name = open_agent(given)
     except JaxworldError as error:
-        raise JaxworldError(f"{error} The built-in players are {listing(BUILT_IN)}.") from error
+        raise JaxworldValueError(f"{error} The built-in players are {listing(BUILT_IN)}.") from error
     if real and sees(agent) == "state":
-        raise JaxworldError(f"{name} sees jaxworld's whole state, and ViZDoom gives a part. Use one that sees pixels.")
+        raise JaxworldValueError(
+            f"{name} sees jaxworld's whole state, and ViZDoom gives a part. Use one that sees pixels."
+        )
     return agent, name
 
 
@@ -137,7 +138,7 @@ def _open_world(given: Any, options: Mapping[str, Any], real: bool) -> tuple[Wor
     if isinstance(given, World):
         if real or options:
             cause = "ViZDoom cannot play it" if real else f"it is too late for {listing(options)}"
-            raise JaxworldError(f"{given.name} is a jw.World that is already made, so {cause}. Pass its source.")
+            raise JaxworldValueError(f"{given.name} is a jw.World that is already made, so {cause}. Pass its source.")
         return given, None, world_about(given, given.name, {"resolution": given.resolution})
     source, resolution = open_with_options(given, options)
     if real:
@@ -155,7 +156,7 @@ def _check(world: World, shoot: Shoot, player_name: str, state_bytes: int) -> No
     if not isinstance(shoot.player, str):
         fit_buttons(shoot.player, player_name, shoot.buttons, world.name)
     elif not shoot.buttons and not (shoot.mouse and shoot.plays("random")):
-        raise JaxworldError(f"{world.name}: the {player_name} player needs at least one button.")
+        raise JaxworldValueError(f"{world.name}: the {player_name} player needs at least one button.")
     if shoot.random_starts:
         check_random_starts(world)
     pixels = world.resolution[0] * world.resolution[1]

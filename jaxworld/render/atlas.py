@@ -8,9 +8,10 @@ from flax import struct
 from jax import lax
 from jaxtyping import Array, Float, Int, UInt8, UInt16, UInt32
 
-from jaxworld.core.arrays import between, take, whole
-from jaxworld.core.errors import JaxworldError
-from jaxworld.core.trees import from_numpy
+from jaxworld.errors import JaxworldValueError
+from jaxworld.ops.indexing import take
+from jaxworld.ops.numerics import clip, floor_to_int
+from jaxworld.ops.trees import from_numpy
 from jaxworld.render.pictures import SHADES, Palette, Picture
 
 CLEAR = 256  # set in a texel that can be seen through
@@ -36,22 +37,22 @@ def shade_of(light: Array, depth: Float[Array, "*n"]) -> Int[Array, "*n"]:
 
 def shade_by_nearness(light: Array, nearness: Float[Array, "*n"]) -> Int[Array, "*n"]:
     """`nearness` is one over the depth."""
-    return whole(between(_darkness(light, nearness), 0, SHADES - 1))
+    return floor_to_int(clip(_darkness(light, nearness), 0, SHADES - 1))
 
 
 def brightness_of(light: Array, nearness: Float[Array, "*n"]) -> Float[Array, "*n"]:
     """What the shades multiply a colour by, without their steps."""
-    return 1 - between(_darkness(light, nearness) - 0.5, 0, SHADES - 1) / SHADES
+    return 1 - clip(_darkness(light, nearness) - 0.5, 0, SHADES - 1) / SHADES
 
 
 def _darkness(light: Array, nearness: Float[Array, "*n"]) -> Float[Array, "*n"]:
-    return _DARKEST - light / _LIGHT_A_SHADE - between(_GLOW_REACH * nearness, 0, _NEAR_GLOW)
+    return _DARKEST - light / _LIGHT_A_SHADE - clip(_GLOW_REACH * nearness, 0, _NEAR_GLOW)
 
 
 def wrap(coordinate: Float[Array, "*n"], size: Int[Array, "*n"]) -> Int[Array, "*n"]:
     """The texel of a picture that repeats. It stays in floats because integer division does not vectorise."""
     inside = coordinate - jnp.floor(coordinate / size) * size
-    return jnp.minimum(whole(inside), size - 1)
+    return jnp.minimum(floor_to_int(inside), size - 1)
 
 
 def unpack_colours(packed: UInt32[Array, "*n"]) -> UInt8[Array, "*n 3"]:
@@ -78,7 +79,7 @@ class AtlasBuilder:
             self.pictures += pictures
             self._size += sum(picture.indices.size for picture in pictures)
             if self._size > MAX_TEXELS:
-                raise JaxworldError(f"{self._name}: its pictures have more than {MAX_TEXELS:,} pixels in all")
+                raise JaxworldValueError(f"{self._name}: its pictures have more than {MAX_TEXELS:,} pixels in all")
         return self._starts[key]
 
     def build(self) -> Atlas:

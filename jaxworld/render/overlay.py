@@ -7,9 +7,10 @@ import jax.numpy as jnp
 from jax import lax
 from jaxtyping import Array, Bool, Float, Int, UInt32
 
-from jaxworld.core.arrays import anywhere, between, whole
-from jaxworld.core.bits import pop_bit
 from jaxworld.core.frame import FAR
+from jaxworld.ops.bits import pop_bit
+from jaxworld.ops.masks import any_in_batch
+from jaxworld.ops.numerics import clip, floor_to_int
 from jaxworld.render.atlas import CLEAR, Atlas
 from jaxworld.render.camera import Camera
 
@@ -36,13 +37,13 @@ class Strips(NamedTuple):
 
 def first_pixel(edge: Float[Array, "*n"], size: int) -> Int[Array, "*n"]:
     """The first row or column at or after an edge, from 0 to `size`."""
-    return whole(jnp.ceil(between(edge, 0, size)))
+    return floor_to_int(jnp.ceil(clip(edge, 0, size)))
 
 
 def look_up(atlas: Atlas, strips: Strips, rows: Float[Array, "*#pixels"]) -> Int[Array, "*pixels"]:
     """The texels' ranks. A row above the frame has none."""
-    row = jnp.minimum(whole(between((rows - strips.origin) * strips.rate, 0, FAR)), strips.length - 1)
-    inside = (rows >= between(strips.top, 0, jnp.inf)) & (rows < strips.bottom) & (strips.start >= 0)
+    row = jnp.minimum(floor_to_int(clip((rows - strips.origin) * strips.rate, 0, FAR)), strips.length - 1)
+    inside = (rows >= clip(strips.top, 0, jnp.inf)) & (rows < strips.bottom) & (strips.start >= 0)
     address = jnp.where(inside, strips.start + row, -1)
     texel = jnp.take(atlas.texels, address, mode="clip").astype(jnp.int32)
     look = rank_of(strips.depth) | strips.style << 8
@@ -70,7 +71,7 @@ class Overlay(NamedTuple):
             rank = jnp.where((waiting != 0)[None], look_up(atlas, strips, camera.rows), NOBODY)
             return rest, Overlay(jnp.minimum(overlay.rank, rank))
 
-        return lax.while_loop(lambda carry: anywhere(carry[0] != 0), draw_layer, (covers, self))[1]
+        return lax.while_loop(lambda carry: any_in_batch(carry[0] != 0), draw_layer, (covers, self))[1]
 
     def shows(self, behind: Int[Array, "height width"]) -> Bool[Array, "height width"]:
         """Whether it is nearer than what has these ranks."""
@@ -93,5 +94,5 @@ class Overlay(NamedTuple):
 
 def rank_of(depth: Float[Array, "*n"]) -> Int[Array, "*n"]:
     """Depths from 1 to FAR keep four bits of exponent and twelve of fraction."""
-    bits = lax.bitcast_convert_type(between(depth, 1.0, FAR - 16).astype(jnp.float32), jnp.int32)
+    bits = lax.bitcast_convert_type(clip(depth, 1.0, FAR - 16).astype(jnp.float32), jnp.int32)
     return (bits - _BITS_OF_ONE) >> _DROPPED_BITS << _LOOK_BITS

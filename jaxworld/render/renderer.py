@@ -14,20 +14,20 @@ from jaxtyping import Array, Bool, Float, Int, UInt8, UInt32
 
 from jaxworld.backend import kernel
 from jaxworld.backend.chunks import in_chunks
-from jaxworld.core.arrays import if_anywhere, take
 from jaxworld.core.frame import Frame, Semantic
 from jaxworld.core.kinds import Activity
 from jaxworld.core.state import State
 from jaxworld.core.world import World
+from jaxworld.ops.indexing import take
+from jaxworld.ops.masks import if_any_in_batch
 from jaxworld.render.atlas import FULL_LIGHT, Atlas, unpack_colours
 from jaxworld.render.camera import Camera
-from jaxworld.render.filtering import Pyramids
-from jaxworld.render.hands import Hands
+from jaxworld.render.hud import Hands, StatusBar
 from jaxworld.render.overlay import ADDITIVE, HALF, HELD, NOBODY, OPAQUE, Overlay
 from jaxworld.render.scalar_overlay import draw_sprites
-from jaxworld.render.smooth import SmoothBackdrop, draw_smooth
+from jaxworld.render.smooth.filtering import Pyramids
+from jaxworld.render.smooth.frame import SmoothBackdrop, draw_smooth
 from jaxworld.render.sprites import Sprites, draw_columns, find_in_view, without_own_body
-from jaxworld.render.status_bar import StatusBar
 from jaxworld.render.top_down import Survey, draw_top_down
 
 _CROSSHAIR_COLOUR = np.uint32(0xFFFFFF)
@@ -116,7 +116,7 @@ class PictureRenderer(struct.PyTreeNode):
             def blended(front: UInt32[Array, "height width"]) -> UInt32[Array, "height width"]:
                 return _blend(mode, front, backdrop.paint(False, overlay.shaded))
 
-            colour = if_anywhere(mode.max(axis=0) != OPAQUE, blended, colour)
+            colour = if_any_in_batch(mode.max(axis=0) != OPAQUE, blended, colour)
         is_entity = shows & (owner >= 0) & (owner != NOBODY)
         slot = jnp.where(is_entity, owner, 0)
         semantic = jnp.where(owner == HELD, Semantic.HELD_WEAPON, Semantic.WALL)

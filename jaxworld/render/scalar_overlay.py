@@ -8,7 +8,7 @@ import jax.numpy as jnp
 from jax import lax
 from jaxtyping import Array, Bool, Float, Int
 
-from jaxworld.core.searching import for_each_true
+from jaxworld.ops.searching import for_each_true
 from jaxworld.render.atlas import Atlas
 from jaxworld.render.camera import Camera
 from jaxworld.render.overlay import NOBODY, Overlay, Strips, first_pixel, look_up

@@ -10,13 +10,15 @@ from flax import struct
 from jax import lax
 from jaxtyping import Array, Bool, Float, Int
 
-from jaxworld.core.angles import bearing_of
-from jaxworld.core.arrays import anywhere, between, divide, select, take, whole
-from jaxworld.core.bits import nth_true
 from jaxworld.core.frame import FAR
 from jaxworld.core.kinds import Kinds, clip_of
 from jaxworld.core.state import State
-from jaxworld.core.trees import from_numpy
+from jaxworld.ops.angles import bearing_of
+from jaxworld.ops.bits import nth_true
+from jaxworld.ops.indexing import take
+from jaxworld.ops.masks import any_in_batch, tree_where
+from jaxworld.ops.numerics import clip, floor_to_int, safe_divide
+from jaxworld.ops.trees import from_numpy
 from jaxworld.render.atlas import Atlas, AtlasBuilder, shade_of
 from jaxworld.render.camera import Camera
 from jaxworld.render.overlay import NOBODY, OPAQUE, Overlay, Strips, look_up
@@ -89,12 +91,12 @@ class Placed(NamedTuple):
     @property
     def right(self) -> Float[Array, " items"]:
         """The column, as a fraction, at which the picture ends."""
-        return jnp.where(self.width > 0, self.left + divide(self.width, self.rate), self.left)
+        return jnp.where(self.width > 0, self.left + safe_divide(self.width, self.rate), self.left)
 
     def strips_at(self, columns: Int[Array, "*n"]) -> Strips:
         """What the pictures show in some columns."""
         u = (columns.astype(float) - self.left) * self.rate
-        start = self.strips.start + whole(between(u, 0, FAR)) * self.strips.length
+        start = self.strips.start + floor_to_int(clip(u, 0, FAR)) * self.strips.length
         return self.strips._replace(start=jnp.where((u >= 0) & (u < self.width), start, -1))
 
     def strips_before(self, columns: Int[Array, "*n"], reach: Float[Array, "*n"]) -> Strips:
@@ -144,7 +146,7 @@ def place_entities(
     left, end = (camera.column_of(side, depth, rounded) for side in sides)
     return Placed(
         left=left,
-        rate=divide(width, end - left),
+        rate=safe_divide(width, end - left),
         width=jnp.where(exists & (end > left), width, 0),
         light=light,
         strips=Strips(depth, top, top + height / rate, top, rate, take(sprites.start, view), height, style, slots),
@@ -182,7 +184,7 @@ def find_in_view(
             sprites, kinds, state, light_of_cell, camera, jnp.minimum(items, slots - 1), exists, True
         )
         if held is not None:
-            placed = select(
+            placed = tree_where(
                 items >= slots, jax.tree.map(lambda field: take(field, jnp.maximum(items - slots, 0)), held), placed
             )
         return placed
@@ -211,5 +213,5 @@ def draw_columns(
 
     counts = jnp.sum(covers, axis=1, dtype=jnp.int32)
     first = jnp.int32(0), overlay.rank, jnp.full_like(overlay.rank, NOBODY)
-    _, ranks, owners = lax.while_loop(lambda carry: anywhere(carry[0] < counts), draw_group, first)
+    _, ranks, owners = lax.while_loop(lambda carry: any_in_batch(carry[0] < counts), draw_group, first)
     return Overlay(ranks), owners

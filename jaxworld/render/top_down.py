@@ -8,10 +8,10 @@ import numpy as np
 from jax import lax
 from jaxtyping import Array, Bool, Float, Int, UInt8
 
-from jaxworld.core.arrays import take
 from jaxworld.core.frame import Semantic
 from jaxworld.core.state import State
 from jaxworld.core.world import World
+from jaxworld.ops.indexing import take
 
 _MARGIN = 1.06
 _OUTSIDE, _WALL, _SHUT = (18, 18, 24), (235, 235, 235), (190, 150, 60)

@@ -10,7 +10,7 @@ import tempfile
 from collections.abc import Callable, Iterator
 from pathlib import Path
 
-from jaxworld.core.errors import JaxworldError
+from jaxworld.errors import JaxworldValueError
 
 PathLike = str | os.PathLike[str]
 
@@ -24,16 +24,16 @@ def as_path(path: PathLike) -> Path:
     """An absolute path without links, so that a write replaces what a link points to and not the link."""
     text = os.fspath(path) if isinstance(path, str | os.PathLike) else None
     if not isinstance(text, str) or not text or "://" in text or "\0" in text:
-        raise JaxworldError(f"expected the path of a local file or folder, not {path!r:.80}")
+        raise JaxworldValueError(f"expected the path of a local file or folder, not {path!r:.80}")
     if _URL.match(text):
-        raise JaxworldError(
+        raise JaxworldValueError(
             f"{text} is a URL that was made into a Path, which names the local disk. A recording takes a URL as a "
             f"string, such as {text.replace(':/', '://', 1)!r}; all else is written to a local path."
         )
     try:
         return Path(text).expanduser().resolve()
     except (OSError, RuntimeError) as error:
-        raise JaxworldError(f"{text}: this path cannot be followed: {error}") from error
+        raise JaxworldValueError(f"{text}: this path cannot be followed: {error}") from error
 
 
 @contextlib.contextmanager
@@ -42,7 +42,7 @@ def os_errors(path: Path, verb: str) -> Iterator[None]:
     try:
         yield
     except OSError as error:
-        raise JaxworldError(f"{path}: cannot be {verb}: {error.strerror or error}") from error
+        raise JaxworldValueError(f"{path}: cannot be {verb}: {error.strerror or error}") from error
 
 
 def check_writable(path: Path) -> None:
@@ -50,7 +50,7 @@ def check_writable(path: Path) -> None:
     with os_errors(path, "written"):
         folder = next(parent for parent in path.parents if parent.exists())
         if not folder.is_dir():
-            raise JaxworldError(f"{path}: cannot be written: {folder} is a file, not a folder")
+            raise JaxworldValueError(f"{path}: cannot be written: {folder} is a file, not a folder")
         Path(tempfile.mkdtemp(prefix=".jaxworld-", dir=folder)).rmdir()
 
 
@@ -153,5 +153,5 @@ def check_free(target: Path, overwrite: bool) -> None:
     """Refuses a place that a new file cannot take."""
     with os_errors(target, "written"):
         if target.exists() and not (overwrite and target.is_file()):
-            raise JaxworldError(f"{target} already exists. Choose another name, or ask to overwrite it.")
+            raise JaxworldValueError(f"{target} already exists. Choose another name, or ask to overwrite it.")
     check_writable(target)

@@ -12,10 +12,10 @@ import numpy as np
 from jaxtyping import Shaped, UInt8
 from PIL import GifImagePlugin, Image
 
-from jaxworld.core.checks import as_count
-from jaxworld.core.errors import JaxworldError
 from jaxworld.core.frame import centres_of
+from jaxworld.errors import JaxworldValueError
 from jaxworld.storage.atomic import PathLike, as_path, check_free, os_errors, replacing
+from jaxworld.validation import as_count
 
 Frames = UInt8[np.ndarray, "time height width 3"]
 
@@ -39,10 +39,10 @@ def check_media_path(path: PathLike, overwrite: bool = False) -> Path:
     target = as_path(path)
     if (suffix := Path(path).suffix).lower() not in _WRITERS:
         found = f"{suffix} is not a known format" if suffix else "it has no suffix"
-        raise JaxworldError(f"{target}: {found}. End the name in .mp4, .gif or .png.")
+        raise JaxworldValueError(f"{target}: {found}. End the name in .mp4, .gif or .png.")
     with os_errors(target, "written"):
         if target.exists() and not target.is_file():
-            raise JaxworldError(f"{target} exists and is not a plain file. Choose another name.")
+            raise JaxworldValueError(f"{target} exists and is not a plain file. Choose another name.")
     check_free(target, overwrite)
     return target
 
@@ -80,11 +80,13 @@ def write_media(
     """Writes an .mp4, a .gif, or the last frame as a .png. Small frames are enlarged by a whole factor."""
     frames = _as_frames(frames, "[time, height, width, 3]")
     if not isinstance(fps, numbers.Real) or not FPS_RANGE[0] <= float(fps) <= FPS_RANGE[1]:
-        raise JaxworldError(f"fps must be a number from {FPS_RANGE[0]} to {FPS_RANGE[1]:g}, not {fps!r}")
+        raise JaxworldValueError(f"fps must be a number from {FPS_RANGE[0]} to {FPS_RANGE[1]:g}, not {fps!r}")
     target, suffix = as_path(path), Path(path).suffix.lower()
     height, width = frames.shape[1:3]
     if suffix != ".png" and max(height, width) > MAX_MOVIE_SIDE:
-        raise JaxworldError(f"{target}: frames of {height}x{width} exceed a video's {MAX_MOVIE_SIDE} pixels a side")
+        raise JaxworldValueError(
+            f"{target}: frames of {height}x{width} exceed a video's {MAX_MOVIE_SIDE} pixels a side"
+        )
     factor = max(min(-(-LEAST_WIDTH // width), MAX_ENLARGED_HEIGHT // height), 1)
     with replacing(target, lambda: check_media_path(path, overwrite)) as new:
         _WRITERS[suffix](new, frames, float(fps), factor)
@@ -94,10 +96,10 @@ def _as_frames(frames: Any, axes: str, any_lead: bool = False) -> np.ndarray:
     try:
         array = np.asarray(frames)
     except (TypeError, ValueError) as error:
-        raise JaxworldError(f"frames must be one uint8 array of shape {axes}, outside jit") from error
+        raise JaxworldValueError(f"frames must be one uint8 array of shape {axes}, outside jit") from error
     ranked = array.ndim >= 4 if any_lead else array.ndim == 4
     if array.dtype != np.uint8 or not ranked or array.shape[-1] != 3 or 0 in array.shape[-4:]:
-        raise JaxworldError(f"frames must be uint8{axes} and not empty, not {array.dtype}{list(array.shape)}")
+        raise JaxworldValueError(f"frames must be uint8{axes} and not empty, not {array.dtype}{list(array.shape)}")
     return array
 
 

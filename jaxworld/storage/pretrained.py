@@ -4,10 +4,10 @@ import os
 from pathlib import Path
 from typing import Any
 
-from jaxworld.core.errors import JaxworldError, match_name, suggestion
+from jaxworld.errors import JaxworldValueError, match_name, suggestion
 from jaxworld.storage.atomic import surviving
-from jaxworld.storage.checkpoints import load
-from jaxworld.storage.manifest import MANIFEST
+from jaxworld.storage.checkpoints.checkpoint import load
+from jaxworld.storage.checkpoints.manifest import MANIFEST
 
 _PACKAGE = Path(__file__).parents[1]
 # A wheel has them inside the package, and a checkout beside it.
@@ -21,7 +21,9 @@ def pretrained_names() -> list[str]:
 def pretrained(name: str) -> Any:
     """A shipped model, such as "agents/basic"."""
     if not isinstance(name, str):
-        raise JaxworldError(f'pretrained takes a name such as "agents/basic", not {name!r:.80}. For a path, use load.')
+        raise JaxworldValueError(
+            f'pretrained takes a name such as "agents/basic", not {name!r:.80}. For a path, use load.'
+        )
     return load(SHIPPED / match_name(name, pretrained_names(), "pretrained model"))
 
 
@@ -34,7 +36,7 @@ def find_model_source(written: str, folder: Path = Path(), where: str = "") -> s
     for found in (path / "final", path):
         if written.strip() and os.path.isfile(surviving(found) / MANIFEST):  # noqa: PTH113 (Path.is_file raises for a long name)
             return str(found)
-    raise JaxworldError(
+    raise JaxworldValueError(
         f"{where + ': ' if where else ''}{written!r:.200} is neither a shipped model nor the folder of a checkpoint. "
         f"{suggestion(written[:80], names.values())}"
     )

@@ -4,7 +4,7 @@ import importlib.metadata
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
-from jaxworld.core.errors import JaxworldError
+from jaxworld.errors import JaxworldValueError
 
 Header = dict[str, Any]  # the JSON that describes what is stored
 
@@ -25,7 +25,7 @@ class Format(NamedTuple):
             raise ValueError(f"{version!r} is no version")
         if version > self.version:
             source = f", from jaxworld {writer}" if writer else ""
-            raise JaxworldError(
+            raise JaxworldValueError(
                 f"it is in a newer format (version {version}{source}), and jaxworld {release()} reads up to version "
                 f"{self.version}. Upgrade jaxworld."
             )

@@ -1,6 +1,6 @@
 """One resumable training loop, its learners, and sweeps."""
 
 from jaxworld.train.loop import train
-from jaxworld.train.sweeps.sweeping import sweep
+from jaxworld.train.sweeps.run import sweep
 
 __all__ = ["sweep", "train"]

@@ -9,21 +9,22 @@ from typing import Annotated, Any, Literal
 
 from pydantic import Field, PrivateAttr
 
-from jaxworld.core.checks import MAX_SEED, MAX_SIDE
-from jaxworld.core.errors import JaxworldError, match_name, suggestion
+from jaxworld.config.documents import Document, as_tables, read_document
+from jaxworld.config.files import SCENARIO_PREFIX, locate
+from jaxworld.config.validation import build_model
 from jaxworld.core.world import World, at_resolution
+from jaxworld.errors import JaxworldError, JaxworldValueError, match_name, suggestion
 from jaxworld.storage.atomic import PathLike
 from jaxworld.storage.pretrained import find_model_source, open_model
-from jaxworld.train.ppo.tables import AgentTable, PpoTable
-from jaxworld.train.reading import Document, as_tables, read_document
-from jaxworld.train.supervised.models import anchored_model
-from jaxworld.train.supervised.tables import DataTable, OptimiserTable
+from jaxworld.train.ppo.config import AgentTable, PpoTable
+from jaxworld.train.supervised.config import DataTable, OptimiserTable
+from jaxworld.train.supervised.registry import anchored_model
+from jaxworld.train.world_config import WorldTable
+from jaxworld.validation import MAX_SEED
 from jaxworld.worlds.catalogue import GAMES, find_entry
-from jaxworld.worlds.checking import build_model
-from jaxworld.worlds.files import SCENARIO_PREFIX, locate
-from jaxworld.worlds.making import make
+from jaxworld.worlds.make import make
 from jaxworld.worlds.sources import wad_path
-from jaxworld.worlds.spec import MAX_LEVELS, MAX_POOL, Key, Table
+from jaxworld.worlds.spec import Key, Table
 
 CONFIG_VERSION = 1
 # By table, the keys whose files may move, since a run's fingerprint vouches for them.
@@ -31,35 +32,6 @@ PATH_KEYS = {"world": {"source", "iwad", "model"}, "data": {"recordings", "held_
 _OPEN_TABLES = ("params", "randomise", "model")  # whose keys are the world's or the model's own names
 _SUPERVISED_TABLES = ("data", "model", "optimiser")
 _SHARED_KEYS = ("version", "learner", "seed", "steps", "checkpoint_seconds")
-
-Side = Annotated[int, Field(ge=1, le=MAX_SIDE)]
-Levels = Annotated[int, Field(ge=1, le=MAX_LEVELS)] | Annotated[list[int], Field(min_length=1, max_length=MAX_LEVELS)]
-
-
-class WorldTable(Table):
-    """The arguments of `jw.make`, or else the `model` that is a whole learned world, with a resolution."""
-
-    source: str = ""
-    model: str | None = None  # a shipped name or the path of a checkpoint
-    map: str | list[str] | None = None
-    levels: Levels | None = None
-    resolution: tuple[Side, Side] | None = None
-    monsters: bool | None = None
-    players: int | None = None
-    bots: int | None = None
-    specials: bool | None = None
-    voxels: bool | float | None = None
-    biomes: list[str] | None = None
-    status_bar: bool | None = None
-    skill: Annotated[int, Field(ge=1, le=5)] | None = None
-    textures: bool | Annotated[list[str | int], Field(max_length=MAX_POOL)] | None = None
-    iwad: str | None = None
-    weapon: bool | None = None
-    crosshair: bool | None = None
-    greyscale: bool | None = None
-    combat: bool | None = None
-    slots: int | None = None
-    ignore_scripts: bool | None = None
 
 
 @dataclasses.dataclass(frozen=True)
@@ -106,7 +78,7 @@ class Config(Table):
         try:
             world = _learned_world(self.world) if self.world.model else make(**self.world.model_dump(exclude_none=True))
         except JaxworldError as error:
-            raise JaxworldError(f"{self.where('world')}: {error}") from None
+            raise JaxworldValueError(f"{self.where('world')}: {error}") from None
         known = world.params if self.params or self.randomise else {}
         for name in self.randomise:
             match_name(name, known, "parameter", self.where("randomise", name))
@@ -114,7 +86,7 @@ class Config(Table):
             try:
                 world = world.with_params({name: value})
             except JaxworldError as error:
-                raise JaxworldError(f"{self.where('params', name)}: {error}") from None
+                raise JaxworldValueError(f"{self.where('params', name)}: {error}") from None
         return world
 
     def changed(self, changes: Mapping[str, Any], where: str = "", folder: Path = Path()) -> "Config":
@@ -140,7 +112,7 @@ class Config(Table):
 def _learned_world(table: WorldTable) -> World:
     world = open_model(str(table.model))
     if not isinstance(world, World):
-        raise JaxworldError(
+        raise JaxworldValueError(
             f"{table.model} is a {type(world).__name__}, not a whole world. "
             "To use a learned stage, name it in the [stages] table of a world file."
         )
@@ -157,9 +129,11 @@ def build_config(document: Document) -> Config:
     for name, (low, high) in config.randomise.items():
         place = document.where(("randomise", name))
         if low > high:
-            raise JaxworldError(f"{place}: the range of {name!r} must be [low, high], and {low:g} is above {high:g}")
+            raise JaxworldValueError(
+                f"{place}: the range of {name!r} must be [low, high], and {low:g} is above {high:g}"
+            )
         if name in config.params:
-            raise JaxworldError(f"{place}: {name!r} is also fixed in [params]. Keep one of the two.")
+            raise JaxworldValueError(f"{place}: {name!r} is also fixed in [params]. Keep one of the two.")
     _check_tables_used(config, document)
     if config.learner == "supervised":
         model = anchored_model(config.model, document)
@@ -176,12 +150,14 @@ def _check_tables_used(config: Config, document: Document) -> None:
         unused = name not in _SHARED_KEYS and (name in _SUPERVISED_TABLES) != supervised
         if unused and getattr(config, name) != field.get_default(call_default_factory=True):
             advice = "" if supervised else ' Add learner = "supervised" at the top.'
-            raise JaxworldError(f"{document.where((name,))}: the learner {config.learner!r} takes no [{name}].{advice}")
+            raise JaxworldValueError(
+                f"{document.where((name,))}: the learner {config.learner!r} takes no [{name}].{advice}"
+            )
 
 
 def _anchored_data(data: DataTable, document: Document) -> DataTable:
     if not data.recordings:
-        raise JaxworldError(
+        raise JaxworldValueError(
             f"{document.where(('data',))}: [data] needs `recordings`, a list of the folders to learn from"
         )
     return DataTable(
@@ -193,13 +169,13 @@ def _anchored(world: WorldTable, document: Document) -> WorldTable:
     """With paths that hold from any working directory."""
     if world.model is not None:
         if others := sorted(world.model_dump(exclude_defaults=True).keys() - {"model", "resolution"}):
-            raise JaxworldError(
+            raise JaxworldValueError(
                 f"{document.where(('world', others[0]))}: a `model` is a whole world, so it takes no `{others[0]}`"
             )
         found = find_model_source(world.model, document.folder, document.where(("world", "model")))
         return world.model_copy(update={"model": found})
     if not world.source:
-        raise JaxworldError(f"{document.where(('world',))}: [world] needs the key `source`, or else `model`")
+        raise JaxworldValueError(f"{document.where(('world',))}: [world] needs the key `source`, or else `model`")
     entry = find_entry(world.source, document.folder, document.where(("world", "source")))
     is_name = entry.built_in or entry.name.casefold().startswith(SCENARIO_PREFIX)
     paths = {"source": entry.name if is_name else str(Path(entry.file).absolute())}
@@ -219,7 +195,7 @@ def split_key(dotted: str, where: str) -> Key:
     if text not in known:
         homes = [key for key in known if key.endswith(f".{text}")] + [f"params.{text}"] * ("/" in text)
         advice = f"Did you mean {homes[0]!r}?" if homes else suggestion(text[:80], known)
-        raise JaxworldError(f"{where}: unknown key {dotted!r:.80}. {advice}")
+        raise JaxworldValueError(f"{where}: unknown key {dotted!r:.80}. {advice}")
     return tuple(text.split("."))
 
 

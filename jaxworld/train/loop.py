@@ -9,16 +9,16 @@ from typing import Any
 
 import numpy as np
 
+from jaxworld.backend.devices import use_every_core
+from jaxworld.backend.hosts import gather, on_all
 from jaxworld.backend.promotion import standard_promotion
-from jaxworld.core.devices import use_every_core
-from jaxworld.core.errors import JaxworldError
-from jaxworld.core.processes import gather, on_all
+from jaxworld.errors import JaxworldValueError
 from jaxworld.storage.atomic import PathLike, as_path
 from jaxworld.train.config import PATH_KEYS, Config, describe_differences, differences, is_traced, read_config
-from jaxworld.train.folder import RunFolder, as_begun
 from jaxworld.train.learner import Learner, Metrics
 from jaxworld.train.ppo.learner import PpoLearner
 from jaxworld.train.run import Result, Run
+from jaxworld.train.run_folder import RunFolder, as_begun
 from jaxworld.train.signals import HeldSignals, holding_signals
 from jaxworld.train.supervised.learner import SupervisedLearner
 
@@ -40,7 +40,7 @@ def train(config: ConfigLike, out: PathLike, *, callback: Callable[[Metrics], ob
     _check_callback(callback)
     (result,) = train_together([config], [out], callback=callback and (lambda _, metrics: callback(metrics)))
     if result.error:
-        raise JaxworldError(result.error)
+        raise JaxworldValueError(result.error)
     return result
 
 
@@ -110,23 +110,25 @@ def _asks_to_stop(callback: GroupCallback, index: int, metrics: Metrics) -> bool
 
 def _check_callback(callback: object) -> None:
     if callback is not None and not callable(callback):
-        raise JaxworldError(f"callback must be a function, not {type(callback).__name__}")
+        raise JaxworldValueError(f"callback must be a function, not {type(callback).__name__}")
 
 
 def _check_folders(configs: list[Config], paths: list[Path]) -> None:
     if not configs or len(configs) != len(paths) or len(set(paths)) < len(paths):
-        raise JaxworldError(f"each run needs a folder of its own: {len(configs)} configs got {len(set(paths))}")
+        raise JaxworldValueError(f"each run needs a folder of its own: {len(configs)} configs got {len(set(paths))}")
 
 
 def _check_group(configs: list[Config]) -> None:
     for config in configs[1:]:
         found = differences(configs[0], config)
         if fixed := {key: pair for key, pair in found.items() if not is_traced(key) and key != "checkpoint_seconds"}:
-            raise JaxworldError(f"these runs cannot share a compilation: {describe_differences(fixed)}")
+            raise JaxworldValueError(f"these runs cannot share a compilation: {describe_differences(fixed)}")
 
 
 def _check_processes(configs: list[Config], fingerprint: str) -> None:
     """Processes with different programs would wait for each other for ever."""
     settings = gather([fingerprint, [config.model_dump(mode="json", exclude=PATH_KEYS) for config in configs]])
     if odd := [process for process, found in enumerate(settings) if found != settings[0]]:
-        raise JaxworldError(f"process {odd[0]} has another config or world than process 0. Give all of them the same.")
+        raise JaxworldValueError(
+            f"process {odd[0]} has another config or world than process 0. Give all of them the same."
+        )

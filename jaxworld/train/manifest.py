@@ -11,13 +11,13 @@ from typing import Any
 import jax
 from pydantic import BaseModel, Field
 
-from jaxworld.core.errors import JaxworldError, warn
 from jaxworld.core.world import BEHAVIOUR_VERSION
+from jaxworld.errors import JaxworldError, JaxworldValueError, warn
 from jaxworld.storage.atomic import write_bytes
-from jaxworld.storage.manifest import MANIFEST, MAX_MANIFEST_BYTES, checksum
+from jaxworld.storage.checkpoints.manifest import MANIFEST, MAX_MANIFEST_BYTES, checksum
 from jaxworld.storage.versions import Format, Header, release
 from jaxworld.train.config import PATH_KEYS, Config, describe_differences, differences
-from jaxworld.worlds.capacity import DEFAULT_SLOTS
+from jaxworld.worlds.build.capacity import DEFAULT_SLOTS
 
 
 def _keep_slots(manifest: Header) -> Header:
@@ -72,11 +72,11 @@ class RunManifest(BaseModel):
         try:
             tables = json.loads(data)
             if not isinstance(tables, dict) or tables.get("format") != FORMAT.name:
-                raise JaxworldError(f"{folder} holds something other than a training run. Choose another folder.")
+                raise JaxworldValueError(f"{folder} holds something other than a training run. Choose another folder.")
             try:
                 FORMAT.check(tables["format_version"])
             except JaxworldError as error:
-                raise JaxworldError(f"{path}: {error}") from None
+                raise JaxworldValueError(f"{path}: {error}") from None
             if tables.pop("checksum") != checksum(tables):
                 raise _damaged(path, "it does not match its checksum")
             tables = FORMAT.migrate(tables, tables["format_version"])
@@ -85,7 +85,7 @@ class RunManifest(BaseModel):
         try:
             return cls.model_validate(tables)
         except ValueError as error:
-            raise JaxworldError(
+            raise JaxworldValueError(
                 f"{path}: this run has settings that jaxworld {release()} does not know. "
                 "Go on with the release that is named in that file."
             ) from error
@@ -98,17 +98,17 @@ class RunManifest(BaseModel):
         same_world = fingerprint == self.fingerprint
         free = ("checkpoint_seconds", *(_PATHS if same_world else ()))
         if found := {key: pair for key, pair in differences(self.config, config).items() if key not in free}:
-            raise JaxworldError(
+            raise JaxworldValueError(
                 f"{folder} holds a run with another config: {describe_differences(found)}. "
                 "Change that back, or choose another folder."
             )
         if not same_world and config.learner == "supervised":
-            raise JaxworldError(
+            raise JaxworldValueError(
                 f"{folder} holds a run on other data: its recordings have grown or changed since it began. "
                 "Change that back, or choose another folder."
             )
         if not same_world:
-            raise JaxworldError(
+            raise JaxworldValueError(
                 f"{folder} holds a run on another world: its fingerprint was {self.fingerprint} and is now "
                 f"{fingerprint}. The world's files have changed since the run began. "
                 "Change that back, or choose another folder."
@@ -120,4 +120,4 @@ class RunManifest(BaseModel):
 
 
 def _damaged(path: Path, cause: str) -> JaxworldError:
-    return JaxworldError(f"{path}: this manifest is damaged: {cause}. Restore it, or choose another folder.")
+    return JaxworldValueError(f"{path}: this manifest is damaged: {cause}. Restore it, or choose another folder.")

@@ -9,13 +9,13 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 
-from jaxworld.core.processes import on_all, on_first
-from jaxworld.core.trees import is_float
+from jaxworld.backend.hosts import on_all, on_first
+from jaxworld.ops.trees import is_float
 from jaxworld.train.config import Config
-from jaxworld.train.folder import CHECKPOINT, RunFolder
 from jaxworld.train.learner import Learner, Metrics
 from jaxworld.train.manifest import Progress
 from jaxworld.train.metrics import as_json
+from jaxworld.train.run_folder import CHECKPOINT, RunFolder
 
 
 @dataclass(frozen=True)

@@ -5,8 +5,8 @@ import tomllib
 from pathlib import Path
 from typing import Literal, NamedTuple
 
-from jaxworld.core.errors import JaxworldError, match_name
-from jaxworld.worlds.files import SCENARIO_PREFIX, WAD_MAGIC, existing, find_file, locate, read_start
+from jaxworld.config.files import SCENARIO_PREFIX, WAD_MAGIC, existing, find_file, locate, read_start
+from jaxworld.errors import JaxworldValueError, match_name
 
 Format = Literal["toml", "cfg", "wad", "vox"]
 
@@ -62,11 +62,13 @@ def find_entry(written: str, folder: Path = Path(), where: str = "") -> Entry:
     other = existing(locate(written, folder)) if name else None
     if other is None or other.is_dir():
         what = f"{written!r} is a directory, not a world" if other else f"unknown world {written!r}"
-        raise JaxworldError(f"{lead}{what}. {_advice(name, folder / written, files)}")
+        raise JaxworldValueError(f"{lead}{what}. {_advice(name, folder / written, files)}")
     if read_start(other, 4) in WAD_MAGIC:
         return Entry(written, "wad", str(other))
     archive = " If it is an archive, unpack it first." * (suffix in (".zip", ".pk3", ".pk7", ".7z", ".gz"))
-    raise JaxworldError(f"{lead}{other}: this is not a WAD, and its name does not end in .cfg, .vox or .toml.{archive}")
+    raise JaxworldValueError(
+        f"{lead}{other}: this is not a WAD, and its name does not end in .cfg, .vox or .toml.{archive}"
+    )
 
 
 def _advice(name: str, path: Path, files: dict[str, Path]) -> str:

@@ -8,10 +8,10 @@ from typing import Any
 import jax
 import numpy as np
 
-from jaxworld.core.memory import tree_bytes
+from jaxworld.backend.resources import tree_bytes
 from jaxworld.core.world import World
-from jaxworld.worlds.assemble import Assembly, assemble
-from jaxworld.worlds.levels import Level
+from jaxworld.worlds.build.assemble import Assembly, assemble
+from jaxworld.worlds.level import Level
 from jaxworld.worlds.options import open_with_options
 
 

@@ -8,7 +8,7 @@ from typing import Any, TypeVar
 
 from pydantic import ValidationError
 
-from jaxworld.core.errors import match_name
+from jaxworld.errors import match_name
 from jaxworld.worlds.spec import KindSpec, Source, SpecialSpec, WeaponSpec
 
 MAX_ANCESTORS = 16

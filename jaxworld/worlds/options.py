@@ -7,12 +7,12 @@ from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Any
 
-from jaxworld.core.checks import as_resolution
-from jaxworld.core.errors import JaxworldError, suggestion
-from jaxworld.storage.recordings.contents import RecordedName
+from jaxworld.config.files import shareable_path
+from jaxworld.config.validation import check_tables
+from jaxworld.errors import JaxworldValueError, suggestion
+from jaxworld.storage.recordings.metadata import RecordedName
+from jaxworld.validation import as_resolution
 from jaxworld.worlds.catalogue import GAMES
-from jaxworld.worlds.checking import check_tables
-from jaxworld.worlds.files import shareable_path
 from jaxworld.worlds.recorded_files import located
 from jaxworld.worlds.sources import open_source, wad_path
 from jaxworld.worlds.spec import MAX_LEVELS, MAX_POOL, Source
@@ -31,10 +31,10 @@ _MOST_ITEMS = {"map": MAX_LEVELS, "levels": MAX_LEVELS, "textures": MAX_POOL, "b
 def open_with_options(source: Any, options: Mapping[str, Any]) -> tuple[Source, tuple[int, int]]:
     """The source and the resolution that `jw.make(source, **options)` asks for."""
     if not isinstance(name := _plain(source), str):
-        raise JaxworldError(f'the source must be a name such as "maze" or the path of a file, not {source!r}')
+        raise JaxworldValueError(f'the source must be a name such as "maze" or the path of a file, not {source!r}')
     known = [*_TABLES, "resolution", "ignore_scripts"]
     if unknown := [option for option in options if option not in known]:
-        raise JaxworldError(f"unknown option {unknown[0]!r}. {suggestion(unknown[0], known)}")
+        raise JaxworldValueError(f"unknown option {unknown[0]!r}. {suggestion(unknown[0], known)}")
     given = {option: value for option, value in options.items() if value is not None}
     resolution = given.pop("resolution", USUAL_RESOLUTION)
     resolution = as_resolution(resolution.tolist() if hasattr(resolution, "tolist") else resolution)
@@ -79,7 +79,7 @@ def _listed(option: str, value: Any) -> Any:
         return value
     items = value[: most + 1].tolist() if hasattr(value, "tolist") else list(itertools.islice(value, most + 1))  # type: ignore[index]
     if len(items) > most:
-        raise JaxworldError(f"`{option}` has too many items; the limit is {most:,}")
+        raise JaxworldValueError(f"`{option}` has too many items; the limit is {most:,}")
     items = [_plain(item) for item in items]
     # A set's order differs between processes, and the order of levels is part of a world.
     return sorted(items, key=lambda item: (len(str(item)), str(item))) if isinstance(value, set | frozenset) else items

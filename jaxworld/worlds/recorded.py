@@ -8,14 +8,14 @@ from typing import Any
 import jax
 from jaxtyping import Array
 
-from jaxworld.core.errors import JaxworldError, warn
 from jaxworld.core.state import State
-from jaxworld.core.trees import in_batches
 from jaxworld.core.world import World
+from jaxworld.errors import JaxworldError, JaxworldValueError, warn
+from jaxworld.ops.trees import in_batches
 from jaxworld.storage.recordings.fields import Fields
 from jaxworld.storage.recordings.states import states_of
-from jaxworld.worlds.capacity import DEFAULT_SLOTS
-from jaxworld.worlds.making import make
+from jaxworld.worlds.build.capacity import DEFAULT_SLOTS
+from jaxworld.worlds.make import make
 from jaxworld.worlds.recorded_files import places_of
 
 _ROWS = 64  # in one call
@@ -36,7 +36,7 @@ def recorded_world(about: Mapping[str, Any], path: object, **changes: Any) -> Wo
     """The world whose states the recording at `path` holds, with its own parameters. `changes` are for `jw.make`."""
     source, options = about.get("state_of", about.get("source")), about.get("options", {})
     if not isinstance(source, str) or not isinstance(options, dict):
-        raise JaxworldError(
+        raise JaxworldValueError(
             f"{path}: this recording names no world, so its states have no terrain. Use jaxworld record."
         )
     fingerprint, folder = str(about.get("fingerprint", "")), Path(str(path))
@@ -46,7 +46,7 @@ def recorded_world(about: Mapping[str, Any], path: object, **changes: Any) -> Wo
     if isinstance(iwad := options.get("iwad"), str):
         options["iwad"] = next(iter(places_of(iwad, fingerprint, folder)), str(iwad))
     if not (places := places_of(source, fingerprint, folder)):
-        raise JaxworldError(
+        raise JaxworldValueError(
             f"{path}: it was recorded in {source}, which is not here. Put that file beside the recording, or in the "
             "working directory."
         )
@@ -56,13 +56,13 @@ def recorded_world(about: Mapping[str, Any], path: object, **changes: Any) -> Wo
                 break
         world = make(place, **options | changes) if changes else world
     except JaxworldError as error:
-        raise JaxworldError(f"{path}: the world of this recording cannot be made: {error}") from None
+        raise JaxworldValueError(f"{path}: the world of this recording cannot be made: {error}") from None
     if not changes and tuple(about.get("kinds", world.kinds.names)) != world.kinds.names:
-        raise JaxworldError(f"{path}: {source} has other kinds now than when this was recorded. Record it again.")
+        raise JaxworldValueError(f"{path}: {source} has other kinds now than when this was recorded. Record it again.")
     if fingerprint and not is_same and "model" not in about:
         message = f"{path}: {source} is not the world that this was recorded in; its fingerprint was {fingerprint}."
         if not is_from_first_release(about):
-            raise JaxworldError(f"{message} Restore its files, or record it again.")
+            raise JaxworldValueError(f"{message} Restore its files, or record it again.")
         warn(message)
     return world
 

@@ -5,10 +5,10 @@ import os
 from pathlib import Path
 
 from jaxworld.backend import cache
-from jaxworld.core.errors import JaxworldError
-from jaxworld.storage.recordings.contents import RecordedName
+from jaxworld.config.files import SCENARIO_PREFIX, shareable_path
+from jaxworld.errors import JaxworldError
+from jaxworld.storage.recordings.metadata import RecordedName
 from jaxworld.worlds.catalogue import GAMES, find_entry
-from jaxworld.worlds.files import SCENARIO_PREFIX, shareable_path
 
 
 def shareable_source(written: str, fingerprint: str) -> str:

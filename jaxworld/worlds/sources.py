@@ -4,17 +4,17 @@ from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
+from jaxworld.config.files import existing, find_file
+from jaxworld.config.layers import Layer, stack
+from jaxworld.config.validation import build_spec
 from jaxworld.core.action import WALKING_BUTTONS
-from jaxworld.core.errors import JaxworldError, match_name, warn
+from jaxworld.errors import JaxworldValueError, match_name, warn
+from jaxworld.worlds.build.learned_stages import anchor_stages
 from jaxworld.worlds.catalogue import GAMES, Entry, Format, find_entry
-from jaxworld.worlds.checking import build_spec
-from jaxworld.worlds.doom.cfg import read_cfg
-from jaxworld.worlds.files import existing, find_file
-from jaxworld.worlds.layers import Layer, stack
+from jaxworld.worlds.formats.cfg import read_cfg
+from jaxworld.worlds.formats.world_file import read_world_file
 from jaxworld.worlds.library import all_kinds, merge
-from jaxworld.worlds.restaging import anchor_stages
 from jaxworld.worlds.spec import Key, Source
-from jaxworld.worlds.worldfile import read_world_file
 
 MAX_EXTENDS = 16  # files that one world can extend, one after another
 
@@ -60,7 +60,7 @@ def wad_path(written: str, folder: Path, where: str) -> str:
     """The value of `wad` or `iwad` as a path that holds from the working directory, or as the name of a game."""
     name = written.strip().casefold()
     if name.partition("/")[0] in GAMES and not Path(name).suffix and name not in GAMES:
-        raise JaxworldError(f"{where}: {written!r} is a map. Name only the game here, and the map in `map`.")
+        raise JaxworldValueError(f"{where}: {written!r} is a map. Name only the game here, and the map in `map`.")
     if name in GAMES or (name.isalnum() and not existing(folder / written)):
         return match_name(written, GAMES, "game", where)
     return str(find_file(written, folder, where))
@@ -100,9 +100,11 @@ def _parent(layer: Layer, chain: tuple[Entry, ...]) -> Entry:
     where = layer.places["extends",]
     parent = find_entry(layer.tables["extends"], Path(chain[-1].file).parent, where)
     if any(Path(parent.file).resolve() == Path(link.file).resolve() for link in chain):
-        raise JaxworldError(f"{where}: `extends` goes in a circle: {' -> '.join(e.name for e in (*chain, parent))}")
+        raise JaxworldValueError(
+            f"{where}: `extends` goes in a circle: {' -> '.join(e.name for e in (*chain, parent))}"
+        )
     if len(chain) > MAX_EXTENDS:
-        raise JaxworldError(f"{where}: `extends` goes through too many files; the limit is {MAX_EXTENDS}")
+        raise JaxworldValueError(f"{where}: `extends` goes through too many files; the limit is {MAX_EXTENDS}")
     return parent
 
 

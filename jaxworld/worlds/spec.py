@@ -9,8 +9,8 @@ from typing import Annotated, Any, Literal, NoReturn, Self
 from pydantic import BaseModel, ConfigDict, Field, model_validator
 
 from jaxworld.core.action import WALKING_BUTTONS
-from jaxworld.core.errors import JaxworldError
 from jaxworld.core.protocols import MAX_RADIUS, MAX_SPEED
+from jaxworld.errors import JaxworldError, JaxworldValueError
 
 FORMAT_VERSION = 1
 MAX_ENTITIES = 8192  # slots in one world
@@ -330,7 +330,7 @@ class Source:
     options: dict[str, Any] = dataclasses.field(default_factory=dict)  # that `jw.make` was given, as plain values
 
     def refuse(self, key: Key, cause: str) -> NoReturn:
-        raise JaxworldError(f"{self.where(key)}: {cause}")
+        raise JaxworldValueError(f"{self.where(key)}: {cause}")
 
     @contextlib.contextmanager
     def blaming(self, key: Key) -> Iterator[None]:
@@ -338,4 +338,4 @@ class Source:
         try:
             yield
         except JaxworldError as error:
-            raise JaxworldError(f"{self.where(key)}: {error}") from None
+            raise JaxworldValueError(f"{self.where(key)}: {error}") from None

@@ -9,10 +9,10 @@ import pytest
 from PIL import Image
 
 import jaxworld as jw
-from jaxworld.author.answers import read_change
 from jaxworld.author.drafts import Draft
-from jaxworld.author.lessons import read_lessons
+from jaxworld.author.examples import read_lessons
 from jaxworld.author.prompts import opening, read_image
+from jaxworld.author.replies import read_change
 from jaxworld.author.schemas import full_schema, small_schema
 
 EXAMPLES = read_lessons()["examples"]

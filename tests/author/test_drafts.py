@@ -7,8 +7,8 @@ from pathlib import Path
 import pytest
 
 import jaxworld as jw
-from jaxworld.author.answers import read_change
 from jaxworld.author.drafts import Draft
+from jaxworld.author.replies import read_change
 from jaxworld.worlds.sources import open_source
 
 

@@ -11,8 +11,9 @@ from jax.sharding import AxisType, NamedSharding, PartitionSpec
 import jaxworld as jw
 from jaxworld.backend import by_platform, chunks, kernel
 from jaxworld.backend.promotion import standard_promotion
-from jaxworld.core.arrays import add_at, anywhere
-from jaxworld.core.searching import MAX_AT_ONCE, search_where
+from jaxworld.ops.indexing import add_at
+from jaxworld.ops.masks import any_in_batch
+from jaxworld.ops.searching import MAX_AT_ONCE, search_where
 from jaxworld.train.config import read_config
 from jaxworld.train.ppo.learner import PpoLearner
 from tests.accelerators import colliding_sums, export, run_on_cpu
@@ -126,7 +127,7 @@ def test_chunks_can_be_set():
 
 def test_each_card_of_a_mesh_loops_over_its_own_worlds():
     """A test on the whole batch would make the cards synchronise at every turn."""
-    halve = kernel(lambda x: jax.lax.while_loop(lambda x: anywhere(x > 1), lambda x: jnp.where(x > 1, x / 2, x), x))
+    halve = kernel(lambda x: jax.lax.while_loop(lambda x: any_in_batch(x > 1), lambda x: jnp.where(x > 1, x / 2, x), x))
     mesh = jax.sharding.AbstractMesh((4,), ("worlds",), (AxisType.Auto,))
     x = jax.ShapeDtypeStruct((8,), jnp.float32, sharding=NamedSharding(mesh, PartitionSpec("worlds")))
     assert re.search(r"stablehlo\.while.*tensor<2xf32>", export(jax.vmap(halve), x).mlir_module())

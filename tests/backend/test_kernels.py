@@ -14,8 +14,9 @@ from flax import struct
 from jax import lax
 
 import jaxworld as jw
-from jaxworld.backend import kernel, library, runtime, workers
-from jaxworld.backend.interface import KERNEL
+from jaxworld.backend import kernel
+from jaxworld.backend.compiler import library, runtime, workers
+from jaxworld.backend.compiler.interface import KERNEL
 from tests.conftest import assert_same, primitives_in
 
 KEY = jax.random.key(0)

@@ -11,10 +11,11 @@ import numpy as np
 import pytest
 from jax import lax
 
-from jaxworld.backend import compiler, importer, kernel, library
-from jaxworld.backend.codegen import generate
-from jaxworld.backend.interface import BY_PLATFORM, KERNEL
-from jaxworld.backend.workers import Workers
+from jaxworld.backend import kernel
+from jaxworld.backend.compiler import importer, library, native
+from jaxworld.backend.compiler.codegen import generate
+from jaxworld.backend.compiler.interface import BY_PLATFORM, KERNEL
+from jaxworld.backend.compiler.workers import Workers
 from tests.conftest import as_numpy, primitives_in
 
 pytestmark = pytest.mark.usefixtures("inside_jaxworld")
@@ -542,8 +543,8 @@ def test_a_kernel_agrees_with_xla(name):
     "name", ["look_up", "gather", "scatter", "reduce_bits", "round_to_even", "div", "max", "loops"]
 )
 def test_it_also_does_on_a_processor_with_no_extensions(name, monkeypatch):
-    plain = compiler.Target(compiler.host().triple, "generic", "")
-    monkeypatch.setattr(compiler, "host", lambda: plain)
+    plain = native.Target(native.host().triple, "generic", "")
+    monkeypatch.setattr(native, "host", lambda: plain)
     monkeypatch.setattr(library, "_WORKERS", Workers())
     compare_with_xla(name, 4)
 
@@ -562,4 +563,4 @@ def test_the_code_compiles_for_other_machines(triple):
     for name in ("look_up", "scatter", "reduce_bits", "convert", "div", "sin", "loops"):
         function, arguments = trials_of(name, 2)
         interface, module = generate(jax.make_jaxpr(function)(one_set(arguments)), {}, has_permute=False)
-        assert interface.symbol.encode() in compiler.compile_module(module, compiler.Target(triple, "generic", ""))
+        assert interface.symbol.encode() in native.compile_module(module, native.Target(triple, "generic", ""))

@@ -8,9 +8,9 @@ import numpy as np
 import pytest
 
 import jaxworld as jw
-from jaxworld.backend.interface import KERNEL
+from jaxworld.backend.compiler.interface import KERNEL
 from jaxworld.backend.keys import is_key
-from jaxworld.core.trees import is_float, named_leaves
+from jaxworld.ops.trees import is_float, named_leaves
 from jaxworld.worlds.catalogue import GAMES, list_worlds
 from tests.accelerators import colliding_sums, export, run_on_cpu
 from tests.conftest import as_numpy, assert_same, primitives_in

@@ -8,7 +8,7 @@ import sys
 import jax
 import pytest
 
-from jaxworld.cli import info, main, program
+from jaxworld.cli import app, info, main
 from jaxworld.cli.arguments import WorldOptions, parse_levels
 
 
@@ -23,7 +23,7 @@ def _own_folder(tmp_path, monkeypatch):
 def test_the_overview_and_the_version_are_printed(capsys):
     assert (main([]), main(["--version"]), main(["rollout", "--help"])) == (0, 0, 0)
     out = capsys.readouterr().out
-    assert all(part in out for part in (*program.COMMANDS, "jaxworld 0.", "--no-monsters"))
+    assert all(part in out for part in (*app.COMMANDS, "jaxworld 0.", "--no-monsters"))
 
 
 def test_info_lists_the_worlds(capsys):

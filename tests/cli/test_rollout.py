@@ -9,8 +9,8 @@ from PIL import Image
 
 import jaxworld as jw
 from jaxworld.backend.promotion import standard_promotion
-from jaxworld.cli import main, running
-from jaxworld.cli.filming import Film, picture
+from jaxworld.cli import main, rollout
+from jaxworld.cli.video import Film, picture
 from jaxworld.storage.media import GAP
 
 ROOM = """
@@ -34,7 +34,7 @@ def _room(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     (tmp_path / "room.toml").write_text(ROOM)
     monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path / "room.toml"))  # no folder, so the other tests get no cache
-    monkeypatch.setattr(running, "_MOST_BLOCK_STEPS", 2)  # so that episodes straddle blocks
+    monkeypatch.setattr(rollout, "_MOST_BLOCK_STEPS", 2)  # so that episodes straddle blocks
 
 
 def test_the_result_counts_episodes_across_blocks(capsys):
@@ -61,7 +61,7 @@ def test_the_film_holds_the_very_frames_that_were_timed(tmp_path):
 
     def run(seed):
         film = Film(world, "rgb", 4, 8, tmp_path / "a.mp4")
-        result = running.run_blocks(world, worlds=4, steps=8, block=2, repeat=4, seed=seed, film=film, report=int)
+        result = rollout.run_blocks(world, worlds=4, steps=8, block=2, repeat=4, seed=seed, film=film, report=int)
         return film.frames, result["checksum"]
 
     (frames, checksum), (again, _), (other, _) = run(0), run(0), run(1)
@@ -74,7 +74,7 @@ def test_the_film_holds_the_very_frames_that_were_timed(tmp_path):
 
 @pytest.mark.parametrize(("steps", "block"), [(1, 1), (7, 1), (8, 2)])
 def test_blocks_divide_the_steps(steps, block):
-    assert running.plan_block(jw.make("room.toml"), 4, steps) == block
+    assert rollout.plan_block(jw.make("room.toml"), 4, steps) == block
 
 
 @standard_promotion()

@@ -12,9 +12,9 @@ from flax import struct
 from jax import lax
 
 import jaxworld as jw
-from jaxworld.core.arrays import if_anywhere, select
 from jaxworld.core.conformance import check_stage
-from jaxworld.core.errors import JaxworldError, JaxworldWarning
+from jaxworld.errors import JaxworldError, JaxworldWarning
+from jaxworld.ops.masks import if_any_in_batch, tree_where
 
 
 @pytest.fixture(scope="module")
@@ -83,8 +83,8 @@ def test_friction_passes(maze):
 def test_chance_from_the_key_and_fields_handed_through_control_flow_pass(bare):
     def rule(state, action, key, gain):
         state = lax.fori_loop(0, 2, lambda _, state: reward(state, jax.random.normal(key)), state)
-        state = if_anywhere(state.tick > 2, lambda old: select(old.tick > 2, reward(old, gain), old), state)
-        return select(action.use[0] > 0.5, jax.jit(push)(state, action), state)
+        state = if_any_in_batch(state.tick > 2, lambda old: tree_where(old.tick > 2, reward(old, gain), old), state)
+        return tree_where(action.use[0] > 0.5, jax.jit(push)(state, action), state)
 
     assert_passes(bare.with_stage("sound", FirstSlotOnly(rule)), "sound")
 
@@ -115,7 +115,7 @@ BROKEN = {
     "python chance": (lambda state, *_: reward(state, next(COUNTER)), "is not deterministic.* in reward"),
     "host chance": (lambda state, *_: reward(state, from_the_host()), "is not deterministic.* in reward"),
     "vmap": (
-        lambda state, action, *_: if_anywhere(action.attack > 0.5, lambda state: reward(state, 1.0), state),
+        lambda state, action, *_: if_any_in_batch(action.attack > 0.5, lambda state: reward(state, 1.0), state),
         "differs between vmap and a loop in reward",
     ),
     "nan": (

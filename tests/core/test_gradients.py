@@ -8,7 +8,7 @@ from flax import struct
 
 import jaxworld as jw
 from jaxworld.backend.promotion import standard_promotion
-from jaxworld.core.rematerialising import scan_in_blocks
+from jaxworld.rollouts.rollout import scan_in_blocks
 
 # The player starts at (96, 96) in a room from 0 to 384 by 0 to 192, whose east end is a step higher.
 ROOM = '''

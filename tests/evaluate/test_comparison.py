@@ -7,11 +7,11 @@ from PIL import Image
 
 import jaxworld as jw
 from jaxworld.cli import main
-from jaxworld.engine.tasks import open_task, read_settings
 from jaxworld.evaluate import compare
 from jaxworld.evaluate.comparison import Pair, Statistic
 from jaxworld.evaluate.episodes import Play, play_engine
-from jaxworld.evaluate.players import columns_of, random_player, scripted_player
+from jaxworld.rollouts.scripted import columns_of, random_player, scripted_player
+from jaxworld.vizdoom.tasks import open_task, read_settings
 from tests.wadkit import Room, Thing, box, write_map
 
 pytest.importorskip("vizdoom")

@@ -7,8 +7,8 @@ from scipy import stats
 
 import jaxworld as jw
 from jaxworld.core.action import press
-from jaxworld.engine.tasks import Settings, buttons_for, read_settings
 from jaxworld.evaluate import episodes, score, scoring
+from jaxworld.vizdoom.tasks import Settings, buttons_for, read_settings
 
 # An episode lasts as long as its luck says, and pays for each tick of `use`.
 LOTTERY = """

@@ -5,8 +5,8 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 
-from jaxworld.learned.drawing import Sampler, Teacher
-from jaxworld.rules.dice import Dice
+from jaxworld.learned.entities.sampling import Sampler, Teacher
+from jaxworld.ops.random import HashRng
 
 CHANCES = np.array([0.6, 0.0005, 0.3, 0.0995], np.float32)
 
@@ -14,7 +14,7 @@ CHANCES = np.array([0.6, 0.0005, 0.3, 0.0995], np.float32)
 @jax.jit
 def draws(temperature, least_chance):
     def one(number):
-        sampler = Sampler(Dice(jnp.uint32(1)).fork(number), temperature, least_chance)
+        sampler = Sampler(HashRng(jnp.uint32(1)).fork(number), temperature, least_chance)
         return sampler.choose("a", jnp.log(CHANCES)), sampler.draw("b", jnp.array([[0.0, 5.0, np.log(np.e - 1)]]))[0]
 
     return jax.vmap(one)(jnp.arange(40_000))

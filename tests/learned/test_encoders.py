@@ -4,7 +4,7 @@ import jax
 import numpy as np
 import pytest
 
-from jaxworld.learned.policy import Policy
+from jaxworld.learned.agent.network import Policy
 from tests.accelerators import export, run_on_cpu
 
 pytestmark = pytest.mark.usefixtures("inside_jaxworld")

@@ -10,10 +10,10 @@ import numpy as np
 from flax import struct as pytrees
 
 from jaxworld.play.clock import Clock
-from jaxworld.play.editions import open_edition
 from jaxworld.play.folder import Folder
 from jaxworld.play.session import Settings
 from jaxworld.play.tabs import Tab
+from jaxworld.play.world_versions import open_edition
 
 PATIENCE = 120  # seconds; only a failure waits so long
 RESOLUTION = (24, 32)

@@ -5,9 +5,9 @@ import shutil
 import pytest
 
 import jaxworld as jw
-from jaxworld.play.editions import Watch, open_edition
 from jaxworld.play.folder import SHIPPED, Folder
-from jaxworld.play.switchboard import as_made, offers, switched
+from jaxworld.play.stage_choices import as_made, offers, switched
+from jaxworld.play.world_versions import Watch, open_edition
 from tests.play.room import ROOM
 
 

@@ -9,8 +9,8 @@ import pytest
 
 import jaxworld as jw
 from jaxworld.cli import main
-from jaxworld.learned.agent import Agent
-from jaxworld.play import tape
+from jaxworld.learned.agent.agent import Agent
+from jaxworld.play import recorder
 from jaxworld.play.folder import SHIPPED
 from jaxworld.play.programs import Programs
 from jaxworld.storage.recordings.states import actions_of, states_of
@@ -36,7 +36,7 @@ def saved(client, name=""):
 
 
 def test_a_recording_is_cut_at_each_jump_and_replays_to_the_same_state(client, tmp_path, monkeypatch, capsys):
-    monkeypatch.setattr(tape, "MOST_TICKS", 4)
+    monkeypatch.setattr(recorder, "MOST_TICKS", 4)
     monkeypatch.setenv("XDG_CACHE_HOME", str(client.path))  # no folder, so the other tests get no cache
     client.send("record", name="my walk")
     client.steps(5, "move_forward", "move_left")

@@ -6,7 +6,7 @@ import pytest
 
 import jaxworld as jw
 from jaxworld.record import record
-from jaxworld.record.plan import Shoot
+from jaxworld.record.config import Shoot
 from jaxworld.record.players import random_inputs
 from jaxworld.storage.recordings.states import actions_of, states_of
 

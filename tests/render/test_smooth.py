@@ -7,8 +7,8 @@ import pytest
 from scipy.ndimage import gaussian_filter
 
 import jaxworld as jw
-from jaxworld.render.filtering import build_pyramids
 from jaxworld.render.pictures import Picture
+from jaxworld.render.smooth.filtering import build_pyramids
 
 HALL = '''
 [terrain]

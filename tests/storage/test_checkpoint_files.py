@@ -11,10 +11,11 @@ import numpy as np
 import pytest
 
 from jaxworld import Recorder
-from jaxworld.core.errors import JaxworldError
-from jaxworld.storage import atomic, manifest
-from jaxworld.storage.checkpoints import load, save
-from jaxworld.storage.describe import MAX_DEPTH
+from jaxworld.errors import JaxworldError
+from jaxworld.storage import atomic
+from jaxworld.storage.checkpoints import manifest
+from jaxworld.storage.checkpoints.checkpoint import load, save
+from jaxworld.storage.checkpoints.serialise import MAX_DEPTH
 from tests.conftest import run_as_a_user
 
 

@@ -19,14 +19,14 @@ import pytest
 from flax import nnx, struct
 
 import jaxworld as jw
+from jaxworld.core import registry
 from jaxworld.core.action import Action
-from jaxworld.core.errors import JaxworldError
 from jaxworld.core.frame import Semantic
 from jaxworld.core.kinds import Clips
 from jaxworld.core.protocols import Body
-from jaxworld.storage import classes
-from jaxworld.storage.checkpoints import load, save
-from jaxworld.storage.describe import describe
+from jaxworld.errors import JaxworldError
+from jaxworld.storage.checkpoints.checkpoint import load, save
+from jaxworld.storage.checkpoints.serialise import describe
 
 
 @pytest.fixture(scope="module")
@@ -213,13 +213,13 @@ def define(monkeypatch, module, name, *fields):
     cls = dataclasses.make_dataclass(name, fields, frozen=True)
     cls.__module__ = module
     monkeypatch.setattr(sys.modules[module], name, cls, raising=False)
-    monkeypatch.setitem(classes.registry(), "Preset", (module, name))
-    monkeypatch.setitem(classes._stored_names(), (module, name), "Preset")
+    monkeypatch.setitem(registry.registry(), "Preset", (module, name))
+    monkeypatch.setitem(registry._stored_names(), (module, name), "Preset")
     return cls
 
 
 def test_file_survives_a_moved_and_renamed_class_and_a_new_default(tmp_path, monkeypatch):
-    classes._stored_names()
+    registry._stored_names()
     with monkeypatch.context() as release:
         save(tmp_path / "saved", define(release, "jaxworld.core.kinds", "Preset", "sizes")(((1, 2), Semantic.SKY)))
     with pytest.raises(JaxworldError, match=r"Preset of jaxworld .* no such class"):
@@ -240,9 +240,9 @@ def test_every_public_pytree_class_is_registered_and_every_name_leads_to_a_class
     ours = {value for value in values if isinstance(value, type) and value.__module__.startswith("jaxworld.")}
     nodes = {cls for cls in ours if dataclasses.is_dataclass(cls) and jax.tree_util.is_tree_node(cls)}
     assert Clips in nodes
-    unregistered = {cls.__name__ for cls in nodes if not classes.stored_name(cls) and cls.__name__[0] != "_"}
+    unregistered = {cls.__name__ for cls in nodes if not registry.stored_name(cls) and cls.__name__[0] != "_"}
     assert unregistered == {"Arena", "AutoReset", "Held"}  # only ever arguments of a program
-    assert all(classes.stored_name(classes.find_class(name)) == name for name in classes.registry())
+    assert all(registry.stored_name(registry.find_class(name)) == name for name in registry.registry())
 
 
 @pytest.mark.parametrize(
@@ -255,7 +255,7 @@ def test_every_public_pytree_class_is_registered_and_every_name_leads_to_a_class
     ],
 )
 def test_no_world_needs_like_whatever_has_been_imported(source, options):
-    importlib.import_module("jaxworld.envs.gymnasium_envs")  # which has an Orders of its own
+    importlib.import_module("jaxworld.envs.gymnasium_env")  # which has an Orders of its own
     world = jw.make(source, **options)
     shapes = jax.eval_shape(jw.World.reset, world, jax.random.key(0))
     state = jax.tree.map(lambda _: 0, shapes)

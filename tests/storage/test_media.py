@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 from PIL import Image, ImageSequence
 
-from jaxworld.core.errors import JaxworldError
+from jaxworld.errors import JaxworldError
 from jaxworld.storage.media import GAP, check_media_path, tile, write_media
 
 

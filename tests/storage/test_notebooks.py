@@ -15,7 +15,7 @@ from flax import struct
 from PIL import Image
 
 import jaxworld as jw
-from jaxworld.core.rollout import RolloutResult
+from jaxworld.rollouts.rollout import RolloutResult
 from tests.conftest import assert_same
 
 KEY = jax.random.key(0)

@@ -5,12 +5,12 @@ import numpy as np
 import pytest
 import shapely
 
-from jaxworld.core.errors import JaxworldError
+from jaxworld.errors import JaxworldError
 from jaxworld.terrain.sectors import delaunay
 from jaxworld.terrain.sectors.layout import NO_SECTOR, Layout, Lines, Sectors
 from jaxworld.terrain.sectors.mesh import MARGIN, locate, triangulate
-from jaxworld.worlds.doom.maps import read_map
-from jaxworld.worlds.doom.wad import Wad, installed_iwad
+from jaxworld.worlds.formats.wad.container import Wad, installed_iwad
+from jaxworld.worlds.formats.wad.maps import read_map
 
 VOID = NO_SECTOR
 

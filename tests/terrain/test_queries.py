@@ -8,8 +8,8 @@ import shapely
 import jaxworld as jw
 from jaxworld.core.protocols import STOPS_PLAYERS, STOPS_SIGHT, Body
 from jaxworld.terrain.sectors.mesh import locate, triangulate
-from jaxworld.worlds.doom.maps import read_map
-from jaxworld.worlds.doom.wad import Wad, installed_iwad
+from jaxworld.worlds.formats.wad.container import Wad, installed_iwad
+from jaxworld.worlds.formats.wad.maps import read_map
 
 pytestmark = pytest.mark.usefixtures("inside_jaxworld")
 

@@ -9,7 +9,7 @@ import jaxworld as jw
 from jaxworld.core.protocols import STOPS_SIGHT, Body
 from jaxworld.terrain.voxels.terrain import pack_volumes
 from jaxworld.terrain.voxels.volume import Material, Volume
-from jaxworld.worlds.landscapes import BLOCKS, landscape
+from jaxworld.worlds.generators.landscapes import BLOCKS, landscape
 from tests.conftest import assert_same
 
 pytestmark = pytest.mark.usefixtures("inside_jaxworld")

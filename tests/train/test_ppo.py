@@ -8,8 +8,8 @@ import jaxworld as jw
 from jaxworld.evaluate import score
 from jaxworld.train import train
 from jaxworld.train.metrics import read_rows
-from jaxworld.train.ppo.experience import Experience
 from jaxworld.train.ppo.returns import advantages
+from jaxworld.train.ppo.rollout import Experience
 from tests.conftest import assert_same
 
 # The cue is in the state for one step. Two steps later, it says whether pressing `use` wins the prize or loses it.

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 import jaxworld as jw
-from jaxworld.learned.features import state_features
+from jaxworld.learned.agent.features import state_features
 from jaxworld.train import train
 from jaxworld.train.metrics import read_rows
 

@@ -1,10 +1,10 @@
 import numpy as np
 import pytest
 
-from jaxworld.core.errors import JaxworldError
+from jaxworld.errors import JaxworldError
 from jaxworld.terrain.sectors.layout import LOWER, MIDDLE, NO_SECTOR, SKY, UPPER
 from jaxworld.terrain.sectors.mesh import locate, triangulate
-from jaxworld.worlds.grid import CellStyle, cell_centre, grid_layout
+from jaxworld.worlds.generators.grid import CellStyle, cell_centre, grid_layout
 
 STYLES = [
     CellStyle("brick"),

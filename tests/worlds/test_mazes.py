@@ -4,12 +4,12 @@ import numpy as np
 import pytest
 from scipy import ndimage
 
-from jaxworld.core.errors import JaxworldError
+from jaxworld.errors import JaxworldError
 from jaxworld.terrain.sectors.layout import NO_SECTOR, SKY
 from jaxworld.terrain.sectors.mesh import locate, triangulate
-from jaxworld.worlds.grid import cell_centre
-from jaxworld.worlds.mazes import CELL, generate_maze
-from jaxworld.worlds.textures import NAMES
+from jaxworld.worlds.art.textures import NAMES
+from jaxworld.worlds.generators.grid import cell_centre
+from jaxworld.worlds.generators.mazes import CELL, generate_maze
 
 
 def fingerprint(maze):

@@ -7,7 +7,7 @@ import pytest
 
 import jaxworld as jw
 from jaxworld.learned.growth.first_view import UnexploredTerrain
-from jaxworld.learned.movement import LearnedMovement
+from jaxworld.learned.movement.stage import LearnedMovement
 from tests.icy import ROOM
 
 

@@ -3,11 +3,11 @@ import zlib
 import numpy as np
 import pytest
 
-from jaxworld.core.errors import JaxworldError
+from jaxworld.errors import JaxworldError
 from jaxworld.render.pictures import SHADES, Palette
-from jaxworld.worlds.colours import palette
-from jaxworld.worlds.shapes import SHAPES, shape_sprite
-from jaxworld.worlds.textures import NAMES, numbered, placeholder, texture
+from jaxworld.worlds.art.palette import palette
+from jaxworld.worlds.art.sprites import SHAPES, shape_sprite
+from jaxworld.worlds.art.textures import NAMES, numbered, placeholder, texture
 
 PRIMARIES = Palette(np.resize(255 * np.indices((2, 2, 2), np.uint8).reshape(3, 8).T, (SHADES, 256, 3)))
 

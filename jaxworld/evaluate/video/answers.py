@@ -5,12 +5,12 @@ from typing import NamedTuple
 import numpy as np
 from jaxtyping import Bool, Float, Int, UInt8
 
-from jaxworld.core.trees import in_batches
 from jaxworld.evaluate.video.clips import CONTEXT, VideoClips
-from jaxworld.evaluate.video.figures import Marks
+from jaxworld.evaluate.video.metrics import Marks
 from jaxworld.evaluate.video.questions import Mask, Sighted, View, clear_controls, gun_of
-from jaxworld.evaluate.video.running import Video
+from jaxworld.evaluate.video.runner import Video
 from jaxworld.learned.judges import BodyJudge, MotionJudge
+from jaxworld.ops.trees import in_batches
 
 _FRAMES_A_CALL = 64
 _LEAST_PIXELS = 5  # of something that the judge counts

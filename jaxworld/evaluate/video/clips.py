@@ -10,20 +10,20 @@ import numpy as np
 from jaxtyping import Array, Bool, Int, UInt8
 
 from jaxworld.backend.promotion import standard_promotion
+from jaxworld.backend.resources import require_memory, tree_bytes
 from jaxworld.core.action import Action
-from jaxworld.core.checks import as_count, as_seed
-from jaxworld.core.errors import JaxworldError, match_name
-from jaxworld.core.faults import require_room
-from jaxworld.core.memory import require_memory, tree_bytes
 from jaxworld.core.state import State
-from jaxworld.core.transition import transition
-from jaxworld.core.trees import in_batches
+from jaxworld.core.traced_errors import require_room
 from jaxworld.core.world import World, at_resolution
+from jaxworld.errors import JaxworldValueError, match_name
 from jaxworld.evaluate.comparison import MOST_REPEAT
-from jaxworld.evaluate.video.scripts import MOVES, Script, at_rest, random_script
+from jaxworld.evaluate.video.action_scripts import MOVES, Script, at_rest, random_script
+from jaxworld.ops.trees import in_batches
+from jaxworld.rollouts.transition import transition
 from jaxworld.storage.recordings.fields import Fields
 from jaxworld.storage.recordings.states import fields_of, states_of
-from jaxworld.worlds.making import make
+from jaxworld.validation import as_count, as_seed
+from jaxworld.worlds.make import make
 from jaxworld.worlds.recorded import drawn_channels
 
 ARENA = "doom/arena"
@@ -110,12 +110,14 @@ def make_clips(
     count, frames = as_count(count, "count", 2, MOST_CLIPS), as_count(frames, "frames", most=MOST_FRAMES)
     repeat, seed = as_count(repeat, "repeat", most=MOST_REPEAT), as_seed(seed)
     if not isinstance(caption, str | None):
-        raise JaxworldError(f"caption must be a string or None, not {caption!r:.60}")
+        raise JaxworldValueError(f"caption must be a string or None, not {caption!r:.60}")
     name = "given actions" if isinstance(moves, Action) else match_name(str(moves)[:80], MOVES, "set of moves")
     given = _given_script(moves, count, frames) if isinstance(moves, Action) else None
     world = world if isinstance(world, World) else make(world)
     if world.players != 1:
-        raise JaxworldError(f"{world.name} has {world.players} players, and a clip has one. Make it with players=1.")
+        raise JaxworldValueError(
+            f"{world.name} has {world.players} players, and a clip has one. Make it with players=1."
+        )
     needed = 2 * tree_bytes(_like(world)) * count * (CONTEXT + frames)
     require_memory(needed, f"{count:,} clips of {frames:,} frames", "Use fewer or shorter clips.")
 
@@ -141,7 +143,7 @@ def _given_script(moves: Action, count: int, frames: int) -> Script:
             value = getattr(moves, name)
             steps[:, CONTEXT - 1 :] = 0 if value is None else np.nan_to_num(value, posinf=0, neginf=0)
         except (TypeError, ValueError):
-            raise JaxworldError(
+            raise JaxworldValueError(
                 f"Action.{name} must be numbers that broadcast to [count, frames] = {count, frames}"
             ) from None
     return script

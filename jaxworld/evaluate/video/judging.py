@@ -8,11 +8,12 @@ import jax
 import numpy as np
 
 from jaxworld.backend.promotion import standard_promotion
-from jaxworld.core.errors import JaxworldError, listing, match_name
-from jaxworld.evaluate.subjects import WRITTEN
+from jaxworld.errors import JaxworldError, JaxworldValueError, listing, match_name
+from jaxworld.evaluate.models import WRITTEN
 from jaxworld.evaluate.video.clips import ARENA, USUAL_REPEAT, VideoClips, make_clips
-from jaxworld.evaluate.video.examination import Examination, Judges, of_interruption, of_timing
-from jaxworld.evaluate.video.figures import DIMENSIONS
+from jaxworld.evaluate.video.image_metrics import libraries
+from jaxworld.evaluate.video.measurement import Examination, Judges, of_interruption, of_timing
+from jaxworld.evaluate.video.metrics import DIMENSIONS
 from jaxworld.evaluate.video.models import (
     Redrawing,
     StateAndRenderer,
@@ -21,10 +22,9 @@ from jaxworld.evaluate.video.models import (
     shared_repeat,
     size_of,
 )
-from jaxworld.evaluate.video.pictures import libraries
 from jaxworld.evaluate.video.questions import looking_away
 from jaxworld.evaluate.video.report import BASELINE, TRUTH, Entry, Report
-from jaxworld.evaluate.video.running import Runner, Video
+from jaxworld.evaluate.video.runner import Runner, Video
 from jaxworld.learned.judges import BodyJudge, MotionJudge
 from jaxworld.storage.pretrained import open_model
 
@@ -58,14 +58,16 @@ def judge(
     if clips is None:
         clips = make_clips(repeat=repeat or USUAL_REPEAT)
     elif not isinstance(clips, VideoClips):
-        raise JaxworldError(f"clips must come from make_clips, and not be a {type(clips).__name__}")
+        raise JaxworldValueError(f"clips must come from make_clips, and not be a {type(clips).__name__}")
     if repeat not in (None, clips.repeat):
-        raise JaxworldError(f"these clips have a frame every {clips.repeat} ticks. Make them with repeat={repeat}.")
+        raise JaxworldValueError(
+            f"these clips have a frame every {clips.repeat} ticks. Make them with repeat={repeat}."
+        )
     models = _with_written(models, clips)
     sizes = list(dict.fromkeys(map(size_of, models.values())))
     labels = {size: " at {}x{}".format(*size) * (len(sizes) > 1) for size in sizes}
     if taken := sorted(models.keys() & {own + label for own in (TRUTH, BASELINE) for label in labels.values()}):
-        raise JaxworldError(f"a report has its own {listing(taken)}. Give the model another name.")
+        raise JaxworldValueError(f"a report has its own {listing(taken)}. Give the model another name.")
     sitting = _Sitting(clips, _open_judges(judges, clips), dimensions, len(models), report)
     entries = []
     for size in sizes:
@@ -111,7 +113,7 @@ class _Sitting:
             try:
                 entries.append(self._of_model(name, model, exams))
             except JaxworldError as error:
-                raise JaxworldError(f"{name}: {error}") from error
+                raise JaxworldValueError(f"{name}: {error}") from error
         return entries
 
     def _of_model(self, name: str, model: Any, exams: list[Examination]) -> Entry:
@@ -172,11 +174,11 @@ def _open_judges(given: Iterable[Any] | None, clips: VideoClips) -> Judges:
         if isinstance(found, BodyJudge):
             bodies = found
         elif not isinstance(found, MotionJudge):
-            raise JaxworldError(f"{one!s:.80} is a {type(found).__name__}, not a judge")
+            raise JaxworldValueError(f"{one!s:.80} is a {type(found).__name__}, not a judge")
         elif found.repeat == clips.repeat:
             motion = found
         elif given is not None:
-            raise JaxworldError(
+            raise JaxworldValueError(
                 f"this judge reads frames {found.repeat} ticks apart, and the clips' are {clips.repeat}"
             )
     return Judges(bodies, motion)

@@ -11,17 +11,17 @@ from flax import struct
 from jaxtyping import Array, PRNGKeyArray, UInt8
 
 from jaxworld.core.action import Action
-from jaxworld.core.checks import as_count, as_resolution
-from jaxworld.core.errors import JaxworldError, listing
 from jaxworld.core.frame import Frame
 from jaxworld.core.state import State
-from jaxworld.core.transition import transition
-from jaxworld.core.trees import is_pytree
 from jaxworld.core.world import World
+from jaxworld.errors import JaxworldError, JaxworldValueError, listing
 from jaxworld.evaluate.comparison import MOST_REPEAT
-from jaxworld.evaluate.subjects import WRITTEN, names_written
+from jaxworld.evaluate.models import WRITTEN, names_written
+from jaxworld.ops.trees import is_pytree
+from jaxworld.rollouts.transition import transition
 from jaxworld.storage.pretrained import find_model_source, open_model
-from jaxworld.train.sweeps.functions import load_function
+from jaxworld.train.sweeps.function_objective import load_function
+from jaxworld.validation import as_count, as_resolution
 
 MOST_MODELS, MOST_STRIDE = 32, 1024
 _LEAST_SIDE = 16  # below this, neither flow nor SSIM has a window to work in
@@ -98,7 +98,7 @@ def open_models(given: Any) -> dict[str, Any]:
     names = [name for name, _ in named]
     as_count(len(names), "the number of models", most=MOST_MODELS)
     if twice := sorted({name for name in names if names.count(name) > 1}):
-        raise JaxworldError(f"two models are called {listing(twice)}. Leave one out, or name them in a dict.")
+        raise JaxworldValueError(f"two models are called {listing(twice)}. Leave one out, or name them in a dict.")
     return {name: _checked(name, open_named(os.fsdecode(one)) if _is_name(one) else one) for name, one in named}
 
 
@@ -126,7 +126,7 @@ def makes_frames(model: Any) -> bool:
 def shared_repeat(models: Iterable[Any]) -> int | None:
     repeats = sorted({int(model.repeat) for model in models if model is not WRITTEN})
     if len(repeats) > 1:
-        raise JaxworldError(f"these models' frames are {listing(repeats)} ticks apart, so they cannot share clips")
+        raise JaxworldValueError(f"these models' frames are {listing(repeats)} ticks apart, so they cannot share clips")
     return repeats[0] if repeats else None
 
 
@@ -143,15 +143,15 @@ def _checked(name: str, model: Any) -> Any:
         return model
     if isinstance(model, type) or not makes_frames(model):
         what = f"the class {model.__name__}" if isinstance(model, type) else f"a {type(model).__name__}"
-        raise JaxworldError(f"{name} is {what}, not a model with begin() and advance() or a renderer with draw()")
+        raise JaxworldValueError(f"{name} is {what}, not a model with begin() and advance() or a renderer with draw()")
     whole = hasattr(model, "advance")
     needs = ("resolution", "repeat", *(("stride", "begin") if whole else ("start",)))
     if missing := [member for member in needs if not hasattr(model, member)]:
-        raise JaxworldError(f"{name} has no {listing(missing)}. See the protocol in docs/judging.md.")
+        raise JaxworldValueError(f"{name} has no {listing(missing)}. See the protocol in docs/judging.md.")
     model = model if whole else StateAndRenderer(model)
     try:
         as_count(model.repeat, "repeat", most=MOST_REPEAT), as_count(model.stride, "stride", most=MOST_STRIDE)
         as_count(min(size_of(model)), "each side of the resolution", _LEAST_SIDE)
     except JaxworldError as error:
-        raise JaxworldError(f"{name}: {error}") from None
+        raise JaxworldValueError(f"{name}: {error}") from None
     return model

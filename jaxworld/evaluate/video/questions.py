@@ -7,8 +7,8 @@ from jaxtyping import Bool, Float, Int
 
 from jaxworld.core.frame import Semantic, centres_of
 from jaxworld.core.kinds import Activity, clip_of
+from jaxworld.evaluate.video.action_scripts import LOOK, look_away_script, turning_frames
 from jaxworld.evaluate.video.clips import CONTEXT, VideoClips
-from jaxworld.evaluate.video.scripts import LOOK, look_away_script, turning_frames
 from jaxworld.learned.judges import CONTROLS, SIDE, true_motion
 
 LEAST_PIXELS = 12  # of a body that is asked about, on the judges' grid

@@ -8,10 +8,10 @@ from typing import Any, NamedTuple
 import numpy as np
 from jaxtyping import UInt8
 
-from jaxworld.core.errors import JaxworldError
-from jaxworld.evaluate.video.figures import MEASURES, Marks, beats
-from jaxworld.evaluate.video.page import page_of
-from jaxworld.evaluate.video.scripts import Script
+from jaxworld.errors import JaxworldValueError
+from jaxworld.evaluate.video.action_scripts import Script
+from jaxworld.evaluate.video.html_report import page_of
+from jaxworld.evaluate.video.metrics import MEASURES, Marks, beats
 from jaxworld.storage.atomic import PathLike, as_path, check_free, replacing
 
 VERSION = 1
@@ -107,5 +107,5 @@ class Report:
 def check_report_path(path: PathLike, overwrite: bool = False) -> None:
     target = as_path(path)
     if Path(path).suffix.lower() not in (".html", ".htm"):
-        raise JaxworldError(f"{target}: a report is a web page. End the name in .html.")
+        raise JaxworldValueError(f"{target}: a report is a web page. End the name in .html.")
     check_free(target, overwrite)

@@ -8,12 +8,12 @@ from jax import lax
 from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray
 
 from jaxworld.core.action import Action
-from jaxworld.core.arrays import if_anywhere
 from jaxworld.core.state import State
 from jaxworld.core.world import World
 from jaxworld.learned.growth.first_view import UnexploredTerrain, unexplored_terrain
 from jaxworld.learned.growth.network import CropDesign, CropNetwork
-from jaxworld.learned.growth.views import shifted
+from jaxworld.learned.growth.visibility import shifted
+from jaxworld.ops.masks import if_any_in_batch
 from jaxworld.terrain.voxels.crops import Crop, CropShape, Flags
 from jaxworld.terrain.voxels.storage import VoxelState
 from jaxworld.terrain.voxels.volume import AIR, MATERIALS
@@ -52,7 +52,7 @@ class Completion(struct.PyTreeNode):
         def grow(player: Int[Array, ""], carry: tuple[VoxelState, Array]) -> tuple[VoxelState, Array]:
             crop = terrain.crop(state, player, self.shape)
             needed = crop.has_any(~terrain.masks(carry[0])[0])
-            return if_anywhere(needed, lambda carry: stage._complete(terrain, crop, *carry), carry, is_costly=True)
+            return if_any_in_batch(needed, lambda carry: stage._complete(terrain, crop, *carry), carry, is_costly=True)
 
         ground, overflow = lax.fori_loop(0, world.seats, grow, (state.terrain, state.overflow))
         return state.replace(terrain=state.terrain.replace(edits=ground.edits), overflow=overflow)

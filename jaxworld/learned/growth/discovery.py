@@ -11,23 +11,24 @@ from jax import lax
 from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray
 
 from jaxworld.core.action import Action
-from jaxworld.core.arrays import if_anywhere, take
-from jaxworld.core.bits import nth_true
-from jaxworld.core.errors import JaxworldError, listing
 from jaxworld.core.kinds import Activity, Pool
 from jaxworld.core.protocols import Body, Footing
 from jaxworld.core.state import State
-from jaxworld.core.stepping import footing_of
+from jaxworld.core.step import footing_of
 from jaxworld.core.world import World
+from jaxworld.errors import JaxworldValueError, listing
 from jaxworld.learned.binding import Binding
 from jaxworld.learned.growth.completion import Crops
 from jaxworld.learned.growth.first_view import UnexploredTerrain, unexplored_terrain
 from jaxworld.learned.growth.network import PATCH, Cells, CropDesign, CropNetwork
-from jaxworld.rules.bodies import Boxes
-from jaxworld.rules.dice import Dice
-from jaxworld.rules.spawning import SPAWN_WRITES, spawn
+from jaxworld.ops.bits import nth_true
+from jaxworld.ops.indexing import take
+from jaxworld.ops.masks import if_any_in_batch
+from jaxworld.ops.random import HashRng
+from jaxworld.stages.collision import Boxes
+from jaxworld.stages.spawning import SPAWN_WRITES, spawn
 from jaxworld.terrain.voxels.crops import Crop, CropShape
-from jaxworld.terrain.voxels.marching import floor_of
+from jaxworld.terrain.voxels.ray_casting import floor_of
 
 POOLS = (Pool.ACTORS, Pool.OBSTACLES, Pool.ITEMS)  # what a level holds before anything has happened in it
 NOBODY = -1
@@ -58,7 +59,7 @@ class Discovery(struct.PyTreeNode):
     def bind(self, world: World) -> "Discovery":
         unexplored_terrain(world, "discovery", self.voxel)
         if not self._offered(world).any():
-            raise JaxworldError(
+            raise JaxworldValueError(
                 f"discovery knows no kind for which {world.name} has slots. It knows {listing(self.binding.kinds)}."
             )
         return self.replace(binding=self.binding.to(world, "discovery"))
@@ -88,9 +89,9 @@ class Discovery(struct.PyTreeNode):
         for player in range(world.seats):
             crop, (known, searched) = terrain.crop(state, player, self.shape), terrain.masks(state.terrain)
             search = functools.partial(
-                stage._search, lax.stop_gradient(world), crop, Dice.of(key).fork(jnp.int32(player))
+                stage._search, lax.stop_gradient(world), crop, HashRng.of(key).fork(jnp.int32(player))
             )
-            state = if_anywhere(crop.has_any(known & ~searched), search, state, is_costly=True)
+            state = if_any_in_batch(crop.has_any(known & ~searched), search, state, is_costly=True)
         return state
 
     def _offered(self, world: World) -> Bool[np.ndarray, " kinds"]:
@@ -100,7 +101,7 @@ class Discovery(struct.PyTreeNode):
         }
         return np.array([name in roomy for name in self.binding.kinds], bool)
 
-    def _search(self, world: World, crop: Crop, dice: Dice, state: State) -> State:
+    def _search(self, world: World, crop: Crop, dice: HashRng, state: State) -> State:
         terrain, fixed = unexplored_terrain(world, "discovery", self.voxel), lax.stop_gradient(state)
         masks = terrain.masks(state.terrain)
         solid, known, searched = crop.solid(state.terrain), *map(crop.read, masks)

@@ -13,20 +13,20 @@ from jax import lax
 from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray
 
 from jaxworld.backend.promotion import standard_promotion
-from jaxworld.core.arrays import take
-from jaxworld.core.checks import as_count
-from jaxworld.core.errors import JaxworldError
-from jaxworld.core.searching import for_each_true
 from jaxworld.core.state import State
 from jaxworld.core.world import World
-from jaxworld.learned.growth.views import felt, revealed
-from jaxworld.render.voxel_renderer import VoxelRenderer
-from jaxworld.rules.spawning import Spawner
+from jaxworld.errors import JaxworldValueError
+from jaxworld.learned.growth.visibility import felt, revealed
+from jaxworld.ops.indexing import take
+from jaxworld.ops.searching import for_each_true
+from jaxworld.render.voxels.renderer import VoxelRenderer
+from jaxworld.stages.spawning import Spawner
 from jaxworld.terrain.voxels.crops import Crop, CropShape, Flags, Mask
-from jaxworld.terrain.voxels.marching import floor_of
+from jaxworld.terrain.voxels.ray_casting import floor_of
 from jaxworld.terrain.voxels.storage import CHUNK, SOLID, VoxelState
 from jaxworld.terrain.voxels.terrain import VoxelTerrain
 from jaxworld.terrain.voxels.volume import AIR
+from jaxworld.validation import as_count
 
 MAX_CHUNKS = 2**15 - 1
 _FIRST_VIEW = CropShape(side=96, layers=48, below=16)
@@ -40,11 +40,11 @@ def unexplored(world: World, chunks: int | None = None) -> World:
     chunks of 4 x 4 x 32 voxels a state can write, by default all of the level's.
     """
     if not isinstance(world, World):
-        raise JaxworldError(f"unexplored takes a world from jw.make, not {type(world).__name__}")
+        raise JaxworldValueError(f"unexplored takes a world from jw.make, not {type(world).__name__}")
     if isinstance(world.terrain, UnexploredTerrain):
-        raise JaxworldError(f"{world.name} is unexplored already")
+        raise JaxworldValueError(f"{world.name} is unexplored already")
     if not isinstance(terrain := world.terrain, VoxelTerrain):
-        raise JaxworldError(f"{world.name}: only voxels can be unknown. Make the world with voxels=16.")
+        raise JaxworldValueError(f"{world.name}: only voxels can be unknown. Make the world with voxels=16.")
     every = int(np.prod(terrain.voxels.shape)) // CHUNK**2
     pool = min(every, MAX_CHUNKS if chunks is None else as_count(chunks, "chunks", most=MAX_CHUNKS))
     fields = {field.name: getattr(terrain, field.name) for field in dataclasses.fields(terrain)}
@@ -90,11 +90,11 @@ class UnexploredTerrain(VoxelTerrain):
 def unexplored_terrain(world: World, stage: str, size: float) -> UnexploredTerrain:
     """Refuses a world that a stage, trained on voxels of that size, cannot grow."""
     if not isinstance(world.terrain, UnexploredTerrain):
-        raise JaxworldError(
+        raise JaxworldValueError(
             f"{stage} needs unknown voxels, and {world.name} has none. Use unexplored(jw.make(..., voxels={size:g}))."
         )
     if world.terrain.size != size:
-        raise JaxworldError(
+        raise JaxworldValueError(
             f"{stage} was trained on voxels of {size:g} units, and those of {world.name} have {world.terrain.size:g}. "
             f"Make the world with voxels={size:g}, or train a model for it."
         )

@@ -8,9 +8,9 @@ import numpy as np
 import optax
 from jaxtyping import Array, Float
 
-from jaxworld.core.angles import wrap_angle
-from jaxworld.learned.video.controls import Controls
-from jaxworld.learned.video.sketches import YAW, Sketch, Sketcher
+from jaxworld.learned.video.action_conditioning import Controls
+from jaxworld.learned.video.state_conditioning import YAW, Sketch, Sketcher
+from jaxworld.ops.angles import wrap_angle
 
 
 class Forecaster(nn.Module):

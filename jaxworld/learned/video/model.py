@@ -14,18 +14,19 @@ from jaxtyping import Array, Float, Int, PRNGKeyArray, UInt8
 
 from jaxworld.backend.promotion import standard_promotion
 from jaxworld.core.action import Action
-from jaxworld.core.checks import as_count, as_key
-from jaxworld.core.errors import JaxworldError, listing
+from jaxworld.core.checks import as_key
 from jaxworld.core.state import State
 from jaxworld.core.world import World
-from jaxworld.learned.video.adapters import Weights, adapted
-from jaxworld.learned.video.controls import KEYS, MOUSE, Controls, controls_of, windows_of
+from jaxworld.errors import JaxworldValueError, listing
+from jaxworld.learned.video.action_conditioning import KEYS, MOUSE, Controls, controls_of, windows_of
 from jaxworld.learned.video.diffusion import MOST_STEPS, sample
 from jaxworld.learned.video.forecasting import Forecaster
+from jaxworld.learned.video.lora import Weights, adapted
 from jaxworld.learned.video.renderer import check_frames
-from jaxworld.learned.video.sketches import Sketch, Sketcher
+from jaxworld.learned.video.state_conditioning import Sketch, Sketcher
 from jaxworld.learned.video.tokenizer import Latents, Tokenizer
 from jaxworld.learned.video.transformer import Conditions, VideoDesign, VideoTransformer
+from jaxworld.validation import as_count
 
 Injection = Literal["attention", "concatenation", "none"]
 StateUse = Literal["none", "given", "predicted", "skeletons"]
@@ -103,7 +104,7 @@ class VideoModel(struct.PyTreeNode):
             last = np.maximum(np.arange(len(frames) - self.stride, len(frames)), 0)
             latents = latents.at[0].set(tokenizer.encode(jnp.asarray(frames)[last]))
         elif caption is not None and not style.any():
-            raise JaxworldError(f"the caption {caption!r:.80} has no word that this model knows: {listing(words)}")
+            raise JaxworldValueError(f"the caption {caption!r:.80} has no word that this model knows: {listing(words)}")
         sketches = None
         if self.sketcher is not None:
             self.sketcher.check(world, state)
@@ -119,13 +120,13 @@ class VideoModel(struct.PyTreeNode):
     ) -> tuple[UInt8[Array, "stride height width 3"], VideoWindow]:
         """`actions` lead to the next `stride` frames. `states` are the true ones there, if `reads_state`."""
         if not isinstance(carry, VideoWindow) or np.shape(carry.controls)[:-1] != (self.window, self.stride):
-            raise JaxworldError("the carry must come from this model's begin() or advance()")
+            raise JaxworldValueError("the carry must come from this model's begin() or advance()")
         if not isinstance(actions, Action):
-            raise JaxworldError(f"advance takes a jw.Action, not {type(actions).__name__}")
+            raise JaxworldValueError(f"advance takes a jw.Action, not {type(actions).__name__}")
         if odd := [np.shape(one) for one in jax.tree.leaves(actions) if np.shape(one)[:1] not in ((), (self.stride,))]:
-            raise JaxworldError(f"each field of the action must be a scalar or {self.stride} values, not {odd[0]}")
+            raise JaxworldValueError(f"each field of the action must be a scalar or {self.stride} values, not {odd[0]}")
         if self.reads_state and (not isinstance(states, State) or np.shape(states.tick) != (self.stride,)):
-            raise JaxworldError(f"this model needs the true states of the next {self.stride} frames, stacked")
+            raise JaxworldValueError(f"this model needs the true states of the next {self.stride} frames, stacked")
         as_count(self.steps, "a video model's steps", most=MOST_STEPS)
         return _advance(self, carry, actions, states if self.reads_state else None, as_key(key))
 

@@ -10,14 +10,15 @@ from flax import struct
 from jaxtyping import Array, Float, PRNGKeyArray, UInt8
 
 from jaxworld.backend.promotion import standard_promotion
-from jaxworld.core.arrays import select
-from jaxworld.core.checks import as_count, as_key
-from jaxworld.core.errors import JaxworldError
+from jaxworld.core.checks import as_key
 from jaxworld.core.frame import Frame
+from jaxworld.errors import JaxworldValueError
 from jaxworld.learned.video.diffusion import MOST_STEPS, sample
-from jaxworld.learned.video.projections import describe
+from jaxworld.learned.video.frame_conditioning import describe
 from jaxworld.learned.video.tokenizer import Latents, Tokenizer
 from jaxworld.learned.video.transformer import Conditions, VideoDesign, VideoTransformer
+from jaxworld.ops.masks import tree_where
+from jaxworld.validation import as_count
 
 REAL, DRAWN = 1.0, -1.0
 
@@ -32,7 +33,7 @@ class DrawnFrames(NamedTuple):
         """The first frame stands for all before it."""
         new = DrawnFrames(latent[..., None, :, :], known[..., None])
         old = DrawnFrames(self.latents[..., 1:, :, :], self.known[..., 1:])
-        pairs = zip(select(old.known == 0, new, old), new, strict=True)
+        pairs = zip(tree_where(old.known == 0, new, old), new, strict=True)
         return DrawnFrames(*(jnp.concatenate(pair, axis=known.ndim) for pair in pairs))
 
 
@@ -70,14 +71,14 @@ class NeuralRenderer(struct.PyTreeNode):
     ) -> tuple[UInt8[Array, "height width 3"], DrawnFrames]:
         """Reads only `frame.depth` and `frame.semantic`, so under `jit` no texture is looked up."""
         if not isinstance(frame, Frame):
-            raise JaxworldError(f"draw takes a Frame from world.render, not {type(frame).__name__}")
+            raise JaxworldValueError(f"draw takes a Frame from world.render, not {type(frame).__name__}")
         if (shape := np.shape(frame.depth)) != self.resolution or np.shape(frame.semantic) != shape:
-            raise JaxworldError(
+            raise JaxworldValueError(
                 f"this renderer draws one frame of {self.resolution} pixels, not shape {shape}. "
                 f"Make the world with resolution={self.resolution}, and use jax.vmap for a batch."
             )
         if not isinstance(carry, DrawnFrames) or np.shape(carry.known) != (self.history,):
-            raise JaxworldError("the carry must come from this renderer's start() or draw()")
+            raise JaxworldValueError("the carry must come from this renderer's start() or draw()")
         as_count(self.steps, "a renderer's steps", most=MOST_STEPS)
         return _draw(self, frame.depth, frame.semantic, carry, as_key(key))
 
@@ -96,7 +97,7 @@ class NeuralRenderer(struct.PyTreeNode):
 def check_frames(frames: Any, resolution: tuple[int, int], least: int = 0) -> None:
     shape, dtype = np.shape(frames), getattr(frames, "dtype", type(frames).__name__)
     if shape[1:] != (*resolution, 3) or dtype != np.uint8 or shape[0] < least:
-        raise JaxworldError(
+        raise JaxworldValueError(
             f"expected {f'at least {least} ' * bool(least)}uint8 frames of shape [frames, {resolution[0]}, "
             f"{resolution[1]}, 3], not {dtype} of shape {shape}"
         )

@@ -10,8 +10,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float
 
-from jaxworld.learned.video.attention import HEAD, attend
-from jaxworld.learned.video.painting import Painter
+from jaxworld.learned.video.layers import HEAD, Painter, attend
 from jaxworld.learned.video.tokenizer import Latents, Patches, Tokenizer
 
 CONTROL = "control"  # the weights of all that reads `sets` and `vectors` have names that begin so

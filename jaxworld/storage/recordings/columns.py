@@ -7,7 +7,7 @@ import re
 import numpy as np
 
 from jaxworld.core.action import BUTTONS
-from jaxworld.core.errors import JaxworldError, warn
+from jaxworld.errors import JaxworldValueError, warn
 from jaxworld.storage.recordings.fields import Fields
 from jaxworld.storage.recordings.states import ACTION_FIELDS
 from jaxworld.storage.recordings.tables import TypedTable
@@ -63,7 +63,7 @@ def table_fields(table: TypedTable) -> Fields:
         fields[f"action/{action}"] = np.where(held, amount, before) if action == "weapon" else before + amount * held
     if axes := named.keys() & set("xyz"):
         if not axes >= {"x", "y"}:
-            raise JaxworldError(f"{table.path}: a position needs the columns x and y, and may have z")
+            raise JaxworldValueError(f"{table.path}: a position needs the columns x and y, and may have z")
         parts = [table.numbers(named[axis]) if axis in axes else np.zeros(len(table.places)) for axis in "xyz"]
         fields[POSITION] = np.stack(parts, axis=-1)[:, None]
     if "is_terminal" in named:
@@ -104,14 +104,14 @@ def _by_meaning(table: TypedTable) -> dict[str, str]:
     """A bare yaw or pitch is the pose if the table has a position or names the mouse apart, and else the mouse."""
     spellings = {name: _UNIT.sub("", name) for name in table.columns if is_known(name)}
     if not spellings:
-        raise JaxworldError(f"{table.path}: it has no known column. docs/recordings.md lists them.")
+        raise JaxworldValueError(f"{table.path}: it has no known column. docs/recordings.md lists them.")
     meanings = {_MEANINGS[spelling] for spelling in spellings.values()}
     has_pose = bool(meanings & {"x", "action/yaw", "action/pitch"})
     named: dict[str, str] = {}
     for name, spelling in spellings.items():
         meaning = f"action/{spelling}" if spelling in _ANGLES and not has_pose else _MEANINGS[spelling]
         if named.setdefault(meaning, name) != name:
-            raise JaxworldError(f"{table.path}: the columns {named[meaning]} and {name} both give {meaning}")
+            raise JaxworldValueError(f"{table.path}: the columns {named[meaning]} and {name} both give {meaning}")
     return named
 
 

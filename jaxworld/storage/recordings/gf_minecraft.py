@@ -5,7 +5,7 @@ from pathlib import Path
 
 import numpy as np
 
-from jaxworld.core.errors import JaxworldError, listing, warn
+from jaxworld.errors import JaxworldValueError, listing, warn
 from jaxworld.storage.recordings.columns import PITCH, POSITION, YAW, extra_fields, with_usual_dtypes
 from jaxworld.storage.recordings.fields import Fields
 from jaxworld.storage.recordings.tables import TypedTable, read_table
@@ -33,7 +33,7 @@ def is_gf_minecraft(table: TypedTable) -> bool:
 def minecraft_fields(table: TypedTable) -> Fields:
     """Entry t holds the pose of frame t and the action that led there, so the action of entry 0 means nothing."""
     if "frame" in table.columns and (first := table.columns["frame"][0]) != "0":
-        raise JaxworldError(f'{table.path}: its entries begin at "{first}", and they must begin at "0"')
+        raise JaxworldValueError(f'{table.path}: its entries begin at "{first}", and they must begin at "0"')
     later = TypedTable(table.path, table.places[1:], {name: cells[1:] for name, cells in table.columns.items()})
     fields = extra_fields(
         table, [name for name in table.columns if name not in (*KEY_COLUMNS, *_POSE, *_MOUSE, "frame")]
@@ -67,7 +67,7 @@ def read_annotation(path: Path) -> Captions:
         for name in table.columns:
             if re.search(rf"(^|_)({pattern})(_|$)", name):
                 return name
-        raise JaxworldError(
+        raise JaxworldValueError(
             f"{path}: no column has {pattern.replace('|', ' or ')} in its name: {listing(table.columns)}"
         )
 

@@ -1,18 +1,24 @@
-"""Makes a recording of videos that each come with a table of actions and state."""
+"""Makes a recording of videos that each come with a table of actions and state.
+
+MERGED: Decodes a video, frame for frame."""
 
 import contextlib
 import hashlib
 import itertools
 import math
-from collections.abc import Callable
+import re
+import subprocess
+import tempfile
+from collections.abc import Callable, Iterator
 from pathlib import Path
-from typing import NamedTuple
+from typing import IO, NamedTuple
 
 import numpy as np
 
-from jaxworld.core.checks import as_resolution
-from jaxworld.core.errors import JaxworldError, listing
+from jaxworld.backend.resources import require_memory
+from jaxworld.errors import JaxworldError, JaxworldValueError, listing
 from jaxworld.storage.atomic import PathLike, as_path, os_errors
+from jaxworld.storage.media import Frames
 from jaxworld.storage.recordings.columns import episode_ends, is_known, is_number, table_fields
 from jaxworld.storage.recordings.fields import TEXT_BYTES, Fields
 from jaxworld.storage.recordings.gf_minecraft import (
@@ -23,11 +29,11 @@ from jaxworld.storage.recordings.gf_minecraft import (
     minecraft_fields,
     read_annotation,
 )
-from jaxworld.storage.recordings.recorder import Recorder, stored_about
-from jaxworld.storage.recordings.recording import Recording
+from jaxworld.storage.recordings.reader import Recording
 from jaxworld.storage.recordings.store import ANOTHER_WRITER, Location
 from jaxworld.storage.recordings.tables import read_table
-from jaxworld.storage.recordings.videos import VIDEO_SUFFIXES, read_video
+from jaxworld.storage.recordings.writer import Recorder, stored_about
+from jaxworld.validation import MAX_SIDE, as_resolution
 
 TABLE_SUFFIXES = (".csv", ".tsv", ".json", ".jsonl")
 
@@ -82,11 +88,11 @@ def import_videos(
                 if recorder is None:
                     writing.enter_context((recorder := opened).alone())
                     if len(recorder) != len(clips):
-                        raise JaxworldError(f"{out}: {ANOTHER_WRITER}")
+                        raise JaxworldValueError(f"{out}: {ANOTHER_WRITER}")
                 for start, end in list(itertools.pairwise([0, *ends]))[held:]:
                     recorder.add({name: array[start:end] for name, array in fields.items()})
             except JaxworldError as error:
-                raise JaxworldError(f"{video} cannot be added to {error}") from error
+                raise JaxworldValueError(f"{video} cannot be added to {error}") from error
             del frames
     report(len(pairs), len(pairs))
     return Recording(out)
@@ -94,16 +100,16 @@ def import_videos(
 
 def _pairs(source: Path, table: Path | None) -> list[tuple[Path, Path]]:
     if not source.exists():
-        raise JaxworldError(f"{source}: no such file or folder")
+        raise JaxworldValueError(f"{source}: no such file or folder")
     folder = (_child(source, "video") or source) if source.is_dir() else source.parent
     videos = _files(folder, VIDEO_SUFFIXES)
     if not source.is_dir():
         videos = [video for video in videos if video == source]
     if not videos:
-        raise JaxworldError(f"{source}: expected a video ({listing(VIDEO_SUFFIXES)}) or a folder that holds some")
+        raise JaxworldValueError(f"{source}: expected a video ({listing(VIDEO_SUFFIXES)}) or a folder that holds some")
     if table is not None:
         if len(videos) > 1:
-            raise JaxworldError(f"{source}: it holds {len(videos):,} videos, and one table can serve only one")
+            raise JaxworldValueError(f"{source}: it holds {len(videos):,} videos, and one table can serve only one")
         return [(videos[0], table)]
     metadata = _child(folder.parent, "metadata") if folder.name.casefold() == "video" else None
     tables: dict[str, list[Path]] = {}
@@ -113,7 +119,7 @@ def _pairs(source: Path, table: Path | None) -> list[tuple[Path, Path]]:
         if len(its := tables.get(video.stem.casefold(), [])) != 1:
             cause = f"several tables: {listing(one.name for one in its)}" if its else "no table"
             wanted = f"{(metadata or folder) / video.stem}.csv or .json"
-            raise JaxworldError(f"{video}: it has {cause}. Expected one, {wanted}.")
+            raise JaxworldValueError(f"{video}: it has {cause}. Expected one, {wanted}.")
     return [(video, tables[video.stem.casefold()][0]) for video in videos]
 
 
@@ -136,7 +142,7 @@ def _table_of(video: Path, path: Path, captions: Captions | None) -> tuple[Field
     for name in [name for name, array in fields.items() if array.dtype == object]:
         for row, text in enumerate(fields[name]):
             if (size := len(text.encode(errors="replace"))) > TEXT_BYTES:
-                raise JaxworldError(
+                raise JaxworldValueError(
                     f"{path}, {table.places[row]}: {name} takes {size:,} bytes, and the limit is {TEXT_BYTES:,}"
                 )
     return fields, ends
@@ -171,7 +177,71 @@ def _refuse_second_table(out: Location, clips: list[_Clip], video: Path, frames:
     for index in firsts.values():
         stored = Recording(out).episode(index, ["rgb"])["rgb"]
         if np.array_equal(stored, frames[: len(stored)]):
-            raise JaxworldError(
+            raise JaxworldValueError(
                 f"{video}: {out} already holds this video, from episode {index} on, with another table. "
                 "To use the new table, import into a new folder."
             )
+
+
+VIDEO_SUFFIXES = (".mp4", ".m4v", ".mov", ".mkv", ".webm", ".avi", ".gif")
+
+# Left to itself, ffmpeg follows a playlist with a video's name to other files and addresses.
+_PLAIN_FILES = ("-protocol_whitelist", "file", "-format_whitelist", "mov,matroska,avi,gif")
+# Without passthrough it drops and repeats frames to even out the rate, and they no longer match the table's rows.
+_EVERY_FRAME = ("-map", "0:v:0", "-fps_mode", "passthrough", "-pix_fmt", "rgb24", "-c:v", "ppm", "-f", "image2pipe")
+_MOST_SURPLUS = 10_000  # frames counted past the table's end
+
+
+def read_video(path: Path, rows: int, table: Path, resolution: tuple[int, int] | None) -> tuple[Frames, float | None]:
+    """The frames, which must be as many as the table has rows, and their rate if the file states one."""
+    import imageio_ffmpeg
+
+    try:
+        program = imageio_ffmpeg.get_ffmpeg_exe()
+    except RuntimeError as error:
+        raise JaxworldValueError(f"{path}: cannot be read: ffmpeg was not found. Install it.") from error
+    scaling = ("-vf", f"scale={resolution[1]}:{resolution[0]}:flags=area") if resolution else ()
+    quiet = ("-nostdin", "-nostats", "-hide_banner", "-xerror", "-v", "level+info")
+    command = (program, *quiet, *_PLAIN_FILES, "-i", f"file:{path}", *scaling, *_EVERY_FRAME, "-")
+    frames, count = np.empty(0, np.uint8), 0
+    with os_errors(path, "read"), tempfile.TemporaryFile() as log:
+        with subprocess.Popen(command, stdout=subprocess.PIPE, stderr=log) as process:
+            assert process.stdout is not None
+            for count, frame in enumerate(_pictures(process.stdout), 1):
+                if count == 1:
+                    frames = _room_for(path, rows, frame.shape)
+                if count <= rows:
+                    frames[count - 1] = frame
+                elif count > rows + _MOST_SURPLUS:
+                    raise _unequal(path, f"over {count - 1:,}", table, rows)
+        log.seek(0)
+        said = log.read(2**20).decode(errors="replace")
+    if process.returncode:
+        complaint = re.search(r"\[(?:error|fatal)\] (.*)", said)
+        cause = complaint[1].strip() if complaint else f"ffmpeg ended with status {process.returncode}"
+        raise JaxworldValueError(f"{path}: this is not a video, or it is damaged: {cause:.200}")
+    if count != rows:
+        raise _unequal(path, f"{count:,}", table, rows)
+    rate = re.search(r"Video: .* ([\d.]+) fps", said)
+    return frames, float(rate[1]) if rate else None
+
+
+def _pictures(stream: IO[bytes]) -> Iterator[np.ndarray]:
+    """Each has three lines before its pixels, of which the second gives its size."""
+    while len(size := [stream.readline() for _ in range(3)][1].split()) == 2:
+        width, height = map(int, size)
+        if len(pixels := stream.read(height * width * 3)) == height * width * 3:
+            yield np.frombuffer(pixels, np.uint8).reshape(height, width, 3)
+
+
+def _room_for(path: Path, rows: int, shape: tuple[int, ...]) -> Frames:
+    remedy = "Import it at a lower resolution."
+    if max(shape) > MAX_SIDE:
+        raise JaxworldValueError(f"{path}: frames of {shape[0]}x{shape[1]} exceed {MAX_SIDE} pixels a side. {remedy}")
+    # Once as decoded, and at worst once more as compressed.
+    require_memory(2 * rows * int(np.prod(shape)), f"{path}: its {rows:,} frames of {shape[0]}x{shape[1]}", remedy)
+    return np.empty((rows, *shape), np.uint8)
+
+
+def _unequal(video: Path, frames: str, table: Path, rows: int) -> JaxworldError:
+    return JaxworldValueError(f"{video} has {frames} frames, and {table} has {rows:,} rows. Each frame needs one row.")

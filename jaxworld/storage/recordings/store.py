@@ -14,8 +14,8 @@ import filelock
 import numpy as np
 import tensorstore as ts
 
-from jaxworld.core.errors import JaxworldError
-from jaxworld.core.forking import require_threads
+from jaxworld.backend.forking import require_threads
+from jaxworld.errors import JaxworldError, JaxworldValueError
 from jaxworld.storage.atomic import PathLike, as_path
 from jaxworld.storage.recordings.fields import INDEX, Fields, RecordedField, groups_of
 
@@ -37,7 +37,7 @@ _SOLE_LOCK = f"{INDEX}/end/.sole.lock"
 _SYSTEM_ERRORS = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG, errno.EACCES, errno.EROFS, errno.ENOTDIR, errno.EMFILE)
 
 
-class DamageError(JaxworldError):
+class DamageError(JaxworldValueError):
     """What is stored is not what was written."""
 
     def __init__(self, cause: str) -> None:
@@ -65,9 +65,9 @@ class Store:
             require_threads("TensorStore")
             yield
         except JaxworldError as error:
-            raise JaxworldError(f"{self.name}: {error}") from error
+            raise JaxworldValueError(f"{self.name}: {error}") from error
         except (ValueError, OSError) as error:
-            raise JaxworldError(f"{self.name}: cannot be {verb}: {_cause(error)}") from error
+            raise JaxworldValueError(f"{self.name}: cannot be {verb}: {_cause(error)}") from error
 
     def lock(self) -> contextlib.AbstractContextManager[Any]:
         """Writers to a folder take turns. Other stores have no lock."""
@@ -84,7 +84,7 @@ class Store:
                 if self.folder is not None:
                     held.enter_context(filelock.FileLock(self.folder / _SOLE_LOCK, blocking=False))
             except filelock.Timeout:
-                raise JaxworldError(ANOTHER_WRITER) from None
+                raise JaxworldValueError(ANOTHER_WRITER) from None
             yield
 
     def is_empty(self) -> bool:
@@ -100,7 +100,7 @@ class Store:
 
     def put(self, key: str, value: bytes, stamp: bytes) -> None:
         if not self._keys.write(key, value, if_equal=stamp).result().generation:
-            raise JaxworldError("another process is writing to it. Only a local folder can have several writers.")
+            raise JaxworldValueError("another process is writing to it. Only a local folder can have several writers.")
 
     def create(self, fields: Mapping[str, RecordedField], owner: str) -> None:
         """Empty arrays, in place of any that a killed writer began."""

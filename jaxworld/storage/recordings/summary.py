@@ -8,7 +8,7 @@ import numpy as np
 
 from jaxworld.core.action import BUTTONS
 from jaxworld.storage.recordings.fields import Fields
-from jaxworld.storage.recordings.recording import Recording
+from jaxworld.storage.recordings.reader import Recording
 
 # Up to here, reading every episode takes a few seconds.
 _QUICK_BYTES, _QUICK_READS = 2**30, 2**14

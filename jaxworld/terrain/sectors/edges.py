@@ -6,7 +6,8 @@ import jax.numpy as jnp
 from flax import struct
 from jaxtyping import Array, Float, Int, UInt32
 
-from jaxworld.core.arrays import divide, take
+from jaxworld.ops.indexing import take
+from jaxworld.ops.numerics import safe_divide
 
 Coordinate = Float[Array, "*rays"]
 Edge = Int[Array, "*rays"]
@@ -29,7 +30,7 @@ class Plane(NamedTuple):
 
     def distance(self, x: Coordinate, y: Coordinate, dx: Coordinate, dy: Coordinate) -> Coordinate:
         """How many of its direction's lengths a line goes before it meets the plane."""
-        return divide(-self.height_over(x, y), self.normal_x * dx + self.normal_y * dy)
+        return safe_divide(-self.height_over(x, y), self.normal_x * dx + self.normal_y * dy)
 
 
 class Edges(struct.PyTreeNode):

@@ -8,7 +8,7 @@ from scipy.sparse import coo_array
 from scipy.sparse.csgraph import connected_components
 from scipy.spatial import KDTree
 
-from jaxworld.core.errors import JaxworldError
+from jaxworld.errors import JaxworldError, JaxworldValueError
 from jaxworld.terrain.sectors.delaunay import constrained_delaunay, find_edges, half_edges
 from jaxworld.terrain.sectors.labelling import label_triangles
 from jaxworld.terrain.sectors.layout import NO_SECTOR, Layout
@@ -46,7 +46,7 @@ def triangulate(layout: Layout) -> Mesh:
     try:
         pieces = cut_lines(ends[kept], layout.lines.sector[kept])
     except JaxworldError as error:
-        raise JaxworldError(f"{layout.name}: {error}") from None
+        raise JaxworldValueError(f"{layout.name}: {error}") from None
     left, bottom = pieces.points.min(axis=0) - MARGIN * steps
     right, top = pieces.points.max(axis=0) + MARGIN * steps
     points = np.concatenate([pieces.points, [[left, bottom], [right, bottom], [right, top], [left, top]]])
@@ -94,9 +94,9 @@ def _snap(layout: Layout) -> tuple[Int[np.ndarray, "lines 2 2"], int]:
     """The lines' ends in steps of the finest grid that float32 holds exactly, and the steps in a unit."""
     ends = np.asarray(layout.lines.ends, dtype=np.float64)
     if not len(ends):
-        raise JaxworldError(f"{layout.name}: there are no lines. A level needs walls around at least one sector.")
+        raise JaxworldValueError(f"{layout.name}: there are no lines. A level needs walls around at least one sector.")
     if len(wild := np.flatnonzero(~(np.abs(ends) <= FARTHEST).all(axis=(1, 2)))):
-        raise JaxworldError(
+        raise JaxworldValueError(
             f"{layout.name}: line {wild[0]} has its ends at {ends[wild[0]].tolist()}. "
             f"Coordinates must be numbers between -{FARTHEST} and {FARTHEST}."
         )
@@ -106,7 +106,7 @@ def _snap(layout: Layout) -> tuple[Int[np.ndarray, "lines 2 2"], int]:
 
 
 def _nothing_enclosed(layout: Layout) -> JaxworldError:
-    return JaxworldError(
+    return JaxworldValueError(
         f"{layout.name}: the lines enclose no area. A level needs a ring of walls whose sides face a sector."
     )
 

@@ -6,7 +6,7 @@ import numpy as np
 import shapely
 from jaxtyping import Int
 
-from jaxworld.core.errors import JaxworldError
+from jaxworld.errors import JaxworldValueError
 from jaxworld.terrain.sectors.layout import NO_SECTOR
 
 MAX_CROSSINGS = 2**15
@@ -51,7 +51,9 @@ def _check_crossings(strings: np.ndarray) -> None:
     for start in range(0, len(strings), _LINES_A_QUERY):
         pairs += tree.query(strings[start : start + _LINES_A_QUERY], "intersects").shape[1]
         if pairs > 2 * MAX_CROSSINGS + _MEETINGS_A_LINE * len(strings):
-            raise JaxworldError(f"its lines cross or overlap too often; the limit is about {MAX_CROSSINGS:,} times")
+            raise JaxworldValueError(
+                f"its lines cross or overlap too often; the limit is about {MAX_CROSSINGS:,} times"
+            )
 
 
 def _owners(

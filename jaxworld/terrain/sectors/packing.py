@@ -4,12 +4,12 @@ import numpy as np
 from jaxtyping import Float, Int
 
 from jaxworld.core.protocols import MAX_SPEED
-from jaxworld.core.trees import from_numpy
-from jaxworld.terrain.sectors.acoustics import build_acoustics
+from jaxworld.ops.trees import from_numpy
+from jaxworld.terrain.sectors.collision import Walls
 from jaxworld.terrain.sectors.edges import Edges
 from jaxworld.terrain.sectors.mesh import MARGIN, locate
-from jaxworld.terrain.sectors.nearby import Walls
 from jaxworld.terrain.sectors.plan import Plan
+from jaxworld.terrain.sectors.sound import build_acoustics
 from jaxworld.terrain.sectors.terrain import VOID, VOID_HEIGHT, Grid, Moving, SectorTerrain
 
 _TILE = 48.0  # units, unless that gives a level too many tiles

@@ -6,8 +6,8 @@ from dataclasses import dataclass
 import numpy as np
 from jaxtyping import Float, Int
 
-from jaxworld.core.errors import JaxworldError
 from jaxworld.core.protocols import STOPS_ALL
+from jaxworld.errors import JaxworldValueError
 from jaxworld.terrain.sectors.layout import NO_SECTOR, Layout
 from jaxworld.terrain.sectors.mesh import Mesh
 
@@ -70,7 +70,7 @@ def join_levels(layouts: Sequence[Layout], meshes: Sequence[Mesh]) -> Plan:
     first_line = np.cumsum([0, *(len(layout.lines.stops) for layout in layouts)])
     first_sector = np.cumsum([1, *(len(layout.sectors.floor) for layout in layouts)])
     if first_sector[-1] - 1 > MAX_SECTORS:
-        raise JaxworldError(
+        raise JaxworldValueError(
             f"{layouts[0].name}: these {len(layouts):,} levels have {first_sector[-1] - 1:,} sectors, and one world "
             f"holds at most {MAX_SECTORS:,}. Use fewer levels."
         )

@@ -9,12 +9,13 @@ from jax import lax
 from jax.tree_util import Partial
 from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray, UInt32
 
-from jaxworld.core.arrays import between, divide, of_level, take, whole
 from jaxworld.core.protocols import Footing
-from jaxworld.terrain.sectors.acoustics import Acoustics
+from jaxworld.ops.indexing import level_row, take
+from jaxworld.ops.numerics import clip, floor_to_int, safe_divide
+from jaxworld.terrain.sectors.collision import NearbyWalls, Walls
 from jaxworld.terrain.sectors.edges import Coordinate, Edge, Edges
-from jaxworld.terrain.sectors.nearby import NearbyWalls, Walls
-from jaxworld.terrain.sectors.walking import last_edge
+from jaxworld.terrain.sectors.ray_casting import last_edge
+from jaxworld.terrain.sectors.sound import Acoustics
 
 VOID = 0  # the sector of everything outside a level
 VOID_HEIGHT = -1e6  # its floor and its ceiling
@@ -55,8 +56,8 @@ class Grid(struct.PyTreeNode):
 
     def tile(self, index: Int[Array, ""], xy: Float[Array, "2"]) -> tuple[Int[Array, ""], Float[Array, "2"]]:
         """The tile nearest to a point, and its centre."""
-        box, size, shape, first = of_level((self.box, self.size, self.shape, self.first), index)
-        across, up = [whole(between((xy[at] - box[0, at]) / size, 0, shape[at] - 1)) for at in range(2)]
+        box, size, shape, first = level_row((self.box, self.size, self.shape, self.first), index)
+        across, up = [floor_to_int(clip((xy[at] - box[0, at]) / size, 0, shape[at] - 1)) for at in range(2)]
         return first + up * shape[0] + across, box[0] + (jnp.stack([across, up]) + 0.5) * size
 
 
@@ -96,7 +97,7 @@ class SectorTerrain(struct.PyTreeNode):
         return self.replace(heights=self.heights + take(self.shift, self.moving.mover).reshape(-1, 2), shift=None)
 
     def bounds(self, ground: SectorState) -> Float[Array, "2 2"]:
-        return of_level(self.grid.box, ground.index)
+        return level_row(self.grid.box, ground.index)
 
     def height(self, plane: Int[Array, "*n"]) -> Float[Array, "*n"]:
         """Plane 2s is sector s's floor, and the next its ceiling."""
@@ -134,7 +135,7 @@ class SectorTerrain(struct.PyTreeNode):
     def locate(self, ground: SectorState, xy: Float[Array, "2"]) -> Int[Array, ""]:
         """The triangle that holds a point, by a straight walk from its tile's centre. Far outside, a void one."""
         edges, grid, xy = lax.stop_gradient((self.edges, self.grid, xy))
-        box = of_level(grid.box, ground.index)
+        box = level_row(grid.box, ground.index)
         xy = jnp.clip(xy, box[0] - 1, box[1] + 1)
         tile, centre = grid.tile(ground.index, xy)
         edge = last_edge(edges, take(grid.cell, tile), (*centre, *(xy - centre)), Partial(_is_beyond, edges, xy))
@@ -168,7 +169,7 @@ class SectorTerrain(struct.PyTreeNode):
         near, _ = self.edges.sectors(edge)
         floor, ceiling = now.span(near)
         to_wall = jnp.where((dx == 0) & (dy == 0), 1.0, self.edges.plane_of(edge).distance(x, y, dx, dy))
-        to_flat = jnp.where(dz == 0, 1.0, divide(jnp.where(dz < 0, floor, ceiling) - z, dz))
+        to_flat = jnp.where(dz == 0, 1.0, safe_divide(jnp.where(dz < 0, floor, ceiling) - z, dz))
         return jnp.where(near == VOID, 0.0, jnp.clip(jnp.minimum(to_wall, to_flat), 0.0, 1.0))
 
     def reach(

@@ -7,9 +7,9 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Bool, Float, Int, UInt32
 
-from jaxworld.core.arrays import take
-from jaxworld.core.bits import pack_bits
-from jaxworld.terrain.voxels.marching import floor_of
+from jaxworld.ops.bits import pack_bits
+from jaxworld.ops.indexing import take
+from jaxworld.terrain.voxels.ray_casting import floor_of
 from jaxworld.terrain.voxels.storage import CHUNK, WORD, Voxels, VoxelState
 
 Flags = Bool[Array, "side side layers"]

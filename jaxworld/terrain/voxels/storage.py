@@ -10,9 +10,9 @@ import numpy as np
 from flax import struct
 from jaxtyping import Array, Bool, Int, UInt8, UInt32
 
-from jaxworld.core.arrays import take
-from jaxworld.core.bits import pack_bits
-from jaxworld.core.trees import from_numpy
+from jaxworld.ops.bits import pack_bits
+from jaxworld.ops.indexing import take
+from jaxworld.ops.trees import from_numpy
 from jaxworld.terrain.voxels.volume import AIR, Volume, check_extent
 
 WORD = 32  # layers

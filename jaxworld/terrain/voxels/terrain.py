@@ -9,11 +9,11 @@ from flax import struct
 from jax import lax
 from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray, UInt32
 
-from jaxworld.core.arrays import of_level, take
 from jaxworld.core.protocols import MAX_SPEED, Footing
-from jaxworld.core.trees import from_numpy
-from jaxworld.terrain.voxels.marching import floor_of, highest_bit, lowest_bit, march, strike
-from jaxworld.terrain.voxels.nearby import NearbyColumns
+from jaxworld.ops.indexing import level_row, take
+from jaxworld.ops.trees import from_numpy
+from jaxworld.terrain.voxels.collision import NearbyColumns
+from jaxworld.terrain.voxels.ray_casting import floor_of, highest_bit, lowest_bit, march, strike
 from jaxworld.terrain.voxels.storage import SOLID, WORD, Voxels, VoxelState, pack_voxels, padded_to
 from jaxworld.terrain.voxels.volume import MATERIALS, NO_GROUND, Volume
 
@@ -38,7 +38,7 @@ class VoxelTerrain(struct.PyTreeNode):
         return VoxelState(index, jnp.array(False), self.voxels.no_edits())
 
     def corner(self, ground: VoxelState) -> Float[Array, "3"]:
-        return lax.stop_gradient(of_level(self.origin, ground.index))
+        return lax.stop_gradient(level_row(self.origin, ground.index))
 
     def in_voxels(self, ground: VoxelState, position: Float[Array, "*n 3"]) -> tuple[Float[Array, "*n"], ...]:
         return tuple((position[..., axis] - start) / self.size for axis, start in enumerate(self.corner(ground)))
@@ -92,7 +92,7 @@ class VoxelTerrain(struct.PyTreeNode):
 
     def hazard(self, ground: VoxelState, cell: Int[Array, "*n"], z: Float[Array, "*n"]) -> Float[Array, "*n"]:
         x, y, layer = self.voxel_of(cell)
-        damage = take(of_level(self.damage, ground.index), self.voxels.material_at(ground, x, y, layer - 1))
+        damage = take(level_row(self.damage, ground.index), self.voxels.material_at(ground, x, y, layer - 1))
         return jnp.where(z <= self.corner(ground)[2] + (layer + _HAIR) * self.size, damage, 0.0)
 
     def with_noise(self, ground: VoxelState, cell: Int[Array, " n"], made: Bool[Array, " n"]) -> VoxelState:

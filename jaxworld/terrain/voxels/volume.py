@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 from jaxtyping import Float, Int, UInt8
 
-from jaxworld.core.errors import JaxworldError
+from jaxworld.errors import JaxworldValueError
 
 AIR = 0
 MATERIALS = 256  # with air
@@ -44,7 +44,7 @@ class Volume:
 def check_extent(name: str, shape: Sequence[int], levels: int = 1) -> None:
     if shape[2] > MAX_LAYERS or levels * shape[0] * shape[1] * (-(-shape[2] // 32) * 32) > MAX_VOXELS:
         several = f", for each of {levels:,} levels" * (levels > 1)
-        raise JaxworldError(
+        raise JaxworldValueError(
             f"{name}: it needs {shape[0]:,} x {shape[1]:,} x {shape[2]:,} voxels{several}. "
             f"A world holds at most {MAX_VOXELS:,}, in at most {MAX_LAYERS} layers."
         )

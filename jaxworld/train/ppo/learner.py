@@ -7,22 +7,22 @@ import jax.numpy as jnp
 import numpy as np
 from jax.sharding import NamedSharding, PartitionSpec
 
-from jaxworld.core.devices import AXIS, batch_mesh
-from jaxworld.core.errors import JaxworldError
-from jaxworld.core.faults import require_room
-from jaxworld.core.memory import require_device_memory, tree_bytes
-from jaxworld.core.sharding import Split
-from jaxworld.core.trees import from_numpy
+from jaxworld.backend.devices import AXIS, batch_mesh
+from jaxworld.backend.resources import require_device_memory, tree_bytes
+from jaxworld.backend.sharding import Split
+from jaxworld.core.traced_errors import require_room
 from jaxworld.core.world import World
-from jaxworld.learned.actions import parse_actions, usual_actions
-from jaxworld.learned.agent import Agent
-from jaxworld.learned.encoders import MIN_NATURE_SIDE
-from jaxworld.learned.features import state_features
+from jaxworld.errors import JaxworldError, JaxworldValueError
+from jaxworld.learned.agent.actions import parse_actions, usual_actions
+from jaxworld.learned.agent.agent import Agent
+from jaxworld.learned.agent.features import state_features
+from jaxworld.learned.agent.network import MIN_NATURE_SIDE
+from jaxworld.ops.trees import from_numpy
 from jaxworld.train.config import Config
 from jaxworld.train.learner import Metrics
-from jaxworld.train.ppo.experience import Arena
-from jaxworld.train.ppo.lessons import Settings
 from jaxworld.train.ppo.program import Carry, Run, Shape, carry_shardings, first_carry, update_program
+from jaxworld.train.ppo.rollout import Arena
+from jaxworld.train.ppo.update import Settings
 
 USUAL_RESOLUTION = (32, 48)  # of an agent whose config names none
 _CONVOLUTION_RESOLUTION = (64, 64)  # in its place, for the encoders that convolve
@@ -101,14 +101,14 @@ def untrained_agent(config: Config, world: World) -> Agent:
     try:
         actions = usual_actions(world.buttons) if table.actions is None else parse_actions(table.actions, world.buttons)
     except JaxworldError as error:
-        raise JaxworldError(f"{config.where('agent', 'actions')}: {error}") from None
+        raise JaxworldValueError(f"{config.where('agent', 'actions')}: {error}") from None
     shape: tuple[int, ...] = (*world.resolution, 3)
     if table.observe == "state":
         shape = jax.eval_shape(
             lambda world, key: state_features(world, world.reset(key)), world, jax.random.key(0)
         ).shape
     elif table.encoder == "nature" and min(world.resolution) < MIN_NATURE_SIDE:
-        raise JaxworldError(
+        raise JaxworldValueError(
             f"{config.where('agent', 'encoder')}: the nature encoder needs frames of at least {MIN_NATURE_SIDE} pixels "
             f"a side, and these are {shape[0]}x{shape[1]}. Raise world.resolution."
         )

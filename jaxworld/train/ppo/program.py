@@ -10,10 +10,10 @@ from jax import lax
 from jax.sharding import Mesh, NamedSharding, PartitionSpec
 from jaxtyping import Array, PRNGKeyArray
 
-from jaxworld.core.devices import AXIS
-from jaxworld.train.ppo.experience import Arena, Lane, blank_lanes, decide, play
-from jaxworld.train.ppo.lessons import Course, Pupil, Settings, first_pupil, learn
+from jaxworld.backend.devices import AXIS
 from jaxworld.train.ppo.returns import Tally
+from jaxworld.train.ppo.rollout import Arena, Lane, blank_lanes, decide, play
+from jaxworld.train.ppo.update import Course, Pupil, Settings, first_pupil, learn
 
 
 class Carry(NamedTuple):

@@ -6,7 +6,7 @@ import jax.numpy as jnp
 from jax import lax
 from jaxtyping import Array, Float
 
-from jaxworld.train.ppo.experience import Experience
+from jaxworld.train.ppo.rollout import Experience
 
 
 class Tally(NamedTuple):

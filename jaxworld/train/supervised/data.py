@@ -10,12 +10,11 @@ from typing import Any
 import jax
 import numpy as np
 
-from jaxworld.core.errors import JaxworldError, listing
 from jaxworld.core.state import State
-from jaxworld.core.trees import is_under
 from jaxworld.core.world import World
-from jaxworld.storage.recordings.finding import find_recordings
-from jaxworld.storage.recordings.recording import Recording
+from jaxworld.errors import JaxworldError, JaxworldValueError, listing
+from jaxworld.ops.trees import is_under
+from jaxworld.storage.recordings.reader import Recording, find_recordings
 from jaxworld.worlds.recorded import recorded_world
 
 
@@ -27,10 +26,10 @@ class Data:
             self.paths = [found for path in paths for found in find_recordings(Path(path))]
             self.recordings = [Recording(path) for path in self.paths]
         except JaxworldError as error:
-            raise JaxworldError(f"{where}: {error}") from None
+            raise JaxworldValueError(f"{where}: {error}") from None
         for path, recording in zip(self.paths, self.recordings, strict=True):
             if not len(recording):
-                raise JaxworldError(f"{where}: {path} holds no finished episode")
+                raise JaxworldValueError(f"{where}: {path} holds no finished episode")
         self._worlds: dict[int, World] = {}
         self._likes: dict[int, State] = {}
 
@@ -57,7 +56,7 @@ class Data:
         for path, recording in zip(self.paths, self.recordings, strict=True):
             if not any(set(fields) <= recording.fields.keys() for fields in choices):
                 wanted = ", or else ".join(" and ".join(fields) for fields in choices)
-                raise JaxworldError(f"{self.where}: this model learns from {wanted}, and {path} has neither")
+                raise JaxworldValueError(f"{self.where}: this model learns from {wanted}, and {path} has neither")
 
     def require(self, fields: Sequence[str], repeat: int | None = None) -> None:
         """Refuses recordings that lack fields, or whose rows are not `repeat` ticks apart."""
@@ -65,9 +64,11 @@ class Data:
             if missing := [
                 name for name in fields if not any(is_under(one, (name,), "/") for one in recording.observed)
             ]:
-                raise JaxworldError(f"{self.where}: {path} has no {listing(missing)}, which this model learns from")
+                raise JaxworldValueError(
+                    f"{self.where}: {path} has no {listing(missing)}, which this model learns from"
+                )
             if repeat is not None and (found := recording.about.get("repeat", 1)) != repeat:
-                raise JaxworldError(
+                raise JaxworldValueError(
                     f"{self.where}: {path} has a row every {found} ticks, and this model needs one every {repeat}. "
                     f"Record with --repeat {repeat}."
                 )

@@ -10,14 +10,14 @@ import numpy as np
 import optax
 from jaxtyping import PRNGKeyArray
 
-from jaxworld.core.errors import JaxworldError
-from jaxworld.core.memory import require_device_memory, tree_bytes
+from jaxworld.backend.resources import require_device_memory, tree_bytes
+from jaxworld.errors import JaxworldValueError
 from jaxworld.train.config import Config
 from jaxworld.train.learner import Metrics
+from jaxworld.train.supervised.config import OptimiserTable
 from jaxworld.train.supervised.data import Data
 from jaxworld.train.supervised.model import Figures
-from jaxworld.train.supervised.models import find_model
-from jaxworld.train.supervised.tables import OptimiserTable
+from jaxworld.train.supervised.registry import find_model
 
 Carry = dict[str, Any]  # the weights, the optimiser's state, and how many batches have been served
 
@@ -34,7 +34,7 @@ class SupervisedLearner:
         self._data = Data(config.data.recordings, config.where("data", "recordings"))
         self._held_out = Data(config.data.held_out, config.where("data", "held_out"))
         if shared := {path.resolve() for path in self._data.paths} & {path.resolve() for path in self._held_out.paths}:
-            raise JaxworldError(f"{self._held_out.where}: {min(shared)} is also trained on, so it is not held out")
+            raise JaxworldValueError(f"{self._held_out.where}: {min(shared)} is also trained on, so it is not held out")
         self._model = model(settings, self._data)
         self.fingerprint = self._data.fingerprint + getattr(self._model, "fingerprint", "")[:16]
         self.steps_an_update = self._table.batch * self._table.batches

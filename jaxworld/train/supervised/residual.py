@@ -12,16 +12,15 @@ from jaxtyping import Array, Bool, Float, PRNGKeyArray
 from pydantic import Field
 
 from jaxworld.core.action import Action
-from jaxworld.core.errors import JaxworldError, listing, match_name
 from jaxworld.core.kinds import Pool
 from jaxworld.core.state import State
-from jaxworld.core.trees import is_float, is_under, named_leaves
 from jaxworld.core.world import World
+from jaxworld.errors import JaxworldValueError, listing, match_name
 from jaxworld.learned.binding import Binding, state_shapes
 from jaxworld.learned.residual import ATTRIBUTE, CORRECTABLE, Residual, ResidualNetwork
+from jaxworld.ops.trees import is_float, is_under, named_leaves
 from jaxworld.storage.recordings.fields import Fields
-from jaxworld.storage.recordings.following import followed_fields, held_to
-from jaxworld.storage.recordings.states import actions_of
+from jaxworld.storage.recordings.states import actions_of, followed_fields, held_to
 from jaxworld.train.supervised.data import Data, drawn_from
 from jaxworld.train.supervised.model import Figures
 from jaxworld.worlds.spec import Table
@@ -127,7 +126,7 @@ class ResidualModel:
                     found = list(_episode_examples(noted, noting, recording.episode(number, names)))
                     parts, wanted = parts + found, wanted - sum(len(features) for features, _ in found)
         if not sum(len(features) for features, _ in parts):
-            raise JaxworldError(f"{data.where}: {self._residual.replaces!r} acts on no entity of these recordings")
+            raise JaxworldValueError(f"{data.where}: {self._residual.replaces!r} acts on no entity of these recordings")
         features, errors = map(np.concatenate, zip(*parts, strict=True))
         return features, errors
 
@@ -145,7 +144,7 @@ def _choose_fields(settings: ResidualSettings, world: World, name: str, data: Da
         return tuple(dict.fromkeys(match_name(field, possible, "field", where) for field in settings.fields))
     if not (seen := tuple(field for field in possible if _recorded_name(field) in data.recordings[0].observed)):
         writes = listing(world.stages[name].writes)
-        raise JaxworldError(
+        raise JaxworldValueError(
             f"{data.where}: {name!r} writes no recorded float of an entity, nor the reward, but {writes}"
         )
     return seen

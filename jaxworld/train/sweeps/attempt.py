@@ -7,7 +7,7 @@ from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass, field
 from typing import Any, Literal, Protocol
 
-from jaxworld.core.errors import JaxworldError
+from jaxworld.errors import JaxworldError, JaxworldValueError
 from jaxworld.storage.atomic import os_errors
 from jaxworld.train.sweeps.claims import Claim
 from jaxworld.train.sweeps.folder import Curve, Folder, Outcome, Settings
@@ -41,7 +41,7 @@ class Attempt:
         """A full disk is not the trial's fault, so it stops the sweep and leaves the trial to resume."""
         trace = "".join(traceback.format_exception(error))
         if full := next((words for words in _FULL_DISK if words in trace), None):
-            raise JaxworldError(f"{self.folder.path}: {full}. Make room and run the sweep again.") from error
+            raise JaxworldValueError(f"{self.folder.path}: {full}. Make room and run the sweep again.") from error
         if self.is_over:
             return
         path = self.folder.trial(self.number) / "error.txt"

@@ -10,7 +10,7 @@ from unittest import mock
 
 import jax
 
-from jaxworld.core.errors import JaxworldError
+from jaxworld.errors import JaxworldError, JaxworldValueError
 from jaxworld.train.sweeps.folder import Folder
 from jaxworld.train.sweeps.plan import Plan
 from jaxworld.train.sweeps.worker import FATAL_DEATHS, Worker
@@ -35,9 +35,9 @@ class Cluster(contextlib.ExitStack):
         try:
             result, refusal = ray.get(self._task(_call).remote(function, arguments))
         except ray.exceptions.RayError as error:
-            raise JaxworldError(f"a Ray worker stopped: {error}") from error
+            raise JaxworldValueError(f"a Ray worker stopped: {error}") from error
         if refusal is not None:
-            raise JaxworldError(refusal)
+            raise JaxworldValueError(refusal)
         return result
 
     def work(self, plan: Plan, folder: Folder, team: str, watch: Callable[[float], None]) -> None:
@@ -49,7 +49,7 @@ class Cluster(contextlib.ExitStack):
         try:
             running = [task.remote(plan, folder.path, team, cache) for _ in range(self._workers)]
         except TypeError as error:
-            raise JaxworldError(
+            raise JaxworldValueError(
                 'Ray cannot send this function to its workers. Name it in the config, as function = "file.py:name".'
             ) from error
         try:
@@ -58,12 +58,12 @@ class Cluster(contextlib.ExitStack):
                 folder.refresh()
                 watch(0)
             if (refusal := ray.get(ended[0])) is not None:
-                raise JaxworldError(refusal)
+                raise JaxworldValueError(refusal)
         except BaseException as error:
             for worker in running:
                 ray.cancel(worker)  # without force, which crashes Ray if the task is just ending
             if isinstance(error, ray.exceptions.RayError):
-                raise JaxworldError(f"a Ray worker stopped: {error}") from error
+                raise JaxworldValueError(f"a Ray worker stopped: {error}") from error
             raise
 
     def _task(self, function: Callable[..., Any], **options: Any) -> Any:
@@ -112,7 +112,7 @@ def _connected(workers: int) -> Iterator[None]:
             try:
                 ray.init(address, logging_level=logging.ERROR, **(local if address == "local" else {}))
             except (OSError, ValueError, RuntimeError) as error:
-                raise JaxworldError(f"Ray could not be started or reached at {address!r}: {error}") from error
+                raise JaxworldValueError(f"Ray could not be started or reached at {address!r}: {error}") from error
             yield
         finally:
             ray.shutdown()

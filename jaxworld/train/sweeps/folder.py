@@ -7,7 +7,7 @@ from dataclasses import dataclass, fields
 from pathlib import Path
 from typing import Any, Literal
 
-from jaxworld.core.errors import JaxworldError
+from jaxworld.errors import JaxworldError, JaxworldValueError
 from jaxworld.storage.atomic import os_errors, replacing
 from jaxworld.storage.versions import Format, Header
 from jaxworld.train.sweeps import records
@@ -66,16 +66,18 @@ class Folder:
         manifest = self.path / "sweep.json"
         with os_errors(self.path, "used"):
             if self.path.is_file():
-                raise JaxworldError(f"{self.path}: this is a file. A sweep needs a folder.")
+                raise JaxworldValueError(f"{self.path}: this is a file. A sweep needs a folder.")
             names = [entry.name for entry in self.path.glob("[!.]*")]
         if names and not manifest.exists():
-            raise JaxworldError(f"{self.path}: this folder holds {names[0]} and no sweep. Name a new or empty folder.")
+            raise JaxworldValueError(
+                f"{self.path}: this folder holds {names[0]} and no sweep. Name a new or empty folder."
+            )
         wanted = json.loads(json.dumps({"version": FORMAT.version, "trials": trials, "config": config}))
         found = records.read(manifest, "version") or records.publish(manifest, wanted)
         try:
             FORMAT.check(found.get("version"))
         except (JaxworldError, ValueError) as error:
-            raise JaxworldError(f"{manifest}: {error}") from None
+            raise JaxworldValueError(f"{manifest}: {error}") from None
         found = FORMAT.migrate(records.read(manifest, *wanted) or wanted, found["version"])
         changes = list(_differences(found["config"], wanted["config"]))
         if trials < found["trials"] and not changes:
@@ -83,7 +85,7 @@ class Folder:
         if changes:
             more = [f"and {len(changes) - _MOST_DIFFERENCES} more"] * (len(changes) > _MOST_DIFFERENCES)
             lines = "".join(f"\n  {line}" for line in changes[:_MOST_DIFFERENCES] + more)
-            raise JaxworldError(
+            raise JaxworldValueError(
                 f"{self.path}: this folder holds a sweep with another config. Restore it, or name a new folder.{lines}"
             )
         if trials > found["trials"]:

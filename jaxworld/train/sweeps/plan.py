@@ -10,18 +10,18 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from jaxworld.core.checks import MAX_SEED
-from jaxworld.core.errors import JaxworldError
+from jaxworld.config.documents import Document, read_document
+from jaxworld.config.files import find_file, read_text
+from jaxworld.config.validation import build_model
+from jaxworld.errors import JaxworldValueError
 from jaxworld.storage.atomic import PathLike
 from jaxworld.train.config import is_traced, read_config, split_key
-from jaxworld.train.reading import Document, read_document
 from jaxworld.train.sweeps.attempt import Objective
-from jaxworld.train.sweeps.functions import Function, FunctionObjective, load_function
+from jaxworld.train.sweeps.config import CONFIG_VERSION, MAX_TRIALS, SweepTable
+from jaxworld.train.sweeps.function_objective import Function, FunctionObjective, load_function
 from jaxworld.train.sweeps.space import Dimension, Range, flatten, grid_size, read_space
-from jaxworld.train.sweeps.tables import CONFIG_VERSION, MAX_TRIALS, SweepTable
-from jaxworld.train.sweeps.training import TrainingObjective, check_metric, check_space
-from jaxworld.worlds.checking import build_model
-from jaxworld.worlds.files import find_file, read_text
+from jaxworld.train.sweeps.training_objective import TrainingObjective, check_metric, check_space
+from jaxworld.validation import MAX_SEED
 from jaxworld.worlds.spec import Key
 
 Source = PathLike | Mapping[str, Any]
@@ -48,22 +48,22 @@ def read_plan(source: Source, function: Function | None, call: Callable[..., Any
     """`call(check, *arguments)` runs the checks that start JAX, wherever the trials will run."""
     document = read_document(source)
     if "space" not in document.tables and "world" in document.tables:
-        raise JaxworldError(
+        raise JaxworldValueError(
             f'{document.name}: this is a training config. A sweep\'s config names one, as in train = "run.toml", '
             "and lists what to vary in [space]."
         )
     for name in ("space", "fixed"):
         if not isinstance(document.tables.get(name, {}), dict):
-            raise JaxworldError(f"{document.where((name,))}: `{name}` must be a table")
+            raise JaxworldValueError(f"{document.where((name,))}: `{name}` must be a table")
         _check_plain(document.tables.get(name), (name,), document)
     table = build_model(SweepTable, document.tables, document.where, CONFIG_VERSION)
     if [table.train, table.function, function].count(None) != 2:
-        raise JaxworldError(
+        raise JaxworldValueError(
             f'{document.name}: name exactly one thing to sweep: train = "run.toml", function = "file.py:name", '
             "or a function passed to sweep() in Python."
         )
     if isinstance(table.seeds, list) and len(set(table.seeds)) < len(table.seeds):
-        raise JaxworldError(f"{document.where(('seeds',))}: `seeds` lists a seed twice")
+        raise JaxworldValueError(f"{document.where(('seeds',))}: `seeds` lists a seed twice")
     if table.train is not None:
         return _for_trainer(table, table.train, document, call)
     return _for_function(table, table.function if function is None else function, source, document)
@@ -72,7 +72,9 @@ def read_plan(source: Source, function: Function | None, call: Callable[..., Any
 def _for_trainer(table: SweepTable, train: str, document: Document, call: Callable[..., Any]) -> Plan:
     def known(name: str, key: Key) -> str:
         if (dotted := ".".join(map(str, split_key(name, document.where(key))))) == "seed":
-            raise JaxworldError(f"{document.where(key)}: set the seeds with `seeds` at the top, as in seeds = [1, 2]")
+            raise JaxworldValueError(
+                f"{document.where(key)}: set the seeds with `seeds` at the top, as in seeds = [1, 2]"
+            )
         return dotted
 
     swept = [(known(name, key), key, at) for name, key, at in read_space(table.space, document.where, is_traced)]
@@ -105,7 +107,7 @@ def _for_function(table: SweepTable, function: Any, source: Source, document: Do
     if isinstance(function, str):
         load_function(function, home, where(("function",)))
     elif not callable(function):
-        raise JaxworldError(f"function must be callable, not {function!r:.80}")
+        raise JaxworldValueError(f"function must be callable, not {function!r:.80}")
     objective = FunctionObjective(function, home, written["fixed"], seeds)
     return Plan(table, space, trials, seeds, table.metric or "value", objective)
 
@@ -131,7 +133,7 @@ def _check_plain(value: Any, key: Key, document: Document) -> None:
         for part, inner in value.items() if isinstance(value, dict) else enumerate(value):
             _check_plain(inner, (*key, part), document)
     elif not isinstance(value, str | int | None) and not (isinstance(value, float) and abs(value) < float("inf")):
-        raise JaxworldError(
+        raise JaxworldValueError(
             f"{document.where(key)}: {'.'.join(part for part in key if isinstance(part, str))} cannot be "
             f"{value!s:.60}. Use finite numbers, text, true and false, and lists of them."
         )
@@ -142,7 +144,7 @@ def _places(entries: Iterable[tuple[str, Key, Any]], document: Document) -> dict
     for name, key, _ in entries:
         place = document.where(tuple(str(part).lower() for part in key))
         if name in places:
-            raise JaxworldError(f"{place}: {name} is set twice, in [space] or [fixed]. Keep one.")
+            raise JaxworldValueError(f"{place}: {name} is set twice, in [space] or [fixed]. Keep one.")
         places[name] = place
     return places
 
@@ -156,20 +158,22 @@ def _seeds(table: SweepTable, first: int) -> tuple[int, ...]:
 def _count(table: SweepTable, space: dict[str, Dimension], places: dict[str, str], document: Document) -> int:
     if table.search != "grid":
         if table.trials is None:
-            raise JaxworldError(f"{document.where(('search',))}: a {table.search} search needs `trials`, such as 20")
+            raise JaxworldValueError(
+                f"{document.where(('search',))}: a {table.search} search needs `trials`, such as 20"
+            )
         return table.trials
     for name, at in space.items():
         if isinstance(at, Range) and (at.log or not at.whole):
-            raise JaxworldError(
+            raise JaxworldValueError(
                 f'{places[name]}: a grid cannot cover the range of {name}. List its values, or set search = "tpe".'
             )
     if (size := grid_size(space)) > MAX_TRIALS:
-        raise JaxworldError(
+        raise JaxworldValueError(
             f"{document.where(('space',))}: this grid has {f'{size:,}' if size < 10**12 else 'over a trillion'} "
             f'points; the limit is {MAX_TRIALS:,}. List fewer values, or set search = "random" and `trials`.'
         )
     if table.trials not in (None, size):
-        raise JaxworldError(
+        raise JaxworldValueError(
             f"{document.where(('trials',))}: this grid has {size:,} points and runs them all. Leave out `trials`, "
             'or set search = "random" or "tpe".'
         )

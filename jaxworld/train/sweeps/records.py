@@ -6,7 +6,7 @@ import uuid
 from pathlib import Path
 from typing import Any
 
-from jaxworld.core.errors import JaxworldError
+from jaxworld.errors import JaxworldValueError
 from jaxworld.storage.atomic import os_errors
 
 
@@ -43,5 +43,5 @@ def read(path: Path, *needed: str) -> dict[str, Any] | None:
     except (ValueError, RecursionError):
         record = None
     if not isinstance(record, dict) or not record.keys() >= set(needed):
-        raise JaxworldError(f"{path}: this file is damaged. Restore it, or delete it to have it made again.")
+        raise JaxworldValueError(f"{path}: this file is damaged. Restore it, or delete it to have it made again.")
     return record

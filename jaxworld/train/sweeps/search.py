@@ -12,9 +12,9 @@ import optuna
 from optuna.distributions import BaseDistribution, CategoricalDistribution, FloatDistribution, IntDistribution
 from optuna.trial import FrozenTrial, TrialState, create_trial
 
+from jaxworld.train.sweeps.config import SweepTable
 from jaxworld.train.sweeps.folder import Curve, Folder, Settings, mean_curve
 from jaxworld.train.sweeps.space import Dimension, Range, grid_point
-from jaxworld.train.sweeps.tables import SweepTable
 
 _MAX_DRAWS = 200  # of settings that are new, after which the space counts as used up
 _REFRESH_SECONDS = 2.0  # so that frequent reports do not each read the folder

@@ -7,9 +7,9 @@ from typing import Any, NoReturn, Self
 
 from pydantic import model_validator
 
-from jaxworld.core.errors import JaxworldError
-from jaxworld.train.sweeps.tables import CONFIG_VERSION, MAX_TRIALS
-from jaxworld.worlds.checking import Where, build_model
+from jaxworld.config.validation import Where, build_model
+from jaxworld.errors import JaxworldValueError
+from jaxworld.train.sweeps.config import CONFIG_VERSION, MAX_TRIALS
 from jaxworld.worlds.spec import Key, Table
 
 MAX_SETTINGS = 64
@@ -55,7 +55,7 @@ def read_space(table: dict[str, Any], where: Where, is_float: Callable[[str], bo
 
     entries = list(flatten(table, ("space",), is_range))
     if not 1 <= len(entries) <= MAX_SETTINGS:
-        raise JaxworldError(f"{where(('space',))}: [space] needs 1 to {MAX_SETTINGS} settings, not {len(entries)}")
+        raise JaxworldValueError(f"{where(('space',))}: [space] needs 1 to {MAX_SETTINGS} settings, not {len(entries)}")
     for name, key, value in entries:
         if isinstance(value, dict) and (len(key) > 2 or not value or value.keys() & {"low", "high", "min", "max"}):
             yield name, key, _range(value, key, where, is_float(name))
@@ -76,17 +76,19 @@ def _choices(values: Any, name: str, place: str) -> list[Any]:
     if not isinstance(values, list):
         _refuse_single(name, place)
     if not 1 <= len(values) <= MAX_TRIALS:
-        raise JaxworldError(f"{place}: {name} needs 1 to {MAX_TRIALS:,} values, not {len(values):,}")
+        raise JaxworldValueError(f"{place}: {name} needs 1 to {MAX_TRIALS:,} values, not {len(values):,}")
     seen = set()
     for value in values:
         if (text := json.dumps(value) if isinstance(value, dict | list) else (value,)) in seen:
-            raise JaxworldError(f"{place}: {name} lists {shown(value):.60} twice. To repeat a trial, raise `seeds`.")
+            raise JaxworldValueError(
+                f"{place}: {name} lists {shown(value):.60} twice. To repeat a trial, raise `seeds`."
+            )
         seen.add(text)
     return values
 
 
 def _refuse_single(name: str, place: str) -> NoReturn:
-    raise JaxworldError(
+    raise JaxworldValueError(
         f"{place}: {name} must be a list of values, or a range such as {{ low = 0.1, high = 0.9 }}. "
         "A single value belongs in [fixed]."
     )

@@ -5,7 +5,7 @@ import itertools
 import time
 from collections.abc import Callable, Iterator, Sequence
 
-from jaxworld.core.errors import JaxworldError
+from jaxworld.errors import JaxworldValueError
 from jaxworld.train.sweeps.attempt import Attempt
 from jaxworld.train.sweeps.claims import Claim, Claims
 from jaxworld.train.sweeps.folder import Folder
@@ -75,7 +75,7 @@ class Worker:
         deaths = attempts[0].claim.deaths
         if deaths.count(self._team) >= FATAL_DEATHS:
             cause = f"its process died {FATAL_DEATHS} times: it crashed, or ran out of memory"
-            return attempts[0].fail(JaxworldError(cause))
+            return attempts[0].fail(JaxworldValueError(cause))
         if len(deaths) >= SUSPECT_DEATHS and self._folder.outcomes:
             write_results(self._plan, self._folder)  # this process may not live to do it
         self._run(attempts)

@@ -10,12 +10,11 @@ from typing import Any
 
 import numpy as np
 
-from jaxworld.worlds.doom.features import EFFECTS_ON_PLAY
-from jaxworld.worlds.doom.maps import DoomMap
-from jaxworld.worlds.doom.omissions import harmful
 from jaxworld.worlds.doom.specials import death_trigger, wire_map
-from jaxworld.worlds.doom.tables import omission_table
-from jaxworld.worlds.levels import Level, Spot, Thing, Trigger
+from jaxworld.worlds.formats.wad.maps import DoomMap
+from jaxworld.worlds.formats.wad.omissions import EFFECTS_ON_PLAY, harmful
+from jaxworld.worlds.formats.wad.tables import omission_table
+from jaxworld.worlds.level import Level, Spot, Thing, Trigger
 from jaxworld.worlds.spec import KindSpec, SpecialSpec, WorldSpec
 
 

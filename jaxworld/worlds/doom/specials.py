@@ -10,10 +10,10 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from jaxworld.rules.triggers import Cause
+from jaxworld.stages.level.triggers import Cause
 from jaxworld.terrain.sectors.layout import NO_SECTOR
-from jaxworld.worlds.doom.maps import DoomMap
-from jaxworld.worlds.levels import Spot, Trigger, Wiring, causes_of
+from jaxworld.worlds.formats.wad.maps import DoomMap
+from jaxworld.worlds.level import Spot, Trigger, Wiring, causes_of
 from jaxworld.worlds.spec import SpecialSpec
 
 _CAUSES = {"W": "walk", "S": "use", "D": "use", "G": "shoot"}

@@ -10,13 +10,13 @@ import pytest
 
 import jaxworld as jw
 from jaxworld.cli import main
-from jaxworld.evaluate.video import judge, make_clips, pictures
-from jaxworld.evaluate.video.figures import MEASURES, Marks, beats
+from jaxworld.evaluate.video import image_metrics, judge, make_clips
+from jaxworld.evaluate.video.action_scripts import random_script
+from jaxworld.evaluate.video.metrics import MEASURES, Marks, beats
 from jaxworld.evaluate.video.models import Redrawing
 from jaxworld.evaluate.video.questions import Monsters, _view
-from jaxworld.evaluate.video.running import Runner
-from jaxworld.evaluate.video.scripts import random_script
-from jaxworld.record.plan import Shoot
+from jaxworld.evaluate.video.runner import Runner
+from jaxworld.record.config import Shoot
 from jaxworld.record.players import action_of, random_inputs
 from tests.evaluate.video import faulty
 from tests.evaluate.video.faulty import SIZE, Faulty, Sliding
@@ -38,7 +38,7 @@ def report(clips):
     faults = {"deaf": faulty.ignore_actions, "forgetful": faulty.forget_the_dead, "loaded": faulty.never_run_dry}
     models = {ODD: faulty.Ordinary()} | {name: Faulty(fault) for name, fault in faults.items()}
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr("jaxworld.evaluate.video.running._SINGLE_CLIPS", 2)
+        patch.setattr("jaxworld.evaluate.video.runner._SINGLE_CLIPS", 2)
         return judge(models, clips, dimensions="state, persistence, picture")
 
 
@@ -184,16 +184,18 @@ def test_play_has_the_distribution_of_a_recordings_random_player(clips):
 def test_flow_finds_true_turns_and_not_their_mirror_image(clips):
     turning = make_clips(clips.world, jw.Action(yaw=np.array([[0.02], [-0.06]])), count=2, frames=12)
     rgb = turning.footage(SIZE).rgb
-    flow = pictures.flow(rgb[:, 3], rgb[:, 4:])
-    assert Marks(*pictures.flow_accuracy(turning, flow)).figure()["value"] > 0.7
-    assert Marks(*pictures.flow_accuracy(turning, -flow)).figure()["value"] < 0
+    flow = image_metrics.flow(rgb[:, 3], rgb[:, 4:])
+    assert Marks(*image_metrics.flow_accuracy(turning, flow)).figure()["value"] > 0.7
+    assert Marks(*image_metrics.flow_accuracy(turning, -flow)).figure()["value"] < 0
 
 
 def test_psnr_and_ssim_are_those_of_single_frames(clips):
     true, made = np.split(clips.footage(SIZE).rgb[:2, :3], 2)
     ssim = [metrics.structural_similarity(*pair, channel_axis=-1) for pair in zip(true[0], made[0], strict=True)]
-    np.testing.assert_allclose(pictures.ssim(made, true)[0], ssim, atol=1e-4)
-    assert pictures.psnr(made, true)[0, 1] == pytest.approx(metrics.peak_signal_noise_ratio(true[0, 1], made[0, 1]))
+    np.testing.assert_allclose(image_metrics.ssim(made, true)[0], ssim, atol=1e-4)
+    assert image_metrics.psnr(made, true)[0, 1] == pytest.approx(
+        metrics.peak_signal_noise_ratio(true[0, 1], made[0, 1])
+    )
 
 
 @pytest.mark.parametrize(

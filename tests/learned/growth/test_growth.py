@@ -10,7 +10,7 @@ from jaxworld.backend.promotion import standard_promotion
 from jaxworld.learned.binding import Binding
 from jaxworld.learned.growth import Completion, Discovery, unexplored
 from jaxworld.learned.growth.network import CropDesign, CropNetwork
-from jaxworld.learned.growth.views import revealed
+from jaxworld.learned.growth.visibility import revealed
 from jaxworld.terrain.voxels.crops import Crop, CropShape
 from tests.accelerators import colliding_sums, export
 from tests.conftest import assert_same

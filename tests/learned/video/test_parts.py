@@ -6,10 +6,10 @@ import numpy as np
 import pytest
 
 import jaxworld as jw
-from jaxworld.learned.video.adapters import adapted, first_adapters
-from jaxworld.learned.video.controls import KEYS, controls_of, windows_of
+from jaxworld.learned.video.action_conditioning import KEYS, controls_of, windows_of
 from jaxworld.learned.video.diffusion import draw_levels, sample
-from jaxworld.learned.video.painting import Painter
+from jaxworld.learned.video.layers import Painter
+from jaxworld.learned.video.lora import adapted, first_adapters
 from jaxworld.learned.video.tokenizer import Tiling, Tokenizer
 
 pytestmark = pytest.mark.usefixtures("inside_jaxworld")

@@ -17,7 +17,7 @@ import pytest
 import zarr
 
 import jaxworld as jw
-from jaxworld.storage.recordings import recorder as recorder_module
+from jaxworld.storage.recordings import writer as recorder_module
 from jaxworld.storage.recordings.states import actions_of, fields_of, states_of
 from jaxworld.storage.recordings.store import Store
 from tests.conftest import assert_same

@@ -6,8 +6,8 @@ import numpy as np
 import pytest
 
 import jaxworld as jw
-from jaxworld.storage.recordings.shuffling import WindowOrder, permuted
 from jaxworld.storage.recordings.store import Store
+from jaxworld.storage.recordings.windows import WindowOrder, permuted
 from tests.storage.recordings.samples import episode, record
 
 LENGTHS = [700, 3, 1, 1200, 105]

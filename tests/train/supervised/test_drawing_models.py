@@ -15,8 +15,8 @@ from jaxworld.record import record
 from jaxworld.train import train
 from jaxworld.train.config import read_config
 from jaxworld.train.supervised.data import Data
-from jaxworld.train.supervised.footage import Footage
-from jaxworld.train.supervised.video import ActionVideoModel, VideoSettings
+from jaxworld.train.supervised.video.action_model import ActionVideoModel, VideoSettings
+from jaxworld.train.supervised.video.dataset import Footage
 from tests.conftest import assert_same
 
 pytestmark = pytest.mark.usefixtures("inside_jaxworld")

@@ -8,7 +8,7 @@ import pytest
 import jaxworld as jw
 from jaxworld.storage.recordings.states import fields_of
 from jaxworld.train import train
-from jaxworld.train.supervised.histories import History
+from jaxworld.train.supervised.entities.dataset import History
 
 TICKS, THROW, BALL = 40, 10, 17
 VELOCITY = np.array([-5.0, 0.0, 0.0])

@@ -10,7 +10,7 @@ from jaxworld.learned.growth import unexplored
 from jaxworld.terrain.voxels.crops import CropShape
 from jaxworld.train import train
 from jaxworld.train.supervised.data import Data
-from jaxworld.train.supervised.scenes import gather_scenes
+from jaxworld.train.supervised.growth.dataset import gather_scenes
 from tests.learned.growth.rooms import rooms
 
 pytestmark = pytest.mark.usefixtures("inside_jaxworld")

@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 from jaxworld.learned.judges import as_pictures, true_motion
-from jaxworld.train.supervised.judges import JudgeModel, JudgeSettings, _as_runs
+from jaxworld.train.supervised.video.judges import JudgeModel, JudgeSettings, _as_runs
 
 pytestmark = pytest.mark.usefixtures("inside_jaxworld")
 
@@ -29,7 +29,7 @@ def test_examples_pair_frames_with_the_move_between_them(monkeypatch, reads, fra
     x = np.arange(8.0)[None].repeat(2, axis=0) ** 2
     rgb = np.broadcast_to(x[..., None, None, None], (2, 8, 64, 64, 3)).astype(np.uint8)
     runs = _as_runs(rgb, rgb[..., 0], x > 9, np.stack([x, 0 * x, 0 * x], -1), 0 * x, np.random.default_rng(0))
-    monkeypatch.setattr("jaxworld.train.supervised.judges._draw_runs", lambda *_: runs)
+    monkeypatch.setattr("jaxworld.train.supervised.video.judges._draw_runs", lambda *_: runs)
 
     class Data:
         where, recordings = "", (types.SimpleNamespace(about={"repeat": 2}),)

@@ -9,7 +9,7 @@ from jaxworld.evaluate import open_loop
 from jaxworld.train import train
 from jaxworld.train.config import read_config
 from jaxworld.train.supervised.data import Data
-from jaxworld.train.supervised.movement import MovementModel, MovementSettings
+from jaxworld.train.supervised.movement.model import MovementModel, MovementSettings
 from tests.conftest import assert_same
 from tests.icy import ICE, icy_recording
 

@@ -9,7 +9,7 @@ import pytest
 from matplotlib.figure import Figure
 
 import jaxworld as jw
-from jaxworld.train import folder, loop, sweep
+from jaxworld.train import loop, run_folder, sweep
 from jaxworld.train.sweeps import results
 
 RUN = 'steps = 100\nseed = 5\nworld.source = "world.toml"\n'
@@ -46,7 +46,7 @@ class Climber:
 @pytest.fixture(autouse=True)
 def _files(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    monkeypatch.setattr(folder, "write_plot", lambda *_: None)
+    monkeypatch.setattr(run_folder, "write_plot", lambda *_: None)
     monkeypatch.setattr(results, "draw", lambda *_: Figure((0.1, 0.1)))
     (tmp_path / "world.toml").write_text('terrain.grid = "@."')
     (tmp_path / "run.toml").write_text(RUN)

@@ -5,9 +5,9 @@ import numpy as np
 import pytest
 
 import jaxworld as jw
-from jaxworld.core.memory import tree_bytes
-from jaxworld.engine.tasks import read_settings
+from jaxworld.backend.resources import tree_bytes
 from jaxworld.evaluate import compare, score
+from jaxworld.vizdoom.tasks import read_settings
 from jaxworld.worlds.catalogue import list_worlds
 
 pytest.importorskip("vizdoom")

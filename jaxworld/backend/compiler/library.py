@@ -1,0 +1,78 @@
+"""The machine code that this process has, by symbol: from the cache, or from the compiler."""
+
+import collections
+import hashlib
+import threading
+import weakref
+from collections.abc import Sequence
+from concurrent.futures import Future, wait
+from pathlib import Path
+
+import llvmlite
+
+from jaxworld.backend import cache
+from jaxworld.backend.compiler import native
+from jaxworld.backend.compiler.interface import Interface
+from jaxworld.backend.compiler.runtime import Program
+from jaxworld.backend.compiler.workers import Workers
+from jaxworld.backend.progress import PROGRESS
+
+_POLL_SECONDS = 0.5
+_COMPILER = Path(native.__file__).read_text(encoding="utf-8")
+_LOCK, _WORKERS = threading.RLock(), Workers()
+
+
+class ObjectFile:
+    """One kernel's own machine code, which may still be compiling."""
+
+    def __init__(self, content: Future[bytes], unsaved_as: str | None = None) -> None:
+        self.content, self.unsaved_as = content, unsaved_as
+
+
+_OBJECTS = weakref.WeakValueDictionary[str, ObjectFile]()
+_PROGRAMS = weakref.WeakValueDictionary[str, Program]()
+# XLA may still be running a program whose last Python reference has gone, so the latest ones stay.
+_RECENT = collections.deque[Program](maxlen=64)
+
+
+def _entry_name(symbol: str) -> str:
+    return hashlib.sha256(repr((symbol, native.host(), llvmlite.__version__, _COMPILER)).encode()).hexdigest() + ".o"
+
+
+def find(symbol: str) -> ObjectFile | None:
+    with _LOCK:
+        if (found := _OBJECTS.get(symbol)) is None and (stored := cache.read(_entry_name(symbol))) is not None:
+            _OBJECTS[symbol] = found = ObjectFile(Future())
+            found.content.set_result(stored)
+        return found
+
+
+def provide(symbol: str, module: str) -> ObjectFile:
+    """Starts to compile a module, unless that has been done."""
+    with _LOCK:
+        if (found := find(symbol)) is None:
+            _OBJECTS[symbol] = found = ObjectFile(_WORKERS.submit(module), _entry_name(symbol))
+        return found
+
+
+def load(interface: Interface, objects: Sequence[ObjectFile]) -> Program:
+    """Waits for the compiler. `objects` are those of the interface's symbols."""
+    _wait_for([one.content for one in objects])
+    with _LOCK:
+        for one in objects:
+            if one.unsaved_as is not None:
+                cache.write(one.unsaved_as, one.content.result())
+                one.unsaved_as = None
+        cache.trim()
+        if (program := _PROGRAMS.get(interface.symbol)) is None:
+            _PROGRAMS[interface.symbol] = program = Program(interface, [one.content.result() for one in objects])
+        if program in _RECENT:
+            _RECENT.remove(program)
+        _RECENT.append(program)
+        return program
+
+
+def _wait_for(futures: list[Future[bytes]]) -> None:
+    while pending := wait(futures, _POLL_SECONDS).not_done:
+        PROGRESS.note(f"{len(futures) - len(pending)} of {len(futures)} are done")
+    PROGRESS.finish()

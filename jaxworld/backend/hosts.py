@@ -1,0 +1,60 @@
+"""Keeps the processes of `jax.distributed` in step. All of them must make the same calls in the same order."""
+
+import json
+from collections.abc import Callable
+from typing import Any, TypeVar
+
+import jax
+import numpy as np
+from jax.experimental import multihost_utils
+
+from jaxworld.errors import JaxworldError, JaxworldValueError
+
+T = TypeVar("T")
+
+_USUAL_BYTES = 256  # a message this short takes one exchange
+
+
+def is_alone() -> bool:
+    """Unlike `jax.process_count`, this does not start JAX in a process that has joined no others."""
+    return not jax.distributed.is_initialized() or jax.process_count() == 1
+
+
+def is_first() -> bool:
+    return is_alone() or jax.process_index() == 0
+
+
+def gather(value: Any) -> list[Any]:
+    """Each process's value, which must be JSON."""
+    if is_alone():
+        return [value]
+    message = json.dumps(value).encode()
+    sized = _exchange(len(message).to_bytes(4) + message, _USUAL_BYTES)
+    longest = max(int.from_bytes(row[:4]) for row in sized)
+    rows = [row[4:] for row in sized] if longest + 4 <= _USUAL_BYTES else _exchange(message, 2 ** longest.bit_length())
+    return [json.loads(row) for row in rows]
+
+
+def _exchange(message: bytes, size: int) -> list[bytes]:
+    rows = multihost_utils.process_allgather(np.frombuffer(message[:size].ljust(size), np.uint8))
+    return [row.tobytes() for row in rows]
+
+
+def on_all(action: Callable[[], T]) -> T:
+    """Runs local work in each process. If it fails in any, it raises in all, so that none is left waiting."""
+    if is_alone():
+        return action()
+    try:
+        result = action()
+    except Exception as error:
+        gather(str(error) if isinstance(error, JaxworldError) else f"{type(error).__name__}: {error}")
+        raise
+    for process, failure in enumerate(gather(None)):
+        if failure is not None:
+            raise JaxworldValueError(f"{failure} (in process {process})")
+    return result
+
+
+def on_first(action: Callable[[], object]) -> None:
+    """Runs local work, such as a write, in process 0. The others wait for it and share its failure."""
+    on_all(action if is_first() else lambda: None)

@@ -1,1 +1,0 @@
-"""The rule language: text is checked into a static tree, which is traced into masked array updates."""

@@ -1,0 +1,26 @@
+"""A lone monster against a standing player, on a map that doom/entities was not trained on."""
+
+import jax
+import numpy as np
+import pytest
+
+import jaxworld as jw
+from measures.chases import open_chaser
+from measures.pursuit import draw_trials, engine_path, pursue
+
+pytestmark = pytest.mark.usefixtures("inside_jaxworld")
+
+pytest.importorskip("vizdoom")
+
+
+def test_the_learned_monster_arrives_where_the_engines_does():
+    world = jw.make("freedoom2/MAP01", specials=False)
+    trials = draw_trials(world, world.levels[0], 12, np.random.default_rng(0))
+    with open_chaser("freedoom2", "MAP01") as chaser:
+        found = [engine_path(world, chaser, trial, seed) for seed, trial in enumerate(trials)]
+    np.testing.assert_allclose([path[0] for _, path in found], [trial.monster[:2] for trial in trials], atol=16)
+    trials = [trial for trial, (arrives, _) in zip(trials, found, strict=True) if arrives]
+    for name in world.stages:
+        world = world.without_stage(name)
+    ours = pursue(world.with_stage("behaviour", jw.pretrained("doom/entities")), trials, jax.random.key(0))
+    assert len(trials) >= 6 and np.mean(ours.arrives & ~ours.crosses) >= 0.75

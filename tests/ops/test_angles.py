@@ -1,0 +1,22 @@
+import jax
+import numpy as np
+import pytest
+
+from jaxworld.ops.angles import bearing_of, facing_of
+
+pytestmark = pytest.mark.usefixtures("inside_jaxworld")
+
+ANGLES = np.append(np.linspace(-7, 7, 1001), np.arange(-3, 4) * np.pi / 4).astype(np.float32)
+
+
+def test_they_agree_with_numpy_all_the_way_round():
+    x, y = np.cos(ANGLES), np.sin(ANGLES)
+    np.testing.assert_allclose(facing_of(ANGLES), [x, y], atol=1e-6)
+    np.testing.assert_allclose(bearing_of(300 * x, 300 * y), np.arctan2(y, x), atol=1e-6)
+
+
+def test_so_do_their_gradients_which_are_finite_at_the_origin():
+    x, y = np.cos(ANGLES), np.sin(ANGLES)
+    np.testing.assert_allclose(jax.vmap(jax.jacfwd(facing_of))(ANGLES), [-y, x], atol=1e-4)
+    np.testing.assert_allclose(jax.vmap(jax.grad(bearing_of, (0, 1)))(x, y), [-y, x], atol=1e-4)
+    assert np.isfinite(jax.grad(bearing_of, (0, 1))(0.0, 0.0)).all()
