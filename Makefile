@@ -4,7 +4,7 @@
 PYTHON ?= python3 python3.13 python3.12 python3.11 python3.14 python
 BIN := .venv/bin
 
-.PHONY: demo bench test lint docs
+.PHONY: demo bench test test-newest lint docs
 .NOTPARALLEL:
 
 demo: .venv/has-doom
@@ -22,6 +22,25 @@ bench:
 
 test: .venv/has-dev
 	$(BIN)/python -m pytest -n 2 --dist loadfile
+
+# The core's tests with the newest Python and JAX that install. micromamba fetches that Python; without it, name one:
+# make test-newest NEWEST_PYTHON=/path/to/python
+NEWEST_PYTHON ?= $(lastword $(sort $(notdir $(wildcard $(addsuffix /python3.1[1-9],$(subst :, ,$(PATH)))))))
+CORE_TESTS := tests/core/test_world.py tests/core/test_golden.py tests/rollouts/test_rollout.py tests/backend/test_primitives.py
+
+test-newest: .venv-newest/has-tests
+	.venv-newest/bin/python -c 'import sys, jax; print("Python", sys.version.split()[0], "and JAX", jax.__version__)'
+	.venv-newest/bin/python -m pytest -n 2 --dist loadfile $(CORE_TESTS)
+
+.venv-newest/has-tests: pyproject.toml
+	rm -rf .venv-newest
+	if command -v micromamba >/dev/null; then \
+		micromamba create --quiet --yes --prefix ./.venv-newest --channel conda-forge python pip; \
+	else \
+		$(NEWEST_PYTHON) -m venv .venv-newest; \
+	fi
+	.venv-newest/bin/python -m pip install --quiet --no-compile --editable . chex pytest pytest-xdist
+	@touch $@
 
 lint: .venv/has-dev
 	$(BIN)/ruff check

@@ -6,9 +6,9 @@ import warnings
 from collections.abc import Iterable
 from typing import Self
 
-_MOST_LISTED = 12
+_MAX_LISTED = 12
 # Control characters but for the tab and the new line, and those that turn the direction of text
-_STEERING = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]")
+_CONTROL_CHARACTERS = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]")
 
 
 class JaxworldError(Exception):
@@ -39,27 +39,28 @@ class JaxworldFileNotFoundError(JaxworldOSError, FileNotFoundError):
 
 
 class JaxworldWarning(UserWarning):
-    """Input that was usable, but not quite as written."""
+    """Warns of input that could be used, but not quite as it was written."""
 
 
 def printable(text: str) -> str:
-    """With whatever would steer a terminal written as an escape."""
-    return _STEERING.sub(lambda found: found[0].encode("unicode_escape").decode(), text)
+    """Returns the text with its control characters escaped, so that it is safe to print in a terminal."""
+    return _CONTROL_CHARACTERS.sub(lambda match: match[0].encode("unicode_escape").decode(), text)
 
 
 def warn(message: str) -> None:
+    """Issues a `JaxworldWarning`."""
     warnings.warn(printable(message), JaxworldWarning, stacklevel=2)
 
 
 def listing(names: Iterable[object]) -> str:
     """Joins names for a message, cutting a long list short."""
     words = [str(name) for name in names]
-    more = f" and {len(words) - _MOST_LISTED} more" if len(words) > _MOST_LISTED else ""
-    return ", ".join(words[:_MOST_LISTED]) + more
+    more = f" and {len(words) - _MAX_LISTED} more" if len(words) > _MAX_LISTED else ""
+    return ", ".join(words[:_MAX_LISTED]) + more
 
 
 def suggestion(name: str, known: Iterable[str]) -> str:
-    """A sentence that offers the nearest of the known names, or else lists them."""
+    """Returns a sentence that offers the nearest of the known names, or else lists them."""
     by_fold = {option.casefold(): option for option in known}
     if near := difflib.get_close_matches(name.casefold(), by_fold, n=1):
         return f"Did you mean {by_fold[near[0]]!r}?"
@@ -67,7 +68,7 @@ def suggestion(name: str, known: Iterable[str]) -> str:
 
 
 def install_advice(extra: str) -> str:
-    """A sentence without its full stop."""
+    """Returns a sentence, without its full stop, on how to install an extra."""
     return f'Install the `{extra}` extra (`pip install ".[{extra}]"` in a checkout)'
 
 

@@ -1,6 +1,13 @@
 """Runs a function of one world over a batch: as generated machine code on a CPU, and through XLA elsewhere.
 
-The package knows nothing of worlds. docs/architecture.md describes the steps from a jaxpr to a running kernel.
+This is the only package that knows about devices, and it knows nothing of worlds.
+
+- `kernels`, `primitive`: the `kernel` decorator, and the JAX primitive behind it
+- `compiler/`: from a jaxpr to machine code
+- `cache`, `signatures`, `jit_cache`: what keeps compiled code
+- `dispatch`: the choice between kernels, plain XLA and the accelerator's program
+- `chunks`, `sharding`, `devices`, `hosts`: spreading a batch over memory, devices and processes
+- `resources`, `forking`: checks of the cores, memory and threads that this process has
 """
 
 from jaxworld.backend.chunks import use_chunks

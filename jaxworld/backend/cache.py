@@ -21,16 +21,21 @@ _HAS_GROWN = threading.Event()  # this process has written since it last trimmed
 
 
 def default_folder() -> Path:
+    """Returns jaxworld's folder in the user's cache."""
     return Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache", "jaxworld")
 
 
 def _folder() -> Path | None:
-    """It follows JAX's settings for its own cache. Entries are machine code, so it must be the user's alone."""
+    """Returns the folder of kernels, or None if there is to be no cache.
+
+    It follows JAX's settings for its own cache. Entries are machine code, so a folder that others can write to is
+    not used.
+    """
     if not jax.config.values["jax_enable_compilation_cache"]:
         return None
-    chosen = jax.config.values["jax_compilation_cache_dir"]
+    configured = jax.config.values["jax_compilation_cache_dir"]
     try:
-        folder = (Path(chosen) if chosen and "://" not in str(chosen) else default_folder()) / "kernels"
+        folder = (Path(configured) if configured and "://" not in str(configured) else default_folder()) / "kernels"
         folder.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
         folder.mkdir(mode=0o700, exist_ok=True)
         status = folder.stat()
@@ -47,6 +52,7 @@ def _digest(name: str, content: bytes) -> bytes:
 
 
 def read(name: str) -> bytes | None:
+    """Returns the content of an entry, or None if it is missing or damaged."""
     if (folder := _folder()) is None:
         return None
     try:
@@ -60,6 +66,7 @@ def read(name: str) -> bytes | None:
 
 
 def write(name: str, content: bytes) -> None:
+    """Stores an entry atomically. A failure to write is ignored."""
     if (folder := _folder()) is None:
         return
     with contextlib.suppress(OSError):
@@ -70,7 +77,7 @@ def write(name: str, content: bytes) -> None:
 
 
 def trim() -> None:
-    """Deletes the oldest files beyond MAX_BYTES. That includes any that a killed process left half written."""
+    """Deletes the least recently used files beyond MAX_BYTES, and with them any that a killed process left."""
     if not _HAS_GROWN.is_set() or (folder := _folder()) is None:
         return
     _HAS_GROWN.clear()

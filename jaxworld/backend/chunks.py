@@ -15,6 +15,7 @@ from jaxtyping import Array, Int
 
 from jaxworld.backend.dispatch import BACKEND, by_platform
 from jaxworld.backend.promotion import standard_promotion
+from jaxworld.errors import JaxworldValueError
 
 T = TypeVar("T")
 
@@ -26,7 +27,7 @@ _DEFAULT_CARD_BYTES = 16 * 2**30  # where a program is compiled for a card that 
 
 def _checked_chunk(worlds: Any, source: str) -> int:
     if not str(worlds).strip().isdecimal() or int(worlds) < 1:
-        raise ValueError(f"{source} must be a whole number of worlds, 1 or more, not {worlds!r}")
+        raise JaxworldValueError(f"{source} must be a whole number of worlds, 1 or more, not {worlds!r}")
     return int(worlds)
 
 
@@ -35,12 +36,22 @@ _CHUNK = jax.make_user_context(_checked_chunk(_FROM_ENVIRONMENT, "JAXWORLD_CHUNK
 
 
 def use_chunks(worlds: int) -> AbstractContextManager[Any]:
-    """A context in which XLA takes at most so many worlds at a time. JAXWORLD_CHUNK sets that for a whole process."""
+    """Returns a context in which XLA runs at most `worlds` worlds at a time.
+
+    Smaller chunks need less memory and give the same results. The variable JAXWORLD_CHUNK sets this for a whole
+    process. By default, the size follows from the device's memory.
+
+    Args:
+        worlds: the largest number of worlds in one chunk, 1 or more.
+
+    Returns:
+        A context manager. It applies to programs that are traced inside it.
+    """
     return _CHUNK(_checked_chunk(worlds, "a chunk"))
 
 
 def worlds_in_chunk(function: Callable[[Any], Any], worlds: Any) -> int:
-    """How many of a batch to give a function of one world at a time, on the default device."""
+    """Returns how many worlds of a batch to give `function` at a time on the default device."""
     if _CHUNK.value is not None:
         return _CHUNK.value
     if jax.default_backend() != "cpu" or BACKEND.value == "accelerator":
@@ -56,15 +67,15 @@ def _worlds_on_card(function: Callable[[Any], Any], worlds: Any) -> int:
 
 
 def _peak_bytes(jaxpr: Jaxpr) -> int:
-    """The most that a program's own arrays take at one time, if nothing is fused."""
-    given = {*jaxpr.invars, *jaxpr.constvars}
-    live = {result for result in jaxpr.outvars if isinstance(result, Var)} - given
-    held = peak = sum(map(_bytes, live))
+    """Returns the peak size of a program's intermediate arrays, if XLA were to fuse nothing."""
+    inputs = {*jaxpr.invars, *jaxpr.constvars}
+    live = {result for result in jaxpr.outvars if isinstance(result, Var)} - inputs
+    live_bytes = peak = sum(map(_bytes, live))
     for equation in reversed(jaxpr.eqns):
-        operands = {one for one in equation.invars if isinstance(one, Var)} - given - live
-        held += sum(map(_bytes, operands))
-        peak = max(peak, held + max(map(_peak_bytes, jaxprs_in_params(equation.params)), default=0))
-        held -= sum(map(_bytes, live.intersection(equation.outvars)))
+        operands = {operand for operand in equation.invars if isinstance(operand, Var)} - inputs - live
+        live_bytes += sum(map(_bytes, operands))
+        peak = max(peak, live_bytes + max(map(_peak_bytes, jaxprs_in_params(equation.params)), default=0))
+        live_bytes -= sum(map(_bytes, live.intersection(equation.outvars)))
         live |= operands
     return peak
 
@@ -88,19 +99,22 @@ def _batch_size(worlds: Any) -> int:
     return len(jax.tree.leaves(worlds)[0])
 
 
-def _cut(batch: int, most: int) -> Int[Array, "chunks chunk"]:
-    """The worlds of equal chunks. The last world fills up the last chunk."""
-    chunks = -(-batch // most)
+def _chunk_indices(batch: int, max_size: int) -> Int[Array, "chunks chunk"]:
+    """Returns the worlds' indices in equal chunks. The last chunk is padded by repeating the last world."""
+    chunks = -(-batch // max_size)
     chunk = -(-batch // chunks)
     return jnp.minimum(jnp.arange(chunks * chunk, dtype=jnp.int32), batch - 1).reshape(chunks, chunk)
 
 
 def map_worlds(function: Callable[[Any], tuple[Any, Any]], worlds: Any, chunk: int) -> tuple[Any, Any]:
     """`vmap(function, out_axes=(0, 1))(worlds)`, for at most `chunk` worlds at a time."""
-    batched, batch = jax.vmap(function, out_axes=(0, 1)), _batch_size(worlds)
+    batched = jax.vmap(function, out_axes=(0, 1))
+    batch = _batch_size(worlds)
     if batch <= chunk:
         return batched(worlds)
-    leading, second = lax.map(lambda some: batched(jax.tree.map(lambda field: field[some], worlds)), _cut(batch, chunk))
+    leading, second = lax.map(
+        lambda indices: batched(jax.tree.map(lambda field: field[indices], worlds)), _chunk_indices(batch, chunk)
+    )
     return (
         jax.tree.map(lambda field: lax.collapse(field, 0, 2)[:batch], leading),
         jax.tree.map(lambda field: lax.collapse(field.swapaxes(0, 1), 1, 3)[:, :batch], second),
@@ -108,10 +122,12 @@ def map_worlds(function: Callable[[Any], tuple[Any, Any]], worlds: Any, chunk: i
 
 
 def vmap_in_chunks(function: Callable[..., T], batched: Any, *arguments: Any, chunk: int | None = None) -> T:
-    """`vmap(function)` over the leaves that `batched` flags. By default, chunks fit a card's memory."""
+    """Applies `vmap(function)` to the leaves for which `batched` is True, by default in chunks that fit a GPU."""
 
-    def one_world(own: Any) -> tuple[T, None]:
-        merged = jax.tree.map(lambda shared, mine: shared if mine is None else mine, arguments, own)
+    def one_world(leaves: Any) -> tuple[T, None]:
+        merged = jax.tree.map(
+            lambda shared, batched_leaf: shared if batched_leaf is None else batched_leaf, arguments, leaves
+        )
         return function(*merged), None
 
     worlds = jax.tree.map(lambda leaf, flag: leaf if flag else None, arguments, batched)
@@ -119,7 +135,7 @@ def vmap_in_chunks(function: Callable[..., T], batched: Any, *arguments: Any, ch
 
 
 def in_chunks(function: Callable[..., T], cpu_chunk: int) -> Callable[..., T]:
-    """`function`, which under `vmap` takes a part of the batch at a time. Its derivative takes all at once."""
+    """Wraps `function` so that under `vmap` it takes a chunk of the batch at a time. Its derivative is not chunked."""
     function = jax.jit(function)  # so that it is traced once, and not again for each rule
     chunked = jax.custom_batching.custom_vmap(function)
 
@@ -130,6 +146,6 @@ def in_chunks(function: Callable[..., T], cpu_chunk: int) -> Callable[..., T]:
         result = by_platform(*arguments, cpu=functools.partial(on_card, chunk=cpu_chunk), accelerator=on_card)
         return result, jax.tree.map(lambda _: True, result)
 
-    either = jax.custom_jvp(lambda *arguments: chunked(*arguments))
-    either.defjvp(standard_promotion()(lambda given, tangents: jax.jvp(function, given, tangents)))
-    return either
+    with_jvp = jax.custom_jvp(lambda *arguments: chunked(*arguments))
+    with_jvp.defjvp(standard_promotion()(lambda inputs, tangents: jax.jvp(function, inputs, tangents)))
+    return with_jvp

@@ -1,4 +1,4 @@
-"""The devices that a batch is spread over, and how processes pool theirs."""
+"""The mesh of devices that a batch is sharded over, and the start of a job of several processes."""
 
 import contextlib
 import ipaddress
@@ -22,15 +22,15 @@ _WAIT_MILLISECONDS = 300_000
 
 
 def use_every_core() -> None:
-    """Makes each core a CPU device, unless JAX has started or the user chose a number."""
-    chosen = jax.config.values["jax_num_cpu_devices"] >= 0
-    if not chosen and "xla_force_host_platform_device_count" not in os.environ.get("XLA_FLAGS", ""):
+    """Makes each core a CPU device, unless JAX has started or the user has chosen the number of devices."""
+    is_configured = jax.config.values["jax_num_cpu_devices"] >= 0
+    if not is_configured and "xla_force_host_platform_device_count" not in os.environ.get("XLA_FLAGS", ""):
         with contextlib.suppress(RuntimeError):  # JAX has started
             jax.config.update("jax_num_cpu_devices", cores())
 
 
 def batch_mesh(batch: int) -> Mesh:
-    """One axis over all devices of all processes. A single CPU process takes as many as divide the batch."""
+    """Returns a mesh with one axis over all devices. A lone CPU process uses as many devices as divide the batch."""
     devices = jax.devices()
     count = len(devices)
     if jax.default_backend() == "cpu" and jax.process_count() == 1:
@@ -61,26 +61,31 @@ def join_processes(coordinator: str, processes: int, process_id: int) -> None:
 
 
 def _take_own_card(processes: int, process_id: int) -> None:
-    """Processes that see the same GPUs take one each, in the order of their ids. One that is alone takes them all."""
+    """Gives one GPU to each of the processes that see the same GPUs. A process that shares with none keeps them all."""
     from jax._src import distributed  # its store is the only channel between processes before the devices are opened
 
     store = distributed.global_state.client
     assert store is not None
-    view = repr([socket.gethostname(), *map(os.environ.get, _CARD_SETTINGS)])
-    store.key_value_set(f"jaxworld/cards/{process_id}", view)
-    views = [store.blocking_key_value_get(f"jaxworld/cards/{other}", _WAIT_MILLISECONDS) for other in range(processes)]
-    if views.count(view) > 1 and not os.environ.get("JAX_LOCAL_DEVICE_IDS"):
+    visible = repr([socket.gethostname(), *map(os.environ.get, _CARD_SETTINGS)])
+    store.key_value_set(f"jaxworld/cards/{process_id}", visible)
+    all_visible = [
+        store.blocking_key_value_get(f"jaxworld/cards/{other}", _WAIT_MILLISECONDS) for other in range(processes)
+    ]
+    if all_visible.count(visible) > 1 and not os.environ.get("JAX_LOCAL_DEVICE_IDS"):
         for setting in "jax_cuda_visible_devices", "jax_rocm_visible_devices":
-            jax.config.update(setting, str(views[:process_id].count(view)))
+            jax.config.update(setting, str(all_visible[:process_id].count(visible)))
 
 
 def _address_towards(coordinator: str, listens: bool) -> str:
-    """This host's address on the coordinator's network. XLA aborts the process on what is refused here."""
-    found = re.fullmatch(r"(?:\[([\da-fA-F:.]+)\]|([\w.-]+)):(\d{1,5})", coordinator, re.ASCII)
-    if not found or not 0 < int(found[3]) < 2**16:
+    """Returns this host's address on the coordinator's network.
+
+    It also validates the coordinator, since XLA would abort the process on a bad one.
+    """
+    match = re.fullmatch(r"(?:\[([\da-fA-F:.]+)\]|([\w.-]+)):(\d{1,5})", coordinator, re.ASCII)
+    if not match or not 0 < int(match[3]) < 2**16:
         raise JaxworldValueError(f"the coordinator must be HOST:PORT, such as 127.0.0.1:7000, not {coordinator!r:.80}")
     try:
-        family, _, _, _, address = socket.getaddrinfo(found[1] or found[2], int(found[3]), type=socket.SOCK_STREAM)[0]
+        family, _, _, _, address = socket.getaddrinfo(match[1] or match[2], int(match[3]), type=socket.SOCK_STREAM)[0]
         if ipaddress.ip_address(address[0]).is_unspecified:
             raise JaxworldValueError(
                 f"the coordinator {coordinator} would listen on every interface, and it has no authentication. "
@@ -97,7 +102,7 @@ def _address_towards(coordinator: str, listens: bool) -> str:
 
 
 def _bind_collectives(address: str) -> None:
-    """Gloo would listen wherever the host's name points, and JAX has no public setting for that."""
+    """Makes Gloo listen on `address` only. JAX has no public setting for that, and by default uses the host's name."""
     from jax._src import distributed, xla_bridge
     from jax._src.lib import _jax
 

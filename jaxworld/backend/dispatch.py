@@ -1,8 +1,8 @@
-"""The switch between the generated kernels and the two forms that XLA can run.
+"""Chooses which form of a function runs.
 
-MERGED: `by_platform`, which picks one of two forms of a function when a program is lowered for its device.
-
-Unlike `lax.platform_dependent`, it traces the accelerator's form only for an accelerator, so a CPU pays nothing for it.
+`use_backend` is the user's switch between generated kernels, plain XLA and the accelerator's program. `by_platform`
+picks one of two implementations when a program is lowered. Unlike `lax.platform_dependent`, it traces the
+accelerator's implementation only for an accelerator, so a CPU pays nothing for it.
 """
 
 import functools
@@ -19,40 +19,44 @@ from jax.interpreters import ad, batching, mlir
 from jaxtyping import Array, Bool
 
 from jaxworld.backend.compiler.interface import BY_PLATFORM
+from jaxworld.errors import JaxworldValueError
+
+T = TypeVar("T")
+Flat = Callable[..., list[Array]]  # from leaves to leaves
 
 BACKENDS = ("kernels", "xla", "accelerator")
 
 
 def _checked_backend(name: str, source: str) -> str:
-    if (known := str(name).strip().lower()) not in BACKENDS:
-        raise ValueError(f'{source} must be "kernels", "xla" or "accelerator", not {name!r}')
-    return known
+    if (backend := str(name).strip().lower()) not in BACKENDS:
+        raise JaxworldValueError(f'{source} must be "kernels", "xla" or "accelerator", not {name!r}')
+    return backend
 
 
 BACKEND = jax.make_user_context(_checked_backend(os.environ.get("JAXWORLD_BACKEND") or "kernels", "JAXWORLD_BACKEND"))
 
 
 def use_backend(name: str) -> AbstractContextManager[Any]:
-    """A context that chooses how worlds run. JAXWORLD_BACKEND chooses for a whole process.
+    """Returns a context that chooses how worlds run. The variable JAXWORLD_BACKEND chooses for a whole process.
 
     Args:
-        name: "kernels" is the default. "xla" gives plain XLA. "accelerator" gives the program that a GPU or TPU would
-            get, even on a CPU.
+        name: "kernels", the default, runs generated machine code on a CPU. "xla" gives plain XLA. "accelerator"
+            gives the program that a GPU or TPU would get, even on a CPU.
+
+    Returns:
+        A context manager. It applies to programs that are traced inside it.
     """
     return BACKEND(_checked_backend(name, "the backend"))
 
-
-T = TypeVar("T")
-Flat = Callable[..., list[Array]]  # from leaves to leaves
 
 by_platform_p = Primitive(BY_PLATFORM)
 by_platform_p.multiple_results = True
 
 
 def by_platform(*operands: Any, cpu: Callable[..., T], accelerator: Callable[..., T]) -> T:
-    """`cpu(*operands)` or `accelerator(*operands)`, which must give the same results. These have no gradient.
+    """Returns `cpu(*operands)` on a CPU and `accelerator(*operands)` elsewhere, without a gradient.
 
-    Neither function may close over a traced value.
+    The two must give the same results, and neither may close over a traced value.
     """
     operands = lax.stop_gradient(operands)
     if BACKEND.value == "accelerator":
@@ -68,7 +72,7 @@ def by_platform(*operands: Any, cpu: Callable[..., T], accelerator: Callable[...
 
 
 def is_accelerator() -> Bool[Array, ""]:
-    """A constant in the lowered program, so the compiler removes a branch that depends on it."""
+    """Returns whether the program runs on a GPU or TPU. XLA sees a constant, and removes branches on it."""
     return by_platform(cpu=lambda: jnp.array(False), accelerator=lambda: jnp.array(True))
 
 
@@ -78,7 +82,7 @@ def _abstract_eval(*avals: Any, cpu: ClosedJaxpr, accelerator: Flat) -> list[Any
 
 
 @by_platform_p.def_impl
-def _run_now(*operands: Array, cpu: ClosedJaxpr, accelerator: Flat) -> list[Array]:
+def _eager_impl(*operands: Array, cpu: ClosedJaxpr, accelerator: Flat) -> list[Array]:
     return jaxpr_as_fun(cpu)(*operands)
 
 

@@ -8,30 +8,35 @@ import jax
 import numpy as np
 from jax.experimental import multihost_utils
 
-from jaxworld.errors import JaxworldError, JaxworldValueError
+from jaxworld.errors import JaxworldError
 
 T = TypeVar("T")
 
-_USUAL_BYTES = 256  # a message this short takes one exchange
+_SHORT_MESSAGE_BYTES = 256  # a message this short takes one exchange
 
 
 def is_alone() -> bool:
-    """Unlike `jax.process_count`, this does not start JAX in a process that has joined no others."""
+    """Returns whether this is the only process. Unlike `jax.process_count`, it does not start JAX to find out."""
     return not jax.distributed.is_initialized() or jax.process_count() == 1
 
 
 def is_first() -> bool:
+    """Returns whether this is process 0."""
     return is_alone() or jax.process_index() == 0
 
 
 def gather(value: Any) -> list[Any]:
-    """Each process's value, which must be JSON."""
+    """Returns the `value` of every process, in order. Values must be serialisable as JSON."""
     if is_alone():
         return [value]
     message = json.dumps(value).encode()
-    sized = _exchange(len(message).to_bytes(4) + message, _USUAL_BYTES)
+    sized = _exchange(len(message).to_bytes(4) + message, _SHORT_MESSAGE_BYTES)
     longest = max(int.from_bytes(row[:4]) for row in sized)
-    rows = [row[4:] for row in sized] if longest + 4 <= _USUAL_BYTES else _exchange(message, 2 ** longest.bit_length())
+    rows = (
+        [row[4:] for row in sized]
+        if longest + 4 <= _SHORT_MESSAGE_BYTES
+        else _exchange(message, 2 ** longest.bit_length())
+    )
     return [json.loads(row) for row in rows]
 
 
@@ -51,7 +56,7 @@ def on_all(action: Callable[[], T]) -> T:
         raise
     for process, failure in enumerate(gather(None)):
         if failure is not None:
-            raise JaxworldValueError(f"{failure} (in process {process})")
+            raise JaxworldError(f"{failure} (in process {process})")
     return result
 
 

@@ -1,4 +1,4 @@
-"""Compiled programs that are kept only for the worlds last used."""
+"""A least-recently-used cache of jitted functions, by world, which bounds the memory of compiled programs."""
 
 import functools
 from collections.abc import Callable
@@ -17,9 +17,12 @@ def _programs(fingerprint: str) -> dict[Callable[..., Any], Any]:
 
 
 def jit_for(fingerprint: str, function: Callable[..., Any], *static_argnums: int) -> Any:
-    """`jax.jit(function)` for one world. A `jit` that all shared would keep its programs for thousands of them."""
+    """Returns `jax.jit(function)` for the world with that fingerprint.
+
+    One `jit` for all worlds would never drop a program, and a process may make thousands of worlds.
+    """
     programs = _programs(fingerprint)
     if function not in programs:
-        own = standard_promotion()(function)  # a new function, and JAX's caches last as long as it does
-        programs[function] = jax.jit(own, static_argnums=static_argnums)
+        wrapped = standard_promotion()(function)  # a new function, and JAX's caches last as long as it does
+        programs[function] = jax.jit(wrapped, static_argnums=static_argnums)
     return programs[function]

@@ -1,4 +1,4 @@
-"""`kernel`, which marks a function of one world, and what is known of such a function for arguments of given shapes."""
+"""The `kernel` decorator, which compiles a function of one world to machine code, and the caching of its traces."""
 
 from __future__ import annotations
 
@@ -51,20 +51,20 @@ def kernel(
         optional_results: a program that reads only some results gets code for just those. Otherwise all share one.
     """
 
-    def choose(*arguments: Any, **settings: Any) -> Any:
+    def dispatch(*arguments: Any, **settings: Any) -> Any:
         if BACKEND.value != "kernels":
             return function(*arguments, **settings)
         leaves, structure = jax.tree.flatten(arguments)
         shapes = tuple(_shape_of(jax.typeof(leaf)) for leaf in leaves)
         call = Call(function, cpu_version or function, structure, shapes, tuple(sorted(settings.items())))
         if not call.can_be_kernel():
-            return jax.tree.unflatten(call.result_structure, _flat(call, function)(*leaves))
+            return jax.tree.unflatten(call.result_structure, _flat_function(call, function)(*leaves))
         return jax.tree.unflatten(call.result_structure, bind(Kernel(call, optional_results), leaves))
 
     @functools.lru_cache(_KEPT_STRUCTURES)
     def jitted(structure: PyTreeDef) -> Any:
         """One `jit` for each structure of arguments, so that what JAX keeps for it goes when it does."""
-        return jax.jit(functools.wraps(function)(functools.partial(choose)), static_argnames=static)
+        return jax.jit(functools.wraps(function)(functools.partial(dispatch)), static_argnames=static)
 
     @functools.wraps(function)
     @standard_promotion()
@@ -75,13 +75,13 @@ def kernel(
 
 
 def _shape_of(aval: Any) -> jax.ShapeDtypeStruct:
-    """Without its sharding, which one world does not have."""
+    """Returns an abstract value's shape and dtype. The sharding is dropped, since a single world has none."""
     return jax.ShapeDtypeStruct(aval.shape, aval.dtype, weak_type=aval.weak_type)
 
 
 @functools.lru_cache(_KEPT_TRACES)
-def _flat(call: Call, function: Callable[..., Any]) -> Any:
-    """One of a call's functions, from leaves to leaves. JAX keeps its trace for as long as this is kept."""
+def _flat_function(call: Call, function: Callable[..., Any]) -> Any:
+    """Returns `function` jitted over flat lists of leaves. JAX keeps its trace while this cache holds it."""
 
     @standard_promotion()
     def flat(*leaves: Any) -> list[Any]:
@@ -95,14 +95,14 @@ def _flat(call: Call, function: Callable[..., Any]) -> Any:
 
 @functools.lru_cache(_KEPT_TRACES)
 def _trace(call: Call) -> Any:
-    """The closed jaxpr that the generator takes."""
+    """Returns the closed jaxpr that the compiler takes."""
     PROGRESS.note(f"tracing {call}")
-    return _flat(call, call.cpu_version).trace(*call.shapes).jaxpr
+    return _flat_function(call, call.cpu_version).trace(*call.shapes).jaxpr
 
 
 @dataclasses.dataclass(eq=False)
 class Call:
-    """A function with arguments of one structure and shape."""
+    """A function together with the structure, shapes and static values of its arguments."""
 
     function: Callable[..., Any]
     cpu_version: Callable[..., Any]
@@ -119,20 +119,20 @@ class Call:
 
     @standard_promotion()
     def record_name(self, *what: Any) -> str | None:
-        """Under which the cache keeps something about this call; None if it cannot."""
+        """Returns the cache key for something about this call, or None if the call involves a user's class."""
         return signature(
             self.function, self.cpu_version, self.structure, repr(_types(self.shapes)), self.settings, what
         )
 
     def can_be_kernel(self) -> bool:
-        """Also finds the structure and the shapes of the results."""
+        """Returns whether the compiler supports this call. Also sets `result_structure` and `result_shapes`."""
         name = self.record_name("results")
-        if self._recall_results(_read_record(name)):
+        if self._load_cached_results(_read_record(name)):
             return True
         closed = _trace(self)
         self.result_shapes = tuple(map(_shape_of, closed.out_avals))
         closes_over_tracers = len(closed.in_avals) > len(self.shapes)  # `jit` makes arguments of them
-        if closed.effects or closes_over_tracers or any(isinstance(one, jax.core.Tracer) for one in closed.consts):
+        if closed.effects or closes_over_tracers or any(isinstance(item, jax.core.Tracer) for item in closed.consts):
             return False
         if first_unsupported(closed.jaxpr) or any(map(unsupported_array, closed.out_avals)):
             return False
@@ -142,7 +142,7 @@ class Call:
             _write_record(name, [structure, _types(self.result_shapes)])
         return True
 
-    def _recall_results(self, record: Any) -> bool:
+    def _load_cached_results(self, record: Any) -> bool:
         if record is None:
             return False
         structure, types = record
@@ -157,12 +157,12 @@ class Call:
         return True
 
     def _updated_argument(self) -> int | None:
-        """The argument that the result is like, as a new state is like the old."""
+        """Returns the position of the argument with the result's structure, such as the state, or None."""
         arguments = self.structure.children()
         return next((at for at, argument in enumerate(arguments) if argument == self.result_structure), None)
 
     def successors(self) -> dict[int, int]:
-        """The results that are the next values of arguments, each with its argument."""
+        """Maps each result leaf that is the next value of an argument leaf to that leaf, for updating in place."""
         if (argument := self._updated_argument()) is None:
             return {}
         first = sum(earlier.num_leaves for earlier in self.structure.children()[:argument])
@@ -174,9 +174,11 @@ class Kernel:
     """The machine code of a call, for all of its results or some. It is made on the first lowering for a CPU."""
 
     def __init__(self, call: Call, optional_results: bool, results: Sequence[int] | None = None) -> None:
-        self._call, self.optional_results = call, optional_results
+        self._call = call
+        self.optional_results = optional_results
         self._results = tuple(range(len(call.result_shapes)) if results is None else results)
-        self.shapes, self.result_shapes = call.shapes, [call.result_shapes[at] for at in self._results]
+        self.shapes = call.shapes
+        self.result_shapes = [call.result_shapes[at] for at in self._results]
         self._parts: dict[tuple[int, ...], Kernel] = {}
         self._interface: Interface | None = None
         self._objects: dict[str, library.ObjectFile] = {}
@@ -185,23 +187,25 @@ class Kernel:
         return str(self._call)
 
     def only(self, wanted: Sequence[bool]) -> Kernel:
+        """Returns a kernel that computes only the results for which `wanted` is True."""
         results = tuple(itertools.compress(self._results, wanted))
         return self._parts.setdefault(results, Kernel(self._call, self.optional_results, results))
 
     def reference(self, *leaves: Any) -> list[Any]:
-        """The plain JAX function, from leaves to leaves."""
-        results = _flat(self._call, self._call.function)(*leaves)
+        """Runs the plain JAX function on flat leaves."""
+        results = _flat_function(self._call, self._call.function)(*leaves)
         return [results[at] for at in self._results]
 
     @property
     def interface(self) -> Interface:
-        """The first use finds the code in the cache, or else writes it and starts the compiler."""
+        """The calling convention. The first use reads it from the cache, or generates the code and starts LLVM."""
         if self._interface is None:
             name = self._call.record_name(self._results, tuple(native.host()))
-            self._interface = self._recall(_read_record(name)) or self._generate(name)
+            self._interface = self._load_cached(_read_record(name)) or self._generate(name)
         return self._interface
 
     def load(self) -> Program:
+        """Waits for the compiler, and loads the machine code into this process."""
         interface = self.interface
         return library.load(interface, [self._objects[symbol] for symbol in interface.symbols])
 
@@ -221,11 +225,11 @@ class Kernel:
         _write_record(record_name, interface.to_json())
         return interface
 
-    def _recall(self, record: Any) -> Interface | None:
+    def _load_cached(self, record: Any) -> Interface | None:
         if record is None:
             return None
         interface = Interface.from_json(record)
-        self._objects = {symbol: found for symbol in interface.symbols if (found := library.find(symbol))}
+        self._objects = {symbol: cached for symbol in interface.symbols if (cached := library.find(symbol))}
         return interface if len(self._objects) == len(interface.symbols) else None
 
 
@@ -240,7 +244,7 @@ def _write_record(name: str | None, record: Any) -> None:
 
 
 def _types(shapes: Sequence[Any]) -> list[tuple[tuple[int, ...], str, bool]]:
-    return [(one.shape, str(one.dtype), one.weak_type) for one in shapes]
+    return [(item.shape, str(item.dtype), item.weak_type) for item in shapes]
 
 
 def _dtype_named(name: str) -> Any:
@@ -248,5 +252,5 @@ def _dtype_named(name: str) -> Any:
 
 
 def _callees(jaxpr: Any) -> list[Kernel]:
-    own = [equation.params["kernel"] for equation in jaxpr.eqns if equation.primitive.name == KERNEL]
-    return own + [callee for inner in subjaxprs(jaxpr) for callee in _callees(inner)]
+    direct = [equation.params["kernel"] for equation in jaxpr.eqns if equation.primitive.name == KERNEL]
+    return direct + [callee for inner in subjaxprs(jaxpr) for callee in _callees(inner)]

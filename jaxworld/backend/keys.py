@@ -1,4 +1,4 @@
-"""Random keys among the leaves of a tree."""
+"""Helpers for the typed PRNG keys among the leaves of a pytree."""
 
 from typing import Any
 
@@ -7,9 +7,10 @@ import jax.numpy as jnp
 
 
 def is_key(leaf: Any) -> bool:
+    """Returns whether a leaf is a typed PRNG key."""
     return hasattr(leaf, "dtype") and jnp.issubdtype(leaf.dtype, jax.dtypes.prng_key)
 
 
 def without_key(leaf: Any) -> Any:
-    """A key as its plain numbers, and anything else as it is."""
+    """Returns a key's raw uint32 data, and any other leaf unchanged."""
     return jax.random.key_data(leaf) if is_key(leaf) else leaf

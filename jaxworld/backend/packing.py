@@ -1,4 +1,4 @@
-"""A tree of arrays as one array of bytes. A call from Python costs some microseconds for each array that it passes."""
+"""Packs a pytree into one array of bytes, since a jitted call costs some microseconds for each array passed."""
 
 from typing import Any, NamedTuple
 
@@ -23,30 +23,37 @@ class _Field(NamedTuple):
 
 
 class Packing(NamedTuple):
-    """How trees of one structure and shape lie in their bytes."""
+    """The byte layout of pytrees of one structure and shape."""
 
     structure: PyTreeDef
     fields: tuple[_Field, ...]
 
     @classmethod
     def of(cls, like: Any) -> "Packing":
+        """Returns the layout for trees like `like`."""
         leaves, structure = jax.tree.flatten(like)
         impls = [str(jax.random.key_impl(leaf)) if is_key(leaf) else None for leaf in leaves]
         plain = map(without_key, leaves)
-        return cls(structure, tuple(_Field(one.shape, one.dtype, impl) for one, impl in zip(plain, impls, strict=True)))
+        return cls(
+            structure, tuple(_Field(array.shape, array.dtype, impl) for array, impl in zip(plain, impls, strict=True))
+        )
 
     @property
     def size(self) -> int:
+        """The number of bytes in a packed tree."""
         return sum(field.size for field in self.fields)
 
     def pack(self, tree: Any) -> UInt8[Array, " bytes"]:
+        """Returns the bytes of the tree's leaves, one after another."""
         arrays = [jnp.asarray(without_key(leaf)) for leaf in self.structure.flatten_up_to(tree)]
         pieces = [
-            one.astype(jnp.uint8) if one.dtype == bool else lax.bitcast_convert_type(one, jnp.uint8) for one in arrays
+            array.astype(jnp.uint8) if array.dtype == bool else lax.bitcast_convert_type(array, jnp.uint8)
+            for array in arrays
         ]
         return jnp.concatenate([piece.ravel() for piece in pieces])
 
     def unpack(self, packed: UInt8[Array, " bytes"]) -> Any:
+        """Returns the tree that `pack` was given."""
         leaves = []
         for field, piece in zip(self.fields, lax.split(packed, [field.size for field in self.fields]), strict=True):
             leaf = (

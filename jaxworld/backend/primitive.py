@@ -37,11 +37,12 @@ kernel_p.multiple_results = True
 
 
 def bind(kernel: Kernel, leaves: Sequence[Any]) -> list[Array]:
+    """Calls a kernel on one world's leaves."""
     return kernel_p.bind(*leaves, kernel=kernel, batched=())
 
 
 def _batch_axes(batched: Batched) -> list[tuple[int, int]]:
-    """For each batch axis, an operand that has it, and where."""
+    """Returns, for each batch axis, the index of an operand that has it and its position in that operand."""
     operands = [flags.index(True) for flags in batched]
     return [(at, sum(outer[at] for outer in batched[:level])) for level, at in enumerate(operands)]
 
@@ -54,7 +55,9 @@ def _batch_shape(operands: Sequence[Any], batched: Batched) -> tuple[int, ...]:
 def _abstract_eval(*avals: Any, kernel: Kernel, batched: Batched) -> list[Any]:
     """Results are sharded as the batch is, and vary over the axes of a `shard_map` that any operand varies over."""
     lengths = _batch_shape(avals, batched)
-    results = [jax.core.ShapedArray((*lengths, *one.shape), one.dtype, one.weak_type) for one in kernel.result_shapes]
+    results = [
+        jax.core.ShapedArray((*lengths, *item.shape), item.dtype, item.weak_type) for item in kernel.result_shapes
+    ]
     mesh = next((aval.sharding.mesh for aval in avals if not aval.sharding.mesh.empty), None)
     if mesh is None:
         return results
@@ -66,13 +69,13 @@ def _abstract_eval(*avals: Any, kernel: Kernel, batched: Batched) -> list[Any]:
 
 @kernel_p.def_impl
 @standard_promotion()
-def _run_now(*operands: Array, kernel: Kernel, batched: Batched) -> list[Array]:
-    """Reached only with `jit` turned off, where one wants to see the Python run."""
+def _eager_impl(*operands: Array, kernel: Kernel, batched: Batched) -> list[Array]:
+    """Runs the plain function. This happens only with `jit` disabled, where the user wants the Python to run."""
     return _reference(kernel, batched)(*operands)
 
 
 def _batch(operands: Sequence[Array], axes: Sequence[int | None], *, kernel: Kernel, batched: Batched) -> Any:
-    moved = [one if axis is None else jnp.moveaxis(one, axis, 0) for one, axis in zip(operands, axes, strict=True)]
+    moved = [item if axis is None else jnp.moveaxis(item, axis, 0) for item, axis in zip(operands, axes, strict=True)]
     results = kernel_p.bind(*moved, kernel=kernel, batched=(tuple(axis is not None for axis in axes), *batched))
     return results, [0] * len(results)
 
@@ -86,7 +89,7 @@ def _reference(kernel: Kernel, batched: Batched) -> Callable[..., list[Array]]:
 
 @standard_promotion()
 def _jvp(primals: Sequence[Array], tangents: Sequence[Any], *, kernel: Kernel, batched: Batched) -> Any:
-    """That of the plain function. Going through `jit`'s own rule keeps the tangents that are known to be zero so."""
+    """Differentiates the plain function. `jit`'s own rule is used, since it keeps symbolic zeros."""
     call = _as_jit_call(kernel, batched, tuple(map(jax.typeof, primals)))
     return ad.primitive_jvps[primitives.jit_p](primals, tangents, **call)
 
@@ -99,7 +102,8 @@ def _as_jit_call(kernel: Kernel, batched: Batched, avals: tuple[Any, ...]) -> di
 
 def _drop_unused(used: list[bool], *rest: Any) -> tuple[list[bool], JaxprEqn | None]:
     equation = rest[-1]  # from jax 0.12, a list of live inputs comes before it
-    kernel, needed = equation.params["kernel"], [any(used)] * len(equation.invars)
+    kernel = equation.params["kernel"]
+    needed = [any(used)] * len(equation.invars)
     if not any(used):
         return needed, None
     if all(used) or not kernel.optional_results:
@@ -128,11 +132,12 @@ def _lower_to_machine_code(context: Any, *operands: Any, kernel: Kernel, batched
 def _on_each_device(call: Callable[..., list[Array]], results: Sequence[Any], batched: Batched) -> Callable[..., Any]:
     """Each device of a mesh takes its own worlds.
 
-    Left to XLA, every CPU would run the whole batch, and accelerators would synchronise at each turn of a loop.
+    Left to XLA, every CPU would run the whole batch, and accelerators would synchronise at each iteration of a loop.
     """
     if not batched or not results or results[0].sharding.mesh.empty:
         return call
-    mesh, explicit = results[0].sharding.mesh, results[0].sharding.spec
+    mesh = results[0].sharding.mesh
+    explicit = results[0].sharding.spec
     axes = explicit[0] or (() if results[0].shape[0] % mesh.size else tuple(mesh.auto_axes))
     if not axes or mesh.manual_axes or any(explicit[1:]):
         return call
@@ -144,27 +149,29 @@ def _on_each_device(call: Callable[..., list[Array]], results: Sequence[Any], ba
 
 
 def _call_handler(kernel: Kernel, batched: Batched, *operands: Array) -> list[Array]:
-    interface, lengths = kernel.interface, _batch_shape(operands, batched)
+    interface = kernel.interface
+    lengths = _batch_shape(operands, batched)
 
     def for_every_world(number: int) -> Array:
-        own, rank = operands[number], len(kernel.shapes[number].shape)
+        operand = operands[number]
+        rank = len(kernel.shapes[number].shape)
         places = [level for level, flags in enumerate(batched) if flags[number]]
         places += range(len(lengths), len(lengths) + rank)
-        return lax.broadcast_in_dim(own, (*lengths, *kernel.shapes[number].shape), places)
+        return lax.broadcast_in_dim(operand, (*lengths, *kernel.shapes[number].shape), places)
 
     results = {result: for_every_world(argument) for result, argument in interface.kept.items()}
     written = [kernel.result_shapes[result] for result in interface.writes]
-    shapes = [jax.eval_shape(without_key, one) if is_key(one) else one for one in written]
-    shapes = [jax.ShapeDtypeStruct((*lengths, *one.shape), one.dtype) for one in shapes]
+    shapes = [jax.eval_shape(without_key, item) if is_key(item) else item for item in written]
+    shapes = [jax.ShapeDtypeStruct((*lengths, *item.shape), item.dtype) for item in shapes]
     if written and 0 not in lengths:
         arrays = [(_bytes(kernel.shapes[at]), [flags[at] for flags in batched]) for at in interface.reads]
-        arrays += [(_bytes(one), [True] * len(lengths)) for one in written]
-        given = [*(operands[at] for at in interface.reads), *map(for_every_world, interface.updates.values())]
+        arrays += [(_bytes(item), [True] * len(lengths)) for item in written]
+        inputs = [*(operands[at] for at in interface.reads), *map(for_every_world, interface.updates.values())]
         aliases = dict(enumerate(map(interface.writes.index, interface.updates), 1 + len(interface.reads)))
         call = jax.ffi.ffi_call(KERNEL, shapes, input_output_aliases=aliases)
-        arrays_out = call(layout(interface, lengths, arrays).view("u4"), *map(without_key, given))
+        arrays_out = call(layout(interface, lengths, arrays).view("u4"), *map(without_key, inputs))
     else:
-        arrays_out = [jnp.zeros(one.shape, one.dtype) for one in shapes]
+        arrays_out = [jnp.zeros(item.shape, item.dtype) for item in shapes]
     for result, like, array in zip(interface.writes, written, arrays_out, strict=True):
         results[result] = jax.random.wrap_key_data(array, impl="threefry2x32") if is_key(like) else array
     return [results[number] for number in range(len(results))]

@@ -9,22 +9,25 @@ QUIET_SECONDS = 5.0  # before the first line, and between two. A pause as long e
 
 
 class Progress:
+    """Prints a line to stderr every few seconds while kernels are compiled."""
+
     def __init__(self, clock: Callable[[], float] = time.monotonic) -> None:
         self._clock = clock
-        self._began = self._noted = self._shown = -math.inf
+        self._start_time = self._last_activity = self._last_print = -math.inf
 
     def note(self, activity: str) -> None:
-        """Is called at each step of the work, and prints a line if there has been none for a while."""
+        """Records the current activity, and prints it if nothing has been printed for a while."""
         now = self._clock()
-        if now - self._noted > QUIET_SECONDS:
-            self._began = self._shown = now
-        self._noted = now
-        if now - self._shown > QUIET_SECONDS:
-            self._shown = now
-            print(f"jaxworld: compiling kernels, {now - self._began:.0f} s so far: {activity}", file=sys.stderr)
+        if now - self._last_activity > QUIET_SECONDS:
+            self._start_time = self._last_print = now
+        self._last_activity = now
+        if now - self._last_print > QUIET_SECONDS:
+            self._last_print = now
+            print(f"jaxworld: compiling kernels, {now - self._start_time:.0f} s so far: {activity}", file=sys.stderr)
 
     def finish(self) -> None:
-        self._noted = -math.inf
+        """Ends the current period of compiling."""
+        self._last_activity = -math.inf
 
 
 PROGRESS = Progress()

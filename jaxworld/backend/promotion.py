@@ -1,4 +1,4 @@
-"""jaxworld's arithmetic is written for JAX's default promotion of types and ranks, whatever its caller has chosen."""
+"""Runs jaxworld's arithmetic under JAX's default dtype and rank promotion, even if the caller has set strict ones."""
 
 import contextlib
 from collections.abc import Iterator
@@ -8,6 +8,8 @@ import jax
 
 @contextlib.contextmanager
 def standard_promotion() -> Iterator[None]:
-    """A context, or a decorator, for each place where a user's program enters that arithmetic."""
+    """Restores default promotion. Use it, as a context or a decorator, wherever a user's program calls into
+    jaxworld.
+    """
     with jax.numpy_dtype_promotion("standard"), jax.numpy_rank_promotion("allow"):
         yield

@@ -1,6 +1,8 @@
-"""The cores and the memory that this process may use. A container or a cluster job has less than its host.
+"""The cores and the memory that this process may use, and checks that work will fit.
 
-MERGED: Refuses work that cannot fit in memory, before the system kills the process for it."""
+A container or a cluster job has less than its host. Work that cannot fit is refused before the system kills the
+process for it.
+"""
 
 import contextlib
 import math
@@ -12,14 +14,16 @@ from typing import Any
 import jax
 import psutil
 
-from jaxworld.errors import JaxworldValueError
+from jaxworld.errors import JaxworldError
 
 _MEMBERSHIP = Path("/proc/self/cgroup")
 _CGROUPS = Path("/sys/fs/cgroup")
 _NO_LIMIT = (OSError, ValueError)  # a file is missing, or says "max"
+_MIN_CHECKED_BYTES = 2**27  # asking what is free takes a millisecond or two, which a short rollout would notice
 
 
 def cores() -> int:
+    """Returns the number of usable cores, within the limits of affinity, control groups and Slurm."""
     limits = [len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1]
     for group in _control_groups("cpu"):
         for names in ["cpu.max"], ["cpu.cfs_quota_us", "cpu.cfs_period_us"]:  # versions 2 and 1
@@ -31,6 +35,7 @@ def cores() -> int:
 
 
 def free_host_bytes() -> int:
+    """Returns the free memory of the host, within the limits of control groups and Slurm."""
     free = [psutil.virtual_memory().available]
     for group in _control_groups("memory"):
         for names in ("memory.max", "memory.current"), ("memory.limit_in_bytes", "memory.usage_in_bytes"):
@@ -48,14 +53,17 @@ def _control_groups(controller: str) -> Iterator[Path]:
         for line in _MEMBERSHIP.read_text().splitlines():
             _, controllers, path = line.split(":", 2)
             if not controllers or controller in controllers.split(","):
-                root, own = _CGROUPS / (controllers and controller), Path(path.lstrip("/"))
-                yield from (root / group for group in (own, *own.parents))
+                root = _CGROUPS / (controllers and controller)
+                path_in_root = Path(path.lstrip("/"))
+                yield from (root / group for group in (path_in_root, *path_in_root.parents))
 
 
 def _cached_file_bytes(group: Path) -> int:
     """The group's page cache. It counts as used, but the system frees it on demand."""
-    figures = dict(line.split() for line in (group / "memory.stat").read_text().splitlines())
-    return sum(int(figures.get(f"total_{name}", figures.get(name, 0))) for name in ("active_file", "inactive_file"))
+    statistics = dict(line.split() for line in (group / "memory.stat").read_text().splitlines())
+    return sum(
+        int(statistics.get(f"total_{name}", statistics.get(name, 0))) for name in ("active_file", "inactive_file")
+    )
 
 
 def _from_slurm(name: str) -> int:
@@ -64,11 +72,8 @@ def _from_slurm(name: str) -> int:
     return int(value) if value.isdecimal() else 0
 
 
-_MIN_CHECKED_BYTES = 2**27  # asking what is free takes a millisecond or two, which a short rollout would notice
-
-
 def tree_bytes(tree: Any) -> int:
-    """The size of a tree of arrays, or of their shapes."""
+    """Returns the size of a pytree of arrays or of `ShapeDtypeStruct`s."""
     return sum(math.prod(leaf.shape) * leaf.dtype.itemsize for leaf in jax.tree.leaves(tree))
 
 
@@ -82,8 +87,8 @@ def require_device_memory(needed: int, what: str, remedy: str, devices: Sequence
     if needed < _MIN_CHECKED_BYTES:
         return
     for device in devices or jax.device_put(0).devices():
-        if "bytes_limit" in (figures := device.memory_stats() or {}):
-            free = figures["bytes_limit"] - figures["bytes_in_use"]
+        if "bytes_limit" in (statistics := device.memory_stats() or {}):
+            free = statistics["bytes_limit"] - statistics["bytes_in_use"]
             _require(needed, free, f"memory on {device} ({device.device_kind})", what, remedy)
         elif device.platform == "cpu":
             require_memory(needed, what, remedy)
@@ -92,6 +97,6 @@ def require_device_memory(needed: int, what: str, remedy: str, devices: Sequence
 
 def _require(needed: int, free: int, memory: str, what: str, remedy: str) -> None:
     if needed > free:
-        raise JaxworldValueError(
+        raise JaxworldError(
             f"{what} would need {needed / 1e9:,.1f} GB of {memory}, and {free / 1e9:.1f} GB is free. {remedy}"
         )

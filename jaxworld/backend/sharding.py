@@ -1,4 +1,4 @@
-"""Runs a batch that `jax.sharding` has spread, each shard where it is."""
+"""Runs a sharded batch with `shard_map`, so that each device steps its own worlds."""
 
 import math
 from collections.abc import Callable
@@ -13,36 +13,38 @@ T = TypeVar("T")
 
 
 class Split(NamedTuple):
-    """The axes of a mesh that share a batch."""
+    """How a batch is sharded: a mesh, and those of its axes that divide the batch."""
 
     mesh: Mesh | AbstractMesh
     axes: tuple[str, ...]
 
     @property
     def shards(self) -> int:
+        """The number of shards."""
         return math.prod(self.mesh.shape[axis] for axis in self.axes)
 
     @property
     def local_devices(self) -> list[Any]:
+        """The mesh's devices in this process."""
         assert isinstance(self.mesh, Mesh)
         return list(self.mesh.local_devices)
 
     @property
     def share_of_one_memory(self) -> float:
-        """How much of the batch lies in one memory. The CPU devices of a process all use the same."""
+        """The fraction of the batch in one device's memory. A process's CPU devices share one memory."""
         return (len(self.local_devices) if self.local_devices[0].platform == "cpu" else 1) / self.shards
 
 
 def local_devices_of(tree: Any) -> list[Any]:
-    """Where a tree's arrays were placed on purpose. A program runs there, or else on the default device."""
+    """Returns the devices that a tree's arrays are committed to, or an empty list."""
     placed = (leaf for leaf in jax.tree.leaves(tree) if isinstance(leaf, jax.Array) and leaf.committed)
     return next((list(leaf.sharding.addressable_devices) for leaf in placed), [])
 
 
 def split_of(tree: Any, batch: int) -> Split | None:
-    """How the leading axis of a tree's arrays is spread, or None if they are on no mesh."""
-    found = [_sharding(leaf) for leaf in jax.tree.leaves(tree) if isinstance(leaf, jax.Array)]
-    shardings = [one for one in found if isinstance(one, NamedSharding) and not one.mesh.empty]
+    """Returns how the leading axis of a tree's arrays is sharded, or None if they are on no mesh."""
+    candidates = [_sharding(leaf) for leaf in jax.tree.leaves(tree) if isinstance(leaf, jax.Array)]
+    shardings = [sharding for sharding in candidates if isinstance(sharding, NamedSharding) and not sharding.mesh.empty]
     if not shardings or shardings[0].mesh.manual_axes:  # under the caller's own shard_map, this is a shard already
         return None
     # Any leaf counts, since the compiler copies a constant one to every device.
@@ -59,26 +61,29 @@ def _sharding(leaf: jax.Array) -> Any:
 
 
 def within_reach(tree: T, split: Split) -> T:
-    """jit moves an array to the mesh by itself, unless it was placed elsewhere on purpose."""
+    """Replicates on the mesh the arrays that are committed to other devices. `jit` moves the others itself."""
     mesh = split.mesh
     assert isinstance(mesh, Mesh)
 
-    def moved(leaf: Any) -> Any:
+    def move(leaf: Any) -> Any:
         is_placed = isinstance(leaf, jax.Array) and leaf.committed
         is_elsewhere = is_placed and leaf.sharding.device_set != set(mesh.devices.flat)
         return jax.device_put(leaf, NamedSharding(mesh, PartitionSpec())) if is_elsewhere else leaf
 
-    return jax.tree.map(moved, tree)
+    return jax.tree.map(move, tree)
 
 
 def on_shards(
     run: Callable[[T, Int[Array, ""] | int], tuple[Any, Any]], job: T, axes_tree: T, split: Split, batch: int
 ) -> tuple[Any, Any]:
-    """`run(shard of the job, place of its first world)` on each device.
+    """Calls `run(shard of the job, index of its first world)` on each device, and joins the results.
 
     Args:
         run: returns one tree whose batch axis leads, and one in which it comes second.
-        axes_tree: the job's tree with the number of each leaf's batch axis, or -1 for a leaf that all share.
+        job: the arguments, as one tree.
+        axes_tree: the job's tree with the position of each leaf's batch axis, or -1 for a replicated leaf.
+        split: how the batch is sharded.
+        batch: the number of worlds.
     """
     batch_axes = jax.tree.leaves(axes_tree)
     leaves, structure = jax.tree.flatten(job)
@@ -95,5 +100,6 @@ def on_shards(
         explicit = tuple(axis for axis in split.axes if axis in split.mesh.explicit_axes)
         places = [NamedSharding(split.mesh, spec(batch_axis, explicit)) for batch_axis in batch_axes]
         leaves = jax.sharding.reshard(leaves, places)
-    in_specs, out_specs = tuple(map(spec, batch_axes)), (spec(0), spec(1))
+    in_specs = tuple(map(spec, batch_axes))
+    out_specs = (spec(0), spec(1))
     return jax.shard_map(run_shard, mesh=split.mesh, in_specs=in_specs, out_specs=out_specs, check_vma=False)(*leaves)

@@ -1,27 +1,35 @@
-"""Gymnasium's ids for our worlds. Nothing is made, or even imported, until an id is used."""
+"""Registers Gymnasium ids for the built-in worlds, without importing Gymnasium or making a world."""
+
+from types import ModuleType
+
+import wrapt
 
 from jaxworld.worlds.catalogue import GAMES, list_worlds
 
 
 def gymnasium_ids() -> dict[str, str | None]:
-    """The source of each id. That of the generic one is left to the user."""
-    names = {source: source.removeprefix("examples/").title() for source in list_worlds()}
-    names |= {f"{game}/{map}": game.title() + map for game, maps in GAMES.items() for map in maps}
-    ids = {f"jaxworld/{name.replace('/', '').replace('_', '')}-v0": source for source, name in names.items()}
-    return {"jaxworld/World-v0": None, **ids}
+    """Returns the source of each id. That of the generic `jaxworld/World-v0` is None, since the user gives it."""
+    titles = {source: source.removeprefix("examples/").title() for source in list_worlds()}
+    for game, maps in GAMES.items():
+        titles |= {f"{game}/{name}": game.title() + name for name in maps}
+    ids: dict[str, str | None] = {"jaxworld/World-v0": None}
+    for source, title in titles.items():
+        name = title.replace("/", "").replace("_", "")
+        ids[f"jaxworld/{name}-v0"] = source
+    return ids
 
 
-def register_ids() -> None:
-    """Does nothing without Gymnasium, which is optional. Bots take a world's other seats."""
-    try:
-        import gymnasium
-    except ImportError:
-        return
-    for id, source in gymnasium_ids().items():
-        if id not in gymnasium.registry:
+def register_with_gymnasium() -> None:
+    """Registers the ids now if Gymnasium has been imported, and otherwise as soon as it is."""
+    wrapt.register_post_import_hook(_register_ids, "gymnasium")
+
+
+def _register_ids(gymnasium: ModuleType) -> None:
+    for env_id, source in gymnasium_ids().items():
+        if env_id not in gymnasium.registry:
             gymnasium.register(
-                id,
+                env_id,
                 entry_point="jaxworld.envs.gymnasium_env:SingleEnv",
                 vector_entry_point="jaxworld.envs.gymnasium_env:BatchedEnv",
-                kwargs={} if source is None else {"source": source, "players": 1},
+                kwargs={} if source is None else {"source": source, "players": 1},  # bots take the other seats
             )

@@ -18,7 +18,8 @@ import json, sys
 import jax
 import jaxworld as jw
 from flax import struct
-from jaxworld.backend import kernels, workers
+from jaxworld.backend import kernels
+from jaxworld.backend.compiler import workers
 
 counts = {"traced": 0, "compiled": 0}
 def counting(owner, name, count):

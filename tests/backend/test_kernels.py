@@ -84,7 +84,7 @@ def test_a_function_that_closes_over_a_tracer_or_prints_still_runs(capfd):
 
 
 def test_a_loop_without_end_is_stopped_with_an_error(monkeypatch):
-    monkeypatch.setattr(runtime, "MAX_TURNS", 1000)
+    monkeypatch.setattr(runtime, "MAX_ITERATIONS", 1000)
     count_down = jax.vmap(kernel(lambda x: lax.while_loop(lambda x: x > 0, lambda x: x - 1, x)))
     with pytest.raises(jax.errors.JaxRuntimeError, match="a while_loop in a stage did not end"):
         jax.block_until_ready(count_down(jnp.array([3.0] * 40 + [jnp.inf])))

@@ -1,4 +1,4 @@
-"""Every built-in world as kernels, against the program that a GPU gets, with its array renderer."""
+"""Built-in worlds as kernels, against the program that a GPU gets, with its array renderer."""
 
 import functools
 
@@ -15,12 +15,18 @@ from jaxworld.worlds.catalogue import GAMES, list_worlds
 from tests.accelerators import colliding_sums, export, run_on_cpu
 from tests.conftest import as_numpy, assert_same, primitives_in
 
-# MAP29 has most kinds of monster, and E1M1 is drawn with a status bar.
-WORLDS = {name: {} for name in list_worlds() if name not in GAMES} | {
-    "freedoom2/MAP01": {},
-    "freedoom2/MAP29": {"skill": 5},
-    "freedoom1/E1M1": {"status_bar": True, "crosshair": True},
+# Together these have every stage. MAP29 has most kinds of monster.
+WORLDS = {
+    "maze": {},
+    "blocks": {},
+    "doom/duel": {},
+    "doom/health_gathering_supreme": {},
+    "examples/last_stand": {},
+    "examples/t_maze": {},
+    "examples/works": {},
+    "freedoom2/MAP29": {"skill": 5, "status_bar": True, "crosshair": True},
 }
+OTHER_WORLDS = [name for name in list_worlds() if name not in GAMES and name not in WORLDS]
 BATCH, TICKS = 12, 24
 KEY = jax.random.key(0)
 
@@ -28,9 +34,8 @@ KEY = jax.random.key(0)
 def fighter(world, state, key):
     """Runs about, mostly forwards, and shoots and uses what it meets."""
     draws = jax.random.uniform(key, (6, world.players))
-    pressed = dict(
-        zip(("attack", "use", "jump"), (draws[:3] < jnp.array([[0.6], [0.3], [0.05]])).astype(float), strict=True)
-    )
+    attack, use, jump = (draws[:3] < jnp.array([[0.6], [0.3], [0.05]])).astype(float)
+    pressed = {"attack": attack, "use": use, "jump": jump}
     return jw.Action(forward=1.5 * draws[3] - 0.4, yaw=0.2 * draws[4] - 0.08, pitch=0.02 * draws[5] - 0.01, **pressed)
 
 
@@ -70,7 +75,18 @@ def differing_worlds(ours, theirs):
     return found
 
 
-@pytest.mark.parametrize("name", [name for name in WORLDS if name != "freedoom1/E1M1"])
+@pytest.mark.parametrize("name", OTHER_WORLDS)
+def test_every_other_world_has_only_those_stages_and_exports_for_a_gpu(name):
+    world = jw.make(name, resolution=(8, 8))
+    compared = {stage for other in WORLDS for stage in in_mid_fight(other)[0].stages}
+    assert set(world.stages) <= compared
+    with jw.use_backend("accelerator"):
+        state = jax.eval_shape(reset, world, jax.random.split(KEY, BATCH))
+        action = jax.eval_shape(act, world, state, jax.random.split(KEY, BATCH))
+        assert not colliding_sums(export(step, world, state, action))
+
+
+@pytest.mark.parametrize("name", WORLDS)
 def test_each_tick_and_reset_agrees_with_a_gpu_s_program(name):
     world, states = in_mid_fight(name)
     keys = jax.random.split(KEY, (TICKS, BATCH))
@@ -97,7 +113,7 @@ def test_frames_agree_with_the_array_renderer(name):
 
 
 def test_a_worlds_results_do_not_depend_on_the_batch_round_it():
-    world, states = in_mid_fight("freedoom2/MAP01")
+    world, states = in_mid_fight("freedoom2/MAP29")
 
     def play(state):
         for _ in range(3):

@@ -8,8 +8,8 @@ from collections.abc import Callable
 
 import numpy as np
 
-from jaxworld.backend.compiler.assembly import Assembler, Vector, constant, lane_mask, padded, type_suffix
-from jaxworld.backend.compiler.builder import BOOL, COMPARISONS, identity_of
+from jaxworld.backend.compiler.assembly import Assembler, Vector, constant, lane_mask, padded_width, type_suffix
+from jaxworld.backend.compiler.builder import BOOL, COMPARISONS, identity_element
 
 Operation = Callable[..., Vector]  # of an assembler and the operands
 
@@ -21,7 +21,7 @@ C_LIBRARY = (
 
 
 def apply(code: Assembler, operation: str, operands: list[Vector], dtype: np.dtype) -> Vector:
-    """One operation, whose result is of type `dtype`."""
+    """Emits one elementwise operation, whose result is of type `dtype`."""
     if operation == "convert":
         return _convert(code, operands[0], dtype)
     if operation == "bitcast":
@@ -30,8 +30,8 @@ def apply(code: Assembler, operation: str, operands: list[Vector], dtype: np.dty
 
 
 def fold_lanes(code: Assembler, combiner: str, vector: Vector, groups: np.ndarray) -> Vector:
-    """Combines the lanes that each column of `groups` lists."""
-    vector = code.spread(vector, max(vector.lanes, int(groups.max()) + 1))
+    """Reduces a vector: each column of `groups` lists the lanes that are combined into one result."""
+    vector = code.splat(vector, max(vector.lanes, int(groups.max()) + 1))
     if vector.dtype.kind != "f" and groups.shape[1] == 1 and len(groups) > 2:
         return _reduce_integers(code, combiner, vector, groups.ravel().tolist())
     odd_rows = []
@@ -40,21 +40,22 @@ def fold_lanes(code: Assembler, combiner: str, vector: Vector, groups: np.ndarra
         if len(groups) % 2 and combiner in ("min", "max", "and", "or"):  # a row may count twice
             half += 1
         elif len(groups) % 2:
-            odd_rows.append(code.pick(vector, groups[-1].tolist()))
+            odd_rows.append(code.shuffle(vector, groups[-1].tolist()))
             groups = groups[:-1]
-        halves = [code.pick(vector, rows.ravel().tolist()) for rows in (groups[:half], groups[-half:])]
+        halves = [code.shuffle(vector, rows.ravel().tolist()) for rows in (groups[:half], groups[-half:])]
         vector = ELEMENTWISE[combiner](code, *halves)
         groups = np.arange(half * groups.shape[1]).reshape(half, -1)
     return functools.reduce(
-        functools.partial(ELEMENTWISE[combiner], code), odd_rows, code.pick(vector, groups[0].tolist())
+        functools.partial(ELEMENTWISE[combiner], code), odd_rows, code.shuffle(vector, groups[0].tolist())
     )
 
 
 def _reduce_integers(code: Assembler, combiner: str, vector: Vector, lanes: list[int]) -> Vector:
-    dtype, width = vector.dtype, padded(len(lanes))
-    neutral = code.spread(constant(identity_of(combiner, dtype), dtype), vector.lanes)
-    mask = lane_mask([*lanes, *[padded(vector.lanes)] * (width - len(lanes))], width)
-    filled = Vector(dtype, width, code.compute(f"shufflevector {vector}, {neutral}, {mask}"))
+    dtype = vector.dtype
+    width = padded_width(len(lanes))
+    neutral = code.splat(constant(identity_element(combiner, dtype), dtype), vector.lanes)
+    mask = lane_mask([*lanes, *[padded_width(vector.lanes)] * (width - len(lanes))], width)
+    filled = Vector(dtype, width, code.emit_pure(f"shufflevector {vector}, {neutral}, {mask}"))
     sign = ("s" if dtype.kind == "i" else "u") if combiner in ("min", "max") else ""
     return code.call(f"llvm.vector.reduce.{sign}{combiner}.{type_suffix(dtype, width)}", constant(0, dtype), filled)
 
@@ -74,27 +75,28 @@ def _compare(name: str, code: Assembler, left: Vector, right: Vector) -> Vector:
 
 
 def _extreme(name: str, code: Assembler, left: Vector, right: Vector) -> Vector:
-    """NaN in either gives NaN. Of two zeros, either may come out."""
+    """Emits min or max. NaN in either operand gives NaN, and of two zeros either may come out."""
     if left.dtype.kind != "f":
         return code.intrinsic(("s" if left.dtype.kind == "i" else "u") + name, left, right)
     if right.constant is not None:
         left, right = right, left
     if left.constant is not None and not np.isnan(left.constant).any():
         return code.select(code.compare("fcmp ogt" if name == "max" else "fcmp olt", left, right), left, right)
-    left, right = code.alike(left, right)
+    left, right = code.broadcast_lanes(left, right)
     return code.call(f"llvm.{name}imum.{type_suffix(left.dtype, left.lanes)}", left, left, right, flags="nsz ")
 
 
 def _divide(name: str, code: Assembler, left: Vector, right: Vector) -> Vector:
     """`name` is "div" or "rem". Among integers, x / 0 has every bit set, x % 0 is x, and overflow wraps."""
-    dtype, signed = left.dtype, left.dtype.kind == "i"
+    dtype = left.dtype
+    signed = left.dtype.kind == "i"
     if dtype.kind == "f":
         return code.binary("fdiv", left, right) if name == "div" else _c_function("fmod", code, left, right)
     instruction = ("s" if signed else "u") + name
     if right.constant is not None and (right.constant > 0).all():
         return code.binary(instruction, left, right)
     all_ones = constant(~np.zeros((), dtype), dtype)
-    right = Vector(dtype, right.lanes, code.compute(f"freeze {right}"))  # a division traps in the padding too
+    right = Vector(dtype, right.lanes, code.emit_pure(f"freeze {right}"))  # a division traps in the padding too
     by_zero = code.compare("icmp eq", right, constant(0, dtype))
     by_minus_one = code.compare("icmp eq", right, all_ones) if signed else constant(False, BOOL)
     safe = code.select(code.binary("or", by_zero, by_minus_one), constant(1, dtype), right)
@@ -122,7 +124,7 @@ def _shift(instruction: str, code: Assembler, operand: Vector, amount: Vector) -
 
 def _negate(code: Assembler, operand: Vector) -> Vector:
     if operand.dtype.kind == "f":
-        return Vector(operand.dtype, operand.lanes, code.compute(f"fneg {operand}"))
+        return Vector(operand.dtype, operand.lanes, code.emit_pure(f"fneg {operand}"))
     return code.binary("sub", constant(0, operand.dtype), operand)
 
 
@@ -133,7 +135,8 @@ def _absolute(code: Assembler, operand: Vector) -> Vector:
 
 
 def _sign(code: Assembler, operand: Vector) -> Vector:
-    zero, one = constant(0, operand.dtype), constant(1, operand.dtype)
+    zero = constant(0, operand.dtype)
+    one = constant(1, operand.dtype)
     if operand.dtype.kind == "f":
         return code.select(code.compare("fcmp one", operand, zero), code.intrinsic("copysign", one, operand), operand)
     at_most_one = _extreme("min", code, operand, one)
@@ -150,12 +153,13 @@ def _invert(code: Assembler, operand: Vector) -> Vector:
 
 def _c_function(name: str, code: Assembler, *operands: Vector) -> Vector:
     """A function of the C library, called for each lane."""
-    function, lanes = name + "f" * (operands[0].dtype.itemsize == 4), max(one.lanes for one in operands)
+    function = f"{name}f" if operands[0].dtype.itemsize == 4 else name
+    lanes = max(operand.lanes for operand in operands)
     result = constant(0, operands[0].dtype)
     for lane in range(lanes):
-        scalars = [code.pick(one, [lane]) for one in operands]
-        found = code.call(function, scalars[0], *scalars)
-        result = found if lanes == 1 else code.merge(result, lanes, found, [lane])
+        scalars = [code.shuffle(operand, [lane]) for operand in operands]
+        lane_result = code.call(function, scalars[0], *scalars)
+        result = lane_result if lanes == 1 else code.insert_lanes(result, lanes, lane_result, [lane])
     return result
 
 
@@ -163,7 +167,8 @@ def _convert(code: Assembler, operand: Vector, dtype: np.dtype) -> Vector:
     source = operand.dtype
     if dtype == BOOL:
         return _compare("ne", code, operand, constant(0, source))
-    widens, signed = dtype.itemsize > source.itemsize or source == BOOL, source.kind == "i"
+    widens = dtype.itemsize > source.itemsize or source == BOOL
+    signed = source.kind == "i"
     if source.kind != "f" and dtype.kind != "f":
         return code.cast(("sext" if signed else "zext") if widens else "trunc", operand, dtype)
     if source.kind != "f":

@@ -1,4 +1,4 @@
-"""Primitives that the generator takes as small JAX functions of simpler ones."""
+"""Primitives that the compiler lacks, written as small JAX functions of simpler ones."""
 
 import functools
 import math
@@ -18,7 +18,8 @@ from jaxworld.backend.promotion import standard_promotion
 _ROTATIONS = ((13, 15, 26, 6), (17, 29, 16, 24))
 _PARITY = 0x1BD11BDA
 _KEY_INJECTIONS = 5
-_WINITZKI, _NEWTON_STEPS = 0.147, 4
+_WINITZKI = 0.147
+_NEWTON_STEPS = 4
 
 
 def _threefry(key0: Array, key1: Array, left: Array, right: Array) -> list[UInt32[Array, "*n"]]:
@@ -33,8 +34,8 @@ def _threefry(key0: Array, key1: Array, left: Array, right: Array) -> list[UInt3
     return [left, right]
 
 
-def _for_each(function: Callable[..., Array], axes: int) -> Callable[..., Array]:
-    return function if not axes else jax.vmap(_for_each(function, axes - 1))
+def _vmap_n(function: Callable[..., Array], axes: int) -> Callable[..., Array]:
+    return function if not axes else jax.vmap(_vmap_n(function, axes - 1))
 
 
 def _as_keys(words: UInt32[Array, "*n 2"]) -> PRNGKeyArray:
@@ -42,22 +43,22 @@ def _as_keys(words: UInt32[Array, "*n 2"]) -> PRNGKeyArray:
 
 
 def _random_seed(seeds: Array, impl: Any) -> PRNGKeyArray:
-    return _as_keys(_for_each(threefry_prng_impl.seed, seeds.ndim)(seeds))
+    return _as_keys(_vmap_n(threefry_prng_impl.seed, seeds.ndim)(seeds))
 
 
 def _random_split(keys: PRNGKeyArray, shape: Sequence[int]) -> PRNGKeyArray:
-    split = _for_each(lambda words: threefry_prng_impl.split(words, shape), keys.ndim)
+    split = _vmap_n(lambda words: threefry_prng_impl.split(words, shape), keys.ndim)
     return _as_keys(split(jax.random.key_data(keys)))
 
 
 def _random_fold_in(keys: PRNGKeyArray, data: Array) -> PRNGKeyArray:
     shape = jnp.broadcast_shapes(keys.shape, data.shape)
     words = jnp.broadcast_to(jax.random.key_data(keys), (*shape, 2))
-    return _as_keys(_for_each(threefry_prng_impl.fold_in, len(shape))(words, jnp.broadcast_to(data, shape)))
+    return _as_keys(_vmap_n(threefry_prng_impl.fold_in, len(shape))(words, jnp.broadcast_to(data, shape)))
 
 
 def _random_bits(keys: PRNGKeyArray, bit_width: int, shape: Sequence[int], **_: Any) -> Array:
-    draw = _for_each(lambda words: threefry_prng_impl.random_bits(words, bit_width, shape), keys.ndim)
+    draw = _vmap_n(lambda words: threefry_prng_impl.random_bits(words, bit_width, shape), keys.ndim)
     return draw(jax.random.key_data(keys))
 
 
@@ -75,9 +76,10 @@ def _arg_extreme(extreme: Callable[..., Array], operand: Array, axes: Sequence[i
 
 
 def _cumulative(combine: Callable[[Array, Array], Array], operand: Array, axis: int, reverse: bool) -> Array:
-    """Each pass combines every element with one twice as far before it."""
+    """A Hillis-Steele scan: each pass combines every element with one twice as far before it."""
     totals = jnp.flip(operand, axis) if reverse else operand
-    length, distance = operand.shape[axis], 1
+    length = operand.shape[axis]
+    distance = 1
     while distance < length:
         done, rest = lax.split(totals, (distance, length - distance), axis)
         earlier = lax.slice_in_dim(totals, 0, length - distance, axis=axis)
@@ -124,15 +126,16 @@ def _tile(operand: Array, reps: Sequence[int]) -> Array:
 
 
 def _dot_general(left: Array, right: Array, dimension_numbers: Any, preferred_element_type: Any, **_: Any) -> Array:
-    """Every product, laid out as [batch, left's own, right's own, contracted], and then their sums."""
+    """Forms every product, laid out as [batch, left free, right free, contracted], and sums them."""
     (left_summed, right_summed), (left_batch, right_batch) = dimension_numbers
-    left_own = [axis for axis in range(left.ndim) if axis not in (*left_summed, *left_batch)]
-    right_own = [axis for axis in range(right.ndim) if axis not in (*right_summed, *right_batch)]
+    left_free = [axis for axis in range(left.ndim) if axis not in (*left_summed, *left_batch)]
+    right_free = [axis for axis in range(right.ndim) if axis not in (*right_summed, *right_batch)]
     dtype = preferred_element_type or left.dtype
-    left = left.transpose(*left_batch, *left_own, *left_summed).astype(dtype)
-    right = right.transpose(*right_batch, *right_own, *right_summed).astype(dtype)
-    batch, middle = len(left_batch), len(left_batch) + len(left_own)
-    kept = middle + len(right_own)
+    left = left.transpose(*left_batch, *left_free, *left_summed).astype(dtype)
+    right = right.transpose(*right_batch, *right_free, *right_summed).astype(dtype)
+    batch = len(left_batch)
+    middle = len(left_batch) + len(left_free)
+    kept = middle + len(right_free)
     products = jnp.expand_dims(left, range(middle, kept)) * jnp.expand_dims(right, range(batch, middle))
     return jnp.sum(products, axis=range(kept, products.ndim), dtype=dtype)
 
@@ -161,6 +164,6 @@ EXPANSIONS: dict[str, Callable[..., Any]] = {
 
 @functools.lru_cache(512)
 def expand(name: str, operands: tuple[jax.ShapeDtypeStruct, ...], params: tuple[tuple[str, Any], ...], *_: Any) -> Any:
-    """The closed jaxpr that stands for a primitive. Further arguments only tell cached ones apart."""
+    """Returns the closed jaxpr that replaces a primitive. Further arguments are only part of the cache key."""
     with standard_promotion():
         return jax.make_jaxpr(functools.partial(EXPANSIONS[name], **dict(params)))(*operands)

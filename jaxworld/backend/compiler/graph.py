@@ -1,4 +1,4 @@
-"""The form in which the generator holds one world's program, and the passes that trim it.
+"""The compiler's intermediate representation (IR), a dataflow graph, and the passes that optimise it.
 
 A graph has far fewer operations than JAX has primitives:
 
@@ -22,7 +22,7 @@ Shape = tuple[int, ...]
 
 
 class Value:
-    """An array. Two are equal only if they are the same object."""
+    """An array in SSA form. Two values are equal only if they are the same object."""
 
     __slots__ = ("constant", "dtype", "node", "shape", "size")
 
@@ -34,6 +34,7 @@ class Value:
         self.node: Node | None = None  # None for an argument or a constant
 
     def like(self) -> Value:
+        """Returns a new value of the same shape and dtype."""
         return Value(self.shape, self.dtype)
 
 
@@ -43,7 +44,7 @@ class Axis(NamedTuple):
     Starts are further inputs of the node. The importer has clamped them, so no access is out of bounds.
     """
 
-    follows: int | None  # an axis of a view's result, or of a scatter's updates
+    source_axis: int | None  # an axis of a view's result, or of a scatter's updates
     offset: int = 0
     stride: int = 1
     has_start: bool = False
@@ -51,14 +52,16 @@ class Axis(NamedTuple):
 
 @dataclass(eq=False, slots=True)
 class Node:
+    """One operation."""
+
     operation: str
     inputs: list[Value]
     outputs: list[Value]
-    setting: Any = None  # what the operation needs besides arrays, such as a view's axes
+    params: Any = None  # what the operation needs besides arrays, such as a view's axes
     regions: list[Region] = field(default_factory=list)  # a cond's branches; a while's test and body
 
     def uses(self) -> Iterator[Value]:
-        """Its inputs, and every value that is read inside its regions."""
+        """Yields its inputs, and every value that is read inside its regions."""
         yield from self.inputs
         for region in self.regions:
             yield from region.uses()
@@ -66,23 +69,27 @@ class Node:
 
 @dataclass(eq=False, slots=True)
 class Region:
+    """A sequence of nodes: a whole program, a branch, or the test or body of a loop."""
+
     arguments: list[Value] = field(default_factory=list)  # a while's test and body share theirs
     nodes: list[Node] = field(default_factory=list)
     results: list[Value] = field(default_factory=list)
 
     def uses(self) -> Iterator[Value]:
+        """Yields every value that it reads or returns."""
         for node in self.nodes:
             yield from node.uses()
         yield from self.results
 
     def walk(self) -> Iterator[Node]:
-        """Its nodes, and those of the regions inside it."""
+        """Yields its nodes, and those of the regions inside it."""
         for node in self.nodes:
             yield node
             for region in node.regions:
                 yield from region.walk()
 
     def substitute(self, replacements: dict[Value, Value]) -> None:
+        """Replaces every use of some values, in nested regions too."""
         self.results = [replacements.get(value, value) for value in self.results]
         for node in self.nodes:
             node.inputs = [replacements.get(value, value) for value in node.inputs]
@@ -132,18 +139,18 @@ def _sweep(region: Region, live: set[Value]) -> None:
 def keep_outputs(node: Node, kept: list[bool]) -> None:
     """Leaves a cond or a while with only some of its outputs."""
 
-    def some(values: list[Value]) -> list[Value]:
+    def kept_only(values: list[Value]) -> list[Value]:
         return [value for value, keep in zip(values, kept, strict=True) if keep]
 
-    node.outputs = some(node.outputs)
+    node.outputs = kept_only(node.outputs)
     if node.operation == "cond":
         for branch in node.regions:
-            branch.results = some(branch.results)
+            branch.results = kept_only(branch.results)
         return
     test, body = node.regions
-    node.inputs = some(node.inputs)
-    body.results = some(body.results)
-    test.arguments = body.arguments = some(body.arguments)
+    node.inputs = kept_only(node.inputs)
+    body.results = kept_only(body.results)
+    test.arguments = body.arguments = kept_only(body.arguments)
 
 
 def sink_into_branches(region: Region) -> None:
@@ -151,24 +158,24 @@ def sink_into_branches(region: Region) -> None:
     needed_in = dict.fromkeys(region.results, region)
     sunk: dict[Region, list[Node]] = {region: []}
 
-    def note(values: Iterator[Value] | list[Value], user: Region) -> None:
+    def record_use(values: Iterator[Value] | list[Value], user: Region) -> None:
         for value in values:
             needed_in[value] = user if needed_in.get(value, user) is user else region
 
     for node in reversed(region.nodes):
         users = {needed_in[output] for output in node.outputs if output in needed_in}
-        home = users.pop() if len(users) == 1 else region
-        sunk.setdefault(home, []).append(node)
-        if home is region and node.operation == "cond":
-            note(node.inputs, region)
+        destination = users.pop() if len(users) == 1 else region
+        sunk.setdefault(destination, []).append(node)
+        if destination is region and node.operation == "cond":
+            record_use(node.inputs, region)
             for branch in node.regions:
-                note(branch.uses(), branch)
+                record_use(branch.uses(), branch)
         else:
-            note(node.uses(), home)
+            record_use(node.uses(), destination)
 
     region.nodes = []
-    for home, nodes in sunk.items():
-        home.nodes = nodes[::-1] + home.nodes
+    for destination, nodes in sunk.items():
+        destination.nodes = nodes[::-1] + destination.nodes
     for node in region.nodes:
         for inner in node.regions:
             sink_into_branches(inner)

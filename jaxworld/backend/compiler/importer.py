@@ -1,4 +1,4 @@
-"""Turns a jaxpr into a graph. Indices are clamped or masked here, as XLA does it."""
+"""Translates a jaxpr to the IR, with a rule for each primitive. Indices are clamped or masked as XLA does it."""
 
 import functools
 import math
@@ -39,14 +39,14 @@ _SCATTERS = {"scatter": None} | {f"scatter-{name}": name for name in ("add", "su
 
 
 def storage_type(dtype: Any) -> np.dtype | None:
-    """How an element is held in a kernel, or None if it cannot be."""
+    """Returns the dtype in which a kernel holds an element, or None if it cannot."""
     if jax.dtypes.issubdtype(dtype, jax.dtypes.prng_key):
         return _KEY if str(dtype) == "key<fry>" else None
     return dtype if isinstance(dtype, np.dtype) and dtype in _NUMBERS else None
 
 
 def first_unsupported(jaxpr: Any) -> str | None:
-    """Names something in a jaxpr that the generator lacks, if there is anything."""
+    """Returns the name of something in a jaxpr that the compiler does not support, or None."""
     for equation in jaxpr.eqns:
         name = equation.primitive.name
         if name == KERNEL:
@@ -56,16 +56,18 @@ def first_unsupported(jaxpr: Any) -> str | None:
         if name not in RULES or equation.effects or _is_special_case(equation):
             return name
         if name in _CALLS or name in ("cond", "while", "scan"):
-            lacking = next(filter(None, map(first_unsupported, jaxprs_in_params(equation.params))), None)
+            problems = [first_unsupported(inner) for inner in jaxprs_in_params(equation.params)]
         else:
-            lacking = next(filter(None, map(unsupported_array, (one.aval for one in equation.invars))), None)
-        lacking = lacking or next(filter(None, map(unsupported_array, (one.aval for one in equation.outvars))), None)
-        if lacking:
-            return lacking
+            problems = [unsupported_array(variable.aval) for variable in equation.invars]
+        problems += [unsupported_array(variable.aval) for variable in equation.outvars]
+        for problem in problems:
+            if problem:
+                return problem
     return None
 
 
 def unsupported_array(aval: Any) -> str | None:
+    """Returns a description of an array whose dtype or size is not supported, or None."""
     dtype = storage_type(getattr(aval, "dtype", None))
     return str(aval) if dtype is None or aval.size * dtype.itemsize > _MAX_BYTES else None
 
@@ -88,14 +90,15 @@ def _is_special_case(equation: Any) -> bool:
 
 
 def import_program(closed: Any) -> Region:
+    """Returns the IR of a closed jaxpr."""
     builder = Builder()
     arguments = [Value(aval.shape, storage_type(aval.dtype) or BOOL) for aval in closed.in_avals]
     builder.region.arguments = arguments
-    builder.region.results = _run(builder, closed, arguments)
+    builder.region.results = _import_jaxpr(builder, closed, arguments)
     return builder.region
 
 
-def _run(builder: Builder, program: Any, arguments: Sequence[Value]) -> list[Value]:
+def _import_jaxpr(builder: Builder, program: Any, arguments: Sequence[Value]) -> list[Value]:
     jaxpr = getattr(program, "jaxpr", program)
     values = dict(zip(jaxpr.invars, arguments, strict=True))
     for variable, constant in zip(jaxpr.constvars, getattr(program, "consts", ()), strict=True):
@@ -128,10 +131,10 @@ def _rule(*names: str) -> Callable[[Rule], Rule]:
 
 def _result(equation: JaxprEqn) -> Value:
     """An array like the equation's first result."""
-    return _like(equation.outvars[0].aval)
+    return _value_like(equation.outvars[0].aval)
 
 
-def _like(aval: Any) -> Value:
+def _value_like(aval: Any) -> Value:
     dtype = storage_type(aval.dtype)
     assert dtype is not None
     return Value(aval.shape, dtype)
@@ -139,17 +142,17 @@ def _like(aval: Any) -> Value:
 
 @_rule(*_CALLS)
 def _inline(builder: Builder, equation: JaxprEqn, *operands: Value) -> list[Value]:
-    return _run(builder, equation.params[_CALLS[equation.primitive.name]], operands)
+    return _import_jaxpr(builder, equation.params[_CALLS[equation.primitive.name]], operands)
 
 
 @_rule(*EXPANSIONS)
 def _expansion(builder: Builder, equation: Any, *operands: Value) -> list[Value]:
-    shapes = tuple(jax.ShapeDtypeStruct(one.aval.shape, one.aval.dtype) for one in equation.invars)
+    shapes = tuple(jax.ShapeDtypeStruct(item.aval.shape, item.aval.dtype) for item in equation.invars)
     params = tuple(item for item in equation.params.items() if "sharding" not in item[0])  # one world has none
     with equation.ctx.manager:
         settings = jax.threefry_partitionable.value, jax.enable_x64.value
         program = expand(equation.primitive.name, shapes, params, settings)
-    return _run(builder, program, operands)
+    return _import_jaxpr(builder, program, operands)
 
 
 @_rule("stop_gradient", "optimization_barrier", "copy", "name", "random_clone", "reshard")
@@ -163,7 +166,7 @@ def _elementwise(builder: Builder, equation: JaxprEqn, *operands: Value) -> Valu
     if name == "round" and equation.params["rounding_method"] == lax.RoundingMethod.TO_NEAREST_EVEN:
         name = "round_even"
     if name in ("pow", "mul"):  # their operands may be of other types than the result
-        operands = tuple(builder.convert(one, _result(equation).dtype) for one in operands)
+        operands = tuple(builder.convert(item, _result(equation).dtype) for item in operands)
     return builder.elementwise(name, *operands)
 
 
@@ -186,22 +189,22 @@ def _select(builder: Builder, equation: JaxprEqn, which: Value, chosen: Value, *
 
 
 @_rule("clamp")
-def _clamp(builder: Builder, equation: JaxprEqn, least: Value, operand: Value, most: Value) -> Value:
-    return builder.elementwise("min", builder.elementwise("max", operand, least), most)
+def _clamp(builder: Builder, equation: JaxprEqn, lowest: Value, operand: Value, highest: Value) -> Value:
+    return builder.elementwise("min", builder.elementwise("max", operand, lowest), highest)
 
 
 @_rule("integer_pow", "square")
 def _integer_power(builder: Builder, equation: JaxprEqn, base: Value) -> Value:
     exponent = equation.params.get("y", 2)
-    one = builder.broadcast(builder.constant(1, base.dtype), base.shape, ())
+    ones = builder.broadcast(builder.constant(1, base.dtype), base.shape, ())
     power = None
     for bit in reversed(f"{abs(exponent):b}"):
         if bit == "1":
             power = base if power is None else builder.elementwise("mul", power, base)
         base = builder.elementwise("mul", base, base)
     if power is None:
-        return one
-    return builder.elementwise("div", one, power) if exponent < 0 else power
+        return ones
+    return builder.elementwise("div", ones, power) if exponent < 0 else power
 
 
 @_rule("iota")
@@ -252,7 +255,8 @@ def _slice(builder: Builder, equation: JaxprEqn, operand: Value) -> Value:
 
 @_rule("split")
 def _split(builder: Builder, equation: JaxprEqn, operand: Value) -> list[Value]:
-    sizes, axis = [int(size) for size in equation.params["sizes"]], equation.params["axis"]
+    sizes = [int(size) for size in equation.params["sizes"]]
+    axis = equation.params["axis"]
     return [builder.slice(operand, axis, sum(sizes[:number]), size) for number, size in enumerate(sizes)]
 
 
@@ -269,8 +273,9 @@ def _concatenate(builder: Builder, equation: JaxprEqn, *pieces: Value) -> Value:
 
 @_rule("stack")
 def _stack(builder: Builder, equation: JaxprEqn, *pieces: Value) -> Value:
-    axis, shape = equation.params["axis"], pieces[0].shape
-    return builder.concatenate([builder.reshape(one, (*shape[:axis], 1, *shape[axis:])) for one in pieces], axis)
+    axis = equation.params["axis"]
+    shape = pieces[0].shape
+    return builder.concatenate([builder.reshape(item, (*shape[:axis], 1, *shape[axis:])) for item in pieces], axis)
 
 
 @_rule(*(f"reduce_{name}" for name in _REDUCTIONS))
@@ -320,35 +325,37 @@ def _indexed_starts(
 
 @_rule("gather")
 def _gather(builder: Builder, equation: JaxprEqn, operand: Value, indices: Value) -> Value:
-    numbers, shape = equation.params["dimension_numbers"], _result(equation).shape
+    numbers = equation.params["dimension_numbers"]
+    shape = _result(equation).shape
     looped = [axis for axis in range(len(shape)) if axis not in numbers.offset_dims]
-    follows = _followed_axes(
+    source_axis = _followed_axes(
         operand, numbers.offset_dims, numbers.collapsed_slice_dims, numbers.operand_batching_dims,
         [looped[axis] for axis in numbers.start_indices_batching_dims],
     )  # fmt: skip
     fills = equation.params["mode"] == lax.GatherScatterMode.FILL_OR_DROP
     window = equation.params["slice_sizes"]
     starts, valid = _indexed_starts(builder, operand, window, indices, numbers.start_index_map, fills)
-    axes = [Axis(one, has_start=axis in numbers.start_index_map) for axis, one in enumerate(follows)]
-    found = builder.view(operand, shape, axes, [builder.broadcast(start, shape, looped) for start in starts])
+    axes = [Axis(item, has_start=axis in numbers.start_index_map) for axis, item in enumerate(source_axis)]
+    gathered = builder.view(operand, shape, axes, [builder.broadcast(start, shape, looped) for start in starts])
     if not fills:
-        return found
+        return gathered
     filler = _constant(builder, equation.params["fill_value"], equation.outvars[0].aval.update(shape=()))
-    return builder.select(builder.broadcast(valid, shape, looped), found, filler)
+    return builder.select(builder.broadcast(valid, shape, looped), gathered, filler)
 
 
 @_rule(*_SCATTERS)
 def _scatter(builder: Builder, equation: JaxprEqn, operand: Value, indices: Value, updates: Value) -> Value:
     numbers = equation.params["dimension_numbers"]
     looped = [axis for axis in range(len(updates.shape)) if axis not in numbers.update_window_dims]
-    follows = _followed_axes(
+    source_axis = _followed_axes(
         operand, numbers.update_window_dims, numbers.inserted_window_dims, numbers.operand_batching_dims,
         [looped[axis] for axis in numbers.scatter_indices_batching_dims],
     )  # fmt: skip
-    window = [1 if axis is None or axis in looped else updates.shape[axis] for axis in follows]
-    indexed, drops = numbers.scatter_dims_to_operand_dims, equation.params["mode"] != lax.GatherScatterMode.CLIP
+    window = [1 if axis is None or axis in looped else updates.shape[axis] for axis in source_axis]
+    indexed = numbers.scatter_dims_to_operand_dims
+    drops = equation.params["mode"] != lax.GatherScatterMode.CLIP
     starts, valid = _indexed_starts(builder, operand, window, indices, indexed, drops)
-    axes = [Axis(one, has_start=axis in indexed) for axis, one in enumerate(follows)]
+    axes = [Axis(item, has_start=axis in indexed) for axis, item in enumerate(source_axis)]
     return builder.scatter(_SCATTERS[equation.primitive.name], operand, updates, axes, starts, valid, looped)
 
 
@@ -356,38 +363,40 @@ def _followed_axes(
     operand: Value, window: Sequence[int], dropped: Sequence[int], batching: Sequence[int], partners: Sequence[int]
 ) -> list[int | None]:
     """For each axis of the operand, the axis of the gathered or scattered array that runs along it."""
-    follows = dict(zip(batching, partners, strict=True))
+    source_axis = dict(zip(batching, partners, strict=True))
     windowed = [axis for axis in range(len(operand.shape)) if axis not in (*dropped, *batching)]
-    follows.update(zip(windowed, window, strict=True))
-    return [follows.get(axis) for axis in range(len(operand.shape))]
+    source_axis.update(zip(windowed, window, strict=True))
+    return [source_axis.get(axis) for axis in range(len(operand.shape))]
 
 
 @_rule("cond")
 def _cond(builder: Builder, equation: JaxprEqn, index: Value, *operands: Value) -> list[Value]:
-    return builder.cond(index, [functools.partial(_run, builder, one, operands) for one in equation.params["branches"]])
+    return builder.cond(
+        index, [functools.partial(_import_jaxpr, builder, item, operands) for item in equation.params["branches"]]
+    )
 
 
 @_rule("while")
 def _while(builder: Builder, equation: JaxprEqn, *operands: Value) -> list[Value]:
-    """Under a `vmap` inside the kernel, the test has a flag for each element, and those that are done stand still."""
+    """Imports a while loop. Under a `vmap` inside the kernel its test is an array, and finished elements are frozen."""
     params = equation.params
     test_end = params["cond_nconsts"]
     body_end = test_end + params["body_nconsts"]
 
     def flags(carries: list[Value]) -> Value:
-        return _run(builder, params["cond_jaxpr"], [*operands[:test_end], *carries])[0]
+        return _import_jaxpr(builder, params["cond_jaxpr"], [*operands[:test_end], *carries])[0]
 
     def test(carries: list[Value]) -> Value:
-        going = flags(carries)
-        return builder.reduce("or", going, range(len(going.shape)))
+        condition = flags(carries)
+        return builder.reduce("or", condition, range(len(condition.shape)))
 
     def body(carries: list[Value]) -> list[Value]:
-        results = _run(builder, params["body_jaxpr"], [*operands[test_end:body_end], *carries])
+        results = _import_jaxpr(builder, params["body_jaxpr"], [*operands[test_end:body_end], *carries])
         if not params["cond_jaxpr"].out_avals[0].shape:
             return results
-        going = flags(carries)
+        condition = flags(carries)
         return [
-            builder.select(builder.broadcast(going, new.shape, range(len(going.shape))), new, old)
+            builder.select(builder.broadcast(condition, new.shape, range(len(condition.shape))), new, old)
             for new, old in zip(results, carries, strict=True)
         ]
 
@@ -397,12 +406,18 @@ def _while(builder: Builder, equation: JaxprEqn, *operands: Value) -> list[Value
 @_rule("scan")
 def _scan(builder: Builder, equation: Any, *operands: Value) -> list[Value]:
     params = equation.params
-    length, turn = params["length"], params["jaxpr"]
+    length = params["length"]
+    step_jaxpr = params["jaxpr"]
     # JAX's versions count the operands in different ways. What is scanned or stacked has an axis more than in a turn.
-    carried = sum(outer.aval.ndim == inner.ndim for outer, inner in zip(equation.outvars, turn.out_avals, strict=True))
-    fixed = sum(len(outer.shape) == inner.ndim for outer, inner in zip(operands, turn.in_avals, strict=True)) - carried
-    outputs = [_like(one.aval) for one in equation.outvars[carried:]]
-    stacks = [builder.broadcast(builder.constant(0, one.dtype), one.shape, ()) for one in outputs]
+    carried = sum(
+        outer.aval.ndim == inner.ndim for outer, inner in zip(equation.outvars, step_jaxpr.out_avals, strict=True)
+    )
+    fixed = (
+        sum(len(outer.shape) == inner.ndim for outer, inner in zip(operands, step_jaxpr.in_avals, strict=True))
+        - carried
+    )
+    outputs = [_value_like(item.aval) for item in equation.outvars[carried:]]
+    stacks = [builder.broadcast(builder.constant(0, item.dtype), item.shape, ()) for item in outputs]
     first = [builder.constant(0, INT32), *operands[fixed : fixed + carried], *stacks]
     if not length:
         return first[1:]
@@ -414,10 +429,10 @@ def _scan(builder: Builder, equation: Any, *operands: Value) -> list[Value]:
         count = carries[0]
         row = builder.elementwise("sub", builder.constant(length - 1, INT32), count) if params["reverse"] else count
         rows = [
-            builder.view(one, one.shape[1:], row_axes(one), [builder.broadcast(row, one.shape[1:], ())])
-            for one in operands[fixed + carried :]
+            builder.view(item, item.shape[1:], row_axes(item), [builder.broadcast(row, item.shape[1:], ())])
+            for item in operands[fixed + carried :]
         ]
-        results = _run(builder, turn, [*operands[:fixed], *carries[1 : 1 + carried], *rows])
+        results = _import_jaxpr(builder, step_jaxpr, [*operands[:fixed], *carries[1 : 1 + carried], *rows])
         stacked = [
             builder.scatter(None, stack, new, row_axes(stack), [row], builder.constant(True), ())
             for stack, new in zip(carries[1 + carried :], results[carried:], strict=True)
@@ -433,7 +448,7 @@ def _scan(builder: Builder, equation: Any, *operands: Value) -> list[Value]:
 def _call(builder: Builder, equation: JaxprEqn, *operands: Value) -> list[Value]:
     """The node's inputs are what the other kernel reads and then what it updates. Its outputs are what that writes."""
     interface: Interface = equation.params["kernel"].interface
-    results = [_like(one.aval) for one in equation.outvars]
+    results = [_value_like(item.aval) for item in equation.outvars]
     inputs = [operands[place] for place in (*interface.reads, *interface.updates.values())]
     builder.append(Node("call", inputs, [results[place] for place in interface.writes], interface))
     return [operands[interface.kept[place]] if place in interface.kept else new for place, new in enumerate(results)]

@@ -1,7 +1,7 @@
 """How a kernel's machine code is called.
 
 Each kernel is one function of one world, `void symbol(ptr table, ptr scratch, ptr fuel)`. The table points to the
-arguments that it reads, and then to the results that it writes. `fuel` counts down the turns that loops may still take.
+arguments that it reads, and then to the results that it writes. `fuel` counts down the iterations that loops have left.
 """
 
 from typing import Any, NamedTuple
@@ -11,7 +11,7 @@ KERNEL = "jaxworld_kernel"  # the name of the primitive, and of its target in XL
 
 
 class Interface(NamedTuple):
-    """Arguments and results are numbered as the leaves of their trees."""
+    """One kernel's calling convention. Arguments and results are numbered as the leaves of their trees."""
 
     symbol: str  # from a hash of the code
     reads: tuple[int, ...]  # the arguments in the table
@@ -22,9 +22,11 @@ class Interface(NamedTuple):
     symbols: tuple[str, ...]  # its own, and those of all the kernels under it
 
     def to_json(self) -> list[Any]:
+        """Returns the fields as JSON, for the cache."""
         return [list(field.items()) if isinstance(field, dict) else field for field in self]
 
     @classmethod
     def from_json(cls, fields: list[Any]) -> "Interface":
+        """Inverts `to_json`."""
         symbol, reads, writes, updates, kept, scratch, symbols = fields
         return cls(symbol, tuple(reads), tuple(writes), dict(updates), dict(kept), scratch, tuple(symbols))

@@ -19,14 +19,16 @@ from jaxworld.backend.progress import PROGRESS
 
 _POLL_SECONDS = 0.5
 _COMPILER = Path(native.__file__).read_text(encoding="utf-8")
-_LOCK, _WORKERS = threading.RLock(), Workers()
+_LOCK = threading.RLock()
+_WORKERS = Workers()
 
 
 class ObjectFile:
     """One kernel's own machine code, which may still be compiling."""
 
     def __init__(self, content: Future[bytes], unsaved_as: str | None = None) -> None:
-        self.content, self.unsaved_as = content, unsaved_as
+        self.content = content
+        self.unsaved_as = unsaved_as
 
 
 _OBJECTS = weakref.WeakValueDictionary[str, ObjectFile]()
@@ -40,32 +42,35 @@ def _entry_name(symbol: str) -> str:
 
 
 def find(symbol: str) -> ObjectFile | None:
+    """Returns a symbol's object file from this process or the cache, or None."""
     with _LOCK:
-        if (found := _OBJECTS.get(symbol)) is None and (stored := cache.read(_entry_name(symbol))) is not None:
-            _OBJECTS[symbol] = found = ObjectFile(Future())
-            found.content.set_result(stored)
-        return found
+        if (existing := _OBJECTS.get(symbol)) is None and (stored := cache.read(_entry_name(symbol))) is not None:
+            _OBJECTS[symbol] = existing = ObjectFile(Future())
+            existing.content.set_result(stored)
+        return existing
 
 
 def provide(symbol: str, module: str) -> ObjectFile:
-    """Starts to compile a module, unless that has been done."""
+    """Returns a symbol's object file, and starts to compile `module` if there is none."""
     with _LOCK:
-        if (found := find(symbol)) is None:
-            _OBJECTS[symbol] = found = ObjectFile(_WORKERS.submit(module), _entry_name(symbol))
-        return found
+        if (existing := find(symbol)) is None:
+            _OBJECTS[symbol] = existing = ObjectFile(_WORKERS.submit(module), _entry_name(symbol))
+        return existing
 
 
 def load(interface: Interface, objects: Sequence[ObjectFile]) -> Program:
-    """Waits for the compiler. `objects` are those of the interface's symbols."""
-    _wait_for([one.content for one in objects])
+    """Waits for the object files of an interface's symbols, stores new ones in the cache, and links them."""
+    _wait_for([object_file.content for object_file in objects])
     with _LOCK:
-        for one in objects:
-            if one.unsaved_as is not None:
-                cache.write(one.unsaved_as, one.content.result())
-                one.unsaved_as = None
+        for object_file in objects:
+            if object_file.unsaved_as is not None:
+                cache.write(object_file.unsaved_as, object_file.content.result())
+                object_file.unsaved_as = None
         cache.trim()
         if (program := _PROGRAMS.get(interface.symbol)) is None:
-            _PROGRAMS[interface.symbol] = program = Program(interface, [one.content.result() for one in objects])
+            _PROGRAMS[interface.symbol] = program = Program(
+                interface, [object_file.content.result() for object_file in objects]
+            )
         if program in _RECENT:
             _RECENT.remove(program)
         _RECENT.append(program)

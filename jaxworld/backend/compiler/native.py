@@ -15,21 +15,26 @@ _LENGTH_BYTES = 8
 
 
 class Target(NamedTuple):
+    """The processor to compile for, as LLVM names it."""
+
     triple: str
     processor: str
     features: str
 
     @property
     def has_permute(self) -> bool:
+        """Whether it has AVX-512."""
         return "+avx512f" in self.features.split(",")
 
 
 @functools.cache
 def host() -> Target:
+    """Returns this machine's processor."""
     return Target(llvm.get_process_triple(), llvm.get_host_cpu_name(), llvm.get_host_cpu_features().flatten())
 
 
 def target_machine(target: Target, level: int = 2) -> llvm.TargetMachine:
+    """Returns LLVM's target machine at an optimisation level."""
     llvm.initialize_all_targets()
     llvm.initialize_all_asmprinters()
     return llvm.Target.from_triple(target.triple).create_target_machine(
@@ -38,10 +43,11 @@ def target_machine(target: Target, level: int = 2) -> llvm.TargetMachine:
 
 
 def compile_module(text: str, target: Target, level: int = 2) -> bytes:
-    """The generator has already vectorised the code, so LLVM's slowest passes are left out."""
+    """Returns a module's object file. The code is already vectorised, so LLVM's slow vectorisers are left out."""
     machine = target_machine(target, level)
     with llvm.create_context() as context, llvm.parse_assembly(text, context) as module:
-        module.triple, module.data_layout = machine.triple, str(machine.target_data)
+        module.triple = machine.triple
+        module.data_layout = str(machine.target_data)
         module.verify()
         tuning = llvm.create_pipeline_tuning_options(speed_level=level)
         tuning.loop_unrolling = tuning.loop_interleaving = tuning.loop_vectorization = tuning.slp_vectorization = False
@@ -51,12 +57,13 @@ def compile_module(text: str, target: Target, level: int = 2) -> bytes:
 
 
 def send(stream: IO[bytes], message: bytes) -> None:
+    """Writes one message, with its length first."""
     stream.write(len(message).to_bytes(_LENGTH_BYTES) + message)
     stream.flush()
 
 
 def receive(stream: IO[bytes]) -> bytes:
-    """Empty once the other side has gone."""
+    """Reads one message. Returns empty bytes once the other side has gone."""
     length = int.from_bytes(stream.read(_LENGTH_BYTES))
     message = stream.read(length)
     return message if len(message) == length else b""

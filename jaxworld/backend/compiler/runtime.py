@@ -17,7 +17,7 @@ from jaxworld.backend.compiler import native
 from jaxworld.backend.compiler.interface import KERNEL, Interface
 
 HANDLER = Path(__file__).with_name("runtime.ll").read_text(encoding="utf-8")
-MAX_TURNS = 2**28  # of all the while loops of one world in one call
+MAX_ITERATIONS = 2**28  # of all the while loops of one world in one call
 
 _LOCK = threading.RLock()  # the garbage collector may unload a program while another is being loaded
 
@@ -32,10 +32,10 @@ _ENTRIES: list[_Entry] = []  # they are used again but never freed, since anothe
 
 
 def _link(objects: Iterable[bytes], *exports: str) -> Any:
-    """A linker of its own for each program, since a shared one would keep something of every program for good."""
+    """Links object files with a new linker. A shared one would never free all of a program."""
     library = llvm.JITLibraryBuilder().add_current_process()
-    for one in objects:
-        library.add_object_img(one)
+    for object_file in objects:
+        library.add_object_img(object_file)
     for symbol in exports:
         library.export_symbol(symbol)
     linker = llvm.create_lljit_compiler(native.target_machine(native.host()), use_jit_link=True)
@@ -44,7 +44,7 @@ def _link(objects: Iterable[bytes], *exports: str) -> Any:
 
 @functools.cache
 def _list_head() -> ctypes.c_void_p:
-    """Gives XLA the handler, which then stays for good."""
+    """Registers the handler with XLA, once, and returns the head of its linked list of programs."""
     linker, code = _link([native.compile_module(HANDLER, native.host())], "jaxworld_handler", "jaxworld_programs")
     handler = ctypes.CFUNCTYPE(ctypes.c_void_p, ctypes.c_void_p)(code["jaxworld_handler"])
     jax.ffi.register_ffi_target(KERNEL, jax.ffi.pycapsule(handler), platform="cpu")
@@ -55,7 +55,7 @@ def _list_head() -> ctypes.c_void_p:
 
 
 def _program_id(interface: Interface) -> int:
-    """The same in every process, so that JAX's own cache of the programs round a kernel stays valid."""
+    """Returns an id that is the same in every process, so that JAX's compilation cache stays valid."""
     return int(interface.symbol[-15:], 16)
 
 
@@ -77,15 +77,17 @@ class Program:
 
 def _unload(entry: _Entry, linker: Any, code: Any) -> None:
     with _LOCK:
-        entry.id, entry.function = 0, None
+        entry.id = 0
+        entry.function = None
     code.close()
     linker.close()
 
 
 def layout(interface: Interface, lengths: Sequence[int], arrays: Sequence[tuple[int, Sequence[bool]]]) -> np.ndarray:
-    """The handler's first argument.
+    """Returns the handler's first argument, which tells it where each world's arrays are.
 
     Args:
+        interface: the kernel's calling convention.
         lengths: of the batch axes, outermost first.
         arrays: for each pointer in the table, the bytes of one world's array and which of the batch axes it has.
     """
@@ -96,5 +98,5 @@ def layout(interface: Interface, lengths: Sequence[int], arrays: Sequence[tuple[
         rows += [lengths[axis], *strides * present]
         strides = np.where(present, strides * lengths[axis], strides)
     scratch = -(-interface.scratch // 8) * 8  # the table follows it
-    head = [_program_id(interface), scratch, len(interface.reads), len(arrays), math.prod(lengths), MAX_TURNS]
+    head = [_program_id(interface), scratch, len(interface.reads), len(arrays), math.prod(lengths), MAX_ITERATIONS]
     return np.array([*head, max(len(lengths), 1), *rows, *[0] * 7], np.int64)

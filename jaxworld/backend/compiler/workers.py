@@ -1,4 +1,4 @@
-"""Compiles modules in other processes: on every core, while Python goes on, and with LLVM's memory given back."""
+"""Compiles modules in worker processes. That uses every core, lets Python go on, and returns the memory of LLVM."""
 
 import contextlib
 import os
@@ -17,12 +17,15 @@ _IDLE_SECONDS = 5.0  # after which a worker ends
 
 
 class Workers:
+    """A pool of compiler processes, which start on demand and end when idle."""
+
     def __init__(self) -> None:
         self._jobs = queue.SimpleQueue[tuple[str, Future[bytes]]]()
-        self._lock, self._running = threading.Lock(), 0
+        self._lock = threading.Lock()
+        self._running = 0
 
     def submit(self, module: str) -> Future[bytes]:
-        """The module's object file."""
+        """Queues a module, and returns a future of its object file."""
         future = Future[bytes]()
         with self._lock:
             self._jobs.put((module, future))
@@ -76,5 +79,5 @@ def _compile(process: subprocess.Popen[bytes], module: str, level: int) -> bytes
         native.send(process.stdin, bytes([level]) + module.encode())
     if result := native.receive(process.stdout):
         return result
-    complaint = process.communicate()[1].decode(errors="replace").strip()[-2000:] or f"status {process.returncode}"
-    raise RuntimeError(f"jaxworld could not compile a kernel. JAXWORLD_BACKEND=xla runs without them. {complaint}")
+    message = process.communicate()[1].decode(errors="replace").strip()[-2000:] or f"status {process.returncode}"
+    raise RuntimeError(f"jaxworld could not compile a kernel. JAXWORLD_BACKEND=xla runs without them. {message}")
