@@ -97,7 +97,7 @@ def test_a_users_stage_that_has_changed_is_compiled_again_and_no_other_stage_is(
 
 def test_an_edit_of_jaxworlds_own_source_is_never_missed(folder, tmp_path):
     edited = shutil.copytree(signatures.PACKAGE, tmp_path / "edited" / "jaxworld")
-    stage = edited / "rules" / "outcome.py"
+    stage = edited / "stages" / "outcome.py"
     stage.write_text(
         stage.read_text().replace("state.reward + self.living_reward", "state.reward - self.living_reward")
     )
