@@ -1,4 +1,4 @@
-"""All of a world's pictures in one array, and the light that colours them."""
+"""The texture atlas, which holds all of a world's pictures in one array, and the lighting that shades its texels."""
 
 from collections.abc import Sequence
 
@@ -14,75 +14,94 @@ from jaxworld.ops.numerics import clip, floor_to_int
 from jaxworld.ops.trees import from_numpy
 from jaxworld.render.pictures import SHADES, Palette, Picture
 
-CLEAR = 256  # set in a texel that can be seen through
+TRANSPARENT = 256  # the bit that is set in a transparent texel, above its palette index
 MAX_TEXELS = 2**28
-FULL_LIGHT = 255
+MAX_LIGHT = 255  # of a sector
+FULLBRIGHT = 1000.0  # a light level so high that no distance dims it
 
-# Light L at depth z is darkened by 61 - L / 4 - min(24, 1280 / z) shades.
-_DARKEST, _LIGHT_A_SHADE, _NEAR_GLOW, _GLOW_REACH = 61.0, 4.0, 24.0, 1280.0
+# Doom's light diminishing: light level L at depth z has the shade 61 - L / 4 - min(24, 1280 / z).
+_UNLIT_SHADE = 61.0
+_LIGHT_PER_SHADE = 4.0
+_MAX_NEAR_BOOST = 24.0
+_NEAR_BOOST_SCALE = 1280.0
 
 
 class Atlas(struct.PyTreeNode):
+    """The texels of every picture, and the table that turns a shaded texel into a colour."""
+
     texels: UInt16[Array, " texels"]  # palette indices, picture by picture and column by column
-    colours: UInt32[Array, " shades*256"]  # R | G << 8 | B << 16
+    colours: UInt32[Array, " shades*256"]  # packed as R | G << 8 | B << 16
 
-    def colour(self, shaded: Int[Array, "*n"]) -> UInt32[Array, "*n"]:
-        """Takes `shade << 8 | index`."""
-        return take(self.colours, shaded)
-
-
-def shade_of(light: Array, depth: Float[Array, "*n"]) -> Int[Array, "*n"]:
-    return shade_by_nearness(light, 1 / depth)
-
-
-def shade_by_nearness(light: Array, nearness: Float[Array, "*n"]) -> Int[Array, "*n"]:
-    """`nearness` is one over the depth."""
-    return floor_to_int(clip(_darkness(light, nearness), 0, SHADES - 1))
-
-
-def brightness_of(light: Array, nearness: Float[Array, "*n"]) -> Float[Array, "*n"]:
-    """What the shades multiply a colour by, without their steps."""
-    return 1 - clip(_darkness(light, nearness) - 0.5, 0, SHADES - 1) / SHADES
-
-
-def _darkness(light: Array, nearness: Float[Array, "*n"]) -> Float[Array, "*n"]:
-    return _DARKEST - light / _LIGHT_A_SHADE - clip(_GLOW_REACH * nearness, 0, _NEAR_GLOW)
-
-
-def wrap(coordinate: Float[Array, "*n"], size: Int[Array, "*n"]) -> Int[Array, "*n"]:
-    """The texel of a picture that repeats. It stays in floats because integer division does not vectorise."""
-    inside = coordinate - jnp.floor(coordinate / size) * size
-    return jnp.minimum(floor_to_int(inside), size - 1)
-
-
-def unpack_colours(packed: UInt32[Array, "*n"]) -> UInt8[Array, "*n 3"]:
-    return lax.bitcast_convert_type(packed, jnp.uint8)[..., :3]
+    def colour(self, shaded_index: Int[Array, "*n"]) -> UInt32[Array, "*n"]:
+        """Returns the packed colour of `shade << 8 | palette index`."""
+        return take(self.colours, shaded_index)
 
 
 class AtlasBuilder:
-    """Collects pictures, each once."""
+    """Collects the pictures of an atlas. A picture object that is added twice is stored once."""
 
-    def __init__(self, name: str, palette: Palette) -> None:
-        self._name, self._palette = name, palette
-        self._starts: dict[tuple[int, ...], int] = {}
+    def __init__(self, world_name: str, palette: Palette) -> None:
         self.pictures: list[Picture] = []
+        self._world_name = world_name
+        self._palette = palette
+        self._starts: dict[tuple[int, ...], int] = {}
         self._size = 0
 
     def add(self, picture: Picture) -> int:
-        """Where the picture's texels start."""
-        return self.add_reel([picture])
+        """Adds a picture and returns the address of its first texel."""
+        return self.add_sequence([picture])
 
-    def add_reel(self, pictures: Sequence[Picture]) -> int:
-        """Where the first starts, with the others straight after it."""
-        if (key := tuple(map(id, pictures))) not in self._starts:
+    def add_sequence(self, pictures: Sequence[Picture]) -> int:
+        """Adds pictures back to back, such as the frames of an animation, and returns the address of the first."""
+        key = tuple(map(id, pictures))
+        if key not in self._starts:
             self._starts[key] = self._size
             self.pictures += pictures
             self._size += sum(picture.indices.size for picture in pictures)
             if self._size > MAX_TEXELS:
-                raise JaxworldValueError(f"{self._name}: its pictures have more than {MAX_TEXELS:,} pixels in all")
+                raise JaxworldValueError(
+                    f"{self._world_name}: its pictures have more than {MAX_TEXELS:,} pixels in all"
+                )
         return self._starts[key]
 
     def build(self) -> Atlas:
-        texels = [(picture.indices + np.uint16(CLEAR) * ~picture.opaque).T.ravel() for picture in self.pictures]
-        colours = self._palette.colours.astype(np.uint32) << np.array([0, 8, 16], np.uint32)
-        return from_numpy(Atlas)(np.concatenate(texels), colours.sum(axis=-1, dtype=np.uint32).ravel())
+        """Returns the atlas of the pictures added so far."""
+        texels = [(picture.indices + np.uint16(TRANSPARENT) * ~picture.opaque).T.ravel() for picture in self.pictures]
+        return from_numpy(Atlas)(np.concatenate(texels), pack_colours(self._palette.colours).ravel())
+
+
+def pack_colours(rgb: UInt8[np.ndarray, "*n 3"]) -> UInt32[np.ndarray, "*n"]:
+    """Packs each colour into one word, as R | G << 8 | B << 16."""
+    shifted = rgb.astype(np.uint32) << np.array([0, 8, 16], np.uint32)
+    return shifted.sum(axis=-1, dtype=np.uint32)
+
+
+def unpack_colours(packed: UInt32[Array, "*n"]) -> UInt8[Array, "*n 3"]:
+    """Splits packed colours into red, green and blue."""
+    return lax.bitcast_convert_type(packed, jnp.uint8)[..., :3]
+
+
+def wrap_texel(coordinate: Float[Array, "*n"], size: Int[Array, "*n"]) -> Int[Array, "*n"]:
+    """Returns the row or column, at a texture coordinate, of a texture that repeats every `size` texels."""
+    # The remainder is taken in floats, because integer division does not vectorise.
+    remainder = coordinate - jnp.floor(coordinate / size) * size
+    return jnp.minimum(floor_to_int(remainder), size - 1)
+
+
+def shade_at_depth(light: Array, depth: Float[Array, "*n"]) -> Int[Array, "*n"]:
+    """Returns the palette's shade for a light level at a depth. Shade 0 is the brightest."""
+    return shade_at_inverse_depth(light, 1 / depth)
+
+
+def shade_at_inverse_depth(light: Array, inverse_depth: Float[Array, "*n"]) -> Int[Array, "*n"]:
+    """Returns the palette's shade for a light level, given one over the depth."""
+    return floor_to_int(clip(_continuous_shade(light, inverse_depth), 0, SHADES - 1))
+
+
+def brightness_of(light: Array, inverse_depth: Float[Array, "*n"]) -> Float[Array, "*n"]:
+    """Returns the factor by which lighting multiplies a colour: a continuous version of the palette's shades."""
+    return 1 - clip(_continuous_shade(light, inverse_depth) - 0.5, 0, SHADES - 1) / SHADES
+
+
+def _continuous_shade(light: Array, inverse_depth: Float[Array, "*n"]) -> Float[Array, "*n"]:
+    return _UNLIT_SHADE - light / _LIGHT_PER_SHADE - clip(_NEAR_BOOST_SCALE * inverse_depth, 0, _MAX_NEAR_BOOST)

@@ -1,112 +1,147 @@
-"""The eye, and which ray each pixel samples."""
+"""The pinhole camera: the ray that each pixel samples, and the projection of points to pixels.
+
+Depth is measured along the view axis, so a ray's direction is scaled to advance one unit of depth. Pixel coordinates
+are whole numbers at the points that the pixels sample. docs/camera.md gives the formulas.
+"""
 
 from typing import NamedTuple
 
 import jax.numpy as jnp
 from jaxtyping import Array, Float
 
-# The view is that of the game at 160x120: 90 degrees across, with pixels 1.2 times as tall as they are wide.
-_REFERENCE = (120, 160)
-FOCAL = (0.8, 0.5)  # as shares of the height and the width
+# At every resolution the view is Doom's at 4:3, which is 90 degrees wide and stretches the world vertically by 1.2.
+FOCAL = (0.8, 0.5)  # the vertical and horizontal focal lengths, as fractions of the frame's height and width
+_REFERENCE_RESOLUTION = (120, 160)  # ViZDoom's smallest. A smaller frame samples like one resized from this.
 
 
 class Camera(NamedTuple):
-    """Looking up or down shears the picture, so walls stay upright and a column is one ray over the floor plan."""
+    """A camera's pose and resolution.
 
-    x: Float[Array, ""]
+    In sector terrain, looking up or down shears the image (y-shearing). Walls stay upright, so a whole column of
+    pixels is one ray over the floor plan. In voxel terrain the camera really rotates, by `pitch`.
+    """
+
+    x: Float[Array, ""]  # the eye, in world units
     y: Float[Array, ""]
     z: Float[Array, ""]
-    yaw: Float[Array, ""]
-    tilt: Float[Array, ""]  # the tangent of the pitch
-    height: int
+    yaw: Float[Array, ""]  # radians, anticlockwise from +x
+    shear: Float[Array, ""]  # the tangent of the pitch; 0 if `pitch` is set
+    height: int  # pixels
     width: int
-    glare: Float[Array, ""] | float = 0.0  # added to every light
-    lift: float = 0.0  # the share of the height by which the view's centre lies over the frame's
-    pitch: Float[Array, ""] | None = None  # set, with no tilt, for a camera that really turns up and down
+    extra_light: Float[Array, ""] | float = 0.0  # added to every light level
+    view_shift: float = 0.0  # how far the status bar moves the view up, as a fraction of the height
+    pitch: Float[Array, ""] | None = None  # radians, up is positive; set only for a camera that really rotates
 
     @property
     def focal_y(self) -> float:
+        """The vertical focal length, in pixels."""
         return FOCAL[0] * self.height
 
     @property
     def focal_x(self) -> float:
+        """The horizontal focal length, in pixels."""
         return FOCAL[1] * self.width
 
     @property
-    def _game_pixel(self) -> tuple[float, float]:
-        """The rows and the columns that one of the game's pixels covers."""
-        return min(self.height / _REFERENCE[0], 1), min(self.width / _REFERENCE[1], 1)
+    def _doom_pixel_size(self) -> tuple[float, float]:
+        """The rows and columns that one of Doom's pixels covers: 1, or less below the reference resolution."""
+        return min(self.height / _REFERENCE_RESOLUTION[0], 1), min(self.width / _REFERENCE_RESOLUTION[1], 1)
 
     @property
-    def pixel_slopes(self) -> tuple[float, float]:
-        """What one of the game's pixels adds to `upwards` and to `rightwards`."""
-        return self._game_pixel[0] / self.focal_y, self._game_pixel[1] / self.focal_x
+    def doom_pixel_slopes(self) -> tuple[float, float]:
+        """What a step of one of Doom's pixels adds to `row_slopes` and to `column_slopes`."""
+        rows, columns = self._doom_pixel_size
+        return rows / self.focal_y, columns / self.focal_x
 
-    # The game samples a pixel's bottom-left corner. A smaller frame samples where a resized one has its centres.
+    # Doom samples a pixel at its bottom-left corner, so the principal point is half of its pixel up and to the right.
     @property
     def horizon(self) -> Float[Array, ""]:
-        """The row, as a fraction, whose rays are level."""
-        return self.height * (0.5 - self.lift) - 0.5 - self._game_pixel[0] / 2 + self.focal_y * self.tilt
+        """The fractional row of the principal point. Unless `pitch` is set, the rays of that row are level."""
+        return self.height * (0.5 - self.view_shift) - 0.5 - self._doom_pixel_size[0] / 2 + self.focal_y * self.shear
 
     @property
     def centre(self) -> float:
-        """The column, as a fraction, whose ray goes straight ahead."""
-        return self.width / 2 - 0.5 + self._game_pixel[1] / 2
+        """The fractional column of the principal point, whose rays go straight ahead."""
+        return self.width / 2 - 0.5 + self._doom_pixel_size[1] / 2
 
     @property
     def rows(self) -> Float[Array, "height 1"]:
+        """The row numbers, from 0 at the top."""
         return jnp.arange(self.height, dtype=float)[:, None]
 
     @property
-    def rightwards(self) -> Float[Array, " width"]:
-        """How far each column's ray goes to the right for each unit of depth."""
+    def column_slopes(self) -> Float[Array, " width"]:
+        """How far each column's rays go to the right per unit of depth."""
         return (jnp.arange(self.width, dtype=float) - self.centre) / self.focal_x
 
     @property
-    def upwards(self) -> Float[Array, "height 1"]:
+    def row_slopes(self) -> Float[Array, "height 1"]:
+        """How far each row's rays go up per unit of depth."""
         return (self.horizon - self.rows) / self.focal_y
 
-    def blank(self, value: Array) -> Array:
-        """A frame of one value."""
+    def full_image(self, value: Array) -> Array:
+        """Returns a `[height, width]` image filled with one value."""
         return jnp.full((self.height, self.width), value)
 
-    def rays(self, aside: float = 0.0) -> tuple[Float[Array, " width"], Float[Array, " width"]]:
-        """Each column's x and y for each unit of depth, with `aside` added to `rightwards`."""
-        cos, sin, rightwards = jnp.cos(self.yaw), jnp.sin(self.yaw), self.rightwards + aside
-        return cos + rightwards * sin, sin - rightwards * cos
-
-    def in_view(self, x: Float[Array, "*n"], y: Float[Array, "*n"]) -> tuple[Float[Array, "*n"], Float[Array, "*n"]]:
-        """How far a point is ahead, and how far to the right."""
-        cos, sin = jnp.cos(self.yaw), jnp.sin(self.yaw)
-        return (x - self.x) * cos + (y - self.y) * sin, (x - self.x) * sin - (y - self.y) * cos
+    def column_rays(self, extra_slope: float = 0.0) -> tuple[Float[Array, " width"], Float[Array, " width"]]:
+        """Returns the world x and y of each column's ray direction, with `extra_slope` added to `column_slopes`."""
+        cos = jnp.cos(self.yaw)
+        sin = jnp.sin(self.yaw)
+        right = self.column_slopes + extra_slope
+        return cos + right * sin, sin - right * cos
 
     def pixel_rays(self) -> tuple[Float[Array, "height width"], ...]:
-        """Each pixel's x, y and z for each unit of depth, with a `pitch`."""
+        """Returns the world x, y and z of each pixel's ray direction. The camera must have a `pitch`."""
         assert self.pitch is not None
-        cos, sin, rightwards = jnp.cos(self.pitch), jnp.sin(self.pitch), self.rightwards[None]
-        ahead, up = cos - self.upwards * sin, sin + self.upwards * cos
-        cos, sin = jnp.cos(self.yaw), jnp.sin(self.yaw)
-        return tuple(jnp.broadcast_arrays(ahead * cos + rightwards * sin, ahead * sin - rightwards * cos, up))
+        cos_pitch = jnp.cos(self.pitch)
+        sin_pitch = jnp.sin(self.pitch)
+        right = self.column_slopes[None]
+        ahead = cos_pitch - self.row_slopes * sin_pitch
+        up = sin_pitch + self.row_slopes * cos_pitch
+        cos_yaw = jnp.cos(self.yaw)
+        sin_yaw = jnp.sin(self.yaw)
+        return tuple(jnp.broadcast_arrays(ahead * cos_yaw + right * sin_yaw, ahead * sin_yaw - right * cos_yaw, up))
 
-    def anchor(
-        self, position: Float[Array, "n 3"], tall: Float[Array, "*n"]
+    def in_view(self, x: Float[Array, "*n"], y: Float[Array, "*n"]) -> tuple[Float[Array, "*n"], Float[Array, "*n"]]:
+        """Returns how far a world point lies ahead of the camera and to its right, on the floor plan."""
+        cos = jnp.cos(self.yaw)
+        sin = jnp.sin(self.yaw)
+        ahead = (x - self.x) * cos + (y - self.y) * sin
+        right = (x - self.x) * sin - (y - self.y) * cos
+        return ahead, right
+
+    def locate_billboard(
+        self, position: Float[Array, "n 3"], body_height: Float[Array, "*n"]
     ) -> tuple[Float[Array, "*n"], Float[Array, "*n"], Float[Array, "*n"]]:
-        """The depth of a body's picture, how far right it is, and the height of its feet for `row_of`.
+        """Locates the billboard of a body whose feet are at `position`.
 
-        With a `pitch`, the picture turns about the body's middle to face the camera.
+        If the camera has a `pitch`, the billboard rotates about the middle of the body to face it.
+
+        Returns:
+            The billboard's depth, its offset to the right, and the z that projects to the row of its feet.
         """
         x, y, z = position.T
         ahead, right = self.in_view(x, y)
         if self.pitch is None:
             return ahead, right, z
-        cos, sin, up = jnp.cos(self.pitch), jnp.sin(self.pitch), z + tall / 2 - self.z
-        return ahead * cos + up * sin, right, self.z + up * cos - ahead * sin - tall / 2
+        cos = jnp.cos(self.pitch)
+        sin = jnp.sin(self.pitch)
+        up = z + body_height / 2 - self.z
+        depth = ahead * cos + up * sin
+        feet_z = self.z + up * cos - ahead * sin - body_height / 2
+        return depth, right, feet_z
 
     def column_of(self, right: Float[Array, "*n"], depth: Float[Array, "*n"], rounded: bool) -> Float[Array, "*n"]:
-        """Where a sprite's side falls. The game rounds it down to a whole pixel of its own, so by half on average."""
-        pixel = self._game_pixel[1]
-        pixels = right / depth * (self.focal_x / pixel)
-        return self.centre + (jnp.floor(pixels) if rounded else pixels - 0.5) * pixel
+        """Projects a sprite's left or right edge to a fractional column.
+
+        With `rounded`, the edge is rounded down to one of Doom's pixels, as Doom does. Without, it moves left by half
+        of such a pixel, which is the same on average.
+        """
+        pixel_width = self._doom_pixel_size[1]
+        doom_pixels = right / depth * (self.focal_x / pixel_width)
+        doom_pixels = jnp.floor(doom_pixels) if rounded else doom_pixels - 0.5
+        return self.centre + doom_pixels * pixel_width
 
     def row_of(self, z: Float[Array, "*n"], depth: Float[Array, "*n"]) -> Float[Array, "*n"]:
+        """Projects a world height at a depth to a fractional row."""
         return self.horizon - (z - self.z) * (self.focal_y / depth)

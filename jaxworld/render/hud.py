@@ -1,6 +1,4 @@
-"""The weapon that a player holds.
-
-MERGED: The bar under the view: ammo, health, weapons, a face, armour and keys."""
+"""The HUD: the weapon that the player holds, and the status bar with ammo, health, weapons, a face, armour and keys."""
 
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
@@ -14,140 +12,204 @@ from jaxworld.core.frame import Frame, Semantic
 from jaxworld.core.state import State
 from jaxworld.ops.indexing import take
 from jaxworld.ops.trees import from_numpy
-from jaxworld.render.atlas import shade_of, unpack_colours
+from jaxworld.render.atlas import FULLBRIGHT, pack_colours, shade_at_depth, unpack_colours
 from jaxworld.render.camera import Camera
-from jaxworld.render.overlay import HELD, Strips
+from jaxworld.render.depth_buffer import WEAPON_OWNER, Strips
 from jaxworld.render.pictures import Picture
-from jaxworld.render.sprites import GLOWING, VIEWS, Placed, Sprites
+from jaxworld.render.sprites import VIEWS, Billboards, Sprites
 
-SCREEN = (200, 320)  # a held picture's origin is measured on a screen of this size
-REST = (0.0, 31.7)  # where on it the origin lies
-_FLASH_LIGHT = 16.0
+# The HUD is laid out on Doom's 320x200 screen, and scaled from there to the frame.
+HUD_HEIGHT = 200
+HUD_WIDTH = 320
+WEAPON_ORIGIN = (0.0, 31.7)  # the x and y on that screen of the origin of a weapon's sprite at rest
+_BAR_HEIGHT = 32  # rows of that screen
+
+_MUZZLE_FLASH_LIGHT = 16.0
+_ALPHA_BIT = np.uint32(1 << 24)  # set in the packed colour of an opaque pixel
+_MAX_NUMBER = 999
 
 
 class Hands(struct.PyTreeNode):
-    sprites: Sprites  # for the rows of the weapons' clips
+    """The sprites of the held weapon and its muzzle flash."""
 
-    def glare(self, state: State, player: Int[Array, ""] | int) -> Float[Array, ""]:
-        """What a muzzle flash adds to every light."""
-        return _FLASH_LIGHT * (state.entities.attributes["flash_row"][player] >= 0)
+    sprites: Sprites  # indexed by the rows of the weapons' animation clips
 
-    def place(self, state: State, player: Int[Array, ""] | int, light: Array, camera: Camera) -> Placed:
-        """The weapon, and its flash before it."""
-        attributes, sprites = state.entities.attributes, self.sprites
-        rows = jnp.stack([attributes["weapon_row"][player], attributes["flash_row"][player]]).astype(jnp.int32)
-        pose = take(sprites.pose, jnp.maximum(rows, 0))
-        view, depth = pose * VIEWS, jnp.array([1.01, 1.0])
-        down, across = SCREEN[0] / camera.height, SCREEN[1] / camera.width
-        top = (REST[1] + attributes["weapon_y"][player] - take(sprites.above, view)) / down - 0.5
-        top -= camera.lift * camera.height
-        rate, height = down * take(sprites.scale_v, view), take(sprites.height, view)
-        light = jnp.where(take(sprites.bright, pose), GLOWING, light)
-        shade, owner = shade_of(light, depth), jnp.full(2, HELD)
-        return Placed(
-            left=(REST[0] + attributes["weapon_x"][player] - take(sprites.left, view)) / across - 0.5,
-            rate=across * take(sprites.scale_u, view),
-            width=jnp.where(rows >= 0, take(sprites.width, view), 0),
+    def flash_light(self, state: State, player: Int[Array, ""] | int) -> Float[Array, ""]:
+        """Returns what the muzzle flash adds to every light level, or 0 if there is no flash."""
+        return _MUZZLE_FLASH_LIGHT * (state.entities.attributes["flash_row"][player] >= 0)
+
+    def project(self, state: State, player: Int[Array, ""] | int, light: Array, camera: Camera) -> Billboards:
+        """Returns two billboards: the weapon, and the muzzle flash in front of it."""
+        attributes = state.entities.attributes
+        sprites = self.sprites
+        clip_rows = jnp.stack([attributes["weapon_row"][player], attributes["flash_row"][player]]).astype(jnp.int32)
+        frame = take(sprites.pose, jnp.maximum(clip_rows, 0))
+        view = frame * VIEWS
+        depth = jnp.array([1.01, 1.0])
+
+        hud_pixels_per_row = HUD_HEIGHT / camera.height
+        hud_top = WEAPON_ORIGIN[1] + attributes["weapon_y"][player] - take(sprites.above, view)
+        top = hud_top / hud_pixels_per_row - 0.5
+        top -= camera.view_shift * camera.height
+        texels_per_row = hud_pixels_per_row * take(sprites.scale_v, view)
+        height = take(sprites.height, view)
+
+        light = jnp.where(take(sprites.bright, frame), FULLBRIGHT, light)
+        shade = shade_at_depth(light, depth)
+        owner = jnp.full(2, WEAPON_OWNER)
+
+        hud_pixels_per_column = HUD_WIDTH / camera.width
+        hud_left = WEAPON_ORIGIN[0] + attributes["weapon_x"][player] - take(sprites.left, view)
+        return Billboards(
+            left=hud_left / hud_pixels_per_column - 0.5,
+            texels_per_column=hud_pixels_per_column * take(sprites.scale_u, view),
+            width=jnp.where(clip_rows >= 0, take(sprites.width, view), 0),
             light=light,
-            strips=Strips(depth, top, top + height / rate, top, rate, take(sprites.start, view), height, shade, owner),
+            strips=Strips(
+                depth=depth,
+                top=top,
+                bottom=top + height / texels_per_row,
+                origin=top,
+                texels_per_row=texels_per_row,
+                start=take(sprites.start, view),
+                length=height,
+                style=shade,
+                owner=owner,
+            ),
         )
-
-
-ROWS = 32  # of the screen
-_OPAQUE = np.uint32(1 << 24)
-_LARGEST = 999
 
 
 class Gauge(NamedTuple):
-    """One place on the bar, which shows one of several pictures or none."""
+    """One widget of the status bar, which shows one of its pictures or none.
 
-    x: int
+    `reads` is the widget's type:
+
+    - "digit" shows one decimal digit of a value, and has a picture for each of 0 to 9.
+    - "flag" has a picture for each value, and shows that of the last value above 0.
+    - "face" has a picture for each fifth of the health, from the highest, and then one for death.
+    - "still" always shows its one picture.
+    """
+
+    x: int  # HUD pixels from the bar's top left corner
     y: int
-    pictures: tuple[str, ...]
-    # "digit" has one picture for each, and shows one of a value's. "flag" has one for each value, and shows the
-    # last that is above 0. "face" has one for each fifth of the health from the top, then one for death. "still".
+    pictures: tuple[str, ...]  # their names in the WAD
     reads: str
-    values: tuple[str, ...] = ()  # attributes, or "health", or "ammo" for that of the weapon in hand
-    place: int = 1  # a digit's
-    least: int = -1  # the number that it shows in place of any lower
+    values: tuple[str, ...] = ()  # names of attributes, or "health", or "ammo" for that of the held weapon
+    place: int = 1  # a digit's place value: 1, 10 or 100
+    least: int = -1  # a lower number is shown as this one; a negative number shows nothing
 
 
 class StatusBar(struct.PyTreeNode):
-    sheets: UInt32[Array, "pictures 32 32"]  # packed colours; picture 0 is clear
-    background: UInt32[Array, "32 320"]
-    cover: Int[Array, "3 32 320"]  # the gauge over each pixel, and the row and column within its pictures
-    gauges: tuple[tuple[Gauge, int], ...] = struct.field(pytree_node=False)  # each with its first picture
-    ammo: tuple[str | None, ...] = struct.field(pytree_node=False)  # of each weapon
+    """The status bar, which replaces the bottom rows of a frame."""
 
-    share = ROWS / SCREEN[0]
+    sheets: UInt32[Array, "pictures 32 32"]  # the widgets' pictures in packed colours; picture 0 is transparent
+    background: UInt32[Array, "32 320"]  # packed colours, including the "still" widgets
+    # For each pixel: the widget over it, numbered from 1 or 0 for none, and the row and column within its pictures.
+    cover: Int[Array, "3 32 320"]
+    # The widgets that change, each with the index of its first picture in `sheets`.
+    gauges: tuple[tuple[Gauge, int], ...] = struct.field(pytree_node=False)
+    ammo: tuple[str | None, ...] = struct.field(pytree_node=False)  # the attribute that holds each weapon's ammo
 
-    def over(self, frame: Frame, state: State, player: Int[Array, ""] | int) -> Frame:
+    height_fraction = _BAR_HEIGHT / HUD_HEIGHT
+
+    def draw(self, frame: Frame, state: State, player: Int[Array, ""] | int) -> Frame:
+        """Draws the bar into every channel of a frame, scaled by nearest neighbour."""
         height, width = frame.depth.shape
-        rows = ((np.arange(height) + 0.5) * SCREEN[0] / height).astype(int) - (SCREEN[0] - ROWS)
-        at = np.ix_(rows[rows >= 0], ((np.arange(width) + 0.5) * SCREEN[1] / width).astype(int))
-        shown = jnp.stack([jnp.int32(0), *(self._picture(*gauge, state, player) for gauge in self.gauges)])
-        gauge, row, column = (take(table, at) for table in self.cover)
-        front = take(self.sheets, (take(shown, gauge), row, column))
-        rgb = unpack_colours(jnp.where(front >= _OPAQUE, front, take(self.background, at)))
-        top = height - len(at[0])
+        bar_rows = ((np.arange(height) + 0.5) * HUD_HEIGHT / height).astype(int) - (HUD_HEIGHT - _BAR_HEIGHT)
+        bar_rows = bar_rows[bar_rows >= 0]
+        bar_columns = ((np.arange(width) + 0.5) * HUD_WIDTH / width).astype(int)
+        pixels = np.ix_(bar_rows, bar_columns)
+
+        selected = [self._select_picture(widget, first, state, player) for widget, first in self.gauges]
+        pictures = jnp.stack([jnp.int32(0), *selected])
+        widget_number, row, column = (take(table, pixels) for table in self.cover)
+        foreground = take(self.sheets, (take(pictures, widget_number), row, column))
+        rgb = unpack_colours(jnp.where(foreground >= _ALPHA_BIT, foreground, take(self.background, pixels)))
+
+        top = height - len(bar_rows)
         return Frame(
-            frame.rgb.at[top:].set(rgb if frame.rgb.dtype == jnp.uint8 else rgb / 255),
-            frame.depth.at[top:].set(0),
-            frame.semantic.at[top:].set(int(Semantic.STATUS_BAR)),
-            frame.instance.at[top:].set(0),
+            rgb=frame.rgb.at[top:].set(rgb if frame.rgb.dtype == jnp.uint8 else rgb / 255),
+            depth=frame.depth.at[top:].set(0),
+            semantic=frame.semantic.at[top:].set(int(Semantic.STATUS_BAR)),
+            instance=frame.instance.at[top:].set(0),
         )
 
-    def _picture(self, gauge: Gauge, first: int, state: State, player: Int[Array, ""] | int) -> Int[Array, ""]:
+    def _select_picture(self, widget: Gauge, first: int, state: State, player: Int[Array, ""] | int) -> Int[Array, ""]:
+        """Returns the index in `sheets` of the picture that a widget shows now."""
+        values = [self._read_value(name, state, player).astype(jnp.int32) for name in widget.values]
+        if widget.reads == "digit":
+            number = jnp.clip(values[0], widget.least, _MAX_NUMBER)
+            min_number = widget.place if widget.place > 1 else 0  # leading zeros are left out
+            return jnp.where(number >= min_number, first + number // widget.place % 10, 0)
+        if widget.reads == "flag":
+            return jnp.max(jnp.stack([(value > 0) * (first + index) for index, value in enumerate(values)]))
+        health = values[0]
+        return first + jnp.where(health > 0, (100 - jnp.minimum(health, 100)) * 5 // 101, 5)
+
+    def _read_value(self, name: str, state: State, player: Int[Array, ""] | int) -> Float[Array, ""]:
+        """Returns one of a widget's values. An attribute that the world lacks reads as 0."""
         entities = state.entities
-
-        def read(name: str | None) -> Array:
-            if name == "health":
-                return jnp.maximum(jnp.ceil(entities.health[player]), 0)
-            if name == "ammo":
-                stocks = jnp.stack([*(read(ammo) if ammo else -1.0 for ammo in self.ammo), -1.0])
-                return stocks[read("weapon").astype(jnp.int32)]
-            return entities.attributes[name][player] if name in entities.attributes else jnp.zeros(())
-
-        values = [read(name).astype(jnp.int32) for name in gauge.values]
-        if gauge.reads == "digit":
-            number = jnp.clip(values[0], gauge.least, _LARGEST)
-            return jnp.where(number >= gauge.place * (gauge.place > 1), first + number // gauge.place % 10, 0)
-        if gauge.reads == "flag":
-            return jnp.max(jnp.stack([(value > 0) * (first + number) for number, value in enumerate(values)]))
-        return first + jnp.where(values[0] > 0, (100 - jnp.minimum(values[0], 100)) * 5 // 101, 5)
+        if name == "health":
+            return jnp.maximum(jnp.ceil(entities.health[player]), 0)
+        if name == "ammo":
+            # A weapon without ammo reads as -1, and so does weapon -1, which is none.
+            counts = [self._read_value(ammo, state, player) if ammo else -1.0 for ammo in self.ammo]
+            return jnp.stack([*counts, -1.0])[self._read_value("weapon", state, player).astype(jnp.int32)]
+        if name in entities.attributes:
+            return entities.attributes[name][player]
+        return jnp.zeros(())
 
 
 def build_status_bar(
-    gauges: Sequence[Gauge],
-    find: Callable[[str], Picture],
+    widgets: Sequence[Gauge],
+    find_picture: Callable[[str], Picture],
     colours: UInt8[np.ndarray, "256 3"],
     ammo: Sequence[str | None],
 ) -> StatusBar:
-    """Still gauges are painted into the background, in order."""
-    packed = (colours.astype(np.uint32) << np.array([0, 8, 16], np.uint32)).sum(axis=1, dtype=np.uint32) | _OPAQUE
+    """Builds the status bar. The "still" widgets are painted into its background, in order.
 
-    def pasted(name: str, x: int, y: int, shape: tuple[int, int]) -> UInt32[np.ndarray, "rows columns"]:
-        picture, canvas = find(name), np.zeros(shape, np.uint32)
-        rows, columns = np.nonzero(picture.opaque)
-        down, across = rows + y - int(picture.origin[1]), columns + x - int(picture.origin[0])
-        fits = (down >= 0) & (down < shape[0]) & (across >= 0) & (across < shape[1])
-        canvas[down[fits], across[fits]] = packed[picture.indices[rows, columns]][fits]
-        return canvas
-
-    background, cover = np.zeros((ROWS, SCREEN[1]), np.uint32), np.zeros((3, ROWS, SCREEN[1]), int)
-    sheets, firsts, moving = [np.zeros((ROWS, ROWS), np.uint32)], {}, []
-    for gauge in gauges:
-        if gauge.reads == "still":
-            front = pasted(gauge.pictures[0], gauge.x, gauge.y, (ROWS, SCREEN[1]))
-            background = np.where(front > 0, front, background)
+    Args:
+        find_picture: Returns the picture with a name.
+        colours: The palette at full brightness.
+        ammo: The attribute that holds each weapon's ammo, or None for a weapon that needs none.
+    """
+    packed_colours = pack_colours(colours) | _ALPHA_BIT
+    bar_shape = (_BAR_HEIGHT, HUD_WIDTH)
+    sheet_shape = (_BAR_HEIGHT, _BAR_HEIGHT)
+    background = np.zeros(bar_shape, np.uint32)
+    cover = np.zeros((3, *bar_shape), int)
+    sheets = [np.zeros(sheet_shape, np.uint32)]
+    first_sheets: dict[tuple[str, ...], int] = {}
+    dynamic_widgets = []
+    for widget in widgets:
+        if widget.reads == "still":
+            foreground = _blit(find_picture(widget.pictures[0]), packed_colours, widget.x, widget.y, bar_shape)
+            background = np.where(foreground > 0, foreground, background)
             continue
-        if gauge.pictures not in firsts:
-            firsts[gauge.pictures] = len(sheets)
-            sheets += [pasted(name, 0, 0, (ROWS, ROWS)) for name in gauge.pictures]
-        first = firsts[gauge.pictures]
-        moving.append((gauge, first))
-        rows, columns = np.nonzero(np.any(sheets[first : first + len(gauge.pictures)], axis=0))
-        fits = (rows + gauge.y < ROWS) & (columns + gauge.x < SCREEN[1])
-        rows, columns = rows[fits], columns[fits]
-        cover[:, rows + gauge.y, columns + gauge.x] = np.full(len(rows), len(moving)), rows, columns
-    return from_numpy(StatusBar)(np.array(sheets), background, cover, tuple(moving), tuple(ammo))
+        if widget.pictures not in first_sheets:
+            first_sheets[widget.pictures] = len(sheets)
+            sheets += [_blit(find_picture(name), packed_colours, 0, 0, sheet_shape) for name in widget.pictures]
+        first = first_sheets[widget.pictures]
+        dynamic_widgets.append((widget, first))
+
+        # The widget covers each pixel at which any of its pictures is opaque.
+        rows, columns = np.nonzero(np.any(sheets[first : first + len(widget.pictures)], axis=0))
+        fits = (rows + widget.y < _BAR_HEIGHT) & (columns + widget.x < HUD_WIDTH)
+        rows = rows[fits]
+        columns = columns[fits]
+        widget_number = np.full(len(rows), len(dynamic_widgets))
+        cover[:, rows + widget.y, columns + widget.x] = np.stack([widget_number, rows, columns])
+    return from_numpy(StatusBar)(np.array(sheets), background, cover, tuple(dynamic_widgets), tuple(ammo))
+
+
+def _blit(
+    picture: Picture, packed_colours: UInt32[np.ndarray, "256"], x: int, y: int, shape: tuple[int, int]
+) -> UInt32[np.ndarray, "rows columns"]:
+    """Draws a picture on a transparent canvas, with its origin at (x, y)."""
+    canvas = np.zeros(shape, np.uint32)
+    rows, columns = np.nonzero(picture.opaque)
+    canvas_rows = rows + y - int(picture.origin[1])
+    canvas_columns = columns + x - int(picture.origin[0])
+    fits = (canvas_rows >= 0) & (canvas_rows < shape[0]) & (canvas_columns >= 0) & (canvas_columns < shape[1])
+    canvas[canvas_rows[fits], canvas_columns[fits]] = packed_colours[picture.indices[rows, columns]][fits]
+    return canvas

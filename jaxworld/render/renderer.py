@@ -1,9 +1,9 @@
-"""The first-person view, apart from the terrain: entities, the weapon in hand and the frame's channels."""
+"""The base renderer, which draws sprites and the HUD over the terrain and assembles the channels of a frame."""
 
 import functools
 import math
 from collections.abc import Callable, Collection
-from typing import Any, NamedTuple, Self, cast
+from typing import NamedTuple, Self, cast
 
 import jax
 import jax.numpy as jnp
@@ -20,175 +20,224 @@ from jaxworld.core.state import State
 from jaxworld.core.world import World
 from jaxworld.ops.indexing import take
 from jaxworld.ops.masks import if_any_in_batch
-from jaxworld.render.atlas import FULL_LIGHT, Atlas, unpack_colours
+from jaxworld.render.atlas import MAX_LIGHT, Atlas, unpack_colours
 from jaxworld.render.camera import Camera
+from jaxworld.render.depth_buffer import ADDITIVE, EMPTY, OPAQUE, TRANSLUCENT, WEAPON_OWNER, DepthBuffer
 from jaxworld.render.hud import Hands, StatusBar
-from jaxworld.render.overlay import ADDITIVE, HALF, HELD, NOBODY, OPAQUE, Overlay
-from jaxworld.render.scalar_overlay import draw_sprites
+from jaxworld.render.packets import draw_sprites_in_packets
+from jaxworld.render.smooth.compositing import SmoothTerrainPass, draw_smooth
 from jaxworld.render.smooth.filtering import Pyramids
-from jaxworld.render.smooth.frame import SmoothBackdrop, draw_smooth
-from jaxworld.render.sprites import Sprites, draw_columns, find_in_view, without_own_body
-from jaxworld.render.top_down import Survey, draw_top_down
+from jaxworld.render.sprites import Sprites, cull_sprites, draw_sprites, hide_player
+from jaxworld.render.top_down import MapSamples, draw_top_down
 
 _CROSSHAIR_COLOUR = np.uint32(0xFFFFFF)
-_CPU_CHUNK_PIXELS = 2**14  # that the array renderer draws at a time on a CPU, so that they stay in its cache
+_CPU_CHUNK_PIXELS = 2**14  # the array renderer draws this many at a time on a CPU, so that they stay in its cache
 
 
-class Backdrop(NamedTuple):
-    """The terrain as the camera sees it."""
+class TerrainPass(NamedTuple):
+    """The terrain as the camera sees it, before sprites are drawn."""
 
-    overlay: Overlay  # with its see-through walls
-    reach: Float[Array, " width"]  # the farthest that each column sees; 0 outside the level
-    # Takes where the overlay shows and its `shaded`, and gives packed colours.
-    paint: Callable[[Array | bool, Array], UInt32[Array, "height width"]]
-    depth: Float[Array, "height width"]
-    hides: Int[Array, "height width"]  # the rank beyond which sprites are hidden
+    mid_textures: DepthBuffer  # the see-through walls, such as grates
+    max_depth: Float[Array, " width"]  # the farthest that each column sees; 0 if the camera is outside the level
+    # Takes a foreground mask and shaded palette indices. Returns their packed colours, and the terrain's elsewhere.
+    composite: Callable[[Array | bool, Array], UInt32[Array, "height width"]]
+    depth: Float[Array, "height width"]  # world units
+    occluders: Int[Array, "height width"]  # fragments; a sprite shows only where it is nearer than these
     semantic: Int[Array, "height width"]
 
 
 class PictureRenderer(struct.PyTreeNode):
-    """Each terrain's renderer adds the five methods at the end."""
+    """What the renderers of all terrains share. A subclass implements the last five methods."""
 
     atlas: Atlas
-    pyramids: Pyramids
-    sprites: Sprites
-    hands: Hands | None
+    pyramids: Pyramids  # the atlas's mipmaps, for smooth frames
+    sprites: Sprites  # of the entities
+    hands: Hands | None  # the held weapon's sprites
     status_bar: StatusBar | None
-    eye_height: Float[Array, ""]  # over the feet
-    extra_light: Float[Array, ""]  # added everywhere
-    textures: Float[Array, "texels 3"] | None  # if they are tunable; only smooth frames show a change
-    resolution: tuple[int, int] = struct.field(pytree_node=False)
-    blends: bool = struct.field(pytree_node=False)  # whether any sprite is other than opaque
+    eye_height: Float[Array, ""]  # world units above the feet
+    extra_light: Float[Array, ""]  # added to every light level
+    # The atlas as RGB from 0 to 1, if textures are tunable. Only smooth frames show a change to it.
+    textures: Float[Array, "texels 3"] | None
+    resolution: tuple[int, int] = struct.field(pytree_node=False)  # height and width
+    blends: bool = struct.field(pytree_node=False)  # whether any sprite has a blend mode other than OPAQUE
     crosshair: bool = struct.field(pytree_node=False)
 
     def derived(self, changed: Collection[str]) -> Self:
-        """With the tables that follow from changed tunables made again."""
+        """Rebuilds the tables that depend on the `changed` tunable parameters."""
         if "textures" in changed and self.textures is not None:
             return self.replace(pyramids=self.pyramids.with_textures(cast(Array, self.textures)))
         return self
 
     def camera(self, state: State, player: Int[Array, ""] | int) -> Camera:
+        """Returns the camera at a player's eye."""
         entities = state.entities
         x, y, z = entities.position[player]
-        eye = z + self.eye_height + entities.attributes["eye_offset"][player]
-        glare = self.extra_light + (self.hands.glare(state, player) if self.hands else 0.0)
+        eye_z = z + self.eye_height + entities.attributes["eye_offset"][player]
+        extra_light = self.extra_light + (self.hands.flash_light(state, player) if self.hands else 0.0)
         if "night_vision" in entities.attributes:
-            glare += FULL_LIGHT * (entities.attributes["night_vision"][player] > 0)
-        lift = self.status_bar.share / 2 if self.status_bar else 0.0
-        return Camera(x, y, eye, entities.yaw[player], jnp.tan(entities.pitch[player]), *self.resolution, glare, lift)
+            extra_light += MAX_LIGHT * (entities.attributes["night_vision"][player] > 0)
+        height, width = self.resolution
+        return Camera(
+            x=x,
+            y=y,
+            z=eye_z,
+            yaw=entities.yaw[player],
+            shear=jnp.tan(entities.pitch[player]),
+            height=height,
+            width=width,
+            extra_light=extra_light,
+            view_shift=self.status_bar.height_fraction / 2 if self.status_bar else 0.0,
+        )
 
     def render(self, world: World, state: State, player: Int[Array, ""] | int, smooth: bool) -> Frame:
+        """Renders a player's view. A smooth frame differs from an ordinary one only in its `rgb`."""
         world = world.replace(renderer=self)
         if not smooth:
-            return _frame(world, state, player)
+            return _render_kernel(world, state, player)
         rgb = draw_smooth(self, world, state, player)
         if self.crosshair:
-            rgb = jnp.where(_crosshair(self.camera(state, player))[..., None], 1, rgb)
-        return self._with_status_bar(self._draw(world, state, player, scalar=False).replace(rgb=rgb), state, player)
+            rgb = jnp.where(_crosshair_mask(self.camera(state, player))[..., None], 1, rgb)
+        frame = self._draw_view(world, state, player, scalar=False).replace(rgb=rgb)
+        return self._draw_status_bar(frame, state, player)
 
-    def _with_status_bar(self, frame: Frame, state: State, player: Int[Array, ""] | int) -> Frame:
-        return self.status_bar.over(frame, lax.stop_gradient(state), player) if self.status_bar else frame
+    def top_down(self, world: World, state: State, resolution: tuple[int, int]) -> UInt8[Array, "height width 3"]:
+        """Renders the map view, which has no gradients."""
+        renderer, world, state = lax.stop_gradient((self, world, state))
+        sample_terrain = functools.partial(renderer.sample_map, world, state)
+        return draw_top_down(world, state, _semantic_classes(world, state), sample_terrain, resolution)
 
-    def _draw(self, world: World, state: State, player: Int[Array, ""] | int, scalar: bool) -> Frame:
-        """The array renderer takes whole frames, with gradients. The scalar one loops, for a CPU's kernels."""
+    def _draw_view(self, world: World, state: State, player: Int[Array, ""] | int, scalar: bool) -> Frame:
+        """Draws everything but the status bar, with the scalar renderer or else the array renderer."""
         camera = self.camera(state, player)
-        backdrop = (self.scalar_backdrop if scalar else self.backdrop)(world, state, player)
-        # The loops only search, so they need no gradients.
-        own, fixed_world, fixed, reach = lax.stop_gradient((self, world, state, backdrop.reach))
-        fixed_camera = own.camera(fixed, player)
-
-        def light_of_cell(cell: Array) -> Array:
-            return own.light_of_cell(fixed_world, fixed, cell)
-
-        with jax.named_scope("sprites"):
-            light = light_of_cell(fixed.entities.cell[player]) + fixed_camera.glare
-            held = own.hands.place(fixed, player, light, fixed_camera) if own.hands else None
-            others = without_own_body(fixed, player)
-            in_view = find_in_view(own.sprites, fixed_world.kinds, others, light_of_cell, fixed_camera, reach, held)
-            draw = draw_sprites if scalar else draw_columns
-            overlay, owner = draw(fixed_camera, own.atlas, in_view, reach, backdrop.overlay)
-
-        shows = overlay.shows(backdrop.hides)
-        colour = backdrop.paint(shows, overlay.shaded)
-        if self.blends:
-            mode = jnp.where(shows, overlay.blend, OPAQUE)
-
-            def blended(front: UInt32[Array, "height width"]) -> UInt32[Array, "height width"]:
-                return _blend(mode, front, backdrop.paint(False, overlay.shaded))
-
-            colour = if_any_in_batch(mode.max(axis=0) != OPAQUE, blended, colour)
-        is_entity = shows & (owner >= 0) & (owner != NOBODY)
-        slot = jnp.where(is_entity, owner, 0)
-        semantic = jnp.where(owner == HELD, Semantic.HELD_WEAPON, Semantic.WALL)
-        semantic = jnp.where(
-            is_entity, take(_classes(world, state), slot), jnp.where(shows, semantic, backdrop.semantic)
+        draw_terrain = self.draw_terrain_scalar if scalar else self.draw_terrain
+        terrain = draw_terrain(world, state, player)
+        # The sprite loops only search for what each pixel shows, so they need no gradients.
+        renderer, frozen_world, frozen_state, max_depth = lax.stop_gradient((self, world, state, terrain.max_depth))
+        buffer, owner = renderer._draw_sprites(
+            frozen_world, frozen_state, player, max_depth, terrain.mid_textures, scalar
         )
+        is_foreground = buffer.is_nearer_than(terrain.occluders)
+        colour = self._composite(terrain, buffer, is_foreground)
+
+        is_entity = is_foreground & (owner >= 0) & (owner != EMPTY)
+        slot = jnp.where(is_entity, owner, 0)
+        foreground_class = jnp.where(owner == WEAPON_OWNER, Semantic.HELD_WEAPON, Semantic.WALL)
+        entity_class = take(_semantic_classes(world, state), slot)
+        semantic = jnp.where(is_entity, entity_class, jnp.where(is_foreground, foreground_class, terrain.semantic))
+
         if self.crosshair:
-            colour = jnp.where(_crosshair(camera), _CROSSHAIR_COLOUR, colour)
-        inside, tall = reach[None] > 0, take(world.kinds.height, state.entities.kind)
-        entity_depth = take(camera.anchor(state.entities.position, tall)[0], slot)
-        depth = jnp.where(is_entity, entity_depth, jnp.where(shows, overlay.depth, backdrop.depth))
+            colour = jnp.where(_crosshair_mask(camera), _CROSSHAIR_COLOUR, colour)
+        in_level = max_depth[None] > 0
+
+        # An entity's depth is computed again, since the depth buffer's is rounded and has no gradient.
+        body_height = take(world.kinds.height, state.entities.kind)
+        entity_depth, _, _ = camera.locate_billboard(state.entities.position, body_height)
+        depth = jnp.where(is_entity, take(entity_depth, slot), jnp.where(is_foreground, buffer.depth, terrain.depth))
         return Frame(
-            rgb=unpack_colours(jnp.where(inside, colour, 0)),
-            depth=jnp.where(inside, depth, 0),
-            semantic=jnp.where(inside, semantic, Semantic.WALL).astype(jnp.uint8),
+            rgb=unpack_colours(jnp.where(in_level, colour, 0)),
+            depth=jnp.where(in_level, depth, 0),
+            semantic=jnp.where(in_level, semantic, Semantic.WALL).astype(jnp.uint8),
             instance=jnp.where(is_entity, take(state.entities.id, slot), 0),
         )
 
-    def top_down(self, world: World, state: State, resolution: tuple[int, int]) -> UInt8[Array, "height width 3"]:
-        own, world, state = lax.stop_gradient((self, world, state))
-        return draw_top_down(
-            world, state, _classes(world, state), lambda x, y: own.survey(world, state, x, y), resolution
-        )
+    def _draw_sprites(
+        self,
+        world: World,
+        state: State,
+        player: Int[Array, ""] | int,
+        max_depth: Float[Array, " width"],
+        buffer: DepthBuffer,
+        scalar: bool,
+    ) -> tuple[DepthBuffer, Int[Array, "height width"]]:
+        """Draws the entities and the held weapon. Returns the depth buffer and the owner of each pixel."""
+        camera = self.camera(state, player)
+        cell_light = functools.partial(self.cell_light, world, state)
+        with jax.named_scope("sprites"):
+            light = cell_light(state.entities.cell[player]) + camera.extra_light
+            weapon = self.hands.project(state, player, light, camera) if self.hands else None
+            others = hide_player(state, player)
+            visible = cull_sprites(self.sprites, world.kinds, others, cell_light, camera, max_depth, weapon)
+            draw = draw_sprites_in_packets if scalar else draw_sprites
+            return draw(camera, self.atlas, visible, max_depth, buffer)
 
-    def backdrop(self, world: World, state: State, player: Int[Array, ""] | int) -> Backdrop:
+    def _composite(
+        self, terrain: TerrainPass, buffer: DepthBuffer, is_foreground: Bool[Array, "height width"]
+    ) -> UInt32[Array, "height width"]:
+        """Returns the packed colours of the depth buffer over the terrain."""
+        colour = terrain.composite(is_foreground, buffer.shaded_index)
+        if not self.blends:
+            return colour
+        mode = jnp.where(is_foreground, buffer.blend_mode, OPAQUE)
+
+        def blend_with_terrain(front: UInt32[Array, "height width"]) -> UInt32[Array, "height width"]:
+            return _blend(mode, front, terrain.composite(False, buffer.shaded_index))
+
+        return if_any_in_batch(mode.max(axis=0) != OPAQUE, blend_with_terrain, colour)
+
+    def _draw_status_bar(self, frame: Frame, state: State, player: Int[Array, ""] | int) -> Frame:
+        if self.status_bar is None:
+            return frame
+        return self.status_bar.draw(frame, lax.stop_gradient(state), player)
+
+    def draw_terrain(self, world: World, state: State, player: Int[Array, ""] | int) -> TerrainPass:
+        """Draws the terrain with the array renderer. Its depth has gradients."""
         raise NotImplementedError
 
-    def scalar_backdrop(self, world: World, state: State, player: Int[Array, ""] | int) -> Backdrop:
+    def draw_terrain_scalar(self, world: World, state: State, player: Int[Array, ""] | int) -> TerrainPass:
+        """Draws the terrain with the scalar renderer."""
         raise NotImplementedError
 
-    def smooth_backdrop(self, world: World, state: State, player: Int[Array, ""] | int) -> SmoothBackdrop:
+    def draw_terrain_smooth(self, world: World, state: State, player: Int[Array, ""] | int) -> SmoothTerrainPass:
+        """Draws the terrain for a smooth frame. Its colours have gradients."""
         raise NotImplementedError
 
-    def light_of_cell(self, world: World, state: State, cell: Int[Array, "*n"]) -> Float[Array, "*n"]:
+    def cell_light(self, world: World, state: State, cell: Int[Array, "*n"]) -> Float[Array, "*n"]:
+        """Returns the light level in terrain cells, which lights the sprites there."""
         raise NotImplementedError
 
-    def survey(self, world: World, state: State, x: Float[Array, "height width"], y: Any) -> Survey:
+    def sample_map(
+        self, world: World, state: State, x: Float[Array, "height width"], y: Float[Array, "height width"]
+    ) -> MapSamples:
+        """Samples the terrain at world points, for the map view."""
         raise NotImplementedError
 
 
-def _whole_frame(world: World, state: State, player: Int[Array, ""] | int, scalar: bool) -> Frame:
+def _render_frame(world: World, state: State, player: Int[Array, ""] | int, scalar: bool) -> Frame:
     renderer = cast(PictureRenderer, world.renderer)
-    return renderer._with_status_bar(renderer._draw(world, state, player, scalar), state, player)
+    frame = renderer._draw_view(world, state, player, scalar)
+    return renderer._draw_status_bar(frame, state, player)
 
 
 def _array_frame(world: World, state: State, player: Int[Array, ""] | int) -> Frame:
-    draw = functools.partial(_whole_frame, scalar=False)
-    return in_chunks(draw, max(_CPU_CHUNK_PIXELS // math.prod(world.resolution), 1))(world, state, player)
+    frames_per_chunk = max(_CPU_CHUNK_PIXELS // math.prod(world.resolution), 1)
+    return in_chunks(functools.partial(_render_frame, scalar=False), frames_per_chunk)(world, state, player)
 
 
 def _scalar_frame(world: World, state: State, player: Int[Array, ""] | int) -> Frame:
-    return _whole_frame(world, state, player, scalar=True)
+    return _render_frame(world, state, player, scalar=True)
 
 
-_frame = kernel(_array_frame, cpu_version=_scalar_frame, optional_results=True)
+_render_kernel = kernel(_array_frame, cpu_version=_scalar_frame, optional_results=True)
 
 
-def _crosshair(camera: Camera) -> Bool[np.ndarray, "height width"]:
-    middle = np.array([int(camera.height * (0.5 - camera.lift)), camera.width // 2])
-    rows, columns = np.abs(np.indices((camera.height, camera.width)) - middle[:, None, None])
-    return (rows * columns == 0) & (rows + columns <= max(camera.height // 60, 1))
+def _crosshair_mask(camera: Camera) -> Bool[np.ndarray, "height width"]:
+    middle = np.array([int(camera.height * (0.5 - camera.view_shift)), camera.width // 2])
+    dy, dx = np.abs(np.indices((camera.height, camera.width)) - middle[:, None, None])
+    arm_length = max(camera.height // 60, 1)
+    return ((dy == 0) | (dx == 0)) & (dy + dx <= arm_length)
 
 
-def _classes(world: World, state: State) -> Int[Array, " slots"]:
+def _semantic_classes(world: World, state: State) -> Int[Array, " slots"]:
+    """Returns each entity's class in the semantic segmentation: its kind's, or CORPSE for a dead monster or player."""
     semantic = take(world.kinds.semantic, state.entities.kind)
-    is_alive_kind = (semantic == Semantic.MONSTER) | (semantic == Semantic.PLAYER)
-    return jnp.where(is_alive_kind & (state.entities.activity >= Activity.DEATH), Semantic.CORPSE, semantic)
+    is_actor = (semantic == Semantic.MONSTER) | (semantic == Semantic.PLAYER)
+    return jnp.where(is_actor & (state.entities.activity >= Activity.DEATH), Semantic.CORPSE, semantic)
 
 
 def _blend(mode: Int[Array, "*n"], front: UInt32[Array, "*n"], back: UInt32[Array, "*n"]) -> UInt32[Array, "*n"]:
-    """Works on all three bytes of a packed colour at once."""
-    half = (front >> 1 & 0x7F7F7F) + (back >> 1 & 0x7F7F7F)
-    added = (half << 1 & 0xFEFEFE) | (half >> 7 & 0x010101) * 0xFF
-    shadow = back - (back >> 2 & 0x3F3F3F)
-    return jnp.where(mode == OPAQUE, front, jnp.where(mode == HALF, half, jnp.where(mode == ADDITIVE, added, shadow)))
+    """Blends packed colours, working on all three bytes at once."""
+    average = (front >> 1 & 0x7F7F7F) + (back >> 1 & 0x7F7F7F)
+    saturated_sum = (average << 1 & 0xFEFEFE) | (average >> 7 & 0x010101) * 0xFF
+    darkened = back - (back >> 2 & 0x3F3F3F)
+    blended = jnp.where(mode == TRANSLUCENT, average, jnp.where(mode == ADDITIVE, saturated_sum, darkened))
+    return jnp.where(mode == OPAQUE, front, blended)

@@ -1,4 +1,4 @@
-"""Entities as pictures that face the viewer."""
+"""Draws entities as billboards: sprites that always face the camera."""
 
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
@@ -19,199 +19,246 @@ from jaxworld.ops.indexing import take
 from jaxworld.ops.masks import any_in_batch, tree_where
 from jaxworld.ops.numerics import clip, floor_to_int, safe_divide
 from jaxworld.ops.trees import from_numpy
-from jaxworld.render.atlas import Atlas, AtlasBuilder, shade_of
+from jaxworld.render.atlas import FULLBRIGHT, Atlas, AtlasBuilder, shade_at_depth
 from jaxworld.render.camera import Camera
-from jaxworld.render.overlay import NOBODY, OPAQUE, Overlay, Strips, look_up
+from jaxworld.render.depth_buffer import BLEND_SHIFT, EMPTY, OPAQUE, DepthBuffer, Strips, rasterise
 from jaxworld.render.pictures import Picture
 
-# How many sprites of each column are done, the nearest texels' ranks, and their owners
-_Drawing = tuple[Int[Array, ""], Int[Array, "height width"], Int[Array, "height width"]]
+VIEWS = 8  # directions from which a sprite is pictured, which Doom calls rotations
+_NEAR_PLANE = 4.0  # world units; a nearer sprite is not drawn
+_GROUP_SIZE = 8  # sprites that a column draws in one iteration
+_CULLING_BANDS = 8  # the frame is split into this many bands of columns, against which entities are culled
+_INVISIBLE_VIEW = (0, 0, 1, 0.0, 0.0, 1.0, 1.0)  # the fields of `Sprites` from `start` to `scale_v`
 
-VIEWS = 8
-GLOWING = 1000.0  # a light that no distance dims
-_NEAREST = 4.0  # units; a nearer sprite is not drawn
-_GROUP = 8  # sprites that a column draws at a time
-_BANDS = 8  # of columns, against which all entities are culled first
+# The number of sprites that each column has drawn, the fragments, and their owners.
+_DrawCarry = tuple[Int[Array, ""], Int[Array, "height width"], Int[Array, "height width"]]
 
 
 class Pose(NamedTuple):
-    """How an entity looks for one tick."""
+    """One frame of a sprite's animation: how an entity looks during one tick."""
 
-    views: tuple[Picture, ...] = ()  # none, one, or VIEWS starting from the front
+    views: tuple[Picture, ...] = ()  # none if invisible, one for all directions, or VIEWS starting from the front
     scale: float = 1.0
-    bright: bool = False  # it ignores the light
-    blend: int = OPAQUE
+    bright: bool = False  # whether it is fullbright, and so ignores the light
+    blend: int = OPAQUE  # the blend mode
 
 
 class Sprites(struct.PyTreeNode):
-    pose: Int[Array, " rows"]  # for each row of the clips
-    bright: Bool[Array, " poses"]
-    blend: Int[Array, " poses"]
-    start: Int[Array, " poses*VIEWS"]  # in the atlas
-    width: Int[Array, " poses*VIEWS"]  # in texels; 0 for an invisible pose
-    height: Int[Array, " poses*VIEWS"]
-    left: Float[Array, " poses*VIEWS"]  # world units from the entity's feet to the picture's sides
-    above: Float[Array, " poses*VIEWS"]
-    scale_u: Float[Array, " poses*VIEWS"]  # texels a world unit
-    scale_v: Float[Array, " poses*VIEWS"]
-    widest: Float[Array, ""]  # the farthest that any picture reaches sideways
+    """The table of sprite frames, and of the VIEWS pictures that each frame has."""
+
+    pose: Int[Array, " clip_rows"]  # the frame that each row of the animation clips shows
+    bright: Bool[Array, " frames"]  # whether it is fullbright
+    blend: Int[Array, " frames"]  # the blend mode
+    start: Int[Array, " frames*VIEWS"]  # the atlas address
+    width: Int[Array, " frames*VIEWS"]  # texels; 0 for an invisible frame
+    height: Int[Array, " frames*VIEWS"]  # texels
+    left: Float[Array, " frames*VIEWS"]  # world units from the entity's feet to the picture's left edge
+    above: Float[Array, " frames*VIEWS"]  # world units from the entity's feet to the picture's top edge
+    scale_u: Float[Array, " frames*VIEWS"]  # texels per world unit, horizontally
+    scale_v: Float[Array, " frames*VIEWS"]  # and vertically
+    widest: Float[Array, ""]  # the farthest that any picture extends sideways from its feet, in world units
 
 
-def build_sprites(rows: Sequence[Pose], atlas: AtlasBuilder) -> Sprites:
-    poses = {id(pose): pose for pose in rows}
-    numbers = {identity: number for number, identity in enumerate(poses)}
-    table: list[tuple[float, ...]] = []
-    for pose in poses.values():
-        for view in range(VIEWS):
-            if not pose.views:
-                table.append((0, 0, 1, 0.0, 0.0, 1.0, 1.0))
-                continue
-            picture = pose.views[view % len(pose.views)]
-            scale = np.array(picture.scale) / pose.scale
-            table.append((atlas.add(picture), *picture.indices.shape[::-1], *(picture.origin / scale), *scale))
-    start, width, height, left, above, scale_u, scale_v = (np.array(column) for column in zip(*table, strict=True))
+class Billboards(NamedTuple):
+    """Sprites projected to the screen."""
+
+    left: Float[Array, " items"]  # the fractional column of the left edge
+    texels_per_column: Float[Array, " items"]
+    width: Int[Array, " items"]  # texels; 0 if the sprite is not drawn
+    light: Float[Array, " items"]  # the light level
+    strips: Strips  # for each item, the strip of its picture's first column
+
+    @property
+    def right(self) -> Float[Array, " items"]:
+        """The fractional column of the right edge."""
+        return jnp.where(self.width > 0, self.left + safe_divide(self.width, self.texels_per_column), self.left)
+
+    def strips_at(self, columns: Int[Array, "*n"]) -> Strips:
+        """Returns the strips that the billboards have in some screen columns."""
+        u = (columns.astype(float) - self.left) * self.texels_per_column
+        start = self.strips.start + floor_to_int(clip(u, 0, FAR)) * self.strips.length
+        return self.strips._replace(start=start).masked((u >= 0) & (u < self.width))
+
+    def unoccluded_strips(self, columns: Int[Array, "*n"], max_depth: Float[Array, "*n"]) -> Strips:
+        """Like `strips_at`, but drops strips beyond a column's `max_depth`. The held weapon is never dropped."""
+        strips = self.strips_at(columns)
+        return strips.masked((strips.depth < max_depth) | (strips.owner < 0))
+
+
+class VisibleSprites(NamedTuple):
+    """The sprites that survive culling. The items are the entities by slot, and then the held weapon's sprites."""
+
+    mask: Bool[Array, " items"]  # whether each item may be visible
+    # Projects some items, given their numbers and whether each exists.
+    project: Callable[[Int[Array, " group"], Bool[Array, " group"]], Billboards]
+
+
+def build_sprites(clip_rows: Sequence[Pose], atlas: AtlasBuilder) -> Sprites:
+    """Builds the sprite table from the frame of each clip row. Rows that hold the same object share an entry."""
+    frames = {id(frame): frame for frame in clip_rows}
+    frame_numbers = {identity: number for number, identity in enumerate(frames)}
+    views = [_add_view(frame, view, atlas) for frame in frames.values() for view in range(VIEWS)]
+    start, width, height, left, above, scale_u, scale_v = (np.array(column) for column in zip(*views, strict=True))
     return from_numpy(Sprites)(
-        np.array([numbers[id(pose)] for pose in rows]),
-        np.array([pose.bright for pose in poses.values()]),
-        np.array([pose.blend for pose in poses.values()]),
-        *(start, width, height, left, above, scale_u, scale_v),
+        pose=np.array([frame_numbers[id(frame)] for frame in clip_rows]),
+        bright=np.array([frame.bright for frame in frames.values()]),
+        blend=np.array([frame.blend for frame in frames.values()]),
+        start=start,
+        width=width,
+        height=height,
+        left=left,
+        above=above,
+        scale_u=scale_u,
+        scale_v=scale_v,
         widest=np.maximum(left, width / scale_u - left).max(),
     )
 
 
-class Placed(NamedTuple):
-    """Pictures placed on the screen."""
-
-    left: Float[Array, " items"]  # the column, as a fraction, at which the picture begins
-    rate: Float[Array, " items"]  # texels a column
-    width: Int[Array, " items"]
-    light: Float[Array, " items"]
-    strips: Strips  # one for each item, of the picture's first column
-
-    @property
-    def right(self) -> Float[Array, " items"]:
-        """The column, as a fraction, at which the picture ends."""
-        return jnp.where(self.width > 0, self.left + safe_divide(self.width, self.rate), self.left)
-
-    def strips_at(self, columns: Int[Array, "*n"]) -> Strips:
-        """What the pictures show in some columns."""
-        u = (columns.astype(float) - self.left) * self.rate
-        start = self.strips.start + floor_to_int(clip(u, 0, FAR)) * self.strips.length
-        return self.strips._replace(start=jnp.where((u >= 0) & (u < self.width), start, -1))
-
-    def strips_before(self, columns: Int[Array, "*n"], reach: Float[Array, "*n"]) -> Strips:
-        """`strips_at`, without those beyond a column's `reach`. The terrain hides nothing as near as the weapon."""
-        strips = self.strips_at(columns)
-        seen = (strips.depth < reach) | (strips.owner < 0)
-        return strips._replace(start=jnp.where(seen, strips.start, -1))
+def _add_view(frame: Pose, view: int, atlas: AtlasBuilder) -> tuple[float, ...]:
+    """Adds one view of a frame to the atlas, and returns its fields of `Sprites` from `start` to `scale_v`."""
+    if not frame.views:
+        return _INVISIBLE_VIEW
+    picture = frame.views[view % len(frame.views)]
+    height, width = picture.indices.shape
+    scale = np.array(picture.scale) / frame.scale
+    left, above = picture.origin / scale
+    return atlas.add(picture), width, height, left, above, *scale
 
 
-class InView(NamedTuple):
-    """The items that a frame may show: the entities by slot, and then what the player holds."""
-
-    flags: Bool[Array, " items"]
-    place: Callable[[Int[Array, " some"], Bool[Array, " some"]], Placed]  # takes items, and whether each exists
-
-
-def without_own_body(state: State, player: Int[Array, ""] | int) -> State:
+def hide_player(state: State, player: Int[Array, ""] | int) -> State:
+    """Deactivates a player's entity, so that the player's own view does not show it."""
     active = state.entities.active
     return state.replace(entities=state.entities.replace(active=active & (jnp.arange(len(active)) != player)))
 
 
-def place_entities(
+def project_entities(
     sprites: Sprites,
     kinds: Kinds,
     state: State,
-    light_of_cell: Callable[[Array], Array],
+    cell_light: Callable[[Array], Array],
     camera: Camera,
     slots: Int[Array, " items"],
     exists: Bool[Array, " items"],
     rounded: bool,
-) -> Placed:
-    """A strip's owner is the entity's slot. `rounded` puts the sides on whole pixels, as the game does."""
+) -> Billboards:
+    """Projects the entities in some slots to the screen. The owner of each strip is the entity's slot.
+
+    Args:
+        cell_light: Returns the light level in terrain cells.
+        exists: Whether to draw each entity.
+        rounded: Whether to put the left and right edges on whole pixels, as Doom does.
+    """
     entities = state.entities
     x, y, z = (take(entities.position, (slots, axis)) for axis in range(3))
-    depth, right, z = camera.anchor(jnp.stack([x, y, z]).T, take(kinds.height, take(entities.kind, slots)))
-    exists, depth = exists & (depth >= _NEAREST), jnp.maximum(depth, _NEAREST)
-    clip = clip_of(take(entities.kind, slots), take(entities.activity, slots))
-    pose = take(sprites.pose, kinds.clips.row(clip, state.tick - 1 - take(entities.since, slots)))
-    turns = (bearing_of(*lax.stop_gradient((x - camera.x, y - camera.y))) - take(entities.yaw, slots)) / (2 * jnp.pi)
-    view = pose * VIEWS + jnp.floor(turns * VIEWS + (VIEWS + 1) / 2).astype(jnp.int32) % VIEWS
-    top = camera.row_of(z + take(sprites.above, view), depth)
-    rate, height = depth * take(sprites.scale_v, view) / camera.focal_y, take(sprites.height, view)
-    light = jnp.where(take(sprites.bright, pose), GLOWING, light_of_cell(take(entities.cell, slots)) + camera.glare)
-    style = take(sprites.blend, pose) << 5 | shade_of(light, depth)
-    width, start = take(sprites.width, view), right - take(sprites.left, view)
-    sides = start, start + width / take(sprites.scale_u, view)
-    left, end = (camera.column_of(side, depth, rounded) for side in sides)
-    return Placed(
-        left=left,
-        rate=safe_divide(width, end - left),
-        width=jnp.where(exists & (end > left), width, 0),
+    position = jnp.stack([x, y, z]).T
+    depth, right, feet_z = camera.locate_billboard(position, take(kinds.height, take(entities.kind, slots)))
+    exists = exists & (depth >= _NEAR_PLANE)
+    depth = jnp.maximum(depth, _NEAR_PLANE)
+
+    # The animation chooses the frame, and the direction from which the camera sees the entity chooses the view.
+    animation = clip_of(take(entities.kind, slots), take(entities.activity, slots))
+    frame = take(sprites.pose, kinds.clips.row(animation, state.tick - 1 - take(entities.since, slots)))
+    bearing = bearing_of(*lax.stop_gradient((x - camera.x, y - camera.y)))
+    turns = (bearing - take(entities.yaw, slots)) / (2 * jnp.pi)
+    view = frame * VIEWS + jnp.floor(turns * VIEWS + (VIEWS + 1) / 2).astype(jnp.int32) % VIEWS
+
+    top = camera.row_of(feet_z + take(sprites.above, view), depth)
+    texels_per_row = depth * take(sprites.scale_v, view) / camera.focal_y
+    height = take(sprites.height, view)
+
+    is_fullbright = take(sprites.bright, frame)
+    light = jnp.where(is_fullbright, FULLBRIGHT, cell_light(take(entities.cell, slots)) + camera.extra_light)
+    style = take(sprites.blend, frame) << BLEND_SHIFT | shade_at_depth(light, depth)
+
+    width = take(sprites.width, view)
+    left_edge = right - take(sprites.left, view)
+    right_edge = left_edge + width / take(sprites.scale_u, view)
+    left_column = camera.column_of(left_edge, depth, rounded)
+    right_column = camera.column_of(right_edge, depth, rounded)
+    return Billboards(
+        left=left_column,
+        texels_per_column=safe_divide(width, right_column - left_column),
+        width=jnp.where(exists & (right_column > left_column), width, 0),
         light=light,
-        strips=Strips(depth, top, top + height / rate, top, rate, take(sprites.start, view), height, style, slots),
+        strips=Strips(
+            depth=depth,
+            top=top,
+            bottom=top + height / texels_per_row,
+            origin=top,
+            texels_per_row=texels_per_row,
+            start=take(sprites.start, view),
+            length=height,
+            style=style,
+            owner=slots,
+        ),
     )
 
 
-def find_in_view(
+def cull_sprites(
     sprites: Sprites,
     kinds: Kinds,
     state: State,
-    light_of_cell: Callable[[Array], Array],
+    cell_light: Callable[[Array], Array],
     camera: Camera,
-    reach: Float[Array, " width"],
-    held: Placed | None,
-) -> InView:
-    """What is `held`, and every entity that may be nearer than a column's `reach`."""
+    max_depth: Float[Array, " width"],
+    weapon: Billboards | None,
+) -> VisibleSprites:
+    """Keeps the held `weapon`, and each entity that may be in the view and nearer than a column's `max_depth`."""
     entities = state.entities
-    depth, right = camera.anchor(entities.position, take(kinds.height, entities.kind))[:2]
-    band = -(-camera.width // _BANDS)
-    band_reach = jnp.pad(reach, (0, band * _BANDS - camera.width)).reshape(_BANDS, band).max(1)
-    seen = jnp.zeros(depth.shape, bool)
-    for index in range(_BANDS):
-        low, high = ((column - camera.centre) / camera.focal_x for column in (index * band, (index + 1) * band))
-        seen |= (
-            (depth < band_reach[index])
-            & (right + sprites.widest > low * depth)
-            & (right - sprites.widest < high * depth)
+    depth, right, _ = camera.locate_billboard(entities.position, take(kinds.height, entities.kind))
+    band_width = -(-camera.width // _CULLING_BANDS)
+    padded_max_depth = jnp.pad(max_depth, (0, band_width * _CULLING_BANDS - camera.width))
+    band_max_depth = padded_max_depth.reshape(_CULLING_BANDS, band_width).max(1)
+    mask = jnp.zeros(depth.shape, bool)
+    for band in range(_CULLING_BANDS):
+        left_slope = (band * band_width - camera.centre) / camera.focal_x
+        right_slope = ((band + 1) * band_width - camera.centre) / camera.focal_x
+        mask |= (
+            (depth < band_max_depth[band])
+            & (right + sprites.widest > left_slope * depth)
+            & (right - sprites.widest < right_slope * depth)
         )
-    seen &= entities.active & (depth >= _NEAREST)
-    slots = len(seen)
-    wanted = seen if held is None else jnp.append(seen, held.width > 0)
+    mask &= entities.active & (depth >= _NEAR_PLANE)
+    slot_count = len(mask)
+    if weapon is not None:
+        mask = jnp.append(mask, weapon.width > 0)
 
-    def place(items: Int[Array, " group"], exists: Bool[Array, " group"]) -> Placed:
-        placed = place_entities(
-            sprites, kinds, state, light_of_cell, camera, jnp.minimum(items, slots - 1), exists, True
-        )
-        if held is not None:
-            placed = tree_where(
-                items >= slots, jax.tree.map(lambda field: take(field, jnp.maximum(items - slots, 0)), held), placed
-            )
-        return placed
+    def project(items: Int[Array, " group"], exists: Bool[Array, " group"]) -> Billboards:
+        slots = jnp.minimum(items, slot_count - 1)
+        billboards = project_entities(sprites, kinds, state, cell_light, camera, slots, exists, rounded=True)
+        if weapon is None:
+            return billboards
+        is_weapon = items >= slot_count
+        weapon_billboards = jax.tree.map(lambda field: take(field, jnp.maximum(items - slot_count, 0)), weapon)
+        return tree_where(is_weapon, weapon_billboards, billboards)
 
-    return InView(wanted, place)
+    return VisibleSprites(mask, project)
 
 
-def draw_columns(
-    camera: Camera, atlas: Atlas, in_view: InView, reach: Float[Array, " width"], overlay: Overlay
-) -> tuple[Overlay, Int[Array, "height width"]]:
-    """Each column draws the sprites that cover it, a few at a time. Also returns each pixel's owner."""
-    placed = in_view.place(jnp.arange(len(in_view.flags), dtype=jnp.int32), in_view.flags)
+def draw_sprites(
+    camera: Camera, atlas: Atlas, visible: VisibleSprites, max_depth: Float[Array, " width"], buffer: DepthBuffer
+) -> tuple[DepthBuffer, Int[Array, "height width"]]:
+    """Draws sprites for the array renderer. Each column draws the sprites that cover it, a group at a time.
+
+    Returns:
+        The depth buffer, and the owner of each pixel.
+    """
+    item_count = len(visible.mask)
+    billboards = visible.project(jnp.arange(item_count, dtype=jnp.int32), visible.mask)
     columns = jnp.arange(camera.width, dtype=jnp.int32)
-    covers = jax.vmap(placed.strips_before)(columns, reach).start >= 0  # [width, items]
-    group = jnp.arange(min(_GROUP, len(in_view.flags)), dtype=jnp.int32)
+    coverage = jax.vmap(billboards.unoccluded_strips)(columns, max_depth).start >= 0  # [width, items]
+    group = jnp.arange(min(_GROUP_SIZE, item_count), dtype=jnp.int32)
 
-    def draw_group(carry: _Drawing) -> _Drawing:
-        done, ranks, owners = carry
-        items, exists = jax.vmap(nth_true, (0, None), 1)(covers, done + group)  # [group, width]
-        strips = jax.tree.map(lambda field: take(field, items), placed).strips_at(columns[None])
-        strips = strips._replace(start=jnp.where(exists, strips.start, -1))
-        found = look_up(atlas, Strips(*(field[:, None] for field in strips)), camera.rows[None])
-        nearest = jnp.min(found, axis=0)
-        owner = take(strips.owner, (jnp.argmin(found, axis=0), columns[None]))
-        return done + len(group), jnp.minimum(ranks, nearest), jnp.where(nearest < ranks, owner, owners)
+    def draw_group(carry: _DrawCarry) -> _DrawCarry:
+        drawn, fragments, owners = carry
+        items, exists = jax.vmap(nth_true, (0, None), 1)(coverage, drawn + group)  # [group, width]
+        strips = jax.tree.map(lambda field: take(field, items), billboards).strips_at(columns[None]).masked(exists)
+        candidates = rasterise(atlas, Strips(*(field[:, None] for field in strips)), camera.rows[None])
+        nearest = jnp.min(candidates, axis=0)
+        owner = take(strips.owner, (jnp.argmin(candidates, axis=0), columns[None]))
+        return drawn + len(group), jnp.minimum(fragments, nearest), jnp.where(nearest < fragments, owner, owners)
 
-    counts = jnp.sum(covers, axis=1, dtype=jnp.int32)
-    first = jnp.int32(0), overlay.rank, jnp.full_like(overlay.rank, NOBODY)
-    _, ranks, owners = lax.while_loop(lambda carry: any_in_batch(carry[0] < counts), draw_group, first)
-    return Overlay(ranks), owners
+    counts = jnp.sum(coverage, axis=1, dtype=jnp.int32)
+    initial = (jnp.int32(0), buffer.fragments, jnp.full_like(buffer.fragments, EMPTY))
+    _, fragments, owners = lax.while_loop(lambda carry: any_in_batch(carry[0] < counts), draw_group, initial)
+    return DepthBuffer(fragments), owners

@@ -1,4 +1,4 @@
-"""The map view: a whole level from above."""
+"""The map view: a whole level from above, with a marker for each entity."""
 
 from collections.abc import Callable
 from typing import NamedTuple
@@ -13,11 +13,15 @@ from jaxworld.core.state import State
 from jaxworld.core.world import World
 from jaxworld.ops.indexing import take
 
-_MARGIN = 1.06
-_OUTSIDE, _WALL, _SHUT = (18, 18, 24), (235, 235, 235), (190, 150, 60)
-_LOW, _HIGH = (52, 66, 92), (132, 150, 160)  # floors, shaded by their height over the first player's
-_HEIGHT_RANGE = 96.0
-_MARKERS = {
+_MARGIN = 1.06  # the size of the view over that of the level
+_OUTSIDE_COLOUR = (18, 18, 24)
+_WALL_COLOUR = (235, 235, 235)
+_CLOSED_COLOUR = (190, 150, 60)
+# A floor's colour lies between these two, by its height relative to the first player's floor.
+_LOW_FLOOR_COLOUR = (52, 66, 92)
+_HIGH_FLOOR_COLOUR = (132, 150, 160)
+_HEIGHT_SCALE = 96.0  # world units
+_MARKER_COLOURS = {
     Semantic.PLAYER: (255, 255, 255),
     Semantic.MONSTER: (240, 60, 50),
     Semantic.CORPSE: (110, 40, 40),
@@ -30,58 +34,78 @@ _MARKERS = {
     Semantic.POWERUP: (170, 110, 255),
     Semantic.GOAL: (70, 255, 90),
 }
-_OTHER_MARKER = (30, 34, 40)
+_DEFAULT_MARKER_COLOUR = (30, 34, 40)
+
+_Image = Float[Array, "height width 3"]  # from 0 to 255
 
 
-class Survey(NamedTuple):
-    """The terrain at each pixel."""
+class MapSamples(NamedTuple):
+    """The terrain under each pixel of the map view."""
 
-    floor: Float[Array, "height width"]
-    shut: Bool[Array, "height width"]
-    inside: Bool[Array, "height width"]
+    floor: Float[Array, "height width"]  # its height, in world units
+    closed: Bool[Array, "height width"]  # whether the ceiling meets the floor, as in a closed door
+    inside: Bool[Array, "height width"]  # whether the pixel is in the level
 
 
 def framing(world: World, state: State, resolution: tuple[int, int]) -> tuple[Float[Array, "2"], Float[Array, ""]]:
-    """The point in the middle of the map, and the side of a pixel, in world units."""
+    """Fits the level into the map view. Returns the point at its centre and the side of a pixel, in world units."""
     low, high = world.terrain.bounds(state.terrain)
-    return (low + high) / 2, _MARGIN * jnp.max((high - low) / jnp.array(resolution[::-1], float))
+    centre = (low + high) / 2
+    pixel_size = _MARGIN * jnp.max((high - low) / jnp.array(resolution[::-1], float))
+    return centre, pixel_size
 
 
 def draw_top_down(
     world: World,
     state: State,
-    classes: Int[Array, " slots"],
-    survey: Callable[[Array, Array], Survey],
+    semantic_classes: Int[Array, " slots"],
+    sample_terrain: Callable[[Array, Array], MapSamples],
     resolution: tuple[int, int],
 ) -> UInt8[Array, "height width 3"]:
-    kinds, players = world.kinds, world.seats
+    """Draws the map view, with north up. Players are arrows, and other entities are discs.
+
+    Args:
+        semantic_classes: Each entity's class, which chooses the colour of its marker.
+        sample_terrain: Returns the terrain at the world x and y of each pixel.
+    """
     height, width = resolution
-    centre, pixel = framing(world, state, resolution)
+    centre, pixel_size = framing(world, state, resolution)
     rows, columns = jnp.indices(resolution)
-    x = centre[0] + (columns + 0.5 - width / 2) * pixel
-    y = centre[1] - (rows + 0.5 - height / 2) * pixel
-    floor, shut, is_inside = survey(x, y)
+    x = centre[0] + (columns + 0.5 - width / 2) * pixel_size
+    y = centre[1] - (rows + 0.5 - height / 2) * pixel_size
     entities = state.entities
+    image = _draw_terrain(sample_terrain(x, y), entities.floor[0])
+    colours = np.array([_MARKER_COLOURS.get(semantic, _DEFAULT_MARKER_COLOUR) for semantic in Semantic])
 
-    def paint(image: Array, where: Array, colour: Array | tuple[int, int, int]) -> Array:
-        return jnp.where(where[..., None], jnp.asarray(colour, float)[None, None], image)
+    def draw_marker(image: _Image, slot: Int[Array, ""]) -> tuple[_Image, None]:
+        dx = x - entities.position[slot, 0]
+        dy = y - entities.position[slot, 1]
+        is_player = slot < world.seats
+        min_radius = jnp.where(is_player, 2.5, 1.0) * pixel_size
+        radius = jnp.maximum(take(world.kinds.radius, entities.kind[slot]), min_radius)
+        cos = jnp.cos(entities.yaw[slot])
+        sin = jnp.sin(entities.yaw[slot])
+        ahead = dx * cos + dy * sin
+        sideways = jnp.abs(dx * sin - dy * cos)
+        arrow = (ahead > -radius) & (3 * sideways < 2 * radius - ahead)
+        disc = dx**2 + dy**2 < radius**2
+        marker = jnp.where(is_player, arrow, disc) & entities.active[slot]
+        return _fill(image, marker, take(colours, semantic_classes[slot])), None
 
-    rise = 0.5 + 0.5 * jnp.tanh((floor - entities.floor[0]) / _HEIGHT_RANGE)[..., None]
-    image = (1 - rise) * jnp.array([[_LOW]]) + rise * jnp.array([[_HIGH]])
-    image = paint(paint(image, shut, _SHUT), ~is_inside, _OUTSIDE)
-    inside = jnp.pad(is_inside, 1)
-    beside = inside[:-2, 1:-1] | inside[2:, 1:-1] | inside[1:-1, :-2] | inside[1:-1, 2:]
-    image = paint(image, ~is_inside & beside, _WALL)
+    # Players have the first slots, so in reverse they are drawn on top.
+    image, _ = lax.scan(draw_marker, image, jnp.arange(len(semantic_classes)), reverse=True)
+    return image.astype(jnp.uint8)
 
-    colours = np.array([_MARKERS.get(semantic, _OTHER_MARKER) for semantic in Semantic])
 
-    def mark(image: Array, slot: Int[Array, ""]) -> tuple[Array, None]:
-        to_x, to_y = x - entities.position[slot, 0], y - entities.position[slot, 1]
-        radius = jnp.maximum(take(kinds.radius, entities.kind[slot]), jnp.where(slot < players, 2.5, 1.0) * pixel)
-        cos, sin = jnp.cos(entities.yaw[slot]), jnp.sin(entities.yaw[slot])
-        ahead, aside = to_x * cos + to_y * sin, jnp.abs(to_x * sin - to_y * cos)
-        arrow = (ahead > -radius) & (3 * aside < 2 * radius - ahead)
-        shape = jnp.where(slot < players, arrow, to_x**2 + to_y**2 < radius**2)
-        return paint(image, shape & entities.active[slot], take(colours, classes[slot])), None
+def _draw_terrain(samples: MapSamples, reference_floor: Float[Array, ""]) -> _Image:
+    elevation = 0.5 + 0.5 * jnp.tanh((samples.floor - reference_floor) / _HEIGHT_SCALE)[..., None]
+    image = (1 - elevation) * jnp.array([[_LOW_FLOOR_COLOUR]]) + elevation * jnp.array([[_HIGH_FLOOR_COLOUR]])
+    image = _fill(image, samples.closed, _CLOSED_COLOUR)
+    image = _fill(image, ~samples.inside, _OUTSIDE_COLOUR)
+    padded = jnp.pad(samples.inside, 1)
+    borders_level = padded[:-2, 1:-1] | padded[2:, 1:-1] | padded[1:-1, :-2] | padded[1:-1, 2:]
+    return _fill(image, ~samples.inside & borders_level, _WALL_COLOUR)
 
-    return lax.scan(mark, image, jnp.arange(len(classes)), reverse=True)[0].astype(jnp.uint8)
+
+def _fill(image: _Image, mask: Bool[Array, "height width"], colour: Array | tuple[int, int, int]) -> _Image:
+    return jnp.where(mask[..., None], jnp.asarray(colour, float)[None, None], image)

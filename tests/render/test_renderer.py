@@ -1,3 +1,6 @@
+"""Ordinary frames and the map view, against the geometry of a small level."""
+
+import chex
 import jax
 import numpy as np
 import pytest
@@ -6,7 +9,7 @@ import jaxworld as jw
 from jaxworld.core.frame import FAR
 
 KEY = jax.random.key(0)
-SIZE = (120, 160)
+RESOLUTION = (120, 160)
 YARD = '''
 [terrain]
 grid = """
@@ -46,14 +49,14 @@ at = [416, 160]
 
 @pytest.fixture(scope="module")
 def yard(world_from):
-    world = world_from(YARD, resolution=SIZE)
+    world = world_from(YARD, resolution=RESOLUTION)
     return world, world.reset(KEY)
 
 
 def test_depth_is_along_the_view_axis(yard):
     world, state = yard
     frame = world.render(world.place(state, x=100, y=160, yaw=np.pi))
-    assert frame.rgb.shape == (*SIZE, 3)
+    chex.assert_shape(frame.rgb, (*RESOLUTION, 3))
     assert frame.rgb.dtype == np.uint8
     np.testing.assert_allclose(frame.depth[59, 10:150], 100, rtol=1e-4)
     assert (frame.semantic[59] == jw.Semantic.WALL).all()
@@ -88,8 +91,8 @@ def test_an_entity_looks_different_from_behind(yard):
 def test_no_sprite_is_dropped_however_many_are_in_view(yard):
     world, state = yard
     dust = np.flatnonzero(state.entities.kind == world.kinds.index("dust"))
-    for place, slot in enumerate(dust):
-        state = world.place(state, x=90, y=115 + 10 * (place % 10), z=20 + 10 * (place // 10), yaw=0, entity=slot)
+    for index, slot in enumerate(dust):
+        state = world.place(state, x=90, y=115 + 10 * (index % 10), z=20 + 10 * (index // 10), yaw=0, entity=slot)
     assert len(dust) == 50
     assert set(state.entities.id[dust].tolist()) <= set(np.unique(world.render(state).instance))
 
@@ -97,11 +100,11 @@ def test_no_sprite_is_dropped_however_many_are_in_view(yard):
 def test_a_batch_draws_what_each_world_draws_alone(yard):
     world, state = yard
     states = jax.vmap(lambda yaw: world.place(state, x=300, y=100, yaw=yaw))(np.arange(4.0))
-    together = jax.vmap(world.render)(states)
+    batched = jax.vmap(world.render)(states)
     for index in range(4):
         alone = world.render(jax.tree.map(lambda field, index=index: field[index], states))
-        assert (together.rgb[index] == alone.rgb).mean() > 0.995
-        assert (together.instance[index] == alone.instance).mean() > 0.999
+        assert (batched.rgb[index] == alone.rgb).mean() > 0.995
+        assert (batched.instance[index] == alone.instance).mean() > 0.999
 
 
 def test_resolution_changes_the_sampling_and_not_the_view(yard, world_from):
@@ -128,10 +131,11 @@ def test_a_level_is_the_same_alone_and_among_others():
     assert (alone.render(alone.reset(KEY)).rgb != among.render(among.reset(KEY, level=8)).rgb).mean() > 0.3
 
 
-def test_a_pool_draws_new_textures_at_each_reset():
+def test_domain_randomisation_draws_new_textures_at_each_reset():
     world = jw.make("maze", textures=range(40), resolution=(24, 32))
     first = world.reset(KEY)
     second = first.replace(terrain=world.reset(jax.random.key(1)).terrain)
-    frames = world.render(first), world.render(second)
-    assert (frames[0].rgb != frames[1].rgb).mean() > 0.3
-    np.testing.assert_array_equal(frames[0].depth, frames[1].depth)
+    first_frame = world.render(first)
+    second_frame = world.render(second)
+    assert (first_frame.rgb != second_frame.rgb).mean() > 0.3
+    chex.assert_trees_all_equal(first_frame.depth, second_frame.depth)

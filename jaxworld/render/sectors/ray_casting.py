@@ -1,4 +1,8 @@
-"""Finds the face that each pixel shows, with one ray over the floor plan for each column."""
+"""Ray casting for the array renderer: finds the face that each pixel shows, with one ray for each screen column.
+
+As in Doom, a column keeps a window of open rows. Each face that its ray crosses, from front to back, covers some rows
+at the top and at the bottom of the window, until it closes.
+"""
 
 from typing import Any, NamedTuple
 
@@ -10,130 +14,168 @@ from jaxworld.core.frame import FAR
 from jaxworld.ops.indexing import take
 from jaxworld.ops.masks import any_in_batch
 from jaxworld.ops.numerics import clip
-from jaxworld.render.atlas import Atlas, shade_of, wrap
+from jaxworld.render.atlas import Atlas, shade_at_depth, wrap_texel
 from jaxworld.render.camera import Camera
-from jaxworld.render.overlay import SCREEN_OWNER, Strips, first_pixel
-from jaxworld.render.sectors.surfaces import OPEN_SKY, PARTS, SCREEN, SCREENED, Paint, Surfaces
+from jaxworld.render.depth_buffer import MID_TEXTURE_OWNER, Strips, first_pixel
+from jaxworld.render.sectors.surfaces import HAS_MID_TEXTURE, MID_TEXTURE, OPEN_SKY, PARTS, Paint, Surfaces
 from jaxworld.terrain.sectors.terrain import VOID, SectorTerrain
 
-NEAREST = 0.05  # units; no face is nearer
+MIN_DEPTH = 0.05  # world units; a nearer face is drawn at this depth
 
-_BLOCK = 8  # faces looked at between two passes over the pixels
-_HOPS = 2  # edges crossed in search of each
+_BLOCK_SIZE = 8  # faces that are collected between two passes over the pixels
+_EDGES_PER_FACE = 2  # edges that a ray may cross in search of each of them
+
+# Rays over the floor plan: the x and y of their origin, and of their directions per unit of depth.
+Rays2D = tuple[Array, Array, Array, Array]
 
 
-class Columns(NamedTuple):
-    """Rows and face numbers have 16 bits where they can, which halves the cost of a pass over the pixels."""
+class ColumnHits(NamedTuple):
+    """What the rays have hit. Rows and faces have 16 bits if they fit, which halves the cost of a pass over pixels."""
 
-    hit: UInt[Array, "height width"]  # 2 * face + 1 on the face's walls; 2 * face on the flats before it
-    top: Int[Array, " width"]  # the rows from `top` up to `bottom` are still open
-    bottom: Int[Array, " width"]  # in the end the two are equal, with ceilings and upper walls above them
-    reach: Float[Array, " width"]  # the depth of the last face seen; 0 outside the level
-    overlay: Any  # an Overlay or Layers, with the see-through walls drawn in
+    hit: UInt[Array, "height width"]  # 2 * face + 1 on a face's walls, and 2 * face on the flats in front of it
+    # The rows from `top` up to `bottom` are open. In the end the two are equal, with ceilings and upper walls above.
+    top: Int[Array, " width"]
+    bottom: Int[Array, " width"]
+    max_depth: Float[Array, " width"]  # the depth of the last visible face; 0 if the camera is outside the level
+    mid_textures: Any  # a DepthBuffer, or the Layers of a smooth frame
 
 
 def cast_columns(
-    terrain: SectorTerrain, surfaces: Surfaces, atlas: Atlas, camera: Camera, cell: Int[Array, ""], overlay: Any
-) -> Columns:
-    """Walks until every column is closed, so no ray is ever cut short."""
+    terrain: SectorTerrain, surfaces: Surfaces, atlas: Atlas, camera: Camera, cell: Int[Array, ""], buffer: Any
+) -> ColumnHits:
+    """Walks each column's ray through the mesh until every column is closed, so that no ray is cut short.
+
+    Args:
+        cell: The triangle that holds the camera.
+        buffer: An empty DepthBuffer or Layers, into which mid textures are drawn.
+    """
     edges = terrain.edges
-    line = camera.x, camera.y, *camera.rays()
+    rays = (camera.x, camera.y, *camera.column_rays())
 
-    def walk_block(carry: tuple[Array, Array, Columns]) -> tuple[Array, Array, Columns]:
-        count, edge, columns = carry
+    def walk_block(carry: tuple[Array, Array, ColumnHits]) -> tuple[Array, Array, ColumnHits]:
+        steps, edge, hits = carry
         crossed = []
-        for _ in range(_BLOCK):
-            for _ in range(_HOPS - 1):
-                edge = jnp.where(edge < edges.faces, edge, edges.next(edge, *line))
+        for _ in range(_BLOCK_SIZE):
+            for _ in range(_EDGES_PER_FACE - 1):
+                edge = jnp.where(edge < edges.faces, edge, edges.next(edge, *rays))
             crossed.append(edge)
-            edge = edges.next(edge, *line)
-        return count + _BLOCK, edge, _narrow(terrain, surfaces, atlas, camera, line, jnp.stack(crossed), columns)
+            edge = edges.next(edge, *rays)
+        return (
+            steps + _BLOCK_SIZE,
+            edge,
+            _clip_columns(terrain, surfaces, atlas, camera, rays, jnp.stack(crossed), hits),
+        )
 
-    def is_open(carry: tuple[Array, Array, Columns]) -> Array:
-        return any_in_batch(carry[2].top < carry[2].bottom) & (carry[0] < edges.longest_walk)
+    def any_open(carry: tuple[Array, Array, ColumnHits]) -> Array:
+        steps, _, hits = carry
+        return any_in_batch(hits.top < hits.bottom) & (steps < edges.longest_walk)
 
     top = jnp.zeros(camera.width, jnp.int16)
     bottom = top + jnp.where(take(terrain.cell_sector, cell) == VOID, 0, camera.height).astype(top.dtype)
-    hit = camera.blank(jnp.zeros((), jnp.uint16 if edges.faces < 2**15 else jnp.uint32))
-    columns = Columns(hit, top, bottom, jnp.zeros(camera.width), overlay)
-    return lax.while_loop(is_open, walk_block, (jnp.int32(0), edges.first(cell, *line), columns))[2]
+    hit = camera.full_image(jnp.zeros((), jnp.uint16 if edges.faces < 2**15 else jnp.uint32))
+    hits = ColumnHits(hit, top, bottom, jnp.zeros(camera.width), buffer)
+    _, _, hits = lax.while_loop(any_open, walk_block, (jnp.int32(0), edges.first(cell, *rays), hits))
+    return hits
 
 
-def _narrow(
+def _clip_columns(
     terrain: SectorTerrain,
     surfaces: Surfaces,
     atlas: Atlas,
     camera: Camera,
-    line: tuple[Array, ...],
+    rays: Rays2D,
     crossed: Int[Array, "block width"],
-    columns: Columns,
-) -> Columns:
-    """Each face in turn takes the open rows that its flats and walls cover."""
+    hits: ColumnHits,
+) -> ColumnHits:
+    """Lets each face among the `crossed` edges, in order, take the open rows that its flats and walls cover."""
     is_face = crossed < terrain.edges.faces
     face = jnp.where(is_face, crossed, 0)
-    traits = take(surfaces.traits, face)
-    depth, above, below = face_rows(terrain, surfaces, camera, (*line[:2], line[2][None], line[3][None]), face)
-    above = [jnp.where(is_face, row, 0).astype(jnp.int16) for row in above]
-    below = [jnp.where(is_face, row, camera.height).astype(jnp.int16) for row in below]
-    hit, top, bottom, reach, overlay = columns
-    rows, marks = camera.rows.astype(jnp.int16), (2 * face).astype(hit.dtype)
-    screened = jnp.zeros(camera.width, jnp.uint32)
-    for at in range(len(crossed)):
-        reach = jnp.where(is_face[at] & (top < bottom), depth[at], reach)
+    flags = take(surfaces.traits, face)
+    x, y, dx, dy = rays
+    depth, ceiling_rows, floor_rows = project_face(terrain, surfaces, camera, (x, y, dx[None], dy[None]), face)
+    ceiling_rows = [jnp.where(is_face, row, 0).astype(jnp.int16) for row in ceiling_rows]
+    floor_rows = [jnp.where(is_face, row, camera.height).astype(jnp.int16) for row in floor_rows]
+
+    hit, top, bottom, max_depth, mid_textures = hits
+    rows = camera.rows.astype(jnp.int16)
+    flat_hits = (2 * face).astype(hit.dtype)
+    mid_texture_bits = jnp.zeros(camera.width, jnp.uint32)
+    for index in range(len(crossed)):
+        max_depth = jnp.where(is_face[index] & (top < bottom), depth[index], max_depth)
+        # All open rows are marked. Those that stay open are overwritten by what lies behind.
         for is_wall in range(2):
-            hit = jnp.where((rows >= top[None]) & (rows < bottom[None]), marks[at, None] + is_wall, hit)
-            top = jnp.clip(above[is_wall][at], top, bottom)
-            bottom = jnp.clip(below[is_wall][at], top, bottom)
-        screened |= (is_face[at] & (traits[at] & SCREENED != 0) & (top < bottom)).astype(jnp.uint32) << at
+            hit = jnp.where((rows >= top[None]) & (rows < bottom[None]), flat_hits[index, None] + is_wall, hit)
+            top = jnp.clip(ceiling_rows[is_wall][index], top, bottom)
+            bottom = jnp.clip(floor_rows[is_wall][index], top, bottom)
+        shows_mid_texture = is_face[index] & (flags[index] & HAS_MID_TEXTURE != 0) & (top < bottom)
+        mid_texture_bits |= shows_mid_texture.astype(jnp.uint32) << index
+
+    def mid_texture_strips(index: Int[Array, " width"]) -> Strips:
+        column_face = take(face, (index, jnp.arange(camera.width)))
+        strips, _, _ = project_mid_texture(terrain, surfaces, camera, rays, column_face)
+        return strips
 
     if surfaces.screens is not None:
-        overlay = overlay.draw_layers(
-            camera,
-            atlas,
-            screened,
-            lambda at: hang_screen(terrain, surfaces, camera, line, take(face, (at, jnp.arange(camera.width))))[0],
-        )
-    return Columns(hit, top, bottom, reach, overlay)
+        mid_textures = mid_textures.draw_items(camera, atlas, mid_texture_bits, mid_texture_strips)
+    return ColumnHits(hit, top, bottom, max_depth, mid_textures)
 
 
-def face_rows(
-    terrain: SectorTerrain, surfaces: Surfaces, camera: Camera, line: tuple[Array, ...], face: Int[Array, "*#n"]
+def project_face(
+    terrain: SectorTerrain, surfaces: Surfaces, camera: Camera, rays: Rays2D, face: Int[Array, "*#n"]
 ) -> tuple[Float[Array, "*n"], list[Int[Array, "*n"]], list[Int[Array, "*n"]]]:
-    """A face's depth, the first rows under its near and far ceilings, and those under its near and far floors."""
-    depth = jnp.maximum(terrain.edges.plane_of(face).distance(*line), NEAREST)
-    (near_floor, near_ceiling), (far_floor, far_ceiling) = map(terrain.span, terrain.edges.sectors(face))
+    """Projects a face into the columns whose rays cross it.
 
-    def first_row_under(z: Float[Array, "*#n"]) -> Int[Array, "*n"]:
+    Returns:
+        Its depth, the first rows below its near and far ceilings, and the first rows below its near and far floors.
+    """
+    depth = jnp.maximum(terrain.edges.plane_of(face).distance(*rays), MIN_DEPTH)
+    near_sector, far_sector = terrain.edges.sectors(face)
+    near_floor, near_ceiling = terrain.span(near_sector)
+    far_floor, far_ceiling = terrain.span(far_sector)
+
+    def first_row_below(z: Float[Array, "*#n"]) -> Int[Array, "*n"]:
         return first_pixel(camera.row_of(z, depth), camera.height)
 
-    # Open sky clips nothing, unless the sector beyond is shut.
-    roofed = (take(surfaces.traits, face) & OPEN_SKY == 0) | (far_ceiling <= jnp.maximum(near_floor, far_floor))
-    above = [jnp.where(roofed, first_row_under(z), 0) for z in (near_ceiling, far_ceiling)]
-    return depth, above, [first_row_under(z) for z in (near_floor, far_floor)]
+    # Ceilings that are both sky clip nothing, unless the far sector is closed.
+    ceilings_clip = (take(surfaces.traits, face) & OPEN_SKY == 0) | (far_ceiling <= jnp.maximum(near_floor, far_floor))
+    ceiling_rows = [jnp.where(ceilings_clip, first_row_below(z), 0) for z in (near_ceiling, far_ceiling)]
+    floor_rows = [first_row_below(z) for z in (near_floor, far_floor)]
+    return depth, ceiling_rows, floor_rows
 
 
-def hang_screen(
-    terrain: SectorTerrain, surfaces: Surfaces, camera: Camera, line: tuple[Array, ...], face: Int[Array, "*n"]
+def project_mid_texture(
+    terrain: SectorTerrain, surfaces: Surfaces, camera: Camera, rays: Rays2D, face: Int[Array, "*n"]
 ) -> tuple[Strips, Float[Array, "*n"], Paint]:
-    """A see-through texture, drawn once in the opening of a face; the texel across it; and its paint."""
+    """Projects a face's mid texture, which is clipped to the opening and does not repeat vertically.
+
+    Returns:
+        Its strips, their u coordinate in texels, and the surface's texture.
+    """
     assert surfaces.screens is not None
-    x, y, dx, dy = line
+    x, y, dx, dy = rays
     plane = terrain.edges.plane_of(face)
-    depth = clip(plane.distance(*line), NEAREST, FAR)
-    paint = surfaces.paint(face * PARTS + SCREEN)
-    floors, ceilings = zip(*map(terrain.span, terrain.edges.sectors(face)), strict=True)
-    floor, ceiling, tall = jnp.maximum(*floors), jnp.minimum(*ceilings), paint.height / paint.scale_v
-    head = jnp.where(take(surfaces.screens, 2 * face + 1) > 0, floor + tall, ceiling) + take(surfaces.screens, 2 * face)
-    u = plane.along(x + depth * dx, y + depth * dy) * paint.scale_u + paint.offset_u
+    depth = clip(plane.distance(*rays), MIN_DEPTH, FAR)
+    texture = surfaces.look_up(face * PARTS + MID_TEXTURE)
+
+    near_sector, far_sector = terrain.edges.sectors(face)
+    near_floor, near_ceiling = terrain.span(near_sector)
+    far_floor, far_ceiling = terrain.span(far_sector)
+    floor = jnp.maximum(near_floor, far_floor)
+    ceiling = jnp.minimum(near_ceiling, far_ceiling)
+    world_height = texture.height / texture.scale_v
+    stands_on_floor = take(surfaces.screens, 2 * face + 1) > 0
+    top_z = jnp.where(stands_on_floor, floor + world_height, ceiling) + take(surfaces.screens, 2 * face)
+
+    u = plane.along(x + depth * dx, y + depth * dy) * texture.scale_u + texture.offset_u
     strips = Strips(
         depth=depth,
-        top=camera.row_of(jnp.minimum(head, ceiling), depth),
-        bottom=camera.row_of(jnp.maximum(head - tall, floor), depth),
-        origin=camera.row_of(head, depth),
-        rate=depth * paint.scale_v / camera.focal_y,
-        start=paint.start + wrap(u, paint.width) * paint.height,
-        length=paint.height,
-        style=shade_of(paint.light + camera.glare, depth),
-        owner=SCREEN_OWNER - face,
+        top=camera.row_of(jnp.minimum(top_z, ceiling), depth),
+        bottom=camera.row_of(jnp.maximum(top_z - world_height, floor), depth),
+        origin=camera.row_of(top_z, depth),
+        texels_per_row=depth * texture.scale_v / camera.focal_y,
+        start=texture.start + wrap_texel(u, texture.width) * texture.height,
+        length=texture.height,
+        style=shade_at_depth(texture.light + camera.extra_light, depth),
+        owner=MID_TEXTURE_OWNER - face,
     )
-    return strips, u, paint
+    return strips, u, texture

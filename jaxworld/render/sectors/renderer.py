@@ -1,7 +1,7 @@
-"""The view of a sector terrain."""
+"""The renderer of sector terrain."""
 
 from collections.abc import Callable, Collection
-from typing import Any, Self, cast
+from typing import Self, cast
 
 import jax
 import jax.numpy as jnp
@@ -11,96 +11,138 @@ from jaxtyping import Array, Float, Int
 from jaxworld.core.state import State
 from jaxworld.core.world import World
 from jaxworld.ops.indexing import take
-from jaxworld.render.overlay import Overlay
-from jaxworld.render.renderer import Backdrop, PictureRenderer
+from jaxworld.render.depth_buffer import DepthBuffer
+from jaxworld.render.renderer import PictureRenderer, TerrainPass
 from jaxworld.render.sectors.animation import Lamps
-from jaxworld.render.sectors.ray_casting import Columns, cast_columns
+from jaxworld.render.sectors.ray_casting import ColumnHits, cast_columns
 from jaxworld.render.sectors.scalar import draw_sectors
 from jaxworld.render.sectors.surfaces import Surfaces
-from jaxworld.render.sectors.texturing import Rows, Spots, address_of, look_of, spots_of_hits, with_texels
-from jaxworld.render.smooth.frame import SmoothBackdrop
+from jaxworld.render.sectors.texturing import (
+    RowTerms,
+    SurfaceMapping,
+    depth_and_shade,
+    fetch_texels,
+    map_hits,
+    texel_address,
+)
+from jaxworld.render.smooth.compositing import SmoothTerrainPass
 from jaxworld.render.smooth.layers import Layers
-from jaxworld.render.smooth.sectors import paint_smoothly
-from jaxworld.render.top_down import Survey
+from jaxworld.render.smooth.sectors import draw_sectors_smooth
+from jaxworld.render.top_down import MapSamples
 from jaxworld.terrain.sectors.terrain import VOID, SectorTerrain
 
 
 class SectorRenderer(PictureRenderer):
+    """Renders sector terrain, with one ray for each screen column."""
+
     surfaces: Surfaces
     light: Float[Array, " sectors"]  # from 0 to 255
-    lamps: Lamps | None
+    lamps: Lamps | None  # the light effects, or None if no light changes
 
     tunable = ("eye_height", "light", "extra_light", "textures")
 
     def derived(self, changed: Collection[str]) -> Self:
+        """Rebuilds the tables that depend on the `changed` tunable parameters."""
         renderer = PictureRenderer.derived(self, changed)
-        return renderer.replace(surfaces=self.surfaces.lit(self.light)) if "light" in changed else renderer
+        if "light" in changed:
+            return renderer.replace(surfaces=self.surfaces.with_light(self.light))
+        return renderer
 
-    def _now(self, world: World, state: State) -> tuple[SectorTerrain, Surfaces]:
-        """The terrain and its surfaces as they are in the state."""
-        terrain, surfaces = cast(SectorTerrain, world.terrain).during(state.terrain), self.surfaces
-        if surfaces.effects is not None:
-            clock = state.tick + world.spawner.head_start
-            effects, lamps, ground = lax.stop_gradient((surfaces.effects, self.lamps, state.terrain))
-            surfaces = surfaces.replace(now=effects.now(lamps, ground, state.tick, clock))
-        return terrain, surfaces
-
-    def _look(
-        self, world: World, state: State, player: Int[Array, ""] | int, overlay: Any
-    ) -> tuple[SectorTerrain, Surfaces, Columns, Spots]:
-        """The terrain and its surfaces for reading many heights, what the rays find, and each pixel's surface."""
-        terrain, surfaces = self._now(world, state)
-        terrain = terrain.settled()
-        own, fixed_terrain, fixed_surfaces, fixed = lax.stop_gradient((self, terrain, surfaces, state))
-        with jax.named_scope("columns"):
-            cell = fixed_terrain.locate(fixed.terrain, fixed.entities.position[player, :2])
-            columns = cast_columns(fixed_terrain, fixed_surfaces, own.atlas, own.camera(fixed, player), cell, overlay)
+    def draw_terrain(self, world: World, state: State, player: Int[Array, ""] | int) -> TerrainPass:
+        """Draws the terrain with the array renderer. Its depth has gradients."""
         camera = self.camera(state, player)
-        above = camera.rows.astype(columns.top.dtype) < columns.top[None]
-        return (
-            terrain,
-            surfaces,
-            columns,
-            spots_of_hits(terrain, surfaces, camera, columns.hit, above, state.terrain.skin),
+        _, _, hits, mapping = self._cast_rays(world, state, player, DepthBuffer.empty(camera))
+        renderer, frozen_state, frozen_mapping = lax.stop_gradient((self, state, mapping))
+        frozen_camera = renderer.camera(frozen_state, player)
+        with jax.named_scope("texels"):
+            rows = RowTerms.from_camera(frozen_camera)
+            address = texel_address(rows, frozen_mapping)
+            texels = fetch_texels(renderer.atlas, address, depth_and_shade(frozen_camera, rows, frozen_mapping))
+        return TerrainPass(
+            mid_textures=hits.mid_textures,
+            max_depth=hits.max_depth,
+            composite=self._compositor(texels),
+            depth=mapping.depth(camera.row_slopes),
+            occluders=texels.fragments,
+            semantic=mapping.semantic,
         )
 
-    def backdrop(self, world: World, state: State, player: Int[Array, ""] | int) -> Backdrop:
-        camera = self.camera(state, player)
-        _, _, columns, spots = self._look(world, state, player, Overlay.empty(camera))
-        own, fixed_state, fixed_spots = lax.stop_gradient((self, state, spots))
-        eye = own.camera(fixed_state, player)
-        with jax.named_scope("texels"):
-            rows = Rows.of(eye)
-            texels = with_texels(own.atlas, address_of(rows, fixed_spots), look_of(eye, rows, fixed_spots))
-        depth = spots.depth(camera.upwards)
-        return Backdrop(columns.overlay, columns.reach, self._painter(texels), depth, texels.rank, spots.semantic)
-
-    def scalar_backdrop(self, world: World, state: State, player: Int[Array, ""] | int) -> Backdrop:
-        terrain, surfaces = self._now(world, state)
+    def draw_terrain_scalar(self, world: World, state: State, player: Int[Array, ""] | int) -> TerrainPass:
+        """Draws the terrain with the scalar renderer."""
+        terrain, surfaces = self._current_scene(world, state)
         cell = terrain.locate(state.terrain, state.entities.position[player, :2])
         camera = self.camera(state, player)
-        pixels, overlay, reach = draw_sectors(terrain, surfaces, self.atlas, camera, cell, state.terrain.skin)
-        paint = self._painter(with_texels(self.atlas, pixels.address, pixels.look))
-        return Backdrop(overlay, reach, paint, pixels.depth, pixels.look, pixels.semantic)
-
-    def _painter(self, texels: Overlay) -> Callable[[Array | bool, Array], Array]:
-        return lambda shows, front: self.atlas.colour(jnp.where(shows, front, texels.shaded))
-
-    def smooth_backdrop(self, world: World, state: State, player: Int[Array, ""] | int) -> SmoothBackdrop:
-        camera = self.camera(state, player)
-        terrain, surfaces, columns, spots = self._look(world, state, player, Layers.empty(camera))
-        return paint_smoothly(self.replace(surfaces=surfaces), terrain, camera, columns, spots)
-
-    def light_of_cell(self, world: World, state: State, cell: Int[Array, "*n"]) -> Float[Array, "*n"]:
-        sector = take(cast(SectorTerrain, world.terrain).cell_sector, cell)
-        if self.lamps is None:
-            return take(self.light, sector)
-        return take(self.light, sector) + self.lamps.change(
-            state.terrain, state.tick + world.spawner.head_start, sector
+        pixels, mid_textures, max_depth = draw_sectors(terrain, surfaces, self.atlas, camera, cell, state.terrain.skin)
+        texels = fetch_texels(self.atlas, pixels.address, pixels.depth_and_shade)
+        return TerrainPass(
+            mid_textures=mid_textures,
+            max_depth=max_depth,
+            composite=self._compositor(texels),
+            depth=pixels.depth,
+            occluders=pixels.depth_and_shade,
+            semantic=pixels.semantic,
         )
 
-    def survey(self, world: World, state: State, x: Float[Array, "height width"], y: Any) -> Survey:
+    def draw_terrain_smooth(self, world: World, state: State, player: Int[Array, ""] | int) -> SmoothTerrainPass:
+        """Draws the terrain for a smooth frame. Its colours have gradients."""
+        camera = self.camera(state, player)
+        terrain, surfaces, hits, mapping = self._cast_rays(world, state, player, Layers.empty(camera))
+        return draw_sectors_smooth(self.replace(surfaces=surfaces), terrain, camera, hits, mapping)
+
+    def cell_light(self, world: World, state: State, cell: Int[Array, "*n"]) -> Float[Array, "*n"]:
+        """Returns the light level of the sectors that hold some triangles, with their light effects."""
+        sector = take(cast(SectorTerrain, world.terrain).cell_sector, cell)
+        light = take(self.light, sector)
+        if self.lamps is None:
+            return light
+        return light + self.lamps.light_offset(state.terrain, _level_clock(world, state), sector)
+
+    def sample_map(
+        self, world: World, state: State, x: Float[Array, "height width"], y: Float[Array, "height width"]
+    ) -> MapSamples:
+        """Samples the terrain at world points, for the map view."""
         terrain = cast(SectorTerrain, world.terrain)
         cells = jax.vmap(jax.vmap(lambda xy: terrain.locate(state.terrain, xy)))(jnp.stack([x, y], axis=-1))
         floor, ceiling = terrain.span_at(state.terrain, cells)
-        return Survey(floor, ceiling <= floor, take(terrain.cell_sector, cells) != VOID)
+        return MapSamples(floor, closed=ceiling <= floor, inside=take(terrain.cell_sector, cells) != VOID)
+
+    def _current_scene(self, world: World, state: State) -> tuple[SectorTerrain, Surfaces]:
+        """Returns the terrain with the state's moving planes, and the surfaces with their effects evaluated."""
+        terrain = cast(SectorTerrain, world.terrain).during(state.terrain)
+        if self.surfaces.effects is None:
+            return terrain, self.surfaces
+        clock = _level_clock(world, state)
+        effects, lights, terrain_state = lax.stop_gradient((self.surfaces.effects, self.lamps, state.terrain))
+        return terrain, self.surfaces.replace(now=effects.evaluate(lights, terrain_state, state.tick, clock))
+
+    def _cast_rays(
+        self, world: World, state: State, player: Int[Array, ""] | int, buffer: DepthBuffer | Layers
+    ) -> tuple[SectorTerrain, Surfaces, ColumnHits, SurfaceMapping]:
+        """Casts the rays without gradients, and then maps the surfaces that they hit with gradients.
+
+        Returns:
+            The current terrain, prepared for reading many heights; its surfaces; the hits; and each pixel's mapping.
+        """
+        terrain, surfaces = self._current_scene(world, state)
+        terrain = terrain.settled()
+        renderer, frozen_terrain, frozen_surfaces, frozen_state = lax.stop_gradient((self, terrain, surfaces, state))
+        with jax.named_scope("columns"):
+            cell = frozen_terrain.locate(frozen_state.terrain, frozen_state.entities.position[player, :2])
+            frozen_camera = renderer.camera(frozen_state, player)
+            hits = cast_columns(frozen_terrain, frozen_surfaces, renderer.atlas, frozen_camera, cell, buffer)
+        camera = self.camera(state, player)
+        is_upper = camera.rows.astype(hits.top.dtype) < hits.top[None]
+        mapping = map_hits(terrain, surfaces, camera, hits.hit, is_upper, state.terrain.skin)
+        return terrain, surfaces, hits, mapping
+
+    def _compositor(self, texels: DepthBuffer) -> Callable[[Array | bool, Array], Array]:
+        """Returns `TerrainPass.composite`. It selects between palette indices, so each pixel has one colour lookup."""
+
+        def composite(is_foreground: Array | bool, foreground: Array) -> Array:
+            return self.atlas.colour(jnp.where(is_foreground, foreground, texels.shaded_index))
+
+        return composite
+
+
+def _level_clock(world: World, state: State) -> Int[Array, ""]:
+    return state.tick + world.spawner.head_start

@@ -1,4 +1,4 @@
-"""What is painted on each face of the sector mesh."""
+"""The table of surfaces: the texture, its alignment and the light level on each part of each face of the mesh."""
 
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
@@ -7,193 +7,276 @@ import jax.numpy as jnp
 import numpy as np
 from flax import struct
 from jax import lax
-from jaxtyping import Array, Bool, Float, Int, UInt32
+from jaxtyping import Array, Bool, Float, Int, Shaped, UInt32
 
 from jaxworld.ops.indexing import take
 from jaxworld.ops.random import hash32
 from jaxworld.ops.trees import from_numpy
-from jaxworld.render.atlas import FULL_LIGHT, AtlasBuilder
+from jaxworld.render.atlas import MAX_LIGHT, AtlasBuilder
 from jaxworld.render.pictures import Picture
-from jaxworld.render.sectors.animation import Changes, Effects, Reels, build_effects, read_effect
+from jaxworld.render.sectors.animation import Changes, Effects, Reels, build_effects, unpack_effect
 from jaxworld.terrain.sectors.layout import LOWER, MIDDLE, SKY, UPPER
 from jaxworld.terrain.sectors.plan import Plan
 
-# A face's surfaces. The floor and the ceiling are its near sector's; a screen is a see-through middle texture.
-CEILING, UPPER_WALL, LOWER_WALL, FLOOR, SCREEN = range(5)
+# The parts of a face, each of which is a surface. The floor and the ceiling are those of its near sector.
 PARTS = 5
-OPEN_SKY, SCREENED = 1, 2  # a face's traits: sky over both sides, so nothing clips from above; it has a screen
+CEILING, UPPER_WALL, LOWER_WALL, FLOOR, MID_TEXTURE = range(PARTS)
+_WALL_PARTS = [UPPER_WALL, LOWER_WALL, MID_TEXTURE]
 
-_WALLS = [UPPER_WALL, LOWER_WALL, SCREEN]
-_WORDS = 4
-_SIDE_BITS = 13  # of a picture's width or height
+# The flags of a face.
+OPEN_SKY = 1  # both sectors have sky for a ceiling, so nothing clips the view from above
+HAS_MID_TEXTURE = 2
+
+_WORDS_PER_SURFACE = 4
+_SIZE_BITS = 13  # of a texture's width or height
 _EFFECT_SHIFT = 26
-_OFFSET_STEPS = 16  # a texel
-_BLANK = Picture(np.zeros((1, 1), np.uint8), np.zeros((1, 1), bool))
+_OFFSET_STEPS = 16  # per texel: offsets are stored in fixed point
+_BLANK_TEXTURE = Picture(np.zeros((1, 1), np.uint8), np.zeros((1, 1), bool))
 
 
 class Paint(NamedTuple):
-    """One surface. A texel's row is `(anchor's height - z) * scale_v + offset_v` on a wall."""
+    """The texture and light of a surface, unpacked. On a wall, `v = (anchor's height - z) * scale_v + offset_v`."""
 
-    anchor: Int[Array, "*n"]  # into the terrain's flattened heights; a flat's own height
-    light: Int[Array, "*n"]
+    # An index into the terrain's flattened heights: the plane that a wall's texture is pegged to, or a flat's own.
+    anchor: Int[Array, "*n"]
+    light: Int[Array, "*n"]  # the light level
     is_sky: Bool[Array, "*n"]
-    start: Int[Array, "*n"]  # in the atlas
-    width: Int[Array, "*n"]
+    start: Int[Array, "*n"]  # the atlas address
+    width: Int[Array, "*n"]  # texels
     height: Int[Array, "*n"]
-    offset_u: Float[Array, "*n"]
+    offset_u: Float[Array, "*n"]  # texels
     offset_v: Float[Array, "*n"]
-    scale_u: Float[Array, "*n"] | float
+    scale_u: Float[Array, "*n"] | float  # texels per world unit
     scale_v: Float[Array, "*n"] | float
-    change: Int[Array, "*n"] | int = 0  # the part of `light` that an effect adds
+    change: Int[Array, "*n"] | int = 0  # the part of `light` that a light effect adds
 
 
 class Surfaces(struct.PyTreeNode):
-    # For each surface: anchor << 9 | is_sky << 8 | light; start; width << 13 | height; offset u << 16 | offset v.
-    # The top six bits of the first word and of the third hold the number of its effect.
-    words: UInt32[Array, " faces*PARTS*4"]
-    scales: Float[Array, " faces*PARTS*2"] | None  # None if all are 1
-    screens: Float[Array, " faces*2"] | None  # units that a screen is raised; 1 if it stands on the floor. None if none
-    traits: Int[Array, " faces"]
-    pool: UInt32[Array, " pictures*2"] | None  # the start and size of what replaces textures, afresh in each episode
-    sector: Int[Array, " faces"]  # the near one
-    contrast: Float[Array, " faces"]  # what its walls add to that sector's light
-    ends: Float[Array, " faces*4"]  # x and y of its left end, then of its right
-    effects: Effects | None
-    now: Int[Array, " effects"] | None = None  # what they do in the frame being drawn
+    """The surfaces of every face. Surface `face * PARTS + part` is packed into four words:
 
-    def lit(self, light: Float[Array, " sectors"]) -> "Surfaces":
-        words = self.words.reshape(-1, PARTS, _WORDS)
-        levels = _levels(jnp, take(lax.stop_gradient(light), self.sector), self.contrast).astype(jnp.uint32)
+    0. `effect >> 6 << 26 | anchor << 9 | is_sky << 8 | light`
+    1. the atlas address of its texture
+    2. `(effect & 63) << 26 | width << 13 | height`
+    3. `offset_u << 16 | offset_v`
+    """
+
+    words: UInt32[Array, " faces*PARTS*4"]
+    scales: Float[Array, " faces*PARTS*2"] | None  # texels per world unit in u and v; None if all are 1
+    # Of each mid texture: the world units by which it is raised, and 1 if it stands on the floor. None if none exists.
+    screens: Float[Array, " faces*2"] | None
+    traits: Int[Array, " faces"]  # the flags OPEN_SKY and HAS_MID_TEXTURE
+    # For domain randomisation: the address and packed size of each texture that an episode may draw as a replacement.
+    pool: UInt32[Array, " pictures*2"] | None
+    sector: Int[Array, " faces"]  # the near sector
+    contrast: Float[Array, " faces"]  # what the face's walls add to that sector's light level: Doom's fake contrast
+    ends: Float[Array, " faces*4"]  # the world x and y of its left end, and then of its right
+    effects: Effects | None
+    now: Int[Array, " effects"] | None = None  # the effects, evaluated for the frame that is being drawn
+
+    def with_light(self, light: Float[Array, " sectors"]) -> "Surfaces":
+        """Returns the surfaces under new sector light levels."""
+        words = self.words.reshape(-1, PARTS, _WORDS_PER_SURFACE)
+        face_light = take(lax.stop_gradient(light), self.sector)
+        levels = _light_levels(jnp, face_light, self.contrast).astype(jnp.uint32)
         return self.replace(words=words.at[..., 0].set(words[..., 0] >> 8 << 8 | levels).ravel())
 
-    def paint(self, surface: Int[Array, "*n"], skin: UInt32[Array, ""] | None = None) -> Paint:
-        """`surface` is `face * PARTS + part`. With a `skin`, the pool's pictures stand in for all but the sky."""
-        head, start, size, offset = [take(self.words, _WORDS * surface + word) for word in range(_WORDS)]
-        is_sky = head & 256 != 0
-        change: Any = 0
+    def look_up(self, surface: Int[Array, "*n"], texture_seed: UInt32[Array, ""] | None = None) -> Paint:
+        """Unpacks surfaces and applies their effects.
+
+        Args:
+            surface: `face * PARTS + part`.
+            texture_seed: The episode's seed. If given, textures from the pool replace all but the sky.
+        """
+        header, start, size, offset = (
+            take(self.words, _WORDS_PER_SURFACE * surface + word) for word in range(_WORDS_PER_SURFACE)
+        )
+        is_sky = header & 256 != 0
+        light_offset: Any = 0
         if self.now is not None:
-            effect = (head >> _EFFECT_SHIFT << 6 | size >> _EFFECT_SHIFT).astype(jnp.int32)
-            change, frame, scroll = read_effect(take(self.now, effect))
+            effect = (header >> _EFFECT_SHIFT << 6 | size >> _EFFECT_SHIFT).astype(jnp.int32)
+            light_offset, frame, scroll = unpack_effect(take(self.now, effect))
         if self.effects is not None:
-            head, size = head % 2**_EFFECT_SHIFT, size % 2**_EFFECT_SHIFT
-        if self.pool is not None and skin is not None:
-            choice = (hash32(start ^ skin) % (len(self.pool) // 2)).astype(jnp.int32)
+            header = header % 2**_EFFECT_SHIFT
+            size = size % 2**_EFFECT_SHIFT
+        if self.pool is not None and texture_seed is not None:
+            choice = (hash32(start ^ texture_seed) % (len(self.pool) // 2)).astype(jnp.int32)
             start = jnp.where(is_sky, start, take(self.pool, 2 * choice))
             size = jnp.where(is_sky, size, take(self.pool, 2 * choice + 1))
-        scales = [1.0 if self.scales is None else take(self.scales, 2 * surface + axis) for axis in range(2)]
-        anchor, light, start, width, height, offset_u, offset_v = (
-            word.astype(jnp.int32)
-            for word in (
-                head >> 9,
-                head & 255,
-                start,
-                size >> _SIDE_BITS,
-                size % 2**_SIDE_BITS,
-                offset >> 16,
-                offset & 0xFFFF,
-            )
-        )
-        across = offset_u / _OFFSET_STEPS
+        scale_u, scale_v = (1.0 if self.scales is None else take(self.scales, 2 * surface + axis) for axis in range(2))
+
+        anchor = (header >> 9).astype(jnp.int32)
+        light = (header & 255).astype(jnp.int32)
+        start = start.astype(jnp.int32)
+        width = (size >> _SIZE_BITS).astype(jnp.int32)
+        height = (size % 2**_SIZE_BITS).astype(jnp.int32)
+        offset_u = (offset >> 16).astype(jnp.int32) / _OFFSET_STEPS
+        offset_v = (offset & 0xFFFF).astype(jnp.int32) / _OFFSET_STEPS
         if self.now is not None:
-            start, across = start + (self.pool is None) * frame * width * height, across + scroll
+            has_frames = self.pool is None  # the pool's textures are not animated
+            start = start + has_frames * frame * width * height
+            offset_u = offset_u + scroll
         return Paint(
-            anchor,
-            light + change,
-            is_sky,
-            start,
-            width,
-            height,
-            across,
-            offset_v / _OFFSET_STEPS,
-            scales[0],
-            scales[1],
-            change,
+            anchor=anchor,
+            light=light + light_offset,
+            is_sky=is_sky,
+            start=start,
+            width=width,
+            height=height,
+            offset_u=offset_u,
+            offset_v=offset_v,
+            scale_u=scale_u,
+            scale_v=scale_v,
+            change=light_offset,
         )
 
 
-def _levels(xp: Any, light: Any, contrast: Any) -> Float[Any, "faces PARTS"]:
-    return xp.clip(light[:, None] + contrast[:, None] * np.isin(np.arange(PARTS), _WALLS)[None], 0, FULL_LIGHT)
+def _light_levels(xp: Any, light: Float[Any, " faces"], contrast: Float[Any, " faces"]) -> Float[Any, "faces PARTS"]:
+    """Returns the light level of each surface. `xp` is NumPy or `jax.numpy`."""
+    is_wall = np.isin(np.arange(PARTS), _WALL_PARTS)
+    return xp.clip(light[:, None] + contrast[:, None] * is_wall[None], 0, MAX_LIGHT)
+
+
+class _Faces:
+    """What the plan says about each face. Every array has one row per face."""
+
+    def __init__(self, plan: Plan) -> None:
+        edges = plan.order[: plan.faces]
+        self.level = plan.level[edges]
+        self.near_sector = plan.near[edges]
+        self.far_sector = plan.far[edges]
+        self.left_end = plan.start[edges]
+        self.right_end = plan.end[edges]
+        self.has_line = plan.line[edges] >= 0
+        self.line = np.maximum(plan.line[edges], 0)
+        self.side = plan.side[edges]
+        self.is_one_sided = self.far_sector == 0
+        self.is_lower_unpegged = plan.lines("lower_from_bottom")[self.line]
+        self.is_upper_unpegged = plan.lines("upper_from_top")[self.line]
+        ceilings = plan.sectors("texture", "")[:, 1]
+        self.has_open_sky = (ceilings[self.near_sector] == SKY) & (ceilings[self.far_sector] == SKY)
+
+        # The index, into the lines' tables, of each of _WALL_PARTS. A one-sided face is all upper wall, and shows the
+        # sidedef's middle texture.
+        upper = np.where(self.is_one_sided, MIDDLE, UPPER)
+        lower = np.where(self.is_one_sided, MIDDLE, LOWER)
+        sidedef_parts = np.stack([upper, lower, np.full(len(edges), MIDDLE)], axis=1)
+        self.wall_index = (self.line[:, None], self.side[:, None], sidedef_parts)
 
 
 def build_surfaces(
     plan: Plan,
-    find: Callable[[str, bool], Picture],
+    find_texture: Callable[[str, bool], Picture],
     pool: Sequence[Picture],
     atlas: AtlasBuilder,
     changes: Changes,
-    reels: Reels,
+    frame_lookup: Reels,
 ) -> Surfaces:
-    """`find(name, is_flat)` gives the picture for a name."""
-    faces = plan.order[: plan.faces]
-    near, far, side = plan.near[faces], plan.far[faces], plan.side[faces]
-    has_line, line = plan.line[faces] >= 0, np.maximum(plan.line[faces], 0)
-    solid = far == 0
-    flats = plan.sectors("texture", "").astype(object)
-    open_sky = (flats[near, 1] == SKY) & (flats[far, 1] == SKY)
+    """Builds the table of surfaces, and adds their textures to the atlas.
 
-    # Which part of the side paints each wall: a face with nothing behind it is all upper wall, in its middle texture.
-    part = np.stack([np.where(solid, MIDDLE, UPPER), np.where(solid, MIDDLE, LOWER), np.full(len(faces), MIDDLE)], 1)
-    at = (line[:, None], side[:, None], part)
-    walls = np.where(has_line[:, None], plan.lines("texture")[at], "").astype(object)
-    # A missing upper or lower texture shows the flat beside it, much as the game does.
-    names = np.stack([flats[near, 1], walls[:, 0], walls[:, 1], flats[near, 0], np.where(solid, "", walls[:, 2])], 1)
-    is_flat = np.isin(np.arange(PARTS), (CEILING, FLOOR)) | (names == "")
-    names[:, UPPER_WALL] = np.where((walls[:, 0] == "") | open_sky, flats[near, 1], walls[:, 0])
-    names[:, LOWER_WALL] = np.where(walls[:, 1] == "", flats[near, 0], walls[:, 1])
+    Args:
+        find_texture: Returns a texture, given its name and whether it is a flat.
+        pool: The textures for domain randomisation, or none.
+    """
+    faces = _Faces(plan)
+    names, is_flat = _texture_names(plan, faces)
     is_sky = names == SKY
-    skies = np.array([layout.sky for layout in plan.layouts], object)[plan.level[faces]]
-    start, size, scale = _look_up(np.where(is_sky, skies[:, None], names), is_flat & ~is_sky, find, atlas)
+    sky_names = np.array([layout.sky for layout in plan.layouts], object)[faces.level]
+    names_with_sky = np.where(is_sky, sky_names[:, None], names)
+    start, size, scale = _add_textures(names_with_sky, is_flat & ~is_sky, find_texture, atlas)
 
     is_floor = np.arange(PARTS) == FLOOR
     effects, effect, start = build_effects(
-        plan, changes, reels, np.where(is_sky, "", names), is_flat, is_floor, start, atlas
+        plan, changes, frame_lookup, np.where(is_sky, "", names), is_flat, is_floor, start, atlas
     )
 
-    offset = np.zeros((len(faces), PARTS, 2))
-    offset[:, [FLOOR, CEILING]] = plan.sectors("offset", 0.0)[near]
-    offset[:, _WALLS] = plan.lines("offset")[at]
-    scale[:, _WALLS] *= plan.lines("scale")[at]
-    along = plan.end[faces] - plan.start[faces]
-    left_end = np.sum(along * plan.lines("ends")[line, side], axis=1) / np.hypot(*along.T)
-    offset[:, _WALLS, 0] -= left_end[:, None] * scale[:, _WALLS, 0]
-    from_bottom, from_top = plan.lines("lower_from_bottom")[line], plan.lines("upper_from_top")[line]
-    screens = np.stack([offset[:, SCREEN, 1] / scale[:, SCREEN, 1], from_bottom], axis=1)
-    offset = np.round(offset % size * _OFFSET_STEPS).astype(np.int64) % (size * _OFFSET_STEPS)
+    scale[:, _WALL_PARTS] *= plan.lines("scale")[faces.wall_index]
+    offset = _texture_offsets(plan, faces, scale)
+    mid_texture_raise = offset[:, MID_TEXTURE, 1] / scale[:, MID_TEXTURE, 1]
+    mid_textures = np.stack([mid_texture_raise, faces.is_lower_unpegged], axis=1)
+    has_mid_texture = names[:, MID_TEXTURE] != ""
 
-    near_floor, near_ceiling, far_floor, far_ceiling = 2 * near, 2 * near + 1, 2 * far, 2 * far + 1
-    whole = np.where(from_bottom, near_floor, near_ceiling)
-    upper = np.where(solid, whole, np.where(from_top, near_ceiling, far_ceiling))
-    lower = np.where(solid, whole, np.where(from_bottom, np.where(open_sky, far_ceiling, near_ceiling), far_floor))
-    anchor = np.stack([near_ceiling, upper, lower, near_floor, near_floor], axis=1)
+    contrast = plan.lines("light")[faces.line, faces.side].astype(float)
+    light = _light_levels(np, plan.sectors("light", 0.0)[faces.near_sector], contrast).astype(int)
+    fixed_offset = np.round(offset % size * _OFFSET_STEPS).astype(np.int64) % (size * _OFFSET_STEPS)
+    words = [
+        effect >> 6 << _EFFECT_SHIFT | _anchors(faces) << 9 | is_sky << 8 | light,
+        start,
+        (effect & 63) << _EFFECT_SHIFT | size[..., 0] << _SIZE_BITS | size[..., 1],
+        fixed_offset[..., 0] << 16 | fixed_offset[..., 1],
+    ]
 
-    contrast = plan.lines("light")[line, side].astype(float)
-    head = anchor << 9 | is_sky << 8 | _levels(np, plan.sectors("light", 0.0)[near], contrast).astype(int)
-    screened = names[:, SCREEN] != ""
-    head |= effect >> 6 << _EFFECT_SHIFT
-    extent = (effect & 63) << _EFFECT_SHIFT | size[..., 0] << _SIDE_BITS | size[..., 1]
-    words = [head, start, extent, offset[..., 0] << 16 | offset[..., 1]]
-    pooled = [(atlas.add(one), one.indices.shape[1] << _SIDE_BITS | one.indices.shape[0]) for one in pool]
+    pool_words = []
+    for picture in pool:
+        height, width = picture.indices.shape
+        pool_words += [atlas.add(picture), width << _SIZE_BITS | height]
     return from_numpy(Surfaces)(
         words=np.stack(words, axis=-1).astype(np.uint32).ravel(),
         scales=None if (scale == 1).all() else scale.ravel(),
-        screens=screens.ravel() if screened.any() else None,
-        traits=OPEN_SKY * open_sky + SCREENED * screened,
-        pool=np.array(pooled, np.uint32).ravel() if pooled else None,
-        sector=near,
+        screens=mid_textures.ravel() if has_mid_texture.any() else None,
+        traits=OPEN_SKY * faces.has_open_sky + HAS_MID_TEXTURE * has_mid_texture,
+        pool=np.array(pool_words, np.uint32) if pool_words else None,
+        sector=faces.near_sector,
         contrast=contrast,
-        ends=np.column_stack([plan.start[faces], plan.end[faces]]).ravel(),
+        ends=np.column_stack([faces.left_end, faces.right_end]).ravel(),
         effects=effects,
     )
 
 
-def _look_up(
-    names: np.ndarray, is_flat: np.ndarray, find: Callable[[str, bool], Picture], atlas: AtlasBuilder
+def _texture_names(
+    plan: Plan, faces: _Faces
+) -> tuple[Shaped[np.ndarray, "faces PARTS"], Bool[np.ndarray, "faces PARTS"]]:
+    """Returns the name of each surface's texture, which is "" for none, and whether it names a flat."""
+    floor, ceiling = plan.sectors("texture", "").astype(object)[faces.near_sector].T
+    walls = np.where(faces.has_line[:, None], plan.lines("texture")[faces.wall_index], "").astype(object)
+    upper, lower, middle = walls.T
+    names = np.stack([ceiling, upper, lower, floor, np.where(faces.is_one_sided, "", middle)], axis=1)
+    # A missing upper or lower texture shows the flat beside it, much as in Doom.
+    is_flat = np.isin(np.arange(PARTS), (CEILING, FLOOR)) | (names == "")
+    names[:, UPPER_WALL] = np.where((upper == "") | faces.has_open_sky, ceiling, upper)
+    names[:, LOWER_WALL] = np.where(lower == "", floor, lower)
+    return names, is_flat
+
+
+def _add_textures(
+    names: Shaped[np.ndarray, "*n"],
+    is_flat: Bool[np.ndarray, "*n"],
+    find_texture: Callable[[str, bool], Picture],
+    atlas: AtlasBuilder,
 ) -> tuple[Int[np.ndarray, "*n"], Int[np.ndarray, "*n 2"], Float[np.ndarray, "*n 2"]]:
-    """Each surface's start in the atlas, width and height, and scale."""
-    seen: dict[tuple[str, bool], int] = {}
+    """Adds textures to the atlas. Returns each surface's atlas address, its width and height, and its scale."""
+    unique: dict[tuple[str, bool], int] = {}
     keys = zip(names.ravel().tolist(), is_flat.ravel().tolist(), strict=True)
-    which = np.array([seen.setdefault(key, len(seen)) for key in keys]).reshape(names.shape)
-    pictures = [find(name, flat) if name else _BLANK for name, flat in seen]
+    index = np.array([unique.setdefault(key, len(unique)) for key in keys]).reshape(names.shape)
+    pictures = [find_texture(name, flat) if name else _BLANK_TEXTURE for name, flat in unique]
     starts = np.array([atlas.add(picture) for picture in pictures])
     sizes = np.array([picture.indices.shape[::-1] for picture in pictures])
-    return starts[which], sizes[which], np.array([picture.scale for picture in pictures], float)[which]
+    scales = np.array([picture.scale for picture in pictures], float)
+    return starts[index], sizes[index], scales[index]
+
+
+def _texture_offsets(
+    plan: Plan, faces: _Faces, scale: Float[np.ndarray, "faces PARTS 2"]
+) -> Float[np.ndarray, "faces PARTS 2"]:
+    """Returns each surface's u and v offsets, in texels."""
+    offset = np.zeros(scale.shape)
+    offset[:, [FLOOR, CEILING]] = plan.sectors("offset", 0.0)[faces.near_sector]
+    offset[:, _WALL_PARTS] = plan.lines("offset")[faces.wall_index]
+    # The renderer measures u along the wall from the world's origin, but a texture starts at its line's left end.
+    direction = faces.right_end - faces.left_end
+    line_start = np.sum(direction * plan.lines("ends")[faces.line, faces.side], axis=1) / np.hypot(*direction.T)
+    offset[:, _WALL_PARTS, 0] -= line_start[:, None] * scale[:, _WALL_PARTS, 0]
+    return offset
+
+
+def _anchors(faces: _Faces) -> Int[np.ndarray, "faces PARTS"]:
+    """Returns the plane that each surface's texture is pegged to, by Doom's rules, as an index into the heights."""
+    near_floor = 2 * faces.near_sector
+    near_ceiling = near_floor + 1
+    far_floor = 2 * faces.far_sector
+    far_ceiling = far_floor + 1
+    one_sided = np.where(faces.is_lower_unpegged, near_floor, near_ceiling)
+    upper = np.where(faces.is_upper_unpegged, near_ceiling, far_ceiling)
+    lower = np.where(faces.is_lower_unpegged, np.where(faces.has_open_sky, far_ceiling, near_ceiling), far_floor)
+    upper = np.where(faces.is_one_sided, one_sided, upper)
+    lower = np.where(faces.is_one_sided, one_sided, lower)
+    return np.stack([near_ceiling, upper, lower, near_floor, near_floor], axis=1)

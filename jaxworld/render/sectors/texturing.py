@@ -1,6 +1,8 @@
-"""Walls, flats and sky: each pixel in closed form from the face that it shows.
+"""Texture mapping and lighting of walls, flats and the sky, in closed form from the face that each pixel shows.
 
-MERGED: Textures the terrain: each pixel's texel and shade, from the surface that it shows."""
+Within one screen column, a surface's texture coordinates and inverse depth are linear in a term that depends only on
+the row. `map_surface` computes the coefficients, and `texel_address` and `depth_and_shade` evaluate them in rows.
+"""
 
 from typing import NamedTuple
 
@@ -11,170 +13,203 @@ from jaxworld.core.frame import FAR, Semantic
 from jaxworld.ops.angles import bearing_of
 from jaxworld.ops.indexing import take
 from jaxworld.ops.numerics import clip, floor_to_int, safe_divide
-from jaxworld.render.atlas import CLEAR, Atlas, shade_by_nearness
+from jaxworld.render.atlas import FULLBRIGHT, TRANSPARENT, Atlas, shade_at_inverse_depth
 from jaxworld.render.camera import Camera
-from jaxworld.render.overlay import Overlay, rank_of
-from jaxworld.render.sectors.ray_casting import NEAREST
+from jaxworld.render.depth_buffer import DepthBuffer, encode_depth
+from jaxworld.render.sectors.ray_casting import MIN_DEPTH
 from jaxworld.render.sectors.surfaces import CEILING, FLOOR, LOWER_WALL, PARTS, UPPER_WALL, Paint, Surfaces
-from jaxworld.render.sprites import GLOWING
 from jaxworld.terrain.sectors.terrain import SectorTerrain
 
-_SKY_TEXELS_A_TURN, _SKY_EAST = 1024, 0.1  # the second is the sky's column towards +x
-_SKY_HORIZON, SKY_TEXELS_A_SLOPE = 200.0, 160.0
-# A sky with this many rows is stretched to _STRETCHED_SKY of them, so that looking up does not show its edge.
-_SHORT_SKIES, _STRETCHED_SKY, _STRETCHED_SHIFT = (128, 200), 228, 0.5
-_LEAST_SLOPE = 2**-12  # of a ray to a flat
+SKY_TEXELS_PER_SLOPE = 160.0  # rows of the sky per unit of a ray's slope
+_SKY_TEXELS_PER_TURN = 1024
+_SKY_EAST_U = 0.1  # the sky's u coordinate towards +x
+_SKY_HORIZON_V = 200.0
+# A sky with a height in this range is stretched, so that looking up does not show its edge.
+_SHORT_SKY_HEIGHTS = (128, 200)
+_STRETCHED_SKY_HEIGHT = 228
+_STRETCHED_SKY_OFFSET = 0.5  # texels
+
+_MIN_FLAT_SLOPE = 2**-12  # of a ray to a flat
+_ALMOST_ONE = 1 - 2**-24  # the largest float32 below 1
 
 
-class Line(NamedTuple):
-    """What changes evenly down a column, with some measure of the row."""
+class Linear(NamedTuple):
+    """A quantity that is linear, down a screen column, in one of the `RowTerms`."""
 
-    base: Float[Array, "n width"]
-    rate: Float[Array, "n width"]
+    intercept: Float[Array, "n width"]
+    slope: Float[Array, "n width"]
 
-    def at(self, measure: Float[Array, "height #width"]) -> Float[Array, "height width"]:
-        return self.base + self.rate * measure
+    def at(self, term: Float[Array, "height #width"]) -> Float[Array, "height width"]:
+        """Evaluates the quantity in the rows that have these terms."""
+        return self.intercept + self.slope * term
 
 
-class Rows(NamedTuple):
-    """The measures of each row of pixels, or of one.
+class RowTerms(NamedTuple):
+    """The terms of texture mapping that depend only on the screen row, for all rows or for one.
 
-    The game takes a flat's texel half a pixel higher and one farther right than a wall's, and its light one higher.
+    Doom samples a flat's texel half a pixel higher than a wall's, and its light one pixel higher.
     """
 
-    upwards: Float[Array, "*rows"]  # the slope of its rays
-    run: Float[Array, "*rows"]  # how far they go for each unit of height, for a flat's texel
-    steepness: Float[Array, "*rows"]  # for a flat's light
+    slope: Float[Array, "*rows"]  # how far the rays go up per unit of depth
+    flat_depth: Float[Array, "*rows"]  # the depth of a flat one unit above or below the eye, for its texel
+    flat_inverse_depth: Float[Array, "*rows"]  # one over the depth of such a flat, for its light
 
     @classmethod
-    def of(cls, camera: Camera) -> "Rows":
-        upwards, pixel = camera.upwards, camera.pixel_slopes[0]
-        slope = clip(jnp.abs(upwards + pixel / 2), _LEAST_SLOPE, jnp.inf)
-        return cls(upwards, 1 / slope, jnp.abs(upwards + pixel))
+    def from_camera(cls, camera: Camera) -> "RowTerms":
+        """Returns the terms of all of a camera's rows."""
+        slope = camera.row_slopes
+        pixel_slope = camera.doom_pixel_slopes[0]
+        flat_slope = clip(jnp.abs(slope + pixel_slope / 2), _MIN_FLAT_SLOPE, jnp.inf)
+        return cls(slope, 1 / flat_slope, jnp.abs(slope + pixel_slope))
 
-    def lever(self, is_upright: Bool[Array, "*pixels"]) -> Float[Array, "*pixels"]:
-        """What a surface's texels change evenly with."""
-        return jnp.where(is_upright, self.upwards, self.run)
+    def uv_term(self, is_vertical: Bool[Array, "*pixels"]) -> Float[Array, "*pixels"]:
+        """Returns the term in which a surface's texture coordinates are linear."""
+        return jnp.where(is_vertical, self.slope, self.flat_depth)
 
 
-class Rays(NamedTuple):
-    """Each column's ray, as x and y for each unit of depth."""
+class ColumnTerms(NamedTuple):
+    """The terms of texture mapping that depend only on the screen column."""
 
-    dx: Float[Array, "*width"]
+    dx: Float[Array, "*width"]  # the ray's direction in the world, per unit of depth
     dy: Float[Array, "*width"]
-    flat_dx: Float[Array, "*width"]  # the same for a flat's texels
+    flat_dx: Float[Array, "*width"]  # the same for a flat's texel, which Doom samples one pixel farther right
     flat_dy: Float[Array, "*width"]
-    bearing: Float[Array, "*width"]
+    bearing: Float[Array, "*width"]  # the ray's angle, in radians anticlockwise from +x
 
     @classmethod
-    def of(cls, camera: Camera) -> "Rays":
-        bearing = camera.yaw - bearing_of(jnp.ones(()), camera.rightwards)
-        return cls(*camera.rays(), *camera.rays(camera.pixel_slopes[1]), bearing)
+    def from_camera(cls, camera: Camera) -> "ColumnTerms":
+        """Returns the terms of all of a camera's columns."""
+        bearing = camera.yaw - bearing_of(jnp.ones(()), camera.column_slopes)
+        dx, dy = camera.column_rays()
+        flat_dx, flat_dy = camera.column_rays(camera.doom_pixel_slopes[1])
+        return cls(dx, dy, flat_dx, flat_dy, bearing)
 
 
-class Spots(NamedTuple):
-    """The surface that some pixels of each column show. All that holds for any pixel of it in that column."""
+class SurfaceMapping(NamedTuple):
+    """How a surface maps to a screen column. It holds for every row in which the column shows that surface."""
 
     face: Int[Array, "n width"]
     is_wall: Bool[Array, "n width"]
-    above: Bool[Array, "n width"]  # a ceiling or an upper wall
-    paint: Paint
-    anchor: Float[Array, "n width"]  # the paint's, over the eye
-    u: Line  # texels, by `lever`
-    v: Line
-    nearness: Line  # one over the depth at which it is lit, by `steepness`
-    # The depth of the face, even on the flats before it. Sprites clip against this, so feet may sink into a floor.
+    is_upper: Bool[Array, "n width"]  # a ceiling or an upper wall
+    texture: Paint
+    anchor_height: Float[Array, "n width"]  # of the texture's anchor, in world units above the eye
+    u: Linear  # texels, in `RowTerms.uv_term`
+    v: Linear
+    inverse_depth: Linear  # for lighting, in `RowTerms.flat_inverse_depth`
+    # The face's depth, even on the flats in front of it. Sprites are tested against this, so a floor does not cut off
+    # feet that sink into it.
     face_depth: Float[Array, "n width"]
 
     @property
-    def is_upright(self) -> Bool[Array, "n width"]:
-        return self.is_wall | self.paint.is_sky
+    def is_vertical(self) -> Bool[Array, "n width"]:
+        """Whether the surface is mapped like a wall, as the sky is too."""
+        return self.is_wall | self.texture.is_sky
 
     @property
     def semantic(self) -> Int[Array, "n width"]:
-        flat = jnp.where(self.above, Semantic.CEILING, Semantic.FLOOR)
-        return jnp.where(self.paint.is_sky, Semantic.SKY, jnp.where(self.is_wall, Semantic.WALL, flat))
+        """The surface's class in the semantic segmentation."""
+        flat = jnp.where(self.is_upper, Semantic.CEILING, Semantic.FLOOR)
+        return jnp.where(self.texture.is_sky, Semantic.SKY, jnp.where(self.is_wall, Semantic.WALL, flat))
 
-    def depth(self, upwards: Float[Array, "*rows"]) -> Float[Array, "height width"]:
-        to_flat = jnp.clip(jnp.abs(safe_divide(self.anchor, upwards)), NEAREST, self.face_depth)
-        return jnp.where(self.paint.is_sky, FAR, jnp.where(self.is_wall, self.face_depth, to_flat))
+    def depth(self, row_slopes: Float[Array, "*rows"]) -> Float[Array, "height width"]:
+        """Returns the surface's depth in the rows that have these slopes."""
+        flat_depth = jnp.clip(jnp.abs(safe_divide(self.anchor_height, row_slopes)), MIN_DEPTH, self.face_depth)
+        return jnp.where(self.texture.is_sky, FAR, jnp.where(self.is_wall, self.face_depth, flat_depth))
 
 
-def spots_of_hits(
+def map_hits(
     terrain: SectorTerrain,
     surfaces: Surfaces,
     camera: Camera,
     hit: UInt[Array, "n width"],
-    above: Bool[Array, "n width"],
-    skin: UInt32[Array, ""],
-) -> Spots:
-    """`hit` is as in `Columns`."""
-    rays = Rays(*(field[None] for field in Rays.of(camera)))
-    return find_spots(terrain, surfaces, camera, rays, hit.astype(jnp.int32) >> 1, hit & 1 == 1, above, skin)
+    is_upper: Bool[Array, "n width"],
+    texture_seed: UInt32[Array, ""],
+) -> SurfaceMapping:
+    """Maps the surface of every pixel, given `ColumnHits.hit`."""
+    columns = ColumnTerms(*(term[None] for term in ColumnTerms.from_camera(camera)))
+    face = hit.astype(jnp.int32) >> 1
+    is_wall = hit & 1 == 1
+    return map_surface(terrain, surfaces, camera, columns, face, is_wall, is_upper, texture_seed)
 
 
-def find_spots(
+def map_surface(
     terrain: SectorTerrain,
     surfaces: Surfaces,
     camera: Camera,
-    rays: Rays,
+    columns: ColumnTerms,
     face: Int[Array, "*#n"],
     is_wall: Bool[Array, "*#n"] | bool,
-    above: Bool[Array, "*#n"],
-    skin: UInt32[Array, ""],
-) -> Spots:
-    dx, dy, flat_dx, flat_dy, bearing = rays
-    pixel_up, is_wall = camera.pixel_slopes[0], jnp.asarray(is_wall)
-    part = jnp.where(is_wall, jnp.where(above, UPPER_WALL, LOWER_WALL), jnp.where(above, CEILING, FLOOR))
-    paint = surfaces.paint(face * PARTS + part, skin)
-    anchor = terrain.height(paint.anchor) - camera.z
+    is_upper: Bool[Array, "*#n"],
+    texture_seed: UInt32[Array, ""],
+) -> SurfaceMapping:
+    """Maps a face's ceiling, floor, upper wall or lower wall to some screen columns."""
+    is_wall = jnp.asarray(is_wall)
+    part = jnp.where(is_wall, jnp.where(is_upper, UPPER_WALL, LOWER_WALL), jnp.where(is_upper, CEILING, FLOOR))
+    texture = surfaces.look_up(face * PARTS + part, texture_seed)
+    anchor_height = terrain.height(texture.anchor) - camera.z
 
     plane = terrain.edges.plane_of(face)
-    face_depth = clip(plane.distance(camera.x, camera.y, dx, dy), NEAREST, FAR)
-    along, gap = plane.along(camera.x + face_depth * dx, camera.y + face_depth * dy), jnp.abs(anchor)
-    u = jnp.where(is_wall, along, camera.x) * paint.scale_u + paint.offset_u
-    v = jnp.where(is_wall, anchor, -camera.y) * paint.scale_v + paint.offset_v
-    du = jnp.where(is_wall | paint.is_sky, 0, gap * flat_dx) * paint.scale_u
-    dv = -jnp.where(is_wall, face_depth, gap * flat_dy) * paint.scale_v
-    nearness = 1 / jnp.where(is_wall, face_depth, jnp.maximum(gap, NEAREST))
+    face_depth = clip(plane.distance(camera.x, camera.y, columns.dx, columns.dy), MIN_DEPTH, FAR)
+    along_wall = plane.along(camera.x + face_depth * columns.dx, camera.y + face_depth * columns.dy)
+    flat_distance = jnp.abs(anchor_height)
+    u = jnp.where(is_wall, along_wall, camera.x) * texture.scale_u + texture.offset_u
+    v = jnp.where(is_wall, anchor_height, -camera.y) * texture.scale_v + texture.offset_v
+    du = jnp.where(is_wall | texture.is_sky, 0, flat_distance * columns.flat_dx) * texture.scale_u
+    dv = -jnp.where(is_wall, face_depth, flat_distance * columns.flat_dy) * texture.scale_v
+    inverse_distance = 1 / jnp.where(is_wall, face_depth, jnp.maximum(flat_distance, MIN_DEPTH))
 
-    sky_u, sky_v = sky_texels(paint.height, bearing)
-    u = jnp.where(paint.is_sky, sky_u, u)
-    v, dv = jnp.where(paint.is_sky, sky_v.at(jnp.asarray(pixel_up / 2)), v), jnp.where(paint.is_sky, sky_v.rate, dv)
-    lit = Line(jnp.where(is_wall, nearness, 0), jnp.where(is_wall, 0, nearness))
-    return Spots(face, is_wall, above, paint, anchor, Line(u, du), Line(v, dv), lit, face_depth)
-
-
-def sky_texels(rows: Int[Array, "*n"], bearing: Float[Array, "*#n"]) -> tuple[Float[Array, "*#n"], Line]:
-    """The column, and the row by a ray's slope."""
-    is_short = (rows >= _SHORT_SKIES[0]) & (rows < _SHORT_SKIES[1])
-    stretch = jnp.where(is_short, rows / _STRETCHED_SKY, 1)
-    row = Line(_SKY_HORIZON * stretch + _STRETCHED_SHIFT * is_short, -SKY_TEXELS_A_SLOPE * stretch)
-    return bearing * (_SKY_TEXELS_A_TURN / (2 * jnp.pi)) + _SKY_EAST, row
-
-
-_ALMOST_ONE = 1 - 2**-24
-
-
-def with_texels(atlas: Atlas, address: Int[Array, "height width"], look: Int[Array, "height width"]) -> Overlay:
-    return Overlay(look | take(atlas.texels, address).astype(jnp.int32) & (CLEAR - 1))
+    sky_u, sky_v = map_sky(texture.height, columns.bearing)
+    half_pixel_slope = camera.doom_pixel_slopes[0] / 2
+    u = jnp.where(texture.is_sky, sky_u, u)
+    v = jnp.where(texture.is_sky, sky_v.at(jnp.asarray(half_pixel_slope)), v)
+    dv = jnp.where(texture.is_sky, sky_v.slope, dv)
+    return SurfaceMapping(
+        face=face,
+        is_wall=is_wall,
+        is_upper=is_upper,
+        texture=texture,
+        anchor_height=anchor_height,
+        u=Linear(u, du),
+        v=Linear(v, dv),
+        inverse_depth=Linear(jnp.where(is_wall, inverse_distance, 0), jnp.where(is_wall, 0, inverse_distance)),
+        face_depth=face_depth,
+    )
 
 
-def address_of(rows: Rows, spots: Spots) -> Int[Array, "*pixels"]:
-    """Where each pixel's texel is in the atlas."""
+def map_sky(sky_height: Int[Array, "*n"], bearing: Float[Array, "*#n"]) -> tuple[Float[Array, "*#n"], Linear]:
+    """Returns the sky's u coordinate at a ray's bearing, and its v coordinate as a function of the ray's slope."""
+    is_short = (sky_height >= _SHORT_SKY_HEIGHTS[0]) & (sky_height < _SHORT_SKY_HEIGHTS[1])
+    scale = jnp.where(is_short, sky_height / _STRETCHED_SKY_HEIGHT, 1)
+    v = Linear(_SKY_HORIZON_V * scale + _STRETCHED_SKY_OFFSET * is_short, -SKY_TEXELS_PER_SLOPE * scale)
+    u = bearing * (_SKY_TEXELS_PER_TURN / (2 * jnp.pi)) + _SKY_EAST_U
+    return u, v
 
-    def texel(line: Line, measure: Array, size: Array) -> Int[Array, "*pixels"]:
-        repeats = Line(line.base / size, line.rate / size).at(measure)
+
+def texel_address(rows: RowTerms, mapping: SurfaceMapping) -> Int[Array, "*pixels"]:
+    """Returns the atlas address of each pixel's texel."""
+
+    def wrapped_texel(coordinate: Linear, term: Array, size: Array) -> Int[Array, "*pixels"]:
+        repeats = Linear(coordinate.intercept / size, coordinate.slope / size).at(term)
         return floor_to_int(jnp.minimum(repeats - jnp.floor(repeats), _ALMOST_ONE) * size)
 
-    paint = spots.paint
-    # A wall's column is the same in every row. Saying so lets a kernel work it out once.
-    column = texel(spots.u, jnp.where(spots.is_upright, 0, rows.run), paint.width)
-    return paint.start + column * paint.height + texel(spots.v, rows.lever(spots.is_upright), paint.height)
+    texture = mapping.texture
+    # A wall's texel column is the same in every row. Saying so lets a kernel compute it once.
+    column = wrapped_texel(mapping.u, jnp.where(mapping.is_vertical, 0, rows.flat_depth), texture.width)
+    column_start = texture.start + column * texture.height
+    return column_start + wrapped_texel(mapping.v, rows.uv_term(mapping.is_vertical), texture.height)
 
 
-def look_of(camera: Camera, rows: Rows, spots: Spots) -> Int[Array, "*pixels"]:
-    """Each pixel's rank and shade."""
-    light = jnp.where(spots.paint.is_sky, GLOWING, spots.paint.light + camera.glare)
-    shade = shade_by_nearness(light, spots.nearness.at(jnp.where(spots.is_upright, 0, rows.steepness)))
-    return rank_of(spots.face_depth) | shade << 8
+def depth_and_shade(camera: Camera, rows: RowTerms, mapping: SurfaceMapping) -> Int[Array, "*pixels"]:
+    """Returns each pixel's fragment, without its palette index."""
+    light = jnp.where(mapping.texture.is_sky, FULLBRIGHT, mapping.texture.light + camera.extra_light)
+    inverse_depth = mapping.inverse_depth.at(jnp.where(mapping.is_vertical, 0, rows.flat_inverse_depth))
+    shade = shade_at_inverse_depth(light, inverse_depth)
+    return encode_depth(mapping.face_depth) | shade << 8
+
+
+def fetch_texels(
+    atlas: Atlas, address: Int[Array, "height width"], fragments: Int[Array, "height width"]
+) -> DepthBuffer:
+    """Completes fragments with the palette indices at some atlas addresses. Transparent texels count as opaque."""
+    palette_index = take(atlas.texels, address).astype(jnp.int32) & (TRANSPARENT - 1)
+    return DepthBuffer(fragments | palette_index)

@@ -1,11 +1,11 @@
-"""The nearest few sprites and see-through walls over each pixel, for a smooth frame to blend."""
+"""A k-buffer: the nearest few sprites and mid textures at each pixel, which a smooth frame blends."""
 
 from collections.abc import Callable
 from typing import NamedTuple
 
 import jax.numpy as jnp
 from jax import lax
-from jaxtyping import Array, Float, Int, UInt32
+from jaxtyping import Array, Bool, Float, Int, UInt32
 
 from jaxworld.ops.bits import pack_bits, pop_bit
 from jaxworld.ops.indexing import take
@@ -13,60 +13,71 @@ from jaxworld.ops.masks import any_in_batch
 from jaxworld.ops.searching import for_each_group
 from jaxworld.render.atlas import Atlas
 from jaxworld.render.camera import Camera
-from jaxworld.render.overlay import Strips
-from jaxworld.render.sprites import Placed
+from jaxworld.render.depth_buffer import Strips
+from jaxworld.render.sprites import Billboards
 
-LAYERS = 3
-_GROUP = 32
-_BLUR = 1.5  # pixels by which filtering can spread a picture, beyond half a texel
+_LAYER_COUNT = 3
+_GROUP_SIZE = 32  # sprites that are drawn together, one for each bit of a word
+_FILTER_RADIUS = 1.5  # pixels by which filtering can spread a picture, beyond half a texel
 
 
 class Layers(NamedTuple):
-    """From the nearest back. They go by bounding boxes, so a layer may be clear at its pixel."""
+    """The layers at each pixel, from front to back. Bounding boxes decide them, so a layer may be transparent there."""
 
-    depth: Float[Array, "layers height width"]  # infinite where there is none
-    owner: Int[Array, "layers height width"]
+    depth: Float[Array, "layers height width"]  # world units; infinite where the layer is empty
+    owner: Int[Array, "layers height width"]  # as in `Strips`
 
     @classmethod
     def empty(cls, camera: Camera) -> "Layers":
-        shape = (LAYERS, camera.height, camera.width)
+        """Returns layers in which nothing is drawn."""
+        shape = (_LAYER_COUNT, camera.height, camera.width)
         return cls(jnp.full(shape, jnp.inf, float), jnp.zeros(shape, jnp.int32))
 
-    def draw_layers(
-        self, camera: Camera, atlas: Atlas, covers: UInt32[Array, " width"], strips_of: Callable[[Array], Strips]
+    def draw_items(
+        self, camera: Camera, atlas: Atlas, coverage: UInt32[Array, " width"], get_strips: Callable[[Array], Strips]
     ) -> "Layers":
-        """As an overlay's."""
+        """Inserts up to 32 items in order of depth. The arguments are those of `DepthBuffer.draw_items`."""
 
-        def insert(carry: tuple[UInt32[Array, " width"], Layers]) -> tuple[Array, Layers]:
-            waiting, layers = carry
-            item, rest = pop_bit(waiting)
-            strips = Strips(*(field[None] for field in strips_of(item)))
-            margin = _BLUR + 0.5 / strips.rate
-            touched = (
-                (waiting != 0)[None] & (camera.rows > strips.top - margin) & (camera.rows < strips.bottom + margin)
+        def insert_next(carry: tuple[UInt32[Array, " width"], Layers]) -> tuple[Array, Layers]:
+            pending, layers = carry
+            item, remaining = pop_bit(pending)
+            strips = Strips(*(field[None] for field in get_strips(item)))
+            margin = _FILTER_RADIUS + 0.5 / strips.texels_per_row
+            covered = (
+                (pending != 0)[None] & (camera.rows > strips.top - margin) & (camera.rows < strips.bottom + margin)
             )
-            depth = jnp.where(touched, strips.depth, jnp.inf)[None]
-            yields = depth < layers.depth
-            follows = jnp.concatenate([jnp.zeros_like(yields[:1]), yields[:-1]])
-            fields = zip((depth, strips.owner[None]), layers, strict=True)
-            return rest, Layers(
-                *(jnp.where(follows, jnp.roll(old, 1, axis=0), jnp.where(yields, new, old)) for new, old in fields)
-            )
+            depth = jnp.where(covered, strips.depth, jnp.inf)[None]
+            # The item takes the first layer that is behind it, and pushes the rest back by one.
+            is_behind = depth < layers.depth
+            is_pushed = jnp.concatenate([jnp.zeros_like(is_behind[:1]), is_behind[:-1]])
 
-        return lax.while_loop(lambda carry: any_in_batch(carry[0] != 0), insert, (covers, self))[1]
+            def insert(new: Array, old: Array) -> Array:
+                return jnp.where(is_pushed, jnp.roll(old, 1, axis=0), jnp.where(is_behind, new, old))
 
-    def with_sprites(self, camera: Camera, atlas: Atlas, placed: Placed, reach: Float[Array, " width"]) -> "Layers":
-        """Adds those that are nearer than a column's `reach`."""
-        margin = _BLUR + 0.5 / placed.rate
-        left, right = placed.left - margin, placed.left + placed.width / placed.rate + margin
+            return remaining, Layers(insert(depth, layers.depth), insert(strips.owner[None], layers.owner))
 
-        def add(items: Int[Array, " group"], exists: Array, layers: Layers) -> Layers:
-            columns, strips = jnp.arange(camera.width)[None], Strips(*(take(field, items) for field in placed.strips))
-            covers = (columns > take(left, items)[:, None]) & (columns < take(right, items)[:, None])
-            covers &= exists[:, None] & (strips.depth[:, None] < reach[None])
-            return layers.draw_layers(
-                camera, atlas, pack_bits(covers), lambda item: Strips(*(take(field, item) for field in strips))
-            )
+        _, layers = lax.while_loop(lambda carry: any_in_batch(carry[0] != 0), insert_next, (coverage, self))
+        return layers
 
-        in_view = (placed.width > 0) & (right > 0) & (left < camera.width) & (placed.strips.depth < reach.max())
-        return for_each_group(in_view, _GROUP, add, self)
+    def draw_sprites(
+        self, camera: Camera, atlas: Atlas, billboards: Billboards, max_depth: Float[Array, " width"]
+    ) -> "Layers":
+        """Inserts the billboards that are nearer than a column's `max_depth`."""
+        margin = _FILTER_RADIUS + 0.5 / billboards.texels_per_column
+        left = billboards.left - margin
+        right = billboards.left + billboards.width / billboards.texels_per_column + margin
+
+        def draw_group(items: Int[Array, " group"], exists: Bool[Array, " group"], layers: Layers) -> Layers:
+            columns = jnp.arange(camera.width)[None]
+            strips = _take_strips(billboards.strips, items)
+            coverage = (columns > take(left, items)[:, None]) & (columns < take(right, items)[:, None])
+            coverage &= exists[:, None] & (strips.depth[:, None] < max_depth[None])
+            return layers.draw_items(camera, atlas, pack_bits(coverage), lambda item: _take_strips(strips, item))
+
+        on_screen = (billboards.width > 0) & (right > 0) & (left < camera.width)
+        visible = on_screen & (billboards.strips.depth < max_depth.max())
+        return for_each_group(visible, _GROUP_SIZE, draw_group, self)
+
+
+def _take_strips(strips: Strips, index: Int[Array, "*n"]) -> Strips:
+    return Strips(*(take(field, index) for field in strips))

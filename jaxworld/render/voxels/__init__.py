@@ -1,1 +1,1 @@
-"""TODO"""
+"""Renders voxel terrain by ray marching. `renderer` has `VoxelRenderer` and the table of its materials' textures."""

@@ -1,4 +1,4 @@
-"""The view of a voxel terrain, with a ray for each pixel, so the camera really turns up and down."""
+"""The renderer of voxel terrain. It marches a ray for each pixel, so its camera can really rotate up and down."""
 
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple, cast
@@ -18,195 +18,267 @@ from jaxworld.ops.indexing import level_row, take
 from jaxworld.ops.masks import select_first
 from jaxworld.ops.numerics import clip, floor_to_int, safe_divide
 from jaxworld.ops.trees import from_numpy
-from jaxworld.render.atlas import CLEAR, AtlasBuilder, brightness_of, wrap
+from jaxworld.render.atlas import TRANSPARENT, AtlasBuilder, brightness_of, wrap_texel
 from jaxworld.render.camera import Camera
-from jaxworld.render.overlay import Overlay, rank_of
+from jaxworld.render.depth_buffer import DepthBuffer, encode_depth
+from jaxworld.render.packets import PACKET_SIZE
 from jaxworld.render.pictures import Picture
-from jaxworld.render.renderer import Backdrop, PictureRenderer
-from jaxworld.render.scalar_overlay import PACKET
-from jaxworld.render.sectors.ray_casting import NEAREST
-from jaxworld.render.sectors.texturing import SKY_TEXELS_A_SLOPE, sky_texels
-from jaxworld.render.smooth.filtering import Colour, Sample
-from jaxworld.render.smooth.frame import SmoothBackdrop
+from jaxworld.render.renderer import PictureRenderer, TerrainPass
+from jaxworld.render.sectors.ray_casting import MIN_DEPTH
+from jaxworld.render.sectors.texturing import SKY_TEXELS_PER_SLOPE, map_sky
+from jaxworld.render.smooth.antialiasing import SurfaceEdge, blend_edges
+from jaxworld.render.smooth.compositing import SmoothTerrainPass
+from jaxworld.render.smooth.filtering import TextureSample
 from jaxworld.render.smooth.layers import Layers
-from jaxworld.render.smooth.silhouettes import End, blend_edges
-from jaxworld.render.top_down import Survey
+from jaxworld.render.top_down import MapSamples
 from jaxworld.terrain.voxels.ray_casting import Triple, march, strike
 from jaxworld.terrain.voxels.storage import Voxels, VoxelState
 from jaxworld.terrain.voxels.terrain import VoxelTerrain
 from jaxworld.terrain.voxels.volume import MATERIALS, Material, Volume
 
-TOP, SIDE, BOTTOM = range(3)
-_FACE_SHADES = (0.8, 0.65, 1.0, 0.55)  # facing along x, along y, up and down
-_HAZE = 0.25  # the share of the view distance over which voxels fade into the sky
+_TOP, _SIDE, _BOTTOM = range(3)  # the faces of a voxel that can have different textures
+_FACE_BRIGHTNESS = (0.8, 0.65, 1.0, 0.55)  # of a face whose normal is along x, along y, up and down
+_FOG_FRACTION = 0.25  # voxels fade into the sky over this last part of the view distance
+_MIN_OCCLUDER_DEPTH = 2.0  # beyond the held weapon, so that no voxel hides it
+_CHANNEL_SHIFTS = (0, 8, 16)  # of red, green and blue in a packed colour
 
 
 class Coats(struct.PyTreeNode):
-    """Each material's picture on its TOP, SIDE and BOTTOM. Air's are the sky."""
+    """The textures of each material's top, side and bottom. Those of air, which is material 0, are the sky."""
 
-    start: Int[Array, "levels materials*3"]
-    width: Int[Array, "levels materials*3"]
+    start: Int[Array, "levels materials*3"]  # the atlas address
+    width: Int[Array, "levels materials*3"]  # texels
     height: Int[Array, "levels materials*3"]
-    scale: Float[Array, "levels materials*3"]  # texels a world unit
+    scale: Float[Array, "levels materials*3"]  # texels per world unit
 
 
-class _Faces(NamedTuple):
-    """The face of a voxel that each pixel shows."""
+class _VoxelHits(NamedTuple):
+    """The face of a voxel that each pixel's ray hits."""
 
-    seen: Bool[Array, "height width"]  # or else it shows the sky
-    voxel: Triple
-    axis: Int[Array, "height width"]
-    depth: Float[Array, "height width"]
-    sample: Sample
-    sky: Sample
-    gain: tuple[Float[Array, "height width"], ...]  # of red, green and blue
-    haze: Float[Array, "height width"]  # the sky's share
-    rays: Triple  # for each unit of depth
+    is_hit: Bool[Array, "height width"]  # otherwise the pixel shows the sky
+    voxel: Triple  # its x, y and z indices
+    axis: Int[Array, "height width"]  # of the face's normal
+    depth: Float[Array, "height width"]  # world units
+    sample: TextureSample
+    sky_sample: TextureSample
+    gain: tuple[Float[Array, "height width"], ...]  # what light and tint multiply red, green and blue by
+    fog: Float[Array, "height width"]  # the sky's weight in the colour, from 0 to 1
+    rays: Triple  # their directions in the world, per unit of depth
 
 
 class VoxelRenderer(PictureRenderer):
-    coats: Coats
-    tint: Float[Array, "levels materials 3"]
-    light: UInt8[Array, " levels*x*y"]  # of each column
-    view_distance: Float[Array, ""]
+    """Renders voxel terrain, with one ray for each pixel."""
+
+    coats: Coats  # the materials' textures
+    tint: Float[Array, "levels materials 3"]  # multiplies a material's RGB
+    light: UInt8[Array, " levels*x*y"]  # the light level of each column of voxels
+    view_distance: Float[Array, ""]  # world units
 
     tunable = ("eye_height", "extra_light", "textures", "tint", "view_distance")
 
     def camera(self, state: State, player: Int[Array, ""] | int) -> Camera:
-        return PictureRenderer.camera(self, state, player)._replace(
-            tilt=jnp.zeros(()), pitch=state.entities.pitch[player]
-        )
+        """Returns the camera at a player's eye. It rotates by the player's pitch instead of shearing."""
+        camera = PictureRenderer.camera(self, state, player)
+        return camera._replace(shear=jnp.zeros(()), pitch=state.entities.pitch[player])
 
-    def _look(self, world: World, state: State, camera: Camera, marcher: Callable[..., Any] = march) -> _Faces:
-        terrain, ground, rays = cast(VoxelTerrain, world.terrain), state.terrain, camera.pixel_rays()
-        length = jnp.sqrt(sum(part**2 for part in rays))
-        eye = terrain.in_voxels(ground, jnp.stack([camera.x, camera.y, camera.z]))
-        with jax.named_scope("march"):
-            farthest = self.view_distance / terrain.size / length
-            meets, voxel = marcher(*terrain.voxels.merged(ground), eye, tuple(part * farthest for part in rays))
-        share, axis = strike(voxel, eye, rays)
-        seen = meets & terrain.voxels.holds(*voxel[:2]) & (voxel[2] >= 0)
-        depth = jnp.where(seen, clip(share * terrain.size, NEAREST, FAR), NEAREST)
-
-        x, y, z = (start + depth * part for start, part in zip((camera.x, camera.y, camera.z), rays, strict=True))
-        across = jnp.where(axis == 0, rays[0], jnp.where(axis == 1, rays[1], rays[2]))
-        material = terrain.voxels.material_at(ground, *voxel)
-        coats = level_row(self.coats, ground.index)
-        coat = 3 * material + jnp.where(axis == 2, jnp.where(across < 0, TOP, BOTTOM), SIDE)
-        start, width, height, scale = [take(table, coat) for table in jax.tree.leaves(coats)]
-        u = jnp.where(axis == 2, x, jnp.where(axis == 0, -y, x) * jnp.sign(across)) * scale
-        v = -jnp.where(axis == 2, y, z) * scale
-        rate = depth * scale * lax.rsqrt(clip(jnp.abs(across) / length, 0.01, 1))
-        sample = Sample(start, width, height, u, v, rate / camera.focal_x, rate / camera.focal_y, True)
-
-        before = [at - (axis == number) * jnp.where(across > 0, 1, -1) for number, at in enumerate(voxel[:2])]
-        light = take(self.light, terrain.column_of(ground, *before)) + camera.glare
-        shade = select_first([axis == 0, axis == 1, across < 0], _FACE_SHADES[:3], _FACE_SHADES[3])
-        brightness, tint = shade * brightness_of(light, 1 / depth), level_row(self.tint, ground.index).ravel()
-        gain = tuple(take(tint, 3 * material + channel) * brightness for channel in range(3))
-        haze = jnp.where(seen, clip((depth * length / self.view_distance - 1) / _HAZE + 1, 0, 1), 1)
-        return _Faces(seen, voxel, axis, depth, sample, _sky(coats, camera, rays), gain, haze, rays)
-
-    def _colour(self, sample: Sample) -> list[Int[Array, "height width"]]:
-        address = sample.start + wrap(sample.u, sample.width) * sample.height + wrap(sample.v, sample.height)
-        texel = take(self.atlas.texels, address).astype(jnp.int32) & (CLEAR - 1)
-        colour = self.atlas.colour(texel).astype(jnp.int32)
-        return [colour >> shift & 255 for shift in (0, 8, 16)]
-
-    def backdrop(self, world: World, state: State, player: Int[Array, ""] | int) -> Backdrop:
+    def draw_terrain(self, world: World, state: State, player: Int[Array, ""] | int) -> TerrainPass:
+        """Draws the terrain with the array renderer. Its depth has gradients."""
         camera = self.camera(state, player)
-        return self._backdrop_of(self._look(world, state, camera), camera)
+        return self._shade(self._cast_rays(world, state, camera, march), camera)
 
-    def scalar_backdrop(self, world: World, state: State, player: Int[Array, ""] | int) -> Backdrop:
+    def draw_terrain_scalar(self, world: World, state: State, player: Int[Array, ""] | int) -> TerrainPass:
+        """Draws the terrain with the scalar renderer."""
         camera = self.camera(state, player)
-        return self._backdrop_of(self._look(world, state, camera, _march_in_packets), camera)
+        return self._shade(self._cast_rays(world, state, camera, _march_in_packets), camera)
 
-    def _backdrop_of(self, faces: _Faces, camera: Camera) -> Backdrop:
-        channels = zip(self._colour(faces.sample), faces.gain, self._colour(faces.sky), (0, 8, 16), strict=True)
-        colour = sum(
-            floor_to_int(clip(own * gain * (1 - faces.haze) + sky * faces.haze + 0.5, 0, 255)) << shift
-            for own, gain, sky, shift in channels
-        )
+    def draw_terrain_smooth(self, world: World, state: State, player: Int[Array, ""] | int) -> SmoothTerrainPass:
+        """Draws the terrain for a smooth frame. Its colours have gradients."""
+        camera = self.camera(state, player)
+        hits = self._cast_rays(world, state, camera, march)
+        surface = self.pyramids.sample(hits.sample)[:3]
+        sky = self.pyramids.sample(hits.sky_sample)[:3]
+        colour = surface * jnp.stack(hits.gain) * (1 - hits.fog)[None] + sky * hits.fog[None]
 
-        def paint(shows: Array | bool, front: Array) -> Array:
-            return jnp.where(shows, self.atlas.colour(front), jnp.asarray(colour, jnp.uint32))
+        eye = _eye_in_voxels(cast(VoxelTerrain, world.terrain), state, camera)
+        occluder_depth = self._occluder_depth(hits)
+        for image_axis in range(2):
+            forward_edge = _face_edge(hits, eye, image_axis, 1)
+            backward_edge = _face_edge(hits, eye, image_axis, -1)
+            colour = blend_edges(colour, image_axis, forward_edge, backward_edge, occluder_depth)
+        return SmoothTerrainPass(colour, Layers.empty(camera), occluder_depth.max(axis=0), occluder_depth, None)
 
-        flat = jnp.where(faces.rays[2] < 0, Semantic.FLOOR, Semantic.CEILING)
-        semantic = jnp.where(faces.seen, jnp.where(faces.axis == 2, flat, Semantic.WALL), Semantic.SKY)
-        hides, depth = self._hides(faces), jnp.where(faces.seen, faces.depth, FAR)
-        return Backdrop(Overlay.empty(camera), hides.max(axis=0), paint, depth, rank_of(hides), semantic)
-
-    def _hides(self, faces: _Faces) -> Float[Array, "height width"]:
-        """Never so near that the weapon in hand is hidden."""
-        return lax.stop_gradient(jnp.where(faces.seen, jnp.maximum(faces.depth, 2.0), self.view_distance))
-
-    def smooth_backdrop(self, world: World, state: State, player: Int[Array, ""] | int) -> SmoothBackdrop:
-        camera, terrain = self.camera(state, player), cast(VoxelTerrain, world.terrain)
-        faces = self._look(world, state, camera)
-        own, sky = (self.pyramids.sample(sample)[:3] for sample in (faces.sample, faces.sky))
-        colour: Colour = own * jnp.stack(faces.gain) * (1 - faces.haze)[None] + sky * faces.haze[None]
-        eye, hides = terrain.in_voxels(state.terrain, jnp.stack([camera.x, camera.y, camera.z])), self._hides(faces)
-        for axis in range(2):
-            colour = blend_edges(colour, axis, _end(faces, eye, axis, 1), _end(faces, eye, axis, -1), hides)
-        return SmoothBackdrop(colour, Layers.empty(camera), hides.max(axis=0), hides, None)
-
-    def light_of_cell(self, world: World, state: State, cell: Int[Array, "*n"]) -> Float[Array, "*n"]:
+    def cell_light(self, world: World, state: State, cell: Int[Array, "*n"]) -> Float[Array, "*n"]:
+        """Returns the light level of the columns of voxels that hold some cells."""
         terrain = cast(VoxelTerrain, world.terrain)
-        return take(self.light, terrain.column_of(state.terrain, *terrain.voxel_of(cell)[:2])).astype(float)
+        x, y, _ = terrain.voxel_of(cell)
+        return take(self.light, terrain.column_of(state.terrain, x, y)).astype(float)
 
-    def survey(self, world: World, state: State, x: Float[Array, "height width"], y: Any) -> Survey:
-        terrain, ground = cast(VoxelTerrain, world.terrain), state.terrain
-        places = jnp.stack([x, y, jnp.zeros_like(x)], axis=-1)
-        places = places.at[..., 2].set(jax.vmap(jax.vmap(lambda place: terrain.surface(ground, place[:2])))(places))
-        footing = jax.vmap(jax.vmap(terrain.footing_at, (None, 0)), (None, 0))(ground, places)
-        return Survey(footing.floor, jnp.zeros(x.shape, bool), footing.clear)
+    def sample_map(
+        self, world: World, state: State, x: Float[Array, "height width"], y: Float[Array, "height width"]
+    ) -> MapSamples:
+        """Samples the terrain's surface at world points, for the map view."""
+        terrain = cast(VoxelTerrain, world.terrain)
+        points = jnp.stack([x, y, jnp.zeros_like(x)], axis=-1)
+        surface_z = jax.vmap(jax.vmap(lambda point: terrain.surface(state.terrain, point[:2])))(points)
+        points = points.at[..., 2].set(surface_z)
+        footing = jax.vmap(jax.vmap(terrain.footing_at, (None, 0)), (None, 0))(state.terrain, points)
+        return MapSamples(footing.floor, closed=jnp.zeros(x.shape, bool), inside=footing.clear)
+
+    def _cast_rays(self, world: World, state: State, camera: Camera, march_rays: Callable[..., Any]) -> _VoxelHits:
+        """Finds the voxel that each ray hits without gradients, and then its depth, texture and light with them."""
+        terrain = cast(VoxelTerrain, world.terrain)
+        rays = camera.pixel_rays()
+        ray_length = jnp.sqrt(sum(component**2 for component in rays))
+        eye = _eye_in_voxels(terrain, state, camera)
+        with jax.named_scope("march"):
+            max_depth = self.view_distance / terrain.size / ray_length  # in voxels
+            voxels, voxel_state = terrain.voxels.merged(state.terrain)
+            is_hit, voxel = march_rays(voxels, voxel_state, eye, tuple(component * max_depth for component in rays))
+        depth_in_voxels, axis = strike(voxel, eye, rays)
+        is_hit = is_hit & terrain.voxels.holds(*voxel[:2]) & (voxel[2] >= 0)
+        depth = jnp.where(is_hit, clip(depth_in_voxels * terrain.size, MIN_DEPTH, FAR), MIN_DEPTH)
+
+        # Textures are tied to the world's axes.
+        x = camera.x + depth * rays[0]
+        y = camera.y + depth * rays[1]
+        z = camera.z + depth * rays[2]
+        normal_component = _select_axis(axis, rays)
+        material = terrain.voxels.material_at(state.terrain, *voxel)
+        textures = level_row(self.coats, state.terrain.index)
+        texture = 3 * material + jnp.where(axis == 2, jnp.where(normal_component < 0, _TOP, _BOTTOM), _SIDE)
+        start, width, height, scale = (take(table, texture) for table in jax.tree.leaves(textures))
+        u = jnp.where(axis == 2, x, jnp.where(axis == 0, -y, x) * jnp.sign(normal_component)) * scale
+        v = -jnp.where(axis == 2, y, z) * scale
+        texels_per_slope = depth * scale * lax.rsqrt(clip(jnp.abs(normal_component) / ray_length, 0.01, 1))
+        footprint_u = texels_per_slope / camera.focal_x
+        footprint_v = texels_per_slope / camera.focal_y
+        sample = TextureSample(start, width, height, u, v, footprint_u, footprint_v, repeats=True)
+
+        # A face has the light of the column from which the ray reaches it.
+        lit_x, lit_y = (voxel[i] - (axis == i) * jnp.where(normal_component > 0, 1, -1) for i in range(2))
+        light = take(self.light, terrain.column_of(state.terrain, lit_x, lit_y)) + camera.extra_light
+        orientations = [axis == 0, axis == 1, normal_component < 0]
+        face_brightness = select_first(orientations, _FACE_BRIGHTNESS[:3], _FACE_BRIGHTNESS[3])
+        brightness = face_brightness * brightness_of(light, 1 / depth)
+        tint = level_row(self.tint, state.terrain.index).ravel()
+        gain = tuple(take(tint, 3 * material + channel) * brightness for channel in range(3))
+
+        fog = jnp.where(is_hit, clip((depth * ray_length / self.view_distance - 1) / _FOG_FRACTION + 1, 0, 1), 1)
+        return _VoxelHits(is_hit, voxel, axis, depth, sample, _sample_sky(textures, camera, rays), gain, fog, rays)
+
+    def _shade(self, hits: _VoxelHits, camera: Camera) -> TerrainPass:
+        """Colours the hits for an ordinary frame."""
+        surface_rgb = self._sample_nearest(hits.sample)
+        sky_rgb = self._sample_nearest(hits.sky_sample)
+        colour = sum(
+            floor_to_int(clip(surface * gain * (1 - hits.fog) + sky * hits.fog + 0.5, 0, 255)) << shift
+            for surface, gain, sky, shift in zip(surface_rgb, hits.gain, sky_rgb, _CHANNEL_SHIFTS, strict=True)
+        )
+
+        def composite(is_foreground: Array | bool, foreground: Array) -> Array:
+            return jnp.where(is_foreground, self.atlas.colour(foreground), jnp.asarray(colour, jnp.uint32))
+
+        flat = jnp.where(hits.rays[2] < 0, Semantic.FLOOR, Semantic.CEILING)
+        semantic = jnp.where(hits.is_hit, jnp.where(hits.axis == 2, flat, Semantic.WALL), Semantic.SKY)
+        occluder_depth = self._occluder_depth(hits)
+        return TerrainPass(
+            mid_textures=DepthBuffer.empty(camera),
+            max_depth=occluder_depth.max(axis=0),
+            composite=composite,
+            depth=jnp.where(hits.is_hit, hits.depth, FAR),
+            occluders=encode_depth(occluder_depth),
+            semantic=semantic,
+        )
+
+    def _sample_nearest(self, sample: TextureSample) -> list[Int[Array, "height width"]]:
+        """Returns the red, green and blue of the nearest texel at full brightness, from 0 to 255."""
+        column_start = sample.start + wrap_texel(sample.u, sample.width) * sample.height
+        address = column_start + wrap_texel(sample.v, sample.height)
+        palette_index = take(self.atlas.texels, address).astype(jnp.int32) & (TRANSPARENT - 1)
+        colour = self.atlas.colour(palette_index).astype(jnp.int32)
+        return [colour >> shift & 255 for shift in _CHANNEL_SHIFTS]
+
+    def _occluder_depth(self, hits: _VoxelHits) -> Float[Array, "height width"]:
+        """Returns the depth beyond which sprites are hidden."""
+        depth = jnp.where(hits.is_hit, jnp.maximum(hits.depth, _MIN_OCCLUDER_DEPTH), self.view_distance)
+        return lax.stop_gradient(depth)
 
 
-def _march_in_packets(voxels: Voxels, ground: VoxelState, eye: Triple, rays: Triple) -> tuple[Array, Triple]:
-    """As `march`, a few neighbouring rays at a time, so that those which end soon do not wait for the whole frame."""
-    shape, count = rays[0].shape, rays[0].size
-    packets = tuple(jnp.pad(part.ravel(), (0, -count % PACKET)).reshape(-1, PACKET) for part in rays)
-    found = lax.map(lambda packet: march(voxels, ground, eye, packet), packets)
-    return jax.tree.map(lambda field: field.ravel()[:count].reshape(shape), found)
+def _eye_in_voxels(terrain: VoxelTerrain, state: State, camera: Camera) -> Triple:
+    return terrain.in_voxels(state.terrain, jnp.stack([camera.x, camera.y, camera.z]))
 
 
-def _sky(coats: Coats, camera: Camera, rays: Triple) -> Sample:
-    """Unlike the game's, it does not repeat upwards or downwards."""
-    level = jnp.sqrt(rays[0] ** 2 + rays[1] ** 2 + 1e-6)
-    start, width, height = (jnp.full(level.shape, table[0]) for table in (coats.start, coats.width, coats.height))
-    u, row = sky_texels(height, bearing_of(*rays[:2]))
-    v = row.at(rays[2] / level)
-    across, down = (jnp.full(level.shape, SKY_TEXELS_A_SLOPE / focal) for focal in (camera.focal_x, camera.focal_y))
-    return Sample(start, width, height, u, clip(v, 2, height - 2), across, down, True)
+def _select_axis(axis: Int[Array, "height width"], vector: Sequence[Array]) -> Array:
+    """Returns the component of a vector along each pixel's axis."""
+    return jnp.where(axis == 0, vector[0], jnp.where(axis == 1, vector[1], vector[2]))
 
 
-def _end(faces: _Faces, eye: Triple, axis: int, step: int) -> End:
-    """Where, on the way to its neighbour, each pixel's ray leaves the square that it shows."""
+def _march_in_packets(voxels: Voxels, voxel_state: VoxelState, eye: Triple, rays: Triple) -> tuple[Array, Triple]:
+    """Like `march`, but a packet of rays at a time, so that short rays do not wait for the longest in the frame."""
+    shape = rays[0].shape
+    count = rays[0].size
+    padding = -count % PACKET_SIZE
+    packets = tuple(jnp.pad(component.ravel(), (0, padding)).reshape(-1, PACKET_SIZE) for component in rays)
+    results = lax.map(lambda packet: march(voxels, voxel_state, eye, packet), packets)
+    return jax.tree.map(lambda field: field.ravel()[:count].reshape(shape), results)
 
-    def across(triple: Sequence[Array]) -> Array:
-        return jnp.where(faces.axis == 0, triple[0], jnp.where(faces.axis == 1, triple[1], triple[2]))
 
-    change = [jnp.roll(part, -step, axis) - part for part in faces.rays]
-    gap = across(faces.voxel) + (across(faces.rays) < 0) - across(eye)
-    share = jnp.full(gap.shape, 2.0)
-    for number, (at, start, ray, turn) in enumerate(zip(faces.voxel, eye, faces.rays, change, strict=True)):
+def _sample_sky(textures: Coats, camera: Camera, rays: Triple) -> TextureSample:
+    """Returns where each ray samples the sky. Unlike Doom's, this sky does not repeat vertically."""
+    horizontal_length = jnp.sqrt(rays[0] ** 2 + rays[1] ** 2 + 1e-6)
+    shape = horizontal_length.shape
+    start = jnp.full(shape, textures.start[0])
+    width = jnp.full(shape, textures.width[0])
+    height = jnp.full(shape, textures.height[0])
+    u, v_by_slope = map_sky(height, bearing_of(*rays[:2]))
+    v = clip(v_by_slope.at(rays[2] / horizontal_length), 2, height - 2)
+    footprint_u = jnp.full(shape, SKY_TEXELS_PER_SLOPE / camera.focal_x)
+    footprint_v = jnp.full(shape, SKY_TEXELS_PER_SLOPE / camera.focal_y)
+    return TextureSample(start, width, height, u, v, footprint_u, footprint_v, repeats=True)
+
+
+def _face_edge(hits: _VoxelHits, eye: Triple, image_axis: int, step: int) -> SurfaceEdge:
+    """Finds where each pixel's ray leaves its voxel's face, as it sweeps towards the pixel `step` along an axis."""
+
+    def along_normal(vector: Sequence[Array]) -> Array:
+        return _select_axis(hits.axis, vector)
+
+    sweep = [jnp.roll(component, -step, image_axis) - component for component in hits.rays]
+    to_face = along_normal(hits.voxel) + (along_normal(hits.rays) < 0) - along_normal(eye)
+    fraction = jnp.full(to_face.shape, 2.0)  # of the sweep; beyond 1, the ray stays on the face
+    for axis in range(3):
         for side in (0, 1):
-            edge = at + side - start
-            meets = safe_divide(edge * across(faces.rays) - gap * ray, gap * turn - edge * across(change), 1e-6)
-            share = jnp.where((faces.axis != number) & (meets > 0) & (meets < share), meets, share)
-    return End(lax.broadcasted_iota(share.dtype, share.shape, axis) + step * share, faces.seen & (share <= 1))
+            # Solve for the fraction at which the ray meets the face's plane on this side of the voxel.
+            to_side = hits.voxel[axis] + side - eye[axis]
+            numerator = to_side * along_normal(hits.rays) - to_face * hits.rays[axis]
+            denominator = to_face * sweep[axis] - to_side * along_normal(sweep)
+            crossing = safe_divide(numerator, denominator, 1e-6)
+            fraction = jnp.where((hits.axis != axis) & (crossing > 0) & (crossing < fraction), crossing, fraction)
+    position = lax.broadcasted_iota(fraction.dtype, fraction.shape, image_axis) + step * fraction
+    return SurfaceEdge(position, hits.is_hit & (fraction <= 1))
 
 
 def build_coats(
-    volumes: Sequence[Volume], find: Callable[[str, bool], Picture], atlas: AtlasBuilder
-) -> tuple[Coats, np.ndarray]:
-    """Also the tints. `find(name, is_flat)` gives the picture for a name."""
-    rows, tints = [], []
+    volumes: Sequence[Volume], find_texture: Callable[[str, bool], Picture], atlas: AtlasBuilder
+) -> tuple[Coats, Float[np.ndarray, "levels materials 3"]]:
+    """Adds the materials' textures to the atlas. Returns their table and the materials' tints.
+
+    Args:
+        find_texture: Returns a texture, given its name and whether it is a flat.
+    """
+    tables = []
+    tints = []
     for volume in volumes:
         materials = [Material.all_over(volume.sky), *volume.materials[1:]]
-        materials += materials[-1:] * (MATERIALS - len(materials))
-        pictures = [find(name, material.is_flat) for material in materials for name in material[:3]]
-        rows.append([(atlas.add(one), *one.indices.shape[::-1], one.scale[0]) for one in pictures])
+        materials += [materials[-1]] * (MATERIALS - len(materials))
+        table = []
+        for material in materials:
+            for name in material[:3]:  # the top, the side and the bottom
+                picture = find_texture(name, material.is_flat)
+                height, width = picture.indices.shape
+                table.append((atlas.add(picture), width, height, picture.scale[0]))
+        tables.append(table)
         tints.append([material.tint for material in materials])
-    *whole_numbers, scale = np.moveaxis(np.array(rows), -1, 0)
-    return from_numpy(Coats)(*(table.astype(int) for table in whole_numbers), scale), np.array(tints, float)
+    starts, widths, heights, scales = np.moveaxis(np.array(tables), -1, 0)
+    textures = from_numpy(Coats)(starts.astype(int), widths.astype(int), heights.astype(int), scales)
+    return textures, np.array(tints, float)

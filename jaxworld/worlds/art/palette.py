@@ -1,20 +1,20 @@
-"""The palette of the generated art: sixteen ramps, each from dark to light."""
+"""The palette of the generated art, which has sixteen colour ramps from dark to light, and colour quantisation."""
 
 from functools import cache
 
 import numpy as np
-from jaxtyping import Float, Int, Shaped, UInt8
+from jaxtyping import Float, Shaped, UInt8
 from scipy.spatial import KDTree
 
 from jaxworld.render.pictures import SHADES, Palette
 
-LEVELS = 16  # colours in a ramp
-_LUMINANCE = (0.21, 0.72, 0.07)
-_HUE_WEIGHT = 240.0  # against RGB from 0 to 255
-_DIMMEST_HUE = 32.0  # the brightness below which hue stops mattering
+_RAMP_LENGTH = 16  # colours
+_LUMINANCE_WEIGHTS = (0.21, 0.72, 0.07)
+_HUE_WEIGHT = 240.0  # in the distance between colours, against RGB from 0 to 255
+_MIN_HUE_BRIGHTNESS = 32.0  # below this brightness, hue stops mattering
 
 # Each ramp's darkest, middle and lightest colour.
-_RAMPS = {
+_RAMP_STOPS = {
     "grey": ("000000", "808080", "ffffff"),
     "slate": ("10141c", "687488", "dde4ee"),
     "brown": ("1c0f08", "8a5c34", "e8c08c"),
@@ -32,38 +32,40 @@ _RAMPS = {
     "pink": ("300820", "e040a8", "ffd4ec"),
     "fire": ("400400", "f85808", "fff870"),
 }
-RAMPS = tuple(_RAMPS)
+RAMPS = tuple(_RAMP_STOPS)
 
 
 @cache
-def palette() -> Palette:
-    stops = np.array([[list(bytes.fromhex(stop)) for stop in ramp] for ramp in _RAMPS.values()])
-    level = np.linspace(0, 2, LEVELS)
-    blend = np.maximum(0, 1 - np.abs(level[:, None] - np.arange(3)))
-    bright = np.einsum("ls,rsc->rlc", blend, stops).reshape(256, 3)
-    colours = np.round(bright * np.linspace(1, 0, SHADES)[:, None, None]).astype(np.uint8)
+def default_palette() -> Palette:
+    """Returns the palette of the generated art. Its array is shared between callers, and so is read-only."""
+    stops = np.array([[list(bytes.fromhex(stop)) for stop in ramp] for ramp in _RAMP_STOPS.values()])
+    position = np.linspace(0, 2, _RAMP_LENGTH)
+    stop_weights = np.maximum(0, 1 - np.abs(position[:, None] - np.arange(3)))
+    fully_lit = np.einsum("ls,rsc->rlc", stop_weights, stops).reshape(256, 3)
+    colours = np.round(fully_lit * np.linspace(1, 0, SHADES)[:, None, None]).astype(np.uint8)
     colours.flags.writeable = False
     return Palette(colours)
 
 
-def on_ramp(ramp: int | Int[np.ndarray, "*shape"], tone: Float[np.ndarray, "*shape"]) -> UInt8[np.ndarray, "*shape"]:
-    """Indices into `palette()`. A tone runs from 0, the ramp's darkest colour, to 1."""
-    return (ramp * LEVELS + np.round(tone.clip(0, 1) * (LEVELS - 1))).astype(np.uint8)
+def ramp_indices(ramp: str, tone: Float[np.ndarray, "*shape"]) -> UInt8[np.ndarray, "*shape"]:
+    """Returns indices into the default palette, for tones on one of RAMPS: from 0, its darkest colour, to 1."""
+    return (RAMPS.index(ramp) * _RAMP_LENGTH + np.round(tone.clip(0, 1) * (_RAMP_LENGTH - 1))).astype(np.uint8)
 
 
 def greyed(colours: Shaped[np.ndarray, "*shape 3"]) -> Float[np.ndarray, "*shape 3"]:
-    """Each colour's luminance, in all three channels."""
-    return np.repeat(colours @ np.array(_LUMINANCE)[:, None], 3, axis=-1)
+    """Converts colours to greyscale, with the luminance in all three channels."""
+    return np.repeat(colours @ np.array(_LUMINANCE_WEIGHTS)[:, None], 3, axis=-1)
 
 
-def nearest(colours: Float[np.ndarray, "*shape 3"], palette: Palette) -> UInt8[np.ndarray, "*shape"]:
-    """The index of the closest fully lit colour of any palette."""
-    return np.asarray(KDTree(_appearance(palette.colours[0])).query(_appearance(colours))[1], dtype=np.uint8)
+def quantise(colours: Shaped[np.ndarray, "*shape 3"], palette: Palette) -> UInt8[np.ndarray, "*shape"]:
+    """Returns, for RGB from 0 to 255, the index of a palette's nearest colour at full brightness."""
+    _, indices = KDTree(_colour_features(palette.colours[0])).query(_colour_features(colours))
+    return np.asarray(indices, dtype=np.uint8)
 
 
-def _appearance(colours: np.ndarray) -> Float[np.ndarray, "*shape 7"]:
-    """RGB, with its brightness and its hue apart. By RGB alone, the dark side of a coloured object turns grey."""
+def _colour_features(colours: Shaped[np.ndarray, "*shape 3"]) -> Float[np.ndarray, "*shape 7"]:
+    """Returns RGB, brightness and hue. Matched by RGB alone, the dark side of a coloured object would turn grey."""
     rgb = colours.astype(np.float64)
     brightness = rgb.max(axis=-1, keepdims=True)
-    hue = (rgb - rgb.mean(axis=-1, keepdims=True)) / (brightness + _DIMMEST_HUE)
+    hue = (rgb - rgb.mean(axis=-1, keepdims=True)) / (brightness + _MIN_HUE_BRIGHTNESS)
     return np.concatenate([rgb, brightness, _HUE_WEIGHT * hue], axis=-1)

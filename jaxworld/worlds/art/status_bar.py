@@ -1,35 +1,66 @@
-"""Where the game's status bar shows what. Places are in pixels from its top left corner."""
+"""The layout of Doom's status bar. Positions are in HUD pixels from its top left corner."""
+
+from typing import NamedTuple
 
 from jaxworld.render.hud import Gauge
 
-_BIG, _SMALL = (tuple(f"{font}{digit}" for digit in range(10)) for font in ("STTNUM", "STYSNUM"))
-_FACES = (*(f"STFST{level}1" for level in range(5)), "STFDEAD0")
-_WEAPONS = ("pistol", "shotgun super_shotgun", "chaingun", "rocket_launcher", "plasma_rifle", "bfg")  # slots 2 to 7
-_AMMO = {"bullets": 200, "shells": 50, "rockets": 50, "cells": 300}  # the most, without a backpack
+
+class _Font(NamedTuple):
+    digits: tuple[str, ...]  # the names of the pictures of 0 to 9
+    width: int  # of a digit
 
 
-def gauges() -> list[Gauge]:
-    found = [
-        Gauge(x, y, (name,), "still")
-        for x, y, name in ((0, 0, "STBAR"), (104, 0, "STARMS"), (90, 3, "STTPRCNT"), (221, 3, "STTPRCNT"))
+_LARGE_FONT = _Font(tuple(f"STTNUM{digit}" for digit in range(10)), 14)
+_SMALL_FONT = _Font(tuple(f"STYSNUM{digit}" for digit in range(10)), 4)
+_FACES = (*(f"STFST{pain}1" for pain in range(5)), "STFDEAD0")
+_WEAPON_SLOTS = {
+    2: ("pistol",),
+    3: ("shotgun", "super_shotgun"),
+    4: ("chaingun",),
+    5: ("rocket_launcher",),
+    6: ("plasma_rifle",),
+    7: ("bfg",),
+}
+_MAX_AMMO = {"bullets": 200, "shells": 50, "rockets": 50, "cells": 300}  # without a backpack
+_KEY_COLOURS = ("blue", "yellow", "red")
+
+
+def doom_widgets() -> list[Gauge]:
+    """Returns the widgets of Doom's status bar, in the order in which they are drawn."""
+    widgets = [
+        Gauge(0, 0, ("STBAR",), "still"),
+        Gauge(104, 0, ("STARMS",), "still"),
+        Gauge(90, 3, ("STTPRCNT",), "still"),
+        Gauge(221, 3, ("STTPRCNT",), "still"),
+        *_number_widgets(44, 3, _LARGE_FONT, "ammo"),
+        *_number_widgets(90, 3, _LARGE_FONT, "health"),
+        *_number_widgets(221, 3, _LARGE_FONT, "armour"),
     ]
-    for right, value in ((44, "ammo"), (90, "health"), (221, "armour")):
-        found += _number(right, 3, 14, _BIG, value)
-    for row, name in enumerate(_AMMO):
-        found += _number(288, 5 + 6 * row, 4, _SMALL, name) + _number(
-            314, 5 + 6 * row, 4, _SMALL, f"most_{name}", _AMMO[name]
-        )
-    for place, names in enumerate(_WEAPONS):
-        x, y, owned = 111 + 12 * (place % 3), 4 + 10 * (place // 3), tuple(f"has_{name}" for name in names.split())
-        found += [
-            Gauge(x, y, (f"STGNUM{place + 2}",), "still"),
-            Gauge(x, y, (_SMALL[place + 2],) * len(owned), "flag", owned),
-        ]
-    for row, colour in enumerate(("blue", "yellow", "red")):
-        pictures, keys = (f"STKEYS{row}", f"STKEYS{row + 3}"), (f"has_{colour}_card", f"has_{colour}_skull")
-        found.append(Gauge(239, 3 + 10 * row, pictures, "flag", keys))
-    return [*found, Gauge(143, 0, _FACES, "face", ("health",))]
+    for row, (ammo, max_ammo) in enumerate(_MAX_AMMO.items()):
+        y = 5 + 6 * row
+        widgets += _number_widgets(288, y, _SMALL_FONT, ammo)
+        widgets += _number_widgets(314, y, _SMALL_FONT, f"most_{ammo}", minimum=max_ammo)
+
+    # A slot's number is grey, and a yellow one covers it if the player has one of its weapons.
+    for index, (slot, weapons) in enumerate(_WEAPON_SLOTS.items()):
+        x = 111 + 12 * (index % 3)
+        y = 4 + 10 * (index // 3)
+        attributes = tuple(f"has_{weapon}" for weapon in weapons)
+        widgets.append(Gauge(x, y, (f"STGNUM{slot}",), "still"))
+        widgets.append(Gauge(x, y, (_SMALL_FONT.digits[slot],) * len(attributes), "flag", attributes))
+
+    for row, colour in enumerate(_KEY_COLOURS):
+        pictures = (f"STKEYS{row}", f"STKEYS{row + 3}")
+        attributes = (f"has_{colour}_card", f"has_{colour}_skull")
+        widgets.append(Gauge(239, 3 + 10 * row, pictures, "flag", attributes))
+
+    widgets.append(Gauge(143, 0, _FACES, "face", ("health",)))
+    return widgets
 
 
-def _number(right: int, y: int, width: int, font: tuple[str, ...], value: str, least: int = -1) -> list[Gauge]:
-    return [Gauge(right - width * (digit + 1), y, font, "digit", (value,), 10**digit, least) for digit in range(3)]
+def _number_widgets(right: int, y: int, font: _Font, value: str, minimum: int = -1) -> list[Gauge]:
+    """Returns the three digits of a number that ends at x = `right`."""
+    return [
+        Gauge(right - font.width * (digit + 1), y, font.digits, "digit", (value,), place=10**digit, least=minimum)
+        for digit in range(3)
+    ]

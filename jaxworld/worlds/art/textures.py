@@ -1,20 +1,20 @@
-"""Generated wall, floor and sky textures, in the colours of `colours.palette()`.
-
-MERGED: The pictures on generated blocks, sixteen texels to a block's side."""
+"""Procedural textures for walls, flats, skies and voxel blocks, in the default palette."""
 
 from functools import cache
 
 import numpy as np
+from jaxtyping import Float, Int, UInt8
 
 from jaxworld.render.pictures import Palette, Picture
 from jaxworld.worlds.art import patterns
-from jaxworld.worlds.art.palette import RAMPS, nearest, on_ramp
-from jaxworld.worlds.art.patterns import SIZE, Pattern, noise, scatter
+from jaxworld.worlds.art.palette import RAMPS, quantise, ramp_indices
+from jaxworld.worlds.art.patterns import TILE_SIZE, Pattern, hash_uniform, value_noise
 
-_Paint = tuple[str, float]  # a ramp and a tone on it
+_Colour = tuple[str, float]  # a ramp of the palette, and a tone on it
+_Indices = UInt8[np.ndarray, "height width"]  # into the palette
 
-# Pattern, repeats, main paint, second paint.
-_MATERIALS: dict[str, tuple[Pattern, int, _Paint, _Paint]] = {
+# Each has a pattern, the number of its repeats, and a primary and a secondary colour.
+_MATERIALS: dict[str, tuple[Pattern, int, _Colour, _Colour]] = {
     "brick": (patterns.bricks, 8, ("clay", 0.48), ("sand", 0.5)),
     "blue_brick": (patterns.bricks, 8, ("azure", 0.36), ("slate", 0.2)),
     "stone": (patterns.bricks, 4, ("grey", 0.52), ("grey", 0.24)),
@@ -43,7 +43,8 @@ _MATERIALS: dict[str, tuple[Pattern, int, _Paint, _Paint]] = {
     "slime": (patterns.caustics, 4, ("green", 0.42), ("green", 0.42)),
     "lava": (patterns.cracks, 4, ("clay", 0.17), ("fire", 0.62)),
 }
-POOL = tuple(_MATERIALS)  # those that mean nothing, and so can stand in for any other
+# Domain randomisation draws from the textures above. Those below tell a player something, so they are left out.
+POOL = tuple(_MATERIALS)
 _MATERIALS |= {
     "door": (patterns.panels, 4, ("slate", 0.7), ("yellow", 0.5)),
     "switch_off": (patterns.dots, 2, ("slate", 0.35), ("red", 0.55)),
@@ -70,76 +71,16 @@ _NUMBERED_PATTERNS: tuple[Pattern, ...] = (
     patterns.caustics,
     patterns.cracks,
 )
+
+# The sky of sector terrain, and that of voxel terrain.
 _SKY_SHAPE = (128, 256)
-_HORIZON = 100  # row
+_SKY_HORIZON_ROW = 100
+_OPEN_SKY_SHAPE = (256, 1024)
+_OPEN_SKY_HORIZON_ROW = 200
 
-
-def texture(name: str) -> Picture | None:
-    """One of NAMES, in any letter case. All are 64x64 and tile both ways, except the sky."""
-    name = name.strip().casefold()
-    return _named(name) if name in NAMES else None
-
-
-def numbered(number: int) -> Picture:
-    """A tileable 64x64 texture that depends on its number alone."""
-    seed = 16 * int(number)  # a pattern uses the next few seeds too
-    pattern, repeats, ramp, second_ramp, tone, contrast = (scatter(seed + 15, np.arange(6)) + 1) / 2
-    tone = 0.35 + 0.35 * tone
-    second_tone = tone + (0.2 + 0.1 * contrast) * (1 if tone < 0.45 else -1)
-    return _paint(
-        _NUMBERED_PATTERNS[int(pattern * len(_NUMBERED_PATTERNS))](seed, 2 << int(repeats * 3)),
-        (RAMPS[int(ramp * len(RAMPS))], tone),
-        (RAMPS[int(second_ramp * len(RAMPS))], second_tone),
-    )
-
-
-def placeholder(palette: Palette) -> Picture:
-    """A magenta and black checker that stands in for a missing texture."""
-    squares = (np.indices((SIZE, SIZE)) // 16).sum(axis=0) % 2
-    return _opaque(nearest(np.array([[255, 0, 255], [0, 0, 0]]), palette)[squares])
-
-
-@cache
-def _named(name: str) -> Picture:
-    if name == "sky":
-        return _sky()
-    pattern, repeats, main, second = _MATERIALS[name]
-    return _paint(pattern(int.from_bytes(name.encode()), repeats), main, second)
-
-
-def _paint(relief: patterns.Relief, main: _Paint, second: _Paint) -> Picture:
-    shading, is_second = relief
-    ramp = np.where(is_second, RAMPS.index(second[0]), RAMPS.index(main[0]))
-    return _opaque(on_ramp(ramp, shading + np.where(is_second, second[1], main[1])))
-
-
-def _sky() -> Picture:
-    """Clouds over two ranges of hills."""
-    row, column = np.indices(_SKY_SHAPE)
-    clouds = sum(noise(octave, 6 << octave, 5 << octave, *_SKY_SHAPE) / 2**octave for octave in range(4))
-    # Clear at the top, as a view that looks far up stretches the first row.
-    cover = np.clip((clouds - 0.2) * 1.4, 0, 1) * np.clip((row - 2) / 20, 0, 1)
-    clear = 0.47 + 0.42 * (row / _HORIZON) ** 1.5
-    dither = (np.array([[0, 2], [3, 1]])[row % 2, column % 2] - 1.5) / 64
-    indices = on_ramp(RAMPS.index("azure"), clear + (1 - clear) * cover + dither)
-    for seed, (ramp, tone, rise, swing) in enumerate([("slate", 0.66, 14, 9), ("moss", 0.45, 3, 4)]):
-        crest = sum(noise(10 * seed + octave, 1, 7 << octave, *_SKY_SHAPE) / 2**octave for octave in range(3))
-        depth = row - (_HORIZON - rise - swing * crest)
-        shading = 0.04 * noise(seed + 30, 32, 48, *_SKY_SHAPE) - 0.004 * depth + dither
-        indices = np.where(depth > 0, on_ramp(RAMPS.index(ramp), tone + shading), indices)
-    return _opaque(indices)
-
-
-def _opaque(indices: np.ndarray) -> Picture:
-    opaque = np.ones(indices.shape, dtype=bool)
-    indices.flags.writeable = opaque.flags.writeable = False  # named pictures are shared between callers
-    return Picture(indices, opaque)
-
-
-_SIDE = 16
-_SKY_SHAPE_2 = (256, 1024)
-_HORIZON_2 = 200  # row
-# A ramp, a tone on it, the size of its speckle, and a pattern.
+_BLOCK_TEXELS = 16  # along a block's side
+# Each has a ramp, a tone on it, the amplitude of its speckle, and a pattern. The pattern may name another block's
+# texture, which then covers the top rows.
 _BLOCKS = {
     "block_grass": ("green", 0.42, 0.07, ""),
     "block_grass_side": ("brown", 0.42, 0.09, "block_grass"),
@@ -164,46 +105,127 @@ _BLOCKS = {
 }
 
 
+def named_texture(name: str) -> Picture | None:
+    """Returns one of NAMES, in any letter case, or None. All but the sky are 64x64 and tile both ways."""
+    name = name.strip().casefold()
+    return _generate_named(name) if name in NAMES else None
+
+
+def numbered_texture(number: int) -> Picture:
+    """Returns a tileable 64x64 texture that depends only on its number."""
+    seed = 16 * int(number)  # a pattern uses the next few seeds too
+    draws = (hash_uniform(seed + 15, np.arange(6)) + 1) / 2  # from 0 to 1
+    pattern = _NUMBERED_PATTERNS[int(draws[0] * len(_NUMBERED_PATTERNS))]
+    repeats = 2 << int(draws[1] * 3)
+    primary_ramp = RAMPS[int(draws[2] * len(RAMPS))]
+    secondary_ramp = RAMPS[int(draws[3] * len(RAMPS))]
+    primary_tone = 0.35 + 0.35 * draws[4]
+    contrast = 0.2 + 0.1 * draws[5]
+    secondary_tone = primary_tone + contrast if primary_tone < 0.45 else primary_tone - contrast
+    return _colour_relief(pattern(seed, repeats), (primary_ramp, primary_tone), (secondary_ramp, secondary_tone))
+
+
 @cache
 def block_texture(name: str) -> Picture | None:
+    """Returns a texture for voxel terrain, in any letter case, or None: a block's face, "open_sky" or "white"."""
     name = name.strip().casefold()
     if name == "open_sky":
-        indices = _open_sky()
+        indices = _generate_open_sky()
     elif name == "white":
-        indices = on_ramp(RAMPS.index("grey"), np.ones((1, 1)))
+        indices = ramp_indices("grey", np.ones((1, 1)))
     elif name in _BLOCKS:
-        indices = _block(name)
+        indices = _generate_block(name)
     else:
         return None
     return Picture(indices, np.ones(indices.shape, bool), scale=(0.5, 0.5))
 
 
-def _block(name: str) -> np.ndarray:
+def placeholder_texture(palette: Palette) -> Picture:
+    """Returns a magenta and black checkerboard, which stands in for a missing texture."""
+    squares = (np.indices((TILE_SIZE, TILE_SIZE)) // 16).sum(axis=0) % 2
+    magenta_and_black = quantise(np.array([[255, 0, 255], [0, 0, 0]]), palette)
+    return _opaque_picture(magenta_and_black[squares])
+
+
+@cache
+def _generate_named(name: str) -> Picture:
+    if name == "sky":
+        return _opaque_picture(_generate_sky())
+    pattern, repeats, primary, secondary = _MATERIALS[name]
+    seed = int.from_bytes(name.encode())
+    return _colour_relief(pattern(seed, repeats), primary, secondary)
+
+
+def _colour_relief(relief: patterns.Relief, primary: _Colour, secondary: _Colour) -> Picture:
+    shading, is_secondary = relief
+    primary_indices, secondary_indices = (ramp_indices(ramp, shading + tone) for ramp, tone in (primary, secondary))
+    return _opaque_picture(np.where(is_secondary, secondary_indices, primary_indices))
+
+
+def _opaque_picture(indices: _Indices) -> Picture:
+    opaque = np.ones(indices.shape, dtype=bool)
+    # Named pictures are shared between callers.
+    indices.flags.writeable = False
+    opaque.flags.writeable = False
+    return Picture(indices, opaque)
+
+
+def _generate_block(name: str) -> _Indices:
     ramp, tone, speckle, pattern = _BLOCKS[name]
-    (y, x), seed = np.indices((_SIDE, _SIDE)), int.from_bytes(name.encode())
-    rim = np.maximum(np.abs(x - 7.5), np.abs(y - 7.5))
-    relief = {
-        "layers": 0.06 * scatter(seed + 1, y // 2),
-        "grain": 0.1 * scatter(seed + 1, x),
-        "rings": -0.14 * (rim.astype(int) % 2) - 0.2 * (rim > 7),
+    seed = int.from_bytes(name.encode())
+    y, x = np.indices((_BLOCK_TEXELS, _BLOCK_TEXELS))
+    from_centre = np.maximum(np.abs(x - 7.5), np.abs(y - 7.5))
+    is_rim = from_centre > 7
+    reliefs = {
+        "layers": 0.06 * hash_uniform(seed + 1, y // 2),
+        "grain": 0.1 * hash_uniform(seed + 1, x),
+        "rings": -0.14 * (from_centre.astype(int) % 2) - 0.2 * is_rim,
         "boards": -0.22 * ((y % 4 == 3) | ((x + y // 4 * 5) % 8 == 0)),
     }
+    speckled = tone + speckle * hash_uniform(seed, y * _BLOCK_TEXELS + x)
     # A darker rim shows where one block ends, and so what a dig will take.
-    indices = on_ramp(
-        RAMPS.index(ramp), tone + speckle * scatter(seed, y * _SIDE + x) + relief.get(pattern, 0) - 0.04 * (rim > 7)
-    )
+    indices = ramp_indices(ramp, speckled + reliefs.get(pattern, 0) - 0.04 * is_rim)
     if pattern == "specks":
-        return np.where(
-            scatter(seed + 1, y // 2 * _SIDE + x // 2) > 0.7, on_ramp(RAMPS.index("yellow"), np.array(0.55)), indices
-        )
-    return np.where(y < 3.5 + 1.5 * scatter(seed + 1, x), _block(pattern), indices) if pattern in _BLOCKS else indices
+        is_speck = hash_uniform(seed + 1, y // 2 * _BLOCK_TEXELS + x // 2) > 0.7
+        return np.where(is_speck, ramp_indices("yellow", np.array(0.55)), indices)
+    if pattern in _BLOCKS:
+        is_top = y < 3.5 + 1.5 * hash_uniform(seed + 1, x)
+        return np.where(is_top, _generate_block(pattern), indices)
+    return indices
 
 
-def _open_sky() -> np.ndarray:
-    """Clear overhead and under the horizon, where a view stretches the first and the last row."""
-    row, column = np.indices(_SKY_SHAPE_2)
-    clouds = sum(noise(40 + octave, 10 << octave, 12 << octave, *_SKY_SHAPE_2) / 2**octave for octave in range(3))
-    cover = np.clip((clouds - 0.3) * 2, 0, 1) * np.clip(np.minimum(row - 20, _HORIZON_2 - 10 - row) / 30, 0, 1)
-    clear = 0.55 + 0.32 * np.minimum(row / _HORIZON_2, 1) ** 2
-    dither = (np.array([[0, 2], [3, 1]])[row % 2, column % 2] - 1.5) / 64 * (row > 4) * (row < _HORIZON_2)
-    return on_ramp(RAMPS.index("azure"), clear + (1 - clear) * cover + dither)
+def _generate_sky() -> _Indices:
+    """Generates clouds over two ranges of hills."""
+    row, column = np.indices(_SKY_SHAPE)
+    clouds = sum(value_noise(octave, 6 << octave, 5 << octave, *_SKY_SHAPE) / 2**octave for octave in range(4))
+    # The top has no clouds, because a view that looks far up stretches the first row.
+    cloud_cover = np.clip((clouds - 0.2) * 1.4, 0, 1) * np.clip((row - 2) / 20, 0, 1)
+    clear_tone = 0.47 + 0.42 * (row / _SKY_HORIZON_ROW) ** 1.5
+    dither = _ordered_dither(row, column)
+    indices = ramp_indices("azure", clear_tone + (1 - clear_tone) * cloud_cover + dither)
+
+    hills = [("slate", 0.66, 14, 9), ("moss", 0.45, 3, 4)]  # the far range, and then the near one
+    for seed, (ramp, tone, mean_height, amplitude) in enumerate(hills):
+        crest = sum(value_noise(10 * seed + octave, 1, 7 << octave, *_SKY_SHAPE) / 2**octave for octave in range(3))
+        below_crest = row - (_SKY_HORIZON_ROW - mean_height - amplitude * crest)
+        shading = 0.04 * value_noise(seed + 30, 32, 48, *_SKY_SHAPE) - 0.004 * below_crest + dither
+        indices = np.where(below_crest > 0, ramp_indices(ramp, tone + shading), indices)
+    return indices
+
+
+def _generate_open_sky() -> _Indices:
+    """Generates clouds without hills. The first and last rows are plain, because a view stretches them."""
+    row, column = np.indices(_OPEN_SKY_SHAPE)
+    clouds = sum(
+        value_noise(40 + octave, 10 << octave, 12 << octave, *_OPEN_SKY_SHAPE) / 2**octave for octave in range(3)
+    )
+    cloud_band = np.clip(np.minimum(row - 20, _OPEN_SKY_HORIZON_ROW - 10 - row) / 30, 0, 1)
+    cloud_cover = np.clip((clouds - 0.3) * 2, 0, 1) * cloud_band
+    clear_tone = 0.55 + 0.32 * np.minimum(row / _OPEN_SKY_HORIZON_ROW, 1) ** 2
+    dither = _ordered_dither(row, column) * (row > 4) * (row < _OPEN_SKY_HORIZON_ROW)
+    return ramp_indices("azure", clear_tone + (1 - clear_tone) * cloud_cover + dither)
+
+
+def _ordered_dither(row: Int[np.ndarray, "*shape"], column: Int[np.ndarray, "*shape"]) -> Float[np.ndarray, "*shape"]:
+    """Returns offsets of tone from a 2x2 Bayer matrix, which hide the steps of a ramp."""
+    return (np.array([[0, 2], [3, 1]])[row % 2, column % 2] - 1.5) / 64

@@ -1,25 +1,24 @@
-"""Builds a world's renderer."""
+"""Builds a world's renderer: opens its assets, and packs its textures and sprites into an atlas."""
 
 import dataclasses
 import functools
 from collections.abc import Sequence
-from typing import Any
 
 import numpy as np
 
 from jaxworld.core.kinds import Activity
 from jaxworld.errors import JaxworldError
-from jaxworld.render import overlay
 from jaxworld.render.atlas import AtlasBuilder
-from jaxworld.render.hud import REST, SCREEN, Hands, build_status_bar
+from jaxworld.render.depth_buffer import ADDITIVE, OPAQUE, SHADOW, TRANSLUCENT
+from jaxworld.render.hud import HUD_HEIGHT, HUD_WIDTH, WEAPON_ORIGIN, Hands, build_status_bar
 from jaxworld.render.pictures import Palette, Picture
 from jaxworld.render.renderer import PictureRenderer
-from jaxworld.render.smooth.filtering import build_pyramids
+from jaxworld.render.smooth.filtering import build_mipmaps
 from jaxworld.render.sprites import Pose, build_sprites
 from jaxworld.stages.player import weapons
 from jaxworld.worlds.art.assets import INVISIBLE, Gallery
 from jaxworld.worlds.art.palette import greyed
-from jaxworld.worlds.art.status_bar import gauges
+from jaxworld.worlds.art.status_bar import doom_widgets
 from jaxworld.worlds.build.clips import Clip
 from jaxworld.worlds.build.combat_stages import weapon_clips
 from jaxworld.worlds.build.kind_table import Cast
@@ -29,92 +28,129 @@ from jaxworld.worlds.formats.wad.container import Wad
 from jaxworld.worlds.formats.wad.graphics import Art
 from jaxworld.worlds.spec import Key
 
-_BLENDS = {"opaque": overlay.OPAQUE, "half": overlay.HALF, "additive": overlay.ADDITIVE, "shadow": overlay.SHADOW}
-_HELD_SHAPE, _HELD_SHOWN = ("cone", 44.0, 90.0), 60.0  # a weapon with no sprite, and how much of it is on the screen
+_BLEND_MODES = {"opaque": OPAQUE, "half": TRANSLUCENT, "additive": ADDITIVE, "shadow": SHADOW}
+
+# A held weapon that has no sprite is drawn as this shape. Sizes are in HUD pixels.
+_WEAPON_SHAPE = "cone"
+_WEAPON_WIDTH = 44.0
+_WEAPON_HEIGHT = 90.0
+_WEAPON_VISIBLE_HEIGHT = 60.0  # the rest is below the screen
 
 
-def open_gallery(cast: Cast, wad: Wad | None) -> Gallery:
-    """The IWAD is opened only if something needs it, so a world of our own pictures needs no extra."""
-    chosen = "iwad" in cast.source.spec.terrain.model_fields_set
-    if wad and wad.is_game and not chosen:
-        return Gallery(Art([wad]), own_first=False)
-    for_view = _has_sprites(_held_clips(cast)) or cast.source.spec.view.status_bar
-    art = Art([*filter(None, [wad]), open_wad(cast.source, "iwad")]) if for_view or needs_wads(cast, wad) else None
-    return Gallery(art, own_first=wad is None)
+def open_gallery(kind_table: Cast, wad: Wad | None) -> Gallery:
+    """Opens the sources of a world's pictures, given the WAD of its levels if it has one.
+
+    The IWAD is opened only if something needs it, so a world with only generated art needs no extra to be installed.
+    """
+    if wad and wad.is_game and not _sets_iwad(kind_table):
+        return Gallery(Art([wad]), prefer_generated=False)
+    hud_needs_wads = _has_sprites(_held_weapon_clips(kind_table)) or kind_table.source.spec.view.status_bar
+    if not hud_needs_wads and not needs_wads(kind_table, wad):
+        return Gallery(None, prefer_generated=wad is None)
+    iwad = open_wad(kind_table.source, "iwad")
+    return Gallery(Art([wad, iwad] if wad else [iwad]), prefer_generated=wad is None)
 
 
-def needs_wads(cast: Cast, wad: Wad | None) -> bool:
-    """Whatever its view shows."""
-    return bool(wad) or "iwad" in cast.source.spec.terrain.model_fields_set or _has_sprites(cast.clips)
+def needs_wads(kind_table: Cast, wad: Wad | None) -> bool:
+    """Returns whether the terrain or the entities take pictures from WADs. What the HUD needs does not count."""
+    return bool(wad) or _sets_iwad(kind_table) or _has_sprites(kind_table.clips)
 
 
-def _has_sprites(clips: Sequence[Any]) -> bool:
-    return any(row.sprite not in ("", INVISIBLE) for clip in clips for row in clip.rows)
-
-
-def build_renderer(cast: Cast, land: Land, gallery: Gallery, resolution: tuple[int, int]) -> PictureRenderer:
-    spec, palette = cast.source.spec, gallery.palette
+def build_renderer(
+    kind_table: Cast, terrain_builder: Land, assets: Gallery, resolution: tuple[int, int]
+) -> PictureRenderer:
+    """Builds the renderer that suits a world's terrain."""
+    spec = kind_table.source.spec
+    palette = assets.palette
     if spec.view.greyscale:
         palette = Palette(greyed(palette.colours).astype(np.uint8))
-    atlas = AtlasBuilder(cast.source.name, palette)
-    renderer = land.renderer(gallery, atlas)
-    sprites = build_sprites(_entity_poses(cast, gallery), atlas)
-    hands = Hands(build_sprites(held, atlas)) if (held := _held_poses(cast, gallery)) else None
-    pyramids = build_pyramids(atlas.pictures, palette.colours[0], spec.gradients.float_textures)
-    ammo = [weapon.ammo for weapon in cast.weapons.values()]
-    return renderer(
+    atlas = AtlasBuilder(kind_table.source.name, palette)
+    make_renderer = terrain_builder.renderer(assets, atlas)
+    sprites = build_sprites(_entity_frames(kind_table, assets), atlas)
+    weapon_frames = _held_weapon_frames(kind_table, assets)
+    weapon_sprites = Hands(build_sprites(weapon_frames, atlas)) if weapon_frames else None
+    mipmaps = build_mipmaps(atlas.pictures, palette.colours[0], spec.gradients.float_textures)
+    status_bar = None
+    if spec.view.status_bar:
+        ammo = [weapon.ammo for weapon in kind_table.weapons.values()]
+        status_bar = build_status_bar(doom_widgets(), assets.graphic, palette.colours[0], ammo)
+    return make_renderer(
         atlas=atlas.build(),
-        pyramids=pyramids,
+        pyramids=mipmaps,
         sprites=sprites,
-        hands=hands,
-        status_bar=build_status_bar(gauges(), gallery.graphic, palette.colours[0], ammo)
-        if spec.view.status_bar
-        else None,
+        hands=weapon_sprites,
+        status_bar=status_bar,
         eye_height=np.float64(spec.movement.eye_height),
         extra_light=np.float64(0),
-        textures=pyramids.textures,
+        textures=mipmaps.textures,
         resolution=resolution,
         blends=bool(sprites.blend.any()),
         crosshair=spec.view.crosshair,
     )
 
 
-def _held_clips(cast: Cast) -> list[Clip]:
-    return weapon_clips(cast) if cast.source.spec.view.weapon else []
+def _sets_iwad(kind_table: Cast) -> bool:
+    return "iwad" in kind_table.source.spec.terrain.model_fields_set
 
 
-def _shape(cast: Cast, gallery: Gallery, key: Key, shape: str, colour: str, *size: float) -> tuple[Picture, ...]:
+def _has_sprites(clips: Sequence[Clip]) -> bool:
+    """Returns whether any of the animation clips shows a WAD's sprite."""
+    return any(row.sprite not in ("", INVISIBLE) for clip in clips for row in clip.rows)
+
+
+def _held_weapon_clips(kind_table: Cast) -> list[Clip]:
+    return weapon_clips(kind_table) if kind_table.source.spec.view.weapon else []
+
+
+def _generate_sprite(
+    kind_table: Cast, assets: Gallery, key: Key, shape: str, colour: str, width: float, height: float
+) -> tuple[Picture, ...]:
+    """Generates the views of a shape. An error names its place in the world file, under `key`."""
     try:
-        return gallery.shape(shape, colour, *size)
+        return assets.shape(shape, colour, width, height)
     except JaxworldError as error:
-        cast.source.refuse((*key, "shape" if "unknown shape" in str(error) else "colour"), str(error))
+        field = "shape" if "unknown shape" in str(error) else "colour"
+        kind_table.source.refuse((*key, field), str(error))
 
 
-def _entity_poses(cast: Cast, gallery: Gallery) -> list[Pose]:
-    """One for each row of the clips."""
+def _entity_frames(kind_table: Cast, assets: Gallery) -> list[Pose]:
+    """Returns the sprite frame of each row of the entities' animation clips."""
 
-    @functools.cache
-    def pose(name: str, sprite: str, frame: str, bright: bool) -> Pose:
-        kind = cast.kinds[name]
+    @functools.cache  # so that equal rows share one frame
+    def make_frame(kind_name: str, sprite: str, frame: str, bright: bool) -> Pose:
+        kind = kind_table.kinds[kind_name]
         if sprite:
-            views = gallery.sprite(sprite, frame)
+            views = assets.sprite(sprite, frame)
         else:
-            views = _shape(cast, gallery, ("kinds", name), kind.shape, kind.colour, 2 * kind.radius, kind.height)
-        return Pose(views, kind.scale, kind.bright or bright, _BLENDS[kind.blend])
+            key = ("kinds", kind_name)
+            views = _generate_sprite(kind_table, assets, key, kind.shape, kind.colour, 2 * kind.radius, kind.height)
+        return Pose(views, kind.scale, kind.bright or bright, _BLEND_MODES[kind.blend])
 
-    names = np.repeat(list(cast.kinds), len(Activity)).tolist()
-    return [pose(name, *row[:3]) for name, clip in zip(names, cast.clips, strict=True) for row in clip.rows]
+    clip_kinds = np.repeat(list(kind_table.kinds), len(Activity)).tolist()
+    frames = []
+    for kind_name, clip in zip(clip_kinds, kind_table.clips, strict=True):
+        frames += [make_frame(kind_name, row.sprite, row.frame, row.bright) for row in clip.rows]
+    return frames
 
 
-def _held_poses(cast: Cast, gallery: Gallery) -> list[Pose]:
-    @functools.cache
-    def pose(name: str, sprite: str, frame: str, bright: bool) -> Pose:
+def _held_weapon_frames(kind_table: Cast, assets: Gallery) -> list[Pose]:
+    """Returns the sprite frame of each row of the weapons' animation clips, or none if the view hides the weapon."""
+
+    @functools.cache  # so that equal rows share one frame
+    def make_frame(weapon_name: str, sprite: str, frame: str, bright: bool) -> Pose:
         if sprite:
-            return Pose(gallery.sprite(sprite, frame), bright=bright)
-        shape, width, height = _HELD_SHAPE
-        (picture,) = _shape(cast, gallery, ("weapons", name), shape, cast.weapons[name].colour, width, height)
-        origin = np.array([REST[0] - (SCREEN[1] - width) / 2, REST[1] - SCREEN[0] + _HELD_SHOWN]) * picture.scale
+            return Pose(assets.sprite(sprite, frame), bright=bright)
+        key = ("weapons", weapon_name)
+        colour = kind_table.weapons[weapon_name].colour
+        (picture,) = _generate_sprite(kind_table, assets, key, _WEAPON_SHAPE, colour, _WEAPON_WIDTH, _WEAPON_HEIGHT)
+        # This origin centres the shape on the bottom edge of the screen.
+        origin_x = WEAPON_ORIGIN[0] - (HUD_WIDTH - _WEAPON_WIDTH) / 2
+        origin_y = WEAPON_ORIGIN[1] - HUD_HEIGHT + _WEAPON_VISIBLE_HEIGHT
+        origin = np.array([origin_x, origin_y]) * picture.scale
         return Pose((dataclasses.replace(picture, origin=tuple(origin)),), bright=bright)
 
-    names = np.repeat(list(cast.weapons), len(weapons.CLIPS)).tolist()
-    return [pose(name, *row[:3]) for name, clip in zip(names, _held_clips(cast), strict=False) for row in clip.rows]
+    clip_weapons = np.repeat(list(kind_table.weapons), len(weapons.CLIPS)).tolist()
+    frames = []
+    for weapon_name, clip in zip(clip_weapons, _held_weapon_clips(kind_table), strict=False):
+        frames += [make_frame(weapon_name, row.sprite, row.frame, row.bright) for row in clip.rows]
+    return frames

@@ -1,4 +1,4 @@
-"""A text grid's specials. Each patch of touching cells that has one, or is moved by one, is a sector of its own."""
+"""Wires up the specials of a text grid: its doors, lifts, switches and teleporters, and its light effects."""
 
 from collections.abc import Mapping
 
@@ -13,91 +13,125 @@ from jaxworld.worlds.library import all_specials
 from jaxworld.worlds.spec import CellSpec, Source, SpecialSpec
 
 
-class Patches:
-    """`cells` index into `specs`, whose first are the legend's."""
+class GridSectors:
+    """Divides a text grid into sectors.
 
-    def __init__(self, source: Source, cells: Int[np.ndarray, "rows columns"], legend: Mapping[str, CellSpec]) -> None:
-        self._size, self.cells, self.specs = source.spec.terrain.cell, cells.copy(), list(legend.values())
-        self._specials: dict[int, SpecialSpec] = {}
-        known = all_specials(source) if any(cell.special for cell in legend.values()) else {}
-        tags = [
-            _tag(cell.tag)
-            for number, cell in enumerate(self.specs)
-            if cell.tag is not None and not cell.solid and number in cells
+    All cells of a symbol usually form one sector. If the symbol has a special or is the target of one, each connected
+    region of its cells is a sector of its own, so that two doors open separately.
+
+    Attributes:
+        cells: The sector of each cell.
+        specs: The settings of each sector. The first are those of the legend's symbols, in order.
+        moving: The sectors that some special moves.
+    """
+
+    def __init__(
+        self, source: Source, symbols: Int[np.ndarray, "rows columns"], legend: Mapping[str, CellSpec]
+    ) -> None:
+        """`symbols` holds the position in `legend` of each cell's symbol."""
+        self.cells = symbols.copy()
+        self.specs = list(legend.values())
+        self._cell_size = source.spec.terrain.cell
+        self._specials: dict[int, SpecialSpec] = {}  # by sector
+
+        known_specials = all_specials(source) if any(cell.special for cell in legend.values()) else {}
+        open_tags = [
+            _normalise_tag(cell.tag)
+            for index, cell in enumerate(legend.values())
+            if cell.tag is not None and not cell.solid and index in symbols
         ]
-        aimed_at = {_tag(cell.target) for cell in legend.values()} - {""}
-        for number, (symbol, cell) in enumerate(legend.items()):
-            special = _special(source, symbol, cell, known, tags)
-            if special and special.moves == "ceiling" and special.direction == "up" and cell.target is None:
-                shut = "ceiling" not in source.spec.terrain.legend[symbol].model_fields_set
-                cell = cell.model_copy(update={"ceiling": cell.floor}) if shut else cell
-            patches, count = label(cells == number) if special or _tag(cell.tag) in aimed_at else (cells, 0)
-            for patch in range(1, count + 1):
-                self.cells[patches == patch] = len(self.specs)
-                self._specials |= {len(self.specs): special} if special else {}
+        targeted_tags = {_normalise_tag(cell.target) for cell in legend.values()} - {""}
+        for index, (symbol, cell) in enumerate(legend.items()):
+            special = _resolve_special(source, symbol, cell, known_specials, open_tags)
+            if special is None and _normalise_tag(cell.tag) not in targeted_tags:
+                continue
+            is_door = special and special.moves == "ceiling" and special.direction == "up" and cell.target is None
+            if is_door and "ceiling" not in source.spec.terrain.legend[symbol].model_fields_set:
+                cell = cell.model_copy(update={"ceiling": cell.floor})  # it starts closed
+            regions, region_count = label(symbols == index)
+            for region in range(1, region_count + 1):
+                sector = len(self.specs)
                 self.specs.append(cell)
-        self.moved = {
-            target for sector, special in self._specials.items() if special.moves for target in self._targets(sector)
-        }
+                self.cells[regions == region] = sector
+                if special:
+                    self._specials[sector] = special
 
-    def _targets(self, sector: int) -> tuple[int, ...]:
-        if (tag := _tag(self.specs[sector].target)) == "":
-            return (sector,)
-        return tuple(
-            at for at in np.unique(self.cells).tolist() if _tag(self.specs[at].tag) == tag and not self.specs[at].solid
-        )
+        self.moving: set[int] = set()
+        for sector, special in self._specials.items():
+            if special.moves:
+                self.moving.update(self._find_targets(sector))
 
-    def wiring(self, layout: Layout, marks: Mapping[str, list[Spot]]) -> Wiring:
-        # The cells on the two sides of each line.
-        ends, padded = layout.lines.ends, np.pad(self.cells[::-1], 1, constant_values=NO_SECTOR)
-        along = np.sign(ends[:, 1] - ends[:, 0]) / 2
-        beside = [
-            (ends[:, 0] / self._size + along + sign * along[:, ::-1] * (1, -1) + 1).astype(int) for sign in (1, -1)
-        ]
-        right, left = (padded[at[:, 1], at[:, 0]] for at in beside)
+    def build_wiring(self, layout: Layout, marks: Mapping[str, list[Spot]]) -> Wiring:
+        """Returns the grid's triggers, light effects and scrolling walls.
 
+        Args:
+            layout: The layout that was built from `cells`.
+            marks: The centres of the cells with each tag, to which teleporters lead.
+        """
+        right, left = self._sectors_beside_lines(layout)
+        is_two_sided = layout.lines.sector[:, 1] >= 0
         wiring = Wiring()
         for sector, special in self._specials.items():
-            cell, lines = (
-                self.specs[sector],
-                np.flatnonzero((left == sector) | ((right == sector) & (layout.lines.sector[:, 1] >= 0))),
-            )
-            outside = np.where(left == sector, right, left)[lines].tolist()
+            cell = self.specs[sector]
+            lines = np.flatnonzero((left == sector) | ((right == sector) & is_two_sided))
+            neighbours = np.where(left == sector, right, left)[lines].tolist()
             trigger = Trigger(
                 special,
                 lines=tuple((line, bool(right[line] == sector)) for line in lines.tolist()),
                 causes=causes_of(special),
-                targets=() if special.teleport and not special.moves else self._targets(sector),
-                front=outside[0] if outside else NO_SECTOR,
-                destinations=tuple(marks[_tag(cell.target)]) if special.teleport else (),
+                targets=() if special.teleport and not special.moves else self._find_targets(sector),
+                front=neighbours[0] if neighbours else NO_SECTOR,
+                destinations=tuple(marks[_normalise_tag(cell.target)]) if special.teleport else (),
                 entered=sector if special.on == "enter" else NO_SECTOR,
-                tag=_tag(cell.tag),
+                tag=_normalise_tag(cell.tag),
             )
             wiring.triggers.append(trigger)
+
         for sector in np.unique(self.cells).tolist():
-            if (cell := self.specs[sector]).light_pattern != "steady" and not cell.solid:
+            cell = self.specs[sector]
+            if cell.light_pattern != "steady" and not cell.solid:
                 wiring.lights[sector] = cell.light_pattern
-            wiring.scroll.update(
-                dict.fromkeys(np.flatnonzero(left == sector).tolist() if cell.scroll else (), cell.scroll)
-            )
+            if cell.scroll:
+                for line in np.flatnonzero(left == sector).tolist():
+                    wiring.scroll[line] = cell.scroll
         return wiring
 
+    def _find_targets(self, sector: int) -> tuple[int, ...]:
+        """Returns the sectors that a sector's special acts on: the open ones with its `target` tag, or else itself."""
+        tag = _normalise_tag(self.specs[sector].target)
+        if not tag:
+            return (sector,)
+        open_sectors = [other for other in np.unique(self.cells).tolist() if not self.specs[other].solid]
+        return tuple(other for other in open_sectors if _normalise_tag(self.specs[other].tag) == tag)
 
-def _tag(tag: str | int | None) -> str:
+    def _sectors_beside_lines(self, layout: Layout) -> tuple[Int[np.ndarray, " lines"], Int[np.ndarray, " lines"]]:
+        """Returns the sectors to the right and to the left of each line. Unlike the layout's, they may be solid."""
+        ends = layout.lines.ends
+        padded = np.pad(self.cells[::-1], 1, constant_values=NO_SECTOR)
+        half_step = np.sign(ends[:, 1] - ends[:, 0]) / 2
+        to_right = half_step[:, ::-1] * (1, -1)
+        on_line = ends[:, 0] / self._cell_size + half_step  # the middle of its first cell's side
+        right_x, right_y = (on_line + to_right + 1).astype(int).T
+        left_x, left_y = (on_line - to_right + 1).astype(int).T
+        return padded[right_y, right_x], padded[left_y, left_x]
+
+
+def _normalise_tag(tag: str | int | None) -> str:
     return "" if tag is None else str(tag).casefold()
 
 
-def _special(
-    source: Source, symbol: str, cell: CellSpec, known: Mapping[str, SpecialSpec], tags: list[str]
+def _resolve_special(
+    source: Source, symbol: str, cell: CellSpec, known_specials: Mapping[str, SpecialSpec], open_tags: list[str]
 ) -> SpecialSpec | None:
+    """Returns the special of a symbol in the legend, if it has one, and checks that its target suits it."""
     key = ("terrain", "legend", symbol)
     if cell.special is None:
         if cell.target is not None:
             source.refuse((*key, "target"), f"{symbol!r} has a `target` but no `special` to act on it")
         return None
-    special = known[match_name(cell.special, known, "special", source.where((*key, "special")))]
+    special = known_specials[match_name(cell.special, known_specials, "special", source.where((*key, "special")))]
     if cell.target is not None:
-        match_name(_tag(cell.target), tags, "tag of open cells", source.where((*key, "target")))
+        match_name(_normalise_tag(cell.target), open_tags, "tag of open cells", source.where((*key, "target")))
     elif special.teleport or (special.moves and cell.solid):
         source.refuse(
             key, f"{symbol!r} needs a `target`: the tag of the cells that {cell.special!r} acts on or goes to"

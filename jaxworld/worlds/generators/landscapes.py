@@ -1,155 +1,210 @@
-"""Landscapes of blocks by number: biomes, hills, caves, trees and ore."""
+"""Procedural landscapes of voxel blocks, with biomes, hills, caves, trees and ore."""
 
 from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
-from jaxtyping import Float, Int, UInt8
+from jaxtyping import Bool, Float, Int, UInt8
 from scipy.ndimage import gaussian_filter, maximum_filter, minimum_filter, zoom
 
 from jaxworld.terrain.voxels.volume import AIR, Material, Volume, skyline_of
-from jaxworld.worlds.art.patterns import noise, scatter
+from jaxworld.worlds.art.patterns import hash_uniform, value_noise
 from jaxworld.worlds.level import Level, Spot
 
-BLOCK = 32.0  # units
-LAYERS = 32
+BLOCK = 32.0  # the side of a block unless the world sets another, in world units
+LAYERS = 32  # the height of a landscape, in blocks
+
 _BIOME_WIDTH = 40  # blocks
-_STARTS, _START_GAP = 16, 4
+_START_COUNT = 16
+_START_SPACING = 4  # blocks
 _DAYLIGHT = 255.0
-_LAVA_LEVEL, _ICE_LEVEL, _SNOW_LINE = 2, 9, 22
+_LAVA_LEVEL = 2  # caves hold lava below this layer
+_ICE_LEVEL = 9  # lower ground in the tundra is a frozen lake
+_SNOW_LINE = 22
+_TRUNK_HEIGHTS = {"tree": 4, "fir": 5, "cactus": 2}  # blocks
 
 
-def _plain(name: str, damage: float = 0.0) -> Material:
+def _uniform_material(name: str, damage: float = 0.0) -> Material:
+    """Returns a material with the same texture on every face."""
     return Material.all_over(f"block_{name}", damage)
 
 
-# The first nine after air are those that `Action.weapon` takes in hand.
+# The first nine after air are those that `Action.weapon` selects for placing.
 _MATERIALS = {
     "air": Material(),
-    **{name: _plain(name) for name in ("planks", "bricks", "stone", "dirt", "sand")},
+    "planks": _uniform_material("planks"),
+    "bricks": _uniform_material("bricks"),
+    "stone": _uniform_material("stone"),
+    "dirt": _uniform_material("dirt"),
+    "sand": _uniform_material("sand"),
     "log": Material("block_rings", "block_bark", "block_rings"),
-    **{
-        name: _plain(name) for name in ("leaves", "ice", "clay", "ochre", "needles", "cactus", "ore", "bedrock", "snow")
-    },
+    "leaves": _uniform_material("leaves"),
+    "ice": _uniform_material("ice"),
+    "clay": _uniform_material("clay"),
+    "ochre": _uniform_material("ochre"),
+    "needles": _uniform_material("needles"),
+    "cactus": _uniform_material("cactus"),
+    "ore": _uniform_material("ore"),
+    "bedrock": _uniform_material("bedrock"),
+    "snow": _uniform_material("snow"),
     "grass": Material("block_grass", "block_grass_side", "block_dirt"),
     "snowy_dirt": Material("block_snow", "block_snow_side", "block_dirt"),
-    "lava": _plain("lava", 10),
+    "lava": _uniform_material("lava", damage=10),
 }
 BLOCKS = {name: number for number, name in enumerate(_MATERIALS)}
 
 
-class _Climate(NamedTuple):
-    height: float  # layers
-    hills: float
-    top: str
-    soil: str
+class _Biome(NamedTuple):
+    base_height: float  # blocks
+    hill_height: float  # the amplitude of the height's noise, in blocks
+    surface: str  # the material of the top block
+    soil: str  # the material under it
     plant: str
-    plants: float  # for each column
+    plant_density: float  # plants per column
 
 
 _BIOMES = {
-    "plains": _Climate(10, 2, "grass", "dirt", "tree", 0.002),
-    "forest": _Climate(11, 3.5, "grass", "dirt", "tree", 0.03),
-    "desert": _Climate(10, 2.5, "sand", "sand", "cactus", 0.008),
-    "badlands": _Climate(14, 7, "ochre", "clay", "cactus", 0.002),
-    "tundra": _Climate(9.5, 3, "snowy_dirt", "dirt", "fir", 0.012),
-    "mountains": _Climate(18, 10, "stone", "stone", "fir", 0.002),
+    "plains": _Biome(10, 2, "grass", "dirt", "tree", 0.002),
+    "forest": _Biome(11, 3.5, "grass", "dirt", "tree", 0.03),
+    "desert": _Biome(10, 2.5, "sand", "sand", "cactus", 0.008),
+    "badlands": _Biome(14, 7, "ochre", "clay", "cactus", 0.002),
+    "tundra": _Biome(9.5, 3, "snowy_dirt", "dirt", "fir", 0.012),
+    "mountains": _Biome(18, 10, "stone", "stone", "fir", 0.002),
 }
 
 
-def landscape(number: int, size: int, block: float, biomes: Sequence[str] | None) -> Level:
-    """It depends on its arguments alone. Its starts are tagged "start"."""
-    seed, names = 64 * number, list(dict.fromkeys(biomes or _BIOMES))
-    climates, bumps = [_BIOMES[name] for name in names], max(size // _BIOME_WIDTH, 1) + 1
-    biome = np.argmax(
-        [noise(seed + at, bumps, bumps, size, size) + 0.1 * _rough(seed + 8 + at, size, 8) for at in range(len(names))],
-        axis=0,
-    )
-    base, hills = (gaussian_filter(np.array([one[field] for one in climates], float)[biome], 3) for field in range(2))
-    relief = _rough(seed + 16, size, 20) + 0.4 * _rough(seed + 17, size, 8) + 0.12 * _rough(seed + 18, size, 3)
-    height = np.clip(np.round(base + hills * relief), 5, LAYERS - 4).astype(int)
+def landscape(number: int, size: int, block_size: float, biome_names: Sequence[str] | None) -> Level:
+    """Generates a landscape that depends only on the arguments. Its player starts are also marks, tagged "start".
 
-    top, soil = (np.array([BLOCKS[getattr(one, field)] for one in climates])[biome] for field in ("top", "soil"))
-    frozen = (top == BLOCKS["snowy_dirt"]) & (height < _ICE_LEVEL)
-    top = np.select([frozen, height >= _SNOW_LINE], [BLOCKS["ice"], BLOCKS["snow"]], top)
-    height = np.where(frozen, _ICE_LEVEL - 1, height)
-    voxels = _fill(seed, height, top, soil)
-    ground = skyline_of(voxels)
+    Args:
+        number: The level's number, which seeds it.
+        size: Blocks along each horizontal side.
+        block_size: The side of a block, in world units.
+        biome_names: The biomes that may occur, or None for all.
+    """
+    seed = 64 * number  # each source of randomness adds its own offset to this
+    biomes = [_BIOMES[name] for name in dict.fromkeys(biome_names or _BIOMES)]
+    biome_map = _generate_biome_map(seed, size, len(biomes))
+    height = _generate_height_map(seed, biomes, biome_map)
 
-    luck = (scatter(seed + 24, np.arange(size * size).reshape(size, size)) + 1) / 2
-    grows = (luck < np.array([one.plants for one in climates])[biome]) & (ground == height) & ~frozen
-    for x, y in np.argwhere(grows[2:-2, 2:-2] & (minimum_filter(luck, 3) == luck)[2:-2, 2:-2]) + 2:
-        _plant(voxels[x - 2 : x + 3, y - 2 : y + 3, ground[x, y] :], climates[biome[x, y]].plant, (x + y) % 2)
+    surface = np.array([BLOCKS[biome.surface] for biome in biomes])[biome_map]
+    soil = np.array([BLOCKS[biome.soil] for biome in biomes])[biome_map]
+    is_lake = (surface == BLOCKS["snowy_dirt"]) & (height < _ICE_LEVEL)
+    surface = np.select([is_lake, height >= _SNOW_LINE], [BLOCKS["ice"], BLOCKS["snow"]], surface)
+    height = np.where(is_lake, _ICE_LEVEL - 1, height)
+    voxels = _fill_columns(seed, height, surface, soil)
 
-    volume = Volume(
-        f"blocks {number}",
-        voxels,
-        tuple(_MATERIALS.values()),
-        block,
-        np.zeros(3),
-        ground,
-        np.full((size, size), _DAYLIGHT),
-    )
-    starts = _starts(seed, volume, height)
+    ground = skyline_of(voxels)  # lower than `height` where a cave breaks the surface
+    _add_plants(seed, voxels, biomes, biome_map, ground, is_fertile=(ground == height) & ~is_lake)
+
+    light = np.full((size, size), _DAYLIGHT)
+    volume = Volume(f"blocks {number}", voxels, tuple(_MATERIALS.values()), block_size, np.zeros(3), ground, light)
+    starts = _choose_starts(seed, volume, height)
     return Level(volume, np.zeros(0), starts, marks={"start": starts})
 
 
-def _rough(seed: int, size: int, width: int) -> Float[np.ndarray, "size size"]:
-    return noise(seed, max(size // width, 2), max(size // width, 2), size, size)
+def _noise_2d(seed: int, size: int, wavelength: int) -> Float[np.ndarray, "size size"]:
+    lattice_size = max(size // wavelength, 2)
+    return value_noise(seed, lattice_size, lattice_size, size, size)
 
 
-def _fill(
-    seed: int, height: Int[np.ndarray, "x y"], top: Int[np.ndarray, "x y"], soil: Int[np.ndarray, "x y"]
-) -> UInt8[np.ndarray, "x y z"]:
-    layer, shape = np.arange(LAYERS), (*height.shape, LAYERS)
-    depth = height[..., None] - 1 - layer
+def _noise_3d(seed: int, shape: tuple[int, ...], wavelength: int) -> Float[np.ndarray, "x y z"]:
+    """Returns value noise with a horizontal `wavelength`, and a vertical one of 4 blocks."""
+    lattice_shape = (-(-shape[0] // wavelength), -(-shape[1] // wavelength), LAYERS // 4)
+    lattice = hash_uniform(seed, np.arange(np.prod(lattice_shape)).reshape(lattice_shape))
+    return zoom(lattice, np.divide(shape, lattice_shape), order=1, mode="nearest")
 
-    def field(salt: int, width: int) -> Float[np.ndarray, "x y z"]:
-        coarse = (-(-shape[0] // width), -(-shape[1] // width), LAYERS // 4)
-        values = scatter(seed + salt, np.arange(np.prod(coarse)).reshape(coarse))
-        return zoom(values, np.divide(shape, coarse), order=1, mode="nearest")
 
-    # A tunnel runs where two fields are both near zero.
-    cave = (field(20, 12) ** 2 + field(21, 12) ** 2 < 0.008) & (depth >= 0)
-    banded = np.where((soil == BLOCKS["clay"])[..., None] & (layer % 3 == 0), BLOCKS["ochre"], soil[..., None])
-    rock = np.where(scatter(seed + 22, np.arange(depth.size).reshape(shape)) > 0.96, BLOCKS["ore"], BLOCKS["stone"])
-    cases = [
-        layer == 0,
-        cave & (layer < _LAVA_LEVEL),
-        cave | (depth < 0),
-        depth == 0,
-        (depth < 3) | ((banded != soil[..., None]) & (depth < 9)),
+def _generate_biome_map(seed: int, size: int, biome_count: int) -> Int[np.ndarray, "x y"]:
+    """Gives each biome a noise field, and each column the biome whose field is the highest there."""
+    lattice_size = max(size // _BIOME_WIDTH, 1) + 1
+    scores = [
+        value_noise(seed + biome, lattice_size, lattice_size, size, size) + 0.1 * _noise_2d(seed + 8 + biome, size, 8)
+        for biome in range(biome_count)
     ]
-    return np.select(cases, [BLOCKS["bedrock"], BLOCKS["lava"], AIR, top[..., None], banded], rock).astype(np.uint8)
+    return np.argmax(scores, axis=0)
 
 
-def _plant(space: UInt8[np.ndarray, "5 5 z"], plant: str, extra: int) -> None:
-    """Grows from the middle of the first layer, if there is room."""
-    x, y, z = np.indices(space.shape) - np.array([2, 2, 0])[:, None, None, None]
-    trunk = {"tree": 4, "fir": 5, "cactus": 2}[plant] + extra
-    if space.shape[2] < trunk + 2:
+def _generate_height_map(
+    seed: int, biomes: Sequence[_Biome], biome_map: Int[np.ndarray, "x y"]
+) -> Int[np.ndarray, "x y"]:
+    """Returns the number of blocks in each column. The biomes' heights are blurred, so that borders are not cliffs."""
+    size = len(biome_map)
+    base_height = gaussian_filter(np.array([biome.base_height for biome in biomes], float)[biome_map], 3)
+    hill_height = gaussian_filter(np.array([biome.hill_height for biome in biomes], float)[biome_map], 3)
+    hills = _noise_2d(seed + 16, size, 20) + 0.4 * _noise_2d(seed + 17, size, 8) + 0.12 * _noise_2d(seed + 18, size, 3)
+    return np.clip(np.round(base_height + hill_height * hills), 5, LAYERS - 4).astype(int)
+
+
+def _fill_columns(
+    seed: int, height: Int[np.ndarray, "x y"], surface: Int[np.ndarray, "x y"], soil: Int[np.ndarray, "x y"]
+) -> UInt8[np.ndarray, "x y z"]:
+    """Fills each column with bedrock, rock, soil and a surface block, and carves caves."""
+    shape = (*height.shape, LAYERS)
+    layer = np.arange(LAYERS)
+    depth = height[..., None] - 1 - layer  # 0 at the surface block
+
+    # A tunnel runs where two noise fields are both near zero.
+    is_cave = (_noise_3d(seed + 20, shape, 12) ** 2 + _noise_3d(seed + 21, shape, 12) ** 2 < 0.008) & (depth >= 0)
+    is_stratum = (soil == BLOCKS["clay"])[..., None] & (layer % 3 == 0)  # the badlands' bands of ochre
+    is_ore = hash_uniform(seed + 22, np.arange(depth.size).reshape(shape)) > 0.96
+    # The first case that holds decides.
+    cases = [
+        (layer == 0, BLOCKS["bedrock"]),
+        (is_cave & (layer < _LAVA_LEVEL), BLOCKS["lava"]),
+        (is_cave | (depth < 0), AIR),
+        (depth == 0, surface[..., None]),
+        (is_stratum & (depth < 9), BLOCKS["ochre"]),
+        (depth < 3, soil[..., None]),
+        (is_ore, BLOCKS["ore"]),
+    ]
+    conditions, materials = zip(*cases, strict=True)
+    return np.select(conditions, materials, BLOCKS["stone"]).astype(np.uint8)
+
+
+def _add_plants(
+    seed: int,
+    voxels: UInt8[np.ndarray, "x y z"],
+    biomes: Sequence[_Biome],
+    biome_map: Int[np.ndarray, "x y"],
+    ground: Int[np.ndarray, "x y"],
+    is_fertile: Bool[np.ndarray, "x y"],
+) -> None:
+    """Scatters plants over the voxels, in place. No two are neighbours, and none is within two blocks of the rim."""
+    draw = (hash_uniform(seed + 24, np.arange(ground.size).reshape(ground.shape)) + 1) / 2
+    density = np.array([biome.plant_density for biome in biomes])[biome_map]
+    has_plant = (draw < density) & is_fertile & (minimum_filter(draw, 3) == draw)
+    for x, y in np.argwhere(has_plant[2:-2, 2:-2]) + 2:
+        region = voxels[x - 2 : x + 3, y - 2 : y + 3, ground[x, y] :]
+        _grow_plant(region, biomes[biome_map[x, y]].plant, extra_height=(x + y) % 2)
+
+
+def _grow_plant(region: UInt8[np.ndarray, "5 5 z"], plant: str, extra_height: int) -> None:
+    """Grows a plant, in place, from the middle of a region's first layer. It does nothing if the region is too low."""
+    trunk_height = _TRUNK_HEIGHTS[plant] + extra_height
+    if region.shape[2] < trunk_height + 2:
         return
-    if plant != "cactus":
-        crown = x**2 + y**2 + 2 * (z - trunk + 0.5) ** 2 < 6.6
-        cone = (np.abs(x) + np.abs(y) <= (trunk + 1 - z) // 2) & (z >= 2)
-        space[(crown if plant == "tree" else cone) & (space == AIR)] = BLOCKS[
-            "leaves" if plant == "tree" else "needles"
-        ]
-    space[2, 2, :trunk] = BLOCKS["cactus" if plant == "cactus" else "log"]
+    x, y, z = np.indices(region.shape) - np.array([2, 2, 0])[:, None, None, None]
+    if plant == "tree":
+        crown = x**2 + y**2 + 2 * (z - trunk_height + 0.5) ** 2 < 6.6
+        region[crown & (region == AIR)] = BLOCKS["leaves"]
+    elif plant == "fir":
+        cone = (np.abs(x) + np.abs(y) <= (trunk_height + 1 - z) // 2) & (z >= 2)
+        region[cone & (region == AIR)] = BLOCKS["needles"]
+    region[2, 2, :trunk_height] = BLOCKS["cactus" if plant == "cactus" else "log"]
 
 
-def _starts(seed: int, volume: Volume, height: Int[np.ndarray, "x y"]) -> list[Spot]:
-    """Under the open sky, as near to the middle and on ground as even as there is."""
+def _choose_starts(seed: int, volume: Volume, height: Int[np.ndarray, "x y"]) -> list[Spot]:
+    """Chooses player starts under the open sky, as near to the middle and on ground as even as possible."""
     skyline = skyline_of(volume.voxels)
     x, y = np.indices(height.shape)
+    from_middle = np.hypot(x - len(height) / 2, y - len(height) / 2)
     unevenness = maximum_filter(skyline, 3) - minimum_filter(skyline, 3)
-    cost = (
-        np.hypot(x - len(height) / 2, y - len(height) / 2)
-        + 8 * unevenness
-        + 1e3 * ((skyline != height) | (x % _START_GAP > 0) | (y % _START_GAP > 0))
-    )
-    best = np.argsort(np.where(skyline == volume.ground, cost, np.inf), axis=None, kind="stable")[:_STARTS]
+    is_last_resort = (skyline != height) | (x % _START_SPACING > 0) | (y % _START_SPACING > 0)
+    cost = np.where(skyline == volume.ground, from_middle + 8 * unevenness + 1e3 * is_last_resort, np.inf)
+    columns = np.argsort(cost, axis=None, kind="stable")[:_START_COUNT]
+    yaws = np.pi * hash_uniform(seed + 25, columns)
     return [
-        Spot((x.flat[at] + 0.5) * volume.size, (y.flat[at] + 0.5) * volume.size, float(np.pi * turn))
-        for at, turn in zip(best, scatter(seed + 25, best), strict=True)
+        Spot((x.flat[column] + 0.5) * volume.size, (y.flat[column] + 0.5) * volume.size, float(yaw))
+        for column, yaw in zip(columns, yaws, strict=True)
     ]

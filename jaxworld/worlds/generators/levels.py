@@ -1,4 +1,4 @@
-"""Levels that come from no WAD: mazes by number, and text grids."""
+"""Builds the sector levels that come from no WAD: numbered mazes, and the text grids of world files."""
 
 import dataclasses
 import math
@@ -8,38 +8,42 @@ import numpy as np
 from jaxworld.errors import suggestion
 from jaxworld.terrain.sectors.layout import SKY
 from jaxworld.worlds.generators.grid import CellStyle, cell_centre, grid_layout
-from jaxworld.worlds.generators.grid_specials import Patches
+from jaxworld.worlds.generators.grid_specials import GridSectors
 from jaxworld.worlds.generators.mazes import generate_maze
 from jaxworld.worlds.level import Level, Spot, Thing
 from jaxworld.worlds.spec import CellSpec, Source
 
 MAX_GRID_SIDE = 256  # cells
-_PLAIN_LEGEND = {"#": CellSpec(solid=True), ".": CellSpec(), "@": CellSpec(kind="player")}
+_DEFAULT_LEGEND = {"#": CellSpec(solid=True), ".": CellSpec(), "@": CellSpec(kind="player")}
+_UNINHERITED_FIELDS = {"tag", "kind", "angle", "solid", "special", "target"}  # which other symbols do not take from "."
 
 
 def maze_level(number: int, size: int) -> Level:
-    """The goal's room is tagged "goal", and every other "room"."""
+    """Builds a maze. Its goal room is tagged "goal". Every other room is a player start, and is tagged "room"."""
     maze = generate_maze(number, size)
-    rooms = [Spot(x, y) for x, y in maze.free.tolist() if (x, y) != maze.goal]
+    rooms = [Spot(x, y) for x, y in maze.room_centres.tolist() if (x, y) != maze.goal]
     marks = {"goal": [Spot(*maze.goal)], "room": rooms}
-    return Level(maze.layout, np.zeros(len(maze.layout.sectors.floor)), starts=rooms, marks=marks)
+    floor_damage = np.zeros(len(maze.layout.sectors.floor))
+    return Level(maze.layout, floor_damage, starts=rooms, marks=marks)
 
 
 def grid_level(source: Source) -> Level:
-    terrain = source.spec.terrain
-    legend = _legend(source)
-    rows = _rows(source, legend)
-    symbols = list(legend)
-    cells = np.array([[symbols.index(symbol) for symbol in row] for row in rows])
-    patches = Patches(source, cells, legend)
-    styles = [_style(cell, sector in patches.moved) for sector, cell in enumerate(patches.specs)]
-    layout = grid_layout(source.where(("terrain", "grid")), patches.cells, styles, terrain.cell)
-    level = Level(layout, np.array([cell.damage for cell in patches.specs]))
-    for (row, column), symbol in np.ndenumerate(cells):
-        cell = legend[symbols[symbol]]
+    """Builds the level that a world file draws in `terrain.grid`, with its starts, things, tags and specials."""
+    cell_size = source.spec.terrain.cell
+    legend = _resolve_legend(source)
+    rows = _parse_rows(source, legend)
+    symbol_numbers = {symbol: number for number, symbol in enumerate(legend)}
+    symbols = np.array([[symbol_numbers[symbol] for symbol in row] for row in rows])
+    sectors = GridSectors(source, symbols, legend)
+    styles = [_cell_style(cell, moves=sector in sectors.moving) for sector, cell in enumerate(sectors.specs)]
+    layout = grid_layout(source.where(("terrain", "grid")), sectors.cells, styles, cell_size)
+
+    level = Level(layout, np.array([cell.damage for cell in sectors.specs]))
+    for row, column in np.ndindex(symbols.shape):
+        cell = legend[rows[row][column]]
         if cell.tag is None and cell.kind is None:
             continue
-        x, y = cell_centre(row, column, len(rows), terrain.cell).tolist()
+        x, y = cell_centre(row, column, len(rows), cell_size).tolist()
         spot = Spot(x, y, math.radians(cell.angle))
         if cell.tag is not None and not cell.solid:
             level.marks.setdefault(str(cell.tag).casefold(), []).append(spot)
@@ -47,55 +51,56 @@ def grid_level(source: Source) -> Level:
             level.starts.append(spot)
         elif cell.kind is not None:
             level.things.append(Thing(cell.kind.casefold(), spot))
-    return dataclasses.replace(level, wiring=patches.wiring(layout, level.marks))
+    return dataclasses.replace(level, wiring=sectors.build_wiring(layout, level.marks))
 
 
-def _legend(source: Source) -> dict[str, CellSpec]:
-    """An open cell looks like "." in whatever it does not set itself."""
-    given = source.spec.terrain.legend
-    ground = given.get(".", CellSpec()).model_dump(
-        exclude_unset=True, exclude={"tag", "kind", "angle", "solid", "special", "target"}
-    )
+def _resolve_legend(source: Source) -> dict[str, CellSpec]:
+    """Merges the file's legend into the default one. A symbol looks like "." in whatever it does not set itself."""
+    file_legend = source.spec.terrain.legend
+    inherited = file_legend.get(".", CellSpec()).model_dump(exclude_unset=True, exclude=_UNINHERITED_FIELDS)
     legend = {}
-    for symbol, cell in (_PLAIN_LEGEND | given).items():
+    for symbol, entry in (_DEFAULT_LEGEND | file_legend).items():
+        key = ("terrain", "legend", symbol)
         if len(symbol) != 1 or symbol.isspace():
-            source.refuse(
-                ("terrain", "legend", symbol), f"a legend's key must be one visible character, not {symbol!r}"
-            )
-        plain = _PLAIN_LEGEND.get(symbol, CellSpec()).model_dump(exclude_unset=True)
-        legend[symbol] = cell = CellSpec(**ground | plain | cell.model_dump(exclude_unset=True))
+            source.refuse(key, f"a legend's key must be one visible character, not {symbol!r}")
+        defaults = _DEFAULT_LEGEND.get(symbol, CellSpec()).model_dump(exclude_unset=True)
+        settings = inherited | defaults | entry.model_dump(exclude_unset=True)
+        cell = CellSpec(**settings)
         if cell.ceiling < cell.floor:
-            source.refuse(("terrain", "legend", symbol), f"the floor of {symbol!r} is above its ceiling")
+            source.refuse(key, f"the floor of {symbol!r} is above its ceiling")
         if cell.solid and (cell.kind is not None or (cell.tag is not None and cell.special is None)):
-            source.refuse(
-                ("terrain", "legend", symbol),
-                f"{symbol!r} is solid, so it can hold no kind, and a tag only with a special",
-            )
+            source.refuse(key, f"{symbol!r} is solid, so it can hold no kind, and a tag only with a special")
+        legend[symbol] = cell
     return legend
 
 
-def _rows(source: Source, legend: dict[str, CellSpec]) -> list[str]:
+def _parse_rows(source: Source, legend: dict[str, CellSpec]) -> list[str]:
+    """Returns the grid's rows without blank lines, having checked their size and their symbols."""
+    key = ("terrain", "grid")
     lines = (source.spec.terrain.grid or "").split("\n")
-    rows = {number: line.strip() for number, line in enumerate(lines) if line.strip()}
+    rows = {line_number: line.strip() for line_number, line in enumerate(lines) if line.strip()}
     if not rows:
-        source.refuse(("terrain", "grid"), "the grid is empty")
+        source.refuse(key, "the grid is empty")
     width = len(next(iter(rows.values())))
     if max(len(rows), width) > MAX_GRID_SIDE:
-        source.refuse(
-            ("terrain", "grid"), f"the grid is {width} by {len(rows)} cells; the limit is {MAX_GRID_SIDE} a side"
-        )
-    for number, row in rows.items():
-        if unknown := [symbol for symbol in row if symbol not in legend]:
-            source.refuse(
-                ("terrain", "grid", number), f"{unknown[0]!r} is not in the legend. {suggestion(unknown[0], legend)}"
-            )
+        source.refuse(key, f"the grid is {width} by {len(rows)} cells; the limit is {MAX_GRID_SIDE} a side")
+    for line_number, row in rows.items():
+        for symbol in row:
+            if symbol not in legend:
+                source.refuse((*key, line_number), f"{symbol!r} is not in the legend. {suggestion(symbol, legend)}")
         if len(row) != width:
-            source.refuse(
-                ("terrain", "grid", number), f"this row of the grid has {len(row)} cells, and the first has {width}"
-            )
+            source.refuse((*key, line_number), f"this row of the grid has {len(row)} cells, and the first has {width}")
     return list(rows.values())
 
 
-def _style(cell: CellSpec, moves: bool) -> CellStyle:
-    overhead = SKY if cell.ceiling_texture.casefold() == "sky" else cell.ceiling_texture
-    return CellStyle(cell.wall, cell.solid, cell.floor, cell.ceiling, cell.light, cell.floor_texture, overhead, moves)
+def _cell_style(cell: CellSpec, moves: bool) -> CellStyle:
+    return CellStyle(
+        wall=cell.wall,
+        solid=cell.solid,
+        floor=cell.floor,
+        ceiling=cell.ceiling,
+        light=cell.light,
+        floor_texture=cell.floor_texture,
+        ceiling_texture=SKY if cell.ceiling_texture.casefold() == "sky" else cell.ceiling_texture,
+        moves=moves,
+    )

@@ -1,3 +1,5 @@
+"""Procedural mazes are connected, varied and reproducible."""
+
 import zlib
 
 import numpy as np
@@ -9,11 +11,12 @@ from jaxworld.terrain.sectors.layout import NO_SECTOR, SKY
 from jaxworld.terrain.sectors.mesh import locate, triangulate
 from jaxworld.worlds.art.textures import NAMES
 from jaxworld.worlds.generators.grid import cell_centre
-from jaxworld.worlds.generators.mazes import CELL, generate_maze
+from jaxworld.worlds.generators.mazes import CELL_SIZE, generate_maze
 
 
 def fingerprint(maze):
-    lines, sectors = maze.layout.lines, maze.layout.sectors
+    lines = maze.layout.lines
+    sectors = maze.layout.sectors
     parts = (lines.ends, lines.texture, sectors.floor, sectors.light, sectors.texture)
     return zlib.crc32(repr([maze.goal, *(part.tolist() for part in parts)]).encode())
 
@@ -22,14 +25,15 @@ def fingerprint(maze):
 @pytest.mark.parametrize("number", range(4))
 def test_every_room_can_be_walked_to(number, size):
     maze = generate_maze(number, size)
-    mesh, across = triangulate(maze.layout), 2 * size + 1
-    centres = cell_centre(*np.indices((across, across)), across, CELL)
-    is_open = mesh.sector[locate(mesh, centres.reshape(-1, 2))].reshape(across, across) != NO_SECTOR
+    mesh = triangulate(maze.layout)
+    side = 2 * size + 1
+    centres = cell_centre(*np.indices((side, side)), side, CELL_SIZE)
+    is_open = mesh.sector[locate(mesh, centres.reshape(-1, 2))].reshape(side, side) != NO_SECTOR
     assert mesh.notes == ()
     assert ndimage.label(is_open)[1] == 1
     assert is_open[1::2, 1::2].all()
-    assert maze.free.tolist() == centres[1::2, 1::2].reshape(-1, 2).tolist()
-    assert list(maze.goal) in maze.free.tolist()
+    assert maze.room_centres.tolist() == centres[1::2, 1::2].reshape(-1, 2).tolist()
+    assert list(maze.goal) in maze.room_centres.tolist()
     assert np.ptp(maze.layout.sectors.floor) <= 16
     cells_in_a_tree = 2 * size**2 - 1
     assert is_open.sum() > cells_in_a_tree or size == 2

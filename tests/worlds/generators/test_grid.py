@@ -1,3 +1,5 @@
+"""Turning a grid of cells into sectors and lines."""
+
 import numpy as np
 import pytest
 
@@ -18,7 +20,7 @@ STYLES = [
 def test_every_cell_lies_in_the_sector_of_its_style(seed):
     cells = np.random.default_rng(seed).integers(0, 4, (6, 9))
     mesh = triangulate(grid_layout("grid", cells, STYLES, 48))
-    centres = cell_centre(*np.indices(cells.shape), rows=6, size=48).reshape(-1, 2)
+    centres = cell_centre(*np.indices(cells.shape), rows=6, cell_size=48).reshape(-1, 2)
     assert mesh.sector[locate(mesh, centres)].tolist() == np.where(cells % 2, NO_SECTOR, cells).ravel().tolist()
     assert mesh.notes == ()
 
@@ -26,7 +28,7 @@ def test_every_cell_lies_in_the_sector_of_its_style(seed):
 def test_row_zero_is_the_top_and_the_origin_is_bottom_left():
     lines = grid_layout("grid", np.array([[0, 1], [1, 1], [1, 1]]), STYLES, 10).lines
     assert (lines.ends.min(axis=(0, 1)).tolist(), lines.ends.max(axis=(0, 1)).tolist()) == ([0, 20], [10, 30])
-    assert cell_centre(0, 0, rows=3, size=10).tolist() == [5, 25]
+    assert cell_centre(0, 0, rows=3, cell_size=10).tolist() == [5, 25]
 
 
 def test_a_plain_room_is_four_lines_lit_by_direction():
@@ -51,13 +53,13 @@ def test_a_texture_continues_where_one_wall_is_cut_into_several_lines():
     lines = grid_layout("grid", np.array([[1, 1, 1], [0, 2, 0]]), STYLES, 40).lines
     wall = np.flatnonzero(lines.texture[:, 0, MIDDLE] == "stone")
     wall = wall[np.argsort(lines.ends[wall, 0, 0])]
-    across, down = lines.offset[wall, 0, MIDDLE].T
-    assert np.diff(across).tolist() == [40, 40]
-    assert (down + np.array([128, 96, 128])).tolist() == [0, 0, 0]
+    offset_u, offset_v = lines.offset[wall, 0, MIDDLE].T
+    assert np.diff(offset_u).tolist() == [40, 40]
+    assert (offset_v + np.array([128, 96, 128])).tolist() == [0, 0, 0]
 
 
 @pytest.mark.parametrize(
-    ("cells", "styles", "size", "complaint"),
+    ("cells", "styles", "size", "message"),
     [
         ([0, 0], STYLES, 64, "shape"),
         ([[0.5]], STYLES, 64, "whole numbers"),
@@ -67,6 +69,6 @@ def test_a_texture_continues_where_one_wall_is_cut_into_several_lines():
         ([[0]], [CellStyle(floor=200)], 64, "above its ceiling"),
     ],
 )
-def test_bad_grids_are_refused_by_name(cells, styles, size, complaint):
-    with pytest.raises(JaxworldError, match=f"yard.txt.*{complaint}"):
+def test_bad_grids_are_refused_by_name(cells, styles, size, message):
+    with pytest.raises(JaxworldError, match=f"yard.txt.*{message}"):
         grid_layout("yard.txt", np.array(cells), styles, size)
