@@ -1,4 +1,4 @@
-"""Trigonometry that vectorises. On a CPU, XLA calls the C library for each number."""
+"""Trigonometry by polynomials, which vectorises. On a CPU, XLA's own calls the C library for each number."""
 
 from collections.abc import Callable
 
@@ -8,38 +8,44 @@ from jaxtyping import Array, Float
 from numpy.polynomial import Chebyshev, Polynomial
 
 
-def _odd_series(function: Callable[[np.ndarray], np.ndarray], reach: float, terms: int) -> Callable[[Array], Array]:
-    """An odd function from `-reach` to `reach`, to float32's precision."""
-    fit = Chebyshev.interpolate(lambda square: function(square**0.5) / square**0.5, terms - 1, [0, reach**2])
-    *lower, highest = fit.convert(kind=Polynomial).coef.tolist()
+def _fit_odd_polynomial(
+    function: Callable[[np.ndarray], np.ndarray], limit: float, terms: int
+) -> Callable[[Array], Array]:
+    """Approximates an odd function on [-limit, limit] by `x * p(x**2)`, to float32's precision."""
+    fit = Chebyshev.interpolate(lambda square: function(square**0.5) / square**0.5, terms - 1, [0, limit**2])
+    *lower_coefficients, leading_coefficient = fit.convert(kind=Polynomial).coef.tolist()
 
-    def series(x: Array) -> Array:
-        square, total = x * x, highest
-        for coefficient in lower[::-1]:
+    def polynomial(x: Array) -> Array:
+        square = x * x
+        total = leading_coefficient
+        for coefficient in reversed(lower_coefficients):  # Horner's method
             total = total * square + coefficient
         return total * x
 
-    return series
+    return polynomial
 
 
-_arctan, _sine = _odd_series(np.arctan, 1.0, 9), _odd_series(np.sin, np.pi / 2, 6)
+_arctan = _fit_odd_polynomial(np.arctan, limit=1.0, terms=9)
+_sin = _fit_odd_polynomial(np.sin, limit=np.pi / 2, terms=6)
 
 
 def bearing_of(x: Float[Array, "*n"], y: Float[Array, "*n"]) -> Float[Array, "*n"]:
-    """`arctan2(y, x)`, whose gradient stays finite at the origin."""
-    steep = jnp.abs(y) > jnp.abs(x)
-    shorter, longer = jnp.where(steep, -x, y), jnp.where(steep, y, x)
-    axis = jnp.where(y < 0, -np.pi, np.pi) * jnp.where(steep, 0.5, x < 0)
-    return axis + _arctan(shorter / jnp.where(longer == 0, 1, longer))
+    """Returns the angle of the vector (x, y), which is `arctan2(y, x)`. Its gradient stays finite at the origin."""
+    # The angle is that of the nearest axis, plus at most 45 degrees.
+    is_steep = jnp.abs(y) > jnp.abs(x)
+    minor = jnp.where(is_steep, -x, y)
+    major = jnp.where(is_steep, y, x)
+    axis_angle = jnp.where(y < 0, -np.pi, np.pi) * jnp.where(is_steep, 0.5, x < 0)
+    return axis_angle + _arctan(minor / jnp.where(major == 0, 1, major))
 
 
 def facing_of(yaw: Float[Array, "*n"]) -> tuple[Float[Array, "*n"], Float[Array, "*n"]]:
-    """The cosine and the sine."""
+    """Returns the cosine and the sine of an angle in radians."""
     yaw = wrap_angle(yaw)
-    folded = jnp.where(jnp.abs(yaw) > np.pi / 2, jnp.where(yaw < 0, -np.pi, np.pi) - yaw, yaw)
-    return _sine(np.pi / 2 - jnp.abs(yaw)), _sine(folded)
+    reflected = jnp.where(jnp.abs(yaw) > np.pi / 2, jnp.where(yaw < 0, -np.pi, np.pi) - yaw, yaw)
+    return _sin(np.pi / 2 - jnp.abs(yaw)), _sin(reflected)
 
 
 def wrap_angle(angle: Float[Array, "*n"]) -> Float[Array, "*n"]:
-    """Into [-pi, pi], where float32 is finest. An angle that is there already is not rounded."""
+    """Wraps an angle into [-pi, pi], where float32 is finest. One that is there already is returned exactly."""
     return angle - 2 * jnp.pi * jnp.round(angle / (2 * jnp.pi))

@@ -1,4 +1,4 @@
-"""Chance from a hash. On a CPU, each call of `jax.random` costs more than a small stage's whole tick."""
+"""Random numbers from an integer hash. On a CPU, one call of `jax.random` costs more than a small stage's tick."""
 
 import math
 import zlib
@@ -8,30 +8,40 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float, PRNGKeyArray, UInt32
 
+_GOLDEN_RATIO = 0x9E3779B9  # 2**32 divided by it, which spreads consecutive counters evenly
+
 
 class HashRng(NamedTuple):
-    word: UInt32[Array, ""]
+    """A stateless, counter-based random number generator.
+
+    Each draw is named by a `site` string. Draws with different names are independent, and the same name gives the same
+    numbers again, so adding a draw disturbs no other.
+    """
+
+    word: UInt32[Array, ""]  # the seed
 
     @classmethod
     def of(cls, key: PRNGKeyArray) -> "HashRng":
+        """Returns a generator that is seeded from a JAX key."""
         return cls(jax.random.key_data(key)[-1])
 
     def fork(self, site: str | Array) -> "HashRng":
+        """Returns an independent generator for a name or an integer, as `jax.random.fold_in` does."""
         salt = zlib.crc32(site.encode()) if isinstance(site, str) else site
         return HashRng(hash32(self.word ^ jnp.asarray(salt, jnp.uint32)))
 
     def uniform(self, site: str, shape: tuple[int, ...] = ()) -> Float[Array, "*shape"]:
-        """In [0, 1). Each site draws apart from every other."""
-        places = jnp.arange(math.prod(shape), dtype=jnp.uint32).reshape(shape) * jnp.uint32(0x9E3779B9)
-        return (hash32(self.fork(site).word + places) >> 8).astype(jnp.int32) / 2**24
+        """Draws from the uniform distribution on [0, 1), with 24 bits each."""
+        counters = jnp.arange(math.prod(shape), dtype=jnp.uint32).reshape(shape) * jnp.uint32(_GOLDEN_RATIO)
+        return (hash32(self.fork(site).word + counters) >> 8).astype(jnp.int32) / 2**24
 
     def swing(self, site: str, shape: tuple[int, ...] = ()) -> Float[Array, "*shape"]:
-        """In (-1, 1), and likeliest at 0."""
+        """Draws from the triangular distribution on (-1, 1), whose mode is 0."""
         return self.uniform(f"{site}+", shape) - self.uniform(f"{site}-", shape)
 
 
 def hash32(word: UInt32[Array, "*n"]) -> UInt32[Array, "*n"]:
-    """A cheap integer hash in which every input bit reaches every output bit."""
+    """Returns a cheap integer hash, in which every input bit affects every output bit."""
     word = (word ^ (word >> 16)) * jnp.uint32(0x7FEB352D)
     word = (word ^ (word >> 15)) * jnp.uint32(0x846CA68B)
     return word ^ (word >> 16)

@@ -1,6 +1,4 @@
-"""TODO
-
-MERGED: Surrogate gradients for what either happens or does not. They never change a value."""
+"""Surrogate gradients for discrete events, such as a pickup or a death. They never change a value."""
 
 import functools
 from collections.abc import Callable
@@ -15,44 +13,51 @@ from jaxtyping import Array, Float
 from jaxworld.backend.promotion import standard_promotion
 from jaxworld.ops.numerics import clip
 
+_MAX_MARGIN = 1e6  # in widths of the soft step
+
+
+class Softness(struct.PyTreeNode):
+    """A soft step function, whose gradient stands in for that of a hard threshold."""
+
+    width: Float[Array, ""]  # an event that was missed by this margin has a degree of 0.15
+
+    def degree(self, margin: Float[Array, "*n"]) -> Float[Array, "*n"]:
+        """Returns how nearly an event happened, from 0 to 1. `margin` is positive if it did, and negative for a miss.
+
+        This is an algebraic sigmoid. Its tails are long, so that a far miss still has a gradient.
+        """
+        width = lax.stop_gradient(jnp.maximum(self.width, 1 / _MAX_MARGIN))
+        scaled = clip(margin / width, -_MAX_MARGIN, _MAX_MARGIN)
+        return 0.5 + 0.5 * scaled * lax.rsqrt(1 + scaled**2)
+
 
 def gradient_only(value: Float[Array, "*n"]) -> Float[Array, "*n"]:
-    """Zero, with the gradient of `value`."""
+    """Returns zero, with the gradient of `value`."""
     return value - lax.stop_gradient(value)
 
 
 def straight_through(value: Float[Array, "*n"], smooth: Float[Array, "*n"]) -> Float[Array, "*n"]:
-    """Exactly `value`, with the gradient of `smooth`."""
+    """Returns exactly `value`, with the gradient of `smooth`: the straight-through estimator."""
     return lax.stop_gradient(value) + gradient_only(smooth)
 
 
 @functools.partial(jax.custom_jvp, nondiff_argnums=(0,))
-def with_gradient_of(function: Callable[..., Array], value: Array, *given: Any) -> Array:
-    """`value`, with the gradient of `function(*given)`. That runs only if something in `given` is differentiated."""
+def with_gradient_of(function: Callable[..., Array], value: Array, *args: Any) -> Array:
+    """Returns `value`, with the gradient of `function(*args)`. The function runs only if `args` are differentiated."""
     return value
 
 
 @with_gradient_of.defjvp
 @standard_promotion()
-def _borrow_tangent(function: Callable[..., Array], primals: tuple[Any, ...], tangents: tuple[Any, ...]) -> Any:
-    return primals[0], jax.jvp(function, primals[1:], tangents[1:])[1]
+def _with_gradient_of_jvp(function: Callable[..., Array], primals: tuple[Any, ...], tangents: tuple[Any, ...]) -> Any:
+    _, tangent = jax.jvp(function, primals[1:], tangents[1:])
+    return primals[0], tangent
 
 
-_FARTHEST = 1e6  # widths
-
-
-class Softness(struct.PyTreeNode):
-    width: Float[Array, ""]  # the margin by which an event that is 15% likely was missed
-
-    def degree(self, margin: Float[Array, "*n"]) -> Float[Array, "*n"]:
-        """How nearly something happened, from 0 to 1. Its tails are long, so that a far miss still has a gradient."""
-        widths = clip(margin / lax.stop_gradient(jnp.maximum(self.width, 1 / _FARTHEST)), -_FARTHEST, _FARTHEST)
-        return 0.5 + 0.5 * widths * lax.rsqrt(1 + widths**2)
-
-
-def overlap(dx: Float[Array, "*n"], dy: Float[Array, "*n"], reach: Float[Array, "*n"]) -> Float[Array, "*n"]:
-    """How deep a point lies in a square of half-width `reach`. Outside, minus its distance from the square."""
-    gap_x, gap_y = jnp.abs(dx) - reach, jnp.abs(dy) - reach
-    past_corner = (gap_x > 0) & (gap_y > 0)
-    to_corner = jnp.sqrt(jnp.where(past_corner, gap_x**2 + gap_y**2, 1))
-    return -jnp.where(past_corner, to_corner, jnp.maximum(gap_x, gap_y))
+def overlap(dx: Float[Array, "*n"], dy: Float[Array, "*n"], half_width: Float[Array, "*n"]) -> Float[Array, "*n"]:
+    """Returns how deep the point (dx, dy) lies in a square round the origin. Outside, it is minus the distance."""
+    gap_x = jnp.abs(dx) - half_width
+    gap_y = jnp.abs(dy) - half_width
+    is_past_corner = (gap_x > 0) & (gap_y > 0)
+    corner_distance = jnp.sqrt(jnp.where(is_past_corner, gap_x**2 + gap_y**2, 1))
+    return -jnp.where(is_past_corner, corner_distance, jnp.maximum(gap_x, gap_y))

@@ -1,4 +1,4 @@
-"""Pytree leaves by name."""
+"""Helpers that name, compare and build pytrees."""
 
 import operator
 from collections.abc import Callable, Sequence
@@ -15,60 +15,79 @@ LABEL = {"label": True}
 
 
 def named_leaves(tree: Any, separator: str = ".") -> dict[str, Any]:
-    """Leaves in flattening order, under names such as "entities.position"."""
-    paths = jax.tree_util.tree_leaves_with_path(tree)
-    return {jax.tree_util.keystr(path, simple=True, separator=separator): leaf for path, leaf in paths}
+    """Returns a pytree's leaves in flattening order, by paths such as "entities.position"."""
+    leaves = jax.tree_util.tree_leaves_with_path(tree)
+    return {jax.tree_util.keystr(path, simple=True, separator=separator): leaf for path, leaf in leaves}
 
 
 def is_under(name: str, prefixes: tuple[str, ...], separator: str = ".") -> bool:
+    """Returns whether a path is one of `prefixes` or lies under one, as "entities.yaw" lies under "entities"."""
     return any(name == prefix or name.startswith(prefix + separator) for prefix in prefixes)
 
 
 def is_float(leaf: Any) -> bool:
+    """Returns whether a leaf is a Python float or an array of floats."""
     return isinstance(leaf, float) or (hasattr(leaf, "dtype") and jnp.issubdtype(leaf.dtype, jnp.floating))
 
 
+def is_pytree(value: Any) -> bool:
+    """Returns whether JAX looks inside an object, instead of treating it as one opaque leaf."""
+    return not jax.tree_util.all_leaves([value])
+
+
+def first_difference(expected: Any, actual: Any) -> str | None:
+    """Describes the first difference between two pytrees in structure, shapes or dtypes. None if there is none."""
+    expected_leaves = named_leaves(expected)
+    actual_leaves = named_leaves(actual)
+    if unmatched := expected_leaves.keys() ^ actual_leaves.keys():
+        name = min(unmatched)
+        return f"{name} is missing" if name in expected_leaves else f"{name} is not expected"
+    for name, leaf in expected_leaves.items():
+        wanted = jax.typeof(leaf)
+        got = jax.typeof(actual_leaves[name])
+        if (wanted.shape, wanted.dtype) != (got.shape, got.dtype):
+            return f"{name} is {got.dtype}{list(got.shape)}, not {wanted.dtype}{list(wanted.shape)}"
+    if operator.ne(jax.tree.structure(expected), jax.tree.structure(actual)):
+        return "its types or static fields differ"
+    return None
+
+
 def strong_array(leaf: Any) -> jax.Array:
-    """Python's numbers become weakly typed arrays, which would make a loop's second turn trace again."""
+    """Converts a leaf to an array that is not weakly typed.
+
+    A Python number becomes a weakly typed array, which would make a loop's second iteration trace again.
+    """
     array = jnp.asarray(leaf)
     return array.astype(array.dtype) if jax.typeof(array).weak_type else array
 
 
 def from_numpy(tree_type: Callable[..., T]) -> Callable[..., T]:
-    """A pytree's constructor, for host arrays. A world is built from them and then moved to the device at once."""
+    """Returns a pytree's constructor unchanged, but typed so that it accepts NumPy arrays.
+
+    A world is built from NumPy arrays, and then moved to the device all at once.
+    """
     return tree_type
 
 
 def padded_rows(rows: Sequence[Sequence[Any]], filler: Any) -> np.ndarray:
-    """Lists, one for each level, as a table with at least one column. `filler` pads it and gives it its dtype."""
+    """Pads lists of unequal length to a table with at least one column. `filler` pads it and gives it its dtype."""
     width = max(1, *map(len, rows))
     return np.array([[*row, *[filler] * (width - len(row))] for row in rows], np.asarray(filler).dtype)
 
 
 def in_batches(function: Callable[..., Any], size: int, *trees: Any) -> Any:
-    """`function` of host arrays, `size` rows at a time. So calls of one shape, and one program, serve any number."""
-    rows, made = len(jax.tree.leaves(trees)[0]), None
+    """Applies a function to pytrees of NumPy arrays, `size` rows at a time, and concatenates the results.
+
+    The last batch is padded by repeating its last row, so one compiled program serves any number of rows.
+    """
+    rows = len(jax.tree.leaves(trees)[0])
+    outputs: list[np.ndarray] = []
     for start in range(0, rows, size):
-        some = np.minimum(np.arange(start, start + size), rows - 1)
-        part, structure = jax.tree.flatten(function(*jax.tree.map(operator.itemgetter(some), trees)))
-        made = made or [np.empty((rows, *field.shape[1:]), field.dtype) for field in part]
-        for whole, field in zip(made, part, strict=True):
-            whole[start : start + size] = np.asarray(field)[: rows - start]
-    return jax.tree.unflatten(structure, made or [])
-
-
-def is_pytree(value: Any) -> bool:
-    """False for an object that JAX would treat as one opaque leaf."""
-    return not jax.tree_util.all_leaves([value])
-
-
-def first_difference(expected: Any, found: Any) -> str | None:
-    """Says how two trees differ in structure, shapes or dtypes, if they do."""
-    wanted, got = named_leaves(expected), named_leaves(found)
-    if odd := sorted(wanted.keys() ^ got.keys()):
-        return f"{odd[0]} is {'missing' if odd[0] in wanted else 'not expected'}"
-    for name, leaf in wanted.items():
-        before, after = jax.typeof(leaf), jax.typeof(got[name])
-        if (before.shape, before.dtype) != (after.shape, after.dtype):
-            return f"{name} is {after.dtype}{list(after.shape)}, not {before.dtype}{list(before.shape)}"
-    return None if operator.eq(*map(jax.tree.structure, (expected, found))) else "its types or static fields differ"
+        indices = np.minimum(np.arange(start, start + size), rows - 1)
+        batch = jax.tree.map(operator.itemgetter(indices), trees)
+        results, treedef = jax.tree.flatten(function(*batch))
+        if not outputs:
+            outputs = [np.empty((rows, *result.shape[1:]), result.dtype) for result in results]
+        for output, result in zip(outputs, results, strict=True):
+            output[start : start + size] = np.asarray(result)[: rows - start]
+    return jax.tree.unflatten(treedef, outputs)
