@@ -1,4 +1,4 @@
-"""One level as plain NumPy tables: what a map reader or a generator hands to the mesh builder."""
+"""One level as NumPy tables of lines and sectors: the input that a map reader or a generator gives to `triangulate`."""
 
 from dataclasses import dataclass
 
@@ -6,40 +6,46 @@ import numpy as np
 from jaxtyping import Bool, Float, Int, Shaped
 
 NO_SECTOR = -1
-SKY = "<sky>"  # a floor or ceiling texture name that shows the level's sky
-UPPER, MIDDLE, LOWER = range(3)  # the parts of a side
+SKY = "<sky>"  # the name of a floor or ceiling texture that shows the level's sky
+UPPER, MIDDLE, LOWER = range(3)  # the three textured parts of a side
 
 
 @dataclass(frozen=True)
 class Lines:
-    """Walls and the borders between sectors. Side 0 is on the right, walking from the first end to the second."""
+    """The walls and the borders between sectors: Doom's linedefs, with their sidedefs.
 
-    ends: Float[np.ndarray, "lines 2 2"]  # [line, end, xy]
+    Side 0 is the front, which is on the right when walking from the first end to the second.
+    """
+
+    ends: Float[np.ndarray, "lines 2 2"]  # by end: x and y in world units
     sector: Int[np.ndarray, "lines 2"]  # by side; NO_SECTOR where the side is missing
-    stops: Int[np.ndarray, " lines"]  # STOPS_* bits; a line with one side stops everything
-    muffles: Bool[np.ndarray, " lines"]  # a noise gets across one such line, but not two
-    texture: Shaped[np.ndarray, "lines 2 3"]  # names by side and part; "" for none
-    offset: Float[np.ndarray, "lines 2 3 2"]  # texels, rightwards and downwards into the texture
-    scale: Float[np.ndarray, "lines 2 3 2"]  # texels a world unit, times the picture's own scale
-    light: Float[np.ndarray, "lines 2"]  # added to the sector's light on this side
-    upper_from_top: Bool[np.ndarray, " lines"]  # the upper texture hangs from the ceiling instead of rising to it
-    lower_from_bottom: Bool[np.ndarray, " lines"]  # a middle texture stands on the floor; a lower one lines up with it
+    stops: Int[np.ndarray, " lines"]  # STOPS_* bits; a one-sided line stops everything
+    muffles: Bool[np.ndarray, " lines"]  # Doom's "block sound": a noise crosses one such line, but not two
+    texture: Shaped[np.ndarray, "lines 2 3"]  # names, by side and part; "" for none
+    offset: Float[np.ndarray, "lines 2 3 2"]  # by side and part: texels rightwards and downwards into the texture
+    scale: Float[np.ndarray, "lines 2 3 2"]  # by side and part: texels a world unit, times the picture's own scale
+    light: Float[np.ndarray, "lines 2"]  # by side: added to the sector's light
+    upper_from_top: Bool[np.ndarray, " lines"]  # "upper unpegged": the upper texture hangs from the ceiling
+    # "Lower unpegged": a middle texture stands on the floor, and a lower texture lines up with the wall above it.
+    lower_from_bottom: Bool[np.ndarray, " lines"]
 
 
 @dataclass(frozen=True)
 class Sectors:
-    """Regions of the floor plan."""
+    """The regions of the floor plan."""
 
-    floor: Float[np.ndarray, " sectors"]
-    ceiling: Float[np.ndarray, " sectors"]  # never below the floor
+    floor: Float[np.ndarray, " sectors"]  # height in world units
+    ceiling: Float[np.ndarray, " sectors"]  # height in world units; never below the floor
     light: Float[np.ndarray, " sectors"]  # 0 to 255
-    texture: Shaped[np.ndarray, "sectors 2"]  # names for the floor and the ceiling
+    texture: Shaped[np.ndarray, "sectors 2"]  # names, for the floor and the ceiling
     offset: Float[np.ndarray, "sectors 2 2"]  # texels, for the floor and the ceiling
 
 
 @dataclass(frozen=True)
 class Layout:
-    name: str  # for messages: the file and the map
+    """The geometry and the textures of one level."""
+
+    name: str  # the file and the map, for messages
     lines: Lines
     sectors: Sectors
-    sky: str = ""  # the sky's texture name
+    sky: str = ""  # the name of the sky's texture

@@ -1,4 +1,4 @@
-"""Cuts lines where they cross, touch or overlap, so that the pieces meet only at their ends."""
+"""Noding: splits lines where they cross, touch or overlap, so that the resulting segments meet only at their ends."""
 
 from dataclasses import dataclass
 
@@ -10,73 +10,85 @@ from jaxworld.errors import JaxworldValueError
 from jaxworld.terrain.sectors.layout import NO_SECTOR
 
 MAX_CROSSINGS = 2**15
-_MEETINGS_A_LINE = 16  # far more than a sound map's lines have at their ends
-_LINES_A_QUERY = 64
-_DRIFT = 0.75  # rounding to whole numbers moves a cut at most half a diagonal off its line
+_MAX_CONTACTS_PER_LINE = 16  # allowed beside the crossings; far more than a valid map's lines have at their ends
+_LINES_PER_QUERY = 64
+_SNAP_TOLERANCE = 0.75  # grid steps; rounding moves a crossing at most half a diagonal off its line
 
 
 @dataclass(frozen=True)
-class Pieces:
-    points: Int[np.ndarray, "points 2"]
-    edges: Int[np.ndarray, "pieces 2"]  # into points
-    line: Int[np.ndarray, "pieces 2"]  # the line that shows on the piece's right and on its left
-    side: Int[np.ndarray, "pieces 2"]  # which side of that line it is
+class Segments:
+    """Noded lines: a planar straight-line graph."""
+
+    points: Int[np.ndarray, "points 2"]  # x and y, in the grid steps of the input
+    edges: Int[np.ndarray, "segments 2"]  # indices into `points`
+    line: Int[np.ndarray, "segments 2"]  # the input line that is seen on the segment's right, and on its left
+    side: Int[np.ndarray, "segments 2"]  # which side of that line is seen
 
 
-def cut_lines(ends: Int[np.ndarray, "lines 2 2"], sector: Int[np.ndarray, "lines 2"]) -> Pieces:
-    """Splits lines of non-zero length. Where several share a piece, each side takes one that really faces it."""
-    strings = shapely.linestrings(ends.astype(np.float64))
-    if _are_disjoint(strings):
-        pieces = ends
+def node_lines(ends: Int[np.ndarray, "lines 2 2"], sector: Int[np.ndarray, "lines 2"]) -> Segments:
+    """Splits lines into segments that meet only at their ends, which are rounded to integers.
+
+    Args:
+        ends: The lines' ends. No line has zero length.
+        sector: The sector on each side of each line. Where several lines share a segment, each of the segment's sides
+            takes a line that has a sector there.
+    """
+    linestrings = shapely.linestrings(ends.astype(np.float64))
+    if shapely.is_simple(shapely.multilinestrings(linestrings)):
+        segments = ends
         line = np.arange(len(ends)).repeat(2).reshape(-1, 2)
         side = np.tile([0, 1], (len(ends), 1))
     else:
-        _check_crossings(strings)
-        parts = shapely.get_parts(shapely.union_all(strings, grid_size=1.0))
-        path, part = shapely.get_coordinates(parts, return_index=True)
-        pieces = np.stack([path[:-1], path[1:]], axis=1)[part[:-1] == part[1:]].round().astype(np.int64)
-        line, side = _owners(pieces, ends, strings, sector)
-    flat = pieces.reshape(-1, 2)
-    _, first, index = np.unique((flat[:, 0] << 32) + flat[:, 1], return_index=True, return_inverse=True)
-    return Pieces(flat[first], index.reshape(-1, 2), line, side)
+        _check_crossings(linestrings)
+        polylines = shapely.get_parts(shapely.union_all(linestrings, grid_size=1.0))
+        vertices, polyline = shapely.get_coordinates(polylines, return_index=True)
+        consecutive = np.stack([vertices[:-1], vertices[1:]], axis=1)
+        segments = consecutive[polyline[:-1] == polyline[1:]].round().astype(np.int64)
+        line, side = _find_source_lines(segments, ends, linestrings, sector)
+    endpoints = segments.reshape(-1, 2)
+    _, first, index = np.unique((endpoints[:, 0] << 32) + endpoints[:, 1], return_index=True, return_inverse=True)
+    return Segments(endpoints[first], index.reshape(-1, 2), line, side)
 
 
-def _are_disjoint(strings: np.ndarray) -> bool:
-    return bool(shapely.is_simple(shapely.multilinestrings(strings)))
-
-
-def _check_crossings(strings: np.ndarray) -> None:
-    """Counts a few lines at a time, since the pairs can be as many as the square of the lines."""
-    tree, pairs = shapely.STRtree(strings), 0
-    for start in range(0, len(strings), _LINES_A_QUERY):
-        pairs += tree.query(strings[start : start + _LINES_A_QUERY], "intersects").shape[1]
-        if pairs > 2 * MAX_CROSSINGS + _MEETINGS_A_LINE * len(strings):
+def _check_crossings(linestrings: np.ndarray) -> None:
+    """Raises if too many lines intersect. It counts a few lines at a time, since the pairs can be quadratic."""
+    tree = shapely.STRtree(linestrings)
+    max_pairs = 2 * MAX_CROSSINGS + _MAX_CONTACTS_PER_LINE * len(linestrings)
+    pairs = 0
+    for start in range(0, len(linestrings), _LINES_PER_QUERY):
+        pairs += tree.query(linestrings[start : start + _LINES_PER_QUERY], "intersects").shape[1]
+        if pairs > max_pairs:
             raise JaxworldValueError(
                 f"its lines cross or overlap too often; the limit is about {MAX_CROSSINGS:,} times"
             )
 
 
-def _owners(
-    pieces: Int[np.ndarray, "pieces 2 2"],
+def _find_source_lines(
+    segments: Int[np.ndarray, "segments 2 2"],
     ends: Int[np.ndarray, "lines 2 2"],
-    strings: np.ndarray,
+    linestrings: np.ndarray,
     sector: Int[np.ndarray, "lines 2"],
-) -> tuple[Int[np.ndarray, "pieces 2"], Int[np.ndarray, "pieces 2"]]:
-    x, y = pieces.mean(axis=1).T
-    piece, line = shapely.STRtree(strings).query(shapely.box(x - 1, y - 1, x + 1, y + 1))
+) -> tuple[Int[np.ndarray, "segments 2"], Int[np.ndarray, "segments 2"]]:
+    """Returns the line, and its side, that is seen on each segment's right and on its left."""
+    # The candidates are the pairs of a segment and a line that passes near its midpoint.
+    x, y = segments.mean(axis=1).T
+    segment, line = shapely.STRtree(linestrings).query(shapely.box(x - 1, y - 1, x + 1, y + 1))
     direction = (ends[line, 1] - ends[line, 0]).astype(np.float64)
-    offset = pieces[piece] - ends[line, :1]
-    along = np.einsum("nek,nk->ne", offset, direction) / (direction**2).sum(axis=1, keepdims=True)
-    drift = np.linalg.norm(offset - along.clip(0, 1)[..., None] * direction[:, None], axis=2).max(axis=1)
-    drift[along[:, 0] == along[:, 1]] = np.inf  # a tiny piece is close to the lines square to it as well
-    reversed_ = (along[:, 1] < along[:, 0]).astype(np.int64)
+    offset = segments[segment] - ends[line, :1]
+    fraction = np.einsum("nek,nk->ne", offset, direction) / (direction**2).sum(axis=1, keepdims=True)
+    distance = np.linalg.norm(offset - fraction.clip(0, 1)[..., None] * direction[:, None], axis=2).max(axis=1)
+    distance[fraction[:, 0] == fraction[:, 1]] = np.inf  # a tiny segment is also close to lines perpendicular to it
+    is_reversed = (fraction[:, 1] < fraction[:, 0]).astype(np.int64)
 
-    lines, sides = [], []
-    for side in (reversed_, 1 - reversed_):
-        near, far = sector[line, side], sector[line, 1 - side]
-        # Last key first: on the piece, facing this way, a real border, then the earliest line.
-        order = np.lexsort((line, near == far, near == NO_SECTOR, np.maximum(drift, _DRIFT), piece))
-        best = order[np.searchsorted(piece[order], np.arange(len(pieces)))]
+    lines = []
+    sides = []
+    for side in (is_reversed, 1 - is_reversed):
+        near = sector[line, side]
+        far = sector[line, 1 - side]
+        # Prefer a line that lies on the segment, then one with a sector on this side, then one between two different
+        # sectors, and then the earliest. `lexsort` takes the most significant key last.
+        order = np.lexsort((line, near == far, near == NO_SECTOR, np.maximum(distance, _SNAP_TOLERANCE), segment))
+        best = order[np.searchsorted(segment[order], np.arange(len(segments)))]
         lines.append(line[best])
         sides.append(side[best])
     return np.stack(lines, axis=1), np.stack(sides, axis=1)

@@ -1,5 +1,6 @@
-"""Where a noise carries to: through every opening, and across at most one line that muffles it."""
+"""Sound propagation, as in Doom: a noise floods through every opening, and across at most one line that muffles it."""
 
+import itertools
 from collections.abc import Callable
 
 import jax.numpy as jnp
@@ -15,64 +16,93 @@ from jaxworld.ops.masks import any_in_batch, if_any_in_batch
 from jaxworld.ops.trees import from_numpy, padded_rows
 from jaxworld.terrain.sectors.plan import Plan
 
-_SILENT = 2  # muffling lines
+_INAUDIBLE = 2  # a noise that has crossed this many muffling lines is not heard
 
 
 class Acoustics(struct.PyTreeNode):
-    """Sectors between which a noise always carries make one zone. Gates join zones. The void is zone 0."""
+    """The graph that noise floods over.
+
+    Its nodes are zones: sets of sectors between which a noise always carries. The void is zone 0. Its directed edges
+    are gates: openings between two zones, which muffle or can close.
+    """
 
     zone: Int[Array, " sectors"]  # numbered within each level
-    gates: Int[Array, "levels gates 3"] | None  # the sector before, the one beyond, and 1 if it muffles
-    zones: int = struct.field(pytree_node=False)
+    gates: Int[Array, "levels gates 3"] | None  # the near sector, the far sector, and 1 if the gate muffles
+    zones: int = struct.field(pytree_node=False)  # the most in any level, with the void
 
-    def spread(
+    def propagate(
         self,
         level: Int[Array, ""],
         sector: Int[Array, " n"],
-        made: Bool[Array, " n"],
+        is_noisy: Bool[Array, " n"],
         span: Callable[[Array], tuple[Array, Array]],
     ) -> Bool[Array, " zones"]:
-        sources = jnp.any(made[:, None] & (take(self.zone, sector)[:, None] == jnp.arange(self.zones)[None]), axis=0)
+        """Returns the zones in which some noise is heard.
+
+        Args:
+            level: The index of the current level.
+            sector: The sector of each possible source.
+            is_noisy: Whether each source makes a noise.
+            span: Gives the current floor and ceiling heights of sectors.
+        """
+        is_in_zone = take(self.zone, sector)[:, None] == jnp.arange(self.zones)[None]
+        sources = jnp.any(is_noisy[:, None] & is_in_zone, axis=0)
         if self.gates is None:
             return sources
 
         def flood(sources: Bool[Array, " zones"]) -> Bool[Array, " zones"]:
-            *sides, muffles = level_row(jnp.asarray(self.gates), level).T
-            floors, ceilings = zip(*map(span, sides), strict=True)
-            toll = jnp.where(jnp.minimum(*ceilings) > jnp.maximum(*floors), muffles, _SILENT)
-            before, beyond = (take(self.zone, side) for side in sides)
+            near, far, muffles = level_row(jnp.asarray(self.gates), level).T
+            near_floor, near_ceiling = span(near)
+            far_floor, far_ceiling = span(far)
+            is_open = jnp.minimum(near_ceiling, far_ceiling) > jnp.maximum(near_floor, far_floor)
+            gate_cost = jnp.where(is_open, muffles, _INAUDIBLE)
+            near_zone = take(self.zone, near)
+            far_zone = take(self.zone, far)
 
-            def carry_on(carry: tuple[Array, Array]) -> tuple[Array, Array]:
-                further = carry[0].at[beyond].min(take(carry[0], before) + toll, mode="promise_in_bounds")
-                return further, jnp.any(further != carry[0])
+            # Bellman-Ford: a zone's cost is the fewest muffling lines on a path to it from a source.
+            def relax(carry: tuple[Array, Array]) -> tuple[Array, Array]:
+                cost, _ = carry
+                new_cost = cost.at[far_zone].min(take(cost, near_zone) + gate_cost, mode="promise_in_bounds")
+                return new_cost, jnp.any(new_cost != cost)
 
-            first = jnp.where(sources, 0, _SILENT).astype(toll.dtype), jnp.any(sources)
-            return lax.while_loop(lambda carry: any_in_batch(carry[1]), carry_on, first)[0] < _SILENT
+            def has_changed(carry: tuple[Array, Array]) -> Bool[Array, ""]:
+                _, changed = carry
+                return any_in_batch(changed)
 
-        return if_any_in_batch(made, flood, sources)
+            initial_cost = jnp.where(sources, 0, _INAUDIBLE).astype(gate_cost.dtype)
+            cost, _ = lax.while_loop(has_changed, relax, (initial_cost, jnp.any(sources)))
+            return cost < _INAUDIBLE
+
+        return if_any_in_batch(is_noisy, flood, sources)
 
 
-def build_acoustics(
-    plan: Plan,
+def build_sound_zones(
+    mesh: Plan,
     floor: Float[np.ndarray, " sectors"],
     ceiling: Float[np.ndarray, " sectors"],
-    moves: Bool[np.ndarray, " sectors"],
+    can_move: Bool[np.ndarray, " sectors"],
 ) -> Acoustics:
-    near, far = plan.near, plan.far
+    """Groups sectors into zones and finds the gates. `can_move` marks sectors whose floor or ceiling can move."""
+    near = mesh.near
+    far = mesh.far
     is_open = np.minimum(ceiling[near], ceiling[far]) > np.maximum(floor[near], floor[far])
-    muffles = (plan.line >= 0) & plan.lines("muffles")[plan.line]
-    changes = (moves[near] | moves[far]) & (near != 0) & (far != 0)
-    joins = is_open & ~muffles & ~changes
-    graph = coo_array((np.ones(joins.sum()), (near[joins], far[joins])), shape=(len(floor), len(floor)))
-    zone = connected_components(graph, directed=False)[1]
-    for first, end in zip(plan.first_sector, plan.first_sector[1:], strict=False):
-        zone[first:end] = np.unique(zone[first:end], return_inverse=True)[1] + 1
+    muffles = (mesh.line >= 0) & mesh.lines("muffles")[mesh.line]
+    can_change = (can_move[near] | can_move[far]) & (near != 0) & (far != 0)
+
+    always_carries = is_open & ~muffles & ~can_change
+    links = (near[always_carries], far[always_carries])
+    graph = coo_array((np.ones(always_carries.sum()), links), shape=(len(floor), len(floor)))
+    _, zone = connected_components(graph, directed=False)
+    for start, stop in itertools.pairwise(mesh.first_sector):
+        zone[start:stop] = np.unique(zone[start:stop], return_inverse=True)[1] + 1
     zone[0] = 0
 
-    # Of the fixed gates between two zones, one is enough.
-    chosen = np.flatnonzero((is_open | changes) & (zone[near] != zone[far]))
-    keys = np.column_stack([plan.level, zone[near], zone[far], muffles, changes * near, changes * far])[chosen]
-    chosen = chosen[np.unique(keys, axis=0, return_index=True)[1]]
-    gates = np.column_stack([near, far, muffles])[chosen]
-    rows = [gates[plan.level[chosen] == level].tolist() for level in range(len(plan.layouts))]
-    return from_numpy(Acoustics)(zone, padded_rows(rows, (0, 0, 0)) if len(gates) else None, int(zone.max()) + 1)
+    # Of the gates between two zones that never change and are otherwise alike, one is enough.
+    gate_edges = np.flatnonzero((is_open | can_change) & (zone[near] != zone[far]))
+    keys = np.column_stack([mesh.level, zone[near], zone[far], muffles, can_change * near, can_change * far])
+    gate_edges = gate_edges[np.unique(keys[gate_edges], axis=0, return_index=True)[1]]
+    gates = np.column_stack([near, far, muffles])[gate_edges]
+    gate_level = mesh.level[gate_edges]
+    gates_by_level = [gates[gate_level == level].tolist() for level in range(len(mesh.layouts))]
+    gate_table = padded_rows(gates_by_level, (0, 0, 0)) if len(gates) else None
+    return from_numpy(Acoustics)(zone, gate_table, int(zone.max()) + 1)

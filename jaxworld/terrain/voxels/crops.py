@@ -1,4 +1,4 @@
-"""A box of voxels as dense arrays, for networks to read and write."""
+"""Reads and writes a box of voxels as dense arrays, for networks."""
 
 import dataclasses
 from typing import NamedTuple
@@ -10,93 +10,120 @@ from jaxtyping import Array, Bool, Float, Int, UInt32
 from jaxworld.ops.bits import pack_bits
 from jaxworld.ops.indexing import take
 from jaxworld.terrain.voxels.ray_casting import floor_of
-from jaxworld.terrain.voxels.storage import CHUNK, WORD, Voxels, VoxelState
+from jaxworld.terrain.voxels.storage import CHUNK, WORD_BITS, Voxels, VoxelState
 
-Flags = Bool[Array, "side side layers"]
+Flags = Bool[Array, "side side layers"]  # a flag for each voxel of a crop
 Mask = UInt32[Array, " x*y*words"]  # a bit for each voxel of a level
 
 
 @dataclasses.dataclass(frozen=True)
 class CropShape:
-    """In voxels. The side is an even number of chunks."""
+    """The size of a crop round a body, in voxels."""
 
-    side: int
-    layers: int
-    below: int  # of the layers, those under the feet
+    side: int  # along x and y; an even number of chunks
+    layers: int  # along z
+    below: int  # how many of the layers are under the body's feet
 
     def corner(self, feet: Float[Array, "3"]) -> Int[Array, "3"]:
-        """Of the crop round a place that is given in voxels. It moves a whole chunk at a time."""
-        steps, offset = np.array([[CHUNK, CHUNK, 1], [self.side // 2, self.side // 2, self.below]], np.int32)
-        return floor_of(feet / steps + 0.5) * steps - offset
+        """Returns the minimum corner of the crop round a position in voxels. It is aligned to chunks along x and y."""
+        alignment = np.array([CHUNK, CHUNK, 1], np.int32)
+        offset = np.array([self.side // 2, self.side // 2, self.below], np.int32)
+        return floor_of(feet / alignment + 0.5) * alignment - offset
 
 
 class Crop(NamedTuple):
-    """It may reach beyond the grid, where no mask is set and nothing is written."""
+    """A box of a level's voxels. It may reach outside the grid, where no mask is set and nothing is written."""
 
     voxels: Voxels
     shape: CropShape
-    corner: Int[Array, "3"]
+    corner: Int[Array, "3"]  # the minimum one, in voxels of the grid
 
     def indices(self) -> tuple[Int[Array, "side 1 1"], Int[Array, "1 side 1"], Int[Array, "1 1 layers"]]:
+        """Returns the x, y and z in the grid of each of its voxels, as arrays that broadcast together."""
         x, y, z = np.indices((self.shape.side, self.shape.side, self.shape.layers), np.int32, sparse=True)
         return self.corner[0] + x, self.corner[1] + y, self.corner[2] + z
 
     def solid(self, ground: VoxelState) -> Flags:
+        """Returns whether each voxel is solid."""
         x, y, z = self.indices()
-        return self.voxels.word_at(ground, x, y, z >> 5) >> (z & 31).astype(jnp.uint32) & 1 != 0
+        return _test_bit(self.voxels.word_at(ground, x, y, z >> 5), z)
 
     def material(self, ground: VoxelState) -> Int[Array, "side side layers"]:
+        """Returns each voxel's material."""
         return self.voxels.material_at(ground, *self.indices())
 
     def read(self, mask: Mask) -> Flags:
-        z = self.indices()[2]
-        words = jnp.take(self._words(mask), jnp.clip(z[0, 0] >> 5, 0, self.voxels.shape[2] - 1), axis=2)
-        return (words >> (z & 31).astype(jnp.uint32) & 1 != 0) & (z >= 0) & (z < self.voxels.layers)
+        """Returns each voxel's bit of a mask."""
+        _, _, z = self.indices()
+        word_index = jnp.clip(z[0, 0] >> 5, 0, self.voxels.shape[2] - 1)
+        words = jnp.take(self._mask_words(mask), word_index, axis=2)
+        return _test_bit(words, z) & (z >= 0) & (z < self.voxels.layers)
 
     def has_any(self, mask: Mask) -> Bool[Array, ""]:
-        """As `read(mask).any()`, without unpacking."""
-        return jnp.any(self._words(mask) & self._packed(jnp.ones((1, 1, self.shape.layers), bool)) != 0)
+        """Returns `read(mask).any()`, without unpacking the bits."""
+        crop_bits = self._pack(jnp.ones((1, 1, self.shape.layers), bool))
+        return jnp.any(self._mask_words(mask) & crop_bits != 0)
 
     def marked(self, mask: Mask, flags: Flags) -> Mask:
-        return mask.at[self._places()].set(self._words(mask) | self._packed(flags), mode="drop")
+        """Returns the mask with the bits of the flagged voxels set too."""
+        return mask.at[self._mask_indices()].set(self._mask_words(mask) | self._pack(flags), mode="drop")
 
     def written(
         self, ground: VoxelState, material: Int[Array, "side side layers"], wanted: Flags
     ) -> tuple[VoxelState, Int[Array, ""]]:
-        """Sets the wanted voxels, which become known. Also counts the chunks for which the pool had no room."""
+        """Sets the material of the wanted voxels, which become known.
+
+        Returns:
+            The new state, and the number of chunks that were not written because the pool of edits was full.
+        """
         x, y, _ = self.indices()
-        wide, deep, words = self.voxels.shape
-        column, row = (jnp.clip(at, 0, end - 1)[::CHUNK, ::CHUNK] // CHUNK for at, end in ((x, wide), (y, deep)))
-        chunks = (column * (deep // CHUNK) + row) * words + np.arange(words, dtype=np.int32)[None, None]
-        blocks = (
-            self._whole(part).reshape(len(column), CHUNK, -1, CHUNK, words, WORD).transpose(0, 2, 4, 1, 3, 5)
-            for part in (material, wanted & self.voxels.holds(x, y))
+        width, depth, words = self.voxels.shape
+        chunk_x = jnp.clip(x, 0, width - 1)[::CHUNK, ::CHUNK] // CHUNK
+        chunk_y = jnp.clip(y, 0, depth - 1)[::CHUNK, ::CHUNK] // CHUNK
+        chunks = (chunk_x * (depth // CHUNK) + chunk_y) * words + np.arange(words, dtype=np.int32)[None, None]
+        ground, is_refused = self.voxels.with_chunks(
+            ground,
+            chunks.ravel(),
+            self._split_into_chunks(material),
+            self._split_into_chunks(wanted & self.voxels.holds(x, y)),
         )
-        ground, refused = self.voxels.with_chunks(
-            ground, chunks.ravel(), *(part.reshape(-1, CHUNK**2, WORD) for part in blocks)
-        )
-        return ground, jnp.sum(refused, dtype=jnp.int32)
+        return ground, jnp.sum(is_refused, dtype=jnp.int32)
 
-    def _places(self) -> Int[Array, "side side words"]:
-        """In a mask, or else just past its end."""
-        (x, y, _), (wide, deep, words) = self.indices(), self.voxels.shape
-        places = (x * deep + y) * words + np.arange(words, dtype=np.int32)[None, None]
-        return jnp.where(self.voxels.holds(x, y), places, wide * deep * words)
+    def _mask_indices(self) -> Int[Array, "side side words"]:
+        """Returns where its columns' words are in a mask. Outside the grid, that is just past the mask's end."""
+        x, y, _ = self.indices()
+        width, depth, words = self.voxels.shape
+        indices = (x * depth + y) * words + np.arange(words, dtype=np.int32)[None, None]
+        return jnp.where(self.voxels.holds(x, y), indices, width * depth * words)
 
-    def _words(self, mask: Mask) -> UInt32[Array, "side side words"]:
-        places = self._places()
-        return jnp.where(places < len(mask), take(mask, jnp.minimum(places, len(mask) - 1)), 0)
+    def _mask_words(self, mask: Mask) -> UInt32[Array, "side side words"]:
+        indices = self._mask_indices()
+        return jnp.where(indices < len(mask), take(mask, jnp.minimum(indices, len(mask) - 1)), 0)
 
-    def _whole(self, values: Array) -> Array:
-        """With all of the grid's layers along the last axis, and zero in those that the crop lacks."""
+    def _to_grid_layers(self, values: Array) -> Array:
+        """Replaces the last axis, of the crop's layers, with the grid's. Layers outside the crop are zero."""
         layer = jnp.arange(self.voxels.layers, dtype=jnp.int32) - self.corner[2]
-        found = jnp.take(values, jnp.clip(layer, 0, self.shape.layers - 1), axis=2)
-        return jnp.where(((layer >= 0) & (layer < self.shape.layers))[None, None], found, jnp.zeros((), values.dtype))
+        gathered = jnp.take(values, jnp.clip(layer, 0, self.shape.layers - 1), axis=2)
+        is_in_crop = (layer >= 0) & (layer < self.shape.layers)
+        return jnp.where(is_in_crop[None, None], gathered, jnp.zeros((), values.dtype))
 
-    def _packed(self, flags: Bool[Array, "x y layers"]) -> UInt32[Array, "x y words"]:
-        return words_of(self._whole(flags))
+    def _split_into_chunks(self, values: Array) -> Array:
+        """Rearranges a value for each of the crop's voxels to the shape `[chunks, 16, 32]`."""
+        chunks_per_side = self.shape.side // CHUNK
+        words = self.voxels.shape[2]
+        blocks = self._to_grid_layers(values).reshape(chunks_per_side, CHUNK, chunks_per_side, CHUNK, words, WORD_BITS)
+        return blocks.transpose(0, 2, 4, 1, 3, 5).reshape(-1, CHUNK**2, WORD_BITS)
+
+    def _pack(self, flags: Bool[Array, "x y layers"]) -> UInt32[Array, "x y words"]:
+        return words_of(self._to_grid_layers(flags))
 
 
 def words_of(flags: Bool[Array, "x y layers"]) -> UInt32[Array, "x y words"]:
-    padded = jnp.pad(flags, ((0, 0), (0, 0), (0, -flags.shape[2] % WORD)))
-    return pack_bits(jnp.moveaxis(padded.reshape(*flags.shape[:2], -1, WORD), -1, 0))
+    """Packs each column's flags into words, with the lowest layer in the lowest bit."""
+    padded = jnp.pad(flags, ((0, 0), (0, 0), (0, -flags.shape[2] % WORD_BITS)))
+    return pack_bits(jnp.moveaxis(padded.reshape(*flags.shape[:2], -1, WORD_BITS), -1, 0))
+
+
+def _test_bit(word: UInt32[Array, "*n"], layer: Int[Array, "*#n"]) -> Bool[Array, "*n"]:
+    """Returns a layer's bit of the word that holds it."""
+    return (word >> (layer & 31).astype(jnp.uint32)) & 1 != 0

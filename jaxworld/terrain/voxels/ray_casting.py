@@ -1,4 +1,8 @@
-"""Rays through voxels, a column at a time. Everything here is measured in voxels."""
+"""Ray casting through voxels. All lengths here are in voxels.
+
+It is a DDA (Amanatides and Woo's traversal) whose cells are words: one column wide and 32 layers high. In each word, a
+mask of the layers that the ray passes tests all of them at once.
+"""
 
 from typing import NamedTuple
 
@@ -8,84 +12,106 @@ from jaxtyping import Array, Bool, Float, Int, UInt32
 
 from jaxworld.ops.masks import any_in_batch
 from jaxworld.ops.numerics import clip, floor_to_int, safe_divide
-from jaxworld.terrain.voxels.storage import SOLID, WORD, Voxels, VoxelState
+from jaxworld.terrain.voxels.storage import SOLID, WORD_BITS, Voxels, VoxelState
+
+_NEVER = 1e9  # as a fraction of a ray
+_MAX_COORDINATE = 2.0**20
+_CELL_SIZE = (1, 1, WORD_BITS)
 
 Triple = tuple[Array, ...]  # x, y and z, each [*rays]
-_NEVER = 1e9
-_FARTHEST = 2.0**20
 
 
-class Strike(NamedTuple):
-    """Where a ray goes into a voxel."""
+class VoxelHit(NamedTuple):
+    """Where a ray enters a voxel."""
 
-    share: Float[Array, "*rays"]
-    axis: Int[Array, "*rays"]  # across the face
+    fraction: Float[Array, "*rays"]  # of the ray's length
+    axis: Int[Array, "*rays"]  # of the face's normal
+
+
+class _MarchState(NamedTuple):
+    steps: Int[Array, ""]
+    is_active: Bool[Array, "*rays"]
+    fraction: Float[Array, "*rays"]  # at which the ray enters its cell
+    hit_bits: UInt32[Array, "*rays"]  # the solid voxels that it passed in the last cell that it tested
+    cell: Triple  # x, y and the word
+
+
+def march(voxels: Voxels, ground: VoxelState, origin: Triple, ray: Triple) -> tuple[Bool[Array, "*rays"], Triple]:
+    """Returns whether each ray hits a solid voxel within its own length, and the first that it hits. No gradient."""
+    voxels, ground, origin, ray = lax.stop_gradient((voxels, ground, origin, ray))
+    inverse_ray = [jnp.where(component == 0, _NEVER, safe_divide(1.0, component)) for component in ray]
+    max_steps = sum(voxels.shape) + WORD_BITS  # ends a march on NaN
+
+    def exit_fraction(cell: Triple, axis: int) -> Float[Array, "*rays"]:
+        boundary = (cell[axis] + (ray[axis] > 0)) * _CELL_SIZE[axis]
+        return jnp.where(ray[axis] == 0, _NEVER, (boundary - origin[axis]) * inverse_ray[axis])
+
+    def bit_at(cell: Triple, fraction: Float[Array, "*rays"]) -> Int[Array, "*rays"]:
+        return floor_to_int(clip(origin[2] + fraction * ray[2] - cell[2] * WORD_BITS, 0, WORD_BITS - 1))
+
+    def advance(state: _MarchState) -> _MarchState:
+        cell = state.cell
+        exit_x, exit_y, exit_z = (exit_fraction(cell, axis) for axis in range(3))
+        end = clip(jnp.minimum(jnp.minimum(exit_x, exit_y), exit_z), state.fraction, _NEVER)
+
+        # Test the layers between the heights at which the ray enters and leaves the cell.
+        entry_bit = bit_at(cell, state.fraction)
+        exit_bit = bit_at(cell, jnp.minimum(end, 1))
+        low = jnp.minimum(entry_bit, exit_bit).astype(jnp.uint32)
+        high = jnp.maximum(entry_bit, exit_bit).astype(jnp.uint32)
+        hit_bits = voxels.word_at(ground, *cell) & (SOLID << low) & (SOLID >> (31 - high))
+
+        # A ray stops at a hit, at its end, or when it is above the grid and rising.
+        is_active = state.is_active & (hit_bits == 0) & (end < 1) & ((cell[2] < voxels.shape[2]) | (ray[2] <= 0))
+        steps_in_x = exit_x <= end
+        steps_in_y = ~steps_in_x & (exit_y <= end)
+        steps_in_z = ~steps_in_x & ~steps_in_y
+        next_cell = tuple(
+            index + jnp.where(is_active & moves, jnp.where(component > 0, 1, -1), 0).astype(jnp.int32)
+            for index, moves, component in zip(cell, (steps_in_x, steps_in_y, steps_in_z), ray, strict=True)
+        )
+        hit_bits = jnp.where(state.is_active, hit_bits, state.hit_bits)
+        return _MarchState(state.steps + 1, is_active, end, hit_bits, next_cell)
+
+    shape = ray[0].shape
+    x, y, z = (jnp.broadcast_to(floor_of(coordinate), shape) for coordinate in origin)
+    initial = _MarchState(
+        steps=jnp.int32(0),
+        is_active=(ray[0] != 0) | (ray[1] != 0) | (ray[2] != 0),
+        fraction=jnp.zeros(shape, ray[0].dtype),
+        hit_bits=jnp.zeros(shape, jnp.uint32),
+        cell=(x, y, z >> 5),
+    )
+    final = lax.while_loop(lambda state: any_in_batch(state.is_active) & (state.steps < max_steps), advance, initial)
+    x, y, word = final.cell
+    first_bit = jnp.where(ray[2] < 0, highest_bit(final.hit_bits), lowest_bit(final.hit_bits))
+    return final.hit_bits != 0, (x, y, word * WORD_BITS + first_bit)
+
+
+def strike(voxel: Triple, origin: Triple, ray: Triple) -> VoxelHit:
+    """Returns where each ray enters a voxel that it hits, by the slab method, which has a gradient.
+
+    The fraction is 0 or less for a ray that starts inside the voxel.
+    """
+    enter_x, enter_y, enter_z = (
+        jnp.where(component == 0, -_NEVER, safe_divide(index + (component < 0) - start, component))
+        for index, start, component in zip(voxel, origin, ray, strict=True)
+    )
+    axis = jnp.where(enter_z >= jnp.maximum(enter_x, enter_y), 2, jnp.where(enter_y > enter_x, 1, 0))
+    return VoxelHit(jnp.where(axis == 2, enter_z, jnp.where(axis == 1, enter_y, enter_x)), axis)
 
 
 def floor_of(value: Float[Array, "*n"]) -> Int[Array, "*n"]:
-    return floor_to_int(clip(jnp.floor(value), -_FARTHEST, _FARTHEST) + _FARTHEST) - int(_FARTHEST)
+    """Rounds a coordinate of either sign down to the index of its voxel. It is clipped to within 2**20 of zero."""
+    shifted = clip(jnp.floor(value), -_MAX_COORDINATE, _MAX_COORDINATE) + _MAX_COORDINATE
+    return floor_to_int(shifted) - int(_MAX_COORDINATE)
 
 
 def highest_bit(word: UInt32[Array, "*n"]) -> Int[Array, "*n"]:
-    """-1 if there is none."""
+    """Returns the index of the highest set bit, or -1 if there is none."""
     return 31 - lax.clz(word).astype(jnp.int32)
 
 
 def lowest_bit(word: UInt32[Array, "*n"]) -> Int[Array, "*n"]:
+    """Returns the index of the lowest set bit, or -1 if there is none."""
     return highest_bit(word & (~word + 1))
-
-
-def march(voxels: Voxels, ground: VoxelState, origin: Triple, ray: Triple) -> tuple[Bool[Array, "*rays"], Triple]:
-    """Whether each ray meets a solid voxel within its own length, and the first. It has no gradient."""
-    voxels, ground, origin, ray = lax.stop_gradient((voxels, ground, origin, ray))
-    sides, top = (1, 1, WORD), voxels.shape[2]
-    rates = [jnp.where(part == 0, _NEVER, safe_divide(1.0, part)) for part in ray]
-
-    def cross(carry: tuple[Array, ...]) -> tuple[Array, ...]:
-        count, going, share, _, *cell = carry
-        leaves = [
-            jnp.where(part == 0, _NEVER, ((at + (part > 0)) * side - start) * rate)
-            for at, part, side, start, rate in zip(cell, ray, sides, origin, rates, strict=True)
-        ]
-        end = clip(jnp.minimum(jnp.minimum(leaves[0], leaves[1]), leaves[2]), share, _NEVER)
-        heights = [
-            floor_to_int(clip(origin[2] + at * ray[2] - cell[2] * WORD, 0, WORD - 1))
-            for at in (share, jnp.minimum(end, 1))
-        ]
-        low, high = (bound(*heights).astype(jnp.uint32) for bound in (jnp.minimum, jnp.maximum))
-        word = voxels.word_at(ground, *cell)
-        met = word & (SOLID << low) & (SOLID >> (31 - high))
-        onward = going & (met == 0) & (end < 1) & ((cell[2] < top) | (ray[2] <= 0))
-        along_x = leaves[0] <= end
-        along_y = ~along_x & (leaves[1] <= end)
-        cell = [
-            at + jnp.where(onward & moves, jnp.where(part > 0, 1, -1), 0).astype(jnp.int32)
-            for at, moves, part in zip(cell, (along_x, along_y, ~along_x & ~along_y), ray, strict=True)
-        ]
-        return count + 1, onward, end, jnp.where(going, met, carry[3]), *cell
-
-    shape = ray[0].shape
-    x, y, z = (jnp.broadcast_to(floor_of(start), shape) for start in origin)
-    going = (ray[0] != 0) | (ray[1] != 0) | (ray[2] != 0)
-    first: tuple[Array, ...] = (
-        jnp.int32(0),
-        going,
-        jnp.zeros(shape, ray[0].dtype),
-        jnp.zeros(shape, jnp.uint32),
-        x,
-        y,
-        z >> 5,
-    )
-    longest = sum(voxels.shape) + WORD  # ends a march on NaN
-    _, _, _, met, x, y, word = lax.while_loop(lambda carry: any_in_batch(carry[1]) & (carry[0] < longest), cross, first)
-    return met != 0, (x, y, word * WORD + jnp.where(ray[2] < 0, highest_bit(met), lowest_bit(met)))
-
-
-def strike(voxel: Triple, origin: Triple, ray: Triple) -> Strike:
-    """In closed form, so with gradients. The share is 0 or less for a ray that starts inside."""
-    shares = [
-        jnp.where(part == 0, -_NEVER, safe_divide(at + (part < 0) - start, part))
-        for at, start, part in zip(voxel, origin, ray, strict=True)
-    ]
-    axis = jnp.where(shares[2] >= jnp.maximum(shares[0], shares[1]), 2, jnp.where(shares[1] > shares[0], 1, 0))
-    return Strike(jnp.where(axis == 2, shares[2], jnp.where(axis == 1, shares[1], shares[0])), axis)

@@ -1,4 +1,4 @@
-"""The terrain's queries against brute force over a real map's lines."""
+"""The sector terrain's queries, compared with brute force over a real map's lines."""
 
 import jax
 import numpy as np
@@ -19,7 +19,8 @@ def level():
     """The second of two levels, and random points inside it with their sectors."""
     world = jw.make("freedoom2", map=["MAP31", "MAP01"], monsters=False)
     layout = read_map(Wad.open(installed_iwad("freedoom2")), "MAP01").layout
-    mesh, ends = triangulate(layout), layout.lines.ends.reshape(-1, 2)
+    mesh = triangulate(layout)
+    ends = layout.lines.ends.reshape(-1, 2)
     xy = np.random.default_rng(0).uniform(ends.min(0), ends.max(0), (2000, 2)).astype(np.float32)
     sector = mesh.sector[locate(mesh, xy)]
     points = np.column_stack([xy, layout.sectors.floor[sector]])
@@ -27,8 +28,10 @@ def level():
 
 
 def openings(layout):
+    """Returns the bottom and the top of the opening in each line. A one-sided line has none."""
     sides = layout.lines.sector
-    bottom, top = layout.sectors.floor[sides].max(axis=1), layout.sectors.ceiling[sides].min(axis=1)
+    bottom = layout.sectors.floor[sides].max(axis=1)
+    top = layout.sectors.ceiling[sides].min(axis=1)
     return np.where((sides < 0).any(axis=1), np.inf, bottom), top
 
 
@@ -51,13 +54,14 @@ def test_a_box_is_blocked_by_the_lines_that_it_overlaps_a_tick_away(level):
     touched &= (layout.lines.sector[:, 0] != layout.lines.sector[:, 1]) | (layout.lines.stops != 0)
     bottom, top = openings(layout)
     floor = np.where(touched, np.where(layout.lines.stops & STOPS_PLAYERS, np.inf, bottom), -np.inf).max(axis=1)
-    ceiling, feet = np.where(touched, top, np.inf).min(axis=1), points[:, 2]
+    ceiling = np.where(touched, top, np.inf).min(axis=1)
+    feet = points[:, 2]
     expected = (floor > feet + 24) | (ceiling < np.maximum(floor, feet) + 56)
     assert 0.1 < expected.mean() < 0.9
     np.testing.assert_array_equal(blocked, expected)
 
 
-def test_a_level_ray_stops_at_the_first_line_closed_at_its_height(level):
+def test_a_horizontal_ray_stops_at_the_first_line_closed_at_its_height(level):
     terrain, ground, layout, points, sector = level
     origin = (points + np.array([0, 0, 30.5]))[(sector >= 0) & (layout.sectors.ceiling[sector] > points[:, 2] + 31)]
     angle = np.random.default_rng(2).uniform(0, 2 * np.pi, len(origin))
@@ -67,11 +71,15 @@ def test_a_level_ray_stops_at_the_first_line_closed_at_its_height(level):
 
     bottom, top = openings(layout)
     closed = (origin[:, 2:] < bottom) | (origin[:, 2:] >= top)
-    start, run = layout.lines.ends[:, 0] - origin[:, None, :2], np.diff(layout.lines.ends, axis=1)[None, :, 0]
+    start = layout.lines.ends[:, 0] - origin[:, None, :2]
+    direction = np.diff(layout.lines.ends, axis=1)[None, :, 0]
 
     def cross(a, b):
         return a[..., 0] * b[..., 1] - a[..., 1] * b[..., 0]
 
-    share, along = cross(start, run) / cross(ray[:, None], run), cross(start, ray[:, None]) / cross(ray[:, None], run)
-    expected = np.where(closed & (share > 0) & (along >= 0) & (along <= 1), share, 1).min(axis=1)
+    ray_fraction = cross(start, direction) / cross(ray[:, None], direction)
+    line_fraction = cross(start, ray[:, None]) / cross(ray[:, None], direction)
+    expected = np.where(closed & (ray_fraction > 0) & (line_fraction >= 0) & (line_fraction <= 1), ray_fraction, 1).min(
+        axis=1
+    )
     np.testing.assert_allclose(free, expected, atol=1e-3)
