@@ -1,4 +1,4 @@
-"""A Term as an array, with an entry for each match or one for them all."""
+"""Evaluates a `Term` to an array that broadcasts to the match table."""
 
 import functools
 import math
@@ -8,35 +8,38 @@ from typing import Any
 
 import jax.numpy as jnp
 from jax import lax
-from jaxtyping import Array, Bool, Float
+from jaxtyping import Array, Bool, Float, Int
 
 from jaxworld.core.state import State
 from jaxworld.core.world import World
 from jaxworld.ops.numerics import clip_to_unit
 from jaxworld.ops.surrogates import Softness, gradient_only, overlap
 from jaxworld.stages import surrogates
-from jaxworld.stages.rules import queries
-from jaxworld.stages.rules.program import LARGEST, Term
-from jaxworld.stages.rules.scope import Scope, Subject
+from jaxworld.stages.rules import queries, state_keys
+from jaxworld.stages.rules.program import MAX_NUMBER, Term
+from jaxworld.stages.rules.scope import EntityRef, Scope
 
-_TINY = 1e-9
+_MIN_DIVISOR = 1e-9  # anything smaller counts as zero
 
 
-def _by_nonzero(operation: Callable[[Array, Array], Array]) -> Callable[[Array, Array], Array]:
+def _guard_zero_divisor(divide: Callable[[Array, Array], Array]) -> Callable[[Array, Array], Array]:
+    """Wraps a division so that a divisor of zero gives 0, with a finite gradient."""
+
     def guarded(left: Array, right: Array) -> Array:
-        zero = jnp.abs(right) < _TINY
-        return jnp.where(zero, 0.0, operation(left, jnp.where(zero, 1.0, right)))
+        is_zero = jnp.abs(right) < _MIN_DIVISOR
+        return jnp.where(is_zero, 0.0, divide(left, jnp.where(is_zero, 1.0, right)))
 
     return guarded
 
 
-_OF_NUMBERS: dict[str, Callable[..., Array]] = {
+# Each takes its operands as numbers.
+_NUMERIC_OPS: dict[str, Callable[..., Array]] = {
     "+": operator.add,
     "-": operator.sub,
     "*": operator.mul,
-    "/": _by_nonzero(operator.truediv),
-    "//": _by_nonzero(operator.floordiv),
-    "%": _by_nonzero(operator.mod),
+    "/": _guard_zero_divisor(operator.truediv),
+    "//": _guard_zero_divisor(operator.floordiv),
+    "%": _guard_zero_divisor(operator.mod),
     "==": operator.eq,
     "!=": operator.ne,
     "<": operator.lt,
@@ -49,106 +52,73 @@ _OF_NUMBERS: dict[str, Callable[..., Array]] = {
     "abs": jnp.abs,
     "floor": jnp.floor,
     "clamp": jnp.clip,
-    "sqrt": queries.root,
+    "sqrt": queries.safe_sqrt,
     "sin": lambda degrees: jnp.sin(jnp.radians(degrees)),
     "cos": lambda degrees: jnp.cos(jnp.radians(degrees)),
 }
-_OF_CHANCE: dict[str, Callable[..., Array]] = {
+# Each takes a uniform draw from [0, 1), and then its operands as numbers.
+_RANDOM_OPS: dict[str, Callable[..., Array]] = {
     "uniform": lambda draw, low, high: low + draw * (high - low),
     "integer": lambda draw, low, high: jnp.ceil(low) + jnp.floor(draw * (jnp.floor(high) - jnp.ceil(low) + 1)),
     "chance": operator.lt,
 }
-_OF_PAIRS: dict[str, Callable[[Scope, Subject, Subject], Array]] = {
-    sense.__name__: sense
-    for sense in (queries.same, queries.distance, queries.touching, queries.in_sight, queries.sees)
+# Each takes two entities.
+_PAIR_QUERIES: dict[str, Callable[[Scope, EntityRef, EntityRef], Array]] = {
+    "same": queries.is_same,
+    "distance": queries.distance,
+    "touching": queries.touching,
+    "in_sight": queries.in_sight,
+    "sees": queries.sees,
 }
-_BY_NAME: dict[str, Callable[[Scope, Subject, str], Array]] = {
+# Each takes an entity and the term's `name`.
+_NAME_QUERIES: dict[str, Callable[[Scope, EntityRef, str], Array]] = {
     "field": queries.field,
     "event": queries.event,
-    "gap": queries.gap,
+    "gap": queries.distance_to_places,
     "pressed": lambda scope, player, button: player.read(getattr(scope.action, button)) > 0.5,
 }
-_BY_GROUP: dict[str, Callable[..., Any]] = {
-    sense.__name__: sense for sense in (queries.count, queries.is_kind, queries.nearest, queries.killer)
+# Each takes its operands and the term's `group`.
+_GROUP_QUERIES: dict[str, Callable[..., Any]] = {
+    "count": queries.count,
+    "is_kind": queries.is_kind,
+    "nearest": queries.nearest,
+    "killer": queries.killer,
 }
-_SOFT_TRUTHS = {"<", "<=", ">", ">=", "and", "or", "not", "touching", "chance", "pressed", "event"}
+
+# The booleans and the events that have a surrogate gradient in a world with softness
+_SOFT_OPS = {"<", "<=", ">", ">=", "and", "or", "not", "touching", "chance", "pressed", "event"}
 _SOFT_EVENTS: dict[str, Callable[[Softness, World, State], Array]] = {
-    "taken": lambda softness, world, state: surrogates.reached(softness, world, state).max(axis=0),
-    "died": lambda softness, world, state: surrogates.dying(softness, state),
-    "damage": lambda softness, world, state: 2 * softness.degree(state.events["damage"]) - 1,
+    state_keys.TAKEN: lambda softness, world, state: surrogates.reached(softness, world, state).max(axis=0),
+    state_keys.DIED: lambda softness, world, state: surrogates.dying(softness, state),
+    state_keys.DAMAGE: lambda softness, world, state: 2 * softness.degree(state.events[state_keys.DAMAGE]) - 1,
 }
-
-
-def number(scope: Scope, term: Term) -> Float[Array, "..."]:
-    if scope.world.softness and term.op in _SOFT_TRUTHS:
-        return truth(scope, term) + gradient_only(degree(scope, term))
-    return jnp.asarray(evaluate(scope, term), float)
-
-
-def storable(scope: Scope, term: Term) -> Float[Array, "..."]:
-    """A number that is finite whatever the arithmetic did, since it will stay in the state."""
-    value = number(scope, term)
-    return jnp.clip(jnp.where(jnp.isnan(value), 0.0, value), -LARGEST, LARGEST)
-
-
-def whole(scope: Scope, term: Term, least: int, most: int) -> Array:
-    return jnp.clip(jnp.round(storable(scope, term)), least, most).astype(jnp.int32)
-
-
-def truth(scope: Scope, term: Term) -> Bool[Array, "..."]:
-    """It holds only where the scope's mask is set: rays are not traced for the other matches."""
-    hard = scope.replace(world=scope.world.replace(softness=None)) if scope.world.softness else scope
-    return jnp.asarray(evaluate(hard, term), bool)
-
-
-def degree(scope: Scope, term: Term) -> Float[Array, "..."]:
-    """How nearly a truth holds, in a world with softness. Equality, sight and timers are just 0 or 1."""
-    softness, op, args = scope.world.softness, term.op, term.args
-    assert softness is not None
-    match op:
-        case "<" | "<=" | ">" | ">=":
-            excess = storable(scope, args[0]) - storable(scope, args[1])
-            return softness.degree(excess if op[0] == ">" else -excess)
-        case "and":
-            return math.prod((degree(scope, arg) for arg in args), start=jnp.ones(()))
-        case "or" | "not":
-            neither = math.prod((1 - degree(scope, arg) for arg in args), start=jnp.ones(()))
-            return neither if op == "not" else 1 - neither
-        case "touching":
-            possible, *gap = queries.contact(scope, evaluate(scope, args[0]), evaluate(scope, args[1]))
-            return possible * softness.degree(overlap(*gap))
-        case "chance":
-            return _share(storable(scope, args[0]))
-        case "pressed":
-            return _share(evaluate(scope, args[0]).read(getattr(scope.action, term.name)))
-        case "event" if term.name in _SOFT_EVENTS and term.name in scope.state.events:
-            return evaluate(scope, args[0]).read(_SOFT_EVENTS[term.name](softness, scope.world, scope.state))
-    return truth(scope, term).astype(float)
-
-
-def _share(value: Float[Array, "*n"]) -> Float[Array, "*n"]:
-    return (clip_to_unit(2 * value - 1) + 1) / 2
 
 
 def evaluate(scope: Scope, term: Term) -> Any:
-    """An array, or a Subject for an entity."""
-    op, args = term.op, term.args
-    if op == "%" and any(part.op == "tick" for part in args[0].walk()):
-        divisor = number(scope, args[1])
-        return _OF_NUMBERS[op](_reduced(scope, args[0], divisor), divisor)
-    if op in _OF_NUMBERS:
-        return _OF_NUMBERS[op](*(number(scope, arg) for arg in args))
-    if op in _OF_CHANCE:
-        return _OF_CHANCE[op](scope.dice.uniform(term.name, scope.mask.shape), *(number(scope, arg) for arg in args))
-    if op in _OF_PAIRS:
-        return _OF_PAIRS[op](scope, evaluate(scope, args[0]), evaluate(scope, args[1]))
-    if op in _BY_NAME:
-        return _BY_NAME[op](scope, evaluate(scope, args[0]), term.name)
-    if op in _BY_GROUP:
-        return _BY_GROUP[op](scope, *(evaluate(scope, arg) for arg in args), term.group)
-    if op in ("and", "or", "not", "if"):
-        return _logic(scope, op, args)
+    """Evaluates a term of any type. An entity gives an `EntityRef`, and anything else an array."""
+    op = term.op
+    args = term.args
+    if op == "%" and any(node.op == "tick" for node in args[0].walk()):
+        divisor = evaluate_number(scope, args[1])
+        return _NUMERIC_OPS[op](_reduce_tick(scope, args[0], divisor), divisor)
+    if op in _NUMERIC_OPS:
+        return _NUMERIC_OPS[op](*(evaluate_number(scope, arg) for arg in args))
+    if op in _RANDOM_OPS:
+        draw = scope.rng.uniform(term.name, scope.mask.shape)
+        return _RANDOM_OPS[op](draw, *(evaluate_number(scope, arg) for arg in args))
+    if op in _PAIR_QUERIES:
+        return _PAIR_QUERIES[op](scope, evaluate(scope, args[0]), evaluate(scope, args[1]))
+    if op in _NAME_QUERIES:
+        return _NAME_QUERIES[op](scope, evaluate(scope, args[0]), term.name)
+    if op in _GROUP_QUERIES:
+        return _GROUP_QUERIES[op](scope, *(evaluate(scope, arg) for arg in args), term.group)
     match op:
+        case "and" | "or":
+            return _short_circuit(scope, op, args)
+        case "not":
+            return ~evaluate_boolean(scope, args[0])
+        case "if":
+            return _evaluate_conditional(scope, *args)
         case "number":
             return scope.world.numbers[term.name]
         case "variable":
@@ -158,34 +128,107 @@ def evaluate(scope: Scope, term: Term) -> Any:
         case "tick" | "level":
             return getattr(scope.state, op)
         case "every":
-            return scope.state.tick % whole(scope, args[0], 1, int(LARGEST)) == 0
+            return scope.state.tick % evaluate_integer(scope, args[0], minimum=1) == 0
         case "activated":
-            return jnp.any(scope.triggers(term.name) & (scope.state.events["triggered"] > 0))
+            return jnp.any(scope.triggers(term.name) & (scope.state.events[state_keys.TRIGGERED] > 0))
         case "player":
-            return Subject.along(range(1), 0)
-    return scope.bound[term.name or op]
+            return EntityRef.over_range(range(1), axis=0)
+        case "self" | "other":
+            return scope.bindings[op]
+    return scope.bindings[term.name]  # a local or a captured value
 
 
-def _reduced(scope: Scope, term: Term, divisor: Float[Array, "..."]) -> Float[Array, "..."]:
-    """A smaller number with the same remainder, since a float32 cannot tell apart the ticks past 2**24."""
+def evaluate_number(scope: Scope, term: Term) -> Float[Array, "..."]:
+    """Evaluates a term as a float. A boolean gives 1 or 0, with a surrogate gradient in a world with softness."""
+    if scope.world.softness and term.op in _SOFT_OPS:
+        return evaluate_boolean(scope, term) + gradient_only(evaluate_soft(scope, term))
+    return jnp.asarray(evaluate(scope, term), float)
+
+
+def evaluate_finite(scope: Scope, term: Term) -> Float[Array, "..."]:
+    """Evaluates a number that will be stored in the state. NaN becomes 0, and the rest is clipped to `MAX_NUMBER`."""
+    value = evaluate_number(scope, term)
+    return jnp.clip(jnp.where(jnp.isnan(value), 0.0, value), -MAX_NUMBER, MAX_NUMBER)
+
+
+def evaluate_integer(scope: Scope, term: Term, minimum: int) -> Int[Array, "..."]:
+    """Evaluates a number, and rounds it to an integer from `minimum` to `MAX_NUMBER`."""
+    return jnp.clip(jnp.round(evaluate_finite(scope, term)), minimum, int(MAX_NUMBER)).astype(jnp.int32)
+
+
+def evaluate_boolean(scope: Scope, term: Term) -> Bool[Array, "..."]:
+    """Evaluates a boolean. The result is valid only for the scope's matches, as no ray is cast for the other cells."""
+    if scope.world.softness:
+        scope = scope.replace(world=scope.world.replace(softness=None))
+    return jnp.asarray(evaluate(scope, term), bool)
+
+
+def evaluate_soft(scope: Scope, term: Term) -> Float[Array, "..."]:
+    """Evaluates a boolean in fuzzy logic, as a degree from 0 to 1, for its gradient. The world must have softness.
+
+    Equality, sight and timers have no soft form, and give exactly 0 or 1.
+    """
+    softness = scope.world.softness
+    assert softness is not None
+    args = term.args
+    match term.op:
+        case "<" | "<=" | ">" | ">=":
+            difference = evaluate_finite(scope, args[0]) - evaluate_finite(scope, args[1])
+            return softness.degree(difference if term.op in (">", ">=") else -difference)
+        case "and":
+            return math.prod((evaluate_soft(scope, arg) for arg in args), start=jnp.ones(()))
+        case "or" | "not":
+            all_false = math.prod((1 - evaluate_soft(scope, arg) for arg in args), start=jnp.ones(()))
+            return all_false if term.op == "not" else 1 - all_false
+        case "touching":
+            contact = queries.contact(scope, evaluate(scope, args[0]), evaluate(scope, args[1]))
+            return contact.is_possible * softness.degree(overlap(contact.dx, contact.dy, contact.reach))
+        case "chance":
+            return _clip_to_probability(evaluate_finite(scope, args[0]))
+        case "pressed":
+            return _clip_to_probability(evaluate(scope, args[0]).read(getattr(scope.action, term.name)))
+        case "event" if term.name in _SOFT_EVENTS and term.name in scope.state.events:
+            return evaluate(scope, args[0]).read(_SOFT_EVENTS[term.name](softness, scope.world, scope.state))
+    return evaluate_boolean(scope, term).astype(float)
+
+
+def _clip_to_probability(value: Float[Array, "*n"]) -> Float[Array, "*n"]:
+    """Clips to [0, 1], and keeps the whole gradient at both ends."""
+    return (clip_to_unit(2 * value - 1) + 1) / 2
+
+
+def _reduce_tick(scope: Scope, term: Term, divisor: Float[Array, "..."]) -> Float[Array, "..."]:
+    """Evaluates the left side of a `%` to a smaller number with the same remainder.
+
+    A float32 cannot tell apart the ticks past 2**24, so a large tick is first reduced in integer arithmetic.
+    """
     if term.op in ("+", "-"):
-        return _OF_NUMBERS[term.op](*(_reduced(scope, arg, divisor) for arg in term.args))
+        return _NUMERIC_OPS[term.op](*(_reduce_tick(scope, arg, divisor) for arg in term.args))
     if term.op != "tick":
-        return number(scope, term)
-    period = jnp.clip(lax.stop_gradient(divisor), 1, LARGEST).astype(jnp.int32)
-    is_exact = (scope.state.tick > 2**23) & (period.astype(float) == divisor)
-    return jnp.where(is_exact, scope.state.tick % period, scope.state.tick).astype(float)
+        return evaluate_number(scope, term)
+    tick = scope.state.tick
+    period = jnp.clip(lax.stop_gradient(divisor), 1, MAX_NUMBER).astype(jnp.int32)
+    should_reduce = (tick > 2**23) & (period.astype(float) == divisor)
+    return jnp.where(should_reduce, tick % period, tick).astype(float)
 
 
-def _logic(scope: Scope, op: str, args: tuple[Term, ...]) -> Array:
-    """Later operands are asked only where they matter."""
-    result = truth(scope, args[0])
-    if op == "if":
-        chosen, otherwise = number(scope.where(result), args[1]), number(scope.where(~result), args[2])
-        value = jnp.where(result, chosen, otherwise)
-        if scope.world.softness:
-            value += gradient_only(degree(scope, args[0])) * lax.stop_gradient(jnp.nan_to_num(chosen - otherwise))
-        return value
-    for arg in args[1:]:
-        result = result & truth(scope.where(result), arg) if op == "and" else result | truth(scope.where(~result), arg)
-    return ~result if op == "not" else result
+def _short_circuit(scope: Scope, op: str, operands: tuple[Term, ...]) -> Bool[Array, "..."]:
+    """Evaluates `and` or `or`. Each operand's scope has only the matches that are still undecided."""
+    result = evaluate_boolean(scope, operands[0])
+    for operand in operands[1:]:
+        if op == "and":
+            result = result & evaluate_boolean(scope.where(result), operand)
+        else:
+            result = result | evaluate_boolean(scope.where(~result), operand)
+    return result
+
+
+def _evaluate_conditional(scope: Scope, condition: Term, if_true: Term, if_false: Term) -> Float[Array, "..."]:
+    holds = evaluate_boolean(scope, condition)
+    true_value = evaluate_number(scope.where(holds), if_true)
+    false_value = evaluate_number(scope.where(~holds), if_false)
+    value = jnp.where(holds, true_value, false_value)
+    if scope.world.softness:
+        jump = lax.stop_gradient(jnp.nan_to_num(true_value - false_value))
+        value += gradient_only(evaluate_soft(scope, condition)) * jump
+    return value

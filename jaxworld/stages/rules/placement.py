@@ -1,5 +1,10 @@
-"""Finds room for bodies, one after another: at given points, at tagged places or anywhere in the level."""
+"""Finds room for bodies: at given points, at tagged places, or anywhere in the level by rejection sampling.
 
+Bodies are placed in order, and each keeps clear of those before it. A CPU makes one try at a time, and an accelerator
+makes many side by side, with the same result.
+"""
+
+from collections.abc import Callable
 from typing import NamedTuple
 
 import jax
@@ -20,178 +25,219 @@ from jaxworld.ops.random import HashRng
 from jaxworld.stages.collision import Boxes
 from jaxworld.stages.rules.scope import Scope
 
-MAX_TRIES = 256  # random spots for one body
-_CHOOSY_TRIES = 32  # after these, a random spot need only be free of what is solid
-_BODIES_AT_ONCE = 16  # on an accelerator
-_TRIES_AT_ONCE = 16
-_UNEVEN = 24.0  # the highest ledge that a random spot may straddle
-_SOLID_WEIGHT = 2**14  # more than there are slots, so a place with only items in it comes before one with a body
+MAX_TRIES = 256  # random points for one body
+_STRICT_TRIES = 32  # after these, a random point need only be free of solid bodies
+_PARALLEL_BODIES = 16  # on an accelerator
+_PARALLEL_TRIES = 16  # for each of those
+_MAX_LEDGE = 24.0  # world units: the highest ledge that a body at a random point may straddle
+_SOLID_WEIGHT = 2**14  # more than there are slots, so a place with only items in it comes before one with a solid body
 
 
-class Arrivals(NamedTuple):
-    wanted: Bool[Array, " n"]
+class PlacementRequests(NamedTuple):
+    """The bodies to place."""
+
+    wanted: Bool[Array, " n"]  # the other rows are padding
     kind: Int[Array, " n"]
-    slot: Int[Array, " n"]  # where each is now, or -1 for the unborn
-    pose: dict[str, Float[Array, " n"]]  # those of x, y, z and angle that are given
+    slot: Int[Array, " n"]  # where each is now, or -1 for one that is being spawned
+    pose: dict[str, Float[Array, " n"]]  # whichever are given of x, y and z (world units) and angle (degrees)
 
 
-class Landings(NamedTuple):
-    found: Bool[Array, " n"]
-    position: Float[Array, "n 3"]
-    yaw: Float[Array, " n"]  # as given, or else the tagged place's, or else 0
+class PlacementResults(NamedTuple):
+    """Where the bodies go."""
+
+    found: Bool[Array, " n"]  # whether there was room
+    position: Float[Array, "n 3"]  # of the feet, in world units
+    yaw: Float[Array, " n"]  # radians: as requested, or else the tagged place's, or else 0
     footing: Footing
 
 
-class _Progress(NamedTuple):
-    landings: Landings
-    waiting: Bool[Array, " n"]
-    tries: Int[Array, ""]  # for the first that is waiting
-    untried: Bool[Array, " places"]  # by that one
+class _SearchState(NamedTuple):
+    results: PlacementResults
+    pending: Bool[Array, " n"]  # the bodies that are still to be placed
+    tries: Int[Array, ""]  # made so far by the first pending body
+    untried: Bool[Array, " places"]  # the tagged places that this body has yet to try
 
 
 class _Attempt(NamedTuple):
-    landing: Landings  # of one body
+    result: PlacementResults  # of one body
     done: Bool[Array, ""]  # it has found room, or has no tries left
     untried: Bool[Array, " places"]
 
 
-def find_room(scope: Scope, arrivals: Arrivals, tags: str, site: str, choosy: bool) -> Landings:
-    """A `choosy` body also keeps off things that are not solid, where it can."""
-    places, real = scope.places(tags) if tags else (jnp.zeros((1, 3)), jnp.ones(1, bool))
-    search = _Search(scope.world, scope.state, scope.dice.fork(site), arrivals, places, real, bool(tags), choosy)
-    landings, pose = by_platform(search, cpu=_Search.in_turn, accelerator=_Search.at_once), arrivals.pose
+def find_room(
+    scope: Scope, requests: PlacementRequests, place_set: str, site: str, prefer_empty: bool
+) -> PlacementResults:
+    """Finds a place for each requested body.
+
+    Args:
+        scope: Gives the world, the state and the random numbers.
+        requests: The bodies. If they have an x and a y, only that point is tried.
+        place_set: The name of the tagged places to choose from, or "" for none.
+        site: Names the random draws.
+        prefer_empty: Whether to keep off entities that are not solid too, where that is possible.
+    """
+    if place_set:
+        places, is_place = scope.places(place_set)
+    else:
+        places = jnp.zeros((1, 3))
+        is_place = jnp.ones(1, bool)
+    rng = scope.rng.fork(site)
+    search = _Search(scope.world, scope.state, rng, requests, places, is_place, bool(place_set), prefer_empty)
+    results = by_platform(search, cpu=_Search.run_sequentially, accelerator=_Search.run_in_parallel)
+
+    # The search has no gradient, so what was requested is put back with its own.
+    pose = requests.pose
     if "x" in pose:
-        landings = landings._replace(position=jnp.stack([pose["x"], pose["y"], landings.position[:, 2]], axis=1))
-    return landings._replace(yaw=jnp.radians(pose["angle"])) if "angle" in pose else landings
+        results = results._replace(position=jnp.stack([pose["x"], pose["y"], results.position[:, 2]], axis=1))
+    if "angle" in pose:
+        results = results._replace(yaw=jnp.radians(pose["angle"]))
+    return results
 
 
 class _Search(struct.PyTreeNode):
+    """The inputs of one call of `find_room`, and its loop in both forms."""
+
     world: World
     state: State
-    dice: HashRng
-    arrivals: Arrivals
-    places: Float[Array, "places 3"]  # x, y and yaw
-    real: Bool[Array, " places"]
+    rng: HashRng
+    requests: PlacementRequests
+    places: Float[Array, "places 3"]  # x and y in world units, and yaw in radians
+    is_place: Bool[Array, " places"]  # the other rows are padding
     is_tagged: bool = struct.field(pytree_node=False)
-    choosy: bool = struct.field(pytree_node=False)
+    prefer_empty: bool = struct.field(pytree_node=False)
 
-    def in_turn(self) -> Landings:
-        return lax.while_loop(lambda progress: any_in_batch(progress.waiting), self._one_try, self._start()).landings
+    def run_sequentially(self) -> PlacementResults:
+        return self._run(self._sequential_step)
 
-    def at_once(self) -> Landings:
-        return lax.while_loop(lambda progress: any_in_batch(progress.waiting), self._many_tries, self._start()).landings
+    def run_in_parallel(self) -> PlacementResults:
+        return self._run(self._parallel_step)
 
-    def _start(self) -> _Progress:
-        wanted = self.arrivals.wanted
-        no, zeros = jnp.zeros(wanted.shape, bool), jnp.zeros(wanted.shape)
-        footing = Footing(jnp.zeros(wanted.shape, jnp.int32), zeros, zeros, zeros, no)
-        return _Progress(Landings(no, jnp.zeros((len(no), 3)), zeros, footing), wanted, jnp.int32(0), self.real)
+    def _run(self, step: Callable[[_SearchState], _SearchState]) -> PlacementResults:
+        wanted = self.requests.wanted
+        false = jnp.zeros(wanted.shape, bool)
+        zeros = jnp.zeros(wanted.shape)
+        footing = Footing(jnp.zeros(wanted.shape, jnp.int32), zeros, zeros, zeros, false)
+        results = PlacementResults(false, jnp.zeros((len(wanted), 3)), zeros, footing)
+        initial = _SearchState(results, wanted, jnp.int32(0), self.is_place)
+        return lax.while_loop(lambda search: any_in_batch(search.pending), step, initial).results
 
-    def _one_try(self, progress: _Progress) -> _Progress:
-        """The next try of the first body that is waiting."""
-        order = jnp.arange(len(progress.waiting), dtype=jnp.int32)
-        index = jnp.min(jnp.where(progress.waiting, order, len(order) - 1))
-        landing, done, untried = self._attempt(progress.landings, index, progress.tries, progress.untried)
-        current, fits = progress.waiting & (order == index), landing.found
-        landing = jax.tree.map(lambda new, old: jnp.broadcast_to(new, old.shape), landing, progress.landings)
-        return _Progress(
-            tree_where(current & fits, landing, progress.landings),
-            progress.waiting & ~(current & done),
-            jnp.where(done, 0, progress.tries + 1),
-            jnp.where(done, self.real, untried),
+    def _sequential_step(self, search: _SearchState) -> _SearchState:
+        """Makes the next try of the first pending body."""
+        indices = jnp.arange(len(search.pending), dtype=jnp.int32)
+        index = jnp.min(jnp.where(search.pending, indices, len(indices) - 1))
+        result, done, untried = self._attempt(search.results, index, search.tries, search.untried)
+        is_current = search.pending & (indices == index)
+        broadcast = jax.tree.map(lambda new, old: jnp.broadcast_to(new, old.shape), result, search.results)
+        return _SearchState(
+            results=tree_where(is_current & result.found, broadcast, search.results),
+            pending=search.pending & ~(is_current & done),
+            tries=jnp.where(done, 0, search.tries + 1),
+            untried=jnp.where(done, self.is_place, untried),
         )
 
-    def _many_tries(self, progress: _Progress) -> _Progress:
-        """Several tries of several bodies side by side, with the result that `_one_try` would come to.
+    def _parallel_step(self, search: _SearchState) -> _SearchState:
+        """Makes several tries of several bodies side by side, with the result that `_sequential_step` would reach.
 
-        Bodies are settled in order, up to the first that needs more tries or lands beside one settled in this turn.
+        Bodies are accepted in order, up to the first that needs more tries or lands beside an earlier one of this step.
         """
-        order = jnp.arange(min(len(progress.waiting), _BODIES_AT_ONCE), dtype=jnp.int32)
-        tries = jnp.arange(1 if self.is_tagged or "x" in self.arrivals.pose else _TRIES_AT_ONCE, dtype=jnp.int32)
-        indices, exists = nth_true(progress.waiting, order)
+        lanes = jnp.arange(min(len(search.pending), _PARALLEL_BODIES), dtype=jnp.int32)
+        is_random = not self.is_tagged and "x" not in self.requests.pose
+        try_offsets = jnp.arange(_PARALLEL_TRIES if is_random else 1, dtype=jnp.int32)
+        indices, exists = nth_true(search.pending, lanes)
 
-        def first_done(index: Int[Array, ""], is_first: Bool[Array, ""]) -> _Attempt:
-            tried, untried = tree_where(is_first, (progress.tries, progress.untried), (jnp.int32(0), self.real))
-            attempts = jax.vmap(lambda more: self._attempt(progress.landings, index, tried + more, untried))(tries)
-            chosen = jnp.min(jnp.where(attempts.done, tries, len(tries) - 1))
-            return jax.tree.map(lambda column: take(column, chosen), attempts)
+        def first_finished_attempt(index: Int[Array, ""], is_first: Bool[Array, ""]) -> _Attempt:
+            # Only the first pending body can have made tries in an earlier step.
+            tries, untried = tree_where(is_first, (search.tries, search.untried), (jnp.int32(0), self.is_place))
+            attempts = jax.vmap(lambda more: self._attempt(search.results, index, tries + more, untried))(try_offsets)
+            first = jnp.min(jnp.where(attempts.done, try_offsets, len(try_offsets) - 1))
+            return jax.tree.map(lambda column: take(column, first), attempts)
 
-        landings, done, untried = jax.vmap(first_done)(indices, order == 0)
-        landed = self._boxes(landings, take(self.arrivals.kind, indices))
-        beside = jax.vmap(landed.beside)(landings.position, landed.radius)
-        is_crowded = jnp.any(beside & (order[None] < order[:, None]), axis=1)
-        settled = jnp.min(jnp.where(exists & done & ~is_crowded, len(order), order))
+        results, done, untried = jax.vmap(first_finished_attempt)(indices, lanes == 0)
+        boxes = self._result_boxes(results, take(self.requests.kind, indices))
+        is_beside = jax.vmap(boxes.beside)(results.position, boxes.radius)
+        conflicts = jnp.any(is_beside & (lanes[None] < lanes[:, None]), axis=1)
+        accepted_count = jnp.min(jnp.where(exists & done & ~conflicts, len(lanes), lanes))
 
-        rank = jnp.cumsum(progress.waiting, dtype=jnp.int32) - 1
-        is_settled = progress.waiting & (rank < settled)
-        landings = jax.tree.map(lambda column: take(column, jnp.clip(rank, 0, len(order) - 1)), landings)
-        return _Progress(
-            tree_where(is_settled & landings.found, landings, progress.landings),
-            progress.waiting & ~is_settled,
-            jnp.where(done[0], 0, progress.tries + len(tries)),
-            jnp.where(done[0], self.real, untried[0]),
+        lane = jnp.cumsum(search.pending, dtype=jnp.int32) - 1
+        is_accepted = search.pending & (lane < accepted_count)
+        results = jax.tree.map(lambda column: take(column, jnp.clip(lane, 0, len(lanes) - 1)), results)
+        return _SearchState(
+            results=tree_where(is_accepted & results.found, results, search.results),
+            pending=search.pending & ~is_accepted,
+            tries=jnp.where(done[0], 0, search.tries + len(try_offsets)),
+            untried=jnp.where(done[0], self.is_place, untried[0]),
         )
 
     def _attempt(
-        self, landings: Landings, index: Int[Array, ""], tries: Int[Array, ""], untried: Bool[Array, " places"]
+        self, placed: PlacementResults, index: Int[Array, ""], tries: Int[Array, ""], untried: Bool[Array, " places"]
     ) -> _Attempt:
-        kinds, terrain, ground = self.world.kinds, self.world.terrain, self.state.terrain
-        _, kind, slot, pose = jax.tree.map(lambda column: take(column, index), self.arrivals)
+        """Makes one try for the body at `index`, which has made `tries` before."""
+        kinds = self.world.kinds
+        terrain = self.world.terrain
+        ground = self.state.terrain
+        _, kind, slot, pose = jax.tree.map(lambda column: take(column, index), self.requests)
         stopped_by = jnp.where(take(jnp.array(kinds.pools), kind) == Pool.ACTORS, STOPS_MONSTERS, STOPS_PLAYERS)
         body = Body(take(kinds.radius, kind), take(kinds.height, kind), stopped_by=stopped_by)
-        boxes, solid = self._others(landings, slot)
-        dice = self.dice.fork(index).fork(tries)
+        boxes, is_solid = self._obstacles(placed, slot)
+        rng = self.rng.fork(index).fork(tries)
 
+        # Choose a point on the map.
         yaw = jnp.zeros(())
         if "x" in pose:
-            xy, last = jnp.stack([pose["x"], pose["y"]]), jnp.array(True)
+            xy = jnp.stack([pose["x"], pose["y"]])
+            is_last_try = jnp.array(True)
         elif self.is_tagged:
-            place = self._emptiest(boxes, solid, body, untried, dice)
+            place = self._choose_emptiest_place(boxes, is_solid, body, untried, rng)
             untried &= jnp.arange(len(untried)) != place
-            xy, yaw, last = take(self.places, place)[:2], take(self.places, place)[2], ~jnp.any(untried)
+            place_pose = take(self.places, place)
+            xy = place_pose[:2]
+            yaw = place_pose[2]
+            is_last_try = ~jnp.any(untried)
         else:
             low, high = terrain.bounds(ground)
-            xy = low + (high - low) * dice.uniform("spot", (2,))
-            last = tries + 1 >= MAX_TRIES
+            xy = low + (high - low) * rng.uniform("spot", (2,))
+            is_last_try = tries + 1 >= MAX_TRIES
 
+        # Choose a height between the floor and the ceiling there.
         position = jnp.append(xy, pose.get("z", terrain.surface(ground, xy)))
         footing = terrain.nearby(ground, position).footing(position, body)
-        highest = footing.ceiling - body.height
-        z = pose.get("z", jnp.where(take(kinds.hangs, kind), highest, footing.floor))
-        position = position.at[2].set(jnp.clip(z, footing.floor, highest))
+        max_z = footing.ceiling - body.height
+        z = pose.get("z", jnp.where(take(kinds.hangs, kind), max_z, footing.floor))
+        position = position.at[2].set(jnp.clip(z, footing.floor, max_z))
+
+        # Test whether the body fits.
         touched = boxes.touched(position, body)
         if "x" in pose or self.is_tagged:
-            blocked = take(kinds.solid, kind) & jnp.any(touched & solid)
+            is_blocked = take(kinds.solid, kind) & jnp.any(touched & is_solid)
         else:
-            avoided = solid | (self.choosy & (tries < _CHOOSY_TRIES))
-            blocked = jnp.any(touched & avoided) | (footing.floor - footing.drop > _UNEVEN)
-        fits = footing.clear & (footing.floor <= highest) & ~blocked
-        return _Attempt(Landings(fits, position, yaw, footing), fits | last, untried)
+            is_avoided = is_solid | (self.prefer_empty & (tries < _STRICT_TRIES))
+            is_blocked = jnp.any(touched & is_avoided) | (footing.floor - footing.drop > _MAX_LEDGE)
+        fits = footing.clear & (footing.floor <= max_z) & ~is_blocked
+        return _Attempt(PlacementResults(fits, position, yaw, footing), fits | is_last_try, untried)
 
-    def _boxes(self, landings: Landings, kind: Int[Array, " n"]) -> Boxes:
+    def _result_boxes(self, results: PlacementResults, kind: Int[Array, " n"]) -> Boxes:
         kinds = self.world.kinds
-        x, y, z = landings.position.T
-        return Boxes(x, y, z, z + take(kinds.height, kind), take(kinds.radius, kind), landings.found)
+        x, y, z = results.position.T
+        return Boxes(x, y, z, z + take(kinds.height, kind), take(kinds.radius, kind), results.found)
 
-    def _others(self, landings: Landings, slot: Int[Array, ""]) -> tuple[Boxes, Bool[Array, " boxes"]]:
-        """What is there and what has just landed, and which of these are solid."""
-        kinds, kind = self.world.kinds, self.arrivals.kind
-        entities = self.state.entities if self.choosy else self.state.entities.head(kinds.pool_ends[Pool.OBSTACLES])
-        there = Boxes.of(kinds, entities, entities.active).without(slot)
-        landed = self._boxes(landings, kind)
-        solid = take(kinds.solid, entities.kind) & (entities.activity < Activity.DEATH)
-        return jax.tree.map(jnp.append, (there, solid), (landed, take(kinds.solid, kind)))
+    def _obstacles(self, placed: PlacementResults, slot: Int[Array, ""]) -> tuple[Boxes, Bool[Array, " boxes"]]:
+        """Returns the boxes of the entities other than `slot` and of the bodies placed so far, and which are solid."""
+        kinds = self.world.kinds
+        entities = self.state.entities
+        if not self.prefer_empty:
+            entities = entities.head(kinds.pool_ends[Pool.OBSTACLES])  # the later pools hold nothing solid
+        entity_boxes = Boxes.of(kinds, entities, entities.active).without(slot)
+        placed_boxes = self._result_boxes(placed, self.requests.kind)
+        is_entity_solid = take(kinds.solid, entities.kind) & (entities.activity < Activity.DEATH)
+        is_placed_solid = take(kinds.solid, self.requests.kind)
+        return jax.tree.map(jnp.append, (entity_boxes, is_entity_solid), (placed_boxes, is_placed_solid))
 
-    def _emptiest(
-        self,
-        boxes: Boxes,
-        solid: Bool[Array, " boxes"],
-        body: Body,
-        untried: Bool[Array, " places"],
-        dice: HashRng,
+    def _choose_emptiest_place(
+        self, boxes: Boxes, is_solid: Bool[Array, " boxes"], body: Body, untried: Bool[Array, " places"], rng: HashRng
     ) -> Int[Array, ""]:
-        """A random one of the untried places with the least in them."""
-        beside = jax.vmap(lambda place: boxes.beside(place, body.radius))(self.places)
-        crowd = jnp.sum(beside * jnp.where(solid, _SOLID_WEIGHT, int(self.choosy))[None], axis=1, dtype=jnp.int32)
-        best = untried & (crowd == jnp.min(jnp.where(untried, crowd, jnp.iinfo(jnp.int32).max)))
-        return jnp.argmax(jnp.where(best, dice.uniform("place", best.shape), -1.0))
+        """Returns the untried place with the fewest entities at it. Ties are broken at random."""
+        is_beside = jax.vmap(lambda place: boxes.beside(place, body.radius))(self.places)
+        weight = jnp.where(is_solid, _SOLID_WEIGHT, int(self.prefer_empty))
+        occupancy = jnp.sum(is_beside * weight[None], axis=1, dtype=jnp.int32)
+        is_emptiest = untried & (occupancy == jnp.min(jnp.where(untried, occupancy, jnp.iinfo(jnp.int32).max)))
+        return jnp.argmax(jnp.where(is_emptiest, rng.uniform("place", is_emptiest.shape), -1.0))

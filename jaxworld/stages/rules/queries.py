@@ -1,8 +1,11 @@
-"""What rules can ask about entities."""
+"""The fields and built-in functions with which rules ask about entities.
 
-import functools
-import operator
+Each gives an array that broadcasts to the match table. For no entity a field is 0, a test is false and a distance is
+`NO_DISTANCE`.
+"""
+
 from collections.abc import Callable
+from typing import NamedTuple
 
 import jax.numpy as jnp
 import numpy as np
@@ -12,141 +15,180 @@ from jaxworld.core.kinds import Activity, Pool
 from jaxworld.core.state import Entities
 from jaxworld.ops.indexing import take
 from jaxworld.stages import collision
+from jaxworld.stages.rules import state_keys
 from jaxworld.stages.rules.program import KindGroup
-from jaxworld.stages.rules.scope import Scope, Subject
+from jaxworld.stages.rules.scope import EntityRef, Scope
 
-NOWHERE = 1e6  # the distance to nobody
-# A solid body stops short of another by up to its last move: a push for a player, and a stride for a monster.
-_SLACK, _STRIDE = 2.0, 8.0
+NO_DISTANCE = 1e6  # world units
 
-_FIELDS: dict[str, Callable[[Entities], Array]] = {
+# A solid body stops short of another by up to its last move, so two of them count as touching across a gap.
+_SOLID_GAP = 2.0  # world units: a player's push
+_ACTOR_GAP = 8.0  # world units more if either is an actor, which moves in strides
+
+_FIELD_GETTERS: dict[str, Callable[[Entities], Array]] = {
     "x": lambda entities: entities.position[:, 0],
     "y": lambda entities: entities.position[:, 1],
     "z": lambda entities: entities.position[:, 2],
     "angle": lambda entities: jnp.degrees(entities.yaw) % 360,
-    "speed": lambda entities: root(jnp.sum(entities.velocity[:, :2] ** 2, axis=1)),
+    "speed": lambda entities: safe_sqrt(jnp.sum(entities.velocity[:, :2] ** 2, axis=1)),
     "health": lambda entities: entities.health,
     "alive": lambda entities: entities.active & (entities.activity < Activity.DEATH),
     "id": lambda entities: entities.id,
 }
 
 
-def root(value: Float[Array, "*n"]) -> Float[Array, "*n"]:
-    """A square root that is 0, with no gradient, at and below 0."""
+class Contact(NamedTuple):
+    """How near two entities are to touching."""
+
+    is_possible: Bool[Array, "#rows #columns"]  # they are two distinct entities whose heights overlap
+    dx: Float[Array, "#rows #columns"]  # from the first to the second, in world units
+    dy: Float[Array, "#rows #columns"]
+    reach: Float[Array, "#rows #columns"]  # they touch if both offsets are smaller than this
+
+
+def safe_sqrt(value: Float[Array, "*n"]) -> Float[Array, "*n"]:
+    """Returns a square root that is 0, with no gradient, at and below 0."""
     return jnp.where(value > 0, jnp.sqrt(jnp.where(value > 0, value, 1.0)), 0.0)
 
 
-def field(scope: Scope, who: Subject, name: str) -> Array:
-    return _read(scope, who, _FIELDS.get(name, lambda entities: entities.attributes[name]))
+def field(scope: Scope, entity: EntityRef, name: str) -> Array:
+    """Returns a built-in field or an attribute of an entity."""
+    return _read(scope, entity, _FIELD_GETTERS.get(name, lambda entities: entities.attributes[name]))
 
 
-def _read(scope: Scope, who: Subject, column: Callable[[Entities], Array]) -> Array:
-    """An entity whose slot this very rule has given to another still reads as it was."""
-    entities = scope.state.entities
-    now = who.read(column(entities))
-    if who.id is None or entities.id is scope.before.id:
-        return now
-    return jnp.where(who.read(entities.id) == who.id, now, who.read(column(scope.before)))
+def is_kind(scope: Scope, entity: EntityRef, group: KindGroup) -> Bool[Array, "#rows #columns"]:
+    """Returns whether an entity is of one of the kinds."""
+    return (entity.slot >= 0) & _is_in_group(_read_kind(scope, entity), group)
 
 
-def _kind(scope: Scope, who: Subject) -> Int[Array, "#rows #columns"]:
-    return _read(scope, who, lambda entities: entities.kind)
-
-
-def _among(kind: Int[Array, "*n"], group: KindGroup) -> Bool[Array, "*n"]:
-    return functools.reduce(operator.or_, (kind == number for number in group.kinds), jnp.zeros(kind.shape, bool))
-
-
-def is_kind(scope: Scope, who: Subject, group: KindGroup) -> Bool[Array, "#rows #columns"]:
-    return (who.slot >= 0) & _among(_kind(scope, who), group)
-
-
-def event(scope: Scope, who: Subject, name: str) -> Bool[Array, "#rows #columns"]:
+def event(scope: Scope, entity: EntityRef, name: str) -> Bool[Array, "#rows #columns"]:
+    """Returns whether an event happened to an entity in this tick. It is false in a world without that event."""
     if name not in scope.state.events:
         return jnp.zeros((), bool)
-    happened = who.read(scope.state.events[name]) > 0
-    if scope.state.entities.id is scope.event_ids:
+    happened = entity.read(scope.state.events[name]) > 0
+    if scope.state.entities.id is scope.event_ids:  # no rule can have spawned anything yet
         return happened
-    return happened & (who.read(scope.event_ids) == field(scope, who, "id"))
-
-
-def _living(scope: Scope, group: KindGroup) -> Bool[Array, " run"]:
-    entities = scope.state.entities
-    return (_FIELDS["alive"](entities) & _among(entities.kind, group))[group.start : group.stop]
+    # A new entity must not inherit the events of the one that had its slot.
+    return happened & (entity.read(scope.event_ids) == field(scope, entity, "id"))
 
 
 def count(scope: Scope, group: KindGroup) -> Float[Array, ""]:
-    return jnp.sum(_living(scope, group), dtype=float)
+    """Returns the number of living entities of the kinds."""
+    return jnp.sum(_living_members(scope, group), dtype=float)
 
 
-def nearest(scope: Scope, origin: Subject, group: KindGroup) -> Subject:
+def nearest(scope: Scope, origin: EntityRef, group: KindGroup) -> EntityRef:
+    """Returns the living entity of the kinds that is horizontally nearest to `origin`, other than `origin` itself."""
     if not group.slots:
-        return Subject(jnp.full((1, 1), -1), range(1))
+        return EntityRef(jnp.full((1, 1), -1), range(1))
+    # The candidates lie along a new first axis.
     x, y, _ = scope.state.entities.position[group.start : group.stop].T[:, :, None, None]
-    squared = (x - field(scope, origin, "x")[None]) ** 2 + (y - field(scope, origin, "y")[None]) ** 2
-    slots, living = jnp.arange(group.start, group.stop)[:, None, None], _living(scope, group)[:, None, None]
-    allowed = living & (slots != origin.slot[None]) & (origin.slot[None] >= 0)
-    best = group.start + jnp.argmin(jnp.where(allowed, squared, jnp.inf), axis=0).astype(jnp.int32)
-    return Subject(jnp.where(jnp.any(allowed, axis=0), best, -1), group.slots)
+    squared_distance = (x - field(scope, origin, "x")[None]) ** 2 + (y - field(scope, origin, "y")[None]) ** 2
+    slots = jnp.arange(group.start, group.stop)[:, None, None]
+    is_living = _living_members(scope, group)[:, None, None]
+    is_candidate = is_living & (slots != origin.slot[None]) & (origin.slot[None] >= 0)
+    best = group.start + jnp.argmin(jnp.where(is_candidate, squared_distance, jnp.inf), axis=0).astype(jnp.int32)
+    return EntityRef(jnp.where(jnp.any(is_candidate, axis=0), best, -1), group.slots)
 
 
-def killer(scope: Scope, victim: Subject, group: KindGroup) -> Subject:
-    if "attacker" not in scope.state.entities.attributes:
-        return Subject(jnp.full((1, 1), -1), group.slots)
-    slot = field(scope, victim, "attacker").astype(jnp.int32)
-    return Subject(jnp.where((victim.slot >= 0) & (slot < group.stop), slot, -1), group.slots)
+def killer(scope: Scope, victim: EntityRef, group: KindGroup) -> EntityRef:
+    """Returns the entity that last hurt `victim`. `group` holds the kinds that it can be."""
+    if state_keys.ATTACKER not in scope.state.entities.attributes:
+        return EntityRef(jnp.full((1, 1), -1), group.slots)
+    slot = field(scope, victim, state_keys.ATTACKER).astype(jnp.int32)
+    return EntityRef(jnp.where((victim.slot >= 0) & (slot < group.stop), slot, -1), group.slots)
 
 
-def _offset(scope: Scope, a: Subject, b: Subject) -> tuple[Array, ...]:
+def is_same(scope: Scope, a: EntityRef, b: EntityRef) -> Bool[Array, "#rows #columns"]:
+    """Returns whether two references are to the same entity."""
+    return _both_exist(a, b) & (field(scope, a, "id") == field(scope, b, "id"))
+
+
+def distance(scope: Scope, a: EntityRef, b: EntityRef) -> Float[Array, "#rows #columns"]:
+    """Returns the horizontal distance between two entities' centres."""
+    dx, dy, _ = _offset(scope, a, b)
+    return jnp.where(_both_exist(a, b), safe_sqrt(dx**2 + dy**2), NO_DISTANCE)
+
+
+def touching(scope: Scope, a: EntityRef, b: EntityRef) -> Bool[Array, "#rows #columns"]:
+    """Returns whether two entities' boxes overlap, or nearly do if both are solid."""
+    is_possible, dx, dy, reach = contact(scope, a, b)
+    return is_possible & (jnp.maximum(jnp.abs(dx), jnp.abs(dy)) < reach)
+
+
+def contact(scope: Scope, a: EntityRef, b: EntityRef) -> Contact:
+    """Returns the quantities from which `touching`, and its surrogate gradient, follow."""
+    kinds = scope.world.kinds
+    kind_a = _read_kind(scope, a)
+    kind_b = _read_kind(scope, b)
+    dx, dy, dz = _offset(scope, a, b)
+    is_actor = jnp.array(np.array(kinds.pools) == Pool.ACTORS)
+    gap = _SOLID_GAP + _ACTOR_GAP * (take(is_actor, kind_a) | take(is_actor, kind_b))
+    both_solid = take(kinds.solid, kind_a) & take(kinds.solid, kind_b)
+    reach = take(kinds.radius, kind_a) + take(kinds.radius, kind_b) + jnp.where(both_solid, gap, 0)
+    heights_overlap = (dz <= take(kinds.height, kind_a)) & (-dz <= take(kinds.height, kind_b))
+    return Contact(_both_exist(a, b) & (a.slot != b.slot) & heights_overlap, dx, dy, reach)
+
+
+def in_sight(scope: Scope, a: EntityRef, b: EntityRef) -> Bool[Array, "rows columns"]:
+    """Returns whether no terrain lies between two entities' eyes. Rays are cast only for the scope's matches."""
+    wanted = scope.mask & _both_exist(a, b)
+    viewer = jnp.broadcast_to(jnp.maximum(a.slot, 0), wanted.shape)
+    target = jnp.broadcast_to(jnp.maximum(b.slot, 0), wanted.shape)
+    return collision.in_sight(scope.world, scope.state, viewer, target, wanted)
+
+
+def sees(scope: Scope, a: EntityRef, b: EntityRef) -> Bool[Array, "rows columns"]:
+    """Returns whether `b` is in sight of `a`, and within 45 degrees of the way that `a` faces."""
+    dx, dy, _ = _offset(scope, a, b)
+    yaw = _read(scope, a, lambda entities: entities.yaw)
+    cos = jnp.cos(yaw)
+    sin = jnp.sin(yaw)
+    forward = dx * cos + dy * sin
+    sideways = dy * cos - dx * sin
+    return in_sight(scope.where(forward >= jnp.abs(sideways)), a, b)
+
+
+def distance_to_places(scope: Scope, entity: EntityRef, place_set: str) -> Float[Array, "#rows #columns"]:
+    """Returns the Chebyshev distance, the larger of those along x and y, to the nearest place of a set."""
+    poses, is_place = scope.places(place_set)
+    x, y, _ = poses.T[:, :, None, None]
+    dx = jnp.abs(x - field(scope, entity, "x")[None])
+    dy = jnp.abs(y - field(scope, entity, "y")[None])
+    is_valid = is_place[:, None, None] & (entity.slot[None] >= 0)
+    return jnp.min(jnp.where(is_valid, jnp.maximum(dx, dy), NO_DISTANCE), axis=0)
+
+
+def _read(scope: Scope, entity: EntityRef, get_field: Callable[[Entities], Array]) -> Array:
+    """Reads a field. If this very rule has given the entity's slot to another, it reads as when the rule began."""
+    entities = scope.state.entities
+    current = entity.read(get_field(entities))
+    if entity.id is None or entities.id is scope.entities_before.id:
+        return current
+    has_slot = entity.read(entities.id) == entity.id
+    return jnp.where(has_slot, current, entity.read(get_field(scope.entities_before)))
+
+
+def _read_kind(scope: Scope, entity: EntityRef) -> Int[Array, "#rows #columns"]:
+    return _read(scope, entity, lambda entities: entities.kind)
+
+
+def _is_in_group(kind: Int[Array, "*n"], group: KindGroup) -> Bool[Array, "*n"]:
+    is_member = jnp.zeros(kind.shape, bool)
+    for member in group.kinds:
+        is_member |= kind == member
+    return is_member
+
+
+def _living_members(scope: Scope, group: KindGroup) -> Bool[Array, " range"]:
+    entities = scope.state.entities
+    return (_FIELD_GETTERS["alive"](entities) & _is_in_group(entities.kind, group))[group.start : group.stop]
+
+
+def _offset(scope: Scope, a: EntityRef, b: EntityRef) -> tuple[Array, ...]:
+    """Returns the x, y and z of the vector from `a` to `b`."""
     return tuple(field(scope, b, axis) - field(scope, a, axis) for axis in "xyz")
 
 
-def _both(a: Subject, b: Subject) -> Bool[Array, "#rows #columns"]:
+def _both_exist(a: EntityRef, b: EntityRef) -> Bool[Array, "#rows #columns"]:
     return (a.slot >= 0) & (b.slot >= 0)
-
-
-def same(scope: Scope, a: Subject, b: Subject) -> Bool[Array, "#rows #columns"]:
-    return _both(a, b) & (field(scope, a, "id") == field(scope, b, "id"))
-
-
-def distance(scope: Scope, a: Subject, b: Subject) -> Float[Array, "#rows #columns"]:
-    dx, dy, _ = _offset(scope, a, b)
-    return jnp.where(_both(a, b), root(dx**2 + dy**2), NOWHERE)
-
-
-def touching(scope: Scope, a: Subject, b: Subject) -> Bool[Array, "#rows #columns"]:
-    possible, dx, dy, reach = contact(scope, a, b)
-    return possible & (jnp.maximum(jnp.abs(dx), jnp.abs(dy)) < reach)
-
-
-def contact(scope: Scope, a: Subject, b: Subject) -> tuple[Array, Array, Array, Array]:
-    """Whether two can touch at their heights, their offset along x and y, and the offset at which they would."""
-    kinds, first, second = scope.world.kinds, _kind(scope, a), _kind(scope, b)
-    dx, dy, dz = _offset(scope, a, b)
-    strides = np.array(kinds.pools) == Pool.ACTORS
-    slack = _SLACK + _STRIDE * (take(jnp.array(strides), first) | take(jnp.array(strides), second))
-    solid = take(kinds.solid, first) & take(kinds.solid, second)
-    reach = take(kinds.radius, first) + take(kinds.radius, second) + jnp.where(solid, slack, 0)
-    level = (dz <= take(kinds.height, first)) & (-dz <= take(kinds.height, second))
-    return _both(a, b) & (a.slot != b.slot) & level, dx, dy, reach
-
-
-def in_sight(scope: Scope, a: Subject, b: Subject) -> Bool[Array, "rows columns"]:
-    asked = scope.mask & _both(a, b)
-    looker, target = (jnp.broadcast_to(jnp.maximum(who.slot, 0), asked.shape) for who in (a, b))
-    return collision.in_sight(scope.world, scope.state, looker, target, asked)
-
-
-def sees(scope: Scope, a: Subject, b: Subject) -> Bool[Array, "rows columns"]:
-    dx, dy, _ = _offset(scope, a, b)
-    yaw = _read(scope, a, lambda entities: entities.yaw)
-    cos, sin = jnp.cos(yaw), jnp.sin(yaw)
-    return in_sight(scope.where(dx * cos + dy * sin >= jnp.abs(dy * cos - dx * sin)), a, b)
-
-
-def gap(scope: Scope, who: Subject, tags: str) -> Float[Array, "#rows #columns"]:
-    """To the nearest tagged place, along whichever axis is the longer."""
-    pose, real = scope.places(tags)
-    x, y, _ = pose.T[:, :, None, None]
-    gaps = jnp.maximum(jnp.abs(x - field(scope, who, "x")[None]), jnp.abs(y - field(scope, who, "y")[None]))
-    return jnp.min(jnp.where(real[:, None, None] & (who.slot[None] >= 0), gaps, NOWHERE), axis=0)

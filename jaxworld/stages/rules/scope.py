@@ -1,4 +1,9 @@
-"""What a rule sees as it is traced. Its matches form a table, with `self` down the rows and `other` along them."""
+"""The environment in which a rule is evaluated.
+
+A rule is evaluated for all its candidates at once. They form a table, with a row for each slot that `self` ranges over
+and a column for each slot that `other` ranges over. A missing axis has length 1. Every value broadcasts to that table,
+and a mask says which of its cells are matches. A match's index counts along the rows.
+"""
 
 import dataclasses
 from collections.abc import Mapping
@@ -6,7 +11,7 @@ from typing import Any, NamedTuple
 
 import jax.numpy as jnp
 from flax import struct
-from jaxtyping import Array, Bool, Float, Int
+from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray
 
 from jaxworld.core.action import Action
 from jaxworld.core.state import Entities, State
@@ -16,102 +21,141 @@ from jaxworld.ops.random import HashRng
 
 
 class Marks(struct.PyTreeNode):
-    """The places with some tags."""
+    """The places in each level that have any of a set of tags."""
 
-    pose: Float[Array, "levels most 3"]  # x, y and yaw
-    count: Int[Array, " levels"]
+    pose: Float[Array, "levels places 3"]  # x and y in world units, and yaw in radians; padded with zeros
+    count: Int[Array, " levels"]  # places before the padding
 
 
-class Subject(NamedTuple):
-    """An entity for each match."""
+class EntityRef(NamedTuple):
+    """The value of an expression of entity type: one entity, or none, for each cell of the match table."""
 
-    slot: Int[Array, "#rows #columns"]  # -1 for nobody
-    run: range  # the slots that it can be in
-    whole: bool = False  # `slot` is just the run laid along an axis, so slices can stand in for gathers
-    id: Int[Array, "#rows #columns"] | None = None  # where the slot may have been reused since it was chosen
+    slot: Int[Array, "#rows #columns"]  # -1 for none
+    slot_range: range  # the slots that it can be in
+    is_dense: bool = False  # `slot` is the whole range along one axis, so slices can replace gathers
+    id: Int[Array, "#rows #columns"] | None = None  # given where the slot may have been reused since it was chosen
 
     @classmethod
-    def along(cls, run: range, axis: int) -> "Subject":
-        return cls(jnp.expand_dims(jnp.arange(run.start, run.stop, dtype=jnp.int32), 1 - axis), run, whole=True)
+    def over_range(cls, slot_range: range, axis: int) -> "EntityRef":
+        """Returns a reference to each slot of a range, laid along one axis of the table."""
+        slots = jnp.arange(slot_range.start, slot_range.stop, dtype=jnp.int32)
+        return cls(jnp.expand_dims(slots, 1 - axis), slot_range, is_dense=True)
 
     def read(self, field: Array) -> Array:
-        """Zero for nobody, and for slots that the field does not reach."""
-        field = jnp.pad(field, (0, self.run.stop - len(field))) if len(field) < self.run.stop else field
-        if self.whole:
-            return field[self.run.start : self.run.stop].reshape(self.slot.shape)
+        """Returns each entity's entry of a field. It is zero for no entity, and for a slot past the field's end."""
+        start = self.slot_range.start
+        stop = self.slot_range.stop
+        if len(field) < stop:
+            field = jnp.pad(field, (0, stop - len(field)))
+        if self.is_dense:
+            return field[start:stop].reshape(self.slot.shape)
         return jnp.where(self.slot >= 0, take(field, jnp.maximum(self.slot, 0)), jnp.zeros((), field.dtype))
 
-    def total(self, values: Float[Array, "rows columns"]) -> Float[Array, " run"]:
-        """Each slot's sum over its matches."""
-        if self.whole:
-            return jnp.sum(values, self._shared_axes).reshape(-1)
-        return add_at(jnp.zeros(len(self.run), values.dtype), self._places(values), values)
+    def sum_by_slot(self, values: Float[Array, "rows columns"]) -> Float[Array, " range"]:
+        """Returns, for each slot of the range, the sum over the cells that refer to it."""
+        if self.is_dense:
+            return jnp.sum(values, self._broadcast_axes).reshape(-1)
+        return add_at(jnp.zeros(len(self.slot_range), values.dtype), self._range_offsets(values.shape), values)
 
-    def first(self, mask: Bool[Array, "rows columns"]) -> tuple[Int[Array, " run"], Bool[Array, " run"]]:
-        """Each slot's first match, counted along the rows, and whether it has one."""
-        order = jnp.where(mask, jnp.arange(mask.size, dtype=jnp.int32).reshape(mask.shape), mask.size)
-        if self.whole:
-            least = jnp.min(order, self._shared_axes).reshape(-1)
+    def first_match(self, mask: Bool[Array, "rows columns"]) -> tuple[Int[Array, " range"], Bool[Array, " range"]]:
+        """Returns, for each slot of the range, the index of the first match that refers to it, and if there is one."""
+        no_match = mask.size
+        index = jnp.where(mask, jnp.arange(mask.size, dtype=jnp.int32).reshape(mask.shape), no_match)
+        if self.is_dense:
+            first = jnp.min(index, self._broadcast_axes).reshape(-1)
         else:
-            least = jnp.full(len(self.run), mask.size, jnp.int32).at[self._places(mask)].min(order, mode="drop")
-        return jnp.minimum(least, mask.size - 1), least < mask.size
+            first = jnp.full(len(self.slot_range), no_match, jnp.int32)
+            first = first.at[self._range_offsets(mask.shape)].min(index, mode="drop")
+        return jnp.minimum(first, no_match - 1), first < no_match
 
     @property
-    def _shared_axes(self) -> tuple[int, ...]:
+    def _broadcast_axes(self) -> tuple[int, ...]:
         return tuple(axis for axis in (0, 1) if self.slot.shape[axis] == 1)
 
-    def _places(self, table: Array) -> Int[Array, "rows columns"]:
-        return jnp.broadcast_to(jnp.where(self.slot >= 0, self.slot - self.run.start, len(self.run)), table.shape)
+    def _range_offsets(self, shape: tuple[int, ...]) -> Int[Array, "rows columns"]:
+        """Returns each cell's slot as an index into the range. No entity gives an index past the end."""
+        offsets = jnp.where(self.slot >= 0, self.slot - self.slot_range.start, len(self.slot_range))
+        return jnp.broadcast_to(offsets, shape)
 
 
 @dataclasses.dataclass(frozen=True)
 class Scope:
+    """Everything that an expression or an effect can see."""
+
     world: World
-    state: State
+    state: State  # as the effects so far have left it
     action: Action
-    marks: Mapping[str, Marks]
-    dice: HashRng
-    event_ids: Int[Array, " slots"]  # who was in each slot when this tick's events happened
-    before: Entities  # as the rule began
-    mask: Bool[Array, "rows columns"]  # the matches that count
-    bound: Mapping[str, Any]  # a Subject or an array for self, other, and each local or kept name
-    wires: Mapping[str, Bool[Array, "levels triggers"]] = dataclasses.field(default_factory=dict)
-    opening: bool = False
-    slope: Float[Array, "rows columns"] | None = None  # with softness: zero, with the gradient of each match's degree
+    place_sets: Mapping[str, Marks]
+    rng: HashRng
+    event_ids: Int[Array, " slots"]  # the id in each slot when this tick's events happened
+    entities_before: Entities  # as they were when the rule began
+    mask: Bool[Array, "rows columns"]  # which cells of the table are matches
+    bindings: Mapping[str, Any]  # an EntityRef or an array for `self`, `other`, each local and each captured value
+    trigger_sets: Mapping[str, Bool[Array, "levels triggers"]] = dataclasses.field(default_factory=dict)
+    stage_name: str = ""  # the key of `state.memory` under which the rules keep theirs
+    is_reset: bool = False  # whether these are the spawns that run in `reset`
+    # In a world with softness: zeros, with the gradient of how nearly the condition holds in each cell
+    mask_gradient: Float[Array, "rows columns"] | None = None
 
     @classmethod
-    def start(cls, world: World, state: State, action: Action, marks: Mapping[str, Marks], key: Array) -> "Scope":
-        entities, once = state.entities, jnp.ones((1, 1), bool)
-        return cls(world, state, action, marks, HashRng.of(key), entities.id, entities, once, {})
+    def create(
+        cls, world: World, state: State, action: Action, place_sets: Mapping[str, Marks], key: PRNGKeyArray
+    ) -> "Scope":
+        """Returns a scope with a single match and no bindings."""
+        return cls(
+            world=world,
+            state=state,
+            action=action,
+            place_sets=place_sets,
+            rng=HashRng.of(key),
+            event_ids=state.entities.id,
+            entities_before=state.entities,
+            mask=jnp.ones((1, 1), bool),
+            bindings={},
+        )
 
     def replace(self, **changes: Any) -> "Scope":
+        """Returns a copy with some fields changed."""
         return dataclasses.replace(self, **changes)
 
+    def starting_from(self, state: State) -> "Scope":
+        """Returns the scope for a rule, or a traced branch of one, that begins in this state."""
+        return self.replace(state=state, entities_before=state.entities)
+
+    def bind(self, name: str, value: Any) -> "Scope":
+        """Returns the scope with one more binding."""
+        return self.replace(bindings={**self.bindings, name: value})
+
     def where(self, condition: Bool[Array, "#rows #columns"]) -> "Scope":
+        """Returns the scope with only the matches for which a condition holds."""
         return self.replace(mask=self.mask & condition)
 
-    def pick(self, values: Array, matches: Int[Array, " n"]) -> Array:
-        """The values of some matches, counted along the rows."""
+    def gather(self, values: Array, matches: Int[Array, " n"]) -> Array:
+        """Returns the entries of `values`, which broadcast to the table, at some indices of matches."""
         if values.size == 1:
             return jnp.broadcast_to(values.reshape(()), matches.shape)
         return take(jnp.broadcast_to(values, self.mask.shape).ravel(), matches)
 
-    def narrowed(self, matches: Int[Array, " n"], wanted: Bool[Array, " n"]) -> "Scope":
-        """One row for each of the given matches, which may repeat. Each row draws its own chance."""
+    def select_matches(self, matches: Int[Array, " n"], wanted: Bool[Array, " n"]) -> "Scope":
+        """Returns a scope with a row for each given match. Matches may repeat, and each row has its own draws."""
 
-        def narrow(value: Any) -> Any:
-            if isinstance(value, Subject):
-                return Subject(narrow(value.slot), value.run, id=narrow(value.id))
-            return None if value is None else self.pick(value, matches)[:, None]
+        def select(value: Any) -> Any:
+            if value is None:
+                return None
+            if isinstance(value, EntityRef):
+                return EntityRef(select(value.slot), value.slot_range, id=select(value.id))
+            return self.gather(value, matches)[:, None]
 
-        return self.replace(mask=wanted[:, None], bound={name: narrow(value) for name, value in self.bound.items()})
+        bindings = {name: select(value) for name, value in self.bindings.items()}
+        return self.replace(mask=wanted[:, None], bindings=bindings)
 
-    def triggers(self, tags: str) -> Bool[Array, " triggers"]:
-        """Which of this level's have the tags."""
-        return level_row(self.wires[tags], self.state.terrain.index)
+    def triggers(self, trigger_set: str) -> Bool[Array, " triggers"]:
+        """Returns which of the current level's triggers are in a set."""
+        return level_row(self.trigger_sets[trigger_set], self.state.terrain.index)
 
-    def places(self, tags: str) -> tuple[Float[Array, "most 3"], Bool[Array, " most"]]:
-        """This level's poses with the tags, and which of them are real."""
-        marks, levels = self.marks[tags], self.world.levels
+    def places(self, place_set: str) -> tuple[Float[Array, "places 3"], Bool[Array, " places"]]:
+        """Returns the poses of a set's places in the current level, and which rows are places and not padding."""
+        places = self.place_sets[place_set]
+        levels = self.world.levels
         index = jnp.argmax(jnp.array(levels) == self.state.level) if len(levels) > 1 else 0
-        return take(marks.pose, index), jnp.arange(marks.pose.shape[1]) < take(marks.count, index)
+        return take(places.pose, index), jnp.arange(places.pose.shape[1]) < take(places.count, index)

@@ -1,6 +1,4 @@
-"""The names that one world's rules can use.
-
-MERGED: What each function and effect takes, and the matching of a call to that."""
+"""The names that rules can use: the language's built-ins, and the symbol table of one world."""
 
 import ast
 import keyword
@@ -12,94 +10,17 @@ import numpy as np
 from jaxworld.core.frame import Semantic
 from jaxworld.core.kinds import Kinds, Pool
 from jaxworld.errors import JaxworldValueError, match_name, suggestion
-from jaxworld.stages.rules.parser import names_in, shown
+from jaxworld.stages.rules.parser import parse_names, quote
 from jaxworld.stages.rules.program import KindGroup
 
 CATEGORIES = {semantic.name.lower(): int(semantic) for semantic in Semantic if semantic >= Semantic.PLAYER}
 RESERVED = ("true", "false", "tick", "level", "self", "other", "player")
-FIELDS = ("x", "y", "z", "angle", "speed", "health", "alive", "id")
-_WRITABLE = ("angle", "health")
+FIELDS = ("x", "y", "z", "angle", "speed", "health", "alive", "id")  # which every entity has, beside its attributes
+_WRITABLE_FIELDS = ("angle", "health")
+_READ_ONLY_HINTS = dict.fromkeys("xyz", " Use teleport().") | {"speed": " Use push().", "alive": " Use damage()."}
 
-
-def check_new_name(name: str, taken: Collection[str]) -> None:
-    if not name.isidentifier() or keyword.iskeyword(name) or name in RESERVED:
-        raise JaxworldValueError(
-            f"{name!r} cannot be a name in rules. Use letters, digits and underscores, and no word of the language."
-        )
-    if name in taken:
-        raise JaxworldValueError(f"the name {name!r} is already in use")
-
-
-@dataclass
-class Vocabulary:
-    """It also gathers the numbers and the sets of tags that checked text refers to."""
-
-    kinds: Kinds
-    attributes: Mapping[str, int]  # how many slots have each
-    params: Collection[str]
-    variables: Collection[str]
-    tags: Mapping[str, Collection[str]]  # of each level, by its name
-    reach: float  # how far a tagged place extends, unless a rule says
-    specials: Collection[str] = ()  # the tags of the triggers in any level
-    literals: dict[str, float] = field(default_factory=dict)
-    wires: dict[str, tuple[str, ...]] = field(default_factory=dict)
-    places: dict[str, tuple[str, ...]] = field(default_factory=dict)
-
-    def wire(self, tags: Sequence[str]) -> str:
-        """The name of the set of triggers that have any of the tags."""
-        if missing := [tag for tag in tags if tag not in self.specials]:
-            raise JaxworldValueError(f"no special has the tag {missing[0]!r}. {suggestion(missing[0], self.specials)}")
-        distinct = tuple(sorted(set(tags)))
-        self.wires[name := repr(list(distinct))] = distinct
-        return name
-
-    def group(self, names: Iterable[str]) -> KindGroup:
-        """A name is that of a kind, or else of a category."""
-        numbers: set[int] = set()
-        for given in names:
-            name = match_name(given, [*self.kinds.names, *CATEGORIES], "kind")
-            if name in self.kinds.names:
-                numbers.add(self.kinds.index(name))
-            else:
-                numbers.update(np.flatnonzero(self.kinds.semantic == CATEGORIES[name]).tolist())
-        return self._spanning(numbers)
-
-    @property
-    def fighters(self) -> KindGroup:
-        return self._spanning([kind for kind, pool in enumerate(self.kinds.pools) if pool <= Pool.ACTORS])
-
-    def _spanning(self, kinds: Collection[int]) -> KindGroup:
-        runs = [run for kind in kinds if (run := self.kinds.slots(self.kinds.pools[kind]))] or [range(0)]
-        return KindGroup(tuple(sorted(kinds)), min(run.start for run in runs), max(run.stop for run in runs))
-
-    def outside(self, kinds: Iterable[int], pools: Collection[int]) -> str | None:
-        """The name of a kind that lives in none of the pools, if there is one."""
-        return next((self.kinds.names[kind] for kind in kinds if self.kinds.pools[kind] not in pools), None)
-
-    def check_field(self, name: str, kinds: Iterable[int], writing: bool) -> None:
-        """All the kinds must have it."""
-        if writing and name in FIELDS and name not in _WRITABLE:
-            hints = dict.fromkeys("xyz", " Use teleport().") | {"speed": " Use push().", "alive": " Use damage()."}
-            raise JaxworldValueError(f"`{name}` cannot be set.{hints.get(name, '')}")
-        if name in FIELDS:
-            return
-        if name not in self.attributes:
-            known = [*(_WRITABLE if writing else FIELDS), *self.attributes]
-            raise JaxworldValueError(f"unknown attribute {name!r}. {suggestion(name, known)}")
-        if lacking := self.outside(kinds, [p for p in Pool if self.kinds.pool_ends[p] <= self.attributes[name]]):
-            raise JaxworldValueError(f"{lacking!r} has no attribute {name!r}. Add it to that kind's `attributes`.")
-
-    def place(self, tags: Sequence[str]) -> str:
-        """The name of the set of places that have any of the tags."""
-        for level, known in self.tags.items():
-            if missing := [tag for tag in tags if tag not in known]:
-                raise JaxworldValueError(f"{level} has no place tagged {missing[0]!r}. {suggestion(missing[0], known)}")
-        distinct = tuple(sorted(set(tags)))
-        self.places[name := repr(list(distinct))] = distinct
-        return name
-
-
-# A parameter that ends in "?" is optional, those after "*" need their keyword, and "..." takes any other keyword.
+# The signatures of the built-ins. A parameter that ends in "?" is optional, those after "*" are keyword-only, and "..."
+# accepts any other keyword.
 FUNCTIONS = {
     **dict.fromkeys(("abs", "floor", "sqrt", "sin", "cos"), "value"),
     **dict.fromkeys(("min", "max", "distance", "touching", "sees", "in_sight"), "a b"),
@@ -129,35 +50,160 @@ EFFECTS = {
 }
 
 
-def callee(call: ast.Call) -> str:
+@dataclass
+class SymbolTable:
+    """The names that one world defines. It also collects the literals and tag sets that the checker meets.
+
+    Attributes:
+        kinds: The world's kinds.
+        attributes: For each attribute, the number of leading slots that have it.
+        params: The names under `[params]`.
+        variables: The names under `[variables]`.
+        place_tags: For each level's name, the tags of its places.
+        default_reach: How far a tagged place extends, in world units, unless a rule says.
+        trigger_tags: The tags of the triggers in any level.
+        literals: Collected: the value of each literal, by its name in `world.numbers`.
+        trigger_sets: Collected: the tags in each set of triggers, by the set's name.
+        place_sets: Collected: the tags in each set of places, by the set's name.
+    """
+
+    kinds: Kinds
+    attributes: Mapping[str, int]
+    params: Collection[str]
+    variables: Collection[str]
+    place_tags: Mapping[str, Collection[str]]
+    default_reach: float
+    trigger_tags: Collection[str] = ()
+    literals: dict[str, float] = field(default_factory=dict)
+    trigger_sets: dict[str, tuple[str, ...]] = field(default_factory=dict)
+    place_sets: dict[str, tuple[str, ...]] = field(default_factory=dict)
+
+    def add_trigger_set(self, tags: Sequence[str]) -> str:
+        """Registers the set of triggers that have any of the tags, and returns its name."""
+        for tag in tags:
+            if tag not in self.trigger_tags:
+                raise JaxworldValueError(f"no special has the tag {tag!r}. {suggestion(tag, self.trigger_tags)}")
+        return _add_tag_set(self.trigger_sets, tags)
+
+    def add_place_set(self, tags: Sequence[str]) -> str:
+        """Registers the set of places that have any of the tags, and returns its name. Every level needs every tag."""
+        for level, level_tags in self.place_tags.items():
+            for tag in tags:
+                if tag not in level_tags:
+                    raise JaxworldValueError(f"{level} has no place tagged {tag!r}. {suggestion(tag, level_tags)}")
+        return _add_tag_set(self.place_sets, tags)
+
+    def resolve_kinds(self, names: Iterable[str]) -> KindGroup:
+        """Returns the kinds that some names stand for. Each is the name of a kind, or else of a category."""
+        indices: set[int] = set()
+        for spelling in names:
+            name = match_name(spelling, [*self.kinds.names, *CATEGORIES], "kind")
+            if name in self.kinds.names:
+                indices.add(self.kinds.index(name))
+            else:
+                indices.update(np.flatnonzero(self.kinds.semantic == CATEGORIES[name]).tolist())
+        return self._make_group(indices)
+
+    @property
+    def damageable_kinds(self) -> KindGroup:
+        """The kinds that can be hurt: players and actors."""
+        return self._make_group([kind for kind, pool in enumerate(self.kinds.pools) if pool <= Pool.ACTORS])
+
+    def find_kind_outside(self, kinds: Iterable[int], pools: Collection[int]) -> str | None:
+        """Returns the name of the first kind that is in none of the pools, if there is one."""
+        return next((self.kinds.names[kind] for kind in kinds if self.kinds.pools[kind] not in pools), None)
+
+    def check_field(self, name: str, kinds: Iterable[int], writing: bool) -> None:
+        """Raises unless all the kinds have this field or attribute, and a rule may set it if it is `writing`."""
+        if name in FIELDS:
+            if writing and name not in _WRITABLE_FIELDS:
+                raise JaxworldValueError(f"`{name}` cannot be set.{_READ_ONLY_HINTS.get(name, '')}")
+            return
+        if name not in self.attributes:
+            fields = _WRITABLE_FIELDS if writing else FIELDS
+            raise JaxworldValueError(f"unknown attribute {name!r}. {suggestion(name, [*fields, *self.attributes])}")
+        covered_pools = [pool for pool in Pool if self.kinds.pool_ends[pool] <= self.attributes[name]]
+        if kind := self.find_kind_outside(kinds, covered_pools):
+            raise JaxworldValueError(f"{kind!r} has no attribute {name!r}. Add it to that kind's `attributes`.")
+
+    def _make_group(self, kinds: Collection[int]) -> KindGroup:
+        ranges = [self.kinds.slots(self.kinds.pools[kind]) for kind in kinds]
+        ranges = [slots for slots in ranges if slots]
+        start = min((slots.start for slots in ranges), default=0)
+        stop = max((slots.stop for slots in ranges), default=0)
+        return KindGroup(tuple(sorted(kinds)), start, stop)
+
+
+def _add_tag_set(tag_sets: dict[str, tuple[str, ...]], tags: Sequence[str]) -> str:
+    distinct = sorted(set(tags))
+    name = repr(distinct)
+    tag_sets[name] = tuple(distinct)
+    return name
+
+
+def check_new_name(name: str, taken: Collection[str]) -> None:
+    """Raises unless a parameter, a variable or a local can be declared under this name."""
+    if not name.isidentifier() or keyword.iskeyword(name) or name in RESERVED:
+        raise JaxworldValueError(
+            f"{name!r} cannot be a name in rules. Use letters, digits and underscores, and no word of the language."
+        )
+    if name in taken:
+        raise JaxworldValueError(f"the name {name!r} is already in use")
+
+
+def callee_name(call: ast.Call) -> str:
+    """Returns the name of the function or effect that is called."""
     if not isinstance(call.func, ast.Name):
-        raise JaxworldValueError(f"{shown(call.func)} is not a function")
+        raise JaxworldValueError(f"{quote(call.func)} is not a function")
     return call.func.id
 
 
-def bind(call: ast.Call, signatures: Mapping[str, str], what: str) -> dict[str, ast.expr]:
-    """The arguments by name, in the order in which they are written."""
-    name = match_name(callee(call), signatures, what)
-    words = signatures[name].split()
-    usage = f"{name}({', '.join(word.rstrip('?') + '=' * word.endswith('?') for word in words if word != '*')})"
-    known = [word.rstrip("?") for word in words if word not in ("*", "...")]
-    most = words.index("*") if "*" in words else len(known)
-    if len(call.args) > most:
-        raise JaxworldValueError(f"{shown(call)} has too many arguments without a name. Write {usage}.")
-    given = dict(zip(known, call.args, strict=False))
+def bind_arguments(call: ast.Call, signatures: Mapping[str, str], what: str) -> dict[str, ast.expr]:
+    """Matches a call to its signature.
+
+    Args:
+        call: The call.
+        signatures: `FUNCTIONS`, `EFFECTS` or both.
+        what: "function" or "effect", for the error about an unknown name.
+
+    Returns:
+        The arguments by their parameters' names, in the order in which they are written.
+    """
+    name = match_name(callee_name(call), signatures, what)
+    signature = signatures[name].split()
+    usage = _format_usage(name, signature)
+    parameters = [token.rstrip("?") for token in signature if token not in ("*", "...")]
+    max_positional = signature.index("*") if "*" in signature else len(parameters)
+    if len(call.args) > max_positional:
+        raise JaxworldValueError(f"{quote(call)} has too many arguments without a name. Write {usage}.")
+
+    arguments = dict(zip(parameters, call.args, strict=False))
     for argument in call.keywords:
-        if argument.arg is None or argument.arg in given:
-            raise JaxworldValueError(f"{shown(call)} gives an argument twice or unpacks some. Write {usage}.")
-        given[argument.arg if "..." in words else match_name(argument.arg, known, f"argument of {name}")] = argument.value
-    if missing := [word for word in words if word.isalpha() and word not in given]:
-        raise JaxworldValueError(f"{shown(call)} lacks `{missing[0]}`. Write {usage}.")
-    return given
+        parameter = argument.arg
+        if parameter is None or parameter in arguments:
+            raise JaxworldValueError(f"{quote(call)} gives an argument twice or unpacks some. Write {usage}.")
+        if "..." not in signature:
+            parameter = match_name(parameter, parameters, f"argument of {name}")
+        arguments[parameter] = argument.value
+
+    for token in signature:
+        is_required = token.isalpha()
+        if is_required and token not in arguments:
+            raise JaxworldValueError(f"{quote(call)} lacks `{token}`. Write {usage}.")
+    return arguments
 
 
-def kinds_in(root: ast.AST) -> Iterator[tuple[str, str]]:
-    """Each name that stands where a kind belongs, with the function that it is given to."""
+def _format_usage(name: str, signature: Sequence[str]) -> str:
+    """Returns a signature as the manual writes it, such as `nearest(kind, entity=)`."""
+    parameters = [token.replace("?", "=") for token in signature if token != "*"]
+    return f"{name}({', '.join(parameters)})"
+
+
+def find_kind_arguments(root: ast.AST) -> Iterator[tuple[str, str]]:
+    """Yields each name that is passed as a `kind`, with the name of the function or effect that takes it."""
     signatures = FUNCTIONS | EFFECTS
     for node in ast.walk(root):
-        if isinstance(node, ast.Call) and "kind" in signatures.get(callee(node), "").split():
-            for name in names_in(bind(node, signatures, "function")["kind"], "a kind"):
-                yield name, callee(node)
+        if isinstance(node, ast.Call) and "kind" in signatures.get(callee_name(node), "").split():
+            arguments = bind_arguments(node, signatures, "function")
+            for name in parse_names(arguments["kind"], "a kind"):
+                yield name, callee_name(node)

@@ -1,4 +1,4 @@
-"""A world file's spawns and rules, handed to the rule language."""
+"""Compiles a world file's `[[spawns]]` and `[[rules]]`, and reports each error at its key in the file."""
 
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
@@ -9,203 +9,271 @@ from jaxworld.core.kinds import Kinds
 from jaxworld.core.protocols import Stage
 from jaxworld.errors import match_name
 from jaxworld.ops.trees import from_numpy, padded_rows
-from jaxworld.stages.rules.checker import Expressions, check_effect, check_setting
-from jaxworld.stages.rules.parser import parse_expression, parse_statement, words_in
-from jaxworld.stages.rules.program import KindGroup, Rule, RuleEffect, Term, keep_values
+from jaxworld.stages.rules.checker import TypeChecker, check_effect, check_spawn_setting
+from jaxworld.stages.rules.parser import find_identifiers, parse_expression, parse_statement
+from jaxworld.stages.rules.program import KindGroup, NamedTerms, Rule, RuleEffect, Term, capture_values
 from jaxworld.stages.rules.scope import Marks
 from jaxworld.stages.rules.stage import OpeningSpawns, WrittenRules
-from jaxworld.stages.rules.vocabulary import CATEGORIES, Vocabulary, check_new_name, kinds_in
+from jaxworld.stages.rules.vocabulary import CATEGORIES, SymbolTable, check_new_name, find_kind_arguments
 from jaxworld.worlds.level import Level, Spot
 from jaxworld.worlds.spec import Expression, Key, RuleSpec, Source, SpawnSpec
 
 MAX_EFFECTS = 32  # in one rule
-MAX_PAIRS = 2**18  # of slots that `each` and `other` range over
+MAX_PAIRS = 2**18  # of the slots that `each` and `other` range over
 
 
-class Script(NamedTuple):
-    numbers: dict[str, Any]  # becomes world.numbers
-    opening: Any  # a pytree called as opening(world, state, key) -> state, or None
-    stage: Stage | None
+class CompiledRules(NamedTuple):
+    """What a world file's spawns and rules compile to."""
+
+    numbers: dict[str, Any]  # becomes `world.numbers`
+    opening: OpeningSpawns | None  # what runs at a reset, if the file has spawns
+    stage: Stage | None  # what runs in every tick, if it has rules
 
 
-class Mentions(NamedTuple):
-    kinds: set[str]  # that the spawns and rules name
-    spawned: set[str]  # those of them that rules spawn
-    words: set[str]  # every name, field and function
+class References(NamedTuple):
+    """The names that a world file's spawns and rules use."""
+
+    kinds: set[str]
+    spawned: set[str]  # the kinds that rules spawn
+    identifiers: set[str]  # every name, field and function
 
 
-def mentions(source: Source, known: Collection[str]) -> Mentions:
-    """What the text refers to, before there is a world to check it against."""
-    found = Mentions(set(), set(), set())
+def mentions(source: Source, known: Collection[str]) -> References:
+    """Finds the names that the spawns and rules use, before there is a world to check them against.
 
-    def note(name: str, use: str) -> None:
-        name = match_name(name, known if use in ("spawn", "opening") else [*known, *CATEGORIES], "kind")
+    Args:
+        source: The world file.
+        known: The names of all the kinds that the world could have.
+    """
+    references = References(set(), set(), set())
+
+    def add_kind(spelling: str, allow_category: bool) -> str:
+        name = match_name(spelling, [*known, *CATEGORIES] if allow_category else known, "kind")
         if name in known:
-            found.kinds.add(name)
-        if use == "spawn":
-            found.spawned.add(name)
+            references.kinds.add(name)
+        return name
 
     for index, spawn in enumerate(source.spec.spawns):
-        found.words.update(name.casefold() for name in spawn.set)
+        references.identifiers.update(name.casefold() for name in spawn.set)
         with source.blaming(("spawns", index, "kind")):
-            note(spawn.kind, "opening")
+            add_kind(spawn.kind, allow_category=False)
     for index, rule in enumerate(source.spec.rules):
         for field in ("each", "other"):
-            for key, name in _listed(("rules", index, field), getattr(rule, field)):
+            for key, name in _list_entries(("rules", index, field), getattr(rule, field)):
                 with source.blaming(key):
-                    note(name, field)
-    for key, text in _texts(source):
+                    add_kind(name, allow_category=True)
+    for key, text in _all_code(source):
         with source.blaming(key):
-            found.words.update(words_in(tree := parse_statement(str(text))))
-            for name, use in kinds_in(tree):
-                note(name, use)
-    return found
+            tree = parse_statement(str(text))
+            references.identifiers.update(find_identifiers(tree))
+            for name, callee in find_kind_arguments(tree):
+                if callee == "spawn":
+                    references.spawned.add(add_kind(name, allow_category=False))
+                else:
+                    add_kind(name, allow_category=True)
+    return references
 
 
 def build_script(
-    source: Source, kinds: Kinds, levels: Sequence[Level], attributes: Mapping[str, int], waiting: Sequence[int]
-) -> Script:
-    """`attributes` says how many slots have each, and `waiting` how many matches of each rule can wait."""
+    source: Source, kinds: Kinds, levels: Sequence[Level], attributes: Mapping[str, int], queue_slots: Sequence[int]
+) -> CompiledRules:
+    """Compiles the spawns and rules of a world file.
+
+    Args:
+        source: The world file.
+        kinds: The world's kinds.
+        levels: The world's levels, for their tags.
+        attributes: For each attribute, the number of leading slots that have it.
+        queue_slots: For each rule, how many of its matches can wait for their delay.
+    """
     spec = source.spec
-    for table, taken in (("params", ()), ("variables", spec.params)):
-        for name in getattr(spec, table):
-            with source.blaming((table, name)):
-                check_new_name(name, taken)
-    tags = {level.layout.name if spec.terrain.grid is None else "the grid": level.marks for level in levels}
-    tagged = [[trigger.tag for trigger in level.wiring.triggers] for level in levels]
-    vocabulary = Vocabulary(
-        kinds,
-        attributes,
-        spec.params,
-        spec.variables,
-        tags,
-        spec.terrain.cell / 2,
-        sorted({tag for row in tagged for tag in row} - {""}),
+    _check_declarations(source)
+    trigger_tags = [[trigger.tag for trigger in level.wiring.triggers] for level in levels]
+    symbols = SymbolTable(
+        kinds=kinds,
+        attributes=attributes,
+        params=spec.params,
+        variables=spec.variables,
+        place_tags={level.layout.name if spec.terrain.grid is None else "the grid": level.marks for level in levels},
+        default_reach=spec.terrain.cell / 2,
+        trigger_tags=sorted({tag for level_tags in trigger_tags for tag in level_tags} - {""}),
     )
 
-    def marks() -> dict[str, Marks]:
-        places, vocabulary.places = vocabulary.places, {}
-        return {
-            name: pack_marks([[spot for tag in tags for spot in level.marks[tag]] for level in levels])
-            for name, tags in places.items()
-        }
-
-    spawns = tuple(filter(None, (_spawn(source, vocabulary, index) for index in range(len(spec.spawns)))))
-    opening = OpeningSpawns(marks(), spawns) if spawns else None
-    if vocabulary.wires:
+    spawns = []
+    for index in range(len(spec.spawns)):
+        if spawn := _compile_spawn(source, symbols, index):
+            spawns.append(spawn)
+    initial_spawns = OpeningSpawns(_pop_place_sets(symbols, levels), tuple(spawns)) if spawns else None
+    if symbols.trigger_sets:
         source.refuse(("spawns",), "a spawn cannot ask whether a special was activated")
-    checked = [_rule(source, vocabulary, index, label, waiting[index]) for index, label in enumerate(_labels(source))]
-    rules = tuple(rule for rule in checked if all(group.slots for group in (rule.each, rule.other) if group))
-    numbers = {name: np.float64(value) for name, value in (spec.params | vocabulary.literals).items()}
-    wires: Any = {
-        name: padded_rows([[tag in tags for tag in row] for row in tagged], False)
-        for name, tags in vocabulary.wires.items()
-    }
-    return Script(numbers, opening, WrittenRules(marks(), wires, rules) if rules else None)
+
+    rules = []
+    for index, label in enumerate(_rule_labels(source)):
+        rule = _compile_rule(source, symbols, index, label, queue_slots[index])
+        can_match = all(group.slots for group in (rule.each, rule.other) if group)
+        if can_match:
+            rules.append(rule)
+    trigger_sets: Any = {}
+    for name, tags in symbols.trigger_sets.items():
+        trigger_sets[name] = padded_rows([[tag in tags for tag in level_tags] for level_tags in trigger_tags], False)
+    stage = WrittenRules(_pop_place_sets(symbols, levels), trigger_sets, tuple(rules)) if rules else None
+
+    numbers = {name: np.float64(value) for name, value in (spec.params | symbols.literals).items()}
+    return CompiledRules(numbers, initial_spawns, stage)
 
 
-def pack_marks(spots: Sequence[Sequence[Spot]]) -> Marks:
-    """Takes each level's."""
-    poses = padded_rows([[spot[:3] for spot in some] for some in spots], (0.0, 0.0, 0.0))
-    return from_numpy(Marks)(poses, np.array([len(some) for some in spots]))
+def pack_marks(places: Sequence[Sequence[Spot]]) -> Marks:
+    """Packs a list of places for each level into padded arrays."""
+    poses = padded_rows([[place[:3] for place in level_places] for level_places in places], (0.0, 0.0, 0.0))
+    return from_numpy(Marks)(poses, np.array([len(level_places) for level_places in places]))
 
 
-def _listed(key: Key, value: Any) -> list[tuple[Key, Any]]:
-    """Each entry, with its key, of what may be written alone or as a list."""
+def _pop_place_sets(symbols: SymbolTable, levels: Sequence[Level]) -> dict[str, Marks]:
+    """Packs the place sets that were collected since the last call, so that spawns and rules hold only their own."""
+    packed = {}
+    for name, tags in symbols.place_sets.items():
+        packed[name] = pack_marks([[place for tag in tags for place in level.marks[tag]] for level in levels])
+    symbols.place_sets.clear()
+    return packed
+
+
+def _check_declarations(source: Source) -> None:
+    for name in source.spec.params:
+        with source.blaming(("params", name)):
+            check_new_name(name, taken=())
+    for name in source.spec.variables:
+        with source.blaming(("variables", name)):
+            check_new_name(name, taken=source.spec.params)
+
+
+def _list_entries(key: Key, value: Any) -> list[tuple[Key, Any]]:
+    """Returns the key and the value of each entry of a setting that may be absent, a single value or a list."""
     if isinstance(value, list):
         return [((*key, index), item) for index, item in enumerate(value)]
     return [] if value is None else [(key, value)]
 
 
-def _texts(source: Source) -> Iterator[tuple[Key, Expression]]:
+def _all_code(source: Source) -> Iterator[tuple[Key, Expression]]:
+    """Yields every expression and effect in the file, with its key."""
     for index, spawn in enumerate(source.spec.spawns):
         for field in ("at", "angle"):
-            yield from _listed(("spawns", index, field), getattr(spawn, field))
-        yield from ((("spawns", index, "set", name), text) for name, text in spawn.set.items())
+            yield from _list_entries(("spawns", index, field), getattr(spawn, field))
+        for name, text in spawn.set.items():
+            yield ("spawns", index, "set", name), text
     for index, rule in enumerate(source.spec.rules):
-        if not 1 <= len(_listed((), rule.then)) <= MAX_EFFECTS:
+        if not 1 <= len(_list_entries((), rule.then)) <= MAX_EFFECTS:
             source.refuse(("rules", index, "then"), f"a rule needs from 1 to {MAX_EFFECTS} effects")
         for field in ("when", "after", "then"):
-            yield from _listed(("rules", index, field), getattr(rule, field))
+            yield from _list_entries(("rules", index, field), getattr(rule, field))
 
 
-def _labels(source: Source) -> list[str]:
-    """What names each rule's literals in `world.params`."""
-    labels = [f"spawn{index + 1}" for index in range(len(source.spec.spawns))]
+def _spawn_label(index: int) -> str:
+    return f"spawn{index + 1}"
+
+
+def _rule_labels(source: Source) -> list[str]:
+    """Returns each rule's unique label, which names its literals in `world.params`."""
+    spawn_labels = [_spawn_label(index) for index in range(len(source.spec.spawns))]
+    labels: list[str] = []
     for index, rule in enumerate(source.spec.rules):
-        labels.append((rule.name or f"rule{index + 1}").casefold())
-        if labels[-1] in labels[:-1]:
-            source.refuse(("rules", index, "name"), f"another rule or spawn is already called {labels[-1]!r}")
-    return labels[len(source.spec.spawns) :]
+        label = (rule.name or f"rule{index + 1}").casefold()
+        if label in labels or label in spawn_labels:
+            source.refuse(("rules", index, "name"), f"another rule or spawn is already called {label!r}")
+        labels.append(label)
+    return labels
 
 
-def _number(source: Source, key: Key, checker: Expressions, text: Expression) -> Term:
+def _compile_number(source: Source, key: Key, checker: TypeChecker, text: Expression) -> Term:
     with source.blaming(key):
-        return checker.number(parse_expression(str(text)))
+        return checker.check_number(parse_expression(str(text)))
 
 
-def _group(source: Source, key: Key, vocabulary: Vocabulary, names: str | list[str] | None) -> KindGroup | None:
+def _resolve_kinds(source: Source, key: Key, symbols: SymbolTable, names: str | list[str] | None) -> KindGroup | None:
+    if names is None:
+        return None
     if names == []:
         source.refuse(key, "this list of kinds is empty")
     with source.blaming(key):
-        return None if names is None else vocabulary.group(name for _, name in _listed(key, names))
+        return symbols.resolve_kinds([names] if isinstance(names, str) else names)
 
 
-def _rule(source: Source, vocabulary: Vocabulary, index: int, label: str, waiting: int) -> Rule:
+def _compile_rule(source: Source, symbols: SymbolTable, index: int, label: str, queue_slots: int) -> Rule:
     entry: RuleSpec = source.spec.rules[index]
     key = ("rules", index)
-    each, other = (_group(source, (*key, field), vocabulary, getattr(entry, field)) for field in ("each", "other"))
+    each = _resolve_kinds(source, (*key, "each"), symbols, entry.each)
+    other = _resolve_kinds(source, (*key, "other"), symbols, entry.other)
     if other and not each:
         source.refuse((*key, "other"), "`other` pairs with `each`, and this rule has none")
-    if each and other and (pairs := len(each.slots) * len(other.slots)) > MAX_PAIRS:
+    pairs = len(each.slots) * len(other.slots) if each and other else 0
+    if pairs > MAX_PAIRS:
         source.refuse((*key, "other"), f"this rule ranges over {pairs:,} pairs of slots; the limit is {MAX_PAIRS:,}")
-    checker = Expressions(vocabulary, label, each, other)
+
+    checker = TypeChecker(symbols, label, each, other)
     with source.blaming((*key, "when")):
-        when = checker.truth(parse_expression(entry.when))
-    after = None if entry.after is None else _number(source, (*key, "after"), checker, entry.after)
+        when = checker.check_boolean(parse_expression(entry.when))
+    after = None if entry.after is None else _compile_number(source, (*key, "after"), checker, entry.after)
     effects = []
-    for place, text in _listed((*key, "then"), entry.then):
-        with source.blaming(place):
+    for effect_key, text in _list_entries((*key, "then"), entry.then):
+        with source.blaming(effect_key):
             effects.append(check_effect(checker, parse_statement(text)))
+
     rule = Rule(label, tuple(effects), each, other, when, entry.once, after)
-    return keep_values(rule._replace(slots=waiting, capped=entry.capped)) if after else rule
+    if after is None:
+        return rule
+    return capture_values(rule._replace(slots=queue_slots, capped=entry.capped))
 
 
-def _spawn(source: Source, vocabulary: Vocabulary, index: int) -> Rule | None:
+def _compile_spawn(source: Source, symbols: SymbolTable, index: int) -> Rule | None:
+    """Compiles a spawn to a rule that runs once. Returns None if it has nothing to place."""
     entry: SpawnSpec = source.spec.spawns[index]
-    key, checker = ("spawns", index), Expressions(vocabulary, f"spawn{index + 1}")
-    group = vocabulary.group([entry.kind])
-    if entry.at is not None and entry.tag is not None:
-        source.refuse((*key, "tag"), "give either `at` or `tag`, not both")
-    with source.blaming((*key, "tag")):
-        tags = (
-            "" if entry.tag is None else vocabulary.place([str(tag).casefold() for _, tag in _listed(key, entry.tag)])
-        )
-    pose = [*zip("xyz", _listed((*key, "at"), entry.at), strict=False)]
-    pose += [("angle", given) for given in _listed((*key, "angle"), entry.angle)]
-    values = tuple((name, _number(source, place, checker, text)) for name, (place, text) in pose)
+    key = ("spawns", index)
+    checker = TypeChecker(symbols, _spawn_label(index))
+    group = symbols.resolve_kinds([entry.kind])
+
+    place_set = ""
+    if entry.tag is not None:
+        if entry.at is not None:
+            source.refuse((*key, "tag"), "give either `at` or `tag`, not both")
+        with source.blaming((*key, "tag")):
+            place_set = symbols.add_place_set([str(tag).casefold() for _, tag in _list_entries(key, entry.tag)])
+    pose = _compile_pose(source, key, checker, entry)
     settings = []
     for name, text in entry.set.items():
         with source.blaming((*key, "set", name)):
-            check_setting(checker, group, name.casefold())
-        settings.append((name.casefold(), _number(source, (*key, "set", name), checker, text)))
-    effect = RuleEffect("spawn", None, tags, values, checker.site(), group, tuple(settings), copies=entry.count)
+            check_spawn_setting(checker, group, name.casefold())
+        settings.append((name.casefold(), _compile_number(source, (*key, "set", name), checker, text)))
+    site = checker.new_site()
+
     if not _is_player(entry):
+        effect = RuleEffect("spawn", None, place_set, pose, site, group, tuple(settings), copies=entry.count)
         return Rule(checker.label, (effect,)) if entry.count else None
-    players = _players_placed(source, group, index)
-    who = Term("self", group=players)
-    sets = (RuleEffect("set", who, name, (("value", term),)) for name, term in settings)
-    effects = (RuleEffect("teleport", who, tags, values, effect.site), *sets)
-    return Rule(checker.label, effects, players) if players.slots else None
+
+    # Players exist already, so their spawn is a teleport followed by assignments.
+    players = _players_placed_by(source, group, index)
+    player = Term("self", group=players)
+    effects = [RuleEffect("teleport", player, place_set, pose, site)]
+    effects += [RuleEffect("set", player, name, (("value", term),)) for name, term in settings]
+    return Rule(checker.label, tuple(effects), players) if players.slots else None
+
+
+def _compile_pose(source: Source, key: Key, checker: TypeChecker, entry: SpawnSpec) -> NamedTerms:
+    """Compiles whichever of x, y, z and angle a spawn gives."""
+    pose = []
+    for axis, (axis_key, text) in zip("xyz", _list_entries((*key, "at"), entry.at), strict=False):
+        pose.append((axis, _compile_number(source, axis_key, checker, text)))
+    if entry.angle is not None:
+        pose.append(("angle", _compile_number(source, (*key, "angle"), checker, entry.angle)))
+    return tuple(pose)
 
 
 def _is_player(entry: SpawnSpec) -> bool:
     return entry.kind.strip().casefold() == "player"
 
 
-def _players_placed(source: Source, players: KindGroup, index: int) -> KindGroup:
-    """Each of the players' spawns takes the next `count` of them, and the last takes all that are left."""
+def _players_placed_by(source: Source, players: KindGroup, index: int) -> KindGroup:
+    """Each spawn of players takes the next `count` of them, and the last takes all that are left."""
     spawns = source.spec.spawns
     start = sum(entry.count for entry in spawns[:index] if _is_player(entry))
-    stop = start + spawns[index].count if any(map(_is_player, spawns[index + 1 :])) else players.stop
+    is_last = not any(map(_is_player, spawns[index + 1 :]))
+    stop = players.stop if is_last else start + spawns[index].count
     return players._replace(start=min(start, players.stop), stop=min(stop, players.stop))

@@ -1,10 +1,11 @@
-"""The rules' meaning, on a few small worlds in which only the rules run and the test supplies the events."""
+"""The semantics of the rule language, on small worlds in which only the rules run and the test supplies the events."""
 
 import functools
 import math
 from pathlib import Path
 from typing import Any
 
+import chex
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -16,7 +17,6 @@ from jaxworld.core.step import call_stage
 from jaxworld.worlds.build.assemble import assemble
 from jaxworld.worlds.library import merge
 from jaxworld.worlds.spec import Source, WorldSpec
-from tests.conftest import assert_same
 
 # Cells are 64 wide, so the player is at (32, 96), the robots at (160, 96) and (288, 32), the gate at (96, 160) and the
 # coins at (32, 32) and (96, 32). A wall hides the second robot.
@@ -41,33 +41,37 @@ ROOM = {
 PLAYER, ROBOT, HIDDEN, GATE, COIN, FAR_COIN = range(6)
 
 
-def make(rules: list[dict[str, Any]], variables: Any = (), **tables: Any) -> jw.World:
+def make_world(rules: list[dict[str, Any]], variables: Any = (), **tables: Any) -> jw.World:
     spec = WorldSpec(**merge(ROOM, tables), variables=dict.fromkeys(variables, 0), rules=rules)
     return assemble(Source("room", spec, str), (8, 8)).world
 
 
-@jax.jit
-def tick(world: jw.World, state: jw.State) -> jw.State:
+def run_rules(world: jw.World, state: jw.State, stage_name: str = "rules") -> jw.State:
+    """Runs one tick of the rules alone, with `use` held, and then clears the events."""
     state = state.replace(reward=jnp.zeros_like(state.reward))
-    state = call_stage(world, "rules", world.stages["rules"], state, jw.Action(use=1.0).for_players(world.players))
+    action = jw.Action(use=1.0).for_players(world.players)
+    state = call_stage(world, stage_name, world.stages[stage_name], state, action)
     return state.replace(tick=state.tick + 1, events=jax.tree.map(jnp.zeros_like, state.events))
 
 
-def start(world: jw.World, ticks: int = 0) -> jw.State:
+tick = jax.jit(run_rules, static_argnames="stage_name")
+
+
+def state_at(world: jw.World, ticks: int = 0) -> jw.State:
     return world.reset(jax.random.key(0)).replace(tick=jnp.int32(ticks))
 
 
-def edit(state: jw.State, slot: int, **fields: Any) -> jw.State:
+def with_fields(state: jw.State, slot: int, **fields: Any) -> jw.State:
     return state.replace(entities=state.entities.with_slot(slot, **fields))
 
 
-def happen(state: jw.State, event: str, *slots: int) -> jw.State:
-    return state.replace(
-        events=state.events | {event: state.events[event].at[np.array(slots)].set(state.events[event].dtype.type(1))}
-    )
+def with_event(state: jw.State, event: str, *slots: int) -> jw.State:
+    flags = state.events[event]
+    flags = flags.at[np.array(slots)].set(flags.dtype.type(1))
+    return state.replace(events=state.events | {event: flags})
 
 
-VALUES = {
+EXPECTED_VALUES = {
     "1 + 2 * 3 - 8 / 16": 6.5,
     "-HALF + +2 # a comment\n + True": 2.5,
     "-7 // 2 + -7 % 4 * 10": 6,
@@ -101,26 +105,27 @@ VALUES = {
     "taken(nearest(coin)) + 2 * taken(nearest(coin, nearest(robot)))": 2,
     "killer(nearest(robot)).stamina + killer(player).alive": 7,
 }
-OTHERS = {"share": "uniform(2, 4)", "die": "integer(1, 6)", "again": "integer(1, 6)", "rare": "chance(0.25)"}
-OTHERS |= {f"on_{kind}": f"touching(player, nearest({kind}))" for kind in ("coin", "gate", "robot")}
+NAMED_EXPRESSIONS = {"share": "uniform(2, 4)", "die": "integer(1, 6)", "again": "integer(1, 6)", "rare": "chance(0.25)"}
+NAMED_EXPRESSIONS |= {f"on_{kind}": f"touching(player, nearest({kind}))" for kind in ("coin", "gate", "robot")}
 
 
 @functools.cache
-def calculator() -> jw.World:
-    texts = {f"v{index}": text for index, text in enumerate(VALUES)} | OTHERS
-    return make([{"then": f"{name} = {text}"} for name, text in texts.items()], texts)
+def expression_world() -> jw.World:
+    """Returns a world that assigns each expression above to a variable."""
+    texts = {f"v{index}": text for index, text in enumerate(EXPECTED_VALUES)} | NAMED_EXPRESSIONS
+    return make_world([{"then": f"{name} = {text}"} for name, text in texts.items()], texts)
 
 
 @functools.cache
-def calculated() -> jw.State:
-    state = edit(start(calculator(), 6), PLAYER, velocity=[3, 4, 9], yaw=math.radians(-10))
-    state = happen(edit(state, ROBOT, attacker=PLAYER), "died", ROBOT)
-    return tick(calculator(), happen(happen(state, "damage", PLAYER), "taken", FAR_COIN))
+def evaluated_state() -> jw.State:
+    state = with_fields(state_at(expression_world(), 6), PLAYER, velocity=[3, 4, 9], yaw=math.radians(-10))
+    state = with_event(with_fields(state, ROBOT, attacker=PLAYER), "died", ROBOT)
+    return tick(expression_world(), with_event(with_event(state, "damage", PLAYER), "taken", FAR_COIN))
 
 
-@pytest.mark.parametrize(("index", "text"), list(enumerate(VALUES)))
+@pytest.mark.parametrize(("index", "text"), list(enumerate(EXPECTED_VALUES)))
 def test_an_expression_has_its_plain_value(index: int, text: str) -> None:
-    assert calculated().variables[f"v{index}"].item() == pytest.approx(VALUES[text], abs=1e-3)
+    assert evaluated_state().variables[f"v{index}"].item() == pytest.approx(EXPECTED_VALUES[text], abs=1e-3)
 
 
 @pytest.mark.parametrize(
@@ -136,14 +141,15 @@ def test_an_expression_has_its_plain_value(index: int, text: str) -> None:
     ],
 )
 def test_solid_bodies_touch_across_a_small_gap(kind: str, position: tuple[int, ...], touches: bool) -> None:
-    state = tick(calculator(), edit(start(calculator()), PLAYER, position=position))
+    state = tick(expression_world(), with_fields(state_at(expression_world()), PLAYER, position=position))
     assert state.variables[f"on_{kind}"] == float(touches)
 
 
-def test_chance_has_the_stated_distributions() -> None:
-    state, draws = start(calculator()), []
+def test_random_functions_have_the_stated_distributions() -> None:
+    state = state_at(expression_world())
+    draws = []
     for _ in range(1500):
-        state = tick(calculator(), state)
+        state = tick(expression_world(), state)
         draws.append([np.asarray(state.variables[name]) for name in ("share", "die", "again", "rare")])
     share, die, again, rare = np.array(draws).T
     assert np.quantile(share, [0, 0.25, 0.5, 1]) == pytest.approx([2, 2.5, 3, 4], abs=0.08)
@@ -153,8 +159,8 @@ def test_chance_has_the_stated_distributions() -> None:
 
 
 @functools.cache
-def ledger() -> jw.World:
-    """The first rules each run at a tick of their own."""
+def effect_world() -> jw.World:
+    """Returns a world with a rule for each kind of effect. The nth of the first nine runs only at tick n."""
     gifts = ["give(player, stamina, 2, 10)", "give(player, health, 5, 50)", "give(self, worth, 9)"]
     rules: list[dict[str, Any]] = [
         {"each": "coin", "then": ["sum += self.x", "first = self.x", "reward(self.worth * half)", "self.worth *= 3"]},
@@ -181,117 +187,125 @@ def ledger() -> jw.World:
             "then": ["late += self.x + first", "self.health += 1"],
         },
     ]
-    return make(rules, ("sum", "first", "picked", "late"))
+    return make_world(rules, ("sum", "first", "picked", "late"))
 
 
-def rule(index: int) -> jw.State:
-    return tick(ledger(), start(ledger(), index))
+def run_rule(index: int) -> jw.State:
+    """Returns the state after the index-th rule of `effect_world` has run."""
+    return tick(effect_world(), state_at(effect_world(), index))
 
 
 def test_simultaneous_matches_add_up_and_the_first_assignment_wins() -> None:
-    state = rule(0)
+    state = run_rule(0)
     assert (state.variables["sum"], state.variables["first"], state.reward[0]) == (128, 32, 2)
     assert state.entities.attributes["worth"].tolist() == [0, 0, 0, 0, 6, 6]
 
 
 def test_pairs_act_on_both_sides_and_never_pair_an_entity_with_itself() -> None:
-    entities = rule(1).entities
+    entities = run_rule(1).entities
     assert entities.health[:GATE].tolist() == [100, 26, 26]
     assert entities.attributes["worth"][COIN:].tolist() == [160, 160]
-    assert rule(2).variables["sum"] == 2
+    assert run_rule(2).variables["sum"] == 2
 
 
 def test_give_stops_at_its_limit_and_takes_nothing_away() -> None:
-    entities = rule(3).entities
+    entities = run_rule(3).entities
     assert (entities.attributes["stamina"][0], entities.health[0], entities.attributes["worth"][COIN]) == (10, 100, 11)
 
 
 def test_damage_push_and_turn() -> None:
-    entities = rule(4).entities
+    entities = run_rule(4).entities
     assert entities.attributes["hurt"].tolist() == [8, 0, 0]
     assert entities.velocity[PLAYER].tolist() == [2, 0, 4]
     assert np.degrees(entities.yaw[:COIN]) == pytest.approx([0, 90, 90, 0])
 
 
 def test_effects_reach_an_entity_that_was_looked_up() -> None:
-    entities = rule(5).entities
+    entities = run_rule(5).entities
     assert entities.health[:GATE].tolist() == [100, 28, 30]
     assert np.degrees(entities.yaw[:GATE]) == pytest.approx([0, 32, 0])
 
 
 def test_an_effect_sees_those_before_it() -> None:
-    state = rule(6)
+    state = run_rule(6)
     assert state.entities.active.tolist() == [True] * 3 + [False] * 3
     assert state.variables["sum"] == 2
 
 
 def test_end_terminates() -> None:
-    assert rule(7).terminated and not rule(6).terminated
+    assert run_rule(7).terminated and not run_rule(6).terminated
 
 
 def test_a_world_that_has_ended_stays_as_it_is_whatever_its_rules_would_do() -> None:
     rules = [{"then": "spawn(coin)"}, {"each": "gate", "then": "remove(self)"}, {"then": "player.stamina += 1"}]
-    world = make(rules, kinds={"coin": {"slots": 4}})
+    world = make_world(rules, kinds={"coin": {"slots": 4}})
     state = world.reset(jax.random.key(0))
-    going, ended = (world.step(state.replace(truncated=jnp.array(flag)), jw.Action()) for flag in (False, True))
-    assert going.next_id == state.next_id + 1 and not going.entities.active[GATE]
-    assert_same(ended, state.replace(truncated=jnp.array(True)))
+    stepped = world.step(state, jw.Action())
+    assert stepped.next_id == state.next_id + 1 and not stepped.entities.active[GATE]
+    ended = state.replace(truncated=jnp.array(True))
+    chex.assert_trees_all_equal(world.step(ended, jw.Action()), ended)
 
 
-def test_each_match_draws_its_own_chance() -> None:
-    assert len(set(rule(8).entities.attributes["worth"][COIN:].tolist())) == 2
+def test_each_match_draws_its_own_random_numbers() -> None:
+    assert len(set(run_rule(8).entities.attributes["worth"][COIN:].tolist())) == 2
 
 
 def test_a_taken_item_still_matches_and_a_killer_is_paid_only_if_a_player() -> None:
-    state = happen(edit(start(ledger(), 10), FAR_COIN, active=False), "taken", FAR_COIN)
-    state = edit(edit(state, ROBOT, attacker=PLAYER), HIDDEN, attacker=ROBOT)
-    state = tick(ledger(), happen(state, "died", ROBOT, HIDDEN))
+    state = with_event(with_fields(state_at(effect_world(), 10), FAR_COIN, active=False), "taken", FAR_COIN)
+    state = with_fields(with_fields(state, ROBOT, attacker=PLAYER), HIDDEN, attacker=ROBOT)
+    state = tick(effect_world(), with_event(state, "died", ROBOT, HIDDEN))
     assert (state.variables["picked"], state.reward[0]) == (96, 3)
 
 
 def test_once_is_once_for_each_entity_not_for_each_slot() -> None:
-    state = tick(ledger(), tick(ledger(), start(ledger(), 20)))
+    state = tick(effect_world(), tick(effect_world(), state_at(effect_world(), 20)))
     assert state.variables["sum"] == 100 + 2 * 32
-    assert tick(ledger(), edit(state, ROBOT, id=99)).variables["sum"] == 100 + 3 * 32
+    assert tick(effect_world(), with_fields(state, ROBOT, id=99)).variables["sum"] == 100 + 3 * 32
 
 
 def test_a_delay_keeps_the_entity_as_it_was_and_reads_variables_afresh() -> None:
-    state = tick(ledger(), happen(start(ledger(), 28), "damage", ROBOT, HIDDEN))
-    state, seen = edit(state, ROBOT, id=99, position=[0, 0, 0]), []
+    state = tick(effect_world(), with_event(state_at(effect_world(), 28), "damage", ROBOT, HIDDEN))
+    state = with_fields(state, ROBOT, id=99, position=[0, 0, 0])
+    late = []
     for _ in range(4):
-        state = tick(ledger(), state)
-        seen.append(state.variables["late"].item())
-    first = 100 + 3 * 32  # the `once` rules, with the newcomer's turn
-    assert seen == [0, 0, *[160 + 288 + 2 * first] * 2]
+        state = tick(effect_world(), state)
+        late.append(state.variables["late"].item())
+    first = 100 + 3 * 32  # the `once` rules, which also match the robot with the new id
+    assert late == [0, 0, *[160 + 288 + 2 * first] * 2]
     assert state.entities.health[ROBOT:GATE].tolist() == [30, 31]
 
 
 def test_a_full_queue_counts_what_it_drops() -> None:
-    state = edit(start(ledger(), 40), ROBOT, health=1000)
+    state = with_fields(state_at(effect_world(), 40), ROBOT, health=1000)
     for _ in range(20):
-        state = tick(ledger(), happen(state, "damage", ROBOT))
+        state = tick(effect_world(), with_event(state, "damage", ROBOT))
     assert state.overflow == 4
 
 
 def test_numbers_change_without_compiling_and_have_gradients() -> None:
-    world, state = ledger(), start(ledger())
-    tick(world.with_params({"rules/half": 1}), state)
-    compiled = tick._cache_size()
-    assert tick(world.with_params({"rules/half": 10}), state).reward[0] == 40
-    assert tick(world.with_params({"rules/rule1/1": 5}), state).reward[0] == 0
-    assert tick._cache_size() == compiled
+    world = effect_world()
+    state = state_at(world)
+    chex.clear_trace_counter()
+    tick_once = jax.jit(chex.assert_max_traces(lambda world: tick(world, state), n=1))
+    assert tick_once(world.with_params({"rules/half": 1})).reward[0] == 4
+    assert tick_once(world.with_params({"rules/half": 10})).reward[0] == 40
+    assert tick_once(world.with_params({"rules/rule1/1": 5})).reward[0] == 0
     assert jax.grad(lambda half: tick(world.with_params({"rules/half": half}), state).reward[0])(0.5) == 4
 
 
 def test_a_saved_world_keeps_its_rules_and_what_is_pending(tmp_path: Path) -> None:
-    jw.save(tmp_path / "game", (ledger(), tick(ledger(), happen(start(ledger(), 28), "damage", ROBOT))))
+    jw.save(
+        tmp_path / "game",
+        (effect_world(), tick(effect_world(), with_event(state_at(effect_world(), 28), "damage", ROBOT))),
+    )
     world, state = jw.load(tmp_path / "game")
-    assert world.stages["rules"].rules == ledger().stages["rules"].rules
+    assert world.stages["rules"].rules == effect_world().stages["rules"].rules
     assert tick(world, tick(world, tick(world, state))).variables["late"] == 160 + 164
 
 
 @functools.cache
-def nursery() -> jw.World:
+def spawn_world() -> jw.World:
+    """Returns a world with a random spawn, a spawn with `retry` and a teleport."""
     rules = [
         {"when": "tick == 0", "then": "spawn(coin, count=many, worth=integer(1, 1000))"},
         {
@@ -302,64 +316,66 @@ def nursery() -> jw.World:
         {"each": "robot", "when": "died(self)", "then": "echoes += 1"},
         {"when": "tick == 2", "then": "teleport(player, x=where, y=96)"},
     ]
-    return make(rules, ["echoes"], params={"many": 40, "where": 96}, kinds={"coin": {"slots": 40}})
+    return make_world(rules, ["echoes"], params={"many": 40, "where": 96}, kinds={"coin": {"slots": 40}})
 
 
 def test_random_spawns_land_apart_from_walls_and_solid_bodies() -> None:
-    state = tick(nursery(), start(nursery()))
-    entities, born = jax.device_get(state.entities), slice(FAR_COIN + 1, None)
-    x, y, z = entities.position[born].T
+    state = tick(spawn_world(), state_at(spawn_world()))
+    entities = jax.device_get(state.entities)
+    spawned = slice(FAR_COIN + 1, None)
+    x, y, z = entities.position[spawned].T
     assert entities.active.all() and len(set(entities.id)) == 46 and state.overflow == 0
     assert (z == 0).all() and (np.abs(y - 96) <= 88).all()
     assert ((np.abs(x - 96) <= 88) | (np.abs(x - 288) <= 24)).all() and x.min() < 64 and x.max() > 256
-    gaps = np.abs(entities.position[born, None, :2] - entities.position[None, :COIN, :2]).max(axis=-1)
+    gaps = np.abs(entities.position[spawned, None, :2] - entities.position[None, :COIN, :2]).max(axis=-1)
     assert (gaps >= 8 + np.array([16, 20, 20, 20])).all()
-    assert len(set(entities.attributes["worth"][born])) > 30
+    assert len(set(entities.attributes["worth"][spawned])) > 30
 
 
 def test_spawns_without_a_slot_are_counted() -> None:
-    assert tick(nursery().with_params({"rules/many": 50}), start(nursery())).overflow == 10
+    assert tick(spawn_world().with_params({"rules/many": 50}), state_at(spawn_world())).overflow == 10
 
 
 def test_a_blocked_spawn_waits_for_its_place() -> None:
-    world = nursery().with_params({"rules/where": 40})
-    state = tick(world, happen(edit(start(world, 10), HIDDEN, activity=Activity.DEATH), "died", HIDDEN))
+    world = spawn_world().with_params({"rules/where": 40})
+    state = tick(world, with_event(with_fields(state_at(world, 10), HIDDEN, activity=Activity.DEATH), "died", HIDDEN))
     state = tick(world, state)
     assert not state.entities.active[HIDDEN]
-    state = tick(world, edit(state, PLAYER, position=[96, 96, 0]))
+    state = tick(world, with_fields(state, PLAYER, position=[96, 96, 0]))
     entities = jax.device_get(state.entities)
     assert entities.active[HIDDEN] and entities.position[HIDDEN].tolist() == [40, 96, 0]
     assert (entities.health[HIDDEN], entities.activity[HIDDEN]) == (34, Activity.IDLE)
     assert entities.yaw[HIDDEN] == pytest.approx(math.pi / 2)
-    assert tick(world, edit(state, HIDDEN, active=False)).next_id == state.next_id
+    assert tick(world, with_fields(state, HIDDEN, active=False)).next_id == state.next_id
 
 
-def test_a_newborn_does_not_inherit_the_events_of_its_slot() -> None:
-    state = tick(nursery(), happen(start(nursery(), 10), "died", HIDDEN))
+def test_a_spawned_entity_does_not_inherit_the_events_of_its_slot() -> None:
+    state = tick(spawn_world(), with_event(state_at(spawn_world(), 10), "died", HIDDEN))
     assert state.entities.position[HIDDEN].tolist() == [96, 96, 0]
     assert state.variables["echoes"] == 0
 
 
 @pytest.mark.parametrize(("where", "arrives"), [(288, True), (40, True), (224, False), (150, False), (-500, False)])
 def test_a_teleport_needs_room(where: float, arrives: bool) -> None:
-    world = nursery().with_params({"rules/where": where})
-    state = tick(world, edit(start(world, 2), PLAYER, velocity=[1, 0, 0], yaw=1))
+    world = spawn_world().with_params({"rules/where": where})
+    state = tick(world, with_fields(state_at(world, 2), PLAYER, velocity=[1, 0, 0], yaw=1))
     placed = world.place(state, x=float(where if arrives else 32), y=96.0, yaw=1.0)
     assert state.entities.position[PLAYER].tolist() == placed.entities.position[PLAYER].tolist()
     assert state.entities.cell[PLAYER] == placed.entities.cell[PLAYER] or not arrives
     assert (state.entities.velocity[PLAYER, 0], state.entities.yaw[PLAYER], state.overflow) == (int(not arrives), 1, 0)
 
 
-def test_opening_spawns_keep_apart_and_take_the_angle_of_their_place() -> None:
+def test_initial_spawns_keep_apart_and_take_the_angle_of_their_place() -> None:
     spawns = [
         {"kind": "gate", "at": ["64 * 4.5", 32, 10], "set": {"health": 3}},
         {"kind": "coin", "tag": ["a", 7], "count": 3, "set": {"worth": "uniform(5, 6)"}},
         {"kind": "player", "tag": ["a", 7], "set": {"stamina": 1}},
     ]
     legend = {"a": {"tag": "a", "angle": 90}, "b": {"tag": 7, "angle": 90, "floor": 8}}
-    world = make([], terrain={"grid": "aaabb\n.....", "legend": legend}, spawns=spawns, episode={"players": 2})
+    world = make_world([], terrain={"grid": "aaabb\n.....", "legend": legend}, spawns=spawns, episode={"players": 2})
     states = jax.vmap(world.reset)(jax.random.split(jax.random.key(0), 200))
-    entities, tagged = jax.device_get(states.entities), [0, 1, 3, 4, 5]
+    entities = jax.device_get(states.entities)
+    tagged = [0, 1, 3, 4, 5]
     assert entities.active.all() and not states.overflow.any()
     assert (entities.position[:, 2] == [288, 32, 10]).all() and (entities.health[:, 2] == 3).all()
     x, _, z = np.moveaxis(entities.position[:, tagged], -1, 0)
@@ -369,13 +385,36 @@ def test_opening_spawns_keep_apart_and_take_the_angle_of_their_place() -> None:
     assert (entities.attributes["stamina"] == 1).all() and (entities.attributes["worth"][:, 3:] // 1 == 5).all()
 
 
+def test_the_stage_keeps_its_memory_under_whatever_name_it_has() -> None:
+    world = make_world([{"once": True, "after": 1, "then": "score += 1"}], ["score"], episode={"combat": False})
+    state = state_at(world)
+    world = world.with_stage("again", world.stages["rules"])
+    state = world.adopt(state)
+    after = tick(world, tick(world, state, "again"), "again")
+    assert after.variables["score"] == 1
+    assert after.memory["again"]["rule1/done"].all()
+    chex.assert_trees_all_equal(after.memory["rules"], state.memory["rules"])
+
+
+def test_the_stage_declares_what_its_rules_read_and_do_not_write() -> None:
+    assert effect_world().stages["rules"].reads == (
+        "entities.attributes.attacker",
+        "events.damage",
+        "events.died",
+        "events.taken",
+    )
+    world = make_world([{"when": "limit > player.stamina", "then": "score += score"}], ["limit", "score"])
+    assert world.stages["rules"].reads == ("entities.attributes.stamina", "variables.limit")
+    assert world.stages["rules"].writes == ("variables.score", "memory")
+
+
 def test_the_stage_keeps_the_stage_contract() -> None:
     rules = [
         {"each": "coin", "when": "chance(0.2)", "after": 2, "then": ["remove(self)", "spawn(coin, worth=self.x)"]},
         {"each": "gate", "when": "sees(player, self) or every(5)", "then": "teleport(player, tag=pad)"},
         {"once": True, "then": "score += sqrt(player.speed) / distance(player, player)"},
     ]
-    world = make(rules, ["score"], episode={"combat": False})
+    world = make_world(rules, ["score"], episode={"combat": False})
     for name in world.stages.keys() - {"rules"}:
         world = world.without_stage(name)
     assert jw.check_stage(world, "rules") is None

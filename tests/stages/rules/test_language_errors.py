@@ -1,4 +1,4 @@
-"""Every mistake is refused when the world is made, with its key and its cause."""
+"""Every mistake in a rule raises an error when the world is made, which names its key and its cause."""
 
 import functools
 from typing import Any
@@ -7,7 +7,7 @@ import pytest
 
 from jaxworld.errors import JaxworldError
 from jaxworld.worlds.build.assemble import Assembly, assemble
-from jaxworld.worlds.build.rules import Script, build_script, mentions
+from jaxworld.worlds.build.rules import CompiledRules, build_script, mentions
 from jaxworld.worlds.library import merge
 from jaxworld.worlds.spec import Source, WorldSpec
 
@@ -23,24 +23,25 @@ BASE = {
 }
 
 
-def source(**tables: Any) -> Source:
+def make_source(**tables: Any) -> Source:
     return Source("game", WorldSpec(**merge(BASE, tables)), lambda key: "/".join(map(str, key)))
 
 
 @functools.cache
-def base() -> Assembly:
-    return assemble(source(), (8, 8))
+def base_assembly() -> Assembly:
+    return assemble(make_source(), (8, 8))
 
 
-def script(**tables: Any) -> Script:
-    kinds, written = base().world.kinds, source(**tables)
-    mentions(written, [*kinds.names, "imp"])
-    return build_script(written, kinds, base().levels, {"stamina": 1}, [8] * len(written.spec.rules))
+def compile_tables(**tables: Any) -> CompiledRules:
+    kinds = base_assembly().world.kinds
+    source = make_source(**tables)
+    mentions(source, [*kinds.names, "imp"])
+    return build_script(source, kinds, base_assembly().levels, {"stamina": 1}, [8] * len(source.spec.rules))
 
 
-def refusal(**tables: Any) -> str:
+def error_message(**tables: Any) -> str:
     with pytest.raises(JaxworldError) as caught:
-        script(**tables)
+        compile_tables(**tables)
     return str(caught.value)
 
 
@@ -96,7 +97,7 @@ def refusal(**tables: Any) -> str:
     ids=lambda text: ascii(text[:24]),
 )
 def test_a_bad_condition_is_refused(when: str, cause: str) -> None:
-    message = refusal(rules=[{"then": "end()"}, {"each": "robot", "when": when, "then": "end()"}])
+    message = error_message(rules=[{"then": "end()"}, {"each": "robot", "when": when, "then": "end()"}])
     assert message.startswith("rules/1/when: ") and cause in message
 
 
@@ -138,7 +139,7 @@ def test_a_bad_condition_is_refused(when: str, cause: str) -> None:
     ],
 )
 def test_a_bad_effect_is_refused(effect: str, cause: str) -> None:
-    message = refusal(rules=[{"each": "robot", "then": ["let a = 1", effect]}])
+    message = error_message(rules=[{"each": "robot", "then": ["let a = 1", effect]}])
     assert message.startswith("rules/0/then/1: ") and cause in message
 
 
@@ -165,22 +166,24 @@ def test_a_bad_effect_is_refused(effect: str, cause: str) -> None:
     ],
 )
 def test_a_bad_table_is_refused(tables: dict[str, Any], start: str) -> None:
-    assert refusal(**tables).startswith(start)
+    assert error_message(**tables).startswith(start)
 
 
-def test_mentions_tells_named_kinds_from_spawned_ones() -> None:
+def test_references_tell_named_kinds_from_spawned_ones() -> None:
     rule = {"each": ["Imp", "monster"], "when": "DIED(self) and count(demon) > 0", "then": "spawn(clip, health=2)"}
-    found = mentions(source(rules=[rule], spawns=[{"kind": "cell"}]), ["imp", "demon", "clip", "cell", "baron"])
-    assert found.kinds == {"imp", "demon", "clip", "cell"}
-    assert found.spawned == {"clip"}
-    assert found.words == {"died", "self", "count", "demon", "spawn", "clip", "health"}
+    references = mentions(
+        make_source(rules=[rule], spawns=[{"kind": "cell"}]), ["imp", "demon", "clip", "cell", "baron"]
+    )
+    assert references.kinds == {"imp", "demon", "clip", "cell"}
+    assert references.spawned == {"clip"}
+    assert references.identifiers == {"died", "self", "count", "demon", "spawn", "clip", "health"}
 
 
 def test_literals_are_named_by_their_rule_and_their_place_in_it() -> None:
     rules = [{"name": "Pay", "when": "tick > 7", "after": 3, "then": "reward(-2.5)"}, {"then": "score = 4"}]
-    numbers = script(rules=rules, spawns=[{"kind": "coin", "angle": 90}]).numbers
+    numbers = compile_tables(rules=rules, spawns=[{"kind": "coin", "angle": 90}]).numbers
     assert numbers == {"bonus": 1, "pay/1": 7, "pay/2": 3, "pay/3": -2.5, "rule2/1": 4, "spawn1/1": 90}
 
 
 def test_a_rule_over_a_category_that_the_world_lacks_is_left_out() -> None:
-    assert script(rules=[{"each": "powerup", "then": "remove(self)"}]).stage is None
+    assert compile_tables(rules=[{"each": "powerup", "then": "remove(self)"}]).stage is None
