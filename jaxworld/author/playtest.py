@@ -1,4 +1,4 @@
-"""Plays a draft for a moment and says what is wrong with it. `sandbox.py` runs this in a process of its own."""
+"""Plays a draft briefly with random actions, and reports what is wrong with it. `sandbox` runs this in a subprocess."""
 
 import json
 import os
@@ -24,112 +24,137 @@ from jaxworld.worlds.build.rules import mentions
 from jaxworld.worlds.library import all_kinds
 from jaxworld.worlds.options import open_with_options
 
-EPISODES, TICKS, REPEAT = 4, 140, 4
-TURNING_FRAMES = 24  # with which a preview begins
-_SHORTEST_GAME = 4  # ticks
+EPISODES = 4
+MAX_TICKS = 140  # of each episode
+ACTION_REPEAT = 4
+TURNING_FRAMES = 24  # a preview begins with one full turn on the spot
+_MAX_INSTANT_EPISODE = 4  # states; in an episode this short, the player has had no time to act
+
+_Episode = list[State]
 
 
-def try_world(path: str, kinds: list[str], frames: str | None) -> dict[str, Any]:
-    """`kinds` must appear, if the world has them. A preview's frames go to the file `frames`."""
-    made = assemble(*open_with_options(path, {}))
-    world = made.world.replace(name="", origin="")
-    episodes = [_play(world if made.cast.source.spec.stages else unseen(world), seed) for seed in range(EPISODES)]
-    problems = [f"there is no texture or sprite called {name!r}" for name in made.missing_pictures]
-    problems += _absences(made, kinds, episodes) + _faults(episodes)
-    if frames:
-        np.save(frames, _film(world, episodes[0]))
-    first = episodes[0][0].entities
-    played = {
+def serve() -> None:
+    """The subprocess's main loop. Each line of stdin is one job, as JSON."""
+    warnings.simplefilter("ignore")
+    for line in sys.stdin:
+        # A job runs in a thread, so that this process ends with its parent even if the job hangs.
+        threading.Thread(target=_run_job, kwargs=json.loads(line), daemon=True).start()
+    os._exit(0)
+
+
+def playtest(world_path: str, required_kinds: list[str], frames_path: str | None) -> dict[str, Any]:
+    """Plays a world file, and returns its "problems" and the "statistics" of its episodes.
+
+    Args:
+        world_path: The world file.
+        required_kinds: Kinds that must be able to appear, if the world has them.
+        frames_path: A .npy file for the frames of a preview, or None for no preview.
+    """
+    assembly = assemble(*open_with_options(world_path, {}))
+    world = assembly.world.replace(name="", origin="")
+    has_custom_stages = bool(assembly.cast.source.spec.stages)  # which may need the renderer
+    episodes = [_play_episode(world if has_custom_stages else unseen(world), seed) for seed in range(EPISODES)]
+    problems = [f"there is no texture or sprite called {name!r}" for name in assembly.missing_pictures]
+    problems += _find_missing_kinds(assembly, required_kinds, episodes)
+    problems += _find_broken_dynamics(episodes)
+    if frames_path:
+        np.save(frames_path, _render_preview(world, episodes[0]))
+    initial_entities = episodes[0][0].entities
+    statistics = {
         "episodes": EPISODES,
-        "ticks": TICKS,
+        "ticks": MAX_TICKS,
         "ended": sum(bool(states[-1].ended) for states in episodes),
         "mean_return": sum(float(state.reward[0]) for states in episodes for state in states[1:]) / EPISODES,
-        "things": dict(Counter(world.kinds.names[kind] for kind in first.kind[first.active])),
+        "things": dict(Counter(world.kinds.names[kind] for kind in initial_entities.kind[initial_entities.active])),
     }
-    return {"problems": problems, "played": played}
+    return {"problems": problems, "statistics": statistics}
 
 
 def unseen(world: World) -> World:
-    """Without its name and pictures, so that drafts which differ only in those and in numbers share one program."""
+    """Removes a world's renderer and names, so that drafts that differ only in looks and numbers compile once."""
     return world.replace(name="", origin="", renderer=None)
+
+
+def _run_job(result_path: str, **arguments: Any) -> None:
+    try:
+        result = playtest(**arguments)
+    except JaxworldError as error:
+        result = {"error": str(error)}
+    except Exception as error:  # whatever a draft provokes, the next draft may avoid
+        result = {"error": f"the simulator failed on it with {type(error).__name__}: {error}"}
+    write_bytes(Path(result_path), json.dumps(result).encode())
 
 
 @jax.jit
 def _random_action(world: World, key: PRNGKeyArray, step: int) -> Action:
-    return random_policy(world, None, jax.random.fold_in(key, step)).for_players(world.players)  # type: ignore[arg-type]
+    action = random_policy(world, None, jax.random.fold_in(key, step))  # type: ignore[arg-type]
+    return action.for_players(world.players)
 
 
-def _play(world: World, seed: int) -> list[State]:
-    """Tick by tick, since one small program compiles sooner than a batched loop."""
+def _play_episode(world: World, seed: int) -> _Episode:
+    """Steps tick by tick, since one small program compiles sooner than a batched loop."""
     key = jax.random.key(seed)
-    states = [state := world.reset(key)]
-    for tick in range(TICKS):
-        states.append(state := world.step(state, _random_action(world, key, tick // REPEAT)))
+    state = world.reset(key)
+    states = [state]
+    for tick in range(MAX_TICKS):
+        state = world.step(state, _random_action(world, key, tick // ACTION_REPEAT))
+        states.append(state)
         if state.terminated or state.truncated:
             break
     return jax.device_get(states)
 
 
-def _absences(made: Assembly, kinds: list[str], episodes: list[list[State]]) -> list[str]:
-    source, names = made.cast.source, made.world.kinds.names
-    known = all_kinds(source)
-    present = {
-        names[kind] for states in episodes for state in states for kind in state.entities.kind[state.entities.active]
-    }
-    present |= {thing.kind for level in made.levels for thing in level.things} | mentions(source, known).spawned
-    for entry in (*made.cast.kinds.values(), *made.cast.weapons.values()):
-        attacks = [getattr(entry, field, None) for field in ("attack", "ranged", "burst")]
-        present |= {name for attack in attacks if attack for name in (attack.projectile, attack.summons) if name}
-        present |= {getattr(entry, field, None) or "" for field in ("drops", "rises_as")}
-    present |= {kind.inherits or "" for kind in source.spec.kinds.values()}
+def _find_missing_kinds(assembly: Assembly, required_kinds: list[str], episodes: list[_Episode]) -> list[str]:
+    """Reports each required kind that did not appear, and that nothing places, spawns, fires, drops or inherits."""
+    source = assembly.cast.source
+    kind_names = assembly.world.kinds.names
+    used: set[str | None] = set()
+    for states in episodes:
+        for state in states:
+            used.update(kind_names[kind] for kind in state.entities.kind[state.entities.active])
+    used.update(thing.kind for level in assembly.levels for thing in level.things)
+    used.update(mentions(source, all_kinds(source)).spawned)
+    for definition in (*assembly.cast.kinds.values(), *assembly.cast.weapons.values()):
+        for field in ("attack", "ranged", "burst"):
+            if attack := getattr(definition, field, None):
+                used.update((attack.projectile, attack.summons))
+        used.update(getattr(definition, field, None) for field in ("drops", "rises_as"))
+    used.update(kind.inherits for kind in source.spec.kinds.values())
     return [
         f'no {name} ever appears. Place some with "spawns": [{{"kind": "{name}", "count": 1}}], where there is room'
-        for name in kinds
-        if (name in source.spec.kinds or name in names) and name not in present
+        for name in required_kinds
+        if (name in source.spec.kinds or name in kind_names) and name not in used
     ]
 
 
-def _faults(episodes: list[list[State]]) -> list[str]:
-    numbers = [[(one.entities.position, one.entities.health, one.reward) for one in states] for states in episodes]
-    faults = {
-        "positions or rewards stop being finite numbers": not all(
-            np.isfinite(x).all() for x in jax.tree.leaves(numbers)
-        ),
-        "some of the spawns find no room. Use fewer, or a larger level": all(one[0].overflow for one in episodes),
-        "every episode ends at once, before the player can act": all(len(one) <= _SHORTEST_GAME for one in episodes),
-    }
-    return [fault for fault, found in faults.items() if found]
+def _find_broken_dynamics(episodes: list[_Episode]) -> list[str]:
+    problems = []
+    arrays = [
+        array
+        for states in episodes
+        for state in states
+        for array in (state.entities.position, state.entities.health, state.reward)
+    ]
+    if not all(np.isfinite(array).all() for array in arrays):
+        problems.append("positions or rewards stop being finite numbers")
+    if all(states[0].overflow for states in episodes):
+        problems.append("some of the spawns find no room. Use fewer, or a larger level")
+    if all(len(states) <= _MAX_INSTANT_EPISODE for states in episodes):
+        problems.append("every episode ends at once, before the player can act")
+    return problems
 
 
-def _film(world: World, states: list[State]) -> UInt8[np.ndarray, "time height width 3"]:
-    """The player looks round, and then plays. The map is beside the view."""
+def _render_preview(world: World, states: _Episode) -> UInt8[np.ndarray, "time height width 3"]:
+    """The player turns round once, and then plays. Each frame has the map beside the view."""
 
-    def turned(state: State, angle: float) -> State:
+    def turn_right(state: State, angle: float) -> State:
         yaw = np.array(state.entities.yaw)
         yaw[0] -= angle
         return state.replace(entities=state.entities.replace(yaw=yaw))
 
-    def frame(state: State) -> np.ndarray:
+    def render(state: State) -> np.ndarray:
         view = np.asarray(world.render(state).rgb).repeat(2, axis=0).repeat(2, axis=1)
         return np.concatenate([view, world.top_down(state, (len(view), len(view)))], axis=1)
 
-    turn = [turned(states[0], angle) for angle in np.linspace(0, 2 * np.pi, TURNING_FRAMES, endpoint=False)]
-    return np.stack([frame(state) for state in (*turn, *states[::REPEAT])])
-
-
-def _answer(report: str, **job: Any) -> None:
-    try:
-        found = try_world(**job)
-    except JaxworldError as error:
-        found = {"refusal": str(error)}
-    except Exception as error:  # whatever a draft provokes, the next draft may avoid
-        found = {"refusal": f"the simulator failed on it with {type(error).__name__}: {error}"}
-    write_bytes(Path(report), json.dumps(found).encode())
-
-
-def serve() -> None:
-    """A job on each line of stdin. Jobs run in a thread, so that this ends with its parent even if one hangs."""
-    warnings.simplefilter("ignore")
-    for line in sys.stdin:
-        threading.Thread(target=_answer, kwargs=json.loads(line), daemon=True).start()
-    os._exit(0)
+    turning = [turn_right(states[0], angle) for angle in np.linspace(0, 2 * np.pi, TURNING_FRAMES, endpoint=False)]
+    return np.stack([render(state) for state in (*turning, *states[::ACTION_REPEAT])])

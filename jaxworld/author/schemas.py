@@ -1,4 +1,4 @@
-"""The JSON schemas of an answer: the whole format, and a part of it in which a small model can hardly go wrong."""
+"""The JSON schemas that constrain an answer: the whole format, and a subset that a small model can hardly get wrong."""
 
 from collections.abc import Iterable
 from typing import Any
@@ -15,131 +15,170 @@ COLOURS = (
     *("red", "orange", "yellow", "gold", "green", "lime", "cyan", "blue", "purple", "pink", "brown", "white"),
     *("silver", "grey", "black"),
 )
-_NAME, _NUMBER = "[a-z_]{1,20}", r"-?[0-9]{1,5}(\.[0-9]{1,4})?"
+_NAME = "[a-z_]{1,20}"
+_NUMBER = r"-?[0-9]{1,5}(\.[0-9]{1,4})?"
+_LIMIT_KEYWORDS = {"array": "maxItems", "object": "maxProperties", "integer": "maximum", "number": "maximum"}
 
 
 def full_schema() -> Schema:
-    """That of a world file, with no key that names a file, with an answer's limits, and with `remove`."""
+    """Returns the schema of a world file, without the keys that name files, with `LIMITS`, and with `remove`."""
     source = WorldSpec.model_json_schema()
-    schema = _plain(source, source["$defs"])
+    schema = _simplify(source, source["$defs"])
     for *table, name in (*FILE_KEYS, ("version",), ("ignore_scripts",)):
-        del part_of(schema, tuple(table))["properties"][name]
+        del _subschema(schema, tuple(table))["properties"][name]
     for key in GAME_KEYS:
-        part_of(schema, key)["enum"] = list(GAMES)
-    part_of(schema, ("episode", "buttons", "*"))["enum"] = list(BUTTONS)
-    del part_of(schema, ("rules", "*"))["required"]  # llama.cpp would have `then` written before its condition
-    bounds = {"array": "maxItems", "object": "maxProperties", "integer": "maximum", "number": "maximum"}
-    for key, most in LIMITS.items():
-        for branch in part_of(schema, key).get("anyOf", [part_of(schema, key)]):
-            branch.update({bounds[branch["type"]]: most} if branch["type"] in bounds else {})
-    schema["properties"]["remove"] = _list({"type": "string"}, LIMITS["rules",])
+        _subschema(schema, key)["enum"] = list(GAMES)
+    _subschema(schema, ("episode", "buttons", "*"))["enum"] = list(BUTTONS)
+    # llama.cpp puts required keys first, so the model would have to write `then` before its condition.
+    del _subschema(schema, ("rules", "*"))["required"]
+    for key, limit in LIMITS.items():
+        limited = _subschema(schema, key)
+        for branch in limited.get("anyOf", [limited]):
+            if branch["type"] in _LIMIT_KEYWORDS:
+                branch[_LIMIT_KEYWORDS[branch["type"]]] = limit
+    schema["properties"]["remove"] = _array({"type": "string"}, LIMITS[("rules",)])
     return schema
 
 
-def small_schema(edited: dict[str, Any] | None) -> Schema:
-    """Names are choices and rules follow patterns. `edited` has the tables of the world that is changed, if any."""
-    full, world = full_schema(), edited or {}
+def small_schema(edited_world: dict[str, Any] | None) -> Schema:
+    """Returns the narrow schema, in which names are enums and rules follow fixed patterns.
 
-    def some(key: Key, names: str, **narrowed: Schema) -> Schema:
-        table = part_of(full, key)
-        kept = {name: narrowed.get(name) or table["properties"][name] for name in names.split()}
-        return table | {"properties": kept}
+    Args:
+        edited_world: The tables of the world to edit, or None for a new world.
+    """
+    full = full_schema()
+    world = edited_world or {}
 
-    texture, name, number = _choice(textures.NAMES), _matching([_NAME]), {"type": "number"}
-    ground = "floor_texture ceiling_texture light ceiling damage"
+    def subset(key: Key, names: str, **overrides: Schema) -> Schema:
+        """Returns a table's schema with only the named keys, of which some get a narrower schema."""
+        table = _subschema(full, key)
+        properties = {name: overrides.get(name) or table["properties"][name] for name in names.split()}
+        return table | {"properties": properties}
+
+    texture = _enum(textures.NAMES)
     cell = ("terrain", "legend", "*")
     legend = {
-        ".": some(cell, ground, floor_texture=texture, ceiling_texture=texture),
-        "#": some(cell, "wall", wall=texture),
+        ".": subset(
+            cell, "floor_texture ceiling_texture light ceiling damage", floor_texture=texture, ceiling_texture=texture
+        ),
+        "#": subset(cell, "wall", wall=texture),
     }
-    kind = some(
+    kind = subset(
         ("kinds", "*"),
         "shape colour radius height solid health hunts speed melee",
-        shape=_choice(SHAPES),
-        colour=_choice(COLOURS),
-        melee=some(("kinds", "*", "melee"), "damage"),
+        shape=_enum(SHAPES),
+        colour=_enum(COLOURS),
+        melee=subset(("kinds", "*", "melee"), "damage"),
     )
     removable = [f"spawns.{spawn['kind']}" for spawn in world.get("spawns", [])]
-    removable += [f"rules.{rule['name']}" for rule in world.get("rules", []) if "name" in rule]
-    parts = {
-        "extends": None if edited else _choice(["maze"]),
-        "terrain": some(("terrain",), "size legend", legend=_table(legend)),
-        "episode": some(("episode",), "players bots timeout living_reward death_penalty"),
-        "view": some(("view",), "crosshair greyscale"),
-        "movement": some(("movement",), "thrust friction gravity jump_speed"),
-        "params": _table(dict.fromkeys(world["params"], number)) if world.get("params") else None,
-        "kinds": part_of(full, ("kinds",)) | {"additionalProperties": kind},
-        "spawns": _list(some(("spawns", "*"), "kind count", kind=name), 3),
-        "rules": _list({"anyOf": _rule_forms(world)}, 3),
-        "remove": _list(_choice(dict.fromkeys(removable)), 3) if removable else None,
+    removable += [f"rules.{name}" for name in _rule_names(world)]
+    properties = {
+        "extends": None if edited_world else _enum(["maze"]),
+        "terrain": subset(("terrain",), "size legend", legend=_object(legend)),
+        "episode": subset(("episode",), "players bots timeout living_reward death_penalty"),
+        "view": subset(("view",), "crosshair greyscale"),
+        "movement": subset(("movement",), "thrust friction gravity jump_speed"),
+        "params": _object(dict.fromkeys(world["params"], _number())) if world.get("params") else None,
+        "kinds": _subschema(full, ("kinds",)) | {"additionalProperties": kind},
+        "spawns": _array(subset(("spawns", "*"), "kind count", kind=_pattern([_NAME])), 3),
+        "rules": _array({"anyOf": _small_rule_schemas(world)}, 3),
+        "remove": _array(_enum(dict.fromkeys(removable)), 3) if removable else None,
     }
-    return _table({key: part for key, part in parts.items() if part})
+    return _object({key: schema for key, schema in properties.items() if schema})
 
 
-def _rule_forms(world: dict[str, Any]) -> list[Schema]:
-    """With and without `each`. A rule can only use numbers that the world has, and replace a rule that it has."""
-    attributes = ["health", *world.get("kinds", {}).get("player", {}).get("attributes", {})]
-    number = "|".join([*(rf"player\.{name}" for name in attributes), *world.get("variables", {})])
-    conditions = [rf"every\({_NUMBER}\)", r"pressed\((use|attack|jump|crouch)\)"]
-    conditions += [rf"(tick|count\({_NAME}\)|{number}) (==|<|<=|>|>=) {_NUMBER}"]
-    effects = [r"end\(\)", r"teleport\(player\)", rf"reward\({_NUMBER}\)", rf"spawn\({_NAME}\)"]
-    effects += [rf"damage\(player, {_NUMBER}\)", rf"({number}) (\+=|-=|=) {_NUMBER}"]
-    of_each = [r"touching\(self, player\)", r"died\(self\)", rf"distance\(self, player\) (<|>) {_NUMBER}"]
-    forms = [
-        {"each": _matching([_NAME]), "when": _matching(of_each), "then": _matching([r"remove\(self\)", *effects])},
-        {"when": _matching(conditions), "then": _matching(effects)},
-    ]
-    forms = [form | {"then": _list(form["then"], 4) | {"minItems": 1}} for form in forms]
-    if names := [rule["name"] for rule in world.get("rules", []) if "name" in rule]:
-        forms += [{"name": _choice(names)} | form for form in forms]
-    return [_table(form) | {"required": list(form)} for form in forms]
-
-
-def in_order(value: Any, schema: Schema) -> Any:
-    """A server that enforces a schema also enforces the order of its keys, so examples must teach that order."""
+def sort_keys_by_schema(value: Any, schema: Schema) -> Any:
+    """Orders an example's keys as the schema does, since a server that enforces a schema also enforces its order."""
     if isinstance(value, list):
-        return [in_order(item, schema.get("items", {})) for item in value]
+        return [sort_keys_by_schema(item, schema.get("items", {})) for item in value]
     if not isinstance(value, dict):
         return value
     fields: dict[str, Any] = schema.get("properties") or dict.fromkeys(value, schema.get("additionalProperties", {}))
-    return {name: in_order(value[name], field) for name, field in fields.items() if name in value}
+    return {name: sort_keys_by_schema(value[name], field) for name, field in fields.items() if name in value}
 
 
-def part_of(schema: Schema, key: Key) -> Schema:
+def _small_rule_schemas(world: dict[str, Any]) -> list[Schema]:
+    """Returns the forms of a rule: with and without `each`, and each again with the name of a rule that it replaces."""
+    attributes = ["health", *world.get("kinds", {}).get("player", {}).get("attributes", {})]
+    quantity = "|".join([*(rf"player\.{name}" for name in attributes), *world.get("variables", {})])
+    world_conditions = [
+        rf"every\({_NUMBER}\)",
+        r"pressed\((use|attack|jump|crouch)\)",
+        rf"(tick|count\({_NAME}\)|{quantity}) (==|<|<=|>|>=) {_NUMBER}",
+    ]
+    entity_conditions = [r"touching\(self, player\)", r"died\(self\)", rf"distance\(self, player\) (<|>) {_NUMBER}"]
+    effects = [
+        r"end\(\)",
+        r"teleport\(player\)",
+        rf"reward\({_NUMBER}\)",
+        rf"spawn\({_NAME}\)",
+        rf"damage\(player, {_NUMBER}\)",
+        rf"({quantity}) (\+=|-=|=) {_NUMBER}",
+    ]
+
+    def effect_list(patterns: list[str]) -> Schema:
+        return _array(_pattern(patterns), 4) | {"minItems": 1}
+
+    forms = [
+        {
+            "each": _pattern([_NAME]),
+            "when": _pattern(entity_conditions),
+            "then": effect_list([r"remove\(self\)", *effects]),
+        },
+        {"when": _pattern(world_conditions), "then": effect_list(effects)},
+    ]
+    if names := _rule_names(world):
+        forms += [{"name": _enum(names)} | form for form in forms]
+    return [_object(form) | {"required": list(form)} for form in forms]
+
+
+def _rule_names(world: dict[str, Any]) -> list[str]:
+    return [rule["name"] for rule in world.get("rules", []) if "name" in rule]
+
+
+def _subschema(schema: Schema, key: Key) -> Schema:
+    """Returns the part of a schema at a key, in which "*" stands for any index or name."""
     for name in key:
-        schema = schema.get("items") or schema["additionalProperties"] if name == "*" else schema["properties"][name]
+        schema = (schema.get("items") or schema["additionalProperties"]) if name == "*" else schema["properties"][name]
     return schema
 
 
-def _plain(schema: Schema, definitions: dict[str, Schema]) -> Schema:
-    """Without references, nulls, tuples and titles, which servers understand unevenly."""
+def _simplify(schema: Schema, definitions: dict[str, Schema]) -> Schema:
+    """Removes references, nulls, tuples and titles, which not all servers understand."""
     if "$ref" in schema:
-        return _plain(definitions[schema["$ref"].rpartition("/")[2]], definitions)
-    plain = {word: value for word, value in schema.items() if word not in ("$defs", "title", "description")}
-    if plain.get("default", 0) is None:
-        del plain["default"]
-    if pair := plain.pop("prefixItems", None):
-        plain["items"] = pair[0] if all(item == pair[0] for item in pair) else {"type": "number"}
-    for word in ("items", "additionalProperties"):
-        if isinstance(plain.get(word), dict):
-            plain[word] = _plain(plain[word], definitions)
-    if "properties" in plain:
-        plain["properties"] = {name: _plain(part, definitions) for name, part in plain["properties"].items()}
-    branches = [_plain(one, definitions) for one in plain.pop("anyOf", []) if one.get("type") != "null"]
-    return plain | ({"anyOf": branches} if len(branches) > 1 else branches[0] if branches else {})
+        return _simplify(definitions[schema["$ref"].rpartition("/")[2]], definitions)
+    simple = {keyword: value for keyword, value in schema.items() if keyword not in ("$defs", "title", "description")}
+    if "default" in simple and simple["default"] is None:
+        del simple["default"]
+    if tuple_items := simple.pop("prefixItems", None):
+        is_uniform = all(item == tuple_items[0] for item in tuple_items)
+        simple["items"] = tuple_items[0] if is_uniform else _number()
+    for keyword in ("items", "additionalProperties"):
+        if isinstance(simple.get(keyword), dict):
+            simple[keyword] = _simplify(simple[keyword], definitions)
+    if "properties" in simple:
+        simple["properties"] = {name: _simplify(part, definitions) for name, part in simple["properties"].items()}
+    branches = [_simplify(branch, definitions) for branch in simple.pop("anyOf", []) if branch.get("type") != "null"]
+    if len(branches) > 1:
+        return simple | {"anyOf": branches}
+    return simple | branches[0] if branches else simple
 
 
-def _table(properties: dict[str, Schema]) -> Schema:
+def _object(properties: dict[str, Schema]) -> Schema:
     return {"type": "object", "properties": properties, "additionalProperties": False}
 
 
-def _list(item: Schema, most: int) -> Schema:
-    return {"type": "array", "items": item, "maxItems": most}
+def _array(item: Schema, max_items: int) -> Schema:
+    return {"type": "array", "items": item, "maxItems": max_items}
 
 
-def _choice(names: Iterable[str]) -> Schema:
+def _number() -> Schema:
+    return {"type": "number"}
+
+
+def _enum(names: Iterable[str]) -> Schema:
     return {"type": "string", "enum": list(names)}
 
 
-def _matching(patterns: Iterable[str]) -> Schema:
-    return {"type": "string", "pattern": f"^({'|'.join(patterns)})$"}
+def _pattern(alternatives: Iterable[str]) -> Schema:
+    return {"type": "string", "pattern": f"^({'|'.join(alternatives)})$"}

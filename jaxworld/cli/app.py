@@ -1,4 +1,4 @@
-"""Picks the command, and turns what can go wrong in it into one line and an exit status."""
+"""The entry point: it picks the command, and turns its errors into one line and an exit status."""
 
 import contextlib
 import importlib.metadata
@@ -25,7 +25,7 @@ from jaxworld.cli.sweep import Sweep
 from jaxworld.cli.train import Train
 from jaxworld.errors import JaxworldError, JaxworldWarning, match_name, printable
 
-# A command is a dataclass of its arguments with a `run` method. Its docstrings are its help.
+# A command is a dataclass of its arguments. Its `run` method returns the exit status, or None for 0.
 COMMANDS: dict[str, Any] = {
     "rollout": Rollout,
     "record": Record,
@@ -38,8 +38,10 @@ COMMANDS: dict[str, Any] = {
     "play": Play,
 }
 
-BAD_INPUT, INTERRUPTED, PIPE_CLOSED = 2, 130, 141
-_PARSING = (tyro.conf.FlagCreatePairsOff, tyro.conf.DisallowNone, tyro.conf.OmitArgPrefixes)
+EXIT_ERROR = 2
+EXIT_INTERRUPTED = 130
+EXIT_BROKEN_PIPE = 141
+_TYRO_CONFIG = (tyro.conf.FlagCreatePairsOff, tyro.conf.DisallowNone, tyro.conf.OmitArgPrefixes)
 
 
 @standard_promotion()
@@ -48,7 +50,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
     try:
         with warnings.catch_warnings():
             warnings.simplefilter("default", JaxworldWarning)
-            warnings.showwarning = _show_warning
+            warnings.showwarning = _print_warning
             status = _run(list(sys.argv[1:] if arguments is None else arguments))
         sys.stdout.flush()
     except JaxworldError as error:
@@ -59,34 +61,35 @@ def main(arguments: Sequence[str] | None = None) -> int:
         return _fail("out of memory. Use fewer worlds or a lower resolution.")
     except KeyboardInterrupt:
         if arguments is None:
-            # XLA goes on compiling in a thread of its own, which crashes if Python shuts down round it.
-            os._exit(INTERRUPTED)
-        return INTERRUPTED
+            # XLA goes on compiling in a thread of its own, which crashes if Python shuts down normally.
+            os._exit(EXIT_INTERRUPTED)
+        return EXIT_INTERRUPTED
     except BrokenPipeError:
-        # Python flushes once more as it exits, and would complain then.
+        # Python flushes stdout once more as it exits, and would print an error then.
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
-        return PIPE_CLOSED
+        return EXIT_BROKEN_PIPE
     return status
 
 
+def parse(arguments: Sequence[str]) -> Any:
+    """Parses a command's name and its arguments into that command's dataclass, without running it."""
+    name = match_name(arguments[0], COMMANDS, "command")
+    return tyro.cli(COMMANDS[name], args=arguments[1:], prog=f"jaxworld {name}", config=_TYRO_CONFIG)
+
+
 def _run(arguments: list[str]) -> int:
-    if "--version" in arguments[:1]:
-        print(f"jaxworld {importlib.metadata.version('jaxworld')}")
-        return 0
     if not arguments or arguments[0] in ("-h", "--help", "help"):
         print(_overview())
         return 0
+    if arguments[0] == "--version":
+        print(f"jaxworld {importlib.metadata.version('jaxworld')}")
+        return 0
     try:
         command = parse(arguments)
-    except SystemExit as stop:  # after the help, or a complaint about the arguments
-        return BAD_INPUT if stop.code else 0
-    _cache_compilations()
+    except SystemExit as stop:  # tyro has printed the help, or what is wrong with the arguments
+        return EXIT_ERROR if stop.code else 0
+    _enable_compilation_cache()
     return command.run() or 0
-
-
-def parse(arguments: Sequence[str]) -> Any:
-    name = match_name(arguments[0], COMMANDS, "command")
-    return tyro.cli(COMMANDS[name], args=arguments[1:], prog=f"jaxworld {name}", config=_PARSING)
 
 
 def _overview() -> str:
@@ -97,19 +100,19 @@ def _overview() -> str:
 
 def _fail(message: str) -> int:
     print(f"error: {message}", file=sys.stderr)
-    return BAD_INPUT
+    return EXIT_ERROR
 
 
-def _show_warning(message: Warning | str, *_: Any, **__: Any) -> None:
+def _print_warning(message: Warning | str, *_: Any, **__: Any) -> None:
     print("warning:", printable(" ".join(str(message).splitlines())), file=sys.stderr)
 
 
-def _cache_compilations() -> None:
-    """Without a folder to write to, each run simply compiles again."""
+def _enable_compilation_cache() -> None:
+    """Turns on JAX's persistent cache, unless the user has chosen one. Without a writable folder there is none."""
     if jax.config.values["jax_compilation_cache_dir"] is not None:
         return
     with contextlib.suppress(OSError, RuntimeError):
         folder = default_folder()
         folder.mkdir(mode=0o700, parents=True, exist_ok=True)
-        tempfile.TemporaryFile(dir=folder).close()
+        tempfile.TemporaryFile(dir=folder).close()  # fails if the folder is read-only
         jax.config.update("jax_compilation_cache_dir", str(folder))

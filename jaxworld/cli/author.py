@@ -1,4 +1,4 @@
-"""`jaxworld author`."""
+"""`jaxworld author`: a language model writes or edits a world file."""
 
 import os
 import sys
@@ -8,10 +8,10 @@ from typing import Annotated, Any
 
 import tyro
 
-from jaxworld.cli.output import print_json, print_rows
+from jaxworld.cli.output import Row, print_json, print_rows
 from jaxworld.errors import JaxworldValueError, printable
 
-_OPENAI = "https://api.openai.com/v1"
+_OPENAI_URL = "https://api.openai.com/v1"
 _File = Annotated[str | None, tyro.conf.arg(metavar="FILE")]
 
 
@@ -24,31 +24,32 @@ class Author:
     out: Annotated[str, tyro.conf.arg(metavar="FILE.toml")]
     """The world file to write."""
     image: _File = None
-    """A picture to send with the instruction, for a model that can see."""
+    """A picture to send with the instruction, for a model that takes images."""
     edit: Annotated[str | None, tyro.conf.arg(metavar="WORLD")] = None
-    """A world file or a built-in world to start from, in place of an empty room."""
+    """A world file or a built-in world to start from. By default the model starts from an empty room."""
     endpoint: Annotated[str | None, tyro.conf.arg(metavar="URL")] = None
-    """An OpenAI-compatible server; by default $OPENAI_BASE_URL. Only that one, or OpenAI, gets $OPENAI_API_KEY."""
+    """The URL of an OpenAI-compatible server; by default $OPENAI_BASE_URL. $OPENAI_API_KEY is sent only to the server
+    in that variable or, if it is not set, to OpenAI."""
     key_variable: Annotated[str | None, tyro.conf.arg(metavar="NAME")] = None
-    """The environment variable that holds the server's key."""
+    """The environment variable that holds the server's API key."""
     model: Annotated[str | None, tyro.conf.arg(metavar="NAME")] = None
-    """By default, the server's only one."""
+    """The model's name. Leave it out if the server has only one."""
     small: bool = False
     """Use a short prompt and a narrow schema, for a model of under a few billion parameters."""
     attempts: int = 4
-    """How many answers to try. The model is told what was wrong with the last."""
+    """How many answers to try. The model is told what was wrong with the previous one."""
     max_tokens: int = 4096
-    """The longest answer."""
+    """The length limit of an answer."""
     timeout: Annotated[float, tyro.conf.arg(metavar="SECONDS")] = 300
     """How long to wait for an answer."""
     retries: int = 3
-    """How often to ask again after a time-out, a rate limit or a server's error."""
+    """How often to retry after a timeout, a rate limit or a server error."""
     trial_seconds: Annotated[float, tyro.conf.arg(metavar="SECONDS")] = 300
-    """How long a world may take to load, compile and play."""
+    """How long each answer's world may take to load, compile and play."""
     seed: int = 0
-    """Of the model's sampling, where the server takes one."""
+    """The seed of the model's sampling, if the server takes one."""
     preview: _File = None
-    """A .gif, .mp4 or .png of the world; by default a .gif beside --out."""
+    """A .gif, .mp4 or .png of the world to write; by default a .gif beside --out."""
     no_preview: bool = False
     """Write only the world file."""
     overwrite: bool = False
@@ -57,22 +58,24 @@ class Author:
     """Print the result as one JSON object."""
 
     def run(self) -> None:
-        # These need an extra, which the other commands must do without.
+        """Runs the command."""
+        # These imports need the `author` extra, which the other commands must work without.
         from jaxworld.author import Endpoint, author
-        from jaxworld.author.endpoint import LOCAL_SERVER
+        from jaxworld.author.endpoint import LOCAL_SERVER_ADVICE
 
-        if not (url := self.endpoint or os.environ.get("OPENAI_BASE_URL", "").strip()):
+        url = self.endpoint or os.environ.get("OPENAI_BASE_URL", "").strip()
+        if not url:
             raise JaxworldValueError(
                 "no language model is set. Give an OpenAI-compatible server with --endpoint URL or in OPENAI_BASE_URL, "
-                f"and its key, if it needs one, in OPENAI_API_KEY.\n\n{LOCAL_SERVER}"
+                f"and its key, if it needs one, in OPENAI_API_KEY.\n\n{LOCAL_SERVER_ADVICE}"
             )
         result = author(
             self.instruction,
             self.out,
-            Endpoint(url, self.model, self._key_for(url), self.timeout, self.retries, self.max_tokens),
+            Endpoint(url, self.model, self._find_api_key(url), self.timeout, self.retries, self.max_tokens),
             image=self.image,
             edit=self.edit,
-            preview=False if self.no_preview else self.preview or True,
+            preview=False if self.no_preview else (self.preview or True),
             small=self.small,
             attempts=self.attempts,
             trial_seconds=self.trial_seconds,
@@ -83,28 +86,26 @@ class Author:
         if self.json:
             print_json(result)
         else:
-            print_rows(_rows(result))
+            print_rows(_result_rows(result), wrote=result["out"], preview=result["preview"])
 
-    def _key_for(self, url: str) -> str | None:
-        """OPENAI_API_KEY belongs to the server that the same environment names."""
+    def _find_api_key(self, url: str) -> str | None:
+        """OPENAI_API_KEY belongs to the server that OPENAI_BASE_URL names, so no other server gets it."""
         from jaxworld.author.endpoint import is_same_server
 
         if self.key_variable is None:
-            owner = os.environ.get("OPENAI_BASE_URL", "").strip() or _OPENAI
-            return os.environ.get("OPENAI_API_KEY") if is_same_server(url, owner) else None
-        if not (key := os.environ.get(self.key_variable)):
+            key_owner = os.environ.get("OPENAI_BASE_URL", "").strip() or _OPENAI_URL
+            return os.environ.get("OPENAI_API_KEY") if is_same_server(url, key_owner) else None
+        key = os.environ.get(self.key_variable)
+        if not key:
             raise JaxworldValueError(
                 "--key-variable takes the name of an environment variable, and that one is not set"
             )
         return key
 
 
-def _rows(result: dict[str, Any]) -> Iterator[tuple[str, object]]:
+def _result_rows(result: dict[str, Any]) -> Iterator[Row]:
     played = result["played"]
     yield "model", f"{result['model']}, at attempt {len(result['attempts'])}"
     yield "things", ", ".join(f"{count} {kind}" for kind, count in played["things"].items())
     yield "random play", f"{played['ended']} of {played['episodes']} episodes ended within {played['ticks']} ticks"
     yield "mean return", f"{played['mean_return']:.4g}"
-    yield "wrote", result["out"]
-    if result["preview"]:
-        yield "preview", result["preview"]

@@ -1,4 +1,4 @@
-"""`jaxworld compare`."""
+"""`jaxworld compare`: checks a world against the same task in ViZDoom."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass, field
@@ -8,7 +8,7 @@ from typing import Annotated
 import tyro
 
 from jaxworld.cli.arguments import WorldOptions
-from jaxworld.cli.output import print_json, print_rows, progress_bar
+from jaxworld.cli.output import Row, print_json, print_rows, progress_bar
 from jaxworld.errors import JaxworldValueError, match_name
 from jaxworld.evaluate.comparison import COMPARED_TICKS, MOST_EPISODES, MOST_REPEAT, PLAYERS, Comparison, compare
 from jaxworld.storage.media import check_media_path, write_media
@@ -16,32 +16,32 @@ from jaxworld.validation import as_count, as_seed
 from jaxworld.vizdoom.tasks import read_settings
 from jaxworld.worlds.make import make
 
-DISAGREE = 1  # the exit status
+EXIT_DISAGREE = 1
 
 
 @dataclass(frozen=True)
 class Compare:
-    """Play a world and a task in the real ViZDoom, and exit with 1 if they differ.
+    """Compare a world's returns and episode lengths with those of a ViZDoom task.
 
-    Two means agree if they are within 10% or three standard errors of each other.
+    Two means agree if they are within 10% or three standard errors of each other. If they differ, the exit status is 1.
     """
 
     world: Annotated[tyro.conf.Positional[str], tyro.conf.arg(metavar="WORLD")]
     """A built-in name, or a .wad, .cfg or .toml file."""
     against: Annotated[str, tyro.conf.arg(metavar="FILE")]
-    """A ViZDoom .cfg, or one of its own as in vizdoom:basic.cfg."""
+    """A ViZDoom .cfg file, or one that ships with ViZDoom, as in vizdoom:basic.cfg."""
     episodes: int = 200
     """How many episodes each simulator plays."""
     player: Annotated[str, tyro.conf.arg(metavar="{" + ",".join(PLAYERS) + "}")] = "random"
-    """One button at random for each step, or a script that aims, dodges and collects."""
+    """The policy: one random button in each step, or a script that aims, dodges and collects."""
     repeat: int = 4
-    """Ticks in a step, for which the buttons are held."""
+    """The action repeat: for how many ticks each action is held."""
     cap: int = COMPARED_TICKS
-    """Ticks after which an episode is cut off, if the .cfg has no timeout."""
+    """The ticks after which an episode is truncated, if the .cfg has no timeout."""
     seed: int = 0
-    """The source of all chance."""
+    """The random seed."""
     out: Annotated[str | None, tyro.conf.arg(metavar="FILE.png")] = None
-    """Write frames under the same buttons, each of ours above the engine's."""
+    """Write a picture of both simulators' frames under the same actions, with jaxworld's above ViZDoom's."""
     overwrite: bool = False
     """Replace the file if it exists."""
     json: bool = False
@@ -49,33 +49,41 @@ class Compare:
     options: Annotated[WorldOptions, tyro.conf.arg(name="")] = field(default_factory=WorldOptions)
 
     def run(self) -> int:
+        """Runs the command, and returns the exit status."""
         episodes = as_count(self.episodes, "--episodes", 2, MOST_EPISODES)
-        repeat, cap = as_count(self.repeat, "--repeat", most=MOST_REPEAT), as_count(self.cap, "--cap")
-        player, seed = match_name(self.player, PLAYERS, "--player"), as_seed(self.seed, "--seed")
+        repeat = as_count(self.repeat, "--repeat", most=MOST_REPEAT)
+        cap = as_count(self.cap, "--cap")
+        player = match_name(self.player, PLAYERS, "--player")
+        seed = as_seed(self.seed, "--seed")
         if self.out is not None:
             if Path(self.out).suffix.lower() != ".png":
                 raise JaxworldValueError(f"{self.out}: the frames go in one picture, so end the name in .png.")
             check_media_path(self.out, self.overwrite)
-        read_settings(self.against)  # a mistake in it should not wait for the world to load
+        read_settings(self.against)  # so that a mistake in it is reported before the world is made
         world = make(self.world, **self.options.for_make())
         with progress_bar() as bar:
             task = bar.add_task("episodes in both", total=2 * episodes)
             result = compare(
-                *(world, self.against, episodes, player, seed, repeat),
+                world,
+                self.against,
+                episodes,
+                player,
+                seed,
+                repeat,
                 cap=cap,
                 picture=self.out is not None,
                 advance=lambda count: bar.advance(task, count),
             )
         if self.out is not None and result.picture is not None:
-            write_media(self.out, result.picture[None], 1, overwrite=self.overwrite)
+            write_media(self.out, result.picture[None], fps=1, overwrite=self.overwrite)
         if self.json:
             print_json(result.summary() | {"out": self.out})
         else:
-            print_rows([*_rows(result), *[("wrote", self.out)] * (self.out is not None)])
-        return 0 if result.agrees else DISAGREE
+            print_rows(_result_rows(result), wrote=self.out)
+        return 0 if result.agrees else EXIT_DISAGREE
 
 
-def _rows(result: Comparison) -> Iterator[tuple[str, object]]:
+def _result_rows(result: Comparison) -> Iterator[Row]:
     yield "world", result.world
     yield "against", result.against
     yield "episodes", f"{result.episodes:,} in each, by the {result.player} player"

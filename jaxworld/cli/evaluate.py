@@ -1,14 +1,14 @@
-"""`jaxworld evaluate`."""
+"""`jaxworld evaluate`: scores an agent, measures a dynamics model against a recording, or judges video models."""
 
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
-from typing import Annotated, Any
+from typing import Annotated, Any, NoReturn
 
 import tyro
 
 from jaxworld.cli.arguments import WorldOptions, parse_resolution
-from jaxworld.cli.evaluate_video import VideoOptions, is_video_model, print_report
-from jaxworld.cli.output import print_json, print_rows, progress_bar
+from jaxworld.cli.evaluate_video import VideoOptions, is_video_model, report_rows
+from jaxworld.cli.output import Row, print_json, print_rows, progress_bar
 from jaxworld.core.state import TICKS_A_SECOND
 from jaxworld.errors import JaxworldError, JaxworldValueError, match_name
 from jaxworld.evaluate.comparison import MOST_EPISODES
@@ -20,49 +20,67 @@ from jaxworld.storage.media import check_media_path, write_media
 from jaxworld.storage.pretrained import open_model
 from jaxworld.validation import as_count, as_seed
 
-_AGENT, _RECORDING, _VIDEO = "--world and an agent", "--recording", "models that make frames"
-_OWNERS = {
-    **dict.fromkeys(("engine", "cap"), (_AGENT,)),
-    **dict.fromkeys(("stage", "ticks"), (_RECORDING,)),
-    **dict.fromkeys(("others", "video"), (_VIDEO,)),
-    **dict.fromkeys(("resolution", "options"), (_AGENT, _VIDEO)),
-    "episodes": (_AGENT, _RECORDING),
+# The command's three modes, as error messages name them
+_AGENT_MODE = "--world and an agent"
+_RECORDING_MODE = "--recording"
+_VIDEO_MODE = "models that make frames"
+# The modes that each argument belongs to. The arguments that are not listed belong to all.
+_MODES_BY_ARGUMENT = {
+    "engine": (_AGENT_MODE,),
+    "cap": (_AGENT_MODE,),
+    "stage": (_RECORDING_MODE,),
+    "ticks": (_RECORDING_MODE,),
+    "others": (_VIDEO_MODE,),
+    "video": (_VIDEO_MODE,),
+    "resolution": (_AGENT_MODE, _VIDEO_MODE),
+    "options": (_AGENT_MODE, _VIDEO_MODE),
+    "episodes": (_AGENT_MODE, _RECORDING_MODE),
 }
-_GROUPS = {"options": "the options of a world go", "video": "the options of clips go", "others": "several names go"}
+# How an error message begins for an argument that is not a single flag
+_MESSAGE_OPENINGS = {
+    "options": "the options of a world go",
+    "video": "the options of clips go",
+    "others": "several names go",
+}
+_DEFAULT_VIDEO_RESOLUTION = (64, 64)
 
 
 @dataclass(frozen=True)
 class Evaluate:
-    """Score an agent here or in the real ViZDoom, compare a model with a recording, or judge models' frames."""
+    """Score an agent, measure a dynamics model against a recording, or judge video models.
+
+    With --world, an agent plays episodes in jaxworld or ViZDoom. With --recording, a model replays the dataset's
+    actions open loop, and its errors are reported. Video models and neural renderers get an HTML report.
+    """
 
     agent: Annotated[tyro.conf.Positional[str], tyro.conf.arg(metavar="AGENT|MODEL")]
-    """A checkpoint, the folder of a training run, or a shipped name such as agents/basic or doom/movement. An agent
-    may also be `random`, and a model a world file or `written`, the world's own rules and renderer. A model that makes
-    frames may be `module:function` or `file.py:function`, which returns it."""
+    """A checkpoint, the folder of a training run, or a pretrained name such as agents/basic or doom/movement. An agent
+    may also be `random`. A model may also be a world file, or `written` for the rule-based simulator and its renderer.
+    A video model may also be `module:function` or `file.py:function`, which returns the model."""
     others: Annotated[tyro.conf.Positional[tuple[str, ...]], tyro.conf.arg(metavar="[MODEL ...]")] = ()
-    """Further models that make frames, for the same report."""
+    """More video models for the same report."""
     world: Annotated[str | None, tyro.conf.arg(metavar="WORLD")] = None
-    """A built-in name, or a .wad, .cfg, .vox or .toml file. ViZDoom needs one that is or extends a .cfg. Frames are
-    judged in doom/arena by default."""
+    """A built-in name, or a .wad, .cfg, .vox or .toml file. ViZDoom needs one that is or extends a .cfg. Video models
+    are judged in doom/arena by default."""
     recording: Annotated[str | None, tyro.conf.arg(metavar="DIR")] = None
-    """In place of --world: the recording whose actions the model is to play, beside the written rules."""
+    """The dataset whose actions the model replays, in place of --world. The rule-based simulator is the baseline."""
     stage: Annotated[str | None, tyro.conf.arg(metavar="NAME")] = None
-    """With --recording: the stage that the model replaces, if it does not know."""
+    """With --recording: the stage that the model replaces, if its checkpoint does not say."""
     ticks: int = USUAL_TICKS
-    """With --recording: the length of a rollout."""
+    """With --recording: the length of an open-loop rollout."""
     engine: Annotated[str, tyro.conf.arg(metavar="{" + ",".join(ENGINES) + "}")] = "jaxworld"
-    """Where to play."""
+    """The simulator in which the agent plays."""
     episodes: int = 100
-    """How many to play, each to its end. With --recording, the most rollouts."""
+    """How many whole episodes to play. With --recording, the largest number of rollouts."""
     cap: int = USUAL_CAP
-    """Ticks after which an episode is cut off, if the task has no timeout."""
+    """The ticks after which an episode is truncated, if the task has no timeout."""
     resolution: Annotated[str | None, tyro.conf.arg(metavar="HxW")] = None
-    """Of the frames that the agent is given, by default its own; or of `written`, when it is judged alone."""
+    """The size of the agent's frames; by default its own. Also the size at which `written` alone is judged."""
     seed: int = 0
-    """The source of all chance."""
+    """The random seed."""
     out: Annotated[str | None, tyro.conf.arg(metavar="FILE")] = None
-    """Write the first episodes, one after another, as an .mp4 or a .gif. With --recording, a .png of errors. For
-    models that make frames, an .html report: report.html by default."""
+    """For an agent, an .mp4 or .gif of the first episodes. With --recording, a .png plot of the errors. For video
+    models, the .html report; by default report.html."""
     overwrite: bool = False
     """Replace the file if it exists."""
     json: bool = False
@@ -71,45 +89,59 @@ class Evaluate:
     options: Annotated[WorldOptions, tyro.conf.arg(name="")] = field(default_factory=WorldOptions)
 
     def run(self) -> None:
+        """Runs the command."""
         if self.world is not None and self.recording is not None:
             raise JaxworldValueError("pass either --world or --recording, and not both")
-        task = _RECORDING if self.recording is not None else _VIDEO if is_video_model(self.agent) else _AGENT
-        if (self.world, self.recording, self.others) == (None, None, ()) and names_written(self.agent):
+        if self.recording is not None:
+            self._check_arguments_fit(_RECORDING_MODE)
+            self._evaluate_open_loop(self.recording)
+        elif self.world is None and not self.others and names_written(self.agent):
             raise JaxworldValueError(
                 "pass either --world, to judge the ordinary renderer, or --recording, for the rules"
             )
-        if task == _AGENT and self.world is None:
-            self._refuse_without_a_place()
-        for name, owners in _OWNERS.items():
-            if task not in owners and getattr(self, name) != getattr(Evaluate(self.agent), name):
-                raise JaxworldValueError(f"{_GROUPS.get(name, f'--{name} goes')} only with {', or '.join(owners)}")
-        if self.recording is not None:
-            self._compare(self.recording)
-        elif task == _VIDEO:
-            self._judge(ARENA if self.world is None else self.world)
+        elif is_video_model(self.agent):
+            self._check_arguments_fit(_VIDEO_MODE)
+            self._judge_video_models(ARENA if self.world is None else self.world)
         elif self.world is not None:
-            self._score(self.world)
+            self._check_arguments_fit(_AGENT_MODE)
+            self._score_agent(self.world)
+        else:
+            self._raise_no_world_or_recording()
 
-    def _refuse_without_a_place(self) -> None:
+    def _check_arguments_fit(self, mode: str) -> None:
+        defaults = Evaluate(self.agent)
+        for name, modes in _MODES_BY_ARGUMENT.items():
+            if mode not in modes and getattr(self, name) != getattr(defaults, name):
+                opening = _MESSAGE_OPENINGS.get(name, f"--{name} goes")
+                raise JaxworldValueError(f"{opening} only with {', or '.join(modes)}")
+
+    def _raise_no_world_or_recording(self) -> NoReturn:
         advice = "Pass either --world, to score an agent, or --recording, to compare a model with it."
         try:
             open_model(self.agent)
         except JaxworldError as error:
-            raise JaxworldValueError(f"{error} {advice}") from None
+            raise type(error)(f"{error} {advice}") from None
         raise JaxworldValueError(f"{self.agent} makes no frames to judge. {advice}")
 
-    def _for_make(self) -> dict[str, Any]:
+    def _make_options(self) -> dict[str, Any]:
         options = self.options.for_make()
-        return options if self.resolution is None else options | {"resolution": parse_resolution(self.resolution)}
+        if self.resolution is not None:
+            options["resolution"] = parse_resolution(self.resolution)
+        return options
 
-    def _judge(self, world: str) -> None:
-        names, seed = [self.agent, *self.others], as_seed(self.seed, "--seed")
+    def _judge_video_models(self, world: str) -> None:
+        names = [self.agent, *self.others]
+        seed = as_seed(self.seed, "--seed")
         if self.resolution is not None and not all(map(names_written, names)):
             raise JaxworldValueError("a model is judged at its own resolution, so leave out --resolution")
-        options = {"resolution": (64, 64)} | self._for_make()
-        print_report(self.video.run(names, world, options, seed, self.out, self.overwrite), self.json)
+        options = {"resolution": _DEFAULT_VIDEO_RESOLUTION} | self._make_options()
+        summary = self.video.write_report(names, world, options, seed, self.out, self.overwrite)
+        if self.json:
+            print_json(summary)
+        else:
+            print_rows(report_rows(summary), wrote=summary["out"])
 
-    def _compare(self, recording: str) -> None:
+    def _evaluate_open_loop(self, recording: str) -> None:
         settings = {
             "ticks": as_count(self.ticks, "--ticks", most=MOST_TICKS),
             "rollouts": as_count(self.episodes, "--episodes", most=MOST_ROLLOUTS),
@@ -117,26 +149,27 @@ class Evaluate:
         }
         if self.out is not None:
             check_plot_path(self.out, self.overwrite)
-        drifts = [open_loop(self.agent, recording, stage=self.stage, **settings)]
-        if not names_written(self.agent):
-            drifts.append(open_loop(WRITTEN, recording, stage=None, **settings))
+        results = [open_loop(self.agent, recording, stage=self.stage, **settings)]
+        if not names_written(self.agent):  # add the rule-based baseline
+            results.append(open_loop(WRITTEN, recording, stage=None, **settings))
         if self.out is not None:
-            drifts[0].plot(self.out, *drifts[1:], overwrite=self.overwrite)
-        summaries = [drift.summary() for drift in drifts]
+            results[0].plot(self.out, *results[1:], overwrite=self.overwrite)
+        summaries = [result.summary() for result in results]
         if self.json:
             print_json(summaries[0] | {"written": summaries[-1]["errors"], "out": self.out})
         else:
-            print_rows([*_drift_rows(summaries), *[("wrote", self.out)] * (self.out is not None)])
+            print_rows(_open_loop_rows(summaries), wrote=self.out)
 
-    def _score(self, world: str) -> None:
+    def _score_agent(self, world: str) -> None:
         episodes = as_count(self.episodes, "--episodes", most=MOST_EPISODES)
-        cap, seed = as_count(self.cap, "--cap"), as_seed(self.seed, "--seed")
+        cap = as_count(self.cap, "--cap")
+        seed = as_seed(self.seed, "--seed")
         engine = match_name(self.engine, ENGINES, "--engine")
-        options = self._for_make()
+        options = self._make_options()
         if self.out is not None:
             check_media_path(self.out, self.overwrite)
         with progress_bar() as bar:
-            # Hidden until play begins, so that a refusal is all that a mistake prints.
+            # The bar is hidden until play begins, so that a mistake prints nothing but its error.
             task = bar.add_task("episodes", total=episodes, visible=False)
             result = score(
                 self.agent,
@@ -154,29 +187,33 @@ class Evaluate:
         if self.json:
             print_json(result.summary() | {"out": self.out})
         else:
-            print_rows([*_rows(result), *[("wrote", self.out)] * (self.out is not None)])
+            print_rows(_score_rows(result), wrote=self.out)
 
 
-def _drift_rows(summaries: list[dict[str, Any]]) -> Iterator[tuple[str, object]]:
-    def cells(values: Iterable[float | None], form: str) -> str:
-        return "".join(f"{'-' if value is None else format(value, form):>10}" for value in values)
+def _open_loop_rows(summaries: list[dict[str, Any]]) -> Iterator[Row]:
+    """`summaries` are the model's and, if there is one, the baseline's."""
 
-    first = summaries[0]
-    yield "model", first["model"]
-    yield "recording", first["recording"]
-    yield "ticks", cells(first["ticks"], ",")
-    yield "rollouts", cells(first["rollouts"], ",")
-    for name in first["errors"]:
+    def format_cells(values: Iterable[float | None], format_spec: str) -> str:
+        cells = ["-" if value is None else format(value, format_spec) for value in values]
+        return "".join(cell.rjust(10) for cell in cells)
+
+    model_summary = summaries[0]
+    yield "model", model_summary["model"]
+    yield "recording", model_summary["recording"]
+    yield "ticks", format_cells(model_summary["ticks"], ",")
+    yield "rollouts", format_cells(model_summary["rollouts"], ",")
+    for name in model_summary["errors"]:
         for summary, label in zip(summaries, (f"{name} error", f"  {WRITTEN} rules"), strict=False):
             if name in summary["errors"]:
-                yield label, cells(summary["errors"][name]["median"], ".3g")
+                yield label, format_cells(summary["errors"][name]["median"], ".3g")
 
 
-def _rows(result: Score) -> Iterator[tuple[str, object]]:
+def _score_rows(result: Score) -> Iterator[Row]:
     height, width = result.resolution
+    simulator = "ViZDoom" if result.engine == "vizdoom" else "jaxworld"
     interval = " (95% confidence: {:.5g} to {:.5g})".format(*result.interval) if result.interval else ""
     yield "agent", result.agent
-    yield "world", f"{result.world} in {'ViZDoom' if result.engine == 'vizdoom' else 'jaxworld'}, at {height}x{width}"
+    yield "world", f"{result.world} in {simulator}, at {height}x{width}"
     yield "episodes", f"{len(result.returns):,}"
     yield "mean return", f"{result.mean_return:.5g}{interval}"
     yield "mean length", f"{result.mean_length:,.1f} ticks"

@@ -1,14 +1,14 @@
-"""The part of `jaxworld evaluate` that judges models which make frames."""
+"""The part of `jaxworld evaluate` that judges video models and neural renderers."""
 
 import itertools
 import os
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from typing import Annotated, Any
 
 import tyro
 
-from jaxworld.cli.output import print_json, print_rows, progress_bar
+from jaxworld.cli.output import Row, progress_bar
 from jaxworld.errors import JaxworldError, match_name
 from jaxworld.evaluate.video import judge, make_clips
 from jaxworld.evaluate.video.action_scripts import MOVES
@@ -24,39 +24,45 @@ from jaxworld.worlds.make import make
 
 @dataclass(frozen=True)
 class VideoOptions:
-    """For models that make frames."""
+    """For video models and neural renderers."""
 
     clips: int = USUAL_CLIPS
-    """How many test clips to make."""
+    """How many test clips to generate."""
     frames: int = USUAL_FRAMES
-    """How many frames a model makes of each."""
+    """How many frames a model predicts in each clip."""
     moves: Annotated[str, tyro.conf.arg(metavar="{" + ",".join(MOVES) + "}")] = "play"
-    """What the player does in them."""
+    """The script of the player's actions in the clips."""
     caption: Annotated[str | None, tyro.conf.arg(metavar="TEXT")] = None
-    """What the models are told as they begin a clip."""
+    """A text prompt that the models get at the start of each clip."""
     dimensions: Annotated[str, tyro.conf.arg(metavar="NAME[,NAME...]")] = ",".join(DIMENSIONS)
-    """What to measure."""
+    """The groups of metrics to compute."""
     judges: Annotated[tuple[str, ...], tyro.conf.arg(metavar="JUDGE [JUDGE]")] = ()
-    """Checkpoints of judges, in place of the shipped ones."""
+    """Checkpoints of judge networks, in place of the pretrained ones."""
 
-    def run(
+    def write_report(
         self, names: list[str], world: str, options: dict[str, Any], seed: int, out: str | None, overwrite: bool
     ) -> dict[str, Any]:
-        count, frames = (
-            as_count(self.clips, "--clips", 2, MOST_CLIPS),
-            as_count(self.frames, "--frames", 1, MOST_FRAMES),
-        )
-        moves, dimensions = match_name(self.moves, MOVES, "--moves"), choose_dimensions(self.dimensions)
-        out = _free_name(overwrite) if out is None else out
+        """Judges the named models in `jw.make(world, **options)`, writes the report, and returns its summary."""
+        clip_count = as_count(self.clips, "--clips", 2, MOST_CLIPS)
+        frames = as_count(self.frames, "--frames", 1, MOST_FRAMES)
+        moves = match_name(self.moves, MOVES, "--moves")
+        dimensions = choose_dimensions(self.dimensions)
+        if out is None:
+            out = _default_report_name(overwrite)
         check_report_path(out, overwrite)
-        libraries()
+        libraries()  # raises now, and not after the models have run, if the extra is missing
         models = open_models(names)
-        repeat = shared_repeat(models.values()) or USUAL_REPEAT
         clips = make_clips(
-            make(world, **options), moves, count=count, frames=frames, repeat=repeat, seed=seed, caption=self.caption
+            make(world, **options),
+            moves,
+            count=clip_count,
+            frames=frames,
+            repeat=shared_repeat(models.values()) or USUAL_REPEAT,
+            seed=seed,
+            caption=self.caption,
         )
         with progress_bar() as bar:
-            # Hidden until the models begin, so that a refusal is all that a mistake prints.
+            # The bar is hidden until the models begin, so that a mistake prints nothing but its error.
             task = bar.add_task("clips", visible=False)
             report = judge(
                 models,
@@ -70,47 +76,46 @@ class VideoOptions:
 
 
 def is_video_model(name: str) -> bool:
+    """Returns whether a name on the command line is a model that makes frames. One that does not load is not."""
     try:
         return names_a_function(name) or makes_frames(open_named(name))
     except JaxworldError:
         return False
 
 
-def print_report(summary: dict[str, Any], json: bool) -> None:
-    print_json(summary) if json else print_rows(_rows(summary))
-
-
-def _free_name(overwrite: bool) -> str:
-    names = (f"report{f'-{number}' * (number > 1)}.html" for number in itertools.count(1))
-    return next(name for name in names if overwrite or not os.path.lexists(name))
-
-
-def _rows(summary: dict[str, Any]) -> Iterator[tuple[str, object]]:
+def report_rows(summary: dict[str, Any]) -> Iterator[Row]:
+    """Yields a report's summary as a table, with a row for each metric and a column for each model."""
     models = summary["models"]
     widths = [max(len(name), 10) + 2 for name in models]
 
-    def cells(texts: Any) -> str:
-        return "".join(f"{text:>{width}}" for text, width in zip(texts, widths, strict=True))
+    def format_cells(texts: Iterable[str]) -> str:
+        return "".join(text.rjust(width) for text, width in zip(texts, widths, strict=True))
 
-    def shown(name: str, figure: dict[str, Any] | None) -> str:
-        return (
-            "-"
-            if figure is None
-            else f"#{figure['rank']} " * bool(figure["rank"]) + MEASURES[name].show(figure["value"])
-        )
-
-    yield (
-        "world",
-        f"{summary['world']}: {summary['clips']:,} clips of {summary['frames']:,} frames ({summary['moves']})",
-    )
-    yield "", cells(models)
-    for name, measure in MEASURES.items():
-        if any(figures := [model["figures"].get(name) for model in models.values()]):
-            yield measure.label, cells(shown(name, figure) for figure in figures)
+    clips = f"{summary['clips']:,} clips of {summary['frames']:,} frames"
+    yield "world", f"{summary['world']}: {clips} ({summary['moves']})"
+    yield "", format_cells(models)
+    for name, metric in MEASURES.items():
+        results = [model["figures"].get(name) for model in models.values()]
+        if any(results):
+            yield metric.label, format_cells(_format_result(name, result) for result in results)
     for name, model in models.items():
         if model["role"] not in (TRUTH, BASELINE):
-            lost = f"; not ranked, as its {MEASURES[summary['ranked_by']].title} does not beat the {BASELINE}"
-            yield "model", f"{name}: {model['role']}{lost * (not model['ranked'])}"
+            text = f"{name}: {model['role']}"
+            if not model["ranked"]:
+                text += f"; not ranked, as its {MEASURES[summary['ranked_by']].title} does not beat the {BASELINE}"
+            yield "model", text
     for note in summary["notes"]:
         yield "note", note
-    yield "wrote", summary["out"]
+
+
+def _format_result(metric_name: str, result: dict[str, Any] | None) -> str:
+    if result is None:
+        return "-"
+    value = MEASURES[metric_name].show(result["value"])
+    return f"#{result['rank']} {value}" if result["rank"] else value
+
+
+def _default_report_name(overwrite: bool) -> str:
+    """Returns report.html or, if that is taken, the first free one of report-2.html, report-3.html and so on."""
+    names = itertools.chain(["report.html"], (f"report-{number}.html" for number in itertools.count(2)))
+    return next(name for name in names if overwrite or not os.path.lexists(name))

@@ -1,4 +1,4 @@
-"""`jaxworld info`."""
+"""`jaxworld info`: describes worlds and recordings."""
 
 import os
 from collections.abc import Iterator
@@ -9,140 +9,166 @@ from typing import Annotated, Any, get_args
 import tyro
 
 from jaxworld.cli.arguments import WorldOptions
-from jaxworld.cli.output import print_json, print_rows
-from jaxworld.cli.video import View, replay
+from jaxworld.cli.output import Row, print_json, print_rows
+from jaxworld.cli.video import View, write_replay
 from jaxworld.errors import JaxworldValueError, listing, match_name
 from jaxworld.storage.media import check_media_path
-from jaxworld.storage.recordings.fields import RecordedField
+from jaxworld.storage.recordings.fields import FieldSpec
 from jaxworld.storage.recordings.reader import Recording
-from jaxworld.storage.recordings.store import METADATA
+from jaxworld.storage.recordings.store import ZARR_JSON
 from jaxworld.storage.recordings.summary import summarise
 from jaxworld.worlds.catalogue import list_worlds
 from jaxworld.worlds.describe import describe
 
-_MOST_MAPS = 8  # printed; the JSON has them all
-_ONLY_IN_JSON = ("buttons", "params", "view", "player_digest")  # of what a recording says about itself
-_SIZES = ("lines", "sectors", "triangles", "specials", "columns", "layers", "units a voxel")
+_MAX_PRINTED_MAPS = 8  # --json lists them all
+_JSON_ONLY_ABOUT_KEYS = ("buttons", "params", "view", "player_digest")
+_MAP_SIZE_KEYS = ("lines", "sectors", "triangles", "specials", "columns", "layers", "units a voxel")
 
 
 @dataclass(frozen=True)
 class Info:
-    """List the built-in worlds, describe one, or summarise and replay a recording."""
+    """List the built-in worlds, describe one, or summarise and replay a recorded dataset."""
 
     world: Annotated[tyro.conf.Positional[str | None], tyro.conf.arg(metavar="WORLD|DIR")] = None
     """A built-in name, a .wad, .cfg, .vox or .toml file, or the folder or URL of a recording."""
     out: Annotated[str | None, tyro.conf.arg(metavar="FILE")] = None
     """Replay an episode of the recording as an .mp4 or a .gif, or write its last frame as a .png."""
     episode: int = 0
-    """The episode to replay, from 0."""
+    """The episode to replay, counted from 0."""
     view: Annotated[str, tyro.conf.arg(metavar="{" + ",".join(get_args(View)) + "}")] = "rgb"
-    """What the replay shows. A channel that was not recorded is drawn from the states."""
+    """What the replay shows: colour, depth, semantic or instance segmentation, or a top-down map. A view that was not
+    recorded is rendered from the states."""
     overwrite: bool = False
     """Replace the file if it exists."""
     check: bool = False
-    """Check every episode against its checksums, however large the recording."""
+    """Verify the checksums of every episode, however large the recording is."""
     json: bool = False
     """Print the result as one JSON object."""
     options: Annotated[WorldOptions, tyro.conf.arg(name="")] = field(default_factory=WorldOptions)
 
     def run(self) -> None:
+        """Runs the command."""
         if self.world is not None and _is_recording(self.world):
-            return self._on_recording(Recording(self.world))
-        if self != Info(self.world, json=self.json, options=self.options):
-            found = "none is named" if self.world is None else f"there is no folder {self.world}"
+            self._describe_recording(Recording(self.world))
+            return
+        has_recording_flags = self != Info(self.world, json=self.json, options=self.options)
+        if has_recording_flags:
+            cause = "none is named" if self.world is None else f"there is no folder {self.world}"
             raise JaxworldValueError(
-                f"--out, --episode, --view, --overwrite and --check are for a recording, and {found}"
+                f"--out, --episode, --view, --overwrite and --check are for a recording, and {cause}"
             )
-        if self.world is None and self.options != WorldOptions():
+        if self.world is None:
+            self._list_worlds()
+        else:
+            self._describe_world(self.world)
+
+    def _list_worlds(self) -> None:
+        if self.options != WorldOptions():
             raise JaxworldValueError(
                 "these options change a world, so name one, as in `jaxworld info freedoom2 --map MAP07`"
             )
-        result = {"worlds": list_worlds()} if self.world is None else describe(self.world, **self.options.for_make())
         if self.json:
-            print_json(result)
+            print_json({"worlds": list_worlds()})
         else:
-            print_rows(result["worlds"].items() if self.world is None else _rows(result))
+            print_rows(list_worlds().items())
 
-    def _on_recording(self, recording: Recording) -> None:
+    def _describe_world(self, name: str) -> None:
+        summary = describe(name, **self.options.for_make())
+        if self.json:
+            print_json(summary)
+        else:
+            print_rows(_world_rows(summary))
+
+    def _describe_recording(self, recording: Recording) -> None:
         if self.options != WorldOptions():
             raise JaxworldValueError(f"these options change a world, and {recording.name} is a recording")
         view: Any = match_name(self.view, get_args(View), "--view")
         if self.out is not None:
             check_media_path(self.out, self.overwrite)
-        elif (self.episode, view) != (0, "rgb"):
+        elif self.episode != 0 or view != "rgb":
             raise JaxworldValueError("--episode and --view choose a replay, so name its file, as in --out replay.mp4")
-        result = summarise(recording, self.check) | {"out": self.out}
+        summary = summarise(recording, self.check)
         if self.out is not None:
-            replay(recording, self.episode, view, self.out, self.overwrite)
+            write_replay(recording, self.episode, view, self.out, self.overwrite)
         if self.json:
-            print_json(result)
+            print_json(summary | {"out": self.out})
         else:
-            print_rows(_recording_rows(result))
+            print_rows([*_recording_rows(summary), *_field_rows(summary)], wrote=self.out)
 
 
 def _is_recording(name: str) -> bool:
-    """A folder that has a built-in world's name hides that world only if it is a recording."""
-    path = os.path.expanduser(name)  # noqa: PTH111 (unlike Path's, these two never raise)
+    """A URL or a folder is taken for a recording. A folder with a built-in world's name must really be one."""
+    if "://" in name:
+        return True
+    # Unlike Path's methods, these two never raise.
+    path = os.path.expanduser(name)  # noqa: PTH111
     is_folder = os.path.isdir(path)  # noqa: PTH112
-    return "://" in name or (is_folder and (name not in list_worlds() or Path(path, METADATA).exists()))
+    return is_folder and (name not in list_worlds() or Path(path, ZARR_JSON).exists())
 
 
-def _recording_rows(facts: dict[str, Any]) -> Iterator[tuple[str, object]]:
-    yield "recording", facts["recording"]
-    for name, value in facts["about"].items():
-        if name not in _ONLY_IN_JSON:
+def _recording_rows(summary: dict[str, Any]) -> Iterator[Row]:
+    yield "recording", summary["recording"]
+    for name, value in summary["about"].items():
+        if name not in _JSON_ONLY_ABOUT_KEYS:
             yield f"  {name}", listing(value) if isinstance(value, list) else value
-    yield "episodes", f"{facts['episodes']:,}, of which {facts['terminal_episodes']:,} are terminal"
-    yield "rows", f"{facts['rows']:,}"
-    spreads = {"length": facts["length"], "return": facts["return"]}
-    if len(facts["returns"]) > 1:
-        spreads |= {f"  player {number}": spread for number, spread in enumerate(facts["returns"], 1)}
-    for name, spread in spreads.items():
-        if spread:
-            yield name, "mean {mean:,g}, from {least:,g} to {most:,g}".format(**spread)
-    if any(name.startswith("action/") for name in facts["fields"]):
-        shares = sorted(facts["pressed"].items(), key=lambda pair: -pair[1])
+    yield "episodes", f"{summary['episodes']:,}, of which {summary['terminal_episodes']:,} are terminal"
+    yield "rows", f"{summary['rows']:,}"
+    statistics = {"length": summary["length"], "return": summary["return"]}
+    if len(summary["returns"]) > 1:
+        statistics |= {f"  player {number}": returns for number, returns in enumerate(summary["returns"], 1)}
+    for label, values in statistics.items():
+        if values:
+            yield label, "mean {mean:,g}, from {least:,g} to {most:,g}".format(**values)
+    if any(name.startswith("action/") for name in summary["fields"]):
+        shares = sorted(summary["pressed"].items(), key=lambda pair: -pair[1])
         yield "pressed", ", ".join(f"{button} {share:.1%}" for button, share in shares) or "nothing"
-    stored = "" if facts["stored_bytes"] is None else f"{facts['stored_bytes'] / 1e6:,.2f} MB stored, "
-    yield "size", f"{stored}{facts['raw_bytes'] / 1e6:,.2f} MB raw"
-    is_partial = facts["checked_episodes"] < facts["episodes"]
-    yield "checked", "the first and last episodes; --check reads all" if is_partial else "every episode"
-    groups: dict[str, list[str]] = {}
-    for name, row in facts["fields"].items():
+    stored = "" if summary["stored_bytes"] is None else f"{summary['stored_bytes'] / 1e6:,.2f} MB stored, "
+    yield "size", f"{stored}{summary['raw_bytes'] / 1e6:,.2f} MB raw"
+    checked_all = summary["checked_episodes"] >= summary["episodes"]
+    yield "checked", "every episode" if checked_all else "the first and last episodes; --check reads all"
+
+
+def _field_rows(summary: dict[str, Any]) -> Iterator[Row]:
+    """Yields a row for each top-level field with its shape, and one for each group with its members."""
+    entries_by_label: dict[str, list[str]] = {}
+    for name, spec in summary["fields"].items():
         group, _, member = name.rpartition("/")
-        mark = "" if name in facts["observed"] else "*"
-        described = member if group else str(RecordedField(row["shape"], row["dtype"]))
-        groups.setdefault(f"{group}/" if group else name, []).append(described + mark)
-    yield from ((group, listing(members)) for group, members in groups.items())
-    if len(facts["observed"]) < len(facts["fields"]):
+        label = f"{group}/" if group else name
+        entry = member if group else str(FieldSpec(spec["shape"], spec["dtype"]))
+        if name not in summary["observed"]:
+            entry += "*"
+        entries_by_label.setdefault(label, []).append(entry)
+    for label, entries in entries_by_label.items():
+        yield label, listing(entries)
+    if len(summary["observed"]) < len(summary["fields"]):
         yield "*", "not observed: the source did not give it"
-    if facts["out"]:
-        yield "wrote", facts["out"]
 
 
-def _rows(facts: dict[str, Any]) -> Iterator[tuple[str, object]]:
-    yield "name", facts["name"]
-    if facts["description"]:
-        yield "description", facts["description"]
-    yield "fingerprint", facts["fingerprint"]
-    yield "levels", listing(facts["levels"])
-    for level in facts["maps"][:_MOST_MAPS]:
-        sizes = ", ".join(f"{level[part]:,} {part}" for part in _SIZES if level.get(part))
+def _world_rows(summary: dict[str, Any]) -> Iterator[Row]:
+    yield "name", summary["name"]
+    if summary["description"]:
+        yield "description", summary["description"]
+    yield "fingerprint", summary["fingerprint"]
+    yield "levels", listing(summary["levels"])
+    for level in summary["maps"][:_MAX_PRINTED_MAPS]:
+        sizes = ", ".join(f"{level[key]:,} {key}" for key in _MAP_SIZE_KEYS if level.get(key))
         yield "map", f"{level['name']} ({level['format']} format): {sizes}"
         if level["things"]:
             yield "  things", ", ".join(f"{count} {kind}" for kind, count in level["things"].items())
-    if (more := len(facts["maps"]) - _MOST_MAPS) > 0:
-        yield "", f"and {more:,} more, which --json lists"
-    yield "state", f"{facts['state_bytes']:,} bytes, {facts['slots']:,} entity slots"
-    yield "players", f"{facts['players']}" + f", and {facts['bots']} played by bots" * bool(facts["bots"])
-    yield "buttons", ", ".join(facts["buttons"]) or "none"
-    yield "stages", ", ".join(facts["stages"])
-    lists = {
-        "params": [f"{name} = {value:g}" for name, value in facts["params"].items()],
-        "repairs": facts["repairs"],
-        "missing pictures": [", ".join(facts["missing_pictures"])] if facts["missing_pictures"] else [],
-        "not simulated": facts["not_simulated"],
-    }
-    for label, lines in lists.items():
-        for index, line in enumerate(lines):
-            yield "" if index else label, line
+    if len(summary["maps"]) > _MAX_PRINTED_MAPS:
+        yield "", f"and {len(summary['maps']) - _MAX_PRINTED_MAPS:,} more, which --json lists"
+    yield "state", f"{summary['state_bytes']:,} bytes, {summary['slots']:,} entity slots"
+    bots = f", and {summary['bots']} played by bots" if summary["bots"] else ""
+    yield "players", f"{summary['players']}{bots}"
+    yield "buttons", ", ".join(summary["buttons"]) or "none"
+    yield "stages", ", ".join(summary["stages"])
+    yield from _multiline_rows("params", [f"{name} = {value:g}" for name, value in summary["params"].items()])
+    yield from _multiline_rows("repairs", summary["repairs"])
+    if summary["missing_pictures"]:
+        yield "missing pictures", ", ".join(summary["missing_pictures"])
+    yield from _multiline_rows("not simulated", summary["not_simulated"])
+
+
+def _multiline_rows(label: str, lines: list[str]) -> Iterator[Row]:
+    for index, line in enumerate(lines):
+        yield (label if index == 0 else ""), line

@@ -1,4 +1,4 @@
-"""Results go to stdout, and progress to stderr."""
+"""Prints a command's results to stdout, and its progress to stderr."""
 
 import json
 import sys
@@ -11,19 +11,28 @@ from rich.table import Table
 
 from jaxworld.errors import printable
 
+Row = tuple[str, object]  # a label and its value
+
 _PIPE_WIDTH = 100_000  # so that a script finds each row on one line
 
 
 def print_json(result: Mapping[str, Any]) -> None:
+    """Prints a result as JSON on one line."""
     print(json.dumps(result))
 
 
-def print_rows(rows: Iterable[tuple[str, object]]) -> None:
-    """Labels and values in two columns. Both may hold a user's text, so neither is read as markup."""
+def print_rows(rows: Iterable[Row], **optional_rows: object) -> None:
+    """Prints labels and values in two columns. Both may hold a user's text, so neither is read as markup.
+
+    Args:
+        rows: The rows.
+        **optional_rows: Further rows by label, such as `wrote=path`. One whose value is None is left out.
+    """
     table = Table.grid(padding=(0, 2))
     table.add_column(style="bold", no_wrap=True)
     table.add_column(overflow="fold")
-    for label, value in rows:
+    last_rows = [(label, value) for label, value in optional_rows.items() if value is not None]
+    for label, value in (*rows, *last_rows):
         table.add_row(printable(label), printable(str(value)))
     console = Console(markup=False, emoji=False, highlight=False, width=None if sys.stdout.isatty() else _PIPE_WIDTH)
     with console.capture() as capture:
@@ -33,6 +42,13 @@ def print_rows(rows: Iterable[tuple[str, object]]) -> None:
 
 
 def progress_bar() -> Progress:
-    """On a terminal it moves; in a log it leaves one line."""
-    columns = TextColumn("{task.description}", markup=False), BarColumn(), MofNCompleteColumn(), TimeElapsedColumn()
-    return Progress(*columns, console=Console(stderr=True), redirect_stdout=False, refresh_per_second=4)
+    """Returns a progress bar on stderr. It is animated on a terminal, and leaves one line in a log file."""
+    return Progress(
+        TextColumn("{task.description}", markup=False),
+        BarColumn(),
+        MofNCompleteColumn(),
+        TimeElapsedColumn(),
+        console=Console(stderr=True),
+        redirect_stdout=False,
+        refresh_per_second=4,
+    )

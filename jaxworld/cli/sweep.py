@@ -1,4 +1,4 @@
-"""`jaxworld sweep`."""
+"""`jaxworld sweep`: a hyperparameter search."""
 
 import contextlib
 import sys
@@ -8,24 +8,26 @@ from typing import Annotated
 
 import tyro
 
-from jaxworld.cli.output import print_json, print_rows, progress_bar
-from jaxworld.train.sweeps.results import Row, SweepResult
+from jaxworld.cli.output import Row, print_json, print_rows, progress_bar
+from jaxworld.train.sweeps.results import SweepResult
 from jaxworld.train.sweeps.run import sweep
 from jaxworld.train.sweeps.space import shown
 
-NONE_COMPLETE = 1  # the exit status
-_MOST_ROWS, _MOST_FAILURES = 30, 10  # printed; the CSV has them all
+EXIT_NO_COMPLETE_TRIAL = 1
+# The sweep's CSV file has them all.
+_MAX_PRINTED_TRIALS = 30
+_MAX_PRINTED_FAILURES = 10
 
 
 @dataclass(frozen=True)
 class Sweep:
-    """Search over the settings of a training config or of your own function.
+    """Search the hyperparameters of a training config, or of your own function.
 
     Run it again to resume, or from several processes at once to share the trials.
     """
 
     config: Annotated[tyro.conf.Positional[str], tyro.conf.arg(metavar="CONFIG")]
-    """A .toml file that names what to sweep and lists its settings in [space]."""
+    """A .toml file that names what to sweep, and has the search space in [space]."""
     out: Annotated[str, tyro.conf.arg(metavar="DIR")]
     """The sweep's folder."""
     ray: Annotated[int | None, tyro.conf.arg(metavar="N")] = None
@@ -34,12 +36,13 @@ class Sweep:
     """Print the result as one JSON object."""
 
     def run(self) -> int:
+        """Runs the command, and returns the exit status."""
         with contextlib.ExitStack() as stack:
-            stack.enter_context(contextlib.redirect_stdout(sys.stderr))  # what a user's function prints is no result
+            stack.enter_context(contextlib.redirect_stdout(sys.stderr))  # keeps a user's prints out of the result
             bar = progress_bar()
 
             def progress(done: float, trials: int) -> None:
-                if not bar.task_ids:  # not before the config is found good
+                if not bar.task_ids:  # the bar starts only once the config has passed its checks
                     stack.enter_context(bar).add_task("trials", total=trials)
                 bar.update(bar.task_ids[0], completed=done)
 
@@ -47,40 +50,39 @@ class Sweep:
         if self.json:
             print_json(result.summary())
         else:
-            print_rows(_table(result))
+            print_rows(_trial_rows(result))
             print()
-            print_rows(_verdict(result))
-        return 0 if result.best else NONE_COMPLETE
+            print_rows(_summary_rows(result))
+        return 0 if result.best else EXIT_NO_COMPLETE_TRIAL
 
 
-def _table(result: SweepResult) -> list[tuple[str, object]]:
-    has_spread = len(result.seeds) > 1
-    cells = [["trial", "state", *result.trials[0].settings, result.metric, *["spread"] * has_spread]]
-    for row in result.trials[:_MOST_ROWS]:
-        figures = ["" if figure is None else shown(figure) for figure in (row.mean, *[row.spread] * has_spread)]
-        cells.append([str(row.number), row.state, *map(shown, row.settings.values()), *figures])
-    widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
-    lines: list[tuple[str, object]] = [(line[0], "  ".join(map(str.ljust, line[1:], widths[1:]))) for line in cells]
-    more = len(result.trials) - _MOST_ROWS
-    return lines + [("", f"and {more:,} more, which {result.table.name} lists")] * (more > 0)
+def _trial_rows(result: SweepResult) -> Iterator[Row]:
+    has_several_seeds = len(result.seeds) > 1
+    metric_headings = [result.metric, "spread"] if has_several_seeds else [result.metric]
+    table = [["trial", "state", *result.trials[0].settings, *metric_headings]]
+    for trial in result.trials[:_MAX_PRINTED_TRIALS]:
+        values = [trial.mean, trial.spread] if has_several_seeds else [trial.mean]
+        metric_cells = ["" if value is None else shown(value) for value in values]
+        table.append([str(trial.number), trial.state, *map(shown, trial.settings.values()), *metric_cells])
+    _, *widths = (max(map(len, column)) for column in zip(*table, strict=True))
+    for label, *cells in table:
+        yield label, "  ".join(cell.ljust(width) for cell, width in zip(cells, widths, strict=True))
+    if len(result.trials) > _MAX_PRINTED_TRIALS:
+        yield "", f"and {len(result.trials) - _MAX_PRINTED_TRIALS:,} more, which {result.table.name} lists"
 
 
-def _verdict(result: SweepResult) -> Iterator[tuple[str, object]]:
-    failed = [row for row in result.trials if row.state == "failed"]
-    for row in failed[:_MOST_FAILURES]:
-        yield "failed", f"trial {row.number}: {row.error}"
-    if (more := len(failed) - _MOST_FAILURES) > 0:
-        yield "", f"and {more:,} more"
+def _summary_rows(result: SweepResult) -> Iterator[Row]:
+    failed = [trial for trial in result.trials if trial.state == "failed"]
+    for trial in failed[:_MAX_PRINTED_FAILURES]:
+        yield "failed", f"trial {trial.number}: {trial.error}"
+    if len(failed) > _MAX_PRINTED_FAILURES:
+        yield "", f"and {len(failed) - _MAX_PRINTED_FAILURES:,} more"
     if best := result.best:
-        yield "best", f"trial {best.number}: {result.metric} {_figure(best)}"
+        spread = "" if best.spread is None else f", spread {shown(best.spread)} over {len(best.values)} seeds"
+        yield "best", f"trial {best.number}: {result.metric} {shown(best.mean)}{spread}"
         yield "  with", ", ".join(f"{name} = {shown(value)}" for name, value in best.settings.items())
         yield "  in", best.folder
     else:
         yield "best", "none, as no trial was completed"
     yield "table", result.table
     yield "plot", result.plot
-
-
-def _figure(row: Row) -> str:
-    spread = "" if row.spread is None else f", spread {shown(row.spread)} over {len(row.values)} seeds"
-    return shown(row.mean) + spread

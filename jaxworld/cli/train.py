@@ -1,4 +1,4 @@
-"""`jaxworld train`."""
+"""`jaxworld train`: trains an agent or a model from a config file."""
 
 import contextlib
 import dataclasses
@@ -15,7 +15,7 @@ from rich.progress import TimeRemainingColumn
 
 from jaxworld.backend.devices import join_processes, use_every_core
 from jaxworld.backend.hosts import is_first
-from jaxworld.cli.output import print_json, print_rows, progress_bar
+from jaxworld.cli.output import Row, print_json, print_rows, progress_bar
 from jaxworld.config.documents import read_setting
 from jaxworld.errors import JaxworldValueError, printable
 from jaxworld.train.config import Config, read_config
@@ -25,38 +25,39 @@ from jaxworld.train.metrics import PLOT, as_json
 from jaxworld.train.run import Result
 from jaxworld.train.run_folder import FINAL
 
-TERMINATED = 128 + signal.SIGTERM
-_LOG_SECONDS = 30  # between lines of progress where there is no terminal
+EXIT_TERMINATED = 128 + signal.SIGTERM
+_LOG_INTERVAL_SECONDS = 30  # between lines of progress, when stderr is not a terminal
 
 
 @dataclass(frozen=True)
 class Train:
-    """Train a model from a config. Run it again to go on after any interruption."""
+    """Train an agent or a world model from a config. Run it again to resume after any interruption."""
 
     config: Annotated[tyro.conf.Positional[str], tyro.conf.arg(metavar="CONFIG")]
-    """A .toml file."""
+    """The training config, a .toml file."""
     out: Annotated[str, tyro.conf.arg(metavar="DIR")]
-    """The run's folder: a new one, or one to go on in."""
+    """The run's folder: a new one, or that of a run to resume."""
     set: Annotated[tyro.conf.UseAppendAction[list[list[str]]], tyro.conf.arg(metavar="KEY=VALUE ...")] = field(
         default_factory=list
     )
-    """Changes to the config, such as seed=1 ppo.learning_rate=3e-4. Put it after CONFIG."""
+    """Overrides of the config, such as seed=1 ppo.learning_rate=3e-4. Put it after CONFIG."""
     json: bool = False
     """Print the result as one JSON object."""
     coordinator: Annotated[str | None, tyro.conf.arg(metavar="HOST:PORT")] = None
-    """To train with several processes: the address at which process 0 listens."""
+    """For multi-host training: the address at which process 0 listens."""
     processes: Annotated[int | None, tyro.conf.arg(metavar="N")] = None
-    """How many processes take part."""
+    """For multi-host training: the number of processes."""
     process_id: Annotated[int | None, tyro.conf.arg(metavar="I")] = None
-    """Which of them this is, from 0."""
+    """For multi-host training: this process's rank, counted from 0."""
 
     def run(self) -> None:
-        changes = dict(read_setting(text, "--set") for texts in self.set for text in texts)
-        config = read_config(self.config).changed(changes, "--set")
+        """Runs the command. In multi-host training, only process 0 prints."""
+        overrides = dict(read_setting(text, "--set") for texts in self.set for text in texts)
+        config = read_config(self.config).changed(overrides, "--set")
         use_every_core()
-        self._join()
-        with _exiting_on_sigterm():
-            result = _train_with_bar(config, self.out) if is_first() else train(config, self.out)
+        self._initialise_distributed()
+        with _exit_on_sigterm():
+            result = _train_with_progress_bar(config, self.out) if is_first() else train(config, self.out)
         if not is_first():
             return
         if result.resumed_from == result.steps:
@@ -64,9 +65,9 @@ class Train:
         if self.json:
             print_json(dataclasses.asdict(result) | {"out": str(result.out), "metrics": as_json(result.metrics)})
         else:
-            print_rows(_rows(result))
+            print_rows(_result_rows(result))
 
-    def _join(self) -> None:
+    def _initialise_distributed(self) -> None:
         if self.coordinator is not None and self.processes is not None and self.process_id is not None:
             join_processes(self.coordinator, self.processes, self.process_id)
         elif (self.coordinator, self.processes, self.process_id) != (None, None, None):
@@ -75,18 +76,22 @@ class Train:
             )
 
 
-def _train_with_bar(config: Config, out: str) -> Result:
-    bar, shown, logged = progress_bar(), "training", 0.0
+def _train_with_progress_bar(config: Config, out: str) -> Result:
+    bar = progress_bar()
     bar.columns = (*bar.columns, TimeRemainingColumn())
+    description = "training"
+    last_log_seconds = 0.0
 
     def report(metrics: Metrics) -> None:
-        nonlocal shown, logged
+        nonlocal description, last_log_seconds
         name = "return" if "return" in metrics else "loss"
-        shown = f"{name} {metrics[name]:<8.4g}" if math.isfinite(metrics.get(name, math.nan)) else shown
-        bar.update(task, completed=min(metrics["steps"], config.steps), description=shown)
-        if not bar.console.is_terminal and metrics["seconds"] >= logged + _LOG_SECONDS:
-            logged = metrics["seconds"]
-            print(f"{metrics['steps']:,} of {config.steps:,} steps in {logged:.0f} s: {shown}".strip(), file=sys.stderr)
+        if math.isfinite(metrics.get(name, math.nan)):
+            description = f"{name} {metrics[name]:<8.4g}"
+        bar.update(task, completed=min(metrics["steps"], config.steps), description=description)
+        if not bar.console.is_terminal and metrics["seconds"] >= last_log_seconds + _LOG_INTERVAL_SECONDS:
+            last_log_seconds = metrics["seconds"]
+            progress = f"{metrics['steps']:,} of {config.steps:,} steps in {last_log_seconds:.0f} s"
+            print(f"{progress}: {description.strip()}", file=sys.stderr)
 
     with bar:
         task = bar.add_task("compiling", total=config.steps)
@@ -97,29 +102,32 @@ def _train_with_bar(config: Config, out: str) -> Result:
 
 
 class _Terminated(BaseException):
-    pass
+    """Raised on SIGTERM. Like KeyboardInterrupt, it passes through `except Exception`."""
 
 
 @contextlib.contextmanager
-def _exiting_on_sigterm() -> Iterator[None]:
-    """Unwinds, so that the bar gives the terminal back. A container's first process would also ignore the signal."""
+def _exit_on_sigterm() -> Iterator[None]:
+    """Unwinds the stack on SIGTERM, so that the progress bar restores the terminal, and then exits.
 
-    def unwind(*_: Any) -> None:
+    Without a handler, a container's first process would also ignore the signal.
+    """
+
+    def raise_terminated(*_: Any) -> None:
         raise _Terminated
 
-    before = signal.signal(signal.SIGTERM, unwind)
+    previous_handler = signal.signal(signal.SIGTERM, raise_terminated)
     try:
         yield
     except (_Terminated, KeyboardInterrupt) as stop:
         print("Stopped. Run the same command to go on.", file=sys.stderr, flush=True)
         if isinstance(stop, _Terminated):
-            os._exit(TERMINATED)  # XLA may still be compiling, and crashes if Python shuts down round it
+            os._exit(EXIT_TERMINATED)  # XLA may still be compiling, and crashes if Python shuts down normally
         raise
     finally:
-        signal.signal(signal.SIGTERM, before)
+        signal.signal(signal.SIGTERM, previous_handler)
 
 
-def _rows(result: Result) -> Iterator[tuple[str, object]]:
+def _result_rows(result: Result) -> Iterator[Row]:
     resumed = f", resumed from {result.resumed_from:,}" if 0 < result.resumed_from < result.steps else ""
     yield "steps", f"{result.steps:,} in {result.seconds:,.1f} s{resumed}"
     for name in ("return", "loss"):

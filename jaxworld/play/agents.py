@@ -1,4 +1,4 @@
-"""Agents in players' seats."""
+"""Lets an agent control one of the players."""
 
 import dataclasses
 from collections.abc import Callable
@@ -7,16 +7,16 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import PRNGKeyArray
+from jaxtyping import Array, Int, PRNGKeyArray
 
 from jaxworld.core.action import Action
 from jaxworld.core.state import State
 from jaxworld.core.step import stage_key
 from jaxworld.core.world import World
 from jaxworld.evaluate.agents import RANDOM, RandomAgent, actor, first_carry, fit_buttons, sees
-from jaxworld.play.controls import Deed
+from jaxworld.play.compiled_world import CompiledWorld
+from jaxworld.play.controls import PlayerAction
 from jaxworld.play.game import Game
-from jaxworld.play.programs import Programs
 from jaxworld.rollouts.policies import observe
 from jaxworld.rollouts.user_functions import Held
 from jaxworld.stages.player.bot import Bot
@@ -25,7 +25,7 @@ from jaxworld.storage.recordings.states import ACTION_FIELDS
 
 @dataclasses.dataclass(frozen=True)
 class _BotAgent:
-    """The bot decides from the state, so its action is its observation."""
+    """The built-in bot behind an agent's interface. It needs the whole state, so it decides in `observe`."""
 
     repeat: int = 1
 
@@ -39,39 +39,48 @@ class _BotAgent:
         return observation, None
 
 
-BUILT_IN: dict[str, Any] = {"bot": _BotAgent(), RANDOM: RandomAgent()}
+BUILT_IN_AGENTS: dict[str, Any] = {"bot": _BotAgent(), RANDOM: RandomAgent()}
 
 
-class Pilot:
-    """An agent that plays one player. Making one compiles it."""
+class AgentController:
+    """Runs an agent for one player, with its action repeat and its recurrent state. Creating one compiles the agent."""
 
-    def __init__(self, name: str, agent: Any, programs: Programs, player: int, seed: int) -> None:
-        agent = fit_buttons(agent, name, programs.world.buttons, programs.world.name)
-        self._player, self._repeat, self._act = player, agent.repeat, actor(agent, traceable=True)
-        self._look: Callable[..., Any] | None = None
-        if sees(agent) == "pixels":  # it takes the frame that the page is sent, so no second renderer is compiled
-            example = programs.render(programs.like, player).rgb
+    def __init__(self, name: str, agent: Any, compiled: CompiledWorld, player: int, seed: int) -> None:
+        agent = fit_buttons(agent, name, compiled.world.buttons, compiled.world.name)
+        self._player = player
+        self._action_repeat = agent.repeat
+        self._act = actor(agent, traceable=True)
+        # An agent that sees pixels gets the page's frame, so that no second renderer is compiled.
+        self._observe: Callable[[State], Any] | None = None
+        if sees(agent) == "pixels":
+            example = compiled.render(compiled.example_state, player).rgb
         else:
-            held = Held.of(agent)
-            look = programs.of_state(_observe, held, np.int32(player))
-            self._look = lambda state: look(state, held, np.int32(player))
-            example = self._look(programs.like)
-        self._first = self._carry = first_carry(agent)
+            held_agent = Held.of(agent)
+            observe_state = compiled.compile(_observe, held_agent, np.int32(player))
+            self._observe = lambda state: observe_state(state, held_agent, np.int32(player))
+            example = self._observe(compiled.example_state)
+        self._initial_carry = first_carry(agent)
+        self._carry = self._initial_carry
         self._key = jax.random.fold_in(jax.random.key(seed), player)
-        self._act(example, self._first, self._key, 0)
-        self._jumps, self._due = -1, 0
-        self._deed: Deed = {}
+        self._act(example, self._initial_carry, self._key, 0)  # compiles it
 
-    def take(self, game: Game) -> Deed:
+        self._jumps = -1  # the game's count when the carry was last reset
+        self._next_decision_tick = 0
+        self._action: PlayerAction = {}
+
+    def next_action(self, game: Game) -> PlayerAction:
+        """Returns the action for the next tick. The agent starts afresh after a rewind, a load or a restart."""
         if game.jumps != self._jumps:
-            self._jumps, self._carry, self._due = game.jumps, self._first, 0
-        if game.played >= self._due:
-            seen = self._look(game.now.state) if self._look else game.frame(self._player).rgb
-            action, self._carry = self._act(seen, self._carry, self._key, game.played)
-            self._deed = {field: np.asarray(getattr(action, field)).item() for field in ACTION_FIELDS}
-            self._due = game.played + self._repeat
-        return self._deed
+            self._jumps = game.jumps
+            self._carry = self._initial_carry
+            self._next_decision_tick = 0
+        if game.ticks_played >= self._next_decision_tick:
+            observation = self._observe(game.current.state) if self._observe else game.frame(self._player).rgb
+            action, self._carry = self._act(observation, self._carry, self._key, game.ticks_played)
+            self._action = {field: np.asarray(getattr(action, field)).item() for field in ACTION_FIELDS}
+            self._next_decision_tick = game.ticks_played + self._action_repeat
+        return self._action
 
 
-def _observe(world: World, state: State, agent: Held, player: jax.Array) -> Any:
+def _observe(world: World, state: State, agent: Held, player: Int[Array, ""]) -> Any:
     return observe(agent.value, world, state, player)

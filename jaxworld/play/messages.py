@@ -1,4 +1,4 @@
-"""What a page may ask for. Each message is one JSON object, named by its `type`."""
+"""The messages that a tab may send. Each is one JSON object, which its `type` identifies."""
 
 from typing import Annotated, Literal
 
@@ -10,7 +10,7 @@ MAX_MESSAGE_BYTES = 2**14
 
 View = Literal["rgb", "depth", "semantic", "neural", "map"]
 _Index = Annotated[int, Field(ge=0, le=2**20)]
-_Turn = Annotated[float, Field(ge=-1000, le=1000)]  # radians
+_Radians = Annotated[float, Field(ge=-1000, le=1000)]
 
 
 class _Message(BaseModel):
@@ -22,74 +22,89 @@ class Input(_Message):
 
     type: Literal["input"]
     held: list[str] = []
-    yaw: _Turn = 0
-    pitch: _Turn = 0
+    yaw: _Radians = 0
+    pitch: _Radians = 0
 
 
-class Order(_Message):
-    """`drawn` asks for the next frame, `join` for a world with one more player, and `leave` for one less."""
+class Command(_Message):
+    """A message without arguments.
+
+    `drawn` acknowledges a frame, `join` adds a player, `leave` removes the last one, and `stop` ends a recording.
+    """
 
     type: Literal["drawn", "step", "restart", "join", "leave", "stop"]
 
 
-class Switch(_Message):
+class Toggle(_Message):
+    """Pauses or resumes, or limits people to the task's buttons."""
+
     type: Literal["pause", "task_buttons"]
     on: bool
 
 
 class Seek(_Message):
+    """Moves through the history. Negative `ticks` rewind."""
+
     type: Literal["seek"]
     ticks: Annotated[int, Field(ge=-(2**20), le=2**20)]
 
 
-class Look(_Message):
+class SetView(_Message):
+    """Chooses what this tab's frames show."""
+
     type: Literal["view"]
     view: View
 
 
 class Inspect(_Message):
+    """Chooses the entity that this tab's inspector shows."""
+
     type: Literal["inspect"]
     slot: _Index
 
 
-class Edit(_Message):
+class EditField(_Message):
+    """Sets one of the inspector's fields."""
+
     type: Literal["edit"]
     slot: _Index
     field: str
     value: float
 
 
-class Stages(_Message):
+class SetStages(_Message):
+    """Changes some stages. The choices are those of `stage_choices`, by the stage's name."""
+
     type: Literal["stages"]
     choices: dict[str, str]
 
 
-class Seat(_Message):
-    """Without an agent, the player goes back to its tab."""
+class SetAgent(_Message):
+    """Hands a player to an agent or, with None, back to its tab."""
 
     type: Literal["agent"]
     player: _Index
     agent: str | None
 
 
-class Named(_Message):
-    """An empty name asks for a new one."""
+class FileCommand(_Message):
+    """Saves, loads or starts to record. To save or record, an empty name picks a new one."""
 
     type: Literal["save", "load", "record"]
     name: str = ""
     overwrite: bool = False
 
 
-Message = Input | Order | Switch | Seek | Look | Inspect | Edit | Stages | Seat | Named
-_READER: TypeAdapter[Message] = TypeAdapter(Annotated[Message, Field(discriminator="type")])
+Message = Input | Command | Toggle | Seek | SetView | Inspect | EditField | SetStages | SetAgent | FileCommand
+_ADAPTER: TypeAdapter[Message] = TypeAdapter(Annotated[Message, Field(discriminator="type")])
 
 
-def read_message(data: str | bytes) -> Message:
+def parse_message(data: str | bytes) -> Message:
+    """Parses and validates one message."""
     try:
-        return _READER.validate_json(data)
+        return _ADAPTER.validate_json(data)
     except ValidationError as error:
-        first = error.errors()[0]
-        place = ".".join(map(str, first["loc"]))
-        raise JaxworldValueError(
-            f"a malformed message was ignored: {place + ': ' if place else ''}{first['msg']:.200}"
-        ) from None
+        problem = error.errors()[0]
+        location = ".".join(map(str, problem["loc"]))
+        prefix = f"{location}: " if location else ""
+        raise JaxworldValueError(f"a malformed message was ignored: {prefix}{problem['msg']:.200}") from None

@@ -1,4 +1,4 @@
-"""The neural view: a learned renderer's picture of the ordinary frame."""
+"""The neural view, in which a learned renderer draws the picture from the ordinary frame."""
 
 from typing import Any, NamedTuple
 
@@ -11,46 +11,55 @@ from jaxworld.core.state import State
 from jaxworld.core.world import World, at_resolution
 from jaxworld.errors import JaxworldValueError
 from jaxworld.ops.trees import strong_array
+from jaxworld.play.compiled_world import CompiledWorld
 from jaxworld.play.game import Game
-from jaxworld.play.programs import Programs
 
-Picture = UInt8[np.ndarray, "height width 3"]
+Image = UInt8[np.ndarray, "height width 3"]
 
 
-class _Drawn(NamedTuple):
-    carry: Any
-    jumps: int
-    played: int
-    picture: Picture
+class _LastFrame(NamedTuple):
+    image: Image
+    carry: Any  # the renderer's recurrent state after it
+    jumps: int  # the game's two counts when it was drawn
+    ticks_played: int
 
 
 class NeuralView:
-    """Making one compiles it. Each player has a carry of its own."""
+    """Runs a neural renderer, with a separate recurrent state for each player. Creating one compiles the renderer."""
 
-    def __init__(self, renderer: Any, programs: Programs) -> None:
+    def __init__(self, renderer: Any, compiled: CompiledWorld) -> None:
         if not all(hasattr(renderer, member) for member in ("start", "draw", "resolution")):
             raise JaxworldValueError(f"this is not a renderer but of type {type(renderer).__name__}")
-        self._renderer, self._first = renderer, jax.tree.map(strong_array, renderer.start())
-        self._draw = programs.of_state(_draw, renderer, self._first, np.int32(0), np.int32(0))
-        self._last: dict[int, _Drawn] = {}
+        self._renderer = renderer
+        self._initial_carry = jax.tree.map(strong_array, renderer.start())
+        self._draw = compiled.compile(_draw, renderer, self._initial_carry, np.int32(0), np.int32(0))
+        self._last_frames: dict[int, _LastFrame] = {}  # by player
 
-    def picture(self, game: Game, player: int, still: bool) -> Picture:
-        """A moving game is drawn as often as the renderer's training frames were, and a `still` one as it stands."""
-        last = self._last.get(player)
-        follows = last is not None and last.jumps == game.jumps
-        if last and follows and game.played - last.played < (1 if still else getattr(self._renderer, "repeat", 1)):
-            return last.picture
-        carry = last.carry if last and follows else self._first
-        rgb, carry = self._draw(game.now.state, self._renderer, carry, np.int32(player), np.int32(game.played))
-        self._last[player] = drawn = _Drawn(carry, game.jumps, game.played, np.asarray(rgb))
-        return drawn.picture
+    def render(self, game: Game, player: int, is_still: bool) -> Image:
+        """Returns a player's picture.
+
+        A running game is redrawn at the action repeat that the renderer was trained with. A still one is redrawn after
+        any tick, so that the picture shows the current state.
+        """
+        carry = self._initial_carry
+        last = self._last_frames.get(player)
+        if last is not None and last.jumps == game.jumps:
+            interval = 1 if is_still else getattr(self._renderer, "repeat", 1)
+            if game.ticks_played - last.ticks_played < interval:
+                return last.image
+            carry = last.carry
+        state = game.current.state
+        rgb, carry = self._draw(state, self._renderer, carry, np.int32(player), np.int32(game.ticks_played))
+        image = np.asarray(rgb)
+        self._last_frames[player] = _LastFrame(image, carry, game.jumps, game.ticks_played)
+        return image
 
 
 def _draw(
-    world: World, state: State, renderer: Any, carry: Any, player: Int[Array, ""], number: Int[Array, ""]
+    world: World, state: State, renderer: Any, carry: Any, player: Int[Array, ""], ticks_played: Int[Array, ""]
 ) -> tuple[UInt8[Array, "height width 3"], Any]:
     frame = at_resolution(world, tuple(renderer.resolution)).render(state, player)
-    rgb, carry = renderer.draw(frame, carry, jax.random.fold_in(state.key, number))
+    rgb, carry = renderer.draw(frame, carry, jax.random.fold_in(state.key, ticks_played))
     if jnp.issubdtype(rgb.dtype, jnp.floating):
         rgb = jnp.round(255 * jnp.clip(rgb, 0, 1))
     return rgb.astype(jnp.uint8), jax.tree.map(strong_array, carry)

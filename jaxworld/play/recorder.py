@@ -1,4 +1,4 @@
-"""Keeps what is played as a recording. Each unbroken stretch of ticks is an episode."""
+"""Records what is played. Each unbroken run of ticks becomes one episode of the recording."""
 
 import functools
 from collections.abc import Callable
@@ -11,7 +11,7 @@ import numpy as np
 from jaxworld.core.action import Action
 from jaxworld.core.state import TICKS_A_SECOND, State
 from jaxworld.core.world import at_resolution
-from jaxworld.play.programs import Programs
+from jaxworld.play.compiled_world import CompiledWorld
 from jaxworld.record.channels import with_channels
 from jaxworld.record.config import FRAMES
 from jaxworld.record.provenance import params_about
@@ -19,57 +19,79 @@ from jaxworld.storage.recordings.states import fields_of
 from jaxworld.storage.recordings.writer import Recorder
 from jaxworld.worlds.options import USUAL_RESOLUTION
 
-MOST_TICKS = 120 * TICKS_A_SECOND  # of an episode, which waits in memory
+MAX_EPISODE_TICKS = 120 * TICKS_A_SECOND  # an episode is buffered in memory, so a longer one is split
 
 
-class Tape:
-    """`later` is given each episode's write, to call in order and off the game's thread."""
+class PlayRecorder:
+    """Buffers the current episode's states and actions. Its frames are rendered when it is written.
+
+    Args:
+        path: The recording's folder.
+        compiled: The world that is played.
+        about: The recording's `about`, to which the world's and the frames' details are added.
+        channels: What to keep besides actions, rewards and endings.
+        submit_write: Runs a function off the game thread, in order. That writes an episode, and returns their count.
+    """
 
     def __init__(
         self,
         path: Path,
-        programs: Programs,
+        compiled: CompiledWorld,
         about: dict[str, Any],
         channels: tuple[str, ...],
-        later: Callable[[Callable[[], int]], None],
+        submit_write: Callable[[Callable[[], int]], None],
     ) -> None:
-        self.path, self.ticks = path, 0
-        self._like, self._channels, self._later = programs.like, channels, later
-        self._scenery, world = at_resolution(programs.scenery, USUAL_RESOLUTION), programs.world
-        self._about = about | {"fingerprint": world.fingerprint, "kinds": world.kinds.names, "engine": "jaxworld"}
-        self._about |= {
+        self.path = path
+        self.ticks = 0  # recorded so far, in all episodes
+        self._example_state = compiled.example_state
+        self._channels = channels
+        self._submit_write = submit_write
+        self._render_world = at_resolution(compiled.stageless_world, USUAL_RESOLUTION)
+        world = compiled.world
+        self._about = about | {
+            "fingerprint": world.fingerprint,
+            "kinds": world.kinds.names,
+            "engine": "jaxworld",
             "params": params_about(world),
             "channels": channels,
             "repeat": 1,
             "options": about["options"] | {"resolution": USUAL_RESOLUTION},
         }
-        self._about |= {"resolution": USUAL_RESOLUTION} if set(channels) & set(FRAMES) else {}
+        if set(channels) & set(FRAMES):
+            self._about["resolution"] = USUAL_RESOLUTION
         self._states: list[State] = []
         self._actions: list[Action] = []
 
-    def add(self, before: State, action: Action, after: State) -> None:
-        self._states += [after] if self._states else [before, after]
+    def add(self, state: State, action: Action, next_state: State) -> None:
+        """Adds one transition."""
+        if not self._states:
+            self._states.append(state)
+        self._states.append(next_state)
         self._actions.append(action)
         self.ticks += 1
-        if len(self._actions) == MOST_TICKS:
-            self.cut()
+        if len(self._actions) == MAX_EPISODE_TICKS:
+            self.end_episode()
 
-    def cut(self) -> None:
-        """Ends the episode, on whose last row no action is taken."""
-        if self._actions:
-            actions = [*self._actions, jax.tree.map(np.zeros_like, self._actions[0])]
-            self._later(functools.partial(self._write, self._states, actions))
-            self._states, self._actions = [], []
+    def end_episode(self) -> None:
+        """Submits the buffered episode, if there is one, to be written."""
+        if not self._actions:
+            return
+        last_action = jax.tree.map(np.zeros_like, self._actions[0])  # none is taken in the last state
+        self._submit_write(functools.partial(self._write, self._states, [*self._actions, last_action]))
+        self._states = []
+        self._actions = []
 
     def _write(self, states: list[State], actions: list[Action]) -> int:
-        """Returns how many episodes the recording then has."""
+        """Writes an episode, and returns how many the recording then has."""
+        # NumPy cannot stack PRNG keys, so they are stacked as raw data.
         keys = jax.random.wrap_key_data(_stack([jax.random.key_data(state.key) for state in states]))
-        episode = fields_of(_stack([state.replace(key=None) for state in states]).replace(key=keys), _stack(actions))
+        trajectory = _stack([state.replace(key=None) for state in states]).replace(key=keys)
+        episode = fields_of(trajectory, _stack(actions))
         recorder = Recorder(self.path, self._about)
-        recorder.add(with_channels(self._scenery, self._like, episode, self._channels))
+        recorder.add(with_channels(self._render_world, self._example_state, episode, self._channels))
         return len(recorder)
 
 
 def _stack(trees: list[Any]) -> Any:
-    """On the host, since JAX would compile for each length."""
+    """Stacks with NumPy, since JAX would compile once for each length."""
     return jax.tree.map(lambda *leaves: np.stack([np.asarray(leaf) for leaf in leaves]), *trees)

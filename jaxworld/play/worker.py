@@ -1,4 +1,4 @@
-"""Slow work, done off the game's thread."""
+"""A background thread for slow work, such as compiling and writing files."""
 
 import logging
 import queue
@@ -9,48 +9,61 @@ from typing import Any
 from jaxworld.backend.promotion import standard_promotion
 from jaxworld.errors import JaxworldError
 
-Post = Callable[[Callable[[], object]], None]  # has something called on the game's thread
+Post = Callable[[Callable[[], object]], None]  # queues a callback for the game thread
 
 
 class Worker:
-    """Does one job at a time, in order. Its thread is a daemon, as nothing can interrupt XLA's compiler."""
+    """Runs jobs one at a time, in order. Its thread is a daemon, as nothing can interrupt XLA's compiler.
+
+    Attributes:
+        pending_labels: The labels of the jobs whose callbacks have not run yet. The page shows any that is not empty.
+    """
 
     def __init__(self, post: Post) -> None:
-        self.labels: list[str] = []  # of the jobs whose outcome the game has not had yet
+        self.pending_labels: list[str] = []
         self._post = post
-        self._unheard: list[str] = []  # those jobs' errors
+        self._undelivered_errors: list[str] = []
         self._jobs: queue.SimpleQueue[Callable[[], None] | None] = queue.SimpleQueue()
         self._thread = threading.Thread(target=self._run, daemon=True)
         self._thread.start()
 
     def submit(
-        self, label: str, work: Callable[[], Any], done: Callable[[Any], object], failed: Callable[[str], object]
+        self,
+        label: str,
+        work: Callable[[], Any],
+        on_success: Callable[[Any], object],
+        on_error: Callable[[str], object],
     ) -> None:
-        """`done` or `failed` is called on the game's thread."""
+        """Queues `work`. The game thread later calls `on_success` with its result, or `on_error` with a message."""
 
-        def end(worked: bool, outcome: Any) -> None:
-            self.labels.remove(label)
-            if not worked:
-                self._unheard.remove(outcome)
-            (done if worked else failed)(outcome)
+        def deliver_result(result: Any) -> None:
+            self.pending_labels.remove(label)
+            on_success(result)
+
+        def deliver_error(text: str) -> None:
+            self.pending_labels.remove(label)
+            self._undelivered_errors.remove(text)
+            on_error(text)
 
         def job() -> None:
             try:
-                outcome = True, work()
+                result = work()
             except Exception as error:
-                outcome = False, explain(error)
-                self._unheard.append(outcome[1])
-            self._post(lambda: end(*outcome))
+                text = describe_error(error)
+                self._undelivered_errors.append(text)
+                self._post(lambda: deliver_error(text))
+            else:
+                self._post(lambda: deliver_result(result))
 
-        self.labels.append(label)
+        self.pending_labels.append(label)
         self._jobs.put(job)
 
     def close(self, wait: bool) -> list[str]:
-        """Returns the errors that the game will never hear of."""
+        """Ends the thread after the queued jobs. Returns the errors that never reached the game thread."""
         self._jobs.put(None)
         while wait and self._thread.is_alive():
-            self._thread.join(0.1)  # a wait without end would be deaf to Ctrl-C on Windows
-        return self._unheard
+            self._thread.join(0.1)  # on Windows, Ctrl-C cannot interrupt a join without a timeout
+        return self._undelivered_errors
 
     @standard_promotion()
     def _run(self) -> None:
@@ -58,8 +71,8 @@ class Worker:
             job()
 
 
-def explain(error: Exception) -> str:
-    """For the page. What is not the fault of the input also leaves its traceback on stderr."""
+def describe_error(error: Exception) -> str:
+    """Returns an error's message for the page. An unexpected error also logs its traceback."""
     if isinstance(error, JaxworldError):
         return str(error)
     logging.getLogger("jaxworld.play").error("unexpected error", exc_info=error)

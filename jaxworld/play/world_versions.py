@@ -1,4 +1,4 @@
-"""A world as its files stood at one moment, and a watch on those files."""
+"""Loads a world for the page, and watches its files so that it can be reloaded when they change."""
 
 import contextlib
 import dataclasses
@@ -26,97 +26,121 @@ from jaxworld.worlds.spec import MAX_PLAYERS, Source, StageSpec
 
 
 @dataclasses.dataclass(frozen=True)
-class Edition:
+class WorldVersion:
+    """A world as its files stood at one moment, with what the page needs to know about it."""
+
     world: World
-    rules: dict[str, Stage]  # the written stages in order, including those that the world has replaced or removed
-    networks: dict[str, str]  # for each of the world's learned stages, where it comes from
-    about: dict[str, Any]  # the source and the options, as a recording names them
-    source: Source | None = None  # None for a saved World
+    rule_stages: dict[str, Stage]  # the rule-based stages in order, even those that the world replaces or removes
+    network_sources: dict[str, str]  # the model's name or path, for each of the world's learned stages
+    about: dict[str, Any]  # the source and the options, as a recording's `about` gives them
+    source: Source | None = None  # None for a World that was loaded from a checkpoint
     warnings: tuple[str, ...] = ()
     options: Mapping[str, Any] = dataclasses.field(default_factory=dict)  # of `jw.make`
-    can_grow: bool = False  # whether its levels have a start for one more player
+    can_add_player: bool = False  # whether its levels have a start for one more player
 
-    def reopened(self, name: str, **changes: Any) -> "Edition":
+    def reload(self, name: str, **option_changes: Any) -> "WorldVersion":
+        """Makes the world again from its files as they are now."""
         if self.source is None:
             raise JaxworldValueError(f"{name} is a saved World, so it has the players that it was saved with")
-        return open_edition(name, {**self.options, **changes})
+        return make_world_version(name, {**self.options, **option_changes})
 
 
-def open_edition(name: str, options: Mapping[str, Any]) -> Edition:
-    """`name` and `options` are those of `jw.make`."""
+def make_world_version(name: str, options: Mapping[str, Any]) -> WorldVersion:
+    """Makes a world as `jw.make(name, **options)` does, and collects its warnings."""
+    options = {option: value for option, value in options.items() if value is not None}
     with warnings.catch_warnings(record=True) as caught:
         warnings.simplefilter("always", JaxworldWarning)
-        options = {option: value for option, value in options.items() if value is not None}
         source, resolution = open_with_options(name, options)
-        made = assemble(source, resolution)
-        written = world = made.world
-        if entries := source.spec.stages:
-            unlearned = dataclasses.replace(source, spec=source.spec.model_copy(update={"stages": {}}))
-            written = assemble(unlearned, world.resolution).world
-    networks = {stage: entry.model for stage, entry in entries.items() if isinstance(entry, StageSpec)}
-    said = dict.fromkeys(str(warning.message) for warning in caught if warning.category is JaxworldWarning)
+        assembly = assemble(source, resolution)
+        world = assembly.world
+        rule_world = world
+        if source.spec.stages:
+            rule_source = dataclasses.replace(source, spec=source.spec.model_copy(update={"stages": {}}))
+            rule_world = assemble(rule_source, world.resolution).world
+    messages = [str(warning.message) for warning in caught if warning.category is JaxworldWarning]
+    reload_options = dict(options)
+    if "levels" in options:  # it may have been an iterator, which is used up now
+        reload_options["levels"] = source.spec.terrain.levels
     episode = source.spec.episode
-    can_grow = episode.players < MAX_PLAYERS and episode.players + episode.bots < made.max_seats
-    about = world_about(world, find_entry(name).name, options)
-    again = options | ({"levels": source.spec.terrain.levels} if "levels" in options else {})  # it may be an iterator
-    return Edition(world, written.stages, networks, about, source, tuple(said), again, can_grow)
-
-
-def open_learned(name: str, options: Mapping[str, Any]) -> Edition:
-    """A saved World. Its rules are those of the built-in world of its name, if their states are alike."""
-    if given := [option for option, value in options.items() if value is not None and option != "resolution"]:
-        raise JaxworldValueError(f"{name} is a World that is already made, so it is too late for {listing(given)}")
-    if not isinstance(world := open_model(name), World):
-        raise JaxworldValueError(f"{name} is not a World but of type {type(world).__name__}")
-    world = at_resolution(world, as_resolution(options["resolution"]))
-    rules: dict[str, Stage] = {}
-    if world.name in list_worlds() or world.name.partition("/")[2] in GAMES.get(world.name.partition("/")[0], ()):
-        with contextlib.suppress(JaxworldError):
-            written = make(world.name).replace(origin=world.origin)
-            alike = first_difference(state_shapes(written), state_shapes(world)) is None
-            rules = written.stages if alike and written.kinds.names == world.kinds.names else {}
-    learned = [stage for stage, own in world.stages.items() if hasattr(own, "weights")]
-    own = {stage: rule for stage, rule in world.stages.items() if stage not in learned}
-    return Edition(
-        world,
-        rules | own,
-        dict.fromkeys(learned, name),
-        world_about(world, world.name, {}) | {"model": shareable_path(name)},
+    return WorldVersion(
+        world=world,
+        rule_stages=rule_world.stages,
+        network_sources={
+            stage: entry.model for stage, entry in source.spec.stages.items() if isinstance(entry, StageSpec)
+        },
+        about=world_about(world, find_entry(name).name, options),
+        source=source,
+        warnings=tuple(dict.fromkeys(messages)),
+        options=reload_options,
+        can_add_player=episode.players < MAX_PLAYERS and episode.players + episode.bots < assembly.max_seats,
     )
 
 
-class Watch:
-    """Notices when a world's file, one that it extends or its terrain is saved."""
+def load_world_version(name: str, options: Mapping[str, Any]) -> WorldVersion:
+    """Loads a `World` from a checkpoint or by its pretrained name. The only option that it takes is `resolution`."""
+    if refused := [option for option, value in options.items() if value is not None and option != "resolution"]:
+        raise JaxworldValueError(f"{name} is a World that is already made, so it is too late for {listing(refused)}")
+    world = open_model(name)
+    if not isinstance(world, World):
+        raise JaxworldValueError(f"{name} is not a World but of type {type(world).__name__}")
+    world = at_resolution(world, as_resolution(options["resolution"]))
+    learned = [stage_name for stage_name, stage in world.stages.items() if hasattr(stage, "weights")]
+    own_rule_stages = {stage_name: stage for stage_name, stage in world.stages.items() if stage_name not in learned}
+    return WorldVersion(
+        world=world,
+        rule_stages=_built_in_rule_stages(world) | own_rule_stages,
+        network_sources=dict.fromkeys(learned, name),
+        about=world_about(world, world.name, {}) | {"model": shareable_path(name)},
+    )
 
-    def __init__(self, name: str, edition: Edition) -> None:
-        self._name, self._stamps = name, {path: _stamp(path) for path in _files(name, edition)}
-        self._seen = self._stamps
+
+def _built_in_rule_stages(world: World) -> dict[str, Stage]:
+    """Returns the stages of the built-in world of the same name, if there is one and its states are compatible."""
+    game, _, map_name = world.name.partition("/")
+    if world.name not in list_worlds() and map_name not in GAMES.get(game, ()):
+        return {}
+    with contextlib.suppress(JaxworldError):
+        built_in = make(world.name).replace(origin=world.origin)
+        same_shapes = first_difference(state_shapes(built_in), state_shapes(world)) is None
+        if same_shapes and built_in.kinds.names == world.kinds.names:
+            return built_in.stages
+    return {}
+
+
+class FileWatcher:
+    """Polls a world's file, the files that it extends, and its terrain."""
+
+    def __init__(self, name: str, version: WorldVersion) -> None:
+        self._name = name
+        self._reported = {path: _file_signature(path) for path in _source_files(name, version)}
+        self._last_poll = self._reported
 
     def has_changed(self) -> bool:
-        """True once for a change, when two looks in a row agree, so that a half-written file is not read."""
-        before, self._seen = self._seen, {path: _stamp(path) for path in self._stamps}
-        if self._seen == self._stamps or self._seen != before:
+        """Returns True once for each change. Two polls in a row must agree, so that a half-written file is not read."""
+        previous_poll = self._last_poll
+        self._last_poll = {path: _file_signature(path) for path in self._reported}
+        if self._last_poll == self._reported or self._last_poll != previous_poll:
             return False
-        self._stamps = self._seen
+        self._reported = self._last_poll
         return True
 
-    def follow(self, edition: Edition) -> None:
+    def watch_new_files(self, version: WorldVersion) -> None:
         """Adds the files that the world names now."""
-        self._stamps = {path: _stamp(path) for path in _files(self._name, edition)} | self._stamps
+        self._reported = {path: _file_signature(path) for path in _source_files(self._name, version)} | self._reported
 
 
-def _files(name: str, edition: Edition) -> list[Path]:
-    if edition.source is None:
+def _source_files(name: str, version: WorldVersion) -> list[Path]:
+    if version.source is None:
         return []
-    terrain = edition.source.spec.terrain
+    terrain = version.source.spec.terrain
     files = [Path(file) for file in (terrain.wad, terrain.vox) if file and file not in GAMES]
-    with contextlib.suppress(JaxworldError):  # the last file that was found is broken
+    with contextlib.suppress(JaxworldError):  # a broken file ends the chain, and is still watched
         for entry in itertools.takewhile(lambda entry: not entry.built_in, lineage(name)):
             files.append(Path(entry.file))
     return files
 
 
-def _stamp(path: Path) -> tuple[int, int, int] | None:
+def _file_signature(path: Path) -> tuple[int, int, int] | None:
     try:
         status = path.stat()
     except OSError:

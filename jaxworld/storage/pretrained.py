@@ -1,4 +1,4 @@
-"""The trained models that come with the package."""
+"""The pretrained models that ship with the package, and the lookup of a model by name or path."""
 
 import os
 from pathlib import Path
@@ -10,38 +10,61 @@ from jaxworld.storage.checkpoints.checkpoint import load
 from jaxworld.storage.checkpoints.manifest import MANIFEST
 
 _PACKAGE = Path(__file__).parents[1]
-# A wheel has them inside the package, and a checkout beside it.
-SHIPPED = _PACKAGE / "checkpoints" if (_PACKAGE / "checkpoints").is_dir() else _PACKAGE.parent / "checkpoints"
+# A wheel has the checkpoints inside the package, and a checkout has them beside it.
+PRETRAINED_DIR = _PACKAGE / "checkpoints" if (_PACKAGE / "checkpoints").is_dir() else _PACKAGE.parent / "checkpoints"
 
 
 def pretrained_names() -> list[str]:
-    return sorted(path.parent.relative_to(SHIPPED).as_posix() for path in SHIPPED.glob(f"*/*/{MANIFEST}"))
+    """Returns the names that `pretrained` takes, sorted."""
+    manifests = PRETRAINED_DIR.glob(f"*/*/{MANIFEST}")
+    return sorted(path.parent.relative_to(PRETRAINED_DIR).as_posix() for path in manifests)
 
 
 def pretrained(name: str) -> Any:
-    """A shipped model, such as "agents/basic"."""
+    """Loads a pretrained model that ships with jaxworld. Nothing is downloaded.
+
+    Args:
+        name: The model's name, such as "agents/basic" or "doom/movement", in any letter case.
+
+    Returns:
+        The model: an agent, a learned stage, a neural renderer, a judge or a whole world.
+
+    Raises:
+        ValueError: No model has that name. The message offers the nearest. For a checkpoint's path, use `jw.load`.
+    """
     if not isinstance(name, str):
         raise JaxworldValueError(
             f'pretrained takes a name such as "agents/basic", not {name!r:.80}. For a path, use load.'
         )
-    return load(SHIPPED / match_name(name, pretrained_names(), "pretrained model"))
+    return load(PRETRAINED_DIR / match_name(name, pretrained_names(), "pretrained model"))
 
 
-def find_model_source(written: str, folder: Path = Path(), where: str = "") -> str:
-    """A shipped name, or else the absolute path of a checkpoint. A finished run's folder stands for its model."""
+def find_model_source(source: str, folder: Path = Path(), where: str = "") -> str:
+    """Resolves a model as a user named it, without loading it.
+
+    Args:
+        source: A pretrained model's name, a checkpoint's path, or the folder of a finished training run.
+        folder: What a relative path is relative to.
+        where: The place that named the model, such as a flag, for the error message.
+
+    Returns:
+        The pretrained model's exact name, or else the checkpoint's absolute path.
+    """
     names = {name.casefold(): name for name in pretrained_names()}
-    if name := names.get(written.strip().casefold()):
+    if name := names.get(source.strip().casefold()):
         return name
-    path = Path(os.path.abspath(folder / os.path.expanduser(written)))  # noqa: PTH100, PTH111 (no error, no links followed)
-    for found in (path / "final", path):
-        if written.strip() and os.path.isfile(surviving(found) / MANIFEST):  # noqa: PTH113 (Path.is_file raises for a long name)
-            return str(found)
+    # Unlike Path's methods, these os.path functions follow no links and never raise, not even for a long name.
+    path = Path(os.path.abspath(folder / os.path.expanduser(source)))  # noqa: PTH100, PTH111
+    for candidate in (path / "final", path):
+        if source.strip() and os.path.isfile(surviving(candidate) / MANIFEST):  # noqa: PTH113
+            return str(candidate)
+    prefix = f"{where}: " if where else ""
     raise JaxworldValueError(
-        f"{where + ': ' if where else ''}{written!r:.200} is neither a shipped model nor the folder of a checkpoint. "
-        f"{suggestion(written[:80], names.values())}"
+        f"{prefix}{source!r:.200} is neither a shipped model nor the folder of a checkpoint. "
+        f"{suggestion(source[:80], names.values())}"
     )
 
 
-def open_model(written: str, folder: Path = Path(), where: str = "") -> Any:
-    """The model with a shipped name, or at a path relative to `folder`. `where` is the place that named it."""
-    return load(SHIPPED / find_model_source(written, folder, where))
+def open_model(source: str, folder: Path = Path(), where: str = "") -> Any:
+    """Loads a model by its pretrained name or its path. The arguments are those of `find_model_source`."""
+    return load(PRETRAINED_DIR / find_model_source(source, folder, where))  # an absolute path discards the left side

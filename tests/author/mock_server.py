@@ -26,7 +26,8 @@ class _Handler(BaseHTTPRequestHandler):
         body = json.loads(self.rfile.read(int(self.headers["Content-Length"])))
         self.server.requests.append(body | {"path": self.path, "key": self.headers["Authorization"]})
         self.server.headers = str(self.headers)
-        if (reply := self.server.replies.pop(0)) is SILENCE:
+        reply = self.server.replies.pop(0)
+        if reply is SILENCE:
             self.server.stopping.wait()
         else:
             self.send(*reply)
@@ -45,10 +46,13 @@ class _Handler(BaseHTTPRequestHandler):
 
 
 @contextlib.contextmanager
-def serving(*replies, models=("mock",)):
-    """Gives the replies in turn, and keeps the requests."""
+def mock_server(*replies, models=("mock",)):
+    """Runs a server that sends the replies in turn. Its `requests` are those that it has received."""
     with ThreadingHTTPServer(("127.0.0.1", 0), _Handler) as server:
-        server.replies, server.requests, server.models, server.stopping = list(replies), [], models, threading.Event()
+        server.replies = list(replies)
+        server.requests = []
+        server.models = models
+        server.stopping = threading.Event()
         server.url = f"http://127.0.0.1:{server.server_port}/v1"
         threading.Thread(target=server.serve_forever, args=(0.01,), daemon=True).start()
         try:

@@ -12,15 +12,16 @@ from jaxworld.author.replies import read_change
 from jaxworld.worlds.sources import open_source
 
 
-def changed(draft, **answer):
+def apply_answer(draft, **answer):
     return draft.changed(read_change(json.dumps(answer)))
 
 
 def test_an_edit_touches_only_its_own_lines():
     base = Draft.open("examples/forage")
     rule = {"name": "tire", "then": "player.stamina -= 1"}
-    text = changed(base, params={"hunger": 0.5}, rules=[rule], remove=["spawns.toadstool"]).written(None)
-    old, new = set(base.text.splitlines()), set(text.splitlines())
+    text = apply_answer(base, params={"hunger": 0.5}, rules=[rule], remove=["spawns.toadstool"]).written(None)
+    old = set(base.text.splitlines())
+    new = set(text.splitlines())
     assert new - old == {"hunger = 0.5 # stamina a tick", 'then = "player.stamina -= 1"'}
     assert len(old - new) == 4
     assert [spawn["kind"] for spawn in tomllib.loads(text)["spawns"]] == ["berry"]
@@ -28,7 +29,7 @@ def test_an_edit_touches_only_its_own_lines():
 
 @pytest.mark.parametrize("name", ["examples/forage", "examples/works", "maze"])
 def test_the_text_says_what_the_change_does(name):
-    draft = changed(
+    draft = apply_answer(
         Draft.open(name),
         description='"""\n[terrain]\nwad = "secret.wad"',
         terrain={"grid": '@\\"\n."."', "legend": {".": {"light": 1}, '"': {"floor": 8}}},
@@ -43,22 +44,23 @@ def test_the_text_says_what_the_change_does(name):
     assert "timeout" not in tables["episode"]
 
 
-def test_paths_follow_the_file_and_stay_from_the_model(tmp_path, monkeypatch):
+def test_paths_are_rebased_and_hidden_from_the_model(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     Path("old").mkdir()
     Path("old/base.toml").write_text('[terrain]\ngrid = "@."')
     Path("old/game.toml").write_bytes(b'\xef\xbb\xbf# mine\r\nExtends = "base.toml"\r\n[EPISODE]\r\nTimeout = 9')
     base = Draft.open("old/game.toml")
-    assert base.whole == {"terrain": {"grid": "@."}, "episode": {"timeout": 9}}
-    Path("new.toml").write_text(text := changed(base, episode={"timeout": 5}).written(tmp_path))
+    assert base.resolved_tables == {"terrain": {"grid": "@."}, "episode": {"timeout": 9}}
+    text = apply_answer(base, episode={"timeout": 5}).written(tmp_path)
+    Path("new.toml").write_text(text)
     assert text == '# mine\nextends = "old/base.toml"\n[episode]\ntimeout = 5\n'
     assert open_source("new.toml").spec.terrain.grid == "@."
 
 
 def test_other_sources_are_extended():
-    text = changed(Draft.open("freedoom2/MAP01"), episode={"skill": 1}).written(Path("elsewhere"))
+    text = apply_answer(Draft.open("freedoom2/MAP01"), episode={"skill": 1}).written(Path("elsewhere"))
     assert tomllib.loads(text) == {"version": 1, "extends": "freedoom2/MAP01", "episode": {"skill": 1}}
-    assert "terrain" not in changed(Draft.new("a maze"), extends="maze").tables
+    assert "terrain" not in apply_answer(Draft.new("a maze"), extends="maze").tables
 
 
 @pytest.mark.parametrize(
@@ -72,4 +74,4 @@ def test_other_sources_are_extended():
 )
 def test_a_change_must_change_something(answer, message):
     with pytest.raises(jw.JaxworldError, match=message):
-        changed(Draft.open("examples/forage"), **answer)
+        apply_answer(Draft.open("examples/forage"), **answer)

@@ -29,7 +29,7 @@ def _room(tmp_path, monkeypatch):
     monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path / "room.toml"))  # no folder, so the other tests get no cache
 
 
-def test_a_run_is_scored_at_its_own_resolution_and_filmed_at_a_larger(tmp_path, capsys):
+def test_a_run_is_scored_at_its_own_resolution_and_its_video_is_larger(tmp_path, capsys):
     agent = jw.Agent({}, (6, 8, 3), (("turn_left",),) * 2, repeat=3, patches=(), hidden=(4,), recurrent=False)
     blank = jnp.zeros((1, 1, *agent.shape), jnp.uint8), agent.start()[None], jnp.zeros((1, 1), bool)
     weights = jax.eval_shape(agent.network.init, jax.random.key(0), *blank)["params"]
@@ -40,11 +40,11 @@ def test_a_run_is_scored_at_its_own_resolution_and_filmed_at_a_larger(tmp_path, 
     result = json.loads(capsys.readouterr().out)
     assert (result["resolution"], result["repeat"], result["lengths"]) == ([6, 8], 3, [12, 12])
     assert (result["mean_return"], result["interval"]) == (6, [6, 6])
-    with Image.open("a.gif") as film:
-        assert (film.n_frames, film.size) == (8, (640, 480))
+    with Image.open("a.gif") as video:
+        assert (video.n_frames, video.size) == (8, (640, 480))
 
 
-def test_a_world_file_is_played_in_the_engine_by_the_config_that_it_extends(tmp_path, capsys):
+def test_a_world_file_is_played_in_vizdoom_by_the_config_that_it_extends(tmp_path, capsys):
     pytest.importorskip("vizdoom")
     (tmp_path / "mine.toml").write_text('extends = "doom/basic"\nepisode.living_reward = 5')
     assert main(["evaluate", "random", "--world", "mine.toml", "--engine", "vizdoom", "--episodes", "2"]) == 0

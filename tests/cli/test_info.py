@@ -26,9 +26,9 @@ def _recording(tmp_path, monkeypatch):
 
 def test_a_recording_is_summarised(capsys):
     assert main(["info", "maze", "--json"]) == 0
-    facts = json.loads(capsys.readouterr().out)
-    assert (facts["episodes"], facts["rows"], facts["about"]) == (2, 6, {"player": "me"})
-    assert facts["return"] == {"mean": 3, "least": 2, "most": 4}
+    summary = json.loads(capsys.readouterr().out)
+    assert (summary["episodes"], summary["rows"], summary["about"]) == (2, 6, {"player": "me"})
+    assert summary["return"] == {"mean": 3, "least": 2, "most": 4}
     assert main(["info", "maze"]) == 0
     assert "float64[T, 4, 8]*" in capsys.readouterr().out
 
@@ -36,9 +36,9 @@ def test_a_recording_is_summarised(capsys):
 def test_recorded_channels_are_replayed():
     assert main(["info", "maze", "--out", "a.gif", "--episode", "1"]) == 0
     assert main(["info", "maze", "--out", "a.png", "--view", "depth"]) == 0
-    with Image.open("a.gif") as film, Image.open("a.png") as still:
-        film.seek(3)
-        assert (film.n_frames, film.convert("L").getpixel((0, 0)), still.getpixel((0, 0))) == (4, 150, (127,) * 3)
+    with Image.open("a.gif") as video, Image.open("a.png") as picture:
+        video.seek(3)
+        assert (video.n_frames, video.convert("L").getpixel((0, 0)), picture.getpixel((0, 0))) == (4, 150, (127,) * 3)
 
 
 def test_states_are_drawn_when_frames_were_not_recorded(tmp_path):
@@ -49,8 +49,8 @@ def test_states_are_drawn_when_frames_were_not_recorded(tmp_path):
     fields = fields_of(jax.tree.map(lambda leaf: leaf[None], state))
     jw.Recorder("states", {"source": "hall.toml", "options": options}).add(fields)
     assert main(["info", "states", "--out", "a.png"]) == 0
-    with Image.open("a.png") as still:
-        same = np.asarray(still)[::16, ::16] == jax.jit(jw.World.render)(world, state).rgb
+    with Image.open("a.png") as picture:
+        same = np.asarray(picture)[::16, ::16] == jax.jit(jw.World.render)(world, state).rgb
     assert same.mean() > 0.98
 
 

@@ -12,7 +12,7 @@ import pytest
 
 from jaxworld.cli import main, play
 
-# The children of a shell's background job are born deaf to Ctrl-C.
+# The children of a shell's background job ignore SIGINT unless they restore its handler.
 PROGRAM = (
     "import runpy, signal as s; s.signal(s.SIGINT, s.default_int_handler); runpy.run_module('jaxworld', {}, '__main__')"
 )
@@ -49,8 +49,8 @@ def test_without_a_browser_it_says_what_to_open(monkeypatch, capsys):
 
 def test_the_browser_gets_the_token_from_a_private_file_and_not_its_command_line(monkeypatch):
     monkeypatch.setenv("BROWSER", "any")
-    monkeypatch.setattr(play.webbrowser, "open", lambda url: opened.append(url) or True)
     opened = []
+    monkeypatch.setattr(play.webbrowser, "open", lambda url: opened.append(url) or True)
     play.open_browser("http://127.0.0.1:1/?token=secret")
     page = Path(opened[0].removeprefix("file://"))
     assert "secret" not in opened[0] and "token=secret" in page.read_text()

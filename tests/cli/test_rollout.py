@@ -9,9 +9,9 @@ from PIL import Image
 
 import jaxworld as jw
 from jaxworld.backend.promotion import standard_promotion
-from jaxworld.cli import main, rollout
-from jaxworld.cli.video import Film, picture
-from jaxworld.storage.media import GAP
+from jaxworld.cli import main, throughput
+from jaxworld.cli.video import GridVideo, render_view
+from jaxworld.storage.media import TILE_GAP
 
 ROOM = """
 [terrain]
@@ -26,7 +26,7 @@ timeout = 12
 start_tick = 0
 living_reward = 0.5
 """
-LINE = "rollout room.toml --worlds 4 --steps 8 --resolution 8x8"
+COMMAND = "rollout room.toml --worlds 4 --steps 8 --resolution 8x8"
 
 
 @pytest.fixture(autouse=True)
@@ -34,11 +34,11 @@ def _room(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     (tmp_path / "room.toml").write_text(ROOM)
     monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path / "room.toml"))  # no folder, so the other tests get no cache
-    monkeypatch.setattr(rollout, "_MOST_BLOCK_STEPS", 2)  # so that episodes straddle blocks
+    monkeypatch.setattr(throughput, "_MAX_BLOCK_STEPS", 2)  # so that episodes straddle blocks
 
 
 def test_the_result_counts_episodes_across_blocks(capsys):
-    assert main(f"{LINE} --out a.gif --json".split()) == 0
+    assert main(f"{COMMAND} --out a.gif --json".split()) == 0
     result = json.loads(capsys.readouterr().out)
     assert (result["episodes_ended"], result["mean_return"], result["overflow"]) == (4 * 2, 12 * 0.5, 0)
     assert result["steps_per_second"] == pytest.approx(4 * 8 / result["seconds"])
@@ -48,33 +48,37 @@ def test_the_result_counts_episodes_across_blocks(capsys):
 
 def test_a_file_is_replaced_only_when_asked(tmp_path, capsys):
     (tmp_path / "a.png").write_text("mine")
-    assert main(f"{LINE} --out a.png".split()) == 2
+    assert main(f"{COMMAND} --out a.png".split()) == 2
     assert (tmp_path / "a.png").read_text() == "mine"
-    assert main(f"{LINE} --out a.png --overwrite".split()) == 0
+    assert main(f"{COMMAND} --out a.png --overwrite".split()) == 0
     assert "steps per second" in capsys.readouterr().out
     with Image.open("a.png") as image:
         assert np.asarray(image).std() > 5
 
 
-def test_the_film_holds_the_very_frames_that_were_timed(tmp_path):
+def test_the_video_holds_the_frames_that_were_timed(tmp_path):
     world = jw.make("room.toml", resolution=(8, 8))
 
     def run(seed):
-        film = Film(world, "rgb", 4, 8, tmp_path / "a.mp4")
-        result = rollout.run_blocks(world, worlds=4, steps=8, block=2, repeat=4, seed=seed, film=film, report=int)
-        return film.frames, result["checksum"]
+        video = GridVideo(world, "rgb", 4, 8, tmp_path / "a.mp4")
+        result = throughput.measure_throughput(
+            world, worlds=4, steps=8, block_steps=2, repeat=4, seed=seed, video=video, report=int
+        )
+        return video.frames, result["checksum"]
 
-    (frames, checksum), (again, _), (other, _) = run(0), run(0), run(1)
-    assert frames.shape == (8, 16 + GAP, 16 + GAP, 3)
+    frames, checksum = run(0)
+    same_seed_frames, _ = run(0)
+    other_seed_frames, _ = run(1)
+    assert frames.shape == (8, 16 + TILE_GAP, 16 + TILE_GAP, 3)
     # Two programs may round a texel differently.
     assert int(frames.sum()) == pytest.approx(checksum, rel=1e-3)
-    assert np.array_equal(frames, again)
-    assert not np.array_equal(frames, other)
+    assert np.array_equal(frames, same_seed_frames)
+    assert not np.array_equal(frames, other_seed_frames)
 
 
 @pytest.mark.parametrize(("steps", "block"), [(1, 1), (7, 1), (8, 2)])
 def test_blocks_divide_the_steps(steps, block):
-    assert rollout.plan_block(jw.make("room.toml"), 4, steps) == block
+    assert throughput.choose_block_steps(jw.make("room.toml"), 4, steps) == block
 
 
 @standard_promotion()
@@ -82,9 +86,11 @@ def test_each_view_shows_its_channel():
     world = jw.make("room.toml", resolution=(8, 8))
     state = world.reset(jax.random.key(0))
     frame = jax.device_get(world.render(state))
-    depth, semantic, instance = (np.asarray(picture(world, state, view)) for view in ("depth", "semantic", "instance"))
+    depth, semantic, instance = (
+        np.asarray(render_view(world, state, view)) for view in ("depth", "semantic", "instance")
+    )
     assert depth.reshape(-1, 3)[frame.depth.argmin(), 0] == depth.max() > depth.min()
     assert len(np.unique(semantic.reshape(-1, 3), axis=0)) == len(np.unique(frame.semantic))
     assert frame.instance.any()
     assert np.array_equal(instance.any(axis=-1), frame.instance > 0)
-    assert jax.eval_shape(lambda: picture(world, state, "map")).shape == (256, 256, 3)
+    assert jax.eval_shape(lambda: render_view(world, state, "map")).shape == (256, 256, 3)

@@ -11,13 +11,13 @@ import pytest
 from jaxworld.cli import main
 from tests.conftest import run_as_a_user
 
-OWN = """
+OBJECTIVE = """
 def score(trial):
     print("chatter")
     return trial.seed + 1 / trial.settings["x"]
 """
 
-ON_RAY = """
+RAY_OBJECTIVE = """
 import json, os, signal
 import psutil
 
@@ -26,13 +26,14 @@ def score(trial):
         (trial.folder / "died").touch()
         os.kill(os.getpid(), signal.SIGKILL)
     driver = next(process for process in psutil.Process().parents() if process.cmdline()[1:3] == ["-m", "jaxworld"])
-    found = []
+    addresses = []
     for process in [driver, *driver.children(recursive=True)]:
         try:
-            found += [[at.ip for at in (one.laddr, one.raddr) if at] for one in process.net_connections()]
+            for connection in process.net_connections():
+                addresses += [address.ip for address in (connection.laddr, connection.raddr) if address]
         except psutil.Error:
             pass
-    (trial.folder / "addresses").write_text(json.dumps(sum(found, [])))
+    (trial.folder / "addresses").write_text(json.dumps(addresses))
     return trial.settings["x"]
 """
 
@@ -46,7 +47,7 @@ def _own_folder(tmp_path, monkeypatch):
     monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path / "blocked"))
 
 
-def write(folder, code, values, function="own.py:score"):
+def write_sweep(folder, code, values, function="own.py:score"):
     (folder / "configs").mkdir()
     (folder / "configs" / f"{function.partition(':')[0].removesuffix('.py')}.py").write_text(code)
     (folder / "configs" / "sweep.toml").write_text(f'function = "{function}"\nseeds = 2\nspace.x = {values}')
@@ -54,7 +55,7 @@ def write(folder, code, values, function="own.py:score"):
 
 
 def test_the_table_the_failures_and_the_best_are_printed(tmp_path, capsys):
-    command = write(tmp_path, OWN, [0, 4, 2])
+    command = write_sweep(tmp_path, OBJECTIVE, [0, 4, 2])
     assert main([*command, "--json"]) == 0
     summary = json.loads(capsys.readouterr().out)
     assert (summary["best"]["settings"], summary["best"]["values"]) == ({"x": 2}, [0.5, 1.5])
@@ -69,13 +70,13 @@ def test_the_table_the_failures_and_the_best_are_printed(tmp_path, capsys):
 
 
 def test_no_complete_trial_is_status_1_and_bad_input_is_2(tmp_path, capsys):
-    command = write(tmp_path, OWN, [0], "swept_module:score")
+    command = write_sweep(tmp_path, OBJECTIVE, [0], "swept_module:score")
     assert (main(command), main([*command, "--ray", "0"])) == (1, 2)
     assert "error: the number of Ray workers must be" in capsys.readouterr().err
 
 
 def test_ray_stays_on_loopback_and_replaces_a_killed_worker(tmp_path):
-    command = write(tmp_path, ON_RAY, [1, 2])
+    command = write_sweep(tmp_path, RAY_OBJECTIVE, [1, 2])
     with socket.create_server(("127.0.0.1", 0)) as proxy:  # any web request of Ray's would come here
         url = f"http://127.0.0.1:{proxy.getsockname()[1]}"
         environment = {key: value for key, value in os.environ.items() if not key.lower().endswith("_proxy")}

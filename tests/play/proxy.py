@@ -1,4 +1,4 @@
-"""A link with a delay in each direction, between two ports on loopback."""
+"""A TCP proxy with a delay in each direction, between two ports on loopback."""
 
 import asyncio
 import contextlib
@@ -10,15 +10,15 @@ def delayed(port, seconds):
     """Yields a port that leads to `port`."""
     loop = asyncio.new_event_loop()
 
-    async def carry(reader, writer):
+    async def forward(reader, writer):
         with contextlib.suppress(ConnectionError):
             while data := await reader.read(2**16):
                 loop.call_later(seconds, writer.write, data)
         loop.call_later(seconds, writer.close)
 
-    async def join(near_reader, near_writer):
-        far_reader, far_writer = await asyncio.open_connection("127.0.0.1", port)
-        await asyncio.gather(carry(near_reader, far_writer), carry(far_reader, near_writer))
+    async def connect(client_reader, client_writer):
+        server_reader, server_writer = await asyncio.open_connection("127.0.0.1", port)
+        await asyncio.gather(forward(client_reader, server_writer), forward(server_reader, client_writer))
 
     async def stop():
         server.close()
@@ -27,7 +27,7 @@ def delayed(port, seconds):
 
     thread = threading.Thread(target=loop.run_forever, daemon=True)
     thread.start()
-    server = asyncio.run_coroutine_threadsafe(asyncio.start_server(join, "127.0.0.1", 0), loop).result()
+    server = asyncio.run_coroutine_threadsafe(asyncio.start_server(connect, "127.0.0.1", 0), loop).result()
     try:
         yield server.sockets[0].getsockname()[1]
     finally:

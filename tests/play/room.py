@@ -1,4 +1,4 @@
-"""The one small world that these tests play, and a page's part in it without a browser."""
+"""The one small world that these tests play, and a client that stands in for a browser tab."""
 
 import contextlib
 import json
@@ -9,13 +9,13 @@ import jax.numpy as jnp
 import numpy as np
 from flax import struct as pytrees
 
-from jaxworld.play.clock import Clock
-from jaxworld.play.folder import Folder
+from jaxworld.play.folder import PlayFolder
+from jaxworld.play.game_loop import GameLoop
 from jaxworld.play.session import Settings
 from jaxworld.play.tabs import Tab
-from jaxworld.play.world_versions import open_edition
+from jaxworld.play.world_versions import make_world_version
 
-PATIENCE = 120  # seconds; only a failure waits so long
+TIMEOUT = 120  # seconds; only a failure waits so long
 RESOLUTION = (24, 32)
 ROOM = """
 description = "<img src=x id=injected> & <b>bold</b>"
@@ -42,7 +42,7 @@ buttons = ["move_forward"]
 """
 
 
-class Shades(pytrees.PyTreeNode):
+class StubRenderer(pytrees.PyTreeNode):
     """Stands in for a neural renderer. Red is how many frames its carry has seen, and green the class."""
 
     resolution = (8, 8)
@@ -56,49 +56,57 @@ class Shades(pytrees.PyTreeNode):
         return jnp.stack([red, frame.semantic, 0 * red], axis=-1), carry + 1
 
 
-def room_clock(folder, open_renderer=Shades):
+def room_game_loop(folder, load_renderer=StubRenderer):
     """The file lies beside the folder, so that all tests' worlds have one name and share their compiled programs."""
     path = folder.parent / "<i>room.toml"
     path.write_text(ROOM)
-    settings = Settings(str(path), Folder(folder), open_renderer, ("state", "camera", "rgb"))
-    return Clock(open_edition(str(path), {"resolution": RESOLUTION}), settings), path
+    settings = Settings(str(path), PlayFolder(folder), load_renderer, ("state", "camera", "rgb"))
+    return GameLoop(make_world_version(str(path), {"resolution": RESOLUTION}), settings), path
 
 
 class Client:
-    def __init__(self, clock):
-        self.clock, self._inbox = clock, queue.SimpleQueue()
+    """A tab without a browser. Its attributes hold the latest messages that `wait_until` has read."""
+
+    def __init__(self, game_loop):
+        self.game_loop = game_loop
+        self._inbox = queue.SimpleQueue()
         self.tab = Tab(self._inbox.put)
-        self.status, self.frame, self.pixels, self.fields, self.notices = {}, {}, None, {}, []
-        clock.enter(self.tab)
+        self.status = {}
+        self.frame = {}  # its header
+        self.pixels = None
+        self.fields = {}  # of the inspector
+        self.notices = []
+        game_loop.add_tab(self.tab)
 
     def send(self, type, **rest):
-        self.clock.hear(self.tab, json.dumps({"type": type, **rest}))
+        self.game_loop.receive(self.tab, json.dumps({"type": type, **rest}))
 
-    def until(self, holds):
-        for _ in range(PATIENCE * 10):
-            if holds():
+    def wait_until(self, condition):
+        for _ in range(TIMEOUT * 10):
+            if condition():
                 return
             with contextlib.suppress(queue.Empty):
-                self._take(self._inbox.get(timeout=0.1))
-        raise AssertionError(f"it never held: {self.status}, {self.frame}, {self.notices}")
+                self._handle(self._inbox.get(timeout=0.1))
+        raise AssertionError(f"the condition never held: {self.status}, {self.frame}, {self.notices}")
 
     def notice(self, type, **rest):
         """Sends a message, and returns the answer."""
         self.notices.clear()
         self.send(type, **rest)
-        self.until(lambda: self.notices)
+        self.wait_until(lambda: self.notices)
         return self.notices[0]
 
     def steps(self, count, *held):
+        """Steps the paused game with some buttons held, and waits for the result."""
         played = self.frame["played"]
         self.send("input", held=held)
         for _ in range(count):
             self.send("step")
         self.send("input")
-        self.until(lambda: self.frame["played"] == played + count)
-        self.until(lambda: self.fields["world/tick"] == str(self.frame["tick"]))
+        self.wait_until(lambda: self.frame["played"] == played + count)
+        self.wait_until(lambda: self.fields["world/tick"] == str(self.frame["tick"]))
 
-    def _take(self, data):
+    def _handle(self, data):
         if isinstance(data, bytes):
             (length,) = struct.unpack_from("<I", data)
             self.frame = json.loads(data[4 : 4 + length])

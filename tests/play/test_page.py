@@ -10,9 +10,9 @@ import pytest
 from playwright.sync_api import expect, sync_playwright
 
 import jaxworld as jw
-from jaxworld.play.server import listen, serving
+from jaxworld.play.server import listen, serve
 from tests.play.proxy import delayed
-from tests.play.room import PATIENCE, RESOLUTION, ROOM, room_clock
+from tests.play.room import RESOLUTION, ROOM, TIMEOUT, room_game_loop
 
 CHROMIUM = next(filter(None, map(shutil.which, ("chromium", "chromium-browser", "google-chrome"))), None)
 PIXELS = "(canvas) => [...canvas.getContext('2d').getImageData(0, 0, canvas.width, canvas.height).data]"
@@ -26,37 +26,37 @@ def no_renderer():
 def site(tmp_path_factory):
     if CHROMIUM is None:
         (pytest.fail if os.environ.get("CI") else pytest.skip)("there is no Chromium on the PATH")
-    expect.set_options(timeout=PATIENCE * 1000)
-    clock, path = room_clock(tmp_path_factory.mktemp("play"), no_renderer)
-    with listen(0) as listener, clock, serving(clock, listener) as url, sync_playwright() as playwright:
+    expect.set_options(timeout=TIMEOUT * 1000)
+    game_loop, path = room_game_loop(tmp_path_factory.mktemp("play"), no_renderer)
+    with listen(0) as listener, game_loop, serve(game_loop, listener) as url, sync_playwright() as playwright:
         browser = playwright.chromium.launch(executable_path=CHROMIUM, args=["--disable-gpu", "--disable-quic"])
         context = browser.new_context(viewport={"width": 1000, "height": 600})
-        context.set_default_timeout(PATIENCE * 1000)
-        faults = []
-        context.on("weberror", lambda error: faults.append(error.error))
-        context.on("console", lambda message: faults.append(message.text) if message.type == "error" else None)
+        context.set_default_timeout(TIMEOUT * 1000)
+        errors = []
+        context.on("weberror", lambda error: errors.append(error.error))
+        context.on("console", lambda message: errors.append(message.text) if message.type == "error" else None)
         context.on(
             "request",
-            lambda request: None if request.url.startswith(url.partition("?")[0]) else faults.append(request.url),
+            lambda request: None if request.url.startswith(url.partition("?")[0]) else errors.append(request.url),
         )
         page = context.new_page()
         page.goto(url)
-        expect(page.locator("#curtain-title")).to_have_text("Waiting for your first key")
+        expect(page.locator("#banner-title")).to_have_text("Waiting for your first key")
         page.keyboard.press("p")
-        yield page, path, faults
+        yield page, path, errors
         browser.close()
 
 
 @pytest.fixture
 def page(site):
     """Paused at the start of an episode."""
-    page, _, faults = site
-    expect(page.locator("#curtain-title")).to_have_text("Paused")
+    page, _, errors = site
+    expect(page.locator("#banner-title")).to_have_text("Paused")
     page.keyboard.press("r")
     expect(field(page, "world/tick")).to_have_value("0")
     expect(page.locator("#tick")).to_have_text("0")
     yield page
-    assert faults == []
+    assert errors == []
 
 
 def field(page, name):
@@ -80,7 +80,8 @@ def picture(page):
 
 
 def test_keys_step_and_rewind_and_a_save_comes_back(page):
-    start, first = pose(page), picture(page)
+    start = pose(page)
+    first = picture(page)
     step(page, 4, "w")
     heading = np.radians(start[2])
     assert (pose(page) - start)[:2] @ [np.cos(heading), np.sin(heading)] > 3
@@ -106,11 +107,11 @@ def test_the_locked_mouse_turns_and_an_edit_lands_while_the_world_runs(page):
     page.click("#screen")
     page.wait_for_function("() => document.pointerLockElement?.id === 'screen'")
     page.keyboard.press("p")
-    expect(page.locator("#curtain")).to_be_hidden()
+    expect(page.locator("#banner")).to_be_hidden()
     page.dispatch_event("#screen", "mousemove", {"movementX": 200})
     expect(field(page, "entity/yaw °")).to_have_value(f"{np.degrees(-0.5):.3f}")
     page.evaluate("document.exitPointerLock()")
-    expect(page.locator("#curtain-title")).to_have_text("Click to play")
+    expect(page.locator("#banner-title")).to_have_text("Click to play")
     field(page, "entity/health").fill("41,6")
     page.keyboard.press("Enter")
     expect(page.locator("#health")).to_have_text("42")
@@ -181,20 +182,20 @@ def test_after_a_menu_is_closed_its_keys_are_the_games(page):
 def test_the_map_names_you_and_each_kind(page):
     page.click("button[data-view=map]")
     expect(page.locator("#legend span")).to_have_text(["you", "ball"])
-    colours = page.locator("#marks").evaluate(PIXELS)
+    colours = page.locator("#markers").evaluate(PIXELS)
     assert len({tuple(pixel) for pixel in np.reshape(colours, (-1, 4)) if pixel[3] == 255}) >= 2
     page.click("button[data-view=rgb]")
-    expect(page.locator("#marks")).to_be_hidden()
+    expect(page.locator("#markers")).to_be_hidden()
 
 
 def test_over_a_slow_link_the_inspector_keeps_up(page):
     with delayed(urlsplit(page.url).port, seconds=0.06) as port:
         page.keyboard.press("p")
-        far = page.context.browser.new_page()
-        far.goto(urlsplit(page.url)._replace(netloc=f"127.0.0.1:{port}").geturl())
+        remote = page.context.browser.new_page()
+        remote.goto(urlsplit(page.url)._replace(netloc=f"127.0.0.1:{port}").geturl())
         for _ in range(3):  # a frozen one would show its first values for good
-            expect(far.locator("#tick")).to_have_text(re.compile(r"\d+"))
-            wanted = int(far.inner_text("#tick")) + 20
-            far.wait_for_function(f"() => +document.querySelector(\"[name='world/tick']\")?.value > {wanted}")
+            expect(remote.locator("#tick")).to_have_text(re.compile(r"\d+"))
+            wanted = int(remote.inner_text("#tick")) + 20
+            remote.wait_for_function(f"() => +document.querySelector(\"[name='world/tick']\")?.value > {wanted}")
         page.keyboard.press("p")
-        far.close()
+        remote.close()

@@ -11,7 +11,7 @@ import pytest
 
 import jaxworld as jw
 from jaxworld.play import server, session
-from tests.play.room import PATIENCE, room_clock
+from tests.play.room import TIMEOUT, room_game_loop
 
 
 @pytest.fixture(scope="module")
@@ -19,16 +19,16 @@ def port(tmp_path_factory):
     release = threading.Event()
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(server.secrets, "token_urlsafe", lambda size: "open")
-        patch.setattr(session, "Programs", lambda world: release.wait())
-        clock, _ = room_clock(tmp_path_factory.mktemp("play"))
-        with server.listen(0) as listener, clock, server.serving(clock, listener):
+        patch.setattr(session, "CompiledWorld", lambda world: release.wait())
+        game_loop, _ = room_game_loop(tmp_path_factory.mktemp("play"))
+        with server.listen(0) as listener, game_loop, server.serve(game_loop, listener):
             assert listener.getsockname()[0] == "127.0.0.1"
             yield listener.getsockname()[1]
         release.set()
 
 
 def get(port, path, **headers):
-    connection = http.client.HTTPConnection("127.0.0.1", port, timeout=PATIENCE)
+    connection = http.client.HTTPConnection("127.0.0.1", port, timeout=TIMEOUT)
     connection.request("GET", path, headers=headers)
     response = connection.getresponse()
     connection.close()
@@ -44,11 +44,11 @@ def with_tabs(port, script):
                 )
             )
 
-    asyncio.run(asyncio.wait_for(run(), PATIENCE))
+    asyncio.run(asyncio.wait_for(run(), TIMEOUT))
 
 
-async def hear(tab, kind, holds=lambda message: True):
-    while not ((message := json.loads(await tab.receive_str()))["type"] == kind and holds(message)):
+async def receive(tab, kind, condition=lambda message: True):
+    while not ((message := json.loads(await tab.receive_str()))["type"] == kind and condition(message)):
         pass
     return message
 
@@ -101,13 +101,13 @@ def test_malformed_messages_are_answered_and_change_nothing(port):
         async with connect() as tab:
             for data in malformed:
                 await (tab.send_str(data) if isinstance(data, str) else tab.send_bytes(data))
-                assert "malformed" in (await hear(tab, "notice"))["text"]
+                assert "malformed" in (await receive(tab, "notice"))["text"]
             await tab.send_json({"type": "input", "held": ["fly"]})
-            assert "unknown button" in (await hear(tab, "notice"))["text"]
+            assert "unknown button" in (await receive(tab, "notice"))["text"]
             await tab.send_json({"type": "step"})
-            assert "not running yet" in (await hear(tab, "notice"))["text"]
+            assert "not running yet" in (await receive(tab, "notice"))["text"]
             await tab.send_json({"type": "view", "view": "map"})
-            status = await hear(tab, "status", lambda status: status["view"] == "map")
+            status = await receive(tab, "status", lambda status: status["view"] == "map")
             assert (status["paused"], status["busy"]) == (False, ["compiling the world"])
 
     with_tabs(port, script)
@@ -116,15 +116,15 @@ def test_malformed_messages_are_answered_and_change_nothing(port):
 def test_a_dropped_or_oversized_connection_frees_its_player(port):
     async def script(connect):
         first = await connect()
-        await hear(first, "status", lambda status: status["player"] == 0)
+        await receive(first, "status", lambda status: status["player"] == 0)
         second = await connect()
-        assert (await hear(second, "status"))["player"] is None
+        assert (await receive(second, "status"))["player"] is None
         first.get_extra_info("socket").shutdown(socket.SHUT_RDWR)
-        await hear(second, "status", lambda status: status["player"] == 0)
+        await receive(second, "status", lambda status: status["player"] == 0)
         third = await connect()
-        assert (await hear(third, "status"))["player"] is None
+        assert (await receive(third, "status"))["player"] is None
         await second.send_str(" " * 100_000)
-        await hear(third, "status", lambda status: status["player"] == 0)
+        await receive(third, "status", lambda status: status["player"] == 0)
 
     with_tabs(port, script)
 
@@ -132,6 +132,6 @@ def test_a_dropped_or_oversized_connection_frees_its_player(port):
 def test_a_port_in_use_is_refused_if_it_was_asked_for_and_else_avoided(port, monkeypatch):
     with pytest.raises(jw.JaxworldError, match=f"port {port}: it is in use"):
         server.listen(port)
-    monkeypatch.setattr(server, "USUAL_PORT", port)
+    monkeypatch.setattr(server, "DEFAULT_PORT", port)
     with server.listen(None) as listener:
         assert listener.getsockname()[1] != port

@@ -11,7 +11,6 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
-from flax import struct
 from PIL import Image
 
 import jaxworld as jw
@@ -61,12 +60,12 @@ def embedded(page):
 def video(page, folder):
     (folder / "shown.mp4").write_bytes(embedded(page))
     about, *pixels = imageio_ffmpeg.read_frames(str(folder / "shown.mp4"))
-    return about["fps"], np.array([np.frombuffer(one, np.uint8).reshape(*about["size"][::-1], 3) for one in pixels])
+    return about["fps"], np.array([np.frombuffer(data, np.uint8).reshape(*about["size"][::-1], 3) for data in pixels])
 
 
 def tables(page):
-    found = ElementTree.fromstring(f"<div>{page}</div>").findall("table")
-    rows = [[[cell.text or "" for cell in row] for row in table.iter("tr")] for table in found]
+    elements = ElementTree.fromstring(f"<div>{page}</div>").findall("table")
+    rows = [[[cell.text or "" for cell in row] for row in table.iter("tr")] for table in elements]
     return [[dict(zip(names, row, strict=True)) for row in body] for names, *body in rows]
 
 
@@ -103,35 +102,25 @@ def test_a_long_video_is_cut_and_without_ffmpeg_is_a_gif(monkeypatch):
     assert Image.open(io.BytesIO(embedded(page))).n_frames == 256
 
 
-class Compass(struct.PyTreeNode):
-    """A renderer that compiles at once. It draws the player's yaw as a grey."""
-
-    resolution = (8, 16)
-
-    def render(self, world, state, player, smooth):
-        return frames().replace(rgb=jnp.full((8, 16, 3), 100 * state.entities.yaw[0]).astype(jnp.uint8))
-
-
-def test_a_rollout_without_frames_is_played_again(world, state, tmp_path):
-    world = world.without_stage("movement").replace(renderer=Compass())
-    turns = jw.Action(yaw=jnp.linspace(0.01, 0.05, 4)[:, None].repeat(20, axis=1))
-    result = jw.rollout(world, batch_of(state, 20), turns, KEY, steps=4, repeat=5, auto_reset=False, record=yaw)
-    states, yaws = result
+def test_a_rollout_plays_in_real_time_and_without_frames_shows_its_last_states(world, state, tmp_path):
+    world = world.without_stage("movement")
+    result = jw.rollout(world, batch_of(state, 20), jw.Action(), KEY, steps=4, repeat=5, auto_reset=False, record=grey)
     page = result._repr_html_()
     fps, pixels = video(page, tmp_path)
     assert fps == 7
-    assert "4 steps; the first 16 of 20 worlds; played again" in page
-    np.testing.assert_allclose(pixels[:, 20, 20, 0], 100 * yaws[:, 0], atol=4)
+    assert "4 steps; the first 16 of 20 worlds" in page
+    np.testing.assert_allclose(pixels[:, 20, 20, 0], [50, 100, 150, 200], atol=4)
 
-    passed = jax.jit(lambda both: both)(result)
-    assert_same(passed, result)
-    assert_same(copy.copy(result).states, states)
-    assert "no frames" in passed._repr_html_()
-    assert len(tables(passed._repr_html_())[0]) == 20
+    assert_same(jax.jit(lambda both: both)(result), result)
+    assert_same(copy.copy(result).states, result.states)
+    without_frames = RolloutResult(result.states, result.states.tick)._repr_html_()
+    assert "no frames" in without_frames
+    assert len(tables(without_frames)[0]) == 20
 
 
-def yaw(world, state):
-    return state.entities.yaw[0]
+def grey(world, state):
+    """Stands in for a frame, and compiles at once. Its grey is ten times the tick."""
+    return jnp.full((8, 16, 3), 10 * state.tick).astype(jnp.uint8)
 
 
 def test_a_state_lists_its_variables_and_entities_by_name(state):
@@ -140,6 +129,14 @@ def test_a_state_lists_its_variables_and_entities_by_name(state):
     assert (player["kind"], player["x"], player["health"]) == ("player", "32", "100")
     assert (coin["kind"], coin["x"], coin["worth"]) == ("coin", "160", "2.5")
     assert tables(state.replace(fingerprint="of no world")._repr_html_())[1][1]["kind"] == "1"
+
+
+def test_kinds_are_named_once_their_world_is_loaded(world, state, tmp_path):
+    jw.save(tmp_path / "world", world.replace(origin="only on disk"))
+    state = state.replace(fingerprint="only on disk")
+    assert tables(state._repr_html_())[1][1]["kind"] == "1"
+    jw.load(tmp_path / "world")
+    assert tables(state._repr_html_())[1][1]["kind"] == "coin"
 
 
 def test_a_batch_of_states_has_a_row_for_each_of_the_first(state):

@@ -1,10 +1,11 @@
-"""What the release 90dc865 stored opens and goes on. released/make.py wrote it, and the behaviour version has risen."""
+"""Files of release 90dc865 still open and resume, even under a later behaviour version. released/make.py wrote them."""
 
 import json
 import shutil
 import tarfile
 from pathlib import Path
 
+import chex
 import jax
 import numpy as np
 import pytest
@@ -19,7 +20,8 @@ from tests.conftest import as_numpy, assert_same
 
 RELEASED = Path(__file__).with_name("released")
 WORLDS = json.loads((RELEASED / "worlds.json").read_text())
-KEY, WALK = jax.random.key(0), jw.Action(forward=1.0, turn=0.3)
+KEY = jax.random.key(0)
+WALK = jw.Action(forward=1.0, turn=0.3)
 
 
 @pytest.fixture(autouse=True)
@@ -33,7 +35,7 @@ def _stored(tmp_path, monkeypatch):
         monkeypatch.setattr(f"jaxworld.{module}.BEHAVIOUR_VERSION", 1000)
 
 
-def walked(world, state, ticks):
+def walk(world, state, ticks):
     for _ in range(ticks):
         state = world.step(state, WALK)
     return state
@@ -48,24 +50,28 @@ def test_a_built_in_world_still_takes_its_states(name):
 
 @pytest.mark.parametrize("name", ["last_stand", "works"])
 def test_a_saved_world_opens_and_plays_as_one_that_is_made_now(name):
-    made, saved = jw.make(f"examples/{name}", resolution=(8, 8)), jw.load(name)
+    made = jw.make(f"examples/{name}", resolution=(8, 8))
+    saved = jw.load(name)
     assert_same(jw.load(name, like=made), made)
-    assert_same(walked(saved, saved.reset(KEY), 3), walked(made, made.reset(KEY), 3))
+    assert_same(walk(saved, saved.reset(KEY), 3), walk(made, made.reset(KEY), 3))
 
 
 def test_a_state_goes_on_as_it_did():
     states = jw.load("maze_states")
-    found = walked(jw.make("maze"), states["now"], 25)
-    jax.tree.map(lambda *pair: np.testing.assert_allclose(*pair, atol=1e-2), as_numpy(found), as_numpy(states["later"]))
+    actual = walk(jw.make("maze"), states["now"], 25)
+    chex.assert_trees_all_close(as_numpy(actual), as_numpy(states["later"]), rtol=1e-7, atol=1e-2)
 
 
 def test_a_state_goes_on_in_a_world_that_has_more_slots_now():
-    world, (later, now) = jw.make("coins.toml"), (state for _, state in sorted(jw.load("coins_states").items()))
-    found = walked(world, now, 25)
-    assert len(found.entities.id) == 41 and len(later.entities.id) == 17
-    assert found.variables["late"] == later.variables["late"] == 3
-    np.testing.assert_array_equal(found.entities.id[:17], later.entities.id)
-    np.testing.assert_allclose(found.entities.position[:6], later.entities.position[:6], atol=1e-2)
+    world = jw.make("coins.toml")
+    states = jw.load("coins_states")
+    now = states["now"]
+    later = states["later"]
+    actual = walk(world, now, 25)
+    assert len(actual.entities.id) == 41 and len(later.entities.id) == 17
+    assert actual.variables["late"] == later.variables["late"] == 3
+    np.testing.assert_array_equal(actual.entities.id[:17], later.entities.id)
+    np.testing.assert_allclose(actual.entities.position[:6], later.entities.position[:6], atol=1e-2)
     batch = jax.tree.map(lambda field: field[None], now)
     assert jw.rollout(world, batch, WALK, KEY, steps=380).states.tick[0] == 5
 

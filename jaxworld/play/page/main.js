@@ -1,167 +1,209 @@
-// Joins the parts, and shows what surrounds the picture: the header, the curtain and the timeline.
+// The entry point. It also shows what surrounds the picture: the header, the banner, the counters and the timeline.
 
-import { byId, element, notify, rebuild, say } from "./dom.js";
-import { isLocked, listen } from "./input.js";
+import { byId, createElement, rebuildIfChanged, setText, showNotice } from "./dom.js";
+import { isPointerLocked, listenForInput } from "./input.js";
 import { showInspection } from "./inspector.js";
-import { connect, send } from "./link.js";
 import { showPanels } from "./panels.js";
 import { meter, queueFrame } from "./screen.js";
+import { connect, send } from "./socket.js";
 
-const TICKS_A_SECOND = 35;
-const REWIND_TICKS = 2; // for each tick's time that Backspace is held
+const TICKS_PER_SECOND = 35;
+const REWIND_SPEED = 2; // while Backspace is held, relative to normal play
 
 const viewButtons = [...byId("views").children];
 const timeline = byId("timeline");
-let status = null; // null without a connection
+let status = null; // the server's last status, or null without a connection
 let view = "rgb";
-let paused = false; // ahead of the server's word, so that quick presses each count
-let rewinding = null;
-let dragged = null; // where the timeline has been dragged to
-let dismissed = "";
+let paused = false; // it changes before the server confirms, so that quick presses of P each count
+let rewind = null; // while Backspace is held: { wasPaused, timer }
+let draggedPosition = null; // while the timeline is being dragged
+let dismissedWarnings = "";
 
-function showStatus(news) {
-  if (news.paused !== status?.paused) paused = news.paused;
-  status = news;
+// Showing the server's messages
+
+function showStatus(newStatus) {
+  if (newStatus.paused !== status?.paused) paused = newStatus.paused;
+  status = newStatus;
   document.title = `${status.world} · jaxworld`;
-  say("world", status.world);
+  setText("world", status.world);
   Object.assign(byId("description"), { textContent: status.description, title: status.description });
-  say("busy", status.busy.join(", "));
-  say("recording", status.recording && `recording ${status.recording}`);
-  say("seat", status.player === null ? "Watching" : `Player ${status.player + 1} of ${status.players.length}`);
-  say("problem", status.problem && status.problem + (status.ready ? "\nThe last world that loaded is still running." : ""));
-  say("view-problem", status.view_problem && `There is no ${status.view} view: ${status.view_problem}`);
-  const warnings = status.warnings.join("\n");
-  say("warnings", warnings !== dismissed && warnings && `${warnings}\nClick to dismiss.`);
+  setText("busy", status.busy.join(", "));
+  setText("recording", status.recording && `recording ${status.recording}`);
+  setText("seat", status.player === null ? "Watching" : `Player ${status.player + 1} of ${status.players.length}`);
   byId("pause").firstChild.textContent = status.paused ? "Resume " : "Pause ";
+  showAlerts();
   showPanels(status);
-  showCurtain();
+  showBanner();
 }
 
-/** A title, a line, and whether they keep out of the picture's way. */
-function curtain() {
-  if (!status) return ["Not connected", "This page keeps trying. If jaxworld play was started again, open its new address."];
-  if (!status.ready && status.problem) return ["The world did not start", "Mend its file and save it."];
-  if (!status.ready) return ["Compiling the world", "A whole map can take a minute. The next time is quicker."];
+function showAlerts() {
+  const stillRunning = status.ready ? "\nThe last world that loaded is still running." : "";
+  setText("problem", status.problem && status.problem + stillRunning);
+  setText("view-problem", status.view_problem && `There is no ${status.view} view: ${status.view_problem}`);
+  const warnings = status.warnings.join("\n");
+  const hasNewWarnings = warnings && warnings !== dismissedWarnings;
+  setText("warnings", hasNewWarnings ? `${warnings}\nClick to dismiss.` : "");
+}
+
+/** Returns the message over the picture, if any. A slim one sits at the top, out of the picture's way. */
+function chooseBanner() {
+  if (!status) {
+    const text = "This page keeps trying. If jaxworld play was started again, open its new address.";
+    return { title: "Not connected", text };
+  }
+  if (!status.ready && status.problem) return { title: "The world did not start", text: "Fix its file and save it." };
+  if (!status.ready) {
+    return { title: "Compiling the world", text: "A whole map can take a minute. The next time is quicker." };
+  }
   if (status.player === null) {
     const joining = status.can_join ? "Joining restarts the episode." : "This world has no start for another.";
-    return ["Every player has a tab", `You are watching player 1. ${joining}`, !status.can_join];
+    return { title: "Every player has a tab", text: `You are watching player 1. ${joining}`, slim: !status.can_join };
   }
   const { agent } = status.players[status.player];
-  if (meter.header?.ended && !rewinding && !agent) {
-    return [`${meter.header.ending}, with a return of ${meter.header.return}`, "Press R to restart, or hold Backspace to rewind."];
+  if (meter.header?.ended && !rewind && !agent) {
+    const title = `${meter.header.ending}, with a return of ${meter.header.return}`;
+    return { title, text: "Press R to restart, or hold Backspace to rewind." };
   }
-  if (status.paused) return ["Paused", "P resumes", true];
-  if (agent) return [`Watching ${agent}`, "Choose “You” under Players to take over", true];
-  if (status.waiting) return ["Waiting for your first key", "Click the picture to give it the mouse", true];
-  return isLocked() ? [] : ["Click to play", "The picture takes the mouse, and Esc frees it", true];
+  if (status.paused) return { title: "Paused", text: "P resumes", slim: true };
+  if (agent) return { title: `Watching ${agent}`, text: "Choose “You” under Players to take over", slim: true };
+  if (status.waiting) {
+    const text = isPointerLocked() ? "Esc frees the mouse" : "Click the picture to give it the mouse";
+    return { title: "Waiting for your first key", text, slim: true };
+  }
+  if (isPointerLocked()) return {};
+  return { title: "Click to play", text: "The picture takes the mouse, and Esc frees it", slim: true };
 }
 
-function showCurtain() {
-  const [title, text, isSlim] = curtain();
-  say("curtain-title", title);
-  say("curtain-text", text);
-  Object.assign(byId("curtain"), { hidden: !title, className: isSlim ? "slim" : "" });
+function showBanner() {
+  const { title, text, slim } = chooseBanner();
+  setText("banner-title", title);
+  setText("banner-text", text);
+  Object.assign(byId("banner"), { hidden: !title, className: slim ? "slim" : "" });
   byId("join").hidden = !(status?.ready && status.can_join && status.player === null);
   byId("join").disabled = Boolean(status?.changing);
 }
 
-function showFigures(header) {
-  for (const name of ["health", "return", "tick"]) say(name, String(header[name]));
-  rebuild(byId("rewards"), header.rewards, () =>
-    header.rewards.map(([, amount]) => element("span", { textContent: amount, className: amount < 0 ? "loss" : "" })),
+function showFrameHeader(header) {
+  for (const name of ["health", "return", "tick"]) setText(name, String(header[name]));
+  rebuildIfChanged(byId("rewards"), header.rewards, () =>
+    header.rewards.map(([, amount]) =>
+      createElement("span", { textContent: amount, className: Number(amount) < 0 ? "negative" : "" }),
+    ),
   );
-  if (dragged === null) Object.assign(timeline, { max: header.behind + header.ahead, value: header.behind });
-  byId("offset").value = header.ahead ? `−${(header.ahead / TICKS_A_SECOND).toFixed(1)} s` : "now";
-  showCurtain();
+  if (draggedPosition === null) Object.assign(timeline, { max: header.behind + header.ahead, value: header.behind });
+  byId("offset").value = header.ahead ? `−${(header.ahead / TICKS_PER_SECOND).toFixed(1)} s` : "now";
+  showBanner();
 }
 
-let counted = null;
-setInterval(() => {
-  const now = meter.header && { played: meter.header.played, time: performance.now() };
-  if (counted && now.played >= counted.played) {
-    say("rate", ((1000 * (now.played - counted.played)) / (now.time - counted.time)).toFixed(0));
-  }
-  counted = now;
-}, 2000);
+function showDisconnected() {
+  status = null;
+  for (const id of ["busy", "recording", "seat"]) setText(id, "");
+  showBanner();
+}
 
-let waited = 0;
-setInterval(() => {
-  waited = status?.busy.length ? waited + 1 : 0;
-  byId("busy").dataset.waited = waited > 1 ? ` · ${waited} s` : "";
-}, 1000);
+function startTickRateCounter() {
+  let previous = null;
+  setInterval(() => {
+    const current = meter.header && { ticks: meter.header.played, seconds: performance.now() / 1000 };
+    if (previous && current.ticks >= previous.ticks) {
+      const rate = (current.ticks - previous.ticks) / (current.seconds - previous.seconds);
+      setText("rate", rate.toFixed(0));
+    }
+    previous = current;
+  }, 2000);
+}
 
-function chooseView(chosen) {
-  view = chosen;
-  viewButtons.forEach((button) => button.setAttribute("aria-pressed", button.dataset.view === view));
+function startBusyTimer() {
+  let seconds = 0;
+  setInterval(() => {
+    seconds = status?.busy.length ? seconds + 1 : 0;
+    byId("busy").dataset.waited = seconds > 1 ? ` · ${seconds} s` : "";
+  }, 1000);
+}
+
+// Acting on the user's input
+
+function setView(newView) {
+  view = newView;
+  for (const button of viewButtons) button.setAttribute("aria-pressed", button.dataset.view === view);
   send("view", { view });
 }
 
 function nextView() {
   const index = viewButtons.findIndex((button) => button.dataset.view === view);
-  chooseView(viewButtons[(index + 1) % viewButtons.length].dataset.view);
+  setView(viewButtons[(index + 1) % viewButtons.length].dataset.view);
 }
 
-function pause(on) {
+function setPaused(on) {
   paused = on;
   send("pause", { on });
 }
 
-/** For what the server does only to a paused game. */
-function still(type, rest) {
-  paused = true;
-  send(type, rest);
+function step() {
+  paused = true; // as the server will be
+  send("step");
 }
 
-const commands = {
-  KeyP: { press: () => pause(!paused) },
-  Period: { press: () => still("step"), repeats: true },
-  Comma: { press: () => still("seek", { ticks: -1 }), repeats: true },
+function seek(ticks) {
+  paused = true; // as the server will be
+  send("seek", { ticks });
+}
+
+function startRewind() {
+  rewind ??= { wasPaused: paused, timer: setInterval(() => seek(-REWIND_SPEED), 1000 / TICKS_PER_SECOND) };
+  seek(-REWIND_SPEED);
+}
+
+function stopRewind() {
+  if (!rewind) return;
+  clearInterval(rewind.timer);
+  setPaused(rewind.wasPaused);
+  rewind = null;
+}
+
+const shortcuts = {
+  KeyP: { press: () => setPaused(!paused) },
+  Period: { press: step, repeats: true },
+  Comma: { press: () => seek(-1), repeats: true },
   KeyR: { press: () => send("restart") },
   KeyV: { press: nextView },
-  Backspace: {
-    press() {
-      const rewind = () => still("seek", { ticks: -REWIND_TICKS });
-      rewinding ??= { wasPaused: paused, timer: setInterval(rewind, 1000 / TICKS_A_SECOND) };
-      rewind();
-    },
-    release() {
-      if (!rewinding) return;
-      clearInterval(rewinding.timer);
-      pause(rewinding.wasPaused);
-      rewinding = null;
-    },
-  },
+  Backspace: { press: startRewind, release: stopRewind },
 };
 
-for (const [id, code] of Object.entries({ pause: "KeyP", step: "Period", back: "Comma", restart: "KeyR" })) {
-  byId(id).onclick = commands[code].press;
-}
-viewButtons.forEach((button) => (button.onclick = () => chooseView(button.dataset.view)));
+byId("pause").onclick = shortcuts.KeyP.press;
+byId("step").onclick = shortcuts.Period.press;
+byId("back").onclick = shortcuts.Comma.press;
+byId("restart").onclick = shortcuts.KeyR.press;
+for (const button of viewButtons) button.onclick = () => setView(button.dataset.view);
 byId("join").onclick = () => send("join");
 byId("leave").onclick = () => send("leave");
 byId("new-tab").href = location.href;
 byId("warnings").onclick = () => {
-  dismissed = status?.warnings.join("\n");
-  say("warnings", "");
+  dismissedWarnings = status?.warnings.join("\n");
+  setText("warnings", "");
 };
 timeline.oninput = () => {
-  still("seek", { ticks: timeline.valueAsNumber - (dragged ?? meter.header.behind) });
-  dragged = timeline.valueAsNumber;
+  seek(timeline.valueAsNumber - (draggedPosition ?? meter.header.behind));
+  draggedPosition = timeline.valueAsNumber;
 };
-timeline.onchange = timeline.onblur = () => (dragged = null);
-document.addEventListener("pointerlockchange", showCurtain);
+for (const event of ["change", "blur"]) {
+  timeline.addEventListener(event, () => {
+    draggedPosition = null;
+  });
+}
+document.addEventListener("pointerlockchange", showBanner);
 
-listen(commands);
-chooseView(view);
+// Starting
+
+listenForInput(shortcuts);
+startTickRateCounter();
+startBusyTimer();
+setView(view);
 connect({
-  open: () => chooseView(view),
+  open: () => setView(view),
   status: showStatus,
   inspection: showInspection,
-  notice: notify,
-  frame: (header, pixels) => queueFrame(header, pixels, status ?? {}, showFigures),
-  closed() {
-    status = null;
-    for (const id of ["busy", "recording", "seat"]) say(id, "");
-    showCurtain();
-  },
+  notice: (message) => showNotice(message.text, message.is_error),
+  frame: (header, pixels) => queueFrame(header, pixels, status ?? {}, showFrameHeader),
+  close: showDisconnected,
 });

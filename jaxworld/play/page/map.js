@@ -1,53 +1,60 @@
-// Draws the entities over the map, on a canvas of their own that is fine enough for labels.
+// Draws a marker for each entity over the map, on a canvas of its own that is fine enough for labels.
 
 import { byId } from "./dom.js";
 
-const ZOOM = 4; // of the overlay, against the frame
+const SUPERSAMPLING = 4; // pixels of this canvas for each pixel of the frame
 const GOLDEN_ANGLE = 137.5; // degrees of hue from one kind to the next
-const YOU = "#ffffff";
+const OWN_PLAYER_COLOUR = "#ffffff";
+const MIN_ARROW_SIZE = 2.5; // pixels of the frame
+const MIN_DOT_RADIUS = 1.2;
+// The corners of an arrow: each one's angle from the heading, and its distance in units of the arrow's size
+const ARROW_CORNERS = [[0, 1.5], [2.4, 1.2], [Math.PI, 0.3], [-2.4, 1.2]];
 
-const canvas = byId("marks");
+const canvas = byId("markers");
 const context = canvas.getContext("2d");
 
-const colourOf = (kind) => `hsl(${kind * GOLDEN_ANGLE} 90% ${kind % 2 ? 58 : 74}%)`;
+const kindColour = (kind) => `hsl(${kind * GOLDEN_ANGLE} 90% ${kind % 2 ? 58 : 74}%)`;
 
-/** Returns the legend: each kind that is shown, with its colour. */
-export function drawMarks({ view, width, height, marks, player }, kinds) {
+/** Draws the markers of a frame's header. Returns the legend, as pairs of a kind's name and its colour. */
+export function drawMarkers({ view, width, height, markers, player }, kindNames) {
   canvas.hidden = view !== "map";
   if (canvas.hidden) return [];
-  Object.assign(canvas, { width: ZOOM * width, height: ZOOM * height });
-  context.scale(ZOOM, ZOOM);
+  Object.assign(canvas, { width: SUPERSAMPLING * width, height: SUPERSAMPLING * height }); // this also clears it
+  context.scale(SUPERSAMPLING, SUPERSAMPLING);
   Object.assign(context, { lineWidth: 0.5, strokeStyle: "#0e1014", font: "600 7px system-ui", textAlign: "center" });
-  const legend = new Map([["you", YOU]]);
-  for (const mark of marks.toReversed()) {
-    const isYou = mark.slot === player;
-    context.fillStyle = isYou ? YOU : colourOf(mark.kind);
-    if (!isYou) legend.set(kinds[mark.kind], colourOf(mark.kind));
-    context.globalAlpha = mark.alive ? 1 : 0.45;
-    drawBody(mark);
-    if (mark.is_player) drawLabel(isYou ? "you" : `P${mark.slot + 1}`, mark);
+  const legend = new Map();
+  // Players have the first slots, so this order draws them on top.
+  for (const marker of markers.toReversed()) {
+    const isYou = marker.slot === player;
+    context.fillStyle = isYou ? OWN_PLAYER_COLOUR : kindColour(marker.kind);
+    context.globalAlpha = marker.alive ? 1 : 0.45;
+    drawBody(marker);
+    if (marker.is_player) drawLabel(isYou ? "you" : `P${marker.slot + 1}`, marker);
+    if (!isYou) legend.set(kindNames[marker.kind], kindColour(marker.kind));
   }
-  return [...legend].sort(([a], [b]) => (b === "you") - (a === "you") || a.localeCompare(b));
+  return [["you", OWN_PLAYER_COLOUR], ...[...legend].sort(([a], [b]) => a.localeCompare(b))];
 }
 
-/** What can act is an arrow, and anything else a dot. */
-function drawBody({ x, y, radius, yaw, acts }) {
+/** A player or a monster is an arrow, and anything else a dot. */
+function drawBody({ x, y, radius, yaw, is_actor }) {
   context.beginPath();
-  if (acts) {
-    const size = Math.max(radius, 2.5);
-    for (const [turn, reach] of [[0, 1.5], [2.4, 1.2], [Math.PI, 0.3], [-2.4, 1.2]]) {
-      context.lineTo(x + size * reach * Math.cos(yaw + turn), y - size * reach * Math.sin(yaw + turn));
+  if (is_actor) {
+    const size = Math.max(radius, MIN_ARROW_SIZE);
+    for (const [angle, distance] of ARROW_CORNERS) {
+      context.lineTo(x + size * distance * Math.cos(yaw + angle), y - size * distance * Math.sin(yaw + angle));
     }
     context.closePath();
-  } else context.arc(x, y, Math.max(radius, 1.2), 0, 2 * Math.PI);
+  } else {
+    context.arc(x, y, Math.max(radius, MIN_DOT_RADIUS), 0, 2 * Math.PI);
+  }
   context.fill();
   context.stroke();
 }
 
 function drawLabel(text, { x, y, radius }) {
-  const top = y - 1.5 * Math.max(radius, 2.5) - 1;
+  const baseline = y - 1.5 * Math.max(radius, MIN_ARROW_SIZE) - 1;
   context.lineWidth = 1.5;
-  context.strokeText(text, x, top);
-  context.fillText(text, x, top);
+  context.strokeText(text, x, baseline);
+  context.fillText(text, x, baseline);
   context.lineWidth = 0.5;
 }

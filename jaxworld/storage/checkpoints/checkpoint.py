@@ -1,4 +1,4 @@
-"""Saves any tree, and loads it again bit for bit."""
+"""`jw.save` and `jw.load`: any pytree to a folder and back, bit for bit."""
 
 import contextlib
 import struct
@@ -7,14 +7,14 @@ from pathlib import Path
 from typing import Any
 
 from jaxworld.backend.hosts import gather, is_first, on_all, on_first
-from jaxworld.errors import JaxworldError, JaxworldValueError, listing
+from jaxworld.errors import JaxworldError, JaxworldFileNotFoundError, JaxworldOSError, JaxworldValueError, listing
 from jaxworld.storage.atomic import PathLike, as_path, os_errors, replacing, surviving
-from jaxworld.storage.checkpoints.deserialise import rebuild
-from jaxworld.storage.checkpoints.leaves import fetch, is_spread
+from jaxworld.storage.checkpoints.deserialise import deserialise_tree
+from jaxworld.storage.checkpoints.leaves import is_multi_host, to_host
 from jaxworld.storage.checkpoints.manifest import (
     ARRAY_FOLDER,
     MANIFEST,
-    damaged,
+    damage_error,
     is_checkpoint,
     read_manifest,
     write_manifest,
@@ -24,97 +24,112 @@ from jaxworld.storage.checkpoints.serialise import describe
 
 
 def save(path: PathLike, tree: Any, *, overwrite: bool = False, notes: Any = None) -> None:
-    """Writes a state, a world or any other pytree as the folder `path`. A failure leaves what was there.
+    """Saves a state, a world, a model or any other pytree as a checkpoint.
 
-    Under `jax.distributed`, every process must call it. Process 0 writes, and all of them return or raise together.
+    The write is atomic: if it fails or the process is killed, what was at `path` is still there. Under
+    `jax.distributed`, every process must make the call. Process 0 writes, and all of them return or raise together.
 
     Args:
-        overwrite: replace a checkpoint that is already there. Nothing else is ever replaced.
-        notes: JSON for the manifest's key of that name.
+        path: The local folder to create. Missing parent folders are created too.
+        tree: A pytree whose leaves are arrays, PRNG keys, numbers, strings or bytes.
+        overwrite: Whether to replace a checkpoint that is already at `path`. Other files are never replaced.
+        notes: Any JSON value. It is stored under the key "notes" of the checkpoint's manifest.json.
+
+    Raises:
+        ValueError: The tree holds something that cannot be saved, such as a function or a tracer.
+        OSError: `path` is taken or cannot be written.
     """
     folder = on_all(lambda: as_path(path))
-    with _about(folder):
-        description, leaves = on_all(lambda: describe(tree))
+    with _prefix_errors(folder):
+        structure, leaves = on_all(lambda: describe(tree))
         _check_processes_agree(folder, leaves)
     arrays = {}
     for name, leaf in leaves.items():
-        data = fetch(leaf)
+        data = to_host(leaf)
         if is_first():
             arrays[name] = data
 
     def write() -> None:
-        with replacing(folder, lambda: _check_target(folder, overwrite)) as new, _about(folder):
+        with replacing(folder, lambda: _check_target(folder, overwrite)) as new, _prefix_errors(folder):
             new.mkdir()
             if arrays:
                 write_arrays(new / ARRAY_FOLDER, arrays)
-            write_manifest(new, description, notes)
+            write_manifest(new, structure, notes)
 
     on_first(write)
 
 
 def load(path: PathLike, like: Any = None) -> Any:
-    """Reads what `save` wrote.
+    """Loads a checkpoint that `jw.save` wrote. Nothing is unpickled, and every file is checked against its checksum.
 
     Args:
-        like: a tree of the same structure, shapes and dtypes; any difference is refused. It is needed for classes
-            that are not jaxworld's. Its arrays may be `jax.ShapeDtypeStruct`s, and lend their shardings to the result.
+        path: The checkpoint's folder.
+        like: A template with the same structure, shapes and dtypes as the saved tree. It is needed only if the tree
+            holds classes that are not jaxworld's, such as an optimiser's state. Its arrays may be
+            `jax.ShapeDtypeStruct`s. The result takes their shardings.
+
+    Returns:
+        The saved tree, bit for bit.
+
+    Raises:
+        FileNotFoundError: There is nothing at `path`.
+        OSError: The files cannot be read.
+        ValueError: `path` is not a checkpoint, is damaged or is in a newer format, or the tree differs from `like`.
     """
     folder = as_path(path)
-    with os_errors(folder, "read"), _about(folder):
+    with os_errors(folder, "read"), _prefix_errors(folder):
         folder = surviving(folder)
         if not folder.exists():
-            raise JaxworldValueError("there is no such checkpoint")
+            raise JaxworldFileNotFoundError("there is no such checkpoint")
         if not is_checkpoint(folder) and is_checkpoint(surviving(folder / "final")):
             raise JaxworldValueError(f"this is a training run. Its model is the checkpoint {folder / 'final'}")
         manifest = read_manifest(folder)
         arrays = read_arrays(folder / ARRAY_FOLDER) if manifest["files"] else {}
         try:
-            return rebuild(manifest["tree"], arrays, like, manifest["jaxworld_version"])
+            return deserialise_tree(manifest["tree"], arrays, like, manifest["jaxworld_version"])
+        except JaxworldError:
+            raise
         except (KeyError, TypeError, ValueError, struct.error) as error:
-            raise damaged(f"{MANIFEST} does not describe a tree ({type(error).__name__}: {error})") from error
+            raise damage_error(f"{MANIFEST} does not describe a tree ({type(error).__name__}: {error})") from error
 
 
 def _check_processes_agree(folder: Path, leaves: dict[str, Any]) -> None:
-    spread = [f"{name} {leaf.dtype}{leaf.shape}" for name, leaf in leaves.items() if is_spread(leaf)]
-    calls = gather([str(folder), spread])
-    for process, (other_folder, other_spread) in enumerate(calls):
-        if other_folder != calls[0][0]:
+    """Raises unless all processes save the same multi-host arrays to the same folder. Otherwise they would hang."""
+    signatures = [f"{name} {leaf.dtype}{leaf.shape}" for name, leaf in leaves.items() if is_multi_host(leaf)]
+    calls = gather([str(folder), signatures])
+    first_folder, first_signatures = calls[0]
+    for process, (other_folder, other_signatures) in enumerate(calls):
+        if other_folder != first_folder:
             raise JaxworldValueError(
-                f"process 0 saves to {calls[0][0]} and process {process} to {other_folder}. "
+                f"process 0 saves to {first_folder} and process {process} to {other_folder}. "
                 "They write one checkpoint together, so give all of them the same path."
             )
-        if other_spread != calls[0][1]:
+        if other_signatures != first_signatures:
             raise JaxworldValueError(
                 f"process {process} saves other arrays than process 0. Give all of them the same tree."
             )
 
 
 def _check_target(folder: Path, overwrite: bool) -> None:
+    """Raises unless `folder` is absent, is empty, or holds only a checkpoint that may be overwritten."""
     if not folder.exists():
         return
     if folder == Path.cwd():
-        raise JaxworldValueError(
-            f"{folder} is the current folder, which a checkpoint would replace. Name one inside it."
-        )
+        raise JaxworldOSError(f"{folder} is the current folder, which a checkpoint would replace. Name one inside it.")
     if folder.is_dir() and not any(folder.iterdir()):
         return
     if not is_checkpoint(folder):
-        raise JaxworldValueError(
-            f"{folder} exists and is not a jaxworld checkpoint, so it is kept. Choose another path."
-        )
+        raise JaxworldOSError(f"{folder} exists and is not a jaxworld checkpoint, so it is kept. Choose another path.")
     if not overwrite:
-        raise JaxworldValueError(f"{folder} already exists. Pass overwrite=True to replace it.")
+        raise JaxworldOSError(f"{folder} already exists. Pass overwrite=True to replace it.")
     if others := sorted({entry.name for entry in folder.iterdir()} - {MANIFEST, ARRAY_FOLDER, ".DS_Store"}):
-        raise JaxworldValueError(
-            f"{folder} also holds {listing(others)}, which overwriting would delete. Move that out."
-        )
+        raise JaxworldOSError(f"{folder} also holds {listing(others)}, which overwriting would delete. Move that out.")
 
 
 @contextlib.contextmanager
-def _about(folder: Path) -> Iterator[None]:
-    """Puts the checkpoint's path before a message."""
+def _prefix_errors(folder: Path) -> Iterator[None]:
+    """Puts the checkpoint's path in front of error messages."""
     try:
         yield
     except JaxworldError as error:
-        error.args = (f"{folder}: {error}",)
-        raise
+        raise error.with_prefix(folder) from error.__cause__

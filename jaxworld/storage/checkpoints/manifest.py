@@ -1,23 +1,47 @@
-"""The file that says what a checkpoint holds, and proves that it is whole."""
+"""A checkpoint's manifest.json, which holds the tree's structure and the checksum of every file."""
 
 import hashlib
 import json
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
 from jaxworld.errors import JaxworldError, JaxworldValueError
 from jaxworld.storage.checkpoints.leaves import Node
-from jaxworld.storage.checkpoints.migrations import drop_idle_slots
 from jaxworld.storage.checkpoints.orbax_store import is_array_store
-from jaxworld.storage.versions import Format, release
+from jaxworld.storage.versions import Format, Header, release
 
-FORMAT = Format("jaxworld-checkpoint", (drop_idle_slots,))
-MANIFEST, ARRAY_FOLDER = "manifest.json", "arrays"
+MANIFEST = "manifest.json"
+ARRAY_FOLDER = "arrays"
 MAX_MANIFEST_BYTES = 16 * 2**20
 
 
+def _find_nodes(tree: Node, *class_names: str) -> Iterator[Node]:
+    """Yields the node of every instance of those stored classes, for a migration to change in place."""
+    stack = [tree]
+    while stack:
+        node = stack.pop()
+        if isinstance(node, list):
+            stack += node
+        elif isinstance(node, dict):
+            stack += node.values()
+            if node.get("type") in class_names and "fields" in node:
+                yield node
+
+
+def _drop_idle_slots(manifest: Header) -> Header:
+    """Migrates version 1 to 2, in which three stages have no field `idle_slots`."""
+    for node in _find_nodes(manifest["tree"], "Damage", "Pickups", "Weapons"):
+        for group in ("static", "fields"):
+            node[group].pop("idle_slots", None)
+    return manifest
+
+
+FORMAT = Format("jaxworld-checkpoint", (_drop_idle_slots,))
+
+
 def is_checkpoint(folder: Path) -> bool:
-    """True for a damaged one too."""
+    """Returns whether `folder` is a checkpoint, even a damaged one."""
     if not (folder / MANIFEST).is_file():
         return False
     with (folder / MANIFEST).open("rb") as file:
@@ -25,13 +49,14 @@ def is_checkpoint(folder: Path) -> bool:
 
 
 def write_manifest(folder: Path, tree: Node, notes: Any) -> None:
+    """Writes the manifest. The arrays must be in `folder` already, since it lists their files."""
     manifest = {
         "format": FORMAT.name,
         "format_version": FORMAT.version,
         "jaxworld_version": release(),
         "tree": tree,
         "notes": notes,
-        "files": {name: _file_checksum(file) for name, file in _array_files(folder).items()},
+        "files": {name: _file_checksum(file) for name, file in _list_array_files(folder).items()},
     }
     text = json.dumps(manifest | {"checksum": checksum(manifest)}, separators=(",", ":"))
     if len(text) > MAX_MANIFEST_BYTES:
@@ -43,41 +68,45 @@ def write_manifest(folder: Path, tree: Node, notes: Any) -> None:
 
 
 def read_manifest(folder: Path) -> dict[str, Any]:
-    """The manifest in the newest format, once it and every file that it lists have matched their checksums."""
+    """Verifies the manifest and every file that it lists, and returns it migrated to the current format."""
     if not is_checkpoint(folder):
         if is_array_store(folder / ARRAY_FOLDER):
-            raise damaged(f"{MANIFEST} is missing")
+            raise damage_error(f"{MANIFEST} is missing")
         raise JaxworldValueError(f"this is not a jaxworld checkpoint, which is a folder with a {MANIFEST} from jw.save")
-    if (size := (folder / MANIFEST).stat().st_size) > MAX_MANIFEST_BYTES:
+    size = (folder / MANIFEST).stat().st_size
+    if size > MAX_MANIFEST_BYTES:
         raise JaxworldValueError(f"its manifest takes {size:,} bytes, and the limit is {MAX_MANIFEST_BYTES:,}")
     try:
         manifest = json.loads((folder / MANIFEST).read_bytes())
         FORMAT.check(manifest["format_version"], manifest.get("jaxworld_version"))
         if manifest.pop("checksum", None) != checksum(manifest):
-            raise damaged(f"{MANIFEST} does not match its checksum")
-        listed = dict(manifest["files"])
+            raise damage_error(f"{MANIFEST} does not match its checksum")
+        file_checksums = dict(manifest["files"])
         manifest = FORMAT.migrate(manifest, manifest["format_version"])
+    except JaxworldError:
+        raise
     except (ValueError, KeyError, TypeError, RecursionError) as error:
-        raise damaged(f"{MANIFEST} is cut off or garbled") from error
-    present = _array_files(folder)
-    for name, expected in listed.items():
-        if name not in present:
-            raise damaged(f"{name} is missing")
-        if _file_checksum(present[name]) != expected:
-            raise damaged(f"{name} does not match its checksum")
+        raise damage_error(f"{MANIFEST} is cut off or garbled") from error
+    files = _list_array_files(folder)
+    for name, expected in file_checksums.items():
+        if name not in files:
+            raise damage_error(f"{name} is missing")
+        if _file_checksum(files[name]) != expected:
+            raise damage_error(f"{name} does not match its checksum")
     return manifest
 
 
-def damaged(cause: str) -> JaxworldError:
+def damage_error(cause: str) -> JaxworldValueError:
+    """Returns the error for a checkpoint that is no longer what was written."""
     return JaxworldValueError(f"this checkpoint is damaged: {cause}. Use another copy or an earlier checkpoint.")
 
 
 def checksum(manifest: dict[str, Any]) -> str:
-    """Of the content and not the bytes, so a manifest may be reformatted."""
+    """Returns the SHA-256 of JSON data in a canonical form, so that reformatting its file does no harm."""
     return hashlib.sha256(json.dumps(manifest, sort_keys=True, separators=(",", ":")).encode()).hexdigest()
 
 
-def _array_files(folder: Path) -> dict[str, Path]:
+def _list_array_files(folder: Path) -> dict[str, Path]:
     files = sorted(file for file in (folder / ARRAY_FOLDER).rglob("*") if file.is_file())
     return {file.relative_to(folder).as_posix(): file for file in files}
 

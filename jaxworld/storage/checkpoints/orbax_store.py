@@ -1,4 +1,4 @@
-"""Named NumPy arrays in an Orbax folder. Orbax's API is still moving, so no other module touches it."""
+"""Stores named NumPy arrays in an Orbax folder. Orbax's API still changes, so no other module calls it."""
 
 import contextlib
 import errno
@@ -15,40 +15,47 @@ import numpy as np
 from jaxworld.backend.forking import require_threads
 from jaxworld.backend.hosts import is_alone
 
+_GLOB_CHARACTERS = set("[]*?\\")
+
 
 def write_arrays(folder: Path, arrays: dict[str, np.ndarray]) -> None:
-    """Under `jax.distributed`, only process 0 calls this."""
-    with _orbax() as orbax, _plain_path(folder) as path:
-        (orbax.save if is_alone() else _save_without_others)(path, arrays)
+    """Writes the arrays and reads them back. Under `jax.distributed`, only process 0 calls this."""
+    with _orbax() as orbax, _glob_safe_path(folder) as path:
+        if is_alone():
+            orbax.save(path, arrays)
+        else:
+            _save_from_process_zero(path, arrays)
         for marker in path.glob("commit_success.txt"):  # it holds the writer's path, and checkpoints get shared
             marker.write_bytes(b"")
-        # Orbax only logs some failures, and the caller is about to delete the checkpoint before this one.
+        # Orbax only logs some failures, and the caller is about to delete the previous checkpoint.
         orbax.load(path)
 
 
-def _save_without_others(path: Path, arrays: dict[str, np.ndarray]) -> None:
-    """The v1 API waits for every process, even when told that only one is active. It reads what the older one saves."""
-    import orbax.checkpoint as older
-
-    alone = older.options.MultiprocessingOptions(primary_host=0, active_processes={0})
-    handler = older.PyTreeCheckpointHandler(multiprocessing_options=alone)
-    with older.Checkpointer(handler, multiprocessing_options=alone) as checkpointer:
-        checkpointer.save(path, arrays)
-
-
 def read_arrays(folder: Path) -> dict[str, np.ndarray]:
-    with _orbax() as orbax, _plain_path(folder) as path:
+    """Reads what `write_arrays` wrote. Each process reads on its own."""
+    with _orbax() as orbax, _glob_safe_path(folder) as path:
         return {name: np.asarray(array) for name, array in orbax.load(path).items()}
 
 
 def is_array_store(folder: Path) -> bool:
+    """Returns whether Orbax wrote `folder`."""
     return (folder / "_CHECKPOINT_METADATA").is_file()
 
 
+def _save_from_process_zero(path: Path, arrays: dict[str, np.ndarray]) -> None:
+    """Saves with Orbax's v0 API, whose files v1 reads. v1 waits for every process, even if only one is active."""
+    import orbax.checkpoint as orbax_v0
+
+    options = orbax_v0.options.MultiprocessingOptions(primary_host=0, active_processes={0})
+    handler = orbax_v0.PyTreeCheckpointHandler(multiprocessing_options=options)
+    with orbax_v0.Checkpointer(handler, multiprocessing_options=options) as checkpointer:
+        checkpointer.save(path, arrays)
+
+
 @contextlib.contextmanager
-def _plain_path(folder: Path) -> Iterator[Path]:
-    """Orbax reads a path such as "lr=[0.1]/final" as a pattern and misses its own files, so it gets a link."""
-    if not set(folder.as_posix()) & set("[]*?\\"):
+def _glob_safe_path(folder: Path) -> Iterator[Path]:
+    """Yields `folder`, or a link to it if Orbax would read its path as a glob pattern, as with "lr=[0.1]/final"."""
+    if not set(folder.as_posix()) & _GLOB_CHARACTERS:
         yield folder
         return
     with tempfile.TemporaryDirectory() as scratch:
@@ -59,9 +66,9 @@ def _plain_path(folder: Path) -> Iterator[Path]:
 
 @contextlib.contextmanager
 def _orbax() -> Iterator[Any]:
-    """Orbax's v1 API: silent, loading without the other processes, and failing with OSError."""
+    """Yields Orbax's v1 API, set up to log nothing, to wait for no other process, and to fail with `OSError`."""
     require_threads("TensorStore")
-    with _silence():
+    with _mute_absl_logging():
         from orbax.checkpoint import v1 as orbax  # takes a second
 
         context = orbax.Context()
@@ -85,13 +92,14 @@ def _as_os_error(error: Exception) -> OSError:
 
 
 @contextlib.contextmanager
-def _silence() -> Iterator[None]:
+def _mute_absl_logging() -> Iterator[None]:
     # Orbax logs through absl, which configures the root logger if it has no handler. The user's own call of
     # logging.basicConfig would then do nothing.
-    placeholder, mute = logging.NullHandler(), logging.Filter("no logger has this name")
+    placeholder = logging.NullHandler()
     logging.root.addHandler(placeholder)
     from absl.logging import get_absl_logger
 
+    mute = logging.Filter("no logger has this name")
     get_absl_logger().addFilter(mute)
     try:
         yield

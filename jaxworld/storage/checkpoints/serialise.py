@@ -1,4 +1,15 @@
-"""A tree as JSON for the manifest, and the arrays that go beside it."""
+"""Splits a pytree into JSON for the manifest and the arrays that are stored beside it.
+
+None, bools, ints, strings and finite floats are plain JSON values. Anything else becomes a node with a "kind":
+
+| Kind | Is |
+|---|---|
+| "float", "complex", "bytes", "range", "tuple", "list", "dict" | That Python type |
+| "array" | A JAX or NumPy array |
+| "node", "dataclass", "namedtuple", "enum" | A class that is registered in classes.toml |
+| "foreign" | Any other pytree class. Loading it needs a template. |
+| "opaque" | Any other static value, such as a function. Loading takes the template's. |
+"""
 
 import dataclasses
 import enum
@@ -12,59 +23,68 @@ import numpy as np
 from jaxworld.core.registry import family_of, field_names, stored_name
 from jaxworld.errors import JaxworldValueError
 from jaxworld.ops.trees import is_pytree
-from jaxworld.storage.checkpoints.leaves import ARRAYS, Node, pack_array
+from jaxworld.storage.checkpoints.leaves import ARRAY_TYPES, Node, pack_array
 
 MAX_DEPTH = 100
 
 
 @dataclasses.dataclass(frozen=True)
-class Place:
-    """Where a walk is in a tree. Below a static field, values are part of the structure and not leaves."""
+class TreePath:
+    """A position in a tree. It prints as a dotted path, for error messages."""
 
-    steps: tuple[str, ...] = ()
-    static: bool = False
+    keys: tuple[str, ...] = ()
+    static: bool = False  # whether it is under a static field, where values are structure and not leaves
 
     def __str__(self) -> str:
-        return ".".join(self.steps) or "the tree"
+        return ".".join(self.keys) or "the tree"
 
-    def inside(self, step: object, static: bool = False) -> "Place":
-        if len(self.steps) >= MAX_DEPTH:
-            raise JaxworldValueError(f"{self.steps[0]} is nested more than {MAX_DEPTH} deep, the limit of a checkpoint")
-        return Place((*self.steps, str(step)), self.static or static)
-
-
-def children_of(value: Any) -> tuple[list[str], list[Any], Any]:
-    """One level of a pytree: the children's names, the children, and the structure that joins them again."""
-    pairs, structure = jax.tree_util.tree_flatten_with_path(value, is_leaf=lambda node: node is not value)
-    return [jax.tree_util.keystr(path, simple=True) for path, _ in pairs], [child for _, child in pairs], structure
+    def child(self, key: object, static: bool = False) -> "TreePath":
+        """Returns the path one level down, and enforces `MAX_DEPTH`."""
+        if len(self.keys) >= MAX_DEPTH:
+            raise JaxworldValueError(f"{self.keys[0]} is nested more than {MAX_DEPTH} deep, the limit of a checkpoint")
+        return TreePath((*self.keys, str(key)), self.static or static)
 
 
-def static_names(value: Any) -> list[str]:
-    """The fields of a registered dataclass that are not among its children."""
-    if not dataclasses.is_dataclass(value) or not is_pytree(value):
-        return []
-    names, fields = set(children_of(value)[0]), field_names(type(value))
-    # A class that flattens itself may number its children, and then nothing tells which fields they are.
-    return [name for name in fields if name not in names] if names <= fields.keys() else []
+def describe(tree: Any) -> tuple[Node, dict[str, Any]]:
+    """Serialises a tree. Returns its root node, and its non-empty arrays by the names that the nodes give them."""
+    serialiser = _Serialiser()
+    root = serialiser.visit(tree, TreePath())
+    return root, serialiser.arrays
 
 
-def describe_opaque(value: Any) -> Node:
-    """A static value that only `like` can supply, with enough of its name to notice a different one."""
+def serialise_opaque(value: Any) -> Node:
+    """Returns the node of a static value that cannot be stored. Its type and name can reveal a wrong template."""
     name = value.name if isinstance(value, enum.Enum | np.dtype) else getattr(value, "__name__", None)
     return {"kind": "opaque", "type": type(value).__name__, "name": name if isinstance(name, str) else None}
 
 
-def describe(tree: Any) -> tuple[Node, dict[str, Any]]:
-    describer = _Describer()
-    return describer.visit(tree, Place()), describer.arrays
+def flatten_one_level(value: Any) -> tuple[list[str], list[Any], Any]:
+    """Returns the names of a pytree's direct children, the children, and the treedef that joins them again."""
+    pairs, structure = jax.tree_util.tree_flatten_with_path(value, is_leaf=lambda node: node is not value)
+    names = [jax.tree_util.keystr(path, simple=True) for path, _ in pairs]
+    children = [child for _, child in pairs]
+    return names, children, structure
 
 
-class _Describer:
+def static_field_names(value: Any) -> list[str]:
+    """Returns the fields of a pytree dataclass that are not among its children."""
+    if not dataclasses.is_dataclass(value) or not is_pytree(value):
+        return []
+    child_names = set(flatten_one_level(value)[0])
+    fields = field_names(type(value))
+    if not child_names <= fields.keys():
+        return []  # a class that flattens itself may number its children, and then nothing tells which fields they are
+    return [name for name in fields if name not in child_names]
+
+
+class _Serialiser:
+    """Walks a tree, and collects its arrays on the way."""
+
     def __init__(self) -> None:
         self.arrays: dict[str, Any] = {}
 
-    def visit(self, value: Any, place: Place) -> Node:
-        if place.static and isinstance(value, np.generic):
+    def visit(self, value: Any, path: TreePath) -> Node:
+        if path.static and isinstance(value, np.generic):
             value = value.item()
         cls = type(value)
         if value is None or cls in (bool, int, str) or (cls is float and math.isfinite(value)):
@@ -76,56 +96,58 @@ class _Describer:
         if cls is range:
             return {"kind": "range", "items": [value.start, value.stop, value.step]}
         if cls in (tuple, list):
-            items = [self.visit(item, place.inside(index)) for index, item in enumerate(value)]
+            items = [self.visit(item, path.child(index)) for index, item in enumerate(value)]
             return {"kind": cls.__name__, "items": items}
         if cls is dict:
-            keys = [self._key(key, place) for key in value]
-            return {"kind": "dict", "keys": keys, "items": [self.visit(value[key], place.inside(key)) for key in value]}
-        if name := stored_name(cls):
-            return self._ours(name, value, place)
-        if place.static:
-            return describe_opaque(value)
-        if isinstance(value, ARRAYS):
-            return self._array(value, place)
+            keys = [self._visit_key(key, path) for key in value]
+            items = [self.visit(item, path.child(key)) for key, item in value.items()]
+            return {"kind": "dict", "keys": keys, "items": items}
+        if class_name := stored_name(cls):
+            return self._visit_registered(class_name, value, path)
+        if path.static:
+            return serialise_opaque(value)
+        if isinstance(value, ARRAY_TYPES):
+            return self._visit_array(value, path)
         if is_pytree(value):
-            return self._foreign(value, place)
+            return self._visit_foreign(value, path)
         raise JaxworldValueError(
-            f"{place} is a {cls.__name__}, which cannot be saved. A leaf must be an array, a number or a string, "
+            f"{path} is a {cls.__name__}, which cannot be saved. A leaf must be an array, a number or a string, "
             "and a class must be a pytree, such as a flax.struct.dataclass."
         )
 
-    def _key(self, key: Any, place: Place) -> Node:
+    def _visit_key(self, key: Any, path: TreePath) -> Node:
         if not all(isinstance(part, str | int | float | bytes | np.number) for part in jax.tree.leaves(key)):
-            raise JaxworldValueError(f"{place} has the key {key!r}. Keys must be strings, numbers or tuples of them.")
-        return self.visit(key, place.inside(key, static=True))
+            raise JaxworldValueError(f"{path} has the key {key!r}. Keys must be strings, numbers or tuples of them.")
+        return self.visit(key, path.child(key, static=True))
 
-    def _array(self, value: Any, place: Place) -> Node:
-        node, data = pack_array(value, str(place))
+    def _visit_array(self, value: Any, path: TreePath) -> Node:
+        node, data = pack_array(value, str(path))
         if data.size:  # Orbax refuses empty arrays, and their shape says everything
-            node["data"] = str(len(self.arrays))
-            self.arrays[node["data"]] = data
+            name = str(len(self.arrays))
+            node["data"] = name
+            self.arrays[name] = data
         return node
 
-    def _ours(self, name: str, value: Any, place: Place) -> Node:
-        node: Node = {"kind": family_of(type(value)), "type": name}
+    def _visit_registered(self, class_name: str, value: Any, path: TreePath) -> Node:
+        node: Node = {"kind": family_of(type(value)), "type": class_name}
         if node["kind"] == "enum":
-            return node | {"value": self.visit(value.value, place.inside("value", static=True))}
-        static = static_names(value)
+            return node | {"value": self.visit(value.value, path.child("value", static=True))}
+        static = static_field_names(value)
         dynamic = [name for name in field_names(type(value)) if name not in static]
         return node | {
-            "static": self._fields(value, static, place, True),
-            "fields": self._fields(value, dynamic, place),
+            "static": self._visit_fields(value, static, path, static=True),
+            "fields": self._visit_fields(value, dynamic, path, static=False),
         }
 
-    def _foreign(self, value: Any, place: Place) -> Node:
-        names, children, _ = children_of(value)
+    def _visit_foreign(self, value: Any, path: TreePath) -> Node:
+        names, children, _ = flatten_one_level(value)
         return {
             "kind": "foreign",
             "type": type(value).__name__,
-            "static": self._fields(value, static_names(value), place, True),
+            "static": self._visit_fields(value, static_field_names(value), path, static=True),
             "names": names,
-            "items": [self.visit(child, place.inside(name)) for name, child in zip(names, children, strict=True)],
+            "items": [self.visit(child, path.child(name)) for name, child in zip(names, children, strict=True)],
         }
 
-    def _fields(self, value: Any, names: list[str], place: Place, static: bool = False) -> Node:
-        return {name: self.visit(getattr(value, name), place.inside(name, static)) for name in names}
+    def _visit_fields(self, value: Any, names: list[str], path: TreePath, static: bool) -> Node:
+        return {name: self.visit(getattr(value, name), path.child(name, static)) for name in names}

@@ -1,4 +1,4 @@
-"""What the columns of an imported table mean."""
+"""Maps the columns of an imported table to the fields of a recording. docs/recordings.md lists the columns."""
 
 import itertools
 import math
@@ -8,24 +8,24 @@ import numpy as np
 
 from jaxworld.core.action import BUTTONS
 from jaxworld.errors import JaxworldValueError, warn
+from jaxworld.storage.recordings.cells import Table
 from jaxworld.storage.recordings.fields import Fields
 from jaxworld.storage.recordings.states import ACTION_FIELDS
-from jaxworld.storage.recordings.tables import TypedTable
 
-POSITION, YAW, PITCH, HEALTH = (f"state/entities/{name}" for name in ("position", "yaw", "pitch", "health"))
+POSITION = "state/entities/position"
+YAW = "state/entities/yaw"
+PITCH = "state/entities/pitch"
+HEALTH = "state/entities/health"
 
 _ANGLES = ("yaw", "pitch")
-_SPELLINGS = {
+# The column names for each target. A target is a field, an axis of the position, a button, "frame" or "episode".
+_ALIASES = {
     **{f"action/{name}": (f"action_{name}", name) for name in ACTION_FIELDS},
-    **{f"action/{name}": (f"action_{name}", f"{name}_delta", f"mouse_{name}") for name in _ANGLES},
-    **{
-        axis: (
-            axis,
-            f"state_{axis}",
-            *(f"{word}_{end}" for word in ("pos", "position", "state_position") for end in (axis, index)),
-        )
-        for index, axis in enumerate("xyz")
-    },
+    "action/yaw": ("action_yaw", "yaw_delta", "mouse_yaw"),
+    "action/pitch": ("action_pitch", "pitch_delta", "mouse_pitch"),
+    "x": ("x", "state_x", "pos_x", "pos_0", "position_x", "position_0", "state_position_x", "state_position_0"),
+    "y": ("y", "state_y", "pos_y", "pos_1", "position_y", "position_1", "state_position_y", "state_position_1"),
+    "z": ("z", "state_z", "pos_z", "pos_2", "position_z", "position_2", "state_position_z", "state_position_2"),
     YAW: ("state_yaw", "yaw"),
     PITCH: ("state_pitch", "pitch"),
     HEALTH: ("state_health", "health"),
@@ -36,92 +36,113 @@ _SPELLINGS = {
     "episode": ("episode",),
     **{button: (button, f"action_{button}") for button in BUTTONS.keys() - ACTION_FIELDS},
 }
-_MEANINGS = {spelling: meaning for meaning, spellings in _SPELLINGS.items() for spelling in spellings}
-_UNIT = re.compile(r"(?:(?<=yaw)|(?<=pitch)|(?<=delta))_(deg|degrees|rad|radians)$")
-_LARGEST_ANGLES = {YAW: 4 * math.pi, PITCH: math.pi, "action/yaw": math.pi, "action/pitch": math.pi}  # that look right
+_TARGETS = {alias: target for target, aliases in _ALIASES.items() for alias in aliases}
+_UNIT_SUFFIX = re.compile(r"(?:(?<=yaw)|(?<=pitch)|(?<=delta))_(deg|degrees|rad|radians)$")
+# An angle that is larger than this is probably in degrees.
+_MAX_PLAUSIBLE_RADIANS = {YAW: 4 * math.pi, PITCH: math.pi, "action/yaw": math.pi, "action/pitch": math.pi}
 
 
-def is_known(name: str) -> bool:
-    return _UNIT.sub("", name) in _MEANINGS
+def is_known_column(name: str) -> bool:
+    """Returns whether a normalised column name means something to jaxworld."""
+    return _UNIT_SUFFIX.sub("", name) in _TARGETS
 
 
-def is_number(name: str) -> bool:
-    """Whether a column can hold nothing but numbers."""
-    return is_known(name) and _MEANINGS.get(name) not in ("caption", "episode")
+def is_numeric_column(name: str) -> bool:
+    """Returns whether a column can hold nothing but numbers."""
+    return is_known_column(name) and _TARGETS.get(name) not in ("caption", "episode")
 
 
-def table_fields(table: TypedTable) -> Fields:
-    """The fields of one player, a row for each frame."""
-    named = _by_meaning(table)
-    fields = extra_fields(table, [name for name in table.columns if not is_known(name)])
-    for meaning, name in named.items():
-        if meaning.startswith(("action/", "state/")) or meaning == "reward":
-            fields[meaning] = _values(table, name, meaning)[:, None]
-    for button in sorted(named.keys() & BUTTONS.keys()):
-        (action, amount), held = BUTTONS[button], table.numbers(named[button], blank=0)[:, None]
-        before = fields.get(f"action/{action}", 0)
-        fields[f"action/{action}"] = np.where(held, amount, before) if action == "weapon" else before + amount * held
-    if axes := named.keys() & set("xyz"):
+def table_to_fields(table: Table) -> Fields:
+    """Converts a table with a row for each frame to the fields of one player."""
+    columns = _match_columns(table)
+    fields = extra_fields(table, [name for name in table.columns if not is_known_column(name)])
+    for target, name in columns.items():
+        if _is_simulator_field(target):
+            fields[target] = _parse_column(table, name, target)[:, None]
+    for button in sorted(columns.keys() & BUTTONS.keys()):
+        action, amount = BUTTONS[button]
+        pressed = table.parse_numbers(columns[button], blank=0)[:, None]
+        previous = fields.get(f"action/{action}", 0)
+        if action == "weapon":  # a choice, which does not add up
+            fields[f"action/{action}"] = np.where(pressed, amount, previous)
+        else:
+            fields[f"action/{action}"] = previous + amount * pressed
+    if axes := columns.keys() & set("xyz"):
         if not axes >= {"x", "y"}:
             raise JaxworldValueError(f"{table.path}: a position needs the columns x and y, and may have z")
-        parts = [table.numbers(named[axis]) if axis in axes else np.zeros(len(table.places)) for axis in "xyz"]
-        fields[POSITION] = np.stack(parts, axis=-1)[:, None]
-    if "is_terminal" in named:
-        fields["is_terminal"] = table.numbers(named["is_terminal"], blank=0) != 0
-    if "caption" in named:
-        fields["caption"] = np.array(table.columns[named["caption"]], object)
-    return with_usual_dtypes(fields)
+        coordinates = [table.parse_numbers(columns[axis]) if axis in axes else np.zeros(len(table)) for axis in "xyz"]
+        fields[POSITION] = np.stack(coordinates, axis=-1)[:, None]
+    if "is_terminal" in columns:
+        fields["is_terminal"] = table.parse_numbers(columns["is_terminal"], blank=0) != 0
+    if "caption" in columns:
+        fields["caption"] = np.array(table.columns[columns["caption"]], object)
+    return cast_to_simulator_dtypes(fields)
 
 
-def with_usual_dtypes(fields: Fields) -> Fields:
-    def usual(name: str, array: np.ndarray) -> np.ndarray:
-        is_ours = name.startswith(("action/", "state/")) or name == "reward"
-        return array.astype(np.int32 if name == "action/weapon" else np.float32) if is_ours else array
-
-    return {name: usual(name, array) for name, array in fields.items()}
-
-
-def extra_fields(table: TypedTable, names: list[str]) -> Fields:
-    """Columns that mean nothing to jaxworld are kept, as numbers if that changes no cell."""
-    return {f"extra/{name}": table.exactly(name) for name in names if name}
+def cast_to_simulator_dtypes(fields: Fields) -> Fields:
+    """Casts actions, states and rewards to float32, and the weapon's number to int32."""
+    result = dict(fields)
+    for name in filter(_is_simulator_field, fields):
+        result[name] = fields[name].astype(np.int32 if name == "action/weapon" else np.float32)
+    return result
 
 
-def episode_ends(table: TypedTable, fields: Fields) -> list[int]:
-    """An episode ends with a terminal row, with a change in the column `episode`, and with the table."""
-    is_last = fields.get("is_terminal", np.zeros(len(table.places), bool)).copy()
+def extra_fields(table: Table, names: list[str]) -> Fields:
+    """Keeps columns that mean nothing to jaxworld, as `extra/NAME`."""
+    return {f"extra/{name}": table.parse_losslessly(name) for name in names if name}
+
+
+def find_episode_ends(table: Table, fields: Fields) -> list[int]:
+    """Returns the row after each episode's last.
+
+    An episode ends at a terminal row, where the column `episode` changes, and at the end of the table.
+    """
+    is_last = fields.get("is_terminal", np.zeros(len(table), bool)).copy()
     if labels := table.columns.get("episode"):
         is_last[:-1] |= [label != following for label, following in itertools.pairwise(labels)]
     is_last[-1] = True
     if "frame" in table.columns:
-        for row in np.flatnonzero((np.diff(table.numbers("frame")) != 1) & ~is_last[:-1])[:1]:
-            raise table.error(
-                row + 1, "frame", f"after {table.columns['frame'][row]}. Each frame needs a row, in order."
-            )
+        gaps = np.flatnonzero((np.diff(table.parse_numbers("frame")) != 1) & ~is_last[:-1])
+        if gaps.size:
+            previous = table.columns["frame"][gaps[0]]
+            raise table.cell_error(gaps[0] + 1, "frame", f"after {previous}. Each frame needs a row, in order.")
     return (np.flatnonzero(is_last) + 1).tolist()
 
 
-def _by_meaning(table: TypedTable) -> dict[str, str]:
-    """A bare yaw or pitch is the pose if the table has a position or names the mouse apart, and else the mouse."""
-    spellings = {name: _UNIT.sub("", name) for name in table.columns if is_known(name)}
-    if not spellings:
+def _is_simulator_field(name: str) -> bool:
+    return name.startswith(("action/", "state/")) or name == "reward"
+
+
+def _match_columns(table: Table) -> dict[str, str]:
+    """Returns the name of the column that gives each target.
+
+    A bare `yaw` or `pitch` is the pose if the table has a position or a mouse column. Otherwise it is the mouse.
+    """
+    aliases = {name: _UNIT_SUFFIX.sub("", name) for name in table.columns if is_known_column(name)}
+    if not aliases:
         raise JaxworldValueError(f"{table.path}: it has no known column. docs/recordings.md lists them.")
-    meanings = {_MEANINGS[spelling] for spelling in spellings.values()}
-    has_pose = bool(meanings & {"x", "action/yaw", "action/pitch"})
-    named: dict[str, str] = {}
-    for name, spelling in spellings.items():
-        meaning = f"action/{spelling}" if spelling in _ANGLES and not has_pose else _MEANINGS[spelling]
-        if named.setdefault(meaning, name) != name:
-            raise JaxworldValueError(f"{table.path}: the columns {named[meaning]} and {name} both give {meaning}")
-    return named
+    has_pose = any(_TARGETS[alias] in ("x", "action/yaw", "action/pitch") for alias in aliases.values())
+    columns: dict[str, str] = {}
+    for name, alias in aliases.items():
+        target = f"action/{alias}" if alias in _ANGLES and not has_pose else _TARGETS[alias]
+        if target in columns:
+            raise JaxworldValueError(f"{table.path}: the columns {columns[target]} and {name} both give {target}")
+        columns[target] = name
+    return columns
 
 
-def _values(table: TypedTable, name: str, meaning: str) -> np.ndarray:
-    blank = None if meaning.startswith("state/") else 0
-    values = table.numbers(name, blank, largest=1e9) if meaning == "action/weapon" else table.numbers(name, blank)
-    if meaning == "action/weapon" and (fractions := np.flatnonzero(values % 1)).size:
-        raise table.error(fractions[0], name, "and a weapon's number is whole")
-    if unit := _UNIT.search(name):
+def _parse_column(table: Table, name: str, target: str) -> np.ndarray:
+    """Parses an action, a state or the reward, with angles in radians. Only a state may not have empty cells."""
+    if target == "action/weapon":
+        values = table.parse_numbers(name, blank=0, limit=1e9)
+        fractional_rows = np.flatnonzero(values % 1)
+        if fractional_rows.size:
+            raise table.cell_error(fractional_rows[0], name, "and a weapon's number is whole")
+        return values
+    values = table.parse_numbers(name, blank=None if target.startswith("state/") else 0)
+    if unit := _UNIT_SUFFIX.search(name):
         return np.radians(values) if unit[1].startswith("deg") else values
-    if (largest := np.abs(values).max()) > _LARGEST_ANGLES.get(meaning, math.inf):
+    largest = np.abs(values).max()
+    if largest > _MAX_PLAUSIBLE_RADIANS.get(target, math.inf):
         warn(f"{table.path}: {name} is read as radians, but reaches {largest:g}. For degrees, name it {name}_degrees.")
     return values

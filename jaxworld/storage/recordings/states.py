@@ -1,6 +1,4 @@
-"""States and actions as the fields of a recording, and back.
-
-MERGED: Holds a simulated state to a recorded one, while what the recording lacks runs on by the world's own rules."""
+"""Converts `State`s and `Action`s to the fields of a recording, and back."""
 
 import dataclasses
 from collections.abc import Mapping
@@ -20,79 +18,123 @@ from jaxworld.storage.recordings.reader import Recording
 
 ACTION_FIELDS = tuple(field.name for field in dataclasses.fields(Action))
 
-_ALSO_AS = {"state/reward": "reward", "state/terminated": "is_terminal"}
+_STANDARD_NAMES = {"state/reward": "reward", "state/terminated": "is_terminal"}  # these are stored under both
+_FILLED_IN_GROUPS = ("state/entities/attributes", "state/variables", "state/key")  # by a source that cannot see them
 
 
 def fields_of(states: State, actions: Action | None = None) -> Fields:
-    """`state/...`, `reward`, `is_terminal` and `action/...`, from states and actions with time first.
+    """Converts a trajectory to an episode that `Recorder.add` takes.
 
-    An action's field is None, a scalar, or has shape [T] or [T, players]. All become [T, players].
+    Args:
+        states: The states, with time first.
+        actions: The action taken in each state. Each field is None, a scalar, or has shape `[T]` or `[T, players]`.
+
+    Returns:
+        NumPy arrays named `state/...`, `reward`, `is_terminal` and, with `actions`, `action/...`. Every action field
+        has shape `[T, players]`.
+
+    Raises:
+        ValueError: The shape of an action field does not fit the states.
     """
     fields = {f"state/{name}": np.asarray(without_key(leaf)) for name, leaf in named_leaves(states, "/").items()}
-    fields |= {short: fields[name] for name, short in _ALSO_AS.items()}
-    shape = fields["reward"].shape
-    for name in ACTION_FIELDS if actions is not None else ():
+    fields |= {standard: fields[name] for name, standard in _STANDARD_NAMES.items()}
+    if actions is None:
+        return fields
+    shape = fields["reward"].shape  # [T, players]
+    for name in ACTION_FIELDS:
         value = getattr(actions, name)
         array = np.asarray(0 if value is None else value, np.int32 if name == "weapon" else np.float32)
         if array.shape not in ((), shape[:-1], shape):
             raise JaxworldValueError(
                 f"Action.{name} has shape {array.shape}, and these states need {shape[:-1]} or {shape}"
             )
-        fields[f"action/{name}"] = np.broadcast_to(array if array.shape == shape else array[..., None], shape).copy()
+        if array.shape != shape:
+            array = array[..., None]
+        fields[f"action/{name}"] = np.broadcast_to(array, shape).copy()
     return fields
 
 
 def states_of(fields: Mapping[str, Any], like: State) -> State:
-    """States with the fields' leading axes. `like` is one state of the world, and gives what was not recorded.
+    """Builds states from recorded fields. It works under `jit`.
 
-    Recorded fields that the world lacks are left out. It works under `jit`.
+    Args:
+        fields: One row, an episode or a batch of windows. Fields that the world lacks are ignored.
+        like: One unbatched state of the world. It supplies whatever was not recorded.
+
+    Returns:
+        States with the same leading axes as the fields.
+
+    Raises:
+        ValueError: The fields hold no state, or they were recorded in a world with other shapes.
     """
-    leaves = {f"state/{name}": leaf for name, leaf in named_leaves(like, "/").items()}
-    found = {name: fields[short] for name, short in _ALSO_AS.items() if short in fields}
-    found |= {name: fields[name] for name in leaves if name in fields}
-    if not found:
+    defaults = {f"state/{name}": leaf for name, leaf in named_leaves(like, "/").items()}
+    recorded = {name: fields[standard] for name, standard in _STANDARD_NAMES.items() if standard in fields}
+    recorded |= {name: fields[name] for name in defaults if name in fields}
+    if not recorded:
         raise JaxworldValueError("these fields hold no state: none is named state/...")
-    keys = {name for name, leaf in leaves.items() if is_key(leaf)}
-    found |= {name: jax.random.wrap_key_data(jnp.asarray(found[name])) for name in keys & found.keys()}
-    first = min(found, key=lambda name: jnp.ndim(leaves[name]))
-    lead = found[first].shape[: max(found[first].ndim - jnp.ndim(leaves[first]), 0)]
+    key_names = {name for name, leaf in defaults.items() if is_key(leaf)}
+    for name in key_names & recorded.keys():
+        recorded[name] = jax.random.wrap_key_data(jnp.asarray(recorded[name]))
 
-    def filled(name: str, leaf: Any) -> jax.Array:
-        shape = (*lead, *jnp.shape(leaf))
-        if name not in found:
-            return jnp.broadcast_to(leaf, shape)
-        if found[name].shape != shape:
+    # The leaf of lowest rank shows the leading axes most reliably.
+    reference = min(recorded, key=lambda name: jnp.ndim(defaults[name]))
+    batch_rank = max(recorded[reference].ndim - jnp.ndim(defaults[reference]), 0)
+    batch_shape = recorded[reference].shape[:batch_rank]
+
+    def build_leaf(name: str, default: Any) -> jax.Array:
+        shape = (*batch_shape, *jnp.shape(default))
+        if name not in recorded:
+            return jnp.broadcast_to(default, shape)
+        value = recorded[name]
+        if value.shape != shape:
             raise JaxworldValueError(
-                f"{name} has shape {found[name].shape}, and this world needs {shape}. It was recorded in another world."
+                f"{name} has shape {value.shape}, and this world needs {shape}. It was recorded in another world."
             )
-        return found[name] if name in keys else jnp.asarray(found[name], leaf.dtype)
+        return value if name in key_names else jnp.asarray(value, default.dtype)
 
-    return jax.tree.unflatten(jax.tree.structure(like), [filled(*named) for named in leaves.items()])
+    leaves = [build_leaf(name, default) for name, default in defaults.items()]
+    return jax.tree.unflatten(jax.tree.structure(like), leaves)
 
 
 def actions_of(fields: Mapping[str, Any]) -> Action:
-    """A field that was not recorded is None, which means 0."""
+    """Builds actions from recorded fields.
+
+    Args:
+        fields: One row, an episode or a batch of windows.
+
+    Returns:
+        An `Action` of the `action/...` arrays. A field that was not recorded is None, which means 0.
+    """
     return Action(**{name: fields.get(f"action/{name}") for name in ACTION_FIELDS})
 
 
-_HIDDEN = (
-    "state/entities/attributes",
-    "state/variables",
-    "state/key",
-)  # a source that does not see these fills them in
-
-
 def followed_fields(recording: Recording) -> list[str]:
-    """The fields of a state that a world can be held to. A stage's memory is its own."""
+    """Lists the fields of a recording that teacher forcing may copy into a simulated state.
+
+    Args:
+        recording: The recording.
+
+    Returns:
+        The names of the state and reward fields. It leaves out the stages' memory, which is their own, and attributes,
+        variables and keys that the source only filled in.
+    """
     return [
         name
         for name in recording.fields
         if is_under(name, ("state", "reward"), "/")
         and not is_under(name, ("state/memory",), "/")
-        and (name in recording.observed or not is_under(name, _HIDDEN, "/"))
+        and (name in recording.observed or not is_under(name, _FILLED_IN_GROUPS, "/"))
     ]
 
 
 def held_to(state: State, row: Mapping[str, Any]) -> State:
-    """A recording's own time limit is no reason to stop."""
+    """Applies teacher forcing: overwrites a simulated state with one recorded row.
+
+    Args:
+        state: The simulated state. It keeps whatever the row lacks.
+        row: One row of recorded fields.
+
+    Returns:
+        The new state. It is never truncated, since the recording's time limit is no reason to stop simulating.
+    """
     return states_of(row, state).replace(truncated=state.truncated & False)

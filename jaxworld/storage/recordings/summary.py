@@ -1,4 +1,4 @@
-"""What `jaxworld info` says about a recording."""
+"""The statistics of a recording that `jaxworld info` prints."""
 
 from collections import Counter
 from pathlib import Path
@@ -7,71 +7,93 @@ from typing import Any
 import numpy as np
 
 from jaxworld.core.action import BUTTONS
-from jaxworld.storage.recordings.fields import Fields
+from jaxworld.storage.recordings.fields import TEXT, Fields
 from jaxworld.storage.recordings.reader import Recording
 
-# Up to here, reading every episode takes a few seconds.
-_QUICK_BYTES, _QUICK_READS = 2**30, 2**14
+# Up to these sizes, reading every episode takes a few seconds.
+_MAX_QUICK_BYTES = 2**30
+_MAX_QUICK_READS = 2**14
 
 
 def summarise(recording: Recording, check: bool = False) -> dict[str, Any]:
-    """Checks every episode against its checksums if asked or if that is quick, and else the first and the last."""
-    count, fields = len(recording), recording.fields
-    raw_bytes = recording.rows * sum(field.row_bytes for field in fields.values())
-    check = check or (raw_bytes <= _QUICK_BYTES and count * len(fields) <= _QUICK_READS)
-    checked = range(count) if check else {0, count - 1}
-    outcomes: list[str] = [
-        name for name in ("reward", "is_terminal") if name in fields and fields[name].dtype != "text"
+    """Returns what `jaxworld info --json` prints for a recording.
+
+    It verifies the checksums of every episode if `check` is set or the recording is small. Otherwise it verifies those
+    of the first and the last episode.
+    """
+    count = len(recording)
+    specs = recording.fields
+    raw_bytes = recording.rows * sum(spec.row_bytes for spec in specs.values())
+    is_small = raw_bytes <= _MAX_QUICK_BYTES and count * len(specs) <= _MAX_QUICK_READS
+    checked_episodes = range(count) if check or is_small else {0, count - 1}
+    needed_fields = [
+        name
+        for name, spec in specs.items()
+        if spec.dtype != TEXT and (name in ("reward", "is_terminal") or name.startswith("action/"))
     ]
-    outcomes += [name for name in fields if name.startswith("action/") and fields[name].dtype != "text"]
-    returns, terminal, presses, choices = [], 0, Counter[str](), 0
+    # In a simulated episode, unlike an imported one, no action is taken in the last row.
+    action_rows = slice(-1) if "fingerprint" in recording.about else slice(None)
+
+    returns = []  # [episodes][players]
+    terminal_episodes = 0
+    press_counts = Counter[str]()
+    action_count = 0
     for index in range(count):
-        episode = recording.episode(index, None if index in checked else outcomes)
-        if "reward" in outcomes and episode["reward"].size:
+        episode = recording.episode(index, None if index in checked_episodes else needed_fields)
+        if "reward" in needed_fields and episode["reward"].size:
             returns.append(episode["reward"].sum(axis=0, dtype=float).ravel())
-        held = _held(
-            episode, slice(-1) if "fingerprint" in recording.about else slice(None)
-        )  # a game's last row has none
-        presses.update({button: int(flags.sum()) for button, flags in held.items()})
-        choices += next(iter(held.values())).size if held else 0
-        terminal += "is_terminal" in outcomes and bool(episode["is_terminal"][-1])
-    folder = Path(recording.name)
-    stored = sum(path.stat().st_size for path in folder.rglob("*") if path.is_file()) if folder.is_absolute() else None
+        if "is_terminal" in needed_fields and episode["is_terminal"][-1]:
+            terminal_episodes += 1
+        if pressed := _find_pressed_buttons(episode, action_rows):
+            press_counts.update({button: int(mask.sum()) for button, mask in pressed.items()})
+            action_count += next(iter(pressed.values())).size
+
     return {
         "recording": recording.name,
         "about": recording.about,
         "episodes": count,
-        "terminal_episodes": terminal,
-        "checked_episodes": len(checked),
+        "terminal_episodes": terminal_episodes,
+        "checked_episodes": len(checked_episodes),
         "rows": recording.rows,
-        "length": _spread(recording.lengths),
-        "return": _spread(np.array([each.mean() for each in returns])),
-        "returns": [_spread(own) for own in np.transpose(returns)],  # of each player
-        "pressed": {button: count / choices for button, count in presses.items() if count},
+        "length": _statistics(recording.lengths),
+        "return": _statistics(np.array([episode_returns.mean() for episode_returns in returns])),
+        "returns": [_statistics(player_returns) for player_returns in np.transpose(returns)],
+        "pressed": {button: presses / action_count for button, presses in press_counts.items() if presses},
         "raw_bytes": raw_bytes,
-        "stored_bytes": stored,
-        "fields": {name: {"dtype": field.dtype, "shape": list(field.shape)} for name, field in fields.items()},
+        "stored_bytes": _bytes_on_disk(recording),
+        "fields": {name: {"dtype": spec.dtype, "shape": list(spec.shape)} for name, spec in specs.items()},
         "observed": list(recording.observed),
     }
 
 
-def _held(episode: Fields, rows: slice) -> dict[str, np.ndarray]:
-    """When each player held each button, or moved the mouse."""
+def _find_pressed_buttons(episode: Fields, rows: slice) -> dict[str, np.ndarray]:
+    """Returns a mask of shape [rows, players] for each button, and one for moves of the mouse."""
     actions = {
-        name.removeprefix("action/"): field[rows] for name, field in episode.items() if name.startswith("action/")
+        name.removeprefix("action/"): array[rows] for name, array in episode.items() if name.startswith("action/")
     }
-    held = {}
+    pressed = {}
     for button, (field, amount) in BUTTONS.items():
-        if field in actions:
-            is_exact = field in ("weapon", "pitch")  # the mouse adds to the pitch too
-            held[button] = np.isclose(actions[field], amount) if is_exact else actions[field] * amount > 0.5
+        if field not in actions:
+            continue
+        if field in ("weapon", "pitch"):  # the mouse changes the pitch too, so only the exact amount counts
+            pressed[button] = np.isclose(actions[field], amount)
+        else:
+            pressed[button] = actions[field] * amount > 0.5
     if "yaw" in actions:
-        looks = held.get("look_up", False) | held.get("look_down", False)
-        held["mouse"] = (actions["yaw"] != 0) | (actions.get("pitch", 0) != 0) & np.logical_not(looks)
-    return held
+        pitch_by_button = pressed.get("look_up", False) | pressed.get("look_down", False)
+        pitch_by_mouse = (actions.get("pitch", 0) != 0) & np.logical_not(pitch_by_button)
+        pressed["mouse"] = (actions["yaw"] != 0) | pitch_by_mouse
+    return pressed
 
 
-def _spread(values: np.ndarray) -> dict[str, float] | None:
+def _bytes_on_disk(recording: Recording) -> int | None:
+    folder = Path(recording.name)
+    if not folder.is_absolute():  # it is a URL
+        return None
+    return sum(path.stat().st_size for path in folder.rglob("*") if path.is_file())
+
+
+def _statistics(values: np.ndarray) -> dict[str, float] | None:
     if not len(values) or not np.isfinite(values).all():
         return None
     return {"mean": float(values.mean()), "least": values.min().item(), "most": values.max().item()}

@@ -1,4 +1,4 @@
-"""Adds episodes to a recording."""
+"""`jw.Recorder`, which appends episodes to a recording."""
 
 import contextlib
 import uuid
@@ -7,122 +7,161 @@ from typing import Any
 
 import numpy as np
 
-from jaxworld.errors import JaxworldValueError, listing
-from jaxworld.storage.recordings.fields import Fields, as_episode, as_names, crc, encoded, field_of
+from jaxworld.errors import JaxworldError, JaxworldOSError, JaxworldValueError, listing
+from jaxworld.storage.recordings.fields import Fields, FieldSpec, as_episode, as_field_names, crc32, encode_episode
 from jaxworld.storage.recordings.metadata import (
-    CHECKSUMS,
-    ENDS,
-    RecordingContents,
+    EPISODE_CHECKSUMS,
+    EPISODE_ENDS,
+    RecordingMetadata,
     as_about,
     open_arrays,
-    read_contents,
-    write_contents,
+    read_metadata,
+    write_metadata,
 )
-from jaxworld.storage.recordings.store import ANOTHER_WRITER, METADATA, DamageError, Location, Store
+from jaxworld.storage.recordings.store import ANOTHER_WRITER, ZARR_JSON, Location, Store, damage_error
 
 
 class Recorder:
-    """Starts a recording in an empty folder or key-value store, or goes on with the one that is there.
+    """Writes an offline dataset of episodes, which `jw.Recording` reads.
 
-    `about` is a JSON dict that says where the episodes come from. `observed` names the fields, or groups of them,
-    that the source really gave, by default all. If a recording is there, both must be left out or equal its own.
+    It starts a recording in a new or empty folder, or appends to the one that is there. Several processes may append to
+    one local folder. `len()` counts the episodes, and there is nothing to close.
+
+    Args:
+        dir: The recording's folder, or a TensorStore key-value store as a URL string, a spec dict or a `KvStore`.
+        about: A JSON dict that says where the episodes come from. When appending, leave it out or pass the same.
+        observed: The fields, or groups of fields, that the source really gave, as opposed to those that were filled in.
+            By default, all. When appending, leave it out or pass the same.
+
+    Raises:
+        ValueError: `about` is not JSON, or the existing recording is damaged or has another `about` or `observed`.
+        OSError: The folder holds other files, or cannot be written.
     """
 
-    _contents: RecordingContents  # as last read or written
+    _metadata: RecordingMetadata  # as last read or written
 
     def __init__(
         self, dir: Location, about: Mapping[str, Any] | None = None, observed: Iterable[str] | None = None
     ) -> None:
-        self._store = store = Store(dir)
-        self._is_alone = False
-        with store.errors("written"):
+        store = Store(dir)
+        self._store = store
+        self._is_exclusive = False
+        with store.wrap_errors("written"):
             about = None if about is None else as_about(about)
-            observed = None if observed is None else tuple(sorted(set(as_names(observed, "observed"))))
-            # The second look is for a writer that began in between.
-            if read_contents(store)[0] is None and not store.is_empty() and read_contents(store)[0] is None:
-                raise JaxworldValueError("it holds other files and is not a recording. Choose an empty or new folder.")
-            with store.lock():
-                contents, stamp = read_contents(store)
-                if contents is None:
-                    contents = RecordingContents(id=uuid.uuid4().hex, about=about or {}, observed=observed)
-                    write_contents(store, contents, stamp)
-                _check_same_source(contents, about, observed)
-                self._resume(contents)
+            observed = None if observed is None else tuple(sorted(set(as_field_names(observed, "observed"))))
+            # The metadata is read twice, since another writer may have started the recording in between.
+            if read_metadata(store)[0] is None and not store.is_empty() and read_metadata(store)[0] is None:
+                raise JaxworldOSError("it holds other files and is not a recording. Choose an empty or new folder.")
+            with store.write_lock():
+                metadata, generation = read_metadata(store)
+                if metadata is None:
+                    metadata = RecordingMetadata(id=uuid.uuid4().hex, about=about or {}, observed=observed)
+                    write_metadata(store, metadata, generation)
+                _check_same_source(metadata, about, observed)
+                self._resume(metadata)
 
     def __len__(self) -> int:
-        return self._contents.episodes
+        return self._metadata.episodes
+
+    def add(self, episode: Mapping[str, Any]) -> None:
+        """Appends one episode atomically: it is safe once this returns, and absent until then.
+
+        Args:
+            episode: A dict of arrays of numbers or strings, all with the same time axis first. Nested dicts become
+                names such as "action/forward". The first episode fixes the recording's fields, shapes and dtypes.
+
+        Raises:
+            ValueError: The episode is malformed, or its fields differ from those of earlier episodes.
+            OSError: The recording cannot be written. Earlier episodes are unharmed.
+            JaxworldError: Another process has the recording to itself.
+        """
+        store = self._store
+        exclusive_lock = contextlib.nullcontext() if self._is_exclusive else store.exclusive_lock()
+        with store.wrap_errors("written"), store.write_lock(), exclusive_lock:
+            arrays = as_episode(episode)
+            metadata, generation = read_metadata(store)
+            if metadata is None or metadata.id != self._metadata.id:
+                raise JaxworldOSError(f"the recording was removed or replaced while it was written ({ZARR_JSON})")
+            if metadata.episodes != len(self):  # another writer has added episodes
+                if self._is_exclusive:  # which only a store without locks lets it do
+                    raise JaxworldError(ANOTHER_WRITER)
+                self._resume(metadata)
+            updated = self._write_arrays(metadata, arrays)
+            write_metadata(store, updated, generation)  # this commits the episode
+            self._metadata = updated
 
     @contextlib.contextmanager
     def alone(self) -> Iterator[None]:
-        """Keeps other writers out, for one whose next episode depends on how many there are."""
-        store = self._store
-        with contextlib.ExitStack() as held:
-            with store.errors("written"), store.lock():
-                held.enter_context(store.sole_writer())
-                self._resume(read_contents(store)[0] or self._contents)
-            self._is_alone = True
-            held.callback(setattr, self, "_is_alone", False)
-            yield
+        """Locks other writers out of a local folder for the length of a `with` block.
 
-    def add(self, episode: Mapping[str, Any]) -> None:
-        """Stores a dict of arrays with time first. Once this returns the episode is safe; until then it is absent."""
-        store = self._store
-        turn = contextlib.nullcontext() if self._is_alone else store.sole_writer()
-        with store.errors("written"), store.lock(), turn:
-            arrays = as_episode(episode)
-            contents, stamp = read_contents(store)
-            if contents is None or contents.id != self._contents.id:
-                raise JaxworldValueError(f"the recording was removed or replaced while it was written ({METADATA})")
-            if contents.episodes != len(self):
-                if self._is_alone:  # in a store that has no lock
-                    raise JaxworldValueError(ANOTHER_WRITER)
-                self._resume(contents)
-            fields = contents.fields or {name: field_of(array) for name, array in arrays.items()}
-            arrays = encoded(arrays, fields)
-            end = contents.rows + len(next(iter(arrays.values())))
-            grown = contents.model_copy(update={"fields": fields, "episodes": contents.episodes + 1, "rows": end})
-            if not contents.episodes:
-                store.create(fields | grown.index, grown.id)
-            checksums = [crc(arrays[name]) for name in sorted(fields)]
-            index: Fields = {ENDS: np.array([end], np.int64), CHECKSUMS: np.array([checksums], np.uint32)}
-            store.write(arrays | index, dict.fromkeys(arrays, contents.rows) | dict.fromkeys(index, contents.episodes))
-            write_contents(store, grown, stamp)
-            self._contents = grown
+        Use it when the next episode depends on how many there are, as when its seed does.
 
-    def _resume(self, contents: RecordingContents) -> None:
-        """Reads each array's last row, since appending to a shard that was lost would hide the loss with zeros."""
-        open_arrays(self._store, contents)
-        if contents.episodes:
-            self._store.read(list(contents.fields), slice(contents.rows - 1, contents.rows)).result()
-            last = self._store.read(list(contents.index), slice(contents.episodes - 1, contents.episodes)).result()
-            if last[ENDS][0] != contents.rows:
-                raise DamageError(f"{ENDS} does not add up to {contents.rows:,} rows")
-        self._contents = contents
+        Raises:
+            JaxworldError: Another process already has the recording to itself.
+        """
+        store = self._store
+        with contextlib.ExitStack() as stack:
+            with store.wrap_errors("written"), store.write_lock():
+                stack.enter_context(store.exclusive_lock())
+                self._resume(read_metadata(store)[0] or self._metadata)
+            self._is_exclusive = True
+            try:
+                yield
+            finally:
+                self._is_exclusive = False
+
+    def _write_arrays(self, metadata: RecordingMetadata, arrays: Fields) -> RecordingMetadata:
+        """Writes an episode's rows after the committed ones, and returns the metadata that would commit them."""
+        specs = metadata.fields or {name: FieldSpec.from_array(array) for name, array in arrays.items()}
+        arrays = encode_episode(arrays, specs)
+        end = metadata.rows + len(next(iter(arrays.values())))
+        updated = metadata.model_copy(update={"fields": specs, "episodes": metadata.episodes + 1, "rows": end})
+        if not metadata.episodes:
+            self._store.create(specs | updated.index_fields, updated.id)
+        index_rows: Fields = {
+            EPISODE_ENDS: np.array([end], np.int64),
+            EPISODE_CHECKSUMS: np.array([[crc32(arrays[name]) for name in sorted(specs)]], np.uint32),
+        }
+        starts = dict.fromkeys(arrays, metadata.rows) | dict.fromkeys(index_rows, metadata.episodes)
+        self._store.write(arrays | index_rows, starts)
+        return updated
+
+    def _resume(self, metadata: RecordingMetadata) -> None:
+        """Opens the arrays and reads their last rows. Appending to a lost shard would hide the loss with zeros."""
+        store = self._store
+        open_arrays(store, metadata)
+        if metadata.episodes:
+            store.read(list(metadata.fields), slice(metadata.rows - 1, metadata.rows)).result()
+            last = store.read(list(metadata.index_fields), slice(metadata.episodes - 1, metadata.episodes)).result()
+            if last[EPISODE_ENDS][0] != metadata.rows:
+                raise damage_error(f"{EPISODE_ENDS} does not add up to {metadata.rows:,} rows")
+        self._metadata = metadata
 
 
 def stored_about(location: Location) -> dict[str, Any] | None:
-    """The `about` of the recording that a writer would go on with, if there is one."""
+    """Returns the `about` of the recording that a writer would append to, or None if there is no recording yet."""
     store = Store(location)
-    with store.errors("written"):
-        contents = read_contents(store)[0]
-    return None if contents is None else contents.about
+    with store.wrap_errors("written"):
+        metadata, _ = read_metadata(store)
+    return None if metadata is None else metadata.about
 
 
 def _check_same_source(
-    contents: RecordingContents, about: dict[str, Any] | None, observed: tuple[str, ...] | None
+    metadata: RecordingMetadata, about: dict[str, Any] | None, observed: tuple[str, ...] | None
 ) -> None:
-    remedy = "Go on with the same settings, or choose another folder."
-    if about is not None and about != contents.about:
-        name, old, new = _difference(contents.about, about)
-        raise JaxworldValueError(f"it was recorded with {name} = {old!r:.100}, not {new!r:.100}. {remedy}")
-    if observed is not None and observed != contents.observed:
-        odd = sorted(set(observed) ^ set(contents.observed or ()))
-        raise JaxworldValueError(f"it was recorded with other fields observed ({listing(odd)}). {remedy}")
+    advice = "Go on with the same settings, or choose another folder."
+    if about is not None and about != metadata.about:
+        name, old, new = _first_difference(metadata.about, about)
+        raise JaxworldValueError(f"it was recorded with {name} = {old!r:.100}, not {new!r:.100}. {advice}")
+    if observed is not None and observed != metadata.observed:
+        different = sorted(set(observed) ^ set(metadata.observed or ()))
+        raise JaxworldValueError(f"it was recorded with other fields observed ({listing(different)}). {advice}")
 
 
-def _difference(old: dict[str, Any], new: dict[str, Any]) -> tuple[str, Any, Any]:
-    name = next(name for name in (*new, *old) if (name in old, old.get(name)) != (name in new, new.get(name)))
+def _first_difference(old: dict[str, Any], new: dict[str, Any]) -> tuple[str, Any, Any]:
+    """Returns the dotted key at which two unequal dicts first differ, and the two values there."""
+    name = next(name for name in (*new, *old) if name not in old or name not in new or old[name] != new[name])
     if not (isinstance(old.get(name), dict) and isinstance(new.get(name), dict)):
         return name, old.get(name), new.get(name)
-    inner, before, after = _difference(old[name], new[name])
-    return f"{name}.{inner}", before, after
+    inner_name, old_value, new_value = _first_difference(old[name], new[name])
+    return f"{name}.{inner_name}", old_value, new_value

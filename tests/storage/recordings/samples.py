@@ -6,11 +6,11 @@ import jaxworld as jw
 
 
 def episode(number, rows):
-    chance = np.random.default_rng(number)
+    rng = np.random.default_rng(number)
     return {
         "where": np.stack([np.full(rows, number), np.arange(rows)], axis=1),
-        "action/forward": chance.normal(size=(rows, 1)).astype(np.float32),
-        "rgb": chance.integers(256, size=(rows, 6, 8, 3), dtype=np.uint8),
+        "action/forward": rng.normal(size=(rows, 1)).astype(np.float32),
+        "rgb": rng.integers(256, size=(rows, 6, 8, 3), dtype=np.uint8),
         "state/events/died": np.zeros((rows, 2), bool),
         "state/rule #1/nothing": np.zeros((rows, 0), np.float32),
         "caption": np.array([f"épisode {number}, row {row}" for row in range(rows)]),
@@ -25,7 +25,7 @@ def record(location, lengths, **options):
     return location
 
 
-def assert_holds(location, lengths):
+def assert_has_episodes(location, lengths):
     recording = jw.Recording(location)
     assert len(recording) == len(lengths)
     for number, rows in enumerate(lengths):

@@ -49,6 +49,7 @@ TABLES = {
     "excel": as_csv("\t").replace("\n", "\t\r\n").encode("utf-16"),
     "typed": "\ufeffMy walk: x and y\n\n" + as_csv("|").replace("mouse_yaw", " Mouse Yaw ").replace("\n", "\n||\n\n"),
     "spaces": as_csv(" ").replace(" \n", " 4\n").replace("1  4", '1 "" 4'),
+    "joined": "x and y\n" + as_csv().replace("\n2,", "\n" + ",".join(HEADER).upper() + "\n2,"),
     "records": json.dumps({"Rows": [{name.upper(): cell for name, cell in row.items()} for row in RECORDS]}),
     "columns": json.dumps({name: [row[name] for row in RECORDS] for name in HEADER}),
     "lines": "\n\n".join(map(json.dumps, RECORDS)),
@@ -210,7 +211,7 @@ def test_a_cell_that_cannot_be_kept_is_refused(imported, table, message):
         imported(table)
 
 
-def test_a_mended_table_does_not_join_the_first(imported):
+def test_a_video_is_not_imported_again_with_a_corrected_table(imported):
     recording = imported("forward\n1\n1\n1\n1\n")
     with pytest.raises(jw.JaxworldError, match="already holds this video"):
         imported("forward\n1\n1\n1\n0\n")

@@ -7,7 +7,7 @@ import pytest
 
 import jaxworld as jw
 from jaxworld.storage.recordings.store import Store
-from jaxworld.storage.recordings.windows import WindowOrder, permuted
+from jaxworld.storage.recordings.windows import WindowOrder, permute_indices
 from tests.storage.recordings.samples import episode, record
 
 LENGTHS = [700, 3, 1, 1200, 105]
@@ -28,13 +28,13 @@ def first_rows(batch):
 @pytest.mark.parametrize("memory", MEMORIES)
 def test_an_epoch_serves_each_window_once_with_its_flags(recording, memory):
     episodes = [episode(*pair) for pair in enumerate(LENGTHS)]
-    whole = {name: np.concatenate([one[name] for one in episodes]) for name in (*FIELDS, "is_terminal")}
-    whole["is_first"] = whole["where"][:, 1] == 0
-    whole["is_last"] = np.roll(whole["is_first"], -1)
+    columns = {name: np.concatenate([arrays[name] for arrays in episodes]) for name in (*FIELDS, "is_terminal")}
+    columns["is_first"] = columns["where"][:, 1] == 0
+    columns["is_last"] = np.roll(columns["is_first"], -1)
     batches = list(itertools.islice(recording.windows(10, 125, 0, FIELDS, memory=memory), 17))
     for batch in batches:
         rows = first_rows(batch)[:, None] + np.arange(10)
-        np.testing.assert_equal(batch, {name: array[rows] for name, array in whole.items()})
+        np.testing.assert_equal(batch, {name: array[rows] for name, array in columns.items()})
     starts = np.concatenate([first_rows(batch) for batch in batches])
     assert sorted(starts[:2000]) == list(range(2000))
     assert abs(np.corrcoef(starts[:2000], np.arange(2000))[0, 1]) < 0.15
@@ -43,10 +43,10 @@ def test_an_epoch_serves_each_window_once_with_its_flags(recording, memory):
 
 @pytest.mark.parametrize("memory", MEMORIES[:2])
 def test_a_resumed_reader_serves_what_an_uninterrupted_one_does(recording, memory):
-    straight = list(itertools.islice(recording.windows(6, 333, 5, FIELDS, memory=memory), 9))
+    uninterrupted = list(itertools.islice(recording.windows(6, 333, 5, FIELDS, memory=memory), 9))
     for start in (1, 6, 8):
-        np.testing.assert_equal(next(recording.windows(6, 333, 5, FIELDS, start, memory=memory)), straight[start])
-    assert (first_rows(next(recording.windows(6, 333, 6, FIELDS, memory=memory))) != first_rows(straight[0])).any()
+        np.testing.assert_equal(next(recording.windows(6, 333, 5, FIELDS, start, memory=memory)), uninterrupted[start])
+    assert (first_rows(next(recording.windows(6, 333, 6, FIELDS, memory=memory))) != first_rows(uninterrupted[0])).any()
 
 
 def test_text_and_batches_larger_than_the_recording_are_served():
@@ -56,7 +56,8 @@ def test_text_and_batches_larger_than_the_recording_are_served():
 
 
 def test_the_reader_fetches_ahead_and_within_its_memory(recording, monkeypatch):
-    fetched, read = [], Store.read
+    fetched = []
+    read = Store.read
     monkeypatch.setattr(Store, "read", lambda store, names, rows: fetched.append(rows) or read(store, names, rows))
     reader = recording.windows(4, 1, 0, FIELDS, memory=100_000)
     next(reader)
@@ -67,15 +68,15 @@ def test_the_reader_fetches_ahead_and_within_its_memory(recording, monkeypatch):
 
 @pytest.mark.parametrize("rows", [10**5, 10**12])
 def test_a_pool_is_small_and_mixed_however_large_the_recording(rows):
-    order = WindowOrder.fitting(rows, 16, held_rows=20_000, seed=0)
-    starts = order.starts(order.locate(rows * 7 + 12_345)[0])
+    order = WindowOrder.create(rows, 16, buffer_rows=20_000, seed=0)
+    starts = order.window_starts(order.locate(rows * 7 + 12_345)[0])
     assert len(np.unique(starts[:, None] + np.arange(16))) <= 10_400
     assert len(np.unique(starts * 10 // rows)) == 10
 
 
 @pytest.mark.parametrize("count", [1, 2, 5, 64, 1000])
 def test_the_shuffle_without_a_table_is_a_permutation(count):
-    assert sorted(permuted(np.arange(count), count, np.random.default_rng(0))) == list(range(count))
+    assert sorted(permute_indices(np.arange(count), count, np.random.default_rng(0))) == list(range(count))
 
 
 @pytest.mark.parametrize(

@@ -1,4 +1,4 @@
-"""What an answer may say, and the prompts and schemas that ask for one."""
+"""How a model's reply is parsed and checked, and the prompts and schemas that ask for it."""
 
 import base64
 import io
@@ -10,12 +10,12 @@ from PIL import Image
 
 import jaxworld as jw
 from jaxworld.author.drafts import Draft
-from jaxworld.author.examples import read_lessons
-from jaxworld.author.prompts import opening, read_image
+from jaxworld.author.examples import read_examples_file
+from jaxworld.author.prompts import initial_messages, read_image
 from jaxworld.author.replies import read_change
 from jaxworld.author.schemas import full_schema, small_schema
 
-EXAMPLES = read_lessons()["examples"]
+EXAMPLES = read_examples_file()["examples"]
 
 
 @pytest.mark.parametrize(
@@ -67,7 +67,8 @@ def test_built_in_names_are_allowed():
 
 def test_every_example_fits_its_schemas_and_loads(world_from):
     for example in EXAMPLES:
-        answer, world = json.loads(example["answer"]), json.loads(example.get("world", "null"))
+        answer = json.loads(example["answer"])
+        world = json.loads(example.get("world", "null"))
         jsonschema.validate(answer, full_schema(), jsonschema.Draft202012Validator)
         assert jsonschema.Draft202012Validator(small_schema(world)).is_valid(answer) == example.get("small", True)
         draft = Draft.new("")
@@ -76,28 +77,29 @@ def test_every_example_fits_its_schemas_and_loads(world_from):
         assert isinstance(world_from(draft.written(None)), jw.World)
 
 
-def test_the_schema_holds_the_guards():
+def test_the_schema_enforces_the_limits_and_forbids_files():
     validator = jsonschema.Draft202012Validator(full_schema())
-    assert validator.is_valid(Draft.open("examples/works").whole)
+    assert validator.is_valid(Draft.open("examples/works").resolved_tables)
     for answer in ({"stages": {}}, {"terrain": {"wad": "a.wad"}}, {"spawns": [{"kind": "imp", "count": 257}]}):
         assert not validator.is_valid(answer)
 
 
 def test_only_the_last_message_depends_on_the_instruction():
-    first, second = (opening(words, None, None, small=False) for words in ("one", "two"))
+    first, second = (initial_messages(words, None, None, small=False) for words in ("one", "two"))
     assert first[:-1] == second[:-1]
     assert "pain_chance=0" in first[0]["content"]
-    assert len(json.dumps(opening("one", None, None, small=True))) < len(json.dumps(first)) / 2
+    assert len(json.dumps(initial_messages("one", None, None, small=True))) < len(json.dumps(first)) / 2
 
 
 def test_a_small_model_sees_the_nearest_example_last():
-    assert "floor_texture" in opening("Sand on the ground", None, None, small=True)[-2]["content"]
-    assert "timeout" in opening("A shorter time limit", None, None, small=True)[-2]["content"]
+    assert "floor_texture" in initial_messages("Sand on the ground", None, None, small=True)[-2]["content"]
+    assert "timeout" in initial_messages("A shorter time limit", None, None, small=True)[-2]["content"]
 
 
 def test_an_image_is_sent_upright_small_and_without_metadata(tmp_path):
     exif = Image.Exif()
-    exif[0x0112], exif[0x010F] = 6, "my camera"  # turned a quarter; its make
+    exif[0x0112] = 6  # the orientation: a quarter turn
+    exif[0x010F] = "my camera"  # the make
     Image.new("RGB", (1600, 800), "red").save(tmp_path / "photo.jpg", exif=exif)
     data = base64.b64decode(read_image(tmp_path / "photo.jpg").partition(",")[2])
     assert Image.open(io.BytesIO(data)).size == (384, 768)

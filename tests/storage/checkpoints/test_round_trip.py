@@ -1,4 +1,4 @@
-"""What is saved comes back bit for bit, and `like` is held to it."""
+"""What is saved comes back bit for bit, and `like` must match it."""
 
 import dataclasses
 import importlib
@@ -39,9 +39,10 @@ def state(world):
     return world.step(world.reset(jax.random.key(0)), Action(forward=1.0, turn=1.0))
 
 
-def assert_identical(found, expected):
-    assert jax.tree.structure(found) == jax.tree.structure(expected)
-    for new, old in zip(jax.tree.leaves(found), jax.tree.leaves(expected), strict=True):
+def assert_identical(actual, expected):
+    """Stricter than chex: it also compares Python types, weak types, and the bits of NaN and -0.0."""
+    assert jax.tree.structure(actual) == jax.tree.structure(expected)
+    for new, old in zip(jax.tree.leaves(actual), jax.tree.leaves(expected), strict=True):
         assert type(new) is type(old)
         if isinstance(old, jax.Array):
             assert jax.typeof(new) == jax.typeof(old)
@@ -98,7 +99,7 @@ def test_new_process_has_the_same_future_and_prints_nothing(tmp_path, world, sta
 import sys
 import jaxworld
 from jaxworld.core.action import Action
-from jaxworld.storage.checkpoints import load, save
+from jaxworld import load, save
 assert "orbax.checkpoint" not in sys.modules
 world, state = load(sys.argv[1] + "/start")
 for _ in range(40):
@@ -119,7 +120,7 @@ def test_checkpoint_moves_between_device_counts(tmp_path):
     code = """
 import sys
 import jax
-from jaxworld.storage.checkpoints import load, save
+from jaxworld import load, save
 sharding = jax.NamedSharding(jax.sharding.Mesh(jax.devices(), ("batch",)), jax.P("batch"))
 whole = load(sys.argv[1] + "/one")
 shapes = jax.tree.map(lambda leaf: jax.ShapeDtypeStruct(leaf.shape, leaf.dtype, sharding=sharding), whole)
@@ -235,7 +236,7 @@ def test_file_survives_a_moved_and_renamed_class_and_a_new_default(tmp_path, mon
 
 
 def test_every_public_pytree_class_is_registered_and_every_name_leads_to_a_class():
-    names = [found.name for found in pkgutil.walk_packages(jw.__path__, "jaxworld.") if "__main__" not in found.name]
+    names = [module.name for module in pkgutil.walk_packages(jw.__path__, "jaxworld.") if "__main__" not in module.name]
     values = [value for name in names for value in vars(importlib.import_module(name)).values()]
     ours = {value for value in values if isinstance(value, type) and value.__module__.startswith("jaxworld.")}
     nodes = {cls for cls in ours if dataclasses.is_dataclass(cls) and jax.tree_util.is_tree_node(cls)}
@@ -255,7 +256,7 @@ def test_every_public_pytree_class_is_registered_and_every_name_leads_to_a_class
     ],
 )
 def test_no_world_needs_like_whatever_has_been_imported(source, options):
-    importlib.import_module("jaxworld.envs.gymnasium_env")  # which has an Orders of its own
+    importlib.import_module("jaxworld.envs.gymnasium_env")
     world = jw.make(source, **options)
     shapes = jax.eval_shape(jw.World.reset, world, jax.random.key(0))
     state = jax.tree.map(lambda _: 0, shapes)

@@ -11,7 +11,7 @@ import numpy as np
 import pytest
 
 from jaxworld import Recorder
-from jaxworld.errors import JaxworldError
+from jaxworld.errors import JaxworldError, JaxworldOSError
 from jaxworld.storage import atomic
 from jaxworld.storage.checkpoints import manifest
 from jaxworld.storage.checkpoints.checkpoint import load, save
@@ -59,7 +59,7 @@ def test_works_inside_an_event_loop_as_in_a_notebook(tmp_path):
 def test_overwrites_only_when_asked(saved, monkeypatch, can_exchange):
     if not can_exchange:
         monkeypatch.setattr(atomic, "_exchange", lambda *_: False)
-    with pytest.raises(JaxworldError, match="overwrite=True"):
+    with pytest.raises(JaxworldOSError, match="overwrite=True"):
         save(saved, "second")
     assert load(saved)["name"] == "first"
     save(saved, "second", overwrite=True)
@@ -81,10 +81,11 @@ def test_overwrite_never_deletes_other_files(saved, tmp_path):
 
 
 def test_full_disk_keeps_the_old_checkpoint(saved):
-    noise, limits = np.random.default_rng(0).random(2**20), resource.getrlimit(resource.RLIMIT_FSIZE)
+    noise = np.random.default_rng(0).random(2**20)
+    limits = resource.getrlimit(resource.RLIMIT_FSIZE)
     resource.setrlimit(resource.RLIMIT_FSIZE, (2**22, limits[1]))
     try:
-        with pytest.raises(JaxworldError, match="saved: cannot be written: File too large"):
+        with pytest.raises(JaxworldOSError, match="saved: cannot be written: File too large"):
             save(saved, noise, overwrite=True)
     finally:
         resource.setrlimit(resource.RLIMIT_FSIZE, limits)
@@ -100,21 +101,21 @@ def test_failed_rename_puts_the_old_checkpoint_back(saved, monkeypatch):
 
     monkeypatch.setattr(atomic, "_exchange", lambda *_: False)
     monkeypatch.setattr(Path, "rename", rename)
-    with pytest.raises(JaxworldError, match="Input/output error"):
+    with pytest.raises(JaxworldOSError, match="Input/output error"):
         save(saved, "second", overwrite=True)
     assert load(saved)["name"] == "first"
 
 
-@pytest.mark.parametrize("harm", ["cut", "flip", "delete"])
-def test_damage_to_any_file_is_found(saved, tmp_path, harm):
+@pytest.mark.parametrize("damage", ["cut", "flip", "delete"])
+def test_damage_to_any_file_is_found(saved, tmp_path, damage):
     files = [file.relative_to(saved) for file in saved.rglob("*") if file.is_file() and file.stat().st_size]
     assert len(files) > 2
     for number, name in enumerate(files):
         copy = shutil.copytree(saved, tmp_path / str(number))
         data = bytearray((copy / name).read_bytes())
         data[len(data) // 2] ^= 1
-        (copy / name).write_bytes(data[: len(data) // 2] if harm == "cut" else data)
-        if harm == "delete":
+        (copy / name).write_bytes(data[: len(data) // 2] if damage == "cut" else data)
+        if damage == "delete":
             (copy / name).unlink()
         with pytest.raises(JaxworldError, match=f"damaged: {name.as_posix()} "):
             load(copy)
@@ -154,9 +155,11 @@ def test_manifest_that_describes_no_tree_is_refused(saved, tree, message):
 
 
 def test_nesting_is_limited_both_ways(saved, tmp_path):
-    tree, node = 0, {"kind": "list", "items": [0]}
+    tree = 0
+    node = {"kind": "list", "items": [0]}
     for _ in range(MAX_DEPTH):
-        tree, node = [tree], {"kind": "list", "items": [node]}
+        tree = [tree]
+        node = {"kind": "list", "items": [node]}
     save(tmp_path / "deep", tree)
     assert load(tmp_path / "deep") == tree
     with pytest.raises(JaxworldError, match="nested more than 100 deep"):
@@ -185,11 +188,13 @@ def test_a_checkpoint_does_not_tell_where_it_was_written(tmp_path):
 def test_a_checkpoint_that_a_kill_left_between_two_renames_is_found(tmp_path, name):
     script = f"""
 import os, pathlib
-from jaxworld.storage import atomic, checkpoints
-checkpoints.save({name!r}, [1])
-atomic._exchange, rename = lambda *_: False, pathlib.Path.rename
+from jaxworld import save
+from jaxworld.storage import atomic
+save({name!r}, [1])
+atomic._exchange = lambda *_: False
+rename = pathlib.Path.rename
 pathlib.Path.rename = lambda self, to: (rename(self, to), os._exit(0))
-checkpoints.save({name!r}, [2], overwrite=True)
+save({name!r}, [2], overwrite=True)
 """
     run_as_a_user(script, tmp_path)
     assert not (tmp_path / name).exists()

@@ -17,11 +17,12 @@ import pytest
 import zarr
 
 import jaxworld as jw
+from jaxworld.errors import JaxworldOSError
 from jaxworld.storage.recordings import writer as recorder_module
 from jaxworld.storage.recordings.states import actions_of, fields_of, states_of
 from jaxworld.storage.recordings.store import Store
 from tests.conftest import assert_same
-from tests.storage.recordings.samples import assert_holds, episode, record
+from tests.storage.recordings.samples import assert_has_episodes, episode, record
 
 LENGTHS = [5, 1, 600]
 
@@ -37,7 +38,7 @@ def folder(original, tmp_path):
 
 
 def test_episodes_come_back_as_they_were_added(original):
-    assert_holds(original, LENGTHS)
+    assert_has_episodes(original, LENGTHS)
     recording = jw.Recording(original)
     assert recording.about == {"seed": 1, "options": {"size": [2, 3]}}
     assert list(recording.episode(-1, ["state/events", "rgb"])) == ["rgb", "state/events/died"]
@@ -62,9 +63,9 @@ def test_plain_zarr_reads_it(original):
 
 def test_other_key_value_stores_hold_recordings(tmp_path):
     for location in ("memory://walks", {"driver": "ocdbt", "base": f"file://{tmp_path}/database/"}):
-        assert_holds(record(record(location, [3]), [4]), [3, 4])
+        assert_has_episodes(record(record(location, [3]), [4]), [3, 4])
     record(f"file://{tmp_path}/walks", [2])
-    assert_holds(tmp_path / "walks", [2])
+    assert_has_episodes(tmp_path / "walks", [2])
 
 
 def test_a_recording_is_read_over_http(original):
@@ -83,7 +84,7 @@ def test_a_recording_is_read_over_http(original):
     with http.server.ThreadingHTTPServer(("127.0.0.1", 0), functools.partial(Ranges, directory=original)) as server:
         threading.Thread(target=server.serve_forever, args=(0.01,)).start()
         try:
-            assert_holds(f"http://127.0.0.1:{server.server_port}", LENGTHS)
+            assert_has_episodes(f"http://127.0.0.1:{server.server_port}", LENGTHS)
         finally:
             server.shutdown()
 
@@ -108,31 +109,32 @@ def test_a_killed_writer_keeps_its_finished_episodes_and_resumes(tmp_path):
         writer.kill()
     finished = len(jw.Recording(tmp_path))
     assert finished >= 3
-    assert_holds(record(tmp_path, [7]), [40] * finished + [7])
+    assert_has_episodes(record(tmp_path, [7]), [40] * finished + [7])
 
 
 @pytest.mark.parametrize("lengths", [[], [3]])
 def test_an_episode_is_absent_until_its_last_write(tmp_path, monkeypatch, lengths):
     recorder = jw.Recorder(record(tmp_path, lengths))
     with monkeypatch.context() as patch, pytest.raises(SystemExit):
-        patch.setattr(recorder_module, "write_contents", lambda *_: sys.exit())
+        patch.setattr(recorder_module, "write_metadata", lambda *_: sys.exit())
         recorder.add(episode(9, 700) if lengths else {"rgb": np.ones((700, 2, 2, 3))})
-    assert_holds(tmp_path, lengths)
-    assert_holds(record(tmp_path, [4]), [*lengths, 4])
+    assert_has_episodes(tmp_path, lengths)
+    assert_has_episodes(record(tmp_path, [4]), [*lengths, 4])
 
 
 def test_a_write_that_finds_no_room_loses_nothing(folder):
     resource = pytest.importorskip("resource")
-    recorder, limits = jw.Recorder(folder), resource.getrlimit(resource.RLIMIT_FSIZE)
+    recorder = jw.Recorder(folder)
+    limits = resource.getrlimit(resource.RLIMIT_FSIZE)
     resource.setrlimit(resource.RLIMIT_FSIZE, (50_000, limits[1]))  # less than the shard of rgb, more than the others
     try:
-        with pytest.raises(jw.JaxworldError, match=r"walks: cannot be written: File too large$"):
+        with pytest.raises(JaxworldOSError, match=r"walks: cannot be written: File too large$"):
             recorder.add(episode(3, 50))
     finally:
         resource.setrlimit(resource.RLIMIT_FSIZE, limits)
-    assert_holds(folder, LENGTHS)
+    assert_has_episodes(folder, LENGTHS)
     recorder.add(episode(3, 20))
-    assert_holds(folder, [*LENGTHS, 20])
+    assert_has_episodes(folder, [*LENGTHS, 20])
 
 
 def test_writers_to_one_folder_take_turns(tmp_path):
@@ -143,7 +145,7 @@ def test_writers_to_one_folder_take_turns(tmp_path):
 
     with ThreadPoolExecutor(2) as pool:
         list(pool.map(write, [0, 3]))
-    assert sorted(one["where"][0, 0] for one in jw.Recording(tmp_path)) == list(range(6))
+    assert sorted(arrays["where"][0, 0] for arrays in jw.Recording(tmp_path)) == list(range(6))
 
 
 def test_of_two_writers_without_a_lock_one_is_refused(monkeypatch):
@@ -158,22 +160,22 @@ def test_of_two_writers_without_a_lock_one_is_refused(monkeypatch):
     monkeypatch.setattr(Store, "write", overtaken)
     with pytest.raises(jw.JaxworldError, match="another process is writing"):
         record("memory://race", [3])
-    assert_holds("memory://race", [2, 5])
+    assert_has_episodes("memory://race", [2, 5])
 
 
 def edit(path, change):
     path.write_bytes(change(path.read_bytes()))
 
 
-def flip(data):
+def flip_bit(data):
     return data[:99] + bytes([data[99] ^ 1]) + data[100:]
 
 
-def rewritten(old, new, name="zarr.json"):
+def replace_in_json(old, new, name="zarr.json"):
     return lambda folder: edit(folder / name, lambda data: json.dumps(json.loads(data)).replace(old, new).encode())
 
 
-def from_another(name):
+def copy_from_other_recording(name):
     def swap(folder):
         other = record(folder.parent / "other", [2, 604])
         shutil.copy(other / name, folder / name)
@@ -182,7 +184,7 @@ def from_another(name):
 
 
 DAMAGE = {
-    "damaged: .*rgb is missing, cut off or garbled": lambda folder: edit(folder / "rgb/c.0.0.0.0", flip),
+    "damaged: .*rgb is missing, cut off or garbled": lambda folder: edit(folder / "rgb/c.0.0.0.0", flip_bit),
     "damaged: .*where is missing, cut off": lambda folder: edit(folder / "where/c.0.0", lambda data: data[:-9]),
     "damaged: .*caption is missing": lambda folder: edit(folder / "caption/c.0.0", lambda data: b""),
     "damaged: .*state/events/died is missing": lambda folder: (folder / "state/events/died/c.0.0").unlink(),
@@ -191,13 +193,13 @@ DAMAGE = {
     "damaged: where/zarr.json is .*garbled": lambda folder: edit(folder / "where/zarr.json", lambda data: data[:50]),
     "damaged: zarr.json is missing": lambda folder: (folder / "zarr.json").unlink(),
     "damaged: zarr.json is cut off": lambda folder: edit(folder / "zarr.json", lambda data: data[:200]),
-    "damaged: zarr.json does not match": rewritten('"rows": 606', '"rows": 6'),
-    "damaged: where has 60 rows, and should have 606": rewritten("[606,", "[60,", "where/zarr.json"),
-    r"damaged: where is uint64\[T, 2\]": rewritten("int64", "uint64", "where/zarr.json"),
-    "damaged: rgb belongs to another recording": from_another("rgb/zarr.json"),
-    "damaged: rgb of episode 0 does not match its checksum": from_another("rgb/c.0.0.0.0"),
-    "newer format .*Upgrade": rewritten('"format_version": 1', '"format_version": 2'),
-    "not a jaxworld recording": rewritten("jaxworld-recording", "other"),
+    "damaged: zarr.json does not match": replace_in_json('"rows": 606', '"rows": 6'),
+    "damaged: where has 60 rows, and should have 606": replace_in_json("[606,", "[60,", "where/zarr.json"),
+    r"damaged: where is uint64\[T, 2\]": replace_in_json("int64", "uint64", "where/zarr.json"),
+    "damaged: rgb belongs to another recording": copy_from_other_recording("rgb/zarr.json"),
+    "damaged: rgb of episode 0 does not match its checksum": copy_from_other_recording("rgb/c.0.0.0.0"),
+    "newer format .*Upgrade": replace_in_json('"format_version": 1', '"format_version": 2'),
+    "not a jaxworld recording": replace_in_json("jaxworld-recording", "other"),
     "no such folder": shutil.rmtree,
 }
 
@@ -223,7 +225,7 @@ def test_a_recorder_refuses_another_source_and_other_files(folder):
         jw.Recorder(folder, {"levels": range(3)})
     with pytest.raises(jw.JaxworldError, match="holds other files"):
         jw.Recorder(folder.parent)
-    with pytest.raises(jw.JaxworldError, match=r"zarr\.json: cannot be written: Not a directory"):
+    with pytest.raises(JaxworldOSError, match=r"zarr\.json: cannot be written: Not a directory"):
         jw.Recorder(folder / "zarr.json")
     assert [path.name for path in folder.parent.iterdir()] == ["walks"]
 
@@ -245,7 +247,7 @@ BAD_EPISODES = {
 def test_a_bad_episode_is_refused_and_changes_nothing(folder, cause):
     with pytest.raises(jw.JaxworldError, match=f"walks: .*{cause}"):
         jw.Recorder(folder).add(episode(3, 3) | BAD_EPISODES[cause])
-    assert_holds(folder, LENGTHS)
+    assert_has_episodes(folder, LENGTHS)
 
 
 def test_recorded_states_and_actions_replay_exactly(world_from):
