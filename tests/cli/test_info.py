@@ -41,6 +41,13 @@ def test_recorded_channels_are_replayed():
         assert (video.n_frames, video.convert("L").getpixel((0, 0)), picture.getpixel((0, 0))) == (4, 150, (127,) * 3)
 
 
+def test_a_recorded_segmentation_is_replayed_with_black_terrain():
+    jw.Recorder("masks").add({"instance": np.array([[[0, 5]]], np.int32)})
+    assert main(["info", "masks", "--out", "a.png", "--view", "instance"]) == 0
+    with Image.open("a.png") as picture:
+        assert np.asarray(picture)[0, [0, -1]].any(axis=-1).tolist() == [False, True]
+
+
 def test_states_are_drawn_when_frames_were_not_recorded(tmp_path):
     (tmp_path / "hall.toml").write_text('terrain.grid = "@.."')
     options = {"resolution": (16, 32)}

@@ -95,7 +95,7 @@ def test_ray_stays_on_loopback_and_replaces_a_killed_worker(tmp_path):
 def test_a_ray_driver_opens_no_device(tmp_path, monkeypatch):
     """Its JAX is set to a platform that does not exist, so any use of one fails. Workers start with the usual ones."""
     monkeypatch.setenv("RAY_ADDRESS", "")
-    (tmp_path / "world.toml").write_text('terrain.grid = "@."\nepisode.combat = false')
+    (tmp_path / "world.toml").write_text('terrain.grid = "@."\nepisode.combat = false\nstages.movement = false')
     (tmp_path / "run.toml").write_text(
         'steps = 8\nworld.source = "world.toml"\nagent = { observe = "state", hidden = [4], repeat = 1 }\n'
         "ppo = { worlds = 1, horizon = 4, minibatches = 1, epochs = 1 }"

@@ -16,7 +16,6 @@ from jaxworld.storage import atomic
 from jaxworld.storage.checkpoints import manifest
 from jaxworld.storage.checkpoints.checkpoint import load, save
 from jaxworld.storage.checkpoints.serialise import MAX_DEPTH
-from tests.conftest import run_as_a_user
 
 
 @pytest.fixture
@@ -185,23 +184,26 @@ def test_a_checkpoint_does_not_tell_where_it_was_written(tmp_path):
 
 
 @pytest.mark.parametrize("name", ["latest", "long" * 20])
-def test_a_checkpoint_that_a_kill_left_between_two_renames_is_found(tmp_path, name):
-    script = f"""
-import os, pathlib
-from jaxworld import save
-from jaxworld.storage import atomic
-save({name!r}, [1])
-atomic._exchange = lambda *_: False
-rename = pathlib.Path.rename
-pathlib.Path.rename = lambda self, to: (rename(self, to), os._exit(0))
-save({name!r}, [2], overwrite=True)
-"""
-    run_as_a_user(script, tmp_path)
-    assert not (tmp_path / name).exists()
-    assert load(tmp_path / name) == [1]
+def test_a_checkpoint_that_a_kill_left_between_two_renames_is_found(tmp_path, monkeypatch, name):
+    live = tmp_path / "live"
+    killed = tmp_path / "killed"
+
+    def rename_and_snapshot(source, target, real=Path.rename):
+        """Copies the folder as a kill after the first rename would leave it."""
+        real(source, target)
+        if source == live / name:
+            shutil.copytree(live, killed)
+
+    save(live / name, [1])
+    with monkeypatch.context() as patch:
+        patch.setattr(atomic, "_exchange", lambda *_: False)
+        patch.setattr(Path, "rename", rename_and_snapshot)
+        save(live / name, [2], overwrite=True)
+    assert not (killed / name).exists()
+    assert load(killed / name) == [1]
     with pytest.raises(JaxworldError, match="already exists"):
-        save(tmp_path / name, [3])
-    assert sorted(path.name for path in tmp_path.iterdir()) == [name, "script.py"]
+        save(killed / name, [3])
+    assert [path.name for path in killed.iterdir()] == [name]
 
 
 @pytest.mark.parametrize("write", [lambda path: save(path, [1]), Recorder])
