@@ -80,6 +80,8 @@ class RunManifest(BaseModel):
             if tables.pop("checksum") != checksum(tables):
                 raise _damaged(path, "it does not match its checksum")
             tables = FORMAT.migrate(tables, tables["format_version"])
+        except JaxworldError:
+            raise
         except (ValueError, KeyError, TypeError, RecursionError) as error:
             raise _damaged(path, "it is cut off or garbled") from error
         try:

@@ -141,7 +141,7 @@ def test_another_config_world_or_folder_is_refused(tmp_path, monkeypatch):
     ("name", "old", "new", "message"),
     [
         ("manifest.json", '"format_version": 2', '"format_version": 99', "newer format"),
-        ("manifest.json", '"toy"', '"tox"', "damaged"),
+        ("manifest.json", '"toy"', '"tox"', "damaged: it does not match its checksum"),
         ("checkpoint/manifest.json", "weights", "wrights", "checkpoint.*damaged"),
     ],
 )
