@@ -1,1 +1,9 @@
-"""Our worlds behind the interfaces of RL libraries."""
+"""jaxworld's worlds behind the interfaces of RL libraries.
+
+- `env`, `spaces`: `jw.Env`, a functional environment in gymnax's style, and its spaces.
+- `gymnasium_env`, `registration`: Gymnasium's single and vector environments, and their ids.
+- `pettingzoo_env`: PettingZoo's parallel environment.
+- `env_core`: what the Gymnasium and PettingZoo environments share: options, spaces, actions and seeding.
+- `world_batch`: the compiled batch of worlds underneath them.
+- `game_variables`: ViZDoom's game variables.
+"""

@@ -1,4 +1,4 @@
-"""ViZDoom's game variables, in its units, read from a state."""
+"""Reads ViZDoom's game variables, such as HEALTH and AMMO2, from a state, in ViZDoom's units."""
 
 from collections.abc import Iterable
 from typing import Any
@@ -14,62 +14,80 @@ from jaxworld.core.world import World
 from jaxworld.errors import JaxworldValueError, suggestion
 from jaxworld.stages.player.weapons import Weapons
 
-_WEAPON_SLOTS = range(10)
+_WEAPON_SLOTS = range(10)  # the number keys that select weapons
 
 
 @standard_promotion()
 def match_variables(world: World, names: Iterable[str], where: str) -> tuple[str, ...]:
-    """As in a .cfg, letter case and underscores do not matter."""
-    known = jax.eval_shape(lambda world: _readings(world, world.reset(jax.random.key(0)), 0), world)
-    spellings = {name.replace("_", "").casefold(): name for name in reversed(known)}
+    """Returns the exact spelling of each game variable's name. As in a .cfg, letter case and underscores are ignored.
+
+    Args:
+        world: The world, whose own variables and player attributes also count as game variables.
+        names: The names as the user wrote them.
+        where: The file or option that lists them, for the error message.
+    """
+    known = jax.eval_shape(lambda world: _read_all(world, world.reset(jax.random.key(0)), 0), world)
+    spellings = {_normalise(name): name for name in reversed(known)}  # of two that look alike, the first wins
     matched = []
     for name in map(str, names):
-        if (found := name if name in known else spellings.get(name.replace("_", "").casefold())) is None:
+        spelling = name if name in known else spellings.get(_normalise(name))
+        if spelling is None:
             raise JaxworldValueError(
                 f"{where}: jaxworld has no game variable {name!r}. {suggestion(name, known)} "
                 "To list others than the task's, pass game_variables=[...]."
             )
-        matched.append(found)
+        matched.append(spelling)
     return tuple(matched)
+
+
+def _normalise(name: str) -> str:
+    return name.replace("_", "").casefold()
 
 
 def read_variables(
     world: World, state: State, player: Int[Array, ""] | int, names: tuple[str, ...]
 ) -> Float[Array, " variables"]:
-    readings = _readings(world, state, player)
-    return jnp.array([readings[name] for name in names], jnp.float32)
+    """Returns one player's game variables. `names` must be spelt as `match_variables` returns them."""
+    variables = _read_all(world, state, player)  # `jit` removes the work for those that are not used
+    return jnp.array([variables[name] for name in names], jnp.float32)
 
 
-def _readings(world: World, state: State, slot: Int[Array, ""] | int) -> dict[str, Any]:
-    """The engine's, and then the world's own variables and the player's attributes. `jit` drops those not read."""
-    player = jax.tree.map(lambda field: field[slot] if len(field) else None, state.entities)
-    own = {name: value for name, value in player.attributes.items() if value is not None}
-    readings = {
-        "HEALTH": player.health,
-        "ARMOR": own.get("armour", 0.0),
-        "DEAD": player.activity >= Activity.DEATH,
-        "ON_GROUND": player.grounded,
-        "ANGLE": jnp.degrees(player.yaw) % 360,
-        "PITCH": -jnp.degrees(player.pitch),
+def _read_all(world: World, state: State, player: Int[Array, ""] | int) -> dict[str, Any]:
+    """Returns ViZDoom's variables, the world's own variables and the player's attributes, by name."""
+    entity = jax.tree.map(lambda field: field[player] if len(field) else None, state.entities)
+    attributes = {name: value for name, value in entity.attributes.items() if value is not None}
+    variables = {
+        "HEALTH": entity.health,
+        "ARMOR": attributes.get("armour", 0.0),
+        "DEAD": entity.activity >= Activity.DEATH,
+        "ON_GROUND": entity.grounded,
+        "ANGLE": jnp.degrees(entity.yaw) % 360,
+        "PITCH": -jnp.degrees(entity.pitch),
     }
     for index, axis in enumerate("XYZ"):
-        readings |= {f"POSITION_{axis}": player.position[index], f"VELOCITY_{axis}": player.velocity[index]}
-    return own | state.variables | readings | _arms(world, own)
+        variables[f"POSITION_{axis}"] = entity.position[index]
+        variables[f"VELOCITY_{axis}"] = entity.velocity[index]
+    return attributes | state.variables | variables | _read_weapon_variables(world, attributes)
 
 
-def _arms(world: World, own: dict[str, Array]) -> dict[str, Any]:
+def _read_weapon_variables(world: World, attributes: dict[str, Array]) -> dict[str, Any]:
+    """Returns AMMO0 to AMMO9, WEAPON0 to WEAPON9 and the selected weapon's variables, from a player's attributes."""
     weapons = world.stages.get("weapons")
     if not isinstance(weapons, Weapons):
-        empty = {f"{what}{slot}": 0.0 for what in ("AMMO", "WEAPON") for slot in _WEAPON_SLOTS}
-        return empty | {"SELECTED_WEAPON": -1.0, "SELECTED_WEAPON_AMMO": -1.0}
-    stock = jnp.array([own[ammo] if ammo else 0.0 for ammo in weapons.ammo])
-    owned = jnp.array([own[f"has_{name}"] > 0 for name in weapons.names])
-    in_hand = jnp.arange(len(weapons.names)) == own["weapon"]
-    arms = {
-        "SELECTED_WEAPON": jnp.max(jnp.where(in_hand, weapons.key_number, -1)),
-        "SELECTED_WEAPON_AMMO": jnp.max(jnp.where(in_hand, stock, -1)),
+        empty_slots = {f"{prefix}{slot}": 0.0 for prefix in ("AMMO", "WEAPON") for slot in _WEAPON_SLOTS}
+        return empty_slots | {"SELECTED_WEAPON": -1.0, "SELECTED_WEAPON_AMMO": -1.0}
+
+    # Each of these has shape [weapons].
+    ammo = jnp.array([attributes[ammo_name] if ammo_name else 0.0 for ammo_name in weapons.ammo])
+    is_owned = jnp.array([attributes[f"has_{name}"] > 0 for name in weapons.names])
+    is_selected = jnp.arange(len(weapons.names)) == attributes["weapon"]
+
+    variables = {
+        "SELECTED_WEAPON": jnp.max(jnp.where(is_selected, weapons.key_number, -1)),
+        "SELECTED_WEAPON_AMMO": jnp.max(jnp.where(is_selected, ammo, -1)),
     }
     for slot in _WEAPON_SLOTS:
         in_slot = weapons.key_number == slot
-        arms |= {f"AMMO{slot}": jnp.max(jnp.where(in_slot, stock, 0)), f"WEAPON{slot}": jnp.sum(in_slot & owned)}
-    return arms
+        variables[f"AMMO{slot}"] = jnp.max(jnp.where(in_slot, ammo, 0))
+        variables[f"WEAPON{slot}"] = jnp.sum(in_slot & is_owned)
+    return variables

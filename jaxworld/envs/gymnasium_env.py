@@ -1,4 +1,4 @@
-"""What `gymnasium.make` and `gymnasium.make_vec` return."""
+"""The environments that `gymnasium.make` and `gymnasium.make_vec` return for jaxworld's ids."""
 
 import math
 import numbers
@@ -13,47 +13,78 @@ from gymnasium.vector.utils import batch_space
 from jaxtyping import Bool, Float, UInt8
 
 from jaxworld.core.state import TICKS_A_SECOND
-from jaxworld.envs.task import GymnasiumTask, Observation, as_seed, require_reset, row_of, single_task
-from jaxworld.envs.vector import Report
+from jaxworld.envs.env_core import EnvCore, Observation, check_seed, make_single_core, require_reset, select_observation
+from jaxworld.envs.world_batch import BatchOutput
 from jaxworld.errors import JaxworldValueError, match_name
 from jaxworld.validation import as_count
 
-Flags = Bool[np.ndarray, " worlds"]
+EnvMask = Bool[np.ndarray, " envs"]
 
 
 class SingleEnv(gymnasium.Env[Observation, Any]):
-    metadata = {"render_modes": ["rgb_array"], "render_fps": TICKS_A_SECOND}  # noqa: RUF012 (Gymnasium's own declaration)
+    """A single-player world as a Gymnasium environment, with the spaces of ViZDoom's own wrapper.
+
+    Args:
+        **options: `source`, `frame_skip`, `max_buttons_pressed`, `game_variables`, `render_mode`, and the options of
+            `jw.make`.
+
+    Attributes:
+        world: The `jw.World`.
+        game_variables: The names of the entries of the "gamevariables" observation.
+    """
+
+    metadata = {"render_modes": ["rgb_array"], "render_fps": TICKS_A_SECOND}  # noqa: RUF012 (as Gymnasium declares it)
 
     def __init__(self, **options: Any) -> None:
-        self._task = task = single_task(options)
-        self.world, self.game_variables = task.world, task.variables
-        self.observation_space, self.action_space = task.observation_space, task.action_space
-        self.metadata, self.render_mode = task.metadata, task.render_mode
+        self._core = make_single_core(options)
+        self.world = self._core.world
+        self.game_variables = self._core.game_variables
+        self.observation_space = self._core.observation_space
+        self.action_space = self._core.action_space
+        self.metadata = self._core.metadata
+        self.render_mode = self._core.render_mode
         self._screen: UInt8[np.ndarray, "height width 3"] | None = None
 
     def reset(
         self, *, seed: int | None = None, options: dict[str, Any] | None = None
     ) -> tuple[Observation, dict[str, Any]]:
-        level = self._task.level(options)
-        super().reset(seed=as_seed(seed))
-        return self._take(self._task.run(None, {0: self.np_random}, level))
+        """Starts an episode, on the level `options["level"]` or else a random one. Returns `observation, info`."""
+        level = self._core.parse_level(options)
+        super().reset(seed=check_seed(seed))
+        return self._observe(self._core.advance(None, {0: self.np_random}, level))
 
     def step(self, action: Any) -> tuple[Observation, float, bool, bool, dict[str, Any]]:
+        """Repeats an action for `frame_skip` ticks. Returns `observation, reward, terminated, truncated, info`."""
         require_reset(self._screen)
-        report = self._task.run(self._task.held(action, ()), {})
-        observation, info = self._take(report)
-        return observation, float(report.reward[0]), bool(report.terminated[0]), bool(report.truncated[0]), info
+        output = self._core.advance(self._core.decode_actions(action, ()), {})
+        observation, info = self._observe(output)
+        return observation, float(output.reward[0]), bool(output.terminated[0]), bool(output.truncated[0]), info
 
     def render(self) -> Any:
+        """Returns the latest frame, or None if there is no `render_mode`."""
         return None if self.render_mode is None else require_reset(self._screen).copy()
 
-    def _take(self, report: Report) -> tuple[Observation, dict[str, Any]]:
-        self._screen = report.observation["screen"][0].copy()
-        return row_of(report.observation, 0), {"level": int(report.level[0])}
+    def _observe(self, output: BatchOutput) -> tuple[Observation, dict[str, Any]]:
+        """Keeps the frame for `render`, and returns the observation and the info."""
+        self._screen = output.observation["screen"][0].copy()
+        return select_observation(output.observation, 0), {"level": int(output.level[0])}
 
 
 class BatchedEnv(VectorEnv):
-    """Behaves as a `SyncVectorEnv` of single ones does, seeds included."""
+    """A vector env that steps all its worlds in one compiled program.
+
+    It behaves as a `SyncVectorEnv` of single environments does, and gives the same episodes for the same seeds.
+
+    Args:
+        num_envs: The number of worlds.
+        autoreset_mode: Gymnasium's "NextStep", "SameStep" or "Disabled".
+        max_episode_steps: The number of steps after which an episode is truncated.
+        **options: The options of a single environment.
+
+    Attributes:
+        world: The `jw.World`.
+        game_variables: The names of the entries of the "gamevariables" observation.
+    """
 
     def __init__(
         self,
@@ -62,80 +93,116 @@ class BatchedEnv(VectorEnv):
         max_episode_steps: int | None = None,
         **options: Any,
     ) -> None:
-        self.num_envs, self._mode = as_count(num_envs, "num_envs"), _as_mode(autoreset_mode)
-        self._task = task = GymnasiumTask(self.num_envs, **options)
-        self.world, self.game_variables = task.world, task.variables
-        self.single_observation_space, self.single_action_space = task.observation_space, task.action_space
-        self.observation_space = batch_space(task.observation_space, self.num_envs)
-        self.action_space = batch_space(task.action_space, self.num_envs)
-        self.metadata, self.render_mode = task.metadata | {"autoreset_mode": self._mode}, task.render_mode
-        self._randoms = [seeding.np_random()[0] for _ in range(self.num_envs)]
-        self._last: Report | None = None
+        self.num_envs = as_count(num_envs, "num_envs")
+        self._autoreset_mode = _parse_autoreset_mode(autoreset_mode)
+        self._core = EnvCore(self.num_envs, **options)
+        self.world = self._core.world
+        self.game_variables = self._core.game_variables
+        self.single_observation_space = self._core.observation_space
+        self.single_action_space = self._core.action_space
+        self.observation_space = batch_space(self.single_observation_space, self.num_envs)
+        self.action_space = batch_space(self.single_action_space, self.num_envs)
+        self.metadata = self._core.metadata | {"autoreset_mode": self._autoreset_mode}
+        self.render_mode = self._core.render_mode
+
+        self._rngs = [seeding.np_random()[0] for _ in range(self.num_envs)]
+        self._latest: BatchOutput | None = None
         self._max_steps = math.inf if max_episode_steps is None else as_count(max_episode_steps, "max_episode_steps")
-        self._steps = np.zeros(self.num_envs, int)  # of each world's episode
+        self._episode_steps = np.zeros(self.num_envs, int)
 
     def reset(
         self, *, seed: int | Sequence[int | None] | None = None, options: dict[str, Any] | None = None
     ) -> tuple[Observation, dict[str, Any]]:
-        level, seeds = self._task.level(options, ("reset_mask",)), self._seeds(seed)
+        """Starts new episodes, and returns `observations, infos`.
+
+        Args:
+            seed: A seed for each world, or one number, to which each world adds its index.
+            options: "level" picks the level. "reset_mask", a bool [num_envs] array, resets only some of the worlds.
+        """
+        level = self._core.parse_level(options, ("reset_mask",))
+        seeds = self._expand_seed(seed)
         mask = np.asarray((options or {}).get("reset_mask", np.ones(self.num_envs, bool)))
         if mask.dtype != bool or mask.shape != (self.num_envs,):
             raise JaxworldValueError(f"reset_mask must be bool[{self.num_envs}], not {mask.dtype}{list(mask.shape)}")
         if not mask.all():
-            require_reset(self._last)
+            require_reset(self._latest)
+
         super().reset(seed=seeds[0])
         for index in np.flatnonzero(mask):
             if seeds[index] is not None:
-                self._randoms[index] = seeding.np_random(seeds[index])[0]
-        self._last = report = self._run(None, mask, level)
-        return self._observation(), _info(report, mask)
+                self._rngs[index] = seeding.np_random(seeds[index])[0]
+        output = self._advance(None, mask, level)
+        return self._copy_observations(), _make_info(output, mask)
 
-    def step(self, actions: Any) -> tuple[Observation, Float[np.ndarray, " worlds"], Flags, Flags, dict[str, Any]]:
-        last, held = require_reset(self._last), self._task.held(actions, (self.num_envs,))
-        waiting = last.terminated | last.truncated
-        if self._mode == AutoresetMode.DISABLED and waiting.any():
+    def step(self, actions: Any) -> tuple[Observation, Float[np.ndarray, " envs"], EnvMask, EnvMask, dict[str, Any]]:
+        """Steps every world. Returns `observations, rewards, terminations, truncations, infos`."""
+        previous = require_reset(self._latest)
+        pressed = self._core.decode_actions(actions, (self.num_envs,))
+        needs_reset = previous.terminated | previous.truncated
+        if self._autoreset_mode == AutoresetMode.DISABLED and needs_reset.any():
             raise JaxworldValueError(
-                f"world {waiting.argmax()} has ended. Reset it with options={{'reset_mask': ...}}."
+                f"world {needs_reset.argmax()} has ended. Reset it with options={{'reset_mask': ...}}."
             )
-        self._last = report = self._run(held, waiting)
-        ended, extra = report.terminated | report.truncated, {}
-        if self._mode == AutoresetMode.SAME_STEP and ended.any():
-            finals = np.full(self.num_envs, None, object)
-            finals[ended] = [row_of(report.observation, index) for index in np.flatnonzero(ended).tolist()]
-            extra = {"final_obs": finals, "_final_obs": ended, "final_info": _info(report, ended), "_final_info": ended}
-            self._last = self._run(None, ended)
-        info = _info(self._last, np.ones(self.num_envs, bool)) | extra
-        return self._observation(), report.reward.astype(float), report.terminated.copy(), report.truncated.copy(), info
+        output = self._advance(pressed, needs_reset)
+
+        done = output.terminated | output.truncated
+        final_info = {}
+        if self._autoreset_mode == AutoresetMode.SAME_STEP and done.any():
+            final_info = _make_final_info(output, done)
+            self._advance(None, done)
+        info = _make_info(require_reset(self._latest), np.ones(self.num_envs, bool)) | final_info
+        rewards = output.reward.astype(float)
+        return self._copy_observations(), rewards, output.terminated.copy(), output.truncated.copy(), info
 
     def render(self) -> Any:
-        return None if self.render_mode is None else tuple(require_reset(self._last).observation["screen"].copy())
+        """Returns a tuple of each world's latest frame, or None if there is no `render_mode`."""
+        return None if self.render_mode is None else tuple(require_reset(self._latest).observation["screen"].copy())
 
-    def _observation(self) -> Observation:
-        """A copy, which the caller may change."""
-        return {name: field.copy() for name, field in require_reset(self._last).observation.items()}
+    def _copy_observations(self) -> Observation:
+        """Returns a copy of the latest observations, which the caller may change."""
+        return {name: array.copy() for name, array in require_reset(self._latest).observation.items()}
 
-    def _run(
-        self, held: Bool[np.ndarray, "worlds buttons"] | None, restarts: Flags, level: int | None = None
-    ) -> Report:
-        generators = {int(index): self._randoms[index] for index in np.flatnonzero(restarts)}
-        report = self._task.run(held, generators, level)
-        self._steps = np.where(restarts, 0, self._steps + (held is not None))
-        return report._replace(truncated=report.truncated | (self._steps >= self._max_steps))
+    def _advance(
+        self, pressed: Bool[np.ndarray, "envs buttons"] | None, reset_mask: EnvMask, level: int | None = None
+    ) -> BatchOutput:
+        """Steps the worlds unless `pressed` is None, resets some, applies the step limit, and keeps the result."""
+        reset_rngs = {int(index): self._rngs[index] for index in np.flatnonzero(reset_mask)}
+        output = self._core.advance(pressed, reset_rngs, level)
+        if pressed is not None:
+            self._episode_steps += 1
+        self._episode_steps[reset_mask] = 0
+        self._latest = output._replace(truncated=output.truncated | (self._episode_steps >= self._max_steps))
+        return self._latest
 
-    def _seeds(self, seed: Any) -> list[int | None]:
+    def _expand_seed(self, seed: Any) -> list[int | None]:
+        """Returns a seed for each world."""
         if seed is None or isinstance(seed, numbers.Number):
-            first = as_seed(seed)
+            first = check_seed(seed)
             return [None if first is None else first + index for index in range(self.num_envs)]
         if np.shape(seed) != (self.num_envs,):
             raise JaxworldValueError(f"seed must be one whole number or a list of {self.num_envs}, not {seed!r:.80}")
-        return [as_seed(one) for one in seed]
+        return [check_seed(env_seed) for env_seed in seed]
 
 
-def _as_mode(mode: AutoresetMode | str) -> AutoresetMode:
-    """Takes "SameStep" and "same_step" alike."""
+def _parse_autoreset_mode(mode: AutoresetMode | str) -> AutoresetMode:
+    """Accepts the enum, or its name in any spelling, such as "SameStep" or "same_step"."""
     name = mode.value if isinstance(mode, AutoresetMode) else str(mode).replace("_", "").replace("-", "")
     return AutoresetMode(match_name(name, [known.value for known in AutoresetMode], "autoreset_mode"))
 
 
-def _info(report: Report, mask: Flags) -> dict[str, Any]:
-    return {"level": np.where(mask, report.level, 0).astype(int), "_level": mask.copy()}
+def _make_info(output: BatchOutput, mask: EnvMask) -> dict[str, Any]:
+    """Builds a vector env's info. By Gymnasium's convention, "_level" says which worlds have a "level"."""
+    return {"level": np.where(mask, output.level, 0).astype(int), "_level": mask.copy()}
+
+
+def _make_final_info(output: BatchOutput, done: EnvMask) -> dict[str, Any]:
+    """Builds the entries of info in which same-step autoreset reports on the episodes that ended."""
+    final_observations = np.full(len(done), None, object)
+    for index in np.flatnonzero(done).tolist():
+        final_observations[index] = select_observation(output.observation, index)
+    return {
+        "final_obs": final_observations,
+        "_final_obs": done,
+        "final_info": _make_info(output, done),
+        "_final_info": done,
+    }

@@ -1,4 +1,4 @@
-"""All the players of a world behind PettingZoo's parallel API."""
+"""A multiplayer world behind PettingZoo's parallel API."""
 
 import copy
 import os
@@ -6,6 +6,7 @@ from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
+from jaxtyping import Bool
 
 from jaxworld.core.world import World
 from jaxworld.errors import JaxworldError, JaxworldValueError, install_advice, listing, warn
@@ -17,92 +18,145 @@ try:
 except ImportError as error:
     raise ImportError(f"this adapter needs {error.name}. {install_advice('envs')}.", name=error.name) from error
 
-from jaxworld.envs.task import GymnasiumTask, Observation, as_seed, require_reset, row_of
-from jaxworld.envs.vector import Report
+from jaxworld.envs.env_core import EnvCore, Observation, check_seed, require_reset, select_observation
+from jaxworld.envs.world_batch import BatchOutput
 
 Infos = dict[str, dict[str, Any]]
 
 
-def parallel_env(source: World | str | os.PathLike[str], **options: Any) -> "PlayersEnv":
-    """The players are "player_0", "player_1" and so on. The options are those of the Gymnasium ids and `jw.make`."""
-    return PlayersEnv(source, **options)
+def parallel_env(source: World | str | os.PathLike[str], **options: Any) -> "PettingZooEnv":
+    """Makes a PettingZoo parallel environment, in which each of a world's players is an agent.
+
+    Args:
+        source: A `jw.World`, or a name or a file for `jw.make`.
+        **options: The options of the Gymnasium environments (`frame_skip`, `max_buttons_pressed`, `game_variables` and
+            `render_mode`), and those of `jw.make`.
+
+    Returns:
+        An environment whose agents are "player_0", "player_1" and so on. Each has the spaces of the Gymnasium
+        environment. Bots are not agents.
+
+    Raises:
+        JaxworldError: If the source cannot be found, or an option is wrong.
+    """
+    return PettingZooEnv(source, **options)
 
 
-class PlayersEnv(ParallelEnv):
-    """A dead player stays among the `agents`, as it may come back. All leave together when the episode ends."""
+class PettingZooEnv(ParallelEnv):
+    """The environment that `parallel_env` returns.
+
+    A dead player stays among the `agents`, as it may respawn. All agents leave together when the episode ends.
+
+    Attributes:
+        world: The `jw.World`.
+        game_variables: The names of the entries of the "gamevariables" observation.
+        possible_agents: The names of the players.
+        agents: The same names during an episode, and an empty list otherwise.
+    """
 
     def __init__(self, source: World | str | os.PathLike[str], **options: Any) -> None:
-        self._task = task = GymnasiumTask(1, True, source, **options)
-        self.world, self.game_variables = task.world, task.variables
-        self.metadata = task.metadata | {"name": task.world.name, "is_parallelizable": True}
-        self.render_mode = task.render_mode
-        self.possible_agents = [f"player_{number}" for number in range(task.world.players)]
+        self._core = EnvCore(1, True, source, **options)
+        self.world = self._core.world
+        self.game_variables = self._core.game_variables
+        self.metadata = self._core.metadata | {"name": self.world.name, "is_parallelizable": True}
+        self.render_mode = self._core.render_mode
+        self.possible_agents = [f"player_{index}" for index in range(self.world.players)]
         self.agents: list[str] = []
-        # A space holds a generator, so each player has its own to seed.
-        self.observation_spaces = {name: copy.deepcopy(task.observation_space) for name in self.possible_agents}
-        self.action_spaces = {name: copy.deepcopy(task.action_space) for name in self.possible_agents}
-        self._random = seeding.np_random()[0]
-        self._last: Report | None = None
+        # A space holds a random generator, so each agent needs its own copy to seed.
+        self.observation_spaces = {agent: copy.deepcopy(self._core.observation_space) for agent in self.possible_agents}
+        self.action_spaces = {agent: copy.deepcopy(self._core.action_space) for agent in self.possible_agents}
+        self._rng = seeding.np_random()[0]
+        self._latest: BatchOutput | None = None
 
     def observation_space(self, agent: str) -> Space[Any]:
-        return self.observation_spaces[self._known(agent)]
+        """Returns an agent's observation space."""
+        self._check_agent(agent)
+        return self.observation_spaces[agent]
 
     def action_space(self, agent: str) -> Space[Any]:
-        return self.action_spaces[self._known(agent)]
+        """Returns an agent's action space."""
+        self._check_agent(agent)
+        return self.action_spaces[agent]
 
     def reset(
         self, seed: int | None = None, options: dict[str, Any] | None = None
     ) -> tuple[dict[str, Observation], Infos]:
-        others = tuple(str(name) for name in options or {} if str(name).strip().casefold() != "level")
-        if others:  # PettingZoo's contract lets any option through
-            warn(f"reset ignores {listing(others)}. Its only option is level.")
-        level = self._task.level(options, others)
+        """Starts an episode.
+
+        Args:
+            seed: Seeds the generator from which this and later episodes are drawn.
+            options: "level" picks the level. Any other option is ignored with a warning, since PettingZoo's API test
+                requires that unknown options are accepted.
+
+        Returns:
+            The observations and the infos, each by agent.
+        """
+        ignored = tuple(str(name) for name in options or {} if str(name).strip().casefold() != "level")
+        if ignored:
+            warn(f"reset ignores {listing(ignored)}. Its only option is level.")
+        level = self._core.parse_level(options, ignored)
         if seed is not None:
-            self._random = seeding.np_random(as_seed(seed))[0]
+            self._rng = seeding.np_random(check_seed(seed))[0]
         self.agents = list(self.possible_agents)
-        return self._take(self._task.run(None, {0: self._random}, level))
+        return self._observe(self._core.advance(None, {0: self._rng}, level))
 
     def step(
         self, actions: Mapping[str, Any]
     ) -> tuple[dict[str, Observation], dict[str, float], dict[str, bool], dict[str, bool], Infos]:
-        require_reset(self._last)
+        """Repeats the agents' actions for `frame_skip` ticks.
+
+        Args:
+            actions: An action for every agent, by name.
+
+        Returns:
+            The observations, rewards, terminations, truncations and infos, each by agent.
+
+        Raises:
+            JaxworldValueError: If an action is missing or outside its space, or no episode is in progress.
+        """
+        require_reset(self._latest)
         if not self.agents:
             if actions:
                 raise JaxworldValueError("the episode has ended. Call reset.")
             return {}, {}, {}, {}, {}
-        names = self.possible_agents
-        if not isinstance(actions, Mapping) or set(actions) != set(names):
+        agents = self.possible_agents
+        if not isinstance(actions, Mapping) or set(actions) != set(agents):
             raise JaxworldValueError(
-                f"step takes a dict with an action for each of {listing(names)}, not {actions!r:.120}"
+                f"step takes a dict with an action for each of {listing(agents)}, not {actions!r:.120}"
             )
-        report = self._task.run(np.stack([self._held(name, actions[name]) for name in names]), {})
-        terminated, truncated = bool(report.terminated[0]), bool(report.truncated[0])
+        pressed = np.stack([self._decode_action(agent, actions[agent]) for agent in agents])
+        output = self._core.advance(pressed, {})
+
+        terminated = bool(output.terminated[0])
+        truncated = bool(output.truncated[0])
         if terminated or truncated:
             self.agents = []
-        observations, infos = self._take(report)
-        rewards = dict(zip(names, report.reward.tolist(), strict=True))
-        return observations, rewards, dict.fromkeys(names, terminated), dict.fromkeys(names, truncated), infos
+        observations, infos = self._observe(output)
+        rewards = dict(zip(agents, output.reward.tolist(), strict=True))
+        return observations, rewards, dict.fromkeys(agents, terminated), dict.fromkeys(agents, truncated), infos
 
     def render(self) -> np.ndarray | None:
-        """The players' screens, side by side."""
+        """Returns the players' latest frames side by side, or None if there is no `render_mode`."""
         if self.render_mode is None:
             return None
-        return np.concatenate(require_reset(self._last).observation["screen"], axis=1)
+        return np.concatenate(require_reset(self._latest).observation["screen"], axis=1)
 
-    def _known(self, agent: str) -> str:
+    def _check_agent(self, agent: str) -> None:
         if agent not in self.possible_agents:
             raise JaxworldValueError(
                 f"{self.world.name} has no player {agent!r}. It has {listing(self.possible_agents)}."
             )
-        return agent
 
-    def _held(self, agent: str, action: Any) -> np.ndarray:
+    def _decode_action(self, agent: str, action: Any) -> Bool[np.ndarray, " buttons"]:
         try:
-            return self._task.held(action, ())
+            return self._core.decode_actions(action, ())
         except JaxworldError as error:
-            raise JaxworldValueError(f"{agent}: {error}") from None
+            raise error.with_prefix(agent) from None
 
-    def _take(self, report: Report) -> tuple[dict[str, Observation], Infos]:
-        self._last, names = report, self.possible_agents
-        observations = {name: row_of(report.observation, number) for number, name in enumerate(names)}
-        return observations, {name: {"level": int(report.level[0])} for name in names}
+    def _observe(self, output: BatchOutput) -> tuple[dict[str, Observation], Infos]:
+        """Keeps the output for `render`, and returns the observations and the infos."""
+        self._latest = output
+        agents = self.possible_agents
+        observations = {agent: select_observation(output.observation, index) for index, agent in enumerate(agents)}
+        infos = {agent: {"level": int(output.level[0])} for agent in agents}
+        return observations, infos

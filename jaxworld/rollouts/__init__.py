@@ -1,1 +1,8 @@
-"""TODO"""
+"""Runs policies in worlds.
+
+- `transition`: one agent step, with action repeat and autoreset. Every loop that plays a world goes through it.
+- `rollout`: `jw.rollout`, which steps a batch of worlds in one compiled loop.
+- `policies`: one interface over policy functions, agents and action sequences.
+- `scripted`: a random and a rule-based player that run in both jaxworld and ViZDoom.
+- `user_functions`: passes a user's function or object to `jit` without ever running a stale program.
+"""

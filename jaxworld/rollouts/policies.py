@@ -1,4 +1,9 @@
-"""The three ways to choose actions in a rollout, behind one interface."""
+"""One interface over the three kinds of policy that a rollout accepts.
+
+- A function `policy(world, state, key) -> Action`, which chooses for all players at once.
+- An agent: an object with `start()` and `act(observation, carry, key)`, which plays each player separately.
+- An action sequence: an `Action` whose fields have a value for every step and world.
+"""
 
 import inspect
 import operator
@@ -19,30 +24,41 @@ from jaxworld.rollouts.user_functions import Held
 
 
 def random_policy(world: World, state: State, key: PRNGKeyArray) -> Action:
-    """Each player holds each of the world's buttons with a chance of one half."""
+    """Presses each of the world's buttons with probability one half, independently for each player.
+
+    Args:
+        world: The world, which gives the buttons and the number of players.
+        state: Unused. It is here because `jw.rollout` passes it to every policy.
+        key: The random key for this step.
+
+    Returns:
+        The action of every player.
+    """
     bits = jax.random.bits(key, (world.players, 1), jnp.uint32)
-    return press(world.buttons, (bits >> jnp.arange(len(world.buttons), dtype=jnp.uint32)[None]) & 1)
-
-
-@kernel
-def call_held(world: World, state: State, function: Held) -> Any:
-    """A user's `function(world, state)`. As a kernel, it reads a frame while that is still in the cache."""
-    return function.value(world, state)
+    button_index = jnp.arange(len(world.buttons), dtype=jnp.uint32)
+    return press(world.buttons, (bits >> button_index[None]) & 1)
 
 
 def is_agent(policy: Any) -> bool:
+    """Returns whether the policy is an agent, rather than a function or an action sequence."""
     return hasattr(policy, "act") and hasattr(policy, "start")
 
 
 def each_player(world: World, function: Callable[[Any], Any]) -> Any:
-    """`function(player)` for every player, stacked. A lone player's number stays static, which saves its gathers."""
+    """Calls `function(player)` for every player, and stacks the results on a new leading axis.
+
+    In a single-player world the index stays a Python integer, so that indexing by it needs no gather.
+    """
     if world.players == 1:
-        return jax.tree.map(lambda field: field[None], function(0))
+        return jax.tree.map(lambda leaf: leaf[None], function(0))
     return jax.vmap(function)(jnp.arange(world.players, dtype=jnp.int32))
 
 
 def observe(agent: Any, world: World, state: State, player: Any = 0) -> Any:
-    """An agent's own `observe` is told the player only where there are several."""
+    """Returns an agent's observation: the result of its own `observe` method, or else the player's RGB frame.
+
+    The agent's `observe` gets the `player` argument only in a world with several players.
+    """
     if not hasattr(agent, "observe"):
         return world.render(state, player).rgb
     if world.players == 1:
@@ -58,54 +74,73 @@ def observe(agent: Any, world: World, state: State, player: Any = 0) -> Any:
 
 
 def start(policy: Any, world: World) -> Any:
-    """The first carry for `choose`. Each of several players has its own."""
+    """Returns a policy's carry at the start of an episode.
+
+    Only an agent has a carry. With several players, it has a leading axis with one entry for each.
+    """
     if not is_agent(policy):
         return None
-    return policy.start() if world.players == 1 else each_player(world, lambda _: policy.start())
+    if world.players == 1:
+        return policy.start()
+    return each_player(world, lambda _: policy.start())
 
 
 def choose(policy: Any, world: World, state: State, carry: Any, key: PRNGKeyArray) -> tuple[Action, Any]:
-    """A function gives all the players' actions at once. An agent plays each of them apart."""
+    """Runs a policy function or an agent for one step, and returns all players' actions and the next carry."""
     if not is_agent(policy):
-        return _as_action(policy(world, state, key)), carry
+        return _check_is_action(policy(world, state, key)), carry
     if world.players == 1:
         action, carry = policy.act(observe(policy, world, state), carry, key)
-        return _as_action(action), carry
+        return _check_is_action(action), carry
 
-    def play(player: Any, carry: Any, key: PRNGKeyArray) -> tuple[Action, Any]:
+    def act_as(player: Any, carry: Any, key: PRNGKeyArray) -> tuple[Action, Any]:
         action, carry = policy.act(observe(policy, world, state, player), carry, key)
-        return jax.tree.map(jnp.squeeze, _as_action(action).for_players(1)), carry
+        return jax.tree.map(jnp.squeeze, _check_is_action(action).for_players(1)), carry
 
-    return jax.vmap(play)(jnp.arange(world.players, dtype=jnp.int32), carry, jax.random.split(key, world.players))
-
-
-def hold_policy(policy: Any, world: World, state: State) -> Held:
-    """`state` is one of the world's, or its shapes."""
-
-    def trial(policy: Any, world: World, state: State, key: PRNGKeyArray) -> Any:
-        first = start(policy, world)
-        return first, choose(policy, world, state, first, key)
-
-    return Held.of(policy, trial, world, state, jax.ShapeDtypeStruct((), state.key.dtype))
+    players = jnp.arange(world.players, dtype=jnp.int32)
+    return jax.vmap(act_as)(players, carry, jax.random.split(key, world.players))
 
 
-def hold_function(function: Any, world: World, state: State) -> Held:
-    """For a `function(world, state)`."""
-    return Held.of(function, operator.call, world, state)
-
-
-def _as_action(action: Any) -> Action:
+def _check_is_action(action: Any) -> Action:
     if not isinstance(action, Action):
         raise JaxworldValueError(f"a policy must return a jw.Action, not {type(action).__name__}")
     return action
 
 
-def check_script(script: Action, steps: int, batch: int) -> Action:
-    """An action given in advance has fields of shape [steps, batch, ...], or scalars that hold throughout."""
-    script = jax.tree.map(jnp.asarray, script, is_leaf=lambda node: isinstance(node, list | tuple))
-    for name, field in named_leaves(script).items():
+def check_action_sequence(actions: Action, steps: int, batch: int) -> Action:
+    """Checks an action sequence, and returns it with arrays as its fields.
+
+    Each field must have shape [steps, batch, ...], or be a scalar, which applies to every step and world.
+    """
+    actions = jax.tree.map(jnp.asarray, actions, is_leaf=lambda node: isinstance(node, list | tuple))
+    for name, field in named_leaves(actions).items():
         if field.ndim and field.shape[:2] != (steps, batch):
             raise JaxworldValueError(
                 f"Action.{name} has shape {field.shape}; a rollout needs [steps, batch] = {steps, batch}"
             )
-    return script
+    return actions
+
+
+def hold_policy(policy: Any, world: World, state: State) -> Held:
+    """Wraps a policy as an argument of `jit`. `state` is any single state of the world, or just its shapes."""
+
+    def first_step(policy: Any, world: World, state: State, key: PRNGKeyArray) -> Any:
+        carry = start(policy, world)
+        return carry, choose(policy, world, state, carry, key)
+
+    abstract_key = jax.ShapeDtypeStruct((), state.key.dtype)
+    return Held.of(policy, first_step, world, state, abstract_key)
+
+
+def wrap_state_function(function: Any, world: World, state: State) -> Held:
+    """Wraps a `function(world, state)` as an argument of `jit`. `state` is any single state, or just its shapes."""
+    return Held.of(function, operator.call, world, state)
+
+
+@kernel
+def call_state_function(world: World, state: State, function: Held) -> Any:
+    """Calls a wrapped `function(world, state)`.
+
+    This is a kernel so that a function which renders a frame reads it while it is still in the CPU's cache.
+    """
+    return function.value(world, state)

@@ -1,6 +1,4 @@
-"""Many worlds for many steps.
-
-MERGED: A scan whose backward pass needs memory for only about the square root of its length."""
+"""`jw.rollout`: steps a batch of worlds with a policy, in one compiled loop."""
 
 import functools
 import math
@@ -26,23 +24,41 @@ from jaxworld.core.traced_errors import is_tracing, require_room
 from jaxworld.core.world import World
 from jaxworld.errors import JaxworldValueError
 from jaxworld.ops.masks import tree_where
-from jaxworld.rollouts.policies import call_held, check_script, choose, hold_function, hold_policy, is_agent, start
+from jaxworld.rollouts.policies import (
+    call_state_function,
+    check_action_sequence,
+    choose,
+    hold_policy,
+    is_agent,
+    start,
+    wrap_state_function,
+)
 from jaxworld.rollouts.transition import AutoReset, transition
 from jaxworld.rollouts.user_functions import Held
 from jaxworld.validation import as_count
 
-_Runner = tuple[State, Any]  # one world, and its agent's carry
+# Up to this length a scan is not split into blocks: storing so few carries costs less than recomputing them.
+_MAX_UNBLOCKED_STEPS = 64
+
+_ScanCarry = tuple[State, Any]  # one world's state, and its policy's carry
+_ScanBody = Callable[[Any, Int[Array, ""]], tuple[Any, Any]]  # from a carry and a step number to a carry and an output
 
 
-class _Pair(NamedTuple):
+class _StatesAndRecords(NamedTuple):
     states: State
     records: Any
 
 
-class RolloutResult(_Pair, Shown):
-    """The last states and the records, as a named tuple that a notebook shows as a video."""
+class RolloutResult(_StatesAndRecords, Shown):
+    """What `jw.rollout` returns: the named tuple `(states, records)`, which a notebook shows as a video.
 
-    job: "_Job | None" = None  # what made it; no transformation or copy keeps this
+    Attributes:
+        states: The state of each world after the last step, with a leading [batch] axis.
+        records: What `record` returned after each step, with leading [steps, batch] axes. None without `record`.
+    """
+
+    # The action repeat, which sets the frame rate of a notebook's video. Copies and JAX's transformations drop it.
+    repeat: int | None = None
 
     def __getstate__(self) -> None:
         return None
@@ -59,53 +75,72 @@ def rollout(
     auto_reset: bool = True,
     record: Callable[[World, State], Any] | None = None,
 ) -> RolloutResult:
-    """Steps a batch of states, and returns the last ones and the records, shaped [steps, batch, ...].
+    """Steps a batch of worlds with a policy, and records what you ask for after each step.
+
+    The loop compiles itself, and also works under `jit`, `vmap` and `grad`. Under `grad`, memory grows with the square
+    root of `steps`. A `policy` or `record` that is new or has changed is compiled again, unless it is a pytree in
+    which only the arrays have changed. If `states` is sharded along the batch, each shard runs on its own device and
+    the results are sharded in the same way.
 
     Args:
-        policy: `policy(world, state, key) -> Action`, an agent, or an Action with fields of shape [steps, batch].
-            An agent plays every player, each with its own view and carry.
-        repeat: the ticks for which each action is held: 1 by default, or an agent's own `repeat`.
-        auto_reset: start a new episode, on a random level, once the last state of the old one is recorded.
-        record: `record(world, state)` after each step. It sees the reward summed over the step's ticks.
+        world: The world, which the whole batch shares.
+        states: The states to start from, with a leading [batch] axis, as `jax.vmap(world.reset)` gives them.
+        policy: A function `policy(world, state, key) -> Action` of a single world; or an agent, which plays every
+            player with that player's own view and carry; or an `Action` whose fields have shape [steps, batch].
+        key: The random key for the policy. The worlds' own randomness comes from `states.key`.
+        steps: The number of steps.
+        repeat: The action repeat: the number of ticks in a step. The default is an agent's own `repeat`, or else 1.
+        auto_reset: Whether a new episode starts, on a random level, once the final state of the last is recorded.
+        record: A function `record(world, state)` of a single world, which returns any pytree. It is called after each
+            step, and `state.reward` is then the sum over the step's ticks.
 
-    States that `jax.sharding` has spread along the batch run where they are, and the results are spread alike.
-    Under `jax.grad`, the memory grows with the square root of `steps`.
-    A `policy` or `record` that is new or has changed compiles again, unless it is a pytree with new numbers.
-    It raises if a world runs out of room. Under `jit`, `vmap` or `grad` it cannot, so read `states.overflow`.
+    Returns:
+        The named tuple `(states, records)`: the last states, and the records with leading [steps, batch] axes.
+
+    Raises:
+        JaxworldError: If an argument is wrong, the result would not fit in memory, or a world overflows its capacity.
+            Under `jit`, `vmap` or `grad` an overflow cannot raise, so check `states.overflow`.
     """
     states = checked_state(world, states, batch=True)
-    batch, steps = as_count(len(states.tick), "the batch size"), as_count(steps, "steps", least=0)
+    batch = as_count(len(states.tick), "the batch size")
+    steps = as_count(steps, "steps", least=0)
     repeat = as_count(getattr(policy, "repeat", 1) if repeat is None else repeat, "repeat")
     if isinstance(policy, Action):
-        policy = check_script(policy, steps, batch)
+        policy = check_action_sequence(policy, steps, batch)
     elif not (callable(policy) or is_agent(policy)):
         raise JaxworldValueError(f"policy must be a function, an agent or a jw.Action, not {type(policy).__name__}")
     if record is not None and not callable(record):
         raise JaxworldValueError(f"record must be a function of (world, state), not {type(record).__name__}")
-    one = jax.tree.map(lambda field: jax.ShapeDtypeStruct(field.shape[1:], field.dtype), states)
-    held = hold_policy(policy, world, one), hold_function(record, world, one)
-    job = _Job(world, states, *held, as_key(key), steps, repeat, auto_reset)
+
+    abstract_state = jax.tree.map(lambda leaf: jax.ShapeDtypeStruct(leaf.shape[1:], leaf.dtype), states)
+    job = _RolloutJob(
+        world=world,
+        states=states,
+        policy=hold_policy(policy, world, abstract_state),
+        record=wrap_state_function(record, world, abstract_state),
+        key=as_key(key),
+        steps=steps,
+        repeat=repeat,
+        auto_reset=auto_reset,
+    )
     split = split_of(states, batch)
     if is_tracing():
         return RolloutResult(*job.program(job, split))
-    job = job if split is None else within_reach(job, split)
-    leaves, structure = jax.tree.flatten(job)
-    needed = 2 * _result_bytes(structure, tuple(map(jax.typeof, leaves)), split)
-    require_device_memory(
-        needed if split is None else int(needed * split.share_of_one_memory),
-        f"this rollout of {batch:,} worlds",
-        "Use fewer worlds or steps, or record less.",
-        local_devices_of(states) if split is None else split.local_devices,
-    )
+
+    if split is not None:
+        job = within_reach(job, split)
+    _check_memory(job, split)
     result = RolloutResult(*job.program(job, split))
     require_room(world.name, result.states.overflow)
-    result.job = job if split is None else None
+    result.repeat = repeat
     return result
 
 
-class _Job(struct.PyTreeNode):
+class _RolloutJob(struct.PyTreeNode):
+    """The checked arguments of one call of `rollout`, as a single argument of `jit`."""
+
     world: World
-    states: State
+    states: State  # [batch, ...]
     policy: Held
     record: Held
     key: PRNGKeyArray
@@ -115,84 +150,108 @@ class _Job(struct.PyTreeNode):
 
     @property
     def program(self) -> Any:
+        """The jitted function from a job and its sharding to the last states and the records."""
         return jit_for(self.world.origin, _run, 1)
 
-    def batch_axes(self) -> "_Job":
-        """Which axis of each leaf is the batch, or -1."""
+    def batch_axes(self) -> "_RolloutJob":
+        """Returns a job whose leaves are the index of each array's batch axis, or -1 where it has none."""
         axes = jax.tree.map(lambda _: -1, self).replace(states=jax.tree.map(lambda _: 0, self.states))
         if isinstance(self.policy.value, Action):
             return axes.replace(policy=jax.tree.map(lambda field: 1 if field.ndim else -1, self.policy))
         return axes
 
-    def again(self, worlds: int, steps: int, record: Callable[[World, State], Any]) -> Any:
-        """Other records of the first worlds' first steps."""
-        states = jax.tree.map(lambda field: field[:worlds], self.states)
-        return self.program(self.replace(states=states, steps=min(steps, self.steps), record=Held.of(record)), None)[1]
+    def run_shard(self, offset: Int[Array, ""] | int) -> tuple[State, Any]:
+        """Runs the worlds of one shard. `offset` is the index of its first world in the whole batch."""
 
-    def run(self, first: Int[Array, ""] | int) -> tuple[State, Any]:
-        """The rollout of a shard, whose first world has that place in the whole batch."""
-
-        def begin(state: State) -> _Runner:
+        def init_carry(state: State) -> _ScanCarry:
             return state, start(self.policy.value, self.world)
 
-        def advancer(index: Int[Array, ""]) -> Callable[[_Runner, Int[Array, ""]], tuple[_Runner, Any]]:
-            """A world's keys follow from its place in the batch, not from how the batch is cut."""
-            return functools.partial(self._advance, index, jax.random.fold_in(self.key, first + index))
+        def make_step(index: Int[Array, ""]) -> _ScanBody:
+            # A world's keys depend on its index in the whole batch, so sharding and chunking do not change results.
+            return functools.partial(self._step, index, jax.random.fold_in(self.key, offset + index))
 
-        def play(own: tuple[Int[Array, ""], State]) -> tuple[State, Any]:
-            (state, _), records = scan_in_blocks(advancer(own[0]), begin(own[1]), self.steps)
+        def run_first_step(indexed_state: tuple[Int[Array, ""], State]) -> Any:
+            index, state = indexed_state
+            return make_step(index)(init_carry(state), jnp.int32(0))
+
+        def run_world(indexed_state: tuple[Int[Array, ""], State]) -> tuple[State, Any]:
+            index, state = indexed_state
+            (state, _), records = scan_in_blocks(make_step(index), init_carry(state), self.steps)
             return state, records
 
-        worlds = jnp.arange(len(self.states.tick), dtype=jnp.int32), self.states
-        chunk = worlds_in_chunk(lambda own: advancer(own[0])(begin(own[1]), jnp.int32(0)), worlds)
-        return map_worlds(play, worlds, chunk)
+        indexed_states = jnp.arange(len(self.states.tick), dtype=jnp.int32), self.states
+        chunk_size = worlds_in_chunk(run_first_step, indexed_states)
+        return map_worlds(run_world, indexed_states, chunk_size)
 
-    def _advance(
-        self, index: Int[Array, ""], key: PRNGKeyArray, runner: _Runner, step: Int[Array, ""]
-    ) -> tuple[_Runner, Any]:
-        """One world's step."""
-        world, policy = self.world, self.policy.value
-        state, carry = runner
+    def _step(
+        self, index: Int[Array, ""], key: PRNGKeyArray, carry: _ScanCarry, step: Int[Array, ""]
+    ) -> tuple[_ScanCarry, Any]:
+        """Takes one step in the world at `index` in the shard, and returns the next carry and the step's record."""
+        world = self.world
+        policy = self.policy.value
+        state, policy_carry = carry
         if isinstance(policy, Action):
             action = jax.tree.map(lambda field: field[step, index] if field.ndim else field, policy)
         else:
-            action, carry = choose(policy, world, state, carry, jax.random.fold_in(key, step))
-        last, state = transition(world, state, action, self.repeat, AutoReset() if self.auto_reset else None)
+            action, policy_carry = choose(policy, world, state, policy_carry, jax.random.fold_in(key, step))
+
+        before_reset, state = transition(world, state, action, self.repeat, AutoReset() if self.auto_reset else None)
         if self.auto_reset:
-            carry = tree_where(last.ended, start(policy, world), carry)
-        return (state, carry), None if self.record.value is None else call_held(world, last, self.record)
+            policy_carry = tree_where(before_reset.ended, start(policy, world), policy_carry)
+        record = None if self.record.value is None else call_state_function(world, before_reset, self.record)
+        return (state, policy_carry), record
 
 
-@functools.lru_cache(16)  # asking `jit` for its trace takes as long as a short rollout
-def _result_bytes(structure: PyTreeDef, avals: tuple[Any, ...], split: Split | None) -> int:
-    job = structure.unflatten(avals)
+def _run(job: _RolloutJob, split: Split | None) -> tuple[State, Any]:
+    if split is None:
+        return job.run_shard(0)
+    return on_shards(_RolloutJob.run_shard, job, job.batch_axes(), split, len(job.states.tick))
+
+
+def _check_memory(job: _RolloutJob, split: Split | None) -> None:
+    """Raises unless the devices have memory for two copies of the result."""
+    leaves, treedef = jax.tree.flatten(job)
+    needed_bytes = 2 * _result_bytes(treedef, tuple(map(jax.typeof, leaves)), split)
+    require_device_memory(
+        needed_bytes if split is None else int(needed_bytes * split.share_of_one_memory),
+        f"this rollout of {len(job.states.tick):,} worlds",
+        "Use fewer worlds or steps, or record less.",
+        local_devices_of(job.states) if split is None else split.local_devices,
+    )
+
+
+@functools.lru_cache(16)  # `eval_shape` takes as long as a short rollout
+def _result_bytes(treedef: PyTreeDef, avals: tuple[Any, ...], split: Split | None) -> int:
+    job = treedef.unflatten(avals)
     return tree_bytes(job.program.eval_shape(job, split))
 
 
-def _run(job: _Job, split: Split | None) -> tuple[State, Any]:
-    return job.run(0) if split is None else on_shards(_Job.run, job, job.batch_axes(), split, len(job.states.tick))
+def scan_in_blocks(body: _ScanBody, carry: Any, steps: int) -> Any:
+    """Computes `lax.scan(body, carry, arange(steps))`, with a backward pass whose memory grows as `sqrt(steps)`.
+
+    This is two-level gradient checkpointing. The backward pass stores only the first carry of each block of steps, and
+    recomputes the block from it.
+    """
+    body = jax.checkpoint(body, prevent_cse=False)
+    if steps <= _MAX_UNBLOCKED_STEPS:
+        return lax.scan(body, carry, jnp.arange(steps))
+    block_size = _choose_block_size(steps)
+    num_blocks = math.ceil(steps / block_size)
+
+    def padded_body(carry: Any, step: Int[Array, ""]) -> tuple[Any, Any]:
+        # The last block is padded with steps that change nothing. A shorter scan for it would compile the body twice.
+        next_carry, output = body(carry, jnp.minimum(step, steps - 1))
+        return jax.tree.map(lambda new, old: jnp.where(step < steps, new, old), next_carry, carry), output
+
+    def run_block(carry: Any, block_steps: Int[Array, " block_size"]) -> tuple[Any, Any]:
+        return lax.scan(padded_body if steps % block_size else body, carry, block_steps)
+
+    steps_by_block = jnp.arange(num_blocks * block_size).reshape(num_blocks, block_size)
+    carry, outputs = lax.scan(jax.checkpoint(run_block, prevent_cse=False), carry, steps_by_block)
+    return carry, jax.tree.map(lambda leaf: lax.collapse(leaf, 0, 2)[:steps], outputs)
 
 
-_ONE_BLOCK = 64  # steps; keeping so few states costs less than playing them again
-
-
-def scan_in_blocks(advance: Callable[[Any, Int[Array, ""]], tuple[Any, Any]], carry: Any, steps: int) -> Any:
-    """`lax.scan(advance, carry, arange(steps))`. A backward pass keeps each block's first carry, and plays it again."""
-    advance = jax.checkpoint(advance, prevent_cse=False)
-    if steps <= _ONE_BLOCK:
-        return lax.scan(advance, carry, jnp.arange(steps))
+def _choose_block_size(steps: int) -> int:
+    """Returns a size near the square root of `steps`, preferring one that divides it and so needs no padding."""
     root = math.isqrt(steps)
-    size = min(range(root // 2, 2 * root), key=lambda size: (steps % size > 0, abs(size - root)))
-    blocks = -(-steps // size)
-
-    def advance_unless_past(carry: Any, step: Int[Array, ""]) -> tuple[Any, Any]:
-        """A second scan for the steps that are left over would compile the step twice."""
-        after, output = advance(carry, jnp.minimum(step, steps - 1))
-        return jax.tree.map(lambda new, old: jnp.where(step < steps, new, old), after, carry), output
-
-    def run_block(carry: Any, numbers: Int[Array, " size"]) -> tuple[Any, Any]:
-        return lax.scan(advance_unless_past if steps % size else advance, carry, numbers)
-
-    numbers = jnp.arange(blocks * size).reshape(blocks, size)
-    carry, outputs = lax.scan(jax.checkpoint(run_block, prevent_cse=False), carry, numbers)
-    return carry, jax.tree.map(lambda field: lax.collapse(field, 0, 2)[:steps], outputs)
+    return min(range(root // 2, 2 * root), key=lambda size: (steps % size > 0, abs(size - root)))

@@ -1,4 +1,7 @@
-"""The one transition under every loop that plays a world: action repeat, the summed reward and auto-reset."""
+"""One agent step: action repeat, the summed reward and autoreset.
+
+Every loop that plays a world calls `transition`. They differ only in when they reset, and with what key.
+"""
 
 import functools
 from collections.abc import Callable
@@ -18,26 +21,30 @@ from jaxworld.core.state import State
 from jaxworld.core.world import World
 from jaxworld.ops.masks import update_if
 
-_AMOUNTS = ("damage", "blasted")  # the events that add up over ticks
+# These events are amounts, which add up over a step's ticks. For any other, the latest nonzero value is kept.
+_SUMMED_EVENTS = ("damage", "blasted")
 
 
-def following_key(state: State, _: None) -> PRNGKeyArray:
-    """The next episode's key comes from the last one's, so episodes differ however the steps are cut."""
-    return jax.random.split(state.key)[1]
+def _split_episode_key(final_state: State, _: None) -> PRNGKeyArray:
+    """Derives the next episode's key from the last one's, so it does not depend on how steps are split among calls."""
+    return jax.random.split(final_state.key)[1]
 
 
 class AutoReset(struct.PyTreeNode):
-    """When and how the next episode starts. By default that is once the last has ended, on a random level."""
+    """When and how `transition` starts the next episode. By default it does so as one ends, on a random level."""
 
-    key_of: Callable[[State, Any], PRNGKeyArray] = struct.field(pytree_node=False, default=following_key)
-    seed: Any = None  # the second argument of `key_of`, after the last state
-    when: Bool[Array, ""] | None = None
-    level: Int[Array, ""] | None = None
+    # `key_fn(state, key_source)` returns the key of the next episode, from the state before the reset.
+    key_fn: Callable[[State, Any], PRNGKeyArray] = struct.field(pytree_node=False, default=_split_episode_key)
+    key_source: Any = None  # any pytree, such as a key or an integer seed
+    when: Bool[Array, ""] | None = None  # whether to reset; None resets if the episode has ended
+    level: Int[Array, ""] | None = None  # of the next episode; None draws one at random
 
 
-class Transition(NamedTuple):
-    last: State  # after the ticks, with the sum of their rewards. An episode's last observation is of this.
-    state: State  # where the next transition starts: `last`, or the first state of the next episode
+class TransitionResult(NamedTuple):
+    """The two states that a step gives. They are the same unless the step resets the world."""
+
+    before_reset: State  # after the ticks, with the sum of their rewards. An episode's final observation is of this.
+    state: State  # where the next step starts
 
 
 def transition(
@@ -47,45 +54,55 @@ def transition(
     repeat: int,
     auto_reset: AutoReset | None = None,
     all_events: bool = False,
-) -> Transition:
-    """Holds an action for `repeat` ticks, or until the episode ends, and then starts a new episode if one is due.
+) -> TransitionResult:
+    """Repeats an action for some ticks, or until the episode ends, and then starts a new episode if one is due.
 
     Args:
-        action: None takes no ticks, and only resets.
-        all_events: keep the events of all the ticks, and not only those of the last.
+        world: The world.
+        state: A single state.
+        action: The players' action. With None no tick is taken, and the call only resets.
+        repeat: The number of ticks.
+        auto_reset: When and how to reset. With None the world is never reset.
+        all_events: Whether `state.events` covers all the ticks, rather than only the last.
     """
-    last = state = checked_state(world, state)
+    state = checked_state(world, state)
     if action is not None:
         action = check_action(action).for_players(world.players)
-        last = _repeat_action(world, state, action, ticks=repeat, all_events=all_events)
+        state = _repeat_action(world, state, action, ticks=repeat, all_events=all_events)
     if auto_reset is None:
-        return Transition(last, last)
-    return Transition(last, _reset_if_due(world, last, auto_reset, keeps_overflow=action is not None))
+        return TransitionResult(state, state)
+    return TransitionResult(state, _reset_if_due(world, state, auto_reset, keep_overflow=action is not None))
 
 
 @functools.partial(kernel, static=("ticks", "all_events"))
 def _repeat_action(world: World, state: State, action: Action, *, ticks: int, all_events: bool) -> State:
     def tick(before: State, _: None) -> tuple[State, None]:
         after = step.step(world, before, action)
-        events = _merged_events(before.events, after.events) if all_events else after.events
+        events = _merge_events(before.events, after.events) if all_events else after.events
         return after.replace(reward=before.reward + after.reward, events=events), None
 
-    return lax.scan(tick, state.cleared(), length=ticks)[0]
+    state, _ = lax.scan(tick, state.cleared(), length=ticks)
+    return state
 
 
-def _merged_events(earlier: dict[str, Array], later: dict[str, Array]) -> dict[str, Array]:
-    return {
-        name: earlier[name] + new if name in _AMOUNTS else jnp.where(new.astype(bool), new, earlier[name])
-        for name, new in later.items()
-    }
+def _merge_events(earlier: dict[str, Array], later: dict[str, Array]) -> dict[str, Array]:
+    merged = {}
+    for name, value in later.items():
+        if name in _SUMMED_EVENTS:
+            merged[name] = earlier[name] + value
+        else:
+            merged[name] = jnp.where(value.astype(bool), value, earlier[name])
+    return merged
 
 
-@functools.partial(kernel, static=["keeps_overflow"])
-def _reset_if_due(world: World, state: State, how: AutoReset, *, keeps_overflow: bool) -> State:
-    """A loop's caller sees only its last state, so that must still count what earlier episodes lost."""
+@functools.partial(kernel, static=["keep_overflow"])
+def _reset_if_due(world: World, state: State, auto_reset: AutoReset, *, keep_overflow: bool) -> State:
+    def start_next_episode(final_state: State) -> State:
+        first_state = world.reset(auto_reset.key_fn(final_state, auto_reset.key_source), auto_reset.level)
+        if not keep_overflow:
+            return first_state
+        # A loop's caller sees only its last state, so that state must still count the overflows of earlier episodes.
+        return first_state.replace(overflow=first_state.overflow + final_state.overflow)
 
-    def next_episode(last: State) -> State:
-        first = world.reset(how.key_of(last, how.seed), how.level)
-        return first.replace(overflow=first.overflow + last.overflow) if keeps_overflow else first
-
-    return update_if(state.ended if how.when is None else how.when, next_episode, state)
+    is_due = state.ended if auto_reset.when is None else auto_reset.when
+    return update_if(is_due, start_next_episode, state)

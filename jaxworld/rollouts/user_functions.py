@@ -1,4 +1,9 @@
-"""A user's function or object as an argument of `jit`, which never runs as it was before a change."""
+"""Passes a user's function or object to `jit` without ever running a stale program.
+
+`jit` compares a static argument by its hash. So it would keep running the old program after a user changes an
+attribute, a closure or a global that their function reads. Here the function is traced on every call, and a fingerprint
+of its jaxpr becomes part of the cache key.
+"""
 
 import dataclasses
 import hashlib
@@ -14,39 +19,43 @@ from jaxworld.backend.keys import without_key
 from jaxworld.backend.promotion import standard_promotion
 from jaxworld.ops.trees import is_pytree
 
-Trial = Callable[..., Any]
-
 
 class Held(struct.PyTreeNode):
-    """A pytree is traced. Anything else is compiled in, and `version` tells whether that program is still right."""
+    """Any value as an argument of `jit`. A pytree is traced, and anything else is static."""
 
-    traced: Any
-    fixed: Any = struct.field(pytree_node=False)
-    version: Hashable = struct.field(pytree_node=False, default=None)
+    traced: Any  # the value if it is a pytree, else None
+    static: Any = struct.field(pytree_node=False)  # the value if it is not a pytree, else None
+    fingerprint: Hashable = struct.field(pytree_node=False, default=None)  # of what a static value computes
 
     @classmethod
-    def of(cls, value: Any, trial: Trial | None = None, *examples: Any) -> "Held":
-        """Without a trial, a user's function or object is compiled anew each time that it is held.
+    def of(cls, value: Any, probe: Callable[..., Any] | None = None, *example_args: Any) -> "Held":
+        """Wraps a value.
 
         Args:
-            trial: `trial(value, *examples)` does all that the program will do with the value. It is only traced.
+            value: A pytree, a function or any other object.
+            probe: `probe(value, *example_args)` must use the value in every way that the compiled program will. It is
+                traced to fingerprint the value, and never run. Without a probe, a user's function or object is compiled
+                again each time that it is wrapped.
+            *example_args: Arrays, or their shapes, for `probe`.
         """
         if is_pytree(value):
             return cls(value, None)
-        if _is_constant(value):
+        if _is_immutable(value):
             return cls(None, value)
-        return cls(None, _Identity(value), object() if trial is None else _version_of(value, trial, examples))
+        fingerprint = object() if probe is None else _trace_fingerprint(value, probe, example_args)
+        return cls(None, _ByIdentity(value), fingerprint)
 
     @property
     def value(self) -> Any:
-        if isinstance(self.fixed, _Identity):
-            return self.fixed.value
-        return self.traced if self.fixed is None else self.fixed
+        """The value that was wrapped."""
+        if isinstance(self.static, _ByIdentity):
+            return self.static.value
+        return self.traced if self.static is None else self.static
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
-class _Identity:
-    """Equal for the same object, and for the same method of the same object."""
+class _ByIdentity:
+    """Compares and hashes a value by identity. Two bound methods are equal if their object and their function are."""
 
     value: Any
 
@@ -54,60 +63,65 @@ class _Identity:
         return id(getattr(self.value, "__self__", None)), id(getattr(self.value, "__func__", self.value))
 
     def __eq__(self, other: object) -> bool:
-        return isinstance(other, _Identity) and self._ids() == other._ids()
+        return isinstance(other, _ByIdentity) and self._ids() == other._ids()
 
     def __hash__(self) -> int:
         return hash(self._ids())
 
 
-def _is_constant(value: Any) -> bool:
-    """jaxworld's own functions and frozen dataclasses read nothing that can change."""
-    is_ours = str(getattr(value, "__module__", "")).startswith("jaxworld.") and isinstance(value, Hashable)
-    return isinstance(value, str) or (is_ours and not getattr(value, "__closure__", None))
+def _is_immutable(value: Any) -> bool:
+    """Returns True for a string, and for jaxworld's own functions and frozen dataclasses, which cannot change."""
+    if isinstance(value, str):
+        return True
+    is_from_jaxworld = str(getattr(value, "__module__", "")).startswith("jaxworld.")
+    return is_from_jaxworld and isinstance(value, Hashable) and not getattr(value, "__closure__", None)
 
 
-def _version_of(value: Any, trial: Trial, examples: tuple[Any, ...]) -> Hashable:
-    """What the value computes now, whichever attributes, closures and globals it reads for that."""
+def _trace_fingerprint(value: Any, probe: Callable[..., Any], example_args: tuple[Any, ...]) -> Hashable:
+    """Fingerprints what the value computes now, whichever attributes, closures and globals it reads to do so."""
     with standard_promotion():
-        closed = jax.make_jaxpr(lambda *arguments: trial(value, *arguments))(*examples)
-    return _described(closed)
+        closed_jaxpr = jax.make_jaxpr(lambda *args: probe(value, *args))(*example_args)
+    return _fingerprint(closed_jaxpr)
 
 
-def _described(part: Any) -> Hashable:
-    if isinstance(part, ClosedJaxpr) and not isinstance(part, Jaxpr):
-        return _described(part.jaxpr), _described(part.consts)
-    if isinstance(part, Jaxpr):
-        return _described_jaxpr(part), _described(getattr(part, "consts", ()))
-    if isinstance(part, tuple | list):
-        return tuple(map(_described, part))
-    if isinstance(part, jax.core.Tracer):
+def _fingerprint(node: Any) -> Hashable:
+    """Fingerprints any part of a jaxpr. What cannot be compared gets a new `object()`, which forces a compilation."""
+    if isinstance(node, ClosedJaxpr) and not isinstance(node, Jaxpr):  # newer versions of JAX merge the two classes
+        return _fingerprint(node.jaxpr), _fingerprint(node.consts)
+    if isinstance(node, Jaxpr):
+        return _fingerprint_jaxpr(node), _fingerprint(getattr(node, "consts", ()))
+    if isinstance(node, tuple | list):
+        return tuple(map(_fingerprint, node))
+    if isinstance(node, jax.core.Tracer):
         return object()
-    if isinstance(part, jax.Array | np.ndarray | np.generic):
-        array = np.asarray(without_key(part))
+    if isinstance(node, jax.Array | np.ndarray | np.generic):
+        array = np.asarray(without_key(node))
         return array.shape, array.dtype, hashlib.blake2b(array.tobytes()).digest()
-    return part if isinstance(part, Hashable) else object()
+    return node if isinstance(node, Hashable) else object()
 
 
-def _described_jaxpr(jaxpr: Jaxpr) -> Hashable:
-    numbers: dict[Any, int] = {}
+def _fingerprint_jaxpr(jaxpr: Jaxpr) -> Hashable:
+    """Fingerprints a jaxpr's equations. Variables are numbered in order of appearance, as each trace makes new ones."""
+    variable_numbers: dict[Any, int] = {}
 
-    def described(variable: Any) -> Hashable:
-        if isinstance(variable, Literal):
-            return _described(np.asarray(variable.val))
-        return numbers.setdefault(variable, len(numbers))
+    def fingerprint_atom(atom: Any) -> Hashable:
+        if isinstance(atom, Literal):
+            return _fingerprint(np.asarray(atom.val))
+        return variable_numbers.setdefault(atom, len(variable_numbers))
 
-    inputs = tuple(map(described, (*jaxpr.constvars, *jaxpr.invars)))
-    equations = tuple(
-        (one.primitive, _parameters_of(one), *map(described, (*one.invars, *one.outvars))) for one in jaxpr.eqns
-    )
-    return len(inputs), equations, tuple(map(described, jaxpr.outvars))
+    inputs = tuple(map(fingerprint_atom, (*jaxpr.constvars, *jaxpr.invars)))
+    equations = []
+    for equation in jaxpr.eqns:
+        atoms = map(fingerprint_atom, (*equation.invars, *equation.outvars))
+        equations.append((equation.primitive, _fingerprint_params(equation), *atoms))
+    outputs = tuple(map(fingerprint_atom, jaxpr.outvars))
+    return len(inputs), tuple(equations), outputs
 
 
-def _parameters_of(equation: Any) -> Hashable:
-    """A jitted function has the same jaxpr in every trace, so that is not read again."""
+def _fingerprint_params(equation: Any) -> Hashable:
     if equation.primitive.name == "jit":
-        return equation.params["jaxpr"]
-    values = list(equation.params.values())
-    if equation.primitive.name.startswith("custom_"):  # JAX wraps its rules anew in each trace
-        values = [value for value in values if isinstance(value, Jaxpr | ClosedJaxpr)]
-    return _described(values)
+        return equation.params["jaxpr"]  # JAX caches it, so it is the same object in every trace
+    params = list(equation.params.values())
+    if equation.primitive.name.startswith("custom_"):  # JAX wraps the derivative rules in new objects in every trace
+        params = [param for param in params if isinstance(param, Jaxpr | ClosedJaxpr)]
+    return _fingerprint(params)

@@ -1,3 +1,5 @@
+"""The small world that the environment tests share."""
+
 import pytest
 
 import jaxworld as jw

@@ -1,58 +1,64 @@
+"""`jw.Env`: action repeat, autoreset, parameters, spaces and errors."""
+
+import chex
 import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
 
 import jaxworld as jw
-from tests.conftest import as_numpy, assert_same
+from tests.conftest import as_numpy
 
 KEY = jax.random.key(0)
 ACTIONS = ["none", "Move_Forward", "move_forward+turn_left"]
 
 
-def place(world, state):
+def player_xy(world, state):
     return state.entities.position[0, :2]
 
 
 @pytest.fixture(scope="module")
 def env(corridor):
-    return jw.Env(corridor, observe=place, actions=ACTIONS)
+    return jw.Env(corridor, observe=player_xy, actions=ACTIONS)
 
 
-def play(env, action, params=None):
-    """The steps of one episode."""
-    steps, state = [], env.reset(KEY, params)[1]
-    while not (steps and steps[-1][3]):
+def run_episode(env, action, params=None):
+    """Repeats one action for a whole episode, and returns the result of each step."""
+    _, state = env.reset(KEY, params)
+    steps = []
+    done = False
+    while not done:
         steps.append(env.step(KEY, state, action, params))
-        state = steps[-1][1]
+        _, state, _, done, _ = steps[-1]
     return steps
 
 
-def test_a_step_is_some_ticks_of_the_world(env, corridor):
+def test_a_step_repeats_its_action_for_four_ticks(env, corridor):
     observation, state = env.reset(KEY)
     expected = corridor.reset(KEY)
-    assert_same(state, expected)
+    chex.assert_trees_all_equal(state, expected)
     for _ in range(4):
         expected = corridor.step(expected, jw.Action(forward=1.0, turn=1.0))
     observation, state, reward, done, info = env.step(KEY, state, 2)
-    np.testing.assert_allclose(observation, place(corridor, expected), atol=1e-3)
+    np.testing.assert_allclose(observation, player_xy(corridor, expected), atol=1e-3)
     assert (reward, done, state.tick, info["level"]) == (-4, False, 4, 0)
-    assert_same(info["final_observation"], observation)
+    chex.assert_trees_all_equal(info["final_observation"], observation)
 
 
-def test_an_ending_keeps_its_observation_and_its_cause(env):
+def test_info_has_the_final_observation_and_why_the_episode_ended(env):
     start = env.reset(KEY)[0]
-    observation, state, reward, _, info = play(env, 1)[-1]
+    observation, state, reward, _, info = run_episode(env, 1)[-1]
     assert info["terminated"] and not info["truncated"] and reward > 90
     assert info["final_observation"][0] >= start[0] + 160
     assert state.tick == 0 and (observation == start).all()
 
-    _, _, reward, _, info = play(env, 0)[-1]
+    _, _, reward, _, info = run_episode(env, 0)[-1]
     assert info["truncated"] and not info["terminated"] and reward == -2
 
 
 def test_episodes_differ_even_under_one_key(env):
-    state, lucks = env.reset(KEY)[1], set()
+    _, state = env.reset(KEY)
+    lucks = set()
     for _ in range(4 * 16):
         state = env.step(KEY, state, 0)[1]
         lucks.add(float(state.variables["luck"]))
@@ -60,40 +66,47 @@ def test_episodes_differ_even_under_one_key(env):
 
 
 def test_params_change_the_world_without_tracing_again(corridor, env):
-    assert len(play(env, 0, {"outcome/timeout": 8})) == 2
-    assert len(play(env, 0, env.default_params)) == 16
-    traces = []
-    step = jax.jit(lambda env: traces.append(1) or env.world.params["outcome/timeout"])
-    assert step(env) == 62
-    assert step(jw.Env(corridor.with_params({"outcome/timeout": 5}), observe=place, actions=ACTIONS)) == 5
-    assert len(traces) == 1
+    assert len(run_episode(env, 0, {"outcome/timeout": 8})) == 2
+    assert len(run_episode(env, 0, env.default_params)) == 16
+
+    @jax.jit
+    @chex.assert_max_traces(1)
+    def read_timeout(env):
+        return env.world.params["outcome/timeout"]
+
+    assert read_timeout(env) == 62
+    assert read_timeout(jw.Env(corridor.with_params({"outcome/timeout": 5}), observe=player_xy, actions=ACTIONS)) == 5
 
 
-def test_in_a_batch_only_the_worlds_that_ended_restart(env):
-    alone = play(env, 1)
-    states = jax.tree.map(lambda *fields: jnp.stack(fields), alone[0][1], alone[-2][1])
-    together = jax.vmap(env.step, in_axes=(None, 0, None))(KEY, states, 1)
-    for index, expected in enumerate((alone[1], alone[-1])):
-        found = as_numpy(jax.tree.map(lambda field, index=index: field[index], together))
-        jax.tree.map(lambda a, b: np.testing.assert_allclose(a, b, atol=1e-3), found, as_numpy(expected))
+def test_in_a_batch_only_the_worlds_that_ended_are_reset(env):
+    unbatched = run_episode(env, 1)
+    states = jax.tree.map(lambda *fields: jnp.stack(fields), unbatched[0][1], unbatched[-2][1])
+    batched = jax.vmap(env.step, in_axes=(None, 0, None))(KEY, states, 1)
+    for index, expected in enumerate((unbatched[1], unbatched[-1])):
+        actual = jax.tree.map(lambda leaf, index=index: leaf[index], batched)
+        chex.assert_trees_all_close(as_numpy(actual), as_numpy(expected), rtol=1e-7, atol=1e-3)
 
 
-def test_a_step_observes_once_and_resets_never_unless_something_ends(corridor):
+def test_a_step_observes_once_unless_its_episode_ends(corridor):
     calls = []
 
-    def counted(world, state):
-        return jax.pure_callback(lambda tick: calls.append(int(tick)) or tick, jax.typeof(state.tick), state.tick)
+    def log_tick(tick):
+        calls.append(int(tick))
+        return tick
 
-    env = jw.Env(corridor.without_stage("movement").with_params({"outcome/timeout": 12}), observe=counted)
-    jax.block_until_ready(play(env, 0))
+    def observe(world, state):
+        return jax.pure_callback(log_tick, jax.typeof(state.tick), state.tick)
+
+    env = jw.Env(corridor.without_stage("movement").with_params({"outcome/timeout": 12}), observe=observe)
+    jax.block_until_ready(run_episode(env, 0))
     assert sorted(calls) == [0, 0, 4, 8, 12]
 
 
-def test_actions_can_be_given_whole(corridor, env):
-    whole = jw.Env(corridor, observe=place, actions=[jw.Action(), jw.Action(forward=0.5, yaw=0.1)])
+def test_actions_can_be_given_as_action_objects(corridor, env):
+    analogue = jw.Env(corridor, observe=player_xy, actions=[jw.Action(), jw.Action(forward=0.5, yaw=0.1)])
     state = env.reset(KEY)[1]
-    assert whole.num_actions == 2 and whole.actions[1].forward == 0.5
-    assert whole.step(KEY, state, 1)[1].entities.yaw[0] == pytest.approx(0.4, abs=1e-3)
+    assert analogue.num_actions == 2 and analogue.actions[1].forward == 0.5
+    assert analogue.step(KEY, state, 1)[1].entities.yaw[0] == pytest.approx(0.4, abs=1e-3)
     assert jw.Env(corridor, actions=env.actions).actions == env.actions
 
 

@@ -1,3 +1,5 @@
+"""The manual's example of tree search over `jw.Env`."""
+
 import runpy
 from pathlib import Path
 

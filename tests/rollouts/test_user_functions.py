@@ -1,4 +1,6 @@
-"""A user's function or agent plays as it is now, and is compiled again only when it has changed."""
+"""A user's function or agent never runs stale, and is compiled again only when it has changed."""
+
+import operator
 
 import jax
 import jax.numpy as jnp
@@ -33,7 +35,7 @@ class Walker:
         return jw.Action(forward=jnp.mean(self.weights)), carry
 
 
-def by_global(world, state, key):
+def policy_with_global(world, state, key):
     return jw.Action(forward=SETTINGS["forward"])
 
 
@@ -42,12 +44,12 @@ def world(world_from):
     return world_from(ROOM, resolution=(8, 8))
 
 
-def walked(world, policy):
+def distance_walked(world, policy):
     states = jw.rollout(world, jax.vmap(world.reset)(KEY[None]), policy, KEY, steps=7).states
     return float(states.entities.position[0, 0, 0]) - 160
 
 
-@pytest.mark.parametrize("play", [walked, lambda world, agent: score(agent, world, episodes=2).mean_return])
+@pytest.mark.parametrize("play", [distance_walked, lambda world, agent: score(agent, world, episodes=2).mean_return])
 def test_an_agent_whose_weights_changed_in_place_walks_the_other_way(world, play):
     agent = Walker()
     first = play(world, agent)
@@ -59,23 +61,25 @@ def test_a_global_that_a_policy_or_an_observer_reads_is_read_again(world, monkey
     def observe(world, state):
         return jnp.asarray(SETTINGS["forward"])
 
-    first, seen = walked(world, by_global), jw.Env(world, observe=observe).reset(KEY)[0]
+    first = distance_walked(world, policy_with_global)
+    first_observation, _ = jw.Env(world, observe=observe).reset(KEY)
     monkeypatch.setitem(SETTINGS, "forward", -1.0)
-    assert walked(world, by_global) == pytest.approx(-first, rel=1e-3)
-    assert (seen, jw.Env(world, observe=observe).reset(KEY)[0]) == (1, -1)
+    assert distance_walked(world, policy_with_global) == pytest.approx(-first, rel=1e-3)
+    assert (first_observation, jw.Env(world, observe=observe).reset(KEY)[0]) == (1, -1)
 
 
-def test_what_has_not_changed_is_held_as_the_same(world):
+def test_a_function_keeps_its_cache_key_until_what_it_reads_changes(world):
     network = linen.Sequential([linen.Dense(4), jax.nn.relu, linen.Dense(1)])
     weights = network.init(KEY, jnp.ones(8 * 8 * 3))
 
-    def look(world, state):
+    def apply_network(world, state):
         pixels = world.render(state).rgb.ravel().astype(float)
         return jax.lax.cond(state.tick > 0, lambda: network.apply(weights, pixels), lambda: jnp.zeros(1))
 
-    def structure():
-        return jax.tree.structure(Held.of(look, lambda function, *given: function(*given), world, world.reset(KEY)))
+    def cache_key():
+        return jax.tree.structure(Held.of(apply_network, operator.call, world, world.reset(KEY)))
 
-    assert structure() == (first := structure())
+    first = cache_key()
+    assert cache_key() == first
     weights = jax.tree.map(lambda weight: weight + 1, weights)
-    assert structure() != first
+    assert cache_key() != first

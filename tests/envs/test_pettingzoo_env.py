@@ -1,3 +1,5 @@
+"""The PettingZoo environment, in a race between two players."""
+
 import pickle
 
 import numpy as np
@@ -55,13 +57,15 @@ def test_each_player_has_its_own_action_view_and_reward(race, runner, idler):
     env = parallel_env(race, **OPTIONS)
     first, _ = env.reset(seed=0)
     while env.agents:
-        seen, rewards, terminated, truncated, _ = env.step({runner: 1, idler: 0})
+        observations, rewards, terminated, truncated, _ = env.step({runner: 1, idler: 0})
     assert rewards == {runner: 1, idler: 0} and all(terminated.values()) and not any(truncated.values())
-    moved = {name: seen[name]["gamevariables"][0] - first[name]["gamevariables"][0] for name in seen}
-    assert moved[runner] > 0 == moved[idler] and env.observation_space(runner).contains(seen[runner])
-    changed = {name: np.abs(seen[name]["screen"].astype(int) - first[name]["screen"]).mean() for name in seen}
+    moved = {name: observations[name]["gamevariables"][0] - first[name]["gamevariables"][0] for name in observations}
+    assert moved[runner] > 0 == moved[idler] and env.observation_space(runner).contains(observations[runner])
+    changed = {
+        name: np.abs(observations[name]["screen"].astype(int) - first[name]["screen"]).mean() for name in observations
+    }
     assert changed[runner] > 2 * changed[idler]
-    np.testing.assert_array_equal(env.render()[:, 16:], seen["player_1"]["screen"])
+    np.testing.assert_array_equal(env.render()[:, 16:], observations["player_1"]["screen"])
 
 
 def test_episodes_differ_unless_their_seeds_are_equal(race):
@@ -73,28 +77,29 @@ def test_episodes_differ_unless_their_seeds_are_equal(race):
     assert angles[0] == angles[3] and len(set(angles)) == 3
 
 
-def test_mistakes_are_named(race):
-    env, both = parallel_env(race, **OPTIONS), {"player_0": 0, "player_1": 0}
+def test_bad_calls_are_refused(race):
+    env = parallel_env(race, **OPTIONS)
+    idle = {"player_0": 0, "player_1": 0}
     with pytest.raises(jw.JaxworldError, match="call reset first"):
-        env.step(both)
+        env.step(idle)
     env.reset()
     for actions, message in [
         ({"player_0": 0}, "an action for each of player_0, player_1"),
         ([0, 0], "takes a dict"),
-        (both | {"player_1": 2}, r"player_1: step takes an action in Discrete\(2\)"),
+        (idle | {"player_1": 2}, r"player_1: step takes an action in Discrete\(2\)"),
     ]:
         with pytest.raises(jw.JaxworldError, match=message):
             env.step(actions)
     with pytest.raises(jw.JaxworldError, match="no player 'player_2'"):
         env.action_space("player_2")
     while env.agents:
-        truncated = env.step(both)[3]
+        truncated = env.step(idle)[3]
     assert all(truncated.values())
     with pytest.raises(jw.JaxworldError, match="has ended"):
-        env.step(both)
+        env.step(idle)
 
 
-def test_interfaces_for_one_player_point_to_the_others(race):
+def test_single_player_interfaces_point_to_the_multiplayer_ones(race):
     import gymnasium
 
     for use in (jw.Env, lambda world: score("random", world), lambda w: gymnasium.make("jaxworld/World-v0", source=w)):
@@ -102,7 +107,7 @@ def test_interfaces_for_one_player_point_to_the_others(race):
             use(race)
 
 
-def test_the_duels_gymnasium_id_seats_the_bot():
+def test_the_duels_gymnasium_id_plays_against_the_bot():
     import gymnasium
 
     pytest.importorskip("vizdoom")

@@ -1,3 +1,5 @@
+"""The Gymnasium environments, against Gymnasium's own checker and `SyncVectorEnv`, and against ViZDoom's wrapper."""
+
 import copy
 import pickle
 import subprocess
@@ -30,25 +32,30 @@ def test_an_episode_ends_with_its_reward_and_its_last_frame(options):
     steps = [env.step(3)]  # in ViZDoom's order, the first button comes last
     while not steps[-1][2]:
         steps.append(env.step(3))
-    seen, reward, _, truncated, _ = steps[-1]
+    observation, reward, _, truncated, _ = steps[-1]
     assert steps[0][1] == -4 and reward > 90 and not truncated
-    assert seen["gamevariables"][0] >= first["gamevariables"][0] + 160 and (seen["screen"] != first["screen"]).any()
+    assert (
+        observation["gamevariables"][0] >= first["gamevariables"][0] + 160
+        and (observation["screen"] != first["screen"]).any()
+    )
 
 
 @pytest.mark.parametrize("mode", ["NextStep", "SameStep"])
-def test_a_native_batch_agrees_with_gymnasiums_own_of_single_worlds(options, mode):
+def test_the_vector_env_agrees_with_a_sync_vector_env(options, mode):
     mode = gymnasium.vector.AutoresetMode(mode)
     native = gymnasium.make_vec(ID, 3, autoreset_mode=mode, **options)
-    plain = gymnasium.make_vec(ID, 3, "sync", {"autoreset_mode": mode}, **options)
+    sync = gymnasium.make_vec(ID, 3, "sync", {"autoreset_mode": mode}, **options)
     assert not isinstance(native, gymnasium.vector.SyncVectorEnv)
-    assert (native.observation_space, native.action_space) == (plain.observation_space, plain.action_space)
-    ours, theirs = native.reset(seed=5), plain.reset(seed=5)
-    endings = np.zeros(2, int)
+    assert (native.observation_space, native.action_space) == (sync.observation_space, sync.action_space)
+    ours = native.reset(seed=5)
+    theirs = sync.reset(seed=5)
+    endings = np.zeros(2, int)  # terminations and truncations
     for step in range(40):
         np.testing.assert_allclose(ours[0]["gamevariables"], theirs[0]["gamevariables"], atol=1e-2)
         assert np.mean(ours[0]["screen"] == theirs[0]["screen"]) > 0.98
         actions = np.array([3, step % 4, 0])
-        ours, theirs = native.step(actions), plain.step(actions)
+        ours = native.step(actions)
+        theirs = sync.step(actions)
         np.testing.assert_array_equal(ours[1:4], theirs[1:4])
         assert ours[4].keys() == theirs[4].keys()
         endings += np.sum(ours[2:4], axis=1)
@@ -58,12 +65,12 @@ def test_a_native_batch_agrees_with_gymnasiums_own_of_single_worlds(options, mod
 def test_a_task_has_the_spaces_and_variables_of_vizdooms_own_wrapper(tmp_path, monkeypatch):
     pytest.importorskip("vizdoom.gymnasium_wrapper")
     monkeypatch.chdir(tmp_path)
-    with gymnasium.make("VizdoomDefendCenter-v1") as real:
+    with gymnasium.make("VizdoomDefendCenter-v1") as vizdoom_env:
         ours = gymnasium.make("jaxworld/DoomDefendTheCenter-v0", resolution=(240, 320))
-        assert ours.action_space == real.action_space
+        assert ours.action_space == vizdoom_env.action_space
         for name, space in ours.observation_space.items():
-            assert space == real.observation_space[name]
-        listed = [variable.name for variable in real.unwrapped.game.get_available_game_variables()]
+            assert space == vizdoom_env.observation_space[name]
+        listed = [variable.name for variable in vizdoom_env.unwrapped.game.get_available_game_variables()]
         assert list(ours.unwrapped.game_variables) == listed
 
 
@@ -102,21 +109,21 @@ def test_the_package_imports_without_gymnasium_and_starts_no_backend():
 
 
 @pytest.mark.parametrize("duplicate", [copy.deepcopy, lambda env: pickle.loads(pickle.dumps(env))])
-def test_a_copy_goes_on_in_mid_episode_as_the_original_does(corridor, duplicate):
-    single = gymnasium.make("jaxworld/World-v0", source=corridor)
-    for env, action in ((single, 3), (gymnasium.make_vec("jaxworld/World-v0", 2, source=corridor), [3, 1])):
+def test_a_copy_made_in_mid_episode_continues_as_the_original_does(corridor, duplicate):
+    single = gymnasium.make(ID, source=corridor)
+    for env, action in ((single, 3), (gymnasium.make_vec(ID, 2, source=corridor), [3, 1])):
         env.reset(seed=0)
         for _ in range(10):
             env.step(action)
-        twin = duplicate(env)
-        np.testing.assert_equal([twin.step(action) for _ in range(60)], [env.step(action) for _ in range(60)])
+        copied = duplicate(env)
+        np.testing.assert_equal([copied.step(action) for _ in range(60)], [env.step(action) for _ in range(60)])
 
 
 @pytest.mark.parametrize("mode", ["NextStep", "SameStep"])
-def test_a_batch_has_the_step_limit_of_gymnasiums_own(corridor, mode):
+def test_the_vector_env_truncates_as_gymnasiums_time_limit_does(corridor, mode):
     options = {"source": corridor, "max_episode_steps": 3}
-    ours = gymnasium.make_vec("jaxworld/World-v0", 2, autoreset_mode=mode, **options)
-    theirs = gymnasium.make_vec("jaxworld/World-v0", 2, "sync", {"autoreset_mode": mode}, **options)
+    ours = gymnasium.make_vec(ID, 2, autoreset_mode=mode, **options)
+    theirs = gymnasium.make_vec(ID, 2, "sync", {"autoreset_mode": mode}, **options)
     for envs in (ours, theirs):
         envs.reset(seed=0)
     steps = [[envs.step(np.array([1, 3]))[:4] for _ in range(9)] for envs in (ours, theirs)]
