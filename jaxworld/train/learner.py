@@ -1,32 +1,45 @@
-"""What the training loop needs from a way of learning."""
+"""The protocol between the training loop and a learning algorithm."""
 
 from collections.abc import Sequence
 from typing import Any, Protocol
 
-Metrics = dict[str, float]  # NaN where an update has no figure, such as a return when no episode ended
+# An update's metrics by name. One that has no value in this update is NaN, as the return is when no episode ended.
+Metrics = dict[str, float]
 
 
 class Learner(Protocol):
-    """Built from one config for each run. Several runs share a compilation, so only their traced settings differ.
+    """A learning algorithm that advances one run, or several together.
 
-    A carry is all that one run needs to go on: weights, optimiser, worlds or data position, and key.
+    It is built from a list with one config for each run. The runs share a compilation, so their configs differ only in
+    traced keys.
+
+    A run's carry is a pytree of all that it needs to continue: the weights, the optimiser's state, the worlds or the
+    position in the data, and the random key. The loop checkpoints it without looking inside.
     """
 
     @property
-    def steps_an_update(self) -> int: ...
+    def steps_an_update(self) -> int:
+        """The number of steps, or training examples, that one update counts for."""
 
     @property
     def fingerprint(self) -> str:
-        """Of the world or the data."""
+        """A hash of the world or the data. A run cannot be resumed if it has changed."""
 
     def start(self) -> list[Any]:
-        """Each run's first carry."""
+        """Returns each run's carry before its first update."""
 
     def like(self) -> Any:
-        """A carry's shapes and shardings, to load one by."""
+        """Returns the shapes, dtypes and shardings of a carry, for loading a checkpoint."""
 
     def advance(self, carries: Sequence[Any]) -> tuple[list[Any], list[Metrics]]:
-        """One update of every run, which uses up the carries that it is given. Equal carries give equal results."""
+        """Runs one update of every run, and returns each run's new carry and metrics.
+
+        It may donate the carries that it is given. Equal carries must give equal results, or a resumed run would differ
+        from an uninterrupted one.
+        """
 
     def product(self, carry: Any) -> Any:
-        """What a run leaves in `final`. It opens without `like`, and outlives the carry."""
+        """Returns the trained model, which a run saves as `final`.
+
+        It must open with `jw.load` without `like`, and must stay valid after the carry is donated.
+        """

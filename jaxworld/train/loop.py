@@ -1,4 +1,4 @@
-"""The one loop that trains every kind of model."""
+"""The training loop, which is the same for every learner."""
 
 import contextlib
 import functools
@@ -12,14 +12,14 @@ import numpy as np
 from jaxworld.backend.devices import use_every_core
 from jaxworld.backend.hosts import gather, on_all
 from jaxworld.backend.promotion import standard_promotion
-from jaxworld.errors import JaxworldValueError
+from jaxworld.errors import JaxworldError, JaxworldValueError
 from jaxworld.storage.atomic import PathLike, as_path
-from jaxworld.train.config import PATH_KEYS, Config, describe_differences, differences, is_traced, read_config
+from jaxworld.train.config import PATH_KEYS, Config, describe_diff, diff_configs, is_traced, read_config
 from jaxworld.train.learner import Learner, Metrics
 from jaxworld.train.ppo.learner import PpoLearner
 from jaxworld.train.run import Result, Run
-from jaxworld.train.run_folder import RunFolder, as_begun
-from jaxworld.train.signals import HeldSignals, holding_signals
+from jaxworld.train.run_folder import RunFolder, with_stored_slots
+from jaxworld.train.signals import DeferredSignals, deferring_signals
 from jaxworld.train.supervised.learner import SupervisedLearner
 
 ConfigLike = PathLike | Mapping[str, Any] | Config
@@ -29,18 +29,29 @@ LEARNERS: dict[str, Callable[[Sequence[Config]], Learner]] = {"ppo": PpoLearner,
 
 
 def train(config: ConfigLike, out: PathLike, *, callback: Callable[[Metrics], object] | None = None) -> Result:
-    """Trains into the folder `out`, going on from its checkpoint if it has one. `out/final` opens with `jw.load`.
+    """Trains a model into a folder, resuming from the folder's checkpoint if it has one.
 
-    SIGTERM and Ctrl-C take their usual course once a checkpoint is written. A run that diverges raises.
+    On the same devices, a resumed run ends bit for bit where an uninterrupted one would. SIGTERM and Ctrl-C take effect
+    once the current update is finished and saved.
 
     Args:
-        config: the path of a TOML file, or a mapping of the same shape.
-        callback: `callback(metrics)` after each update. If it returns True, the run is saved and stops.
+        config: The path of a TOML file, or a mapping of the same shape.
+        out: The run's folder: a new or empty one, or one that holds a run with the same config. When the run has
+            finished, `jw.load` opens the model in its `final` subfolder.
+        callback: Called as `callback(metrics)` after each update. If it returns True, the run is saved and stops.
+
+    Returns:
+        The run's progress, and the metrics of its last update.
+
+    Raises:
+        JaxworldValueError: If the config is wrong, or the folder holds another run or a damaged one.
+        JaxworldError: If training diverges, another process is using the folder, or a file cannot be read or written.
     """
     _check_callback(callback)
-    (result,) = train_together([config], [out], callback=callback and (lambda _, metrics: callback(metrics)))
+    group_callback = None if callback is None else lambda _, metrics: callback(metrics)
+    (result,) = train_together([config], [out], callback=group_callback)
     if result.error:
-        raise JaxworldValueError(result.error)
+        raise JaxworldError(result.error)
     return result
 
 
@@ -48,64 +59,104 @@ def train(config: ConfigLike, out: PathLike, *, callback: Callable[[Metrics], ob
 def train_together(
     configs: Sequence[ConfigLike], outs: Sequence[PathLike], *, callback: GroupCallback | None = None
 ) -> list[Result]:
-    """Trains runs that differ only in traced keys with one compilation, each into an ordinary folder.
+    """Trains a group of runs with one compilation. Each gets an ordinary run folder.
 
     Args:
-        callback: `callback(index, metrics)` after each update of each run. If it returns True, that run is saved
-            and stops. A run that diverges stops too, and its result has an `error`.
+        configs: A config for each run. They may differ only in traced keys and in `checkpoint_seconds`.
+        outs: A folder for each run.
+        callback: Called as `callback(index, metrics)` after each update of each run. If it returns True, that run is
+            saved and stops.
+
+    Returns:
+        A result for each run. A run that diverges stops without raising, and its result has an `error`.
     """
-    began = time.monotonic()
+    start_time = time.monotonic()
     use_every_core()
     _check_callback(callback)
     group, paths = on_all(lambda: ([read_config(config) for config in configs], [as_path(out) for out in outs]))
-    _check_folders(group, paths)
-    group = [as_begun(config, path) for config, path in zip(group, paths, strict=True)]
-    _check_group(group)
+    _check_distinct_folders(group, paths)
+    group = [with_stored_slots(config, path) for config, path in zip(group, paths, strict=True)]
+    _check_can_share_compilation(group)
     learner = on_all(lambda: LEARNERS[group[0].learner](group))
-    _check_processes(group, learner.fingerprint)
-    with holding_signals() as signals, contextlib.ExitStack() as locks:
-        runs = [
-            Run(config, RunFolder(path, config, learner.fingerprint, locks), learner, began)
-            for config, path in zip(group, paths, strict=True)
-        ]
+    _check_processes_agree(group, learner.fingerprint)
+
+    with deferring_signals() as signals, contextlib.ExitStack() as locks:
+        runs = []
+        for config, path in zip(group, paths, strict=True):
+            folder = RunFolder(path, config, learner.fingerprint, locks)
+            runs.append(Run(config, folder, learner, start_time))
         for run in runs:
             run.prepare()
-        if any(run.live and run.carry is None for run in runs) or len({run.live for run in runs}) > 1:
-            # A run that is over keeps its place: the batch's shape decides how the others' sums are rounded.
-            for run, carry in zip(runs, learner.start(), strict=True):
-                run.carry = carry if run.carry is None else run.carry
-        while any(run.live for run in runs):
-            _update(learner, runs, callback, signals)
+        _init_missing_carries(learner, runs)
+        while any(run.is_active for run in runs):
+            _run_update(learner, runs, callback, signals)
     return [run.result() for run in runs]
 
 
-def _update(learner: Learner, runs: list[Run], callback: GroupCallback | None, signals: HeldSignals) -> None:
+def _init_missing_carries(learner: Learner, runs: list[Run]) -> None:
+    """Gives a first carry to each run that has no checkpoint, unless the whole group has already finished.
+
+    A finished run gets one too and keeps its place in the batch, because the batch's shape decides how the other runs'
+    sums are rounded.
+    """
+    if not any(run.is_active for run in runs) or all(run.carry is not None for run in runs):
+        return
+    for run, carry in zip(runs, learner.start(), strict=True):
+        if run.carry is None:
+            run.carry = carry
+
+
+def _run_update(learner: Learner, runs: list[Run], callback: GroupCallback | None, signals: DeferredSignals) -> None:
+    """Advances every run by one update, logs it, and then checkpoints or stops the runs that are due."""
     carries, metrics = learner.advance([run.carry for run in runs])
-    signals.hold()  # not before, so that a signal does not wait for the compiler with nothing to save
-    stops = [False] * len(runs)
+    signals.defer()  # only now, or a signal would wait for the first compilation, with nothing to save
+
+    wants_stop = [False] * len(runs)
     for index, run in enumerate(runs):
         run.carry = carries[index]
-        if run.live and (full := run.record(metrics[index])) and callback:
-            stops[index] = on_all(functools.partial(_asks_to_stop, callback, index, full))
-    # Clocks, callbacks and signals differ between processes, so what one of them wants, all do.
-    votes = gather([signals.received, stops, [run.is_due() for run in runs]])
-    signals.received = signals.received or next((vote[0] for vote in votes if vote[0]), None)
-    signalled = any(vote[0] for vote in votes)
-    live = [(index, run) for index, run in enumerate(runs) if run.live]
-    for index, run in live:  # every checkpoint before any plot, as a kill may follow a signal
-        if signalled or any(vote[2][index] for vote in votes):
-            run.checkpoint()
-    for index, run in live:
-        if signalled or run.progress.updates >= run.total or any(vote[1][index] for vote in votes):
-            run.end()
-        elif any(vote[2][index] for vote in votes):
-            run.folder.plot(last=False)
+        if not run.is_active:
+            continue
+        logged_metrics = run.log_update(metrics[index])
+        if logged_metrics is not None and callback is not None:
+            wants_stop[index] = on_all(functools.partial(_callback_wants_stop, callback, index, logged_metrics))
+
+    wants_checkpoint = [run.is_checkpoint_due() for run in runs]
+    should_stop, should_checkpoint = _agree_across_processes(signals, wants_stop, wants_checkpoint)
+    active = [(index, run) for index, run in enumerate(runs) if run.is_active]
+    # Write every checkpoint before any plot, because a kill may follow soon after a signal.
+    for index, run in active:
+        if should_checkpoint[index]:
+            run.save_checkpoint()
+    for index, run in active:
+        if should_stop[index] or run.has_done_all_updates:
+            run.stop()
+        elif should_checkpoint[index]:
+            run.folder.plot(force=False)
 
 
-def _asks_to_stop(callback: GroupCallback, index: int, metrics: Metrics) -> bool:
-    """Only a real True counts, since a callback may pass on what a logger returns."""
+def _agree_across_processes(
+    signals: DeferredSignals, wants_stop: list[bool], wants_checkpoint: list[bool]
+) -> tuple[list[bool], list[bool]]:
+    """Returns, for each run, whether to stop it and whether to checkpoint it. A signal stops and saves them all.
+
+    Clocks, callbacks and signals differ between processes, so whatever one process wants, all of them do.
+    """
+    votes = gather([signals.received, wants_stop, wants_checkpoint])
+    signal_votes, stop_votes, checkpoint_votes = zip(*votes, strict=True)
+    agreed_signal = next(filter(None, signal_votes), None)
+    if agreed_signal:
+        signals.received = signals.received or agreed_signal
+        return [True] * len(wants_stop), [True] * len(wants_checkpoint)
+    should_stop = [any(run_votes) for run_votes in zip(*stop_votes, strict=True)]
+    should_checkpoint = [any(run_votes) for run_votes in zip(*checkpoint_votes, strict=True)]
+    return should_stop, should_checkpoint
+
+
+def _callback_wants_stop(callback: GroupCallback, index: int, metrics: Metrics) -> bool:
+    """Calls the callback. Only a boolean True stops the run, since a callback may pass on what a logger returns."""
     answer = callback(index, metrics)
-    return getattr(answer, "dtype", type(answer)) in (bool, np.bool_) and bool(answer)
+    is_boolean = getattr(answer, "dtype", type(answer)) in (bool, np.bool_)
+    return is_boolean and bool(answer)
 
 
 def _check_callback(callback: object) -> None:
@@ -113,22 +164,26 @@ def _check_callback(callback: object) -> None:
         raise JaxworldValueError(f"callback must be a function, not {type(callback).__name__}")
 
 
-def _check_folders(configs: list[Config], paths: list[Path]) -> None:
+def _check_distinct_folders(configs: list[Config], paths: list[Path]) -> None:
     if not configs or len(configs) != len(paths) or len(set(paths)) < len(paths):
         raise JaxworldValueError(f"each run needs a folder of its own: {len(configs)} configs got {len(set(paths))}")
 
 
-def _check_group(configs: list[Config]) -> None:
+def _check_can_share_compilation(configs: list[Config]) -> None:
     for config in configs[1:]:
-        found = differences(configs[0], config)
-        if fixed := {key: pair for key, pair in found.items() if not is_traced(key) and key != "checkpoint_seconds"}:
-            raise JaxworldValueError(f"these runs cannot share a compilation: {describe_differences(fixed)}")
+        diff = diff_configs(configs[0], config)
+        static_diff = {
+            key: values for key, values in diff.items() if not is_traced(key) and key != "checkpoint_seconds"
+        }
+        if static_diff:
+            raise JaxworldValueError(f"these runs cannot share a compilation: {describe_diff(static_diff)}")
 
 
-def _check_processes(configs: list[Config], fingerprint: str) -> None:
-    """Processes with different programs would wait for each other for ever."""
+def _check_processes_agree(configs: list[Config], fingerprint: str) -> None:
+    """Raises if the processes have different configs or worlds. Their programs would wait for each other for ever."""
     settings = gather([fingerprint, [config.model_dump(mode="json", exclude=PATH_KEYS) for config in configs]])
-    if odd := [process for process, found in enumerate(settings) if found != settings[0]]:
-        raise JaxworldValueError(
-            f"process {odd[0]} has another config or world than process 0. Give all of them the same."
-        )
+    for process, process_settings in enumerate(settings):
+        if process_settings != settings[0]:
+            raise JaxworldValueError(
+                f"process {process} has another config or world than process 0. Give all of them the same."
+            )

@@ -1,27 +1,31 @@
-"""The file that says which run a folder holds."""
+"""A run's `manifest.json`, which says which run a folder holds and whether it has finished."""
 
 import contextlib
 import importlib.metadata
 import json
 import platform
 import time
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
 import jax
-from pydantic import BaseModel, Field
+from pydantic import BaseModel, Field, ValidationError
 
 from jaxworld.core.world import BEHAVIOUR_VERSION
 from jaxworld.errors import JaxworldError, JaxworldValueError, warn
 from jaxworld.storage.atomic import write_bytes
 from jaxworld.storage.checkpoints.manifest import MANIFEST, MAX_MANIFEST_BYTES, checksum
 from jaxworld.storage.versions import Format, Header, release
-from jaxworld.train.config import PATH_KEYS, Config, describe_differences, differences
+from jaxworld.train.config import PATH_KEYS, Config, describe_diff, diff_configs
 from jaxworld.worlds.build.capacity import DEFAULT_SLOTS
 
+_RECORDED_LIBRARIES = ("jax", "jaxlib", "flax", "optax", "orbax-checkpoint", "numpy")
+_DOTTED_PATH_KEYS = tuple(f"{table}.{name}" for table, names in PATH_KEYS.items() for name in names)
 
-def _keep_slots(manifest: Header) -> Header:
-    """Version 2 sizes a world file's slots by its rules. An earlier run's states have the size that they had."""
+
+def _migrate_to_version_2(manifest: Header) -> Header:
+    """Pins the number of entity slots that a version 1 run had, since a world file's rules now decide that number."""
     world = manifest["config"]["world"]
     if world["source"].casefold().endswith(".toml"):
         world["slots"] = DEFAULT_SLOTS
@@ -29,10 +33,7 @@ def _keep_slots(manifest: Header) -> Header:
     return manifest | {"format_version": 2}
 
 
-FORMAT = Format("jaxworld-run", (_keep_slots,))  # of the whole folder
-
-_LIBRARIES = ("jax", "jaxlib", "flax", "optax", "orbax-checkpoint", "numpy")
-_PATHS = tuple(f"{table}.{name}" for table, names in PATH_KEYS.items() for name in names)
+FORMAT = Format("jaxworld-run", (_migrate_to_version_2,))  # the format of the whole run folder
 
 
 class Progress(BaseModel):
@@ -45,81 +46,105 @@ class Progress(BaseModel):
 
 
 class RunManifest(BaseModel):
+    """The content of `manifest.json`, apart from its checksum."""
+
     format: str = FORMAT.name
     format_version: int = FORMAT.version
     config: Config
-    fingerprint: str
+    fingerprint: str  # of the world or the data
     started: float  # Unix time
-    versions: dict[str, str]
+    versions: dict[str, str]  # of jaxworld, its simulation ("behaviour"), Python and the libraries
     device: dict[str, str | int]
-    result: Progress | None = None  # once `final` is written
+    result: Progress | None = None  # set once `final` is written
 
     @classmethod
-    def new(cls, config: Config, fingerprint: str) -> "RunManifest":
+    def create(cls, config: Config, fingerprint: str) -> "RunManifest":
+        """Returns the manifest of a run that starts now, on this machine."""
         versions = {"jaxworld": release(), "behaviour": str(BEHAVIOUR_VERSION), "python": platform.python_version()}
-        for name in _LIBRARIES:
+        for name in _RECORDED_LIBRARIES:
             with contextlib.suppress(importlib.metadata.PackageNotFoundError):
                 versions[name] = importlib.metadata.version(name)
-        device: dict[str, Any] = {"platform": jax.default_backend(), "kind": jax.devices()[0].device_kind}
-        device |= {"count": jax.device_count(), "processes": jax.process_count()}
+        device: dict[str, Any] = {
+            "platform": jax.default_backend(),
+            "kind": jax.devices()[0].device_kind,
+            "count": jax.device_count(),
+            "processes": jax.process_count(),
+        }
         return cls(config=config, fingerprint=fingerprint, started=time.time(), versions=versions, device=device)
 
     @classmethod
     def read(cls, folder: Path) -> "RunManifest":
+        """Reads a folder's manifest, and migrates it to the current format.
+
+        Raises:
+            JaxworldValueError: If it is damaged, too new, or not a run's manifest.
+            OSError: If the file cannot be read.
+        """
         path = folder / MANIFEST
         with path.open("rb") as file:
             data = file.read(MAX_MANIFEST_BYTES)
-        try:
-            tables = json.loads(data)
-            if not isinstance(tables, dict) or tables.get("format") != FORMAT.name:
+        with _reporting_damage(path):
+            content = json.loads(data)
+            if not isinstance(content, dict) or content.get("format") != FORMAT.name:
                 raise JaxworldValueError(f"{folder} holds something other than a training run. Choose another folder.")
             try:
-                FORMAT.check(tables["format_version"])
+                FORMAT.check(content["format_version"])
             except JaxworldError as error:
-                raise JaxworldValueError(f"{path}: {error}") from None
-            if tables.pop("checksum") != checksum(tables):
-                raise _damaged(path, "it does not match its checksum")
-            tables = FORMAT.migrate(tables, tables["format_version"])
-        except JaxworldError:
-            raise
-        except (ValueError, KeyError, TypeError, RecursionError) as error:
-            raise _damaged(path, "it is cut off or garbled") from error
+                raise error.with_prefix(path) from None
+            stored_checksum = content.pop("checksum")
+            if stored_checksum != checksum(content):
+                raise _damaged_error(path, "it does not match its checksum")
+            content = FORMAT.migrate(content, content["format_version"])
         try:
-            return cls.model_validate(tables)
-        except ValueError as error:
+            return cls.model_validate(content)
+        except ValidationError as error:
             raise JaxworldValueError(
                 f"{path}: this run has settings that jaxworld {release()} does not know. "
                 "Go on with the release that is named in that file."
             ) from error
 
     def write(self, folder: Path) -> None:
-        tables = self.model_dump(mode="json")
-        write_bytes(folder / MANIFEST, json.dumps(tables | {"checksum": checksum(tables)}, indent=2).encode() + b"\n")
+        """Writes the manifest and its checksum atomically."""
+        content = self.model_dump(mode="json")
+        text = json.dumps(content | {"checksum": checksum(content)}, indent=2) + "\n"
+        write_bytes(folder / MANIFEST, text.encode())
 
     def check_same_run(self, config: Config, fingerprint: str, folder: Path) -> None:
-        same_world = fingerprint == self.fingerprint
-        free = ("checkpoint_seconds", *(_PATHS if same_world else ()))
-        if found := {key: pair for key, pair in differences(self.config, config).items() if key not in free}:
-            raise JaxworldValueError(
-                f"{folder} holds a run with another config: {describe_differences(found)}. "
-                "Change that back, or choose another folder."
+        """Raises unless the config and the fingerprint are those of the stored run, so that it can be resumed."""
+        is_same_content = fingerprint == self.fingerprint
+        may_change = ["checkpoint_seconds"]
+        if is_same_content:
+            may_change += _DOTTED_PATH_KEYS
+        diff = {key: values for key, values in diff_configs(self.config, config).items() if key not in may_change}
+        if diff:
+            problem = f"with another config: {describe_diff(diff)}."
+        elif is_same_content:
+            return
+        elif config.learner == "supervised":
+            problem = "on other data: its recordings have grown or changed since it began."
+        else:
+            problem = (
+                f"on another world: its fingerprint was {self.fingerprint} and is now {fingerprint}. "
+                "The world's files have changed since the run began."
             )
-        if not same_world and config.learner == "supervised":
-            raise JaxworldValueError(
-                f"{folder} holds a run on other data: its recordings have grown or changed since it began. "
-                "Change that back, or choose another folder."
-            )
-        if not same_world:
-            raise JaxworldValueError(
-                f"{folder} holds a run on another world: its fingerprint was {self.fingerprint} and is now "
-                f"{fingerprint}. The world's files have changed since the run began. "
-                "Change that back, or choose another folder."
-            )
+        raise JaxworldValueError(f"{folder} holds a run {problem} Change that back, or choose another folder.")
 
-    def warn_of_new_behaviour(self, folder: Path) -> None:
+    def warn_if_simulator_changed(self, folder: Path) -> None:
+        """Warns if an unfinished run began under a version of jaxworld that simulated differently."""
         if self.result is None and self.versions["behaviour"] != str(BEHAVIOUR_VERSION):
             warn(f"{folder}: the simulator has changed since jaxworld {self.versions['jaxworld']} began this run.")
 
 
-def _damaged(path: Path, cause: str) -> JaxworldError:
+@contextlib.contextmanager
+def _reporting_damage(path: Path) -> Iterator[None]:
+    """Turns the errors that malformed JSON causes into one message. jaxworld's own errors pass through."""
+    try:
+        yield
+    except JaxworldError:
+        raise
+    except (ValueError, KeyError, TypeError, RecursionError) as error:
+        raise _damaged_error(path, "it is cut off or garbled") from error
+
+
+def _damaged_error(path: Path, cause: str) -> JaxworldValueError:
     return JaxworldValueError(f"{path}: this manifest is damaged: {cause}. Restore it, or choose another folder.")

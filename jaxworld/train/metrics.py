@@ -1,6 +1,4 @@
-"""A run's metrics as JSON Lines, and the TensorBoard file that follows from them.
-
-MERGED: A picture of a run's metrics."""
+"""A run's metrics: the JSON Lines log, and the TensorBoard file and the plot that are derived from it."""
 
 import io
 import json
@@ -10,7 +8,7 @@ import struct
 import time
 from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from jaxtyping import Float
@@ -18,127 +16,164 @@ from jaxtyping import Float
 from jaxworld.errors import warn
 from jaxworld.storage.atomic import os_errors, recover, write_bytes
 
-METRICS, TENSORBOARD = "metrics.jsonl", "tensorboard"
-AXES = ("update", "steps", "seconds")  # what the loop adds to a learner's metrics
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
 
-Row = dict[str, Any]
+METRICS_FILE = "metrics.jsonl"
+TENSORBOARD_FOLDER = "tensorboard"
+PLOT = "progress.png"
+_EVENTS_FILE = "events.out.tfevents.{}.jaxworld"
 
-_EVENTS = "events.out.tfevents.{}.jaxworld"
+PROGRESS_KEYS = ("update", "steps", "seconds")  # the loop adds these to a learner's metrics
+
+_FIRST_PANELS = ("return", "length", "loss", "entropy")
+_MAX_PLOT_COLUMNS = 3
+_SMOOTHED_POINTS = 60
+
+MetricsRow = dict[str, Any]  # one update's metrics, with None for NaN
 
 
-def as_json(metrics: Mapping[str, float]) -> Row:
-    """JSON has no NaN or infinity."""
+def as_json(metrics: Mapping[str, float]) -> MetricsRow:
+    """Replaces NaN and infinity, which JSON lacks, with None."""
     return {name: value if math.isfinite(value) else None for name, value in metrics.items()}
 
 
-def read_rows(folder: Path) -> list[Row]:
-    """One row for each update so far. A line that a kill tore is left out."""
+def read_rows(folder: Path) -> list[MetricsRow]:
+    """Returns the metrics of each update that a run has logged. A line that a kill cut short is skipped."""
+    path = folder / METRICS_FILE
+    with os_errors(path, "read"):
+        lines = path.read_bytes().splitlines() if path.exists() else []
     rows = []
-    with os_errors(folder / METRICS, "read"):
-        lines = (folder / METRICS).read_bytes().splitlines() if (folder / METRICS).exists() else []
     for line in lines:
         try:
             row = json.loads(line)
         except (ValueError, RecursionError):
             continue
-        is_numbers = isinstance(row, dict) and all(isinstance(value, int | float | None) for value in row.values())
-        if is_numbers and all(row.get(axis) is not None for axis in AXES):
+        if _is_valid_row(row):
             rows.append(row)
     return rows
 
 
-class MetricsLog:
-    """No file stays open, so a run needs no closing and a group of any size has descriptors enough."""
+def _is_valid_row(row: Any) -> bool:
+    if not isinstance(row, dict) or not all(isinstance(value, int | float | None) for value in row.values()):
+        return False
+    return all(row.get(key) is not None for key in PROGRESS_KEYS)
 
-    def __init__(self, folder: Path, started: float) -> None:
-        self.folder, self.started = folder, started
-        self.lines = folder / METRICS
-        # A TensorBoard that is watching reads each file once and in order of name, so a restart takes a new name.
-        self.events = folder / TENSORBOARD / _EVENTS.format(f"{time.time():.6f}")
+
+class MetricsLog:
+    """Appends each update's metrics to `metrics.jsonl` and to a TensorBoard file.
+
+    It keeps no file open, so it needs no closing, and a group of any size has enough file descriptors.
+
+    Args:
+        folder: The run's folder.
+        start_time: The Unix time at which the run first began.
+    """
+
+    def __init__(self, folder: Path, start_time: float) -> None:
+        self._folder = folder
+        self._start_time = start_time
+        self._jsonl_path = folder / METRICS_FILE
+        # A running TensorBoard reads each file once, in order of name, so a restart must write to a new name.
+        self._events_path = folder / TENSORBOARD_FOLDER / _EVENTS_FILE.format(f"{time.time():.6f}")
 
     def rewind(self, updates: int) -> None:
-        """Drops what came after a checkpoint, since those updates will run again."""
-        rows = [row for row in read_rows(self.folder) if row["update"] <= updates]
+        """Rewrites both files with only the first `updates` updates. Those after the checkpoint will run again."""
+        rows = [row for row in read_rows(self._folder) if row["update"] <= updates]
         if len(rows) < updates:
-            warn(f"{self.lines} has lost {updates - len(rows):,} of its {updates:,} lines. Training goes on.")
-        write_bytes(self.lines, _lines(rows))
-        with os_errors(self.events, "written"):
-            self.events.parent.mkdir(exist_ok=True)
-            recover(self.events.parent)
-            for old in self.events.parent.glob(_EVENTS.format("*")):
-                old.unlink()
-        write_bytes(self.events, _record(wall_time=self.started, file_version="brain.Event:2") + self._records(rows))
+            warn(f"{self._jsonl_path} has lost {updates - len(rows):,} of its {updates:,} lines. Training goes on.")
+        write_bytes(self._jsonl_path, _encode_lines(rows))
 
-    def add(self, row: Row) -> None:
-        for path, data in ((self.lines, _lines([row])), (self.events, self._records([row]))):
-            with os_errors(path, "written"), path.open("ab") as file:
-                file.write(data)
+        events_folder = self._events_path.parent
+        with os_errors(self._events_path, "written"):
+            events_folder.mkdir(exist_ok=True)
+            recover(events_folder)
+            for old_file in events_folder.glob(_EVENTS_FILE.format("*")):
+                old_file.unlink()
+        header = _encode_event(wall_time=self._start_time, file_version="brain.Event:2")
+        write_bytes(self._events_path, header + self._encode_events(rows))
+
+    def append(self, row: MetricsRow) -> None:
+        """Logs one update."""
+        _append_bytes(self._jsonl_path, _encode_lines([row]))
+        _append_bytes(self._events_path, self._encode_events([row]))
 
     def flush(self) -> None:
-        """Before a checkpoint, which promises that the lines up to it exist."""
-        for path in (self.lines, self.events):
+        """Syncs both files to disk. Call it before a checkpoint, which relies on the earlier lines being there."""
+        for path in (self._jsonl_path, self._events_path):
             with os_errors(path, "written"), path.open("ab") as file:
                 os.fsync(file.fileno())
 
-    def _records(self, rows: Iterable[Row]) -> bytes:
-        return b"".join(
-            _record(wall_time=self.started + row["seconds"], step=int(row["steps"]), summary=_summary(row))
-            for row in rows
-        )
+    def _encode_events(self, rows: Iterable[MetricsRow]) -> bytes:
+        events = []
+        for row in rows:
+            wall_time = self._start_time + row["seconds"]
+            events.append(_encode_event(wall_time=wall_time, step=int(row["steps"]), summary=_make_summary(row)))
+        return b"".join(events)
 
 
-def _lines(rows: Iterable[Row]) -> bytes:
+def _append_bytes(path: Path, data: bytes) -> None:
+    with os_errors(path, "written"), path.open("ab") as file:
+        file.write(data)
+
+
+def _encode_lines(rows: Iterable[MetricsRow]) -> bytes:
     return "".join(json.dumps(row) + "\n" for row in rows).encode()
 
 
-def _summary(row: Row) -> dict[str, Any]:
-    shown = {name: value for name, value in row.items() if name not in AXES and value is not None}
-    return {"value": [{"tag": name, "simple_value": value} for name, value in shown.items()]}
+def _make_summary(row: MetricsRow) -> dict[str, Any]:
+    scalars = {name: value for name, value in row.items() if name not in PROGRESS_KEYS and value is not None}
+    return {"value": [{"tag": name, "simple_value": value} for name, value in scalars.items()]}
 
 
-def _record(**fields: Any) -> bytes:
-    """One event in TensorBoard's framing. tensorboardX's writer works in a thread, which hangs on a full disk."""
+def _encode_event(**fields: Any) -> bytes:
+    """Encodes one TensorBoard event as a TFRecord: its length and then its bytes, each followed by a checksum.
+
+    tensorboardX's own writer is not used, because it writes from a thread, which hangs on a full disk.
+    """
     from tensorboardX.proto.event_pb2 import Event
     from tensorboardX.record_writer import masked_crc32c
 
     event = Event(**fields).SerializeToString()
-    return b"".join(part + struct.pack("<I", masked_crc32c(part)) for part in (struct.pack("<Q", len(event)), event))
+    length = struct.pack("<Q", len(event))
+    return b"".join(part + struct.pack("<I", masked_crc32c(part)) for part in (length, event))
 
 
-PLOT = "progress.png"
-
-_FIRST = ("return", "length", "loss", "entropy")
-_COLUMNS = 3
-_MEAN_POINTS = 60
-
-
-def write_plot(path: Path, rows: Sequence[Row], title: str) -> None:
-    """A panel for each metric, with every update faint behind a mean."""
+def write_plot(path: Path, rows: Sequence[MetricsRow], title: str) -> None:
+    """Writes a PNG with a panel for each metric. Writes nothing if there are no metrics yet."""
     from matplotlib.figure import Figure
-    from matplotlib.ticker import EngFormatter
 
-    logged = dict.fromkeys(name for row in rows for name in row if name not in AXES)
-    names = [name for name in _FIRST if name in logged] + [name for name in logged if name not in _FIRST]
+    logged = dict.fromkeys(name for row in rows for name in row if name not in PROGRESS_KEYS)
+    names = [name for name in _FIRST_PANELS if name in logged] + [name for name in logged if name not in _FIRST_PANELS]
     if not names:
         return
-    columns, lines = min(len(names), _COLUMNS), math.ceil(len(names) / _COLUMNS)
-    figure = Figure(figsize=(4 * columns, 2.6 * lines + 0.4), layout="tight")
+    num_columns = min(len(names), _MAX_PLOT_COLUMNS)
+    num_rows = math.ceil(len(names) / _MAX_PLOT_COLUMNS)
+    figure = Figure(figsize=(4 * num_columns, 2.6 * num_rows + 0.4), layout="tight")
     figure.suptitle(title, parse_math=False)
     steps = np.array([row["steps"] for row in rows], float)
     for number, name in enumerate(names, 1):
-        values = np.array([row.get(name) for row in rows], float)
-        known = np.isfinite(values)
-        axes = figure.add_subplot(lines, columns, number, xlabel="steps", xlim=(0, steps[-1]))
+        axes = figure.add_subplot(num_rows, num_columns, number, xlabel="steps", xlim=(0, steps[-1]))
         axes.set_title(name, parse_math=False)
-        axes.plot(steps[known], values[known], color="C0", alpha=0.25, linewidth=0.8)
-        axes.plot(_means(steps[known]), _means(values[known]), color="C0", marker="." if known.sum() < 10 else "")
-        axes.xaxis.set_major_formatter(EngFormatter(sep=""))
-        axes.spines[["top", "right"]].set_visible(False)
-        axes.grid(alpha=0.3)
-    picture = io.BytesIO()
-    figure.savefig(picture, format="png", dpi=100)
-    write_bytes(path, picture.getvalue())
+        _plot_metric(axes, steps, np.array([row.get(name) for row in rows], float))
+    png = io.BytesIO()
+    figure.savefig(png, format="png", dpi=100)
+    write_bytes(path, png.getvalue())
 
 
-def _means(values: Float[np.ndarray, " updates"]) -> list[float]:
-    return [part.mean() for part in np.array_split(values, _MEAN_POINTS) if part.size]
+def _plot_metric(axes: "Axes", steps: Float[np.ndarray, " updates"], values: Float[np.ndarray, " updates"]) -> None:
+    """Draws every update's value faintly, behind a smoothed curve."""
+    from matplotlib.ticker import EngFormatter
+
+    has_value = np.isfinite(values)
+    steps = steps[has_value]
+    values = values[has_value]
+    axes.plot(steps, values, color="C0", alpha=0.25, linewidth=0.8)
+    axes.plot(_bin_means(steps), _bin_means(values), color="C0", marker="." if len(values) < 10 else "")
+    axes.xaxis.set_major_formatter(EngFormatter(sep=""))
+    axes.spines[["top", "right"]].set_visible(False)
+    axes.grid(alpha=0.3)
+
+
+def _bin_means(values: Float[np.ndarray, " updates"]) -> list[float]:
+    return [chunk.mean() for chunk in np.array_split(values, _SMOOTHED_POINTS) if chunk.size]

@@ -1,4 +1,4 @@
-"""One run's course, from its first update to its end."""
+"""One training run in progress: its carry, its counters, and when it checkpoints, finishes or diverges."""
 
 import math
 import time
@@ -15,91 +15,148 @@ from jaxworld.train.config import Config
 from jaxworld.train.learner import Learner, Metrics
 from jaxworld.train.manifest import Progress
 from jaxworld.train.metrics import as_json
-from jaxworld.train.run_folder import CHECKPOINT, RunFolder
+from jaxworld.train.run_folder import CHECKPOINT_FOLDER, RunFolder
 
 
 @dataclass(frozen=True)
 class Result:
-    """How far a run has come."""
+    """What `train` returns: how far a run has come.
+
+    Attributes:
+        out: The run's folder.
+        steps: The number of steps so far, over the whole batch.
+        seconds: The time that those steps took, compilation included, summed over all the calls that contributed.
+        metrics: The metrics of the last update. One that had no value is NaN.
+        finished: Whether the run has taken all its steps, so that `out / "final"` exists.
+        resumed_from: The number of steps that were done before this call.
+        error: Why the run diverged, if it did. `train` raises instead, so it is None there.
+    """
 
     out: Path
     steps: int
-    seconds: float  # compiling included, over all the calls whose updates were kept
-    metrics: Metrics  # of the last update
-    finished: bool  # so that `out / "final"` exists
-    resumed_from: int = 0  # the steps that were done before this call
-    error: str | None = None  # why it diverged, if it did
+    seconds: float
+    metrics: Metrics
+    finished: bool
+    resumed_from: int = 0
+    error: str | None = None
 
 
 class Run:
-    def __init__(self, config: Config, folder: RunFolder, learner: Learner, began: float) -> None:
-        """Reads and checks what the folder holds. `began` is the monotonic time at which the call began."""
-        self.config, self.folder, self.learner = config, folder, learner
-        self.total = -(-config.steps // learner.steps_an_update)
+    """One run of a group. Making it reads the run's result or checkpoint from its folder, if there is one.
+
+    Args:
+        config: The run's config.
+        folder: The run's folder.
+        learner: The learner that the group shares.
+        start_time: The `time.monotonic()` at which this call of `train` began.
+
+    Attributes:
+        carry: The learner's state, or None until it is loaded or initialised.
+        is_active: Whether the run still takes updates. It is False once it has finished, stopped or diverged.
+    """
+
+    def __init__(self, config: Config, folder: RunFolder, learner: Learner, start_time: float) -> None:
+        self.folder = folder
+        self._config = config
+        self._learner = learner
+        self._start_time = start_time
+        self._error: str | None = None
+
+        final_progress = on_all(folder.read_result)
+        self._is_finished = final_progress is not None
+        self.is_active = not self._is_finished
         self.carry: Any = None
-        self.error: str | None = None
-        result = on_all(folder.result)
-        self.finished, self.live = result is not None, result is None
-        self.progress = result or Progress()
-        if self.live and folder.has_checkpoint():
-            like = learner.like()
-            self.carry, self.progress = on_all(lambda: folder.read_checkpoint(like))
-        self._resumed = self._saved = self.progress
-        self._began, self._saved_at = began, time.monotonic()
+        self._progress = final_progress or Progress()
+        if self.is_active and folder.has_checkpoint():
+            abstract_carry = learner.like()
+            self.carry, self._progress = on_all(lambda: folder.read_checkpoint(abstract_carry))
+        self._initial_progress = self._progress
+        self._checkpoint_progress = self._progress
+        self._checkpoint_time = time.monotonic()
+
+    @property
+    def has_done_all_updates(self) -> bool:
+        """Whether the run has reached the config's number of steps."""
+        return self._progress.updates >= self._config.num_updates(self._learner.steps_an_update)
 
     def prepare(self) -> None:
-        if self.live:
-            on_first(lambda: self.folder.log.rewind(self.progress.updates))
-            if self.progress.updates >= self.total:
-                self.end()
+        """Rewinds the metrics to the checkpoint. Finishes a run that was killed after its last checkpoint."""
+        if not self.is_active:
+            return
+        on_first(lambda: self.folder.metrics_log.rewind(self._progress.updates))
+        if self.has_done_all_updates:
+            self.stop()
 
-    def record(self, metrics: Metrics) -> Metrics | None:
-        """Logs the update that gave `self.carry`. Returns its full metrics, or None if it diverged."""
-        update = self.progress.updates + 1
-        if not math.isfinite(loss := metrics.get("loss", 0.0)):
-            self._fail(f"its loss is {loss}", update)
+    def log_update(self, learner_metrics: Metrics) -> Metrics | None:
+        """Counts and logs the update that produced `self.carry`.
+
+        Returns:
+            The learner's metrics together with `update`, `steps` and `seconds`, or None if the run has diverged.
+        """
+        update = self._progress.updates + 1
+        loss = learner_metrics.get("loss", 0.0)
+        if not math.isfinite(loss):
+            self._mark_diverged(f"its loss is {loss}", update)
             return None
-        steps = update * self.learner.steps_an_update
-        seconds = round(self._resumed.seconds + time.monotonic() - self._began, 3)
-        full = {"update": update, "steps": steps, "seconds": seconds} | {k: float(v) for k, v in metrics.items()}
-        row = as_json(full)
-        self.progress = Progress(updates=update, steps=steps, seconds=seconds, metrics=row)
-        on_first(lambda: self.folder.log.add(row))
-        return full
+        steps = update * self._learner.steps_an_update
+        seconds = round(self._initial_progress.seconds + time.monotonic() - self._start_time, 3)
+        metrics = {"update": update, "steps": steps, "seconds": seconds}
+        metrics |= {name: float(value) for name, value in learner_metrics.items()}
+        row = as_json(metrics)
+        self._progress = Progress(updates=update, steps=steps, seconds=seconds, metrics=row)
+        on_first(lambda: self.folder.metrics_log.append(row))
+        return metrics
 
-    def is_due(self) -> bool:
-        return time.monotonic() - self._saved_at >= self.config.checkpoint_seconds
+    def is_checkpoint_due(self) -> bool:
+        """Returns whether `checkpoint_seconds` have passed since the last checkpoint."""
+        return time.monotonic() - self._checkpoint_time >= self._config.checkpoint_seconds
 
-    def checkpoint(self) -> None:
-        if self._saved.updates == self.progress.updates:
+    def save_checkpoint(self) -> None:
+        """Saves the carry, unless it is saved already. If its weights are NaN, the run diverges instead."""
+        if self._checkpoint_progress.updates == self._progress.updates:
             return
-        # A loss is measured before its update, so a finite one does not show that the weights are.
-        if any(is_float(leaf) and jnp.isnan(leaf).any() for leaf in jax.tree.leaves(self.learner.product(self.carry))):
-            self._fail("its weights are NaN", self.progress.updates)
+        # A loss is measured before its update, so a finite loss does not show that the new weights are finite.
+        if _has_nan(self._learner.product(self.carry)):
+            self._mark_diverged("its weights are NaN", self._progress.updates)
             return
-        self.folder.write_checkpoint(self.carry, self.progress)
-        self._saved, self._saved_at = self.progress, time.monotonic()
+        self.folder.write_checkpoint(self.carry, self._progress)
+        self._checkpoint_progress = self._progress
+        self._checkpoint_time = time.monotonic()
 
-    def end(self) -> None:
-        """Leaves the run finished if it has done all its updates, and otherwise ready to go on."""
-        self.checkpoint()
-        if self.live:
-            self.live = False
-            self.folder.plot()
-            if self.progress.updates >= self.total:
-                self.folder.finish(self.learner.product(self.carry), self.progress)
-                self.finished = True
-
-    def _fail(self, cause: str, update: int) -> None:
-        kept = f"The checkpoint of step {self._saved.steps:,} is kept in {self.folder.path / CHECKPOINT}. "
-        self.live = False
-        self.error = (
-            f"{self.folder.path}: training diverged at step {update * self.learner.steps_an_update:,}: {cause}. "
-            f"{kept if self._saved.updates else ''}Try a lower learning rate or smaller rewards, in another folder."
-        )
+    def stop(self) -> None:
+        """Saves the run so that it can be resumed. If it has done all its updates, also writes the final model."""
+        self.save_checkpoint()
+        if not self.is_active:  # it diverged
+            return
+        self.is_active = False
         self.folder.plot()
+        if self.has_done_all_updates:
+            self.folder.write_final(self._learner.product(self.carry), self._progress)
+            self._is_finished = True
 
     def result(self) -> Result:
-        now = self.progress
-        metrics = {name: math.nan if value is None else value for name, value in now.metrics.items()}
-        return Result(self.folder.path, now.steps, now.seconds, metrics, self.finished, self._resumed.steps, self.error)
+        """Returns how far the run has come."""
+        return Result(
+            out=self.folder.path,
+            steps=self._progress.steps,
+            seconds=self._progress.seconds,
+            metrics={name: math.nan if value is None else value for name, value in self._progress.metrics.items()},
+            finished=self._is_finished,
+            resumed_from=self._initial_progress.steps,
+            error=self._error,
+        )
+
+    def _mark_diverged(self, cause: str, update: int) -> None:
+        path = self.folder.path
+        message = f"{path}: training diverged at step {update * self._learner.steps_an_update:,}: {cause}. "
+        if self._checkpoint_progress.updates:
+            message += (
+                f"The checkpoint of step {self._checkpoint_progress.steps:,} is kept in {path / CHECKPOINT_FOLDER}. "
+            )
+        self._error = message + "Try a lower learning rate or smaller rewards, in another folder."
+        self.is_active = False
+        self.folder.plot()
+
+
+def _has_nan(tree: Any) -> bool:
+    return any(is_float(leaf) and jnp.isnan(leaf).any() for leaf in jax.tree.leaves(tree))

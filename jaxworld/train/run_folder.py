@@ -1,4 +1,8 @@
-"""One run's folder. Each write leaves it in a state that the run can go on from."""
+"""A run's folder: its lock, manifest, checkpoint, final model and plot.
+
+After every write the folder is in a state that the run can be resumed from, so the process may be killed at any moment.
+The checkpoint and the final model are written by `jw.save`, which replaces them atomically.
+"""
 
 import contextlib
 import time
@@ -8,7 +12,7 @@ from typing import Any
 from filelock import FileLock, Timeout
 
 from jaxworld.backend.hosts import on_all, on_first
-from jaxworld.errors import JaxworldError, JaxworldValueError, listing
+from jaxworld.errors import JaxworldError, JaxworldFileNotFoundError, JaxworldValueError, listing
 from jaxworld.storage.atomic import check_writable, is_leftover, os_errors, recover
 from jaxworld.storage.checkpoints.checkpoint import load, save
 from jaxworld.storage.checkpoints.manifest import MANIFEST, read_manifest
@@ -16,106 +20,147 @@ from jaxworld.train.config import Config
 from jaxworld.train.manifest import Progress, RunManifest
 from jaxworld.train.metrics import PLOT, MetricsLog, read_rows, write_plot
 
-CHECKPOINT, FINAL, LOCK = "checkpoint", "final", ".lock"
+CHECKPOINT_FOLDER = "checkpoint"
+FINAL = "final"
+_LOCK_FILE = ".lock"
 
-_HARMLESS = (LOCK, ".DS_Store", "lost+found")
-_PLOT_SECONDS = 30  # between plots, however often checkpoints come
+_IGNORED_ENTRIES = (_LOCK_FILE, ".DS_Store", "lost+found")  # a folder that has only these counts as empty
+_MIN_SECONDS_BETWEEN_PLOTS = 30  # however often checkpoints are written
 
 
-def as_begun(config: Config, path: Path) -> Config:
-    """The config, with the slots that the run in `path` has, unless it sets its own."""
-    if config.world.slots is not None:
-        return config
-    with contextlib.suppress(OSError, JaxworldError):  # `RunFolder` says what is wrong
-        if (slots := RunManifest.read(path).config.world.slots) is not None:
-            return config.model_copy(update={"world": config.world.model_copy(update={"slots": slots})})
-    return config
+class RunLockedError(JaxworldError):
+    """Another process is training in the folder."""
 
 
 class RunFolder:
-    """Every process makes the same calls, and only the first writes."""
+    """Starts a run in a folder, or checks that the run which is there is the same one, and locks the folder.
 
-    def __init__(self, path: Path, config: Config, fingerprint: str, held: contextlib.ExitStack) -> None:
-        """Begins a run, or checks that the one in `path` is the same. It stays locked until `held` closes."""
-        self.path, self._plotted = path, time.monotonic()
-        on_first(lambda: self._claim(config, fingerprint, held))
-        self.manifest = on_all(self._read_manifest)
-        self.manifest.warn_of_new_behaviour(path)
-        self.log = MetricsLog(path, self.manifest.started)
+    With several processes, all of them must make the same calls. Only process 0 writes.
 
-    def _claim(self, config: Config, fingerprint: str, held: contextlib.ExitStack) -> None:
+    Args:
+        path: The folder.
+        config: The run's config.
+        fingerprint: The fingerprint of the run's world or data.
+        locks: The folder stays locked until this stack is closed.
+    """
+
+    def __init__(self, path: Path, config: Config, fingerprint: str, locks: contextlib.ExitStack) -> None:
+        self.path = path
+        self._plot_time = time.monotonic()
+        on_first(lambda: self._open(config, fingerprint, locks))
+        self._manifest = on_all(self._read_manifest)
+        self._manifest.warn_if_simulator_changed(path)
+        self.metrics_log = MetricsLog(path, self._manifest.started)
+
+    def read_result(self) -> Progress | None:
+        """Returns the run's final progress if it has finished and its final model is still there, or else None."""
+        final = self.path / FINAL
+        if self._manifest.result is None or not final.exists():
+            return None
+        with os_errors(final, "read"):
+            try:
+                read_manifest(final)
+            except JaxworldError as error:
+                raise type(error)(f"{final}: {error} Delete it to have it written again.") from None
+        return self._manifest.result
+
+    def has_checkpoint(self) -> bool:
+        """Returns whether the run has written a checkpoint."""
+        return (self.path / CHECKPOINT_FOLDER).exists()
+
+    def read_checkpoint(self, abstract_carry: Any) -> tuple[Any, Progress]:
+        """Loads the carry, with the classes and shardings of `abstract_carry`, and the progress that goes with it."""
+        path = self.path / CHECKPOINT_FOLDER
+        checkpoint = load(path, like={"run": "", "progress": "", "carry": abstract_carry})
+        if checkpoint["run"] != self._run_id:
+            raise JaxworldValueError(f"{path}: this checkpoint is from another run. Move it out.")
+        return checkpoint["carry"], Progress.model_validate_json(checkpoint["progress"])
+
+    def write_checkpoint(self, carry: Any, progress: Progress) -> None:
+        """Syncs the metrics to disk, and then replaces the checkpoint."""
+        on_first(self.metrics_log.flush)
+        checkpoint = {"run": self._run_id, "progress": progress.model_dump_json(), "carry": carry}
+        save(self.path / CHECKPOINT_FOLDER, checkpoint, overwrite=True)
+
+    def write_final(self, model: Any, progress: Progress) -> None:
+        """Saves the trained model, and then marks the run as finished in its manifest."""
+        save(self.path / FINAL, model, overwrite=True)
+        on_first(lambda: self._manifest.model_copy(update={"result": progress}).write(self.path))
+
+    def plot(self, force: bool = True) -> None:
+        """Plots the metrics. Without `force`, it does nothing if the last plot is recent."""
+
+        def write() -> None:
+            if force or time.monotonic() - self._plot_time >= _MIN_SECONDS_BETWEEN_PLOTS:
+                title = f"{self.path.name}: {self._manifest.config.display_name}"
+                write_plot(self.path / PLOT, read_rows(self.path), title)
+                self._plot_time = time.monotonic()
+
+        on_first(write)
+
+    @property
+    def _run_id(self) -> str:
+        """Ties a checkpoint to the manifest that it was written beside."""
+        return f"{self._manifest.fingerprint} {self._manifest.started!r}"
+
+    def _open(self, config: Config, fingerprint: str, locks: contextlib.ExitStack) -> None:
+        """Locks the folder, cleans up after a killed process, and writes the manifest if the run is new."""
         with os_errors(self.path, "written"):
-            self._check_contents(config, fingerprint)  # before the lock, whose file would litter a stranger's folder
-            check_writable(self.path / LOCK)
+            # Check before locking too, or the lock file would be left in a folder that is not ours.
+            self._check_contents(config, fingerprint)
+            check_writable(self.path / _LOCK_FILE)
             self.path.mkdir(parents=True, exist_ok=True)
             try:
-                held.enter_context(FileLock(self.path / LOCK, blocking=False))
+                locks.enter_context(FileLock(self.path / _LOCK_FILE, blocking=False))
             except Timeout:
-                raise JaxworldValueError(
+                raise RunLockedError(
                     f"{self.path} is in use: another process is training there. Stop it, or choose another folder."
                 ) from None
             recover(self.path)
-            if not self._check_contents(config, fingerprint):
-                RunManifest.new(config, fingerprint).write(self.path)
+            has_run = self._check_contents(config, fingerprint)
+            if not has_run:
+                RunManifest.create(config, fingerprint).write(self.path)
 
     def _check_contents(self, config: Config, fingerprint: str) -> bool:
-        """Whether the folder holds this run already. Anything else in its place is refused."""
-        if self.path.exists() and not self.path.is_dir():
+        """Returns True if the folder holds this run, and False if it is new or empty. Raises for anything else."""
+        if not self.path.exists():
+            return False
+        if not self.path.is_dir():
             raise JaxworldValueError(f"{self.path} is a file, and a run needs a folder. Choose another path.")
-        entries = list(self.path.iterdir()) if self.path.exists() else []
+        entries = list(self.path.iterdir())
         if self.path / MANIFEST in entries:
             RunManifest.read(self.path).check_same_run(config, fingerprint, self.path)
             return True
-        if others := sorted(entry.name for entry in entries if entry.name not in _HARMLESS and not is_leftover(entry)):
+        foreign = sorted(
+            entry.name for entry in entries if entry.name not in _IGNORED_ENTRIES and not is_leftover(entry)
+        )
+        if foreign:
             raise JaxworldValueError(
-                f"{self.path} holds {listing(others)} and no {MANIFEST} of a training run. "
+                f"{self.path} holds {listing(foreign)} and no {MANIFEST} of a training run. "
                 "Choose a new or empty folder."
             )
         return False
 
     def _read_manifest(self) -> RunManifest:
         if not (self.path / MANIFEST).exists():
-            raise JaxworldValueError(f"{self.path}: process 0's files are not here. Use a folder that all hosts share.")
+            raise JaxworldFileNotFoundError(
+                f"{self.path}: process 0's files are not here. Use a folder that all hosts share."
+            )
         with os_errors(self.path / MANIFEST, "read"):
             return RunManifest.read(self.path)
 
-    def result(self) -> Progress | None:
-        """How the run ended, if it has and its product is still whole."""
-        if self.manifest.result is None or not (self.path / FINAL).exists():
-            return None
-        with os_errors(self.path / FINAL, "read"):
-            try:
-                read_manifest(self.path / FINAL)
-            except JaxworldError as error:
-                raise JaxworldValueError(f"{self.path / FINAL}: {error} Delete it to have it written again.") from None
-        return self.manifest.result
 
-    def has_checkpoint(self) -> bool:
-        return (self.path / CHECKPOINT).exists()
+def with_stored_slots(config: Config, path: Path) -> Config:
+    """Returns the config with the `world.slots` of the run that is in `path`, unless the config sets its own.
 
-    def read_checkpoint(self, like: Any) -> tuple[Any, Progress]:
-        saved = load(self.path / CHECKPOINT, like={"run": "", "progress": "", "carry": like})
-        if saved["run"] != self._identity():
-            raise JaxworldValueError(f"{self.path / CHECKPOINT}: this checkpoint is from another run. Move it out.")
-        return saved["carry"], Progress.model_validate_json(saved["progress"])
-
-    def write_checkpoint(self, carry: Any, progress: Progress) -> None:
-        on_first(self.log.flush)
-        saved = {"run": self._identity(), "progress": progress.model_dump_json(), "carry": carry}
-        save(self.path / CHECKPOINT, saved, overwrite=True)
-
-    def _identity(self) -> str:
-        return f"{self.manifest.fingerprint} {self.manifest.started!r}"
-
-    def plot(self, last: bool = True) -> None:
-        def write() -> None:
-            if last or time.monotonic() - self._plotted >= _PLOT_SECONDS:
-                title = f"{self.path.name}: {self.manifest.config.subject}"
-                write_plot(self.path / PLOT, read_rows(self.path), title)
-                self._plotted = time.monotonic()
-
-        on_first(write)
-
-    def finish(self, product: Any, progress: Progress) -> None:
-        save(self.path / FINAL, product, overwrite=True)
-        on_first(lambda: self.manifest.model_copy(update={"result": progress}).write(self.path))
+    The migration of an old run's manifest pins that number, so that the states in its checkpoint still fit the world.
+    """
+    if config.world.slots is not None:
+        return config
+    try:
+        slots = RunManifest.read(path).config.world.slots
+    except (OSError, JaxworldError):  # there is no run yet, or `RunFolder` will say what is wrong with it
+        return config
+    if slots is None:
+        return config
+    return config.model_copy(update={"world": config.world.model_copy(update={"slots": slots})})

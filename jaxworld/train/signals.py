@@ -1,4 +1,4 @@
-"""Holds back SIGTERM and Ctrl-C until there is a checkpoint."""
+"""Defers SIGTERM and Ctrl-C (SIGINT) until the training loop has written a checkpoint."""
 
 import contextlib
 import signal
@@ -8,36 +8,46 @@ from types import FrameType
 from typing import Any
 
 
-class HeldSignals:
-    """Until `hold`, and from a second signal on, signals do what they always did."""
+class DeferredSignals:
+    """Records the first signal that arrives after `defer`, instead of acting on it.
+
+    Before `defer`, and from the second signal on, signals have their usual effect.
+
+    Attributes:
+        received: The number of the signal that was deferred, if any.
+    """
 
     def __init__(self) -> None:
         self.received: int | None = None
-        self._handlers: dict[int, Any] = {}
+        self._previous_handlers: dict[int, Any] = {}
 
-    def hold(self) -> None:
-        if self._handlers or self.received or threading.current_thread() is not threading.main_thread():
+    def defer(self) -> None:
+        """Installs the handlers. Does nothing if it has done so before, or outside the main thread, where it cannot."""
+        if self._previous_handlers or self.received or threading.current_thread() is not threading.main_thread():
             return
         for number in (signal.SIGTERM, signal.SIGINT):
+            # Leave alone a signal that is ignored, or whose handler was not set from Python and cannot be restored.
             if signal.getsignal(number) not in (None, signal.SIG_IGN):
-                self._handlers[number] = signal.signal(number, self._note)
+                self._previous_handlers[number] = signal.signal(number, self._handle)
 
-    def _note(self, number: int, frame: FrameType | None) -> None:
+    def restore_handlers(self) -> None:
+        """Puts back the handlers that `defer` replaced."""
+        while self._previous_handlers:
+            number, handler = self._previous_handlers.popitem()
+            signal.signal(number, handler)
+
+    def _handle(self, number: int, frame: FrameType | None) -> None:
         self.received = number
-        self.release()
-
-    def release(self) -> None:
-        while self._handlers:
-            signal.signal(*self._handlers.popitem())
+        self.restore_handlers()
 
 
 @contextlib.contextmanager
-def holding_signals() -> Iterator[HeldSignals]:
-    """A signal that was held takes its usual course once the block has ended without an error."""
-    signals = HeldSignals()
+def deferring_signals() -> Iterator[DeferredSignals]:
+    """Yields a `DeferredSignals`. If the block ends without an error, a signal that was deferred is raised again."""
+    signals = DeferredSignals()
     try:
         yield signals
     finally:
-        signals.release()
+        signals.restore_handlers()
     if signals.received:
         signal.raise_signal(signals.received)

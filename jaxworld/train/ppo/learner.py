@@ -1,4 +1,4 @@
-"""PPO behind the training loop's contract."""
+"""PPO as a `Learner` for the training loop."""
 
 from collections.abc import Sequence
 
@@ -20,68 +20,90 @@ from jaxworld.learned.agent.network import MIN_NATURE_SIDE
 from jaxworld.ops.trees import from_numpy
 from jaxworld.train.config import Config
 from jaxworld.train.learner import Metrics
-from jaxworld.train.ppo.program import Carry, Run, Shape, carry_shardings, first_carry, update_program
-from jaxworld.train.ppo.rollout import Arena
-from jaxworld.train.ppo.update import Settings
+from jaxworld.train.ppo.program import (
+    Carry,
+    StaticConfig,
+    TracedConfig,
+    init_runner_state,
+    make_train_step,
+    runner_state_shardings,
+)
+from jaxworld.train.ppo.rollout import TrainingEnv
+from jaxworld.train.ppo.update import Hyperparams
 
-USUAL_RESOLUTION = (32, 48)  # of an agent whose config names none
-_CONVOLUTION_RESOLUTION = (64, 64)  # in its place, for the encoders that convolve
-_COPIES = 8  # of the weights, and of a minibatch as floats, that an update holds
+# The height and width of frames when the config gives no `world.resolution`
+DEFAULT_RESOLUTION = (32, 48)
+DEFAULT_CNN_RESOLUTION = (64, 64)  # for the Nature and IMPALA encoders
+
+_WORKING_COPIES = 8  # an update holds about this many times the bytes of the weights, and of a minibatch
 
 
 class PpoLearner:
+    """Trains an agent with PPO for each of some configs, which may differ only in their traced keys."""
+
     def __init__(self, configs: Sequence[Config]) -> None:
-        config, ppo = configs[0], configs[0].ppo
+        config = configs[0]
+        ppo = config.ppo
         world = make_world(config)
-        ranges = {name: np.array(bounds, np.float32) for name, bounds in config.randomise.items()}
-        agent = untrained_agent(config, world)
-        arena = from_numpy(Arena)(world, ranges, agent, ppo.privileged and agent.sees == "pixels")
+        self.fingerprint = world.fingerprint
+        self.steps_an_update = ppo.worlds * ppo.horizon
+        self._seeds = [run_config.seed for run_config in configs]
+        self._agent = untrained_agent(config, world)
+        self._agent_table = config.agent
+
         mesh = batch_mesh(ppo.worlds)
-        self.fingerprint, self.steps_an_update = world.fingerprint, ppo.worlds * ppo.horizon
-        self._shape = Shape(mesh, ppo.worlds, ppo.horizon, ppo.epochs, ppo.minibatches)
-        self._seeds, self._agent, self._table = [one.seed for one in configs], agent, config.agent
-        runs = [
-            from_numpy(Run)(
-                settings_of(one), {name: np.asarray(value, np.float32) for name, value in one.params.items()}
-            )
-            for one in configs
-        ]
-        self._arena, self._runs = jax.device_put((arena, runs), NamedSharding(mesh, PartitionSpec()))
+        self._static = StaticConfig(mesh, ppo.worlds, ppo.horizon, ppo.epochs, ppo.minibatches)
+        param_ranges = {name: np.array(bounds, np.float32) for name, bounds in config.randomise.items()}
+        env = from_numpy(TrainingEnv)(world, param_ranges, self._agent, ppo.privileged and self._agent.sees == "pixels")
+        traced_configs = [_make_traced_config(run_config) for run_config in configs]
+        self._env, self._traced_configs = jax.device_put((env, traced_configs), NamedSharding(mesh, PartitionSpec()))
         self._check_memory(config)
 
     def start(self) -> list[Carry]:
-        return [first_carry(self._shape, self._arena, jax.random.key(np.uint32(seed))) for seed in self._seeds]
+        """Returns each run's state before its first update."""
+        return [init_runner_state(self._static, self._env, jax.random.key(np.uint32(seed))) for seed in self._seeds]
 
     def like(self) -> Carry:
-        shapes = first_carry.eval_shape(self._shape, self._arena, jax.random.key(0))
-        shardings = jax.tree.broadcast(carry_shardings(self._shape.mesh), shapes)
-        return jax.tree.map(lambda a, where: jax.ShapeDtypeStruct(a.shape, a.dtype, sharding=where), shapes, shardings)
+        """Returns the shapes, dtypes and shardings of a run's state."""
+        shapes = init_runner_state.eval_shape(self._static, self._env, jax.random.key(0))
+        shardings = jax.tree.broadcast(runner_state_shardings(self._static.mesh), shapes)
+        return jax.tree.map(
+            lambda leaf, sharding: jax.ShapeDtypeStruct(leaf.shape, leaf.dtype, sharding=sharding), shapes, shardings
+        )
 
     def advance(self, carries: Sequence[Carry]) -> tuple[list[Carry], list[Metrics]]:
-        after, metrics = update_program(self._shape, len(carries))(self._arena, self._runs, list(carries))
+        """Advances every run by one rollout and one update. The carries are donated."""
+        train_step = make_train_step(self._static, len(carries))
+        new_carries, metrics = train_step(self._env, self._traced_configs, list(carries))
         metrics = jax.device_get(metrics)
-        require_room(self._arena.world.name, metrics.pop("overflow"))
-        return after, [{name: float(values[run]) for name, values in metrics.items()} for run in range(len(after))]
+        require_room(self._env.world.name, metrics.pop("overflow"))
+        metrics_by_run = []
+        for index in range(len(new_carries)):
+            metrics_by_run.append({name: float(values[index]) for name, values in metrics.items()})
+        return new_carries, metrics_by_run
 
     def lowered(self, carries: Sequence[Carry], *platforms: str) -> jax.stages.Lowered:
-        """The program of an update, for the device at hand or for those platforms."""
-        traced = update_program(self._shape, len(carries)).trace(self._arena, self._runs, list(carries))
+        """Lowers the program of one update for the named platforms, or by default for the current device."""
+        traced = make_train_step(self._static, len(carries)).trace(self._env, self._traced_configs, list(carries))
         return traced.lower(lowering_platforms=platforms or None)
 
     def product(self, carry: Carry) -> Agent:
-        table = self._table
+        """Returns the trained agent, with a copy of the policy's weights and its final repeat and temperature."""
+        table = self._agent_table
         weights = jax.tree.map(jnp.copy, carry.pupil.weights["policy"])
         agent = self._agent.replace(weights=weights, repeat=table.final_repeat or table.repeat)
         return agent if table.final_temperature == 1 else agent.tempered(table.final_temperature)
 
     def _check_memory(self, config: Config) -> None:
-        like, ppo = self.like(), config.ppo
-        experience = tree_bytes((like.lanes.seen, like.lanes.memory)) * ppo.horizon * (1 + _COPIES / ppo.minibatches)
-        split = Split(self._shape.mesh, (AXIS,))
-        needed = (experience + 2 * tree_bytes(like.lanes)) * split.share_of_one_memory
-        needed += _COPIES * tree_bytes(like.pupil.weights)
+        """Raises if an estimate of an update's memory exceeds what the devices have."""
+        ppo = config.ppo
+        train_state, rollout_state, _ = self.like()
+        rollout_bytes = tree_bytes((rollout_state.seen, rollout_state.memory)) * ppo.horizon
+        sharded_bytes = rollout_bytes * (1 + _WORKING_COPIES / ppo.minibatches) + 2 * tree_bytes(rollout_state)
+        split = Split(self._static.mesh, (AXIS,))
+        bytes_per_run = sharded_bytes * split.share_of_one_memory + _WORKING_COPIES * tree_bytes(train_state.weights)
         require_device_memory(
-            int(needed * len(self._seeds)),
+            int(bytes_per_run * len(self._seeds)),
             f"{config.where('ppo', 'worlds')}: training on {ppo.worlds:,} worlds for {ppo.horizon:,} steps at a time",
             "Use fewer worlds, a shorter horizon, a lower resolution or a smaller network.",
             split.local_devices,
@@ -89,35 +111,56 @@ class PpoLearner:
 
 
 def make_world(config: Config) -> World:
+    """Makes the config's world. If it gives no resolution, the default of the agent's encoder is used."""
     if config.world.resolution is None:
-        resolution = USUAL_RESOLUTION if config.agent.encoder == "patches" else _CONVOLUTION_RESOLUTION
-        table = config.world.model_copy(update={"resolution": resolution})
-        config = config.model_copy(update={"world": table})
+        resolution = DEFAULT_RESOLUTION if config.agent.encoder == "patches" else DEFAULT_CNN_RESOLUTION
+        world_table = config.world.model_copy(update={"resolution": resolution})
+        config = config.model_copy(update={"world": world_table})
     return config.make_world()
 
 
 def untrained_agent(config: Config, world: World) -> Agent:
+    """Returns the agent that the [agent] table describes, without weights."""
     table = config.agent
     try:
         actions = usual_actions(world.buttons) if table.actions is None else parse_actions(table.actions, world.buttons)
     except JaxworldError as error:
-        raise JaxworldValueError(f"{config.where('agent', 'actions')}: {error}") from None
-    shape: tuple[int, ...] = (*world.resolution, 3)
-    if table.observe == "state":
-        shape = jax.eval_shape(
-            lambda world, key: state_features(world, world.reset(key)), world, jax.random.key(0)
-        ).shape
-    elif table.encoder == "nature" and min(world.resolution) < MIN_NATURE_SIDE:
+        raise error.with_prefix(config.where("agent", "actions")) from None
+    return Agent(
+        weights={},
+        shape=_observation_shape(config, world),
+        actions=actions,
+        repeat=table.repeat,
+        patches=tuple(table.patches) if table.encoder == "patches" else (),
+        hidden=tuple(table.hidden),
+        recurrent=table.recurrent,
+        encoder=table.encoder,
+        precision=table.precision,
+    )
+
+
+def _observation_shape(config: Config, world: World) -> tuple[int, ...]:
+    if config.agent.observe == "state":
+        features = jax.eval_shape(lambda world, key: state_features(world, world.reset(key)), world, jax.random.key(0))
+        return features.shape
+    height, width = world.resolution
+    if config.agent.encoder == "nature" and min(height, width) < MIN_NATURE_SIDE:
         raise JaxworldValueError(
             f"{config.where('agent', 'encoder')}: the nature encoder needs frames of at least {MIN_NATURE_SIDE} pixels "
-            f"a side, and these are {shape[0]}x{shape[1]}. Raise world.resolution."
+            f"a side, and these are {height}x{width}. Raise world.resolution."
         )
-    patches = tuple(table.patches) if table.encoder == "patches" else ()
-    hidden = tuple(table.hidden)
-    return Agent({}, shape, actions, table.repeat, patches, hidden, table.recurrent, table.encoder, table.precision)
+    return height, width, 3
 
 
-def settings_of(config: Config) -> Settings:
-    floats = {name: value for name, value in config.ppo.model_dump().items() if isinstance(value, float)}
-    floats["updates"] = -(-config.steps // (config.ppo.worlds * config.ppo.horizon))
-    return {name: np.float32(value) for name, value in floats.items()}  # type: ignore[misc]
+def settings_of(config: Config) -> Hyperparams:
+    """Returns the traced settings of PPO's update, as float32 scalars."""
+    ppo = config.ppo
+    values = {name: value for name, value in ppo.model_dump().items() if isinstance(value, float)}
+    values["potential_weight"] = ppo.potential_weight
+    values["updates"] = config.num_updates(ppo.worlds * ppo.horizon)
+    return {name: np.float32(value) for name, value in values.items()}  # type: ignore[misc]
+
+
+def _make_traced_config(config: Config) -> TracedConfig:
+    world_params = {name: np.asarray(value, np.float32) for name, value in config.params.items()}
+    return from_numpy(TracedConfig)(settings_of(config), world_params)

@@ -1,8 +1,8 @@
-"""One update of several runs on every device, as one compiled program."""
+"""A rollout and an update as one compiled program, sharded over the devices and vmapped over several runs."""
 
 import functools
 from collections.abc import Mapping
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -12,27 +12,27 @@ from jaxtyping import Array, PRNGKeyArray
 
 from jaxworld.backend.devices import AXIS
 from jaxworld.train.ppo.returns import Tally
-from jaxworld.train.ppo.rollout import Arena, Lane, blank_lanes, decide, play
-from jaxworld.train.ppo.update import Course, Pupil, Settings, first_pupil, learn
+from jaxworld.train.ppo.rollout import Lane, TrainingEnv, collect_rollout, decide, init_rollout_state
+from jaxworld.train.ppo.update import ArrayMetrics, Course, Hyperparams, Pupil, first_pupil, learn
 
 
 class Carry(NamedTuple):
-    """All that one run needs to go on."""
+    """All that one run needs to continue. This is what its checkpoint holds."""
 
-    pupil: Pupil
-    lanes: Lane  # [worlds]
-    tally: Tally  # [worlds * players]
-
-
-class Run(NamedTuple):
-    """What may differ between runs that share a program."""
-
-    settings: Settings
-    params: Mapping[str, Array]
+    pupil: Pupil  # replicated on every device
+    lanes: Lane  # sharded along its leading axis
+    tally: Tally  # [envs], sharded likewise
 
 
-class Shape(NamedTuple):
-    """All else that decides the program."""
+class TracedConfig(NamedTuple):
+    """The settings that may differ between runs that share a program."""
+
+    hyperparams: Hyperparams
+    world_params: Mapping[str, Array]  # the [params] table
+
+
+class StaticConfig(NamedTuple):
+    """The settings that are compiled into the program."""
 
     mesh: Mesh
     worlds: int
@@ -41,58 +41,94 @@ class Shape(NamedTuple):
     minibatches: int
 
 
-_SPLIT = Carry(PartitionSpec(), PartitionSpec(AXIS), PartitionSpec(AXIS))  # type: ignore[arg-type]
+_REPLICATED = PartitionSpec()
+_SHARDED = PartitionSpec(AXIS)
+_RUNNER_STATE_SPECS = Carry(_REPLICATED, _SHARDED, _SHARDED)  # type: ignore[arg-type]
 
 
-def carry_shardings(mesh: Mesh) -> Carry:
-    """A prefix of a carry."""
-    return jax.tree.map(lambda spec: NamedSharding(mesh, spec), _SPLIT)
+def runner_state_shardings(mesh: Mesh) -> Carry:
+    """Returns the shardings of a runner state, as a pytree prefix with one for each field."""
+    return jax.tree.map(lambda spec: NamedSharding(mesh, spec), _RUNNER_STATE_SPECS)
 
 
 @functools.partial(jax.jit, static_argnums=0)
-def first_carry(shape: Shape, arena: Arena, key: PRNGKeyArray) -> Carry:
-    pupil_key, worlds_key = jax.random.split(key)
-    lanes = blank_lanes(arena, jax.random.split(worlds_key, shape.worlds))
-    pupil = first_pupil(arena.agent, jax.tree.map(lambda field: field[0], lanes.seen), pupil_key)
-    carry = Carry(pupil, lanes, Tally(*jnp.zeros((2, len(lanes.memory)))))
-    return lax.with_sharding_constraint(carry, carry_shardings(shape.mesh))
+def init_runner_state(static: StaticConfig, env: TrainingEnv, key: PRNGKeyArray) -> Carry:
+    """Returns a run's state before its first update."""
+    train_key, worlds_key = jax.random.split(key)
+    rollout_state = init_rollout_state(env, jax.random.split(worlds_key, static.worlds))
+    example_obs = jax.tree.map(lambda leaf: leaf[0], rollout_state.seen)
+    train_state = first_pupil(env.agent, example_obs, train_key)
+    num_envs = static.worlds * env.world.players
+    runner_state = Carry(train_state, rollout_state, Tally(jnp.zeros(num_envs), jnp.zeros(num_envs)))
+    return lax.with_sharding_constraint(runner_state, runner_state_shardings(static.mesh))
 
 
 @functools.cache
-def update_program(shape: Shape, runs: int) -> jax.stages.Wrapped:
-    """From the arena, the runs and their carries, which are donated, to new carries and each run's metrics."""
+def make_train_step(static: StaticConfig, num_runs: int) -> jax.stages.Wrapped:
+    """Builds the jitted function that advances several runs by one rollout and one update.
 
-    def update_all(arena: Arena, wishes: list[Run], carries: list[Carry]) -> tuple[list[Carry], Any]:
-        update = functools.partial(_update, shape, arena)
-        if runs == 1:  # a batch of one would turn each matrix product into a slower kind
-            carry, metrics = update(wishes[0], carries[0])
-            return [carry], jax.tree.map(lambda value: value[None], metrics)
-        stacked = jax.tree.map(lambda *fields: jnp.stack(fields), *zip(wishes, carries, strict=True))
-        after, metrics = jax.vmap(update)(*stacked)
-        return [jax.tree.map(lambda field, run=run: field[run], after) for run in range(runs)], metrics
+    Returns:
+        A function `(env, traced_configs, runner_states) -> (runner_states, metrics)`. The lists have an entry for each
+        run, and each metric has shape [num_runs]. The runner states are donated.
+    """
 
-    everywhere, split = PartitionSpec(), [_SPLIT] * runs
-    sharded = jax.shard_map(
-        update_all,
-        mesh=shape.mesh,
-        in_specs=(everywhere, everywhere, split),
-        out_specs=(split, everywhere),
+    def step_all_runs(
+        env: TrainingEnv, traced_configs: list[TracedConfig], runner_states: list[Carry]
+    ) -> tuple[list[Carry], ArrayMetrics]:
+        step_run = functools.partial(_train_step, static, env)
+        if num_runs == 1:  # vmap over one run would turn each matrix product into a slower, batched one
+            runner_state, metrics = step_run(traced_configs[0], runner_states[0])
+            return [runner_state], jax.tree.map(lambda value: value[None], metrics)
+        inputs_by_run = zip(traced_configs, runner_states, strict=True)
+        stacked_inputs = jax.tree.map(lambda *leaves: jnp.stack(leaves), *inputs_by_run)
+        stacked_states, metrics = jax.vmap(step_run)(*stacked_inputs)
+        return [_select_run(stacked_states, index) for index in range(num_runs)], metrics
+
+    state_specs = [_RUNNER_STATE_SPECS] * num_runs
+    sharded_step = jax.shard_map(
+        step_all_runs,
+        mesh=static.mesh,
+        in_specs=(_REPLICATED, _REPLICATED, state_specs),
+        out_specs=(state_specs, _REPLICATED),
         check_vma=False,
     )
-    return jax.jit(sharded, donate_argnums=2)
+    return jax.jit(sharded_step, donate_argnums=2)
 
 
-def _update(shape: Shape, arena: Arena, run: Run, carry: Carry) -> tuple[Carry, dict[str, Array]]:
-    """On one device's worlds. A player's chance follows from its place in the whole batch."""
-    pupil, lanes, tally = carry
-    arena, count = arena.replace(world=arena.world.with_params(run.params)), len(tally.total)
-    key = jax.random.fold_in(pupil.key, pupil.update)
-    places = lax.axis_index(AXIS) * count + jnp.arange(count)
-    keys = jax.vmap(lambda place: jax.random.split(jax.random.fold_in(key, place)), out_axes=1)(places)
-    chances = jax.vmap(lambda key: jax.random.uniform(key, (shape.horizon,)), out_axes=1)(keys[0])
-    lanes, experience = play(arena, pupil.weights, lanes, chances)
-    last = lanes.state.ended.repeat(arena.world.players)
-    _, _, final_value, _ = decide(arena.agent, pupil.weights, lanes.seen, lanes.memory, last, chances[0])
-    course = Course(shape.epochs, shape.minibatches, lambda tree: lax.psum(tree, AXIS), arena.world.players)
-    pupil, tally, metrics = learn(arena.agent, course, run.settings, pupil, tally, experience, final_value, keys[1])
-    return Carry(pupil, lanes, tally), metrics | {"overflow": lax.pmax(jnp.max(lanes.state.overflow), AXIS)}
+def _select_run(stacked_states: Carry, index: int) -> Carry:
+    return jax.tree.map(lambda leaf: leaf[index], stacked_states)
+
+
+def _train_step(
+    static: StaticConfig, env: TrainingEnv, traced: TracedConfig, runner_state: Carry
+) -> tuple[Carry, ArrayMetrics]:
+    """Collects a rollout in this device's worlds, and updates the weights together with the other devices."""
+    train_state, rollout_state, running_returns = runner_state
+    env = env.replace(world=env.world.with_params(traced.world_params))
+    players = env.world.players
+    action_keys, shuffle_keys = _make_env_keys(train_state, num_local_envs=len(running_returns.total))
+
+    uniforms = jax.vmap(lambda key: jax.random.uniform(key, (static.horizon,)), out_axes=1)(action_keys)
+    rollout_state, transitions = collect_rollout(env, train_state.weights, rollout_state, uniforms)
+    is_reset = rollout_state.state.ended.repeat(players)
+    _, _, last_value, _ = decide(
+        env.agent, train_state.weights, rollout_state.seen, rollout_state.memory, is_reset, uniforms[0]
+    )
+
+    config = Course(static.epochs, static.minibatches, lambda tree: lax.psum(tree, AXIS), players)
+    train_state, running_returns, metrics = learn(
+        env.agent, config, traced.hyperparams, train_state, running_returns, transitions, last_value, shuffle_keys
+    )
+    metrics["overflow"] = lax.pmax(jnp.max(rollout_state.state.overflow), AXIS)
+    return Carry(train_state, rollout_state, running_returns), metrics
+
+
+def _make_env_keys(train_state: Pupil, num_local_envs: int) -> tuple[PRNGKeyArray, PRNGKeyArray]:
+    """Returns this update's keys for sampling actions and for shuffling, each of shape [num_local_envs].
+
+    An environment's keys depend on its index in the whole batch, so they are the same on any number of devices.
+    """
+    update_key = jax.random.fold_in(train_state.key, train_state.update)
+    env_indices = lax.axis_index(AXIS) * num_local_envs + jnp.arange(num_local_envs)
+    keys = jax.vmap(lambda index: jax.random.split(jax.random.fold_in(update_key, index)), out_axes=1)(env_indices)
+    return keys[0], keys[1]

@@ -1,10 +1,8 @@
-"""Plays a batch of worlds for a horizon.
+"""Collects a horizon of transitions from a batch of worlds.
 
-An episode's last observation takes a step of its own, whose action is ignored and which resets the world. That gives
-a truncated episode its true last value without drawing a second frame.
-
-One policy plays every player. To the network and the lessons each is a world of its own, so their "worlds" axis has
-an entry for each player of each world, with one world's players side by side.
+After an episode ends, the next step only resets the world, as in Gymnasium's next-step autoreset. That step's action is
+ignored and it is masked out of the loss. In this way the critic sees the final observation of a truncated episode, and
+no step has to render two frames.
 """
 
 import functools
@@ -25,119 +23,148 @@ from jaxworld.learned.agent.features import state_features
 from jaxworld.ops.masks import tree_where
 from jaxworld.rollouts.policies import each_player
 from jaxworld.rollouts.transition import AutoReset, transition
-from jaxworld.train.ppo.actor_critic import Seen, consider
+from jaxworld.train.ppo.actor_critic import Seen, Weights, apply_network
+from jaxworld.train.reward_shaping import game_scores, potential
 
 
-class Arena(struct.PyTreeNode):
-    """Where an agent trains."""
+class TrainingEnv(struct.PyTreeNode):
+    """A world as PPO sees it: with the agent's observations and actions, and domain randomisation."""
 
     world: World
-    ranges: dict[str, Float[Array, "2"]]  # of the parameters that each episode draws
-    agent: Agent  # without weights
-    privileged: bool = struct.field(pytree_node=False)
+    param_ranges: dict[str, Float[Array, "2"]]  # the low and high end of each parameter that is randomised
+    agent: Agent  # without weights: it gives the observation, the actions and the architecture
+    privileged: bool = struct.field(pytree_node=False)  # whether the critic sees the state features
 
-    def see(self, world: World, state: State) -> Seen:
-        """Each field is [players, ...]."""
+    def observe(self, world: World, state: State) -> Seen:
+        """Returns each player's observation, with a leading [players] axis. `world` has the episode's parameters."""
 
-        def see(player: Any) -> Seen:
-            hints = state_features(world, state, player) if self.privileged else jnp.zeros(0)
-            return Seen(self.agent.observe(world, state, player), hints)
+        def observe_player(player: Any) -> Seen:
+            features = state_features(world, state, player) if self.privileged else jnp.zeros(0)
+            return Seen(self.agent.observe(world, state, player), features)
 
-        return each_player(world, see)
+        return each_player(world, observe_player)
+
+    def step(
+        self, state: State, episode_params: Mapping[str, Array], action: Int[Array, " players"]
+    ) -> tuple[State, Mapping[str, Array], Seen]:
+        """Steps one world. If its episode has ended, it takes no ticks, and instead draws new parameters and resets."""
+        params_key, _ = jax.random.split(state.key)  # the reset uses the second key
+        episode_params = tree_where(state.ended, self._sample_params(params_key), episode_params)
+        world = self.world.with_params(episode_params)
+        buttons = action_at(self.agent.actions, action)
+        _, state = transition(world, state, buttons, self.agent.repeat, AutoReset(when=state.ended))
+        return state, episode_params, self.observe(world, state)
+
+    def _sample_params(self, key: PRNGKeyArray) -> dict[str, Float[Array, ""]]:
+        uniforms = jax.random.uniform(key, (len(self.param_ranges),))
+        params = {}
+        for uniform, (name, (low, high)) in zip(uniforms, self.param_ranges.items(), strict=True):
+            params[name] = low + uniform * (high - low)
+        return params
 
 
 class Lane(NamedTuple):
-    """Worlds of the batch. `seen` and `memory` have a row for each player."""
+    """Where the batch of worlds stands between two steps."""
 
-    state: State
-    drawn: Mapping[str, Float[Array, ""]]  # this episode's parameters
-    seen: Seen
-    memory: Float[Array, "worlds width"]
+    state: State  # [worlds, ...]
+    drawn: Mapping[str, Float[Array, " worlds"]]  # the randomised parameters of each world's current episode
+    seen: Seen  # [envs, ...], the latest observation
+    memory: Float[Array, "envs width"]  # the recurrent state; its width is 0 for an agent that has none
 
 
 class Experience(NamedTuple):
-    """Each field is [time, worlds, ...]."""
+    """The transitions of a rollout. Every field has leading [time, envs] axes."""
 
-    seen: Seen
-    memory: Float[Array, "time worlds width"]  # before the step
-    last: Bool[Array, "time worlds"]  # the episode had ended, so this step only resets
-    action: Int[Array, "time worlds"]
-    log_chance: Float[Array, "time worlds"]
-    value: Float[Array, "time worlds"]
-    reward: Float[Array, "time worlds"]
-    terminated: Bool[Array, "time worlds"]  # by this step
-    ended: Bool[Array, "time worlds"]
-    tick: Int[Array, "time worlds"]  # after it
-    frags: Float[Array, "time worlds"] | None = None  # after it, where players keep that score
-    healed: Float[Array, "time worlds"] | None = None  # the change in health, unless the step only resets
-
-
-def blank_lanes(arena: Arena, keys: PRNGKeyArray) -> Lane:
-    """They have ended, so their first step resets them."""
-    lanes = jax.vmap(lambda key: _blank_lane(arena, key))(keys)
-    return lanes._replace(seen=_joined(lanes.seen), memory=_joined(lanes.memory))
+    obs: Seen  # before the step
+    rnn_state: Float[Array, "time envs width"]  # before the step
+    is_reset: Bool[Array, "time envs"]  # `obs` is an episode's final observation, so this step only resets
+    action: Int[Array, "time envs"]
+    log_prob: Float[Array, "time envs"]  # of the action
+    value: Float[Array, "time envs"]  # of `obs`
+    reward: Float[Array, "time envs"]
+    terminated: Bool[Array, "time envs"]  # after the step
+    done: Bool[Array, "time envs"]  # terminated or truncated, after the step
+    tick: Int[Array, "time envs"]  # the episode's length in ticks, after the step
+    scores: Mapping[str, Float[Array, "time envs"]] | None = None  # the game's own, after the step
+    potential_change: Float[Array, "time envs"] | None = None  # for reward shaping; 0 in a step that only resets
 
 
-def _blank_lane(arena: Arena, key: PRNGKeyArray) -> Lane:
-    state = jax.eval_shape(World.reset, arena.world, key)
-    seen = jax.eval_shape(Arena.see, arena, arena.world, state)
-    state, seen = jax.tree.map(lambda like: jnp.zeros(like.shape, like.dtype), (state.replace(key=None), seen))
-    drawn = {name: bounds[0] for name, bounds in arena.ranges.items()}
-    memory = each_player(arena.world, lambda _: arena.agent.start())
-    return Lane(state.replace(key=key, terminated=jnp.array(True)), drawn, seen, memory)
+def init_rollout_state(env: TrainingEnv, keys: PRNGKeyArray) -> Lane:
+    """Returns a placeholder world for each key. They are marked as terminated, so their first step resets them."""
 
+    def init_world(key: PRNGKeyArray) -> tuple[State, dict[str, Array], Seen, Array]:
+        abstract_state = jax.eval_shape(World.reset, env.world, key)
+        abstract_obs = jax.eval_shape(TrainingEnv.observe, env, env.world, abstract_state)
+        state = _zeros_like(abstract_state.replace(key=None)).replace(key=key, terminated=jnp.array(True))
+        episode_params = {name: bounds[0] for name, bounds in env.param_ranges.items()}
+        rnn_state = each_player(env.world, lambda _: env.agent.start())
+        return state, episode_params, _zeros_like(abstract_obs), rnn_state
 
-def _joined(tree: Any) -> Any:
-    return jax.tree.map(lambda field: lax.collapse(field, 0, 2), tree)
+    state, episode_params, obs, rnn_state = jax.vmap(init_world)(keys)
+    return Lane(state, episode_params, _flatten_players(obs), _flatten_players(rnn_state))
 
 
 def decide(
     agent: Agent,
-    weights: dict[str, Any],
-    seen: Seen,
-    memory: Float[Array, "worlds width"],
-    last: Bool[Array, " worlds"],
-    chance: Float[Array, " worlds"],
-) -> tuple[Int[Array, " worlds"], Float[Array, " worlds"], Float[Array, " worlds"], Float[Array, "worlds width"]]:
-    """Each world's action, its log chance, the value and the next memory. `chance` is uniform in [0, 1)."""
-    opinion = consider(agent, weights, jax.tree.map(lambda field: field[:, None], seen), memory, last[:, None])
-    log_chances = jax.nn.log_softmax(opinion.logits[:, 0])
-    action = jnp.sum(jnp.cumsum(jnp.exp(log_chances), axis=1)[:, :-1] <= chance[:, None], axis=1, dtype=jnp.int32)
-    return action, jnp.take_along_axis(log_chances, action[:, None], axis=1)[:, 0], opinion.value[:, 0], opinion.memory
+    weights: Weights,
+    obs: Seen,
+    rnn_state: Float[Array, "envs width"],
+    is_reset: Bool[Array, " envs"],
+    uniform: Float[Array, " envs"],
+) -> tuple[Int[Array, " envs"], Float[Array, " envs"], Float[Array, " envs"], Float[Array, "envs width"]]:
+    """Runs the network for one step, and samples an action for each environment.
+
+    The action is found by inverting the policy's cumulative distribution at `uniform`, a random number in [0, 1).
+
+    Returns:
+        The action, its log probability, the value and the next recurrent state.
+    """
+    obs_sequence = jax.tree.map(lambda leaf: leaf[:, None], obs)
+    output = apply_network(agent, weights, obs_sequence, rnn_state, is_reset[:, None])
+    log_probs = jax.nn.log_softmax(output.logits[:, 0])
+    cdf = jnp.cumsum(jnp.exp(log_probs), axis=1)
+    action = jnp.sum(cdf[:, :-1] <= uniform[:, None], axis=1, dtype=jnp.int32)
+    log_prob = jnp.take_along_axis(log_probs, action[:, None], axis=1)[:, 0]
+    return action, log_prob, output.value[:, 0], output.rnn_state
 
 
-def play(
-    arena: Arena, weights: dict[str, Any], lanes: Lane, chances: Float[Array, "time worlds"]
+def collect_rollout(
+    env: TrainingEnv, weights: Weights, rollout_state: Lane, uniforms: Float[Array, "time envs"]
 ) -> tuple[Lane, Experience]:
-    players = arena.world.players
+    """Takes a step for each row of `uniforms`, which are the random numbers that sample the actions."""
+    players = env.world.players
 
-    def step(lanes: Lane, chance: Float[Array, " worlds"]) -> tuple[Lane, Experience]:
-        last = lanes.state.ended.repeat(players)
-        action, log_chance, value, memory = decide(arena.agent, weights, lanes.seen, lanes.memory, last, chance)
-        state, drawn, seen = jax.vmap(functools.partial(_advance, arena))(
-            lanes.state, lanes.drawn, action.reshape(-1, players)
+    def for_each_env(function: Any, states: State) -> Any:
+        return _flatten_players(jax.vmap(functools.partial(function, env.world))(states))
+
+    def step(before: Lane, uniform: Float[Array, " envs"]) -> tuple[Lane, Experience]:
+        is_reset = before.state.ended.repeat(players)
+        action, log_prob, value, rnn_state = decide(env.agent, weights, before.seen, before.memory, is_reset, uniform)
+        state, episode_params, obs = jax.vmap(env.step)(before.state, before.drawn, action.reshape(-1, players))
+        potential_change = for_each_env(potential, state) - for_each_env(potential, before.state)
+        step_data = Experience(
+            obs=before.seen,
+            rnn_state=before.memory,
+            is_reset=is_reset,
+            action=action,
+            log_prob=log_prob,
+            value=value,
+            reward=state.reward.ravel(),
+            terminated=state.terminated.repeat(players),
+            done=state.ended.repeat(players),
+            tick=state.tick.repeat(players),
+            scores=for_each_env(game_scores, state),
+            potential_change=potential_change * ~is_reset,
         )
-        terminated, ended, tick = (field.repeat(players) for field in (state.terminated, state.ended, state.tick))
-        frags = state.entities.attributes.get("frags")
-        outcome = state.reward.ravel(), terminated, ended, tick, None if frags is None else frags[:, :players].ravel()
-        before, after = (one.entities.health[:, :players].ravel().clip(0) for one in (lanes.state, state))
-        return Lane(state, drawn, _joined(seen), memory), Experience(
-            lanes.seen, lanes.memory, last, action, log_chance, value, *outcome, (after - before) * ~last
-        )
+        return Lane(state, episode_params, _flatten_players(obs), rnn_state), step_data
 
-    return lax.scan(step, lanes, chances)
+    return lax.scan(step, rollout_state, uniforms)
 
 
-def _advance(
-    arena: Arena, state: State, drawn: Mapping[str, Array], action: Int[Array, " players"]
-) -> tuple[State, Mapping[str, Array], Seen]:
-    """A world that has ended takes no ticks, so it only draws its next parameters and resets."""
-    shares = jax.random.uniform(jax.random.split(state.key)[0], (len(arena.ranges),))
-    new = {
-        name: low + share * (high - low)
-        for share, (name, (low, high)) in zip(shares, arena.ranges.items(), strict=True)
-    }
-    drawn = tree_where(state.ended, new, drawn)
-    world, agent = arena.world.with_params(drawn), arena.agent
-    after = transition(world, state, action_at(agent.actions, action), agent.repeat, AutoReset(when=state.ended)).state
-    return after, drawn, arena.see(world, after)
+def _flatten_players(tree: Any) -> Any:
+    """Merges leading [worlds, players] axes into one [envs] axis."""
+    return jax.tree.map(lambda leaf: lax.collapse(leaf, 0, 2), tree)
+
+
+def _zeros_like(abstract_tree: Any) -> Any:
+    return jax.tree.map(lambda leaf: jnp.zeros(leaf.shape, leaf.dtype), abstract_tree)

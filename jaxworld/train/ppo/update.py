@@ -1,4 +1,8 @@
-"""Improves the weights from one horizon of experience, wherever that came from."""
+"""PPO's update: from one rollout to new weights and metrics.
+
+It needs only the transitions, so they may come from jaxworld or from another simulator. On several devices, each holds
+some of the environments and a copy of the weights, and every mean and gradient is summed over the devices.
+"""
 
 from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple
@@ -7,140 +11,228 @@ import jax
 import jax.numpy as jnp
 import optax
 from jax import lax
-from jaxtyping import Array, Float, Int, PRNGKeyArray
+from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray
 
 from jaxworld.learned.agent.agent import Agent
-from jaxworld.train.ppo.actor_critic import Seen, consider, first_weights
-from jaxworld.train.ppo.returns import Tally, advantages, tally_rewards
+from jaxworld.train.ppo.actor_critic import Seen, Weights, apply_network, init_weights
+from jaxworld.train.ppo.returns import (
+    EPSILON,
+    ReturnMoments,
+    Tally,
+    accumulate_returns,
+    compute_gae,
+    scale_rewards,
+    update_return_moments,
+)
 from jaxworld.train.ppo.rollout import Experience
 
+# The learning rate and the gradient clipping are applied apart from this, because they are traced.
 _ADAM = optax.scale_by_adam(eps=1e-5)
-_LEAST_SPREAD = 0.1  # of returns, as a share of their size, so that ones which never vary are not scaled out of bounds
-_TINY = 1e-8
 
-Settings = Mapping[str, Float[Array, ""]]  # the floats of the [ppo] table, and "updates", their number in all
+# The floats of the [ppo] table by key, "potential_weight" for reward shaping, and the run's total of "updates".
+Hyperparams = Mapping[str, Float[Array, ""]]
+ArrayMetrics = dict[str, Array]
+_WeightsAndOptState = tuple[Weights, optax.OptState]
 
 
 class Pupil(NamedTuple):
-    """What every device holds a copy of."""
+    """The state of learning, of which every device holds a copy."""
 
-    weights: dict[str, Any]
-    optimiser: Any
-    moments: Float[Array, "3"]  # the count, mean and mean square of all discounted returns so far
-    update: Int[Array, ""]
-    key: PRNGKeyArray
+    weights: Weights
+    optimiser: optax.OptState  # Adam's state
+    moments: ReturnMoments  # for reward scaling
+    update: Int[Array, ""]  # the number of updates so far
+    key: PRNGKeyArray  # constant; each update folds its number into it
 
 
 class Course(NamedTuple):
-    """The settings that shape the program."""
+    """The settings of an update that are static."""
 
     epochs: int
-    minibatches: int
-    total: Callable[[Any], Any] = lambda tree: tree  # sums over the devices
-    players: int = 1
+    minibatches: int  # in an epoch
+    sum_over_devices: Callable[[Any], Any] = lambda tree: tree
+    players: int = 1  # in a world
 
 
-def first_pupil(agent: Agent, seen: Seen, key: PRNGKeyArray) -> Pupil:
+class _Batch(NamedTuple):
+    """What the loss needs. A whole batch has leading [time, envs] axes, and a minibatch [sequences, time]."""
+
+    transitions: Experience
+    advantage: Float[Array, "_ _"]  # normalised
+    value_target: Float[Array, "_ _"]
+
+
+def first_pupil(agent: Agent, obs: Seen, key: PRNGKeyArray) -> Pupil:
+    """Initialises the weights and the optimiser. `agent` gives the architecture, and `obs` is a single observation."""
     weights_key, key = jax.random.split(key)
-    weights = first_weights(agent, seen, weights_key)
+    weights = init_weights(agent, obs, weights_key)
     return Pupil(weights, _ADAM.init(weights), jnp.zeros(3), jnp.int32(0), key)
 
 
 def learn(
     agent: Agent,
-    course: Course,
-    settings: Settings,
-    pupil: Pupil,
-    tally: Tally,
-    experience: Experience,
-    final_value: Float[Array, " worlds"],
-    keys: PRNGKeyArray,
-) -> tuple[Pupil, Tally, dict[str, Array]]:
-    """`keys` has one for each world. Every minibatch takes from every world, so devices do not change its make-up."""
-    real, finished = ~experience.last, experience.ended & ~experience.last
+    config: Course,
+    hyperparams: Hyperparams,
+    train_state: Pupil,
+    running_returns: Tally,
+    transitions: Experience,
+    last_value: Float[Array, " envs"],
+    shuffle_keys: PRNGKeyArray,
+) -> tuple[Pupil, Tally, ArrayMetrics]:
+    """Runs one PPO update on a rollout.
 
-    def mean(value: Float[Array, "time worlds"], where: Array = real) -> Float[Array, ""]:
-        return jnp.divide(*course.total((jnp.sum(value, where=where), jnp.maximum(jnp.sum(where), _TINY))))
+    Args:
+        agent: Gives the architecture. Its own weights are not used.
+        config: The static settings.
+        hyperparams: The traced settings.
+        train_state: The weights that collected the rollout, and the optimiser's state.
+        running_returns: The returns of the episodes that were in progress when the rollout began, of shape [envs].
+        transitions: The rollout.
+        last_value: The value of the observation after the rollout's last step.
+        shuffle_keys: A key for each environment, which orders its steps into minibatches.
 
-    taught = experience.reward + (0 if experience.healed is None else settings["health_weight"] * experience.healed)
-    tally, tallies = tally_rewards(tally, experience, taught, settings["discount"])
-    count, episodes = course.total((jnp.sum(real), jnp.sum(finished)))
-    fresh = jnp.stack([mean(tallies.discounted), mean(tallies.discounted**2)])
-    seen = pupil.moments[0] + count
-    average, square = pupil.moments[1:] + (fresh - pupil.moments[1:]) * count / jnp.maximum(seen, 1)
-    spread = jnp.sqrt(jnp.maximum(square - average**2, 0))
-    scaled = taught / jnp.maximum(spread, _LEAST_SPREAD * jnp.sqrt(square) + _TINY)
+    Returns:
+        The new train state, the running returns after the rollout, and the metrics.
+    """
+    is_valid = ~transitions.is_reset
+    num_valid = config.sum_over_devices(jnp.sum(is_valid))
 
-    advantage = advantages(
-        experience._replace(reward=scaled), final_value, settings["discount"], settings["trace_decay"]
+    def mean(values: Float[Array, "time envs"]) -> Float[Array, ""]:
+        return _masked_mean(config, values, is_valid)
+
+    # Shape the rewards, and scale them by the spread of the discounted return.
+    shaped_reward = transitions.reward
+    if transitions.potential_change is not None:
+        shaped_reward = shaped_reward + hyperparams["potential_weight"] * transitions.potential_change
+    running_returns, returns = accumulate_returns(running_returns, transitions, shaped_reward, hyperparams["discount"])
+    moments = update_return_moments(
+        train_state.moments, num_valid, mean(returns.discounted), mean(returns.discounted**2)
     )
-    target, centred = advantage + experience.value, advantage - mean(advantage)
-    lesson = _Lesson(experience, centred / jnp.sqrt(mean(centred**2) + _TINY), target)
-    rate = settings["learning_rate"] * jnp.maximum(1 - pupil.update / settings["updates"], 0)
-    share = course.minibatches / jnp.maximum(count, 1)
+    scaled_transitions = transitions._replace(reward=scale_rewards(shaped_reward, moments))
 
-    def descend(carry: tuple[Any, Any], times: Int[Array, "worlds windows window"]) -> tuple[tuple[Any, Any], Any]:
-        weights, optimiser = carry
-        gradient, figures = course.total(jax.grad(_loss, has_aux=True)(weights, agent, settings, lesson, times, share))
-        gradient, _ = optax.clip_by_global_norm(settings["max_gradient"]).update(gradient, optax.EmptyState())
-        direction, optimiser = _ADAM.update(gradient, optimiser)
-        return (optax.tree.add_scale(weights, -rate, direction), optimiser), figures
+    # Estimate the advantages, and normalise them over the whole batch.
+    advantage = compute_gae(scaled_transitions, last_value, hyperparams["discount"], hyperparams["trace_decay"])
+    value_target = advantage + transitions.value
+    centred_advantage = advantage - mean(advantage)
+    batch = _Batch(transitions, centred_advantage / jnp.sqrt(mean(centred_advantage**2) + EPSILON), value_target)
 
-    times = jax.vmap(lambda key: _shuffle(key, course, len(real), agent.recurrent), out_axes=1)(keys)
-    (weights, optimiser), figures = lax.scan(descend, (pupil.weights, pupil.optimiser), times)
-    outcomes = {"return": tallies.total, "length": experience.tick.astype(float)}
-    if experience.frags is not None:
-        outcomes["frags"] = experience.frags
-    if course.players > 1:  # in a zero-sum game the mean return is 0, however well they play
-        by_world = tallies.total.reshape(len(real), -1, course.players)
-        outcomes["best_return"] = jnp.max(by_world, axis=2).repeat(course.players, axis=1)
-    metrics = {name: jnp.where(episodes > 0, mean(value, finished), jnp.nan) for name, value in outcomes.items()}
-    if course.players > 1:
-        metrics["gain"] = mean(jnp.maximum(experience.reward, 0))
-    metrics |= {"episodes": episodes // course.players} | jax.tree.map(jnp.mean, figures)
-    return Pupil(weights, optimiser, jnp.stack([seen, average, square]), pupil.update + 1, pupil.key), tally, metrics
+    (weights, opt_state), losses = _run_epochs(agent, config, hyperparams, train_state, batch, num_valid, shuffle_keys)
+    train_state = Pupil(weights, opt_state, moments, train_state.update + 1, train_state.key)
+    return train_state, running_returns, _episode_metrics(config, transitions, returns.total) | losses
 
 
-class _Lesson(NamedTuple):
-    experience: Experience
-    advantage: Float[Array, "time worlds"]
-    target: Float[Array, "time worlds"]
-
-
-def _shuffle(key: PRNGKeyArray, course: Course, horizon: int, recurrent: bool) -> Int[Array, "descents windows window"]:
-    """One world's steps for each descent. A recurrent agent needs them in runs."""
-    window = horizon // course.minibatches if recurrent else 1
-    order = jnp.argsort(jax.random.bits(key, (course.epochs, horizon // window)), axis=1)
-    return order.reshape(course.epochs * course.minibatches, -1, 1) * window + jnp.arange(window)[None, None]
-
-
-def _loss(
-    weights: dict[str, Any],
+def _run_epochs(
     agent: Agent,
-    settings: Settings,
-    lesson: _Lesson,
-    times: Int[Array, "worlds windows window"],
-    share: Float[Array, ""],
-) -> tuple[Float[Array, ""], dict[str, Array]]:
-    """This device's part of the mean, in which a step counts for `share`."""
-    worlds = jnp.arange(len(times))[:, None, None]
-    past, advantage, target = jax.tree.map(lambda field: lax.collapse(field[times, worlds], 0, 2), lesson)
-    opinion = consider(agent, weights, past.seen, past.memory[:, 0], past.last)
-    log_chances = jax.nn.log_softmax(opinion.logits)
-    log_ratio = jnp.sum(log_chances * jax.nn.one_hot(past.action, len(agent.actions)), axis=-1) - past.log_chance
-    ratio = jnp.exp(jnp.where(past.last, 0, log_ratio))
-    clipped = jnp.clip(ratio, 1 - settings["clip"], 1 + settings["clip"])
-    terms = {
-        "policy_loss": -jnp.minimum(ratio * advantage, clipped * advantage),
-        "value_loss": (opinion.value - target) ** 2,
-        "entropy": -jnp.sum(jnp.exp(log_chances) * log_chances, axis=-1),
-        "divergence": ratio - 1 - log_ratio,
-    }
-    if past.seen.hints.size:
-        terms["state_loss"] = jnp.mean((opinion.guess - past.seen.hints) ** 2, axis=-1)
-    means = {name: share * jnp.sum(term, where=~past.last) for name, term in terms.items()}
+    config: Course,
+    hyperparams: Hyperparams,
+    train_state: Pupil,
+    batch: _Batch,
+    num_valid: Int[Array, ""],
+    shuffle_keys: PRNGKeyArray,
+) -> tuple[_WeightsAndOptState, ArrayMetrics]:
+    """Takes a gradient step for each minibatch of each epoch. Returns the result, and each loss term's mean."""
+    learning_rate = hyperparams["learning_rate"] * jnp.maximum(1 - train_state.update / hyperparams["updates"], 0)
+    sample_weight = config.minibatches / jnp.maximum(num_valid, 1)  # 1 / the mean number of valid steps in a minibatch
+
+    def minibatch_step(
+        carry: _WeightsAndOptState, time_indices: Int[Array, "envs sequences length"]
+    ) -> tuple[_WeightsAndOptState, ArrayMetrics]:
+        weights, opt_state = carry
+        minibatch = _gather_minibatch(batch, time_indices)
+        grads, losses = jax.grad(_ppo_loss, has_aux=True)(weights, agent, hyperparams, minibatch, sample_weight)
+        grads, losses = config.sum_over_devices((grads, losses))
+        clip_gradients = optax.clip_by_global_norm(hyperparams["max_gradient"])
+        grads, _ = clip_gradients.update(grads, optax.EmptyState())
+        direction, opt_state = _ADAM.update(grads, opt_state)
+        return (optax.tree.add_scale(weights, -learning_rate, direction), opt_state), losses
+
+    def epoch(
+        carry: _WeightsAndOptState, time_indices: Int[Array, "minibatches envs sequences length"]
+    ) -> tuple[_WeightsAndOptState, ArrayMetrics]:
+        return lax.scan(minibatch_step, carry, time_indices)
+
+    horizon = len(batch.advantage)
+    time_indices = jax.vmap(lambda key: _shuffle_steps(key, config, horizon, agent.recurrent), out_axes=2)(shuffle_keys)
+    carry, losses = lax.scan(epoch, (train_state.weights, train_state.optimiser), time_indices)
+    # The barrier fixes the order of the sum. Without it, XLA may add up by epoch, which rounds differently.
+    losses_by_step = lax.optimization_barrier(jax.tree.map(jnp.ravel, losses))
+    return carry, jax.tree.map(jnp.mean, losses_by_step)
+
+
+def _shuffle_steps(
+    key: PRNGKeyArray, config: Course, horizon: int, recurrent: bool
+) -> Int[Array, "epochs minibatches sequences length"]:
+    """Shuffles one environment's steps into minibatches, afresh for each epoch.
+
+    Each minibatch takes equally many steps from every environment, so what it holds does not depend on the number of
+    devices. A recurrent agent gets them as one unbroken sequence, and any other as sequences of length 1.
+    """
+    length = horizon // config.minibatches if recurrent else 1
+    order = jnp.argsort(jax.random.bits(key, (config.epochs, horizon // length)), axis=1)
+    first_steps = order.reshape(config.epochs, config.minibatches, -1, 1) * length
+    return first_steps + jnp.arange(length)[None, None, None]
+
+
+def _gather_minibatch(batch: _Batch, time_indices: Int[Array, "envs sequences length"]) -> _Batch:
+    """Picks each environment's steps from the batch, and merges the environments into the axis of sequences."""
+    env_indices = jnp.arange(len(time_indices))[:, None, None]
+    return jax.tree.map(lambda leaf: lax.collapse(leaf[time_indices, env_indices], 0, 2), batch)
+
+
+def _ppo_loss(
+    weights: Weights, agent: Agent, hyperparams: Hyperparams, minibatch: _Batch, sample_weight: Float[Array, ""]
+) -> tuple[Float[Array, ""], ArrayMetrics]:
+    """Returns PPO's clipped loss and its terms.
+
+    Each is this device's part of a mean over the minibatch, in which a valid step counts for `sample_weight`.
+    """
+    transitions, advantage, value_target = minibatch
+    output = apply_network(agent, weights, transitions.obs, transitions.rnn_state[:, 0], transitions.is_reset)
+    log_probs = jax.nn.log_softmax(output.logits)
+    log_prob = jnp.sum(log_probs * jax.nn.one_hot(transitions.action, len(agent.actions)), axis=-1)
+    log_ratio = log_prob - transitions.log_prob
+    ratio = jnp.exp(jnp.where(transitions.is_reset, 0, log_ratio))
+    clipped_ratio = jnp.clip(ratio, 1 - hyperparams["clip"], 1 + hyperparams["clip"])
+
+    policy_loss = -jnp.minimum(ratio * advantage, clipped_ratio * advantage)
+    value_loss = (output.value - value_target) ** 2
+    entropy = -jnp.sum(jnp.exp(log_probs) * log_probs, axis=-1)
+    approx_kl = ratio - 1 - log_ratio
+    per_step = {"policy_loss": policy_loss, "value_loss": value_loss, "entropy": entropy, "divergence": approx_kl}
+    if transitions.obs.hints.size:
+        per_step["state_loss"] = jnp.mean((output.predicted_features - transitions.obs.hints) ** 2, axis=-1)
+    terms = {name: sample_weight * jnp.sum(term, where=~transitions.is_reset) for name, term in per_step.items()}
+
     loss = (
-        means["policy_loss"] + settings["value_weight"] * means["value_loss"] - settings["entropy"] * means["entropy"]
+        terms["policy_loss"]
+        + hyperparams["value_weight"] * terms["value_loss"]
+        - hyperparams["entropy"] * terms["entropy"]
+        + hyperparams["state_weight"] * terms.get("state_loss", 0)
     )
-    loss += settings["state_weight"] * means.get("state_loss", 0)
-    return loss, means | {"loss": loss}
+    return loss, terms | {"loss": loss}
+
+
+def _episode_metrics(
+    config: Course, transitions: Experience, episode_return: Float[Array, "time envs"]
+) -> ArrayMetrics:
+    """Averages over the episodes that ended in the rollout. If none did, those metrics are NaN."""
+    is_valid = ~transitions.is_reset
+    ends_episode = transitions.done & is_valid
+    num_ended = config.sum_over_devices(jnp.sum(ends_episode))  # counts an episode once for each player
+
+    outcomes = {"return": episode_return, "length": transitions.tick.astype(float), **(transitions.scores or {})}
+    metrics = {"episodes": num_ended // config.players}
+    if config.players > 1:
+        # In a zero-sum game the mean return is 0, however well the players do. These two still show progress.
+        by_world = episode_return.reshape(len(episode_return), -1, config.players)
+        outcomes["best_return"] = jnp.max(by_world, axis=2).repeat(config.players, axis=1)
+        metrics["gain"] = _masked_mean(config, jnp.maximum(transitions.reward, 0), is_valid)
+    for name, values in outcomes.items():
+        metrics[name] = jnp.where(num_ended > 0, _masked_mean(config, values, ends_episode), jnp.nan)
+    return metrics
+
+
+def _masked_mean(config: Course, values: Float[Array, "time envs"], mask: Bool[Array, "time envs"]) -> Float[Array, ""]:
+    """Returns the mean, over all devices, of the values where the mask is true. It is 0 if there are none."""
+    total, count = config.sum_over_devices((jnp.sum(values, where=mask), jnp.maximum(jnp.sum(mask), EPSILON)))
+    return jnp.divide(total, count)

@@ -1,11 +1,11 @@
 """Which process runs a trial, and how the others learn that it has died.
 
-A trial's claims are numbered files, and the highest holds. Taking over is creating the next, which only one process
-can do, so there is no lock to be left behind. A holder touches its file while it lives and empties it when it leaves.
+A claim is a lease. The claims on a trial are numbered files in its folder, and the one with the highest number is in
+force. To take a trial over, a process creates the next file, which only one process can do. So there is no lock that a
+dead process could leave behind. The holder touches its file as a heartbeat, and empties it to release the trial.
 """
 
 import contextlib
-import itertools
 import os
 import socket
 import threading
@@ -19,94 +19,122 @@ import psutil
 from jaxworld.storage.atomic import os_errors
 from jaxworld.train.sweeps import records
 
-LEASE_SECONDS = 30.0  # of silence, after which a process on another host counts as dead
-_BEATS_A_LEASE = 10
-_START_TOLERANCE = 2.0  # seconds by which a process's start time moves as the clock is adjusted
+LEASE_SECONDS = 30.0  # a process on another host counts as dead after this long without a heartbeat
+_HEARTBEATS_PER_LEASE = 10
+_START_TIME_TOLERANCE = 2.0  # seconds; a process's reported start time moves when the clock is adjusted
 
 
 @dataclass(frozen=True)
 class Claim:
-    folder: Path
+    """A claim on one trial, which may or may not have been taken yet.
+
+    Attributes:
+        trial_path: The trial's folder.
+        index: The number of earlier claims on the trial.
+        deaths: The launch id of each earlier holder that died without releasing the trial.
+    """
+
+    trial_path: Path
     index: int
-    deaths: tuple[str, ...]  # the team of each earlier holder that died
+    deaths: tuple[str, ...]
 
     @property
-    def lost(self) -> bool:
-        """Whether this process was silent for so long that another took over."""
-        return _path(self.folder, self.index + 1).exists()
+    def is_lost(self) -> bool:
+        """Whether this process was silent for so long that another has taken the trial over."""
+        return _claim_path(self.trial_path, self.index + 1).exists()
 
 
-class Claims:
-    """One worker's claims. Workers that one command started are a team."""
+class ClaimHolder:
+    """Takes and holds one worker's claims. As a context manager, it sends their heartbeats and then releases them.
 
-    def __init__(self, clock: Path, team: str) -> None:
-        self._clock, self._held = clock, set[Path]()
-        self._machine, self._leaving = _machine(), threading.Event()
-        self._me = {"machine": self._machine, "pid": os.getpid(), "started": psutil.Process().create_time()}
-        self._me |= {"team": team, "worker": uuid.uuid4().hex}
+    Args:
+        clock_path: A file in the sweep's folder, which is touched to read the file system's time.
+        launch_id: Identifies the call of `sweep` that started this worker. Its Ray workers all share it.
+    """
+
+    def __init__(self, clock_path: Path, launch_id: str) -> None:
+        self._clock_path = clock_path
+        self._machine = _machine_id()
+        self._held_paths: set[Path] = set()
+        self._stop_heartbeat = threading.Event()
+        self._identity = {
+            "machine": self._machine,
+            "pid": os.getpid(),
+            "started": psutil.Process().create_time(),
+            "team": launch_id,
+            "worker": uuid.uuid4().hex,
+        }
 
     def __enter__(self) -> Self:
-        threading.Thread(target=self._beat, name="sweep heartbeat", daemon=True).start()
+        threading.Thread(target=self._send_heartbeats, name="sweep heartbeat", daemon=True).start()
         return self
 
     def __exit__(self, *_: object) -> None:
-        self._leaving.set()
-        self.release()
+        self._stop_heartbeat.set()
+        self.release_all()
 
-    def offer(self, folder: Path) -> Claim | None:
-        """The claim to take next on a trial, or None while its holder lives."""
-        found = (records.read(_path(folder, index)) for index in itertools.count())
-        holders = [holder or {} for holder in itertools.takewhile(lambda holder: holder is not None, found)]
-        if holders and holders[-1] and self._lives(holders[-1], _path(folder, len(holders) - 1)):
+    def next_claim(self, trial_path: Path) -> Claim | None:
+        """Returns the claim that would take a trial, or None if a live process holds it."""
+        holders: list[dict[str, Any]] = []  # one that has released the trial is an empty record
+        while (holder := records.read(_claim_path(trial_path, len(holders)))) is not None:
+            holders.append(holder)
+        if holders and holders[-1] and self._is_alive(holders[-1], _claim_path(trial_path, len(holders) - 1)):
             return None
-        return Claim(folder, len(holders), tuple(holder["team"] for holder in holders if holder))
+        return Claim(trial_path, len(holders), deaths=tuple(holder["team"] for holder in holders if holder))
 
     def take(self, claim: Claim) -> bool:
-        path = _path(claim.folder, claim.index)
-        if won := records.publish(path, self._me) == self._me:
-            self._held.add(path)
-        return won
+        """Tries to take a claim. Returns False if another process got there first."""
+        path = _claim_path(claim.trial_path, claim.index)
+        if records.write_once(path, self._identity) != self._identity:
+            return False
+        self._held_paths.add(path)
+        return True
 
-    def release(self) -> None:
-        """Emptying a file needs no space, so this works on a full disk."""
-        while self._held:
+    def release_all(self) -> None:
+        """Releases every claim by emptying its file. That needs no space, so it works on a full disk."""
+        while self._held_paths:
             with contextlib.suppress(OSError):
-                os.truncate(self._held.pop(), 0)
+                os.truncate(self._held_paths.pop(), 0)
 
-    def _lives(self, holder: dict[str, Any], path: Path) -> bool:
+    def _is_alive(self, holder: dict[str, Any], path: Path) -> bool:
+        """Asks the operating system about a holder on this machine. Failing that, goes by its last heartbeat."""
         if holder["machine"] == self._machine:
             try:
                 process = psutil.Process(holder["pid"])
-                if abs(process.create_time() - holder["started"]) < _START_TOLERANCE:
+                is_same_process = abs(process.create_time() - holder["started"]) < _START_TIME_TOLERANCE
+                if is_same_process:  # and not a later one with the same pid
                     return process.status() != psutil.STATUS_ZOMBIE
             except psutil.NoSuchProcess:
                 return False
             except psutil.AccessDenied:
                 pass
         # Both times are the file system's, so the hosts' clocks need not agree.
-        with os_errors(self._clock, "written"):
-            self._clock.touch()
-            return _modified(self._clock) - _modified(path) < LEASE_SECONDS
+        with os_errors(self._clock_path, "written"):
+            self._clock_path.touch()
+            return _modification_time(self._clock_path) - _modification_time(path) < LEASE_SECONDS
 
-    def _beat(self) -> None:
-        while not self._leaving.wait(LEASE_SECONDS / _BEATS_A_LEASE):
-            for path in self._held.copy():
+    def _send_heartbeats(self) -> None:
+        while not self._stop_heartbeat.wait(LEASE_SECONDS / _HEARTBEATS_PER_LEASE):
+            for path in self._held_paths.copy():
                 with contextlib.suppress(OSError):
                     os.utime(path)
 
 
-def _path(folder: Path, index: int) -> Path:
-    return folder / f".claim-{index}"
+def _claim_path(trial_path: Path, index: int) -> Path:
+    return trial_path / f".claim-{index}"
 
 
-def _modified(path: Path) -> float:
-    """NFS answers a plain stat from its cache, but asks the server when a file is opened."""
+def _modification_time(path: Path) -> float:
+    # NFS answers a plain stat from its cache, but asks the server when a file is opened.
     with path.open("rb") as file:
         return os.fstat(file.fileno()).st_mtime
 
 
-def _machine() -> str:
-    """Equal for processes that can see each other's ids. Containers and cloned hosts can share a name."""
+def _machine_id() -> str:
+    """Returns a string that is equal for processes that can see each other's pids.
+
+    The host name is not enough, since containers and cloned hosts can share one.
+    """
     parts = [socket.gethostname()]
     with contextlib.suppress(OSError):
         parts.append(Path("/proc/sys/kernel/random/boot_id").read_text().strip())

@@ -1,4 +1,8 @@
-"""Runs a sweep's workers on Ray. They share out the trials through the folder, as separate commands do."""
+"""Runs a sweep's workers on Ray.
+
+Ray only starts the workers, and restarts those that die. They share out the trials through the sweep's folder, just as
+separate commands do.
+"""
 
 import contextlib
 import logging
@@ -10,120 +14,131 @@ from unittest import mock
 
 import jax
 
-from jaxworld.errors import JaxworldError, JaxworldValueError
-from jaxworld.train.sweeps.folder import Folder
-from jaxworld.train.sweeps.plan import Plan
-from jaxworld.train.sweeps.worker import FATAL_DEATHS, Worker
+from jaxworld.errors import JaxworldError, JaxworldFileNotFoundError, JaxworldValueError
+from jaxworld.train.sweeps.folder import MANIFEST_FILE, SweepFolder
+from jaxworld.train.sweeps.plan import SweepPlan
+from jaxworld.train.sweeps.worker import DEATHS_TO_FAIL, Worker
 
 T = TypeVar("T")
 
-_STORE_BYTES = 2**27  # little more than a plan passes through Ray's object store
+_OBJECT_STORE_BYTES = 2**27  # little more than the plan passes through Ray's object store
 _POLL_SECONDS = 1.0
 
 
-class Cluster(contextlib.ExitStack):
-    """Connects to Ray on first use. All that starts JAX runs in a worker, so the driver takes no GPU."""
+class RayCluster(contextlib.ExitStack):
+    """A connection to Ray, which is made on first use and closed on exit.
 
-    def __init__(self, workers: int) -> None:
+    Everything that starts JAX runs in a worker, so that the driver takes no GPU.
+    """
+
+    def __init__(self, num_workers: int) -> None:
         super().__init__()
-        self._workers = workers
+        self._num_workers = num_workers
 
-    def call(self, function: Callable[..., T], *arguments: Any) -> T:
-        """`function(*arguments)` in a worker."""
+    def call(self, function: Callable[..., T], *args: Any) -> T:
+        """Runs `function(*args)` in a worker, and returns its result or raises its `JaxworldError`."""
         import ray
 
         try:
-            result, refusal = ray.get(self._task(_call).remote(function, arguments))
+            result, worker_error = ray.get(self._make_task(_catch_errors).remote(function, args))
         except ray.exceptions.RayError as error:
-            raise JaxworldValueError(f"a Ray worker stopped: {error}") from error
-        if refusal is not None:
-            raise JaxworldValueError(refusal)
+            raise JaxworldError(f"a Ray worker stopped: {error}") from error
+        if worker_error is not None:
+            raise worker_error
         return result
 
-    def work(self, plan: Plan, folder: Folder, team: str, watch: Callable[[float], None]) -> None:
+    def run_workers(
+        self, plan: SweepPlan, folder: SweepFolder, launch_id: str, report_progress: Callable[[float], None]
+    ) -> None:
+        """Starts the workers, and returns when every trial has ended."""
         import ray
 
-        # A worker that dies is started again, and finds its trials in the folder.
-        task = self._task(_work, max_retries=FATAL_DEATHS * (plan.trials + 1))
-        cache = jax.config.values["jax_compilation_cache_dir"]
+        # Ray restarts a worker that dies, and the new one finds the unfinished trials in the folder.
+        task = self._make_task(_catch_errors, max_retries=DEATHS_TO_FAIL * (plan.num_trials + 1))
+        args = plan, folder.path, launch_id, jax.config.values["jax_compilation_cache_dir"]
         try:
-            running = [task.remote(plan, folder.path, team, cache) for _ in range(self._workers)]
+            workers = [task.remote(_run_worker, args) for _ in range(self._num_workers)]
         except TypeError as error:
             raise JaxworldValueError(
                 'Ray cannot send this function to its workers. Name it in the config, as function = "file.py:name".'
             ) from error
         try:
-            # A worker returns only when every trial has ended.
-            while not (ended := ray.wait(running, timeout=_POLL_SECONDS)[0]):
+            # A worker returns only when every trial has ended, so it is enough to wait for the first.
+            while not (finished := ray.wait(workers, timeout=_POLL_SECONDS)[0]):
                 folder.refresh()
-                watch(0)
-            if (refusal := ray.get(ended[0])) is not None:
-                raise JaxworldValueError(refusal)
+                report_progress(0)
+            _, worker_error = ray.get(finished[0])
+            if worker_error is not None:
+                raise worker_error
         except BaseException as error:
-            for worker in running:
-                ray.cancel(worker)  # without force, which crashes Ray if the task is just ending
+            for worker in workers:
+                ray.cancel(worker)  # without `force`, which crashes Ray if the task is just ending
             if isinstance(error, ray.exceptions.RayError):
-                raise JaxworldValueError(f"a Ray worker stopped: {error}") from error
+                raise JaxworldError(f"a Ray worker stopped: {error}") from error
             raise
 
-    def _task(self, function: Callable[..., Any], **options: Any) -> Any:
+    def _make_task(self, function: Callable[..., Any], **options: Any) -> Any:
+        """Returns a remote function that takes one CPU, and one GPU if the cluster has any."""
         import ray
 
-        self.enter_context(_connected(self._workers))
-        cards = 1 if ray.cluster_resources().get("GPU") else 0
-        return ray.remote(function).options(num_cpus=1, num_gpus=cards, **options)
+        self.enter_context(_connect(self._num_workers))
+        num_gpus = 1 if ray.cluster_resources().get("GPU") else 0
+        return ray.remote(function).options(num_cpus=1, num_gpus=num_gpus, **options)
 
 
-def _call(function: Callable[..., T], arguments: tuple[Any, ...]) -> tuple[T | None, str | None]:
+def _catch_errors(function: Callable[..., T], args: tuple[Any, ...]) -> tuple[T | None, JaxworldError | None]:
+    """Runs in a worker. Returns our errors instead of raising them, so that Ray adds no traceback to their messages."""
     try:
-        return function(*arguments), None
+        return function(*args), None
     except JaxworldError as error:
-        return None, str(error)
+        return None, type(error)(str(error))  # a new one, without a cause that might not pickle
 
 
-def _work(plan: Plan, path: Path, team: str, cache: str | None) -> str | None:
-    if not (path / "sweep.json").exists():
-        return f"{path}: a Ray worker cannot see this folder. Put it on a file system that all nodes share."
-    jax.config.update("jax_compilation_cache_dir", cache)
-    try:
-        Worker(plan, Folder(path), team).work()
-    except JaxworldError as error:
-        return str(error)
-    return None
+def _run_worker(plan: SweepPlan, path: Path, launch_id: str, compilation_cache: str | None) -> None:
+    if not (path / MANIFEST_FILE).exists():
+        raise JaxworldFileNotFoundError(
+            f"{path}: a Ray worker cannot see this folder. Put it on a file system that all nodes share."
+        )
+    jax.config.update("jax_compilation_cache_dir", compilation_cache)
+    Worker(plan, SweepFolder(path), launch_id).run()
 
 
 @contextlib.contextmanager
-def _connected(workers: int) -> Iterator[None]:
-    """To the Ray that the caller has started or that RAY_ADDRESS names, or else to a private one."""
+def _connect(num_workers: int) -> Iterator[None]:
+    """Uses the Ray that the caller has started, or else the one at RAY_ADDRESS, or else starts a private one."""
     import ray
 
     if ray.is_initialized():
         yield
         return
     address = os.environ.get("RAY_ADDRESS") or "local"
-    with _private() if address == "local" else contextlib.nullcontext():
-        local: dict[str, Any] = {
-            "include_dashboard": False,
-            "num_cpus": workers,
-            "object_store_memory": _STORE_BYTES,
-            "resources": {"TPU": 0},  # on finding one, Ray asks the cloud's metadata server about it
-        }
+    with contextlib.ExitStack() as stack:
+        options: dict[str, Any] = {}
+        if address == "local":
+            stack.enter_context(_keep_ray_offline())
+            options = {
+                "include_dashboard": False,
+                "num_cpus": num_workers,
+                "object_store_memory": _OBJECT_STORE_BYTES,
+                "resources": {"TPU": 0},  # if Ray finds a TPU, it asks the cloud's metadata server about it
+            }
+        stack.callback(ray.shutdown)
         try:
-            try:
-                ray.init(address, logging_level=logging.ERROR, **(local if address == "local" else {}))
-            except (OSError, ValueError, RuntimeError) as error:
-                raise JaxworldValueError(f"Ray could not be started or reached at {address!r}: {error}") from error
-            yield
-        finally:
-            ray.shutdown()
+            ray.init(address, logging_level=logging.ERROR, **options)
+        except (OSError, ValueError, RuntimeError) as error:
+            raise JaxworldError(f"Ray could not be started or reached at {address!r}: {error}") from error
+        yield
 
 
 @contextlib.contextmanager
-def _private() -> Iterator[None]:
-    """Keeps a Ray that is started here on loopback and silent. It has no public options for either."""
+def _keep_ray_offline() -> Iterator[None]:
+    """Makes a Ray that is started inside the block listen only on loopback, and send nothing to any other host.
+
+    Ray has no public option for either, so this patches its private modules for the length of the block.
+    """
     from ray._private import node, ray_constants
 
-    # Ray's single-machine mode: it binds to loopback, and does not look for its address by a route to the internet.
+    # In its single-machine mode, Ray binds to loopback, and does not find its address by routing to the internet.
     environment = {ray_constants.ENABLE_RAY_CLUSTERS_ENV_VAR: "0", "RAY_USAGE_STATS_ENABLED": "0"}
     with (
         mock.patch.dict(os.environ, environment),

@@ -1,4 +1,9 @@
-"""A sweep's folder, which is all that its processes share."""
+"""A sweep's folder, which is all that its workers share.
+
+- `sweep.json` holds all that decides what a trial is, so that a changed config can be refused.
+- `trials/0007/trial.json` holds a trial's settings, and `result.json` beside it holds how the trial ended.
+- `trials/0007/seed-0/` is a run's folder, or the folder that a swept function may use.
+"""
 
 import json
 import statistics
@@ -7,130 +12,179 @@ from dataclasses import dataclass, fields
 from pathlib import Path
 from typing import Any, Literal
 
-from jaxworld.errors import JaxworldError, JaxworldValueError
+from jaxworld.errors import JaxworldValueError
 from jaxworld.storage.atomic import os_errors, replacing
 from jaxworld.storage.versions import Format, Header
 from jaxworld.train.sweeps import records
 
+MANIFEST_FILE = "sweep.json"
+_SETTINGS_FILE = "trial.json"
+_OUTCOME_FILE = "result.json"
+_MAX_LISTED_DIFFERENCES = 12
 
-def _name_encoder(manifest: Header) -> Header:
-    """Version 2 notes an agent's encoder and precision, of which there was only one before."""
-    if agent := manifest["config"].get("train", {}).get("agent"):
+Settings = dict[str, Any]  # a value for each swept setting, by name
+Curve = dict[int, float]  # the value that was reported at each step
+TrialState = Literal["complete", "pruned", "failed"]
+
+
+def _migrate_to_version_2(manifest: Header) -> Header:
+    """Adds the agent's encoder and precision. Version 1 had only one of each, and did not record them."""
+    agent = manifest["config"].get("train", {}).get("agent")
+    if agent:
         agent.setdefault("encoder", "patches")
         agent.setdefault("precision", "float32")
     return manifest
 
 
-FORMAT = Format("jaxworld-sweep", (_name_encoder,))
-_MOST_DIFFERENCES = 12
-
-Settings = dict[str, Any]
-Curve = dict[int, float]  # the value reported at each step
+FORMAT = Format("jaxworld-sweep", (_migrate_to_version_2,))
 
 
 @dataclass(frozen=True)
-class Outcome:
-    """How a trial ended."""
+class TrialOutcome:
+    """How a trial ended. The fields are the keys of its `result.json`."""
 
     number: int
     settings: Settings
-    state: Literal["complete", "pruned", "failed"]
-    values: list[float]  # of each seed that ran; for a pruned trial, where it stopped
-    curves: list[Curve]  # of each seed that ran
+    state: TrialState
+    values: list[float]  # one for each seed that ran; for a pruned trial, the values at which it stopped
+    curves: list[Curve]  # one for each seed that ran
     error: str | None = None
 
     @property
     def mean(self) -> float | None:
+        """The mean over the seeds, or None if there are no values."""
         return statistics.mean(self.values) if self.values else None
 
     @property
-    def spread(self) -> float | None:
-        """The sample standard deviation over seeds."""
+    def std(self) -> float | None:
+        """The sample standard deviation over the seeds, or None if there are fewer than two values."""
         return statistics.stdev(self.values) if len(self.values) > 1 else None
 
 
 def mean_curve(curves: list[Curve]) -> Curve:
-    """Over the steps that every seed has reported."""
-    steps = set(curves[0]).intersection(*curves[1:]) if curves else ()
-    return {step: sum(curve[step] / len(curves) for curve in curves) for step in sorted(steps)}
+    """Averages the curves of several seeds, at the steps that all of them have reported."""
+    common_steps = set(curves[0]).intersection(*curves[1:]) if curves else ()
+    return {step: sum(curve[step] / len(curves) for curve in curves) for step in sorted(common_steps)}
 
 
-class Folder:
+class SweepFolder:
+    """Reads and writes a sweep's files. A trial's records never change once written, so they are cached.
+
+    Attributes:
+        path: The folder.
+        outcomes: The trials that are known to have ended, by number. `refresh` brings it up to date.
+    """
+
     def __init__(self, path: Path) -> None:
         self.path = path
-        self.outcomes: dict[int, Outcome] = {}  # as of the last refresh
-        self._proposals: dict[int, Settings] = {}
+        self.outcomes: dict[int, TrialOutcome] = {}
+        self._settings: dict[int, Settings] = {}
 
-    def begin(self, config: dict[str, Any], trials: int) -> None:
-        """Starts a sweep here, or checks that the one that is here has the same config."""
-        manifest = self.path / "sweep.json"
+    def open(self, config: dict[str, Any], num_trials: int) -> None:
+        """Starts a sweep here, or checks that the one which is here has the same config. `num_trials` may grow."""
+        self._check_is_sweep_or_empty()
+        path = self.path / MANIFEST_FILE
+        # The round trip turns tuples into lists, as they are in a stored manifest.
+        manifest = json.loads(json.dumps({"version": FORMAT.version, "trials": num_trials, "config": config}))
+        stored = _read_or_create_manifest(path, manifest)
+
+        differences = list(_describe_differences(stored["config"], manifest["config"]))
+        if num_trials < stored["trials"] and not differences:
+            differences.append(f"trials was {stored['trials']} and is now {num_trials}; it can only be raised")
+        if differences:
+            raise JaxworldValueError(
+                f"{self.path}: this folder holds a sweep with another config. Restore it, or name a new folder."
+                + _format_differences(differences)
+            )
+        if num_trials > stored["trials"]:
+            with replacing(path, lambda: None) as new_path:
+                new_path.write_text(json.dumps(manifest) + "\n", encoding="utf-8")
+
+    def trial_path(self, number: int) -> Path:
+        """Returns a trial's folder."""
+        return self.path / "trials" / f"{number:04d}"
+
+    def seed_path(self, number: int, seed: int) -> Path:
+        """Returns the folder of one seed of a trial."""
+        return self.trial_path(number) / f"seed-{seed}"
+
+    def read_settings(self, number: int) -> Settings | None:
+        """Returns a trial's settings, or None if no worker has chosen them yet."""
+        if number not in self._settings:
+            record = records.read(self.trial_path(number) / _SETTINGS_FILE, "settings")
+            if record is not None:
+                self._settings[number] = record["settings"]
+        return self._settings.get(number)
+
+    def propose_settings(self, number: int, settings: Settings) -> Settings:
+        """Stores a trial's settings unless another worker has done so first, and returns those that are stored.
+
+        So a trial's settings are fixed before any worker claims it.
+        """
+        return records.write_once(self.trial_path(number) / _SETTINGS_FILE, {"settings": settings})["settings"]
+
+    def read_outcome(self, number: int) -> TrialOutcome | None:
+        """Returns how a trial ended, or None if it has not."""
+        if number not in self.outcomes:
+            keys = [field.name for field in fields(TrialOutcome)]
+            record = records.read(self.trial_path(number) / _OUTCOME_FILE, *keys)
+            if record is not None:
+                # JSON's keys are strings.
+                record["curves"] = [{int(step): value for step, value in curve.items()} for curve in record["curves"]]
+                self.outcomes[number] = TrialOutcome(**{key: record[key] for key in keys})
+        return self.outcomes.get(number)
+
+    def write_outcome(self, outcome: TrialOutcome) -> None:
+        """Stores how a trial ended, unless another worker has done so first, and adds it to `outcomes`."""
+        records.write_once(self.trial_path(outcome.number) / _OUTCOME_FILE, vars(outcome))
+        self.read_outcome(outcome.number)
+
+    def refresh(self) -> list[int]:
+        """Reads the outcomes that other workers have written. Returns the trials that have begun and not ended."""
+        trials_path = self.path / "trials"
+        with os_errors(self.path, "read"):
+            names = [path.name for path in trials_path.iterdir()] if trials_path.exists() else []
+        numbers = sorted(int(name) for name in names if name.isdecimal())
+        return [number for number in numbers if self.read_outcome(number) is None]
+
+    def _check_is_sweep_or_empty(self) -> None:
         with os_errors(self.path, "used"):
             if self.path.is_file():
                 raise JaxworldValueError(f"{self.path}: this is a file. A sweep needs a folder.")
-            names = [entry.name for entry in self.path.glob("[!.]*")]
-        if names and not manifest.exists():
+            visible_names = [entry.name for entry in self.path.glob("[!.]*")]
+        if visible_names and not (self.path / MANIFEST_FILE).exists():
             raise JaxworldValueError(
-                f"{self.path}: this folder holds {names[0]} and no sweep. Name a new or empty folder."
+                f"{self.path}: this folder holds {visible_names[0]} and no sweep. Name a new or empty folder."
             )
-        wanted = json.loads(json.dumps({"version": FORMAT.version, "trials": trials, "config": config}))
-        found = records.read(manifest, "version") or records.publish(manifest, wanted)
-        try:
-            FORMAT.check(found.get("version"))
-        except (JaxworldError, ValueError) as error:
-            raise JaxworldValueError(f"{manifest}: {error}") from None
-        found = FORMAT.migrate(records.read(manifest, *wanted) or wanted, found["version"])
-        changes = list(_differences(found["config"], wanted["config"]))
-        if trials < found["trials"] and not changes:
-            changes.append(f"trials was {found['trials']} and is now {trials}; it can only be raised")
-        if changes:
-            more = [f"and {len(changes) - _MOST_DIFFERENCES} more"] * (len(changes) > _MOST_DIFFERENCES)
-            lines = "".join(f"\n  {line}" for line in changes[:_MOST_DIFFERENCES] + more)
-            raise JaxworldValueError(
-                f"{self.path}: this folder holds a sweep with another config. Restore it, or name a new folder.{lines}"
-            )
-        if trials > found["trials"]:
-            with replacing(manifest, lambda: None) as new:
-                new.write_text(json.dumps(wanted) + "\n", encoding="utf-8")
-
-    def trial(self, number: int) -> Path:
-        return self.path / "trials" / f"{number:04d}"
-
-    def run(self, number: int, seed: int) -> Path:
-        return self.trial(number) / f"seed-{seed}"
-
-    def proposal(self, number: int) -> Settings | None:
-        if number not in self._proposals and (record := records.read(self.trial(number) / "trial.json", "settings")):
-            self._proposals[number] = record["settings"]
-        return self._proposals.get(number)
-
-    def propose(self, number: int, settings: Settings) -> Settings:
-        """The first proposal stands, so a trial's settings are fixed before anyone claims it."""
-        return records.publish(self.trial(number) / "trial.json", {"settings": settings})["settings"]
-
-    def outcome(self, number: int) -> Outcome | None:
-        keys = [field.name for field in fields(Outcome)]
-        if number not in self.outcomes and (record := records.read(self.trial(number) / "result.json", *keys)):
-            record["curves"] = [{int(step): value for step, value in curve.items()} for curve in record["curves"]]
-            self.outcomes[number] = Outcome(**{key: record[key] for key in keys})
-        return self.outcomes.get(number)
-
-    def finish(self, outcome: Outcome) -> None:
-        records.publish(self.trial(outcome.number) / "result.json", vars(outcome))
-        self.outcome(outcome.number)
-
-    def refresh(self) -> list[int]:
-        """Reads what other processes have finished, and returns the trials that have begun and not ended."""
-        with os_errors(self.path, "read"):
-            folder = self.path / "trials"
-            numbers = [int(path.name) for path in folder.iterdir() if path.name.isdecimal()] if folder.exists() else []
-        return [number for number in sorted(numbers) if self.outcome(number) is None]
 
 
-def _differences(old: Any, new: Any, key: str = "") -> Iterator[str]:
+def _read_or_create_manifest(path: Path, manifest: Header) -> Header:
+    """Writes the manifest if there is none, and returns the stored one in the current format."""
+    # The version is checked first, because a newer format may lack the other keys.
+    stored = records.read(path, "version") or records.write_once(path, manifest)
+    try:
+        FORMAT.check(stored.get("version"))
+    except ValueError as error:
+        raise JaxworldValueError(f"{path}: {error}") from None
+    return FORMAT.migrate(records.read(path, *manifest) or manifest, stored["version"])
+
+
+def _describe_differences(old: Any, new: Any, dotted_key: str = "") -> Iterator[str]:
+    """Yields a line for each value in which two JSON documents differ."""
     if isinstance(old, dict) and isinstance(new, dict):
         for name in old | new:
-            inner = f"{key}.{name}" if key else name
-            yield from _differences(old.get(name), new.get(name), inner)
+            child_key = f"{dotted_key}.{name}" if dotted_key else name
+            yield from _describe_differences(old.get(name), new.get(name), child_key)
     elif old != new:
-        was, now = ("not set" if value is None else f"{json.dumps(value):.100}" for value in (old, new))
-        yield f"{key} was {was} and is now {now}"
+        yield f"{dotted_key} was {_describe_value(old)} and is now {_describe_value(new)}"
+
+
+def _describe_value(value: Any) -> str:
+    return "not set" if value is None else f"{json.dumps(value):.100}"
+
+
+def _format_differences(differences: list[str]) -> str:
+    lines = differences[:_MAX_LISTED_DIFFERENCES]
+    if len(differences) > len(lines):
+        lines.append(f"and {len(differences) - len(lines)} more")
+    return "".join(f"\n  {line}" for line in lines)

@@ -1,7 +1,7 @@
-"""Reads a sweep's config, and refuses what can be known to be wrong before any trial runs."""
+"""Reads a sweep's config into a plan, and refuses every mistake that can be found before a trial runs."""
 
-import contextlib
 import json
+import math
 import operator
 import os
 import tomllib
@@ -13,51 +13,73 @@ from typing import Any
 from jaxworld.config.documents import Document, read_document
 from jaxworld.config.files import find_file, read_text
 from jaxworld.config.validation import build_model
-from jaxworld.errors import JaxworldValueError
+from jaxworld.errors import JaxworldError, JaxworldValueError, match_name
 from jaxworld.storage.atomic import PathLike
 from jaxworld.train.config import is_traced, read_config, split_key
 from jaxworld.train.sweeps.attempt import Objective
 from jaxworld.train.sweeps.config import CONFIG_VERSION, MAX_TRIALS, SweepTable
-from jaxworld.train.sweeps.function_objective import Function, FunctionObjective, load_function
-from jaxworld.train.sweeps.space import Dimension, Range, flatten, grid_size, read_space
-from jaxworld.train.sweeps.training_objective import TrainingObjective, check_metric, check_space
+from jaxworld.train.sweeps.function_loader import load_function
+from jaxworld.train.sweeps.function_objective import FunctionObjective, TrialFunction
+from jaxworld.train.sweeps.space import Entry, Range, SearchSpace, flatten_table, grid_size, read_space
+from jaxworld.train.sweeps.training_objective import METRICS, TrainingObjective, check_space
 from jaxworld.validation import MAX_SEED
 from jaxworld.worlds.spec import Key
 
-Source = PathLike | Mapping[str, Any]
+ConfigSource = PathLike | Mapping[str, Any]
+
+_SETTINGS_TABLES = ("space", "fixed")
 
 
 @dataclass(frozen=True)
-class Plan:
+class SweepPlan:
+    """A checked sweep config, with its defaults filled in. Every worker gets a copy."""
+
     table: SweepTable
-    space: dict[str, Dimension]
-    trials: int
+    space: SearchSpace
+    num_trials: int
     seeds: tuple[int, ...]
     metric: str
     objective: Objective
 
-    def record(self) -> dict[str, Any]:
-        """All that decides what a trial is and how it is judged."""
-        space = {name: at.model_dump() if isinstance(at, Range) else at for name, at in self.space.items()}
-        direction = "maximise" if self.table.maximises else "minimise"
-        chosen = {"space": space, "seeds": self.seeds, "metric": self.metric, "direction": direction}
-        return self.table.model_dump(include={"search", "seed", "prune"}) | chosen | self.objective.record()
+    def describe(self) -> dict[str, Any]:
+        """Returns, as JSON, all that decides what a trial is and how it is scored."""
+        space = {}
+        for name, dimension in self.space.items():
+            space[name] = dimension.model_dump() if isinstance(dimension, Range) else dimension
+        return {
+            **self.table.model_dump(include={"search", "seed", "prune"}),
+            "space": space,
+            "seeds": self.seeds,
+            "metric": self.metric,
+            "direction": "maximise" if self.table.maximises else "minimise",
+            **self.objective.describe(),
+        }
 
 
-def read_plan(source: Source, function: Function | None, call: Callable[..., Any] = operator.call) -> Plan:
-    """`call(check, *arguments)` runs the checks that start JAX, wherever the trials will run."""
+def read_plan(
+    source: ConfigSource, function: TrialFunction | None, call: Callable[..., Any] = operator.call
+) -> SweepPlan:
+    """Reads and checks a sweep's config.
+
+    Args:
+        source: The path of a TOML file, or a mapping of the same shape.
+        function: The function to sweep, unless the config names what to sweep.
+        call: `call(check, *args)` runs the checks that start JAX, in a process where trials will run.
+    """
     document = read_document(source)
     if "space" not in document.tables and "world" in document.tables:
         raise JaxworldValueError(
             f'{document.name}: this is a training config. A sweep\'s config names one, as in train = "run.toml", '
             "and lists what to vary in [space]."
         )
-    for name in ("space", "fixed"):
+    for name in _SETTINGS_TABLES:
         if not isinstance(document.tables.get(name, {}), dict):
             raise JaxworldValueError(f"{document.where((name,))}: `{name}` must be a table")
-        _check_plain(document.tables.get(name), (name,), document)
+        _check_is_json(document.tables.get(name), (name,), document)
     table = build_model(SweepTable, document.tables, document.where, CONFIG_VERSION)
-    if [table.train, table.function, function].count(None) != 2:
+
+    targets = [target for target in (table.train, table.function, function) if target is not None]
+    if len(targets) != 1:
         raise JaxworldValueError(
             f'{document.name}: name exactly one thing to sweep: train = "run.toml", function = "file.py:name", '
             "or a function passed to sweep() in Python."
@@ -65,112 +87,148 @@ def read_plan(source: Source, function: Function | None, call: Callable[..., Any
     if isinstance(table.seeds, list) and len(set(table.seeds)) < len(table.seeds):
         raise JaxworldValueError(f"{document.where(('seeds',))}: `seeds` lists a seed twice")
     if table.train is not None:
-        return _for_trainer(table, table.train, document, call)
-    return _for_function(table, table.function if function is None else function, source, document)
+        return _plan_training_sweep(table, table.train, document, call)
+    return _plan_function_sweep(table, targets[0], source, document)
 
 
-def _for_trainer(table: SweepTable, train: str, document: Document, call: Callable[..., Any]) -> Plan:
-    def known(name: str, key: Key) -> str:
-        if (dotted := ".".join(map(str, split_key(name, document.where(key))))) == "seed":
-            raise JaxworldValueError(
-                f"{document.where(key)}: set the seeds with `seeds` at the top, as in seeds = [1, 2]"
-            )
-        return dotted
+def _plan_training_sweep(table: SweepTable, train: str, document: Document, call: Callable[..., Any]) -> SweepPlan:
+    swept = [_as_config_key(entry, document) for entry in read_space(table.space, document.where, is_traced)]
+    fixed = [_as_config_key(entry, document) for entry in flatten_table(table.fixed, ("fixed",))]
+    places = _locate_settings([*swept, *fixed], document)
+    # Traced settings come last and so vary fastest. In a grid, trials that can share a compilation are then adjacent.
+    swept.sort(key=lambda entry: (is_traced(entry.name), entry.name))
+    space = {entry.name: entry.value for entry in swept}
+    fixed_settings = {entry.name: entry.value for entry in fixed}
+    num_trials = _count_trials(table, space, places, document)
+    metric = match_name(table.metric or "return", METRICS, "metric", document.where(("metric",)))
 
-    swept = [(known(name, key), key, at) for name, key, at in read_space(table.space, document.where, is_traced)]
-    fixed = [(known(name, key), key, at) for name, key, at in flatten(table.fixed, ("fixed",), lambda _: False)]
-    places = _places([*swept, *fixed], document)
-    # In a grid, trials that can share a compilation then follow each other.
-    space = {name: at for name, _, at in sorted(swept, key=lambda entry: (is_traced(entry[0]), entry[0]))}
-    trials, folder = _count(table, space, places, document), document.folder.absolute()
-    metric = check_metric(table.metric or "return", document.where(("metric",)))
-    base = read_config(find_file(train, document.folder, document.where(("train",))))
-    values = {name: value for name, _, value in fixed}
-    worlds = call(check_space, base, values, space, places, folder)
-    seeds = _seeds(table, base.seed)
-    group_size = max(1, table.together // len(seeds))
-    objective = TrainingObjective(base, values, folder, worlds, seeds, metric, group_size)
-    # The usual direction follows from the metric, however that was spelt.
-    return Plan(table.model_copy(update={"metric": metric}), space, trials, seeds, metric, objective)
+    config_folder = document.folder.absolute()
+    base_config = read_config(find_file(train, document.folder, document.where(("train",))))
+    fingerprints = call(check_space, base_config, fixed_settings, space, places, config_folder)
+    seeds = _list_seeds(table, first=base_config.seed)
+    objective = TrainingObjective(
+        base_config=base_config,
+        fixed=fixed_settings,
+        config_folder=config_folder,
+        fingerprints=fingerprints,
+        seeds=seeds,
+        metric=metric,
+        group_size=max(1, table.together // len(seeds)),
+    )
+    # The default direction follows from the metric, so the table needs the metric's exact spelling.
+    return SweepPlan(table.model_copy(update={"metric": metric}), space, num_trials, seeds, metric, objective)
 
 
-def _for_function(table: SweepTable, function: Any, source: Source, document: Document) -> Plan:
-    written = {"space": table.space, "fixed": table.fixed} | _in_own_case(source, document)
+def _as_config_key(entry: Entry, document: Document) -> Entry:
+    """Checks that an entry names a key of a training config, and returns it with that key's exact spelling."""
+    place = document.where(entry.key)
+    dotted_key = ".".join(map(str, split_key(entry.name, place)))
+    if dotted_key == "seed":
+        raise JaxworldValueError(f"{place}: set the seeds with `seeds` at the top, as in seeds = [1, 2]")
+    return entry._replace(name=dotted_key)
+
+
+def _plan_function_sweep(table: SweepTable, function: Any, source: ConfigSource, document: Document) -> SweepPlan:
+    tables = {"space": table.space, "fixed": table.fixed} | _read_with_original_case(source, document)
 
     def where(key: Key) -> str:
         return document.where(tuple(part.lower() if isinstance(part, str) else part for part in key))
 
-    swept = list(read_space(written["space"], where, lambda _: False))
-    places = _places([*swept, *((name, ("fixed", name), None) for name in written["fixed"])], document)
-    space = {name: at for name, _, at in sorted(swept, key=lambda entry: entry[0])}
-    trials, home, seeds = _count(table, space, places, document), document.folder.absolute(), _seeds(table, 0)
+    swept = list(read_space(tables["space"], where, is_float=lambda _: False))
+    fixed = [Entry(name, ("fixed", name), value) for name, value in tables["fixed"].items()]
+    places = _locate_settings([*swept, *fixed], document)
+    swept.sort(key=lambda entry: entry.name)
+    space = {entry.name: entry.value for entry in swept}
+    num_trials = _count_trials(table, space, places, document)
+
+    config_folder = document.folder.absolute()
     if isinstance(function, str):
-        load_function(function, home, where(("function",)))
+        load_function(function, config_folder, where(("function",)))  # only to fail now, rather than in every trial
     elif not callable(function):
         raise JaxworldValueError(f"function must be callable, not {function!r:.80}")
-    objective = FunctionObjective(function, home, written["fixed"], seeds)
-    return Plan(table, space, trials, seeds, table.metric or "value", objective)
+    seeds = _list_seeds(table, first=0)
+    objective = FunctionObjective(function, config_folder, tables["fixed"], seeds)
+    return SweepPlan(table, space, num_trials, seeds, table.metric or "value", objective)
 
 
-def _in_own_case(source: Source, document: Document) -> dict[str, Any]:
-    """The reader puts keys in lower case, and a user's function knows its settings as they were typed."""
-    with contextlib.suppress(ValueError, TypeError):
+def _read_with_original_case(source: ConfigSource, document: Document) -> dict[str, Any]:
+    """Reads [space] and [fixed] again, with their keys as they were typed. Returns nothing if that fails.
+
+    `read_document` puts keys in lower case, but a user's function looks its settings up by their original names.
+    """
+    try:
         tables = source if isinstance(source, Mapping) else tomllib.loads(read_text(Path(document.name)))
-        own = {name.lower(): table for name, table in tables.items() if name.lower() in ("space", "fixed") and table}
-        return json.loads(json.dumps(own, default=_as_json))
-    return {}
+        settings = {name.lower(): table for name, table in tables.items() if name.lower() in _SETTINGS_TABLES and table}
+        return json.loads(json.dumps(settings, default=_to_json))
+    except JaxworldError:
+        raise
+    except (ValueError, TypeError):
+        return {}
 
 
-def _as_json(value: Any) -> Any:
-    if isinstance(value, os.PathLike | Mapping):
-        return dict(value) if isinstance(value, Mapping) else os.fsdecode(value)
+def _to_json(value: Any) -> Any:
+    """Converts a value of a Python mapping that `json` cannot serialise by itself."""
+    if isinstance(value, Mapping):
+        return dict(value)
+    if isinstance(value, os.PathLike):
+        return os.fsdecode(value)
     return value.tolist() if hasattr(value, "tolist") else list(value)
 
 
-def _check_plain(value: Any, key: Key, document: Document) -> None:
-    """Settings are stored as JSON."""
+def _check_is_json(value: Any, key: Key, document: Document) -> None:
+    """Raises unless a value can be stored as JSON, as settings are."""
     if isinstance(value, dict | list):
-        for part, inner in value.items() if isinstance(value, dict) else enumerate(value):
-            _check_plain(inner, (*key, part), document)
-    elif not isinstance(value, str | int | None) and not (isinstance(value, float) and abs(value) < float("inf")):
+        children = value.items() if isinstance(value, dict) else enumerate(value)
+        for part, child in children:
+            _check_is_json(child, (*key, part), document)
+        return
+    is_finite_float = isinstance(value, float) and math.isfinite(value)
+    if not is_finite_float and not isinstance(value, str | int | None):
+        name = ".".join(part for part in key if isinstance(part, str))
         raise JaxworldValueError(
-            f"{document.where(key)}: {'.'.join(part for part in key if isinstance(part, str))} cannot be "
-            f"{value!s:.60}. Use finite numbers, text, true and false, and lists of them."
+            f"{document.where(key)}: {name} cannot be {value!s:.60}. "
+            "Use finite numbers, text, true and false, and lists of them."
         )
 
 
-def _places(entries: Iterable[tuple[str, Key, Any]], document: Document) -> dict[str, str]:
+def _locate_settings(entries: Iterable[Entry], document: Document) -> dict[str, str]:
+    """Returns the file and line of each setting, by name. Raises if one is set twice."""
     places: dict[str, str] = {}
-    for name, key, _ in entries:
-        place = document.where(tuple(str(part).lower() for part in key))
-        if name in places:
-            raise JaxworldValueError(f"{place}: {name} is set twice, in [space] or [fixed]. Keep one.")
-        places[name] = place
+    for entry in entries:
+        place = document.where(tuple(str(part).lower() for part in entry.key))
+        if entry.name in places:
+            raise JaxworldValueError(f"{place}: {entry.name} is set twice, in [space] or [fixed]. Keep one.")
+        places[entry.name] = place
     return places
 
 
-def _seeds(table: SweepTable, first: int) -> tuple[int, ...]:
+def _list_seeds(table: SweepTable, first: int) -> tuple[int, ...]:
+    """Returns the seeds that the config lists, or if it gives a count, that many consecutive ones from `first`."""
     if isinstance(table.seeds, list):
         return tuple(table.seeds)
     return tuple((first + index) % (MAX_SEED + 1) for index in range(table.seeds))
 
 
-def _count(table: SweepTable, space: dict[str, Dimension], places: dict[str, str], document: Document) -> int:
+def _count_trials(table: SweepTable, space: SearchSpace, places: dict[str, str], document: Document) -> int:
+    """Returns the config's `trials`, or the size of the grid."""
     if table.search != "grid":
         if table.trials is None:
             raise JaxworldValueError(
                 f"{document.where(('search',))}: a {table.search} search needs `trials`, such as 20"
             )
         return table.trials
-    for name, at in space.items():
-        if isinstance(at, Range) and (at.log or not at.whole):
+
+    for name, dimension in space.items():
+        if isinstance(dimension, Range) and (dimension.log or not dimension.whole):
             raise JaxworldValueError(
                 f'{places[name]}: a grid cannot cover the range of {name}. List its values, or set search = "tpe".'
             )
-    if (size := grid_size(space)) > MAX_TRIALS:
+    size = grid_size(space)
+    if size > MAX_TRIALS:
+        size_text = f"{size:,}" if size < 10**12 else "over a trillion"
         raise JaxworldValueError(
-            f"{document.where(('space',))}: this grid has {f'{size:,}' if size < 10**12 else 'over a trillion'} "
-            f'points; the limit is {MAX_TRIALS:,}. List fewer values, or set search = "random" and `trials`.'
+            f"{document.where(('space',))}: this grid has {size_text} points; the limit is {MAX_TRIALS:,}. "
+            'List fewer values, or set search = "random" and `trials`.'
         )
     if table.trials not in (None, size):
         raise JaxworldValueError(

@@ -1,4 +1,4 @@
-"""Small files that many processes on many hosts write without a lock."""
+"""Small write-once JSON files, which many processes on many hosts can race to create without a lock."""
 
 import json
 import os
@@ -10,29 +10,35 @@ from jaxworld.errors import JaxworldValueError
 from jaxworld.storage.atomic import os_errors
 
 
-def publish(path: Path, record: dict[str, Any]) -> dict[str, Any]:
-    """Writes a record whole unless there is one, and returns the one that stands.
+def write_once(path: Path, record: dict[str, Any]) -> dict[str, Any]:
+    """Writes a record atomically, unless the file exists. Returns the record that the file then holds.
 
-    A hard link is the one step that is both atomic and exclusive on network file systems too.
+    The record goes to a temporary file, which is then hard-linked into place. That is the only operation that is both
+    atomic and exclusive on network file systems too.
     """
-    draft = path.with_name(f".{uuid.uuid4().hex}.partial")
+    temporary_path = path.with_name(f".{uuid.uuid4().hex}.partial")
     with os_errors(path, "written"):
         path.parent.mkdir(parents=True, exist_ok=True)
         try:
-            with draft.open("w", encoding="utf-8") as file:
+            with temporary_path.open("w", encoding="utf-8") as file:
                 file.write(json.dumps(record, allow_nan=False) + "\n")
                 file.flush()
                 os.fsync(file.fileno())
-            os.link(draft, path)
+            os.link(temporary_path, path)
+            return record
         except FileExistsError:
-            return read(path) or {}
+            pass
         finally:
-            draft.unlink(missing_ok=True)
-    return record
+            temporary_path.unlink(missing_ok=True)
+    return read(path) or {}
 
 
-def read(path: Path, *needed: str) -> dict[str, Any] | None:
-    """The record, or None if there is none yet. `needed` are keys without which it counts as damaged."""
+def read(path: Path, *required_keys: str) -> dict[str, Any] | None:
+    """Returns the record in a file, or None if there is no such file. An empty file is an empty record.
+
+    Raises:
+        JaxworldValueError: If the file is not a JSON object, or lacks one of the required keys.
+    """
     with os_errors(path, "read"):
         try:
             data = path.read_bytes()
@@ -42,6 +48,6 @@ def read(path: Path, *needed: str) -> dict[str, Any] | None:
         record = json.loads(data or b"{}")
     except (ValueError, RecursionError):
         record = None
-    if not isinstance(record, dict) or not record.keys() >= set(needed):
+    if not isinstance(record, dict) or not all(key in record for key in required_keys):
         raise JaxworldValueError(f"{path}: this file is damaged. Restore it, or delete it to have it made again.")
     return record

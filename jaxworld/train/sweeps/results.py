@@ -1,6 +1,4 @@
-"""What a sweep ends with: its trials in order, as a table and a plot.
-
-MERGED: A sweep's picture: the curves, the values in order of trial, and the values against each setting."""
+"""The results of a sweep: its ranked trials as Python objects, as `results.csv` and as `results.png`."""
 
 import csv
 import functools
@@ -9,25 +7,58 @@ import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from jaxworld.errors import printable
 from jaxworld.storage.atomic import replacing
-from jaxworld.train.sweeps.folder import Folder, Outcome, mean_curve
-from jaxworld.train.sweeps.plan import Plan
-from jaxworld.train.sweeps.space import Dimension, Range, shown
+from jaxworld.train.sweeps.folder import SweepFolder, TrialOutcome, mean_curve
+from jaxworld.train.sweeps.plan import SweepPlan
+from jaxworld.train.sweeps.space import Dimension, Range, SearchSpace, shown
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
     from matplotlib.figure import Figure
 
+_STATE_ORDER = ("complete", "pruned", "failed")
+_FORMULA_PREFIXES = ("=", "+", "-", "@")
 
-_STATES = ("complete", "pruned", "failed")
+_PLOT_COLUMNS = 3
+_PANEL_WIDTH = 4.2  # inches
+_PANEL_HEIGHT = 3.2
+_MAX_SETTING_PANELS = 10
+_MAX_CURVES = 200  # in each series
+_MAX_TICKS = 12
+_MAX_TICK_LENGTH = 16  # characters
+
+
+class _Style(NamedTuple):
+    colour: str
+    marker: str
+    zorder: int
+
+
+_SERIES_STYLES = {
+    "best": _Style("tab:orange", "D", 4),
+    "complete": _Style("tab:blue", "o", 3),
+    "pruned": _Style("0.6", "x", 2),
+}
+_Series = dict[str, list[TrialOutcome]]  # the trials that are drawn in each of those styles
 
 
 @dataclass(frozen=True)
 class Row:
-    """A trial that has ended."""
+    """A trial that has ended.
+
+    Attributes:
+        number: The trial's number, from 0.
+        state: "complete", "pruned" or "failed".
+        settings: The value of each swept setting, by name.
+        mean: The mean of `values`, or None if the trial failed.
+        spread: The sample standard deviation of `values`, or None if there are fewer than two.
+        values: The value of each seed that ran. For a pruned trial, these are the values at which it stopped.
+        error: Why the trial failed, if it did. The traceback is in the `error.txt` of its folder.
+        folder: The trial's folder, which has a subfolder for each seed, such as `seed-0`.
+    """
 
     number: int
     state: str
@@ -41,7 +72,17 @@ class Row:
 
 @dataclass(frozen=True)
 class SweepResult:
-    trials: list[Row]  # complete ones from the best down, then pruned, then failed
+    """What `sweep` returns.
+
+    Attributes:
+        trials: The complete trials from the best down, then the pruned ones, then those that failed.
+        metric: The name of the value that was optimised.
+        seeds: The seeds with which each trial was run.
+        table: The path of `results.csv`.
+        plot: The path of `results.png`.
+    """
+
+    trials: list[Row]
     metric: str
     seeds: list[int]
     table: Path
@@ -49,120 +90,178 @@ class SweepResult:
 
     @property
     def best(self) -> Row | None:
+        """The best complete trial, or None if no trial was completed."""
         return self.trials[0] if self.trials[0].state == "complete" else None
 
     def summary(self) -> dict[str, Any]:
-        trials = [vars(row) | {"folder": str(row.folder)} for row in self.trials]
-        files = {"table": str(self.table), "plot": str(self.plot)}
-        return {"best": self.best and trials[0], "trials": trials, "metric": self.metric, "seeds": self.seeds, **files}
+        """Converts the result to plain JSON values.
+
+        Returns:
+            A dict with `best`, `trials`, `metric`, `seeds`, `table` and `plot`, as `jaxworld sweep --json` prints it.
+        """
+        trials = [vars(trial) | {"folder": str(trial.folder)} for trial in self.trials]
+        return {
+            "best": None if self.best is None else trials[0],
+            "trials": trials,
+            "metric": self.metric,
+            "seeds": self.seeds,
+            "table": str(self.table),
+            "plot": str(self.plot),
+        }
 
 
-def write_results(plan: Plan, folder: Folder) -> SweepResult:
-    def rank(outcome: Outcome) -> tuple[int, float, int]:
-        return _STATES.index(outcome.state), (outcome.mean or 0) * (-1 if plan.table.maximises else 1), outcome.number
+def write_results(plan: SweepPlan, folder: SweepFolder) -> SweepResult:
+    """Ranks the trials that have ended, and writes the table and the plot."""
+    sign = -1 if plan.table.maximises else 1
+
+    def rank(outcome: TrialOutcome) -> tuple[int, float, int]:
+        return _STATE_ORDER.index(outcome.state), sign * (outcome.mean or 0), outcome.number
 
     ranked = sorted(folder.outcomes.values(), key=rank)
-    rows = [
-        Row(at.number, at.state, at.settings, at.mean, at.spread, at.values, at.error, folder.trial(at.number))
-        for at in ranked
-    ]
-    result = SweepResult(rows, plan.metric, list(plan.seeds), folder.path / "results.csv", folder.path / "results.png")
-    with replacing(result.table, lambda: None) as new:
-        _write_table(new, result, list(plan.space))
-    with replacing(result.plot, lambda: None) as new:
-        draw(ranked, plan.space, plan.metric).savefig(new, format="png")
+    trials = [_make_trial_result(outcome, folder) for outcome in ranked]
+    result = SweepResult(
+        trials, plan.metric, list(plan.seeds), folder.path / "results.csv", folder.path / "results.png"
+    )
+    with replacing(result.table, lambda: None) as new_path:
+        _write_csv(new_path, result, list(plan.space))
+    with replacing(result.plot, lambda: None) as new_path:
+        plot_sweep(ranked, plan.space, plan.metric).savefig(new_path, format="png")
     return result
 
 
-def _write_table(path: Path, result: SweepResult, names: list[str]) -> None:
-    own = ["trial", "state", "mean", "spread", *(f"seed_{seed}" for seed in result.seeds), "error"]
-    labels = [f"space.{name}" if name in own else name for name in names]
+def _make_trial_result(outcome: TrialOutcome, folder: SweepFolder) -> Row:
+    return Row(
+        number=outcome.number,
+        state=outcome.state,
+        settings=outcome.settings,
+        mean=outcome.mean,
+        spread=outcome.std,
+        values=outcome.values,
+        error=outcome.error,
+        folder=folder.trial_path(outcome.number),
+    )
+
+
+# The table
+
+
+def _write_csv(path: Path, result: SweepResult, setting_names: list[str]) -> None:
+    first_columns = ["trial", "state"]
+    last_columns = ["mean", "spread", *(f"seed_{seed}" for seed in result.seeds), "error"]
+    reserved = first_columns + last_columns
+    setting_columns = [_escape_cell(f"space.{name}" if name in reserved else name) for name in setting_names]
     with path.open("w", newline="", encoding="utf-8", errors="backslashreplace") as file:
         writer = csv.writer(file)
-        writer.writerow([*own[:2], *map(_as_text, labels), *own[2:]])
-        for row in result.trials:
-            settings = [_as_text(at) if isinstance(at, str) else json.dumps(at) for at in map(row.settings.get, names)]
-            values = [*row.values, *[None] * (len(result.seeds) - len(row.values))]
+        writer.writerow(first_columns + setting_columns + last_columns)
+        for trial in result.trials:
+            settings = [_format_setting(trial.settings.get(name)) for name in setting_names]
+            padding = [None] * (len(result.seeds) - len(trial.values))
+            error = _escape_cell(trial.error or "")
             writer.writerow(
-                [row.number, row.state, *settings, row.mean, row.spread, *values, _as_text(row.error or "")]
+                [trial.number, trial.state, *settings, trial.mean, trial.spread, *trial.values, *padding, error]
             )
 
 
-def _as_text(cell: str) -> str:
-    """A spreadsheet would run a cell that begins like a formula, and a terminal would obey its escape codes."""
-    return "'" * cell.lstrip().startswith(tuple("=+-@")) + printable(cell)
+def _format_setting(value: Any) -> str:
+    return _escape_cell(value) if isinstance(value, str) else json.dumps(value)
 
 
-_STYLES = {"best": ("tab:orange", "D", 3), "complete": ("tab:blue", "o", 2), "pruned": ("0.6", "x", 1)}
-_COLUMNS, _PANEL_INCHES = 3, (4.2, 3.2)
-_MOST_SETTINGS, _MOST_CURVES, _MOST_TICKS, _LONGEST_TICK = 10, 200, 12, 16
+def _escape_cell(text: str) -> str:
+    """Escapes text that a spreadsheet would run as a formula, or that a terminal would obey as a control code."""
+    prefix = "'" if text.lstrip().startswith(_FORMULA_PREFIXES) else ""
+    return prefix + printable(text)
 
-Kinds = dict[str, list[Outcome]]
+
+# The plot
 
 
-def draw(ranked: Sequence[Outcome], space: dict[str, Dimension], metric: str) -> "Figure":
-    """`ranked` has the best trial first."""
+def plot_sweep(ranked: Sequence[TrialOutcome], space: SearchSpace, metric: str) -> "Figure":
+    """Plots the trials' curves, their values by trial number, and their values against each setting.
+
+    `ranked` has the best trial first.
+    """
     from matplotlib.figure import Figure
 
     complete = [outcome for outcome in ranked if outcome.state == "complete"]
-    kinds = {"best": complete[:1], "complete": complete[1:], "pruned": [at for at in ranked if at.state == "pruned"]}
-    panels: list[Callable[[Axes, Kinds], None]] = [_curves] * any(any(outcome.curves) for outcome in ranked)
-    panels.append(_by_trial)
-    panels += [functools.partial(_by_setting, name, space[name]) for name in list(space)[:_MOST_SETTINGS]]
-    columns = 2 if len(panels) in (2, 4) else _COLUMNS
-    rows = math.ceil(len(panels) / columns)
-    figure = Figure(figsize=(_PANEL_INCHES[0] * columns, _PANEL_INCHES[1] * rows), layout="constrained")
-    for index, panel in enumerate(panels):
-        axes = figure.add_subplot(rows, columns, index + 1)
-        panel(axes, kinds)
+    pruned = [outcome for outcome in ranked if outcome.state == "pruned"]
+    series = {"best": complete[:1], "complete": complete[1:], "pruned": pruned}
+
+    panels: list[Callable[[Axes, _Series], None]] = []
+    if any(any(outcome.curves) for outcome in ranked):
+        panels.append(_plot_curves)
+    panels.append(_plot_by_trial)
+    for name in list(space)[:_MAX_SETTING_PANELS]:
+        panels.append(functools.partial(_plot_by_setting, name, space[name]))
+
+    num_columns = 2 if len(panels) in (2, 4) else _PLOT_COLUMNS
+    num_rows = math.ceil(len(panels) / num_columns)
+    figure = Figure(figsize=(_PANEL_WIDTH * num_columns, _PANEL_HEIGHT * num_rows), layout="constrained")
+    for index, draw_panel in enumerate(panels):
+        axes = figure.add_subplot(num_rows, num_columns, index + 1)
+        draw_panel(axes, series)
         axes.grid(alpha=0.25)
-        if index % columns == 0:
+        if index % num_columns == 0:
             axes.set_ylabel(metric, parse_math=False)
-    counts = [f"{len(complete)} complete", f"{len(kinds['pruned'])} pruned"]
-    counts.append(f"{sum(outcome.state == 'failed' for outcome in ranked)} failed")
+
+    num_failed = sum(outcome.state == "failed" for outcome in ranked)
     best = f"Best: trial {complete[0].number}, {metric} {complete[0].mean:.4g}" if complete else "No best trial"
-    figure.suptitle(f"{best} ({', '.join(counts)})", parse_math=False)
+    figure.suptitle(f"{best} ({len(complete)} complete, {len(pruned)} pruned, {num_failed} failed)", parse_math=False)
     return figure
 
 
-def _curves(axes: "Axes", kinds: Kinds) -> None:
-    for kind, outcomes in kinds.items():
-        colour, marker, layer = _STYLES[kind]
-        for outcome in outcomes[:_MOST_CURVES]:
+def _plot_curves(axes: "Axes", series: _Series) -> None:
+    for label, outcomes in series.items():
+        style = _SERIES_STYLES[label]
+        for outcome in outcomes[:_MAX_CURVES]:
             curve = mean_curve(outcome.curves)
-            width, alpha = (2.2, 1.0) if kind == "best" else (1.0, 0.6)
-            end: dict[str, Any] = {"marker": marker, "markevery": [-1], "markersize": 4} if curve else {}
-            axes.plot(list(curve), list(curve.values()), color=colour, zorder=layer + 1, lw=width, alpha=alpha, **end)
+            end_marker: dict[str, Any] = {"marker": style.marker, "markevery": [-1], "markersize": 4} if curve else {}
+            axes.plot(
+                list(curve),
+                list(curve.values()),
+                color=style.colour,
+                zorder=style.zorder,
+                linewidth=2.2 if label == "best" else 1.0,
+                alpha=1.0 if label == "best" else 0.6,
+                **end_marker,
+            )
     axes.locator_params(axis="x", nbins=5)
     axes.set_xlabel("step")
 
 
-def _by_trial(axes: "Axes", kinds: Kinds) -> None:
-    _points(axes, kinds, lambda outcome: outcome.number)
+def _plot_by_trial(axes: "Axes", series: _Series) -> None:
+    _plot_values(axes, series, lambda outcome: outcome.number)
     axes.locator_params(axis="x", integer=True)
     axes.set_xlabel("trial")
-    if any(kinds.values()):
+    if any(series.values()):
         axes.legend(fontsize="small")
 
 
-def _by_setting(name: str, dimension: Dimension, axes: "Axes", kinds: Kinds) -> None:
+def _plot_by_setting(name: str, dimension: Dimension, axes: "Axes", series: _Series) -> None:
     axes.set_xlabel(name, parse_math=False)
     if isinstance(dimension, Range):
-        if dimension.log and any(kinds.values()):
+        if dimension.log and any(series.values()):
             axes.set_xscale("log")
-        return _points(axes, kinds, lambda outcome: outcome.settings[name])
-    _points(axes, kinds, lambda outcome: dimension.index(outcome.settings[name]))
-    ticks = range(0, len(dimension), math.ceil(len(dimension) / _MOST_TICKS))
-    labels = [shown(dimension[tick])[:_LONGEST_TICK] for tick in ticks]
-    axes.set_xticks(ticks, labels, parse_math=False, rotation=45 * (sum(map(len, labels)) > 2 * _LONGEST_TICK))
+        _plot_values(axes, series, lambda outcome: outcome.settings[name])
+        return
+
+    # The values of a list are spaced evenly, in their order.
+    _plot_values(axes, series, lambda outcome: dimension.index(outcome.settings[name]))
+    ticks = range(0, len(dimension), math.ceil(len(dimension) / _MAX_TICKS))
+    labels = [shown(dimension[tick])[:_MAX_TICK_LENGTH] for tick in ticks]
+    is_crowded = sum(map(len, labels)) > 2 * _MAX_TICK_LENGTH
+    axes.set_xticks(ticks, labels, parse_math=False, rotation=45 if is_crowded else 0)
     axes.set_xlim(-0.5, len(dimension) - 0.5)
 
 
-def _points(axes: "Axes", kinds: Kinds, place: Callable[[Outcome], Any]) -> None:
-    """The bars are the spread over seeds."""
-    for kind, outcomes in kinds.items():
-        if outcomes:
-            colour, marker, layer = _STYLES[kind]
-            means, spreads = [at.mean or 0 for at in outcomes], [at.spread or 0 for at in outcomes]
-            places = list(map(place, outcomes))
-            axes.errorbar(places, means, spreads, fmt=marker, color=colour, zorder=layer + 1, label=kind, linewidth=1)
+def _plot_values(axes: "Axes", series: _Series, get_x: Callable[[TrialOutcome], Any]) -> None:
+    """Draws each trial's mean, with an error bar of one standard deviation over its seeds."""
+    for label, outcomes in series.items():
+        if not outcomes:
+            continue
+        style = _SERIES_STYLES[label]
+        xs = [get_x(outcome) for outcome in outcomes]
+        means = [outcome.mean or 0 for outcome in outcomes]
+        stds = [outcome.std or 0 for outcome in outcomes]
+        axes.errorbar(
+            xs, means, stds, fmt=style.marker, color=style.colour, zorder=style.zorder, label=label, linewidth=1
+        )

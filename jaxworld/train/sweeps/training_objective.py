@@ -1,4 +1,8 @@
-"""The trainer as the objective. A group's trials and their seeds train together under `vmap`."""
+"""The trainer as the objective of a sweep. A group's trials and all their seeds train together under `vmap`.
+
+A run's steps are divided into ten equal intervals. Its curve has the metric's mean over each, and its value is the last
+point of that curve.
+"""
 
 import itertools
 import json
@@ -11,150 +15,197 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-import filelock
-
 from jaxworld.backend.devices import use_every_core
 from jaxworld.backend.promotion import standard_promotion
-from jaxworld.errors import JaxworldError, JaxworldValueError, match_name
+from jaxworld.errors import JaxworldError, JaxworldValueError
 from jaxworld.train import loop
 from jaxworld.train.config import Config, is_traced
 from jaxworld.train.metrics import read_rows
+from jaxworld.train.run import Result
+from jaxworld.train.run_folder import RunLockedError
 from jaxworld.train.sweeps.attempt import Attempt
 from jaxworld.train.sweeps.folder import Curve, Settings
-from jaxworld.train.sweeps.space import Dimension, extremes
+from jaxworld.train.sweeps.space import SearchSpace, values_to_check
 
-METRICS = ("return", "length", "loss")
-_STRETCHES = 10  # of a run, each of which gives one point of its curve
-_MOST_COMBINATIONS = 64  # tried in search of one in which a value is valid
-_LOCKED_SECONDS = 5.0
+METRICS = ("return", "length", "loss")  # those that a sweep can optimise
+
+_NUM_INTERVALS = 10
+_MAX_COMBINATIONS = 64  # of the other settings, tried in search of one with which a value is valid
+_LOCKED_WAIT_SECONDS = 5.0
 
 
 @dataclass(frozen=True)
 class TrainingObjective:
-    base: Config
+    """An `Objective` that trains a model for each seed of each trial.
+
+    Attributes:
+        base_config: The training config that the settings override.
+        fixed: The settings that every trial gets.
+        config_folder: The folder that paths among the settings are relative to.
+        fingerprints: The fingerprints of all the worlds, or all the data, in the search space.
+        seeds: The seeds of every trial.
+        metric: The metric to optimise.
+        group_size: The largest number of trials that train together.
+    """
+
+    base_config: Config
     fixed: Settings
-    home: Path  # what paths among the settings are relative to
-    worlds: list[str]  # fingerprints
+    config_folder: Path
+    fingerprints: list[str]
     seeds: tuple[int, ...]
     metric: str
     group_size: int
 
-    def record(self) -> dict[str, Any]:
-        """A world's files may move, since its fingerprint vouches for them."""
-        train = self.base.model_dump(mode="json", exclude={"checkpoint_seconds"})
-        train["world"] |= {key: Path(path).name for key in ("source", "iwad") if (path := train["world"][key])}
+    def describe(self) -> dict[str, Any]:
+        """Returns, as JSON, what must stay the same for the sweep to be resumed."""
+        train = self.base_config.model_dump(mode="json", exclude={"checkpoint_seconds"})
+        # A world's files may move, since its fingerprint covers their content. So only their names are kept.
+        for key in ("source", "iwad"):
+            if train["world"][key]:
+                train["world"][key] = Path(train["world"][key]).name
         fixed = {key: value for key, value in self.fixed.items() if key != "checkpoint_seconds"}
-        return {"train": train, "fixed": fixed, "the world's fingerprint": " ".join(self.worlds)}
+        return {"train": train, "fixed": fixed, "the world's fingerprint": " ".join(self.fingerprints)}
 
-    def family(self, settings: Settings) -> Hashable:
+    def group_key(self, settings: Settings) -> Hashable:
+        """Returns the settings that are not traced. Trials that agree in them can share a compilation."""
         return json.dumps({key: value for key, value in settings.items() if not is_traced(key)})
 
-    def run(self, attempts: Sequence[Attempt], tick: Callable[[], None]) -> None:
-        runs = [_Run(self, attempt, seed) for attempt in attempts for seed in self.seeds]
-        siblings = {attempt.number: [run for run in runs if run.attempt is attempt] for attempt in attempts}
+    def run(self, attempts: Sequence[Attempt], on_progress: Callable[[], None]) -> None:
+        """Trains every seed of every attempt together, and prunes the attempts at the end of each interval."""
+        runs = [_SeedRun(self, attempt, seed) for attempt in attempts for seed in self.seeds]
+        runs_by_trial = {attempt.number: [run for run in runs if run.attempt is attempt] for attempt in attempts}
 
         def on_update(index: int, metrics: Mapping[str, float]) -> bool:
-            run, attempt = runs[index], runs[index].attempt
-            attempt.share_done = min(1, metrics["steps"] / run.config.steps)
-            if (step := run.add(metrics)) is not None:
-                attempt.judge([sibling.curve for sibling in siblings[attempt.number]], step)
-            tick()
+            run = runs[index]
+            attempt = run.attempt
+            attempt.fraction_done = min(1, metrics["steps"] / run.config.steps)
+            interval_end = run.update_curve(metrics["steps"])
+            if interval_end is not None:
+                attempt.prune_if_behind([sibling.curve for sibling in runs_by_trial[attempt.number]], interval_end)
+            on_progress()
             return attempt.is_over
 
         try:
             results = loop.train_together([run.config for run in runs], [run.out for run in runs], callback=on_update)
-        except JaxworldError as error:
-            if not isinstance(error.__context__, filelock.Timeout):
-                raise
-            return time.sleep(_LOCKED_SECONDS)  # a host that fell silent still holds a run, which is no failure
+        except RunLockedError:
+            # A host that fell silent still holds a run's lock. That is no failure, and the trial will be claimed again.
+            time.sleep(_LOCKED_WAIT_SECONDS)
+            return
         for attempt in attempts:
-            own = [result for run, result in zip(runs, results, strict=True) if run.attempt is attempt]
-            if cause := next((result.error for result in own if result.error), None):
-                attempt.fail(JaxworldValueError(cause))
-            elif all(result.finished for result in own):
-                self._score(attempt, [run.whole_curve() for run in siblings[attempt.number]])
+            own_results = [result for run, result in zip(runs, results, strict=True) if run.attempt is attempt]
+            self._end_attempt(attempt, runs_by_trial[attempt.number], own_results)
 
-    def _score(self, attempt: Attempt, curves: list[Curve]) -> None:
+    def _end_attempt(self, attempt: Attempt, runs: list["_SeedRun"], results: list[Result]) -> None:
+        """Fails an attempt if any of its seeds diverged, and completes it if all of them finished."""
+        errors = [result.error for result in results if result.error]
+        if errors:
+            attempt.fail(JaxworldError(errors[0]))
+            return
+        if not all(result.finished for result in results):
+            return
+        curves = [run.read_curve() for run in runs]
         if all(curves):
             attempt.complete([curve[max(curve)] for curve in curves], curves)
         else:
             attempt.fail(JaxworldValueError(f"no episode ended, so there is no {self.metric}. Raise `steps`."))
 
 
-class _Run:
-    """One seed of a trial. Its curve follows from its logged metrics, so a restart changes nothing."""
+class _SeedRun:
+    """The training run of one seed of a trial. Its curve is read from its metrics log, so a restart changes nothing."""
 
     def __init__(self, objective: TrainingObjective, attempt: Attempt, seed: int) -> None:
-        changes = objective.fixed | attempt.settings | {"seed": seed}
-        self.config = objective.base.changed(changes, "these settings", objective.home)
-        self.attempt, self.out, self.metric = attempt, attempt.folder.run(attempt.number, seed), objective.metric
-        self.curve: Curve = {}
-        self._end: int | None = None  # of the stretch that the last update was in
+        overrides = objective.fixed | attempt.settings | {"seed": seed}
+        self.config = objective.base_config.changed(overrides, "these settings", objective.config_folder)
+        self.attempt = attempt
+        self.out = attempt.folder.seed_path(attempt.number, seed)
+        self.curve: Curve = {}  # over the intervals that are over
+        self._metric = objective.metric
+        self._current_end: int | None = None  # of the interval that the last update was in
 
-    def add(self, metrics: Mapping[str, float]) -> int | None:
-        """Returns the step at which a stretch has just ended, unless it is the last: pruning then saves nothing."""
-        ended, self._end = self._end, self._end_of(metrics["steps"])
-        if ended in (None, self._end):
+    def update_curve(self, steps: float) -> int | None:
+        """Notes that an update has reached `steps`. If it is the first of a new interval, returns the last one's end.
+
+        So the final interval's end is never returned. Pruning there would save nothing.
+        """
+        previous_end = self._current_end
+        current_end = self._interval_end(steps)
+        self._current_end = current_end
+        if previous_end is None or previous_end == current_end:
             return None
-        self.curve = {step: value for step, value in self.whole_curve().items() if step < self._end}
-        return ended
+        self.curve = {step: value for step, value in self.read_curve().items() if step < current_end}
+        return previous_end
 
-    def whole_curve(self) -> Curve:
-        """The mean over each stretch. Updates in which no episode ended have no figure."""
-        stretches = defaultdict(list)
+    def read_curve(self) -> Curve:
+        """Returns the metric's mean over each interval so far. An update in which no episode ended may have none."""
+        values_by_interval = defaultdict(list)
         for row in read_rows(self.out):
-            if row.get(self.metric) is not None:
-                stretches[self._end_of(row["steps"])].append(row[self.metric])
-        return {step: statistics.fmean(values) for step, values in stretches.items()}
+            if row.get(self._metric) is not None:
+                values_by_interval[self._interval_end(row["steps"])].append(row[self._metric])
+        return {step: statistics.fmean(values) for step, values in values_by_interval.items()}
 
-    def _end_of(self, steps: float) -> int:
-        """The same steps for trials whose updates differ in size, so that their curves can be compared."""
-        return min(_STRETCHES, math.ceil(steps * _STRETCHES / self.config.steps)) * self.config.steps // _STRETCHES
+    def _interval_end(self, steps: float) -> int:
+        """Returns the step at which the interval that holds `steps` ends.
 
-
-def check_metric(name: str, where: str) -> str:
-    return match_name(name, METRICS, "metric", where)
+        It does not depend on the size of an update, so that trials which differ in that can be compared.
+        """
+        interval = min(_NUM_INTERVALS, math.ceil(steps * _NUM_INTERVALS / self.config.steps))
+        return interval * self.config.steps // _NUM_INTERVALS
 
 
 @standard_promotion()
 def check_space(
-    base: Config, fixed: Settings, space: dict[str, Dimension], places: dict[str, str], home: Path
+    base_config: Config, fixed: Settings, space: SearchSpace, places: dict[str, str], config_folder: Path
 ) -> list[str]:
-    """Refuses a value that no combination makes valid, and returns the fingerprints of the worlds in the space."""
+    """Raises if a setting has a value that is not valid with any combination of the others. This starts JAX.
+
+    Args:
+        base_config: The training config that the settings override.
+        fixed: The settings that every trial gets.
+        space: The settings that vary.
+        places: The file and line of each setting, by name.
+        config_folder: The folder that paths among the settings are relative to.
+
+    Returns:
+        The sorted fingerprints of all the worlds, or all the data, in the space.
+    """
     use_every_core()
-    values = {name: extremes(dimension) for name, dimension in space.items()} | {k: [v] for k, v in fixed.items()}
-    configs = [
-        _valid_with(base, name, value, values, places, home) for name, options in values.items() for value in options
-    ]
-    loop.LEARNERS[configs[0].learner](configs[:1])
-    if base.learner == "supervised":
-        data = {config.data.model_dump_json(): config for config in configs}
-        return sorted({loop.LEARNERS[base.learner]([config]).fingerprint for config in data.values()})
-    worlds = {(config.world.model_dump_json(), *config.params, *config.randomise): config for config in configs}
-    return sorted({config.make_world().fingerprint for config in worlds.values()})
+    candidates = {name: values_to_check(dimension) for name, dimension in space.items()}
+    candidates |= {name: [value] for name, value in fixed.items()}
+    configs = []
+    for name, values in candidates.items():
+        for value in values:
+            configs.append(_find_valid_config(base_config, name, candidates | {name: [value]}, places, config_folder))
+    loop.LEARNERS[configs[0].learner](configs[:1])  # building a learner checks what a config alone cannot
+
+    if base_config.learner == "supervised":
+        by_data = {config.data.model_dump_json(): config for config in configs}
+        return sorted({loop.LEARNERS[base_config.learner]([config]).fingerprint for config in by_data.values()})
+    by_world = {(config.world.model_dump_json(), *config.params, *config.randomise): config for config in configs}
+    return sorted({config.make_world().fingerprint for config in by_world.values()})
 
 
-def _valid_with(
-    base: Config, name: str, value: Any, values: dict[str, list[Any]], places: dict[str, str], home: Path
+def _find_valid_config(
+    base_config: Config, name: str, candidates: dict[str, list[Any]], places: dict[str, str], config_folder: Path
 ) -> Config:
-    options = values | {name: [value]}
-    for combination in itertools.islice(itertools.product(*options.values()), _MOST_COMBINATIONS):
-        changes = dict(zip(options, combination, strict=True))
+    """Returns the config of the first valid combination of the candidates. `name` is the setting being checked."""
+    for combination in itertools.islice(itertools.product(*candidates.values()), _MAX_COMBINATIONS):
+        overrides = dict(zip(candidates, combination, strict=True))
         try:
-            config = base.changed(changes, places[name], home)
+            config = base_config.changed(overrides, places[name], config_folder)
         except JaxworldError:
             continue
-        return _placed(config, changes, places, home)
-    # The first change that fails alone is the one to blame.
-    first = {key: found[0] for key, found in options.items()}
-    for key in (name, *first):
-        base.changed({key: first[key]}, places[key], home)
-    return base.changed(first, places[name], home)
+        return _attach_param_places(config, overrides, places, config_folder)
+
+    # None is valid. Raise the error of the first setting that fails alone, or else that of the whole combination.
+    first_combination = {key: values[0] for key, values in candidates.items()}
+    for key in (name, *first_combination):
+        base_config.changed({key: first_combination[key]}, places[key], config_folder)
+    return base_config.changed(first_combination, places[name], config_folder)
 
 
-def _placed(config: Config, changes: Settings, places: dict[str, str], home: Path) -> Config:
-    """Gives a parameter its own line, for when the world turns out not to have it."""
-    for key, value in changes.items():
+def _attach_param_places(config: Config, overrides: Settings, places: dict[str, str], config_folder: Path) -> Config:
+    """Sets each world parameter again from its own line, which the error then names if the world lacks it."""
+    for key, value in overrides.items():
         if key.startswith(("params.", "randomise.")):
-            config = config.changed({key: value}, places[key], home)
+            config = config.changed({key: value}, places[key], config_folder)
     return config

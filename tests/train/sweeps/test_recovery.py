@@ -14,16 +14,16 @@ import pytest
 import jaxworld as jw
 from jaxworld.train import sweep
 from jaxworld.train.sweeps import claims
-from jaxworld.train.sweeps.claims import Claims
+from jaxworld.train.sweeps.claims import ClaimHolder
 
-# Forks before JAX has started, which spares each process the imports.
+# The scripts fork their workers before JAX has started, which spares each worker the imports.
 PRELUDE = """
 import os, signal, sys, time, pathlib
 import optuna
 from jaxworld.train import sweep
-from jaxworld.train.sweeps import sweeping, worker
+from jaxworld.train.sweeps import run as sweep_run, worker
 
-sweeping.write_results = worker.write_results = lambda *_: None
+sweep_run.write_results = worker.write_results = lambda *_: None
 
 def fork(work):
     if pid := os.fork():
@@ -31,7 +31,7 @@ def fork(work):
     work()
     os._exit(0)
 
-def status(pid):
+def exit_code(pid):
     return os.waitstatus_to_exitcode(os.waitpid(pid, 0)[1])
 
 def die():
@@ -48,7 +48,7 @@ def run_script(folder, text):
     subprocess.run([sys.executable, "script.py"], cwd=folder, check=True, timeout=600)
 
 
-def never(trial):
+def must_not_run(trial):
     raise KeyboardInterrupt(f"trial {trial.number} ran again")
 
 
@@ -59,32 +59,32 @@ def test_a_kill_at_any_write_loses_and_repeats_nothing(tmp_path):
         tmp_path,
         f"""
 def run(moment, fatal):
-    left = moment
-    def before(call):
+    writes_left = moment
+    def die_before(call):
         def counted(*arguments):
-            nonlocal left
-            left -= 1
-            if fatal and left < 0:
+            nonlocal writes_left
+            writes_left -= 1
+            if fatal and writes_left < 0:
                 die()
             return call(*arguments)
         return counted
-    os.fsync, os.unlink, os.truncate = map(before, (os.fsync, os.unlink, os.truncate))
+    os.fsync, os.unlink, os.truncate = map(die_before, (os.fsync, os.unlink, os.truncate))
 
     def function(trial):
         for step in range(len(list(trial.folder.iterdir())), 2):
             trial.report(step, step)
-            before(lambda: None)()
+            die_before(lambda: None)()
             (trial.folder / str(step)).touch()
             log(f"{{moment}}.log", trial.number, trial.seed, step, trial.settings["x"])
         return trial.settings["x"] + trial.seed
     sweep({config!r}, f"out{{moment}}", function)
 
 moment = 0
-while status(fork(lambda: run(moment, True))) == -signal.SIGKILL:
+while exit_code(fork(lambda: run(moment, True))) == -signal.SIGKILL:
     for reports in pathlib.Path(f"out{{moment}}").rglob("*.jsonl"):
         with reports.open("a") as file:
             file.write("\\n[7, 0.")
-    assert status(fork(lambda: run(moment, False))) == 0
+    assert exit_code(fork(lambda: run(moment, False))) == 0
     moment += 1
 """,
     )
@@ -112,85 +112,95 @@ def function(trial):
     return trial.settings["x"]
 
 pids = [fork(lambda: sweep({config!r}, "out", function)) for _ in range(3)]
-assert sorted(map(status, pids)) == [-signal.SIGKILL, 0, 0]
+assert sorted(map(exit_code, pids)) == [-signal.SIGKILL, 0, 0]
 
 def poison(trial):
     return trial.number or die()
 
-for _ in range(worker.SUSPECT_DEATHS + 1):
-    assert status(fork(lambda: sweep({{"space": {{"x": [0, 1]}}}}, "poisoned", poison))) == -signal.SIGKILL
+for _ in range(worker.DEATHS_TO_SUSPECT + 1):
+    assert exit_code(fork(lambda: sweep({{"space": {{"x": [0, 1]}}}}, "poisoned", poison))) == -signal.SIGKILL
 """,
     )
     calls = Counter(tuple(line.split()[1:]) for line in (tmp_path / "calls").read_text().splitlines())
-    rows = sweep(config, tmp_path / "out", never).trials
+    rows = sweep(config, tmp_path / "out", must_not_run).trials
     assert calls == {(str(row.number), str(row.mean)): 1 + (row.number == 12) for row in rows}
     assert len(rows) == 24
     assert [path.parent.name for path in tmp_path.glob("poisoned/trials/*/result.json")] == ["0001"]
 
 
-def elsewhere(folder, monkeypatch):
+def holder_on_another_host(folder, monkeypatch):
     """A process on another host, whose pid happens to be a live one here."""
     with monkeypatch.context() as patch:
-        patch.setattr(claims, "_machine", lambda: "another host")
-        return Claims(folder / ".clock", "their team")
+        patch.setattr(claims, "_machine_id", lambda: "another host")
+        return ClaimHolder(folder / ".clock", "their launch")
 
 
 def test_another_hosts_trial_is_taken_over_only_after_silence(tmp_path, monkeypatch):
-    theirs, ours, rival = elsewhere(tmp_path, monkeypatch), *(Claims(tmp_path / ".clock", "team") for _ in range(2))
-    first = theirs.offer(tmp_path)
+    theirs = holder_on_another_host(tmp_path, monkeypatch)
+    ours = ClaimHolder(tmp_path / ".clock", "our launch")
+    rival = ClaimHolder(tmp_path / ".clock", "our launch")
+    first = theirs.next_claim(tmp_path)
     assert theirs.take(first)
-    assert ours.offer(tmp_path) is None
+    assert ours.next_claim(tmp_path) is None
 
     os.utime(tmp_path / ".claim-0", (0, 0))
-    second, also_second = ours.offer(tmp_path), rival.offer(tmp_path)
-    assert (second.deaths, first.lost) == (("their team",), False)
-    assert (ours.take(second), rival.take(also_second), first.lost) == (True, False, True)
-    ours.release()
-    assert rival.offer(tmp_path).deaths == ("their team",)
+    second = ours.next_claim(tmp_path)
+    also_second = rival.next_claim(tmp_path)
+    assert (second.deaths, first.is_lost) == (("their launch",), False)
+    assert (ours.take(second), rival.take(also_second), first.is_lost) == (True, False, True)
+    ours.release_all()
+    assert rival.next_claim(tmp_path).deaths == ("their launch",)
 
 
-def test_a_holder_keeps_touching_its_claim(tmp_path, monkeypatch):
-    beaten, touch = threading.Semaphore(0), os.utime
-    monkeypatch.setattr(claims, "_BEATS_A_LEASE", 3000)
-    with elsewhere(tmp_path, monkeypatch) as theirs:
-        theirs.take(theirs.offer(tmp_path))
+def test_heartbeats_keep_a_claim_alive(tmp_path, monkeypatch):
+    heartbeats = threading.Semaphore(0)
+    touch = os.utime
+
+    def touch_and_count(path):
+        touch(path)
+        heartbeats.release()
+
+    monkeypatch.setattr(claims, "_HEARTBEATS_PER_LEASE", 3000)
+    with holder_on_another_host(tmp_path, monkeypatch) as theirs:
+        theirs.take(theirs.next_claim(tmp_path))
         touch(tmp_path / ".claim-0", (0, 0))
         with monkeypatch.context() as patch:
-            patch.setattr(os, "utime", lambda path: (touch(path), beaten.release()))
-            assert beaten.acquire(timeout=120)
-        assert Claims(tmp_path / ".clock", "team").offer(tmp_path) is None
+            patch.setattr(os, "utime", touch_and_count)
+            assert heartbeats.acquire(timeout=120)
+        assert ClaimHolder(tmp_path / ".clock", "our launch").next_claim(tmp_path) is None
 
 
 def test_a_process_that_was_replaced_leaves_its_trial(tmp_path):
-    seen = []
+    events = []
 
     def function(trial):
-        seen.append("start")
-        if len(seen) == 1:
+        events.append("start")
+        if len(events) == 1:
             (trial.folder.parent / ".claim-1").touch()
         trial.report(0, 0)
-        seen.append("went on")
-        return len(seen)
+        events.append("went on")
+        return len(events)
 
     assert sweep({"space": {"x": [1]}}, tmp_path, function).best.mean == 3
-    assert seen == ["start", "start", "went on"]
+    assert events == ["start", "start", "went on"]
 
 
 @pytest.mark.parametrize(
-    ("trouble", "raised"),
+    ("error", "raised"),
     [
         (OSError(errno.ENOSPC, os.strerror(errno.ENOSPC)), jw.JaxworldError),
         (KeyboardInterrupt(), KeyboardInterrupt),
         (SystemExit(128 + signal.SIGTERM), SystemExit),
     ],
 )
-def test_a_full_disk_or_a_signal_fails_no_trial(tmp_path, trouble, raised):
-    config, calls = {"space": {"x": [1, 2]}, "seeds": 2}, []
+def test_a_full_disk_or_a_signal_fails_no_trial(tmp_path, error, raised):
+    config = {"space": {"x": [1, 2]}, "seeds": 2}
+    calls = []
 
     def function(trial):
         calls.append((trial.number, trial.seed))
         if len(calls) == 2:
-            raise trouble
+            raise error
         return 1
 
     with pytest.raises(raised):

@@ -21,7 +21,7 @@ def no_plot(monkeypatch):
     """Drawing takes longer than these sweeps."""
     from matplotlib.figure import Figure
 
-    monkeypatch.setattr(results, "draw", lambda *_: Figure((0.1, 0.1)))
+    monkeypatch.setattr(results, "plot_sweep", lambda *_: Figure((0.1, 0.1)))
 
 
 def in_order(result):
@@ -61,18 +61,19 @@ class TestWithoutPlots:
 
     @pytest.mark.parametrize("search", ["random", "tpe"])
     def test_raising_trials_ends_where_one_longer_sweep_does(self, tmp_path, search):
-        config, calls = {"search": search, "space": {"x": {"low": 0.0, "high": 1}}}, []
+        config = {"search": search, "space": {"x": {"low": 0.0, "high": 1}}}
+        calls = []
 
         def function(trial):
             calls.append(trial.number)
             return trial.settings["x"]
 
         sweep(config | {"trials": 11}, tmp_path / "a", function)
-        grown = sweep(config | {"trials": 14}, tmp_path / "a", function)
+        extended = sweep(config | {"trials": 14}, tmp_path / "a", function)
         assert calls == list(range(14))
-        whole = sweep(config | {"trials": 14}, tmp_path / "b", function)
-        assert [row.settings for row in grown.trials] == [row.settings for row in whole.trials]
-        assert len({row.mean for row in grown.trials}) == 14
+        uninterrupted = sweep(config | {"trials": 14}, tmp_path / "b", function)
+        assert [row.settings for row in extended.trials] == [row.settings for row in uninterrupted.trials]
+        assert len({row.mean for row in extended.trials}) == 14
         with pytest.raises(jw.JaxworldError, match="trials was 14 and is now 11"):
             sweep(config | {"trials": 11}, tmp_path / "a", function)
 
@@ -97,7 +98,7 @@ class TestWithoutPlots:
         assert (steps[2, 0], (2, 1) in steps, result.best.settings) == (3, False, {"x": 5})
 
     def test_failures_are_reported_and_stop_nothing(self, tmp_path):
-        ways = {
+        functions = {
             "raises": lambda trial: 1 / 0,
             "exits": lambda trial: sys.exit(1),
             "nothing": lambda trial: None,
@@ -105,12 +106,12 @@ class TestWithoutPlots:
             "swapped": lambda trial: trial.report(0.5, 1),
             "works": lambda trial: -1,
         }
-        config = {"space": {"way": list(ways)}}
-        result = sweep(config, tmp_path, lambda trial: ways[trial.settings["way"]](trial))
+        config = {"space": {"function": list(functions)}}
+        result = sweep(config, tmp_path, lambda trial: functions[trial.settings["function"]](trial))
         causes = ["ZeroDivisionError: division", "SystemExit", "not None", "not nan", "whole step"]
         assert all(cause in row.error for cause, row in zip(causes, result.trials[1:], strict=True))
         assert "1 / 0" in (result.trials[1].folder / "error.txt").read_text()
-        assert result.best.settings == {"way": "works"}
+        assert result.best.settings == {"function": "works"}
 
         (result.trials[1].folder / "result.json").unlink()
         again = sweep(config, tmp_path, lambda trial: 7)
@@ -119,15 +120,15 @@ class TestWithoutPlots:
     def test_a_changed_config_is_refused_with_its_differences(self, tmp_path):
         sweep({"space": {"x": [1, 2], "y": [1, 2]}}, tmp_path, lambda trial: 0)
         sweep({"space": {"y": [1, 2], "x": [1, 2]}, "search": "GRID"}, tmp_path, lambda trial: 0)
-        with pytest.raises(jw.JaxworldError) as refusal:
+        with pytest.raises(jw.JaxworldError) as raised:
             sweep({"space": {"x": [1, 3], "y": [1, 2]}, "seeds": 2, "fixed": {"z": 1}}, tmp_path, lambda trial: 0)
-        assert [line.strip() for line in str(refusal.value).splitlines()[1:]] == [
+        assert [line.strip() for line in str(raised.value).splitlines()[1:]] == [
             "space.x was [1, 2] and is now [1, 3]",
             "seeds was [0] and is now [0, 1]",
             "fixed.z was not set and is now 1",
         ]
 
-    def test_strange_newer_and_damaged_folders_are_refused(self, tmp_path):
+    def test_foreign_newer_and_damaged_folders_are_refused(self, tmp_path):
         def run():
             return sweep({"space": {"x": [1]}}, tmp_path, lambda trial: 0)
 
@@ -143,20 +144,22 @@ class TestWithoutPlots:
             run()
 
 
+@pytest.mark.usefixtures("no_plot")
 @pytest.mark.parametrize(("search", "side", "runs"), [("tpe", 5, 20), ("random", 5, 20), ("tpe", 2, 4)])
 def test_no_settings_are_run_twice(tmp_path, search, side, runs):
     def cost(trial):
         calls.append((trial.settings["a"], trial.settings["b"]))
         return sum(calls[-1])
 
-    calls, space = [], {name: list(range(side)) for name in "ab"}
+    calls = []
+    space = {name: list(range(side)) for name in "ab"}
     result = sweep({"search": search, "trials": 20, "space": space}, tmp_path, cost)
     assert len(calls) == len(set(calls)) == runs
     assert [row.mean for row in result.trials] == [sum(row.settings.values()) for row in result.trials]
     assert len(result.trials) == 20
 
 
-def test_text_in_the_table_is_no_formula_and_steers_no_terminal(tmp_path):
+def test_formulas_and_control_codes_are_escaped_in_the_table(tmp_path):
     table = sweep({"space": {"label": ["=1+1", "\x1b[31m"], "number": [-1]}}, tmp_path, lambda trial: 0).table
     rows = list(csv.DictReader(table.read_text().splitlines()))
     assert [(row["label"], row["number"]) for row in rows] == [("'=1+1", "-1"), ("\\x1b[31m", "-1")]

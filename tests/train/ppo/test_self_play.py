@@ -63,13 +63,13 @@ def _reset(world, count):
 def test_every_player_learns_from_its_own_view_memory_and_reward(quiz):
     world, run = quiz
     agent = jw.load(run / "final")
-    _, right = jw.rollout(
+    _, is_right = jw.rollout(
         world, _reset(world, 64), agent, jax.random.key(1), steps=8, record=lambda _, s: s.entities.attributes["cue"]
     )
-    assert np.asarray(right)[[3, 7], :, :2].mean(axis=1).min() > 0.9
+    assert np.asarray(is_right)[[3, 7], :, :2].mean(axis=1).min() > 0.9
 
 
-def test_metrics_tell_of_progress_when_returns_cancel(quiz):
+def test_metrics_show_progress_when_returns_cancel(quiz):
     rows = read_rows(quiz[1])
     assert {row["return"] for row in rows} == {0} and {row["episodes"] for row in rows} == {16 * 20 // 5}
     # Guessing, one of the two wins in half of the episodes. Knowing, they draw.
@@ -78,7 +78,8 @@ def test_metrics_tell_of_progress_when_returns_cancel(quiz):
 
 
 def test_players_who_trade_places_trade_their_features(quiz):
-    world, poses = quiz[0], [{"x": 40.0, "y": 20.0, "yaw": 0.3}, {"x": 150.0, "y": 40.0, "yaw": 2.0}]
+    world, _ = quiz
+    poses = [{"x": 40.0, "y": 20.0, "yaw": 0.3}, {"x": 150.0, "y": 40.0, "yaw": 2.0}]
 
     def features(poses):
         state = world.reset(jax.random.key(0))
@@ -98,7 +99,7 @@ def _both_features(world, state):
     return jax.vmap(lambda player: state_features(world, state, player))(jnp.arange(2))
 
 
-class _SelfCentred:
+class _SinglePlayerAgent:
     def start(self):
         return None
 
@@ -110,5 +111,5 @@ class _SelfCentred:
 
 
 def test_an_agent_that_observes_only_one_player_is_refused(quiz):
-    with pytest.raises(jw.JaxworldError, match=r"_SelfCentred.observe must take \(world, state, player\)"):
-        jw.rollout(quiz[0], _reset(quiz[0], 64), _SelfCentred(), jax.random.key(0), steps=1)
+    with pytest.raises(jw.JaxworldError, match=r"_SinglePlayerAgent.observe must take \(world, state, player\)"):
+        jw.rollout(quiz[0], _reset(quiz[0], 64), _SinglePlayerAgent(), jax.random.key(0), steps=1)

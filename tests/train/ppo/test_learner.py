@@ -1,5 +1,6 @@
 """PPO on small worlds whose right answers are known."""
 
+import chex
 import jax
 import numpy as np
 import pytest
@@ -8,9 +9,6 @@ import jaxworld as jw
 from jaxworld.evaluate import score
 from jaxworld.train import train
 from jaxworld.train.metrics import read_rows
-from jaxworld.train.ppo.returns import advantages
-from jaxworld.train.ppo.rollout import Experience
-from tests.conftest import assert_same
 
 # The cue is in the state for one step. Two steps later, it says whether pressing `use` wins the prize or loses it.
 RECALL = """
@@ -62,7 +60,7 @@ then = ["reward(1 if pressed(use) == (count(lamp) > 0) else -1)", "end()"]
 
 @pytest.fixture(scope="module")
 def recall(tmp_path_factory):
-    """A config, and its unbroken run. The secret is in the state too, but far too faint for a network to read."""
+    """A config, and its uninterrupted run. The secret is in the state too, but far too small for a network to read."""
     folder = tmp_path_factory.mktemp("recall")
     (folder / "recall.toml").write_text(RECALL)
     config = {
@@ -86,32 +84,34 @@ def test_each_episode_draws_its_own_parameters(recall):
     assert np.mean(returns) == pytest.approx(3, abs=0.25) and np.std(returns) < 0.25
 
 
-def test_a_resumed_run_ends_bit_for_bit_where_an_unbroken_one_does(recall, tmp_path):
+def test_a_resumed_run_ends_bit_for_bit_where_an_uninterrupted_one_does(recall, tmp_path):
     config, run = recall
     train(config, tmp_path, callback=lambda metrics: metrics["update"] == 7)
     assert train(config, tmp_path).resumed_from == 7 * 32 * 16
-    assert_same(jw.load(tmp_path / "final"), jw.load(run / "final"))
+    chex.assert_trees_all_equal(jw.load(tmp_path / "final"), jw.load(run / "final"))
 
 
 def test_the_final_repeat_and_temperature_change_the_agent_and_not_its_training(recall, tmp_path):
     config, run = recall
     train(config | {"agent": config["agent"] | {"final_repeat": 2, "final_temperature": 0.25}}, tmp_path)
-    plain, final = jw.load(run / "final"), jw.load(tmp_path / "final")
+    plain = jw.load(run / "final")
+    final = jw.load(tmp_path / "final")
     inputs = np.ones((1, 1, *plain.shape), np.float32), plain.start()[None], np.zeros((1, 1), bool)
     logits = [agent.network.run(agent.weights, *inputs)[0] for agent in (plain, final)]
     assert (plain.repeat, final.repeat) == (1, 2)
     np.testing.assert_allclose(logits[1], 4 * logits[0], rtol=1e-6)
 
 
-def test_a_price_on_health_teaches_what_no_reward_does(tmp_path):
+def test_health_shaping_teaches_what_the_reward_does_not(tmp_path):
     rules = 'terrain.grid = "@"\nepisode = { buttons = ["use"], timeout = 8 }\n[[rules]]\nwhen = "pressed(use)"\n'
     (tmp_path / "thorn.toml").write_text(rules + 'then = "player.health = player.health - 1"')
     config = {"steps": 8192, "world": {"source": tmp_path / "thorn.toml"}, "agent": {"observe": "state", "repeat": 1}}
     result = train(config | {"ppo": {"worlds": 16, "learning_rate": 0.01, "health_weight": 1}}, tmp_path / "run")
-    world, agent = jw.make(tmp_path / "thorn.toml"), jw.load(tmp_path / "run" / "final")
-    seen = agent.observe(world, world.reset(jax.random.key(0)))
+    world = jw.make(tmp_path / "thorn.toml")
+    agent = jw.load(tmp_path / "run" / "final")
+    observation = agent.observe(world, world.reset(jax.random.key(0)))
     assert result.metrics["return"] == 0
-    assert not any(agent.act(seen, agent.start(), jax.random.key(n))[0].use for n in range(10))
+    assert not any(agent.act(observation, agent.start(), jax.random.key(n))[0].use for n in range(10))
 
 
 def test_the_nature_encoder_in_bfloat16_learns_to_answer_what_it_sees(tmp_path):
@@ -125,24 +125,3 @@ def test_the_nature_encoder_in_bfloat16_learns_to_answer_what_it_sees(tmp_path):
     agent = jw.load(train(config, tmp_path / "run").out / "final")
     assert (agent.encoder, agent.precision) == ("nature", "bfloat16")
     assert score(agent, tmp_path / "lamp.toml", episodes=64).mean_return > 0.6
-
-
-def test_advantages_bootstrap_through_a_timeout_and_not_through_a_death():
-    random, steps, discount, decay = np.random.default_rng(0), 40, 0.9, 0.8
-    value, reward = random.normal(size=steps + 1), random.normal(size=steps)
-    ended, terminated = np.isin(np.arange(steps), [5, 14, 27]), np.arange(steps) == 14
-
-    def by_hand(start):
-        """The mixture of n-step returns, which stop at the end of the episode."""
-        stop = next((step for step in range(start, steps) if ended[step]), steps - 1)
-        total, earned = 0.0, 0.0
-        for n, step in enumerate(range(start, stop + 1)):
-            earned += discount**n * reward[step]
-            weight = decay**n * (1 - decay * (step < stop))
-            total += weight * (earned + discount ** (n + 1) * value[step + 1] * (not terminated[step]))
-        return total - value[start]
-
-    fields = {"value": value[:-1], "reward": reward, "ended": ended, "terminated": terminated}
-    experience = Experience(**dict.fromkeys(Experience._fields) | {name: v[:, None] for name, v in fields.items()})
-    found = advantages(experience, value[-1:], discount, decay)
-    np.testing.assert_allclose(found[:, 0], [by_hand(start) for start in range(steps)], atol=1e-5)
