@@ -33,12 +33,13 @@ def page_of(name: str) -> str:
         "Buttons": ", ".join(f"`{button}`" for button in facts["buttons"]),
         "Timeout": f"{params['outcome/timeout']:,.0f} ticks" if params["outcome/timeout"] else "none",
         "Stages": ", ".join(f"`{stage}`" for stage in facts["stages"]),
-        "State": f"{facts['state_bytes'] / 1000:.1f} kB, with {facts['slots']} slots",
+        "State": f"{facts['state_bytes'] / 1000:.1f} kB, with {facts['slots']} entity slots",
         "Shipped models": ", ".join(f"`{model}`" for model in models),
     }
     table = "".join(f"| {key} | {value} |\n" for key, value in rows.items() if value)
     return (
-        f"# `{name}`\n\n{list_worlds()[name]}\n\n![Two first views, and the map]({stem_of(name)}.png)\n\n"
+        f"# `{name}`\n\n{list_worlds()[name]}\n\n"
+        f"![First-person views from two resets, and the map]({stem_of(name)}.png)\n\n"
         f"```sh\njaxworld play {source}\n```\n\n| `{source}` | |\n|---|---|\n{table}"
     )
 
@@ -46,9 +47,10 @@ def page_of(name: str) -> str:
 def index_page() -> str:
     rows = "".join(f"| [`{name}`]({stem_of(name)}.md) | {words} |\n" for name, words in list_worlds().items())
     return (
-        "# The worlds\n\n`jw.make` and every command take these names. `freedoom1`, `freedoom2` and `doom/...` need "
-        "the `doom` extra. To make your own, see [world files](../world-files.md).\n\n"
-        f"| World | |\n|---|---|\n{rows}"
+        "# The worlds\n\nPass any of these names to `jw.make` or to a command.\n"
+        "`freedoom1`, `freedoom2` and `doom/...` need the `doom` extra.\n"
+        "To make your own world, write a [world file](../world-files.md).\n\n"
+        f"| World | Task |\n|---|---|\n{rows}"
     )
 
 
