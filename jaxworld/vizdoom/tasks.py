@@ -163,9 +163,12 @@ def _check_read_alike(path: Path, game: Any) -> None:
     written = listed_values(path)
     for key in [key for key in _NUMBERS if key in written]:
         read = getattr(game, f"get_{key}")()
-        with contextlib.suppress(ValueError):  # then jaxworld refuses it too
-            if not math.isclose(read, float(written[key]), rel_tol=1e-6) and (key, read) != ("episode_start_time", 1):
-                raise JaxworldValueError(f"{path}: ViZDoom reads {key} as {read:g}, not {written[key]}. {_PLAINLY}")
+        try:
+            number = float(written[key])
+        except ValueError:  # then jaxworld refuses it too
+            continue
+        if not math.isclose(read, number, rel_tol=1e-6) and (key, read) != ("episode_start_time", 1):
+            raise JaxworldValueError(f"{path}: ViZDoom reads {key} as {read:g}, not {written[key]}. {_PLAINLY}")
     buttons = set(written.get("available_buttons", "").upper().replace("_", "").replace(",", " ").split())
     if lost := buttons - {button.name.replace("_", "") for button in game.get_available_buttons()}:
         raise JaxworldValueError(f"{path}: ViZDoom does not read {listing(sorted(lost))} among the buttons. {_PLAINLY}")

@@ -76,3 +76,9 @@ def test_an_idle_episode_lasts_until_the_timeout_or_the_cap():
     with open_task(settings) as task:
         assert task.episode(lambda: np.zeros(3, bool), seed=0, steps=1000, repeat=7) == (-300, 300)
         assert task.episode(lambda: np.zeros(3, bool), seed=0, steps=5, repeat=4) == (-20, 20)
+
+
+def test_a_value_that_vizdoom_skips_is_refused(tmp_path):
+    (tmp_path / "task.cfg").write_text("available_buttons = { ATTACK }\nepisode_timeout = 50.5\n")
+    with pytest.raises(jw.JaxworldError, match="ViZDoom reads episode_timeout as 0"):
+        read_settings(tmp_path / "task.cfg")
