@@ -104,7 +104,7 @@ def soak(seed: int) -> None:
         for level, name in enumerate(maps):
             keys = jax.random.split(jax.random.key(seed + level), config["worlds"])
             states = jax.vmap(_begin, (None, 0, None, 0))(world, keys, level, jnp.arange(len(keys)) > 0)
-            _, (finite, xy, active, sunk) = jw.rollout(
+            last, (finite, xy, active, sunk) = jw.rollout(
                 world, states, _play, keys[0], steps=config["ticks"], auto_reset=False, record=_look
             )
             shots = np.asarray(active)[..., world.kinds.slots(Pool.PROJECTILES).start :].sum(axis=-1).max()

@@ -109,7 +109,7 @@ def test_a_files_escape_codes_do_not_reach_the_terminal(source, capsys):
 def test_the_engine_ends_with_a_killed_process():
     script = """
 import time
-from jaxworld.engine.tasks import open_task, read_settings
+from jaxworld.vizdoom.tasks import open_task, read_settings
 with open_task(read_settings("vizdoom:basic.cfg")):
     print(flush=True)
     time.sleep(600)
