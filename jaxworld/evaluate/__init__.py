@@ -1,4 +1,14 @@
-"""Scores of agents, errors of models, and comparisons with the real engine."""
+"""Evaluates agents, world models and ported tasks.
+
+- `scoring`: `score`, an agent's returns in jaxworld or in ViZDoom.
+- `comparison`: `compare`, which tests whether a world plays like a ViZDoom task.
+- `episodes`: plays whole episodes in either simulator, for both of those.
+- `agents`: loads the agent that a user names, and calls it.
+- `drift`: `open_loop`, the error of a model's open-loop rollouts against a recording.
+- `models`: turns the model that `open_loop` is given into a world.
+- `growth`: scores the completion and discovery models.
+- `video`: `judge`, which evaluates models that turn actions into frames.
+"""
 
 from jaxworld.evaluate.comparison import Comparison, compare
 from jaxworld.evaluate.drift import Drift, open_loop

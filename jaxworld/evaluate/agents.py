@@ -1,6 +1,7 @@
-"""Finds the agent that a user names, and calls it whether or not JAX can trace it."""
+"""Loads the agent that a user names, and calls it whether or not JAX can trace it."""
 
 import dataclasses
+import functools
 import os
 from collections.abc import Callable
 from typing import Any
@@ -22,7 +23,7 @@ from jaxworld.storage.checkpoints.checkpoint import load
 from jaxworld.storage.pretrained import pretrained, pretrained_names
 
 RANDOM = "random"
-_SHIPPED = "agents/"
+_PRETRAINED_PREFIX = "agents/"
 
 # (observation, carry, the episode's key, the step's number) -> (action, carry)
 Actor = Callable[[Any, Any, PRNGKeyArray, int], tuple[Action, Any]]
@@ -30,30 +31,45 @@ Actor = Callable[[Any, Any, PRNGKeyArray, int], tuple[Action, Any]]
 
 @dataclasses.dataclass(frozen=True)
 class RandomAgent:
-    """The baseline: one button a step. With no buttons it waits to be given the task's."""
+    """The baseline agent, which presses one random button in each step.
+
+    Attributes:
+        buttons: The buttons to choose from. They are empty until the agent is matched with a task.
+        repeat: The action repeat, in ticks.
+        sees: The type of its observations.
+    """
 
     buttons: tuple[str, ...] = ()
     repeat: int = 4
     sees: str = "nothing"
 
     def start(self) -> None:
+        """Returns the initial carry, which is empty."""
         return None
 
     def observe(self, world: World, state: State, player: Any = 0) -> None:
+        """Observes nothing, so that no frame is rendered for this agent."""
         return None
 
     def act(self, observation: Any, carry: None, key: PRNGKeyArray) -> tuple[Action, None]:
+        """Presses one button, chosen uniformly."""
         return press(self.buttons, random_player(jnp, self.buttons, jax.random.uniform(key))), None
 
 
-def open_agent(given: Any) -> tuple[Any, str]:
-    """An agent and its name, from "random", a checkpoint, a run's folder, a shipped name or the agent itself."""
-    if not isinstance(given, str | os.PathLike):
-        agent, name = given, type(given).__name__
-    elif isinstance(given, str) and given.strip().casefold() == RANDOM:
+def open_agent(source: Any) -> tuple[Any, str]:
+    """Returns an agent and the name to report it by.
+
+    Args:
+        source: An agent, a checkpoint, the folder of a training run, a pretrained agent's name, or "random".
+    """
+    if isinstance(source, str) and source.strip().casefold() == RANDOM:
         return RandomAgent(), RANDOM
+    if isinstance(source, str | os.PathLike):
+        name = os.fsdecode(source)
+        agent = _load_agent(name)
     else:
-        agent, name = _load(os.fsdecode(given)), os.fsdecode(given)
+        name = type(source).__name__
+        agent = source
     if not is_agent(agent) or isinstance(agent, type):
         raise JaxworldValueError(
             f"{name}: this is a {type(agent).__name__}, not an agent. An agent has start() and "
@@ -62,27 +78,36 @@ def open_agent(given: Any) -> tuple[Any, str]:
     return agent, name
 
 
-def _load(name: str) -> Any:
+def _load_agent(name: str) -> Any:
+    """Loads a checkpoint or a run's final agent. If there is no such path, `name` must be a pretrained agent's."""
     path = as_path(name)
     with os_errors(path, "read"):
-        exists, finished = surviving(path).exists(), surviving(path / "final").is_dir()
+        exists = surviving(path).exists()
+        is_finished_run = surviving(path / "final").is_dir()
     if exists:
-        return load(path / "final" if finished else path)
-    if name.strip().casefold().startswith(_SHIPPED):
+        return load(path / "final" if is_finished_run else path)
+    if name.strip().casefold().startswith(_PRETRAINED_PREFIX):
         return pretrained(name)
-    known = [RANDOM, *(shipped for shipped in pretrained_names() if shipped.startswith(_SHIPPED))]
+    known = [RANDOM, *(option for option in pretrained_names() if option.startswith(_PRETRAINED_PREFIX))]
     raise JaxworldValueError(
         f"{name}: there is no such checkpoint, and no agent has that name. {suggestion(name, known)}"
     )
 
 
 def fit_buttons(agent: Any, name: str, buttons: tuple[str, ...], task: str) -> Any:
-    """The agent as it plays a task with these buttons. One that declares others is refused."""
+    """Returns the agent, ready to play a task that has these buttons. The random agent takes them as its own.
+
+    Raises:
+        JaxworldValueError: If the agent's `actions` name a button that the task lacks.
+    """
     if isinstance(agent, RandomAgent):
         return RandomAgent(tuple(button for button in buttons if button in BUTTONS))
     actions = getattr(agent, "actions", None)
-    named = [held for held in actions if isinstance(held, tuple)] if isinstance(actions, tuple | list) else []
-    used = dict.fromkeys(button for held in named for button in held if isinstance(button, str))
+    if not isinstance(actions, tuple | list):
+        return agent
+    # A user's own agent may keep anything under `actions`, so only tuples of names count.
+    combinations = [action for action in actions if isinstance(action, tuple)]
+    used = dict.fromkeys(button for action in combinations for button in action if isinstance(button, str))
     if missing := [button for button in used if button not in buttons]:
         raise JaxworldValueError(
             f"{name} presses {listing(missing)}, which {task} lacks. Its buttons are {listing(buttons)}."
@@ -91,44 +116,53 @@ def fit_buttons(agent: Any, name: str, buttons: tuple[str, ...], task: str) -> A
 
 
 def sees(agent: Any) -> str:
-    """An agent that makes its own observations, and does not say of what, may be reading anything in the state."""
-    return getattr(agent, "sees", "state" if hasattr(agent, "observe") else "pixels")
+    """Returns the type of the agent's observations, such as "pixels" or "state".
+
+    An agent that has its own `observe` and declares no type could read anything, so it counts as "state".
+    """
+    default = "state" if hasattr(agent, "observe") else "pixels"
+    return getattr(agent, "sees", default)
 
 
-def act(agent: Any, observation: Any, carry: Any, key: PRNGKeyArray) -> tuple[Action, Any]:
+def call_agent(agent: Any, observation: Any, carry: Any, key: PRNGKeyArray) -> tuple[Action, Any]:
+    """Calls `agent.act`, checks its result, and returns one player's action and the next carry."""
     result = agent.act(observation, carry, key)
     if not (isinstance(result, tuple) and len(result) == 2 and isinstance(result[0], Action)):
         raise JaxworldValueError(f"{type(agent).__name__}.act must return (jw.Action, carry), not {result!r:.80}")
-    return result[0].for_players(1), result[1]
+    action, carry = result
+    return action.for_players(1), carry
 
 
 def first_carry(agent: Any) -> Any:
+    """Returns the agent's initial carry as strongly typed arrays, which a `scan` can carry."""
     return jax.tree.map(strong_array, agent.start())
 
 
-def is_traceable(agent: Any, look: Callable[[], Any]) -> bool:
-    """False for an agent written in NumPy or PyTorch, or one whose carry changes shape. `look` gives an observation."""
+def is_traceable(agent: Any, get_observation: Callable[[], Any]) -> bool:
+    """Returns whether JAX can trace the agent. It cannot for NumPy or PyTorch, or if the carry changes shape."""
 
-    def once(key: PRNGKeyArray) -> tuple[Any, Any]:
+    def carries_around_one_step(key: PRNGKeyArray) -> tuple[Any, Any]:
         carry = first_carry(agent)
-        return carry, jax.tree.map(jnp.asarray, act(agent, look(), carry, key)[1])
+        _, next_carry = call_agent(agent, get_observation(), carry, key)
+        return carry, jax.tree.map(jnp.asarray, next_carry)
 
     try:
-        return first_difference(*jax.eval_shape(once, jax.random.key(0))) is None
+        return first_difference(*jax.eval_shape(carries_around_one_step, jax.random.key(0))) is None
     except JaxworldError:
         raise
-    except Exception:  # each library refuses a tracer in its own way, and a real fault shows again in a plain call
+    except Exception:  # Each library rejects a tracer in its own way. A real bug shows again in the untraced call.
         return False
 
 
 def actor(agent: Any, traceable: bool) -> Actor:
-    """`act` for a loop in Python, compiled if it can be."""
-    held = Held.of(agent) if traceable else Held(agent, None)
-    return lambda *arguments: (_compiled_step if traceable else _step)(held, *arguments)
+    """Returns the agent's step function for a Python loop. It is compiled if the agent is `traceable`."""
+    if traceable:
+        return functools.partial(_compiled_step, Held.of(agent))
+    return functools.partial(_step, Held(agent, None))
 
 
-def _step(held: Held, observation: Any, carry: Any, key: PRNGKeyArray, step: int) -> tuple[Action, Any]:
-    return act(held.value, observation, carry, jax.random.fold_in(key, step))
+def _step(agent: Held, observation: Any, carry: Any, key: PRNGKeyArray, step: int) -> tuple[Action, Any]:
+    return call_agent(agent.value, observation, carry, jax.random.fold_in(key, step))
 
 
 _compiled_step = jax.jit(_step)

@@ -1,4 +1,4 @@
-"""Whether a world plays like a task in the engine."""
+"""Tests whether a world plays like a ViZDoom task, by comparing the returns and lengths of many episodes."""
 
 import dataclasses
 import math
@@ -15,27 +15,43 @@ from jaxworld.core.action import BUTTONS, press
 from jaxworld.core.state import State
 from jaxworld.core.world import World, at_resolution
 from jaxworld.errors import JaxworldValueError, listing, match_name
-from jaxworld.evaluate.episodes import Play, Player, play_engine, play_world
+from jaxworld.evaluate.episodes import BuiltInPlayer, EpisodeConfig, play_jaxworld, play_vizdoom
 from jaxworld.rollouts.transition import transition
 from jaxworld.storage.media import tile
 from jaxworld.validation import as_count, as_seed
 from jaxworld.vizdoom.process import RESOLUTION
-from jaxworld.vizdoom.tasks import Settings, open_task, read_settings
+from jaxworld.vizdoom.tasks import TaskSettings, open_task, read_settings
 
-SHARE, STANDARD_ERRORS = 0.1, 3.0  # two means agree if they are within either
-COMPARED_TICKS = 2100  # of an episode, unless another cap is given
-MOST_EPISODES, MOST_REPEAT = 10_000, 1000
-PLAYERS = get_args(Player)
-_FILMS, _SHOWN_STEPS, _SPELL = 2, (0, 2, 5, 10, 20, 35), 3
+COMPARED_TICKS = 2100  # ticks after which an episode is truncated, if the task has no timeout
+MOST_EPISODES = 10_000
+MOST_REPEAT = 1000
+PLAYERS = get_args(BuiltInPlayer)
+
+# Two means agree if their difference is within either of these.
+_RELATIVE_TOLERANCE = 0.1
+_STANDARD_ERRORS = 3.0
+
+_PICTURE_EPISODES = 2
+_PICTURE_STEPS = (0, 2, 5, 10, 20, 35)  # one for each column
+_PICTURE_HOLD_STEPS = 3  # for which each random button is held
 
 
 class Statistic(NamedTuple):
+    """The mean of a sample, and its spread.
+
+    Attributes:
+        mean: The sample mean.
+        deviation: The sample standard deviation.
+        error: The standard error of the mean.
+    """
+
     mean: float
-    deviation: float  # the sample standard deviation
-    error: float  # the standard error of the mean
+    deviation: float
+    error: float
 
     @classmethod
-    def of(cls, values: np.ndarray) -> "Statistic":
+    def from_samples(cls, values: np.ndarray) -> "Statistic":
+        """Summarises two or more values."""
         deviation = float(np.std(values, ddof=1))
         return cls(float(np.mean(values)), deviation, deviation / math.sqrt(len(values)))
 
@@ -43,40 +59,63 @@ class Statistic(NamedTuple):
         return f"{self.mean:.4g} ± {self.error:.2g} (sd {self.deviation:.3g})"
 
 
-class Pair(NamedTuple):
+class StatisticPair(NamedTuple):
+    """One quantity, measured in both simulators.
+
+    Attributes:
+        ours: Its statistic in jaxworld.
+        engine: Its statistic in ViZDoom.
+    """
+
     ours: Statistic
     engine: Statistic
 
     @property
     def agrees(self) -> bool:
-        """Within 10% of the engine's mean, or three standard errors of the difference."""
-        noise = math.hypot(self.ours.error, self.engine.error)
-        return abs(self.ours.mean - self.engine.mean) <= max(SHARE * abs(self.engine.mean), STANDARD_ERRORS * noise)
+        """Whether the means differ by at most 10% of ViZDoom's, or by three standard errors of the difference."""
+        standard_error = math.hypot(self.ours.error, self.engine.error)
+        tolerance = max(_RELATIVE_TOLERANCE * abs(self.engine.mean), _STANDARD_ERRORS * standard_error)
+        return abs(self.ours.mean - self.engine.mean) <= tolerance
 
     def summary(self) -> dict[str, Any]:
+        """Returns both statistics and the verdict, as values that JSON can hold."""
         return {"ours": self.ours._asdict(), "engine": self.engine._asdict(), "agrees": self.agrees}
 
 
 @dataclasses.dataclass(frozen=True)
 class Comparison:
+    """The result of `compare`.
+
+    Attributes:
+        world: The world's name.
+        against: The ViZDoom config, as it was given.
+        player: "random" or "scripted".
+        episodes: The number of episodes that each simulator played.
+        returns: The episodes' returns in both simulators.
+        lengths: The episodes' lengths in both simulators, in ticks.
+        notes: Caveats, such as that the world and the config have different buttons.
+        picture: A uint8 `[height, width, 3]` sheet of frames under the same buttons, or None. Each row of jaxworld's
+            frames lies above a row of ViZDoom's. The two have different random numbers, so their monsters differ.
+    """
+
     world: str
     against: str
-    player: Player
+    player: BuiltInPlayer
     episodes: int
-    returns: Pair
-    lengths: Pair  # ticks
+    returns: StatisticPair
+    lengths: StatisticPair
     notes: tuple[str, ...]
-    # Rows in pairs, ours above the engine's, under the same buttons. Chance differs, so monsters do too.
     picture: UInt8[np.ndarray, "height width 3"] | None = dataclasses.field(repr=False)
 
     @property
     def agrees(self) -> bool:
+        """Whether both the mean return and the mean length agree."""
         return self.returns.agrees and self.lengths.agrees
 
     def summary(self) -> dict[str, Any]:
-        """Everything but the picture, fit for JSON."""
-        plain = {name: value for name, value in vars(self).items() if name != "picture"}
-        return plain | {"returns": self.returns.summary(), "lengths": self.lengths.summary(), "agrees": self.agrees}
+        """Returns everything but the picture, as `jaxworld compare --json` prints it."""
+        fields = {name: value for name, value in vars(self).items() if name != "picture"}
+        return fields | {"returns": self.returns.summary(), "lengths": self.lengths.summary(), "agrees": self.agrees}
 
 
 @standard_promotion()
@@ -92,17 +131,36 @@ def compare(
     picture: bool = True,
     advance: Callable[[int], None] = lambda _: None,
 ) -> Comparison:
-    """Plays the buttons of a ViZDoom .cfg in the engine and in `world`.
+    """Plays a ViZDoom task and a world with the same player, and compares their returns and episode lengths.
+
+    Both are played with the buttons of the ViZDoom config. Two means agree if they are within 10% or three standard
+    errors of each other.
 
     Args:
-        config: a path, or a name such as "vizdoom:basic.cfg".
-        player: "random" holds one button a step; "scripted" aims, dodges and collects.
-        cap: the ticks after which both are cut off, if the .cfg has no timeout.
-        advance: called with a number of finished episodes, which add up to twice `episodes`.
+        world: A world with one player.
+        config: The path of a ViZDoom .cfg, or a name such as "vizdoom:basic.cfg".
+        episodes: The number of episodes in each simulator, from 2 to 10,000.
+        player: "random" holds one random button in each step. "scripted" aims, dodges and collects items.
+        seed: The seed of all randomness.
+        repeat: The action repeat, in ticks.
+        cap: The ticks after which an episode is truncated, if the config has no timeout.
+        picture: Whether to also draw frames of both simulators side by side.
+        advance: A progress callback, given the number of newly finished episodes. These add up to twice `episodes`.
+
+    Returns:
+        The statistics of both simulators, and whether they agree.
+
+    Raises:
+        JaxworldValueError: If an argument is out of range, the world has several players, or the config has a button
+            that jaxworld lacks.
+        JaxworldFileNotFoundError: If the config does not exist.
+        JaxworldError: If ViZDoom is not installed, or fails.
     """
-    episodes, repeat = as_count(episodes, "episodes", 2, MOST_EPISODES), as_count(repeat, "repeat", most=MOST_REPEAT)
-    cap, seed = as_count(cap, "cap"), as_seed(seed)
-    player = cast(Player, match_name(player, PLAYERS, "player"))
+    episodes = as_count(episodes, "episodes", 2, MOST_EPISODES)
+    repeat = as_count(repeat, "repeat", most=MOST_REPEAT)
+    cap = as_count(cap, "cap")
+    seed = as_seed(seed)
+    player = cast(BuiltInPlayer, match_name(player, PLAYERS, "player"))
     if world.players != 1:
         raise JaxworldValueError(f"{world.name} has {world.players} players; only a world with one can be compared.")
     settings = read_settings(config)._replace(resolution=RESOLUTION)
@@ -110,6 +168,7 @@ def compare(
         raise JaxworldValueError(
             f"{settings.path}: the players cannot press {listing(unknown)}. Compare a copy without."
         )
+
     notes = []
     if set(world.buttons) != set(settings.buttons):
         notes.append(
@@ -120,37 +179,42 @@ def compare(
         notes.append(f"The .cfg has no timeout, so episodes are cut off after {cap:,} ticks in both.")
 
     world = at_resolution(world, RESOLUTION)
-    # Twice the timeout, so that a world whose own is longer or missing shows as a difference.
-    steps = math.ceil((2 * settings.timeout or cap) / repeat)
-    play = Play(player, settings.buttons, episodes, steps, repeat, seed)
-    theirs, ours = play_engine(settings, play, advance), play_world(world, play, advance)
+    # Allow twice the timeout, so that a world whose own timeout is longer or missing shows as a difference.
+    max_ticks = 2 * settings.timeout if settings.timeout else cap
+    episode_config = EpisodeConfig(player, settings.buttons, episodes, math.ceil(max_ticks / repeat), repeat, seed)
+    reference = play_vizdoom(settings, episode_config, advance)
+    ours = play_jaxworld(world, episode_config, advance)
     return Comparison(
         world=world.name,
         against=str(config),
         player=player,
         episodes=episodes,
-        returns=Pair(Statistic.of(ours.returns), Statistic.of(theirs.returns)),
-        lengths=Pair(Statistic.of(ours.lengths), Statistic.of(theirs.lengths)),
+        returns=StatisticPair(Statistic.from_samples(ours.returns), Statistic.from_samples(reference.returns)),
+        lengths=StatisticPair(Statistic.from_samples(ours.lengths), Statistic.from_samples(reference.lengths)),
         notes=tuple(notes),
-        picture=side_by_side(world, settings, seed, repeat) if picture else None,
+        picture=_draw_side_by_side(world, settings, seed, repeat) if picture else None,
     )
 
 
-def side_by_side(world: World, settings: Settings, seed: int, repeat: int) -> UInt8[np.ndarray, "height width 3"]:
-    """The first frames and some later ones, under the same random buttons."""
-    random, frames = np.random.default_rng(seed), []
+def _draw_side_by_side(
+    world: World, settings: TaskSettings, seed: int, repeat: int
+) -> UInt8[np.ndarray, "height width 3"]:
+    """Tiles frames from both simulators, under the same random buttons."""
+    rng = np.random.default_rng(seed)
+    steps = _PICTURE_STEPS[-1]
+    frames = []
     with open_task(settings) as task:
-        for film_seed in random.integers(2**31, size=_FILMS).tolist():
-            pressed = random.integers(len(settings.buttons), size=_SHOWN_STEPS[-1]).repeat(_SPELL)[: _SHOWN_STEPS[-1]]
-            held = np.eye(len(settings.buttons), dtype=bool)[pressed]
-            states = [world.reset(jax.random.key(film_seed))]
-            for buttons in held:
-                states.append(_hold(world, states[-1], buttons, settings.buttons, repeat))
-            frames += [np.asarray(world.render(states[step]).rgb) for step in _SHOWN_STEPS]
-            frames += list(task.film(held, seed=film_seed, repeat=repeat)[list(_SHOWN_STEPS)])
-    return tile(np.stack(frames), columns=len(_SHOWN_STEPS))
+        for episode_seed in rng.integers(2**31, size=_PICTURE_EPISODES).tolist():
+            choices = rng.integers(len(settings.buttons), size=steps).repeat(_PICTURE_HOLD_STEPS)[:steps]
+            pressed = np.eye(len(settings.buttons), dtype=bool)[choices]
+            states = [world.reset(jax.random.key(episode_seed))]
+            for row in pressed:
+                states.append(_step(world, states[-1], row, settings.buttons, repeat))
+            frames += [np.asarray(world.render(states[step]).rgb) for step in _PICTURE_STEPS]
+            frames += list(task.record_frames(pressed, seed=episode_seed, repeat=repeat)[list(_PICTURE_STEPS)])
+    return tile(np.stack(frames), columns=len(_PICTURE_STEPS))
 
 
 @jax.jit(static_argnames=("buttons", "repeat"))
-def _hold(world: World, state: State, held: Array, buttons: tuple[str, ...], repeat: int) -> State:
-    return transition(world, state, press(buttons, held), repeat).state
+def _step(world: World, state: State, pressed: Array, buttons: tuple[str, ...], repeat: int) -> State:
+    return transition(world, state, press(buttons, pressed), repeat).state

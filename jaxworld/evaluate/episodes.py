@@ -1,4 +1,4 @@
-"""Whole episodes of one player, here and in the engine."""
+"""Plays whole episodes with one player, in jaxworld or in ViZDoom."""
 
 import dataclasses
 import itertools
@@ -26,61 +26,128 @@ from jaxworld.rollouts.policies import hold_policy, observe
 from jaxworld.rollouts.scripted import Columns, columns_of, random_player, scripted_player
 from jaxworld.rollouts.transition import transition
 from jaxworld.rollouts.user_functions import Held
-from jaxworld.vizdoom.tasks import Settings, Task, buttons_for, open_task
+from jaxworld.vizdoom.tasks import Task, TaskSettings, action_to_buttons, open_task
 
-Player = Literal["random", "scripted"]
-Advance = Callable[[int], None]  # is told how many more episodes are done
+BuiltInPlayer = Literal["random", "scripted"]
+ProgressCallback = Callable[[int], None]  # receives the number of newly finished episodes
 
-_STEPS = 16  # of one stretch; between two, worlds that have ended make way for others
-_CPU_BATCH, _ACCELERATOR_BATCH = 16, 1024
-_MOST_ENGINES = 8
-
-
-class Episodes(NamedTuple):
-    returns: Float[np.ndarray, " episodes"]
-    lengths: Int[np.ndarray, " episodes"]  # ticks
-    shots: tuple[Any, ...] = ()  # one for each filmed step: our states, or the engine's frames
+_CHUNK_STEPS = 16  # steps in one compiled call; between calls, finished episodes make way for others
+_CPU_BATCH = 16
+_ACCELERATOR_BATCH = 1024
+_MAX_VIZDOOM_PROCESSES = 8
 
 
 @dataclasses.dataclass(frozen=True)
-class Play:
-    """What both simulators are asked to do."""
+class EpisodeConfig:
+    """The episodes that a simulator is to play."""
 
-    player: Any  # a Player, or an agent
+    player: Any  # a BuiltInPlayer, or an agent
     buttons: tuple[str, ...]
     episodes: int
-    steps: int  # after which an episode is cut off
-    repeat: int
+    max_steps: int  # after which an episode is truncated
+    repeat: int  # ticks in a step
     seed: int
-    filmed: int = 0  # steps to keep, from the first episodes one after another
+    video_steps: int = 0  # the number of steps to keep for a video, from the first episodes in order
 
     @property
-    def is_built_in(self) -> bool:
+    def has_built_in_player(self) -> bool:
+        """Whether the player is named by a string, and is not an agent."""
         return isinstance(self.player, str)
 
 
-class _Reel:
-    """The first shots of episodes laid end to end, whatever the order in which they are played."""
+class EpisodeResults(NamedTuple):
+    """The outcome of each episode."""
 
-    def __init__(self, play: Play) -> None:
-        self._most = play.filmed
-        self._shots: list[list[Any]] = [[] for _ in range(min(play.episodes, play.filmed))]
+    returns: Float[np.ndarray, " episodes"]
+    lengths: Int[np.ndarray, " episodes"]  # ticks
+    snapshots: tuple[Any, ...] = ()  # for each step of the video: a state from jaxworld, or a frame from ViZDoom
 
-    def wants(self, episode: int) -> bool:
-        return episode < len(self._shots) and sum(map(len, self._shots[: episode + 1])) < self._most
 
-    def add(self, episode: int, shot: Any) -> None:
-        self._shots[episode].append(shot)
+def play_jaxworld(world: World, config: EpisodeConfig, advance: ProgressCallback = lambda _: None) -> EpisodeResults:
+    """Plays each episode to its end in a world, in batches if JAX can trace the player."""
+    reset_key, key = jax.random.split(jax.random.key(np.uint32(config.seed)))
+    states = _reset_batch(world, jax.random.split(reset_key, config.episodes))
+    agent = _BuiltInAgent(config.player, config.buttons) if config.has_built_in_player else config.player
+    if agents.is_traceable(agent, lambda: observe(agent, world, _take(states, 0))):
+        return _play_batched(world, agent, states, key, config, advance)
+    return _play_untraced(world, agent, states, key, config, advance)
 
-    def joined(self) -> tuple[Any, ...]:
-        return tuple(itertools.islice(itertools.chain(*self._shots), self._most))
+
+def play_vizdoom(
+    settings: TaskSettings, config: EpisodeConfig, advance: ProgressCallback = lambda _: None
+) -> EpisodeResults:
+    """Plays each episode to its end in ViZDoom, with one process for each core.
+
+    An episode depends only on the seed and its number, and not on which process plays it.
+    """
+    idle_tasks: SimpleQueue[Task] = SimpleQueue()
+    video = _VideoBuffer(config)
+    is_built_in = config.has_built_in_player
+    is_scripted = is_built_in and config.player == "scripted"
+    frame_shape = (*settings.resolution, 3)
+    traceable = is_built_in or agents.is_traceable(config.player, lambda: jnp.zeros(frame_shape, jnp.uint8))
+    act = agents.actor(config.player, traceable)
+
+    @standard_promotion()
+    def play_episode(number: int) -> tuple[float, int]:
+        rng = np.random.default_rng([config.seed, number])
+        seed = int(rng.integers(2**31))
+        key = None if is_built_in else jax.random.key(seed)
+        carry = None if is_built_in else config.player.start()
+        step_numbers = itertools.count()
+
+        def policy() -> Shaped[np.ndarray, " buttons"]:
+            nonlocal carry
+            if video.needs(number):
+                video.add(number, task.screen())
+            if key is None:
+                columns = columns_of(np, *task.semantic_view()) if is_scripted else None
+                player = _BuiltInAgent(config.player, config.buttons)
+                return player.choose_buttons(np, np.float64(rng.random()), columns)
+            action, carry = act(task.screen(), carry, key, next(step_numbers))
+            return action_to_buttons(settings, action)
+
+        task = idle_tasks.get()
+        try:
+            return task.episode(policy, seed=seed, steps=config.max_steps, repeat=config.repeat)
+        finally:
+            idle_tasks.put(task)
+            advance(1)
+
+    # An agent that is not a pure function may not be safe to call from two threads.
+    processes = min(cores() if traceable else 1, _MAX_VIZDOOM_PROCESSES, config.episodes)
+    with ExitStack() as stack:
+        for _ in range(processes):
+            idle_tasks.put(stack.enter_context(open_task(settings, labels=is_scripted)))
+        pool = ThreadPoolExecutor(processes)
+        stack.callback(pool.shutdown, cancel_futures=True)
+        returns, lengths = zip(*pool.map(play_episode, range(config.episodes)), strict=True)
+    return EpisodeResults(np.array(returns), np.array(lengths), video.snapshots())
+
+
+class _VideoBuffer:
+    """Keeps the first steps of the episodes laid end to end, in whatever order the episodes are played."""
+
+    def __init__(self, config: EpisodeConfig) -> None:
+        self._capacity = config.video_steps
+        self._episodes: list[list[Any]] = [[] for _ in range(min(config.episodes, config.video_steps))]
+
+    def needs(self, episode: int) -> bool:
+        """Returns whether the next step of this episode could still be part of the video."""
+        return episode < len(self._episodes) and sum(map(len, self._episodes[: episode + 1])) < self._capacity
+
+    def add(self, episode: int, snapshot: Any) -> None:
+        self._episodes[episode].append(snapshot)
+
+    def snapshots(self) -> tuple[Any, ...]:
+        return tuple(itertools.islice(itertools.chain(*self._episodes), self._capacity))
 
 
 @dataclasses.dataclass(frozen=True)
-class _BuiltIn:
-    """A `Player` as an agent."""
+class _BuiltInAgent:
+    """A built-in player behind the agent protocol."""
 
-    player: Player
+    player: BuiltInPlayer
     buttons: tuple[str, ...]
 
     def start(self) -> None:
@@ -92,145 +159,122 @@ class _BuiltIn:
         frame = world.render(state)
         return columns_of(jnp, frame.semantic, frame.depth)
 
-    def act(self, seen: Columns | None, carry: None, key: PRNGKeyArray) -> tuple[Action, None]:
-        return press(self.buttons, self.held(jnp, jax.random.uniform(key), seen)), None
+    def act(self, columns: Columns | None, carry: None, key: PRNGKeyArray) -> tuple[Action, None]:
+        return press(self.buttons, self.choose_buttons(jnp, jax.random.uniform(key), columns)), None
 
-    def held(self, xp: Any, chance: Any, seen: Columns | None) -> Any:
-        if seen is None:
-            return random_player(xp, self.buttons, chance)
-        return scripted_player(xp, self.buttons, chance, seen)
+    def choose_buttons(self, xp: Any, uniform: Any, columns: Columns | None) -> Any:
+        """Returns a flag for each button. `xp` is NumPy or `jax.numpy`, and `uniform` a random number in [0, 1)."""
+        if columns is None:
+            return random_player(xp, self.buttons, uniform)
+        return scripted_player(xp, self.buttons, uniform, columns)
 
 
-class _Stretch(struct.PyTreeNode):
-    """Some steps of a batch. Unlike a rollout, it takes up the agent's carry where the last one left it."""
+class _Chunk(struct.PyTreeNode):
+    """The next _CHUNK_STEPS steps of a batch. Unlike `rollout`, it resumes from the agents' carries."""
 
     world: World
     agent: Held
-    runners: tuple[State, Any]  # the states and the carries
+    runners: tuple[State, Any]  # the states and the agents' carries, [batch, ...]
     key: PRNGKeyArray
     repeat: int = struct.field(pytree_node=False)
-    films: bool = struct.field(pytree_node=False)
+    keeps_states: bool = struct.field(pytree_node=False)
 
     def __call__(self, index: Int[Array, ""]) -> tuple[Any, Any]:
-        agent, key = self.agent.value, jax.random.fold_in(self.key, index)
+        """Steps one member of the batch. Returns its last state and carry, and the outputs of each step."""
+        agent = self.agent.value
+        key = jax.random.fold_in(self.key, index)
 
-        def advance(runner: tuple[State, Any], step: Int[Array, ""]) -> tuple[Any, Any]:
-            before, carry = runner
-            seen = observe(agent, self.world, before)
-            action, carry = agents.act(agent, seen, carry, jax.random.fold_in(key, step))
-            state = transition(self.world, before, action, self.repeat).state
-            progress = state.reward[0], state.tick, state.overflow, state.ended
-            return (state, carry), (progress, before if self.films else None)
+        def step(runner: tuple[State, Any], number: Int[Array, ""]) -> tuple[Any, Any]:
+            state, carry = runner
+            observation = observe(agent, self.world, state)
+            action, carry = agents.call_agent(agent, observation, carry, jax.random.fold_in(key, number))
+            next_state = transition(self.world, state, action, self.repeat).state
+            outcome = next_state.reward[0], next_state.tick, next_state.overflow, next_state.ended
+            return (next_state, carry), (outcome, state if self.keeps_states else None)
 
-        return lax.scan(advance, _take(self.runners, index), jnp.arange(_STEPS))
+        return lax.scan(step, _take(self.runners, index), jnp.arange(_CHUNK_STEPS))
 
 
 @jax.jit
-def _play_stretch(stretch: _Stretch) -> tuple[Any, Any]:
-    return jax.vmap(stretch, out_axes=(0, 1))(jnp.arange(len(stretch.runners[0].tick)))
+def _play_chunk(chunk: _Chunk) -> tuple[Any, Any]:
+    """Returns the new runners, [batch, ...], and the steps' outputs, [steps, batch, ...]."""
+    states, _ = chunk.runners
+    return jax.vmap(chunk, out_axes=(0, 1))(jnp.arange(len(states.tick)))
 
 
-def play_world(world: World, play: Play, advance: Advance = lambda _: None) -> Episodes:
-    """One episode in each of a batch of worlds, each played to its end."""
-    start_key, key = jax.random.split(jax.random.key(np.uint32(play.seed)))
-    states = _reset_all(world, jax.random.split(start_key, play.episodes))
-    agent = _BuiltIn(play.player, play.buttons) if play.is_built_in else play.player
-    if not agents.is_traceable(agent, lambda: observe(agent, world, _take(states, 0))):
-        return _play_one_by_one(world, states, key, play, advance)
-    batch = min(_CPU_BATCH if jax.default_backend() == "cpu" else _ACCELERATOR_BATCH, play.episodes)
-
-    carries = jax.tree.map(lambda field: jnp.repeat(field[None], play.episodes, axis=0), agents.first_carry(agent))
-    runners, held, reel = (states, carries), hold_policy(agent, world, _take(states, 0)), _Reel(play)
+def _play_batched(
+    world: World, agent: Any, states: State, key: PRNGKeyArray, config: EpisodeConfig, advance: ProgressCallback
+) -> EpisodeResults:
+    """Steps a batch of the unfinished episodes, a chunk at a time, until none is left."""
+    batch_size = min(_CPU_BATCH if jax.default_backend() == "cpu" else _ACCELERATOR_BATCH, config.episodes)
+    carries = jax.tree.map(lambda leaf: jnp.repeat(leaf[None], config.episodes, axis=0), agents.first_carry(agent))
+    runners = (states, carries)
+    policy = hold_policy(agent, world, _take(states, 0))
+    video = _VideoBuffer(config)
     first_tick = np.asarray(states.tick)
-    returns, (lengths, steps) = np.zeros(play.episodes), np.zeros((2, play.episodes), int)
-    done = np.zeros(play.episodes, bool)
+    returns = np.zeros(config.episodes)
+    lengths = np.zeros(config.episodes, int)
+    steps = np.zeros(config.episodes, int)
+    done = np.zeros(config.episodes, bool)
+
     while not done.all():
-        chosen = np.argsort(done, kind="stable")[:batch]
-        key, stretch_key = jax.random.split(key)
-        stretch = _Stretch(world, held, _take(runners, chosen), stretch_key, play.repeat, play.filmed > 0)
-        some, (progress, shots) = _play_stretch(stretch)
-        runners = _put(runners, chosen, some)
-        for step, (reward, tick, lost, ended) in enumerate(zip(*jax.device_get(progress), strict=True)):
-            going = ~done[chosen]
-            index = chosen[going]
-            for place, episode in enumerate(chosen.tolist()):
-                if going[place] and reel.wants(episode):
-                    reel.add(episode, _take(shots, (step, place)))
-            returns[index] += reward[going]
-            require_room(world.name, lost[going])
-            lengths[index] = tick[going] - first_tick[index]
-            steps[index] += 1
-            done[index] = ended[going] | (steps[index] >= play.steps)
-            advance(int(done[index].sum()))
-    return Episodes(returns, lengths, reel.joined())
+        batch = np.argsort(done, kind="stable")[:batch_size]  # unfinished episodes first; finished ones are padding
+        key, chunk_key = jax.random.split(key)
+        chunk = _Chunk(world, policy, _take(runners, batch), chunk_key, config.repeat, config.video_steps > 0)
+        batch_runners, (outcomes, visited) = _play_chunk(chunk)
+        runners = _put(runners, batch, batch_runners)
+        for step, (reward, tick, overflow, ended) in enumerate(zip(*jax.device_get(outcomes), strict=True)):
+            is_running = ~done[batch]
+            running = batch[is_running]
+            for index, episode in enumerate(batch.tolist()):
+                if is_running[index] and video.needs(episode):
+                    video.add(episode, _take(visited, (step, index)))
+            require_room(world.name, overflow[is_running])
+            returns[running] += reward[is_running]
+            lengths[running] = tick[is_running] - first_tick[running]
+            steps[running] += 1
+            done[running] = ended[is_running] | (steps[running] >= config.max_steps)
+            advance(int(done[running].sum()))
+    return EpisodeResults(returns, lengths, video.snapshots())
 
 
-def _play_one_by_one(world: World, states: State, key: PRNGKeyArray, play: Play, advance: Advance) -> Episodes:
-    """For an agent that JAX cannot trace. It gets NumPy arrays, as it does from the engine."""
-    agent, reel = play.player, _Reel(play)
+def _play_untraced(
+    world: World, agent: Any, states: State, key: PRNGKeyArray, config: EpisodeConfig, advance: ProgressCallback
+) -> EpisodeResults:
+    """Plays one episode at a time in Python. The agent gets NumPy arrays, as it does from ViZDoom."""
     act = agents.actor(agent, traceable=False)
-    returns, lengths = np.zeros(play.episodes), np.zeros(play.episodes, int)
-    for number in range(play.episodes):
-        first = state = _take(states, number)
-        carry, episode_key = agent.start(), jax.random.fold_in(key, number)
-        for step in range(play.steps):
-            if reel.wants(number):
-                reel.add(number, state)
-            action, carry = act(jax.tree.map(np.array, observe(agent, world, state)), carry, episode_key, step)
-            state = _transition(world, state, action, play.repeat).state
+    video = _VideoBuffer(config)
+    returns = np.zeros(config.episodes)
+    lengths = np.zeros(config.episodes, int)
+    for number in range(config.episodes):
+        state = _take(states, number)
+        first_tick = state.tick
+        carry = agent.start()
+        episode_key = jax.random.fold_in(key, number)
+        for step in range(config.max_steps):
+            if video.needs(number):
+                video.add(number, state)
+            observation = jax.tree.map(np.array, observe(agent, world, state))
+            action, carry = act(observation, carry, episode_key, step)
+            state = _transition(world, state, action, config.repeat).state
             returns[number] += float(state.reward[0])
             if state.ended:
                 break
         require_room(world.name, state.overflow)
-        lengths[number] = state.tick - first.tick
+        lengths[number] = state.tick - first_tick
         advance(1)
-    return Episodes(returns, lengths, reel.joined())
+    return EpisodeResults(returns, lengths, video.snapshots())
 
 
-def play_engine(settings: Settings, play: Play, advance: Advance = lambda _: None) -> Episodes:
-    """One engine process a core. An episode depends only on the seed and its number."""
-    idle: SimpleQueue[Task] = SimpleQueue()
-    reel, built_in = _Reel(play), play.is_built_in
-    scripted = built_in and play.player == "scripted"
-    shape = (*settings.resolution, 3)
-    traceable = built_in or agents.is_traceable(play.player, lambda: jnp.zeros(shape, jnp.uint8))
-    act = agents.actor(play.player, traceable)
-
-    @standard_promotion()
-    def play_one(number: int) -> tuple[float, int]:
-        random, steps = np.random.default_rng([play.seed, number]), itertools.count()
-        seed = int(random.integers(2**31))
-        key, carry = (None, None) if built_in else (jax.random.key(seed), play.player.start())
-
-        def choose() -> Shaped[np.ndarray, " buttons"]:
-            nonlocal carry
-            if reel.wants(number):
-                reel.add(number, task.screen())
-            if key is None:
-                seen = columns_of(np, *task.sight()) if scripted else None
-                return _BuiltIn(play.player, play.buttons).held(np, np.float64(random.random()), seen)
-            action, carry = act(task.screen(), carry, key, next(steps))
-            return buttons_for(settings, action)
-
-        task = idle.get()
-        try:
-            return task.episode(choose, seed=seed, steps=play.steps, repeat=play.repeat)
-        finally:
-            idle.put(task)
-            advance(1)
-
-    # An agent that is not a pure function may not be safe in two threads at once.
-    engines = min(cores() if traceable else 1, _MOST_ENGINES, play.episodes)
-    with ExitStack() as stack:
-        for _ in range(engines):
-            idle.put(stack.enter_context(open_task(settings, sees=scripted)))
-        pool = ThreadPoolExecutor(engines)
-        stack.callback(pool.shutdown, cancel_futures=True)
-        returns, lengths = zip(*pool.map(play_one, range(play.episodes)), strict=True)
-    return Episodes(np.array(returns), np.array(lengths), shots=reel.joined())
+@jax.jit
+def _take(tree: Any, index: Any) -> Any:
+    return jax.tree.map(lambda leaf: leaf[index], tree)
 
 
-_reset_all = jax.jit(jax.vmap(World.reset, in_axes=(None, 0)))
+@jax.jit
+def _put(tree: Any, index: Any, values: Any) -> Any:
+    return jax.tree.map(lambda old, new: old.at[index].set(new), tree, values)
+
+
+_reset_batch = jax.jit(jax.vmap(World.reset, in_axes=(None, 0)))
 _transition = jax.jit(transition, static_argnums=3)
-_take = jax.jit(lambda tree, index: jax.tree.map(lambda field: field[index], tree))
-_put = jax.jit(lambda tree, index, some: jax.tree.map(lambda old, new: old.at[index].set(new), tree, some))

@@ -1,4 +1,4 @@
-"""Whatever stands for a model, as the world in which a recording's actions are played."""
+"""Turns the model that `open_loop` is given into the world in which a recording's actions are replayed."""
 
 import os
 from typing import Any
@@ -12,52 +12,66 @@ from jaxworld.storage.pretrained import find_model_source, open_model
 from jaxworld.worlds.catalogue import find_entry
 from jaxworld.worlds.make import make
 
-WRITTEN = "written"  # the recorded world's own rules
+WRITTEN = "written"  # what users call a world's own rule-based stages and renderer
 
 
 def names_written(name: str) -> bool:
+    """Returns whether a model's name, as a user typed it, stands for the rule-based world."""
     return name.strip().casefold() == WRITTEN
 
 
-def model_world(model: Any, recorded: World, stage: str | None, recording: str) -> tuple[str, World]:
-    """What to call the model, and its world."""
+def model_as_world(model: Any, recorded: World, stage: str | None, recording: str) -> tuple[str, World]:
+    """Returns the name to report a model by, and a world that runs it.
+
+    Args:
+        model: A stage, a world, or the name or path of either.
+        recorded: The world in which the recording was made. A stage is put into this.
+        stage: The name of the stage to replace, if the model does not declare it.
+        recording: The recording's name, for messages.
+    """
     name = getattr(model, "name", type(model).__name__)
     if isinstance(model, str | os.PathLike):
         name = os.fsdecode(model)
-        model = recorded if names_written(name) else _open(name)
+        model = recorded if names_written(name) else _open_model_or_world(name)
     if isinstance(model, World):
         if stage is not None:
             raise JaxworldValueError(f"{name} is a whole world, so it replaces no stage. Leave out {stage!r}.")
-        _check_same_place(name, model, recorded, recording)
+        _check_compatible(name, model, recorded, recording)
         return name, model
     if not hasattr(model, "writes"):
         raise JaxworldValueError(f"{name} is neither a stage nor a world, but of type {type(model).__name__}")
-    if (stage := stage or getattr(model, "replaces", None)) is None:
+    stage = stage or getattr(model, "replaces", None)
+    if stage is None:
         raise JaxworldValueError(f"say which stage {name} replaces, with --stage or stage=: {listing(recorded.stages)}")
     return name, recorded.with_stage(match_name(stage, recorded.stages, "stage", recording), model)
 
 
-def _open(name: str) -> Any:
-    """A shipped model comes before a built-in world of the same name."""
+def _open_model_or_world(name: str) -> Any:
+    """Opens a model, or else makes a world. A pretrained model wins over a built-in world of the same name."""
     try:
         find_model_source(name)
     except JaxworldError as no_model:
         try:
             find_entry(name)
         except JaxworldError:
-            raise JaxworldValueError(f"{no_model} Nor is it a world.") from None
+            raise type(no_model)(f"{no_model} Nor is it a world.") from None
         return make(name)
     return open_model(name)
 
 
-def _check_same_place(name: str, world: World, recorded: World, recording: str) -> None:
-    def outline(world: World) -> np.ndarray:
-        return np.asarray(world.terrain.bounds(world.terrain.start(np.int32(0), jax.random.key(0))))  # type: ignore[arg-type]
+def _check_compatible(name: str, world: World, recorded: World, recording: str) -> None:
+    """Raises unless the recorded states mean the same in `world` as in the world that was recorded."""
+    if world.kinds.names != recorded.kinds.names:
+        difference = "other kinds"
+    elif world.levels != recorded.levels or not np.allclose(_first_level_bounds(world), _first_level_bounds(recorded)):
+        difference = "other levels"
+    elif (world.players, world.seats) != (recorded.players, recorded.seats):
+        difference = "another number of players"
+    else:
+        return
+    raise JaxworldValueError(f"{recording} was recorded in {recorded.name}, and {name} has {difference}")
 
-    for what, same in (
-        ("other kinds", world.kinds.names == recorded.kinds.names),
-        ("other levels", world.levels == recorded.levels and np.allclose(outline(world), outline(recorded))),
-        ("another number of players", (world.players, world.seats) == (recorded.players, recorded.seats)),
-    ):
-        if not same:
-            raise JaxworldValueError(f"{recording} was recorded in {recorded.name}, and {name} has {what}")
+
+def _first_level_bounds(world: World) -> np.ndarray:
+    terrain_state = world.terrain.start(np.int32(0), jax.random.key(0))  # type: ignore[arg-type]
+    return np.asarray(world.terrain.bounds(terrain_state))

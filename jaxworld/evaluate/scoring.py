@@ -1,4 +1,4 @@
-"""How well an agent plays, here or in the real engine."""
+"""Measures an agent's returns, in jaxworld or in ViZDoom."""
 
 import dataclasses
 import json
@@ -14,55 +14,77 @@ from jaxtyping import Float, Int, UInt8
 from scipy.special import stdtrit
 
 from jaxworld.backend.promotion import standard_promotion
+from jaxworld.core.state import State
 from jaxworld.core.world import World, at_resolution
 from jaxworld.envs.env import require_one_player
 from jaxworld.errors import JaxworldValueError, listing, match_name
 from jaxworld.evaluate.agents import fit_buttons, open_agent, sees
 from jaxworld.evaluate.comparison import MOST_EPISODES, MOST_REPEAT
-from jaxworld.evaluate.episodes import Play, play_engine, play_world
+from jaxworld.evaluate.episodes import EpisodeConfig, play_jaxworld, play_vizdoom
 from jaxworld.validation import as_count, as_seed
-from jaxworld.vizdoom.tasks import Settings, read_settings
+from jaxworld.vizdoom.tasks import TaskSettings, read_settings
 from jaxworld.worlds.catalogue import find_entry
 from jaxworld.worlds.make import make
 from jaxworld.worlds.task_files import find_config, played_source
 
 ENGINES = ("jaxworld", "vizdoom")
 USUAL_CAP = 10_500  # ticks, which is five minutes
-_CONFIDENCE = 0.95
-_FILMED_STEPS, _FILM_RESOLUTION = 525, (240, 320)  # a minute, at four ticks a step
-_OWN_SEEDS = zlib.crc32(b"score")  # so that no episode is one that training with the same seed has seen
 
-Source = str | os.PathLike[str]
+_CONFIDENCE = 0.95
+_VIDEO_STEPS = 525  # a minute, at four ticks a step
+_VIDEO_RESOLUTION = (240, 320)
+_SEED_SALT = zlib.crc32(b"score")  # keeps the episodes apart from those of a training run with the same seed
+
+WorldSource = str | os.PathLike[str]
 
 
 @dataclasses.dataclass(frozen=True)
 class Score:
+    """The result of `score`.
+
+    Attributes:
+        agent: The agent's name.
+        world: The name of the world whose rules were played.
+        engine: "jaxworld" or "vizdoom".
+        seed: The seed that was given.
+        repeat: The agent's action repeat, in ticks.
+        resolution: The height and width of the frames that the agent was given.
+        returns: float `[episodes]`: each episode's undiscounted return.
+        lengths: int `[episodes]`: each episode's length, in ticks.
+        mean_return: The mean of `returns`.
+        interval: The 95% confidence interval of that mean, by Student's t. It is None for a single episode.
+        mean_length: The mean of `lengths`.
+        cut_off: The number of episodes that were truncated at the cap.
+        notes: Caveats, such as that ViZDoom played a task without the additions of a world file.
+        video: uint8 `[steps, height, width, 3]`: the first episodes, one after another. It is None unless asked for.
+    """
+
     agent: str
-    world: str  # the one whose rules were played
+    world: str
     engine: str
     seed: int
     repeat: int
-    resolution: tuple[int, int]  # of the frames that the agent was given
+    resolution: tuple[int, int]
     returns: Float[np.ndarray, " episodes"] = dataclasses.field(repr=False)
-    lengths: Int[np.ndarray, " episodes"] = dataclasses.field(repr=False)  # ticks
+    lengths: Int[np.ndarray, " episodes"] = dataclasses.field(repr=False)
     mean_return: float
-    interval: tuple[float, float] | None  # 95% confidence, by Student's t; None for one episode
+    interval: tuple[float, float] | None
     mean_length: float
-    cut_off: int  # episodes that reached the cap
+    cut_off: int
     notes: tuple[str, ...]
     video: UInt8[np.ndarray, "steps height width 3"] | None = dataclasses.field(repr=False)
 
     def summary(self) -> dict[str, Any]:
-        """Everything but the video, fit for JSON."""
-        plain = {name: value for name, value in vars(self).items() if name != "video"}
-        each = {"returns": self.returns.tolist(), "lengths": self.lengths.tolist()}
-        return plain | each | {"episodes": len(self.returns)}
+        """Returns everything but the video, as `jaxworld evaluate --json` prints it."""
+        fields = {name: value for name, value in vars(self).items() if name != "video"}
+        lists = {"returns": self.returns.tolist(), "lengths": self.lengths.tolist()}
+        return fields | lists | {"episodes": len(self.returns)}
 
 
 @standard_promotion()
 def score(
     agent: Any,
-    world: World | Source,
+    world: World | WorldSource,
     *,
     engine: str = "jaxworld",
     episodes: int = 100,
@@ -72,73 +94,99 @@ def score(
     advance: Callable[[int], None] = lambda _: None,
     **options: Any,
 ) -> Score:
-    """Plays each of some fresh episodes to its end.
+    """Plays fresh episodes to their ends with an agent, and reports its returns.
 
     Args:
-        agent: an agent, its checkpoint, the folder of its training run, a name such as "agents/basic", or "random".
-        world: a world, or a source for `jw.make`. For ViZDoom, a source that is or extends a .cfg.
-        engine: "jaxworld" or "vizdoom".
-        cap: the ticks after which an episode is cut off, if the task has no timeout.
-        video: keep frames of the first episodes, one after another.
-        advance: called with a number of finished episodes, first with 0 once the input is accepted.
-        options: for `jw.make`. The resolution is the agent's own by default.
+        agent: An agent, its checkpoint, the folder of its training run, a name such as "agents/basic", or "random".
+        world: A world with one player, or a source for `jw.make`. ViZDoom needs a source that is or extends a .cfg.
+        engine: The simulator to play in: "jaxworld" or "vizdoom".
+        episodes: The number of episodes, at most 10,000.
+        seed: The seed of all randomness. The episodes differ from those of training with the same seed.
+        cap: The ticks after which an episode is truncated, if the task has no timeout.
+        video: Whether to keep frames of the first episodes, up to 525 steps in all.
+        advance: A progress callback, given the number of newly finished episodes. It is first called with 0, once the
+            arguments have been accepted.
+        **options: Options for `jw.make`. The default resolution is the agent's own.
+
+    Returns:
+        The returns and lengths of the episodes, and their statistics.
+
+    Raises:
+        JaxworldValueError: If an argument is wrong, the agent presses a button that the task lacks, or ViZDoom cannot
+            play this agent or this world.
+        JaxworldError: If ViZDoom is not installed, or fails.
     """
-    engine, episodes = match_name(str(engine), ENGINES, "engine"), as_count(episodes, "episodes", most=MOST_EPISODES)
-    cap, seed = as_count(cap, "cap"), as_seed(seed)
+    engine = match_name(str(engine), ENGINES, "engine")
+    episodes = as_count(episodes, "episodes", most=MOST_EPISODES)
+    cap = as_count(cap, "cap")
+    seed = as_seed(seed)
     if not isinstance(world, World | str | os.PathLike):
         raise JaxworldValueError(f'world must be a jw.World or a name such as "doom/basic", not {type(world).__name__}')
-    agent, name = open_agent(agent)
-    repeat = as_count(getattr(agent, "repeat", 1), f"the repeat of {name}", most=MOST_REPEAT)
+    agent, agent_name = open_agent(agent)
+    repeat = as_count(getattr(agent, "repeat", 1), f"the repeat of {agent_name}", most=MOST_REPEAT)
     options = {option: value for option, value in options.items() if value is not None}
     world_name = world.name if isinstance(world, World) else os.fsdecode(world)
 
-    task: World | Settings
+    task: World | TaskSettings
+    notes = []
     if engine == "vizdoom":
-        task = _engine_task(agent, name, world, options)
-        timeout, label = task.timeout, played_source(world_name)
-        notes = [f"ViZDoom played {label}, without what {world_name} adds to it."] * (
-            label != find_entry(world_name).name
-        )
+        task = _read_vizdoom_task(agent, agent_name, world, options)
+        timeout = task.timeout
+        label = played_source(world_name)
+        if label != find_entry(world_name).name:
+            notes.append(f"ViZDoom played {label}, without what {world_name} adds to it.")
     else:
-        task, notes = _own_task(agent, world, options), []
-        timeout, label = math.ceil(task.params.get("outcome/timeout", 0)), _label_of(task)
-    play = Play(
-        player=fit_buttons(agent, name, task.buttons, world_name),
+        task = _make_world(agent, world, options)
+        timeout = math.ceil(task.params.get("outcome/timeout", 0))
+        label = _world_label(task)
+    config = EpisodeConfig(
+        player=fit_buttons(agent, agent_name, task.buttons, world_name),
         buttons=task.buttons,
         episodes=episodes,
-        steps=math.ceil(timeout / repeat) + 1 if timeout > 0 else math.ceil(cap / repeat),
+        max_steps=math.ceil(timeout / repeat) + 1 if timeout > 0 else math.ceil(cap / repeat),
         repeat=repeat,
-        seed=int(np.random.SeedSequence([_OWN_SEEDS, seed]).generate_state(1)[0]),
-        filmed=_FILMED_STEPS if video else 0,
+        seed=int(np.random.SeedSequence([_SEED_SALT, seed]).generate_state(1)[0]),
+        video_steps=_VIDEO_STEPS if video else 0,
     )
+
     advance(0)
     if isinstance(task, World):
-        played = play_world(task, play, advance)
-        frames = _draw(task, played.shots)
+        results = play_jaxworld(task, config, advance)
+        frames = _render_video(task, results.snapshots)
     else:
-        played = play_engine(task, play, advance)
-        frames = list(played.shots)
-    if cut_off := 0 if timeout > 0 else int(np.sum(played.lengths >= play.steps * repeat)):
+        results = play_vizdoom(task, config, advance)
+        frames = list(results.snapshots)
+    cut_off = 0 if timeout > 0 else int(np.sum(results.lengths >= config.max_steps * repeat))
+    if cut_off:
         notes.append(f"The task has no timeout, so {cut_off:,} of the episodes were cut off after {cap:,} ticks.")
     return Score(
-        agent=name,
+        agent=agent_name,
         world=label,
         engine=engine,
         seed=seed,
         repeat=repeat,
         resolution=task.resolution,
-        returns=played.returns,
-        lengths=played.lengths,
-        mean_return=float(played.returns.mean()),
-        interval=confidence_interval(played.returns),
-        mean_length=float(played.lengths.mean()),
+        returns=results.returns,
+        lengths=results.lengths,
+        mean_return=float(results.returns.mean()),
+        interval=confidence_interval(results.returns),
+        mean_length=float(results.lengths.mean()),
         cut_off=cut_off,
         notes=tuple(notes),
         video=np.stack(frames) if frames else None,
     )
 
 
-def _own_task(agent: Any, world: World | Source, options: dict[str, Any]) -> World:
+def confidence_interval(values: Float[np.ndarray, " n"]) -> tuple[float, float] | None:
+    """Returns the 95% confidence interval of the mean by Student's t, or None for fewer than two values."""
+    if len(values) < 2:
+        return None
+    t_quantile = stdtrit(len(values) - 1, (1 + _CONFIDENCE) / 2)
+    half_width = t_quantile * values.std(ddof=1) / math.sqrt(len(values))
+    return float(values.mean() - half_width), float(values.mean() + half_width)
+
+
+def _make_world(agent: Any, world: World | WorldSource, options: dict[str, Any]) -> World:
     if not isinstance(world, World):
         world = make(world, **{"resolution": getattr(agent, "resolution", None), **options})
     elif options:
@@ -147,7 +195,8 @@ def _own_task(agent: Any, world: World | Source, options: dict[str, Any]) -> Wor
     return world
 
 
-def _engine_task(agent: Any, name: str, world: World | Source, options: dict[str, Any]) -> Settings:
+def _read_vizdoom_task(agent: Any, name: str, world: World | WorldSource, options: dict[str, Any]) -> TaskSettings:
+    """Returns the settings of the world's .cfg, after checking that ViZDoom can play this agent in it."""
     if sees(agent) == "state":
         raise JaxworldValueError(
             f"{name} sees jaxworld's state, and ViZDoom gives only frames. Use an agent that sees pixels; "
@@ -157,7 +206,8 @@ def _engine_task(agent: Any, name: str, world: World | Source, options: dict[str
         raise JaxworldValueError(f"ViZDoom cannot play a jw.World. Pass its source instead, as in {world.name!r}.")
     if options:
         raise JaxworldValueError(f"ViZDoom plays the .cfg as it is, so leave out {listing(options)}.")
-    if (config := find_config(world)) is None:
+    config = find_config(world)
+    if config is None:
         raise JaxworldValueError(
             f"{os.fsdecode(world)}: ViZDoom needs a .cfg. Pass one, a world file that extends one, or a name such as "
             "doom/basic."
@@ -165,22 +215,22 @@ def _engine_task(agent: Any, name: str, world: World | Source, options: dict[str
     return read_settings(config)
 
 
-def _label_of(world: World) -> str:
-    is_partial = json.loads(world.options).get("ignore_scripts", False)
-    return world.name + " without its scripts" * is_partial + " with other stages" * world.restaged
+def _world_label(world: World) -> str:
+    """Returns the world's name, qualified if its rules are not those that the name stands for."""
+    label = world.name
+    if json.loads(world.options).get("ignore_scripts", False):
+        label += " without its scripts"
+    if world.restaged:
+        label += " with other stages"
+    return label
 
 
-def confidence_interval(returns: Float[np.ndarray, " episodes"]) -> tuple[float, float] | None:
-    if len(returns) < 2:
-        return None
-    half = stdtrit(len(returns) - 1, (1 + _CONFIDENCE) / 2) * returns.std(ddof=1) / math.sqrt(len(returns))
-    return float(returns.mean() - half), float(returns.mean() + half)
+def _render_video(world: World, states: tuple[State, ...]) -> list[UInt8[np.ndarray, "height width 3"]]:
+    """Renders the states again, at a size that people can watch."""
+    enlarged = at_resolution(world, _VIDEO_RESOLUTION)
+    return [np.asarray(_render_rgb(enlarged, state)) for state in states]
 
 
-def _draw(world: World, states: tuple[Any, ...]) -> list[UInt8[np.ndarray, "height width 3"]]:
-    """The same episodes, at a size for people."""
-    large = at_resolution(world, _FILM_RESOLUTION)
-    return [np.asarray(_rgb(large, state)) for state in states]
-
-
-_rgb = jax.jit(lambda world, state: world.render(state).rgb)
+@jax.jit
+def _render_rgb(world: World, state: State) -> jax.Array:
+    return world.render(state).rgb

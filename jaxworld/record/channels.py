@@ -1,34 +1,49 @@
-"""The channels that follow from an episode's states: the camera, our frames and the captions."""
+"""Derives the channels that follow from an episode's states: the camera, jaxworld's frames and the captions."""
 
 import jax
 import numpy as np
 from jax import lax
-from jaxtyping import Array
+from jaxtyping import Array, Float
 
 from jaxworld.core.state import State
 from jaxworld.core.world import World
-from jaxworld.record.captions import captions_of, in_view
+from jaxworld.record.captions import make_captions, visible_entities
 from jaxworld.record.config import FRAMES
 from jaxworld.storage.recordings.fields import Fields
 from jaxworld.storage.recordings.states import states_of
 from jaxworld.worlds.recorded import drawn_channels, for_rows
 
 
-def with_channels(world: World, like: State, episode: Fields, channels: tuple[str, ...]) -> Fields:
-    """Adds those that are missing, all of them the first player's, and drops the state unless it is one."""
-    states = {name: field for name, field in episode.items() if name.startswith("state/")}
-    made: Fields = {}
+def with_channels(world: World, template: State, episode: Fields, channels: tuple[str, ...]) -> Fields:
+    """Returns the episode with the channels that it lacks, all from the first player's point of view.
+
+    Args:
+        world: The world that was played.
+        template: Any state of that world, for the leaves that the episode does not hold.
+        episode: The episode's fields, with its states. Frames that it already has are kept.
+        channels: The channels to store. The states are dropped unless "state" is among them.
+    """
+    states = {name: values for name, values in episode.items() if name.startswith("state/")}
+    result = {name: values for name, values in episode.items() if "state" in channels or name not in states}
     if "camera" in channels:
-        position, yaw, pitch = (states[f"state/entities/{name}"][:, 0] for name in ("position", "yaw", "pitch"))
-        lift = states["state/entities/attributes/eye_offset"][:, 0] + np.asarray(world.params["renderer/eye_height"])
-        made["camera"] = np.column_stack([position[:, :2], position[:, 2] + lift, yaw, pitch])
-    if frames := tuple(name for name in channels if name in FRAMES and name not in episode):
-        made |= drawn_channels(world, like, states, frames)
+        result["camera"] = _camera_poses(world, states)
+    if missing_frames := tuple(name for name in channels if name in FRAMES and name not in episode):
+        result |= drawn_channels(world, template, states, missing_frames)
     if "caption" in channels:
-        made["caption"] = captions_of(world, states, for_rows(_viewing, world, like, states)["visible"])
-    return {name: field for name, field in episode.items() if "state" in channels or name not in states} | made
+        visible = for_rows(_visibility, world, template, states)["visible"]
+        result["caption"] = make_captions(world, states, visible)
+    return result
+
+
+def _camera_poses(world: World, states: Fields) -> Float[np.ndarray, "rows 5"]:
+    """Returns the x, y and z of the first player's eye, and its yaw and pitch."""
+    position = states["state/entities/position"][:, 0]
+    yaw = states["state/entities/yaw"][:, 0]
+    pitch = states["state/entities/pitch"][:, 0]
+    eye_height = states["state/entities/attributes/eye_offset"][:, 0] + np.asarray(world.params["renderer/eye_height"])
+    return np.column_stack([position[:, :2], position[:, 2] + eye_height, yaw, pitch])
 
 
 @jax.jit
-def _viewing(world: World, like: State, fields: Fields) -> dict[str, Array]:
-    return {"visible": lax.map(lambda state: in_view(world, state), states_of(fields, like))}
+def _visibility(world: World, template: State, fields: Fields) -> dict[str, Array]:
+    return {"visible": lax.map(lambda state: visible_entities(world, state), states_of(fields, template))}

@@ -1,4 +1,4 @@
-"""What is to be recorded, whichever simulator plays it."""
+"""The settings of a recording, which are the same whichever simulator plays it."""
 
 import dataclasses
 from collections.abc import Iterable
@@ -10,51 +10,59 @@ from jaxworld.core.action import BUTTONS
 from jaxworld.core.world import World
 from jaxworld.errors import JaxworldValueError, match_name
 
-FRAMES = ("rgb", "depth", "semantic", "instance")
+FRAMES = ("rgb", "depth", "semantic", "instance")  # the channels that are images
 CHANNELS = ("state", "camera", *FRAMES, "caption")
-MOUSE = "mouse"  # listed among the buttons
+MOUSE = "mouse"  # users list it among the buttons
 
 
 @dataclasses.dataclass(frozen=True)
-class Shoot:
-    player: Any  # one of players.BUILT_IN, or an agent
+class RecordingConfig:
+    """The checked arguments of `record` that decide what its episodes are."""
+
+    player: Any  # the name of a built-in player, or an agent
     buttons: tuple[str, ...]
     mouse: bool
     channels: tuple[str, ...]
-    steps: int  # after which an episode is cut off
-    repeat: int
+    steps: int  # after which an episode is truncated
+    repeat: int  # ticks in a step
     seed: int
     random_starts: bool
 
     @property
-    def frames(self) -> tuple[str, ...]:
+    def frame_channels(self) -> tuple[str, ...]:
+        """Those of the channels that are images."""
         return tuple(name for name in self.channels if name in FRAMES)
 
-    def plays(self, name: str) -> bool:
+    def player_is(self, name: str) -> bool:
+        """Returns whether the player is the built-in one of this name."""
         return isinstance(self.player, str) and self.player == name
 
-    def chance(self, episode: int) -> tuple[int, np.random.Generator]:
-        """An episode's own seed and generator, which depend on no episode before it."""
-        random = np.random.default_rng([self.seed, episode])
-        return int(random.integers(2**31)), random
+    def episode_randomness(self, episode: int) -> tuple[int, np.random.Generator]:
+        """Returns an episode's own seed and generator. They depend on no earlier episode, so a recording can resume."""
+        rng = np.random.default_rng([self.seed, episode])
+        return int(rng.integers(2**31)), rng
 
 
-def choose_channels(given: str | Iterable[str] | None) -> tuple[str, ...]:
-    return CHANNELS if given is None else _chosen(given, CHANNELS, "channel")
+def choose_channels(names: str | Iterable[str] | None) -> tuple[str, ...]:
+    """Checks the channels that a user listed. The default is all of them."""
+    return CHANNELS if names is None else _parse_names(names, CHANNELS, "channel")
 
 
-def choose_buttons(world: World, given: str | Iterable[str] | None) -> tuple[tuple[str, ...], bool]:
-    """The keys, and whether there is a mouse. By default there is one wherever keys can turn."""
-    if given is None:
+def choose_buttons(world: World, names: str | Iterable[str] | None) -> tuple[tuple[str, ...], bool]:
+    """Checks the buttons that a user listed, and returns the keys and whether there is a mouse.
+
+    The default is the world's buttons, with a mouse if any of them turns the player.
+    """
+    if names is None:
         return world.buttons, any(BUTTONS[button][0] == "turn" for button in world.buttons)
-    names = _chosen(given, (*BUTTONS, MOUSE), "button")
-    return tuple(name for name in names if name != MOUSE), MOUSE in names
+    buttons = _parse_names(names, (*BUTTONS, MOUSE), "button")
+    return tuple(button for button in buttons if button != MOUSE), MOUSE in buttons
 
 
-def _chosen(given: Any, known: tuple[str, ...], what: str) -> tuple[str, ...]:
-    """In the order of `known`, so that a recording resumes however they are listed."""
-    words = given.replace(",", " ").split() if isinstance(given, str) else given
-    names = {match_name(str(word), known, what) for word in words} if isinstance(words, Iterable) else set()
-    if not names:
-        raise JaxworldValueError(f"{what}s must list at least one name, such as {known[0]}, not {given!r:.60}")
-    return tuple(name for name in known if name in names)
+def _parse_names(names: Any, known: tuple[str, ...], what: str) -> tuple[str, ...]:
+    """Returns the names in the order of `known`, so that a recording resumes in whatever order they are listed."""
+    words = names.replace(",", " ").split() if isinstance(names, str) else names
+    matched = {match_name(str(word), known, what) for word in words} if isinstance(words, Iterable) else set()
+    if not matched:
+        raise JaxworldValueError(f"{what}s must list at least one name, such as {known[0]}, not {names!r:.60}")
+    return tuple(name for name in known if name in matched)

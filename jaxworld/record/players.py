@@ -1,6 +1,4 @@
-"""Who plays a recording: random keys and mouse, the bot, the scripted player or an agent.
-
-MERGED: Random places for an episode to start at."""
+"""The built-in players of a recording: random keys and mouse, the bot, and the scripted player."""
 
 import dataclasses
 from typing import Any
@@ -10,127 +8,112 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray
 
-from jaxworld.backend.promotion import standard_promotion
 from jaxworld.core.action import BUTTONS, Action, press
-from jaxworld.core.protocols import Body
 from jaxworld.core.state import State
 from jaxworld.core.world import World, at_resolution
-from jaxworld.errors import JaxworldValueError
-from jaxworld.ops.indexing import take
-from jaxworld.record.config import Shoot
+from jaxworld.record.config import RecordingConfig
 from jaxworld.rollouts.policies import each_player
 from jaxworld.rollouts.scripted import columns_of, scripted_player
-from jaxworld.stages.collision import Boxes
 from jaxworld.stages.player.bot import Bot
-from jaxworld.terrain.sectors.terrain import SectorTerrain
 from jaxworld.vizdoom.env import MOUSE_STEP
-from jaxworld.vizdoom.maps import Pose
 from jaxworld.vizdoom.process import RESOLUTION
 
-BUILT_IN = ("random", "bot", "scripted")
+BUILT_IN_PLAYERS = ("random", "bot", "scripted")
 
-_LONGEST_SPELL = 35  # ticks
-_SLOWEST, _FASTEST = np.radians([0.2, 8.0])  # the mouse's turn in a tick
-_STEEPEST = np.radians(25.0)
+_MAX_HOLD_TICKS = 35
+_MIN_YAW_RATE = np.radians(0.2)  # of the mouse, in a tick
+_MAX_YAW_RATE = np.radians(8.0)
+_MAX_PITCH = np.radians(25.0)
 
-# What is held at each step: a column for each button, then the mouse's yaw and pitch in radians a tick.
+# A player's input in each step: 1 or 0 for each button, and then the mouse's yaw and pitch in radians a tick.
 Inputs = Float[np.ndarray, "*steps buttons+2"]
 
 
-def random_inputs(shoot: Shoot, random: np.random.Generator) -> Inputs:
-    """Each control keeps a setting for a spell of its own, and all its settings are equally likely.
+def random_inputs(config: RecordingConfig, rng: np.random.Generator) -> Inputs:
+    """Samples an episode's inputs. Each control holds a uniformly chosen value for a random time of its own.
 
-    So no key says anything about another or about the scene, as it would in a person's play.
+    So no input says anything about another input or about the scene, as it would in a person's play.
     """
-    inputs = np.zeros((shoot.steps, len(shoot.buttons) + 2))
-    longest = max(round(_LONGEST_SPELL / shoot.repeat), 1)
-
-    def spells() -> tuple[Int[np.ndarray, " steps"], Int[np.ndarray, " steps"]]:
-        """The number of the spell that each step is in, and each spell's steps."""
-        lengths = random.integers(1, longest + 1, shoot.steps)
-        return np.searchsorted(np.cumsum(lengths), np.arange(shoot.steps), side="right"), lengths
-
-    def coins() -> Bool[np.ndarray, " steps"]:
-        return random.random(shoot.steps) < 0.5
-
-    for control in dict.fromkeys(BUTTONS[button][0] for button in shoot.buttons):
-        columns = [column for column, button in enumerate(shoot.buttons) if BUTTONS[button][0] == control]
-        setting = random.integers(len(columns) + 1, size=shoot.steps)[spells()[0]]
-        inputs[:, columns] = setting[:, None] == np.arange(len(columns))
-    if shoot.mouse:
-        rates = np.exp(random.uniform(np.log(_SLOWEST), np.log(_FASTEST), shoot.steps)) * np.where(coins(), 1, -1)
-        inputs[:, -2] = (rates * coins())[spells()[0]]
-        # From one pitch to another, since rates drawn at random would soon leave the view at its limit.
-        spell, lengths = spells()
-        last_moved = np.maximum.accumulate(coins() * np.arange(1, shoot.steps + 1))
-        pitches = np.append(0, random.uniform(-_STEEPEST, _STEEPEST, shoot.steps))[last_moved]
-        inputs[:, -1] = (np.diff(pitches, prepend=0) / (lengths * shoot.repeat))[spell]
+    inputs = np.zeros((config.steps, len(config.buttons) + 2))
+    for control in dict.fromkeys(BUTTONS[button][0] for button in config.buttons):
+        columns = [column for column, button in enumerate(config.buttons) if BUTTONS[button][0] == control]
+        choices = rng.integers(len(columns) + 1, size=config.steps)  # one of the control's buttons, or none
+        hold_of_step, _ = _sample_holds(config, rng)
+        inputs[:, columns] = choices[hold_of_step, None] == np.arange(len(columns))
+    if config.mouse:
+        inputs[:, -2] = _random_yaw_rates(config, rng)
+        inputs[:, -1] = _random_pitch_rates(config, rng)
         inputs[:, -2:] = np.round(inputs[:, -2:] / MOUSE_STEP) * MOUSE_STEP
     return inputs
 
 
-def action_of(buttons: tuple[str, ...], inputs: Any) -> Action:
+def inputs_to_action(buttons: tuple[str, ...], inputs: Any) -> Action:
+    """Converts `Inputs`, with any leading axes, to an action."""
     action = press(buttons, inputs[..., :-2] > 0)
-    return action.replace(yaw=inputs[..., -2], pitch=inputs[..., -1] + (0 if action.pitch is None else action.pitch))
+    key_pitch = 0 if action.pitch is None else action.pitch
+    return action.replace(yaw=inputs[..., -2], pitch=inputs[..., -1] + key_pitch)
 
 
-def bot_inputs(world: World, state: State, buttons: tuple[str, ...], key: PRNGKeyArray) -> jax.Array:
-    """A row for each player. What the bot would do with a key that it lacks is left undone."""
+def bot_inputs(
+    world: World, state: State, buttons: tuple[str, ...], key: PRNGKeyArray
+) -> Float[Array, "players buttons+2"]:
+    """Returns the bot's inputs for each player. It has no mouse, and what needs any other button is left undone."""
     action = Bot()(world, state, jnp.arange(world.players, dtype=jnp.int32), key).for_players(world.players)
-    held = [getattr(action, BUTTONS[button][0]) == BUTTONS[button][1] for button in buttons]
-    return jnp.stack([*held, *[jnp.zeros(world.players, bool)] * 2], axis=1).astype(float)
+    pressed = [getattr(action, field) == amount for field, amount in (BUTTONS[button] for button in buttons)]
+    no_mouse = jnp.zeros(world.players, bool)
+    return jnp.stack([*pressed, no_mouse, no_mouse], axis=1).astype(float)
 
 
 @dataclasses.dataclass(frozen=True)
 class BotPolicy:
+    """The bot as a policy for every player, limited to some buttons."""
+
     buttons: tuple[str, ...]
 
     def __call__(self, world: World, state: State, key: PRNGKeyArray) -> Action:
-        return action_of(self.buttons, bot_inputs(world, state, self.buttons, key))
+        return inputs_to_action(self.buttons, bot_inputs(world, state, self.buttons, key))
 
 
 @dataclasses.dataclass(frozen=True)
 class ScriptedPolicy:
+    """The scripted player as a policy for every player. It looks at frames of ViZDoom's size."""
+
     buttons: tuple[str, ...]
 
     def __call__(self, world: World, state: State, key: PRNGKeyArray) -> Action:
-        def held(player: Any) -> Any:
+        def player_buttons(player: Any) -> Any:
             frame = at_resolution(world, RESOLUTION).render(state, player)
-            chance = jax.random.uniform(jax.random.fold_in(key, player))
-            return scripted_player(jnp, self.buttons, chance, columns_of(jnp, frame.semantic, frame.depth))
+            uniform = jax.random.uniform(jax.random.fold_in(key, player))
+            return scripted_player(jnp, self.buttons, uniform, columns_of(jnp, frame.semantic, frame.depth))
 
-        return press(self.buttons, each_player(world, held))
-
-
-_DRAWS, _MOST_ROUNDS = 64, 2000
+        return press(self.buttons, each_player(world, player_buttons))
 
 
-def check_random_starts(world: World) -> None:
-    if not isinstance(world.terrain, SectorTerrain) or world.players != 1:
-        raise JaxworldValueError(f"{world.name}: random starts need a sector map with one player.")
+def _sample_holds(
+    config: RecordingConfig, rng: np.random.Generator
+) -> tuple[Int[np.ndarray, " steps"], Int[np.ndarray, " holds"]]:
+    """Cuts an episode into holds of random length. Returns the hold that each step is in, and each hold's steps."""
+    max_length = max(round(_MAX_HOLD_TICKS / config.repeat), 1)
+    lengths = rng.integers(1, max_length + 1, config.steps)
+    return np.searchsorted(np.cumsum(lengths), np.arange(config.steps), side="right"), lengths
 
 
-def random_start(world: World, state: State, random: np.random.Generator) -> Pose:
-    """Uniform over the whole-numbered places where the player fits, reachable or not."""
-    least, greatest = np.asarray(world.terrain.bounds(state.terrain))
-    for _ in range(_MOST_ROUNDS):
-        places = np.round(random.uniform(least, greatest, (_DRAWS, 2)))
-        if len(fitting := places[np.asarray(fits_at(world, state, places))]):
-            return Pose(float(fitting[0, 0]), float(fitting[0, 1]), random.uniform(-np.pi, np.pi))
-    raise JaxworldValueError(f"{world.name}: found no place where the player fits, so it cannot start at random.")
+def _flip_coins(count: int, rng: np.random.Generator) -> Bool[np.ndarray, " count"]:
+    return rng.random(count) < 0.5
 
 
-@jax.jit
-@standard_promotion()
-def fits_at(world: World, state: State, places: Float[Array, "n 2"]) -> Bool[Array, " n"]:
-    kind = state.entities.kind[0]
-    body = Body(take(world.kinds.radius, kind), take(world.kinds.height, kind))
-    others = Boxes.solid(world.kinds, state.entities).without(jnp.int32(0))
+def _random_yaw_rates(config: RecordingConfig, rng: np.random.Generator) -> Float[np.ndarray, " steps"]:
+    """In half of the holds the mouse turns, to either side, at a log-uniform rate."""
+    speeds = np.exp(rng.uniform(np.log(_MIN_YAW_RATE), np.log(_MAX_YAW_RATE), config.steps))
+    signs = np.where(_flip_coins(config.steps, rng), 1, -1)
+    moves = _flip_coins(config.steps, rng)
+    hold_of_step, _ = _sample_holds(config, rng)
+    return (speeds * signs * moves)[hold_of_step]
 
-    def fits(xy: Float[Array, "2"]) -> Bool[Array, ""]:
-        position = jnp.append(xy, 0.0)
-        footing = world.terrain.nearby(state.terrain, position).footing(position, body)
-        roomy = footing.ceiling - footing.floor >= body.height
-        return footing.clear & roomy & ~jnp.any(others.beside(position, body.radius))
 
-    return jax.vmap(fits)(places)
+def _random_pitch_rates(config: RecordingConfig, rng: np.random.Generator) -> Float[np.ndarray, " steps"]:
+    """In half of the holds the mouse moves to a new random pitch. Random rates would soon pin the view at a limit."""
+    hold_of_step, lengths = _sample_holds(config, rng)
+    last_moving_hold = np.maximum.accumulate(_flip_coins(config.steps, rng) * np.arange(1, config.steps + 1))
+    targets = np.append(0, rng.uniform(-_MAX_PITCH, _MAX_PITCH, config.steps))[last_moving_hold]
+    return (np.diff(targets, prepend=0) / (lengths * config.repeat))[hold_of_step]

@@ -1,4 +1,8 @@
-"""What a recording says of where it comes from. It names no folder, and all that decides its episodes."""
+"""Builds a recording's `about`: the metadata that says how it was made.
+
+It holds everything that decides the episodes, so that a recording is resumed only with the same settings. It names no
+folder of the user's machine, so that it can be shared.
+"""
 
 import hashlib
 import json
@@ -15,58 +19,77 @@ from jaxworld.ops.trees import is_pytree
 from jaxworld.worlds.recorded import is_from_first_release
 from jaxworld.worlds.recorded_files import shareable_source
 
-_MAX_LISTED = 16  # numbers of a parameter; a larger one is noted by its digest
-# A recording of jaxworld 0.1 has none of these, and one of a `World` has no view.
-_OPTIONAL = ("params", "view", "player_digest", "state_of", "episode")
+_MAX_LISTED_VALUES = 16  # a parameter with more values than this is noted by its digest
+# A recording from jaxworld 0.1 has none of these keys.
+_NEWER_KEYS = ("params", "view", "player_digest", "state_of", "episode")
+# Options of `jw.make` that do not change what happens in an episode.
+_NEUTRAL_OPTIONS = ("slots", "ignore_scripts")
 
 
-def world_about(world: World, written: str, options: Mapping[str, Any]) -> dict[str, Any]:
-    """`written` and `options` are what `jw.make` was given."""
-    kept = json.loads(world.options) | ({"resolution": world.resolution} if "resolution" in options else {})
+def world_about(world: World, source: str, options: Mapping[str, Any]) -> dict[str, Any]:
+    """Returns the "source" and the "options" that make the world again, from those that `jw.make` was given."""
+    noted = json.loads(world.options)
+    if "resolution" in options:
+        noted["resolution"] = world.resolution
     if "iwad" in options:
-        shareable_source(str(options["iwad"]), world.origin)
-    return {"source": shareable_source(written, world.origin), "options": dict(sorted(kept.items()))}
+        shareable_source(str(options["iwad"]), world.origin)  # notes in the user's cache where that file is
+    return {"source": shareable_source(source, world.origin), "options": dict(sorted(noted.items()))}
 
 
 def params_about(world: World) -> dict[str, Any]:
-    arrays = {name: np.asarray(value) for name, value in world.params.items()}
-    return {
-        name: array.tolist() if array.size <= _MAX_LISTED and np.isfinite(array).all() else _digest([array])
-        for name, array in arrays.items()
-    }
+    """Returns each of the world's parameters as numbers for JSON, or as a digest if it is large or not finite."""
+    described = {}
+    for name, value in world.params.items():
+        array = np.asarray(value)
+        is_listed = array.size <= _MAX_LISTED_VALUES and np.isfinite(array).all()
+        described[name] = array.tolist() if is_listed else _digest([array])
+    return described
 
 
-def player_about(player: Any) -> dict[str, Any]:
-    """An agent's name stays while it trains, so its weights are noted too."""
-    leaves = [leaf for leaf in jax.tree.leaves(player) if hasattr(leaf, "dtype")] if is_pytree(player) else []
-    return {"player_digest": _digest(leaves)} if leaves else {}
+def describe_player(player: Any) -> dict[str, Any]:
+    """Returns a digest of an agent's weights, if it has any. Its name is not enough, as that stays while it trains."""
+    arrays = [leaf for leaf in jax.tree.leaves(player) if hasattr(leaf, "dtype")] if is_pytree(player) else []
+    return {"player_digest": _digest(arrays)} if arrays else {}
+
+
+def reconcile(about: dict[str, Any], stored: Mapping[str, Any] | None, from_world_object: bool) -> dict[str, Any]:
+    """Rewords `about` to match an existing recording's, wherever the two mean the same.
+
+    The writer refuses to resume if they differ at all, so only real differences may remain.
+
+    Args:
+        about: The metadata of the present call.
+        stored: The metadata of the recording that is being resumed, or None for a new one.
+        from_world_object: Whether the present call was given a `World`, which knows less than a source does.
+    """
+    if stored is None:
+        return about
+    is_old = is_from_first_release(stored)
+    absent_keys = [key for key in _NEWER_KEYS if key not in stored] if is_old else []
+    about = {key: value for key, value in about.items() if key not in absent_keys}
+    if from_world_object and "view" in stored:
+        about["view"] = stored["view"]
+
+    # With equal fingerprints it is the same world, even if its files have moved.
+    if about["fingerprint"] == stored.get("fingerprint"):
+        if is_old or "state_of" not in about:
+            about["source"] = stored["source"]
+        stored_options = dict(stored.get("options", {}))
+        if "iwad" in about["options"] and "iwad" in stored_options:
+            about["options"] = about["options"] | {"iwad": stored_options["iwad"]}
+        if is_old and (from_world_object or _effective_options(stored_options) == _effective_options(about["options"])):
+            about["options"] = stored_options
+
+    # Version 0.1 noted an agent's whole path.
+    if is_old and Path(about["player"]).name == Path(str(stored.get("player"))).name:
+        about["player"] = stored["player"]
+    return about
 
 
 def _digest(arrays: list[Any]) -> str:
     return hashlib.sha256(b"".join(np.asarray(without_key(array)).tobytes() for array in arrays)).hexdigest()[:16]
 
 
-def as_stored(about: dict[str, Any], stored: Mapping[str, Any] | None, is_made: bool) -> dict[str, Any]:
-    """`about` in the words of the recording that is there, wherever both say the same. `is_made`: of a `World`."""
-    if stored is None:
-        return about
-    is_old = is_from_first_release(stored)
-    about = {name: value for name, value in about.items() if name in stored or not (is_old and name in _OPTIONAL)}
-    if is_made and "view" in stored:
-        about["view"] = stored["view"]
-    if about["fingerprint"] == stored.get("fingerprint"):  # which vouches for files that have moved
-        about["source"] = stored["source"] if is_old or "state_of" not in about else about["source"]
-        options = dict(stored.get("options", {}))
-        if "iwad" in about["options"] and "iwad" in options:
-            about["options"] = about["options"] | {"iwad": options["iwad"]}
-        if is_old and (is_made or _chosen(options) == _chosen(about["options"])):
-            about["options"] = options
-    if is_old and Path(about["player"]).name == Path(str(stored.get("player"))).name:
-        about["player"] = stored["player"]
-    return about
-
-
-def _chosen(options: Mapping[str, Any]) -> str:
-    """Without those that do not change an episode."""
-    kept = {name: value for name, value in options.items() if name not in ("slots", "ignore_scripts")}
-    return json.dumps(kept, sort_keys=True)
+def _effective_options(options: Mapping[str, Any]) -> str:
+    """Returns the options that change an episode, as JSON, in which a tuple equals a list."""
+    return json.dumps({name: value for name, value in options.items() if name not in _NEUTRAL_OPTIONS}, sort_keys=True)

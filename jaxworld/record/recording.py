@@ -1,6 +1,7 @@
-"""`record`: checks what is asked for, and adds the episodes that a recording still lacks."""
+"""`record`: checks its arguments, and adds the episodes that a recording still lacks."""
 
 import contextlib
+import math
 import os
 from collections.abc import Callable, Iterable, Mapping
 from typing import Any, cast
@@ -16,11 +17,13 @@ from jaxworld.evaluate.agents import fit_buttons, open_agent, sees
 from jaxworld.evaluate.comparison import MOST_REPEAT
 from jaxworld.evaluate.scoring import ENGINES
 from jaxworld.record.channels import with_channels
-from jaxworld.record.config import MOUSE, Shoot, choose_buttons, choose_channels
-from jaxworld.record.players import BUILT_IN, check_random_starts
-from jaxworld.record.provenance import as_stored, params_about, player_about, world_about
-from jaxworld.record.simulated_episodes import simulated_episodes
-from jaxworld.record.vizdoom_episodes import open_real_game
+from jaxworld.record.config import MOUSE, RecordingConfig, choose_buttons, choose_channels
+from jaxworld.record.players import BUILT_IN_PLAYERS
+from jaxworld.record.provenance import describe_player, params_about, reconcile, world_about
+from jaxworld.record.random_starts import check_random_starts
+from jaxworld.record.simulated_episodes import simulate_episodes
+from jaxworld.record.vizdoom_episodes import open_collector
+from jaxworld.storage.recordings.fields import Fields
 from jaxworld.storage.recordings.reader import Recording
 from jaxworld.storage.recordings.store import Location
 from jaxworld.storage.recordings.writer import Recorder, stored_about
@@ -33,11 +36,14 @@ from jaxworld.worlds.recorded import first_release_options
 from jaxworld.worlds.spec import Source
 from jaxworld.worlds.task_files import find_config, played_source
 
-USUAL_EPISODES, USUAL_STEPS = 16, 1000
-MOST_EPISODES, MOST_STEPS = 10**9, 10**6
-_PIXEL_BYTES = {"rgb": 3, "depth": 4, "semantic": 1, "instance": 4}
-_ENGINE_TABLES = ("terrain", "episode", "view")  # those of a world file that ViZDoom is set up from
-_COPIES = 3  # of an episode, as it is gathered and written
+USUAL_EPISODES = 16
+USUAL_STEPS = 1000
+MAX_EPISODES = 10**9
+MAX_STEPS = 10**6
+
+_BYTES_PER_PIXEL = {"rgb": 3, "depth": 4, "semantic": 1, "instance": 4}
+_EPISODE_COPIES = 3  # in memory at once, as an episode is gathered and written
+_VIZDOOM_TABLES = ("terrain", "episode", "view")  # the tables of a world file that ViZDoom is set up from
 
 
 @standard_promotion()
@@ -57,113 +63,162 @@ def record(
     report: Callable[[int, int], object] = lambda done, total: None,
     **options: Any,
 ) -> Recording:
-    """Records until `out` holds `episodes` episodes. Episode n is the same however often this is stopped.
+    """Plays episodes in jaxworld or in ViZDoom, and stores them as an offline dataset.
+
+    If `out` already holds a recording with the same settings, it is resumed. Episode n is the same however often the
+    recording is stopped.
 
     Args:
-        world: a source for `jw.make`, or for jaxworld's own engine a world.
-        engine: "jaxworld" or "vizdoom".
-        player: "random", "bot", "scripted", an agent, its checkpoint or a name such as "agents/basic".
-        steps: after which an episode is cut off.
-        repeat: the ticks of a step: 1 by default, or an agent's own.
-        channels: some of state, camera, rgb, depth, semantic, instance and caption; by default all.
-        buttons: those that the player has, and "mouse"; by default the world's, with a mouse if they can turn.
-        random_starts: start each episode anywhere on the map.
-        report: hears how many episodes `out` holds, first once the input is accepted.
-        options: for `jw.make`.
+        world: A source for `jw.make`. With `engine="jaxworld"` it may also be a `World`.
+        out: The recording's folder.
+        engine: The simulator to play in: "jaxworld" or "vizdoom".
+        player: "random", "bot", "scripted", an agent, its checkpoint, or a name such as "agents/basic".
+        episodes: The number of episodes that the recording is to hold in all.
+        steps: The steps after which an episode is truncated. An episode of n steps has n + 1 rows.
+        repeat: The action repeat, in ticks. The default is an agent's own, or else 1.
+        channels: Some of "state", "camera", "rgb", "depth", "semantic", "instance" and "caption", as a list or
+            separated by commas. The default is all. Actions, rewards and terminations are always stored.
+        buttons: The player's buttons, which may include "mouse". The default is the world's buttons, with a mouse if
+            any of them turns the player.
+        random_starts: Whether each episode starts at a random pose, anywhere on the map that the player fits.
+        seed: The seed of all randomness.
+        report: A progress callback, given the number of episodes that `out` holds and the number that it is to hold.
+            It is first called once the arguments have been accepted.
+        **options: Options for `jw.make`.
+
+    Returns:
+        The recording, open for reading.
+
+    Raises:
+        JaxworldValueError: If an argument is wrong, ViZDoom cannot play the world, or `out` holds a recording with
+            other settings.
+        JaxworldError: If an episode would not fit in memory, `out` cannot be written or another process is recording
+            there, or ViZDoom is not installed or fails.
     """
-    real = match_name(str(engine), ENGINES, "engine") == "vizdoom"
-    episodes, steps = as_count(episodes, "episodes", most=MOST_EPISODES), as_count(steps, "steps", most=MOST_STEPS)
-    seed, channels = as_seed(seed), choose_channels(channels)
-    player, player_name = _open_player(player, real)
+    engine = match_name(str(engine), ENGINES, "engine")
+    in_vizdoom = engine == "vizdoom"
+    episodes = as_count(episodes, "episodes", most=MAX_EPISODES)
+    steps = as_count(steps, "steps", most=MAX_STEPS)
+    seed = as_seed(seed)
+    channels = choose_channels(channels)
+    player, player_name = _open_player(player, in_vizdoom)
     repeat = as_count(getattr(player, "repeat", 1) if repeat is None else repeat, "repeat", most=MOST_REPEAT)
-    given, stored = world, stored_about(out)
-    is_made = isinstance(given, World)
-    if stored is not None and not is_made and options.get("slots") is None:
+
+    world_argument = world
+    is_world_object = isinstance(world_argument, World)
+    stored = stored_about(out)
+    if stored is not None and not is_world_object and options.get("slots") is None:
         options |= first_release_options(stored)
-    world, source, about = _open_world(given, options, real)
-    shoot = Shoot(player, *choose_buttons(world, buttons), channels, steps, repeat, seed, bool(random_starts))
-    like = world.reset(jax.random.key(0))
-    _check(world, shoot, player_name, tree_bytes(like))
-    about |= {"fingerprint": world.fingerprint, "kinds": world.kinds.names, "engine": ENGINES[real]}
-    about |= {"params": params_about(world)} | player_about(player)
-    about |= {} if source is None else {"view": source.spec.view.model_dump()}
-    about |= {
-        "player": shareable_path(player_name),
-        "buttons": [*shoot.buttons, *[MOUSE] * shoot.mouse],
-        "channels": channels,
-    }
-    about |= {"steps": steps, "repeat": repeat, "seed": seed, "random_starts": shoot.random_starts}
-    about |= {"resolution": world.resolution} if shoot.frames else {}
+    world, source, about = _open_world(world_argument, options, in_vizdoom)
+    keys, has_mouse = choose_buttons(world, buttons)
+    config = RecordingConfig(player, keys, has_mouse, channels, steps, repeat, seed, bool(random_starts))
+    template = world.reset(jax.random.key(0))
+    _check_config(world, config, player_name, tree_bytes(template))
+    about |= _describe_settings(world, source, config, engine, player_name)
 
     with contextlib.ExitStack() as stack:
-        if real and source is not None:
-            game = stack.enter_context(open_real_game(source, world, find_config(cast(str, given)), shoot))
-            observed, partly = game.observed() if "state" in channels else ([], [])
-            seen = [name for name in channels if name not in ("state", "caption")]
-            about["observed_for_the_player_only"] = partly
-            observed = ["action", "reward", "is_terminal", *observed, *seen]
-            recorder = Recorder(out, as_stored(about, stored, is_made), observed)
-            stack.enter_context(recorder.alone())
-            played: Iterable[Any] = map(game.episode, range(len(recorder), episodes))
-        else:
-            recorder = Recorder(out, as_stored(about, stored, is_made))
-            stack.enter_context(recorder.alone())
-            played = (
-                simulated_episodes(world, shoot, range(len(recorder), episodes)) if len(recorder) < episodes else ()
-            )
+        collector = None
+        observed = None  # which means every field
+        if in_vizdoom and source is not None:
+            config_file = find_config(cast(str, world_argument))
+            collector = stack.enter_context(open_collector(source, world, config_file, config))
+            observed, about["observed_for_the_player_only"] = collector.observed_fields()
+        recorder = Recorder(out, reconcile(about, stored, is_world_object), observed)
+        stack.enter_context(recorder.alone())
+
+        missing = range(len(recorder), episodes)
+        new_episodes: Iterable[Fields] = ()
+        if collector is not None:
+            new_episodes = map(collector.play_episode, missing)
+        elif missing:
+            new_episodes = simulate_episodes(world, config, missing)
         report(len(recorder), max(len(recorder), episodes))
-        for episode in played:
-            recorder.add(with_channels(world, like, episode, channels))
+        for episode in new_episodes:
+            recorder.add(with_channels(world, template, episode, channels))
             report(len(recorder), episodes)
     return Recording(out)
 
 
-def _open_player(given: Any, real: bool) -> tuple[Any, str]:
-    if isinstance(given, str) and (name := given.strip().casefold()) in BUILT_IN:
+def _open_player(player: Any, in_vizdoom: bool) -> tuple[Any, str]:
+    """Returns an agent or the name of a built-in player, and the name to note it by."""
+    if isinstance(player, str) and (name := player.strip().casefold()) in BUILT_IN_PLAYERS:
         return name, name
     try:
-        agent, name = open_agent(given)
+        agent, name = open_agent(player)
     except JaxworldError as error:
-        raise JaxworldValueError(f"{error} The built-in players are {listing(BUILT_IN)}.") from error
-    if real and sees(agent) == "state":
+        raise type(error)(f"{error} The built-in players are {listing(BUILT_IN_PLAYERS)}.") from error
+    if in_vizdoom and sees(agent) == "state":
         raise JaxworldValueError(
             f"{name} sees jaxworld's whole state, and ViZDoom gives a part. Use one that sees pixels."
         )
     return agent, name
 
 
-def _open_world(given: Any, options: Mapping[str, Any], real: bool) -> tuple[World, Source | None, dict[str, Any]]:
-    """The world, its source, and what a recording notes to make it again."""
+def _open_world(
+    world: Any, options: Mapping[str, Any], in_vizdoom: bool
+) -> tuple[World, Source | None, dict[str, Any]]:
+    """Returns the world, its source unless it came as a `World`, and the metadata that makes it again."""
     options = {name: value for name, value in options.items() if value is not None}
-    if isinstance(given, World):
-        if real or options:
-            cause = "ViZDoom cannot play it" if real else f"it is too late for {listing(options)}"
-            raise JaxworldValueError(f"{given.name} is a jw.World that is already made, so {cause}. Pass its source.")
-        return given, None, world_about(given, given.name, {"resolution": given.resolution})
-    source, resolution = open_with_options(given, options)
-    if real:
+    if isinstance(world, World):
+        if in_vizdoom or options:
+            cause = "ViZDoom cannot play it" if in_vizdoom else f"it is too late for {listing(options)}"
+            raise JaxworldValueError(f"{world.name} is a jw.World that is already made, so {cause}. Pass its source.")
+        return world, None, world_about(world, world.name, {"resolution": world.resolution})
+
+    source, resolution = open_with_options(world, options)
+    if in_vizdoom:
         check_playable(source)
-    world, name = assemble(source, resolution).world, find_entry(os.fsdecode(given)).name
-    about = world_about(world, name, options)
-    if real and (played := played_source(given, _ENGINE_TABLES)) != name:
+    built = assemble(source, resolution).world
+    name = find_entry(os.fsdecode(world)).name
+    about = world_about(built, name, options)
+    if in_vizdoom and (played := played_source(world, _VIZDOOM_TABLES)) != name:
         warn(f"ViZDoom plays {played}, without the kinds, spawns and rules that {name} adds.")
-        about |= {"source": shareable_path(played), "state_of": about["source"]}
+        about["state_of"] = about["source"]
+        about["source"] = shareable_path(played)
         about["episode"] = source.spec.episode.model_dump(exclude_defaults=True)
-    return world, source, about
+    return built, source, about
 
 
-def _check(world: World, shoot: Shoot, player_name: str, state_bytes: int) -> None:
-    if not isinstance(shoot.player, str):
-        fit_buttons(shoot.player, player_name, shoot.buttons, world.name)
-    elif not shoot.buttons and not (shoot.mouse and shoot.plays("random")):
+def _check_config(world: World, config: RecordingConfig, player_name: str, state_bytes: int) -> None:
+    """Raises if the player cannot play with these settings, or if an episode would not fit in memory."""
+    if not isinstance(config.player, str):
+        fit_buttons(config.player, player_name, config.buttons, world.name)
+    elif not config.buttons and not (config.mouse and config.player_is("random")):
         raise JaxworldValueError(f"{world.name}: the {player_name} player needs at least one button.")
-    if shoot.random_starts:
+    if config.random_starts:
         check_random_starts(world)
-    pixels = world.resolution[0] * world.resolution[1]
-    row = state_bytes + pixels * sum(_PIXEL_BYTES[name] for name in shoot.frames)
-    timeout = float(world.params.get("outcome/timeout", 0)) or float("inf")
+    pixel_bytes = sum(_BYTES_PER_PIXEL[name] for name in config.frame_channels)
+    row_bytes = state_bytes + math.prod(world.resolution) * pixel_bytes
+    timeout = float(world.params.get("outcome/timeout", 0)) or math.inf
     require_memory(
-        int(_COPIES * row * min(shoot.steps, timeout / shoot.repeat)),
-        f"an episode of {shoot.steps:,} steps",
+        int(_EPISODE_COPIES * row_bytes * min(config.steps, timeout / config.repeat)),
+        f"an episode of {config.steps:,} steps",
         "Use fewer steps or channels, or a lower resolution.",
     )
+
+
+def _describe_settings(
+    world: World, source: Source | None, config: RecordingConfig, engine: str, player_name: str
+) -> dict[str, Any]:
+    """Returns the rest of a recording's metadata."""
+    about = {
+        "fingerprint": world.fingerprint,
+        "kinds": world.kinds.names,
+        "engine": engine,
+        "params": params_about(world),
+        **describe_player(config.player),
+    }
+    if source is not None:
+        about["view"] = source.spec.view.model_dump()
+    about |= {
+        "player": shareable_path(player_name),
+        "buttons": [*config.buttons, MOUSE] if config.mouse else list(config.buttons),
+        "channels": config.channels,
+        "steps": config.steps,
+        "repeat": config.repeat,
+        "seed": config.seed,
+        "random_starts": config.random_starts,
+    }
+    if config.frame_channels:
+        about["resolution"] = world.resolution
+    return about

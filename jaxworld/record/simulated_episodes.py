@@ -1,4 +1,4 @@
-"""Episodes of our own worlds, played a batch at a time."""
+"""Plays a recording's episodes in jaxworld, a batch at a time."""
 
 from collections.abc import Iterator
 from typing import Any
@@ -17,131 +17,163 @@ from jaxworld.core.world import World
 from jaxworld.errors import JaxworldValueError
 from jaxworld.evaluate import agents
 from jaxworld.ops.trees import strong_array
-from jaxworld.record.config import Shoot
-from jaxworld.record.players import BotPolicy, ScriptedPolicy, action_of, random_inputs, random_start
+from jaxworld.record.config import RecordingConfig
+from jaxworld.record.players import BotPolicy, ScriptedPolicy, inputs_to_action, random_inputs
+from jaxworld.record.random_starts import sample_start
 from jaxworld.rollouts.policies import choose, hold_policy, observe, start
 from jaxworld.rollouts.transition import transition
 from jaxworld.rollouts.user_functions import Held
 from jaxworld.storage.recordings.fields import Fields
 from jaxworld.storage.recordings.states import fields_of
 
-_STRETCH = 32  # steps in one call
-_BATCH = {"cpu": 8, "accelerator": 512}
-_BATCH_BYTES = {"cpu": 2**28, "accelerator": 2**32}  # of a batch's episodes, if none ends early
+_CHUNK_STEPS = 32  # steps in one compiled call
+_MAX_BATCH_SIZE = {"cpu": 8, "accelerator": 512}
+_MAX_BATCH_BYTES = {"cpu": 2**28, "accelerator": 2**32}  # of a batch's episodes, if none ends early
 
 
-def simulated_episodes(world: World, shoot: Shoot, numbers: range) -> Iterator[Fields]:
-    """An episode always has the same place in a batch of the same size, so it repeats bit for bit."""
-    like = world.reset(jax.random.key(0))
-    agent = shoot.player
-    if isinstance(agent, str):
-        agent = {"bot": BotPolicy(shoot.buttons), "scripted": ScriptedPolicy(shoot.buttons)}.get(agent)
-    elif not agents.is_traceable(agent, lambda: observe(agent, world, like)):
-        if world.players != 1:
-            raise JaxworldValueError(
-                f"{world.name} has {world.players} players; an agent that JAX cannot trace plays alone."
-            )
-        yield from (_play_in_python(world, shoot, number) for number in numbers)
+def simulate_episodes(world: World, config: RecordingConfig, numbers: range) -> Iterator[Fields]:
+    """Yields the episodes with these numbers, in order.
+
+    An episode always has the same index in a batch of the same size, so it repeats bit for bit when a recording is
+    resumed.
+    """
+    template = world.reset(jax.random.key(0))
+    player = config.player
+    if isinstance(player, str):
+        # The random player needs no policy, as its inputs are sampled beforehand.
+        policy = {"bot": BotPolicy(config.buttons), "scripted": ScriptedPolicy(config.buttons)}.get(player)
+    elif agents.is_traceable(player, lambda: observe(player, world, template)):
+        policy = player
+    elif world.players == 1:
+        yield from (_play_untraced(world, config, number) for number in numbers)
         return
-    device, episode_bytes = "cpu" if jax.default_backend() == "cpu" else "accelerator", tree_bytes(like) * shoot.steps
-    batch = min(max(_BATCH_BYTES[device] // episode_bytes, 1), _BATCH[device])
-    for require in require_memory, require_device_memory:  # they are played on the device and written from the host
-        require((batch + 2) * episode_bytes, f"episodes of {shoot.steps:,} steps", "Use fewer steps.")
-    held = hold_policy(agent, world, like)
-    for first in range(numbers.start // batch * batch, numbers.stop, batch):
-        yield from _play_batch(world, shoot, held, range(first, first + batch), numbers)
+    else:
+        raise JaxworldValueError(
+            f"{world.name} has {world.players} players; an agent that JAX cannot trace plays alone."
+        )
+
+    batch_size = _choose_batch_size(tree_bytes(template), config.steps)
+    held_policy = hold_policy(policy, world, template)
+    for first in range(numbers.start // batch_size * batch_size, numbers.stop, batch_size):
+        yield from _play_batch(world, config, held_policy, range(first, first + batch_size), numbers)
 
 
-def _begin(world: World, shoot: Shoot, number: int) -> tuple[State, PRNGKeyArray, np.random.Generator]:
-    seed, random = shoot.chance(number)
-    start_key, key = jax.random.split(jax.random.key(seed))
-    state = world.reset(start_key)
-    if shoot.random_starts:
-        x, y, yaw, _ = random_start(world, state, random)
-        state = world.place(state, x=x, y=y, yaw=yaw)
-    return state, key, random
+def _choose_batch_size(state_bytes: int, steps: int) -> int:
+    """Returns the number of episodes to play at once, after checking that they fit in memory."""
+    device = "cpu" if jax.default_backend() == "cpu" else "accelerator"
+    episode_bytes = state_bytes * steps
+    batch_size = min(max(_MAX_BATCH_BYTES[device] // episode_bytes, 1), _MAX_BATCH_SIZE[device])
+    for require in (require_memory, require_device_memory):  # episodes are played on one, and written from the other
+        require((batch_size + 2) * episode_bytes, f"episodes of {steps:,} steps", "Use fewer steps.")
+    return batch_size
 
 
-def _play_batch(world: World, shoot: Shoot, agent: Held, lanes: range, wanted: range) -> Iterator[Fields]:
-    firsts, keys, randoms = zip(*(_begin(world, shoot, number) for number in lanes), strict=True)
-    states, key = _stack(firsts), _stack(keys)
-    carries = _stack([jax.tree.map(strong_array, start(agent.value, world))] * len(lanes))
-    inputs = np.zeros((len(lanes), shoot.steps + _STRETCH + 1, world.players, len(shoot.buttons) + 2), np.float32)
-    for lane, player in np.ndindex(len(lanes) * (agent.value is None), world.players):
-        inputs[lane, : shoot.steps, player] = random_inputs(shoot, randoms[lane])
-    parts: dict[int, list[Fields]] = {lane: [] for lane, number in enumerate(lanes) if number in wanted}
-    going = set(parts)
-    for step in range(0, shoot.steps + 1, _STRETCH):
-        script = action_of(shoot.buttons, inputs[:, step : step + _STRETCH])
-        (states, carries), rows = _stretch(world, agent, states, carries, key, script, step, shoot.repeat)
+def _reset(world: World, config: RecordingConfig, number: int) -> tuple[State, PRNGKeyArray, np.random.Generator]:
+    """Returns an episode's first state, its policy's key, and its generator of random inputs."""
+    seed, rng = config.episode_randomness(number)
+    reset_key, policy_key = jax.random.split(jax.random.key(seed))
+    state = world.reset(reset_key)
+    if config.random_starts:
+        pose = sample_start(world, state, rng)
+        state = world.place(state, x=pose.x, y=pose.y, yaw=pose.yaw)
+    return state, policy_key, rng
+
+
+def _play_batch(world: World, config: RecordingConfig, policy: Held, batch: range, wanted: range) -> Iterator[Fields]:
+    """Plays the episodes numbered `batch` together, and yields those that are among `wanted`."""
+    first_states, policy_keys, rngs = zip(*(_reset(world, config, number) for number in batch), strict=True)
+    states = _stack(first_states)
+    keys = _stack(policy_keys)
+    carries = _stack([jax.tree.map(strong_array, start(policy.value, world))] * len(batch))
+    padded_steps = config.steps + _CHUNK_STEPS + 1
+    inputs = np.zeros((len(batch), padded_steps, world.players, len(config.buttons) + 2), np.float32)
+    if policy.value is None:
+        for index, player in np.ndindex(len(batch), world.players):
+            inputs[index, : config.steps, player] = random_inputs(config, rngs[index])
+
+    chunks: dict[int, list[Fields]] = {index: [] for index, number in enumerate(batch) if number in wanted}
+    running = set(chunks)
+    for step in range(0, config.steps + 1, _CHUNK_STEPS):
+        actions = inputs_to_action(config.buttons, inputs[:, step : step + _CHUNK_STEPS])
+        (states, carries), rows = _play_chunk(world, policy, states, carries, keys, actions, step, config.repeat)
         fields = fields_of(*rows)
-        for lane in list(going):
-            parts[lane].append({name: field[lane] for name, field in fields.items()})
-            going -= {lane} if _ended(parts[lane][-1]).any() else set()
-        if not going:
+        for index in list(running):
+            chunk = {name: values[index] for name, values in fields.items()}
+            chunks[index].append(chunk)
+            if _has_ended(chunk).any():
+                running.remove(index)
+        if not running:
             break
-    for lane in list(parts):
-        yield _joined(world, parts.pop(lane), shoot.steps)
+    for index in list(chunks):
+        yield _join_chunks(world, chunks.pop(index), config.steps)  # popped, to free the memory
 
 
 @jax.jit(static_argnums=7)
-def _stretch(
+def _play_chunk(
     world: World,
-    agent: Held,
+    policy: Held,
     states: State,
     carries: Any,
     keys: PRNGKeyArray,
-    script: Action,
-    first: Int[Array, ""],
+    actions: Action,
+    first_step: Int[Array, ""],
     repeat: int,
 ) -> tuple[tuple[State, Any], tuple[State, Action]]:
-    """Each state with the action that is taken on seeing it, which is the script's unless there is an agent."""
+    """Plays _CHUNK_STEPS steps of a batch, with the policy's actions or, if there is no policy, with `actions`.
 
-    def play(state: State, carry: Any, key: PRNGKeyArray, script: Action) -> Any:
-        def advance(runner: tuple[State, Any], given: tuple[Array, Action]) -> Any:
-            (state, carry), (step, action) = runner, given
-            if agent.value is not None:
-                action, carry = choose(agent.value, world, state, carry, jax.random.fold_in(key, step))
+    Returns:
+        The last states and carries; and each step's state with the action taken in it, `[batch, steps, ...]`.
+    """
+
+    def play_one(state: State, carry: Any, key: PRNGKeyArray, actions: Action) -> Any:
+        def step(runner: tuple[State, Any], inputs: tuple[Array, Action]) -> Any:
+            state, carry = runner
+            number, action = inputs
+            if policy.value is not None:
+                action, carry = choose(policy.value, world, state, carry, jax.random.fold_in(key, number))
             action = action.for_players(world.players)
-            return (_hold(world, state, action, repeat), carry), (state, action)
+            return (_step(world, state, action, repeat), carry), (state, action)
 
-        return lax.scan(advance, (state, carry), (first + jnp.arange(_STRETCH), script))
+        return lax.scan(step, (state, carry), (first_step + jnp.arange(_CHUNK_STEPS), actions))
 
-    return jax.vmap(play)(states, carries, keys, script)
+    return jax.vmap(play_one)(states, carries, keys, actions)
 
 
 @jax.jit(static_argnums=3)
-def _hold(world: World, state: State, action: Action, ticks: int) -> State:
-    return transition(world, state, action, ticks, all_events=True).state
+def _step(world: World, state: State, action: Action, repeat: int) -> State:
+    return transition(world, state, action, repeat, all_events=True).state
 
 
-def _play_in_python(world: World, shoot: Shoot, number: int) -> Fields:
-    """For an agent that JAX cannot trace. It gets NumPy arrays, as it does from the engine."""
-    state, key, _ = _begin(world, shoot, number)
-    agent, rows = shoot.player, []
-    carry, act = agent.start(), agents.actor(agent, traceable=False)
-    for step in range(shoot.steps + 1):
-        action, carry = act(jax.tree.map(np.array, observe(agent, world, state)), carry, key, step)
-        rows.append({name: field[None] for name, field in fields_of(state, action).items()})
+def _play_untraced(world: World, config: RecordingConfig, number: int) -> Fields:
+    """Plays one episode with an agent that JAX cannot trace. It gets NumPy arrays, as it does from ViZDoom."""
+    state, key, _ = _reset(world, config, number)
+    agent = config.player
+    carry = agent.start()
+    act = agents.actor(agent, traceable=False)
+    rows = []
+    for step in range(config.steps + 1):
+        observation = jax.tree.map(np.array, observe(agent, world, state))
+        action, carry = act(observation, carry, key, step)
+        rows.append({name: values[None] for name, values in fields_of(state, action).items()})
         if state.ended:
             break
-        state = _hold(world, state, action, shoot.repeat)
-    return _joined(world, rows, shoot.steps)
+        state = _step(world, state, action, config.repeat)
+    return _join_chunks(world, rows, config.steps)
 
 
-def _ended(fields: Fields) -> np.ndarray:
+def _has_ended(fields: Fields) -> np.ndarray:
     return fields["state/terminated"] | fields["state/truncated"]
 
 
-def _joined(world: World, parts: list[Fields], steps: int) -> Fields:
-    """Up to the row that ends the episode, on which no action is taken."""
-    ended = np.flatnonzero(np.concatenate([_ended(part) for part in parts]))
-    rows = min([*ended[:1], steps]) + 1
-    episode = {name: np.concatenate([part[name] for part in parts])[:rows] for name in parts[0]}
+def _join_chunks(world: World, chunks: list[Fields], max_steps: int) -> Fields:
+    """Concatenates an episode's rows up to the one that ends it, whose action is set to zero."""
+    ended_rows = np.flatnonzero(np.concatenate([_has_ended(chunk) for chunk in chunks]))
+    last_row = min(ended_rows[0], max_steps) if len(ended_rows) else max_steps
+    episode = {name: np.concatenate([chunk[name] for chunk in chunks])[: last_row + 1] for name in chunks[0]}
     require_room(world.name, episode["state/overflow"])
-    for name in episode:
+    for name, values in episode.items():
         if name.startswith("action/"):
-            episode[name][-1] = 0
+            values[-1] = 0
     return episode
 
 

@@ -1,4 +1,4 @@
-"""Episodes of the real engine, as our states."""
+"""Plays a recording's episodes in ViZDoom, and converts them to jaxworld's states."""
 
 import contextlib
 import functools
@@ -9,146 +9,212 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array
+from jaxtyping import Array, PRNGKeyArray
 
 from jaxworld.core.state import State
 from jaxworld.core.world import World
 from jaxworld.errors import JaxworldValueError, listing, warn
 from jaxworld.evaluate import agents
-from jaxworld.record.config import Shoot
-from jaxworld.record.players import Inputs, action_of, bot_inputs, random_inputs, random_start
+from jaxworld.record.config import RecordingConfig
+from jaxworld.record.players import Inputs, bot_inputs, inputs_to_action, random_inputs
+from jaxworld.record.random_starts import sample_start
 from jaxworld.rollouts.scripted import columns_of, scripted_player
 from jaxworld.storage.recordings.fields import Fields
 from jaxworld.storage.recordings.states import ACTION_FIELDS
 from jaxworld.vizdoom import buffers
-from jaxworld.vizdoom.conversion import Converter, with_leaves
-from jaxworld.vizdoom.env import MOUSE_STEP, SCREENS, Needs, Reading, Twin, has_movers, open_twin
-from jaxworld.vizdoom.maps import MOUSE
+from jaxworld.vizdoom.conversion import StateConverter, replace_leaves
+from jaxworld.vizdoom.env import (
+    MOUSE_BUTTONS,
+    MOUSE_STEP,
+    SCREEN_SIZES,
+    SensorConfig,
+    TimeStep,
+    VizdoomEnv,
+    has_moving_planes,
+    open_env,
+)
 from jaxworld.vizdoom.process import RESOLUTION
-from jaxworld.vizdoom.tasks import Settings, buttons_for
+from jaxworld.vizdoom.tasks import TaskSettings, action_to_buttons
 from jaxworld.worlds.spec import Source
 
-_DEEP_SCREEN = (480, 640)  # the smallest whose depth buffer tells the sky from a wall across a room
+_MIN_DEPTH_SCREEN = (480, 640)  # the smallest screen whose depth buffer tells the sky from a wall across a room
 
-Chooser = Callable[[list[Reading]], Inputs]
+Controller = Callable[[list[TimeStep]], Inputs]  # from the episode so far to the next step's inputs
 
 
-class RealGame:
-    """One engine process that plays episodes. Each depends only on the seed and its number."""
+class VizdoomCollector:
+    """Plays episodes in one ViZDoom process. Each depends only on the recording's seed and its own number."""
 
-    def __init__(self, source: Source, world: World, shoot: Shoot, twin: Twin, converter: Converter) -> None:
-        self._source, self._world, self._shoot, self._twin, self._converter = source, world, shoot, twin, converter
+    def __init__(
+        self, source: Source, world: World, config: RecordingConfig, env: VizdoomEnv, converter: StateConverter
+    ) -> None:
+        self._source = source
+        self._world = world
+        self._config = config
+        self._env = env
+        self._converter = converter
         self._timeout = source.spec.episode.timeout or np.inf
-        self._unknown: set[str] = set()
+        self._warned_names: set[str] = set()
 
-    def observed(self) -> tuple[list[str], list[str]]:
-        """The fields that are no guess, and those of them that are observed for the player alone."""
-        leaves = self._converter.leaves([self._twin.reset(0)], np.zeros(1))
-        known, partly = self._converter.observed([*leaves, "entities/cell", "entities/floor"])
-        return [f"state/{name}" for name in known], [f"state/{name}" for name in partly]
+    def observed_fields(self) -> tuple[list[str], list[str]]:
+        """Returns the fields that are observed and not inferred, and those of them observed for the player alone."""
+        state_leaves: list[str] = []
+        player_only: list[str] = []
+        if "state" in self._config.channels:
+            leaves = self._converter.convert([self._env.reset(0)], np.zeros(1))
+            state_leaves, player_only = self._converter.observed([*leaves, "entities/cell", "entities/floor"])
+        observed = ["action", "reward", "is_terminal"]
+        observed += [f"state/{name}" for name in state_leaves]
+        observed += [name for name in self._config.channels if name not in ("state", "caption")]
+        return observed, [f"state/{name}" for name in player_only]
 
-    def episode(self, number: int) -> Fields:
-        world, shoot, twin = self._world, self._shoot, self._twin
-        seed, random = shoot.chance(number)
-        readings = [
-            twin.reset(seed, random_start(world, self._converter.like, random) if shoot.random_starts else None)
-        ]
-        choose = self._chooser(seed, random)
+    def play_episode(self, number: int) -> Fields:
+        """Plays one episode, and returns its actions, rewards, states and ViZDoom's own frames."""
+        config = self._config
+        seed, rng = config.episode_randomness(number)
+        pose = sample_start(self._world, self._converter.template, rng) if config.random_starts else None
+        time_steps = [self._env.reset(seed, pose)]
+        controller = self._make_controller(seed, rng)
         frames: list[Fields] = []
-        inputs = np.zeros((shoot.steps + 1, len(shoot.buttons) + 2))
-        for step in range(shoot.steps + 1):
-            last = readings[-1]
-            if shoot.frames:
-                frames.append(frames[-1] if last.ended and frames else self._frame())
-            if last.ended or step == shoot.steps or last.tick >= self._timeout:
+        inputs = np.zeros((config.steps + 1, len(config.buttons) + 2))
+        for step in range(config.steps + 1):
+            last = time_steps[-1]
+            if config.frame_channels:
+                # ViZDoom draws nothing once the episode has ended, so the last frame is repeated.
+                frames.append(frames[-1] if last.ended and frames else self._read_frame())
+            if last.ended or step == config.steps or last.tick >= self._timeout:
                 break
-            inputs[step] = choose(readings)
-            *held, left, up = inputs[step].tolist()
-            readings.append(twin.step(held, left, up, int(min(shoot.repeat, self._timeout - last.tick)), last))
-        if unknown := twin.roster.unknown - self._unknown:
-            self._unknown |= unknown
-            warn(f"{world.name} has no kind for ViZDoom's {listing(sorted(unknown))}, so the states leave that out.")
+            inputs[step] = controller(time_steps)
+            *pressed, yaw, pitch = inputs[step].tolist()
+            ticks = int(min(config.repeat, self._timeout - last.tick))
+            time_steps.append(self._env.step(pressed, yaw, pitch, ticks, last))
+        self._warn_of_unknown_objects()
+        images = {name: np.stack([frame[name] for frame in frames]) for name in config.frame_channels}
+        return self._to_fields(time_steps, inputs) | images
 
-        action = action_of(shoot.buttons, inputs).for_players(len(inputs))  # one shape, so it compiles once
-        actions = {name: np.asarray(getattr(action, name))[: len(readings), None] for name in ACTION_FIELDS}
-        leaves = self._converter.leaves(readings, actions["turn"][:, 0])
-        leaves |= self._converter.footings(leaves)
+    def _to_fields(self, time_steps: list[TimeStep], inputs: Inputs) -> Fields:
+        # The inputs have the same padded shape in every episode, so this compiles once.
+        action = inputs_to_action(self._config.buttons, inputs).for_players(len(inputs))
+        actions = {name: np.asarray(getattr(action, name))[: len(time_steps), None] for name in ACTION_FIELDS}
+        leaves = self._converter.convert(time_steps, actions["turn"][:, 0])
+        leaves |= self._converter.find_floors(leaves)
         leaves["truncated"] = (leaves["tick"] >= self._timeout) & ~leaves["terminated"]
-        episode = {"reward": leaves["reward"], "is_terminal": leaves["terminated"]}
-        episode |= {f"action/{name}": field for name, field in actions.items()}
-        episode |= {f"state/{name}": field for name, field in leaves.items()}
-        return episode | {name: np.stack([frame[name] for frame in frames]) for name in shoot.frames}
+        fields = {"reward": leaves["reward"], "is_terminal": leaves["terminated"]}
+        fields |= {f"action/{name}": values for name, values in actions.items()}
+        fields |= {f"state/{name}": values for name, values in leaves.items()}
+        return fields
 
-    def _frame(self) -> Fields:
-        shown, size = self._twin.shown, self._world.resolution
-        frame = {"rgb": buffers.resampled(buffers.rgb_of(shown), size)}
-        if self._shoot.frames != ("rgb",):
-            classes = np.asarray(self._world.kinds.semantic)
-            seats = self._twin.roster.seats
-            known = {number: (classes[seats[number].kind], seats[number].id) for number in seats}
-            frame |= buffers.annotations_of(shown, size, known, self._twin.pitch)
-        return {name: frame[name] for name in self._shoot.frames}
+    def _warn_of_unknown_objects(self) -> None:
+        if names := self._env.tracker.unknown_names - self._warned_names:
+            self._warned_names |= names
+            warn(
+                f"{self._world.name} has no kind for ViZDoom's {listing(sorted(names))}, so the states leave that out."
+            )
 
-    def _chooser(self, seed: int, random: np.random.Generator) -> Chooser:
-        shoot, twin, converter = self._shoot, self._twin, self._converter
-        if shoot.plays("random"):
-            script = random_inputs(shoot, random)
-            return lambda readings: script[len(readings) - 1]
+    def _read_frame(self) -> Fields:
+        """Returns the recording's image channels of the current step, at the world's resolution."""
+        game_state = self._env.game_state
+        resolution = self._world.resolution
+        frame = {"rgb": buffers.resample(buffers.read_rgb(game_state), resolution)}
+        if self._config.frame_channels != ("rgb",):
+            class_by_kind = np.asarray(self._world.kinds.semantic)
+            entities = {
+                object_id: (class_by_kind[entity.kind], entity.id)
+                for object_id, entity in self._env.tracker.tracked.items()
+            }
+            frame |= buffers.read_annotations(game_state, resolution, entities, self._env.pitch)
+        return {name: frame[name] for name in self._config.frame_channels}
 
-        def scripted(readings: list[Reading]) -> Inputs:
-            semantic, levels = buffers.semantic_of(twin.shown), twin.shown.depth_buffer
-            seen = (buffers.resampled(semantic, RESOLUTION), buffers.depth_of(buffers.resampled(levels, RESOLUTION)))
-            held = scripted_player(np, shoot.buttons, np.float64(random.random()), columns_of(np, *seen))
-            return np.append(held, [0, 0])
+    def _make_controller(self, seed: int, rng: np.random.Generator) -> Controller:
+        """Returns the recording's player for one episode."""
+        if self._config.player_is("random"):
+            inputs = random_inputs(self._config, rng)
+            return lambda time_steps: inputs[len(time_steps) - 1]
+        if self._config.player_is("scripted"):
+            return lambda _: self._scripted_inputs(rng)
+        if self._config.player_is("bot"):
+            return self._bot_controller(jax.random.key(seed))
+        return self._agent_controller(jax.random.key(seed))
 
-        key = jax.random.key(seed)
-        state = converter.like.replace(key=key)
+    def _scripted_inputs(self, rng: np.random.Generator) -> Inputs:
+        game_state = self._env.game_state
+        semantic = buffers.resample(buffers.read_semantic(game_state), RESOLUTION)
+        depth = buffers.decode_depth(buffers.resample(game_state.depth_buffer, RESOLUTION))
+        pressed = scripted_player(np, self._config.buttons, np.float64(rng.random()), columns_of(np, semantic, depth))
+        return np.append(pressed, [0, 0])
 
-        def bot(readings: list[Reading]) -> Inputs:
+    def _bot_controller(self, key: PRNGKeyArray) -> Controller:
+        """The bot reads a jaxworld state, so each time step is converted as it comes."""
+        state = self._converter.template.replace(key=key)
+
+        def control(time_steps: list[TimeStep]) -> Inputs:
             nonlocal state
-            row = {name: field[0] for name, field in converter.leaves(readings[-1:], np.zeros(1)).items()}
-            state, inputs = _bot_step(self._world, state, row, shoot.buttons)
+            leaves = self._converter.convert(time_steps[-1:], np.zeros(1))
+            row = {name: values[0] for name, values in leaves.items()}
+            state, inputs = _bot_step(self._world, state, row, self._config.buttons)
             return np.asarray(inputs)
 
-        if isinstance(shoot.player, str):
-            return bot if shoot.plays("bot") else scripted
-        carry, mouse = shoot.player.start(), tuple(name.lower() for name in MOUSE)
-        settings = Settings(Path(self._source.name), shoot.buttons + mouse, 0)
+        return control
 
-        def agent(readings: list[Reading]) -> Inputs:
+    def _agent_controller(self, key: PRNGKeyArray) -> Controller:
+        carry = self._config.player.start()
+        buttons = self._config.buttons + tuple(name.lower() for name in MOUSE_BUTTONS)
+        settings = TaskSettings(Path(self._source.name), buttons, timeout=0)
+
+        def control(time_steps: list[TimeStep]) -> Inputs:
             nonlocal carry
-            action, carry = self._act(buffers.rgb_of(twin.shown), carry, key, len(readings) - 1)
-            values = buttons_for(settings, action)
-            values[-2:] = np.round(np.radians(values[-2:] * [-1, 1]) / MOUSE_STEP) * MOUSE_STEP
-            return values
+            action, carry = self._act(buffers.read_rgb(self._env.game_state), carry, key, len(time_steps) - 1)
+            inputs = action_to_buttons(settings, action)
+            # ViZDoom's mouse is in degrees with right being positive, and `Inputs` in radians with left.
+            inputs[-2:] = np.round(np.radians(inputs[-2:] * [-1, 1]) / MOUSE_STEP) * MOUSE_STEP
+            return inputs
 
-        return agent
+        return control
 
     @functools.cached_property
     def _act(self) -> agents.Actor:
-        shape = buffers.rgb_of(self._twin.shown).shape
-        return agents.actor(self._shoot.player, agents.is_traceable(self._shoot.player, lambda: jnp.zeros(shape, "u1")))
+        agent = self._config.player
+        shape = buffers.read_rgb(self._env.game_state).shape
+        return agents.actor(agent, agents.is_traceable(agent, lambda: jnp.zeros(shape, jnp.uint8)))
 
 
 @contextlib.contextmanager
-def open_real_game(source: Source, world: World, config: Path | None, shoot: Shoot) -> Iterator[RealGame]:
-    annotated = bool(set(shoot.frames) - {"rgb"})
-    least = np.max(
-        [world.resolution if shoot.frames else RESOLUTION, _DEEP_SCREEN if annotated else RESOLUTION], axis=0
+def open_collector(
+    source: Source, world: World, config_file: Path | None, config: RecordingConfig
+) -> Iterator[VizdoomCollector]:
+    """Starts a ViZDoom process that reports just what the recording needs.
+
+    Args:
+        source: The world's source.
+        world: The world that was built from it.
+        config_file: The .cfg that the source extends, if any.
+        config: The recording's settings.
+    """
+    has_frames = bool(config.frame_channels)
+    has_annotations = bool(set(config.frame_channels) - {"rgb"})
+    sensors = SensorConfig(
+        screen=_choose_screen(world.resolution if has_frames else RESOLUTION, has_annotations),
+        # Where nothing but the player can move, asking for the objects would take most of the time.
+        objects=source.spec.episode.combat or has_moving_planes(world) or has_frames,
+        labels=has_annotations or config.player_is("scripted"),
     )
-    if (screen := next((size for size in SCREENS if (size >= least).all()), None)) is None:
-        raise JaxworldValueError(
-            "ViZDoom draws frames of at most {}x{}. Choose a lower resolution.".format(*SCREENS[-1])
-        )
-    # Where nothing can move but the player, asking for the objects would take most of the time.
-    objects = source.spec.episode.combat or has_movers(world) or bool(shoot.frames)
-    like = world.reset(jax.random.key(0))
-    needs = Needs(screen, objects, annotated or shoot.plays("scripted"))
-    with open_twin(source, world, jax.device_get(like.entities), config, shoot.buttons, needs) as twin:
-        yield RealGame(source, world, shoot, twin, Converter(world, like, objects))
+    template = world.reset(jax.random.key(0))
+    with open_env(source, world, jax.device_get(template.entities), config_file, config.buttons, sensors) as env:
+        yield VizdoomCollector(source, world, config, env, StateConverter(world, template, sensors.objects))
 
 
-@functools.partial(jax.jit, static_argnums=3)
-def _bot_step(world: World, before: State, row: dict[str, Any], buttons: tuple[str, ...]) -> tuple[State, Array]:
-    state = with_leaves(world, before, row)
+def _choose_screen(resolution: tuple[int, int], needs_depth: bool) -> tuple[int, int]:
+    """Returns the smallest of ViZDoom's screens from which frames of this resolution can be sampled."""
+    min_height, min_width = np.maximum(resolution, _MIN_DEPTH_SCREEN) if needs_depth else resolution
+    for height, width in SCREEN_SIZES:
+        if height >= min_height and width >= min_width:
+            return height, width
+    raise JaxworldValueError(
+        "ViZDoom draws frames of at most {}x{}. Choose a lower resolution.".format(*SCREEN_SIZES[-1])
+    )
+
+
+@jax.jit(static_argnums=3)
+def _bot_step(world: World, previous: State, row: dict[str, Any], buttons: tuple[str, ...]) -> tuple[State, Array]:
+    state = replace_leaves(world, previous, row)
     return state, bot_inputs(world, state, buttons, state.key)[0]

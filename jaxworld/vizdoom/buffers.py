@@ -1,19 +1,24 @@
-"""Reads the engine's depth and label buffers."""
+"""Reads ViZDoom's screen, depth and label buffers. Every `state` here is a `vizdoom.GameState`."""
 
 from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
-from jaxtyping import Bool, Float, Shaped, UInt8
+from jaxtyping import Float, Shaped, UInt8
 
 from jaxworld.core.frame import FAR, Semantic
 from jaxworld.render.camera import FOCAL
 from jaxworld.vizdoom.process import RESOLUTION
 
-_DEPTH_BASE, _DEPTH_STEP = 10.0, 7.1875  # units at level 0 of the depth buffer, and for each level more
-FARTHEST_DEPTH = _DEPTH_BASE + _DEPTH_STEP * 255
-_FLAT_LABEL, _FIRST_LABEL = 1, 2  # the lowest value is for walls
-_CLASSES = {
+_DEPTH_OFFSET = 10.0  # map units at level 0 of the depth buffer
+_DEPTH_SCALE = 7.1875  # map units for each further level
+MAX_DEPTH = _DEPTH_OFFSET + _DEPTH_SCALE * 255
+
+# The values of the label buffer. Walls are 0.
+_FLAT_LABEL = 1  # floors and ceilings
+FIRST_SPRITE_LABEL = 2
+
+_SEMANTIC_BY_CATEGORY = {
     "Monster": Semantic.MONSTER,
     "Player": Semantic.PLAYER,
     "Self": Semantic.HELD_WEAPON,
@@ -30,62 +35,77 @@ _CLASSES = {
 }
 
 
-def depth_of(levels: UInt8[np.ndarray, "height width"]) -> Float[np.ndarray, "height width"]:
-    """In world units. In a frame 160 wide, walls and the sky stop at about 460; in one 640 wide, at FARTHEST_DEPTH."""
-    return _DEPTH_BASE + _DEPTH_STEP * levels.astype(np.float32)
+def decode_depth(levels: UInt8[np.ndarray, "height width"]) -> Float[np.ndarray, "height width"]:
+    """Converts a depth buffer to map units.
+
+    The depth of walls and sky saturates: at about 460 in a frame 160 wide, and at MAX_DEPTH in one 640 wide.
+    """
+    return _DEPTH_OFFSET + _DEPTH_SCALE * levels.astype(np.float32)
 
 
-def sprites_of(state: Any) -> Bool[np.ndarray, "height width"]:
-    return state.labels_buffer >= _FIRST_LABEL
-
-
-def rgb_of(state: Any) -> UInt8[np.ndarray, "height width 3"]:
+def read_rgb(state: Any) -> UInt8[np.ndarray, "height width 3"]:
+    """Returns the screen, with three channels even if it is greyscale."""
     screen = state.screen_buffer
     return screen if screen.ndim == 3 else screen[..., None].repeat(3, axis=2)
 
 
-def semantic_of(state: Any) -> UInt8[np.ndarray, "height width"]:
-    """Sprites in our classes. All terrain is WALL."""
-    return _label_classes(state)[state.labels_buffer]
+def read_semantic(state: Any) -> UInt8[np.ndarray, "height width"]:
+    """Returns the semantic segmentation of the sprites. All terrain is labelled WALL."""
+    return _semantic_by_label(state)[state.labels_buffer]
 
 
-def annotations_of(
-    state: Any, resolution: tuple[int, int], known: Mapping[int, tuple[int, int]], pitch: float
+def read_annotations(
+    state: Any, resolution: tuple[int, int], entities: Mapping[int, tuple[int, int]], pitch: float
 ) -> dict[str, np.ndarray]:
-    """A Frame's depth, semantic and instance, from a frame at least 640 wide.
+    """Returns the "depth", "semantic" and "instance" images of a `Frame`.
 
-    `known` gives our class and id for the engine's id of each object that is an entity.
+    Args:
+        state: A state whose buffers are at least 640 wide, so that the depth tells the sky from a wall.
+        resolution: The height and width of the result.
+        entities: By ViZDoom's object id, the semantic class and the jaxworld id of each object that is an entity.
+        pitch: The camera's pitch in radians, up being positive. It says which flats are ceilings.
     """
-    labels, depth = resampled(state.labels_buffer, resolution), depth_of(resampled(state.depth_buffer, resolution))
-    classes, ids = _label_classes(state), np.zeros(256, np.int32)
+    labels = resample(state.labels_buffer, resolution)
+    depth = decode_depth(resample(state.depth_buffer, resolution))
+    semantic_by_label = _semantic_by_label(state)
+    id_by_label = np.zeros(256, np.int32)
     for label in state.labels:
-        if label.object_id in known:
-            own, ids[label.value] = known[label.object_id]
-            died = own == Semantic.MONSTER and classes[label.value] == Semantic.CORPSE
-            classes[label.value] = Semantic.CORPSE if died else own
-    above = np.arange(resolution[0])[:, None] + 1 < resolution[0] * (0.5 + FOCAL[0] * np.tan(pitch))
-    semantic = np.where(labels == _FLAT_LABEL, np.where(above, Semantic.CEILING, Semantic.FLOOR), classes[labels])
-    sky = (depth >= FARTHEST_DEPTH) & (labels < _FIRST_LABEL)
+        if label.object_id in entities:
+            entity_class, entity_id = entities[label.object_id]
+            is_corpse = entity_class == Semantic.MONSTER and semantic_by_label[label.value] == Semantic.CORPSE
+            semantic_by_label[label.value] = Semantic.CORPSE if is_corpse else entity_class
+            id_by_label[label.value] = entity_id
+
+    height = resolution[0]
+    is_above_horizon = np.arange(height)[:, None] + 1 < height * (0.5 + FOCAL[0] * np.tan(pitch))
+    flat_class = np.where(is_above_horizon, Semantic.CEILING, Semantic.FLOOR)
+    semantic = np.where(labels == _FLAT_LABEL, flat_class, semantic_by_label[labels])
+    is_sky = (depth >= MAX_DEPTH) & (labels < FIRST_SPRITE_LABEL)
     return {
-        "depth": np.where(sky, np.float32(FAR), depth),
-        "semantic": np.where(sky, Semantic.SKY, semantic).astype(np.uint8),
-        "instance": ids[labels],
+        "depth": np.where(is_sky, np.float32(FAR), depth),
+        "semantic": np.where(is_sky, Semantic.SKY, semantic).astype(np.uint8),
+        "instance": id_by_label[labels],
     }
 
 
-def resampled(buffer: Shaped[np.ndarray, "..."], resolution: tuple[int, int]) -> Shaped[np.ndarray, "..."]:
-    """Picks pixels where our own renderer samples: the bottom-left corners of the game's, or else centres."""
+def resample(buffer: Shaped[np.ndarray, "..."], resolution: tuple[int, int]) -> Shaped[np.ndarray, "..."]:
+    """Resizes a buffer by nearest neighbour, taking the pixels at which jaxworld's renderer would sample.
+
+    At ViZDoom's sizes that is each pixel's bottom-left corner. It moves towards the centre as a frame gets smaller.
+    """
     if buffer.shape[:2] == resolution:
         return buffer
-    (height, width), (rows, columns) = buffer.shape[:2], map(np.arange, resolution)
-    down = (rows + 0.5 + min(len(rows) / RESOLUTION[0], 1) / 2) * height / len(rows) - 1
-    across = (columns + 0.5 - min(len(columns) / RESOLUTION[1], 1) / 2) * width / len(columns)
-    return buffer[np.round(down).astype(int).clip(0)][:, np.round(across).astype(int).clip(0, width - 1)]
+    source_height, source_width = buffer.shape[:2]
+    height, width = resolution
+    rows = (np.arange(height) + 0.5 + min(height / RESOLUTION[0], 1) / 2) * source_height / height - 1
+    columns = (np.arange(width) + 0.5 - min(width / RESOLUTION[1], 1) / 2) * source_width / width
+    return buffer[np.round(rows).astype(int).clip(0)][:, np.round(columns).astype(int).clip(0, source_width - 1)]
 
 
-def _label_classes(state: Any) -> UInt8[np.ndarray, " 256"]:
+def _semantic_by_label(state: Any) -> UInt8[np.ndarray, " 256"]:
     table = np.full(256, Semantic.WALL, np.uint8)
     for label in state.labels:
-        category = "SFX" if label.object_name == "BulletPuff" else label.object_category  # filed with the missiles
-        table[label.value] = _CLASSES.get(category, Semantic.DECORATION)
+        # ViZDoom files a bullet's puff under the missiles.
+        category = "SFX" if label.object_name == "BulletPuff" else label.object_category
+        table[label.value] = _SEMANTIC_BY_CATEGORY.get(category, Semantic.DECORATION)
     return table

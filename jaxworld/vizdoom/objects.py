@@ -1,4 +1,7 @@
-"""Gives each of the engine's objects a kind, a slot and an id, which it keeps for as long as it exists."""
+"""Tracks ViZDoom's objects, and gives each a jaxworld kind, slot and id, which it keeps for as long as it exists.
+
+An object is a `vizdoom.Object`. The code calls it a thing, as Doom does.
+"""
 
 import functools
 import tomllib
@@ -12,113 +15,133 @@ from jaxtyping import Float
 from jaxworld.core.kinds import Kinds, Pool
 from jaxworld.core.state import Entities
 
-_CORPSE = "Dead"  # the engine puts this before the name of a monster that has died
-_DROPPED = "dropped"  # before the kind of an item that appears during an episode, if the world has such a kind
-_STRAYED = 128.0  # units from where the level places it
+_CORPSE_PREFIX = "Dead"  # ViZDoom puts this before the name of a monster that has died
+_DROPPED_PREFIX = "dropped"  # an item that appears during an episode takes the kind with this prefix, if there is one
+_MAX_START_DISTANCE = 128.0  # map units between a thing in the first step and the place where the level puts it
+
+# A row for each object: slot, id, kind, whether it is dead, position (3), velocity (3), and angle in degrees.
+ObjectTable = Float[np.ndarray, "objects 11"]
+OBJECT_COLUMNS = 11
 
 
-class Seat(NamedTuple):
+class TrackedObject(NamedTuple):
+    """The entity that stands for one of ViZDoom's objects."""
+
     slot: int
     id: int
     kind: int
-    name: str  # the engine's, while it lived
-
-
-# A row for each object: its slot, id and kind, whether it is dead, position, velocity and angle in degrees.
-Objects = Float[np.ndarray, "objects 11"]
+    name: str  # ViZDoom's name for it while it was alive
 
 
 @functools.cache
-def engine_names() -> dict[str, Any]:
+def vizdoom_names() -> dict[str, Any]:
+    """Returns the tables of names.toml."""
     return tomllib.loads(Path(__file__).with_name("names.toml").read_text(encoding="utf-8"))
 
 
-class Roster:
-    """For one episode. What the level places takes the slot and the id that it has in `start`, a state on the host."""
+class ObjectTracker:
+    """Matches the objects of one episode with entities.
 
-    def __init__(self, kinds: Kinds, start: Entities) -> None:
+    A thing that the level places takes the slot and the id that it has in jaxworld's own first state.
+
+    Attributes:
+        tracked: The present entities, by ViZDoom's object id.
+        next_id: The id that the next new entity gets.
+        unknown_names: The names of the objects for which the world has no kind.
+    """
+
+    def __init__(self, kinds: Kinds, initial_entities: Entities) -> None:
         self._kinds = kinds
-        self._numbers = {name.replace("_", ""): number for number, name in enumerate(kinds.names)}
-        self._start = start
-        self._begun = False
-        self._unseated: set[int] = set()
-        self.seats: dict[int, Seat] = {}  # by the engine's id
-        self.next_id = len(start.id) + 1
-        self.unknown: set[str] = set()  # classes for which the world has no kind
+        self._kind_by_name = {name.replace("_", ""): kind for kind, name in enumerate(kinds.names)}
+        self._initial_entities = initial_entities  # as NumPy arrays
+        self._is_first_step = True
+        self._overflowed_ids: set[int] = set()
+        self.tracked: dict[int, TrackedObject] = {}
+        self.next_id = len(initial_entities.id) + 1
+        self.unknown_names: set[str] = set()
 
     @property
     def overflow(self) -> int:
-        """Objects that found no free slot when they appeared."""
-        return len(self._unseated)
+        """The number of objects that found no free slot when they appeared."""
+        return len(self._overflowed_ids)
 
-    def call(self, objects: Iterable[Any]) -> Objects:
-        """Takes the objects of the next step."""
-        earlier, seats = self.seats, {}
-        present, newcomers = [], []
-        for thing in objects:
-            seat, name = earlier.get(thing.id), thing.name
-            # The engine may give a freed object's id to a new one.
-            if seat is not None and (name == seat.name or name == _CORPSE + seat.name):
-                seats[thing.id] = seat
-                present.append((thing, seat, name != seat.name))
-            elif (kind := self._kind_of(name)) is not None:
-                newcomers.append((thing, kind))
-        self.seats = seats
-        if newcomers:
-            present += self._admit(newcomers, {seat.slot for seat in earlier.values()})
-        self._begun = True
-        rows = [
-            (
-                *seat[:3],
-                dead,
-                *(one.position_x, one.position_y, one.position_z),
-                *(one.velocity_x, one.velocity_y, one.velocity_z),
-                one.angle,
-            )
-            for one, seat, dead in present
-        ]
-        return np.array(rows, np.float32).reshape(-1, 11)
+    def update(self, things: Iterable[Any]) -> ObjectTable:
+        """Takes the objects of the next step, and returns a row for each that has an entity."""
+        previous = self.tracked
+        self.tracked = {}
+        rows = []
+        new_things = []
+        for thing in things:
+            name = thing.name
+            entity = previous.get(thing.id)
+            # The name must match too, since ViZDoom may give a freed object's id to a new one.
+            if entity is not None and (name == entity.name or name == _CORPSE_PREFIX + entity.name):
+                self.tracked[thing.id] = entity
+                rows.append(_table_row(thing, entity, is_dead=name != entity.name))
+            elif (kind := self._find_kind(name)) is not None:
+                new_things.append((thing, kind))
 
-    def _kind_of(self, name: str) -> int | None:
-        names = engine_names()
+        if new_things:
+            if self._is_first_step:
+                self._match_initial_entities(new_things)
+            self._assign_free_slots(new_things, {entity.slot for entity in previous.values()})
+            for thing, _ in new_things:
+                if thing.id in self.tracked:
+                    rows.append(_table_row(thing, self.tracked[thing.id], is_dead=False))
+        self._is_first_step = False
+        return np.array(rows, np.float32).reshape(-1, OBJECT_COLUMNS)
+
+    def _find_kind(self, name: str) -> int | None:
+        """Returns the kind for one of ViZDoom's names, or None for an effect or a name that the world lacks."""
+        names = vizdoom_names()
         if name in names["effects"]:
             return None
-        plain = names["kinds"].get(name, name).replace("_", "").casefold()
-        kind = self._numbers.get(plain)
-        kind = self._numbers.get(_DROPPED + plain, kind) if self._begun else kind
+        normalised = names["kinds"].get(name, name).replace("_", "").casefold()
+        kind = self._kind_by_name.get(normalised)
+        if not self._is_first_step:
+            kind = self._kind_by_name.get(_DROPPED_PREFIX + normalised, kind)
         if kind is None:
-            self.unknown.add(name)
+            self.unknown_names.add(name)
         return kind
 
-    def _find_placed(self, things: list[tuple[Any, int]]) -> None:
-        """The nearest pairs first, since monsters may have walked before the first step."""
-        start = self._start
-        places = np.array([(thing.position_x, thing.position_y) for thing, _ in things])
-        alike = (np.array([kind for _, kind in things])[:, None] == start.kind) & np.asarray(start.active)
-        which, slots = np.nonzero(alike)
-        distances = np.linalg.norm(places[which] - np.asarray(start.position)[slots, :2], axis=1)
-        taken = {0}
-        for pair in np.argsort(distances, kind="stable")[: np.sum(distances < _STRAYED)].tolist():
-            (thing, kind), slot = things[which[pair]], int(slots[pair])
-            if thing.id not in self.seats and slot not in taken:
-                self.seats[thing.id] = Seat(slot, slot + 1, kind, thing.name)
-                taken.add(slot)
+    def _match_initial_entities(self, new_things: list[tuple[Any, int]]) -> None:
+        """Matches things with the first state's entities of their kind.
 
-    def _admit(self, newcomers: list[tuple[Any, int]], just_used: set[int]) -> list[tuple[Any, Seat, bool]]:
-        if not self._begun:
-            self._find_placed(newcomers)
-        taken = {seat.slot for seat in self.seats.values()}
-        for thing, kind in sorted(newcomers, key=lambda pair: pair[0].id):
-            if thing.id in self.seats:
+        Monsters may have walked before the first step, so the match is greedy, with the nearest pairs first.
+        """
+        initial = self._initial_entities
+        positions = np.array([(thing.position_x, thing.position_y) for thing, _ in new_things])
+        kinds = np.array([kind for _, kind in new_things])
+        thing_indices, slots = np.nonzero((kinds[:, None] == initial.kind) & np.asarray(initial.active))
+        distances = np.linalg.norm(positions[thing_indices] - np.asarray(initial.position)[slots, :2], axis=1)
+        near_pairs = np.argsort(distances, kind="stable")[: np.sum(distances < _MAX_START_DISTANCE)]
+        used_slots = {0}  # the player's
+        for pair in near_pairs.tolist():
+            thing, kind = new_things[thing_indices[pair]]
+            slot = int(slots[pair])
+            if thing.id not in self.tracked and slot not in used_slots:
+                self.tracked[thing.id] = TrackedObject(slot, slot + 1, kind, thing.name)
+                used_slots.add(slot)
+
+    def _assign_free_slots(self, new_things: list[tuple[Any, int]], previous_slots: set[int]) -> None:
+        """Gives each thing that has no entity yet a free slot of its kind's pool, and a new id."""
+        used_slots = {entity.slot for entity in self.tracked.values()}
+        for thing, kind in sorted(new_things, key=lambda pair: pair[0].id):
+            if thing.id in self.tracked:
                 continue
             pool = self._kinds.pools[kind]
-            free = [slot for slot in self._kinds.slots(pool) if slot not in taken and pool != Pool.PLAYERS]
-            if not free:
-                self._unseated.add(thing.id)
+            free = [slot for slot in self._kinds.slots(pool) if slot not in used_slots]
+            if not free or pool == Pool.PLAYERS:
+                self._overflowed_ids.add(thing.id)
                 continue
-            # A slot that stays empty for a step shows plainly where one entity ends and the next begins.
-            slot = next((slot for slot in free if slot not in just_used), free[0])
-            self.seats[thing.id] = Seat(slot, self.next_id, kind, thing.name)
+            # Prefer a slot that was empty in the last step too. The gap shows where one entity ends and another begins.
+            slot = next((slot for slot in free if slot not in previous_slots), free[0])
+            self.tracked[thing.id] = TrackedObject(slot, self.next_id, kind, thing.name)
             self.next_id += 1
-            taken.add(slot)
-        return [(thing, self.seats[thing.id], False) for thing, _ in newcomers if thing.id in self.seats]
+            used_slots.add(slot)
+
+
+def _table_row(thing: Any, entity: TrackedObject, is_dead: bool) -> tuple[float, ...]:
+    position = (thing.position_x, thing.position_y, thing.position_z)
+    velocity = (thing.velocity_x, thing.velocity_y, thing.velocity_z)
+    return (entity.slot, entity.id, entity.kind, is_dead, *position, *velocity, thing.angle)

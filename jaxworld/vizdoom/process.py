@@ -1,4 +1,4 @@
-"""Starts the engine without a window, and cleans up after it."""
+"""Starts a ViZDoom process without a window, and cleans up after it."""
 
 import contextlib
 import functools
@@ -11,15 +11,16 @@ from typing import Any
 
 import psutil
 
-from jaxworld.errors import JaxworldValueError, install_advice
+from jaxworld.errors import JaxworldError, JaxworldValueError, install_advice
 from jaxworld.worlds.catalogue import GAMES
 from jaxworld.worlds.formats.wad.container import Wad, installed_iwad
 from jaxworld.worlds.formats.wad.maps import read_map
 
-RESOLUTION = (120, 160)  # the engine's smallest
-_PLAYER_START = 1  # its thing type
-_TRIAL_SECONDS = 120
-_TRIAL = """
+RESOLUTION = (120, 160)  # height and width of ViZDoom's smallest screen
+_PLAYER_START = 1  # the thing type of player 1's start
+
+# A script that only starts and closes a game. Its arguments are the IWAD, the scenario and the map.
+_TRIAL_SCRIPT = """
 import sys, vizdoom
 game = vizdoom.DoomGame()
 game.set_doom_game_path(sys.argv[1])
@@ -29,8 +30,11 @@ game.set_window_visible(False)
 game.init()
 game.close()
 """
-# Its input ends when the process that started it does.
-_SWEEPER = """
+_TRIAL_TIMEOUT = 120  # seconds
+
+# A script that waits for its input to close, which happens when its parent dies. It then kills whatever still runs in
+# the folder that is its argument, and removes the folder.
+_WATCHDOG_SCRIPT = """
 import contextlib, os, shutil, sys
 sys.stdin.read()
 import psutil
@@ -42,64 +46,79 @@ shutil.rmtree(sys.argv[1], ignore_errors=True)
 """
 
 
-def vizdoom() -> Any:
+def import_vizdoom() -> Any:
+    """Imports and returns the `vizdoom` library, or raises an error that names the extra to install."""
     try:
-        import vizdoom as module
+        import vizdoom as vzd
     except ImportError as error:
-        raise JaxworldValueError(f"ViZDoom is not installed. {install_advice('doom')}.") from error
-    return module
+        raise JaxworldError(f"ViZDoom is not installed. {install_advice('doom')}.") from error
+    return vzd
 
 
 def wad_path(wad: str | Path) -> Path:
-    """Takes a path, "freedoom1" or "freedoom2"."""
+    """Returns the absolute path of a WAD, given its path, "freedoom1" or "freedoom2"."""
     return installed_iwad(str(wad)).resolve() if wad in GAMES else Path(wad).expanduser().resolve()
 
 
-def has_start(wad: Wad, map: str | None = None) -> bool:
-    return bool((read_map(wad, map).things.type == _PLAYER_START).any())
+def has_player_start(wad: Wad, map_name: str | None = None) -> bool:
+    """Returns whether a map, by default the first, has a start for player 1."""
+    return bool((read_map(wad, map_name).things.type == _PLAYER_START).any())
 
 
 @contextlib.contextmanager
-def running(game: Any, name: str, resolution: tuple[int, int] = RESOLUTION, greyscale: bool = False) -> Iterator[Any]:
-    """Runs a configured `DoomGame` in a folder of its own. Inside, its failures are JaxworldErrors about `name`."""
-    module = vizdoom()
-    failures = tuple(getattr(module, entry) for entry in dir(module) if entry.endswith("Exception"))
-    _settle_files(game)
-    game.set_mode(module.Mode.PLAYER)
+def run_game(game: Any, name: str, resolution: tuple[int, int] = RESOLUTION, greyscale: bool = False) -> Iterator[Any]:
+    """Runs a configured `vizdoom.DoomGame` in a temporary folder, and closes it afterwards.
+
+    Args:
+        game: A game that has not been started.
+        name: What error messages call it.
+        resolution: The screen's height and width, which must be a size that ViZDoom has.
+        greyscale: Whether the screen has one channel in place of three.
+
+    Raises:
+        JaxworldValueError: If ViZDoom cannot start the map.
+        JaxworldError: In place of any exception of ViZDoom's own, also from inside the block.
+    """
+    vzd = import_vizdoom()
+    vizdoom_errors = tuple(getattr(vzd, member) for member in dir(vzd) if member.endswith("Exception"))
+    _check_startable(game, _resolve_wads(game))
+    height, width = resolution
+    game.set_mode(vzd.Mode.PLAYER)
     game.set_window_visible(False)
     game.set_sound_enabled(False)
     game.set_audio_buffer_enabled(False)
     game.set_console_enabled(False)
-    game.set_screen_format(module.ScreenFormat.GRAY8 if greyscale else module.ScreenFormat.RGB24)
-    game.set_screen_resolution(getattr(module.ScreenResolution, f"RES_{resolution[1]}X{resolution[0]}"))
-    with _engine_folder() as folder:
-        game.set_doom_config_path(str(Path(folder) / "engine.ini"))
+    game.set_screen_format(vzd.ScreenFormat.GRAY8 if greyscale else vzd.ScreenFormat.RGB24)
+    game.set_screen_resolution(getattr(vzd.ScreenResolution, f"RES_{width}X{height}"))
+    with _working_folder() as folder:
+        game.set_doom_config_path(str(Path(folder) / "vizdoom.ini"))
         try:
-            # The engine writes into the working directory that it inherits, and has no setting for another.
+            # ViZDoom writes into the working directory that it inherits, and has no setting for another.
             with contextlib.chdir(folder):
                 game.init()
             yield game
-        except failures as error:
-            raise JaxworldValueError(f"{name}: ViZDoom failed: {error}") from error
+        except vizdoom_errors as error:
+            raise JaxworldError(f"{name}: ViZDoom failed: {error}") from error
         finally:
             game.close()
 
 
 @contextlib.contextmanager
-def _engine_folder() -> Iterator[str]:
-    """A working directory. If this process is killed, a second one ends whatever still runs there, and removes it."""
-    with tempfile.TemporaryDirectory(prefix="jaxworld-engine-") as folder:
-        command = [sys.executable, "-P", "-c", _SWEEPER, folder]
-        quiet: dict[str, Any] = {"stdout": subprocess.DEVNULL, "stderr": subprocess.DEVNULL}
-        with subprocess.Popen(command, stdin=subprocess.PIPE, start_new_session=True, **quiet) as sweeper:
+def _working_folder() -> Iterator[str]:
+    """Yields a temporary folder, which a watchdog process cleans up if this process is killed."""
+    with tempfile.TemporaryDirectory(prefix="jaxworld-vizdoom-") as folder:
+        command = [sys.executable, "-P", "-c", _WATCHDOG_SCRIPT, folder]
+        with subprocess.Popen(
+            command, stdin=subprocess.PIPE, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL, start_new_session=True
+        ) as watchdog:
             try:
                 yield folder
             finally:
-                sweeper.kill()
+                watchdog.kill()
 
 
-def _settle_files(game: Any) -> None:
-    """Makes the paths absolute, and refuses what would crash or hang the engine."""
+def _resolve_wads(game: Any) -> list[Wad]:
+    """Makes the game's paths absolute, and returns its WADs: the scenario first, if it has one, and then the IWAD."""
     iwad = game.get_doom_game_path()
     if iwad and not Path(iwad).exists() and Path(iwad).stem in GAMES:
         iwad = Path(iwad).stem
@@ -108,29 +127,39 @@ def _settle_files(game: Any) -> None:
     if scenario := game.get_doom_scenario_path():
         wads.insert(0, Wad.open(wad_path(scenario)))
         game.set_doom_scenario_path(str(wads[0].path))
-    map = game.get_doom_map()
-    holder = next((wad for wad in wads if map.upper() in wad.maps), wads[0])
-    if not has_start(holder, map):
+    return wads
+
+
+def _check_startable(game: Any, wads: list[Wad]) -> None:
+    """Raises for a map that would crash or hang ViZDoom. The WADs that ship with ViZDoom need no trial run."""
+    map_name = game.get_doom_map()
+    map_wad = next((wad for wad in wads if map_name.upper() in wad.maps), wads[0])
+    if not has_player_start(map_wad, map_name):
         raise JaxworldValueError(
-            f"{holder.path}, map {map.upper()}: it has no start for player 1, which ViZDoom needs."
+            f"{map_wad.path}, map {map_name.upper()}: it has no start for player 1, which ViZDoom needs."
         )
-    if not all(wad.path.is_relative_to(Path(vizdoom().__file__).resolve().parent) for wad in wads):
-        files = game.get_doom_game_path(), game.get_doom_scenario_path()
-        if not _starts(*files, map, tuple(wad.digest for wad in wads)):
-            raise JaxworldValueError(
-                f"{wads[0].path}: ViZDoom failed to start map {map.upper()}. Look for a mistake in the file's "
-                "DECORATE, MAPINFO or map lumps, by opening it in ViZDoom with the console enabled."
-            )
+    library_folder = Path(import_vizdoom().__file__).resolve().parent
+    if all(wad.path.is_relative_to(library_folder) for wad in wads):
+        return
+    digests = tuple(wad.digest for wad in wads)
+    if not _trial_succeeds(game.get_doom_game_path(), game.get_doom_scenario_path(), map_name, digests):
+        raise JaxworldValueError(
+            f"{wads[0].path}: ViZDoom failed to start map {map_name.upper()}. Look for a mistake in the file's "
+            "DECORATE, MAPINFO or map lumps, by opening it in ViZDoom with the console enabled."
+        )
 
 
 @functools.cache
-def _starts(iwad: str, scenario: str, map: str, digests: tuple[str, ...]) -> bool:
-    """An engine that dies as it starts takes its Python process along, so a spare one tries first."""
-    with _engine_folder() as folder:
-        command = [sys.executable, "-c", _TRIAL, iwad, scenario, map]
+def _trial_succeeds(iwad: str, scenario: str, map_name: str, digests: tuple[str, ...]) -> bool:
+    """Starts the map from a spare Python process, since a ViZDoom that dies on starting takes Python down with it.
+
+    `digests` is only part of the cache's key, so that a file which has changed is tried again.
+    """
+    with _working_folder() as folder:
+        command = [sys.executable, "-c", _TRIAL_SCRIPT, iwad, scenario, map_name]
         trial = psutil.Popen(command, cwd=folder, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL)
         try:
-            return trial.wait(_TRIAL_SECONDS) == 0
+            return trial.wait(_TRIAL_TIMEOUT) == 0
         except psutil.TimeoutExpired:
             return False
         finally:

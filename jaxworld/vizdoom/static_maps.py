@@ -1,45 +1,74 @@
-"""A copy of a map in which nothing can be set off, since the engine has no switch for that."""
+"""Makes a copy of a map without its line and sector specials, since ViZDoom has no setting that turns them off."""
 
 import itertools
 import re
+from typing import NamedTuple
 
 import numpy as np
 from jaxtyping import Bool
 
 from jaxworld.worlds.formats.wad.container import Lump, Wad, pack_wad
 
-# The bytes of a record, and those of them that hold its special.
-_DOOM_LINE, _HEXEN_LINE, _SECTOR = (14, slice(6, 8)), (16, slice(6, 7)), (26, slice(22, 24))
-_BLOCK = re.compile(rb'(?i)\b(linedef|sector)((?:\s|//[^\n]*)*\{(?:"[^"]*"|[^}"])*\})')
-_SPECIAL = re.compile(rb"(?i)\bspecial\s*=[^;]*;")
+
+class _RecordLayout(NamedTuple):
+    """The layout of one record of a binary lump."""
+
+    size: int  # bytes
+    special: slice  # the bytes that hold its special
 
 
-def stilled_wad(wad: Wad, map: str, hurts: Bool[np.ndarray, " sectors"]) -> bytes:
-    """A PWAD to load in place of `wad`, or over it if that is a game. Floors that hurt keep their specials."""
-    name, lumps = wad.find_map(map)
-    changed = {id(lump): data for lump, data in _stilled_lumps(lumps, hurts)}
-    if not wad.is_game:
-        return pack_wad([(lump.name, changed.get(id(lump), lump.data)) for lump in wad.lumps])
-    own = [(lump.name, changed.get(id(lump), lump.data)) for lump in lumps.values()]
-    return pack_wad([(name, b""), *own, *[("ENDMAP", b"")] * ("TEXTMAP" in lumps)])
+_DOOM_LINEDEF = _RecordLayout(14, slice(6, 8))
+_HEXEN_LINEDEF = _RecordLayout(16, slice(6, 7))
+_SECTOR = _RecordLayout(26, slice(22, 24))
+
+_UDMF_BLOCK = re.compile(rb'(?i)\b(linedef|sector)((?:\s|//[^\n]*)*\{(?:"[^"]*"|[^}"])*\})')
+_UDMF_SPECIAL = re.compile(rb"(?i)\bspecial\s*=[^;]*;")
 
 
-def _stilled_lumps(lumps: dict[str, Lump], hurts: Bool[np.ndarray, " sectors"]) -> list[tuple[Lump, bytes]]:
+def strip_specials(wad: Wad, map_name: str, is_damaging: Bool[np.ndarray, " sectors"]) -> bytes:
+    """Returns a PWAD in which one map has no specials. Load it in place of `wad`, or on top of it if that is an IWAD.
+
+    Args:
+        wad: The file that holds the map.
+        map_name: The map's name.
+        is_damaging: The sectors whose floors hurt, which keep their specials. The array may be shorter than the map's.
+    """
+    marker, lumps = wad.find_map(map_name)
     if "TEXTMAP" in lumps:
-        kept = itertools.chain(hurts.tolist(), itertools.repeat(False))
+        stripped = {"TEXTMAP": _strip_udmf(lumps["TEXTMAP"], is_damaging)}
+    else:
+        linedef = _HEXEN_LINEDEF if "BEHAVIOR" in lumps else _DOOM_LINEDEF
+        stripped = {
+            "LINEDEFS": _strip_binary(lumps["LINEDEFS"], linedef, keep=np.zeros(0, bool)),
+            "SECTORS": _strip_binary(lumps["SECTORS"], _SECTOR, keep=is_damaging),
+        }
+    # By identity, since every map of a WAD has lumps of the same names.
+    replacements = {id(lumps[name]): data for name, data in stripped.items()}
 
-        def still(block: re.Match[bytes]) -> bytes:
-            return block[0] if block[1].lower() == b"sector" and next(kept) else _SPECIAL.sub(b"", block[0])
+    def contents(lump: Lump) -> tuple[str, bytes]:
+        return lump.name, replacements.get(id(lump), lump.data)
 
-        return [(lumps["TEXTMAP"], _BLOCK.sub(still, lumps["TEXTMAP"].data))]
-    line = _HEXEN_LINE if "BEHAVIOR" in lumps else _DOOM_LINE
-    return [
-        (lumps["LINEDEFS"], _cleared(lumps["LINEDEFS"], *line, hurts[:0])),
-        (lumps["SECTORS"], _cleared(lumps["SECTORS"], *_SECTOR, hurts)),
-    ]
+    if not wad.is_game:
+        return pack_wad([contents(lump) for lump in wad.lumps])
+    map_lumps = [(marker, b""), *map(contents, lumps.values())]
+    if "TEXTMAP" in lumps:
+        map_lumps.append(("ENDMAP", b""))
+    return pack_wad(map_lumps)
 
 
-def _cleared(lump: Lump, size: int, special: slice, kept: Bool[np.ndarray, " some"]) -> bytes:
-    records = np.frombuffer(lump.view, np.uint8, len(lump.view) // size * size).reshape(-1, size).copy()
-    records[~np.isin(np.arange(len(records)), np.flatnonzero(kept)), special] = 0
+def _strip_udmf(lump: Lump, is_damaging: Bool[np.ndarray, " sectors"]) -> bytes:
+    keep_flags = itertools.chain(is_damaging.tolist(), itertools.repeat(False))
+
+    def strip_block(block: re.Match[bytes]) -> bytes:
+        if block[1].lower() == b"sector" and next(keep_flags):
+            return block[0]
+        return _UDMF_SPECIAL.sub(b"", block[0])
+
+    return _UDMF_BLOCK.sub(strip_block, lump.data)
+
+
+def _strip_binary(lump: Lump, layout: _RecordLayout, keep: Bool[np.ndarray, " some"]) -> bytes:
+    count = len(lump.view) // layout.size
+    records = np.frombuffer(lump.view, np.uint8, count * layout.size).reshape(-1, layout.size).copy()
+    records[~np.isin(np.arange(count), np.flatnonzero(keep)), layout.special] = 0
     return records.tobytes()

@@ -1,4 +1,4 @@
-"""A task in the engine, as its .cfg describes it."""
+"""Plays a ViZDoom task as its .cfg describes it."""
 
 import contextlib
 import math
@@ -11,164 +11,229 @@ from jaxtyping import Bool, Float, Shaped, UInt8
 
 from jaxworld.config.files import SCENARIO_PREFIX
 from jaxworld.core.action import BUTTONS, Action
-from jaxworld.errors import JaxworldValueError, listing, match_name
+from jaxworld.errors import JaxworldFileNotFoundError, JaxworldValueError, listing, match_name
 from jaxworld.vizdoom import buffers
-from jaxworld.vizdoom.process import RESOLUTION, running, vizdoom
+from jaxworld.vizdoom.process import RESOLUTION, import_vizdoom, run_game
 from jaxworld.worlds.formats.cfg import listed_values
 
-# The engine's button for each axis of the mouse, and its value for a radian.
+# For each of an action's mouse fields: ViZDoom's button, and that button's value for one radian.
 _MOUSE = {"yaw": ("turn_left_right_delta", -math.degrees(1)), "pitch": ("look_up_down_delta", math.degrees(1))}
-_AXES = ("forward", "strafe", "turn")
-_NUMBERS = (
-    *("living_reward", "death_penalty", "map_exit_reward", "kill_reward"),
-    *("episode_timeout", "episode_start_time", "doom_skill"),
+_SIGNED_FIELDS = ("forward", "strafe", "turn")
+# The settings of a .cfg that ViZDoom and jaxworld must read as the same number.
+_NUMERIC_KEYS = (
+    "living_reward",
+    "death_penalty",
+    "map_exit_reward",
+    "kill_reward",
+    "episode_timeout",
+    "episode_start_time",
+    "doom_skill",
 )
-_PLAINLY = "Write values plainly, with no quotes or commas, and with each comment on a line of its own."
+_SYNTAX_ADVICE = "Write values plainly, with no quotes or commas, and with each comment on a line of its own."
 
 
-class Settings(NamedTuple):
+class TaskSettings(NamedTuple):
+    """What a caller needs to know of a .cfg before it starts ViZDoom."""
+
     path: Path
     buttons: tuple[str, ...]  # in lower case, as in `world.buttons`
-    timeout: int  # ticks; 0 for none
+    timeout: int  # ticks, or 0 for none
     resolution: tuple[int, int] = RESOLUTION
     greyscale: bool = False
 
 
-class Sight(NamedTuple):
-    semantic: UInt8[np.ndarray, "height width"]
-    depth: Float[np.ndarray, "height width"]
+class SemanticView(NamedTuple):
+    """What the scripted player looks at."""
 
-
-def read_settings(config: str | Path) -> Settings:
-    """Takes a path, or a name such as "vizdoom:basic.cfg"."""
-    path = Path(config).expanduser()
-    if str(config).casefold().startswith(SCENARIO_PREFIX):
-        folder, name = Path(vizdoom().scenarios_path), str(config)[len(SCENARIO_PREFIX) :]
-        shipped = sorted(file.name for file in folder.glob("*.cfg"))
-        path = folder / match_name(name if "." in name else f"{name}.cfg", shipped, "ViZDoom scenario")
-    game = load_config(path.resolve())
-    buttons = tuple(button.name.lower() for button in game.get_available_buttons())
-    if not buttons:
-        raise JaxworldValueError(f"{path}: it lists no available_buttons, so there is nothing to play.")
-    resolution = game.get_screen_height(), game.get_screen_width()
-    greyscale = game.get_screen_format() == vizdoom().ScreenFormat.GRAY8
-    return Settings(path.resolve(), buttons, game.get_episode_timeout(), resolution, greyscale)
-
-
-def buttons_for(settings: Settings, action: Action) -> Float[np.ndarray, " buttons"]:
-    """The inverse of `press`, for one player's action. What no button of the task can do is refused."""
-    values = np.zeros(len(settings.buttons))
-    for field, given in vars(action).items():
-        amount = 0.0 if given is None else np.asarray(given, float).item()
-        if not math.isfinite(amount):
-            continue
-        if field in _AXES:
-            amount = min(max(amount, -1.0), 1.0)
-        elif field not in _MOUSE and field != "weapon":
-            amount = float(amount > 0.5)
-        if not amount:
-            continue
-        key = next((name for name, does in BUTTONS.items() if does[0] == field and np.isclose(does[1], amount)), None)
-        by_mouse = field in _MOUSE and key not in settings.buttons
-        button, value = (_MOUSE[field][0], _MOUSE[field][1] * amount) if by_mouse else (key, 1.0)
-        asked = f"{settings.path}: the agent chose Action({field}={amount:g})"
-        if button is None:
-            raise JaxworldValueError(f"{asked}, which no key can do: in ViZDoom a key is either held or not.")
-        if button not in settings.buttons:
-            raise JaxworldValueError(
-                f"{asked}, which needs {button.upper()}. The available_buttons are {listing(settings.buttons).upper()}."
-            )
-        values[settings.buttons.index(button)] = value
-    return values
+    semantic: UInt8[np.ndarray, "height width"]  # `Semantic` classes; all terrain is WALL
+    depth: Float[np.ndarray, "height width"]  # map units
 
 
 class Task:
-    """One engine process."""
+    """One ViZDoom process that plays a task."""
 
     def __init__(self, game: Any) -> None:
         self._game = game
 
     def screen(self) -> UInt8[np.ndarray, "height width 3"]:
-        return buffers.rgb_of(self._game.get_state())
+        """Returns the current frame."""
+        return buffers.read_rgb(self._game.get_state())
 
-    def sight(self) -> Sight:
-        """Needs a task opened with `sees`."""
+    def semantic_view(self) -> SemanticView:
+        """Returns the current frame's segmentation and depth. The task must have been opened with `labels`."""
         state = self._game.get_state()
-        return Sight(buffers.semantic_of(state), buffers.depth_of(state.depth_buffer))
+        return SemanticView(buffers.read_semantic(state), buffers.decode_depth(state.depth_buffer))
 
     def episode(
-        self, choose: Callable[[], Shaped[np.ndarray, " buttons"]], *, seed: int, steps: int, repeat: int
+        self, policy: Callable[[], Shaped[np.ndarray, " buttons"]], *, seed: int, steps: int, repeat: int
     ) -> tuple[float, int]:
-        """The return and the length in ticks of one episode of at most `steps` steps."""
-        game = self._start(seed)
-        first = last = game.get_episode_time()
+        """Plays one episode, and returns its return and its length in ticks.
+
+        Args:
+            policy: Returns the value of each button for the next step. It may call `screen` or `semantic_view`.
+            seed: ViZDoom's seed.
+            steps: The steps after which the episode is truncated.
+            repeat: The ticks in a step.
+        """
+        game = self._game
+        self._reset(seed)
+        first_tick = game.get_episode_time()
+        tick = first_tick
         for _ in range(steps):
             if game.is_episode_finished():
                 break
-            game.make_action(choose().tolist(), repeat)
-            # Leaving the level resets the clock.
-            last = max(last + 1, game.get_episode_time())
-        return game.get_total_reward(), last - first
+            game.make_action(policy().tolist(), repeat)
+            tick = max(tick + 1, game.get_episode_time())  # leaving the level resets ViZDoom's clock
+        return game.get_total_reward(), tick - first_tick
 
-    def film(
-        self, held: Bool[np.ndarray, "steps buttons"], *, seed: int, repeat: int
+    def record_frames(
+        self, pressed: Bool[np.ndarray, "steps buttons"], *, seed: int, repeat: int
     ) -> UInt8[np.ndarray, "steps+1 height width 3"]:
-        """The first frame and one after each step. The engine draws none once the episode ends; those are black."""
-        game = self._start(seed)
-        frames = np.zeros((len(held) + 1, game.get_screen_height(), game.get_screen_width(), 3), np.uint8)
+        """Plays these buttons, and returns the first frame and one after each step. Those after the end are black."""
+        game = self._game
+        self._reset(seed)
+        frames = np.zeros((len(pressed) + 1, game.get_screen_height(), game.get_screen_width(), 3), np.uint8)
         for step in range(len(frames)):
             if game.is_episode_finished():
                 break
             frames[step] = self.screen()
-            if step < len(held):
-                game.make_action(held[step].tolist(), repeat)
+            if step < len(pressed):
+                game.make_action(pressed[step].tolist(), repeat)
         return frames
 
-    def _start(self, seed: int) -> Any:
+    def _reset(self, seed: int) -> None:
         self._game.set_seed(seed)
         self._game.new_episode()
-        return self._game
 
 
 @contextlib.contextmanager
-def open_task(settings: Settings, *, sees: bool = False) -> Iterator[Task]:
-    """Without the status bar, which we do not draw, whatever the file says. `sees` turns on depth and labels."""
+def open_task(settings: TaskSettings, *, labels: bool = False) -> Iterator[Task]:
+    """Starts a ViZDoom process for a task. `labels` turns on the label and depth buffers.
+
+    The status bar is off whatever the .cfg says, since jaxworld draws none.
+    """
     game = load_config(settings.path)
-    game.set_depth_buffer_enabled(sees)
-    game.set_labels_buffer_enabled(sees)
+    game.set_depth_buffer_enabled(labels)
+    game.set_labels_buffer_enabled(labels)
     game.clear_available_game_variables()
-    for unused in ("automap_buffer", "notifications_buffer", "objects_info", "sectors_info"):
-        getattr(game, f"set_{unused}_enabled")(False)
+    game.set_automap_buffer_enabled(False)
+    game.set_notifications_buffer_enabled(False)
+    game.set_objects_info_enabled(False)
+    game.set_sectors_info_enabled(False)
     game.set_render_hud(False)
     game.set_render_all_frames(False)
-    with running(game, str(settings.path), settings.resolution, settings.greyscale):
+    with run_game(game, str(settings.path), settings.resolution, settings.greyscale):
         yield Task(game)
 
 
+def read_settings(config: str | Path) -> TaskSettings:
+    """Reads a .cfg, given its path or a name such as "vizdoom:basic.cfg"."""
+    path = Path(config).expanduser()
+    if str(config).casefold().startswith(SCENARIO_PREFIX):
+        path = _find_scenario(str(config)[len(SCENARIO_PREFIX) :])
+    game = load_config(path.resolve())
+    buttons = tuple(button.name.lower() for button in game.get_available_buttons())
+    if not buttons:
+        raise JaxworldValueError(f"{path}: it lists no available_buttons, so there is nothing to play.")
+    return TaskSettings(
+        path=path.resolve(),
+        buttons=buttons,
+        timeout=game.get_episode_timeout(),
+        resolution=(game.get_screen_height(), game.get_screen_width()),
+        greyscale=game.get_screen_format() == import_vizdoom().ScreenFormat.GRAY8,
+    )
+
+
 def load_config(path: Path) -> Any:
+    """Returns a `vizdoom.DoomGame` that has loaded a .cfg, and has not been started."""
     if not path.is_file():
-        raise JaxworldValueError(f'{path}: no such file. Pass a .cfg, or a name such as "{SCENARIO_PREFIX}basic.cfg".')
+        raise JaxworldFileNotFoundError(
+            f'{path}: no such file. Pass a .cfg, or a name such as "{SCENARIO_PREFIX}basic.cfg".'
+        )
     if path.suffix.lower() != ".cfg":
         raise JaxworldValueError(
             f"{path}: ViZDoom needs a .cfg file, which names the WAD, the buttons and the rewards."
         )
-    game = vizdoom().DoomGame()
+    game = import_vizdoom().DoomGame()
     game.load_config(str(path))
-    _check_read_alike(path, game)
+    _check_parsed_alike(path, game)
     return game
 
 
-def _check_read_alike(path: Path, game: Any) -> None:
-    """ViZDoom passes over a value that it cannot parse, and would then play another task under this one's name."""
-    written = listed_values(path)
-    for key in [key for key in _NUMBERS if key in written]:
-        read = getattr(game, f"get_{key}")()
-        try:
-            number = float(written[key])
-        except ValueError:  # then jaxworld refuses it too
+def action_to_buttons(settings: TaskSettings, action: Action) -> Float[np.ndarray, " buttons"]:
+    """Returns the value of each of the task's buttons for one player's action. This is the inverse of `press`.
+
+    Raises:
+        JaxworldValueError: If the action does something that none of the task's buttons can do.
+    """
+    values = np.zeros(len(settings.buttons))
+    for field, raw in vars(action).items():
+        amount = _effective_amount(field, raw)
+        if not amount:
             continue
-        if not math.isclose(read, number, rel_tol=1e-6) and (key, read) != ("episode_start_time", 1):
-            raise JaxworldValueError(f"{path}: ViZDoom reads {key} as {read:g}, not {written[key]}. {_PLAINLY}")
-    buttons = set(written.get("available_buttons", "").upper().replace("_", "").replace(",", " ").split())
-    if lost := buttons - {button.name.replace("_", "") for button in game.get_available_buttons()}:
-        raise JaxworldValueError(f"{path}: ViZDoom does not read {listing(sorted(lost))} among the buttons. {_PLAINLY}")
+        button = _find_key(field, amount)
+        value = 1.0
+        if field in _MOUSE and button not in settings.buttons:
+            button, per_radian = _MOUSE[field]
+            value = per_radian * amount
+        prefix = f"{settings.path}: the agent chose Action({field}={amount:g})"
+        if button is None:
+            raise JaxworldValueError(f"{prefix}, which no key can do: in ViZDoom a key is either held or not.")
+        if button not in settings.buttons:
+            available = listing(settings.buttons).upper()
+            raise JaxworldValueError(f"{prefix}, which needs {button.upper()}. The available_buttons are {available}.")
+        values[settings.buttons.index(button)] = value
+    return values
+
+
+def _effective_amount(field: str, raw: Any) -> float:
+    """Returns one field of an action as jaxworld would apply it: clipped or thresholded, and 0 unless finite."""
+    amount = 0.0 if raw is None else np.asarray(raw, float).item()
+    if not math.isfinite(amount):
+        return 0.0
+    if field in _SIGNED_FIELDS:
+        return min(max(amount, -1.0), 1.0)
+    if field in _MOUSE or field == "weapon":
+        return amount
+    return float(amount > 0.5)
+
+
+def _find_key(field: str, amount: float) -> str | None:
+    """Returns the button that sets an action's field to this amount, if there is one."""
+    for button, (button_field, button_amount) in BUTTONS.items():
+        if button_field == field and np.isclose(button_amount, amount):
+            return button
+    return None
+
+
+def _find_scenario(name: str) -> Path:
+    """Returns the path of a .cfg that ships with ViZDoom. The suffix may be left out."""
+    folder = Path(import_vizdoom().scenarios_path)
+    known = sorted(file.name for file in folder.glob("*.cfg"))
+    return folder / match_name(name if "." in name else f"{name}.cfg", known, "ViZDoom scenario")
+
+
+def _check_parsed_alike(path: Path, game: Any) -> None:
+    """Raises if ViZDoom reads the .cfg differently from jaxworld.
+
+    ViZDoom silently skips a value that it cannot parse, and would then play another task under this one's name.
+    """
+    texts = listed_values(path)
+    for key in _NUMERIC_KEYS:
+        if key not in texts:
+            continue
+        try:
+            expected = float(texts[key])
+        except ValueError:  # jaxworld rejects that too, when it makes the world
+            continue
+        actual = getattr(game, f"get_{key}")()
+        is_earliest_start = key == "episode_start_time" and actual == 1  # ViZDoom raises a start of 0 to 1
+        if not math.isclose(actual, expected, rel_tol=1e-6) and not is_earliest_start:
+            raise JaxworldValueError(f"{path}: ViZDoom reads {key} as {actual:g}, not {texts[key]}. {_SYNTAX_ADVICE}")
+
+    listed = set(texts.get("available_buttons", "").upper().replace("_", "").replace(",", " ").split())
+    parsed = {button.name.replace("_", "") for button in game.get_available_buttons()}
+    if skipped := sorted(listed - parsed):
+        raise JaxworldValueError(
+            f"{path}: ViZDoom does not read {listing(skipped)} among the buttons. {_SYNTAX_ADVICE}"
+        )

@@ -1,3 +1,5 @@
+"""Comparing a world with a ViZDoom task, and the built-in players that do it."""
+
 import json
 
 import jax.numpy as jnp
@@ -8,8 +10,8 @@ from PIL import Image
 import jaxworld as jw
 from jaxworld.cli import main
 from jaxworld.evaluate import compare
-from jaxworld.evaluate.comparison import Pair, Statistic
-from jaxworld.evaluate.episodes import Play, play_engine
+from jaxworld.evaluate.comparison import Statistic, StatisticPair
+from jaxworld.evaluate.episodes import EpisodeConfig, play_vizdoom
 from jaxworld.rollouts.scripted import columns_of, random_player, scripted_player
 from jaxworld.vizdoom.tasks import open_task, read_settings
 from tests.wadkit import Room, Thing, box, write_map
@@ -34,7 +36,7 @@ def configs(tmp_path_factory):
     ("ours", "error", "agrees"), [(109, 0, True), (111, 0, False), (114, 3.4, True), (115, 3.4, False), (89, 0, False)]
 )
 def test_means_agree_within_a_tenth_or_three_standard_errors(ours, error, agrees):
-    assert Pair(Statistic(ours, 0, error), Statistic(100, 0, error)).agrees == agrees
+    assert StatisticPair(Statistic(ours, 0, error), Statistic(100, 0, error)).agrees == agrees
 
 
 def test_the_command_passes_a_true_port_and_fails_a_wrong_one(configs, tmp_path, capsys):
@@ -57,26 +59,29 @@ def test_both_are_cut_off_alike_and_other_buttons_are_named(configs):
 
 
 def test_players_choose_alike_in_numpy_and_jax():
-    settings, random, chosen = read_settings("vizdoom:deadly_corridor"), np.random.default_rng(0), set()
+    settings = read_settings("vizdoom:deadly_corridor")
+    rng = np.random.default_rng(0)
+    chosen = set()
 
-    def choose():
-        chance, sight = np.float32(random.random()), task.sight()
-        held = scripted_player(np, settings.buttons, chance, columns_of(np, *sight))
-        assert (scripted_player(jnp, settings.buttons, chance, columns_of(jnp, *sight)) == held).all()
-        assert (random_player(jnp, settings.buttons, chance) == random_player(np, settings.buttons, chance)).all()
-        chosen.add(tuple(held))
-        return held
+    def policy():
+        uniform = np.float32(rng.random())
+        view = task.semantic_view()
+        pressed = scripted_player(np, settings.buttons, uniform, columns_of(np, *view))
+        assert (scripted_player(jnp, settings.buttons, uniform, columns_of(jnp, *view)) == pressed).all()
+        assert (random_player(jnp, settings.buttons, uniform) == random_player(np, settings.buttons, uniform)).all()
+        chosen.add(tuple(pressed))
+        return pressed
 
-    with open_task(settings, sees=True) as task:
-        task.episode(choose, seed=0, steps=30, repeat=4)
+    with open_task(settings, labels=True) as task:
+        task.episode(policy, seed=0, steps=30, repeat=4)
     assert len(chosen) > 1
 
 
 @pytest.mark.parametrize("task", ["basic", "defend_the_center", "health_gathering"])
 def test_the_scripted_player_beats_the_random_one(task):
     settings = read_settings(f"vizdoom:{task}")
-    random, scripted = (
-        play_engine(settings, Play(player, settings.buttons, 4, 200, 4, 0)).returns.mean()
+    random_return, scripted_return = (
+        play_vizdoom(settings, EpisodeConfig(player, settings.buttons, 4, 200, 4, 0)).returns.mean()
         for player in ("random", "scripted")
     )
-    assert scripted > random + 0.5 * abs(random)
+    assert scripted_return > random_return + 0.5 * abs(random_return)

@@ -1,3 +1,5 @@
+"""Scoring agents in jaxworld and in ViZDoom."""
+
 import itertools
 
 import jax.numpy as jnp
@@ -8,9 +10,9 @@ from scipy import stats
 import jaxworld as jw
 from jaxworld.core.action import press
 from jaxworld.evaluate import episodes, score, scoring
-from jaxworld.vizdoom.tasks import Settings, buttons_for, read_settings
+from jaxworld.vizdoom.tasks import TaskSettings, action_to_buttons, read_settings
 
-# An episode lasts as long as its luck says, and pays for each tick of `use`.
+# An episode lasts for a random number of ticks, and pays for each tick of `use`.
 LOTTERY = """
 [terrain]
 grid = "@"
@@ -35,7 +37,7 @@ then = "end()"
 """
 
 
-class Patient:
+class DelayedAgent:
     """Presses `use` from its 21st step on, so it scores only if its carry lasts."""
 
     repeat = 2
@@ -50,15 +52,16 @@ class Patient:
         return jw.Action(use=carry >= 20), carry + 1
 
 
-class PatientInPython(Patient):
+class UntraceableDelayedAgent(DelayedAgent):
     def act(self, observation, carry, key):
         return jw.Action(use=1.0 if observation >= 40 and carry >= 20 else 0.0), carry + 1
 
 
 class Gunner:
-    """For `basic`, in either engine: steps towards the reddest column, and fires when that is ahead."""
+    """For `basic`, in either simulator: steps towards the reddest column, and fires when that is ahead."""
 
-    repeat, xp = 4, jnp
+    repeat = 4
+    xp = jnp
 
     def start(self):
         return None
@@ -81,90 +84,94 @@ def lottery(world_from):
 
 
 @pytest.fixture
-def _engine():
+def _needs_vizdoom():
     pytest.importorskip("vizdoom")
 
 
 def test_every_episode_is_whole_and_the_carry_lasts_through_it(lottery):
-    result = score(Patient(), lottery, episodes=200)
+    result = score(DelayedAgent(), lottery, episodes=200)
     np.testing.assert_array_equal(result.returns, np.maximum(result.lengths - 40, 0))
     assert stats.kstest(result.lengths, stats.uniform(0.5, 150).cdf).pvalue > 0.01
     assert result.interval == pytest.approx(stats.ttest_1samp(result.returns, 0).confidence_interval())
     assert (result.cut_off, result.notes, result.video) == (0, (), None)
 
-    assert (score(Patient(), lottery, episodes=200).lengths == result.lengths).all()
-    assert (score(Patient(), lottery, episodes=200, seed=1).lengths != result.lengths).mean() > 0.9
-    capped = score(Patient(), lottery, episodes=200, cap=50)
+    assert (score(DelayedAgent(), lottery, episodes=200).lengths == result.lengths).all()
+    assert (score(DelayedAgent(), lottery, episodes=200, seed=1).lengths != result.lengths).mean() > 0.9
+    capped = score(DelayedAgent(), lottery, episodes=200, cap=50)
     np.testing.assert_array_equal(capped.lengths, np.minimum(result.lengths, 50))
     assert capped.cut_off == np.sum(result.lengths >= 50) and "50 ticks" in capped.notes[0]
 
 
 def test_an_agent_that_jax_cannot_trace_plays_too(lottery):
-    result = score(PatientInPython(), lottery, episodes=5)
+    result = score(UntraceableDelayedAgent(), lottery, episodes=5)
     np.testing.assert_array_equal(result.returns, np.maximum(result.lengths - 40, 0))
     assert result.mean_return > 0
 
 
-def test_the_film_has_the_first_episodes_in_order(lottery):
-    played = episodes.play_world(lottery, episodes.Play(Patient(), lottery.buttons, 200, 999, 2, 0, filmed=150))
-    ticks = np.concatenate([np.arange(0, length, 2) for length in played.lengths])
-    assert [int(state.tick) for state in played.shots] == ticks[:150].tolist()
+def test_the_video_has_the_first_episodes_in_order(lottery):
+    results = episodes.play_jaxworld(
+        lottery, episodes.EpisodeConfig(DelayedAgent(), lottery.buttons, 200, 999, 2, 0, video_steps=150)
+    )
+    ticks = np.concatenate([np.arange(0, length, 2) for length in results.lengths])
+    assert [int(state.tick) for state in results.snapshots] == ticks[:150].tolist()
 
 
-@pytest.mark.usefixtures("_engine")
-def test_an_agent_that_looks_beats_chance_in_the_engine(monkeypatch):
-    monkeypatch.setattr(scoring, "_FILMED_STEPS", 9)
+@pytest.mark.usefixtures("_needs_vizdoom")
+def test_an_agent_that_looks_beats_random_play_in_vizdoom(monkeypatch):
+    monkeypatch.setattr(scoring, "_VIDEO_STEPS", 9)
     result = score(Gunner(), "doom/basic", engine="vizdoom", episodes=8, video=True)
     assert result.mean_return > 0 > score("random", "vizdoom:basic.cfg", engine="ViZDoom", episodes=8).mean_return
     assert result.video.shape == (9, 240, 320, 3) and result.video.std() > 10
-    # This one runs in a single engine, and fewer episodes are the first of more.
+    # This one runs in a single process, and fewer episodes are the first of more.
     assert score(NumpyGunner(), "doom/basic", engine="vizdoom", episodes=5).returns.tolist() == list(result.returns[:5])
 
 
-@pytest.mark.usefixtures("_engine")
-def test_the_engine_keeps_a_configs_size_and_greyscale(tmp_path):
+@pytest.mark.usefixtures("_needs_vizdoom")
+def test_vizdoom_keeps_a_configs_size_and_greyscale(tmp_path):
     wad = read_settings("vizdoom:basic").path.with_suffix(".wad")
     (tmp_path / "basic.wad").symlink_to(wad)
     lines = "doom_scenario_path = basic.wad", "available_buttons = { ATTACK }", "episode_timeout = 20"
     (tmp_path / "grey.cfg").write_text("\n".join([*lines, "screen_resolution = RES_200X150", "screen_format = GRAY8"]))
-    film = score("random", tmp_path / "grey.cfg", engine="vizdoom", episodes=1, video=True).video
-    assert film.shape[1:] == (150, 200, 3) and film.std() > 5 and (film[..., 0] == film[..., 2]).all()
+    video = score("random", tmp_path / "grey.cfg", engine="vizdoom", episodes=1, video=True).video
+    assert video.shape[1:] == (150, 200, 3) and video.std() > 5 and (video[..., 0] == video[..., 2]).all()
 
 
-def test_the_engines_buttons_undo_press():
+def test_action_to_buttons_is_the_inverse_of_press():
     buttons = ("attack", "move_left", "turn_left", "move_backward", "speed", "select_weapon3")
-    settings = Settings("task.cfg", buttons, 0)
-    for held in itertools.product((0, 1), repeat=len(buttons)):
-        assert tuple(buttons_for(settings, press(buttons, np.array(held)))) == held
-    mouse = Settings("task.cfg", ("look_up_down_delta", "turn_left_right_delta"), 0)
-    np.testing.assert_allclose(buttons_for(mouse, jw.Action(yaw=np.pi / 18, pitch=np.pi / 36, use=np.nan)), [5, -10])
+    settings = TaskSettings("task.cfg", buttons, 0)
+    for pressed in itertools.product((0, 1), repeat=len(buttons)):
+        assert tuple(action_to_buttons(settings, press(buttons, np.array(pressed)))) == pressed
+    mouse = TaskSettings("task.cfg", ("look_up_down_delta", "turn_left_right_delta"), 0)
+    np.testing.assert_allclose(
+        action_to_buttons(mouse, jw.Action(yaw=np.pi / 18, pitch=np.pi / 36, use=np.nan)), [5, -10]
+    )
     for action, message in [
         (jw.Action(strafe=1.0), r"task.cfg: .*strafe=1.*MOVE_RIGHT.*are ATTACK, MOVE_LEFT"),
         (jw.Action(yaw=0.1), "TURN_LEFT_RIGHT_DELTA"),
-        (jw.Action(turn=0.3), "held or not"),
+        (jw.Action(turn=0.3), "pressed or not"),
     ]:
         with pytest.raises(jw.JaxworldError, match=message):
-            buttons_for(settings, action)
+            action_to_buttons(settings, action)
 
 
-@pytest.mark.usefixtures("_engine")
+@pytest.mark.usefixtures("_needs_vizdoom")
 @pytest.mark.parametrize(
     ("agent", "world", "options", "message"),
     [
-        (Patient(), "doom/basic", {}, "Patient sees jaxworld's state"),
+        (DelayedAgent(), "doom/basic", {}, "DelayedAgent sees jaxworld's state"),
         (Gunner(), "doom/health_gathering", {}, "health_gathering.cfg: the agent chose"),
         (Gunner(), "maze", {}, "maze: ViZDoom needs a .cfg"),
         (Gunner(), "doom/basci", {}, "Did you mean 'doom/basic'"),
         (Gunner(), "doom/basic", {"skill": 1}, "leave out skill"),
     ],
 )
-def test_what_the_engine_cannot_play_is_refused(agent, world, options, message):
+def test_what_vizdoom_cannot_play_is_refused(agent, world, options, message):
     with pytest.raises(jw.JaxworldError, match=message):
         score(agent, world, engine="vizdoom", episodes=1, **options)
 
 
 def test_what_is_no_agent_is_refused_by_name_and_cause(lottery, tmp_path):
-    class Mute(Patient):
+    class BadResultAgent(DelayedAgent):
         def act(self, observation, carry, key):
             return 1, carry
 
@@ -179,7 +186,7 @@ def test_what_is_no_agent_is_refused_by_name_and_cause(lottery, tmp_path):
         (tmp_path / "run", "run presses attack, which .*world.toml lacks"),
         ("randm", "Did you mean 'random'"),
         (jw.random_policy, "not an agent"),
-        (Mute(), r"Mute.act must return \(jw.Action, carry\)"),
+        (BadResultAgent(), r"BadResultAgent.act must return \(jw.Action, carry\)"),
     ]:
         with pytest.raises(jw.JaxworldError, match=message):
             score(agent, lottery, episodes=200)

@@ -2,13 +2,9 @@
 
 import json
 import shutil
-import subprocess
-import sys
-import time
 
 import jax
 import numpy as np
-import psutil
 import pytest
 
 import jaxworld as jw
@@ -88,7 +84,8 @@ def test_what_vizdoom_played_is_not_labelled_with_rules_that_it_did_not(tmp_path
 
 
 def test_info_shows_how_often_each_button_was_pressed_and_each_players_return(tmp_path, capsys):
-    forward, reward = np.float32([[1, 0], [1, -1], [0, 0], [1, 0]]), np.float32([[0, 0], [1, 5], [1, 5], [1, 5]])
+    forward = np.float32([[1, 0], [1, -1], [0, 0], [1, 0]])
+    reward = np.float32([[0, 0], [1, 5], [1, 5], [1, 5]])
     jw.Recorder(tmp_path).add({"action/forward": forward, "action/jump": 0 * forward, "reward": reward})
     assert main(["info", str(tmp_path), "--json"]) == 0
     facts = json.loads(capsys.readouterr().out)
@@ -104,30 +101,3 @@ def test_a_files_escape_codes_do_not_reach_the_terminal(source, capsys):
     assert main(["info", "\x1b[2J.toml"]) == 2
     out, err = capsys.readouterr()
     assert "\\x1b[31mred" in out and "\x1b" not in out + err
-
-
-def test_the_engine_ends_with_a_killed_process():
-    script = """
-import time
-from jaxworld.vizdoom.tasks import open_task, read_settings
-with open_task(read_settings("vizdoom:basic.cfg")):
-    print(flush=True)
-    time.sleep(600)
-"""
-    with psutil.Popen([sys.executable, "-c", script], stdout=subprocess.PIPE) as process:
-        process.stdout.readline()
-        children = process.children(recursive=True)
-        assert "vizdoom" in [child.name() for child in children]
-        process.kill()
-    for _ in range(600):
-        if not any(map(is_alive, children)):
-            return
-        time.sleep(0.1)
-    pytest.fail("the engine is still running")
-
-
-def is_alive(process):
-    try:
-        return process.status() != psutil.STATUS_ZOMBIE
-    except psutil.NoSuchProcess:
-        return False

@@ -1,6 +1,7 @@
-"""The actions of test clips."""
+"""The action sequences that test clips play: random ones, and one that looks away and back."""
 
 import math
+from typing import NamedTuple
 
 import numpy as np
 from jaxtyping import Float, Int
@@ -8,47 +9,81 @@ from jaxtyping import Float, Int
 from jaxworld.core.action import BUTTONS
 from jaxworld.storage.recordings.states import ACTION_FIELDS
 
-Script = dict[str, np.ndarray]  # every field of an Action, with the steps last
-
-# Each set's slowest and fastest turn of the mouse, in degrees a tick, and the share of spells in which it moves.
-MOVES = {"play": (0.2, 8.0, 0.5), "keys": None, "small_mouse": (0.2, 1.0, 1.0), "large_mouse": (3.0, 8.0, 1.0)}
-LOOK = 4  # frames that are judged once the view is back
-
-_LONGEST_SPELL = 35  # ticks
-_AWAY, _AWAY_RATE = 108.0, 6.0  # degrees, which is more than the view is wide; and degrees a tick
+ActionScript = dict[str, np.ndarray]  # every field of an Action, with the steps on the last axis
 
 
-def at_rest(*shape: int) -> Script:
+class MouseMotion(NamedTuple):
+    """The distribution of random mouse turns. The rate is log-uniform between its limits."""
+
+    min_rate: float  # degrees a tick
+    max_rate: float  # degrees a tick
+    probability: float  # that the mouse moves during a hold
+
+
+# The sets of moves that users choose from, and the mouse of each.
+MOVES = {
+    "play": MouseMotion(0.2, 8.0, 0.5),
+    "keys": None,
+    "small_mouse": MouseMotion(0.2, 1.0, 1.0),
+    "large_mouse": MouseMotion(3.0, 8.0, 1.0),
+}
+LOOK_BACK_FRAMES = 4  # frames that are evaluated once the view has turned back
+
+_MAX_HOLD_TICKS = 35
+_LOOK_AWAY_DEGREES = 108.0  # more than the field of view
+_LOOK_AWAY_RATE = 6.0  # degrees a tick
+
+
+def idle_script(*shape: int) -> ActionScript:
+    """Returns a script of this shape in which nothing is pressed."""
     return {name: np.zeros(shape, np.int32 if name == "weapon" else np.float32) for name in ACTION_FIELDS}
 
 
-def random_script(moves: str, buttons: tuple[str, ...], steps: int, repeat: int, random: np.random.Generator) -> Script:
-    """Each control keeps a setting for a spell of its own, as with the random player of a recording."""
+def random_script(
+    moves: str, buttons: tuple[str, ...], steps: int, repeat: int, rng: np.random.Generator
+) -> ActionScript:
+    """Samples one clip's actions. As for a recording's random player, each control holds a value for a random time.
 
-    def held(settings: Float[np.ndarray, " steps"]) -> Float[np.ndarray, " steps"]:
-        return np.repeat(settings, random.integers(1, max(round(_LONGEST_SPELL / repeat), 1) + 1, steps))[:steps]
+    Args:
+        moves: A key of MOVES.
+        buttons: The world's buttons.
+        steps: The length of the script.
+        repeat: The ticks in a step.
+        rng: The source of randomness.
+    """
+    max_hold_steps = max(round(_MAX_HOLD_TICKS / repeat), 1)
 
-    script = at_rest(steps)
+    def hold(values: Float[np.ndarray, " steps"]) -> Float[np.ndarray, " steps"]:
+        return np.repeat(values, rng.integers(1, max_hold_steps + 1, steps))[:steps]
+
+    script = idle_script(steps)
     keys = [BUTTONS[name] for name in buttons if moves == "play" or (moves == "keys" and name.startswith("move_"))]
     for control in dict.fromkeys(control for control, _ in keys):
-        script[control][:] = held(random.choice([0, *(amount for name, amount in keys if name == control)], steps))
+        choices = [0, *(amount for name, amount in keys if name == control)]
+        script[control][:] = hold(rng.choice(choices, steps))
     if mouse := MOVES[moves]:
-        slowest, fastest = np.log(np.radians(mouse[:2]))
-        rates = np.exp(random.uniform(slowest, fastest, steps)) * random.choice([-1, 1], steps)
-        script["yaw"][:] = held(rates * (random.random(steps) < mouse[2]))
+        log_min, log_max = np.log(np.radians([mouse.min_rate, mouse.max_rate]))
+        rates = np.exp(rng.uniform(log_min, log_max, steps)) * rng.choice([-1, 1], steps)
+        script["yaw"][:] = hold(rates * (rng.random(steps) < mouse.probability))
     return script
 
 
 def turning_frames(repeat: int) -> int:
-    return math.ceil(_AWAY / (_AWAY_RATE * repeat))
+    """Returns the number of frames that it takes to turn away, or to turn back."""
+    return math.ceil(_LOOK_AWAY_DEGREES / (_LOOK_AWAY_RATE * repeat))
 
 
-def look_away_script(clips: int, frames: int, repeat: int) -> tuple[Script, Int[np.ndarray, " clips"]]:
-    """Stands, turns away, waits and turns back; with the first frame that is back. The waits fill the clips evenly."""
-    turn, frame = turning_frames(repeat), np.arange(frames)[None]
-    back = np.linspace(2 * turn, frames - LOOK + 1, clips).round().astype(int)[:, None]
-    sides = np.where(np.arange(clips) % 2, -1, 1)[:, None]
-    script = at_rest(clips, frames)
-    way = (frame < turn).astype(int) - ((frame >= back - turn) & (frame < back))
-    script["yaw"][:] = np.radians(_AWAY) / (turn * repeat) * sides * way
-    return script, back[:, 0] - 1
+def look_away_script(clips: int, frames: int, repeat: int) -> tuple[ActionScript, Int[np.ndarray, " clips"]]:
+    """Returns scripts that stand still, turn away, wait and turn back, and the first frame of each that is back.
+
+    The waits are spread evenly, from none to the longest that fits. Clips turn left and right alternately.
+    """
+    turn = turning_frames(repeat)
+    frame = np.arange(frames)[None]
+    end_of_return = np.linspace(2 * turn, frames - LOOK_BACK_FRAMES + 1, clips).round().astype(int)[:, None]
+    side = np.where(np.arange(clips) % 2, -1, 1)[:, None]
+    turns_away = frame < turn
+    turns_back = (frame >= end_of_return - turn) & (frame < end_of_return)
+    script = idle_script(clips, frames)
+    script["yaw"][:] = np.radians(_LOOK_AWAY_DEGREES) / (turn * repeat) * side * (turns_away.astype(int) - turns_back)
+    return script, end_of_return[:, 0] - 1

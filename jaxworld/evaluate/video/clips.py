@@ -1,4 +1,4 @@
-"""Test clips: actions, with the states and frames that the simulator makes of them."""
+"""Test clips: actions, with the states and the frames that the simulator makes of them."""
 
 import os
 from dataclasses import dataclass, field, replace
@@ -17,7 +17,7 @@ from jaxworld.core.traced_errors import require_room
 from jaxworld.core.world import World, at_resolution
 from jaxworld.errors import JaxworldValueError, match_name
 from jaxworld.evaluate.comparison import MOST_REPEAT
-from jaxworld.evaluate.video.action_scripts import MOVES, Script, at_rest, random_script
+from jaxworld.evaluate.video.action_scripts import MOVES, ActionScript, idle_script, random_script
 from jaxworld.ops.trees import in_batches
 from jaxworld.rollouts.transition import transition
 from jaxworld.storage.recordings.fields import Fields
@@ -27,31 +27,49 @@ from jaxworld.worlds.make import make
 from jaxworld.worlds.recorded import drawn_channels
 
 ARENA = "doom/arena"
-CONTEXT = 4  # true frames that a model begins with
-USUAL_CLIPS, USUAL_FRAMES, USUAL_REPEAT = 64, 48, 3
-MOST_CLIPS, MOST_FRAMES = 10_000, 10_000
+CONTEXT_FRAMES = 4  # true frames that a model is conditioned on
+USUAL_CLIPS = 64
+USUAL_FRAMES = 48
+USUAL_REPEAT = 3
+MOST_CLIPS = 10_000
+MOST_FRAMES = 10_000
 
-_CLIPS_A_CALL = 16
-_PIXEL_BYTES = 32  # held for a true frame: its channels, its flow, and one model's frame
+_BATCH_SIZE = 16  # clips in one call
+_BYTES_PER_PIXEL = 32  # kept for a true frame: its channels, its optical flow, and one model's frame
 
 
 class TrueFrames(NamedTuple):
+    """The simulator's own frames of some clips, context included."""
+
     rgb: UInt8[np.ndarray, "clips rows height width 3"]
-    instance: Int[np.ndarray, "clips rows height width"]
+    instance: Int[np.ndarray, "clips rows height width"]  # the id of the entity that a pixel shows, or 0
 
 
 @dataclass(frozen=True, eq=False, repr=False)
 class VideoClips:
-    """Made by `make_clips`. A clip's rows are its CONTEXT and then the frames that a model is to make."""
+    """The result of `make_clips`: a set of test clips that `judge` can use any number of times.
+
+    A clip's rows are 4 frames of context, followed by the frames that a model is to generate. `len(clips)` is the
+    number of clips.
+
+    Attributes:
+        world: The world that played the clips.
+        repeat: The ticks between two frames.
+        moves: The name of the set of moves.
+        seed: The seed of the clips, and of the keys that models are given.
+        caption: The text that every model is given, or None.
+        script: Each field of the actions, `[clips, frames]`. Action i leads to generated frame i.
+        fields: The states under the names that a recording gives them, each `[clips, rows, ...]`.
+    """
 
     world: World
     repeat: int
     moves: str
     seed: int
     caption: str | None
-    script: Script  # [clips, frames]
-    fields: Fields  # the states, [clips, rows, ...]
-    _footage: dict[tuple[int, int], TrueFrames] = field(default_factory=dict, init=False)
+    script: ActionScript
+    fields: Fields
+    _true_frames: dict[tuple[int, int], TrueFrames] = field(default_factory=dict, init=False)  # by resolution
 
     def __len__(self) -> int:
         return len(self.script["yaw"])
@@ -61,32 +79,55 @@ class VideoClips:
 
     @property
     def frames(self) -> int:
+        """The number of frames that a model generates for each clip."""
         return self.script["yaw"].shape[1]
 
     @property
     def running(self) -> Bool[np.ndarray, "clips frames"]:
-        """False once the episode has ended, since a state then stays as it is whatever is pressed."""
-        return ~(self.fields["state/terminated"] | self.fields["state/truncated"])[:, CONTEXT:]
+        """Whether the episode is still running at each frame. After its end, the state ignores the actions."""
+        return ~(self.fields["state/terminated"] | self.fields["state/truncated"])[:, CONTEXT_FRAMES:]
 
-    def footage(self, resolution: tuple[int, int]) -> TrueFrames:
-        """The true frames, drawn once for each size."""
-        if resolution not in self._footage:
-            lead = self.fields["state/tick"].shape
-            needed = lead[0] * lead[1] * resolution[0] * resolution[1] * _PIXEL_BYTES
-            require_memory(needed, f"{len(self):,} clips of {self.frames:,} frames", "Use fewer or shorter clips.")
-            rows = {name: one.reshape(lead[0] * lead[1], *one.shape[2:]) for name, one in self.fields.items()}
-            like = jax.tree.map(lambda one: jnp.zeros(one.shape, one.dtype), _like(self.world))
-            drawn = drawn_channels(at_resolution(self.world, resolution), like, rows, TrueFrames._fields)
-            self._footage[resolution] = TrueFrames(
-                **{name: one.reshape(*lead, *one.shape[1:]) for name, one in drawn.items()}
-            )
-        return self._footage[resolution]
+    def true_frames(self, resolution: tuple[int, int]) -> TrueFrames:
+        """Renders the clips with the simulator's own renderer. The result is cached for each resolution.
 
-    def continued(self, clips: Int[np.ndarray, " n"], rows: Int[np.ndarray, " n"], script: Script) -> "VideoClips":
-        """Other clips, whose contexts end at these rows."""
-        context = rows[:, None] + np.arange(1 - CONTEXT, 1)[None]
-        begun = {name: one[clips[:, None], context] for name, one in self.fields.items()}
-        return replace(self, script=script, fields=_played(self.world, begun, script, self.repeat))
+        Args:
+            resolution: The height and width.
+
+        Returns:
+            The `rgb` and `instance` images of every row, each `[clips, rows, height, width, ...]`.
+
+        Raises:
+            JaxworldError: If the frames would not fit in memory.
+        """
+        if resolution not in self._true_frames:
+            self._true_frames[resolution] = self._render(resolution)
+        return self._true_frames[resolution]
+
+    def continue_from(
+        self, clips: Int[np.ndarray, " n"], rows: Int[np.ndarray, " n"], script: ActionScript
+    ) -> "VideoClips":
+        """Branches new clips off these.
+
+        Args:
+            clips: For each new clip, the index of the clip that it branches off.
+            rows: For each new clip, the row at which its context ends.
+            script: The actions of the new clips, `[n, frames]`.
+
+        Returns:
+            The new clips.
+        """
+        context_rows = rows[:, None] + np.arange(1 - CONTEXT_FRAMES, 1)[None]
+        context = {name: values[clips[:, None], context_rows] for name, values in self.fields.items()}
+        return replace(self, script=script, fields=_extend(self.world, context, script, self.repeat))
+
+    def _render(self, resolution: tuple[int, int]) -> TrueFrames:
+        clips, rows = self.fields["state/tick"].shape
+        needed_bytes = clips * rows * resolution[0] * resolution[1] * _BYTES_PER_PIXEL
+        require_memory(needed_bytes, f"{len(self):,} clips of {self.frames:,} frames", "Use fewer or shorter clips.")
+        flat = {name: values.reshape(clips * rows, *values.shape[2:]) for name, values in self.fields.items()}
+        template = jax.tree.map(lambda leaf: jnp.zeros(leaf.shape, leaf.dtype), _abstract_state(self.world))
+        images = drawn_channels(at_resolution(self.world, resolution), template, flat, TrueFrames._fields)
+        return TrueFrames(**{name: image.reshape(clips, rows, *image.shape[1:]) for name, image in images.items()})
 
 
 @standard_promotion()
@@ -100,48 +141,72 @@ def make_clips(
     seed: int = 0,
     caption: str | None = None,
 ) -> VideoClips:
-    """The beginnings of episodes. Clip n is the same whatever the `count`.
+    """Plays the beginnings of episodes, as test clips for `judge`.
 
     Args:
-        moves: "play", "keys", "small_mouse", "large_mouse", or an Action whose fields broadcast to [count, frames].
-        repeat: the ticks between frames, which must be the models' own.
-        caption: what every model is told as it begins a clip.
+        world: A world with one player, or a source for `jw.make`.
+        moves: What the player does: "play", "keys", "small_mouse" or "large_mouse". It may also be an `Action` whose
+            fields broadcast to `[count, frames]`; the player then rests during the context.
+        count: The number of clips, from 2 to 10,000. Clip n is the same whatever the count.
+        frames: The number of frames that a model is to generate for each clip, at most 10,000.
+        repeat: The ticks between two frames, which must be the models' own `repeat`.
+        seed: The seed of all randomness.
+        caption: A text that every model is given at the start of a clip.
+
+    Returns:
+        The clips' actions and states. Their frames are rendered when they are first needed.
+
+    Raises:
+        JaxworldValueError: If an argument is wrong, or the world has several players.
+        JaxworldError: If the clips would not fit in memory.
     """
-    count, frames = as_count(count, "count", 2, MOST_CLIPS), as_count(frames, "frames", most=MOST_FRAMES)
-    repeat, seed = as_count(repeat, "repeat", most=MOST_REPEAT), as_seed(seed)
+    count = as_count(count, "count", 2, MOST_CLIPS)
+    frames = as_count(frames, "frames", most=MOST_FRAMES)
+    repeat = as_count(repeat, "repeat", most=MOST_REPEAT)
+    seed = as_seed(seed)
     if not isinstance(caption, str | None):
         raise JaxworldValueError(f"caption must be a string or None, not {caption!r:.60}")
-    name = "given actions" if isinstance(moves, Action) else match_name(str(moves)[:80], MOVES, "set of moves")
-    given = _given_script(moves, count, frames) if isinstance(moves, Action) else None
-    world = world if isinstance(world, World) else make(world)
+    if isinstance(moves, Action):
+        moves_name = "given actions"
+        script = _script_from_action(moves, count, frames)
+    else:
+        moves_name = match_name(str(moves)[:80], MOVES, "set of moves")
+        script = None
+    if not isinstance(world, World):
+        world = make(world)
     if world.players != 1:
         raise JaxworldValueError(
             f"{world.name} has {world.players} players, and a clip has one. Make it with players=1."
         )
-    needed = 2 * tree_bytes(_like(world)) * count * (CONTEXT + frames)
-    require_memory(needed, f"{count:,} clips of {frames:,} frames", "Use fewer or shorter clips.")
+    needed_bytes = 2 * tree_bytes(_abstract_state(world)) * count * (CONTEXT_FRAMES + frames)
+    require_memory(needed_bytes, f"{count:,} clips of {frames:,} frames", "Use fewer or shorter clips.")
 
-    randoms = [np.random.default_rng([seed, clip, 1]) for clip in range(count)]  # no recording draws from these
-    seeds = np.array([random.integers(2**31) for random in randoms], np.uint32)
-    steps = CONTEXT - 1 + frames
-    script = given or _stacked([random_script(name, world.buttons, steps, repeat, random) for random in randoms], 0)
-    first = in_batches(lambda seeds: _host(_reset(_blind(world), seeds)), _CLIPS_A_CALL, seeds)
-    fields = _played(world, {name: one[:, None] for name, one in first.items()}, script, repeat)
-    script = {name: one[:, CONTEXT - 1 :] for name, one in script.items()}
-    return VideoClips(world, repeat, name, seed, caption, script, fields)
-
-
-def states_from(world: World, fields: Fields) -> State:
-    return states_of(fields, _like(world))
+    # The trailing 1 keeps these streams apart from those of a recording with the same seed.
+    rngs = [np.random.default_rng([seed, clip, 1]) for clip in range(count)]
+    reset_seeds = np.array([rng.integers(2**31) for rng in rngs], np.uint32)
+    if script is None:
+        steps = CONTEXT_FRAMES - 1 + frames
+        script = _stack([random_script(moves_name, world.buttons, steps, repeat, rng) for rng in rngs], axis=0)
+    initial = in_batches(lambda seeds: _state_fields(_reset(_without_frames(world), seeds)), _BATCH_SIZE, reset_seeds)
+    fields = _extend(world, {name: values[:, None] for name, values in initial.items()}, script, repeat)
+    after_context = {name: values[:, CONTEXT_FRAMES - 1 :] for name, values in script.items()}
+    return VideoClips(world, repeat, moves_name, seed, caption, after_context, fields)
 
 
-def _given_script(moves: Action, count: int, frames: int) -> Script:
-    """The player rests during the context."""
-    script = at_rest(count, CONTEXT - 1 + frames)
+def fields_to_states(world: World, fields: Fields) -> State:
+    """Returns the states of `world` that some rows of `VideoClips.fields` hold."""
+    return states_of(fields, _abstract_state(world))
+
+
+def _script_from_action(action: Action, count: int, frames: int) -> ActionScript:
+    """Broadcasts a user's action to a script, in which the player rests during the context."""
+    script = idle_script(count, CONTEXT_FRAMES - 1 + frames)
     for name, steps in script.items():
+        value = getattr(action, name)
+        if value is None:
+            continue
         try:
-            value = getattr(moves, name)
-            steps[:, CONTEXT - 1 :] = 0 if value is None else np.nan_to_num(value, posinf=0, neginf=0)
+            steps[:, CONTEXT_FRAMES - 1 :] = np.nan_to_num(value, posinf=0, neginf=0)
         except (TypeError, ValueError):
             raise JaxworldValueError(
                 f"Action.{name} must be numbers that broadcast to [count, frames] = {count, frames}"
@@ -149,37 +214,42 @@ def _given_script(moves: Action, count: int, frames: int) -> Script:
     return script
 
 
-def _played(world: World, begun: Fields, script: Script, repeat: int) -> Fields:
-    """`begun` with a further row for each step of the script."""
+def _extend(world: World, prefix: Fields, script: ActionScript, repeat: int) -> Fields:
+    """Plays the script on from the last row of `prefix`, and appends a row for each of its steps."""
 
-    def play(last: Fields, script: Script) -> Fields:
-        states, rows = states_from(world, last), []
+    def play_batch(last_row: Fields, script: ActionScript) -> Fields:
+        states = fields_to_states(world, last_row)
+        rows = []
         for step in range(script["yaw"].shape[1]):
-            action = Action(**{name: one[:, step] for name, one in script.items()})
-            states = _hold(_blind(world), states, action, repeat)
-            rows.append(_host(states))
+            actions = Action(**{name: values[:, step] for name, values in script.items()})
+            states = _step(_without_frames(world), states, actions, repeat)
+            rows.append(_state_fields(states))
         require_room(world.name, states.overflow)
-        return _stacked(rows, 1)
+        return _stack(rows, axis=1)
 
-    rows = in_batches(play, _CLIPS_A_CALL, {name: one[:, -1] for name, one in begun.items()}, script)
-    return {name: np.concatenate([begun[name], rows[name]], axis=1) for name in begun}
+    new_rows = in_batches(play_batch, _BATCH_SIZE, {name: values[:, -1] for name, values in prefix.items()}, script)
+    return {name: np.concatenate([prefix[name], new_rows[name]], axis=1) for name in prefix}
 
 
-def _stacked(parts: list[Fields], axis: int) -> Fields:
+def _stack(parts: list[Fields], axis: int) -> Fields:
     return {name: np.stack([part[name] for part in parts], axis) for name in parts[0]}
 
 
-def _host(states: State) -> Fields:
-    return {name: one for name, one in fields_of(states).items() if name.startswith("state/")}
+def _state_fields(states: State) -> Fields:
+    return {name: values for name, values in fields_of(states).items() if name.startswith("state/")}
 
 
-def _blind(world: World) -> World:
-    """Stepping draws nothing, so one program serves every resolution."""
+def _without_frames(world: World) -> World:
+    """Fixes the resolution, which stepping does not use, so that one compiled program serves every resolution."""
     return at_resolution(world, (1, 1))
 
 
-def _like(world: World) -> State:
-    return _first_state.eval_shape(world, jax.ShapeDtypeStruct((2,), np.uint32))
+_jitted_reset = jax.jit(World.reset)  # it is only ever traced, and `jit` caches the trace
+
+
+def _abstract_state(world: World) -> State:
+    """Returns a state that holds shapes and dtypes in place of arrays."""
+    return _jitted_reset.eval_shape(world, jax.ShapeDtypeStruct((2,), np.uint32))
 
 
 @jax.jit
@@ -187,9 +257,6 @@ def _reset(world: World, seeds: Array) -> State:
     return jax.vmap(lambda seed: world.reset(jax.random.key(seed)))(seeds)
 
 
-_first_state = jax.jit(World.reset)  # only ever traced, which `jit` remembers
-
-
 @jax.jit(static_argnums=3)
-def _hold(world: World, states: State, actions: Action, repeat: int) -> State:
+def _step(world: World, states: State, actions: Action, repeat: int) -> State:
     return jax.vmap(lambda state, action: transition(world, state, action, repeat).state)(states, actions)

@@ -1,9 +1,15 @@
-"""A report as one web page. Every name passes through `escape`, and none reaches a script or a chart."""
+"""Renders a report as one self-contained web page, from the template html_report.html.
+
+Every name that a user chose passes through `escape`, and none is put into a script or a chart.
+"""
 
 import base64
 import io
+import itertools
+import math
 import string
-from collections.abc import Iterator, Sequence
+from collections import Counter
+from collections.abc import Sequence
 from html import escape
 from pathlib import Path
 from typing import Any
@@ -12,124 +18,160 @@ import numpy as np
 from PIL import Image
 
 from jaxworld.core.state import TICKS_A_SECOND
-from jaxworld.evaluate.video.action_scripts import Script
-from jaxworld.evaluate.video.clips import CONTEXT
+from jaxworld.evaluate.video.action_scripts import ActionScript
+from jaxworld.evaluate.video.clips import CONTEXT_FRAMES
 from jaxworld.evaluate.video.metrics import DIMENSIONS, MEASURES
 
-_COLOURS = ("#0072b2", "#d55e00", "#009e73", "#cc79a7", "#e69f00", "#56b4e9", "#7a4fbf", "#8c6d31")
-_OWN_COLOURS = ("#000000", "#999999")  # of the true frames and the baseline, which come first for each size
-_CHARTS_A_ROW = 3
+_MODEL_COLOURS = ("#0072b2", "#d55e00", "#009e73", "#cc79a7", "#e69f00", "#56b4e9", "#7a4fbf", "#8c6d31")
+_REFERENCE_COLOURS = ("#000000", "#999999")  # of the true frames and the baseline
+_LINE_STYLES = ("-", "--", ":", "-.")  # one for each resolution
+_CHART_COLUMNS = 3
 
-Summary = dict[str, Any]
+Summary = dict[str, Any]  # the result of `Report.summary`, or a part of it
 
 
-def page_of(summary: Summary, scripts: Sequence[tuple[str, Script]], films: Sequence[Sequence[np.ndarray]]) -> str:
-    """`films` go by model, and then as `scripts` do."""
-    colours = _colours(summary)
-    clips = (_clip(summary, *script, [own[number] for own in films]) for number, script in enumerate(scripts))
-    caption = "" if summary["caption"] is None else f' Caption: "{summary["caption"]}".'
+def render_page(
+    summary: Summary, scripts: Sequence[tuple[str, ActionScript]], videos: Sequence[Sequence[np.ndarray]]
+) -> str:
+    """Returns the page's HTML.
+
+    Args:
+        summary: The result of `Report.summary`.
+        scripts: The title and the actions of each sample clip.
+        videos: For each model and then each sample clip, uint8 `[rows, height, width, 3]`.
+    """
+    colours = _assign_colours(summary)
+    clip_sections = [
+        _clip_section(summary, title, script, [model_videos[index] for model_videos in videos])
+        for index, (title, script) in enumerate(scripts)
+    ]
     lead = (
         f"{summary['clips']:,} clips ({summary['moves']}, seed {summary['seed']}) of {summary['frames']:,} frames, "
-        f"{summary['repeat']} ticks apart. Device: {summary['device']}.{caption}"
+        f"{summary['repeat']} ticks apart. Device: {summary['device']}."
     )
-    return string.Template(Path(__file__).with_suffix(".html").read_text(encoding="utf-8")).substitute(
+    if summary["caption"] is not None:
+        lead += f' Caption: "{summary["caption"]}".'
+    template = string.Template(Path(__file__).with_suffix(".html").read_text(encoding="utf-8"))
+    return template.substitute(
         world=escape(summary["world"]),
         lead=escape(lead),
         gate=MEASURES[summary["ranked_by"]].title,
         notes="".join(f"<li>{escape(note)}</li>" for note in summary["notes"]),
-        dimensions="\n".join(_section(summary, dimension, colours) for dimension in DIMENSIONS),
-        clips="\n".join(clips),
-        last=CONTEXT + summary["frames"] - 1,
+        dimensions="\n".join(_dimension_section(summary, dimension, colours) for dimension in DIMENSIONS),
+        clips="\n".join(clip_sections),
+        last=CONTEXT_FRAMES + summary["frames"] - 1,
         delay=round(1000 * summary["repeat"] / TICKS_A_SECOND),
     )
 
 
-def _colours(summary: Summary) -> dict[str, str]:
-    sizes: list[list[int]] = []
-    colours, models = {}, 0
+def _assign_colours(summary: Summary) -> dict[str, str]:
+    """Returns a colour for each entry. At each resolution, the first two are the true frames and the baseline."""
+    model_colours = itertools.cycle(_MODEL_COLOURS)
+    entries_seen: Counter[tuple[int, ...]] = Counter()
+    colours = {}
     for name, model in summary["models"].items():
-        place = sizes.count(model["resolution"])
-        colours[name] = _OWN_COLOURS[place] if place < 2 else _COLOURS[models % len(_COLOURS)]
-        sizes.append(model["resolution"])
-        models += place >= 2
+        resolution = tuple(model["resolution"])
+        index = entries_seen[resolution]
+        colours[name] = _REFERENCE_COLOURS[index] if index < len(_REFERENCE_COLOURS) else next(model_colours)
+        entries_seen[resolution] += 1
     return colours
 
 
-def _section(summary: Summary, dimension: str, colours: dict[str, str]) -> str:
+def _dimension_section(summary: Summary, dimension: str, colours: dict[str, str]) -> str:
+    """Returns the heading, table and chart of one dimension, or nothing if it was not measured."""
     models = summary["models"]
-    names = [name for name, measure in MEASURES.items() if measure.dimension == dimension]
-    if not (names := [name for name in names if any(name in model["figures"] for model in models.values())]):
+    measured = {metric for model in models.values() for metric in model["figures"]}
+    metrics = [name for name, metric in MEASURES.items() if metric.dimension == dimension and name in measured]
+    if not metrics:
         return ""
-    heads = (f"<th>{MEASURES[name].label} {'&uarr;' if MEASURES[name].higher else '&darr;'}</th>" for name in names)
-    rows = (
-        f"<tr><th><i style='background:{colours[name]}'></i>{escape(name)}{_standing(model, colours[name])}</th>"
-        + "".join(_cell(measure, model["figures"].get(measure)) for measure in names)
-        + "</tr>"
-        for name, model in models.items()
-        if model["figures"].keys() & names
-    )
-    timed = [name for name in names if any(one["figures"].get(name, {}).get("over_time") for one in models.values())]
-    chart = f"<img class='chart' alt='The figures over time' src='{_chart(models, timed, colours)}'>" if timed else ""
-    return f"<h2>{dimension.title()}</h2><table><tr><th></th>{''.join(heads)}</tr>{''.join(rows)}</table>{chart}"
+
+    header = ""
+    for metric in metrics:
+        arrow = "&uarr;" if MEASURES[metric].higher_is_better else "&darr;"
+        header += f"<th>{MEASURES[metric].label} {arrow}</th>"
+    rows = ""
+    for name, model in models.items():
+        if model["figures"].keys() & metrics:
+            label = f"<i style='background:{colours[name]}'></i>{escape(name)}{_subtitle(model, colours[name])}"
+            cells = "".join(_table_cell(metric, model["figures"].get(metric)) for metric in metrics)
+            rows += f"<tr><th>{label}</th>{cells}</tr>"
+    html = f"<h2>{dimension.title()}</h2><table><tr><th></th>{header}</tr>{rows}</table>"
+
+    if charted := [metric for metric in metrics if any(_time_series(model, metric) for model in models.values())]:
+        html += f"<img class='chart' alt='The figures over time' src='{_chart(models, charted, colours)}'>"
+    return html
 
 
-def _standing(model: Summary, colour: str) -> str:
-    if colour in _OWN_COLOURS:
+def _time_series(model: Summary, metric: str) -> list[Summary]:
+    return model["figures"].get(metric, {}).get("over_time", [])
+
+
+def _subtitle(model: Summary, colour: str) -> str:
+    if colour in _REFERENCE_COLOURS:
         return ""
     height, width = model["resolution"]
-    return f"<small>{model['role']}, {height}x{width}{', not ranked' * (not model['ranked'])}</small>"
+    ranking = "" if model["ranked"] else ", not ranked"
+    return f"<small>{model['role']}, {height}x{width}{ranking}</small>"
 
 
-def _cell(name: str, figure: Summary | None) -> str:
-    if figure is None:
+def _table_cell(metric: str, result: Summary | None) -> str:
+    if result is None:
         return "<td></td>"
-    rank = f"<b>#{figure['rank']}</b> " if figure["rank"] else ""
-    value, low, high = map(MEASURES[name].show, (figure["value"], *figure["interval"]))
-    return f"<td>{rank}{value}<small>{low} to {high}<br>of {figure['asked']:,}</small></td>"
+    rank = f"<b>#{result['rank']}</b> " if result["rank"] else ""
+    value, low, high = map(MEASURES[metric].show, (result["value"], *result["interval"]))
+    return f"<td>{rank}{value}<small>{low} to {high}<br>of {result['asked']:,}</small></td>"
 
 
-def _chart(models: Summary, names: list[str], colours: dict[str, str]) -> str:
+def _chart(models: Summary, metrics: list[str], colours: dict[str, str]) -> str:
+    """Plots the metrics over time, and returns the picture's data URL."""
     from matplotlib.figure import Figure
 
-    rows, sizes = (
-        -(-len(names) // _CHARTS_A_ROW),
-        list(dict.fromkeys(str(one["resolution"]) for one in models.values())),
-    )
-    figure = Figure(figsize=(3.6 * _CHARTS_A_ROW, 2.5 * rows), layout="constrained")
-    for place, name in enumerate(names, 1):
-        axes, scale = figure.add_subplot(rows, _CHARTS_A_ROW, place), 100 if MEASURES[name].unit == "%" else 1
-        for owner, model in models.items():
-            if spans := model["figures"].get(name, {}).get("over_time"):
+    rows = math.ceil(len(metrics) / _CHART_COLUMNS)
+    resolutions = dict.fromkeys(tuple(model["resolution"]) for model in models.values())
+    line_styles = dict(zip(resolutions, itertools.cycle(_LINE_STYLES)))
+    figure = Figure(figsize=(3.6 * _CHART_COLUMNS, 2.5 * rows), layout="constrained")
+    for panel, metric in enumerate(metrics, 1):
+        axes = figure.add_subplot(rows, _CHART_COLUMNS, panel)
+        scale = 100 if MEASURES[metric].unit == "%" else 1
+        for name, model in models.items():
+            if spans := _time_series(model, metric):
                 frames = [np.mean(span["frames"]) for span in spans]
                 value, low, high = scale * np.array([[span["value"], *span["interval"]] for span in spans]).T
-                dashes = ("-", "--", ":", "-.")[sizes.index(str(model["resolution"])) % 4]
-                axes.plot(frames, value, marker=".", linestyle=dashes, color=colours[owner])
-                axes.fill_between(frames, low, high, color=colours[owner], alpha=0.15, linewidth=0)
-        axes.set_title(MEASURES[name].title, fontsize=10)
-        axes.set(xlabel="frame", ylabel=MEASURES[name].unit)
+                line_style = line_styles[tuple(model["resolution"])]
+                axes.plot(frames, value, marker=".", linestyle=line_style, color=colours[name])
+                axes.fill_between(frames, low, high, color=colours[name], alpha=0.15, linewidth=0)
+        axes.set_title(MEASURES[metric].title, fontsize=10)
+        axes.set(xlabel="frame", ylabel=MEASURES[metric].unit)
         axes.spines[["top", "right"]].set_visible(False)
-    figure.savefig(buffer := io.BytesIO(), format="png", dpi=130, metadata={"Software": None})
-    return _address(buffer)
+    png = io.BytesIO()
+    figure.savefig(png, format="png", dpi=130, metadata={"Software": None})
+    return _data_url(png)
 
 
-def _clip(summary: Summary, title: str, script: Script, films: list[np.ndarray]) -> str:
-    """A film is one tall picture behind a window, so that all show the same frame and lose nothing."""
-    windows = []
-    for name, film in zip(summary["models"], films, strict=True):
-        Image.fromarray(np.concatenate(film)).save(buffer := io.BytesIO(), format="PNG")
-        picture = f"<img alt='' src='{_address(buffer)}' style='height:{100 * len(film)}%'>"
-        windows.append(f"<figure><div class='film'>{picture}</div><figcaption>{escape(name)}</figcaption></figure>")
-    steps = ["given to the models"] * CONTEXT + [
-        ", ".join(_words(script, step)) or "no key" for step in range(summary["frames"])
-    ]
-    return f"<h3>{title} <span data-steps='{'|'.join(steps)}'></span></h3><div class='films'>{''.join(windows)}</div>"
+def _clip_section(summary: Summary, title: str, script: ActionScript, videos: list[np.ndarray]) -> str:
+    """Returns every model's video of one clip, side by side.
+
+    A video is one tall PNG that scrolls behind a window. That is lossless, and keeps all videos on the same frame.
+    """
+    figures = ""
+    for name, video in zip(summary["models"], videos, strict=True):
+        png = io.BytesIO()
+        Image.fromarray(np.concatenate(video)).save(png, format="PNG")
+        image = f"<img alt='' src='{_data_url(png)}' style='height:{100 * len(video)}%'>"
+        figures += f"<figure><div class='film'>{image}</div><figcaption>{escape(name)}</figcaption></figure>"
+    captions = ["given to the models"] * CONTEXT_FRAMES
+    captions += [_describe_action(script, step) for step in range(summary["frames"])]
+    return f"<h3>{title} <span data-steps='{'|'.join(captions)}'></span></h3><div class='films'>{figures}</div>"
 
 
-def _words(script: Script, step: int) -> Iterator[str]:
-    for name, steps in script.items():
-        if value := steps[step]:
-            yield f"{name} {np.degrees(value):+.1f}\u00b0" if name in ("yaw", "pitch") else f"{name} {value:+g}"
+def _describe_action(script: ActionScript, step: int) -> str:
+    parts = []
+    for name, values in script.items():
+        if value := values[step]:
+            amount = f"{np.degrees(value):+.1f}\u00b0" if name in ("yaw", "pitch") else f"{value:+g}"
+            parts.append(f"{name} {amount}")
+    return ", ".join(parts) or "no key"
 
 
-def _address(png: io.BytesIO) -> str:
+def _data_url(png: io.BytesIO) -> str:
     return "data:image/png;base64," + base64.b64encode(png.getvalue()).decode()

@@ -1,90 +1,132 @@
-"""Measures that need no learned judge, and so work in any world: optical flow, PSNR and SSIM."""
+"""The metrics that need no learned judge, and so work in any world: optical flow error, PSNR and SSIM."""
 
 import importlib
+import itertools
 from typing import Any
 
 import numpy as np
 from jaxtyping import Float, UInt8
 
-from jaxworld.errors import JaxworldValueError, install_advice
-from jaxworld.evaluate.video.clips import CONTEXT, VideoClips
+from jaxworld.errors import JaxworldError, install_advice
+from jaxworld.evaluate.video.clips import CONTEXT_FRAMES, VideoClips
 from jaxworld.evaluate.video.runner import Video
 from jaxworld.render.camera import Camera
 
-BEST_PSNR = 50.0  # dB; equal frames would have no limit
+MAX_PSNR = 50.0  # dB; without a limit, equal frames would score infinity
 
-_FLOW_SIDE = 96  # a smaller frame is enlarged, since the search needs a pyramid
-_SMOOTHNESS = 60.0  # three times the usual, to carry the flow over plain walls
-_WINDOW = 7  # SSIM's
-_STILL = 1e-3  # units or radians
+_MIN_FLOW_SIDE = 96  # pixels; a smaller frame is enlarged, since the flow's search needs an image pyramid
+_FLOW_SMOOTHNESS = 60.0  # three times OpenCV's default, to carry the flow across plain walls
+_SSIM_WINDOW = 7  # pixels
+_EPSILON = 1e-3  # map units or radians; less than this counts as no motion
 
-Flow = Float[np.ndarray, "clips frames height width 2"]  # rightwards and downwards, in pixels
+Flow = Float[np.ndarray, "clips frames height width 2"]  # pixels, rightwards and downwards
 
 
 def libraries() -> tuple[Any, Any]:
+    """Imports and returns `cv2` and `skimage.metrics`, or raises an error that names the extra to install."""
     try:
         return importlib.import_module("cv2"), importlib.import_module("skimage.metrics")
     except ImportError as error:
-        raise JaxworldValueError(f"judging frames needs {error.name}. {install_advice('judge')}.") from error
+        raise JaxworldError(f"judging frames needs {error.name}. {install_advice('judge')}.") from error
 
 
-def psnr(made: Video, true: Video) -> Float[np.ndarray, "clips frames"]:
-    errors = [np.square(one.astype(np.float32) - other).mean((1, 2, 3)) for one, other in zip(made, true, strict=True)]
-    return -10 * np.log10(np.maximum(np.array(errors, float) / 255**2, 10 ** (-BEST_PSNR / 10)))
+def psnr(video: Video, target: Video) -> Float[np.ndarray, "clips frames"]:
+    """Returns each frame's peak signal-to-noise ratio in dB, up to MAX_PSNR."""
+    squared_errors = [
+        np.square(clip.astype(np.float32) - target_clip).mean((1, 2, 3))
+        for clip, target_clip in zip(video, target, strict=True)
+    ]
+    return -10 * np.log10(np.maximum(np.array(squared_errors, float) / 255**2, 10 ** (-MAX_PSNR / 10)))
 
 
-def ssim(made: Video, true: Video) -> Float[np.ndarray, "clips frames"]:
-    """A clip goes in as one tall picture. The windows that span two frames are the margins that SSIM leaves out."""
-    similarity, margin = libraries()[1].structural_similarity, _WINDOW // 2
+def ssim(video: Video, target: Video) -> Float[np.ndarray, "clips frames"]:
+    """Returns each frame's structural similarity.
 
-    def of_clip(*clips: UInt8[np.ndarray, "frames height width 3"]) -> Float[np.ndarray, " frames"]:
-        tall = (np.concatenate(clip).astype(np.float32) for clip in clips)
-        each = similarity(*tall, win_size=_WINDOW, data_range=255, channel_axis=-1, full=True)[1]
-        return each.reshape(clips[0].shape)[:, margin:-margin, margin:-margin].mean((1, 2, 3))
+    For speed, a clip is passed as one tall image. The windows that span two frames all lie in the margins, which SSIM
+    leaves out anyway.
+    """
+    _, skimage_metrics = libraries()
+    margin = _SSIM_WINDOW // 2
+    scores = []
+    for clip, target_clip in zip(video, target, strict=True):
+        _, per_pixel = skimage_metrics.structural_similarity(
+            np.concatenate(clip).astype(np.float32),
+            np.concatenate(target_clip).astype(np.float32),
+            win_size=_SSIM_WINDOW,
+            data_range=255,
+            channel_axis=-1,
+            full=True,
+        )
+        scores.append(per_pixel.reshape(clip.shape)[:, margin:-margin, margin:-margin].mean((1, 2, 3)))
+    return np.array(scores, float)
 
-    return np.array([of_clip(*clips) for clips in zip(made, true, strict=True)], float)
 
+def optical_flow(last_context: UInt8[np.ndarray, "clips height width 3"], video: Video) -> Flow:
+    """Returns the flow into each frame from the one before, by OpenCV's dense inverse search (DIS)."""
+    cv2, _ = libraries()
+    height, width = video.shape[2:4]
+    scale = max(_MIN_FLOW_SIDE / min(height, width), 1)
+    estimator = cv2.DISOpticalFlow_create(cv2.DISOPTICAL_FLOW_PRESET_MEDIUM)
+    estimator.setUseMeanNormalization(False)  # in so few pixels, a patch's brightness is most of what can be matched
+    estimator.setVariationalRefinementAlpha(_FLOW_SMOOTHNESS)
 
-def flow(first: UInt8[np.ndarray, "clips height width 3"], video: Video) -> Flow:
-    """Into each frame from the one before, by OpenCV's dense inverse search."""
-    cv2, (height, width) = libraries()[0], video.shape[2:4]
-    scale = max(_FLOW_SIDE / min(height, width), 1)
-    search = cv2.DISOpticalFlow_create(cv2.DISOPTICAL_FLOW_PRESET_MEDIUM)
-    search.setUseMeanNormalization(False)  # in so few pixels, a patch's brightness is most of what there is to match
-    search.setVariationalRefinementAlpha(_SMOOTHNESS)
+    def preprocess(frame: UInt8[np.ndarray, "height width 3"]) -> np.ndarray:
+        grey = cv2.cvtColor(np.ascontiguousarray(frame), cv2.COLOR_RGB2GRAY)
+        return cv2.resize(grey, (round(width * scale), round(height * scale)))
+
     flows = np.zeros((*video.shape[:4], 2), np.float32)
     for clip, frames in enumerate(video):
-        greys = [cv2.cvtColor(np.ascontiguousarray(frame), cv2.COLOR_RGB2GRAY) for frame in (first[clip], *frames)]
-        greys = [cv2.resize(grey, (round(width * scale), round(height * scale))) for grey in greys]
-        for frame in range(len(frames)):
-            if not np.array_equal(greys[frame], greys[frame + 1]):
-                found = search.calc(greys[frame], greys[frame + 1], None)
-                flows[clip, frame] = cv2.resize(found, (width, height), interpolation=cv2.INTER_AREA) / scale
+        images = map(preprocess, (last_context[clip], *frames))
+        for frame, (previous, current) in enumerate(itertools.pairwise(images)):
+            if not np.array_equal(previous, current):
+                flow = estimator.calc(previous, current, None)
+                flows[clip, frame] = cv2.resize(flow, (width, height), interpolation=cv2.INTER_AREA) / scale
     return flows
 
 
-def flow_error(made: Flow, true: Flow) -> Float[np.ndarray, "clips frames"]:
-    return np.array([np.square(one - other).sum(-1).mean((1, 2)) for one, other in zip(made, true, strict=True)], float)
+def flow_error(flow: Flow, target: Flow) -> Float[np.ndarray, "clips frames"]:
+    """Returns each frame's mean squared distance between two flows, in square pixels."""
+    errors = [
+        np.square(clip - target_clip).sum(-1).mean((1, 2)) for clip, target_clip in zip(flow, target, strict=True)
+    ]
+    return np.array(errors, float)
 
 
-def flow_accuracy(clips: VideoClips, true: Flow) -> tuple[Float[np.ndarray, "clips frames"], ...]:
-    """Where a level view only turns, the flow follows from the angle. Gives what the search got right of its square,
-    and that square, over the pixels that stay in view."""
+def flow_accuracy(clips: VideoClips, flow: Flow) -> tuple[Float[np.ndarray, "clips frames"], ...]:
+    """Checks the flow estimator itself, on the true frames in which a level camera only turns.
+
+    There the exact flow follows from the angle. Pixels that leave the view are not counted.
+
+    Args:
+        clips: The clips.
+        flow: The estimated flow of their true frames.
+
+    Returns:
+        For each frame, the explained sum of squares (the total less the squared error) and the total sum of squares of
+        the exact flow. Both are 0 for a frame that is not such a turn.
+    """
     position, yaw, pitch = (
-        clips.fields[f"state/entities/{name}"][:, CONTEXT - 1 :, 0] for name in ("position", "yaw", "pitch")
+        clips.fields[f"state/entities/{name}"][:, CONTEXT_FRAMES - 1 :, 0] for name in ("position", "yaw", "pitch")
     )
-    turn, level = np.diff(yaw), np.abs(pitch) < _STILL
-    still = np.all(np.abs(np.diff(position, axis=1)) < _STILL, axis=-1) & level[:, 1:] & level[:, :-1]
-    height, width = true.shape[2:4]
+    turn = np.diff(yaw)
+    is_level = np.abs(pitch) < _EPSILON
+    stands_still = np.all(np.abs(np.diff(position, axis=1)) < _EPSILON, axis=-1)
+    turns = np.abs(np.sin(turn / 2)) > _EPSILON
+    only_turns = turns & stands_still & is_level[:, 1:] & is_level[:, :-1] & clips.running
+
+    height, width = flow.shape[2:4]
     camera = Camera(*[0.0] * 5, height, width)  # type: ignore[arg-type, call-arg]
     rows, columns = np.indices((height, width))
-    down, right = rows - float(camera.horizon), columns - camera.centre
-    right_of, whole = np.zeros((2, *turn.shape))
-    for step in zip(*np.nonzero(still & clips.running & (np.abs(np.sin(turn / 2)) > _STILL)), strict=True):
-        cos, sin = np.cos(turn[step]), np.sin(turn[step])
-        ahead = np.maximum(cos - right / camera.focal_x * sin, _STILL)
-        known = np.stack([(right * cos + camera.focal_x * sin) / ahead - right, down / ahead - down], axis=-1)
-        stays = (np.abs(right + known[..., 0]) < width / 2) & (np.abs(down + known[..., 1]) < height / 2)
-        whole[step] = np.square(known[stays]).sum()
-        right_of[step] = whole[step] - np.square((true[step] - known)[stays]).sum()
-    return right_of, whole
+    down = rows - float(camera.horizon)
+    right = columns - camera.centre
+    explained = np.zeros(turn.shape)
+    total = np.zeros(turn.shape)
+    for index in zip(*np.nonzero(only_turns), strict=True):
+        cos = np.cos(turn[index])
+        sin = np.sin(turn[index])
+        depth = np.maximum(cos - right / camera.focal_x * sin, _EPSILON)  # of each pixel's ray, after the turn
+        exact = np.stack([(right * cos + camera.focal_x * sin) / depth - right, down / depth - down], axis=-1)
+        stays_in_view = (np.abs(right + exact[..., 0]) < width / 2) & (np.abs(down + exact[..., 1]) < height / 2)
+        total[index] = np.square(exact[stays_in_view]).sum()
+        explained[index] = total[index] - np.square((flow[index] - exact)[stays_in_view]).sum()
+    return explained, total

@@ -1,4 +1,4 @@
-"""The measures, and how marks become figures with intervals."""
+"""The list of metrics, and how per-frame scores become values with bootstrap confidence intervals."""
 
 from typing import Any, NamedTuple
 
@@ -7,90 +7,116 @@ from jaxtyping import Float
 
 DIMENSIONS = ("control", "state", "persistence", "latency", "picture")
 
-_RESAMPLES, _SPANS = 1000, 6
-_TAILS = (2.5, 97.5)
+_BOOTSTRAP_SAMPLES = 1000
+_INTERVAL_PERCENTILES = (2.5, 97.5)
+_TIME_SPANS = 6
 
 
-class Measure(NamedTuple):
+class Metric(NamedTuple):
+    """How one metric is grouped, ranked and displayed."""
+
     dimension: str
     title: str
-    unit: str  # a share, which is shown as a percentage, has "%"
-    higher: bool  # is better
+    unit: str  # "%" marks a share from 0 to 1, which is displayed as a percentage
+    higher_is_better: bool
 
     def show(self, value: float) -> str:
-        return (
-            f"{100 * value:.1f}%"
-            if self.unit == "%"
-            else f"{value:,.{0 if value >= 1000 else 1 if value >= 10 else 3}f}"
-        )
+        """Formats a value for a table."""
+        if self.unit == "%":
+            return f"{100 * value:.1f}%"
+        if value >= 1000:
+            return f"{value:,.0f}"
+        return f"{value:,.1f}" if value >= 10 else f"{value:,.3f}"
 
     @property
     def label(self) -> str:
+        """The title, with the unit if values are displayed without it."""
         return self.title if self.unit in ("%", "") else f"{self.title} ({self.unit})"
 
 
+# docs/judging.md defines each of these.
 MEASURES = {
-    "action_following": Measure("control", "Action following", "%", True),
-    "flow_mse": Measure("control", "Flow-MSE", "px\u00b2", False),
-    "count": Measure("state", "Count accuracy", "%", True),
-    "alive_or_dead": Measure("state", "Alive-or-dead accuracy", "%", True),
-    "points": Measure("state", "Tracked points aligned", "%", True),
-    "ghosts": Measure("state", "Monsters in an empty view", "%", False),
-    "flashes": Measure("state", "True flashes drawn", "%", True),
-    "dry_flashes": Measure("state", "Flashes with an empty gun", "%", False),
-    "looks_away": Measure("persistence", "Looks away", "%", True),
-    "stays_dead": Measure("persistence", "Still dead on looking back", "%", True),
-    "return_psnr": Measure("persistence", "PSNR on looking back", "dB", True),
-    "resumes": Measure("persistence", "Same frames after loading", "%", True),
-    "save_size": Measure("persistence", "Size of a save", "kB", False),
-    "frame_time": Measure("latency", "A frame", "ms", False),
-    "response_time": Measure("latency", "From an action to its frame", "ms", False),
-    "psnr": Measure("picture", "PSNR", "dB", True),
-    "ssim": Measure("picture", "SSIM", "", True),
+    "action_following": Metric("control", "Action following", "%", True),
+    "flow_mse": Metric("control", "Flow-MSE", "px\u00b2", False),
+    "count": Metric("state", "Count accuracy", "%", True),
+    "alive_or_dead": Metric("state", "Alive-or-dead accuracy", "%", True),
+    "points": Metric("state", "Tracked points aligned", "%", True),
+    "ghosts": Metric("state", "Monsters in an empty view", "%", False),
+    "flashes": Metric("state", "True flashes drawn", "%", True),
+    "dry_flashes": Metric("state", "Flashes with an empty gun", "%", False),
+    "looks_away": Metric("persistence", "Looks away", "%", True),
+    "stays_dead": Metric("persistence", "Still dead on looking back", "%", True),
+    "return_psnr": Metric("persistence", "PSNR on looking back", "dB", True),
+    "resumes": Metric("persistence", "Same frames after loading", "%", True),
+    "save_size": Metric("persistence", "Size of a save", "kB", False),
+    "frame_time": Metric("latency", "A frame", "ms", False),
+    "response_time": Metric("latency", "From an action to its frame", "ms", False),
+    "psnr": Metric("picture", "PSNR", "dB", True),
+    "ssim": Metric("picture", "SSIM", "", True),
 }
 
 
-class Marks(NamedTuple):
-    """A figure is the sum of the scores over the sum of the questions. One with no course in time has no frames."""
+class Scores(NamedTuple):
+    """One metric's scores. Its value is the sum of `totals` over the sum of `weights`.
 
-    score: Float[np.ndarray, "clips *frames"]
-    asked: Float[np.ndarray, "clips *frames"]
+    A metric that has no course in time, such as latency, has no axis of frames.
+    """
+
+    totals: Float[np.ndarray, "clips *frames"]  # the sum of the scores of the items that were evaluated
+    weights: Float[np.ndarray, "clips *frames"]  # the number of those items
 
     @classmethod
-    def of(cls, values: Any, asked: Any = True) -> "Marks":
-        asked = np.broadcast_to(asked, np.shape(values))
-        return cls(np.multiply(values, asked, dtype=float), asked.astype(float))
+    def zeros(cls, shape: tuple[int, ...]) -> "Scores":
+        """Returns scores with nothing evaluated yet, to be filled by `put`."""
+        return cls(np.zeros(shape), np.zeros(shape))
 
-    def only(self, where: Any) -> "Marks":
-        return Marks(self.score * where, self.asked * where)
+    @classmethod
+    def from_values(cls, values: Any, mask: Any = True) -> "Scores":
+        """Returns the scores of one item for each value, counting only those where `mask` is true."""
+        mask = np.broadcast_to(mask, np.shape(values))
+        return cls(np.multiply(values, mask, dtype=float), mask.astype(float))
 
-    def resampled(self) -> Float[np.ndarray, " resamples"]:
-        """The figure for clips drawn with replacement: the same draws for every model, so that they pair."""
-        score, asked = (one.reshape(len(one), -1).sum(1) for one in self)
-        draws = np.random.default_rng(0).integers(len(score), size=(_RESAMPLES, len(score)))
-        score, asked = score[draws].sum(1), asked[draws].sum(1)
-        return score[asked > 0] / asked[asked > 0]
+    def put(self, index: tuple[int, ...], total: float, weight: float) -> None:
+        """Sets one frame's score in place."""
+        self.totals[index] = total
+        self.weights[index] = weight
 
-    def figure(self) -> dict[str, Any] | None:
-        """None if nothing was asked."""
-        if not self.asked.any():
+    def masked(self, mask: Any) -> "Scores":
+        """Returns the scores without those where `mask` is false."""
+        return Scores(self.totals * mask, self.weights * mask)
+
+    def bootstrap(self) -> Float[np.ndarray, " samples"]:
+        """Returns the value for resamples of the clips. Every model gets the same resamples, so that they pair up."""
+        clips = len(self.totals)
+        indices = np.random.default_rng(0).integers(clips, size=(_BOOTSTRAP_SAMPLES, clips))
+        totals = self.totals.reshape(clips, -1).sum(axis=1)[indices].sum(axis=1)
+        weights = self.weights.reshape(clips, -1).sum(axis=1)[indices].sum(axis=1)
+        return totals[weights > 0] / weights[weights > 0]
+
+    def summary(self) -> dict[str, Any] | None:
+        """Returns the value, its 95% interval and the number of items, or None if nothing was evaluated."""
+        if not self.weights.any():
             return None
-        interval = np.percentile(self.resampled(), _TAILS).tolist()
         return {
-            "value": float(self.score.sum() / self.asked.sum()),
-            "interval": interval,
-            "asked": int(self.asked.sum()),
+            "value": float(self.totals.sum() / self.weights.sum()),
+            "interval": np.percentile(self.bootstrap(), _INTERVAL_PERCENTILES).tolist(),
+            "asked": int(self.weights.sum()),
         }
 
     def over_time(self) -> list[dict[str, Any]]:
-        """The figure for each of a few spans of frames, which count from 1."""
-        frames = self.score.shape[1] if self.score.ndim > 1 else 0
-        spans = np.array_split(np.arange(frames), min(_SPANS, frames)) if frames else []
-        figures = ((span, Marks(self.score[:, span], self.asked[:, span]).figure()) for span in spans)
-        return [{"frames": [int(span[0]) + 1, int(span[-1]) + 1]} | figure for span, figure in figures if figure]
+        """Returns a summary for each of a few spans of frames, with the span's first and last frame counted from 1."""
+        frames = self.totals.shape[1] if self.totals.ndim > 1 else 0
+        if not frames:
+            return []
+        summaries = []
+        for span in np.array_split(np.arange(frames), min(_TIME_SPANS, frames)):
+            if summary := Scores(self.totals[:, span], self.weights[:, span]).summary():
+                summaries.append({"frames": [int(span[0]) + 1, int(span[-1]) + 1]} | summary)
+        return summaries
 
 
-def beats(marks: Marks, other: Marks, measure: Measure, margin: float = 0.0) -> bool:
-    """Whether the whole interval of the difference, clip by clip, is on the better side of the margin."""
-    lead = (marks.resampled() - other.resampled()) * (1 if measure.higher else -1)
-    return bool(len(lead) and np.percentile(lead, _TAILS[0]) > margin)
+def beats(scores: Scores, other: Scores, metric: Metric, margin: float = 0.0) -> bool:
+    """Returns whether `scores` is better by more than `margin`, over the whole 95% interval of a paired bootstrap."""
+    sign = 1 if metric.higher_is_better else -1
+    advantage = (scores.bootstrap() - other.bootstrap()) * sign
+    return bool(len(advantage) and np.percentile(advantage, _INTERVAL_PERCENTILES[0]) > margin)

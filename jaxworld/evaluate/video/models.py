@@ -1,4 +1,7 @@
-"""Finds the model that a user names, checks it against the protocol, and makes one of a renderer."""
+"""Loads the video models that a user names, checks them against the protocol, and wraps renderers as models.
+
+docs/judging.md describes both protocols: a model has `begin` and `advance`, and a renderer `start` and `draw`.
+"""
 
 import os
 from collections.abc import Iterable, Mapping
@@ -23,87 +26,105 @@ from jaxworld.storage.pretrained import find_model_source, open_model
 from jaxworld.train.sweeps.function_objective import load_function
 from jaxworld.validation import as_count, as_resolution
 
-MOST_MODELS, MOST_STRIDE = 32, 1024
-_LEAST_SIDE = 16  # below this, neither flow nor SSIM has a window to work in
+MAX_MODELS = 32
+MAX_STRIDE = 1024
+_MIN_SIDE = 16  # pixels; in a smaller frame, neither optical flow nor SSIM has room for its window
 
-Carry = dict[str, Any]
+Carry = dict[str, Any]  # the "world", its "state", and the "renderer"'s own carry
 
 
 class WrittenRenderer(struct.PyTreeNode):
-    """The simulator's own picture."""
+    """The simulator's own rule-based renderer, behind the protocol of a neural one."""
 
     resolution: tuple[int, int] = struct.field(pytree_node=False)
     repeat: int = struct.field(pytree_node=False)
 
     def start(self, frames: Any = None) -> None:
+        """Returns the initial carry, which is empty."""
         return None
 
     def draw(self, frame: Frame, carry: None, key: PRNGKeyArray) -> tuple[Array, None]:
+        """Returns the frame's colours unchanged."""
         return frame.rgb, carry
 
 
 class StateAndRenderer(struct.PyTreeNode):
-    """Steps the real world from the state that it is given, and lets a renderer draw each frame."""
+    """A video model that steps the true world from the given state, and lets a renderer draw each frame."""
 
     renderer: Any
     stride = 1
 
     @property
     def resolution(self) -> tuple[int, int]:
+        """The renderer's height and width."""
         return self.renderer.resolution
 
     @property
     def repeat(self) -> int:
+        """The ticks between the renderer's frames."""
         return self.renderer.repeat
 
     @property
     def traceable(self) -> bool:
+        """Whether the renderer runs under `jit`. By default, a pytree does."""
         return getattr(self.renderer, "traceable", is_pytree(self.renderer))
 
     def begin(self, world: World, state: State, frames: UInt8[Array, "4 height width 3"], caption: Any) -> Carry:
+        """Returns the carry at the start of a clip."""
         return {"world": world, "state": state, "renderer": self.renderer.start(frames)}
 
     def advance(self, carry: Carry, actions: Action, states: None, key: PRNGKeyArray) -> tuple[Array, Carry]:
-        state, frame = _stepped(carry["world"], carry["state"], actions, self.repeat)
-        return self._drawn(carry, state, frame, key)
+        """Steps the world, and returns the renderer's frame and the next carry."""
+        state, frame = _step_and_render(carry["world"], carry["state"], actions, self.repeat)
+        return self._draw(carry, state, frame, key)
 
-    def _drawn(self, carry: Carry, state: State, frame: Frame, key: PRNGKeyArray) -> tuple[Array, Carry]:
-        rgb, drawn = self.renderer.draw(frame if self.traceable else jax.device_get(frame), carry["renderer"], key)
-        return jnp.asarray(rgb)[None], carry | {"state": state, "renderer": drawn}
+    def _draw(self, carry: Carry, state: State, frame: Frame, key: PRNGKeyArray) -> tuple[Array, Carry]:
+        if not self.traceable:
+            frame = jax.device_get(frame)
+        rgb, renderer_carry = self.renderer.draw(frame, carry["renderer"], key)
+        return jnp.asarray(rgb)[None], carry | {"state": state, "renderer": renderer_carry}
 
 
 class Redrawing(StateAndRenderer):
-    """The same model for whole clips, whose states the same world has already stepped through."""
+    """The same model with teacher forcing: it takes each state from the clip, which spares it stepping the world."""
 
     reads_state = True
 
     def advance(self, carry: Carry, actions: Action, states: Any, key: PRNGKeyArray) -> tuple[Array, Carry]:
-        state = jax.tree.map(lambda field: field[0], states)
-        return self._drawn(carry, state, carry["world"].render(state), key)
+        """Returns the renderer's frame of the given state, and the next carry."""
+        state = jax.tree.map(lambda leaf: leaf[0], states)
+        return self._draw(carry, state, carry["world"].render(state), key)
 
 
 @jax.jit(static_argnums=3)
-def _stepped(world: World, state: State, actions: Action, repeat: int) -> tuple[State, Frame]:
+def _step_and_render(world: World, state: State, actions: Action, repeat: int) -> tuple[State, Frame]:
     state = transition(world, state, actions, repeat).state
     return state, world.render(state)
 
 
-def open_models(given: Any) -> dict[str, Any]:
-    """By name, from one model, several, or a dict. WRITTEN stays a word until its size and repeat are known."""
-    if isinstance(given, Mapping):
-        named = [(str(name), one) for name, one in given.items()]
+def open_models(sources: Any) -> dict[str, Any]:
+    """Loads and checks one model, a list of models or a dict of them, and returns them by name.
+
+    The name "written" is returned as it is, since its resolution and its repeat are not known yet.
+    """
+    if isinstance(sources, Mapping):
+        named = [(str(name), source) for name, source in sources.items()]
     else:
-        several = given if isinstance(given, list | tuple) and not makes_frames(given) else [given]
-        named = [(os.fsdecode(one) if _is_name(one) else type(one).__name__, one) for one in several]
+        is_list = isinstance(sources, list | tuple) and not makes_frames(sources)  # a NamedTuple can be a model
+        named = [(_default_name(source), source) for source in (sources if is_list else [sources])]
     names = [name for name, _ in named]
-    as_count(len(names), "the number of models", most=MOST_MODELS)
-    if twice := sorted({name for name in names if names.count(name) > 1}):
-        raise JaxworldValueError(f"two models are called {listing(twice)}. Leave one out, or name them in a dict.")
-    return {name: _checked(name, open_named(os.fsdecode(one)) if _is_name(one) else one) for name, one in named}
+    as_count(len(names), "the number of models", most=MAX_MODELS)
+    if duplicates := sorted({name for name in names if names.count(name) > 1}):
+        raise JaxworldValueError(f"two models are called {listing(duplicates)}. Leave one out, or name them in a dict.")
+    models = {}
+    for name, source in named:
+        model = open_named(os.fsdecode(source)) if isinstance(source, str | os.PathLike) else source
+        models[name] = _as_video_model(name, model)
+    return models
 
 
 def open_named(name: str) -> Any:
-    """WRITTEN, a shipped model, a checkpoint, or what a function called `module:name` or `file.py:name` returns."""
+    """Loads a pretrained model or a checkpoint, or calls the function that `module:name` or `file.py:name` names."""
     if names_written(name):
         return WRITTEN
     try:
@@ -116,42 +137,49 @@ def open_named(name: str) -> Any:
 
 
 def names_a_function(name: str) -> bool:
+    """Returns whether a name has the form `module:function` or `file.py:function`."""
     return ":" in name and name.rpartition(":")[2].isidentifier()
 
 
 def makes_frames(model: Any) -> bool:
+    """Returns whether an object is a video model or a renderer, as opposed to an agent or a stage."""
     return model is WRITTEN or hasattr(model, "advance") or hasattr(model, "draw")
 
 
 def shared_repeat(models: Iterable[Any]) -> int | None:
+    """Returns the ticks between frames that all the models have, or None if there is only "written"."""
     repeats = sorted({int(model.repeat) for model in models if model is not WRITTEN})
     if len(repeats) > 1:
         raise JaxworldValueError(f"these models' frames are {listing(repeats)} ticks apart, so they cannot share clips")
     return repeats[0] if repeats else None
 
 
-def size_of(model: Any) -> tuple[int, int]:
+def model_resolution(model: Any) -> tuple[int, int]:
+    """Returns the height and width of a model's frames."""
     return as_resolution(model.resolution)
 
 
-def _is_name(given: Any) -> bool:
-    return isinstance(given, str | os.PathLike)
+def _default_name(source: Any) -> str:
+    return os.fsdecode(source) if isinstance(source, str | os.PathLike) else type(source).__name__
 
 
-def _checked(name: str, model: Any) -> Any:
+def _as_video_model(name: str, model: Any) -> Any:
+    """Checks a model against the protocol, and wraps it in StateAndRenderer if it is only a renderer."""
     if model is WRITTEN:
         return model
     if isinstance(model, type) or not makes_frames(model):
         what = f"the class {model.__name__}" if isinstance(model, type) else f"a {type(model).__name__}"
         raise JaxworldValueError(f"{name} is {what}, not a model with begin() and advance() or a renderer with draw()")
-    whole = hasattr(model, "advance")
-    needs = ("resolution", "repeat", *(("stride", "begin") if whole else ("start",)))
-    if missing := [member for member in needs if not hasattr(model, member)]:
+    is_renderer = not hasattr(model, "advance")
+    required = ("resolution", "repeat", "start") if is_renderer else ("resolution", "repeat", "stride", "begin")
+    if missing := [member for member in required if not hasattr(model, member)]:
         raise JaxworldValueError(f"{name} has no {listing(missing)}. See the protocol in docs/judging.md.")
-    model = model if whole else StateAndRenderer(model)
+    if is_renderer:
+        model = StateAndRenderer(model)
     try:
-        as_count(model.repeat, "repeat", most=MOST_REPEAT), as_count(model.stride, "stride", most=MOST_STRIDE)
-        as_count(min(size_of(model)), "each side of the resolution", _LEAST_SIDE)
+        as_count(model.repeat, "repeat", most=MOST_REPEAT)
+        as_count(model.stride, "stride", most=MAX_STRIDE)
+        as_count(min(model_resolution(model)), "each side of the resolution", _MIN_SIDE)
     except JaxworldError as error:
-        raise JaxworldValueError(f"{name}: {error}") from None
+        raise error.with_prefix(name) from None
     return model

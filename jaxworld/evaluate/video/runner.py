@@ -1,6 +1,7 @@
-"""Runs a model over clips, and over single clips to time it and to interrupt it."""
+"""Runs a video model: over all clips to generate its video, and over single clips to time, save and resume it."""
 
 import functools
+import math
 import tempfile
 import time
 from collections.abc import Callable
@@ -16,9 +17,9 @@ from jaxworld.backend.keys import is_key
 from jaxworld.core.action import Action
 from jaxworld.core.world import World, at_resolution
 from jaxworld.errors import JaxworldError, JaxworldValueError
-from jaxworld.evaluate.video.action_scripts import Script
-from jaxworld.evaluate.video.clips import CONTEXT, VideoClips, states_from
-from jaxworld.evaluate.video.models import size_of
+from jaxworld.evaluate.video.action_scripts import ActionScript
+from jaxworld.evaluate.video.clips import CONTEXT_FRAMES, VideoClips, fields_to_states
+from jaxworld.evaluate.video.models import model_resolution
 from jaxworld.ops.trees import first_difference, in_batches, strong_array
 from jaxworld.rollouts.user_functions import Held
 from jaxworld.storage.checkpoints.checkpoint import load, save
@@ -26,173 +27,222 @@ from jaxworld.storage.recordings.fields import Fields
 
 Video = UInt8[np.ndarray, "clips frames height width 3"]
 
-_CLIPS_A_CALL = {"cpu": 8, "accelerator": 32}
-_SINGLE_CLIPS, _SINGLE_FRAMES = 4, 8  # run alone; and their frames before the interruption, and again after it
+# Clips in one call, for a traceable model.
+_CPU_BATCH = 8
+_ACCELERATOR_BATCH = 32
+
+_SINGLE_CLIPS = 4  # that run one at a time, for latency and resumption
+_FRAMES_BEFORE_SAVE = 8  # and as many after it
 
 
-class Call(NamedTuple):
-    """What one call of `advance` takes. The clips and the calls may come before these axes."""
+class _CallInputs(NamedTuple):
+    """The inputs of one call of a model's `advance`. Axes of clips and of calls may come first."""
 
-    script: Script  # [stride]
-    states: Fields | None  # [stride, ...]
-    seed: np.ndarray
+    script: ActionScript  # [stride]
+    states: Fields | None  # [stride, ...], only for a model that reads the state
+    seed: np.ndarray  # []
 
 
-class Cue(NamedTuple):
-    """All that a model is given for a clip."""
+class _ClipInputs(NamedTuple):
+    """Everything that a model is given for one clip. An axis of clips may come first."""
 
-    state: Fields
+    state: Fields  # at the end of the context
     context: UInt8[np.ndarray, "context height width 3"]
-    calls: Call
+    calls: _CallInputs  # [calls, ...]
 
 
-class Interrupted(NamedTuple):
-    same: Bool[np.ndarray, "clips frames"]  # as in the run that went on
-    size: Float[np.ndarray, " clips"]  # bytes on disk
-    trouble: str | None  # why the carry could not be stored
+class _Rollout(NamedTuple):
+    """The result of some calls of `advance` on one clip."""
+
+    frames: UInt8[np.ndarray, "frames height width 3"]
+    carry: Any
+    seconds: list[float]  # of each call
+
+
+class Resumption(NamedTuple):
+    """The result of saving a model's carry, loading it and going on."""
+
+    identical: Bool[np.ndarray, "clips frames"]  # whether a frame equals that of the uninterrupted run
+    saved_bytes: Float[np.ndarray, " clips"]
+    error: str | None  # why the carry could not be saved
 
 
 class Runner:
+    """Runs one model on one set of clips. A traceable model is compiled; any other gets NumPy arrays."""
+
     def __init__(self, model: Any, clips: VideoClips) -> None:
-        self._model, self._caption, self._frames = model, clips.caption, clips.frames
-        self._world = at_resolution(clips.world, size_of(model))
-        self._traced = Held.of(model) if getattr(model, "traceable", False) else None
-        self._cues, self._count = _cues(model, clips), len(clips)
-        self._calls = self._cues.calls.seed.shape[1]
-        self._half = max(min(self._calls // 2, -(-_SINGLE_FRAMES // model.stride)), 1)
+        self._model = model
+        self._traced_model = Held.of(model) if getattr(model, "traceable", False) else None
+        self._clips = clips
+        self._world = at_resolution(clips.world, model_resolution(model))
+        self._inputs = _make_inputs(model, clips)
+        self._calls_per_clip = self._inputs.calls.seed.shape[1]
+        calls_before_save = min(self._calls_per_clip // 2, math.ceil(_FRAMES_BEFORE_SAVE / model.stride))
+        self._calls_before_save = max(calls_before_save, 1)
 
-    def video(self, tick: Callable[[int], object]) -> Video:
-        """`tick` hears of the clips as they are done."""
-        size = 1 if self._traced is None else _CLIPS_A_CALL["cpu" if jax.default_backend() == "cpu" else "accelerator"]
-        left = iter(np.diff([*range(0, self._count, size), self._count]).tolist())
+    def generate(self, advance: Callable[[int], object]) -> Video:
+        """Returns the model's frames for all clips. `advance` is given the number of newly finished clips."""
+        if self._traced_model is None:
+            batch_size = 1
+        else:
+            batch_size = _CPU_BATCH if jax.default_backend() == "cpu" else _ACCELERATOR_BATCH
+        remaining = len(self._clips)
 
-        def run(cues: Cue) -> Any:
-            if self._traced is None:
-                cue = _at(cues, 0)
-                made = self._play(self._begin(cue), cue, range(self._calls))[0][None]
+        def generate_batch(batch: _ClipInputs) -> Any:
+            nonlocal remaining
+            if self._traced_model is None:
+                clip = _index(batch, 0)
+                video = self._roll_out(self._begin(clip), clip, range(self._calls_per_clip)).frames[None]
             else:
-                made = jax.device_get(_program()(self._traced, self._world, cues, self._caption))
-            tick(next(left))
-            return made
+                video = jax.device_get(_generate_batch(self._traced_model, self._world, batch, self._clips.caption))
+            advance(min(batch_size, remaining))
+            remaining -= batch_size
+            return video
 
-        return in_batches(run, size, self._cues)[:, : self._frames]
+        return in_batches(generate_batch, batch_size, self._inputs)[:, : self._clips.frames]
 
-    def seconds(self) -> Float[np.ndarray, " clips"]:
-        """The median time of a call, for each of a few clips that run alone once all is compiled."""
-        cues = self._single_cues()
-        self._play(self._begin(cues[0]), cues[0], range(2))
-        return np.array([np.median(self._play(self._begin(cue), cue, range(2 * self._half))[2]) for cue in cues])
+    def time_calls(self) -> Float[np.ndarray, " clips"]:
+        """Returns the median seconds of a call of `advance`, for each of a few clips that run alone."""
+        clips = self._single_clips()
+        self._roll_out(self._begin(clips[0]), clips[0], range(2))  # compiles everything
+        calls = range(2 * self._calls_before_save)
+        return np.array([np.median(self._roll_out(self._begin(clip), clip, calls).seconds) for clip in clips])
 
-    def interrupted(self) -> Interrupted:
-        """Saves half way. The model plays another clip before it gets the loaded carry, to spoil what it hid."""
-        cues, rest, same, sizes = self._single_cues(), range(self._half, 2 * self._half), [], []
-        for number, cue in enumerate(cues):
-            carry = self._play(self._begin(cue), cue, range(self._half))[1]
+    def check_resumption(self) -> Resumption:
+        """Saves and loads the carry half way through a few clips, and compares what follows with an unbroken run."""
+        clips = self._single_clips()
+        first_half = range(self._calls_before_save)
+        second_half = range(self._calls_before_save, 2 * self._calls_before_save)
+        identical = []
+        sizes = []
+        for index, clip in enumerate(clips):
+            carry = self._roll_out(self._begin(clip), clip, first_half).carry
             try:
-                loaded, size = _stored(carry)
+                loaded, size = _save_and_load(carry)
             except JaxworldError as error:
-                return Interrupted(np.zeros((len(cues), 1), bool), np.zeros(0), str(error))
-            unbroken = self._play(carry, cue, rest)[0]
-            self._play(self._begin(cues[number - 1]), cues[number - 1], range(1))
-            same.append(np.all(self._play(loaded, cue, rest)[0] == unbroken, axis=(1, 2, 3)))
+                return Resumption(np.zeros((len(clips), 1), bool), np.zeros(0), str(error))
+            expected = self._roll_out(carry, clip, second_half).frames
+            # Playing another clip in between spoils any state that the model keeps outside its carry.
+            other_clip = clips[index - 1]
+            self._roll_out(self._begin(other_clip), other_clip, range(1))
+            resumed = self._roll_out(loaded, clip, second_half).frames
+            identical.append(np.all(resumed == expected, axis=(1, 2, 3)))
             sizes.append(size)
-        return Interrupted(np.array(same), np.array(sizes, float), None)
+        return Resumption(np.array(identical), np.array(sizes, float), None)
 
-    def _single_cues(self) -> list[Cue]:
-        return [_at(self._cues, clip) for clip in range(min(self._count, _SINGLE_CLIPS))]
+    def _single_clips(self) -> list[_ClipInputs]:
+        return [_index(self._inputs, clip) for clip in range(min(len(self._clips), _SINGLE_CLIPS))]
 
-    def _begin(self, cue: Cue) -> Any:
-        if self._traced is not None:
-            return _compiled_begin(self._traced, self._world, cue.state, cue.context, self._caption)
-        state = _on_host(states_from(self._world, cue.state))
-        return self._model.begin(self._world, state, cue.context.copy(), self._caption)
+    def _begin(self, clip: _ClipInputs) -> Any:
+        """Returns the model's carry at the start of a clip."""
+        if self._traced_model is not None:
+            return _compiled_begin(self._traced_model, self._world, clip.state, clip.context, self._clips.caption)
+        state = _copy_to_host(fields_to_states(self._world, clip.state))
+        return self._model.begin(self._world, state, clip.context.copy(), self._clips.caption)
 
-    def _play(self, carry: Any, cue: Cue, calls: range) -> tuple[np.ndarray, Any, list[float]]:
-        """The frames, the last carry and each call's seconds. A clip of one call plays it again."""
-        frames, seconds = [], []
-        advance, model = (_advance, self._model) if self._traced is None else (_compiled_advance, self._traced)
+    def _roll_out(self, carry: Any, clip: _ClipInputs, calls: range) -> _Rollout:
+        """Makes these calls of `advance` one at a time. Their numbers wrap around, for a clip of a single call."""
+        if self._traced_model is None:
+            advance = functools.partial(_checked_advance, self._model)
+        else:
+            advance = functools.partial(_compiled_advance, self._traced_model)
+        frames = []
+        seconds = []
         for number in calls:
-            given = _on_host(_arguments(self._world, _at(cue.calls, number % self._calls)))
-            began = time.perf_counter()
-            made, carry = advance(model, carry, *given)
-            frames.append(np.array(made))
+            call = _index(clip.calls, number % self._calls_per_clip)
+            arguments = _copy_to_host(_advance_arguments(self._world, call))
+            start = time.perf_counter()
+            new_frames, carry = advance(carry, *arguments)
+            frames.append(np.array(new_frames))
             jax.block_until_ready(carry)
-            seconds.append(time.perf_counter() - began)
-        return np.concatenate(frames), carry, seconds
+            seconds.append(time.perf_counter() - start)
+        return _Rollout(np.concatenate(frames), carry, seconds)
 
 
-def _cues(model: Any, clips: VideoClips) -> Cue:
-    """The last call is filled up by repeating the last step."""
-    calls = -(-clips.frames // model.stride)
+def _make_inputs(model: Any, clips: VideoClips) -> _ClipInputs:
+    """Splits the clips into calls of the model's stride. The last call is padded by repeating the last step."""
+    calls = math.ceil(clips.frames / model.stride)
     steps = np.minimum(np.arange(calls * model.stride), clips.frames - 1).reshape(calls, model.stride)
-    script = {name: one[:, steps] for name, one in clips.script.items()}
-    reads = getattr(model, "reads_state", False)
-    states = {name: one[:, CONTEXT + steps] for name, one in clips.fields.items()} if reads else None
+    script = {name: values[:, steps] for name, values in clips.script.items()}
+    states = None
+    if getattr(model, "reads_state", False):
+        states = {name: values[:, CONTEXT_FRAMES + steps] for name, values in clips.fields.items()}
     seeds = [np.random.default_rng([clips.seed, clip, 2]).integers(2**32, size=calls) for clip in range(len(clips))]
-    first = {name: one[:, CONTEXT - 1] for name, one in clips.fields.items()}
-    return Cue(first, clips.footage(size_of(model)).rgb[:, :CONTEXT], Call(script, states, np.array(seeds, np.uint32)))
+    return _ClipInputs(
+        state={name: values[:, CONTEXT_FRAMES - 1] for name, values in clips.fields.items()},
+        context=clips.true_frames(model_resolution(model)).rgb[:, :CONTEXT_FRAMES],
+        calls=_CallInputs(script, states, np.array(seeds, np.uint32)),
+    )
 
 
-def _at(tree: Any, index: int) -> Any:
-    return jax.tree.map(lambda field: field[index], tree)
+def _index(tree: Any, index: int) -> Any:
+    return jax.tree.map(lambda leaf: leaf[index], tree)
 
 
-def _on_host(tree: Any) -> Any:
-    """Copies, so that a model cannot change the clips. NumPy has no type for a key."""
+def _copy_to_host(tree: Any) -> Any:
+    """Copies arrays to NumPy, so that a model cannot change the clips. Keys stay, as NumPy has no type for them."""
     return jax.tree.map(lambda leaf: leaf if is_key(leaf) else np.array(leaf), tree)
 
 
-def _arguments(world: World, call: Call) -> tuple[Action, Any, PRNGKeyArray]:
-    states = None if call.states is None else states_from(world, call.states)
+def _advance_arguments(world: World, call: _CallInputs) -> tuple[Action, Any, PRNGKeyArray]:
+    states = None if call.states is None else fields_to_states(world, call.states)
     return Action(**call.script), states, jax.random.key(call.seed)
 
 
-def _advance(model: Any, carry: Any, actions: Action, states: Any, key: PRNGKeyArray) -> tuple[Any, Any]:
+def _checked_advance(model: Any, carry: Any, actions: Action, states: Any, key: PRNGKeyArray) -> tuple[Any, Any]:
+    """Calls the model's `advance`, and checks the shape and the dtype of its frames."""
     result = model.advance(carry, actions, states, key)
     if not (isinstance(result, tuple) and len(result) == 2):
         raise JaxworldValueError(f"advance must return (frames, carry), not {type(result).__name__}")
-    frames = result[0] if isinstance(result[0], jax.Array) else np.asarray(result[0])
-    if frames.shape != (wanted := (model.stride, *size_of(model), 3)) or frames.dtype != np.uint8:
+    frames, carry = result
+    if not isinstance(frames, jax.Array):
+        frames = np.asarray(frames)
+    expected_shape = (model.stride, *model_resolution(model), 3)
+    if frames.shape != expected_shape or frames.dtype != np.uint8:
         raise JaxworldValueError(
-            f"advance must return frames of uint8{list(wanted)}, not {frames.dtype}{list(frames.shape)}"
+            f"advance must return frames of uint8{list(expected_shape)}, not {frames.dtype}{list(frames.shape)}"
         )
-    return frames, result[1]
+    return frames, carry
 
 
 def _traced_begin(model: Held, world: World, state: Fields, context: Any, caption: str | None) -> Any:
-    return jax.tree.map(strong_array, model.value.begin(world, states_from(world, state), context, caption))
+    return jax.tree.map(strong_array, model.value.begin(world, fields_to_states(world, state), context, caption))
 
 
-def _traced_advance(model: Held, carry: Any, *given: Any) -> tuple[Array, Any]:
-    frames, after = _advance(model.value, carry, *given)
-    after = jax.tree.map(strong_array, after)
-    if difference := first_difference(carry, after):
+def _traced_advance(model: Held, carry: Any, *arguments: Any) -> tuple[Array, Any]:
+    frames, next_carry = _checked_advance(model.value, carry, *arguments)
+    next_carry = jax.tree.map(strong_array, next_carry)
+    if difference := first_difference(carry, next_carry):
         raise JaxworldValueError(f"a traceable model's carry must keep its form, and after advance {difference}")
-    return frames, after
+    return frames, next_carry
 
 
-_compiled_begin, _compiled_advance = jax.jit(_traced_begin, static_argnums=4), jax.jit(_traced_advance)
+_compiled_begin = jax.jit(_traced_begin, static_argnums=4)
+_compiled_advance = jax.jit(_traced_advance)
 
 
-@functools.cache
-def _program() -> Any:
-    """A whole clip is one call, so that a world in the carry is never copied for each clip."""
+@jax.jit(static_argnums=3)
+def _generate_batch(model: Held, world: World, batch: _ClipInputs, caption: str | None) -> Array:
+    """Generates whole clips in one program, so that a world in the carry is never copied for each clip."""
 
-    def play(model: Held, world: World, cue: Cue, caption: str | None) -> Array:
-        def advance(carry: Any, call: Call) -> tuple[Any, Array]:
-            return _traced_advance(model, carry, *_arguments(world, call))[::-1]
+    def step(carry: Any, call: _CallInputs) -> tuple[Any, Array]:
+        frames, carry = _traced_advance(model, carry, *_advance_arguments(world, call))
+        return carry, frames
 
-        frames = lax.scan(advance, _traced_begin(model, world, cue.state, cue.context, caption), cue.calls)[1]
+    def generate_clip(clip: _ClipInputs) -> Array:
+        _, frames = lax.scan(step, _traced_begin(model, world, clip.state, clip.context, caption), clip.calls)
         return frames.reshape(-1, *frames.shape[2:])
 
-    return jax.jit(jax.vmap(play, (None, None, 0, None)), static_argnums=3)
+    return jax.vmap(generate_clip)(batch)
 
 
-def _stored(carry: Any) -> tuple[Any, int]:
+def _save_and_load(carry: Any) -> tuple[Any, int]:
+    """Returns the carry after a round trip through a checkpoint, and the checkpoint's size in bytes."""
     with tempfile.TemporaryDirectory(prefix="jaxworld-") as folder:
         path = Path(folder, "carry").resolve()
         try:
             save(path, carry)
-            return load(path, like=carry), sum(file.stat().st_size for file in path.rglob("*") if file.is_file())
-        except JaxworldError as error:
-            raise JaxworldValueError(str(error).removeprefix(f"{path}: ")) from None
+            loaded = load(path, like=carry)
+        except JaxworldError as error:  # the temporary path would mean nothing to the reader of a report
+            raise type(error)(str(error).removeprefix(f"{path}: ")) from None
+        return loaded, sum(file.stat().st_size for file in path.rglob("*") if file.is_file())

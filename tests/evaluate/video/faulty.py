@@ -13,10 +13,11 @@ from jaxworld.evaluate.video.models import StateAndRenderer
 SIZE = (32, 32)
 
 
-class Ordinary:
-    """No pytree, so it is called clip by clip, and all the faults share one compiled step."""
+class TrueRenderer:
+    """Returns the true frame. It is not a pytree, so it is called clip by clip, and all faults share one step."""
 
-    resolution, repeat = SIZE, 3
+    resolution = SIZE
+    repeat = 3
 
     def start(self, frames):
         return None
@@ -30,7 +31,9 @@ class Faulty:
     """The real world and its renderer, with `fault(state, actions)` before each step. Its carry is the state alone."""
 
     fault: object = None
-    resolution, repeat, stride = SIZE, 3, 1
+    resolution = SIZE
+    repeat = 3
+    stride = 1
 
     def begin(self, world, state, frames, caption):
         self.world = world
@@ -39,19 +42,19 @@ class Faulty:
     def advance(self, state, actions, states, key):
         state, actions = self.fault(state, actions) if self.fault else (state, actions)
         carry = {"world": self.world, "state": state, "renderer": None}
-        frames, carry = StateAndRenderer(Ordinary()).advance(carry, actions, states, key)
+        frames, carry = StateAndRenderer(TrueRenderer()).advance(carry, actions, states, key)
         return frames, carry["state"]
 
 
-class Hiding(Faulty):
+class HiddenState(Faulty):
     """Keeps the state in itself, and not in its carry."""
 
-    def begin(self, *given):
-        self.state = super().begin(*given)
+    def begin(self, *arguments):
+        self.state = super().begin(*arguments)
         return ()
 
-    def advance(self, carry, *given):
-        frames, self.state = super().advance(self.state, *given)
+    def advance(self, carry, *arguments):
+        frames, self.state = super().advance(self.state, *arguments)
         return frames, carry
 
 
@@ -62,10 +65,12 @@ def ignore_actions(state, actions):
 def forget_the_dead(state, actions):
     """A corpse gets up once it is out of view."""
     entities = state.entities
-    position, activity = np.asarray(entities.position), np.asarray(entities.activity)
+    position = np.asarray(entities.position)
+    activity = np.asarray(entities.activity)
     east, north, _ = (position - position[0]).T
     rises = (activity >= Activity.DEATH) & (np.cos(np.arctan2(north, east) - np.asarray(entities.yaw)[0]) < 0.5)
-    activity, health = np.where(rises, 0, activity), np.where(rises, 5, np.asarray(entities.health))
+    activity = np.where(rises, 0, activity)
+    health = np.where(rises, 5, np.asarray(entities.health))
     return state.replace(entities=entities.replace(activity=activity, health=health)), actions
 
 
@@ -79,7 +84,10 @@ class Sliding(struct.PyTreeNode):
     """Slides its last frame sideways as the true state turns."""
 
     traceable: bool = struct.field(pytree_node=False, default=False)
-    resolution, repeat, stride, reads_state = SIZE, 3, 5, True
+    resolution = SIZE
+    repeat = 3
+    stride = 5
+    reads_state = True
 
     def begin(self, world, state, frames, caption):
         return frames[-1], state.entities.yaw[0]

@@ -1,10 +1,10 @@
-"""Each measure passes the real world with its renderer, and catches the fault that it is there for."""
+"""Each metric passes the real world with its renderer, and catches the fault that it is there for."""
 
 import json
 import re
 import types
 
-import jax
+import chex
 import numpy as np
 import pytest
 
@@ -12,20 +12,21 @@ import jaxworld as jw
 from jaxworld.cli import main
 from jaxworld.evaluate.video import image_metrics, judge, make_clips
 from jaxworld.evaluate.video.action_scripts import random_script
-from jaxworld.evaluate.video.metrics import MEASURES, Marks, beats
+from jaxworld.evaluate.video.ground_truth import MonsterStates, _label_frame
+from jaxworld.evaluate.video.metrics import MEASURES, Scores, beats
 from jaxworld.evaluate.video.models import Redrawing
-from jaxworld.evaluate.video.questions import Monsters, _view
 from jaxworld.evaluate.video.runner import Runner
-from jaxworld.record.config import Shoot
-from jaxworld.record.players import action_of, random_inputs
+from jaxworld.record.config import RecordingConfig
+from jaxworld.record.players import inputs_to_action, random_inputs
 from tests.evaluate.video import faulty
 from tests.evaluate.video.faulty import SIZE, Faulty, Sliding
 
 pytest.importorskip("vizdoom")
 metrics = pytest.importorskip("skimage.metrics")
 
-ODD = "<script>alert($1)</script> & 'co'"
-TRUTH, BASELINE = "true frames", "last frame repeated"
+MARKUP_NAME = "<script>alert($1)</script> & 'co'"
+TRUTH = "true frames"
+BASELINE = "last frame repeated"
 
 
 @pytest.fixture(scope="module")
@@ -35,15 +36,19 @@ def clips():
 
 @pytest.fixture(scope="module")
 def report(clips):
-    faults = {"deaf": faulty.ignore_actions, "forgetful": faulty.forget_the_dead, "loaded": faulty.never_run_dry}
-    models = {ODD: faulty.Ordinary()} | {name: Faulty(fault) for name, fault in faults.items()}
+    faults = {
+        "ignores actions": faulty.ignore_actions,
+        "forgetful": faulty.forget_the_dead,
+        "never empty": faulty.never_run_dry,
+    }
+    models = {MARKUP_NAME: faulty.TrueRenderer()} | {name: Faulty(fault) for name, fault in faults.items()}
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr("jaxworld.evaluate.video.runner._SINGLE_CLIPS", 2)
         return judge(models, clips, dimensions="state, persistence, picture")
 
 
 def values(report, name):
-    return types.SimpleNamespace(**{measure: figure["value"] for measure, figure in report.figures[name].items()})
+    return types.SimpleNamespace(**{metric: figure["value"] for metric, figure in report.figures[name].items()})
 
 
 def test_the_judges_read_true_frames(report):
@@ -53,18 +58,24 @@ def test_the_judges_read_true_frames(report):
 
 
 def test_the_real_world_with_its_renderer_is_the_ceiling(report):
-    best, true = values(report, ODD), values(report, TRUTH)
+    best = values(report, MARKUP_NAME)
+    true = values(report, TRUTH)
     assert best.psnr > 49 and best.ssim > 0.99 and best.flow_mse < 0.01 and best.resumes == 1
     assert best.count == pytest.approx(true.count, abs=0.02)
-    assert best.save_size > 10 * values(report, "deaf").save_size  # its carry holds the world
-    assert report.figures[ODD]["psnr"]["rank"] == 1
+    assert best.save_size > 10 * values(report, "ignores actions").save_size  # its carry holds the world
+    assert report.figures[MARKUP_NAME]["psnr"]["rank"] == 1
 
 
 def test_a_model_that_ignores_actions_is_not_ranked(report):
-    deaf = values(report, "deaf")
-    assert deaf.action_following < 0.5 and deaf.flow_mse > 1 and deaf.looks_away < 0.3 and deaf.points < 0.5
-    assert not report.summary()["models"]["deaf"]["ranked"]
-    assert {figure["rank"] for figure in report.figures["deaf"].values()} == {None}
+    ignoring = values(report, "ignores actions")
+    assert (
+        ignoring.action_following < 0.5
+        and ignoring.flow_mse > 1
+        and ignoring.looks_away < 0.3
+        and ignoring.points < 0.5
+    )
+    assert not report.summary()["models"]["ignores actions"]["ranked"]
+    assert {figure["rank"] for figure in report.figures["ignores actions"].values()} == {None}
 
 
 def test_standing_still_does_not_pass_for_remembering(report):
@@ -74,30 +85,32 @@ def test_standing_still_does_not_pass_for_remembering(report):
 def test_forgetting_the_dead_is_caught(report):
     forgetful = values(report, "forgetful")
     assert forgetful.stays_dead < 0.2 and forgetful.action_following > 0.85 and forgetful.looks_away == 1
-    assert forgetful.return_psnr < 35 and forgetful.alive_or_dead < values(report, ODD).alive_or_dead
+    assert forgetful.return_psnr < 35 and forgetful.alive_or_dead < values(report, MARKUP_NAME).alive_or_dead
 
 
 def test_flashes_from_an_empty_gun_are_caught(report):
-    assert values(report, "loaded").dry_flashes > 0.25 and values(report, ODD).dry_flashes < 0.02
+    assert values(report, "never empty").dry_flashes > 0.25 and values(report, MARKUP_NAME).dry_flashes < 0.02
 
 
 def test_state_that_is_not_in_the_carry_is_caught(clips):
-    assert not Runner(faulty.Hiding(), make_clips(clips.world, count=2, frames=4)).interrupted().same.any()
+    assert (
+        not Runner(faulty.HiddenState(), make_clips(clips.world, count=2, frames=4)).check_resumption().identical.any()
+    )
 
 
 def test_a_traced_model_makes_the_same_frames_as_a_called_one(clips):
     traced, called = (Runner(Sliding(traceable), clips) for traceable in (True, False))
-    video = traced.video(int)
+    video = traced.generate(int)
     assert video.shape == (8, 32, *SIZE, 3) and (video[:, 0] != video[:, -1]).any()
-    np.testing.assert_array_equal(video, called.video(int))
-    assert Runner(Sliding(True), make_clips(clips.world, count=2, frames=10)).interrupted().same.all()
+    np.testing.assert_array_equal(video, called.generate(int))
+    assert Runner(Sliding(True), make_clips(clips.world, count=2, frames=10)).check_resumption().identical.all()
 
 
 def test_a_renderer_that_redraws_a_clip_gets_the_state_after_each_action(clips):
     fewer = make_clips(clips.world, count=2, frames=3)
     with pytest.MonkeyPatch.context() as patch:  # a frame that costs no compiling
         patch.setattr(jw.World, "render", lambda _, state: jw.Frame(np.full((*SIZE, 3), state.tick, "u1"), 0, 0, 0))
-        video = Runner(Redrawing(faulty.Ordinary()), fewer).video(int)
+        video = Runner(Redrawing(faulty.TrueRenderer()), fewer).generate(int)
     np.testing.assert_array_equal(video[:, :, 0, 0, 0], [[12, 15, 18]] * 2)
 
 
@@ -162,39 +175,42 @@ def test_a_model_that_breaks_the_protocol_is_refused(clips, change, message):
 
 def test_a_clip_is_what_its_actions_make_whatever_the_count(clips):
     fewer = make_clips(clips.world, count=2, frames=32)
-    jax.tree.map(lambda few, many: np.testing.assert_array_equal(few, many[:2]), fewer.fields, clips.fields)
+    chex.assert_trees_all_equal(fewer.fields, {name: values[:2] for name, values in clips.fields.items()})
     turn = np.diff(clips.fields["state/entities/yaw"][:, 3:, 0])
     np.testing.assert_allclose(np.sin(turn), np.sin(3 * clips.script["yaw"]), atol=1e-4)
 
 
 def test_play_has_the_distribution_of_a_recordings_random_player(clips):
-    buttons, random = clips.world.buttons, np.random.default_rng(0)
-    ours = random_script("play", buttons, 20_000, 3, random)
-    theirs = action_of(buttons, random_inputs(Shoot("random", buttons, True, (), 20_000, 3, 0, False), random))
+    buttons = clips.world.buttons
+    rng = np.random.default_rng(0)
+    ours = random_script("play", buttons, 20_000, 3, rng)
+    theirs = inputs_to_action(
+        buttons, random_inputs(RecordingConfig("random", buttons, True, (), 20_000, 3, 0, False), rng)
+    )
     for name in ("forward", "strafe", "attack", "yaw"):
-        found, wanted = (
-            [np.abs(one).mean(), np.mean(np.diff(one) != 0)] for one in (ours[name], getattr(theirs, name))
+        actual, expected = (
+            [np.abs(steps).mean(), np.mean(np.diff(steps) != 0)] for steps in (ours[name], getattr(theirs, name))
         )
-        np.testing.assert_allclose(found, wanted, rtol=0.12)
-    keys, small, large = (random_script(one, buttons, 99, 3, random) for one in ("keys", "small_mouse", "large_mouse"))
+        np.testing.assert_allclose(actual, expected, rtol=0.12)
+    keys, small, large = (random_script(moves, buttons, 99, 3, rng) for moves in ("keys", "small_mouse", "large_mouse"))
     assert [name for name in keys if keys[name].any()] == ["forward", "strafe"] and not small["forward"].any()
     assert 0 < np.abs(small["yaw"]).min() < np.abs(small["yaw"]).max() < np.abs(large["yaw"]).min()
 
 
 def test_flow_finds_true_turns_and_not_their_mirror_image(clips):
     turning = make_clips(clips.world, jw.Action(yaw=np.array([[0.02], [-0.06]])), count=2, frames=12)
-    rgb = turning.footage(SIZE).rgb
-    flow = image_metrics.flow(rgb[:, 3], rgb[:, 4:])
-    assert Marks(*image_metrics.flow_accuracy(turning, flow)).figure()["value"] > 0.7
-    assert Marks(*image_metrics.flow_accuracy(turning, -flow)).figure()["value"] < 0
+    rgb = turning.true_frames(SIZE).rgb
+    flow = image_metrics.optical_flow(rgb[:, 3], rgb[:, 4:])
+    assert Scores(*image_metrics.flow_accuracy(turning, flow)).summary()["value"] > 0.7
+    assert Scores(*image_metrics.flow_accuracy(turning, -flow)).summary()["value"] < 0
 
 
 def test_psnr_and_ssim_are_those_of_single_frames(clips):
-    true, made = np.split(clips.footage(SIZE).rgb[:2, :3], 2)
-    ssim = [metrics.structural_similarity(*pair, channel_axis=-1) for pair in zip(true[0], made[0], strict=True)]
-    np.testing.assert_allclose(image_metrics.ssim(made, true)[0], ssim, atol=1e-4)
-    assert image_metrics.psnr(made, true)[0, 1] == pytest.approx(
-        metrics.peak_signal_noise_ratio(true[0, 1], made[0, 1])
+    true, generated = np.split(clips.true_frames(SIZE).rgb[:2, :3], 2)
+    ssim = [metrics.structural_similarity(*pair, channel_axis=-1) for pair in zip(true[0], generated[0], strict=True)]
+    np.testing.assert_allclose(image_metrics.ssim(generated, true)[0], ssim, atol=1e-4)
+    assert image_metrics.psnr(generated, true)[0, 1] == pytest.approx(
+        metrics.peak_signal_noise_ratio(true[0, 1], generated[0, 1])
     )
 
 
@@ -204,15 +220,18 @@ def test_psnr_and_ssim_are_those_of_single_frames(clips):
 )
 def test_only_large_uncovered_monsters_that_stand_apart_are_counted(columns, slots, count):
     instance = np.zeros((32, 32), int)
-    instance[8:16, slice(*columns)], instance[10:20, 5:8] = 2, 1
+    instance[8:16, slice(*columns)] = 2
+    instance[10:20, 5:8] = 1
     both = np.ones(2, bool)
-    view = _view(instance, np.array([1, 2]), Monsters(both, ~both, both, np.array([100, 200]), np.zeros(2)))
-    assert ([body.slot for body in view.bodies], view.living) == (slots, count)
+    labels = _label_frame(
+        instance, np.array([1, 2]), MonsterStates(both, ~both, both, np.array([100, 200]), np.zeros(2))
+    )
+    assert ([body.slot for body in labels.bodies], labels.living_count) == (slots, count)
 
 
 def test_intervals_are_over_clips_and_comparisons_are_paired():
     values = np.random.default_rng(0).normal(size=(400, 1)).repeat(12, axis=1)
-    assert np.ptp(Marks.of(values).figure()["interval"]) == pytest.approx(2 * 1.96 / 20, rel=0.15)
-    assert [span["frames"] for span in Marks.of(values).over_time()][-1] == [11, 12]
-    assert beats(Marks.of(values + 0.01), Marks.of(values), MEASURES["psnr"])
-    assert not beats(Marks.of(values[::-1] + 0.01), Marks.of(values), MEASURES["psnr"])
+    assert np.ptp(Scores.from_values(values).summary()["interval"]) == pytest.approx(2 * 1.96 / 20, rel=0.15)
+    assert [span["frames"] for span in Scores.from_values(values).over_time()][-1] == [11, 12]
+    assert beats(Scores.from_values(values + 0.01), Scores.from_values(values), MEASURES["psnr"])
+    assert not beats(Scores.from_values(values[::-1] + 0.01), Scores.from_values(values), MEASURES["psnr"])

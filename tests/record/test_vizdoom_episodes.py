@@ -1,4 +1,4 @@
-"""Recordings of the real engine, against what is known of the maps and against our own rules."""
+"""Recordings of ViZDoom, against what is known of the maps and against our own rules."""
 
 import jax
 import numpy as np
@@ -13,10 +13,11 @@ from tests.wadkit import Room, Thing, box, draw, write_map
 pytest.importorskip("vizdoom")
 
 STATES = {"engine": "vizdoom", "channels": "state"}
-ZOMBIEMAN, LAMP = 3004, 2028
+ZOMBIEMAN = 3004
+LAMP = 2028
 
 
-def remade(recording):
+def recorded_world_and_template(recording):
     world = jw.make(recording.about["source"], **recording.about["options"])
     return world, world.reset(jax.random.key(0))
 
@@ -25,7 +26,7 @@ def entities(episode, *names):
     return (episode[f"state/entities/{name}"] for name in names)
 
 
-class Holder:
+class ConstantAgent:
     repeat = 2
 
     def __init__(self, **action):
@@ -39,13 +40,13 @@ class Holder:
         return self.action, carry
 
 
-def test_a_task_has_stable_entities_and_the_players_fate(tmp_path):
+def test_a_task_has_stable_entities_and_the_players_death(tmp_path):
     recording = record("doom/take_cover", tmp_path, episodes=2, steps=2100, **STATES)
     for episode in recording:
         ids, kind, active, position, velocity, health = entities(
             episode, "id", "kind", "active", "position", "velocity", "health"
         )
-        assert all(len(set(np.nonzero(active & (ids == one))[1])) == 1 for one in np.unique(ids[active]))
+        assert all(len(set(np.nonzero(active & (ids == entity_id))[1])) == 1 for entity_id in np.unique(ids[active]))
         flies = active & (kind == recording.about["kinds"].index("imp_ball")) & velocity.any(axis=2)
         goes_on = flies[1:] & flies[:-1] & (ids[1:] == ids[:-1])
         assert goes_on.sum() > 100
@@ -70,8 +71,8 @@ def test_our_rules_predict_each_row_of_a_resumed_random_walk(tmp_path):
     np.testing.assert_equal(list(resumed), list(whole))
     assert len({episode["state/entities/position"][0, 0].tobytes() for episode in whole}) == 6
 
-    world, like = remade(whole)
-    step = jax.jit(lambda world, fields: jax.vmap(world.step)(states_of(fields, like), actions_of(fields)).entities)
+    world, template = recorded_world_and_template(whole)
+    step = jax.jit(lambda world, fields: jax.vmap(world.step)(states_of(fields, template), actions_of(fields)).entities)
     for episode in whole:
         after = step(world, episode)
         for name, share in {"position": 0.95, "floor": 0.95, "yaw": 1, "pitch": 1}.items():
@@ -84,11 +85,12 @@ def test_the_bot_kills_a_monster_that_every_channel_shows(tmp_path):
     things = [Thing(64, 128), Thing(400, 128, ZOMBIEMAN, 180), Thing(480, 230, LAMP)]
     wad = write_map(tmp_path / "range.wad", [Room(box(0, 0, 512, 256))], things)
     recording = record(wad, tmp_path / "out", engine="vizdoom", player="bot", episodes=1, steps=60, repeat=3)
-    (world, like), episode = remade(recording), recording.episode(0)
+    (world, template) = recorded_world_and_template(recording)
+    episode = recording.episode(0)
     ids, kind, active, position, velocity, activity = entities(
         episode, "id", "kind", "active", "position", "velocity", "activity"
     )
-    np.testing.assert_array_equal(ids[0], like.entities.id)
+    np.testing.assert_array_equal(ids[0], template.entities.id)
     (death,) = np.flatnonzero(episode["state/events/died"][:, 1])
     assert activity[death - 1 : death + 1, 1].tolist() == [Activity.MOVE, Activity.DEATH]
     assert "A zombieman dies." in episode["caption"][death]
@@ -96,7 +98,7 @@ def test_the_bot_kills_a_monster_that_every_channel_shows(tmp_path):
     walks = np.flatnonzero(np.diff(position[:death, 1, 0]))[0] + 1
     assert velocity[walks, 1, 0] == pytest.approx((position[walks, 1, 0] - position[walks - 1, 1, 0]) / 3)
 
-    ours = world.render(states_of({name: field[0] for name, field in episode.items()}, like))
+    ours = world.render(states_of({name: field[0] for name, field in episode.items()}, template))
     assert np.mean(ours.semantic == episode["semantic"][0]) > 0.97
     assert np.mean(np.abs(ours.depth - episode["depth"][0]) < 16) > 0.9
     assert np.mean(ours.instance[episode["instance"][0] == ids[0, 1]] == ids[0, 1]) > 0.7
@@ -114,7 +116,7 @@ def test_a_door_is_followed_as_it_opens_unless_specials_are_off(tmp_path, format
     drawing.add_line((64, 8), (64, 120), {"sector": 0}, {"sector": 0})
     drawing.lines[-1] |= opens
     wad = write_map(tmp_path / "door.wad", drawing, format=format)
-    options = STATES | {"player": Holder(forward=1.0), "monsters": False, "specials": specials}
+    options = STATES | {"player": ConstantAgent(forward=1.0), "monsters": False, "specials": specials}
     episode = record(wad, tmp_path / "out", episodes=1, steps=50, **options).episode(0)
     assert (episode["state/entities/position"][-1, 0, 0] > 144) == specials
     if specials and format == "doom":
@@ -122,7 +124,7 @@ def test_a_door_is_followed_as_it_opens_unless_specials_are_off(tmp_path, format
 
 
 def test_a_timeout_truncates_and_the_scripted_player_ends_a_task(tmp_path):
-    idle = record("doom/basic", tmp_path / "idle", player=Holder(), repeat=7, episodes=1, **STATES).episode(0)
+    idle = record("doom/basic", tmp_path / "idle", player=ConstantAgent(), repeat=7, episodes=1, **STATES).episode(0)
     assert (idle["state/tick"][-1], idle["reward"].sum()) == (300, -300)
     assert idle["state/truncated"][-1] and not idle["is_terminal"].any()
     won = record("doom/basic", tmp_path / "won", player="scripted", repeat=4, episodes=1, **STATES).episode(0)

@@ -34,8 +34,10 @@ def test_the_world_that_was_recorded_does_not_drift_from_any_start():
 
 
 def test_the_errors_are_those_of_stepping_by_hand():
-    world, episode = jw.make("room.toml"), jw.Recording("walks").episode(0)
-    state, errors = world.reset(jax.random.key(0)), []
+    world = jw.make("room.toml")
+    episode = jw.Recording("walks").episode(0)
+    state = world.reset(jax.random.key(0))
+    errors = []
     for tick in range(TICKS):
         state = world.step(state, jax.tree.map(lambda field, tick=tick: field[tick], actions_of(episode)))
         errors.append(np.linalg.norm(state.entities.position[0] - episode["state/entities/position"][tick + 1, 0]))
@@ -44,7 +46,7 @@ def test_the_errors_are_those_of_stepping_by_hand():
     np.testing.assert_allclose(drift.errors["position"][0], errors, atol=1e-3)
 
 
-def test_the_command_compares_a_stage_with_the_written_rule_and_plots_both(tmp_path, capsys):
+def test_the_command_compares_a_stage_with_the_rule_based_one_and_plots_both(tmp_path, capsys):
     jw.save(tmp_path / "ice", jw.make("room.toml").with_params(ICE).stages["movement"])
     line = f"evaluate {tmp_path}/ice --recording walks --ticks {TICKS} --out {tmp_path}/errors.png --json".split()
     assert main(line) == 2 and "say which stage" in capsys.readouterr().err

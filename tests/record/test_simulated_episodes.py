@@ -1,4 +1,4 @@
-"""Recordings of our own worlds."""
+"""Recordings of jaxworld's own worlds."""
 
 import jax
 import numpy as np
@@ -6,7 +6,7 @@ import pytest
 
 import jaxworld as jw
 from jaxworld.record import record
-from jaxworld.record.config import Shoot
+from jaxworld.record.config import RecordingConfig
 from jaxworld.record.players import random_inputs
 from jaxworld.storage.recordings.states import actions_of, states_of
 
@@ -39,16 +39,15 @@ def recording(hall):
 
 
 def test_replaying_the_actions_gives_the_states_rewards_and_frames(recording):
-    world, episode = (
-        jw.make(recording.about["source"], **recording.about["options"]),
-        max(recording, key=lambda one: one["action/forward"].sum()),
-    )
+    world = jw.make(recording.about["source"], **recording.about["options"])
+    episode = max(recording, key=lambda episode: episode["action/forward"].sum())
     assert world.fingerprint == recording.about["fingerprint"]
     state = states_of({name: field[0] for name, field in episode.items()}, world.reset(jax.random.key(0)))
     for row in range(len(episode["reward"])):
         np.testing.assert_allclose(state.entities.position, episode["state/entities/position"][row], atol=0.01)
         for _ in range(2):
-            last, state = state, world.step(state, actions_of({name: field[row] for name, field in episode.items()}))
+            last = state
+            state = world.step(state, actions_of({name: field[row] for name, field in episode.items()}))
     assert np.ptp(episode["state/entities/position"][:, 0, 0]) > 10
     assert np.mean(world.render(last).rgb == episode["rgb"][-1]) > 0.95
     np.testing.assert_allclose(
@@ -58,7 +57,7 @@ def test_replaying_the_actions_gives_the_states_rewards_and_frames(recording):
     assert episode["state/truncated"][-1] and not episode["is_terminal"].any()
 
 
-def test_a_stopped_recording_goes_on_with_the_same_episodes(hall, recording, tmp_path):
+def test_a_stopped_recording_resumes_with_the_same_episodes(hall, recording, tmp_path):
     def stop(done, total):
         if done == 3:
             raise KeyboardInterrupt
@@ -79,7 +78,7 @@ def test_a_caption_names_a_thing_when_the_frame_shows_it(recording):
     assert 0.1 < named.mean() < 0.9 and np.mean(named == shown) > 0.7
 
 
-class Counter:
+class CountingAgent:
     """JAX cannot trace it."""
 
     def start(self):
@@ -91,16 +90,16 @@ class Counter:
 
 def test_an_agent_in_plain_python_starts_anywhere_with_only_the_chosen_channels(hall, tmp_path):
     options = OPTIONS | {"steps": 5, "channels": "Camera", "random_starts": True}
-    first, second = record(hall, tmp_path, player=Counter(), episodes=2, **options)
+    first, second = record(hall, tmp_path, player=CountingAgent(), episodes=2, **options)
     assert first["action/forward"][:, 0].tolist() == [1, 1, 1, 0, 0, 0]
     assert {name.partition("/")[0] for name in first} >= {"action", "reward", "camera"}
     assert not any(name.startswith(("state", "rgb")) for name in first)
     assert (first["camera"][0, [0, 3]] != second["camera"][0, [0, 3]]).all()
 
 
-def test_random_controls_are_even_independent_and_held_for_spells():
+def test_random_controls_are_even_independent_and_held_for_random_times():
     buttons = ("move_forward", "move_backward", "move_left", "move_right", "attack")
-    inputs = random_inputs(Shoot("random", buttons, True, (), 200_000, 1, 0, False), np.random.default_rng(0))
+    inputs = random_inputs(RecordingConfig("random", buttons, True, (), 200_000, 1, 0, False), np.random.default_rng(0))
     np.testing.assert_allclose(inputs[:, :5].mean(axis=0), [1 / 3] * 4 + [1 / 2], atol=0.02)
     controls = np.stack([inputs[:, 0] - inputs[:, 1], inputs[:, 2] - inputs[:, 3], *inputs[:, 4:].T])
     assert np.abs(np.corrcoef(controls) - np.eye(5)).max() < 0.04
