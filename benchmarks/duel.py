@@ -12,31 +12,32 @@ import tyro
 import jaxworld as jw
 from jaxworld.evaluate.agents import fit_buttons, open_agent
 from jaxworld.evaluate.scoring import confidence_interval
-from published import read_published
+from published import read_experiment
 
-PUBLISHED = read_published("duel")
+CONFIG = read_experiment("duel")
 
 
 @dataclass(frozen=True)
 class Options:
     """The defaults are those of experiments/duel.toml."""
 
-    agents: tuple[str, ...] = tuple(PUBLISHED["agents"])
-    as_trained: bool = PUBLISHED["as_trained"]  # also play agents/duel with the repeat and temperature of training
-    episodes: int = PUBLISHED["episodes"]
-    seed: int = PUBLISHED["seed"]
+    agents: tuple[str, ...] = tuple(CONFIG["agents"])
+    as_trained: bool = CONFIG["as_trained"]  # also play agents/duel with the repeat and temperature of training
+    episodes: int = CONFIG["episodes"]
+    seed: int = CONFIG["seed"]
 
 
-def contenders(options: Options) -> Iterator[tuple[Any, str]]:
+def load_players(options: Options) -> Iterator[tuple[Any, str]]:
+    """Yields each agent and its name."""
     yield from map(open_agent, options.agents)
     if options.as_trained:
-        table = read_published("agents/duel")["agent"]
-        agent = jw.pretrained("agents/duel").tempered(1 / table["final_temperature"])
-        yield agent.replace(repeat=table["repeat"]), "agents/duel, as in training"
+        training = read_experiment("agents/duel")["agent"]
+        agent = jw.pretrained("agents/duel").tempered(1 / training["final_temperature"])
+        yield agent.replace(repeat=training["repeat"]), "agents/duel, as in training"
 
 
-def frags_of(agent: Any, name: str, episodes: int, seed: int) -> np.ndarray:
-    """The agent's and the bot's, for each episode."""
+def play_duels(agent: Any, name: str, episodes: int, seed: int) -> np.ndarray:
+    """Returns the agent's frags and the bot's, `[episodes, 2]`."""
     world = jw.make("doom/duel", players=1, resolution=getattr(agent, "resolution", None))
     agent = fit_buttons(agent, name, world.buttons, world.name)
     reset_key, key = jax.random.split(jax.random.key(seed))
@@ -46,18 +47,21 @@ def frags_of(agent: Any, name: str, episodes: int, seed: int) -> np.ndarray:
     return np.asarray(states.entities.attributes["frags"])
 
 
-def _cell(values: np.ndarray) -> str:
+def _format_mean(values: np.ndarray) -> str:
+    mean = values.mean()
     interval = confidence_interval(values)
-    return f"{values.mean():.2f}" + (f" ± {interval[1] - values.mean():.2f}" if interval else "")
+    return f"{mean:.2f} ± {interval[1] - mean:.2f}" if interval else f"{mean:.2f}"
 
 
 def main(options: Options) -> None:
+    """Prints a row for each agent."""
     print(f"Means of {options.episodes} one-minute episodes ± 95% confidence.\n")
     print("| player | its frags | the bot's | lead | won, drawn, lost |\n|", "--- |" * 5)
-    for agent, name in contenders(options):
-        own, bot = frags_of(agent, name, options.episodes, options.seed).T
-        results = ", ".join(str(np.sum(np.sign(own - bot) == sign)) for sign in (1, 0, -1))
-        print(f"| {name} | {_cell(own)} | {_cell(bot)} | {_cell(own - bot)} | {results} |", flush=True)
+    for agent, name in load_players(options):
+        frags, bot_frags = play_duels(agent, name, options.episodes, options.seed).T
+        lead = frags - bot_frags
+        means = " | ".join(map(_format_mean, (frags, bot_frags, lead)))
+        print(f"| {name} | {means} | {np.sum(lead > 0)}, {np.sum(lead == 0)}, {np.sum(lead < 0)} |", flush=True)
 
 
 if __name__ == "__main__":

@@ -1,6 +1,7 @@
 """Compares frames and movement with ViZDoom, map by map. Exits with 1 if all maps together miss a target."""
 
 import json
+import math
 import sys
 import warnings
 from collections.abc import Iterator, Sequence
@@ -16,16 +17,16 @@ import jaxworld as jw
 from jaxworld.errors import match_name
 from jaxworld.storage.media import check_media_path, write_media
 from jaxworld.validation import as_count
-from jaxworld.vizdoom.process import has_start, vizdoom, wad_path
+from jaxworld.vizdoom.process import has_player_start, import_vizdoom, wad_path
 from jaxworld.worlds.formats.wad.container import Wad
-from measures.fidelity import measure, summarise
-from measures.frames import picture
-from measures.sites import load_sites
-from published import read_published
+from measures.fidelity import Measurement, measure_map, summarise
+from measures.frames import difference_sheet
+from measures.maps import load_maps
+from published import read_experiment
 
-PUBLISHED = read_published("fidelity")
+CONFIG = read_experiment("fidelity")
 _SHOWN_VIEWS = 18
-# By figure: its heading and its format.
+# For each key of a summary: its heading and its format.
 _COLUMNS = {
     "mean_depth": ("depth", ".1%"),
     "worst_depth": ("worst", ".1%"),
@@ -55,73 +56,93 @@ class Options:
 
     wads: tyro.conf.Positional[tuple[str, ...]] = ()
     """More files to measure."""
-    sets: tuple[str, ...] = tuple(PUBLISHED["sets"])
+    sets: tuple[str, ...] = tuple(CONFIG["sets"])
     """Of the maps that come with ViZDoom. Give none to measure only your own files."""
     maps: tuple[str, ...] = ()
     """Only the maps with these names."""
-    views: int = PUBLISHED["views"]
-    walks: int = PUBLISHED["walks"]
-    ticks: int = PUBLISHED["ticks"]
-    seed: int = PUBLISHED["seed"]
+    views: int = CONFIG["views"]
+    walks: int = CONFIG["walks"]
+    ticks: int = CONFIG["ticks"]
+    seed: int = CONFIG["seed"]
     picture: Path | None = None
-    """A .png of the worst view of each of the worst maps: ours, the engine's and their difference."""
+    """A .png of the worst view of each of the worst maps: ours, ViZDoom's and their difference."""
     json: bool = False
 
 
 def main(options: Options) -> int:
-    views, walks, ticks, seed = (
-        as_count(getattr(options, name), f"--{name}", least=0) for name in ("views", "walks", "ticks", "seed")
-    )
+    """Prints a row for each map, and then the totals. Returns 1 if those miss a target."""
+    views = as_count(options.views, "--views", least=0)
+    walks = as_count(options.walks, "--walks", least=0)
+    ticks = as_count(options.ticks, "--ticks", least=0)
+    seed = as_count(options.seed, "--seed", least=0)
     if options.picture is not None:
         check_media_path(options.picture, overwrite=True)
-    chosen, skipped = _choose_maps(options)
-    if not (count := sum(map(len, chosen.values()))):
+    maps_by_wad, skipped = _find_maps(options)
+    count = sum(map(len, maps_by_wad.values()))
+    if not count:
         raise jw.JaxworldError("there is no map to measure. Check --sets and --maps, and that maps have a start.")
+
     table = sys.stderr if options.json else sys.stdout
     print(_line("map", [heading for heading, _ in _COLUMNS.values()], "missed"), file=table)
     print(_line("---", ["---"] * len(_COLUMNS), "---"), file=table)
-    measured, rows = [], {}
-    for path, maps in chosen.items():
-        for site in load_sites(path, maps):
-            measured.append(measure(site, views=views, walks=walks, ticks=-(-ticks // count), seed=seed))
-            rows[measured[-1].name] = summarise(measured[-1:])
-            print(_row(measured[-1].name, rows[measured[-1].name]), file=table, flush=True)
+    measurements = []
+    summaries = {}
+    for path, names in maps_by_wad.items():
+        for loaded in load_maps(path, names):
+            measurement = measure_map(loaded, views=views, walks=walks, ticks=math.ceil(ticks / count), seed=seed)
+            measurements.append(measurement)
+            summaries[measurement.name] = summarise([measurement])
+            print(_row(measurement.name, summaries[measurement.name]), file=table, flush=True)
         jax.clear_caches()
 
-    total, spread = summarise(measured), _spread(list(rows.values()))
+    total = summarise(measurements)
+    quantiles = _quantiles_over_maps(list(summaries.values()))
     if options.json:
-        print(json.dumps({"seed": seed, "all": total, "over_maps": spread, "maps": rows, "skipped": skipped}))
+        print(json.dumps({"seed": seed, "all": total, "over_maps": quantiles, "maps": summaries, "skipped": skipped}))
     else:
-        for label, figures in ({f"all {count} maps": total} | spread).items():
-            print(_row(label, figures))
+        for label, summary in ({f"all {count} maps": total} | quantiles).items():
+            print(_row(label, summary))
         print(_LEGEND, *_notes(total, skipped), sep="\n")
-    shown = sorted((one for one in measured if one.worst), key=lambda one: min(view.psnr for view in one.views))
-    if options.picture is not None and shown:
-        write_media(options.picture, picture([one.worst for one in shown[:_SHOWN_VIEWS]])[None], 1, overwrite=True)
+    if options.picture is not None:
+        _write_worst_views(options.picture, measurements)
     return 1 if total["failed"] else 0
 
 
-def _choose_maps(options: Options) -> tuple[dict[Path, list[str]], list[str]]:
-    """The maps of each file, and those that the engine cannot start."""
+def _write_worst_views(path: Path, measurements: list[Measurement]) -> None:
+    by_psnr = sorted(measurements, key=lambda entry: min((view.psnr for view in entry.views), default=math.inf))
+    if pairs := [measurement.worst for measurement in by_psnr if measurement.worst]:
+        write_media(path, difference_sheet(pairs[:_SHOWN_VIEWS])[None], 1, overwrite=True)
+
+
+def _find_maps(options: Options) -> tuple[dict[Path, list[str]], list[str]]:
+    """Returns the maps to measure in each file, and the names of those that ViZDoom cannot start."""
     paths = []
-    for name in (match_name(name, ("freedoom1", "freedoom2", "scenarios"), "set") for name in options.sets):
-        paths += sorted(Path(vizdoom().scenarios_path).glob("*.wad")) if name == "scenarios" else [wad_path(name)]
-    chosen, skipped, wanted = {}, [], {name.upper() for name in options.maps}
-    for path in [*paths, *map(wad_path, options.wads)]:
+    for text in options.sets:
+        name = match_name(text, ("freedoom1", "freedoom2", "scenarios"), "set")
+        if name == "scenarios":
+            paths += sorted(Path(import_vizdoom().scenarios_path).glob("*.wad"))
+        else:
+            paths.append(wad_path(name))
+    paths += map(wad_path, options.wads)
+
+    wanted = {name.upper() for name in options.maps}
+    maps_by_wad = {}
+    skipped = []
+    for path in paths:
         wad = Wad.open(path)
-        names = [name for name in wad.maps or wad.find_map(None) if not wanted or name in wanted]
-        if playable := [name for name in names if has_start(wad, name)]:
-            chosen[path] = playable
+        names = [name for name in wad.maps or [wad.find_map(None)[0]] if not wanted or name in wanted]
+        if playable := [name for name in names if has_player_start(wad, name)]:
+            maps_by_wad[path] = playable
         skipped += [f"{path.stem}/{name}" for name in names if name not in playable]
-    return chosen, skipped
+    return maps_by_wad, skipped
 
 
-def _spread(rows: Sequence[dict[str, Any]]) -> dict[str, dict[str, float]]:
-    columns = {name: values for name in _COLUMNS if (values := [row[name] for row in rows if name in row])}
-    ranks = {"least": 0, "lower quartile": 25, "median": 50, "upper quartile": 75, "greatest": 100}
+def _quantiles_over_maps(summaries: Sequence[dict[str, Any]]) -> dict[str, dict[str, float]]:
+    columns = {name: [summary[name] for summary in summaries if name in summary] for name in _COLUMNS}
+    percentiles = {"least": 0, "lower quartile": 25, "median": 50, "upper quartile": 75, "greatest": 100}
     return {
-        f"{label} of maps": {name: float(np.percentile(values, rank)) for name, values in columns.items()}
-        for label, rank in ranks.items()
+        f"{label} of maps": {name: float(np.percentile(values, rank)) for name, values in columns.items() if values}
+        for label, rank in percentiles.items()
     }
 
 
@@ -141,9 +162,9 @@ def _notes(total: dict[str, Any], skipped: list[str]) -> Iterator[str]:
         yield f"Left out, as the engine needs a start for player 1: {', '.join(skipped)}."
 
 
-def _row(label: str, figures: dict[str, Any]) -> str:
-    cells = [format(figures[name], layout) if name in figures else "" for name, (_, layout) in _COLUMNS.items()]
-    return _line(label, cells, ", ".join(figures.get("failed", ())))
+def _row(label: str, summary: dict[str, Any]) -> str:
+    cells = [format(summary[name], spec) if name in summary else "" for name, (_, spec) in _COLUMNS.items()]
+    return _line(label, cells, ", ".join(summary.get("failed", ())))
 
 
 def _line(label: str, cells: Sequence[str], verdict: str) -> str:

@@ -1,4 +1,4 @@
-"""One process of startup.py. It uses only what every release has, and prints its seconds as JSON."""
+"""One process of startup.py, which prints its seconds as JSON. It uses only names that the last release had."""
 
 import json
 import sys
@@ -13,19 +13,23 @@ import jaxworld as jw
 
 
 def frame_sum(world: jw.World, state: jw.State) -> jax.Array:
+    """Renders a frame and sums it."""
     return jnp.sum(world.render(state).rgb, dtype=jnp.uint32)
 
 
 def main(name: str, batch: int, cases: list[str]) -> None:
-    def begin(batch: int) -> tuple[jw.World, jw.State]:
+    """Times each case in turn: a "rollout", the same with another "batch" size, or a user's own "program"."""
+
+    def make_and_reset(batch: int) -> tuple[jw.World, jw.State]:
         world = jw.make(name, resolution=(64, 64), monsters=True)
         return world, jax.vmap(world.reset)(jax.random.split(jax.random.key(0), batch))
 
     def roll_out(batch: int) -> Any:
-        return jw.rollout(*begin(batch), jw.random_policy, jax.random.key(1), steps=2, repeat=4, record=frame_sum)
+        world, states = make_and_reset(batch)
+        return jw.rollout(world, states, jw.random_policy, jax.random.key(1), steps=2, repeat=4, record=frame_sum)
 
-    def own_loop() -> Any:
-        world, states = begin(batch)
+    def scan_env_steps() -> Any:
+        world, states = make_and_reset(batch)
 
         @jax.jit
         def play(env: jw.Env, states: jw.State, keys: jax.Array) -> Any:
@@ -40,7 +44,7 @@ def main(name: str, batch: int, cases: list[str]) -> None:
     programs: dict[str, Callable[[], Any]] = {
         "rollout": lambda: roll_out(batch),
         "batch": lambda: roll_out(batch + 1),
-        "program": own_loop,
+        "program": scan_env_steps,
     }
     seconds = []
     for case in cases:

@@ -1,7 +1,7 @@
-"""Counts what a GPU's host does to run a compiled program: the kernels that it launches, and its waits for the card.
+"""Counts what the host does to run a compiled GPU program: the kernels that it launches, and its waits for the GPU.
 
 The host waits wherever it must read a result to know what comes next: at a conditional, and at each test of a loop
-whose length XLA does not know.
+whose trip count XLA does not know.
 """
 
 import functools
@@ -17,57 +17,70 @@ from jax.interpreters.partial_eval import dce_jaxpr
 
 _COMPUTATION = re.compile(r"^(ENTRY )?%(\S+) \(.*?\{\n(.*?)^\}", re.MULTILINE | re.DOTALL)
 _INSTRUCTION = re.compile(r"^\s+(?:ROOT )?%\S+ = .*? ([a-z\-]+)\((.*)", re.MULTILINE)
-_FREE = {"parameter", "constant", "tuple", "get-tuple-element", "bitcast", "after-all", "opt-barrier"}
+# Operations that launch no kernel.
+_FREE_OPERATIONS = {"parameter", "constant", "tuple", "get-tuple-element", "bitcast", "after-all", "opt-barrier"}
 
 
-class Count(NamedTuple):
+class Counts(NamedTuple):
+    """Kernel launches, and waits of the host."""
+
     launches: float
     waits: float
 
 
 class Program:
-    """A scheduled HLO module, from `compile().as_text()`."""
+    """A scheduled HLO module, parsed from `compile().as_text()`."""
 
     def __init__(self, text: str) -> None:
-        found = _COMPUTATION.findall(text)
-        self._instructions = {name: _INSTRUCTION.findall(body) for _, name, body in found}
-        (self._entry,) = (name for is_entry, name, _ in found if is_entry)
+        computations = _COMPUTATION.findall(text)
+        self._instructions = {name: _INSTRUCTION.findall(body) for _, name, body in computations}
+        (self._entry,) = (name for is_entry, name, _ in computations if is_entry)
 
-    def places(self) -> Count:
-        """Every kernel and every place of waiting once, however often it runs."""
+    def static_counts(self) -> Counts:
+        """Counts every kernel and every point of waiting once, however often it runs."""
         return self._count(self._entry, 1, None)
 
-    def run(self, turns: Mapping[int, float]) -> Count:
-        """One run, in which the loops of `numbered_loops` take so many turns. Both arms of a conditional count."""
-        return self._count(self._entry, 1, turns)
+    def dynamic_counts(self, iterations: Mapping[int, float]) -> Counts:
+        """Counts one run, given the iterations of each loop of `number_loops`. Both branches of a conditional count."""
+        return self._count(self._entry, 1, iterations)
 
-    def _count(self, computation: str, times: float, turns: Mapping[int, float] | None) -> Count:
-        launches, waits, inner = 0.0, 0.0, []
-        for operation, rest in self._instructions[computation]:
+    def _count(self, computation: str, calls: float, iterations: Mapping[int, float] | None) -> Counts:
+        """Counts a computation that is called `calls` times, with everything that it calls."""
+        launches = 0.0
+        waits = 0.0
+        callees: list[tuple[str, float]] = []  # each with its number of calls
+        for operation, operands in self._instructions[computation]:
             if operation == "while":
-                test, body = re.findall(r"condition=%([\w.\-]+), body=%([\w.\-]+)", rest)[0]
-                known = re.search(r'"known_trip_count":\{"n":"(\d+)"', rest)
-                if turns is None:
-                    bodies = tests = 1.0
+                condition, body = re.findall(r"condition=%([\w.\-]+), body=%([\w.\-]+)", operands)[0]
+                trip_count = re.search(r'"known_trip_count":\{"n":"(\d+)"', operands)
+                if iterations is None:
+                    body_calls = 1.0
+                elif trip_count:
+                    body_calls = calls * int(trip_count[1])
                 else:
-                    bodies = times * int(known[1]) if known else turns[int(re.findall(r"loop_(\d+)", rest)[-1])]
-                    tests = bodies + times
-                inner += [(body, bodies)] if known else [(body, bodies), (test, tests)]
-                waits += 0 if known else tests
+                    body_calls = iterations[int(re.findall(r"loop_(\d+)", operands)[-1])]
+                callees.append((body, body_calls))
+                if not trip_count:
+                    tests = 1.0 if iterations is None else body_calls + calls
+                    callees.append((condition, tests))
+                    waits += tests
             elif operation == "conditional":
-                arms = re.findall(r"branch_computations=\{(.*?)\}", rest)[0]
-                inner += [(arm, times) for arm in re.findall(r"%([\w.\-]+)", arms)]
-                waits += times
+                branches = re.findall(r"branch_computations=\{(.*?)\}", operands)[0]
+                callees += [(branch, calls) for branch in re.findall(r"%([\w.\-]+)", branches)]
+                waits += calls
             elif operation == "call":
-                inner.append((re.findall(r"to_apply=%([\w.\-]+)", rest)[0], times))
-            elif operation not in _FREE:
-                launches += times
-        counts = [self._count(name, often, turns) for name, often in inner]
-        return Count(launches + sum(one.launches for one in counts), waits + sum(one.waits for one in counts))
+                callees.append((re.findall(r"to_apply=%([\w.\-]+)", operands)[0], calls))
+            elif operation not in _FREE_OPERATIONS:
+                launches += calls
+        for callee, callee_calls in callees:
+            counts = self._count(callee, callee_calls, iterations)
+            launches += counts.launches
+            waits += counts.waits
+        return Counts(launches, waits)
 
 
-def numbered_loops(program: ClosedJaxpr, turns: Counter[int] | None = None) -> ClosedJaxpr:
-    """The program with a number in the name of each `while_loop`. As it runs, it counts their turns in `turns`."""
+def number_loops(program: ClosedJaxpr, iterations: Counter[int] | None = None) -> ClosedJaxpr:
+    """Puts a number in the name of each `while_loop`. If `iterations` is given, running the result counts into it."""
     numbers = itertools.count()
 
     def rewrite(value: Any) -> Any:
@@ -78,20 +91,22 @@ def numbered_loops(program: ClosedJaxpr, turns: Counter[int] | None = None) -> C
         return tuple(map(rewrite, value)) if type(value) is tuple else value
 
     def rewrite_equation(equation: JaxprEqn) -> JaxprEqn:
-        params, source = {name: rewrite(value) for name, value in equation.params.items()}, equation.source_info
+        params = {name: rewrite(value) for name, value in equation.params.items()}
+        source = equation.source_info
         if equation.primitive.name == "while":
             number = next(numbers)
             source = source.replace(name_stack=source.name_stack.extend(f"loop_{number}"))
-            if turns is not None:
-                params["body_jaxpr"] = _calling(functools.partial(turns.update, [number]), params["body_jaxpr"])
+            if iterations is not None:
+                count = functools.partial(iterations.update, [number])
+                params["body_jaxpr"] = _prepend_callback(count, params["body_jaxpr"])
         effects = equation.effects.union(*(inner.effects for inner in jax.extend.core.jaxprs_in_params(params)))
         return equation.replace(params=params, source_info=source, effects=effects)
 
-    used, _ = dce_jaxpr(program.jaxpr, [True] * len(program.out_avals), instantiate=True)
-    return ClosedJaxpr(rewrite(used), program.consts)
+    live, _ = dce_jaxpr(program.jaxpr, [True] * len(program.out_avals), instantiate=True)
+    return ClosedJaxpr(rewrite(live), program.consts)
 
 
-def _calling(callback: Callable[[], None], body: ClosedJaxpr) -> ClosedJaxpr:
+def _prepend_callback(callback: Callable[[], None], body: ClosedJaxpr) -> ClosedJaxpr:
     call = jax.make_jaxpr(lambda: jax.debug.callback(callback))()
     return ClosedJaxpr(_with_equations(body.jaxpr, [*call.eqns, *body.eqns]), body.consts)
 

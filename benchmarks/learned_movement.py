@@ -1,4 +1,4 @@
-"""The learned movement against ViZDoom on maps that it never saw, beside the written rule and one that ignores walls.
+"""Compares the learned movement with ViZDoom on held-out maps, beside the rule-based one and one that ignores walls.
 
 Each rollout starts where a recorded walk does and plays its 350 ticks of keys and mouse, which gives the errors. It
 then goes on to a minute with keys that mostly run ahead, and sometimes jump.
@@ -8,7 +8,7 @@ import dataclasses
 import tempfile
 from dataclasses import dataclass
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -23,32 +23,35 @@ from jaxworld.learned.movement.stage import LearnedMovement, Stride
 from jaxworld.record import record
 from jaxworld.storage.pretrained import open_model
 from jaxworld.storage.recordings.states import actions_of
-from jaxworld.vizdoom.maps import KEYS
 from jaxworld.vizdoom.process import wad_path
 from jaxworld.worlds.formats.wad.container import Wad
 from jaxworld.worlds.formats.wad.maps import read_map
 from measures.containment import count_crossings
-from measures.walks import LATE, SOON, random_keys
-from published import plotting, read_published
+from measures.vizdoom_maps import KEYS
+from measures.walks import LONG_HORIZON, SHORT_HORIZON, random_keys
+from published import plotting, read_experiment
 
-PUBLISHED = read_published("learned_movement")
-MINUTE = 2100  # ticks
-STILL = {"monsters": False, "specials": False}
-BUTTONS = "move_forward,move_backward,move_left,move_right,turn_left,turn_right,speed,mouse"
-STEP, JUMPS, MARGIN = 24.0, 0.1, 1.0  # the highest step; the chance of a spell of jumping; the gap that is a contact
-_INSIDE = (np.indices((6, 6)).reshape(2, -1).T - 2.5) / 3
-_RIM = np.array([(x, y) for x in (-1, 0, 1) for y in (-1, 0, 1) if x or y])
+CONFIG = read_experiment("learned_movement")
+_MINUTE = 2100  # ticks
+_STATIC_MAP: dict[str, Any] = {"monsters": False, "specials": False}
+_BUTTONS = "move_forward,move_backward,move_left,move_right,turn_left,turn_right,speed,mouse"
+_JUMP_PROBABILITY = 0.1  # in each hold of the keys
+_MAX_STEP_HEIGHT = 24.0  # map units
+_CONTACT_MARGIN = 1.0  # map units; a smaller gap is a contact
+# Points at which a body is probed, in units of its radius: a grid inside it, and its corners and sides.
+_INNER_POINTS = (np.indices((6, 6)).reshape(2, -1).T - 2.5) / 3
+_RIM_POINTS = np.array([(x, y) for x in (-1, 0, 1) for y in (-1, 0, 1) if x or y])
 
 
 @dataclass(frozen=True)
 class Options:
     """The defaults are those of experiments/learned_movement.toml."""
 
-    model: str = PUBLISHED["model"]
-    maps: tuple[str, ...] = tuple(PUBLISHED["maps"])
-    voxel_map: str | None = PUBLISHED["voxel_map"]
-    walks: int = PUBLISHED["walks"]
-    seed: int = PUBLISHED["seed"]
+    model: str = CONFIG["model"]
+    maps: tuple[str, ...] = tuple(CONFIG["maps"])
+    voxel_map: str | None = CONFIG["voxel_map"]
+    walks: int = CONFIG["walks"]
+    seed: int = CONFIG["seed"]
     baselines: bool = True
     recordings: Path | None = None
     """A folder in which to keep ViZDoom's walks for another run."""
@@ -56,146 +59,196 @@ class Options:
 
 
 class Walks(NamedTuple):
-    levels: np.ndarray  # [walks]
-    paths: np.ndarray  # [LATE + 1, walks, 3], in the engine
-    yaws: np.ndarray  # [walks], at the start
-    ticks: np.ndarray
-    actions: jw.Action  # [MINUTE, walks]
+    """ViZDoom's walks, with their actions continued to a minute."""
+
+    levels: Any  # [walks]
+    paths: np.ndarray  # [LONG_HORIZON + 1, walks, 3]
+    start_yaws: np.ndarray  # [walks]
+    start_ticks: np.ndarray  # [walks]
+    actions: jw.Action  # [_MINUTE, walks]
 
 
-class Played(NamedTuple):
-    paths: np.ndarray  # [MINUTE + 1, walks, 3]
-    touches: np.ndarray  # [MINUTE, walks]
-    buried: np.ndarray  # the share of the body's square that is inside geometry
+class Rollouts(NamedTuple):
+    """The same walks in jaxworld."""
+
+    paths: Any  # [_MINUTE + 1, walks, 3]
+    in_contact: Any  # [_MINUTE, walks]
+    penetration: Any  # [_MINUTE, walks]: the share of the body's square that is inside geometry
 
 
 class IgnoringWalls(struct.PyTreeNode):
-    """The learned thrust and drag alone."""
+    """A baseline stage that applies only the learned thrust and drag."""
 
     learned: LearnedMovement
     writes = ("entities.position", "entities.velocity", "entities.cell")
 
     def __call__(self, world: jw.World, state: jw.State, action: jw.Action, key: jax.Array) -> jw.State:
-        stride = Stride.of(world, state, jax.tree.map(lambda field: field[0], action), 0)
-        move = jnp.append(self.learned.intent(jax.tree.map(lambda leaf: leaf[None], stride)), 0)
-        position, velocity = state.entities.position[0] + move, move * self.learned.retention[1]
+        inputs = Stride.of(world, state, jax.tree.map(lambda leaf: leaf[0], action), 0)
+        move = jnp.append(self.learned.intent(jax.tree.map(lambda leaf: leaf[None], inputs)), 0)
+        position = state.entities.position[0] + move
+        velocity = move * self.learned.retention[1]
         return state.replace(entities=state.entities.with_slot(0, position=position, velocity=velocity))
 
 
-def engine_walks(options: Options, folder: Path) -> Walks:
-    random, rows = np.random.default_rng(options.seed), []
+def record_walks(options: Options, folder: Path) -> Walks:
+    """Records random walks in ViZDoom, or reads them if `folder` already has them."""
+    rng = np.random.default_rng(options.seed)
+    walks = []
     for level, name in enumerate(options.maps):
-        settings = {"episodes": options.walks, "steps": LATE, "seed": options.seed, "buttons": BUTTONS} | STILL
-        out = folder / f"{name}-{options.seed}"
-        recording = record(f"freedoom2/{name}", out, engine="vizdoom", channels="state", random_starts=True, **settings)
+        recording = record(
+            f"freedoom2/{name}",
+            folder / f"{name}-{options.seed}",
+            engine="vizdoom",
+            episodes=options.walks,
+            steps=LONG_HORIZON,
+            channels="state",
+            buttons=_BUTTONS,
+            random_starts=True,
+            seed=options.seed,
+            **_STATIC_MAP,
+        )
         for number in range(options.walks):
             episode = recording.episode(number)
             # A walk that ends early, as on a floor that hurts, has no error at the last tick.
-            path = np.full((LATE + 1, 3), np.nan)
+            path = np.full((LONG_HORIZON + 1, 3), np.nan)
             path[: recording.lengths[number]] = episode["state/entities/position"][:, 0]
-            later = press(KEYS, random_keys(random, MINUTE, running=number % 2 == 1, jump=JUMPS))
-            action = {}
-            for field in dataclasses.fields(jw.Action):
-                held, recorded = getattr(later, field.name), getattr(actions_of(episode), field.name)[:-1, 0]
-                action[field.name] = np.zeros(MINUTE, recorded.dtype) if held is None else np.array(held)
-                action[field.name][: len(recorded)] = recorded
-            start = episode["state/entities/yaw"][0, 0], episode["state/tick"][0]
-            rows.append(Walks(level, path, *start, jw.Action(**action)))
-    return jax.tree.map(lambda *each: np.stack(each, axis=min(np.ndim(each[0]), 1)), *rows)
+            continuation = press(KEYS, random_keys(rng, _MINUTE, running=number % 2 == 1, jump=_JUMP_PROBABILITY))
+            actions = _overwrite_start(continuation, actions_of(episode))
+            walks.append(Walks(level, path, episode["state/entities/yaw"][0, 0], episode["state/tick"][0], actions))
+    # The axis of walks comes after that of time, where there is one.
+    return jax.tree.map(lambda *leaves: np.stack(leaves, axis=min(np.ndim(leaves[0]), 1)), *walks)
 
 
-def _watch(world: jw.World, state: jw.State) -> Played:
-    position, body = state.entities.position[0], body_of(world, state, 0)
+def _overwrite_start(continuation: jw.Action, recorded: jw.Action) -> jw.Action:
+    """Returns a minute of actions that begins with the recorded ones."""
+    fields: dict[str, Any] = {}
+    for field in dataclasses.fields(jw.Action):
+        start = getattr(recorded, field.name)[:-1, 0]
+        values = getattr(continuation, field.name)
+        fields[field.name] = np.zeros(_MINUTE, start.dtype) if values is None else np.array(values)
+        fields[field.name][: len(start)] = start
+    return jw.Action(**fields)
+
+
+def _probe_body(world: jw.World, state: jw.State) -> Rollouts:
+    position = state.entities.position[0]
+    body = body_of(world, state, 0)
 
     def is_solid(offset: jax.Array) -> jax.Array:
-        at = position + jnp.append(offset, body.height / 2)
-        footing = world.terrain.footing_at(state.terrain, at)
-        return ~footing.clear | (footing.floor > position[2] + STEP) | (footing.ceiling < position[2] + body.height - 1)
+        footing = world.terrain.footing_at(state.terrain, position + jnp.append(offset, body.height / 2))
+        is_too_high = footing.floor > position[2] + _MAX_STEP_HEIGHT
+        is_too_low = footing.ceiling < position[2] + body.height - 1
+        return ~footing.clear | is_too_high | is_too_low
 
-    solid = jax.vmap(is_solid)(jnp.concatenate([_RIM * (body.radius + MARGIN), _INSIDE * body.radius]))
-    return Played(position, solid.any(), solid[len(_RIM) :].mean())
+    offsets = jnp.concatenate([_RIM_POINTS * (body.radius + _CONTACT_MARGIN), _INNER_POINTS * body.radius])
+    solid = jax.vmap(is_solid)(offsets)
+    return Rollouts(position, solid.any(), solid[len(_RIM_POINTS) :].mean())
 
 
 @jax.jit
-def _stand(world: jw.World, level: jax.Array, position: jax.Array, yaw: jax.Array, tick: jax.Array) -> jw.State:
+def _start_state(world: jw.World, level: Any, position: Any, yaw: Any, tick: Any) -> jw.State:
     state = world.reset(jax.random.key(0), level)
     return world.place(state, x=position[0], y=position[1], yaw=yaw).replace(tick=tick)
 
 
-def play(world: jw.World, walks: Walks) -> Played:
-    starts = jax.vmap(_stand, (None, 0, 0, 0, 0))(world, walks.levels, walks.paths[0], walks.yaws, walks.ticks)
-    played = jw.rollout(world, starts, walks.actions, jax.random.key(0), steps=MINUTE, auto_reset=False, record=_watch)
-    paths, touches, buried = jax.device_get(played[1])
-    return Played(np.concatenate([np.asarray(starts.entities.position)[None, :, 0], paths]), touches, buried)
+def replay(world: jw.World, walks: Walks) -> Rollouts:
+    """Plays the walks' actions in a world."""
+    start_states = jax.vmap(_start_state, (None, 0, 0, 0, 0))
+    starts = start_states(world, walks.levels, walks.paths[0], walks.start_yaws, walks.start_ticks)
+    _, records = jw.rollout(
+        world, starts, walks.actions, jax.random.key(0), steps=_MINUTE, auto_reset=False, record=_probe_body
+    )
+    rollouts = jax.device_get(records)
+    return rollouts._replace(paths=np.concatenate([np.asarray(starts.entities.position)[None, :, 0], rollouts.paths]))
 
 
-def contact_measure(played: Played) -> str:
-    """A contact is a run of ticks within a unit of geometry. It fails if at any of them over half the body is in it."""
-    touches = played.touches.T
-    numbers = np.cumsum(np.diff(touches.astype(int), axis=1, prepend=0) == 1).reshape(touches.shape)
-    failed = len(np.unique(numbers[touches & (played.buried.T > 0.5)]))
-    return f"{failed / max(numbers.max(), 1):.2%} of {numbers.max():,}"
+def format_contacts(rollouts: Rollouts) -> str:
+    """Formats the share of contacts in which over half the body gets inside geometry. A contact is a run of ticks."""
+    in_contact = rollouts.in_contact.T
+    begins = np.diff(in_contact.astype(int), axis=1, prepend=0) == 1
+    contact_numbers = np.cumsum(begins).reshape(in_contact.shape)
+    contacts = contact_numbers.max()
+    failed = len(np.unique(contact_numbers[in_contact & (rollouts.penetration.T > 0.5)]))
+    return f"{failed / max(contacts, 1):.2%} of {contacts:,}"
 
 
-def median(errors: np.ndarray) -> str:
-    """With its 95% confidence interval, by the bootstrap."""
+def format_median(errors: np.ndarray) -> str:
+    """Formats a median with its 95% bootstrap confidence interval."""
     errors = errors[~np.isnan(errors)]
     medians = np.median(np.random.default_rng(0).choice(errors, (2000, len(errors))), axis=1)
-    return "{:.3g} ({:.2g} to {:.2g})".format(np.median(errors), *np.percentile(medians, (2.5, 97.5)))
+    low, high = np.percentile(medians, (2.5, 97.5))
+    return f"{np.median(errors):.3g} ({low:.2g} to {high:.2g})"
 
 
 def report_sectors(options: Options, worlds: dict[str, jw.World], walks: Walks) -> None:
+    """Prints each movement's errors against ViZDoom, and how often it passes through walls."""
     wad = Wad.open(wad_path("freedoom2"))
     layouts = [read_map(wad, name).layout for name in options.maps]
-    print(
-        f"{len(walks.levels)} rollouts on {', '.join(options.maps)}. Errors are medians (95% confidence), in units.\n"
-    )
-    print(f"| movement | after {SOON} ticks | after {LATE} | cross a wall in a minute | contacts half inside |")
+    maps = ", ".join(options.maps)
+    print(f"{len(walks.levels)} rollouts on {maps}. Errors are medians (95% confidence), in units.\n")
+    horizons = f"after {SHORT_HORIZON} ticks | after {LONG_HORIZON}"
+    print(f"| movement | {horizons} | cross a wall in a minute | contacts half inside |")
     print("|", "--- |" * 5)
     with plotting(options.plot, 1) as (axes,):
         for name, world in worlds.items():
-            played = play(world, walks)
-            errors = np.linalg.norm(played.paths[: LATE + 1] - walks.paths, axis=-1)
+            rollouts = replay(world, walks)
+            errors = np.linalg.norm(rollouts.paths[: LONG_HORIZON + 1] - walks.paths, axis=-1)
             crossed = [
-                count_crossings(layouts[level], played.paths[:, [n]]) > 0 for n, level in enumerate(walks.levels)
+                count_crossings(layouts[level], rollouts.paths[:, [walk]]) > 0
+                for walk, level in enumerate(walks.levels)
             ]
-            crossings = f"{np.mean(crossed):.1%} ({sum(crossed)})"
-            cells = name, median(errors[SOON]), median(errors[LATE]), crossings, contact_measure(played)
+            cells = (
+                name,
+                format_median(errors[SHORT_HORIZON]),
+                format_median(errors[LONG_HORIZON]),
+                f"{np.mean(crossed):.1%} ({sum(crossed)})",
+                format_contacts(rollouts),
+            )
             print(f"| {' | '.join(cells)} |", flush=True)
-            low, middle, high = np.nanpercentile(errors, (25, 50, 75), axis=1)
-            axes.plot(middle, label=name)
-            axes.fill_between(np.arange(LATE + 1), low, high, alpha=0.15, linewidth=0)
+            low, median, high = np.nanpercentile(errors, (25, 50, 75), axis=1)
+            axes.plot(median, label=name)
+            axes.fill_between(np.arange(LONG_HORIZON + 1), low, high, alpha=0.15, linewidth=0)
         axes.set(xlabel="ticks", ylabel="distance from ViZDoom's player", yscale="log", ylim=(1e-2, None))
         axes.legend(frameon=False)
 
 
 def report_voxels(options: Options, learned: LearnedMovement, walks: Walks) -> None:
-    """ViZDoom has no voxels, so the written rule on the same voxels is the reference."""
-    world = jw.make(f"freedoom2/{options.voxel_map}", voxels=True, **STILL)
-    own = walks.levels == options.maps.index(str(options.voxel_map))
-    walks = jax.tree.map(lambda field: field[own] if field.ndim == 1 else field[:, own], walks)
+    """Prints the errors on a voxelised map. ViZDoom has no voxels, so the rule-based movement is the reference."""
+    world = jw.make(f"freedoom2/{options.voxel_map}", voxels=True, **_STATIC_MAP)
+    on_map = walks.levels == options.maps.index(str(options.voxel_map))
+    walks = jax.tree.map(lambda leaf: leaf[on_map] if leaf.ndim == 1 else leaf[:, on_map], walks)
     walks = walks._replace(levels=np.full_like(walks.levels, world.levels[0]))
-    written, ours = play(world, walks), play(world.with_stage("movement", learned), walks)
-    # Voxels thicken walls, and the written rule holds still a body that starts in one.
-    free = np.any(written.paths[-1] != written.paths[0], axis=1)
-    print(f"\n{options.voxel_map} as voxels: the {free.sum()} rollouts whose start is free there.\n")
-    print(f"| movement | from the written rule after {SOON} | after {LATE} | units walked | contacts half inside |")
+    reference = replay(world, walks)
+    results = {"written": reference, "learned": replay(world.with_stage("movement", learned), walks)}
+    # Voxels thicken walls, and the rule-based movement holds still a body that starts in one.
+    is_free = np.any(reference.paths[-1] != reference.paths[0], axis=1)
+    print(f"\n{options.voxel_map} as voxels: the {is_free.sum()} rollouts whose start is free there.\n")
+    horizons = f"after {SHORT_HORIZON} | after {LONG_HORIZON}"
+    print(f"| movement | from the written rule {horizons} | units walked | contacts half inside |")
     print("|", "--- |" * 5)
-    for name, played in (("written", written), ("learned", ours)):
-        errors = np.linalg.norm(played.paths - written.paths, axis=-1)[:, free]
-        walked = np.linalg.norm(np.diff(played.paths[:, free, :2], axis=0), axis=-1).sum(axis=0)
-        contacts = contact_measure(Played(*(field[:, free] for field in played)))
-        print(f"| {name} | {median(errors[SOON])} | {median(errors[LATE])} | {np.median(walked):,.0f} | {contacts} |")
+    for name, rollouts in results.items():
+        errors = np.linalg.norm(rollouts.paths - reference.paths, axis=-1)[:, is_free]
+        walked = np.linalg.norm(np.diff(rollouts.paths[:, is_free, :2], axis=0), axis=-1).sum(axis=0)
+        cells = (
+            name,
+            format_median(errors[SHORT_HORIZON]),
+            format_median(errors[LONG_HORIZON]),
+            f"{np.median(walked):,.0f}",
+            format_contacts(Rollouts(*(values[:, is_free] for values in rollouts))),
+        )
+        print(f"| {' | '.join(cells)} |")
 
 
 def main(options: Options) -> None:
+    """Prints the table for sector maps, and then the one for voxels."""
     learned = open_model(options.model)
     with tempfile.TemporaryDirectory() as folder:
-        walks = engine_walks(options, options.recordings or Path(folder))
-    world = jw.make(wad_path("freedoom2"), map=options.maps, **STILL)
+        walks = record_walks(options, options.recordings or Path(folder))
+    world = jw.make(wad_path("freedoom2"), map=options.maps, **_STATIC_MAP)
     worlds = {"learned": world.with_stage("movement", learned)}
     if options.baselines:
-        worlds |= {"written": world, "ignoring walls": world.with_stage("movement", IgnoringWalls(learned))}
+        worlds["written"] = world
+        worlds["ignoring walls"] = world.with_stage("movement", IgnoringWalls(learned))
     report_sectors(options, worlds, walks)
     if options.voxel_map is not None:
         report_voxels(options, learned, walks)

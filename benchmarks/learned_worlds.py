@@ -1,4 +1,4 @@
-"""The learned entities, the learned take_cover and the agent trained in it, beside ViZDoom and the written rules."""
+"""Compares the learned entities, the learned take_cover and its agent with ViZDoom and the rule-based worlds."""
 
 import math
 from collections import Counter
@@ -13,110 +13,129 @@ import jaxworld as jw
 from jaxworld.core.world import at_resolution
 from jaxworld.evaluate import score
 from jaxworld.evaluate.comparison import COMPARED_TICKS, PLAYERS, Statistic
-from jaxworld.evaluate.episodes import Play, play_engine, play_world
+from jaxworld.evaluate.episodes import EpisodeConfig, play_jaxworld, play_vizdoom
 from jaxworld.storage.pretrained import open_model
 from jaxworld.vizdoom.process import RESOLUTION
 from jaxworld.vizdoom.tasks import read_settings
-from measures.chases import open_chaser
-from measures.pursuit import draw_trials, engine_path, pursue
-from published import read_published
+from measures.pursuit import open_chaser, pursue_in_jaxworld, pursue_in_vizdoom, sample_trials
+from published import read_experiment
 
-PUBLISHED = read_published("learned_worlds")
+CONFIG = read_experiment("learned_worlds")
 _REPEAT = 4
-_PACE = 8 / 3  # units a tick: an imp's
+_IMP_SPEED = 8 / 3  # map units a tick
 
 
 @dataclass(frozen=True)
 class Options:
-    """The defaults are those of experiments/learned_worlds.toml. A model is a shipped name or a path."""
+    """The defaults are those of experiments/learned_worlds.toml. A model is a pretrained name or a path."""
 
     parts: tuple[Literal["pursuit", "lengths", "agent"], ...] = ("pursuit", "lengths", "agent")
-    seed: int = PUBLISHED["seed"]
-    entities: str = PUBLISHED["entities"]
-    maps: tuple[str, ...] = tuple(PUBLISHED["maps"])
-    trials: int = PUBLISHED["trials"]
-    world: str = PUBLISHED["world"]
-    episodes: int = PUBLISHED["episodes"]
-    agent: str = PUBLISHED["agent"]
-    agent_episodes: int = PUBLISHED["agent_episodes"]
+    seed: int = CONFIG["seed"]
+    entities: str = CONFIG["entities"]
+    maps: tuple[str, ...] = tuple(CONFIG["maps"])
+    trials: int = CONFIG["trials"]
+    world: str = CONFIG["world"]
+    episodes: int = CONFIG["episodes"]
+    agent: str = CONFIG["agent"]
+    agent_episodes: int = CONFIG["agent_episodes"]
 
 
 @jax.tree_util.register_static
-class Beeline:
-    """Every actor walks straight at the player, and ignores walls."""
+class StraightLineChase:
+    """A baseline stage in which every monster walks straight at the player, through walls."""
 
     writes = ("entities.position",)
 
     def __call__(self, world: jw.World, state: jw.State, action: jw.Action, key: jax.Array) -> jw.State:
         actors = state.entities.head(world.kinds.pool_ends[1])
-        away = (actors.position[:1] - actors.position).at[:, 2].set(0)
-        hunts = actors.active & (world.kinds.semantic[actors.kind] == jw.Semantic.MONSTER)
-        step = _PACE * away * hunts[:, None] / jax.numpy.linalg.norm(away, axis=1, keepdims=True).clip(_PACE)
+        to_player = (actors.position[:1] - actors.position).at[:, 2].set(0)
+        is_monster = actors.active & (world.kinds.semantic[actors.kind] == jw.Semantic.MONSTER)
+        distance = jax.numpy.linalg.norm(to_player, axis=1, keepdims=True)
+        step = _IMP_SPEED * to_player * is_monster[:, None] / distance.clip(_IMP_SPEED)
         return state.replace(entities=state.entities.with_head(position=actors.position + step))
 
 
-def _share(flags: np.ndarray) -> str:
+def _format_share(flags: np.ndarray) -> str:
+    """Formats a proportion with its standard error."""
     share = float(np.mean(flags))
     return f"{share:.1%} ± {100 * math.sqrt(share * (1 - share) / len(flags)):.1f}"
 
 
-def pursuit(options: Options) -> None:
+def report_pursuit(options: Options) -> None:
+    """Prints how often each sort of monster reaches the player, in the trials in which ViZDoom's does."""
     world = jw.make("freedoom2/MAP01", map=list(options.maps), specials=False)
-    random, trials, again = np.random.default_rng(options.seed), [], []
+    rng = np.random.default_rng(options.seed)
+    trials = []
+    arrives_again = []
     for name, level in zip(options.maps, world.levels, strict=True):
         with open_chaser("freedoom2", name) as chaser:
-            for trial in draw_trials(world, level, options.trials, random):
-                first, second = random.integers(2**31, size=2).tolist()
-                if engine_path(world, chaser, trial, first)[0]:
+            for trial in sample_trials(world, level, options.trials, rng):
+                seed, other_seed = rng.integers(2**31, size=2).tolist()
+                if pursue_in_vizdoom(world, chaser, trial, seed)[0]:
                     trials.append(trial)
-                    again.append(engine_path(world, chaser, trial, second)[0])
+                    arrives_again.append(pursue_in_vizdoom(world, chaser, trial, other_seed)[0])
     print(f"The engine's monster arrives in {len(trials)} of {options.trials * len(options.maps)} trials. Of those:\n")
     print("| Monster | Arrives, crossing no wall | Crosses a wall | Fails, of each kind's trials |\n|", "--- |" * 4)
-    print(f"| ViZDoom, with another seed | {_share(np.array(again))} | | |", flush=True)
-    for name in set(world.stages) - {"behaviour", "charges"}:  # the written lost soul needs both
+    print(f"| ViZDoom, with another seed | {_format_share(np.array(arrives_again))} | | |", flush=True)
+
+    for name in set(world.stages) - {"behaviour", "charges"}:  # the rule-based lost soul needs both
         world = world.without_stage(name)
     kinds = np.array([world.kinds.names[trial.kind] for trial in trials])
-    stages = {"learned": open_model(options.entities), "written": world.stages["behaviour"], "ignores walls": Beeline()}
+    stages = {
+        "learned": open_model(options.entities),
+        "written": world.stages["behaviour"],
+        "ignores walls": StraightLineChase(),
+    }
     for label, stage in stages.items():
-        found = pursue(world.with_stage("behaviour", stage), trials, jax.random.key(options.seed))
-        arrives = found.arrives & ~found.crosses
-        fails = [f"{kind} {count} of {np.sum(kinds == kind)}" for kind, count in Counter(kinds[~arrives]).most_common()]
-        print(f"| {label} | {_share(arrives)} | {_share(found.crosses)} | {', '.join(fails)} |", flush=True)
+        result = pursue_in_jaxworld(world.with_stage("behaviour", stage), trials, jax.random.key(options.seed))
+        crosses = np.asarray(result.crosses_wall)
+        succeeds = np.asarray(result.arrives) & ~crosses
+        failures = ", ".join(
+            f"{kind} {count} of {np.sum(kinds == kind)}" for kind, count in Counter(kinds[~succeeds]).most_common()
+        )
+        print(f"| {label} | {_format_share(succeeds)} | {_format_share(crosses)} | {failures} |", flush=True)
 
 
-def lengths(options: Options) -> None:
+def report_lengths(options: Options) -> None:
+    """Prints the episode lengths of the built-in players in each version of take_cover."""
     worlds = [at_resolution(world, RESOLUTION) for world in (open_model(options.world), jw.make("doom/take_cover"))]
     settings = read_settings("vizdoom:take_cover.cfg")._replace(resolution=RESOLUTION)
+    max_steps = COMPARED_TICKS // _REPEAT
     print(f"Ticks in an episode: means of {options.episodes} ± standard errors.\n")
     print("| Player | ViZDoom | Learned | Written |\n|", "--- |" * 4)
     for player in PLAYERS:
-        play = Play(player, settings.buttons, options.episodes, COMPARED_TICKS // _REPEAT, _REPEAT, options.seed)
-        real = Statistic.of(play_engine(settings, play).lengths)
-        ours = [Statistic.of(play_world(world, play).lengths) for world in worlds]
-        cells = [f"{one.mean:.0f} ± {one.error:.0f} ({one.mean / real.mean - 1:+.0%})" for one in ours]
-        print(f"| {player} | {real.mean:.0f} ± {real.error:.0f} | {' | '.join(cells)} |", flush=True)
+        config = EpisodeConfig(player, settings.buttons, options.episodes, max_steps, _REPEAT, options.seed)
+        reference = Statistic.from_samples(play_vizdoom(settings, config).lengths)
+        cells = [f"{reference.mean:.0f} ± {reference.error:.0f}"]
+        for world in worlds:
+            lengths = Statistic.from_samples(play_jaxworld(world, config).lengths)
+            cells.append(f"{lengths.mean:.0f} ± {lengths.error:.0f} ({lengths.mean / reference.mean - 1:+.0%})")
+        print(f"| {player} | {' | '.join(cells)} |", flush=True)
 
 
-def agent(options: Options) -> None:
-    player = open_model(options.agent)
-    places = {
+def report_agent(options: Options) -> None:
+    """Prints the returns of the agent that was trained in the learned world, in each version of take_cover."""
+    agent = open_model(options.agent)
+    versions = {
         "ViZDoom": ("doom/take_cover", "vizdoom"),
-        "the learned world": (at_resolution(open_model(options.world), player.resolution), "jaxworld"),
+        "the learned world": (at_resolution(open_model(options.world), agent.resolution), "jaxworld"),
         "the written world": ("doom/take_cover", "jaxworld"),
     }
     print(f"The agent over {options.agent_episodes} episodes of at most {COMPARED_TICKS:,} ticks.\n")
     print("| Played in | Mean ± 95% confidence | Standard deviation |\n|", "--- |" * 3)
-    for label, (world, engine) in places.items():
-        found = score(
-            player, world, engine=engine, episodes=options.agent_episodes, seed=options.seed, cap=COMPARED_TICKS
+    for label, (world, engine) in versions.items():
+        result = score(
+            agent, world, engine=engine, episodes=options.agent_episodes, seed=options.seed, cap=COMPARED_TICKS
         )
-        margin = found.interval[1] - found.mean_return if found.interval else math.nan
-        print(f"| {label} | {found.mean_return:.0f} ± {margin:.0f} | {found.returns.std():.0f} |", flush=True)
+        margin = result.interval[1] - result.mean_return if result.interval else math.nan
+        print(f"| {label} | {result.mean_return:.0f} ± {margin:.0f} | {result.returns.std():.0f} |", flush=True)
 
 
 def main(options: Options) -> None:
+    """Prints a table for each part."""
+    reports = {"pursuit": report_pursuit, "lengths": report_lengths, "agent": report_agent}
     for part in options.parts:
-        {"pursuit": pursuit, "lengths": lengths, "agent": agent}[part](options)
+        reports[part](options)
         print()
 
 

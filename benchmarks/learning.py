@@ -1,6 +1,6 @@
-"""The wall time for one learner to reach a mark, training here and in ViZDoom, on the same cores in turn.
+"""Measures the wall time for one learner to reach a target return, in jaxworld and in ViZDoom, on the same cores.
 
-Each run is a new process with no compilation cache. The agent that reached the mark is then scored in ViZDoom.
+Each run is a new process with no compilation cache. The agent that reached the target is then scored in ViZDoom.
 """
 
 import contextlib
@@ -24,9 +24,9 @@ from jaxworld.train.config import Config, read_config
 from jaxworld.train.ppo.learner import PpoLearner
 from jaxworld.vizdoom.tasks import read_settings
 from jaxworld.worlds.task_files import find_config
-from published import EXPERIMENTS, read_published
+from published import EXPERIMENTS, read_experiment
 
-PUBLISHED = read_published("learning")
+CONFIG = read_experiment("learning")
 _COLUMNS = {"seconds": ".0f", "of which starting": ".0f", "steps": ",.0f", "steps a second": ",.0f", "score": ".3g"}
 
 
@@ -34,13 +34,15 @@ _COLUMNS = {"seconds": ".0f", "of which starting": ".0f", "steps": ",.0f", "step
 class Options:
     """The defaults are those of experiments/learning.toml."""
 
-    train: Path = EXPERIMENTS / PUBLISHED["train"]
-    mark: float = PUBLISHED["mark"]
-    seeds: tuple[int, ...] = tuple(PUBLISHED["seeds"])
-    episodes: int = PUBLISHED["episodes"]
+    train: Path = EXPERIMENTS / CONFIG["train"]
+    mark: float = CONFIG["mark"]
+    """The target return."""
+    seeds: tuple[int, ...] = tuple(CONFIG["seeds"])
+    episodes: int = CONFIG["episodes"]
 
 
-def own_updates(config: Config) -> Iterator[tuple[Agent, dict[str, float]]]:
+def train_in_jaxworld(config: Config) -> Iterator[tuple[Agent, dict[str, float]]]:
+    """Yields the agent and the metrics after each update."""
     use_every_core()
     learner = PpoLearner([config])
     carries = learner.start()
@@ -49,33 +51,42 @@ def own_updates(config: Config) -> Iterator[tuple[Agent, dict[str, float]]]:
         yield learner.product(carries[0]), metrics
 
 
-def race(options: Options, engine: str, seed: int) -> list[float]:
-    """A figure for each column. The seconds are infinite if the run ends short of the mark."""
+def train_to_target(options: Options, engine: str, seed: int) -> list[float]:
+    """Returns a value for each of _COLUMNS. The seconds are infinite if the run ends short of the target."""
     jax.config.update("jax_enable_compilation_cache", False)
     config = read_config(options.train).changed({"seed": seed})
     timeout = read_settings(find_config(config.world.source)).timeout
-    window = math.ceil(PUBLISHED["window"] * timeout / config.agent.repeat / config.ppo.horizon)
-    start, times, earned, episodes, reached = time.perf_counter(), [], [], [], False
-    with contextlib.closing((own_updates if engine == "jaxworld" else engine_learner.updates)(config)) as updates:
+    window = math.ceil(CONFIG["window"] * timeout / config.agent.repeat / config.ppo.horizon)  # updates to average over
+    train = train_in_jaxworld if engine == "jaxworld" else engine_learner.train_in_vizdoom
+
+    # For each update: the seconds so far, and the number and the total return of the episodes that ended in it.
+    seconds = []
+    episodes = []
+    total_returns = []
+    reached = False
+    start = time.perf_counter()
+    with contextlib.closing(train(config)) as updates:
         while not reached and (update := next(updates, None)):
             agent, metrics = update
-            times.append(time.perf_counter() - start)
+            seconds.append(time.perf_counter() - start)
             episodes.append(metrics["episodes"])
-            earned.append(metrics["return"] * episodes[-1] if episodes[-1] else 0)
-            reached = len(times) >= window and sum(earned[-window:]) >= options.mark * sum(episodes[-window:])
-    size = config.ppo.worlds * config.ppo.horizon
-    real = score(agent, config.world.source, engine="vizdoom", episodes=options.episodes, seed=PUBLISHED["score_seed"])
-    rate = size * (len(times) - 1) / (times[-1] - times[0])
-    return [times[-1] if reached else math.inf, times[0], size * len(times), rate, real.mean_return]
+            total_returns.append(metrics["return"] * metrics["episodes"] if metrics["episodes"] else 0)
+            reached = len(seconds) >= window and sum(total_returns[-window:]) >= options.mark * sum(episodes[-window:])
+
+    steps_per_update = config.ppo.worlds * config.ppo.horizon
+    rate = steps_per_update * (len(seconds) - 1) / (seconds[-1] - seconds[0])
+    result = score(agent, config.world.source, engine="vizdoom", episodes=options.episodes, seed=CONFIG["score_seed"])
+    return [seconds[-1] if reached else math.inf, seconds[0], steps_per_update * len(seconds), rate, result.mean_return]
 
 
 def main(options: Options) -> None:
+    """Prints a row for each simulator and seed, and the medians."""
     print("| trained in | seed |", " | ".join(_COLUMNS), "|\n|", "--- |" * (2 + len(_COLUMNS)))
     results: dict[str, list[list[float]]] = {"jaxworld": [], "ViZDoom": []}
     for seed in options.seeds:
         for engine, rows in results.items():
             with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
-                rows.append(pool.submit(race, options, engine, seed).result())
+                rows.append(pool.submit(train_to_target, options, engine, seed).result())
             print(f"| {engine} | {seed} |", " | ".join(map(format, rows[-1], _COLUMNS.values())), "|", flush=True)
     for engine, rows in results.items():
         print(f"| {engine} | median |", " | ".join(map(format, np.median(rows, axis=0), _COLUMNS.values())), "|")

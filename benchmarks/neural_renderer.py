@@ -1,5 +1,6 @@
-"""The shipped renderer against ViZDoom's frames. The settings are in experiments/neural_renderer.toml."""
+"""Compares the pretrained renderer with ViZDoom's frames. The settings are in experiments/neural_renderer.toml."""
 
+import math
 import time
 from collections.abc import Callable, Iterable
 from pathlib import Path
@@ -17,113 +18,136 @@ from jaxworld.storage.media import tile, write_media
 from jaxworld.storage.pretrained import open_model
 from jaxworld.train.supervised.data import Data
 from jaxworld.train.supervised.video.renderer import Shots, shots_of
-from published import read_published
+from published import read_experiment
 from recorded_parts import RUNS, record_parts
 
-PUBLISHED = read_published("neural_renderer")
-FRAMES = RUNS / "frames"
-_DEPTHS = 16 * 2 ** (np.arange(15) / 2)  # the edges of the bins in which a class has a mean colour
-_FITTED_EPISODES = 400  # of the training recordings, for the baselines
-_FRESH = 32  # frames after which the long run's companion starts again
+CONFIG = read_experiment("neural_renderer")
+RECORDINGS = RUNS / "frames"
+_DEPTH_BIN_EDGES = 16 * 2 ** (np.arange(15) / 2)  # for the baseline that has a mean colour for each class and depth
+_BASELINE_EPISODES = 400  # of the training recordings, to fit the baselines to
+_RESTART_FRAMES = 32  # after which the reference for drift forgets its history
 
-Painter = Callable[[Shots], np.ndarray]
+Baseline = Callable[[Shots], np.ndarray]  # predicts an episode's frames
 
 
 def record(parts: tyro.conf.Positional[tuple[str, ...]] = ()) -> None:
     """Records whatever is still missing, for training and for scoring."""
-    record_parts(PUBLISHED, FRAMES, parts)
+    record_parts(CONFIG, RECORDINGS, parts)
 
 
-def episodes_of(paths: Iterable[Path], resolution: tuple[int, int], most: int | None = None) -> list[Shots]:
+def read_episodes(paths: Iterable[Path], resolution: tuple[int, int], limit: int | None = None) -> list[Shots]:
+    """Reads the episodes of some recordings, or up to `limit` evenly spaced ones."""
     data = Data([str(path) for path in paths], "the benchmark")
-    every = [(index, number) for index, one in enumerate(data.recordings) for number in range(len(one))]
+    episodes = [(index, number) for index, recording in enumerate(data.recordings) for number in range(len(recording))]
+    spacing = math.ceil(len(episodes) / limit) if limit else 1
     return [
         shots_of(data, index, data.recordings[index].episode(number), resolution)
-        for index, number in every[:: -(-len(every) // (most or len(every)))]
+        for index, number in episodes[::spacing]
     ]
 
 
-def baselines(episodes: list[Shots]) -> dict[str, Painter]:
-    def bins(shots: Shots) -> np.ndarray:
-        return shots.semantic.astype(int) * (len(_DEPTHS) + 1) + np.searchsorted(_DEPTHS, shots.depth)
+def fit_baselines(episodes: list[Shots]) -> dict[str, Baseline]:
+    """Fits the mean frame, and a table of the mean colour of each semantic class at each depth."""
+    depth_bins = len(_DEPTH_BIN_EDGES) + 1
+    bin_count = len(jw.Semantic) * depth_bins
 
-    seen, size = Shots(*map(np.concatenate, zip(*episodes, strict=True))), len(jw.Semantic) * (len(_DEPTHS) + 1)
-    mean, rows = seen.rgb.mean(axis=0), bins(seen).ravel()
-    sums = np.stack([np.bincount(rows, colour, size) for colour in seen.rgb.reshape(-1, 3).T], axis=1)
-    table = (sums + mean.mean(axis=(0, 1))) / (np.bincount(rows, minlength=size)[:, None] + 1)
-    return {"mean frame": lambda _: mean[None], "class by depth": lambda shots: table[bins(shots)]}
+    def to_bins(episode: Shots) -> np.ndarray:
+        return episode.semantic.astype(int) * depth_bins + np.searchsorted(_DEPTH_BIN_EDGES, episode.depth)
+
+    pooled = Shots(*map(np.concatenate, zip(*episodes, strict=True)))
+    mean_frame = pooled.rgb.mean(axis=0)
+    bins = to_bins(pooled).ravel()
+    sums = np.stack([np.bincount(bins, channel, bin_count) for channel in pooled.rgb.reshape(-1, 3).T], axis=1)
+    # Each bin has one pseudo-count of the mean colour, so that an empty bin has a value.
+    table = (sums + mean_frame.mean(axis=(0, 1))) / (np.bincount(bins, minlength=bin_count)[:, None] + 1)
+    return {"mean frame": lambda _: mean_frame[None], "class by depth": lambda episode: table[to_bins(episode)]}
 
 
-def drawn(renderer: NeuralRenderer, shots: Shots, restart: int | None = None) -> np.ndarray:
-    """From no history at all, so that it never sees a true frame."""
-    frames, keys = [], jax.random.split(jax.random.key(PUBLISHED["seed"]), len(shots.rgb))
+def render_episode(renderer: NeuralRenderer, episode: Shots, restart_every: int | None = None) -> np.ndarray:
+    """Renders an episode from an empty history, so that the model never sees a true frame."""
+    keys = jax.random.split(jax.random.key(CONFIG["seed"]), len(episode.rgb))
+    frames = []
     for row, key in enumerate(keys):
-        if row % (restart or len(keys)) == 0:
+        if row % (restart_every or len(keys)) == 0:
             carry = renderer.start()
-        rgb, carry = renderer.draw(jw.Frame(None, shots.depth[row], shots.semantic[row], None), carry, key)
+        rgb, carry = renderer.draw(jw.Frame(None, episode.depth[row], episode.semantic[row], None), carry, key)
         frames.append(np.asarray(rgb))
     return np.stack(frames)
 
 
-def psnr(frames: np.ndarray, shots: Shots) -> np.ndarray:
-    """Of each frame."""
-    return 10 * np.log10(255**2 / np.mean((frames - shots.rgb.astype(float)) ** 2, axis=(1, 2, 3)))
+def psnr(frames: np.ndarray, episode: Shots) -> np.ndarray:
+    """Returns each frame's PSNR against the episode's own."""
+    return 10 * np.log10(255**2 / np.mean((frames - episode.rgb.astype(float)) ** 2, axis=(1, 2, 3)))
 
 
-def _cell(values: np.ndarray) -> str:
+def _format_gain(values: np.ndarray) -> str:
     return f"{values.mean():+.2f} ± {confidence_interval(values)[1] - values.mean():.2f}"
 
 
-def score(renderer: str = PUBLISHED["renderer"], part: str = "evaluation", picture: Path | None = None) -> None:
-    """The baselines are fitted to the renderer's own training frames: for MAP01, to those of MAP01 alone."""
-    model, rows = open_model(renderer), []
-    home, away = ([FRAMES / name for name in names] for names in (("home", "home_armed"), ("others",)))
-    fitted = [baselines(episodes_of(paths, model.resolution, _FITTED_EPISODES)) for paths in (home, away)]
+def score(renderer: str = CONFIG["renderer"], part: str = "evaluation", picture: Path | None = None) -> None:
+    """Prints the PSNR on MAP01 and on the other maps, over baselines fitted to the training frames of the same."""
+    model = open_model(renderer)
+    maps = [Path(source).name for source in CONFIG["parts"][part]["maps"]]
+    # For each row: the maps to score, and the training recordings for its baselines.
+    groups = [(maps[:1], ("home", "home_armed")), (maps[1:], ("others",))]
     print("| Maps | PSNR, dB | Over the mean frame | Over class by depth |\n|", "--- |" * 4)
-    maps = [Path(source).name for source in PUBLISHED["parts"][part]["maps"]]
-    for names, painters in zip((maps[:1], maps[1:]), fitted, strict=True):
-        episodes = episodes_of([FRAMES / part / name for name in names], model.resolution)
-        ours = [drawn(model, shots) for shots in episodes]
-        own = np.array([psnr(frames, shots).mean() for frames, shots in zip(ours, episodes, strict=True)])
-        others = [np.array([psnr(paint(one), one).mean() for one in episodes]) for paint in painters.values()]
-        print(f"| {', '.join(names)} | {own.mean():.2f} |", *(f"{_cell(own - other)} |" for other in others))
-        rows += [(episodes[n].rgb[-1], ours[n][-1]) for n in np.linspace(0, len(ours) - 1, 6).astype(int)]
+    samples = []
+    for names, training in groups:
+        training_paths = [RECORDINGS / name for name in training]
+        baselines = fit_baselines(read_episodes(training_paths, model.resolution, _BASELINE_EPISODES))
+        episodes = read_episodes([RECORDINGS / part / name for name in names], model.resolution)
+        videos = [render_episode(model, episode) for episode in episodes]
+        model_psnr = np.array([psnr(video, episode).mean() for video, episode in zip(videos, episodes, strict=True)])
+        cells = []
+        for baseline in baselines.values():
+            baseline_psnr = np.array([psnr(baseline(episode), episode).mean() for episode in episodes])
+            cells.append(f"{_format_gain(model_psnr - baseline_psnr)} |")
+        print(f"| {', '.join(names)} | {model_psnr.mean():.2f} |", *cells)
+        samples += [(episodes[n].rgb[-1], videos[n][-1]) for n in np.linspace(0, len(videos) - 1, 6).astype(int)]
     if picture:
-        sheet = np.reshape(rows, (2, 6, 2, *model.resolution, 3)).swapaxes(1, 2).reshape(-1, *model.resolution, 3)
+        sheet = np.reshape(samples, (2, 6, 2, *model.resolution, 3)).swapaxes(1, 2).reshape(-1, *model.resolution, 3)
         write_media(picture, tile(sheet, 6)[None], fps=1, overwrite=True)
 
 
-def drift(renderer: str = PUBLISHED["renderer"]) -> None:
-    """One unbroken run, against the same frames drawn by a renderer that starts afresh every three seconds."""
+def drift(renderer: str = CONFIG["renderer"]) -> None:
+    """Compares one long run with the same frames from a renderer that starts afresh every three seconds."""
     model = open_model(renderer)
-    (shots,) = episodes_of([FRAMES / "long"], model.resolution)
-    unbroken, fresh = (psnr(drawn(model, shots, restart), shots) for restart in (None, _FRESH))
-    minute = 60 * TICKS_A_SECOND // model.repeat
+    (episode,) = read_episodes([RECORDINGS / "long"], model.resolution)
+    unbroken = psnr(render_episode(model, episode), episode)
+    restarted = psnr(render_episode(model, episode, _RESTART_FRAMES), episode)
+    minute = 60 * TICKS_A_SECOND // model.repeat  # frames
     print("| Minute | Unbroken, dB | Over a fresh start |\n|", "--- |" * 3)
-    for start in range(0, len(fresh) - minute + 1, minute):
-        rows = slice(start, start + minute // _FRESH * _FRESH)
-        gains = (unbroken - fresh)[rows].reshape(-1, _FRESH).mean(axis=1)
-        print(f"| {start // minute + 1} | {unbroken[rows].mean():.2f} | {_cell(gains)} |")
+    for start in range(0, len(restarted) - minute + 1, minute):
+        rows = slice(start, start + minute // _RESTART_FRAMES * _RESTART_FRAMES)
+        gains = (unbroken - restarted)[rows].reshape(-1, _RESTART_FRAMES).mean(axis=1)
+        print(f"| {start // minute + 1} | {unbroken[rows].mean():.2f} | {_format_gain(gains)} |")
 
 
-def speed(renderer: str = PUBLISHED["renderer"]) -> None:
-    """One frame at a time, beside the ordinary renderer, which also makes its projections."""
-    model, key = open_model(renderer), jax.random.key(PUBLISHED["seed"])
+def speed(renderer: str = CONFIG["renderer"]) -> None:
+    """Times one frame at a time, beside the ordinary renderer, which also makes the model's inputs."""
+    model = open_model(renderer)
+    key = jax.random.key(CONFIG["seed"])
     world = jw.make("freedoom2/MAP01", resolution=model.resolution)
-    state, carry, render, seconds = world.reset(key), model.start(), jax.jit(jw.World.render), []
+    first_state = world.reset(key)
+    carry = model.start()
+    render = jax.jit(jw.World.render)
+    seconds = []
     for _ in range(301):
-        began, frame = time.perf_counter(), jax.block_until_ready(render(world, state))
-        between, (_, carry) = time.perf_counter(), jax.block_until_ready(model.draw(frame, carry, key))
-        seconds.append((between - began, time.perf_counter() - between))
-    for name, times in zip(("ordinary", "neural"), 1000 * np.transpose(seconds[1:]), strict=True):
-        print("{}: {:.1f} ms a frame (quartiles {:.1f} and {:.1f})".format(name, *np.percentile(times, (50, 25, 75))))
+        start = time.perf_counter()
+        frame = jax.block_until_ready(render(world, first_state))
+        middle = time.perf_counter()
+        _, carry = jax.block_until_ready(model.draw(frame, carry, key))
+        seconds.append((middle - start, time.perf_counter() - middle))
+    for name, milliseconds in zip(("ordinary", "neural"), 1000 * np.transpose(seconds[1:]), strict=True):
+        low, median, high = np.percentile(milliseconds, (25, 50, 75))
+        print(f"{name}: {median:.1f} ms a frame (quartiles {low:.1f} and {high:.1f})")
 
 
-def state(renderer: str = PUBLISHED["renderer"], seed: int = PUBLISHED["seed"], out: Path | None = None) -> None:
-    """Count and state accuracy in doom/arena, which it never saw."""
-    report = judge([renderer], make_clips(count=PUBLISHED["clips"], seed=seed), dimensions="state")
+def state(renderer: str = CONFIG["renderer"], seed: int = CONFIG["seed"], out: Path | None = None) -> None:
+    """Prints the count and alive-or-dead accuracy in doom/arena, which the model never saw."""
+    report = judge([renderer], make_clips(count=CONFIG["clips"], seed=seed), dimensions="state")
     for name, figures in report.figures.items():
-        print(name, {key: [figures[key][part] for part in ("value", "interval")] for key in ("count", "alive_or_dead")})
+        print(name, {key: [figures[key]["value"], figures[key]["interval"]] for key in ("count", "alive_or_dead")})
     if out:
         report.write(out, overwrite=True)
 

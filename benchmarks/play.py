@@ -17,38 +17,46 @@ import tyro
 from playwright.sync_api import Page, sync_playwright
 
 from jaxworld.backend.resources import cores
-from published import read_published
+from published import read_experiment
 
-PUBLISHED = read_published("play")
+CONFIG = read_experiment("play")
 _METER = "import('./screen.js').then(({meter}) => ({...meter.header, frames: meter.frames, time: performance.now()}))"
-_TURNS, _SPELL = ("KeyE", "ArrowLeft", "KeyE", "KeyE", "ArrowRight"), 0.5  # held in turn, for so many seconds
+_CYCLED_KEYS = ("KeyE", "ArrowLeft", "KeyE", "KeyE", "ArrowRight")  # "use" and turns, held one after another
+_HOLD_SECONDS = 0.5
+_STEADY_KEYS = ("KeyW", "KeyF")  # forward and fire, held throughout
 
 
 @dataclass(frozen=True)
 class Options:
     """The defaults are those of experiments/play.toml."""
 
-    world: str = PUBLISHED["world"]
-    resolution: str = PUBLISHED["resolution"]
-    window: tuple[int, int] = tuple(PUBLISHED["window"])
-    views: tuple[str, ...] = tuple(PUBLISHED["views"])
-    rounds: int = PUBLISHED["rounds"]
-    seconds: float = PUBLISHED["seconds"]
+    world: str = CONFIG["world"]
+    resolution: str = CONFIG["resolution"]
+    window: tuple[int, int] = tuple(CONFIG["window"])
+    views: tuple[str, ...] = tuple(CONFIG["views"])
+    rounds: int = CONFIG["rounds"]
+    seconds: float = CONFIG["seconds"]
     chromium: str = "chromium"
 
 
 @contextlib.contextmanager
 def open_page(options: Options) -> Iterator[tuple[Page, psutil.Process]]:
-    if (chromium := shutil.which(options.chromium)) is None:
+    """Starts the server and a browser, and yields the page and the server's process."""
+    chromium = shutil.which(options.chromium)
+    if chromium is None:
         raise SystemExit(f"{options.chromium} is not on the PATH. Install it, or name another with --chromium.")
-    line = [sys.executable, "-m", "jaxworld", "play", options.world, "--resolution", options.resolution]
+    command = [sys.executable, "-m", "jaxworld", "play", options.world, "--resolution", options.resolution]
     with tempfile.TemporaryDirectory() as folder, sync_playwright() as playwright:
-        line += ["--folder", folder, "--port", "0", "--no-browser", "--json"]
-        with subprocess.Popen(line, stdout=subprocess.PIPE) as server:
+        command += ["--folder", folder, "--port", "0", "--no-browser", "--json"]
+        with subprocess.Popen(command, stdout=subprocess.PIPE) as server:
             try:
-                url = json.loads(server.stdout.readline() or sys.exit(server.wait()))["url"]
+                first_line = server.stdout.readline() if server.stdout else b""
+                if not first_line:
+                    sys.exit(server.wait())
+                url = json.loads(first_line)["url"]  # with the token that the page needs
                 browser = playwright.chromium.launch(executable_path=chromium, args=["--disable-gpu"])
-                page = browser.new_page(viewport=dict(zip(("width", "height"), options.window, strict=True)))
+                width, height = options.window
+                page = browser.new_page(viewport={"width": width, "height": height})
                 page.set_default_timeout(600_000)
                 page.goto(url)
                 yield page, psutil.Process(server.pid)
@@ -57,18 +65,18 @@ def open_page(options: Options) -> Iterator[tuple[Page, psutil.Process]]:
 
 
 def play_round(page: Page, server: psutil.Process, seconds: float) -> dict[str, float]:
-    """Walks, turns, opens doors and fires. The player is given the health to last."""
+    """Walks, turns, opens doors and fires, and returns the rates. The player is given the health to last."""
     page.fill("[name='entity/health']", "10000")
     page.keyboard.press("Enter")
-    for key in ("KeyW", "KeyF"):
+    for key in _STEADY_KEYS:  # the game waits for a first key, so these also start it
         page.keyboard.down(key)
     before = page.evaluate(_METER) | {"cpu": sum(server.cpu_times()[:2])}
-    for key in itertools.islice(itertools.cycle(_TURNS), round(seconds / _SPELL)):
+    for key in itertools.islice(itertools.cycle(_CYCLED_KEYS), round(seconds / _HOLD_SECONDS)):
         page.keyboard.down(key)
-        time.sleep(_SPELL)
+        time.sleep(_HOLD_SECONDS)
         page.keyboard.up(key)
     after = page.evaluate(_METER) | {"cpu": sum(server.cpu_times()[:2])}
-    for key in ("KeyW", "KeyF"):
+    for key in _STEADY_KEYS:
         page.keyboard.up(key)
     if after["ended"]:
         raise SystemExit("The episode ended within a round. Choose a world that lasts, or fewer --seconds.")
@@ -82,11 +90,12 @@ def play_round(page: Page, server: psutil.Process, seconds: float) -> dict[str, 
 
 
 def main(options: Options) -> None:
+    """Prints a row for each view."""
     print(f"{options.world} at {options.resolution}, on {cores()} cores that were {psutil.cpu_percent(1):.0f}% busy.")
-    began = time.perf_counter()
+    start = time.perf_counter()
     with open_page(options) as (page, server):
         page.wait_for_selector("#screen[data-view]")
-        print(f"The first frame came after {time.perf_counter() - began:.0f} s.")
+        print(f"The first frame came after {time.perf_counter() - start:.0f} s.")
         print(f"Means ± standard deviations of {options.rounds} rounds of {options.seconds:g} s.\n")
         for view in options.views:
             page.click(f"button[data-view={view}]")
@@ -96,7 +105,7 @@ def main(options: Options) -> None:
             rounds = [play_round(page, server, options.seconds) for _ in range(options.rounds)]
             if view == options.views[0]:
                 print("| view |", " | ".join(rounds[0]), "|\n|", "--- |" * 5)
-            columns = zip(*(one.values() for one in rounds), strict=True)
+            columns = zip(*(rates.values() for rates in rounds), strict=True)
             cells = (f"{statistics.mean(column):.1f} ± {statistics.pstdev(column):.1f}" for column in columns)
             print(f"| {view} |", " | ".join(cells), "|", flush=True)
 

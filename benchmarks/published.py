@@ -1,4 +1,4 @@
-"""What the benchmarks share: their configs in experiments/, and their plots."""
+"""What all benchmarks share: reading the configs of the published results from experiments/, and plotting."""
 
 import contextlib
 import tomllib
@@ -11,14 +11,15 @@ from jaxworld.storage.atomic import replacing
 EXPERIMENTS = Path(__file__).parents[1] / "experiments"
 
 
-def read_published(name: str) -> dict[str, Any]:
+def read_experiment(name: str) -> dict[str, Any]:
+    """Reads experiments/NAME.toml."""
     return tomllib.loads((EXPERIMENTS / f"{name}.toml").read_text(encoding="utf-8"))
 
 
 @contextlib.contextmanager
 def plotting(path: Path | None, panels: int) -> Iterator[list[Any]]:
-    """A row of axes, which is written to `path` if there is one."""
-    from matplotlib.figure import Figure  # which a machine that only times things may lack
+    """Yields a row of Matplotlib axes, and afterwards writes them to `path`, if there is one."""
+    from matplotlib.figure import Figure  # a machine that only runs timings may lack Matplotlib
 
     figure = Figure((4.2 * panels, 3.2), dpi=100, layout="constrained")
     row = list(figure.subplots(1, panels, squeeze=False)[0])
@@ -26,5 +27,5 @@ def plotting(path: Path | None, panels: int) -> Iterator[list[Any]]:
         axes.spines[["top", "right"]].set_visible(False)
     yield row
     if path is not None:
-        with replacing(path.absolute(), lambda: None) as new:
-            figure.savefig(new, format="png")
+        with replacing(path.absolute(), lambda: None) as temporary:
+            figure.savefig(temporary, format="png")

@@ -11,10 +11,18 @@ from jaxworld.record import record
 RUNS = Path(__file__).parents[1] / "runs"
 
 
-def record_parts(published: dict[str, Any], folder: Path, only: Collection[str] = ()) -> None:
-    """Whatever is still missing of [parts.NAME], each over the settings of [recording], into NAME/MAP."""
-    for name, part in published["parts"].items():
-        settings = published["recording"] | part
-        for source in settings.pop("maps") if name in only or not only else ():
+def record_parts(config: dict[str, Any], folder: Path, only: Collection[str] = ()) -> None:
+    """Records whatever is still missing of each table [parts.NAME], into `folder`/NAME/MAP.
+
+    Args:
+        config: The benchmark's config. A part's settings override those of its table [recording].
+        folder: Where the recordings go.
+        only: The names of the parts to record, or none for all.
+    """
+    for name, part in config["parts"].items():
+        if only and name not in only:
+            continue
+        settings = config["recording"] | part
+        for source in settings.pop("maps"):
             print(record(source, folder / name / Path(source).name, **settings), flush=True)
-            jax.clear_caches()  # each map compiles anew
+            jax.clear_caches()  # each map compiles anew, so this only frees memory

@@ -1,4 +1,4 @@
-"""Rows recorded for each second of CPU time, the engine's and the writer's included."""
+"""Measures the rows recorded for each second of CPU time, ViZDoom's and the writer's included."""
 
 import statistics
 import tempfile
@@ -9,38 +9,42 @@ import psutil
 import tyro
 
 from jaxworld.record import record
-from published import read_published
+from published import read_experiment
 
-PUBLISHED = read_published("recording_games")
+CONFIG = read_experiment("recording_games")
 
 
 @dataclass(frozen=True)
 class Options:
     """The defaults are those of experiments/recording_games.toml."""
 
-    cases: tuple[str, ...] = tuple(PUBLISHED["cases"])
-    runs: int = PUBLISHED["runs"]
-    seed: int = PUBLISHED["seed"]
+    cases: tuple[str, ...] = tuple(CONFIG["cases"])
+    runs: int = CONFIG["runs"]
+    seed: int = CONFIG["seed"]
 
 
 def _cpu_seconds() -> float:
-    own = psutil.Process()
-    return sum(sum(process.cpu_times()[:2]) for process in (own, *own.children(recursive=True)))
+    parent = psutil.Process()
+    return sum(sum(process.cpu_times()[:2]) for process in (parent, *parent.children(recursive=True)))
 
 
-def _rate(seed: int, warm: int, world: str, **arguments: Any) -> float:
-    clock: dict[int, float] = {}
+def _measure_rate(seed: int, warm: int, world: str, **arguments: Any) -> float:
+    """Returns the rows a CPU second of one recording, without its first `warm` episodes."""
+    seconds_at_episode: dict[int, float] = {}
+
+    def note_time(done: int, total: int) -> None:
+        seconds_at_episode[done] = _cpu_seconds()
+
     with tempfile.TemporaryDirectory() as folder:
-        made = record(
-            world, folder, seed=seed, report=lambda done, _: clock.update({done: _cpu_seconds()}), **arguments
-        )
-        return made.lengths[warm:].sum() / (clock[len(made)] - clock[warm])
+        recording = record(world, folder, seed=seed, report=note_time, **arguments)
+        return recording.lengths[warm:].sum() / (seconds_at_episode[len(recording)] - seconds_at_episode[warm])
 
 
 def main(options: Options) -> None:
+    """Prints a row for each case."""
     print("| case | rows a CPU second: median (least to most) |\n| --- | --- |")
     for case in options.cases:
-        rates = [_rate(options.seed + run, **PUBLISHED["cases"][case]) for run in range(options.runs)]
+        rates = [_measure_rate(options.seed + run, **CONFIG["cases"][case]) for run in range(options.runs)]
         print(f"| {case} | {statistics.median(rates):,.0f} ({min(rates):,.0f} to {max(rates):,.0f}) |", flush=True)
 
 

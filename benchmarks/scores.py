@@ -1,22 +1,23 @@
-"""Scores the shipped agents and random play, in ViZDoom with its stock configs and here."""
+"""Scores the pretrained agents and random play, in ViZDoom with its stock configs and in jaxworld."""
 
+import functools
 from dataclasses import dataclass
 
 import tyro
 
 from jaxworld.evaluate import Score, score
-from published import read_published
+from published import read_experiment
 
-PUBLISHED = read_published("scores")
+CONFIG = read_experiment("scores")
 
 
 @dataclass(frozen=True)
 class Options:
     """The defaults are those of experiments/scores.toml."""
 
-    tasks: tuple[str, ...] = tuple(PUBLISHED["tasks"])
-    episodes: int = PUBLISHED["episodes"]
-    seed: int = PUBLISHED["seed"]
+    tasks: tuple[str, ...] = tuple(CONFIG["tasks"])
+    episodes: int = CONFIG["episodes"]
+    seed: int = CONFIG["seed"]
 
 
 def _cell(result: Score) -> str:
@@ -24,15 +25,16 @@ def _cell(result: Score) -> str:
 
 
 def main(options: Options) -> None:
+    """Prints a row for each task."""
     print(f"Means of {options.episodes} episodes ± 95% confidence. Transfer is ViZDoom's over ours, above random.\n")
     print("| task | ViZDoom | jaxworld | random, in ViZDoom | transfer |\n|", "--- |" * 5)
     for task in options.tasks:
-        real, ours, random = (
-            score(agent, f"doom/{task}", engine=engine, episodes=options.episodes, seed=options.seed)
-            for agent, engine in ((f"agents/{task}", "vizdoom"), (f"agents/{task}", "jaxworld"), ("random", "vizdoom"))
-        )
-        transfer = (real.mean_return - random.mean_return) / (ours.mean_return - random.mean_return)
-        print(f"| {task} | {_cell(real)} | {_cell(ours)} | {_cell(random)} | {transfer:.0%} |", flush=True)
+        play = functools.partial(score, world=f"doom/{task}", episodes=options.episodes, seed=options.seed)
+        reference = play(f"agents/{task}", engine="vizdoom")
+        ours = play(f"agents/{task}", engine="jaxworld")
+        baseline = play("random", engine="vizdoom")
+        transfer = (reference.mean_return - baseline.mean_return) / (ours.mean_return - baseline.mean_return)
+        print(f"| {task} | {_cell(reference)} | {_cell(ours)} | {_cell(baseline)} | {transfer:.0%} |", flush=True)
 
 
 if __name__ == "__main__":

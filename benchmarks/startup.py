@@ -1,4 +1,4 @@
-"""The seconds from `jw.make` to the end of a first short rollout with frames, beside a release in the same run.
+"""Measures the seconds from `jw.make` to the end of a first short rollout with frames, beside those of a release.
 
 Each figure includes making the world and resetting the batch, and leaves out Python's imports. The release is taken
 from this checkout's history.
@@ -16,9 +16,9 @@ from pathlib import Path
 import numpy as np
 import tyro
 
-from published import read_published
+from published import read_experiment
 
-PUBLISHED = read_published("startup")
+CONFIG = read_experiment("startup")
 ROOT = Path(__file__).parents[1]
 _COLUMNS = ("The release, cold", "Cold", "A new process", "A new batch size", "A new program")
 
@@ -27,37 +27,41 @@ _COLUMNS = ("The release, cold", "Cold", "A new process", "A new batch size", "A
 class Options:
     """The defaults are those of experiments/startup.toml."""
 
-    worlds: tuple[str, ...] = tuple(PUBLISHED["worlds"])
-    release: str = PUBLISHED["release"]
+    worlds: tuple[str, ...] = tuple(CONFIG["worlds"])
+    release: str = CONFIG["release"]
     """A commit."""
-    batch: int = PUBLISHED["batch"]
-    rounds: int = PUBLISHED["rounds"]
+    batch: int = CONFIG["batch"]
+    rounds: int = CONFIG["rounds"]
 
 
 def run(source: Path, cache: str, name: str, batch: int, *cases: str) -> list[float]:
-    """The seconds of each case of first_result.py, one after another in a new process."""
-    settings = {key: value for key, value in os.environ.items() if "COMPILATION_CACHE" not in key}
-    settings |= {"PYTHONPATH": str(source), "XDG_CACHE_HOME": cache}
+    """Returns the seconds of each case of first_result.py, run in turn in a new process on the code in `source`."""
+    environment = {key: value for key, value in os.environ.items() if "COMPILATION_CACHE" not in key}
+    environment |= {"PYTHONPATH": str(source), "XDG_CACHE_HOME": cache}
     command = [sys.executable, str(Path(__file__).with_name("first_result.py")), name, str(batch), *cases]
-    return json.loads(subprocess.check_output(command, env=settings))
+    return json.loads(subprocess.check_output(command, env=environment))
 
 
 def measure(release: Path, name: str, options: Options) -> np.ndarray:
-    """A figure for each round and column. The release, which takes most of the time, runs once."""
-    rounds, before = [], None
+    """Returns the seconds, `[rounds, columns]`. The release, which takes most of the time, runs only once."""
+    release_cold = None
+    rounds = []
     for _ in range(options.rounds):
         with tempfile.TemporaryDirectory() as cache:
-            before = before or run(release, cache, name, options.batch, "rollout")
+            if release_cold is None:
+                release_cold = run(release, cache, name, options.batch, "rollout")
             cold = run(ROOT, cache, name, options.batch, "rollout")
-            rounds.append([*before, *cold, *run(ROOT, cache, name, options.batch, "rollout", "batch", "program")])
+            cached = run(ROOT, cache, name, options.batch, "rollout", "batch", "program")
+            rounds.append([*release_cold, *cold, *cached])
     return np.array(rounds)
 
 
-def cells(rounds: np.ndarray) -> list[str]:
+def _cells(rounds: np.ndarray) -> list[str]:
     return [f"{rounds[0, 0]:.1f} |", *(f"{column.mean():.1f} ± {column.std():.1f} |" for column in rounds.T[1:])]
 
 
 def main(options: Options) -> None:
+    """Prints a row for each world."""
     print(f"Seconds, mean ± standard deviation of {options.rounds} rounds. The release is {options.release}.\n")
     print("| World |", *(f"{column} |" for column in _COLUMNS), "\n|", "--- |" * (1 + len(_COLUMNS)))
     seconds = []
@@ -68,13 +72,12 @@ def main(options: Options) -> None:
             files.extractall(folder)
         for name in options.worlds:
             seconds.append(measure(Path(folder), name, options))
-            print(f"| {name} |", *cells(seconds[-1]), flush=True)
+            print(f"| {name} |", *_cells(seconds[-1]), flush=True)
     means = np.exp(np.log(seconds).mean(axis=0))
-    print("| geometric mean |", *cells(means))
-    sooner = means[:, 0] / means[:, 1]
-    print(
-        f"\nFrom cold, a first result comes {sooner.mean():.1f} ± {sooner.std():.1f} times sooner than in the release."
-    )
+    print("| geometric mean |", *_cells(means))
+    speedup = means[:, 0] / means[:, 1]
+    factor = f"{speedup.mean():.1f} ± {speedup.std():.1f}"
+    print(f"\nFrom cold, a first result comes {factor} times sooner than in the release.")
 
 
 if __name__ == "__main__":

@@ -1,4 +1,4 @@
-"""Plays the eight ViZDoom tasks here and in the engine, and prints a table. Exits with 1 if any differs."""
+"""Plays the eight ViZDoom tasks in jaxworld and in ViZDoom, and prints a table. Exits with 1 if any differs."""
 
 import json
 import sys
@@ -9,11 +9,11 @@ import tyro
 
 import jaxworld as jw
 from jaxworld.evaluate import Comparison, compare
-from jaxworld.evaluate.comparison import Pair
+from jaxworld.evaluate.comparison import StatisticPair
 from jaxworld.storage.media import write_media
-from published import read_published
+from published import read_experiment
 
-PUBLISHED = read_published("tasks")
+CONFIG = read_experiment("tasks")
 _HEADINGS = ("task", "player", "return", "ViZDoom", "ticks", "ViZDoom", "verdict")
 
 
@@ -21,18 +21,19 @@ _HEADINGS = ("task", "player", "return", "ViZDoom", "ticks", "ViZDoom", "verdict
 class Options:
     """The defaults are those of experiments/tasks.toml."""
 
-    tasks: tuple[str, ...] = tuple(PUBLISHED["tasks"])
-    players: tuple[str, ...] = tuple(PUBLISHED["players"])
-    episodes: int = PUBLISHED["episodes"]
-    repeat: int = PUBLISHED["repeat"]
-    cap: int = PUBLISHED["cap"]
-    seed: int = PUBLISHED["seed"]
+    tasks: tuple[str, ...] = tuple(CONFIG["tasks"])
+    players: tuple[str, ...] = tuple(CONFIG["players"])
+    episodes: int = CONFIG["episodes"]
+    repeat: int = CONFIG["repeat"]
+    cap: int = CONFIG["cap"]
+    seed: int = CONFIG["seed"]
     pictures: Path | None = None
-    """A folder for each task's frames, ours above the engine's."""
+    """A folder for each task's frames, ours above ViZDoom's."""
     json: bool = False
 
 
 def main(options: Options) -> int:
+    """Prints a row for each task and player. Returns 1 if any differs."""
     results = []
     if not options.json:
         print("Means ± standard errors.\n", _line(_HEADINGS), _line(("---",) * len(_HEADINGS)), sep="\n")
@@ -40,7 +41,12 @@ def main(options: Options) -> int:
         world = jw.make(f"doom/{task}")
         for player in options.players:
             result = compare(
-                *(world, f"vizdoom:{task}.cfg", options.episodes, player, options.seed, options.repeat),
+                world,
+                f"vizdoom:{task}.cfg",
+                episodes=options.episodes,
+                player=player,
+                seed=options.seed,
+                repeat=options.repeat,
                 cap=options.cap,
                 picture=options.pictures is not None and player == options.players[0],
             )
@@ -58,7 +64,7 @@ def main(options: Options) -> int:
 
 
 def _row(task: str, result: Comparison) -> str:
-    pairs: dict[str, Pair] = {"return": result.returns, "length": result.lengths}
+    pairs: dict[str, StatisticPair] = {"return": result.returns, "length": result.lengths}
     means = [f"{side.mean:.4g} ± {side.error:.3g}" for pair in pairs.values() for side in pair]
     differing = " and ".join(name for name, pair in pairs.items() if not pair.agrees)
     return _line((task, result.player, *means, f"{differing} DIFFERS" if differing else "agrees"))

@@ -1,4 +1,7 @@
-"""State against pixels, and GameFactory's two tables. The settings are in experiments/video_models.toml."""
+"""Compares video models with and without explicit state, and reproduces GameFactory's two tables.
+
+The settings are in experiments/video_models.toml.
+"""
 
 from pathlib import Path
 from typing import Any
@@ -10,73 +13,77 @@ import tyro
 import jaxworld as jw
 from jaxworld.evaluate.video import judge, make_clips
 from jaxworld.evaluate.video.report import BASELINE
-from jaxworld.train import train as train_one
+from jaxworld.train import train as train_model
 from jaxworld.train.config import read_config
 from jaxworld.train.metrics import read_rows
-from published import EXPERIMENTS, plotting, read_published
+from published import EXPERIMENTS, plotting, read_experiment
 from recorded_parts import RUNS, record_parts
 
-PUBLISHED = read_published("video_models")
+CONFIG = read_experiment("video_models")
 MODELS = RUNS / "video"
 _MOVES = ("keys", "small_mouse", "large_mouse")
-_PLOTTED = ("action_following", "count", "psnr")
-_LEVELS = 8  # of each style, none of them recorded
+_PLOTTED_METRICS = ("action_following", "count", "psnr")
+_LEVELS = 8  # held-out levels of each style
 
 
 def record(parts: tyro.conf.Positional[tuple[str, ...]] = ()) -> None:
     """Records whatever is still missing."""
-    record_parts(PUBLISHED, RUNS / "clips", parts)
+    record_parts(CONFIG, RUNS / "clips", parts)
 
 
 def train(names: tyro.conf.Positional[tuple[str, ...]] = ()) -> None:
-    """Trains whatever is not finished. Each update counts for the median time, as the first compiles."""
-    for name in names or PUBLISHED["runs"]:
-        changes = dict(PUBLISHED["runs"][name])
+    """Trains whatever is not finished. The time is the median update's times their number, as the first compiles."""
+    for name in names or CONFIG["runs"]:
+        changes = dict(CONFIG["runs"][name])
         config = read_config(EXPERIMENTS / "video" / f"{changes.pop('config')}.toml").changed(changes)
-        rows = read_rows(train_one(config, MODELS / name).out)
-        seconds = np.median(np.diff([row["seconds"] for row in rows]) if rows[1:] else np.nan) * len(rows)
-        weights = sum(leaf.size for leaf in jax.tree.leaves(_model(name).weights))
+        rows = read_rows(train_model(config, MODELS / name).out)
+        update_seconds = np.diff([row["seconds"] for row in rows])
+        seconds = np.median(update_seconds) * len(rows) if len(update_seconds) else np.nan
+        weights = sum(leaf.size for leaf in jax.tree.leaves(_load_model(name).weights))
         print(f"{name}: {weights:,} weights, {config.steps:,} examples, {seconds:.0f} s", flush=True)
 
 
-def _model(name: str) -> Any:
+def _load_model(name: str) -> Any:
     return jw.load(MODELS / name / "final")
 
 
-def _cell(figure: dict[str, Any] | None) -> str:
-    if figure is None:
+def _cell(result: dict[str, Any] | None) -> str:
+    if result is None:
         return ""
-    interval = " ({:.3g} to {:.3g})".format(*figure["interval"]) if figure["interval"] else ""
-    return f"{figure['value']:.3g}{interval}" + (f" #{figure['rank']}" if figure["rank"] else "")
+    low, high = result["interval"]
+    rank = f" #{result['rank']}" if result["rank"] else ""
+    return f"{result['value']:.3g} ({low:.3g} to {high:.3g}){rank}"
 
 
-def _table(corner: str, columns: dict[str, dict[str, Any]]) -> None:
+def _print_table(corner: str, columns: dict[str, dict[str, Any]]) -> None:
     print(f"\n| {corner} |", *(f"{name} |" for name in columns), "\n|", *["--- |"] * (len(columns) + 1))
     for row in dict.fromkeys(row for column in columns.values() for row in column):
         print(f"| {row} |", *(f"{_cell(column.get(row))} |" for column in columns.values()), flush=True)
 
 
-def state(seed: int = PUBLISHED["seed"], out: Path | None = None, plot: Path | None = None) -> None:
-    """Each figure has its 95% interval over the clips, and its rank if it has one."""
-    settings = PUBLISHED["state"]
-    report = judge({name: _model(name) for name in settings["models"]}, make_clips(count=settings["clips"], seed=seed))
-    _table("measure", report.figures)
+def state(seed: int = CONFIG["seed"], out: Path | None = None, plot: Path | None = None) -> None:
+    """Prints every metric with its 95% interval over the clips, and its rank if it has one."""
+    settings = CONFIG["state"]
+    report = judge(
+        {name: _load_model(name) for name in settings["models"]}, make_clips(count=settings["clips"], seed=seed)
+    )
+    _print_table("measure", report.figures)
     if out:
         report.write(out, overwrite=True)
-    with plotting(plot, len(_PLOTTED)) as panels:
-        for axes, measure in zip(panels, _PLOTTED, strict=True):
+    with plotting(plot, len(_PLOTTED_METRICS)) as panels:
+        for axes, metric in zip(panels, _PLOTTED_METRICS, strict=True):
             for name in (*settings["models"], BASELINE):
-                spans = report.figures[name][measure]["over_time"]
+                spans = report.figures[name][metric]["over_time"]
                 frames = [np.mean(span["frames"]) for span in spans]
                 axes.plot(frames, [span["value"] for span in spans], label=name)
                 axes.fill_between(frames, *np.transpose([span["interval"] for span in spans]), alpha=0.12, linewidth=0)
-            axes.set(xlabel="frame", ylabel=measure)
+            axes.set(xlabel="frame", ylabel=metric)
         panels[-1].legend(frameon=False, fontsize=7)
 
 
-def gamefactory(seed: int = PUBLISHED["seed"]) -> None:
-    """Flow-MSE, with its 95% interval over the clips. Each model gets the style from the first frames alone."""
-    settings = PUBLISHED["gamefactory"]
+def gamefactory(seed: int = CONFIG["seed"]) -> None:
+    """Prints Flow-MSE with its 95% interval over the clips. Each model gets the style from the first frames alone."""
+    settings = CONFIG["gamefactory"]
 
     def flow_errors(models: dict[str, Any], style: str, moves: str) -> dict[str, Any]:
         world = jw.make("blocks", levels=range(seed, seed + _LEVELS), biomes=[style])
@@ -84,11 +91,15 @@ def gamefactory(seed: int = PUBLISHED["seed"]) -> None:
         figures = judge(models, clips, dimensions="picture").figures
         return {name: figures[name]["flow_mse"] for name in (*models, BASELINE)}
 
-    injections = {name: _model(name) for name in settings["injections"]}
-    _table("keys_mouse", {moves: flow_errors(injections, settings["styles"][0], moves) for moves in _MOVES})
+    injections = {name: _load_model(name) for name in settings["injections"]}
+    _print_table("keys_mouse", {moves: flow_errors(injections, settings["styles"][0], moves) for moves in _MOVES})
     phases = injections["attention_concatenation"]
-    models = {"phases": phases.without_adapters(), "phases, LoRA kept": phases, "single phase": _model("single_phase")}
-    _table("training", {style: flow_errors(models, style, "play") for style in settings["styles"]})
+    models = {
+        "phases": phases.without_adapters(),
+        "phases, LoRA kept": phases,
+        "single phase": _load_model("single_phase"),
+    }
+    _print_table("training", {style: flow_errors(models, style, "play") for style in settings["styles"]})
 
 
 if __name__ == "__main__":

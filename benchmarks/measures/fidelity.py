@@ -1,4 +1,4 @@
-"""Frames, walks and containment on one map, and their figures over many."""
+"""Runs the frame, walk and containment checks on one map, and pools the results of many."""
 
 import dataclasses
 import zlib
@@ -8,56 +8,62 @@ from typing import Any
 import numpy as np
 
 from measures.containment import Containment, check_containment
-from measures.frames import FrameTests, Score, ViewPair, score, view_pairs
-from measures.sites import Site, standing_poses
-from measures.walks import LATE, MOST_ERROR, SOON, WalkScore, score_walks
+from measures.frames import FrameMetrics, ViewPair, ViewScore, score_view, view_pairs
+from measures.maps import LoadedMap, sample_poses
+from measures.walks import LONG_HORIZON, MAX_MEDIAN_ERROR, SHORT_HORIZON, WalkScore, score_walks
 
 
 @dataclasses.dataclass(frozen=True)
 class Measurement:
+    """The results on one map."""
+
     name: str
-    views: list[Score]
+    views: list[ViewScore]
     walks: list[WalkScore]
     containment: Containment
-    unscored: int  # poses at which the engine would not stand, or showed only sprites and sky
+    unscored: int  # poses at which ViZDoom's player could not stand, or saw only sprites and sky
     worst: ViewPair | None  # the view with the lowest PSNR
 
 
-def measure(site: Site, *, views: int, walks: int, ticks: int, seed: int) -> Measurement:
-    """A map's draws depend only on the seed and its name, so it gets the same figures alone as in a table."""
-    name = f"{site.wad.stem}/{site.map.name}"
-    for_views, for_walks, for_ticks = np.random.default_rng([seed, zlib.crc32(name.encode())]).spawn(3)
-    pairs = view_pairs(site, standing_poses(site, views, for_views)) if views else ()
-    scored = [(found, pair) for pair in pairs if (found := score(pair.ours, pair.engine))]
-    walked = score_walks(site, standing_poses(site, walks, for_walks), for_walks) if walks else []
+def measure_map(loaded: LoadedMap, *, views: int, walks: int, ticks: int, seed: int) -> Measurement:
+    """Measures one map. Its randomness depends only on the seed and its name, so it scores alike in any table."""
+    name = f"{loaded.wad.stem}/{loaded.map.name}"
+    view_rng, walk_rng, containment_rng = np.random.default_rng([seed, zlib.crc32(name.encode())]).spawn(3)
+    pairs = view_pairs(loaded, sample_poses(loaded, views, view_rng)) if views else ()
+    scored_pairs = [(score, pair) for pair in pairs if (score := score_view(pair.ours, pair.reference))]
+    walk_scores = score_walks(loaded, sample_poses(loaded, walks, walk_rng), walk_rng) if walks else []
     return Measurement(
         name=name,
-        views=[found for found, _ in scored],
-        walks=walked,
-        containment=check_containment(site, ticks, for_ticks),
-        unscored=views + walks - len(scored) - len(walked),
-        worst=min(scored, key=lambda entry: entry[0].psnr)[1] if scored else None,
+        views=[score for score, _ in scored_pairs],
+        walks=walk_scores,
+        containment=check_containment(loaded, ticks, containment_rng),
+        unscored=views + walks - len(scored_pairs) - len(walk_scores),
+        worst=min(scored_pairs, key=lambda entry: entry[0].psnr)[1] if scored_pairs else None,
     )
 
 
 def summarise(measurements: Sequence[Measurement]) -> dict[str, Any]:
-    """Pools every view and walk. `failed` names the targets that are missed."""
-    views = [view for one in measurements for view in one.views]
-    walks = [walk for one in measurements for walk in one.walks]
-    containment = Containment(*np.sum([one.containment for one in measurements], axis=0).tolist())
-    figures: dict[str, Any] = containment._asdict() | {"unscored": sum(one.unscored for one in measurements)}
+    """Pools every view and every walk. The key "failed" lists the targets that are missed."""
+    views = [view for measurement in measurements for view in measurement.views]
+    walks = [walk for measurement in measurements for walk in measurement.walks]
+    containment = Containment(*np.sum([measurement.containment for measurement in measurements], axis=0).tolist())
+    summary: dict[str, Any] = containment._asdict()
+    summary["unscored"] = sum(measurement.unscored for measurement in measurements)
     failed = ["containment"] if containment.crossings or containment.outside else []
     if views:
-        tests = FrameTests.of(views)
-        figures |= tests._asdict() | {"shallow_views": sum(view.depth < 0.9 for view in views)}
-        failed += tests.failed
+        metrics = FrameMetrics.from_scores(views)
+        summary |= metrics._asdict()
+        summary["shallow_views"] = sum(view.depth < 0.9 for view in views)
+        failed += metrics.failed
     if walks:
-        soon, late, crossed = np.array(walks).T
-        figures |= {"walks": len(walks), "crossed_special": int(crossed.sum())}
-        for ticks, errors in ((SOON, soon), (LATE, late)):
-            figures[f"error_{ticks}"] = float(np.median(errors))
-            figures[f"error_{ticks}_quantiles"] = {str(q): float(np.percentile(errors, q)) for q in (25, 75, 90)}
-            failed += [f"error after {ticks} ticks"] * bool(np.median(errors) > MOST_ERROR[ticks])
-        for label, chosen in (("crossing", crossed == 1), ("not_crossing", crossed == 0)):
-            figures[f"error_{LATE}_{label}"] = float(np.median(late[chosen])) if chosen.any() else None
-    return figures | {"failed": failed}
+        short_errors, long_errors, crossed_special = np.array(walks).T
+        summary["walks"] = len(walks)
+        summary["crossed_special"] = int(crossed_special.sum())
+        for horizon, errors in ((SHORT_HORIZON, short_errors), (LONG_HORIZON, long_errors)):
+            summary[f"error_{horizon}"] = float(np.median(errors))
+            summary[f"error_{horizon}_quantiles"] = {str(q): float(np.percentile(errors, q)) for q in (25, 75, 90)}
+            if np.median(errors) > MAX_MEDIAN_ERROR[horizon]:
+                failed.append(f"error after {horizon} ticks")
+        for label, mask in (("crossing", crossed_special == 1), ("not_crossing", crossed_special == 0)):
+            summary[f"error_{LONG_HORIZON}_{label}"] = float(np.median(long_errors[mask])) if mask.any() else None
+    return summary | {"failed": failed}

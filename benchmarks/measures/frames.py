@@ -1,69 +1,82 @@
-"""Four tests of our frames against the engine's. Raw PSNR is not one, as a shift of half a pixel ruins it."""
+"""Compares jaxworld's frames with ViZDoom's, on depth, PSNR, correlation and brightness.
+
+PSNR and correlation are taken over the means of small blocks, since a shift of half a pixel ruins them otherwise.
+"""
 
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 import jax
 import numpy as np
-from jaxtyping import Bool, Float, UInt8
+from jaxtyping import Float, UInt8
 
 from jaxworld.core.frame import Frame, Semantic
 from jaxworld.storage.media import tile
-from jaxworld.vizdoom.buffers import FARTHEST_DEPTH
-from jaxworld.vizdoom.maps import Pose, View, open_viewer
-from measures.sites import Site, stand
+from jaxworld.vizdoom.buffers import MAX_DEPTH
+from jaxworld.vizdoom.env import Pose
+from measures.maps import LoadedMap, state_at
+from measures.vizdoom_maps import View, open_viewer
 
-DEPTH_UNITS, DEPTH_SHARE = 16.0, 0.05  # a depth is right if it is within either
-BLOCK = 4  # pixels a side
-BEST_PSNR = 60.0  # dB, given to equal pictures too
-_FLAT = 1e-6  # a variance below which a picture is of one colour
+# A depth is correct if it is within either of these.
+_DEPTH_TOLERANCE = 16.0  # map units
+_RELATIVE_DEPTH_TOLERANCE = 0.05
+
+_BLOCK_SIDE = 4  # pixels
+_MAX_PSNR = 60.0  # dB, which equal pictures get
+_EPSILON = 1e-6  # a picture with less variance than this is of one colour
 
 
 class ViewPair(NamedTuple):
+    """Both simulators' frames at one pose."""
+
     pose: Pose
     ours: Frame
-    engine: View
+    reference: View
 
 
-class Score(NamedTuple):
-    """One view, without the pixels in which either frame shows a sprite, or both show the sky."""
+class ViewScore(NamedTuple):
+    """The scores of one view, without the pixels in which either frame shows a sprite, or both show the sky."""
 
-    depth: float  # the share of pixels with the right depth
+    depth: float  # the share of pixels with the correct depth
     psnr: float  # dB, of the blocks' means
     correlation: float  # of the blocks' means
-    brightness: float  # the mean of ours, and
-    engine_brightness: float
-    identical: float  # the share of pixels with the very same colour
+    brightness: float  # the mean of our frame
+    reference_brightness: float  # the mean of ViZDoom's
+    identical: float  # the share of pixels with exactly the same colour
     unmasked_identical: float  # the same over the whole frame, sprites and sky included
 
 
-class FrameTests(NamedTuple):
+class FrameMetrics(NamedTuple):
+    """The scores of many views, pooled."""
+
     views: int
     mean_depth: float
     worst_depth: float
     median_psnr: float
     low_correlation: float  # the 10th percentile
-    brightness: float  # ours over the engine's
+    brightness: float  # ours over ViZDoom's
     identical: float
     unmasked_identical: float
 
     @classmethod
-    def of(cls, scores: Sequence[Score]) -> "FrameTests":
-        each = Score(*np.array(scores).T)
+    def from_scores(cls, scores: Sequence[ViewScore]) -> "FrameMetrics":
+        """Pools one or more views."""
+        columns = ViewScore(*np.array(scores).T)
+        brightness = (np.mean(columns.brightness) + _EPSILON) / (np.mean(columns.reference_brightness) + _EPSILON)
         return cls(
-            len(scores),
-            float(np.mean(each.depth)),
-            float(np.min(each.depth)),
-            float(np.median(each.psnr)),
-            float(np.percentile(each.correlation, 10)),
-            float((np.mean(each.brightness) + _FLAT) / (np.mean(each.engine_brightness) + _FLAT)),
-            float(np.mean(each.identical)),
-            float(np.mean(each.unmasked_identical)),
+            views=len(scores),
+            mean_depth=float(np.mean(columns.depth)),
+            worst_depth=float(np.min(columns.depth)),
+            median_psnr=float(np.median(columns.psnr)),
+            low_correlation=float(np.percentile(columns.correlation, 10)),
+            brightness=float(brightness),
+            identical=float(np.mean(columns.identical)),
+            unmasked_identical=float(np.mean(columns.unmasked_identical)),
         )
 
     @property
     def failed(self) -> list[str]:
-        """The tests in which this falls short of what a right renderer gets."""
+        """The names of the metrics that fall short of what a correct renderer gets."""
         passed = {
             "mean depth": self.mean_depth >= 0.975,
             "worst depth": self.worst_depth >= 0.9,
@@ -74,53 +87,61 @@ class FrameTests(NamedTuple):
         return [name for name, passes in passed.items() if not passes]
 
 
-def view_pairs(site: Site, poses: Sequence[Pose]) -> Iterator[ViewPair]:
-    """Both frames at each pose at which the engine lets the player stand. Each simulator finds the height itself."""
-    with open_viewer(site.wad, site.map.name) as viewer:
-        for wanted in poses:
-            stands, view = viewer.view(wanted)
-            if view is not None and np.array_equal(stands.position[:2], np.round(wanted[:2])):
-                pose = stands.pose
-                yield ViewPair(pose, jax.device_get(site.world.render(stand(site, pose, float(stands.tick)))), view)
+def view_pairs(loaded: LoadedMap, poses: Sequence[Pose]) -> Iterator[ViewPair]:
+    """Yields both frames at each pose where ViZDoom lets the player stand. Each simulator finds the height itself."""
+    with open_viewer(loaded.wad, loaded.map.name) as viewer:
+        for pose in poses:
+            actual, view = viewer.view(pose)
+            if view is not None and np.array_equal(actual.position[:2], np.round(pose[:2])):
+                frame = loaded.world.render(state_at(loaded, actual.pose, float(actual.tick)))
+                yield ViewPair(actual.pose, jax.device_get(frame), view)
 
 
-def score(ours: Frame, engine: View) -> Score | None:
-    """None if sprites and sky leave no whole block."""
+def score_view(ours: Frame, reference: View) -> ViewScore | None:
+    """Scores one view, or returns None if sprites and sky leave no whole block."""
     semantic = np.asarray(ours.semantic)
-    kept = (semantic <= Semantic.CEILING) & ~engine.sprites & ~((semantic == Semantic.SKY) & engine.sky)
-    whole = _blocks(kept[..., None])[..., 0] == 1
-    if not whole.any():
+    both_show_sky = (semantic == Semantic.SKY) & reference.sky
+    mask = (semantic <= Semantic.CEILING) & ~reference.sprites & ~both_show_sky
+    block_mask = _block_means(mask[..., None])[..., 0] == 1
+    if not block_mask.any():
         return None
+
+    depth_error = np.abs(np.minimum(np.asarray(ours.depth), MAX_DEPTH) - reference.depth)
+    is_depth_correct = depth_error <= np.maximum(_DEPTH_TOLERANCE, _RELATIVE_DEPTH_TOLERANCE * reference.depth)
+
     rgb = np.asarray(ours.rgb)
-    error = np.abs(np.minimum(np.asarray(ours.depth), FARTHEST_DEPTH) - engine.depth)
-    right = error <= np.maximum(DEPTH_UNITS, DEPTH_SHARE * engine.depth)
-    mine, theirs = _blocks(rgb)[whole].ravel(), _blocks(engine.rgb)[whole].ravel()
-    squared = max(np.mean((mine - theirs) ** 2), 255**2 / 10 ** (BEST_PSNR / 10))
-    flat = min(mine.var(), theirs.var()) < _FLAT
-    same = (rgb == engine.rgb).all(axis=-1)
-    return Score(
-        depth=float(right[kept].mean()),
-        psnr=float(10 * np.log10(255**2 / squared)),
-        correlation=float(np.array_equal(mine, theirs) if flat else np.corrcoef(mine, theirs)[0, 1]),
-        brightness=float(rgb[kept].mean()),
-        engine_brightness=float(engine.rgb[kept].mean()),
-        identical=float(same[kept].mean()),
-        unmasked_identical=float(same.mean()),
+    blocks = _block_means(rgb)[block_mask].ravel()
+    reference_blocks = _block_means(reference.rgb)[block_mask].ravel()
+    squared_error = max(np.mean((blocks - reference_blocks) ** 2), 255**2 / 10 ** (_MAX_PSNR / 10))
+    if min(blocks.var(), reference_blocks.var()) < _EPSILON:
+        correlation = float(np.array_equal(blocks, reference_blocks))
+    else:
+        correlation = float(np.corrcoef(blocks, reference_blocks)[0, 1])
+    is_identical = (rgb == reference.rgb).all(axis=-1)
+    return ViewScore(
+        depth=float(is_depth_correct[mask].mean()),
+        psnr=float(10 * np.log10(255**2 / squared_error)),
+        correlation=correlation,
+        brightness=float(rgb[mask].mean()),
+        reference_brightness=float(reference.rgb[mask].mean()),
+        identical=float(is_identical[mask].mean()),
+        unmasked_identical=float(is_identical.mean()),
     )
 
 
-def picture(pairs: Sequence[ViewPair], columns: int = 6) -> UInt8[np.ndarray, "height width 3"]:
-    """Rows in threes: ours, the engine's, and four times their difference."""
+def difference_sheet(pairs: Sequence[ViewPair], columns: int = 6) -> UInt8[np.ndarray, "height width 3"]:
+    """Tiles views in groups of three rows: ours, ViZDoom's, and four times their difference."""
     frames = []
     for first in range(0, len(pairs), columns):
-        rows = np.zeros((3, min(columns, len(pairs)), *pairs[0].engine.rgb.shape), np.uint8)
-        for column, (_, ours, engine) in enumerate(pairs[first : first + columns]):
-            difference = 4 * np.abs(np.asarray(ours.rgb, int) - engine.rgb)
-            rows[:, column] = ours.rgb, engine.rgb, np.minimum(difference, 255)
+        rows = np.zeros((3, min(columns, len(pairs)), *pairs[0].reference.rgb.shape), np.uint8)
+        for column, (_, ours, reference) in enumerate(pairs[first : first + columns]):
+            difference = 4 * np.abs(np.asarray(ours.rgb, int) - reference.rgb)
+            rows[:, column] = [ours.rgb, reference.rgb, np.minimum(difference, 255)]
         frames += list(rows)
     return tile(np.concatenate(frames), columns)
 
 
-def _blocks(image: UInt8[np.ndarray, "h w c"] | Bool[np.ndarray, "h w c"]) -> Float[np.ndarray, "rows columns c"]:
+def _block_means(image: np.ndarray) -> Float[np.ndarray, "rows columns channels"]:
     height, width, channels = image.shape
-    return image.reshape(height // BLOCK, BLOCK, width // BLOCK, BLOCK, channels).mean(axis=(1, 3))
+    blocks = image.reshape(height // _BLOCK_SIDE, _BLOCK_SIDE, width // _BLOCK_SIDE, _BLOCK_SIDE, channels)
+    return blocks.mean(axis=(1, 3))

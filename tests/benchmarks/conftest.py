@@ -1,17 +1,19 @@
+"""Maps that both simulators can play."""
+
 import pytest
 
-from measures.sites import load_sites
+from measures.maps import load_maps
 from tests.wadkit import FORMATS, Room, Thing, box, draw, map_lumps, write_wad
 
 
 @pytest.fixture(scope="session")
 def freedoom():
     pytest.importorskip("vizdoom")
-    return load_sites("freedoom2", ["MAP02", "MAP07", "MAP21"])
+    return load_maps("freedoom2", ["MAP02", "MAP07", "MAP21"])
 
 
 @pytest.fixture(scope="session")
-def courses(tmp_path_factory):
+def obstacle_courses(tmp_path_factory):
     """One map in each format: a yard, steps to a pit in the east, a crawlway and a low room in the west, a grate."""
     pytest.importorskip("vizdoom")
     sky = {"ceiling": 256, "ceiling_texture": "F_SKY1"}
@@ -31,4 +33,4 @@ def courses(tmp_path_factory):
     for side in drawing.sides_of((256, 1024), (768, 1024)):
         side.update(texturemiddle="MIDGRATE", offsetx=21, offsety=-9)
     lumps = [lump for number, format in enumerate(FORMATS) for lump in map_lumps(drawing, format, f"MAP0{number + 1}")]
-    return dict(zip(FORMATS, load_sites(write_wad(tmp_path_factory.mktemp("wads") / "c.wad", lumps)), strict=True))
+    return dict(zip(FORMATS, load_maps(write_wad(tmp_path_factory.mktemp("wads") / "c.wad", lumps)), strict=True))

@@ -17,24 +17,31 @@ def test_every_benchmark_imports_and_reads_its_config():
     names = sorted(script.stem for script in BENCHMARKS.glob("*.py"))
     assert "throughput" in names
     # In a process of its own, since some change JAX's settings.
-    done = subprocess.run(
+    process = subprocess.run(
         [sys.executable, "-c", f"import {', '.join(names)}"], cwd=BENCHMARKS, capture_output=True, text=True
     )
-    assert done.returncode == 0, done.stderr
+    assert process.returncode == 0, process.stderr
 
 
-def test_launches_and_waits_follow_the_turns_that_loops_take():
-    """A loop that halves 40 to under 1 in each of three rounds: 6 turns and 7 tests a round."""
+def test_launches_and_waits_follow_the_iterations_of_loops():
+    """A loop that halves 40 to under 1 in each of three rounds: 6 iterations and 7 tests a round."""
     launches = runpy.run_path(str(BENCHMARKS / "launches.py"))
 
     def rounds(values):
         return jax.lax.map(lambda x: jax.lax.while_loop(lambda x: x >= 1, lambda x: x / 2, x), values)
 
-    values, turns = np.full(3, 40, np.float32), Counter()
+    values = np.full(3, 40, np.float32)
+    iterations = Counter()
     traced = jax.make_jaxpr(rounds)(values)
-    jax.block_until_ready(jax.jit(jaxpr_as_fun(launches["numbered_loops"](traced, turns)))(values))
+    jax.block_until_ready(jax.jit(jaxpr_as_fun(launches["number_loops"](traced, iterations)))(values))
     jax.effects_barrier()
-    compiled = jax.jit(jaxpr_as_fun(launches["numbered_loops"](traced))).lower(values).compile()
+    compiled = jax.jit(jaxpr_as_fun(launches["number_loops"](traced))).lower(values).compile()
     program = launches["Program"](compiled.as_text())
-    assert (dict(turns), program.places().waits, program.run(turns).waits) == ({0: 18}, 1, 21)
-    assert program.run({0: 19}).launches - program.run(turns).launches == 2  # a division and a comparison
+    assert (dict(iterations), program.static_counts().waits, program.dynamic_counts(iterations).waits) == (
+        {0: 18},
+        1,
+        21,
+    )
+    assert (
+        program.dynamic_counts({0: 19}).launches - program.dynamic_counts(iterations).launches == 2
+    )  # a division and a comparison

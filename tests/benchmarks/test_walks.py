@@ -1,18 +1,21 @@
+"""The player moves as in ViZDoom, under the same keys."""
+
 import dataclasses
 
 import numpy as np
 import pytest
 
-from jaxworld.vizdoom.maps import KEYS, Pose, open_walker
-from measures.sites import standing_poses
-from measures.walks import LATE, MOST_ERROR, SOON, score_walks, walk
+from jaxworld.vizdoom.env import Pose
+from measures.maps import sample_poses
+from measures.vizdoom_maps import KEYS, open_walker
+from measures.walks import LONG_HORIZON, MAX_MEDIAN_ERROR, SHORT_HORIZON, compare_walk, score_walks
 from tests.wadkit import FORMATS
 
 pytestmark = pytest.mark.usefixtures("inside_jaxworld")
 
 AHEAD = "move_forward"
-# A start, and spells of keys that add up to 100 ticks.
-FEATS = {
+# A start, and keys with the ticks for which they are held, which add up to 100.
+MANOEUVRES = {
     "walking and stopping": (Pose(100, 100, 0.7), [(AHEAD, 40), ("", 60)]),
     "turning": (Pose(300, 300, 2), [("turn_left", 20), ("turn_right speed move_left", 30), ("move_backward", 50)]),
     "steps and a fall": (Pose(950, 300, 0), [(AHEAD, 70), ("", 30)]),
@@ -30,47 +33,49 @@ FEATS = {
 }
 
 
-def hold(spells):
-    return np.concatenate([np.tile([key in keys.split() for key in KEYS], (ticks, 1)) for keys, ticks in spells])
+def hold(holds):
+    return np.concatenate([np.tile([key in keys.split() for key in KEYS], (ticks, 1)) for keys, ticks in holds])
 
 
 @pytest.fixture(scope="module", params=FORMATS)
-def course(courses, request):
-    site = courses[request.param]
-    with open_walker(site.wad, site.map.name) as walker:
-        yield site, walker
+def course(obstacle_courses, request):
+    loaded = obstacle_courses[request.param]
+    with open_walker(loaded.wad, loaded.map.name) as walker:
+        yield loaded, walker
 
 
-@pytest.mark.parametrize("feat", FEATS)
-def test_body_and_eye_follow_the_engine_tick_by_tick(course, feat):
-    pose, spells = FEATS[feat]
-    ours, engine = walk(*course, pose, hold(spells))
-    assert np.ptp(engine.position, axis=0).max() > 10
+@pytest.mark.parametrize("manoeuvre", MANOEUVRES)
+def test_body_and_eye_follow_vizdoom_tick_by_tick(course, manoeuvre):
+    pose, holds = MANOEUVRES[manoeuvre]
+    ours, reference = compare_walk(*course, pose, hold(holds))
+    assert np.ptp(reference.position, axis=0).max() > 10
     # Each tick of a slide magnifies the last one's rounding.
-    np.testing.assert_allclose(ours.position, engine.position, atol=0.25 if feat == "along a slanted wall" else 0.1)
-    # The engine bobs by a speed of its own, which parts a little from the body's along a wall.
-    np.testing.assert_allclose(ours.eye, engine.eye, atol=0.25)
+    np.testing.assert_allclose(
+        ours.position, reference.position, atol=0.25 if manoeuvre == "along a slanted wall" else 0.1
+    )
+    # ViZDoom bobs by a speed of its own, which parts a little from the body's along a wall.
+    np.testing.assert_allclose(ours.eye, reference.eye, atol=0.25)
 
 
 def test_the_mouse_turns_alike_and_pitch_stops_at_the_same_limits(course):
     mouse = np.array([[0.02, 0.05]] * 30 + [[-0.01, -0.05]] * 70)
-    ours, engine = walk(*course, Pose(300, 300, 1), hold([("", 100)]), mouse)
-    np.testing.assert_allclose(ours.pitch, engine.pitch, atol=0.005)
-    np.testing.assert_allclose(ours.yaw, engine.yaw, atol=0.005)
+    ours, reference = compare_walk(*course, Pose(300, 300, 1), hold([("", 100)]), mouse)
+    np.testing.assert_allclose(ours.pitch, reference.pitch, atol=0.005)
+    np.testing.assert_allclose(ours.yaw, reference.yaw, atol=0.005)
 
 
-def median_errors(sites, walks):
-    random = np.random.default_rng(0)
-    scores = [found for site in sites for found in score_walks(site, standing_poses(site, walks, random), random)]
-    assert len(scores) == walks * len(sites)
+def median_errors(maps, walks):
+    rng = np.random.default_rng(0)
+    scores = [score for loaded in maps for score in score_walks(loaded, sample_poses(loaded, walks, rng), rng)]
+    assert len(scores) == walks * len(maps)
     return np.median(scores, axis=0)[:2]
 
 
-def test_random_walks_on_freedoom_stay_with_the_engine(freedoom):
-    soon, late = median_errors(freedoom, 10)
-    assert soon <= MOST_ERROR[SOON] and late <= MOST_ERROR[LATE]
+def test_random_walks_on_freedoom_stay_with_vizdoom(freedoom):
+    short_error, long_error = median_errors(freedoom, 10)
+    assert short_error <= MAX_MEDIAN_ERROR[SHORT_HORIZON] and long_error <= MAX_MEDIAN_ERROR[LONG_HORIZON]
 
 
 def test_slightly_wrong_friction_fails(freedoom):
-    site = dataclasses.replace(freedoom[0], world=freedoom[0].world.with_params({"movement/friction": 0.9}))
-    assert median_errors([site], 6)[0] > MOST_ERROR[SOON]
+    loaded = dataclasses.replace(freedoom[0], world=freedoom[0].world.with_params({"movement/friction": 0.9}))
+    assert median_errors([loaded], 6)[0] > MAX_MEDIAN_ERROR[SHORT_HORIZON]
