@@ -48,7 +48,7 @@ def coverage() -> None:
 
 def _family_by_special() -> dict[int, str]:
     """Returns which of _FAMILIES each of Doom's line specials belongs to, if any."""
-    families = {}
+    families: dict[int, str] = {}
     for name, numbers_by_trigger in numbering()["doom"]["lines"].items():
         for family in _FAMILIES:
             if family in name:
@@ -143,7 +143,7 @@ def soak(seed: int) -> None:
             is_finite, xy, active, is_sunk = jax.device_get(records)
 
             peak_projectiles = active[..., world.kinds.slots(Pool.PROJECTILES).start :].sum(axis=-1).max()
-            pool_ends = built.cast.pool_ends([built.levels[level]], ())
+            pool_ends = built.cast.pool_ends([built.levels[level]], {})
             capacity = pool_ends[Pool.PROJECTILES] - pool_ends[Pool.OBSTACLES]
             points = _visited_points(starts, xy, active)
             layout = built.levels[level].layout

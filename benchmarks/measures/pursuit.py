@@ -150,7 +150,8 @@ def pursue_in_vizdoom(
     radii = np.asarray(world.kinds.radius)
     arrival_distance = radii[trial.kind] + radii[world.kinds.index("player")] + _ARRIVAL_GAP
     monster = Pose(*trial.monster.tolist())
-    player = Pose(*trial.player.tolist(), 0.0)
+    x, y = trial.player.tolist()
+    player = Pose(x, y, yaw=0.0)
     positions = chaser.chase(world.kinds.names[trial.kind], float(radii[trial.kind]), monster, player, seed)
     path = []
     for position in itertools.islice(positions, _STEPS):

@@ -37,11 +37,6 @@ def test_launches_and_waits_follow_the_iterations_of_loops():
     jax.effects_barrier()
     compiled = jax.jit(jaxpr_as_fun(launches["number_loops"](traced))).lower(values).compile()
     program = launches["Program"](compiled.as_text())
-    assert (dict(iterations), program.static_counts().waits, program.dynamic_counts(iterations).waits) == (
-        {0: 18},
-        1,
-        21,
-    )
-    assert (
-        program.dynamic_counts({0: 19}).launches - program.dynamic_counts(iterations).launches == 2
-    )  # a division and a comparison
+    counts = program.dynamic_counts(iterations)
+    assert (dict(iterations), program.static_counts().waits, counts.waits) == ({0: 18}, 1, 21)
+    assert program.dynamic_counts({0: 19}).launches - counts.launches == 2  # a division and a comparison

@@ -148,7 +148,7 @@ def test_action_to_buttons_is_the_inverse_of_press():
     for action, message in [
         (jw.Action(strafe=1.0), r"task.cfg: .*strafe=1.*MOVE_RIGHT.*are ATTACK, MOVE_LEFT"),
         (jw.Action(yaw=0.1), "TURN_LEFT_RIGHT_DELTA"),
-        (jw.Action(turn=0.3), "pressed or not"),
+        (jw.Action(turn=0.3), "held or not"),
     ]:
         with pytest.raises(jw.JaxworldError, match=message):
             action_to_buttons(settings, action)
