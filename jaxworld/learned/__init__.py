@@ -1,1 +1,11 @@
-"""Trained networks."""
+"""Neural networks at inference time. The code that trains them is in `jaxworld.train`.
+
+- `agent`: the policy that plays a world.
+- `movement`: a learned stage that moves the players.
+- `entities`: learned stages that move the other entities and predict events.
+- `growth`: learned stages that extend a partly known voxel world.
+- `residual`: a learned correction to any other stage.
+- `video`: the video diffusion model, as a neural renderer and as an action-conditioned world model.
+- `judges`: classifiers that score generated frames.
+- `binding`: connects a learned stage to one world's kinds, attributes, events and memory.
+"""

@@ -1,4 +1,10 @@
-"""Networks that read frames and nothing else: which bodies they show, and how the viewer moved between two."""
+"""Classifiers that score generated video from its frames alone.
+
+`BodyJudge` finds monsters, corpses and muzzle flashes in a frame. `MotionJudge` is an inverse dynamics model: it infers
+how the camera moved between two frames.
+
+The `Dense` layers here have no names, so Flax numbers them in their order of creation. Checkpoints depend on that.
+"""
 
 from typing import Any
 
@@ -10,92 +16,32 @@ from flax import struct
 from jax import lax
 from jaxtyping import Array, Float, Int, UInt8
 
-SIDE = 32  # of the picture that a judge sees, whatever the size of the frame
-CONTROLS = ("forward", "strafe", "yaw")
+SIDE = 32  # pixels along each side of a judge's input, whatever the size of the frame
+CONTROLS = ("forward", "strafe", "yaw")  # the axes along which camera motion is measured
 
-_CELL = 4  # pixels
-_CELLS = SIDE // _CELL
-_ACROSS, _DOWN = 10, 1  # the farthest that a cell is looked for in the next frame, in pixels
-_LEAST_COST = 2e-4  # below this, two cells' mean squared difference is only noise
+_PATCH = 4  # pixels along each side of a patch
+_GRID = SIDE // _PATCH  # patches along each side of an image
+# The farthest that a patch is searched for in the next frame, in pixels
+_MAX_SHIFT_X = 10
+_MAX_SHIFT_Y = 1
+_NOISE_FLOOR = 2e-4  # below this, the mean squared difference of two patches is only noise
+# Thresholds on the motion between two frames, for labels that are unambiguous
+_MIN_TURN = np.radians(3.0)
+_MIN_WALK = 6.0  # units
+_MAX_STILL_TURN = 1e-4  # radians
+_MAX_STILL_WALK = 2.5  # units
 
-Pictures = Float[Array, "*batch 3 side side"]  # from 0 to 1
-
-
-def as_pictures(frames: UInt8[Array, "*batch height width 3"]) -> Pictures:
-    """Each pixel of a picture is the mean of the part of the frame that it covers."""
-
-    def shares(size: int) -> Float[np.ndarray, "side size"]:
-        edges = np.clip(np.linspace(0, size, SIDE + 1)[:, None] - np.arange(size)[None], 0, 1)
-        return (np.diff(edges, axis=0) * SIDE / size).astype(np.float32)
-
-    pictures = jnp.moveaxis(frames, -1, -3).astype(jnp.float32) / 255
-    if pictures.shape[-2:] == (SIDE, SIDE):
-        return pictures
-    return jnp.einsum("...yx,ry,cx->...rc", pictures, *map(shares, pictures.shape[-2:]))
-
-
-class BodyNetwork(nn.Module):
-    """Logits of nothing, a living monster and a corpse at each pixel, and one of a muzzle flash."""
-
-    width: int
-
-    @nn.compact
-    def __call__(self, pictures: Pictures) -> tuple[Float[Array, "batch 3 side side"], Float[Array, " batch"]]:
-        cells = (4 * pictures - 2).reshape(-1, 3, _CELLS, _CELL, _CELLS, _CELL).transpose(0, 2, 4, 1, 3, 5)
-        place = self.param("place", nn.initializers.normal(0.1), (1, _CELLS, _CELLS, self.width))
-        hidden = nn.relu(nn.Dense(self.width)(_with_neighbours(cells.reshape(*cells.shape[:3], -1))) + place)
-        hidden += nn.relu(nn.Dense(self.width)(_with_neighbours(nn.Dense(self.width // 4)(hidden))))
-        hidden += _with_overview(hidden)
-        logits = nn.Dense(3 * _CELL**2)(hidden).reshape(-1, _CELLS, _CELLS, 3, _CELL, _CELL)
-        flash = nn.logsumexp(nn.Dense(1)(hidden) - 6, axis=(1, 2, 3))
-        return logits.transpose(0, 3, 1, 4, 2, 5).reshape(-1, 3, SIDE, SIDE), flash
-
-
-class MotionNetwork(nn.Module):
-    """For each of CONTROLS, logits of its three signs and an amount. It sees how cells match, and not their looks."""
-
-    width: int
-
-    @nn.compact
-    def __call__(self, before: Pictures, after: Pictures) -> Float[Array, "batch controls 4"]:
-        costs = jnp.log(lax.stop_gradient(_costs(before, after)) + _LEAST_COST)
-        least = jnp.min(costs, axis=-1, keepdims=True)
-        matches = jnp.concatenate([2 * jnp.exp(least - costs) - 1, least / 2 + 3], axis=-1)
-        place = self.param("place", nn.initializers.normal(0.3), (1, _CELLS, _CELLS, self.width))
-        hidden = nn.relu(nn.Dense(self.width)(matches) + place)
-        hidden += _with_overview(hidden)
-        hidden += _with_overview(hidden)
-        whole = nn.relu(nn.Dense(2 * self.width)(nn.Dense(self.width // 4)(hidden).reshape(len(hidden), -1)))
-        whole += nn.relu(nn.Dense(2 * self.width)(whole))
-        return nn.Dense(4 * len(CONTROLS))(whole).reshape(-1, len(CONTROLS), 4)
-
-
-def _with_neighbours(cells: Float[Array, "batch cells cells n"]) -> Float[Array, "batch cells cells 9*n"]:
-    padded = jnp.pad(cells, ((0, 0), (1, 1), (1, 1), (0, 0)))
-    return jnp.concatenate([padded[:, y : y + _CELLS, x : x + _CELLS] for y, x in np.ndindex(3, 3)], axis=-1)
-
-
-def _with_overview(cells: Float[Array, "batch cells cells n"]) -> Float[Array, "batch cells cells n"]:
-    width = cells.shape[-1]
-    return nn.relu(nn.Dense(width)(cells) + nn.Dense(width)(jnp.mean(cells, axis=(1, 2), keepdims=True)))
-
-
-def _costs(before: Pictures, after: Pictures) -> Float[Array, "batch cells cells shifts"]:
-    """How much each cell differs from the next picture at each shift. With the batch last, every sum is vectorised."""
-    before, after = (jnp.moveaxis(pictures, 0, -1) for pictures in (before, after))
-    after = jnp.pad(after, ((0, 0), (_DOWN, _DOWN), (_ACROSS, _ACROSS), (0, 0)), mode="edge")
-
-    def at(shift: Int[Array, "2"]) -> Float[Array, "cells cells batch"]:
-        squares = jnp.square(before - lax.dynamic_slice(after, (0 * shift[0], *shift, 0 * shift[0]), before.shape))
-        rows = sum(squares[colour, row::_CELL] for colour, row in np.ndindex(3, _CELL))
-        return sum(jnp.asarray(rows)[:, column::_CELL] for column in range(_CELL)) / jnp.float32(3 * _CELL**2)
-
-    shifts = jnp.array(list(np.ndindex(2 * _DOWN + 1, 2 * _ACROSS + 1)), jnp.int32)
-    return lax.map(at, shifts).transpose(3, 1, 2, 0)
+Images = Float[Array, "*batch 3 side side"]  # from 0 to 1
 
 
 class BodyJudge(struct.PyTreeNode):
-    """Finds living monsters, corpses and muzzle flashes in the frames of one world."""
+    """Finds living monsters, corpses and muzzle flashes in the frames of one world.
+
+    Attributes:
+        weights: The Flax parameters of the network.
+        width: The width of the network.
+        world: The name of the world that it was trained on.
+    """
 
     weights: dict[str, Any]
     width: int = struct.field(pytree_node=False)
@@ -105,13 +51,20 @@ class BodyJudge(struct.PyTreeNode):
     def __call__(
         self, frames: UInt8[Array, "batch height width 3"]
     ) -> tuple[Float[Array, "batch 2 side side"], Float[Array, " batch"]]:
-        """The chances of a living monster and of a corpse at each pixel, and the chance of a flash."""
-        logits, flash = BodyNetwork(self.width).apply({"params": self.weights}, as_pictures(frames))
-        return nn.softmax(logits, axis=1)[:, 1:], nn.sigmoid(jnp.asarray(flash))
+        """Returns the probabilities of a living monster and of a corpse at each pixel, and that of a muzzle flash."""
+        logits, flash_logit = BodyNetwork(self.width).apply({"params": self.weights}, preprocess_frames(frames))
+        return nn.softmax(logits, axis=1)[:, 1:], nn.sigmoid(jnp.asarray(flash_logit))
 
 
 class MotionJudge(struct.PyTreeNode):
-    """Says which way the viewer walked, strafed and turned between frames that are `repeat` ticks apart."""
+    """Infers which way the camera walked, strafed and turned between two frames.
+
+    Attributes:
+        weights: The Flax parameters of the network.
+        width: The width of the network.
+        world: The name of the world that it was trained on.
+        repeat: The ticks between the two frames.
+    """
 
     weights: dict[str, Any]
     width: int = struct.field(pytree_node=False)
@@ -122,23 +75,123 @@ class MotionJudge(struct.PyTreeNode):
     def __call__(
         self, before: UInt8[Array, "batch height width 3"], after: UInt8[Array, "batch height width 3"]
     ) -> Int[Array, "batch controls"]:
-        """-1, 0 or 1 for each of CONTROLS."""
-        read = MotionNetwork(self.width).apply({"params": self.weights}, as_pictures(before), as_pictures(after))
-        return jnp.argmax(jnp.asarray(read)[..., :3], axis=-1) - 1
+        """Returns the sign of the motion along each of `CONTROLS`: -1, 0 or 1."""
+        network = CameraMotionNetwork(self.width)
+        outputs = network.apply({"params": self.weights}, preprocess_frames(before), preprocess_frames(after))
+        return jnp.argmax(jnp.asarray(outputs)[..., :3], axis=-1) - 1
 
 
-_CLEAR_TURN = np.radians(3.0)  # between two frames
-_CLEAR_WALK, _CLEAR_REST = 6.0, 2.5  # units between two frames
+class BodyNetwork(nn.Module):
+    """A segmentation network with three classes: background, living monster and corpse."""
+
+    width: int
+
+    @nn.compact
+    def __call__(self, images: Images) -> tuple[Float[Array, "batch 3 side side"], Float[Array, " batch"]]:
+        """Returns the class logits of each pixel, and the logit of a muzzle flash."""
+        patches = (4 * images - 2).reshape(-1, 3, _GRID, _PATCH, _GRID, _PATCH).transpose(0, 2, 4, 1, 3, 5)
+        patches = patches.reshape(*patches.shape[:3], -1)
+        position_embedding = self.param("place", nn.initializers.normal(0.1), (1, _GRID, _GRID, self.width))
+        hidden = nn.relu(nn.Dense(self.width)(_stack_neighbours(patches)) + position_embedding)
+
+        expand = nn.Dense(self.width)
+        bottleneck = nn.Dense(self.width // 4)
+        hidden += nn.relu(expand(_stack_neighbours(bottleneck(hidden))))
+        hidden += _global_context(hidden)
+
+        logits = nn.Dense(3 * _PATCH**2)(hidden).reshape(-1, _GRID, _GRID, 3, _PATCH, _PATCH)
+        logits = logits.transpose(0, 3, 1, 4, 2, 5).reshape(-1, 3, SIDE, SIDE)
+        flash_logit = nn.logsumexp(nn.Dense(1)(hidden) - 6, axis=(1, 2, 3))
+        return logits, flash_logit
+
+
+class CameraMotionNetwork(nn.Module):
+    """Predicts camera motion from the cost volume of two images, so it never sees their appearance."""
+
+    width: int
+
+    @nn.compact
+    def __call__(self, before: Images, after: Images) -> Float[Array, "batch controls 4"]:
+        """Returns, for each of `CONTROLS`, the logits of the signs -1, 0 and 1, and then the amount of motion."""
+        log_costs = jnp.log(lax.stop_gradient(_cost_volume(before, after)) + _NOISE_FLOOR)
+        best = jnp.min(log_costs, axis=-1, keepdims=True)
+        matches = jnp.concatenate([2 * jnp.exp(best - log_costs) - 1, best / 2 + 3], axis=-1)
+        position_embedding = self.param("place", nn.initializers.normal(0.3), (1, _GRID, _GRID, self.width))
+        hidden = nn.relu(nn.Dense(self.width)(matches) + position_embedding)
+        hidden += _global_context(hidden)
+        hidden += _global_context(hidden)
+
+        pool = nn.Dense(2 * self.width)
+        bottleneck = nn.Dense(self.width // 4)
+        pooled = nn.relu(pool(bottleneck(hidden).reshape(len(hidden), -1)))
+        pooled += nn.relu(nn.Dense(2 * self.width)(pooled))
+        return nn.Dense(4 * len(CONTROLS))(pooled).reshape(-1, len(CONTROLS), 4)
+
+
+def preprocess_frames(frames: UInt8[Array, "*batch height width 3"]) -> Images:
+    """Converts frames to a judge's input. Each new pixel is the mean of the area of the frame that it covers."""
+
+    def area_weights(size: int) -> Float[np.ndarray, "side size"]:
+        edges = np.clip(np.linspace(0, size, SIDE + 1)[:, None] - np.arange(size)[None], 0, 1)
+        return (np.diff(edges, axis=0) * SIDE / size).astype(np.float32)
+
+    images = jnp.moveaxis(frames, -1, -3).astype(jnp.float32) / 255
+    height, width = images.shape[-2:]
+    if (height, width) == (SIDE, SIDE):
+        return images
+    return jnp.einsum("...yx,ry,cx->...rc", images, area_weights(height), area_weights(width))
 
 
 def true_motion(
     position: Float[np.ndarray, "*clips frames 3"], yaw: Float[np.ndarray, "*clips frames"]
 ) -> tuple[Float[np.ndarray, "*clips steps controls"], Float[np.ndarray, "*clips steps controls"]]:
-    """How far the viewer went along each of CONTROLS, in units of a clear move; and its sign, or NaN if unclear."""
+    """Computes the labels of the motion judge from the camera's trajectory.
+
+    Returns:
+        The motion along each of `CONTROLS` from one frame to the next, in units of the smallest unambiguous move; and
+        its sign, which is NaN if the camera neither clearly moved nor stood still.
+    """
     turn = (np.diff(yaw) + np.pi) % (2 * np.pi) - np.pi
-    east, north = np.diff(position[..., 0]), np.diff(position[..., 1])
-    cos, sin = np.cos(yaw[..., :-1] + turn / 2), np.sin(yaw[..., :-1] + turn / 2)
-    moves = np.stack([east * cos + north * sin, east * sin - north * cos, turn], axis=-1)
-    amounts = moves / [_CLEAR_WALK, _CLEAR_WALK, _CLEAR_TURN]
-    rests = np.abs(moves) < [_CLEAR_REST, _CLEAR_REST, 1e-4]
-    return amounts, np.where(np.abs(amounts) >= 1, np.sign(amounts), np.where(rests, 0, np.nan))
+    east = np.diff(position[..., 0])
+    north = np.diff(position[..., 1])
+    mid_yaw = yaw[..., :-1] + turn / 2
+    cos = np.cos(mid_yaw)
+    sin = np.sin(mid_yaw)
+    motion = np.stack([east * cos + north * sin, east * sin - north * cos, turn], axis=-1)
+    amounts = motion / [_MIN_WALK, _MIN_WALK, _MIN_TURN]
+    is_still = np.abs(motion) < [_MAX_STILL_WALK, _MAX_STILL_WALK, _MAX_STILL_TURN]
+    signs = np.where(np.abs(amounts) >= 1, np.sign(amounts), np.where(is_still, 0, np.nan))
+    return amounts, signs
+
+
+def _stack_neighbours(x: Float[Array, "batch grid grid n"]) -> Float[Array, "batch grid grid 9*n"]:
+    """Concatenates each patch's 3x3 neighbourhood, so that a `Dense` layer after it is a convolution.
+
+    `nn.Conv` would give the parameters other names and shapes than the checkpoints have, and trains slower on a CPU.
+    """
+    padded = jnp.pad(x, ((0, 0), (1, 1), (1, 1), (0, 0)))
+    shifted = [padded[:, row : row + _GRID, column : column + _GRID] for row, column in np.ndindex(3, 3)]
+    return jnp.concatenate(shifted, axis=-1)
+
+
+def _global_context(x: Float[Array, "batch grid grid n"]) -> Float[Array, "batch grid grid n"]:
+    """Mixes each patch with the mean of all patches."""
+    width = x.shape[-1]
+    return nn.relu(nn.Dense(width)(x) + nn.Dense(width)(jnp.mean(x, axis=(1, 2), keepdims=True)))
+
+
+def _cost_volume(before: Images, after: Images) -> Float[Array, "batch grid grid shifts"]:
+    """Returns the mean squared difference between each patch and the next image, at each shift."""
+    # With the batch axis last, every sum is vectorised.
+    before = jnp.moveaxis(before, 0, -1)
+    after = jnp.moveaxis(after, 0, -1)
+    after = jnp.pad(after, ((0, 0), (_MAX_SHIFT_Y, _MAX_SHIFT_Y), (_MAX_SHIFT_X, _MAX_SHIFT_X), (0, 0)), mode="edge")
+
+    def cost(shift: Int[Array, "2"]) -> Float[Array, "grid grid batch"]:
+        zero = 0 * shift[0]  # all the indices of a slice must have one dtype
+        squares = jnp.square(before - lax.dynamic_slice(after, (zero, *shift, zero), before.shape))
+        row_sums = jnp.asarray(sum(squares[colour, row::_PATCH] for colour, row in np.ndindex(3, _PATCH)))
+        return sum(row_sums[:, column::_PATCH] for column in range(_PATCH)) / jnp.float32(3 * _PATCH**2)
+
+    shifts = jnp.array(list(np.ndindex(2 * _MAX_SHIFT_Y + 1, 2 * _MAX_SHIFT_X + 1)), jnp.int32)
+    return lax.map(cost, shifts).transpose(3, 1, 2, 0)

@@ -1,4 +1,4 @@
-"""A discrete set of actions, each a set of buttons held together."""
+"""Discrete action sets, in which each action is a combination of buttons."""
 
 from collections.abc import Iterable
 
@@ -10,16 +10,24 @@ from jaxworld.core.action import Action, press
 from jaxworld.errors import JaxworldValueError, match_name
 from jaxworld.ops.indexing import take
 
-Actions = tuple[tuple[str, ...], ...]
+ActionSet = tuple[tuple[str, ...], ...]  # for each action, the names of the buttons that it holds
 
 
-def usual_actions(buttons: tuple[str, ...]) -> Actions:
-    """No button, then each alone."""
+def usual_actions(buttons: tuple[str, ...]) -> ActionSet:
+    """Returns the default action set: a no-op, followed by each button on its own."""
     return ((), *((button,) for button in buttons))
 
 
-def parse_actions(names: Iterable[str], buttons: tuple[str, ...]) -> Actions:
-    """Reads names such as "move_forward+turn_left". "none" or "" holds no button."""
+def parse_actions(names: Iterable[str], buttons: tuple[str, ...]) -> ActionSet:
+    """Parses action names into an action set.
+
+    Args:
+        names: One name for each action, such as "move_forward+turn_left". "none" or "" is the no-op.
+        buttons: The buttons that a name may use. Each action lists its buttons in this order.
+
+    Raises:
+        JaxworldValueError: If there are no names, or a name is not a string or has an unknown button.
+    """
     actions = []
     for name in names:
         if not isinstance(name, str):
@@ -32,8 +40,8 @@ def parse_actions(names: Iterable[str], buttons: tuple[str, ...]) -> Actions:
     return tuple(actions)
 
 
-def action_at(actions: Actions, index: Int[Array, "*n"]) -> Action:
-    """An index outside the set takes the nearest end."""
+def action_at(actions: ActionSet, index: Int[Array, "*n"]) -> Action:
+    """Converts an index into the action set to an `Action`. An index that is out of range is clipped."""
     buttons = tuple(dict.fromkeys(button for held in actions for button in held))
-    table = np.array([[button in held for button in buttons] for held in actions], bool)
-    return press(buttons, take(table, jnp.clip(index, 0, len(actions) - 1)))
+    is_held = np.array([[button in held for button in buttons] for held in actions], bool)
+    return press(buttons, take(is_held, jnp.clip(index, 0, len(actions) - 1)))

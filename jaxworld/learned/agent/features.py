@@ -1,4 +1,4 @@
-"""A state as one short vector, for networks that need not look."""
+"""A short observation vector computed from the state, for policies that do not use pixels."""
 
 import jax.numpy as jnp
 import numpy as np
@@ -13,13 +13,13 @@ from jaxworld.core.state import State
 from jaxworld.core.world import World
 from jaxworld.ops.indexing import take
 
-_DIRECTIONS = 12
-_REACH = 256.0  # units, of the rays to walls, and at which an entity is half near
-_WAIST = 25.0  # units; over every step
-_WALKING = 8.0  # units a tick
-_SHARPNESS = 8.0  # of the bearing that tells whether a shot would hit
-# Entities are told apart only so far. Whatever is not listed is in one more group.
-_GROUPS = (
+_NUM_RAYS = 12
+_RANGE = 256.0  # units: the length of the rays to walls, and the distance at which an entity's proximity is 0.5
+_RAY_HEIGHT = 25.0  # units above the feet, so that the rays pass over every step that a player can climb
+_WALKING_SPEED = 8.0  # units a tick
+_AIM_GAIN = 8.0  # magnifies small aiming errors, which decide whether a shot hits
+# The features distinguish only these groups of entities. All other classes form one more group.
+_ENTITY_GROUPS = (
     (Semantic.PLAYER, Semantic.MONSTER),
     (Semantic.PROJECTILE,),
     (Semantic.HEALTH,),
@@ -32,56 +32,91 @@ Slot = Int[Array, ""] | int
 
 @standard_promotion()
 def state_features(world: World, state: State, player: Slot = 0) -> Float[Array, " n"]:
-    """A player's situation, in numbers of about unit size. Its length depends on the world alone."""
+    """Describes a player and its surroundings as one vector.
+
+    Args:
+        world: The world, which alone determines the length of the vector.
+        state: One state of that world.
+        player: The index of the player.
+
+    Returns:
+        Features of about unit scale: the player's velocity, health, pitch and attributes, the world's variables, the
+        player's position and heading, the distances to walls, and the nearest entities.
+    """
     check_index(player, world.seats, "player")
-    return jnp.concatenate([_self(state, player), _surroundings(world, state, player)])
+    return jnp.concatenate([_player_features(state, player), _surroundings_features(world, state, player)])
 
 
-def _surroundings(world: World, state: State, player: Slot) -> Float[Array, " n"]:
-    """Where the player is, and where walls and entities are."""
+def _player_features(state: State, player: Slot) -> Float[Array, " n"]:
+    """Returns the player's velocity in its own frame, its health, pitch and attributes, and the world's variables."""
     entities = state.entities
-    yaw, (low, high) = entities.yaw[player], world.terrain.bounds(state.terrain)
-    place = (entities.position[player, :2] - low) / (high - low) * 4 - 2
-    angle = yaw + jnp.arange(_DIRECTIONS) * (2 * jnp.pi / _DIRECTIONS)
-    cos, sin = jnp.cos(angle), jnp.sin(angle)
-    rays = _REACH * jnp.stack([cos, sin, jnp.zeros_like(angle)], axis=1)
-    origins = jnp.broadcast_to(entities.position[player].at[2].add(_WAIST), rays.shape)
-    cells = jnp.full(_DIRECTIONS, entities.cell[player])
-    free = world.terrain.trace(state.terrain, cells, origins, rays, STOPS_PLAYERS)
-    others = _others(world, state, player, cos[0], sin[0])
-    return jnp.concatenate([place, cos[:1], sin[:1], 2 * free - 1, others.ravel()])
+    x, y, z = entities.velocity[player]
+    cos = jnp.cos(entities.yaw[player])
+    sin = jnp.sin(entities.yaw[player])
+    velocity = jnp.stack([x * cos + y * sin, y * cos - x * sin, z]) / _WALKING_SPEED
+    attributes = [values[player] for _, values in sorted(entities.attributes.items()) if len(values)]
+    variables = [value for _, value in sorted(state.variables.items())]
+    counters = jnp.array([*attributes, *variables], float)
+    health_and_pitch = jnp.stack([entities.health[player] / 50 - 1, entities.pitch[player]])
+    return jnp.concatenate([velocity, health_and_pitch, jnp.arcsinh(counters) / 4])
 
 
-def _self(state: State, player: Slot) -> Float[Array, " n"]:
+def _surroundings_features(world: World, state: State, player: Slot) -> Float[Array, " n"]:
+    """Returns the player's position and heading, the distances to walls all round it, and the nearest entities."""
     entities = state.entities
-    (x, y, z), cos, sin = entities.velocity[player], jnp.cos(entities.yaw[player]), jnp.sin(entities.yaw[player])
-    motion = jnp.stack([x * cos + y * sin, y * cos - x * sin, z]) / _WALKING
-    own = [field[player] for _, field in sorted(entities.attributes.items()) if len(field)]
-    counts = jnp.array([*own, *(value for _, value in sorted(state.variables.items()))], float)
-    vitals = jnp.stack([entities.health[player] / 50 - 1, entities.pitch[player]])
-    return jnp.concatenate([motion, vitals, jnp.arcsinh(counts) / 4])
+    low, high = world.terrain.bounds(state.terrain)
+    position = (entities.position[player, :2] - low) / (high - low) * 4 - 2
+
+    # The first ray points straight ahead.
+    angles = entities.yaw[player] + jnp.arange(_NUM_RAYS) * (2 * jnp.pi / _NUM_RAYS)
+    cos = jnp.cos(angles)
+    sin = jnp.sin(angles)
+    rays = _RANGE * jnp.stack([cos, sin, jnp.zeros_like(angles)], axis=1)
+    origins = jnp.broadcast_to(entities.position[player].at[2].add(_RAY_HEIGHT), rays.shape)
+    cells = jnp.full(_NUM_RAYS, entities.cell[player])
+    free_fraction = world.terrain.trace(state.terrain, cells, origins, rays, STOPS_PLAYERS)
+
+    others = _entity_features(world, state, player, cos[0], sin[0])
+    return jnp.concatenate([position, cos[:1], sin[:1], 2 * free_fraction - 1, others.ravel()])
 
 
-def _others(
+def _entity_features(
     world: World, state: State, player: Slot, cos: Float[Array, ""], sin: Float[Array, ""]
 ) -> Float[Array, "groups 9"]:
-    """For each group: the nearest one, the one most nearly ahead, and the nearest on each of four sides."""
+    """Describes each group's nearest entity, the one most nearly ahead, and the nearest on each of four sides.
+
+    `cos` and `sin` are those of the player's yaw. The row of a group without a living member is zero.
+    """
     entities = state.entities
     x, y, _ = (entities.position - entities.position[player][None]).T
-    ahead, left = x * cos + y * sin, y * cos - x * sin
+    ahead = x * cos + y * sin
+    left = y * cos - x * sin
     distance = jnp.sqrt(ahead**2 + left**2 + 1)
-    nearness, ahead, left = _REACH / (_REACH + distance), ahead / distance, left / distance
-    group_of = np.full(len(Semantic), len(_GROUPS))
-    for number, classes in enumerate(_GROUPS):
-        group_of[list(classes)] = number
-    present = entities.active & (entities.activity < Activity.DEATH) & (jnp.arange(len(x)) != player)
-    group = jnp.where(present, take(group_of, take(world.kinds.semantic, entities.kind)), -1)
-    member = group[None] == jnp.arange(len(_GROUPS) + 1)[:, None]
+    proximity = _RANGE / (_RANGE + distance)
+    ahead = ahead / distance
+    left = left / distance
 
-    nearest, aimed = (jnp.argmax(jnp.where(member, rank[None], -2), axis=1) for rank in (nearness, ahead))
+    group_by_class = np.full(len(Semantic), len(_ENTITY_GROUPS))
+    for index, classes in enumerate(_ENTITY_GROUPS):
+        group_by_class[list(classes)] = index
+    alive = entities.active & (entities.activity < Activity.DEATH) & (jnp.arange(len(x)) != player)
+    group = jnp.where(alive, take(group_by_class, take(world.kinds.semantic, entities.kind)), -1)
+    in_group = group[None] == jnp.arange(len(_ENTITY_GROUPS) + 1)[:, None]
+
+    nearest = jnp.argmax(jnp.where(in_group, proximity[None], -2), axis=1)
+    most_ahead = jnp.argmax(jnp.where(in_group, ahead[None], -2), axis=1)
+    targets = [
+        take(proximity, nearest),
+        take(ahead, nearest),
+        take(left, nearest),
+        take(ahead, most_ahead),
+        jnp.tanh(_AIM_GAIN * take(left, most_ahead)),
+    ]
+
+    # The sides are numbered counter-clockwise: ahead, left, behind, right.
     side = jnp.where(jnp.abs(ahead) > jnp.abs(left), jnp.where(ahead > 0, 0, 2), jnp.where(left > 0, 1, 3))
-    on_side = member[:, None] & (side[None, None] == jnp.arange(4)[None, :, None])
-    picked = [take(field, nearest) for field in (nearness, ahead, left)]
-    picked += [take(ahead, aimed), jnp.tanh(_SHARPNESS * take(left, aimed))]
-    sides = 2 * jnp.max(jnp.where(on_side, nearness[None, None], 0), axis=2)
-    return jnp.concatenate([jnp.stack(picked, axis=1), sides], axis=1) * jnp.any(member, axis=1, keepdims=True)
+    on_side = in_group[:, None] & (side[None, None] == jnp.arange(4)[None, :, None])
+    side_proximity = 2 * jnp.max(jnp.where(on_side, proximity[None, None], 0), axis=2)
+
+    features = jnp.concatenate([jnp.stack(targets, axis=1), side_proximity], axis=1)
+    return features * jnp.any(in_group, axis=1, keepdims=True)

@@ -1,6 +1,6 @@
-"""A learned stage for damage, attributes, births, deaths, rewards and the end of an episode."""
+"""A learned stage for damage, attributes, spawns, deaths, rewards and the end of an episode."""
 
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, cast
 
 import jax
 import jax.numpy as jnp
@@ -11,49 +11,100 @@ from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray
 from jaxworld.core.action import Action
 from jaxworld.core.kinds import Activity, Pool
 from jaxworld.core.state import State, overwrite_rows
+from jaxworld.core.step import footing_of
 from jaxworld.core.world import World
-from jaxworld.learned.binding import Binding
-from jaxworld.learned.entities.event_networks import DIES, VANISHES, Fate, FateNetwork, SceneNetwork, scene_of, vitals
-from jaxworld.learned.entities.features import (
-    WAKING_RANGE,
-    Crowd,
-    Perception,
-    compass_point,
-    perceive,
-    player_distance,
-    pool_of_slots,
+from jaxworld.learned.binding import Binding, read_memory
+from jaxworld.learned.entities.event_networks import (
+    DESPAWNS,
+    DIES,
+    SPAWN_SCALES,
+    EntityEventNetwork,
+    EntityEvents,
+    SceneNetwork,
+    observe_scene,
+    status_features,
 )
-from jaxworld.learned.entities.motion import memory_of
-from jaxworld.learned.entities.sampling import Sampler
-from jaxworld.learned.entities.spawning import Births, bear
+from jaxworld.learned.entities.features import (
+    IDLE_POSE,
+    WAKING_RANGE,
+    EntityFeatures,
+    EntityObservation,
+    Perception,
+    nearest_direction,
+    observe_entity,
+    player_distance,
+    rotate_xy,
+    slot_pools,
+)
+from jaxworld.learned.entities.sampling import RandomSampler
+from jaxworld.ops.angles import wrap_angle
+from jaxworld.ops.bits import nth_true
 from jaxworld.ops.indexing import take
 from jaxworld.ops.masks import if_any_in_batch
 from jaxworld.ops.random import HashRng
 from jaxworld.ops.searching import search_where
+from jaxworld.stages.spawning import spawn
 
-_TOUCHING_RANGE = 96.0  # units from a player, beyond which nothing happens to an item
+MAX_CHILDREN = 4  # spawned in one tick; any more add to `state.overflow`
+
+_ITEM_RANGE = 96.0  # units from the nearest player, beyond which nothing happens to an item
+_SPAWN_SCALES = np.array(SPAWN_SCALES, np.float32)
+_LABEL = "the events stage"
 
 
 class Lull(NamedTuple):
-    """What the stage remembers."""
+    """What the stage remembers between ticks."""
 
-    ticks: Int[Array, ""]  # since the last entity that came from nowhere
+    ticks: Int[Array, ""]  # since the last entity spawned without a parent
+
+
+class _SpawnRequests(NamedTuple):
+    """The spawns that were sampled in a tick, before they are placed."""
+
+    child: Int[Array, " slots"]  # each entity's child, as a spawn id
+    arrival: Int[Array, ""]  # the entity without a parent, as a spawn id
+    scene_hidden: Float[Array, " width"]  # the scene network's hidden vector, from which the arrival was sampled
+
+
+class _Placement(NamedTuple):
+    """The initial state of new entities, in the world's frame."""
+
+    position: Float[Array, "*n 3"]  # units
+    velocity: Float[Array, "*n 3"]  # units a tick
+    yaw: Float[Array, "*n"]  # radians, not yet wrapped
 
 
 class LearnedEvents(struct.PyTreeNode):
-    """Runs after the players have moved and before the rest do, so it foresees what a projectile is about to hit."""
+    """A stage that predicts damage, attribute changes, spawns, deaths, rewards and the end of an episode.
+
+    It runs after the players have moved and before the other entities do, so it predicts what a projectile is about to
+    hit.
+
+    Attributes:
+        weights: The Flax parameters of `entity_network` under "fates", and those of `scene_network` under "scene".
+        amounts: The changes that the network chooses from, with a row for health, each attribute and the reward.
+        temperature: Divides the logits and multiplies the variances. 0 always takes the likeliest choice.
+        least_chance: The threshold of min-p sampling, as a fraction of the likeliest choice's probability.
+        timeout: The ticks after which it truncates an episode, or 0 for no limit.
+        binding: The kinds and attributes that it was trained on.
+        perception: What each entity observes.
+        width: The width of the networks.
+        depth: The number of hidden layers in `entity_network`.
+        offspring: The kinds that it can spawn.
+        slots: How many slots it covers, which `bind` sets.
+    """
 
     weights: dict[str, Any]
-    amounts: Float[Array, "quantities choices"]  # the changes to choose from: of health, each attribute, and reward
+    amounts: Float[Array, "quantities bins"]
     temperature: Float[Array, ""]
     least_chance: Float[Array, ""]
-    timeout: Float[Array, ""]  # ticks after which it truncates an episode; 0 for none
+    timeout: Float[Array, ""]
     binding: Binding = struct.field(pytree_node=False)
     perception: Perception = struct.field(pytree_node=False)
     width: int = struct.field(pytree_node=False)
     depth: int = struct.field(pytree_node=False)
-    offspring: tuple[str, ...] = struct.field(pytree_node=False)  # the kinds that it has seen born
-    slots: int = struct.field(pytree_node=False, default=0)  # set by `bind`
+    offspring: tuple[str, ...] = struct.field(pytree_node=False)
+    slots: int = struct.field(pytree_node=False, default=0)
 
     tunable = ("temperature", "least_chance", "timeout")
     writes = ("entities", "events", "memory", "next_id", "overflow", "reward", "terminated", "truncated")
@@ -62,99 +113,210 @@ class LearnedEvents(struct.PyTreeNode):
         return f"LearnedEvents(kinds={len(self.binding.kinds)}, width={self.width}, offspring={self.offspring})"
 
     @property
-    def networks(self) -> tuple[FateNetwork, SceneNetwork]:
-        sizes = len(self.offspring), self.width
-        return FateNetwork(len(self.binding.kinds), *sizes, self.depth, *self.amounts.shape), SceneNetwork(*sizes)
+    def entity_network(self) -> EntityEventNetwork:
+        """The network that runs on each entity."""
+        num_quantities, num_bins = self.amounts.shape
+        num_kinds = len(self.binding.kinds)
+        return EntityEventNetwork(num_kinds, len(self.offspring), self.width, self.depth, num_quantities, num_bins)
+
+    @property
+    def scene_network(self) -> SceneNetwork:
+        """The network that runs once a tick, on the whole scene."""
+        return SceneNetwork(len(self.offspring), self.width)
 
     def bind(self, world: World) -> "LearnedEvents":
-        binding = self.binding.to(world, "the events stage", (Pool.ACTORS, Pool.PROJECTILES), self.offspring)
+        """Fits the stage to a world. It must know the world's actors and projectiles, and the world its offspring."""
+        binding = self.binding.bind(world, _LABEL, (Pool.ACTORS, Pool.PROJECTILES), self.offspring)
         return self.replace(binding=binding, slots=world.kinds.pool_ends[-1])
 
     def init(self, world: World, state: State) -> Lull:
+        """Returns the stage's memory at the start of an episode."""
         return Lull(jnp.int32(0))
 
-    def subjects(self, world: World, crowd: Crowd) -> Bool[Array, "*rows slots"]:
-        """Those to which something may happen."""
-        pools = np.broadcast_to(pool_of_slots(world, self.slots), crowd.pose.shape)
-        distance = player_distance(world, crowd.position)
-        stirs = (crowd.pose > 0) | (distance < WAKING_RANGE)
+    def entity_mask(self, world: World, entities: EntityFeatures) -> Bool[Array, "*ticks slots"]:
+        """Marks the entities that the network runs on.
+
+        Those are all players and projectiles, the actors that are awake or near a player, and the items near a player.
+        """
+        pools = np.broadcast_to(slot_pools(world, self.slots), entities.pose.shape)
+        distance = player_distance(world, entities.position)
+        is_awake = (entities.pose > IDLE_POSE) | (distance < WAKING_RANGE)
         always = (pools == Pool.PLAYERS) | (pools == Pool.PROJECTILES)
-        near = ((pools == Pool.ACTORS) & stirs) | ((pools == Pool.ITEMS) & (distance < _TOUCHING_RANGE))
-        return crowd.present & (always | (crowd.alive & near))
+        in_range = ((pools == Pool.ACTORS) & is_awake) | ((pools == Pool.ITEMS) & (distance < _ITEM_RANGE))
+        return entities.present & (always | (entities.alive & in_range))
 
-    def __call__(self, world: World, state: State, action: Action, key: PRNGKeyArray) -> State:
-        crowd, (name, lull) = Crowd.of(world, state, self.slots), memory_of(state, Lull)
-        fixed = jax.lax.stop_gradient(self)
-        sampler = Sampler(HashRng.of(key), fixed.temperature, fixed.least_chance)
-        subjects = self.subjects(world, crowd)
-        fate = self._foresee(world, state, action, crowd, subjects, sampler)
-        state = self._befall(world, state, crowd, subjects, fate)
+    def __call__(
+        self, world: World, state: State, action: Action, key: PRNGKeyArray, *, stage_name: str = "events"
+    ) -> State:
+        timer = read_memory(state, stage_name, _LABEL)
+        features = EntityFeatures.from_state(world, state, self.slots)
+        frozen = jax.lax.stop_gradient(self)
+        sampler = RandomSampler(HashRng.of(key), frozen.temperature, frozen.least_chance)
 
-        survivors = jnp.mean(state.entities.activity[: world.players] < Activity.DEATH)
-        scene, network = scene_of(self.binding.kinds, world, crowd, lull.ticks, survivors), self.networks[1]
-        drawn: Any = network.apply({"params": fixed.weights["scene"]}, scene, sampler)
-        ends, arrival, hidden = drawn
-        births = Births(fate.child, arrival, hidden)
+        mask = self.entity_mask(world, features)
+        events = self._sample_events(world, state, action, features, mask, sampler)
+        state = self._apply_events(world, state, features, mask, events)
+
+        players_alive = jnp.mean(state.entities.activity[: world.players] < Activity.DEATH)
+        scene = observe_scene(self.binding.kinds, world, features, timer.ticks, players_alive)
+        scene_outputs = self.scene_network.apply({"params": frozen.weights["scene"]}, scene, sampler)
+        terminates, arrival, scene_hidden = cast(Any, scene_outputs)
+
+        requests = _SpawnRequests(events.child, arrival, scene_hidden)
         state = if_any_in_batch(
-            jnp.any(fate.child > 0) | (arrival > 0),
-            lambda state: bear(fixed, world, state, action, crowd, births, sampler),
+            jnp.any(events.child > 0) | (arrival > 0),
+            lambda state: frozen._spawn(world, state, action, features, requests, sampler),
             state,
         )
-        terminated = state.terminated | (ends > 0)
+
+        terminated = state.terminated | (terminates > 0)
+        times_out = ~terminated & (self.timeout > 0) & (state.tick + 1 >= self.timeout)
+        timer = Lull(jnp.where(arrival > 0, 0, timer.ticks + 1))
         return state.replace(
-            memory=state.memory | {name: Lull(jnp.where(arrival > 0, 0, lull.ticks + 1))},
-            terminated=terminated,
-            truncated=state.truncated | (~terminated & (self.timeout > 0) & (state.tick + 1 >= self.timeout)),
+            memory=state.memory | {stage_name: timer}, terminated=terminated, truncated=state.truncated | times_out
         )
 
-    def sense(
-        self, world: World, state: State, action: Action, crowd: Crowd, slot: Int[Array, ""]
-    ) -> tuple[Any, Array]:
-        """What the network for fates is given about a slot."""
-        point = compass_point(take(crowd.yaw, slot))
-        percept = perceive(self.perception, self.binding, world, state.terrain, crowd, slot, point)
-        own = [state.entities.health, *(state.entities.attributes[name] for name in self.binding.attributes)]
-        values, held = (
-            jnp.stack([field.at[slot].get(mode="fill", fill_value=0) for field in fields])
-            for fields in (own, (action.attack, action.use))
-        )
-        return percept, vitals(values, held)
+    def _observe(
+        self, world: World, state: State, action: Action, features: EntityFeatures, slot: Int[Array, ""]
+    ) -> tuple[EntityObservation, Float[Array, " n"]]:
+        """Returns the two inputs of `entity_network` for one slot."""
 
-    def _foresee(
-        self, world: World, state: State, action: Action, crowd: Crowd, subjects: Array, sampler: Sampler
-    ) -> Fate:
-        def foresee(slot: Int[Array, ""]) -> Any:
-            given = self.sense(world, state, action, crowd, slot)
-            own = sampler._replace(dice=sampler.dice.fork(slot))
-            return self.networks[0].apply({"params": self.weights["fates"]}, *given, own)[0]
+        def read(fields: list[Any]) -> Float[Array, " fields"]:
+            # Attributes and buttons cover only the leading slots. The other slots read 0.
+            return jnp.stack([field.at[slot].get(mode="fill", fill_value=0) for field in fields])
+
+        direction = nearest_direction(take(features.yaw, slot))
+        observation = observe_entity(self.perception, self.binding, world, state.terrain, features, slot, direction)
+        attributes = [state.entities.attributes[name] for name in self.binding.attributes]
+        quantities = read([state.entities.health, *attributes])
+        buttons = read([action.attack, action.use])
+        return observation, status_features(quantities, buttons)
+
+    def _sample_events(
+        self,
+        world: World,
+        state: State,
+        action: Action,
+        features: EntityFeatures,
+        mask: Bool[Array, " slots"],
+        sampler: RandomSampler,
+    ) -> EntityEvents:
+        def sample(slot: Int[Array, ""]) -> Any:
+            observation, status = self._observe(world, state, action, features, slot)
+            params = {"params": self.weights["fates"]}
+            events, _ = self.entity_network.apply(params, observation, status, sampler.fork(slot))
+            return events
 
         zeros = jnp.zeros(self.slots, jnp.int32)
-        nothing = Fate(zeros, jnp.zeros((self.slots, len(self.amounts)), jnp.int32), zeros)
-        return search_where(subjects, foresee, nothing)
+        no_events = EntityEvents(zeros, jnp.zeros((self.slots, len(self.amounts)), jnp.int32), zeros)
+        return search_where(mask, sample, no_events)
 
-    def _befall(self, world: World, state: State, crowd: Crowd, subjects: Array, fate: Fate) -> State:
+    def _apply_events(
+        self, world: World, state: State, features: EntityFeatures, mask: Bool[Array, " slots"], events: EntityEvents
+    ) -> State:
+        """Applies the sampled deaths, despawns and changes to health, attributes and reward."""
         entities = state.entities
-        harm, *gains, reward = (take(row, fate.changes[:, n]) * subjects for n, row in enumerate(self.amounts))
-        dies = crowd.alive & (fate.end == DIES)
-        health = entities.health + harm
-        # Which of the two it is has been drawn already, and the amount must agree.
-        health = jnp.where(dies, jnp.minimum(health, 0), jnp.where(crowd.alive & (harm < 0), health.clip(1), health))
-        attributes = {
-            name: entities.attributes[name] + gain[: len(entities.attributes[name])]
-            for name, gain in zip(self.binding.attributes, gains, strict=True)
-        }
-        told = {"struck": harm < 0, "damage": jnp.maximum(-harm, 0), "died": dies}
-        return state.replace(
-            entities=entities.with_head(
-                health=health,
-                active=entities.active & ((fate.end != VANISHES) | (jnp.arange(self.slots) < world.seats)),
-                activity=jnp.where(dies, Activity.DEATH, entities.activity),
-                since=jnp.where(dies, state.tick, entities.since),
-                **attributes,
-            ),
-            events={
-                name: overwrite_rows(old, old + told[name][: len(old)]) if name in told else old
-                for name, old in state.events.items()
-            },
-            reward=state.reward + reward[: world.players],
+        deltas = [take(amounts, events.delta_bins[:, index]) * mask for index, amounts in enumerate(self.amounts)]
+        health_delta, *attribute_deltas, reward = deltas
+
+        # Death is sampled apart from the amount of damage, so the health is clamped to agree with it.
+        dies = features.alive & (events.outcome == DIES)
+        is_hurt = health_delta < 0
+        health = entities.health + health_delta
+        survivor_health = jnp.where(features.alive & is_hurt, health.clip(1), health)
+        health = jnp.where(dies, jnp.minimum(health, 0), survivor_health)
+
+        attributes = {}
+        for name, delta in zip(self.binding.attributes, attribute_deltas, strict=True):
+            values = entities.attributes[name]
+            attributes[name] = values + delta[: len(values)]
+
+        # A world's rules read these events, if it has them.
+        emitted = {"struck": is_hurt, "damage": jnp.maximum(-health_delta, 0), "died": dies}
+        state_events = dict(state.events)
+        for name, old in state.events.items():
+            if name in emitted:
+                state_events[name] = overwrite_rows(old, old + emitted[name][: len(old)])
+
+        is_player = jnp.arange(self.slots) < world.seats
+        entities = entities.with_head(
+            health=health,
+            active=entities.active & ((events.outcome != DESPAWNS) | is_player),
+            activity=jnp.where(dies, Activity.DEATH, entities.activity),
+            since=jnp.where(dies, state.tick, entities.since),
+            **attributes,
         )
+        return state.replace(entities=entities, events=state_events, reward=state.reward + reward[: world.players])
+
+    def _spawn(
+        self,
+        world: World,
+        state: State,
+        action: Action,
+        features: EntityFeatures,
+        requests: _SpawnRequests,
+        sampler: RandomSampler,
+    ) -> State:
+        """Places and spawns up to `MAX_CHILDREN` children, and the arrival."""
+        frozen_world, frozen_state, action = jax.lax.stop_gradient((world, state, action))
+        parents, parent_exists = nth_true(requests.child > 0, jnp.arange(MAX_CHILDREN, dtype=jnp.int32))
+
+        def place_child(parent: Int[Array, ""]) -> _Placement:
+            child = take(requests.child, parent)
+            return self._place_child(frozen_world, frozen_state, action, features, parent, child, sampler)
+
+        # The arrival is the last row of each array below.
+        children = jax.vmap(place_child)(parents)
+        arrival = self._place_arrival(frozen_world, frozen_state, requests, sampler)
+        position, velocity, yaw = jax.tree.map(lambda rows, row: jnp.concatenate([rows, row[None]]), children, arrival)
+        spawn_ids = jnp.append(take(requests.child, parents) * parent_exists, requests.arrival)
+        offspring_kinds = [world.kinds.names.index(name) for name in self.offspring]
+        kind = take(np.array([0, *offspring_kinds], np.int32), spawn_ids)
+        footing = jax.vmap(lambda kind, position: footing_of(frozen_world, frozen_state, kind, position))(
+            kind, position
+        )
+
+        fields = {"velocity": velocity, "yaw": wrap_angle(yaw)}
+        if "attacker" in state.entities.attributes:  # keeps rule-based projectiles from hitting their own parents
+            fields["attacker"] = jnp.append(parents, -1)
+        for pool in sorted({world.kinds.pools[index] for index in offspring_kinds}):
+            in_pool = (spawn_ids > 0) & (take(np.array(world.kinds.pools), kind) == pool)
+            state = spawn(world.kinds, state, pool, in_pool, kind, position, footing, **fields)
+        num_dropped = jnp.sum(requests.child > 0, dtype=jnp.int32) - jnp.sum(parent_exists, dtype=jnp.int32)
+        return state.replace(overflow=state.overflow + num_dropped)
+
+    def _place_child(
+        self,
+        world: World,
+        state: State,
+        action: Action,
+        features: EntityFeatures,
+        parent: Int[Array, ""],
+        child: Int[Array, ""],
+        sampler: RandomSampler,
+    ) -> _Placement:
+        """Runs the parent's network again with the child fixed, and converts the placement to the world's frame."""
+        observation, status = self._observe(world, state, action, features, parent)
+        params = {"params": self.weights["fates"]}
+        outputs: Any = self.entity_network.apply(params, observation, status, sampler.fork(parent), child)
+        aimed, spawn_vector = outputs[1]
+        angle = jnp.where(aimed > 0, observation.player_bearing, take(features.yaw, parent))
+        vectors = (spawn_vector * _SPAWN_SCALES)[:6].reshape(2, 3)
+        offset, velocity = rotate_xy(vectors, jnp.cos(angle), jnp.sin(angle))
+        yaw = angle + jnp.arctan2(spawn_vector[7], spawn_vector[6])
+        return _Placement(take(features.position, parent) + offset, velocity, yaw)
+
+    def _place_arrival(
+        self, world: World, state: State, requests: _SpawnRequests, sampler: RandomSampler
+    ) -> _Placement:
+        """Samples where the arrival spawns: within the level's bounds, and on or above the floor."""
+        params = {"params": self.weights["scene"]}
+        inputs = (requests.scene_hidden, requests.arrival, sampler)
+        spawn_vector = cast(Array, self.scene_network.apply(params, *inputs, method="place_arrival"))
+        low, high = world.terrain.bounds(state.terrain)
+        xy = low + (high - low) * (spawn_vector[:2].clip(-1, 1) + 1) / 2
+        surface = jnp.append(xy, world.terrain.surface(state.terrain, xy))
+        floor = world.terrain.footing_at(state.terrain, surface).floor
+        scaled = spawn_vector * _SPAWN_SCALES
+        position = jnp.append(xy, floor + jnp.maximum(scaled[2], 0))
+        return _Placement(position, scaled[3:6], jnp.arctan2(spawn_vector[7], spawn_vector[6]))

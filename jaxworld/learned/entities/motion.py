@@ -1,6 +1,6 @@
-"""A learned stage for how everything but the players moves, turns and behaves."""
+"""A learned stage that moves and turns every entity but the players, and chooses its activity."""
 
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, NamedTuple
 
 import flax.linen as nn
 import jax.numpy as jnp
@@ -13,81 +13,105 @@ from jaxworld.core.kinds import Pool
 from jaxworld.core.state import State
 from jaxworld.core.step import refresh
 from jaxworld.core.world import World
-from jaxworld.errors import JaxworldValueError, listing
-from jaxworld.learned.binding import Binding
-from jaxworld.learned.entities.attention import Given, Lookup, SlotAttention
+from jaxworld.learned.binding import Binding, read_memory
 from jaxworld.learned.entities.features import (
-    COMPASS,
-    DIRECTIONS,
-    POINT,
+    DIRECTION_ANGLE,
+    DIRECTION_VECTORS,
+    IDLE_POSE,
+    NUM_DIRECTIONS,
     POSES,
     WAKING_RANGE,
-    Crowd,
-    Percept,
+    EntityFeatures,
+    EntityObservation,
     Perception,
-    compass_point,
-    perceive,
+    nearest_direction,
+    observe_entity,
     player_distance,
-    pool_of_slots,
-    rotated,
+    rotate_xy,
+    slot_pools,
 )
-from jaxworld.learned.entities.sampling import Drawer, Sampler
+from jaxworld.learned.entities.layers import ConditionOnChoice, Embedding, EntityEncoder
+from jaxworld.learned.entities.sampling import RandomSampler, Sampler
 from jaxworld.ops.angles import wrap_angle
 from jaxworld.ops.indexing import take
 from jaxworld.ops.random import HashRng
 from jaxworld.ops.searching import search_where
 
-T = TypeVar("T")
+# The choices for a step and for a turn. Each has two special ones, followed by the eight compass points counted from
+# the entity's heading.
+STAY = 0
+COAST = 1  # move by the current velocity
+KEEP_YAW = 0
+FACE_PLAYER = 1
+FIRST_DIRECTION = 2
 
-# The first choices of a step and of a turn. The rest are the compass points, counted from its heading.
-STAYS, COASTS = KEEPS, FACES = 0, 1
-PLAIN = 2
-LONGEST_REST = 31  # ticks that are told apart
-STRIDE = 8.0  # units, in which the network gives a step
+MAX_REST_TICKS = 31  # the time since the last step is clipped to this
+STRIDE_SCALE = 8.0  # units; the network predicts a step in multiples of this
+
+_NUM_CHOICES = FIRST_DIRECTION + NUM_DIRECTIONS
+_LABEL = "the entities stage"
 
 
 class Gait(NamedTuple):
-    """What the stage remembers of each slot."""
+    """What the stage remembers about each slot."""
 
-    id: Int[Array, "*slots"]  # of the entity that it is about
+    id: Int[Array, "*slots"]  # of the entity that the row describes; a slot's next entity starts afresh
     heading: Int[Array, "*slots"]  # the compass point of its last step
-    rested: Int[Array, "*slots"]  # ticks since then
+    rested: Int[Array, "*slots"]  # ticks since that step
 
 
 class Deed(NamedTuple):
-    """What an entity does in a tick."""
+    """What an entity does in one tick."""
 
-    pose: Int[Array, "*n"]
-    step: Int[Array, "*n"]
-    turn: Int[Array, "*n"]
-    lands: Int[Array, "*n"]  # 1 if a step ends on the floor
-    stride: Float[Array, "*n 3"]  # along the step's compass point, to its left, and up
+    pose: Int[Array, "*n"]  # an index into POSES
+    step: Int[Array, "*n"]  # STAY, COAST, or FIRST_DIRECTION plus a compass point
+    turn: Int[Array, "*n"]  # KEEP_YAW, FACE_PLAYER, or FIRST_DIRECTION plus a compass point
+    lands: Int[Array, "*n"]  # 1 if the step ends on the floor
+    stride: Float[Array, "*n 3"]  # the step in units: along its compass point, to the left of that, and up
 
 
 class MotionNetwork(nn.Module):
-    """Exact choices, such as to coast or to face a player, stay exact over any number of ticks."""
+    """Samples an entity's action autoregressively: first the pose, then the step, then the turn.
 
-    kinds: int
+    The choices are discrete, so that coasting or facing a player stays exact over any number of ticks.
+    """
+
+    num_kinds: int
     width: int
     depth: int
 
     @nn.compact
-    def __call__(self, percept: Percept, rested: Int[Array, ""], drawer: Drawer) -> Deed:
-        rest = Lookup(LONGEST_REST + 1, self.width, name="rested")(rested)
-        hidden = SlotAttention(self.kinds, self.width, self.depth, name="trunk")(percept, rest)
-        pose = drawer.choose("pose", nn.Dense(len(POSES), name="pose")(hidden))
-        hidden = Given(len(POSES), name="given_pose")(hidden, pose)
-        step = drawer.choose("step", nn.Dense(PLAIN + COMPASS, name="step")(hidden))
-        hidden = Given(PLAIN + COMPASS, name="given_step")(hidden, step)
-        turn = drawer.choose("turn", nn.Dense(PLAIN + COMPASS, name="turn")(hidden))
-        lands = drawer.choose("lands", nn.Dense(2, name="lands")(hidden), step >= PLAIN)
-        usual = Lookup(self.kinds + 1, 3, name="usual_stride")(percept.kind) + jnp.array([1.0, 0.0, 0.0])
-        stride = usual + nn.Dense(3, kernel_init=nn.initializers.zeros, name="stride")(hidden) / STRIDE
-        return Deed(pose, step, turn, lands, STRIDE * stride)
+    def __call__(self, observation: EntityObservation, rest_ticks: Int[Array, ""], sampler: Sampler) -> Deed:
+        rest_embedding = Embedding(MAX_REST_TICKS + 1, self.width, name="rested")(rest_ticks)
+        hidden = EntityEncoder(self.num_kinds, self.width, self.depth, name="trunk")(observation, rest_embedding)
+
+        pose = sampler.categorical("pose", nn.Dense(len(POSES), name="pose")(hidden))
+        hidden = ConditionOnChoice(len(POSES), name="given_pose")(hidden, pose)
+        step = sampler.categorical("step", nn.Dense(_NUM_CHOICES, name="step")(hidden))
+        hidden = ConditionOnChoice(_NUM_CHOICES, name="given_step")(hidden, step)
+        turn = sampler.categorical("turn", nn.Dense(_NUM_CHOICES, name="turn")(hidden))
+        lands = sampler.categorical("lands", nn.Dense(2, name="lands")(hidden), step >= FIRST_DIRECTION)
+
+        # Each kind has a typical stride, which the situation adjusts.
+        typical = Embedding(self.num_kinds + 1, 3, name="usual_stride")(observation.kind) + jnp.array([1.0, 0.0, 0.0])
+        stride = typical + nn.Dense(3, kernel_init=nn.initializers.zeros, name="stride")(hidden) / STRIDE_SCALE
+        return Deed(pose, step, turn, lands, STRIDE_SCALE * stride)
 
 
 class LearnedEntities(struct.PyTreeNode):
-    """Moves the actors, and perhaps the projectiles. Nothing corrects a step that it takes into a wall."""
+    """A stage that moves the actors, and optionally the projectiles. Nothing corrects a step into a wall.
+
+    Attributes:
+        weights: The Flax parameters of `network`.
+        temperature: Divides the logits. 0 always takes the likeliest choice.
+        least_chance: The threshold of min-p sampling, as a fraction of the likeliest choice's probability.
+        binding: The kinds that it was trained on.
+        perception: What each entity observes.
+        width: The width of the network.
+        depth: The number of hidden layers.
+        projectiles: Whether it moves the projectiles too.
+        slots: How many leading slots it covers, which `bind` sets.
+    """
 
     weights: dict[str, Any]
     temperature: Float[Array, ""]
@@ -97,7 +121,7 @@ class LearnedEntities(struct.PyTreeNode):
     width: int = struct.field(pytree_node=False)
     depth: int = struct.field(pytree_node=False)
     projectiles: bool = struct.field(pytree_node=False)
-    slots: int = struct.field(pytree_node=False, default=0)  # set by `bind`
+    slots: int = struct.field(pytree_node=False, default=0)
 
     tunable = ("temperature", "least_chance")
     writes = (
@@ -110,75 +134,93 @@ class LearnedEntities(struct.PyTreeNode):
 
     @property
     def network(self) -> MotionNetwork:
+        """The Flax module that `weights` belong to."""
         return MotionNetwork(len(self.binding.kinds), self.width, self.depth)
 
     def bind(self, world: World) -> "LearnedEntities":
+        """Fits the stage to a world, in which it must know every kind that it would move."""
         pools = (Pool.ACTORS, Pool.PROJECTILES) if self.projectiles else (Pool.ACTORS,)
-        return self.replace(binding=self.binding.to(world, "the entities stage", pools), slots=self.slots_in(world))
+        return self.replace(binding=self.binding.bind(world, _LABEL, pools), slots=self.num_slots(world))
 
-    def slots_in(self, world: World) -> int:
+    def num_slots(self, world: World) -> int:
+        """Returns how many of the world's leading slots the stage covers."""
         return world.kinds.pool_ends[Pool.PROJECTILES if self.projectiles else Pool.OBSTACLES]
 
     def init(self, world: World, state: State) -> Gait:
+        """Returns the stage's memory at the start of an episode."""
         return Gait(*(jnp.zeros(self.slots, jnp.int32) for _ in Gait._fields))
 
-    def subjects(self, world: World, crowd: Crowd) -> Bool[Array, "*rows slots"]:
-        """Those that it may move."""
-        pools = np.broadcast_to(pool_of_slots(world, self.slots), crowd.pose.shape)
-        stirs = (crowd.pose > 0) | (player_distance(world, crowd.position) < WAKING_RANGE)
-        return crowd.alive & (((pools == Pool.ACTORS) & stirs) | (pools == Pool.PROJECTILES))
+    def entity_mask(self, world: World, entities: EntityFeatures) -> Bool[Array, "*ticks slots"]:
+        """Marks the entities that the network runs on: projectiles, and actors that are awake or near a player."""
+        pools = np.broadcast_to(slot_pools(world, self.slots), entities.pose.shape)
+        is_awake = (entities.pose > IDLE_POSE) | (player_distance(world, entities.position) < WAKING_RANGE)
+        return entities.alive & (((pools == Pool.ACTORS) & is_awake) | (pools == Pool.PROJECTILES))
 
-    def __call__(self, world: World, state: State, action: Action, key: PRNGKeyArray) -> State:
-        own, crowd = state.entities.head(self.slots), Crowd.of(world, state, self.slots)
-        name, gait = memory_of(state, Gait)
-        known = gait.id == own.id
-        heading = jnp.where(known & (gait.rested < LONGEST_REST), gait.heading, compass_point(crowd.yaw))
-        rested, acts = jnp.where(known, gait.rested, LONGEST_REST), self.subjects(world, crowd)
-        deed, bearing = self._decide(world, state, crowd, acts, heading, rested, HashRng.of(key))
+    def __call__(
+        self, world: World, state: State, action: Action, key: PRNGKeyArray, *, stage_name: str = "entities"
+    ) -> State:
+        memory = read_memory(state, stage_name, _LABEL)
+        old = state.entities.head(self.slots)
+        features = EntityFeatures.from_state(world, state, self.slots)
+        acts = self.entity_mask(world, features)
 
-        steps, coasts = acts & (deed.step >= PLAIN), acts & (deed.step == COASTS)
-        point = (heading + deed.step - PLAIN) % COMPASS
-        move = rotated(deed.stride, *take(DIRECTIONS, point).T) * steps[:, None] + own.velocity * coasts[:, None]
-        yaw = jnp.where(deed.turn == FACES, bearing, wrap_angle((heading + deed.turn - PLAIN) * POINT))
-        changes = acts & (deed.pose != crowd.pose)
+        # An entity that is new, or has not stepped for a long time, heads the way that it faces.
+        is_tracked = memory.id == old.id
+        stepped_recently = is_tracked & (memory.rested < MAX_REST_TICKS)
+        heading = jnp.where(stepped_recently, memory.heading, nearest_direction(features.yaw))
+        rest_ticks = jnp.where(is_tracked, memory.rested, MAX_REST_TICKS)
+        actions, player_bearing = self._sample_actions(world, state, features, acts, heading, rest_ticks, key)
+
+        # Apply each entity's step, turn and pose.
+        steps = acts & (actions.step >= FIRST_DIRECTION)
+        coasts = acts & (actions.step == COAST)
+        direction = (heading + actions.step - FIRST_DIRECTION) % NUM_DIRECTIONS
+        cos, sin = take(DIRECTION_VECTORS, direction).T
+        displacement = rotate_xy(actions.stride, cos, sin) * steps[:, None] + old.velocity * coasts[:, None]
+        compass_yaw = wrap_angle((heading + actions.turn - FIRST_DIRECTION) * DIRECTION_ANGLE)
+        yaw = jnp.where(actions.turn == FACE_PLAYER, player_bearing, compass_yaw)
+        changes_pose = acts & (actions.pose != features.pose)
         entities = state.entities.with_head(
-            position=own.position + move,
-            velocity=jnp.where((acts & ~coasts)[:, None], 0, own.velocity),
-            yaw=jnp.where(acts & (deed.turn != KEEPS), yaw, own.yaw),
-            activity=jnp.where(changes, take(np.array(POSES, np.int32), deed.pose), own.activity),
-            since=jnp.where(changes, state.tick, own.since),
+            position=old.position + displacement,
+            velocity=jnp.where((acts & ~coasts)[:, None], 0, old.velocity),
+            yaw=jnp.where(acts & (actions.turn != KEEP_YAW), yaw, old.yaw),
+            activity=jnp.where(changes_pose, take(np.array(POSES, np.int32), actions.pose), old.activity),
+            since=jnp.where(changes_pose, state.tick, old.since),
         )
+
+        # Find the floor at each new position, and put the entities that land on it.
         moved = jnp.pad(steps | coasts, (0, len(entities.id) - self.slots))
         entities = refresh(world, state.replace(entities=entities), moved).entities
-        own = entities.head(self.slots)
-        z = jnp.where(steps & (deed.lands > 0), own.floor, own.position[:, 2])
-        gait = Gait(
-            own.id, jnp.where(steps, point, heading), jnp.where(steps, 0, jnp.minimum(rested + 1, LONGEST_REST))
-        )
-        return state.replace(
-            entities=entities.with_head(position=own.position.at[:, 2].set(z)), memory=state.memory | {name: gait}
-        )
+        new = entities.head(self.slots)
+        z = jnp.where(steps & (actions.lands > 0), new.floor, new.position[:, 2])
+        entities = entities.with_head(position=new.position.at[:, 2].set(z))
 
-    def _decide(
-        self, world: World, state: State, crowd: Crowd, acts: Array, heading: Array, rested: Array, dice: HashRng
+        memory = Gait(
+            id=new.id,
+            heading=jnp.where(steps, direction, heading),
+            rested=jnp.where(steps, 0, jnp.minimum(rest_ticks + 1, MAX_REST_TICKS)),
+        )
+        return state.replace(entities=entities, memory=state.memory | {stage_name: memory})
+
+    def _sample_actions(
+        self,
+        world: World,
+        state: State,
+        features: EntityFeatures,
+        acts: Bool[Array, " slots"],
+        heading: Int[Array, " slots"],
+        rest_ticks: Int[Array, " slots"],
+        key: PRNGKeyArray,
     ) -> tuple[Deed, Float[Array, " slots"]]:
-        """With the bearing of each one's nearest player."""
+        """Returns the action of each entity that `acts`, and the bearing of its nearest player."""
+        sampler = RandomSampler(HashRng.of(key), self.temperature, self.least_chance)
 
-        def decide(slot: Int[Array, ""]) -> tuple[Any, Array]:
-            percept = perceive(self.perception, self.binding, world, state.terrain, crowd, slot, take(heading, slot))
-            sampler = Sampler(dice.fork(slot), self.temperature, self.least_chance)
-            return self.network.apply({"params": self.weights}, percept, take(rested, slot), sampler), percept.bearing
+        def sample(slot: Int[Array, ""]) -> tuple[Any, Float[Array, ""]]:
+            direction = take(heading, slot)
+            observation = observe_entity(self.perception, self.binding, world, state.terrain, features, slot, direction)
+            inputs = (observation, take(rest_ticks, slot), sampler.fork(slot))
+            return self.network.apply({"params": self.weights}, *inputs), observation.player_bearing
 
         zeros = jnp.zeros(self.slots, jnp.int32)
-        nothing = Deed(zeros, zeros, zeros, zeros, jnp.zeros((self.slots, 3), jnp.float32)), jnp.zeros_like(crowd.yaw)
-        return search_where(acts, decide, nothing)
-
-
-def memory_of(state: State, sort: type[T]) -> tuple[str, T]:
-    """A stage's name and memory. It is found by its type, since the stage may be added under any name."""
-    found = [(name, memory) for name, memory in state.memory.items() if isinstance(memory, sort)]
-    if len(found) != 1:
-        raise JaxworldValueError(
-            f"a world takes only one learned stage of a sort. Drop one of: {listing(dict(found))}."
-        )
-    return found[0]
+        no_action = Deed(zeros, zeros, zeros, zeros, jnp.zeros((self.slots, 3), jnp.float32))
+        return search_where(acts, sample, (no_action, jnp.zeros_like(features.yaw)))

@@ -1,80 +1,112 @@
-"""The stage that invents the geometry round each player."""
+"""The stage that generates the unknown geometry round each player."""
 
 from typing import Any, ClassVar
 
 import jax.numpy as jnp
 from flax import struct
 from jax import lax
-from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray
+from jaxtyping import Array, Float, Int, PRNGKeyArray
 
 from jaxworld.core.action import Action
 from jaxworld.core.state import State
 from jaxworld.core.world import World
-from jaxworld.learned.growth.first_view import UnexploredTerrain, unexplored_terrain
-from jaxworld.learned.growth.network import CropDesign, CropNetwork
-from jaxworld.learned.growth.visibility import shifted
+from jaxworld.learned.growth.first_view import UnexploredTerrain, require_unexplored
+from jaxworld.learned.growth.network import CropDesign, CropNetwork, VoxelMasks
+from jaxworld.learned.growth.visibility import shift
 from jaxworld.ops.masks import if_any_in_batch
 from jaxworld.terrain.voxels.crops import Crop, CropShape, Flags
 from jaxworld.terrain.voxels.storage import VoxelState
 from jaxworld.terrain.voxels.volume import AIR, MATERIALS
 
-Crops = Bool[Array, "batch side side layers"]
+# The surfaces that a solid voxel can be part of
+_NUM_SURFACES = 4
+_FLOOR, _CEILING, _WALL, _BURIED = range(_NUM_SURFACES)
+
+_Carry = tuple[VoxelState, Int[Array, ""]]  # the terrain's state, and `state.overflow`
 
 
 class Completion(struct.PyTreeNode):
-    """Writes every unknown voxel of a crop round each player. They are then known, so it never writes them again.
+    """A stage that predicts every unknown voxel in a crop round each player.
 
-    Chunks for which the pool has no room stay unknown, and count in `state.overflow` at each try.
+    The voxels that it writes become known, so they never change again. A chunk for which the pool has no room stays
+    unknown, and adds to `state.overflow` at each attempt.
+
+    Attributes:
+        weights: The Flax parameters of the network.
+        openness: The logit above which a voxel is solid. A higher value gives more air.
+        design: The size of the network.
+        shape: The size of the crop.
+        voxel: The size of the voxels that it was trained on, in units.
+        period: The ticks from one run of the stage to the next.
     """
 
     weights: dict[str, Any]
-    openness: Float[Array, ""]  # a voxel is solid if its logit is above this
+    openness: Float[Array, ""]
     design: CropDesign = struct.field(pytree_node=False)
     shape: CropShape = struct.field(pytree_node=False)
-    voxel: float = struct.field(pytree_node=False)  # its size in units
+    voxel: float = struct.field(pytree_node=False)
     period: int = struct.field(pytree_node=False, default=4)
 
     tunable: ClassVar = ("openness",)
     writes: ClassVar = ("terrain.edits", "overflow")
 
     def bind(self, world: World) -> "Completion":
-        unexplored_terrain(world, "completion", self.voxel)
+        """Checks that the world is unexplored and has voxels of the right size."""
+        require_unexplored(world, "completion", self.voxel)
         return self
 
-    def logits(self, solid: Crops, known: Crops) -> Float[Array, "batch side side layers"]:
-        """That a voxel is solid. `solid` is read only where it is known, and an unknown voxel is not air either."""
-        cells = self.design.cells(known & solid, known & ~solid)
-        return self.design.voxels(CropNetwork(self.design).run(self.weights, cells)[0])
+    def logits(self, solid: VoxelMasks, known: VoxelMasks) -> Float[Array, "batch side side layers"]:
+        """Returns the logit that each voxel is solid.
+
+        `solid` is read only where `known` is set. To the network, an unknown voxel is neither solid nor air.
+        """
+        cells = self.design.pool(known & solid, known & ~solid)
+        cell_logits, _ = CropNetwork(self.design).run(self.weights, cells)
+        return self.design.upsample(cell_logits)
 
     def __call__(self, world: World, state: State, action: Action, key: PRNGKeyArray) -> State:
-        terrain, stage = unexplored_terrain(world, "completion", self.voxel), lax.stop_gradient(self)
+        terrain = require_unexplored(world, "completion", self.voxel)
+        frozen = lax.stop_gradient(self)
 
-        def grow(player: Int[Array, ""], carry: tuple[VoxelState, Array]) -> tuple[VoxelState, Array]:
+        def complete_for(player: Int[Array, ""], carry: _Carry) -> _Carry:
             crop = terrain.crop(state, player, self.shape)
-            needed = crop.has_any(~terrain.masks(carry[0])[0])
-            return if_any_in_batch(needed, lambda carry: stage._complete(terrain, crop, *carry), carry, is_costly=True)
+            known, _ = terrain.masks(carry[0])
+            has_unknown = crop.has_any(~known)
+            return if_any_in_batch(
+                has_unknown, lambda carry: frozen._complete_crop(terrain, crop, *carry), carry, is_costly=True
+            )
 
-        ground, overflow = lax.fori_loop(0, world.seats, grow, (state.terrain, state.overflow))
-        return state.replace(terrain=state.terrain.replace(edits=ground.edits), overflow=overflow)
+        terrain_state, overflow = lax.fori_loop(0, world.seats, complete_for, (state.terrain, state.overflow))
+        return state.replace(terrain=state.terrain.replace(edits=terrain_state.edits), overflow=overflow)
 
-    def _complete(
-        self, terrain: UnexploredTerrain, crop: Crop, ground: VoxelState, overflow: Int[Array, ""]
-    ) -> tuple[VoxelState, Int[Array, ""]]:
-        known, material = crop.read(terrain.masks(ground)[0]), crop.material(ground)
+    def _complete_crop(
+        self, terrain: UnexploredTerrain, crop: Crop, terrain_state: VoxelState, overflow: Int[Array, ""]
+    ) -> _Carry:
+        known_mask, _ = terrain.masks(terrain_state)
+        known = crop.read(known_mask)
+        material = crop.material(terrain_state)
         solid = material != AIR
-        solid = jnp.where(known, solid, self.logits(solid[None], known[None])[0] > self.openness)
-        ground, refused = crop.written(ground, jnp.where(solid, _materials(solid, material), AIR), ~known)
-        return ground, overflow + refused
+        predicted = self.logits(solid[None], known[None])[0] > self.openness
+        solid = jnp.where(known, solid, predicted)
+        material = jnp.where(solid, _choose_materials(solid, material), AIR)
+        terrain_state, num_refused = crop.written(terrain_state, material, ~known)
+        return terrain_state, overflow + num_refused
 
 
-def _materials(solid: Flags, material: Int[Array, "side side layers"]) -> Int[Array, "side side layers"]:
-    """Floors, ceilings and walls each take the commonest material among the known ones of their sort.
+def _choose_materials(solid: Flags, material: Int[Array, "side side layers"]) -> Int[Array, "side side layers"]:
+    """Gives floors, ceilings and walls the commonest material among the known voxels of the same surface.
 
-    A buried voxel counts as a wall, but has no vote while there are walls to be seen.
+    A surface with no known voxel takes the commonest material of the whole crop. A buried voxel gets the walls'
+    material, but has a vote only in that fallback.
     """
-    under_air, over_air = shifted(~solid, 2, 1), shifted(~solid, 2, -1)
-    beside_air = sum(shifted(~solid, axis, step) for axis in range(2) for step in (1, -1)) > 0
-    sort = jnp.select([under_air, over_air, beside_air], [0, 1, 2], 3)
-    votes = jnp.zeros((4, MATERIALS), jnp.int32).at[sort, material].add(1)[:, 1:]
-    votes = jnp.where(votes[:3].any(axis=1, keepdims=True), votes[:3], votes.sum(axis=0, keepdims=True))
-    return (jnp.argmax(votes, axis=1).astype(jnp.int32) + 1)[jnp.minimum(sort, 2)]
+    air = ~solid
+    below_air = shift(air, 2, 1)
+    above_air = shift(air, 2, -1)
+    beside_air = sum(shift(air, axis, step) for axis in range(2) for step in (1, -1)) > 0
+    surface = jnp.select([below_air, above_air, beside_air], [_FLOOR, _CEILING, _WALL], _BURIED)
+    # The first material is air, which unknown voxels also have. It gets no votes.
+    votes = jnp.zeros((_NUM_SURFACES, MATERIALS), jnp.int32).at[surface, material].add(1)[:, 1:]
+    visible_votes = votes[:_BURIED]
+    votes = jnp.where(visible_votes.any(axis=1, keepdims=True), visible_votes, votes.sum(axis=0, keepdims=True))
+    winners = jnp.argmax(votes, axis=1).astype(jnp.int32) + 1
+    return winners[jnp.minimum(surface, _WALL)]

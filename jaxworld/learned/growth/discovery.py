@@ -1,4 +1,4 @@
-"""The stage that populates geometry as it becomes known."""
+"""The stage that puts entities on geometry as it becomes known."""
 
 import functools
 from typing import Any, ClassVar
@@ -17,10 +17,9 @@ from jaxworld.core.state import State
 from jaxworld.core.step import footing_of
 from jaxworld.core.world import World
 from jaxworld.errors import JaxworldValueError, listing
-from jaxworld.learned.binding import Binding
-from jaxworld.learned.growth.completion import Crops
-from jaxworld.learned.growth.first_view import UnexploredTerrain, unexplored_terrain
-from jaxworld.learned.growth.network import PATCH, Cells, CropDesign, CropNetwork
+from jaxworld.learned.binding import Binding, kinds_with_slots
+from jaxworld.learned.growth.first_view import UnexploredTerrain, require_unexplored
+from jaxworld.learned.growth.network import Cells, CropDesign, CropNetwork, VoxelMasks
 from jaxworld.ops.bits import nth_true
 from jaxworld.ops.indexing import take
 from jaxworld.ops.masks import if_any_in_batch
@@ -30,26 +29,37 @@ from jaxworld.stages.spawning import SPAWN_WRITES, spawn
 from jaxworld.terrain.voxels.crops import Crop, CropShape
 from jaxworld.terrain.voxels.ray_casting import floor_of
 
-POOLS = (Pool.ACTORS, Pool.OBSTACLES, Pool.ITEMS)  # what a level holds before anything has happened in it
-NOBODY = -1
-_USUAL_LOGIT = -6.0  # of an entity on a spot, from which training starts
+DISCOVERABLE_POOLS = (Pool.ACTORS, Pool.OBSTACLES, Pool.ITEMS)  # what a level holds at the start of an episode
+NO_ENTITY = -1
+MAX_SPAWNS = 32  # round one player in one tick; any more add to `state.overflow`
 
-AT_ONCE = 32  # entities that one player discovers in a tick
+_PRIOR_LOGIT = -6.0  # of an entity on a candidate voxel; the network predicts the difference from this
 
 
 class Discovery(struct.PyTreeNode):
-    """Draws entities on the floor that became known round each player. No voxel is drawn for twice.
+    """A stage that samples entities on the floor that has become known round each player.
 
-    It draws among the kinds that both it and the world know. An entity that would not fit its place is left out, and
-    one that finds no free slot counts in `state.overflow`.
+    Each voxel is sampled only once, and is then marked as *searched*. The stage chooses among the kinds that both it
+    and the world know. An entity that does not fit where it was sampled is dropped, and one that finds no free slot
+    adds to `state.overflow`.
+
+    Attributes:
+        weights: The Flax parameters of the network.
+        abundance: Multiplies the probability of an entity.
+        temperature: The sampling temperature of the kinds. 0 always takes the likeliest.
+        design: The size of the network.
+        shape: The size of the crop.
+        voxel: The size of the voxels that it was trained on, in units.
+        binding: The kinds that it was trained on.
+        period: The ticks from one run of the stage to the next.
     """
 
     weights: dict[str, Any]
-    abundance: Float[Array, ""]  # multiplies the chance of an entity
-    temperature: Float[Array, ""]  # of the kinds; 0 takes the likeliest
+    abundance: Float[Array, ""]
+    temperature: Float[Array, ""]
     design: CropDesign = struct.field(pytree_node=False)
     shape: CropShape = struct.field(pytree_node=False)
-    voxel: float = struct.field(pytree_node=False)  # its size in units
+    voxel: float = struct.field(pytree_node=False)
     binding: Binding = struct.field(pytree_node=False)
     period: int = struct.field(pytree_node=False, default=4)
 
@@ -57,101 +67,141 @@ class Discovery(struct.PyTreeNode):
     writes: ClassVar = (*SPAWN_WRITES, "entities.cell", "terrain.edits.searched")
 
     def bind(self, world: World) -> "Discovery":
-        unexplored_terrain(world, "discovery", self.voxel)
-        if not self._offered(world).any():
+        """Fits the stage to an unexplored world, which must have slots for at least one of its kinds."""
+        require_unexplored(world, "discovery", self.voxel)
+        if not self._spawnable_kinds(world).any():
             raise JaxworldValueError(
                 f"discovery knows no kind for which {world.name} has slots. It knows {listing(self.binding.kinds)}."
             )
-        return self.replace(binding=self.binding.to(world, "discovery"))
+        return self.replace(binding=self.binding.bind(world, "discovery"))
+
+    def input_cells(self, solid: VoxelMasks, known: VoxelMasks, searched: VoxelMasks) -> Cells:
+        """Returns the network's three input channels: known solid voxels, known air, and the candidate voxels."""
+        return self.design.pool(known & solid, known & ~solid, candidate_voxels(solid, known, searched))
 
     def logits(
-        self, cells: Cells, present: Int[Array, "batch side side"]
-    ) -> tuple[Float[Array, "batch x y layers"], Float[Array, "batch piles piles kinds"]]:
-        """That an entity stands on one spot of a cell, and of its kind. `present` has each column's kind, or NOBODY."""
+        self, cells: Cells, existing: Int[Array, "batch side side"]
+    ) -> tuple[Float[Array, "batch x y layers"], Float[Array, "batch grid grid kinds"]]:
+        """Runs the network.
+
+        Args:
+            cells: The result of `input_cells`.
+            existing: The model id of the entity that already stands in each column, or `NO_ENTITY`.
+
+        Returns:
+            For each cell, the logit that an entity stands on one candidate voxel in it; and for each token, the logits
+            of that entity's kind.
+        """
         network = CropNetwork(self.design, len(self.binding.kinds))
-        places, classes = network.run(self.weights, cells, self.census(present))
-        return places + _USUAL_LOGIT, classes
+        spawn_logits, kind_logits = network.run(self.weights, cells, self.census(existing))
+        return spawn_logits + _PRIOR_LOGIT, kind_logits
 
-    def cells(self, solid: Crops, known: Crops, searched: Crops) -> Cells:
-        """The known solid, the known air and the spots."""
-        return self.design.cells(known & solid, known & ~solid, spots(solid, known, searched))
-
-    def census(self, present: Int[Array, "batch side side"]) -> Float[Array, "batch piles piles kinds"]:
-        """How many of each kind stand in each pile."""
-        (batch, x, y), pile = np.indices(present.shape, sparse=True), PATCH * self.design.grain
-        piles, kinds = self.shape.side // pile, len(self.binding.kinds)
-        counts = jnp.zeros((len(present), piles, piles, kinds), jnp.int32)
-        kind = jnp.where(present == NOBODY, kinds, present)
-        return counts.at[batch, x // pile, y // pile, kind].add(1, mode="drop").astype(jnp.float32)
+    def census(self, column_kinds: Int[Array, "batch side side"]) -> Float[Array, "batch grid grid kinds"]:
+        """Counts the entities of each kind in each token, given the model id or `NO_ENTITY` of each column."""
+        batch, x, y = np.indices(column_kinds.shape, sparse=True)
+        token_side = self.design.token_side
+        grid = self.shape.side // token_side
+        num_kinds = len(self.binding.kinds)
+        counts = jnp.zeros((len(column_kinds), grid, grid, num_kinds), jnp.int32)
+        kind = jnp.where(column_kinds == NO_ENTITY, num_kinds, column_kinds)  # out of range, so it is dropped
+        return counts.at[batch, x // token_side, y // token_side, kind].add(1, mode="drop").astype(jnp.float32)
 
     def __call__(self, world: World, state: State, action: Action, key: PRNGKeyArray) -> State:
-        terrain, stage = unexplored_terrain(world, "discovery", self.voxel), lax.stop_gradient(self)
+        terrain = require_unexplored(world, "discovery", self.voxel)
+        frozen = lax.stop_gradient(self)
         for player in range(world.seats):
-            crop, (known, searched) = terrain.crop(state, player, self.shape), terrain.masks(state.terrain)
-            search = functools.partial(
-                stage._search, lax.stop_gradient(world), crop, HashRng.of(key).fork(jnp.int32(player))
-            )
-            state = if_any_in_batch(crop.has_any(known & ~searched), search, state, is_costly=True)
+            crop = terrain.crop(state, player, self.shape)
+            known, searched = terrain.masks(state.terrain)
+            rng = HashRng.of(key).fork(jnp.int32(player))
+            populate = functools.partial(frozen._populate_crop, lax.stop_gradient(world), crop, rng)
+            state = if_any_in_batch(crop.has_any(known & ~searched), populate, state, is_costly=True)
         return state
 
-    def _offered(self, world: World) -> Bool[np.ndarray, " kinds"]:
-        kinds = world.kinds
-        roomy = {
-            name for name, pool in zip(kinds.names, kinds.pools, strict=True) if pool in POOLS and kinds.slots(pool)
-        }
-        return np.array([name in roomy for name in self.binding.kinds], bool)
+    def _populate_crop(self, world: World, crop: Crop, rng: HashRng, state: State) -> State:
+        terrain = require_unexplored(world, "discovery", self.voxel)
+        frozen_state = lax.stop_gradient(state)
+        known_mask, searched_mask = terrain.masks(state.terrain)
+        solid = crop.solid(state.terrain)
+        known = crop.read(known_mask)
+        searched = crop.read(searched_mask)
+        cells = self.input_cells(solid[None], known[None], searched[None])
+        spawn_logits, kind_logits = self.logits(cells, self._existing_entities(terrain, crop, frozen_state)[None])
 
-    def _search(self, world: World, crop: Crop, dice: HashRng, state: State) -> State:
-        terrain, fixed = unexplored_terrain(world, "discovery", self.voxel), lax.stop_gradient(state)
-        masks = terrain.masks(state.terrain)
-        solid, known, searched = crop.solid(state.terrain), *map(crop.read, masks)
-        cells = self.cells(solid[None], known[None], searched[None])
-        places, classes = self.logits(cells, self._present(terrain, crop, fixed)[None])
-        chances = self.abundance * self.design.voxels(jax.nn.sigmoid(places))[0]
-        drawn = spots(solid, known, searched) & (dice.uniform("place", solid.shape) < chances)
-        found, wanted = nth_true(drawn.ravel(), jnp.arange(AT_ONCE, dtype=jnp.int32))
-        x, y, z = jnp.unravel_index(found, solid.shape)
+        # Sample the voxels, and keep the first MAX_SPAWNS of them.
+        probability = self.abundance * self.design.upsample(jax.nn.sigmoid(spawn_logits))[0]
+        sampled = candidate_voxels(solid, known, searched) & (rng.uniform("place", solid.shape) < probability)
+        indices, spawns = nth_true(sampled.ravel(), jnp.arange(MAX_SPAWNS, dtype=jnp.int32))
+        x, y, z = jnp.unravel_index(indices, solid.shape)
+        token = (x // self.design.token_side, y // self.design.token_side)
+        kind = self._sample_kinds(world, take(kind_logits[0], token), rng)
 
-        pile = PATCH * self.design.grain
-        classes = take(classes[0], (x // pile, y // pile))
-        classes -= self.temperature * jnp.log(-jnp.log(jnp.maximum(dice.uniform("kind", classes.shape), 1e-9)))
-        kind = self.binding.world_rows(jnp.argmax(jnp.where(self._offered(world)[None], classes, -jnp.inf), axis=1))
+        # Stand each entity on the floor, in the middle of its voxel.
         voxel = jnp.stack([x + 0.5, y + 0.5, z], axis=1) + crop.corner[None]
         position = terrain.corner(state.terrain)[None] + voxel * terrain.size
-        footing = jax.vmap(lambda kind, position: footing_of(world, fixed, kind, position))(kind, position)
+        footing = jax.vmap(lambda kind, position: footing_of(world, frozen_state, kind, position))(kind, position)
         position = position.at[:, 2].set(footing.floor)
-        wanted &= _fits(world, fixed, kind, position, footing)
+        spawns &= _has_room(world, frozen_state, kind, position, footing)
 
-        yaw, pools = 2 * jnp.pi * dice.uniform("yaw", (AT_ONCE,)), take(np.array(world.kinds.pools, np.int32), kind)
-        for pool in POOLS:
-            state = spawn(world.kinds, state, pool, wanted & (pools == pool), kind, position, footing, yaw=yaw)
+        yaw = 2 * jnp.pi * rng.uniform("yaw", (MAX_SPAWNS,))
+        pools = take(np.array(world.kinds.pools, np.int32), kind)
+        for pool in DISCOVERABLE_POOLS:
+            state = spawn(world.kinds, state, pool, spawns & (pools == pool), kind, position, footing, yaw=yaw)
         return state.replace(
-            terrain=terrain.with_masks(state.terrain, searched=crop.marked(masks[1], known)),
-            overflow=state.overflow + jnp.maximum(jnp.sum(drawn, dtype=jnp.int32) - AT_ONCE, 0),
+            terrain=terrain.with_masks(state.terrain, searched=crop.marked(searched_mask, known)),
+            overflow=state.overflow + jnp.maximum(jnp.sum(sampled, dtype=jnp.int32) - MAX_SPAWNS, 0),
         )
 
-    def _present(self, terrain: UnexploredTerrain, crop: Crop, state: State) -> Int[Array, "side side"]:
-        entities, side = state.entities, self.shape.side
+    def _sample_kinds(self, world: World, logits: Float[Array, "n kinds"], rng: HashRng) -> Int[Array, " n"]:
+        """Samples one of the world's kinds for each row of logits, by the Gumbel-max trick."""
+        uniform = jnp.maximum(rng.uniform("kind", logits.shape), 1e-9)
+        scores = logits - self.temperature * jnp.log(-jnp.log(uniform))
+        scores = jnp.where(self._spawnable_kinds(world)[None], scores, -jnp.inf)
+        return self.binding.to_world_kinds(jnp.argmax(scores, axis=1))
+
+    def _spawnable_kinds(self, world: World) -> Bool[np.ndarray, " kinds"]:
+        """Marks the stage's kinds for which the world has slots."""
+        available = kinds_with_slots(world, DISCOVERABLE_POOLS)
+        return np.array([name in available for name in self.binding.kinds], bool)
+
+    def _existing_entities(self, terrain: UnexploredTerrain, crop: Crop, state: State) -> Int[Array, "side side"]:
+        """Returns the model id of a living entity in each column of the crop, or `NO_ENTITY`."""
+        entities = state.entities
+        side = self.shape.side
         x, y, _ = (floor_of(terrain.feet(state)) - crop.corner[None]).T
-        rows = self.binding.own_rows(entities.kind)
-        counts = entities.active & (entities.activity < Activity.DEATH) & (rows < len(self.binding.kinds))
-        x = jnp.where(counts & (x >= 0) & (y >= 0), x, side)
-        return jnp.full((side, side), NOBODY, jnp.int32).at[x, y].max(rows, mode="drop")
+        model_ids = self.binding.to_model_ids(entities.kind)
+        included = entities.active & (entities.activity < Activity.DEATH) & (model_ids < len(self.binding.kinds))
+        x = jnp.where(included & (x >= 0) & (y >= 0), x, side)  # out of range, so it is dropped
+        return jnp.full((side, side), NO_ENTITY, jnp.int32).at[x, y].max(model_ids, mode="drop")
 
 
-def spots(solid: Bool[Any, "*n"], known: Bool[Any, "*n"], searched: Bool[Any, "*n"]) -> Bool[Any, "*n"]:
-    """Where an entity may yet be found: air on a floor. For NumPy's arrays too."""
-    floor, layers = known & solid, np.arange(solid.shape[-1])
-    return known & ~solid & ~searched & floor[..., np.maximum(layers - 1, 0)]
+def candidate_voxels(solid: Bool[Any, "*n"], known: Bool[Any, "*n"], searched: Bool[Any, "*n"]) -> Bool[Any, "*n"]:
+    """Marks where an entity may still spawn: known air, not yet searched, above a known solid voxel.
+
+    It takes JAX or NumPy arrays whose last axis is the layers.
+    """
+    known_solid = known & solid
+    layer_below = np.maximum(np.arange(solid.shape[-1]) - 1, 0)
+    return known & ~solid & ~searched & known_solid[..., layer_below]
 
 
-def _fits(
+def _has_room(
     world: World, state: State, kind: Int[Array, " n"], position: Float[Array, "n 3"], footing: Footing
 ) -> Bool[Array, " n"]:
-    """A solid one must also keep clear of walls, of other bodies and of those drawn before it."""
-    radius, height, solid = (take(table, kind) for table in (world.kinds.radius, world.kinds.height, world.kinds.solid))
-    others = Boxes.solid(world.kinds, state.entities)
-    bumps = jax.vmap(lambda place, *size: jnp.any(others.touched(place, Body(*size))))(position, radius, height)
-    gaps = jnp.max(jnp.abs(position[:, None, :2] - position[None, :, :2]), axis=-1)
-    crowded = jnp.any(jnp.tril(gaps < radius[:, None] + radius[None], -1) & solid[None], axis=1)
-    return (footing.ceiling - footing.floor >= height) & (~solid | (footing.clear & ~bumps & ~crowded))
+    """Returns whether each new entity fits under the ceiling.
+
+    A solid one must also be clear of walls, of existing bodies, and of the solid entities that were sampled before it.
+    """
+    radius = take(world.kinds.radius, kind)
+    height = take(world.kinds.height, kind)
+    is_solid = take(world.kinds.solid, kind)
+    bodies = Boxes.solid(world.kinds, state.entities)
+
+    def touches_a_body(position: Float[Array, "3"], radius: Float[Array, ""], height: Float[Array, ""]) -> Array:
+        return jnp.any(bodies.touched(position, Body(radius, height)))
+
+    hits_existing = jax.vmap(touches_a_body)(position, radius, height)
+    distance = jnp.max(jnp.abs(position[:, None, :2] - position[None, :, :2]), axis=-1)
+    overlaps_earlier = jnp.tril(distance < radius[:, None] + radius[None], -1)
+    hits_new = jnp.any(overlaps_earlier & is_solid[None], axis=1)
+    has_headroom = footing.ceiling - footing.floor >= height
+    return has_headroom & (~is_solid | (footing.clear & ~hits_existing & ~hits_new))

@@ -1,6 +1,6 @@
-"""Players' movement, learned. Nothing checks or corrects where the networks put a body."""
+"""A learned stage that moves the players."""
 
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, cast
 
 import jax
 import jax.numpy as jnp
@@ -12,60 +12,90 @@ from jaxworld.core.state import EYE_ATTRIBUTES, Entities, State
 from jaxworld.core.world import World
 from jaxworld.errors import JaxworldValueError
 from jaxworld.learned.binding import Binding
-from jaxworld.learned.movement.features import Points, Scan, Underfoot, body_of, scan, underfoot
-from jaxworld.learned.movement.networks import ContactNetwork, FallNetwork, Falls, Footwork, Heights, Outcomes
+from jaxworld.learned.movement.features import Ground, RayScan, Slot, body_of, find_ground, scan_rays
+from jaxworld.learned.movement.networks import (
+    ON_FLOOR,
+    ContactNetwork,
+    FallNetwork,
+    Falls,
+    Footwork,
+    Heights,
+    HorizontalPrediction,
+)
+from jaxworld.learned.movement.planes import HitPoints
 from jaxworld.ops.numerics import clip_to_unit
 from jaxworld.stages.player.control import can_move
 
-_NEEDS = Binding(attributes=("still_until", *EYE_ATTRIBUTES))
-_ON_GROUND = 0.01  # units
+_REQUIREMENTS = Binding(attributes=("still_until", *EYE_ATTRIBUTES))
+_GROUND_TOLERANCE = 0.01  # units above the floor within which a body stands on it
 
 
 class Stride(NamedTuple):
-    """A player before its move."""
+    """What the horizontal move of a player is predicted from."""
 
-    keys: Float[Array, "*n keys 2"]  # each way of pushing, as a vector in the world
-    velocity: Float[Array, "*n 2"]
-    radius: Float[Array, "*n"]
-    scan: Scan
+    # A vector in the world's frame for each source of thrust: forward and strafe, when walking and when running, on the
+    # ground and in the air. Those that do not apply are zero.
+    keys: Float[Array, "*n keys 2"]
+    velocity: Float[Array, "*n 2"]  # units a tick, in the world's frame
+    radius: Float[Array, "*n"]  # units
+    scan: RayScan
 
     @classmethod
-    def of(cls, world: World, state: State, action: Action, slot: Int[Array, ""] | int) -> "Stride":
-        """`action` is that player's alone."""
+    def of(cls, world: World, state: State, action: Action, slot: Slot) -> "Stride":
+        """Computes the inputs for the player in `slot`. `action` is that player's alone."""
         player = jax.tree.map(lambda field: field[slot], state.entities.head(world.seats))
-        cos, sin = jnp.cos(player.yaw), jnp.sin(player.yaw)
-        pushes = (
-            clip_to_unit(action.forward) * jnp.stack([cos, sin]),
-            clip_to_unit(action.strafe) * jnp.stack([sin, -cos]),
-        )
-        grounded, runs, alive = is_grounded(state, slot), action.sprint > 0.5, can_move(player, state.tick)
-        cases = [alive & ground & pace for ground in (grounded, ~grounded) for pace in (~runs, runs)]
-        keys = jnp.stack([push * case for case in cases for push in pushes])
-        return cls(keys, player.velocity[:2], body_of(world, state, slot).radius, scan(world, state, slot))
+        cos = jnp.cos(player.yaw)
+        sin = jnp.sin(player.yaw)
+        forward = clip_to_unit(action.forward) * jnp.stack([cos, sin])
+        strafe = clip_to_unit(action.strafe) * jnp.stack([sin, -cos])
+        grounded = _is_grounded(state, slot)
+        sprints = action.sprint > 0.5
+        is_free = can_move(player, state.tick)
+        keys = []
+        for footing in (grounded, ~grounded):
+            for pace in (~sprints, sprints):
+                applies = is_free & footing & pace
+                keys += [forward * applies, strafe * applies]
+        radius = body_of(world, state, slot).radius
+        return cls(jnp.stack(keys), player.velocity[:2], radius, scan_rays(world, state, slot))
 
 
-def is_grounded(state: State, slot: Int[Array, ""] | int) -> Bool[Array, ""]:
-    return state.entities.position[slot, 2] <= state.entities.floor[slot] + _ON_GROUND
-
-
-def heights_of(
-    world: World, state: State, action: Action, slot: Int[Array, ""] | int, ground: Underfoot, footwork: Footwork
+def vertical_inputs(
+    world: World, state: State, action: Action, slot: Slot, ground: Ground, memory: Footwork
 ) -> Heights:
-    z, rise = state.entities.position[slot, 2], state.entities.velocity[slot, 2]
-    headroom = ground.ceiling - body_of(world, state, slot).height - z
-    jump = (action.jump > 0.5) & can_move(state.entities.head(world.seats), state.tick)[slot]
-    return Heights(ground.floor - z, headroom, rise, is_grounded(state, slot), jump, footwork)
+    """Computes what a player's vertical move is predicted from. `ground` is where its horizontal move ends."""
+    z = state.entities.position[slot, 2]
+    return Heights(
+        floor=ground.floor - z,
+        headroom=ground.ceiling - body_of(world, state, slot).height - z,
+        rise=state.entities.velocity[slot, 2],
+        grounded=_is_grounded(state, slot),
+        jump=(action.jump > 0.5) & can_move(state.entities.head(world.seats), state.tick)[slot],
+        footwork=memory,
+    )
 
 
-def is_borne(heights: Heights) -> Bool[Array, "*n"]:
-    return heights.floor >= -_ON_GROUND
+def has_ground_friction(inputs: Heights) -> Bool[Array, "*n"]:
+    """Returns whether the body touches the floor where its horizontal move ends."""
+    return inputs.floor >= -_GROUND_TOLERANCE
 
 
 class LearnedMovement(struct.PyTreeNode):
-    """A model of one player, run for each in turn. The others are to it what any solid entity is."""
+    """A stage that moves each player in turn with a model of one player.
+
+    The other players are obstacles, like any solid entity. Nothing checks or corrects where the networks put a body.
+
+    Attributes:
+        thrust: The acceleration from each of the thrust inputs, in units a tick squared.
+        retention: The fraction of the horizontal velocity that is left after a tick: in the air, and on the ground.
+        weights: The Flax parameters of `ContactNetwork` under "contacts", and those of `FallNetwork` under "falls".
+        width: The width of `ContactNetwork`. `FallNetwork` is half as wide.
+        depth: The number of residual blocks in `ContactNetwork`.
+        slots: The number of players and bots, which `bind` sets.
+    """
 
     thrust: Float[Array, " keys"]
-    retention: Float[Array, "2"]  # the share of velocity left after a tick in the air, and on the ground
+    retention: Float[Array, "2"]
     weights: dict[str, Any]
     width: int = struct.field(pytree_node=False)
     depth: int = struct.field(pytree_node=False)
@@ -79,57 +109,73 @@ class LearnedMovement(struct.PyTreeNode):
     )
 
     def bind(self, world: World) -> "LearnedMovement":
-        _NEEDS.to(world, "the learned movement")
+        """Fits the stage to a world's number of players."""
+        _REQUIREMENTS.bind(world, "the learned movement")
         return self.replace(slots=world.seats)
 
     def init(self, world: World, state: State) -> Footwork:
+        """Returns the stage's memory at the start of an episode."""
         return Footwork.at_rest((self.slots,))
 
-    def intent(self, strides: Stride) -> Float[Array, "n 2"]:
-        """The move that nothing gets in the way of."""
-        return strides.velocity + jnp.sum(strides.keys * self.thrust[None, :, None], axis=1)
+    def intent(self, inputs: Stride) -> Float[Array, "n 2"]:
+        """Returns the free move: how far each body would go if nothing were in its way."""
+        return inputs.velocity + jnp.sum(inputs.keys * self.thrust[None, :, None], axis=1)
 
-    def outcomes(self, strides: Stride, points: Points) -> Outcomes:
-        given = points, self.intent(strides), strides.radius, jnp.any(strides.keys != 0, axis=(1, 2))
-        found: Any = ContactNetwork(self.width, self.depth).apply({"params": self.weights["contacts"]}, *given)
-        return found
+    def predict_horizontal(self, inputs: Stride, points: HitPoints) -> HorizontalPrediction:
+        """Runs `ContactNetwork` on a batch. `points` are those of `inputs.scan`, which training may have perturbed."""
+        network = ContactNetwork(self.width, self.depth)
+        is_thrusting = jnp.any(inputs.keys != 0, axis=(1, 2))
+        params = {"params": self.weights["contacts"]}
+        return cast(Any, network.apply(params, points, self.intent(inputs), inputs.radius, is_thrusting))
 
-    def falls(self, heights: Heights) -> Falls:
-        found: Any = FallNetwork(self.width // 2).apply({"params": self.weights["falls"]}, heights)
-        return found
+    def predict_vertical(self, inputs: Heights) -> Falls:
+        """Runs `FallNetwork` on a batch."""
+        return cast(Any, FallNetwork(self.width // 2).apply({"params": self.weights["falls"]}, inputs))
 
-    def __call__(self, world: World, state: State, action: Action, key: PRNGKeyArray) -> State:
-        names = [name for name, memory in state.memory.items() if isinstance(memory, Footwork)]
-        if self.slots != world.seats or not names:
+    def __call__(
+        self, world: World, state: State, action: Action, key: PRNGKeyArray, *, stage_name: str = "movement"
+    ) -> State:
+        if self.slots != world.seats or stage_name not in state.memory:
             raise JaxworldValueError("the learned movement runs as a stage of a world. Add it with world.with_stage.")
 
-        def move(entities: Entities, given: tuple[Int[Array, ""], Action, Footwork]) -> tuple[Entities, Footwork]:
-            fields, footwork = self._move(world, state.replace(entities=entities), *given)
-            return entities.with_slot(given[0], **fields), footwork
+        def move(entities: Entities, player: tuple[Int[Array, ""], Action, Footwork]) -> tuple[Entities, Footwork]:
+            return self._move_player(world, state.replace(entities=entities), *player)
 
-        # One after another, so that each sees where the others have gone.
-        players = jnp.arange(self.slots), action, state.memory[names[0]]
+        # The players move one after another, so that each sees where the others have gone.
+        players = (jnp.arange(self.slots), action, state.memory[stage_name])
         entities, memory = jax.lax.scan(move, state.entities, players)
-        return state.replace(entities=entities, memory=state.memory | {names[0]: memory})
+        return state.replace(entities=entities, memory=state.memory | {stage_name: memory})
 
-    def _move(
-        self, world: World, state: State, slot: Int[Array, ""], action: Action, footwork: Footwork
-    ) -> tuple[dict[str, Any], Footwork]:
-        position, strides = state.entities.position[slot], _batch_of_one(Stride.of(world, state, action, slot))
-        move, velocity = (one.likeliest[0] for one in self.outcomes(strides, Points.of(strides.scan, strides.radius)))
-        ground = underfoot(world, state, slot, position[:2] + move)
-        heights = heights_of(world, state, action, slot, ground, footwork)
-        falls = self.falls(_batch_of_one(heights))
-        choice = jnp.argmax(falls.logits[0])
-        z = jnp.where(choice == 0, ground.floor, position[2] + falls.change[0, choice])
-        fields = {
-            "position": jnp.append(position[:2] + move, z),
-            "velocity": jnp.append(velocity * self.retention[is_borne(heights).astype(int)], falls.rise[0, choice]),
-            "cell": ground.cell,
-            "floor": ground.floor,
-        }
-        return fields | dict.fromkeys(EYE_ATTRIBUTES, 0.0), footwork.after(heights.grounded, heights.rise)
+    def _move_player(
+        self, world: World, state: State, slot: Int[Array, ""], action: Action, memory: Footwork
+    ) -> tuple[Entities, Footwork]:
+        position = state.entities.position[slot]
+
+        inputs = _add_batch_axis(Stride.of(world, state, action, slot))
+        horizontal = self.predict_horizontal(inputs, HitPoints.from_scan(inputs.scan, inputs.radius))
+        xy = position[:2] + horizontal.move.mode[0]
+
+        ground = find_ground(world, state, slot, xy)
+        heights = vertical_inputs(world, state, action, slot, ground, memory)
+        vertical = self.predict_vertical(_add_batch_axis(heights))
+        mode = jnp.argmax(vertical.logits[0])
+        z = jnp.where(mode == ON_FLOOR, ground.floor, position[2] + vertical.change[0, mode])
+
+        retention = self.retention[has_ground_friction(heights).astype(int)]
+        entities = state.entities.with_slot(
+            slot,
+            position=jnp.append(xy, z),
+            velocity=jnp.append(horizontal.velocity.mode[0] * retention, vertical.rise[0, mode]),
+            cell=ground.cell,
+            floor=ground.floor,
+            **dict.fromkeys(EYE_ATTRIBUTES, 0.0),  # the eye does not bob or crouch
+        )
+        return entities, memory.update(heights.grounded, heights.rise)
 
 
-def _batch_of_one(tree: Any) -> Any:
+def _is_grounded(state: State, slot: Slot) -> Bool[Array, ""]:
+    return state.entities.position[slot, 2] <= state.entities.floor[slot] + _GROUND_TOLERANCE
+
+
+def _add_batch_axis(tree: Any) -> Any:
     return jax.tree.map(lambda leaf: leaf[None], tree)

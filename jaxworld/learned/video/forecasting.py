@@ -1,4 +1,4 @@
-"""The network with which a video model predicts the state that it then draws."""
+"""The network with which a state-conditioned video model predicts the next state, before it draws that state."""
 
 from typing import Any, cast
 
@@ -9,46 +9,54 @@ import optax
 from jaxtyping import Array, Float
 
 from jaxworld.learned.video.action_conditioning import Controls
-from jaxworld.learned.video.state_conditioning import YAW, Sketch, Sketcher
+from jaxworld.learned.video.state_conditioning import YAW_COLUMN, Sketch, Sketcher
 from jaxworld.ops.angles import wrap_angle
 
 
 class Forecaster(nn.Module):
-    """From one frame's sketch to the next's. Each slot sees itself, the first player and the most of all slots."""
+    """Predicts the encoded state at the next frame.
+
+    Each slot sees its own features, the controls, the first player's features, and a max-pool over all slots.
+    """
 
     width: int
 
     @nn.compact
     def __call__(
-        self, sketcher: Sketcher, sketch: Sketch, controls: Controls
+        self, encoder: Sketcher, state: Sketch, controls: Controls
     ) -> tuple[Float[Array, "slots numbers"], list[Float[Array, "slots values"]]]:
-        """The change in the numbers, in usual changes, and the logits of each label."""
-        hidden = nn.Dense(self.width, name="own")(sketcher.features(sketch))
+        """Returns the change in the continuous values, in units of `encoder.change`, and the logits of each label."""
+        hidden = nn.Dense(self.width, name="own")(encoder.features(state))
         hidden = nn.relu(hidden + nn.Dense(self.width, name="controls")(controls[None]))
         scene = nn.Dense(self.width, name="scene")(jnp.concatenate([hidden[0], hidden.max(axis=0)])[None])
         hidden += nn.relu(nn.Dense(self.width, name="mixed")(hidden) + scene)
-        ends = np.cumsum([sketch.numbers.shape[1], *sketcher.sizes])
-        output = nn.Dense(int(ends[-1]), kernel_init=nn.initializers.zeros, name="next")(hidden)
-        change, *logits = jnp.split(output, ends[:-1], axis=1)
-        return change, logits
+        boundaries = np.cumsum([state.numbers.shape[1], *encoder.sizes])
+        outputs = nn.Dense(int(boundaries[-1]), kernel_init=nn.initializers.zeros, name="next")(hidden)
+        delta, *logits = jnp.split(outputs, boundaries[:-1], axis=1)
+        return delta, logits
 
     @nn.nowrap
-    def next(self, weights: dict[str, Any], sketcher: Sketcher, sketch: Sketch, controls: Controls) -> Sketch:
-        change, logits = cast(Any, self.apply({"params": weights}, sketcher, sketch, controls))
-        labels = jnp.stack([one.argmax(axis=1) for one in logits], axis=1).astype(jnp.int32)
-        return Sketch(sketch.numbers + change * sketcher.change[None], labels)
+    def predict(self, weights: dict[str, Any], encoder: Sketcher, state: Sketch, controls: Controls) -> Sketch:
+        """Returns the next encoded state, with the likeliest value of each label."""
+        delta, logits = cast(Any, self.apply({"params": weights}, encoder, state, controls))
+        labels = jnp.stack([label_logits.argmax(axis=1) for label_logits in logits], axis=1).astype(jnp.int32)
+        return Sketch(state.numbers + delta * encoder.change[None], labels)
 
     @nn.nowrap
     def loss(
-        self, weights: dict[str, Any], sketcher: Sketcher, sketch: Sketch, controls: Controls, after: Sketch
+        self, weights: dict[str, Any], encoder: Sketcher, state: Sketch, controls: Controls, next_state: Sketch
     ) -> Float[Array, ""]:
-        change, logits = cast(Any, self.apply({"params": weights}, sketcher, sketch, controls))
-        true = difference(after.numbers, sketch.numbers) / sketcher.change[None]
-        labels = zip(logits, after.labels.T, strict=True)
-        surprise = sum(optax.softmax_cross_entropy_with_integer_labels(*pair) for pair in labels)
-        return jnp.mean(jnp.abs(change - true).sum(axis=1) + surprise)
+        """Returns the L1 error of the continuous values plus the cross-entropy of the labels, averaged over slots."""
+        delta, logits = cast(Any, self.apply({"params": weights}, encoder, state, controls))
+        target_delta = state_delta(next_state.numbers, state.numbers) / encoder.change[None]
+        cross_entropy = sum(
+            optax.softmax_cross_entropy_with_integer_labels(label_logits, labels)
+            for label_logits, labels in zip(logits, next_state.labels.T, strict=True)
+        )
+        return jnp.mean(jnp.abs(delta - target_delta).sum(axis=1) + cross_entropy)
 
 
-def difference(after: Float[Array, "*n numbers"], before: Float[Array, "*n numbers"]) -> Float[Array, "*n numbers"]:
-    change = jnp.subtract(after, before)
-    return change.at[..., YAW].set(wrap_angle(change[..., YAW]))
+def state_delta(after: Float[Array, "*n numbers"], before: Float[Array, "*n numbers"]) -> Float[Array, "*n numbers"]:
+    """Subtracts the continuous values of two encoded states, and wraps the difference in yaw."""
+    delta = jnp.subtract(after, before)
+    return delta.at[..., YAW_COLUMN].set(wrap_angle(delta[..., YAW_COLUMN]))

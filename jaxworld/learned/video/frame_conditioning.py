@@ -1,4 +1,4 @@
-"""A frame's depth and semantic channels, as the renderer reads them."""
+"""Encodes a frame's depth and semantic segmentation for the neural renderer."""
 
 import functools
 
@@ -12,94 +12,132 @@ from jaxworld.learned.video.tokenizer import Patches, Tiling
 from jaxworld.ops.numerics import clip, floor_to_int, safe_divide
 from jaxworld.render.camera import FOCAL
 
-_NEAREST, _USUAL, _FARTHEST = 8.0, 128.0, 2048.0  # units
-_SLOPE_GAIN = 0.25  # of a change in log depth, as a share of the frame's side
-_EYE, _BOB = 41.0, 9.0  # units: the usual height of the eye, and the most by which it strays
-_STEP, _STEPS = 8.0, 64  # the heights that have marks are so far apart, and so many
-_LOWEST = {Semantic.FLOOR: -256.0, Semantic.CEILING: -32.0}
-_LEAST_WEIGHT = 1e-6
-_ON_SCREEN = (Semantic.HELD_WEAPON, Semantic.STATUS_BAR)
-# Each group is a feature, and one more tells apart the classes of the last two.
-_GROUPS = (
+_MIN_DEPTH = 8.0  # units
+_MAX_DEPTH = 2048.0  # units
+_LENGTH_SCALE = 128.0  # units: a typical depth, and the height of most wall textures
+_SLOPE_GAIN = 0.25  # multiplies the change in log depth across the width or the height of the frame
+_EYE_HEIGHT = 41.0  # units above the feet
+_MAX_BOB = 9.0  # units by which the eye may be off that height
+_PRIOR_WEIGHT = 1e-6  # of the default in a weighted mean
+
+# The heights of floors and of ceilings are each sorted into bins.
+_NUM_HEIGHT_BINS = 64
+_HEIGHT_BIN_SIZE = 8.0  # units
+_LOWEST_BIN = {Semantic.FLOOR: -256.0, Semantic.CEILING: -32.0}  # units above the feet
+
+_OVERLAYS = (Semantic.HELD_WEAPON, Semantic.STATUS_BAR)  # drawn on the screen, and not in the world
+# Each group of classes is a feature. One more feature distinguishes the classes within the last two groups.
+_CLASS_GROUPS = (
     (Semantic.SKY,),
     (Semantic.WALL,),
     (Semantic.FLOOR,),
     (Semantic.CEILING,),
     (Semantic.PLAYER, Semantic.MONSTER),
     (Semantic.CORPSE,),
-    _ON_SCREEN,
+    _OVERLAYS,
     (Semantic.PROJECTILE, Semantic.EFFECT),
     (Semantic.OBSTACLE, Semantic.DECORATION),
-    (
-        *(Semantic.WEAPON, Semantic.AMMO, Semantic.HEALTH, Semantic.ARMOUR),
-        *(Semantic.KEY, Semantic.POWERUP, Semantic.GOAL),
-    ),
+    (Semantic.WEAPON, Semantic.AMMO, Semantic.HEALTH, Semantic.ARMOUR, Semantic.KEY, Semantic.POWERUP, Semantic.GOAL),
 )
 
 
-def describe(
+def encode_frame(
     tiling: Tiling, depth: Float[Array, "height width"], semantic: UInt8[Array, "height width"]
-) -> tuple[Patches, Float[Array, "tokens marks"]]:
-    """Features of each pixel, and marks of the floors' and ceilings' heights, by which a place can be known."""
-    # What is drawn on the screen and not in the world has no depth that two engines would agree on.
-    depth = jnp.where(_among(semantic, _ON_SCREEN), _NEAREST, clip(depth.astype(jnp.float32), _NEAREST, _FARTHEST))
-    far, height = jnp.log(depth / _USUAL), _heights(depth, semantic)
-    slopes = [
-        jnp.tanh(_SLOPE_GAIN * size * jnp.diff(far, axis=axis, append=lax.slice_in_dim(far, size - 1, size, 1, axis)))
-        for axis, size in enumerate(depth.shape)
-    ]
-    far, down, across, height, semantic = [
-        tiling.cut(plane[None, :, :, None]) for plane in (far, *slopes, height, semantic)
-    ]
-    # Most walls' pictures are a storey high, and have bands.
-    bands = [(semantic == Semantic.WALL) * (4 * jnp.abs((height / _USUAL + lag) % 1 - 0.5) - 1) for lag in (0, 0.25)]
-    geometry = [far / 2, down, across, 2 * height / (jnp.abs(height) + 2 * _USUAL), *bands]
-    groups = [_among(semantic, classes).astype(jnp.float32) for classes in _GROUPS]
-    apart = sum(
-        (semantic == one) * code
-        for classes in _GROUPS[-2:]
-        for one, code in zip(classes, np.linspace(-1, 1, len(classes), dtype=np.float32), strict=True)
+) -> tuple[Patches, Float[Array, "tokens bins"]]:
+    """Computes the renderer's conditioning for one frame.
+
+    Returns:
+        Geometry and class features for each pixel; and for each token, a multi-hot code of the heights of the floors
+        and ceilings in view, by which the network can recognise a place.
+    """
+    # An overlay has no depth on which two engines would agree.
+    depth = jnp.where(_is_in(semantic, _OVERLAYS), _MIN_DEPTH, clip(depth.astype(jnp.float32), _MIN_DEPTH, _MAX_DEPTH))
+    log_depth = jnp.log(depth / _LENGTH_SCALE)
+    planes = (
+        log_depth,
+        _slope(log_depth, axis=0),
+        _slope(log_depth, axis=1),
+        _pixel_heights(depth, semantic),
+        semantic,
     )
-    return jnp.concatenate([*geometry, *groups, apart], axis=-2), _marks(tiling, height[:, 0, 0], semantic[:, 0, 0])
+    log_depth, row_slope, column_slope, height, semantic = [
+        tiling.patchify(plane[None, :, :, None]) for plane in planes
+    ]
+
+    # Wall textures tend to have horizontal bands, so walls get two triangle waves of their height.
+    is_wall = semantic == Semantic.WALL
+    bands = [is_wall * (4 * jnp.abs((height / _LENGTH_SCALE + phase) % 1 - 0.5) - 1) for phase in (0, 0.25)]
+    geometry = [log_depth / 2, row_slope, column_slope, 2 * height / (jnp.abs(height) + 2 * _LENGTH_SCALE), *bands]
+    groups = [_is_in(semantic, classes).astype(jnp.float32) for classes in _CLASS_GROUPS]
+    class_in_group = sum(
+        (semantic == member) * code
+        for classes in _CLASS_GROUPS[-2:]
+        for member, code in zip(classes, np.linspace(-1, 1, len(classes), dtype=np.float32), strict=True)
+    )
+    pixel_features = jnp.concatenate([*geometry, *groups, class_in_group], axis=-2)
+    return pixel_features, _height_codes(tiling, height[:, 0, 0], semantic[:, 0, 0])
 
 
-def _among(semantic: UInt8[Array, "*n"], classes: tuple[Semantic, ...]) -> Bool[Array, "*n"]:
-    return functools.reduce(jnp.logical_or, [semantic == one for one in classes])
+def _is_in(semantic: UInt8[Array, "*n"], classes: tuple[Semantic, ...]) -> Bool[Array, "*n"]:
+    return functools.reduce(jnp.logical_or, [semantic == member for member in classes])
 
 
-def _heights(
+def _slope(log_depth: Float[Array, "height width"], axis: int) -> Float[Array, "height width"]:
+    """Returns the squashed forward difference along an axis, which is 0 at the last pixel."""
+    size = log_depth.shape[axis]
+    last = lax.slice_in_dim(log_depth, size - 1, size, 1, axis)
+    return jnp.tanh(_SLOPE_GAIN * size * jnp.diff(log_depth, axis=axis, append=last))
+
+
+def _pixel_heights(
     depth: Float[Array, "height width"], semantic: UInt8[Array, "height width"]
 ) -> Float[Array, "height width"]:
-    """Over the viewer's feet. The picture gives away the pitch, and the bobbing of the eye."""
-    count = len(depth)
-    rows, near, classes = jnp.arange(count, dtype=jnp.float32)[:, None], 1 / depth[:, ::4], semantic[:, ::4]
-    # Down a level plane, one over the depth changes evenly, and it is 0 at the horizon.
-    before, after = near[1:-1] - near[:-2], near[2:] - near[1:-1]
-    level = _among(classes[1:-1], (Semantic.FLOOR, Semantic.CEILING)) & (
-        jnp.abs(after - before) < 0.01 * jnp.abs(after)
-    )
-    horizons = clip(rows[1:-1] - safe_divide(near[1:-1], after), -count, 2 * count)
-    horizon = _mean(horizons, level, otherwise=(count - 1) / 2)
-    height = (horizon - rows) * depth / (FOCAL[0] * count) + _EYE
-    underfoot = (classes == Semantic.FLOOR) & (jnp.abs(height[:, ::4]) < _BOB)
-    return height - _mean(height[:, ::4], underfoot * (near * _USUAL) ** 4, otherwise=0.0)
+    """Estimates each pixel's height above the viewer's feet, in units.
+
+    The camera's pitch and the bobbing of the eye are not given, so they are estimated from every fourth column.
+    """
+    num_rows = len(depth)
+    rows = jnp.arange(num_rows, dtype=jnp.float32)[:, None]
+    inverse_depth = 1 / depth[:, ::4]
+    classes = semantic[:, ::4]
+
+    # On a horizontal plane, the inverse depth is linear in the row, and reaches 0 at the horizon.
+    step_above = inverse_depth[1:-1] - inverse_depth[:-2]
+    step_below = inverse_depth[2:] - inverse_depth[1:-1]
+    is_linear = jnp.abs(step_below - step_above) < 0.01 * jnp.abs(step_below)
+    is_horizontal = _is_in(classes[1:-1], (Semantic.FLOOR, Semantic.CEILING)) & is_linear
+    horizons = clip(rows[1:-1] - safe_divide(inverse_depth[1:-1], step_below), -num_rows, 2 * num_rows)
+    horizon = _weighted_mean(horizons, is_horizontal, default=(num_rows - 1) / 2)
+    height = (horizon - rows) * depth / (FOCAL[0] * num_rows) + _EYE_HEIGHT
+
+    # The nearest floor at about the level of the feet should have the height 0. Any offset is the bobbing of the eye.
+    is_own_floor = (classes == Semantic.FLOOR) & (jnp.abs(height[:, ::4]) < _MAX_BOB)
+    return height - _weighted_mean(height[:, ::4], is_own_floor * (inverse_depth * _LENGTH_SCALE) ** 4, default=0.0)
 
 
-def _mean(values: Float[Array, "*n"], weights: Array, otherwise: float) -> Float[Array, ""]:
-    return (jnp.sum(values * weights) + _LEAST_WEIGHT * otherwise) / (jnp.sum(weights) + _LEAST_WEIGHT)
+def _weighted_mean(values: Float[Array, "*n"], weights: Array, default: float) -> Float[Array, ""]:
+    """Returns the weighted mean, or `default` if all the weights are zero."""
+    return (jnp.sum(values * weights) + _PRIOR_WEIGHT * default) / (jnp.sum(weights) + _PRIOR_WEIGHT)
 
 
-def _marks(
+def _height_codes(
     tiling: Tiling, height: Float[Array, "tokens pixels"], semantic: UInt8[Array, "tokens pixels"]
-) -> Float[Array, "tokens marks"]:
-    """Which heights of floor and of ceiling are in each patch, in its column of patches, and in the frame."""
+) -> Float[Array, "tokens bins"]:
+    """Marks the floor and ceiling heights that occur in each patch, in its column of patches, and in the frame."""
+    # The bins are bits of 32-bit words until the last step, so that pooling is a bitwise OR.
     words = []
-    for kind, lowest in _LOWEST.items():
-        step = floor_to_int(clip((height - lowest) / _STEP + 0.5, 0, _STEPS - 1)).astype(jnp.uint32)
-        for word in range(_STEPS // 32):
-            bits = jnp.where((semantic == kind) & (step >> 5 == word), jnp.uint32(1) << (step & 31), 0)
+    for surface, lowest in _LOWEST_BIN.items():
+        bins = floor_to_int(clip((height - lowest) / _HEIGHT_BIN_SIZE + 0.5, 0, _NUM_HEIGHT_BINS - 1)).astype(
+            jnp.uint32
+        )
+        for word in range(_NUM_HEIGHT_BINS // 32):
+            bits = jnp.where((semantic == surface) & (bins >> 5 == word), jnp.uint32(1) << (bins & 31), 0)
             words.append(jnp.bitwise_or.reduce(bits, axis=1))
-    own = jnp.stack(words, axis=1).reshape(*tiling.grid, -1)
-    pooled = [jnp.broadcast_to(jnp.expand_dims(lax.reduce_or(own, axes), axes), own.shape) for axes in ((0,), (0, 1))]
-    bits = jnp.concatenate([own, *pooled], axis=2).reshape(tiling.tokens, -1, 1)
-    return (bits >> np.arange(32, dtype=np.uint32)[None, None] & 1).astype(jnp.float32).reshape(tiling.tokens, -1)
+    in_patch = jnp.stack(words, axis=1).reshape(*tiling.grid, -1)
+
+    def pool(axes: tuple[int, ...]) -> Array:
+        return jnp.broadcast_to(jnp.expand_dims(lax.reduce_or(in_patch, axes), axes), in_patch.shape)
+
+    packed = jnp.concatenate([in_patch, pool((0,)), pool((0, 1))], axis=2).reshape(tiling.tokens, -1, 1)
+    unpacked = (packed >> np.arange(32, dtype=np.uint32)[None, None]) & 1
+    return unpacked.astype(jnp.float32).reshape(tiling.tokens, -1)

@@ -1,9 +1,9 @@
-"""A model from actions to frames, one latent after another, for as long as it is asked."""
+"""An action-conditioned video model, which generates latents autoregressively for as long as it is called."""
 
 import dataclasses
 import functools
 import re
-from typing import Any, Literal, NamedTuple
+from typing import Literal, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -18,73 +18,103 @@ from jaxworld.core.checks import as_key
 from jaxworld.core.state import State
 from jaxworld.core.world import World
 from jaxworld.errors import JaxworldValueError, listing
-from jaxworld.learned.video.action_conditioning import KEYS, MOUSE, Controls, controls_of, windows_of
-from jaxworld.learned.video.diffusion import MOST_STEPS, sample
+from jaxworld.learned.video.action_conditioning import NUM_CONTROLS, Controls, action_windows, encode_actions
+from jaxworld.learned.video.diffusion import MAX_SAMPLING_STEPS, sample_latent
 from jaxworld.learned.video.forecasting import Forecaster
-from jaxworld.learned.video.lora import Weights, adapted
+from jaxworld.learned.video.lora import Weights, merge_adapters
 from jaxworld.learned.video.renderer import check_frames
 from jaxworld.learned.video.state_conditioning import Sketch, Sketcher
 from jaxworld.learned.video.tokenizer import Latents, Tokenizer
 from jaxworld.learned.video.transformer import Conditions, VideoDesign, VideoTransformer
 from jaxworld.validation import as_count
 
-Injection = Literal["attention", "concatenation", "none"]
-StateUse = Literal["none", "given", "predicted", "skeletons"]
+Injection = Literal["attention", "concatenation", "none"]  # how an input enters the transformer's blocks
+StateMode = Literal["none", "given", "predicted", "skeletons"]
 
 
 @dataclasses.dataclass(frozen=True)
 class Conditioning:
+    """Configures what a video model is conditioned on."""
+
     keys: Injection
     mouse: Injection
-    state: StateUse
-    words: tuple[str, ...]  # of the captions of its styles
+    # "given" reads the true state at each frame, "predicted" forecasts it from the first state, and "skeletons" draws
+    # the true state as key points.
+    state: StateMode
+    words: tuple[str, ...]  # the vocabulary of the captions that it was trained on
 
 
 class VideoWindow(NamedTuple):
-    """A video model's carry. Its latents fill from the left, and then slide. Training gives it a batch axis."""
+    """A video model's carry: its context window, which fills from the left and then slides.
 
-    latents: Float[Array, "*batch window+1 tokens width"]  # the first comes before the window
-    prompted: Float[Array, "*batch"]  # 1 if that first one is known
-    style: Float[Array, "*batch words"]
-    controls: Float[Array, "*batch window frames keys+mouse"]  # that lead to each frame
-    sketches: Sketch | None  # of each frame of `latents`
+    In training, each field has a leading batch axis.
+    """
+
+    latents: Float[Array, "*batch window+1 tokens width"]  # the first one precedes the window
+    prompted: Float[Array, "*batch"]  # 1 if that first latent is known, and 0 if it is blank
+    style: Float[Array, "*batch words"]  # the caption, as a bag of words
+    controls: Float[Array, "*batch window frames keys+mouse"]  # the actions that lead to each frame
+    sketches: Sketch | None  # the encoded state at each frame of `latents`
     made: Int[Array, "*batch"]  # how many of the window's latents are clean
 
 
 class VideoModel(struct.PyTreeNode):
-    """`carry = model.begin(world, state, frames, caption)`, then `frames, carry = model.advance(carry, ...)`."""
+    """A world model that generates frames from actions, with no simulator.
+
+    Begin with `carry = model.begin(world, state, frames, caption)`. Each call of
+    `frames, carry = model.advance(carry, actions, states, key)` then generates the next `stride` frames.
+
+    Attributes:
+        weights: The Flax parameters of the transformer.
+        adapters: The LoRA parameters, or an empty dict.
+        forecaster: The Flax parameters of the network that predicts the state, or an empty dict.
+        tokenizer: Converts between frames and latents.
+        sketcher: Encodes the state, if the model is conditioned on it.
+        temperature: Multiplies the noise that sampling starts from.
+        design: The size of the transformer.
+        conditioning: What the model is conditioned on.
+        window: The number of latents that attend to each other.
+        repeat: The ticks between frames.
+        steps: The number of sampling steps for each latent.
+    """
 
     weights: Weights
-    adapters: Weights  # LoRA, or empty
-    forecaster: Weights  # empty unless it predicts the state
+    adapters: Weights
+    forecaster: Weights
     tokenizer: Tokenizer
     sketcher: Sketcher | None
-    temperature: Float[Array, ""]  # multiplies the noise that sampling starts from
+    temperature: Float[Array, ""]
     design: VideoDesign = struct.field(pytree_node=False)
     conditioning: Conditioning = struct.field(pytree_node=False)
-    window: int = struct.field(pytree_node=False)  # the latents that attend to each other
-    repeat: int = struct.field(pytree_node=False)  # ticks between frames
-    steps: int = struct.field(pytree_node=False)  # of sampling
+    window: int = struct.field(pytree_node=False)
+    repeat: int = struct.field(pytree_node=False)
+    steps: int = struct.field(pytree_node=False)
 
-    traceable = True
+    traceable = True  # tells `jaxworld.evaluate` that it may use `jit` and `vmap`
 
     def __repr__(self) -> str:
         return f"VideoModel(resolution={self.resolution}, repeat={self.repeat}, {self.conditioning})"
 
     @property
     def resolution(self) -> tuple[int, int]:
+        """The height and the width of its frames."""
         return self.tokenizer.tiling.resolution
 
     @property
     def stride(self) -> int:
+        """The number of frames in a latent, which one call of `advance` generates."""
         return self.tokenizer.tiling.frames
 
     @property
     def reads_state(self) -> bool:
+        """Whether `advance` needs the true states."""
         return self.conditioning.state in ("given", "skeletons")
 
     def without_adapters(self) -> "VideoModel":
-        """Drops the LoRA, and with it the one style that it was fitted to. The action module stays."""
+        """Returns the model without its LoRA, and so without the style that this was fitted to.
+
+        The action module stays, and then steers the base model's other styles.
+        """
         return self.replace(adapters={})
 
     @standard_promotion()
@@ -95,102 +125,175 @@ class VideoModel(struct.PyTreeNode):
         frames: UInt8[Array, "n height width 3"] | None = None,
         caption: str | None = None,
     ) -> VideoWindow:
-        """From true frames, of which one is enough, from the caption of a style, or from both."""
-        tokenizer, words = self.tokenizer, self.conditioning.words
-        style = style_of(words, caption or "")
+        """Starts a video from real frames, from a caption, or from both.
+
+        Args:
+            world: The world of `state`. Only a model that is conditioned on the state needs it.
+            state: The state at the last of the frames. Only a model that is conditioned on the state needs it.
+            frames: The frames to continue from. One is enough, and only the last `stride` are used.
+            caption: Words that choose a style, such as "blocks desert". Unknown words are ignored.
+
+        Returns:
+            The carry for `advance`.
+
+        Raises:
+            JaxworldValueError: If the frames, the world or the state do not fit the model, or if there is only a
+                caption and it has no known word.
+        """
+        tokenizer = self.tokenizer
+        vocabulary = self.conditioning.words
+        style = encode_caption(vocabulary, caption or "")
         latents = jnp.zeros((self.window + 1, tokenizer.tiling.tokens, tokenizer.width), jnp.float32)
         if frames is not None:
-            check_frames(frames, self.resolution, least=1)
-            last = np.maximum(np.arange(len(frames) - self.stride, len(frames)), 0)
+            check_frames(frames, self.resolution, min_frames=1)
+            last = np.maximum(np.arange(len(frames) - self.stride, len(frames)), 0)  # repeats the first if too few
             latents = latents.at[0].set(tokenizer.encode(jnp.asarray(frames)[last]))
         elif caption is not None and not style.any():
-            raise JaxworldValueError(f"the caption {caption!r:.80} has no word that this model knows: {listing(words)}")
-        sketches = None
+            raise JaxworldValueError(
+                f"the caption {caption!r:.80} has no word that this model knows: {listing(vocabulary)}"
+            )
+        encoded_states = None
         if self.sketcher is not None:
             self.sketcher.check(world, state)
-            first = self.sketcher.sketch(state)  # type: ignore[arg-type]
-            sketches = jax.tree.map(lambda part: jnp.tile(part, (self.window + 1, self.stride, 1, 1)), first)
-        controls = jnp.zeros((self.window, self.stride, len(KEYS + MOUSE)), jnp.float32)
-        prompted = jnp.float32(frames is not None)
-        return VideoWindow(latents, prompted, jnp.asarray(style), controls, sketches, jnp.int32(0))
+            first = self.sketcher.encode(state)  # type: ignore[arg-type]
+            encoded_states = jax.tree.map(lambda field: jnp.tile(field, (self.window + 1, self.stride, 1, 1)), first)
+        return VideoWindow(
+            latents=latents,
+            prompted=jnp.float32(frames is not None),
+            style=jnp.asarray(style),
+            controls=jnp.zeros((self.window, self.stride, NUM_CONTROLS), jnp.float32),
+            sketches=encoded_states,
+            made=jnp.int32(0),
+        )
 
     @standard_promotion()
     def advance(
         self, carry: VideoWindow, actions: Action, states: State | None, key: PRNGKeyArray
     ) -> tuple[UInt8[Array, "stride height width 3"], VideoWindow]:
-        """`actions` lead to the next `stride` frames. `states` are the true ones there, if `reads_state`."""
+        """Generates the next `stride` frames.
+
+        Args:
+            carry: The result of `begin`, or the carry from the previous call.
+            actions: The actions that lead to those frames. Each field is a scalar, or has `stride` values.
+            states: The true states at those frames, stacked. They are ignored unless `reads_state` is true.
+            key: A random key.
+
+        Returns:
+            The frames, and the carry for the next call.
+
+        Raises:
+            JaxworldValueError: If the carry, the actions or the states do not fit the model.
+        """
         if not isinstance(carry, VideoWindow) or np.shape(carry.controls)[:-1] != (self.window, self.stride):
             raise JaxworldValueError("the carry must come from this model's begin() or advance()")
         if not isinstance(actions, Action):
             raise JaxworldValueError(f"advance takes a jw.Action, not {type(actions).__name__}")
-        if odd := [np.shape(one) for one in jax.tree.leaves(actions) if np.shape(one)[:1] not in ((), (self.stride,))]:
-            raise JaxworldValueError(f"each field of the action must be a scalar or {self.stride} values, not {odd[0]}")
+        for shape in map(np.shape, jax.tree.leaves(actions)):
+            if shape[:1] not in ((), (self.stride,)):
+                raise JaxworldValueError(
+                    f"each field of the action must be a scalar or {self.stride} values, not {shape}"
+                )
         if self.reads_state and (not isinstance(states, State) or np.shape(states.tick) != (self.stride,)):
             raise JaxworldValueError(f"this model needs the true states of the next {self.stride} frames, stacked")
-        as_count(self.steps, "a video model's steps", most=MOST_STEPS)
+        as_count(self.steps, "a video model's steps", most=MAX_SAMPLING_STEPS)
         return _advance(self, carry, actions, states if self.reads_state else None, as_key(key))
 
-    def conditions(self, window: VideoWindow) -> Conditions:
-        """For a batch."""
-        chosen, (batch, latents) = self.conditioning, window.controls.shape[:2]
-        known = jnp.ones((batch, latents, 1), jnp.float32).at[:, 0, 0].set(window.prompted)
-        mood = jnp.concatenate([known, window.style[:, None].repeat(latents, axis=1)], axis=2)
-        parts, maps = list(zip((chosen.keys, chosen.mouse), windows_of(window.controls), strict=True)), None
+    def build_conditioning(self, window: VideoWindow) -> Conditions:
+        """Returns the transformer's conditioning for a batch of windows."""
+        config = self.conditioning
+        batch, num_latents = window.controls.shape[:2]
+        previous_is_known = jnp.ones((batch, num_latents, 1), jnp.float32).at[:, 0, 0].set(window.prompted)
+        style = window.style[:, None].repeat(num_latents, axis=1)
+        global_features = jnp.concatenate([previous_is_known, style], axis=2)
+
+        keys, mouse = action_windows(window.controls)
+        injected = [(config.keys, keys), (config.mouse, mouse)]
+        pixel_features = None
         if self.sketcher is not None:
-            sketches = jax.tree.map(lambda part: lax.collapse(part[:, 1:], 0, 3), window.sketches)
-            if chosen.state == "skeletons":
-                spots = jax.vmap(functools.partial(self.sketcher.skeletons, resolution=self.resolution))(sketches)
-                maps = self.tokenizer.tiling.cut(spots.reshape(batch, latents, self.stride, *spots.shape[1:]))
+            # Flatten the batch, the latents and their frames into one axis.
+            states = jax.tree.map(lambda field: lax.collapse(field[:, 1:], 0, 3), window.sketches)
+            if config.state == "skeletons":
+                draw = functools.partial(self.sketcher.keypoint_heatmaps, resolution=self.resolution)
+                heatmaps = jax.vmap(draw)(states)
+                heatmaps = heatmaps.reshape(batch, num_latents, self.stride, *heatmaps.shape[1:])
+                pixel_features = self.tokenizer.tiling.patchify(heatmaps)
             else:
-                slots = jax.vmap(self.sketcher.features)(sketches)
-                parts.append(("concatenation", slots[:, 0].reshape(batch, latents, -1)))
-                parts.append(("attention", slots.reshape(batch, latents, -1, slots.shape[-1])))
-        sets = tuple(part for how, part in parts if how == "attention")
-        vectors = tuple(part.reshape(batch, latents, -1) for how, part in parts if how == "concatenation")
-        return Conditions(window.latents[:, :-1, None], mood, maps, None, sets, vectors)
+                slots = jax.vmap(self.sketcher.features)(states)
+                injected.append(("concatenation", slots[:, 0].reshape(batch, num_latents, -1)))  # the first player
+                injected.append(("attention", slots.reshape(batch, num_latents, -1, slots.shape[-1])))
 
-    def denoise(self, noisy: Latents, level: Float[Array, "batch window"], given: Conditions) -> Latents:
-        weights = adapted(self.weights, self.adapters)
-        return VideoTransformer(self.design).run(weights, self.tokenizer, noisy, level, given)
+        return Conditions(
+            earlier=window.latents[:, :-1, None],
+            mood=global_features,
+            maps=pixel_features,
+            sets=tuple(x for injection, x in injected if injection == "attention"),
+            vectors=tuple(
+                x.reshape(batch, num_latents, -1) for injection, x in injected if injection == "concatenation"
+            ),
+        )
 
-    def forecast(self, sketch: Sketch, controls: Controls) -> Sketch:
-        """Of each next frame, from its own prediction of the one before."""
+    def denoise(self, noisy: Latents, level: Float[Array, "batch window"], conditioning: Conditions) -> Latents:
+        """Predicts the clean latents of a batch of windows, each latent at its own noise level."""
+        weights = merge_adapters(self.weights, self.adapters)
+        return VideoTransformer(self.design).run(weights, self.tokenizer, noisy, level, conditioning)
 
-        def step(before: Sketch, held: Controls) -> tuple[Sketch, Sketch]:
+    def forecast(self, state: Sketch, controls: Controls) -> Sketch:
+        """Predicts the encoded state after each row of `controls`, autoregressively."""
+
+        def step(state: Sketch, frame_controls: Controls) -> tuple[Sketch, Sketch]:
             assert self.sketcher is not None
-            return (Forecaster(self.design.width).next(self.forecaster, self.sketcher, before, held),) * 2
+            next_state = Forecaster(self.design.width).predict(self.forecaster, self.sketcher, state, frame_controls)
+            return next_state, next_state
 
-        return lax.scan(step, sketch, controls)[1]
+        _, states = lax.scan(step, state, controls)
+        return states
 
 
-def words_of(caption: str) -> list[str]:
+def caption_words(caption: str) -> list[str]:
+    """Splits a caption into lower-case words of letters and digits."""
     return re.findall(r"[^\W_]+", caption.casefold())
 
 
-def style_of(words: tuple[str, ...], caption: str) -> Float[np.ndarray, " words"]:
-    return np.isin(words, words_of(caption)).astype(np.float32)
+def encode_caption(vocabulary: tuple[str, ...], caption: str) -> Float[np.ndarray, " words"]:
+    """Returns a bag of words: 1 for each word of the vocabulary that the caption has."""
+    return np.isin(vocabulary, caption_words(caption)).astype(np.float32)
 
 
 @jax.jit
 def _advance(
     model: VideoModel, carry: VideoWindow, actions: Action, states: State | None, key: PRNGKeyArray
 ) -> tuple[UInt8[Array, "stride height width 3"], VideoWindow]:
-    full = carry.made == model.window
-    latents, controls, sketches = jax.tree.map(
-        lambda part: jnp.where(full, jnp.roll(part, -1, axis=0), part), (carry.latents, carry.controls, carry.sketches)
+    # A full window slides by one latent, which frees its last place.
+    is_full = carry.made == model.window
+    latents, controls, encoded_states = jax.tree.map(
+        lambda field: jnp.where(is_full, jnp.roll(field, -1, axis=0), field),
+        (carry.latents, carry.controls, carry.sketches),
     )
-    at, held = carry.made - full, controls_of(actions, model.stride)
+    index = carry.made - is_full  # of the new latent in the window; in `latents` it is one more
+
+    # Write the new latent's actions and states into the window.
+    new_controls = encode_actions(actions, model.stride)
     if model.sketcher is not None:
-        last = jax.tree.map(lambda part: part[at, -1], sketches)
-        new = model.forecast(last, held) if states is None else jax.vmap(model.sketcher.sketch)(states)
-        sketches = jax.tree.map(lambda part, rows: part.at[at + 1].set(rows), sketches, new)
-    prompted = jnp.maximum(carry.prompted, full)
-    carry = VideoWindow(latents, prompted, carry.style, controls.at[at].set(held), sketches, at + 1)
-    given: Any = model.conditions(jax.tree.map(lambda part: part[None], carry))
+        if states is None:
+            last_state = jax.tree.map(lambda field: field[index, -1], encoded_states)
+            new_states = model.forecast(last_state, new_controls)
+        else:
+            new_states = jax.vmap(model.sketcher.encode)(states)
+        encoded_states = jax.tree.map(lambda field, new: field.at[index + 1].set(new), encoded_states, new_states)
+    carry = VideoWindow(
+        latents=latents,
+        prompted=jnp.maximum(carry.prompted, is_full),
+        style=carry.style,
+        controls=controls.at[index].set(new_controls),
+        sketches=encoded_states,
+        made=index + 1,
+    )
+    conditioning = model.build_conditioning(jax.tree.map(lambda field: field[None], carry))
 
     def denoise(noisy: Latents, level: Float[Array, ""]) -> Latents:
-        levels = jnp.zeros(model.window, jnp.float32).at[at].set(level)
-        return model.denoise(latents[1:].at[at].set(noisy)[None], levels[None], given)[0, at]
+        levels = jnp.zeros(model.window, jnp.float32).at[index].set(level)
+        window = latents[1:].at[index].set(noisy)
+        return model.denoise(window[None], levels[None], conditioning)[0, index]
 
-    latent = sample(denoise, latents.shape[1:], key, model.steps, model.temperature)
-    return model.tokenizer.decode(latent), carry._replace(latents=latents.at[at + 1].set(latent))
+    latent = sample_latent(denoise, latents.shape[1:], key, model.steps, model.temperature)
+    return model.tokenizer.decode(latent), carry._replace(latents=latents.at[index + 1].set(latent))

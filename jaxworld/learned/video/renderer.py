@@ -1,4 +1,4 @@
-"""The neural renderer: depth, semantic classes and a few earlier frames to RGB."""
+"""The neural renderer, which draws RGB from depth, semantic segmentation and a few earlier frames."""
 
 import functools
 from typing import Any, NamedTuple
@@ -13,93 +13,143 @@ from jaxworld.backend.promotion import standard_promotion
 from jaxworld.core.checks import as_key
 from jaxworld.core.frame import Frame
 from jaxworld.errors import JaxworldValueError
-from jaxworld.learned.video.diffusion import MOST_STEPS, sample
-from jaxworld.learned.video.frame_conditioning import describe
+from jaxworld.learned.video.diffusion import MAX_SAMPLING_STEPS, sample_latent
+from jaxworld.learned.video.frame_conditioning import encode_frame
 from jaxworld.learned.video.tokenizer import Latents, Tokenizer
 from jaxworld.learned.video.transformer import Conditions, VideoDesign, VideoTransformer
 from jaxworld.ops.masks import tree_where
 from jaxworld.validation import as_count
 
-REAL, DRAWN = 1.0, -1.0
+# Where a frame in the history came from. 0 marks an empty place.
+REAL = 1.0
+GENERATED = -1.0
 
 
 class DrawnFrames(NamedTuple):
-    """A renderer's carry, oldest first. Training gives it a batch axis."""
+    """A renderer's carry: its most recent frames, oldest first. In training, each field has a leading batch axis."""
 
-    latents: Float[Array, "*batch history tokens width"]  # 0 where there was no frame
-    known: Float[Array, "*batch history"]  # REAL, DRAWN, or 0
+    latents: Float[Array, "*batch history tokens width"]  # 0 where there is no frame
+    known: Float[Array, "*batch history"]  # REAL, GENERATED, or 0 where there is no frame
 
-    def then(self, latent: Latents, known: Float[Array, "*batch"]) -> "DrawnFrames":
-        """The first frame stands for all before it."""
-        new = DrawnFrames(latent[..., None, :, :], known[..., None])
+    def push(self, latent: Latents, source: Float[Array, "*batch"]) -> "DrawnFrames":
+        """Drops the oldest frame and appends one that is `REAL` or `GENERATED`. It also fills any empty places."""
+        new = DrawnFrames(latent[..., None, :, :], source[..., None])
         old = DrawnFrames(self.latents[..., 1:, :, :], self.known[..., 1:])
-        pairs = zip(tree_where(old.known == 0, new, old), new, strict=True)
-        return DrawnFrames(*(jnp.concatenate(pair, axis=known.ndim) for pair in pairs))
+        old = tree_where(old.known == 0, new, old)
+        return jax.tree.map(lambda *parts: jnp.concatenate(parts, axis=source.ndim), old, new)
 
 
 class NeuralRenderer(struct.PyTreeNode):
-    """`carry = renderer.start()`, then `rgb, carry = renderer.draw(frame, carry, key)` every `repeat` ticks."""
+    """A diffusion model that draws a frame's RGB from its depth and its semantic classes.
+
+    Begin with `carry = renderer.start()`. Then call `rgb, carry = renderer.draw(frame, carry, key)` every `repeat`
+    ticks.
+
+    Attributes:
+        weights: The Flax parameters of the transformer.
+        tokenizer: Converts between frames and latents.
+        temperature: Multiplies the noise that sampling starts from.
+        design: The size of the transformer.
+        history: The number of earlier frames that it is conditioned on.
+        repeat: The ticks between frames in its training data.
+        steps: The number of sampling steps for each frame.
+    """
 
     weights: dict[str, Any]
     tokenizer: Tokenizer
-    temperature: Float[Array, ""]  # multiplies the noise that sampling starts from
+    temperature: Float[Array, ""]
     design: VideoDesign = struct.field(pytree_node=False)
-    history: int = struct.field(pytree_node=False)  # the earlier frames that it sees
-    repeat: int = struct.field(pytree_node=False)  # the ticks between frames in training
-    steps: int = struct.field(pytree_node=False)  # of sampling
+    history: int = struct.field(pytree_node=False)
+    repeat: int = struct.field(pytree_node=False)
+    steps: int = struct.field(pytree_node=False)
 
     def __repr__(self) -> str:
         return f"NeuralRenderer(resolution={self.resolution}, repeat={self.repeat}, steps={self.steps})"
 
     @property
     def resolution(self) -> tuple[int, int]:
+        """The height and the width of its frames."""
         return self.tokenizer.tiling.resolution
 
     def start(self, frames: UInt8[Array, "n height width 3"] | None = None) -> DrawnFrames:
-        """With no history, or going on from real frames, whose look it then keeps for a while."""
+        """Returns the first carry.
+
+        Args:
+            frames: Real frames to continue from, whose look the renderer then keeps for a while. Without them, the
+                history is empty.
+
+        Raises:
+            JaxworldValueError: If the frames are not uint8, or not of the renderer's resolution.
+        """
         shape = (self.history, self.tokenizer.tiling.tokens, self.tokenizer.width)
         carry = DrawnFrames(jnp.zeros(shape, jnp.float32), jnp.zeros(self.history, jnp.float32))
         if frames is not None:
             check_frames(frames, self.resolution)
             for latent in self.tokenizer.encode(jnp.asarray(frames)[-self.history :, None]):
-                carry = carry.then(latent, jnp.float32(REAL))
+                carry = carry.push(latent, jnp.float32(REAL))
         return carry
 
     @standard_promotion()
     def draw(
         self, frame: Frame, carry: DrawnFrames, key: PRNGKeyArray
     ) -> tuple[UInt8[Array, "height width 3"], DrawnFrames]:
-        """Reads only `frame.depth` and `frame.semantic`, so under `jit` no texture is looked up."""
+        """Draws one frame. For a batch, use `jax.vmap`.
+
+        Args:
+            frame: The result of `world.render`. Only its `depth` and `semantic` are read, so under `jit` the world
+                looks up no textures.
+            carry: The result of `start`, or the carry from the previous call.
+            key: A random key.
+
+        Returns:
+            The RGB image, and the carry for the next call.
+
+        Raises:
+            JaxworldValueError: If the frame or the carry does not fit the renderer.
+        """
         if not isinstance(frame, Frame):
             raise JaxworldValueError(f"draw takes a Frame from world.render, not {type(frame).__name__}")
-        if (shape := np.shape(frame.depth)) != self.resolution or np.shape(frame.semantic) != shape:
+        shape = np.shape(frame.depth)
+        if shape != self.resolution or np.shape(frame.semantic) != shape:
             raise JaxworldValueError(
                 f"this renderer draws one frame of {self.resolution} pixels, not shape {shape}. "
                 f"Make the world with resolution={self.resolution}, and use jax.vmap for a batch."
             )
         if not isinstance(carry, DrawnFrames) or np.shape(carry.known) != (self.history,):
             raise JaxworldValueError("the carry must come from this renderer's start() or draw()")
-        as_count(self.steps, "a renderer's steps", most=MOST_STEPS)
+        as_count(self.steps, "a renderer's steps", most=MAX_SAMPLING_STEPS)
         return _draw(self, frame.depth, frame.semantic, carry, as_key(key))
 
-    def conditions(
-        self, depth: Float[Array, "batch height width"], semantic: UInt8[Array, "batch height width"], past: DrawnFrames
+    def build_conditioning(
+        self,
+        depth: Float[Array, "batch height width"],
+        semantic: UInt8[Array, "batch height width"],
+        history: DrawnFrames,
     ) -> Conditions:
-        maps, marks = jax.vmap(functools.partial(describe, self.tokenizer.tiling))(depth, semantic)
-        return Conditions(past.latents[:, None], past.known[:, None], maps[:, None], marks[:, None])
+        """Returns the transformer's conditioning for a batch of frames."""
+        pixel_features, height_codes = jax.vmap(functools.partial(encode_frame, self.tokenizer.tiling))(depth, semantic)
+        return Conditions(
+            earlier=history.latents[:, None],
+            mood=history.known[:, None],
+            maps=pixel_features[:, None],
+            marks=height_codes[:, None],
+        )
 
-    def denoise(self, noisy: Latents, level: Float[Array, " batch"], given: Conditions) -> Latents:
-        """One frame for each of a batch."""
+    def denoise(self, noisy: Latents, level: Float[Array, " batch"], conditioning: Conditions) -> Latents:
+        """Predicts the clean latent of each frame in a batch."""
         network = VideoTransformer(self.design)
-        return network.run(self.weights, self.tokenizer, noisy[:, None], level[:, None], given)[:, 0]
+        return network.run(self.weights, self.tokenizer, noisy[:, None], level[:, None], conditioning)[:, 0]
 
 
-def check_frames(frames: Any, resolution: tuple[int, int], least: int = 0) -> None:
-    shape, dtype = np.shape(frames), getattr(frames, "dtype", type(frames).__name__)
-    if shape[1:] != (*resolution, 3) or dtype != np.uint8 or shape[0] < least:
+def check_frames(frames: Any, resolution: tuple[int, int], min_frames: int = 0) -> None:
+    """Raises a `JaxworldValueError` unless `frames` holds at least `min_frames` uint8 RGB frames of that size."""
+    shape = np.shape(frames)
+    dtype = getattr(frames, "dtype", type(frames).__name__)
+    if shape[1:] != (*resolution, 3) or dtype != np.uint8 or shape[0] < min_frames:
+        at_least = f"at least {min_frames} " if min_frames else ""
         raise JaxworldValueError(
-            f"expected {f'at least {least} ' * bool(least)}uint8 frames of shape [frames, {resolution[0]}, "
-            f"{resolution[1]}, 3], not {dtype} of shape {shape}"
+            f"expected {at_least}uint8 frames of shape [frames, {resolution[0]}, {resolution[1]}, 3], "
+            f"not {dtype} of shape {shape}"
         )
 
 
@@ -111,12 +161,12 @@ def _draw(
     carry: DrawnFrames,
     key: PRNGKeyArray,
 ) -> tuple[UInt8[Array, "height width 3"], DrawnFrames]:
-    given = renderer.conditions(*jax.tree.map(lambda field: field[None], (depth, semantic, carry)))
-    latent = sample(
-        lambda noisy, level: renderer.denoise(noisy, level[None], given),
-        carry.latents[:1].shape,
-        key,
-        renderer.steps,
-        renderer.temperature,
-    )[0]
-    return renderer.tokenizer.decode(latent)[0], carry.then(latent, jnp.float32(DRAWN))
+    batch_of_one = jax.tree.map(lambda field: field[None], (depth, semantic, carry))
+    conditioning = renderer.build_conditioning(*batch_of_one)
+
+    def denoise(noisy: Latents, level: Float[Array, ""]) -> Latents:
+        return renderer.denoise(noisy, level[None], conditioning)
+
+    shape = (1, *carry.latents.shape[1:])
+    latent = sample_latent(denoise, shape, key, renderer.steps, renderer.temperature)[0]
+    return renderer.tokenizer.decode(latent)[0], carry.push(latent, jnp.float32(GENERATED))

@@ -1,4 +1,4 @@
-"""The state as a video model is told it: a few numbers and labels for each player and actor."""
+"""Encodes the state for the video model, as a few continuous values and labels for each player and actor."""
 
 from typing import NamedTuple
 
@@ -14,34 +14,53 @@ from jaxworld.core.world import World
 from jaxworld.errors import JaxworldValueError, listing
 from jaxworld.render.camera import Camera
 
-YAW, PITCH = 3, 4  # columns of the numbers, after the position
-_NEAR = 64.0  # units
-_LYING = 0.2  # the height of the dead, as a share
-# Key points, as radii to the right and shares of the height: the head, the feet and the two shoulders.
-_POINTS = np.array([(0, 0.9), (0, 0.05), (-1, 0.65), (1, 0.65)], np.float32)
-_SPOT = 1 / 32  # the radius of a key point, as a share of the frame's width
+YAW_COLUMN = 3  # of the continuous values, after the position
+
+_PROXIMITY_SCALE = 64.0  # units
+_CORPSE_HEIGHT = 0.2  # as a fraction of the living body's
+# The head, the feet and the two shoulders. Each is an offset to the right in radii, and a fraction of the height.
+_KEYPOINTS = np.array([(0, 0.9), (0, 0.05), (-1, 0.65), (1, 0.65)], np.float32)
+_KEYPOINT_SIGMA = 1 / 32  # as a fraction of the frame's width
 
 
 class Sketch(NamedTuple):
-    numbers: Float[Array, "*n slots numbers"]  # position, yaw, pitch, velocity, health, age of the pose, attributes
-    labels: Int[Array, "*n slots labels"]  # the kind from 1, or 0 for an empty slot; the activity; attributes + 1
+    """A state as a video model sees it. The rows of empty slots are zero."""
+
+    # The continuous values, in the state's own units: x, y, z, yaw, pitch, the horizontal velocity, health, the ticks
+    # in the current activity, and then the continuous attributes
+    numbers: Float[Array, "*n slots numbers"]
+    labels: Int[Array, "*n slots labels"]  # the kind plus 1, the activity, and then each discrete attribute plus 1
 
 
 class Sketcher(struct.PyTreeNode):
-    """What a sketch holds, and the usual sizes of its numbers. It belongs to the kinds of one world."""
+    """Encodes the states of one world, and holds the statistics with which their values are normalised.
+
+    Attributes:
+        middle: The mean of each continuous value.
+        spread: The standard deviation of each continuous value.
+        change: The root mean square change of each continuous value from one frame to the next.
+        bodies: The radius and the height of each kind in units, after a row of zeros for empty slots.
+        eye_height: The height of the camera above the feet, in units.
+        kinds: The names of the world's kinds.
+        slots: How many leading slots are encoded, which are those of the players and the actors.
+        continuous: The attributes among the continuous values.
+        discrete: The attributes among the labels.
+        sizes: The number of values that each label can have.
+    """
 
     middle: Float[Array, " numbers"]
     spread: Float[Array, " numbers"]
-    change: Float[Array, " numbers"]  # from one frame to the next
-    bodies: Float[Array, "kinds+1 2"]  # radius and height
+    change: Float[Array, " numbers"]
+    bodies: Float[Array, "kinds+1 2"]
     eye_height: Float[Array, ""]
     kinds: tuple[str, ...] = struct.field(pytree_node=False)
     slots: int = struct.field(pytree_node=False)
-    continuous: tuple[str, ...] = struct.field(pytree_node=False)  # the attributes among the numbers
-    discrete: tuple[str, ...] = struct.field(pytree_node=False)  # and among the labels
-    sizes: tuple[int, ...] = struct.field(pytree_node=False)  # how many values each label has
+    continuous: tuple[str, ...] = struct.field(pytree_node=False)
+    discrete: tuple[str, ...] = struct.field(pytree_node=False)
+    sizes: tuple[int, ...] = struct.field(pytree_node=False)
 
     def check(self, world: World | None, state: State | None) -> None:
+        """Raises a `JaxworldValueError` unless both are given, and the world has the kinds that this was fitted to."""
         if world is None or not isinstance(state, State):
             raise JaxworldValueError("this video model is conditioned on the state, so it needs a world and a State")
         if world.kinds.names != self.kinds:
@@ -50,53 +69,78 @@ class Sketcher(struct.PyTreeNode):
                 f"and {world.name} has others"
             )
 
-    def sketch(self, state: State) -> Sketch:
-        """Of one state."""
+    def encode(self, state: State) -> Sketch:
+        """Encodes one state."""
         entities = state.entities.head(self.slots)
-        if missing := [name for name in self.continuous + self.discrete if name not in entities.attributes]:
+        missing = [name for name in self.continuous + self.discrete if name not in entities.attributes]
+        if missing:
             raise JaxworldValueError(
                 f"the world has no attribute {listing(missing)}, only {listing(entities.attributes)}"
             )
 
-        def padded(names: tuple[str, ...]) -> list[Array]:
-            columns = [entities.attributes[name] for name in names]
-            return [jnp.pad(column, (0, self.slots - len(column))) for column in columns]
+        def read_attribute(name: str) -> Float[Array, " slots"]:
+            values = entities.attributes[name]
+            return jnp.pad(values, (0, self.slots - len(values)))
 
-        age = jnp.minimum(state.tick - entities.since, TICKS_A_SECOND)
-        numbers = [entities.position, entities.yaw, entities.pitch, entities.velocity[:, :2], entities.health, age]
-        labels = [entities.kind + 1, entities.activity, *(column + 1 for column in padded(self.discrete))]
-        present = entities.active[:, None]
+        activity_ticks = jnp.minimum(state.tick - entities.since, TICKS_A_SECOND)
+        numbers = [entities.position, entities.yaw, entities.pitch, entities.velocity[:, :2], entities.health]
+        numbers += [activity_ticks, *map(read_attribute, self.continuous)]
+        labels = [entities.kind + 1, entities.activity, *(read_attribute(name) + 1 for name in self.discrete)]
+        active = entities.active[:, None]
         return Sketch(
-            jnp.column_stack([*numbers, *padded(self.continuous)]).astype(jnp.float32) * present,
-            jnp.column_stack(labels).astype(jnp.int32).clip(0) * present,
+            jnp.column_stack(numbers).astype(jnp.float32) * active,
+            jnp.column_stack(labels).astype(jnp.int32).clip(0) * active,
         )
 
-    def features(self, sketch: Sketch) -> Float[Array, "slots features"]:
-        """Of one sketch: in the world's frame, with harmonics for a sharp pose, and as the first player sees it."""
-        scaled, yaw = (sketch.numbers - self.middle[None]) / self.spread[None], sketch.numbers[:, YAW]
-        angles = jnp.column_stack([yaw, 2 * yaw, 4 * yaw, yaw - yaw[0], 2 * scaled[:, :2], 4 * scaled[:, :2]])
-        ahead, right = self._camera(sketch, (1, 1)).in_view(*sketch.numbers[:, :2].T)
+    def features(self, state: Sketch) -> Float[Array, "slots features"]:
+        """Turns one encoded state into a network's input.
+
+        Each slot has its standardised values, Fourier features that resolve its yaw and position sharply, its position
+        as the first player sees it, and its one-hot labels.
+        """
+        standardised = (state.numbers - self.middle[None]) / self.spread[None]
+        yaw = state.numbers[:, YAW_COLUMN]
+        xy = standardised[:, :2]
+        phases = jnp.column_stack([yaw, 2 * yaw, 4 * yaw, yaw - yaw[0], 2 * xy, 4 * xy])
+
+        ahead, right = self._camera(state, (1, 1)).in_view(*state.numbers[:, :2].T)
         distance = jnp.sqrt(ahead**2 + right**2 + 1)
-        seen = [ahead / distance, right / distance, jnp.tanh(6 * right / distance), 3 * _NEAR / (_NEAR + distance)]
-        labels = [jax.nn.one_hot(column, size) for column, size in zip(sketch.labels.T, self.sizes, strict=True)]
-        features = jnp.column_stack([scaled.at[:, YAW].set(0), jnp.cos(angles), jnp.sin(angles), *seen, *labels])
-        return features.astype(jnp.float32) * (sketch.labels[:, :1] > 0)
+        proximity = 3 * _PROXIMITY_SCALE / (_PROXIMITY_SCALE + distance)
+        egocentric = [ahead / distance, right / distance, jnp.tanh(6 * right / distance), proximity]
 
-    def skeletons(self, sketch: Sketch, resolution: tuple[int, int]) -> Float[Array, "height width points"]:
-        """A spot at each key point of everyone else, also behind a wall. Sprites have no bones, so boxes give them."""
-        camera, others = self._camera(sketch, resolution), jax.tree.map(lambda field: field[1:], sketch)
-        (radius, height), (x, y, z) = self.bodies[others.labels[:, 0]].T, others.numbers[:, :3].T
-        height = height * jnp.where(others.labels[:, 1] >= Activity.DEATH, _LYING, 1)
+        one_hots = [jax.nn.one_hot(labels, size) for labels, size in zip(state.labels.T, self.sizes, strict=True)]
+        without_yaw = standardised.at[:, YAW_COLUMN].set(0)
+        features = jnp.column_stack([without_yaw, jnp.cos(phases), jnp.sin(phases), *egocentric, *one_hots])
+        return features.astype(jnp.float32) * (state.labels[:, :1] > 0)
+
+    def keypoint_heatmaps(self, state: Sketch, resolution: tuple[int, int]) -> Float[Array, "height width keypoints"]:
+        """Draws a Gaussian at each key point of every other entity, from the first player's view and through walls.
+
+        Sprites have no skeletons, so the key points are taken from each entity's box.
+        """
+        camera = self._camera(state, resolution)
+        others = jax.tree.map(lambda field: field[1:], state)
+        kind = others.labels[:, 0]
+        activity = others.labels[:, 1]
+        x, y, z = others.numbers[:, :3].T
+        radius, height = self.bodies[kind].T
+        height = height * jnp.where(activity >= Activity.DEATH, _CORPSE_HEIGHT, 1)
+
         ahead, right = camera.in_view(x, y)
-        shown, depth = (others.labels[:, 0] > 0) & (ahead > 1), jnp.maximum(ahead, 1)[None]
-        columns = camera.column_of(right[None] + _POINTS[:, :1] * radius[None], depth, rounded=False)
-        rows = camera.row_of(z[None] + _POINTS[:, 1:] * height[None], depth)
-        down, across = (
-            jnp.exp(-0.5 * ((centre[..., None] - jnp.arange(size)[None, None]) / (_SPOT * resolution[1])) ** 2)
-            for centre, size in zip((rows, columns), resolution, strict=True)
-        )
-        return 2 * jnp.einsum("pey,pex->yxp", down * shown[None, :, None], across).astype(jnp.float32)
+        in_front = (kind > 0) & (ahead > 1)
+        depth = jnp.maximum(ahead, 1)[None]
+        columns = camera.column_of(right[None] + _KEYPOINTS[:, :1] * radius[None], depth, rounded=False)
+        rows = camera.row_of(z[None] + _KEYPOINTS[:, 1:] * height[None], depth)
 
-    def _camera(self, sketch: Sketch, resolution: tuple[int, int]) -> Camera:
-        x, y, z, yaw, pitch = sketch.numbers[0, : PITCH + 1]
+        def gaussian(centre: Float[Array, "keypoints entities"], size: int) -> Float[Array, "keypoints entities size"]:
+            offset = centre[..., None] - jnp.arange(size)[None, None]
+            return jnp.exp(-0.5 * (offset / (_KEYPOINT_SIGMA * resolution[1])) ** 2)
+
+        vertical = gaussian(rows, resolution[0]) * in_front[None, :, None]
+        horizontal = gaussian(columns, resolution[1])
+        return 2 * jnp.einsum("pey,pex->yxp", vertical, horizontal).astype(jnp.float32)
+
+    def _camera(self, state: Sketch, resolution: tuple[int, int]) -> Camera:
+        """Returns the first player's camera."""
+        x, y, z, yaw, pitch = state.numbers[0, :5]
         return Camera(x, y, z + self.eye_height, yaw, jnp.tan(pitch), *resolution)

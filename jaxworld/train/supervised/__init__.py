@@ -1,1 +1,9 @@
-"""Models that are fitted to recordings, all by one learner."""
+"""Supervised learning from recordings: one learner, and the models that it can train.
+
+- `learner`: `SupervisedLearner`, which runs the optimiser inside the common training loop.
+- `model`: the protocol that a model implements.
+- `registry`: the models that a config can name.
+- `config`: the `[data]` and `[optimiser]` tables.
+- `data`: the recordings of a run.
+- `movement`, `entities`, `growth`, `residual`, `video`: the datasets and losses of the networks in `jaxworld.learned`.
+"""

@@ -1,9 +1,10 @@
-"""The recordings of one run, and the worlds in which they were made."""
+"""The recordings of a run, and the worlds in which they were made."""
 
 import hashlib
 import itertools
 import json
 from collections.abc import Iterator, Sequence
+from operator import itemgetter
 from pathlib import Path
 from typing import Any
 
@@ -19,64 +20,92 @@ from jaxworld.worlds.recorded import recorded_world
 
 
 class Data:
+    """A set of recordings to train or to validate on.
+
+    Attributes:
+        where: The place in a config that named the recordings. Error messages begin with it.
+        paths: The folder of each recording.
+        recordings: The opened recordings, in the same order.
+    """
+
     def __init__(self, paths: Sequence[str], where: str) -> None:
-        """`where` is the place in a config that named the paths, to begin messages with."""
+        """Opens the recordings. Each of `paths` is a recording, or a folder of recordings."""
         self.where = where
         try:
-            self.paths = [found for path in paths for found in find_recordings(Path(path))]
+            self.paths = [folder for path in paths for folder in find_recordings(Path(path))]
             self.recordings = [Recording(path) for path in self.paths]
         except JaxworldError as error:
-            raise JaxworldValueError(f"{where}: {error}") from None
+            raise error.with_prefix(where) from None
         for path, recording in zip(self.paths, self.recordings, strict=True):
             if not len(recording):
                 raise JaxworldValueError(f"{where}: {path} holds no finished episode")
         self._worlds: dict[int, World] = {}
-        self._likes: dict[int, State] = {}
+        self._template_states: dict[int, State] = {}
 
     @property
     def fingerprint(self) -> str:
-        """The recordings may move, but not grow or give way to others."""
-        described = [[one.about, one.lengths.tolist(), list(one.fields)] for one in self.recordings]
-        return hashlib.sha256(json.dumps(described, sort_keys=True).encode()).hexdigest()[:16]
+        """A hash that stays the same if the recordings move, but changes if they grow or are replaced."""
+        summary = [
+            [recording.about, recording.lengths.tolist(), list(recording.fields)] for recording in self.recordings
+        ]
+        return hashlib.sha256(json.dumps(summary, sort_keys=True).encode()).hexdigest()[:16]
 
     def world(self, index: int = 0) -> World:
-        """The world whose states a recording holds."""
+        """Returns the world in which the recording of that index was made."""
         if index not in self._worlds:
             self._worlds[index] = recorded_world(self.recordings[index].about, self.paths[index])
         return self._worlds[index]
 
-    def like(self, index: int = 0) -> State:
-        """A state of that world, which gives what was not recorded."""
-        if index not in self._likes:
-            self._likes[index] = self.world(index).reset(jax.random.key(0))
-        return self._likes[index]
-
-    def require_either(self, *choices: Sequence[str]) -> None:
-        """Refuses a recording that has all the fields of none of the choices."""
-        for path, recording in zip(self.paths, self.recordings, strict=True):
-            if not any(set(fields) <= recording.fields.keys() for fields in choices):
-                wanted = ", or else ".join(" and ".join(fields) for fields in choices)
-                raise JaxworldValueError(f"{self.where}: this model learns from {wanted}, and {path} has neither")
+    def template_state(self, index: int = 0) -> State:
+        """Returns an initial state of that recording's world, which supplies the fields that were not recorded."""
+        if index not in self._template_states:
+            self._template_states[index] = self.world(index).reset(jax.random.key(0))
+        return self._template_states[index]
 
     def require(self, fields: Sequence[str], repeat: int | None = None) -> None:
-        """Refuses recordings that lack fields, or whose rows are not `repeat` ticks apart."""
+        """Checks that every recording observed `fields`, and has a row every `repeat` ticks if that is given."""
         for path, recording in zip(self.paths, self.recordings, strict=True):
-            if missing := [
-                name for name in fields if not any(is_under(one, (name,), "/") for one in recording.observed)
-            ]:
+            missing = [field for field in fields if not _has_observed(recording, field)]
+            if missing:
                 raise JaxworldValueError(
                     f"{self.where}: {path} has no {listing(missing)}, which this model learns from"
                 )
-            if repeat is not None and (found := recording.about.get("repeat", 1)) != repeat:
+            recorded_repeat = recording.about.get("repeat", 1)
+            if repeat is not None and recorded_repeat != repeat:
                 raise JaxworldValueError(
-                    f"{self.where}: {path} has a row every {found} ticks, and this model needs one every {repeat}. "
-                    f"Record with --repeat {repeat}."
+                    f"{self.where}: {path} has a row every {recorded_repeat} ticks, and this model needs one every "
+                    f"{repeat}. Record with --repeat {repeat}."
                 )
 
+    def require_either(self, *alternatives: Sequence[str]) -> None:
+        """Checks that every recording has all the fields of at least one of the alternatives."""
+        for path, recording in zip(self.paths, self.recordings, strict=True):
+            if not any(set(fields) <= recording.fields.keys() for fields in alternatives):
+                needed = ", or else ".join(" and ".join(fields) for fields in alternatives)
+                raise JaxworldValueError(f"{self.where}: this model learns from {needed}, and {path} has neither")
 
-def drawn_from(table: Any, batch: int, seed: int, start: int) -> Iterator[Any]:
-    """Batches of random rows of a pytree of host arrays, for examples that are costly to make and small to keep."""
-    rows = len(jax.tree.leaves(table)[0])
-    for number in itertools.count(start):
-        picks = np.random.default_rng([seed, number]).integers(rows, size=batch)
-        yield jax.tree.map(lambda column: column[picks], table)  # noqa: B023
+
+def sample_batches(examples: Any, batch_size: int, seed: int, start: int) -> Iterator[Any]:
+    """Yields batches of random rows, without end, from a pytree of NumPy arrays.
+
+    A batch depends only on the seed and its own number, so a run can resume at the batch `start`.
+    """
+    num_examples = len(jax.tree.leaves(examples)[0])
+    for step in itertools.count(start):
+        rows = np.random.default_rng([seed, step]).integers(num_examples, size=batch_size)
+        yield take_rows(examples, rows)
+
+
+def take_rows(examples: Any, rows: Any) -> Any:
+    """Indexes the leading axis of every array in a pytree."""
+    return jax.tree.map(itemgetter(rows), examples)
+
+
+def concatenate_rows(parts: Sequence[Any]) -> Any:
+    """Joins pytrees of NumPy arrays along their leading axis."""
+    return jax.tree.map(lambda *columns: np.concatenate(columns), *parts)
+
+
+def _has_observed(recording: Recording, field: str) -> bool:
+    """Returns whether the recording observed `field`, or any field under it."""
+    return any(is_under(name, (field,), "/") for name in recording.observed)

@@ -1,4 +1,4 @@
-"""Supervised learning behind the training loop's contract."""
+"""Supervised learning, as a `Learner` for the common training loop."""
 
 import itertools
 from collections.abc import Iterator, Sequence
@@ -8,7 +8,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import optax
-from jaxtyping import PRNGKeyArray
+from jaxtyping import Array, Float, PRNGKeyArray
 
 from jaxworld.backend.resources import require_device_memory, tree_bytes
 from jaxworld.errors import JaxworldValueError
@@ -16,102 +16,127 @@ from jaxworld.train.config import Config
 from jaxworld.train.learner import Metrics
 from jaxworld.train.supervised.config import OptimiserTable
 from jaxworld.train.supervised.data import Data
-from jaxworld.train.supervised.model import Figures
-from jaxworld.train.supervised.registry import find_model
-
-Carry = dict[str, Any]  # the weights, the optimiser's state, and how many batches have been served
+from jaxworld.train.supervised.model import BatchMetrics
+from jaxworld.train.supervised.registry import resolve_model
 
 _HELD_OUT_BATCHES = 4
-_LAST_RATE = 0.01  # as a share of the highest
-_COPIES = 3  # of the carry that an update holds
+_FINAL_LEARNING_RATE = 0.01  # as a fraction of the peak
+_TRAIN_STATE_COPIES = 3  # that are in memory during an update
+
+# The keys are "weights", "optimiser" for the optimiser's state, and "served" for the number of gradient steps so far.
+TrainState = dict[str, Any]
 
 
 class SupervisedLearner:
+    """Trains the model that a config names, on one device. Several runs differ only in their seeds."""
+
     def __init__(self, configs: Sequence[Config]) -> None:
         config = configs[0]
-        self._table, self._seeds = config.optimiser, [one.seed for one in configs]
-        model, settings = find_model(config.model, config.document)
+        self._settings = config.optimiser
+        self._seeds = [run_config.seed for run_config in configs]
+        model_class, model_settings = resolve_model(config.model, config.document)
+
         self._data = Data(config.data.recordings, config.where("data", "recordings"))
         self._held_out = Data(config.data.held_out, config.where("data", "held_out"))
-        if shared := {path.resolve() for path in self._data.paths} & {path.resolve() for path in self._held_out.paths}:
-            raise JaxworldValueError(f"{self._held_out.where}: {min(shared)} is also trained on, so it is not held out")
-        self._model = model(settings, self._data)
+        in_both = {path.resolve() for path in self._data.paths} & {path.resolve() for path in self._held_out.paths}
+        if in_both:
+            raise JaxworldValueError(
+                f"{self._held_out.where}: {min(in_both)} is also trained on, so it is not held out"
+            )
+
+        self._model = model_class(model_settings, self._data)
         self.fingerprint = self._data.fingerprint + getattr(self._model, "fingerprint", "")[:16]
-        self.steps_an_update = self._table.batch * self._table.batches
-        self._optimiser = _optimiser(self._table, -(-config.steps // self.steps_an_update) * self._table.batches)
-        self._first, self._descend = jax.jit(self._first_carry), jax.jit(self._step, donate_argnums=0)
-        self._measure = jax.jit(self._figures)
-        self._streams: dict[int, tuple[int, Iterator[Any]]] = {}  # by run: the batches served, and the rest
-        self._samples: list[Any] | None = None
-        needed = _COPIES * tree_bytes(self.like()) * len(configs)
+        self.steps_an_update = self._settings.batch * self._settings.batches
+        num_updates = -(-config.steps // self.steps_an_update)
+        self._optimiser = _make_optimiser(self._settings, num_updates * self._settings.batches)
+
+        self._jit_init = jax.jit(self._init)
+        self._jit_train_step = jax.jit(self._train_step, donate_argnums=0)
+        self._jit_loss = jax.jit(self._loss)
+        self._iterators: dict[int, tuple[int, Iterator[Any]]] = {}  # by run: the next batch's number, and the batches
+        self._held_out_batches: list[Any] | None = None
+        needed = _TRAIN_STATE_COPIES * tree_bytes(self.like()) * len(configs)
         require_device_memory(needed, f"{config.where('model')}: training this model", "Use a smaller network.")
 
-    def start(self) -> list[Carry]:
-        return [self._first(_key(seed)) for seed in self._seeds]
+    def start(self) -> list[TrainState]:
+        """Returns the initial train state of each run."""
+        return [self._jit_init(_make_key(seed)) for seed in self._seeds]
 
-    def like(self) -> Carry:
-        return self._first.eval_shape(_key(0))
+    def like(self) -> TrainState:
+        """Returns the shapes and dtypes of a train state."""
+        return self._jit_init.eval_shape(_make_key(0))
 
-    def advance(self, carries: Sequence[Carry]) -> tuple[list[Carry], list[Metrics]]:
-        results = [self._update(run, carry) for run, carry in enumerate(carries)]
-        return [carry for carry, _ in results], [metrics for _, metrics in results]
+    def advance(self, carries: Sequence[TrainState]) -> tuple[list[TrainState], list[Metrics]]:
+        """Runs one update of each run. The train states that it is given are donated."""
+        results = [self._update(run, train_state) for run, train_state in enumerate(carries)]
+        return [train_state for train_state, _ in results], [metrics for _, metrics in results]
 
-    def product(self, carry: Carry) -> Any:
-        return self._model.product(jax.tree.map(jnp.copy, carry["weights"]))
+    def product(self, carry: TrainState) -> Any:
+        """Returns the trained stage, renderer or judge, with a copy of the weights that later updates do not donate."""
+        return self._model.export(jax.tree.map(jnp.copy, carry["weights"]))
 
-    def _update(self, run: int, carry: Carry) -> tuple[Carry, Metrics]:
-        table, seed, served = self._table, self._seeds[run], int(carry["served"])
-        position, batches = self._streams.pop(run, (None, iter(())))
-        if position != served:
-            batches = self._model.examples(self._data, table.batch, seed, served)
-        key, logged = _key(seed), []
-        for batch in itertools.islice(batches, table.batches):
-            carry, figures = self._descend(carry, batch, key)
-            logged.append(figures)
-            jax.block_until_ready(logged[-2:-1])  # or the batches would queue up in memory
-        self._streams[run] = served + table.batches, batches
-        return carry, _means(logged) | self._held_out_metrics(carry["weights"])
+    def _update(self, run: int, train_state: TrainState) -> tuple[TrainState, Metrics]:
+        seed = self._seeds[run]
+        step = int(train_state["served"])
+        position, batches = self._iterators.pop(run, (None, iter(())))
+        if position != step:
+            batches = self._model.batches(self._data, self._settings.batch, seed, step)
+        key = _make_key(seed)
+        history = []
+        for batch in itertools.islice(batches, self._settings.batches):
+            train_state, metrics = self._jit_train_step(train_state, batch, key)
+            history.append(metrics)
+            jax.block_until_ready(history[-2:-1])  # waits for the previous step, or batches would pile up in memory
+        self._iterators[run] = (step + self._settings.batches, batches)
+        return train_state, _mean_metrics(history) | self._validate(train_state["weights"])
 
-    def _held_out_metrics(self, weights: Any) -> Metrics:
+    def _validate(self, weights: Any) -> Metrics:
+        """Measures the metrics on the same few held-out batches each time."""
         if not self._held_out.recordings:
             return {}
-        if self._samples is None:
-            batches = self._model.examples(self._held_out, self._table.batch, 0, 0)
-            self._samples = list(itertools.islice(batches, _HELD_OUT_BATCHES))
-        logged = [self._measure(weights, batch, _key(number))[1] for number, batch in enumerate(self._samples)]
-        return {f"held_out_{name}": value for name, value in _means(logged).items()}
+        if self._held_out_batches is None:
+            batches = self._model.batches(self._held_out, self._settings.batch, 0, 0)
+            self._held_out_batches = list(itertools.islice(batches, _HELD_OUT_BATCHES))
+        history = [self._jit_loss(weights, batch, _make_key(i))[1] for i, batch in enumerate(self._held_out_batches)]
+        return {f"held_out_{name}": value for name, value in _mean_metrics(history).items()}
 
-    def _first_carry(self, key: PRNGKeyArray) -> Carry:
+    def _init(self, key: PRNGKeyArray) -> TrainState:
         weights = self._model.init(key)
         return {"weights": weights, "optimiser": self._optimiser.init(weights), "served": jnp.int32(0)}
 
-    def _figures(self, weights: Any, batch: Any, key: PRNGKeyArray) -> tuple[Any, Figures]:
-        loss, figures = self._model.loss(weights, batch, key)
-        return loss, {"loss": loss} | figures
+    def _loss(self, weights: Any, batch: Any, key: PRNGKeyArray) -> tuple[Float[Array, ""], BatchMetrics]:
+        loss, metrics = self._model.loss(weights, batch, key)
+        return loss, {"loss": loss} | metrics
 
-    def _step(self, carry: Carry, batch: Any, key: PRNGKeyArray) -> tuple[Carry, Figures]:
-        weights, served = carry["weights"], carry["served"] + 1
-        gradient, figures = jax.grad(self._figures, has_aux=True)(weights, batch, jax.random.fold_in(key, served))
-        change, optimiser = self._optimiser.update(gradient, carry["optimiser"], weights)
-        return {"weights": optax.apply_updates(weights, change), "optimiser": optimiser, "served": served}, figures
+    def _train_step(self, train_state: TrainState, batch: Any, key: PRNGKeyArray) -> tuple[TrainState, BatchMetrics]:
+        weights = train_state["weights"]
+        step = train_state["served"] + 1
+        gradients, metrics = jax.grad(self._loss, has_aux=True)(weights, batch, jax.random.fold_in(key, step))
+        updates, optimiser_state = self._optimiser.update(gradients, train_state["optimiser"], weights)
+        return {"weights": optax.apply_updates(weights, updates), "optimiser": optimiser_state, "served": step}, metrics
 
 
-def _optimiser(table: OptimiserTable, batches: int) -> optax.GradientTransformation:
-    rate = table.learning_rate
-    schedule = optax.warmup_cosine_decay_schedule(0.0, rate, int(table.warmup * batches), batches, rate * _LAST_RATE)
-    decay = table.weight_decay
-    descent = (
-        optax.contrib.muon(schedule, ns_steps=3, beta=0.9, weight_decay=decay, adam_b2=0.99, consistent_rms=0.2)
-        if table.muon
-        else optax.adamw(schedule, b2=0.99, weight_decay=decay)
+def _make_optimiser(settings: OptimiserTable, total_steps: int) -> optax.GradientTransformation:
+    schedule = optax.warmup_cosine_decay_schedule(
+        init_value=0.0,
+        peak_value=settings.learning_rate,
+        warmup_steps=int(settings.warmup * total_steps),
+        decay_steps=total_steps,
+        end_value=settings.learning_rate * _FINAL_LEARNING_RATE,
     )
-    return optax.chain(optax.clip_by_global_norm(table.max_gradient), descent)
+    if settings.muon:
+        optimiser = optax.contrib.muon(
+            schedule, ns_steps=3, beta=0.9, weight_decay=settings.weight_decay, adam_b2=0.99, consistent_rms=0.2
+        )
+    else:
+        optimiser = optax.adamw(schedule, b2=0.99, weight_decay=settings.weight_decay)
+    return optax.chain(optax.clip_by_global_norm(settings.max_gradient), optimiser)
 
 
-def _key(seed: int) -> PRNGKeyArray:
+def _make_key(seed: int) -> PRNGKeyArray:
     return jax.random.key(np.uint32(seed))
 
 
-def _means(logged: list[Figures]) -> Metrics:
-    logged = jax.device_get(logged)
-    return {name: float(np.mean([figures[name] for figures in logged])) for name in logged[0]}
+def _mean_metrics(history: list[BatchMetrics]) -> Metrics:
+    history = jax.device_get(history)
+    return {name: float(np.mean([metrics[name] for metrics in history])) for name in history[0]}

@@ -1,36 +1,49 @@
-"""What the supervised learner needs from a model."""
+"""The protocol between the supervised learner and a model."""
 
 from collections.abc import Iterator, Mapping
 from typing import Any, ClassVar, Protocol
 
 from jaxtyping import Array, Float, PRNGKeyArray
 
+from jaxworld.train.supervised.config import ModelSettings
 from jaxworld.train.supervised.data import Data
-from jaxworld.worlds.spec import Table
 
-Figures = dict[str, Float[Array, ""]]
+BatchMetrics = dict[str, Float[Array, ""]]
 
 
 class Model(Protocol):
-    """A model's settings are the keys of a config's [model] table, over those of the preset that `size` names.
+    """How to train one kind of network: its settings, its batches, its initial weights and its loss.
 
-    One that goes on from another model has a `fingerprint` of that, so that a run cannot resume from a different one.
-    Its settings list the keys that name such models as `checkpoint_keys`, which are read relative to the config.
+    A model that fine-tunes another has two more members. Its `fingerprint` is a hash of the base model, so that a run
+    cannot resume with a different one. Its settings' `checkpoint_keys` lists the keys that name base models, whose
+    paths are relative to the config.
+
+    Attributes:
+        Settings: The class that validates the config's `[model]` table.
+        presets: The default settings for `size = "small"` and for `size = "full"`, which the table overrides.
     """
 
-    Settings: ClassVar[type[Table]]
-    presets: ClassVar[Mapping[str, Mapping[str, Any]]]  # "small" and "full"
+    Settings: ClassVar[type[ModelSettings]]
+    presets: ClassVar[Mapping[str, Mapping[str, Any]]]
 
-    def __init__(self, settings: Any, data: Data) -> None: ...
+    def __init__(self, settings: Any, data: Data) -> None:
+        """Checks the training set, and fits whatever needs no gradient descent, such as normalisation statistics."""
 
-    def examples(self, data: Data, batch: int, seed: int, start: int) -> Iterator[Any]:
-        """Batches without end, as pytrees of arrays, after the first `start`. `data` may be the held-out set."""
+    def batches(self, data: Data, batch_size: int, seed: int, start: int) -> Iterator[Any]:
+        """Yields batches without end, as pytrees of arrays.
+
+        Args:
+            data: The training set, or the held-out set.
+            batch_size: The examples in a batch.
+            seed: The run's seed.
+            start: The number of batches to skip, when a run resumes.
+        """
 
     def init(self, key: PRNGKeyArray) -> Any:
-        """The first weights. It runs under `jit`."""
+        """Returns the initial weights. It runs under `jit`."""
 
-    def loss(self, weights: Any, batch: Any, key: PRNGKeyArray) -> tuple[Float[Array, ""], Figures]:
-        """With any other figures to log. It runs under `jit`."""
+    def loss(self, weights: Any, batch: Any, key: PRNGKeyArray) -> tuple[Float[Array, ""], BatchMetrics]:
+        """Returns the loss, and any other metrics to log. It runs under `jit`."""
 
-    def product(self, weights: Any) -> Any:
-        """The stage, renderer or world that a run leaves."""
+    def export(self, weights: Any) -> Any:
+        """Returns the stage, renderer or other object that a run saves, with these weights."""

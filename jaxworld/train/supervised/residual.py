@@ -1,4 +1,4 @@
-"""Fits a residual to what a rule gets wrong in one tick."""
+"""Trains a `Residual` on the errors that its rule makes in one tick."""
 
 from collections.abc import Iterator
 from typing import Annotated, Any, ClassVar
@@ -14,36 +14,146 @@ from pydantic import Field
 from jaxworld.core.action import Action
 from jaxworld.core.kinds import Pool
 from jaxworld.core.state import State
+from jaxworld.core.step import call_stage
 from jaxworld.core.world import World
 from jaxworld.errors import JaxworldValueError, listing, match_name
 from jaxworld.learned.binding import Binding, state_shapes
-from jaxworld.learned.residual import ATTRIBUTE, CORRECTABLE, Residual, ResidualNetwork
+from jaxworld.learned.residual import ATTRIBUTE_PREFIX, CORRECTABLE_FIELDS, REWARD, Residual, ResidualNetwork
 from jaxworld.ops.trees import is_float, is_under, named_leaves
 from jaxworld.storage.recordings.fields import Fields
 from jaxworld.storage.recordings.states import actions_of, followed_fields, held_to
-from jaxworld.train.supervised.data import Data, drawn_from
-from jaxworld.train.supervised.model import Figures
-from jaxworld.worlds.spec import Table
+from jaxworld.train.supervised.config import ModelSettings
+from jaxworld.train.supervised.data import Data, concatenate_rows, sample_batches, take_rows
+from jaxworld.train.supervised.model import BatchMetrics
 
-Examples = tuple[Float[Any, "n features"], Float[Any, "n outputs"]]  # and the rule's errors
+_CHUNK_TICKS = 256  # episodes are replayed in chunks of this length, so that one compilation serves them all
+_PROBE_VARIABLE = "residual's notes"  # no variable in a world file can have this name
+_MIN_STD = 1e-3
+_HUBER_DELTA = 0.05  # in mean errors of the rule; a larger miss, as at a teleport, counts only linearly
 
-_ROWS = 256  # compiled for
-_NOTE = "residual's notes"  # no variable of a world file can have this name
-_LEAST_SPREAD = 1e-3
-_HUBER = 0.05  # of an error's usual size. Beyond it, as at a teleport, a miss counts only linearly.
+Examples = tuple[Float[Any, "n features"], Float[Any, "n outputs"]]  # the network's inputs, and the rule's errors
 
 
-class ResidualSettings(Table):
-    stage: str  # the rule's name
-    fields: list[str] = Field(default=[])  # by default, all that it writes and the recordings observe
-    params: dict[str, float] = Field(default={})  # the world's, if the rule is to run with other than its usual ones
+class ResidualSettings(ModelSettings):
+    """The `[model]` table for `name = "residual"`.
+
+    Attributes:
+        stage: The name of the stage to correct.
+        fields: The state fields to correct. By default, all that the stage writes and the recordings observe.
+        params: Values for `world.params` during training.
+        width: The width of the hidden layers.
+        depth: The number of hidden layers. With 0, the residual is linear.
+        examples: About the most examples to read. An example is one entity in one tick.
+    """
+
+    stage: str
+    fields: list[str] = Field(default=[])
+    params: dict[str, float] = Field(default={})
     width: Annotated[int, Field(ge=1, le=8192)]
     depth: Annotated[int, Field(ge=0, le=16)]
-    examples: Annotated[int, Field(ge=1, le=2**27)]  # the most that are read: one is an entity in a tick
+    examples: Annotated[int, Field(ge=1, le=2**27)]
 
 
-class _Noting(struct.PyTreeNode):
-    """A residual that corrects nothing, and leaves what it would have seen among the variables."""
+class ResidualModel:
+    """Trains a `Residual`. It implements `Model`."""
+
+    Settings = ResidualSettings
+    presets: ClassVar = {
+        "small": {"width": 64, "depth": 2, "examples": 500_000},
+        "full": {"width": 512, "depth": 4, "examples": 20_000_000},
+    }
+
+    def __init__(self, settings: ResidualSettings, data: Data) -> None:
+        self.settings = settings
+        self._data = data
+        data.require(["action", "state/entities"], repeat=1)
+        world = self._world(data, 0)
+        stage_name = match_name(settings.stage, world.stages, "stage", f"{data.where}: {world.name}")
+        fields = _choose_fields(settings, world, stage_name, data)
+        attributes = [field.removeprefix(ATTRIBUTE_PREFIX) for field in fields if field.startswith(ATTRIBUTE_PREFIX)]
+        self._residual = Residual(
+            weights={},
+            centre=jnp.zeros(0),
+            spread=jnp.zeros(0),
+            scale=jnp.zeros(0),
+            replaces=stage_name,
+            fields=fields,
+            width=settings.width,
+            depth=settings.depth,
+            binding=Binding(self._choose_kinds(data, world, fields), tuple(attributes)),
+        )
+
+        self._examples = self._load_examples(data)
+        features, errors = self._examples
+        std = features.std(axis=0)
+        self._residual = self._residual.replace(
+            centre=jnp.asarray(features.mean(axis=0)),
+            spread=jnp.asarray(np.where(std > _MIN_STD, std, 1)),
+            scale=jnp.asarray(np.abs(errors).mean(axis=0)),
+        )
+
+    def batches(self, data: Data, batch_size: int, seed: int, start: int) -> Iterator[Examples]:
+        """Yields uniformly sampled examples."""
+        examples = self._examples if data is self._data else self._load_examples(data)
+        return sample_batches(examples, batch_size, seed, start)
+
+    def init(self, key: PRNGKeyArray) -> Any:
+        """Returns the initial weights, which correct nothing."""
+        network = ResidualNetwork(self.settings.width, self.settings.depth, len(self._residual.scale))
+        return network.init(key, self._residual.centre[None])["params"]
+
+    def loss(self, weights: Any, batch: Examples, key: PRNGKeyArray) -> tuple[Float[Array, ""], BatchMetrics]:
+        """Returns the Huber loss on the normalised errors, and the mean error with the residual and without it."""
+        features, errors = batch
+        scale = self._residual.scale[None]
+        predictions = self.export(weights).predict(features)
+        targets = errors / jnp.where(scale > 0, scale, 1)
+        loss = optax.huber_loss(predictions, targets, delta=_HUBER_DELTA) / _HUBER_DELTA
+        metrics = {"error": jnp.abs(predictions * scale - errors).mean(), "rule_error": jnp.abs(errors).mean()}
+        return loss.mean(), metrics
+
+    def export(self, weights: Any) -> Residual:
+        """Returns the residual, which has no rule yet."""
+        return self._residual.replace(weights=weights)
+
+    def _world(self, data: Data, index: int) -> World:
+        return data.world(index).with_params(self.settings.params)
+
+    def _choose_kinds(self, data: Data, world: World, fields: tuple[str, ...]) -> tuple[str, ...]:
+        """Returns every recorded world's kinds, or only the players' if a field was observed for the player alone."""
+        player_only: set[str] = set()
+        for recording in data.recordings:
+            player_only.update(recording.about.get("observed_for_the_player_only", ()))
+        if player_only.intersection(map(_recording_field, fields)):
+            kinds = world.kinds
+            return tuple(name for name, pool in zip(kinds.names, kinds.pools, strict=True) if pool == Pool.PLAYERS)
+        names = [name for index in range(len(data.recordings)) for name in data.world(index).kinds.names]
+        return tuple(dict.fromkeys(names))
+
+    def _load_examples(self, data: Data) -> Examples:
+        """Replays the recorded episodes in a random order, until each recording has given its share of examples."""
+        data.require(["action", *map(_recording_field, self._residual.fields)], repeat=1)
+        stage_name = self._residual.replaces
+        parts: list[Examples] = []
+        for index, recording in enumerate(data.recordings):
+            world = self._world(data, index)
+            probe = _Probe(self._residual.bind(world))
+            world = world.with_stage(stage_name, probe)
+            fields = ["action", *followed_fields(recording)]
+            remaining = -(-self.settings.examples // len(data.recordings))
+            for episode in np.random.default_rng(index).permutation(len(recording)).tolist():
+                if remaining <= 0:
+                    break
+                for features, errors in _episode_examples(world, probe, recording.episode(episode, fields)):
+                    parts.append((features, errors))
+                    remaining -= len(features)
+        if not sum(len(features) for features, _ in parts):
+            raise JaxworldValueError(f"{data.where}: {stage_name!r} acts on no entity of these recordings")
+        return concatenate_rows(parts)
+
+
+class _Probe(struct.PyTreeNode):
+    """A stage that runs a residual's rule uncorrected, and leaves the residual's inputs in `state.variables`."""
 
     residual: Residual
 
@@ -56,121 +166,74 @@ class _Noting(struct.PyTreeNode):
             return getattr(self.residual, name)
         raise AttributeError(name)
 
-    def __call__(self, world: World, state: State, action: Action, key: PRNGKeyArray) -> State:
-        after = self.residual.rule(world, state, action, key)
-        note = self.residual.features(state, after, action), self.residual.applies(state, after), state.entities.yaw
-        return after.replace(variables=after.variables | {_NOTE: note})  # type: ignore[operator]
+    def __call__(
+        self, world: World, state: State, action: Action, key: PRNGKeyArray, *, stage_name: str | None = None
+    ) -> State:
+        residual = self.residual
+        after = call_stage(world, stage_name or residual.replaces, residual.rule, state, action, key)
+        probed = (residual.features(state, after, action), residual.entity_mask(state, after), state.entities.yaw)
+        return _with_probe_variable(after, probed)
 
 
-class ResidualModel:
-    Settings = ResidualSettings
-    presets: ClassVar = {
-        "small": {"width": 64, "depth": 2, "examples": 500_000},
-        "full": {"width": 512, "depth": 4, "examples": 20_000_000},
-    }
-
-    def __init__(self, settings: ResidualSettings, data: Data) -> None:
-        self.settings, self._data = settings, data
-        data.require(["action", "state/entities"], repeat=1)
-        world = self._world(data, 0)
-        name = match_name(settings.stage, world.stages, "stage", f"{data.where}: {world.name}")
-        fields = _choose_fields(settings, world, name, data)
-        kinds = dict.fromkeys(kind for index in range(len(data.paths)) for kind in self._world(data, index).kinds.names)
-        partly = {field for one in data.recordings for field in one.about.get("observed_for_the_player_only", ())}
-        if partly.intersection(map(_recorded_name, fields)):
-            kinds = {
-                kind: None
-                for kind, pool in zip(world.kinds.names, world.kinds.pools, strict=True)
-                if pool == Pool.PLAYERS
-            }
-        attributes = tuple(field.removeprefix(ATTRIBUTE) for field in fields if field.startswith(ATTRIBUTE))
-        none, binding = jnp.zeros(0), Binding(tuple(kinds), attributes)
-        self._residual = Residual({}, none, none, none, name, fields, settings.width, settings.depth, binding)
-        self._examples = features, errors = self._read(data)
-        spread = features.std(axis=0)
-        self._residual = self._residual.replace(
-            centre=jnp.asarray(features.mean(axis=0)),
-            spread=jnp.asarray(np.where(spread > _LEAST_SPREAD, spread, 1)),
-            scale=jnp.asarray(np.abs(errors).mean(axis=0)),
-        )
-
-    def examples(self, data: Data, batch: int, seed: int, start: int) -> Iterator[Examples]:
-        return drawn_from(self._examples if data is self._data else self._read(data), batch, seed, start)
-
-    def init(self, key: PRNGKeyArray) -> Any:
-        network = ResidualNetwork(self.settings.width, self.settings.depth, len(self._residual.scale))
-        return network.init(key, self._residual.centre[None])["params"]
-
-    def loss(self, weights: Any, batch: Examples, key: PRNGKeyArray) -> tuple[Float[Array, ""], Figures]:
-        (features, errors), scale = batch, self._residual.scale[None]
-        predicted = self.product(weights).predict(features)
-        loss = optax.huber_loss(predicted, errors / jnp.where(scale > 0, scale, 1), delta=_HUBER) / _HUBER
-        return loss.mean(), {"error": jnp.abs(predicted * scale - errors).mean(), "rule_error": jnp.abs(errors).mean()}
-
-    def product(self, weights: Any) -> Residual:
-        return self._residual.replace(weights=weights)
-
-    def _world(self, data: Data, index: int) -> World:
-        return data.world(index).with_params(self.settings.params)
-
-    def _read(self, data: Data) -> Examples:
-        """The world follows each episode a tick at a time, so that what was not recorded is as the rules keep it."""
-        data.require(["action", *map(_recorded_name, self._residual.fields)], repeat=1)
-        parts: list[Examples] = []
-        for index, recording in enumerate(data.recordings):
-            world, wanted = self._world(data, index), -(-self.settings.examples // len(data.recordings))
-            noting = _Noting(self._residual.bind(world))
-            noted, names = world.with_stage(self._residual.replaces, noting), ["action", *followed_fields(recording)]
-            for number in np.random.default_rng(index).permutation(len(recording)).tolist():
-                if wanted > 0:
-                    found = list(_episode_examples(noted, noting, recording.episode(number, names)))
-                    parts, wanted = parts + found, wanted - sum(len(features) for features, _ in found)
-        if not sum(len(features) for features, _ in parts):
-            raise JaxworldValueError(f"{data.where}: {self._residual.replaces!r} acts on no entity of these recordings")
-        features, errors = map(np.concatenate, zip(*parts, strict=True))
-        return features, errors
+def _with_probe_variable(state: State, value: Any) -> State:
+    return state.replace(variables=state.variables | {_PROBE_VARIABLE: value})
 
 
-def _recorded_name(field: str) -> str:
-    return field if field == "reward" else "state/" + field.replace(".", "/")
+def _recording_field(field: str) -> str:
+    """Returns the name under which a recording stores a field of the state."""
+    return field if field == REWARD else "state/" + field.replace(".", "/")
 
 
-def _choose_fields(settings: ResidualSettings, world: World, name: str, data: Data) -> tuple[str, ...]:
-    floats = [field for field, leaf in named_leaves(state_shapes(world)).items() if is_float(leaf)]
-    written = [field for field in floats if is_under(field, tuple(world.stages[name].writes))]
-    possible = [field for field in written if field in CORRECTABLE or field.startswith(ATTRIBUTE)]
+def _choose_fields(settings: ResidualSettings, world: World, stage_name: str, data: Data) -> tuple[str, ...]:
+    """Returns the fields that the settings list, or else every correctable field that was observed."""
+    writes = tuple(world.stages[stage_name].writes)
+    correctable = []
+    for field, leaf in named_leaves(state_shapes(world)).items():
+        is_supported = field in CORRECTABLE_FIELDS or field.startswith(ATTRIBUTE_PREFIX)
+        if is_supported and is_float(leaf) and is_under(field, writes):
+            correctable.append(field)
     if settings.fields:
-        where = f"a residual on {name!r}"
-        return tuple(dict.fromkeys(match_name(field, possible, "field", where) for field in settings.fields))
-    if not (seen := tuple(field for field in possible if _recorded_name(field) in data.recordings[0].observed)):
-        writes = listing(world.stages[name].writes)
+        where = f"a residual on {stage_name!r}"
+        return tuple(dict.fromkeys(match_name(field, correctable, "field", where) for field in settings.fields))
+    observed = tuple(field for field in correctable if _recording_field(field) in data.recordings[0].observed)
+    if not observed:
         raise JaxworldValueError(
-            f"{data.where}: {name!r} writes no recorded float of an entity, nor the reward, but {writes}"
+            f"{data.where}: {stage_name!r} writes no recorded float of an entity, nor the reward, but {listing(writes)}"
         )
-    return seen
+    return observed
 
 
-def _episode_examples(world: World, noting: _Noting, episode: Fields) -> Iterator[Examples]:
-    ticks, state = len(next(iter(episode.values()))) - 1, world.reset(jax.random.key(0))
-    for start in range(0, ticks, _ROWS):
-        picks = np.minimum(np.arange(start, start + _ROWS + 1), ticks)
-        state, found = _follow(world, noting, state, {name: field[picks] for name, field in episode.items()})
-        features, errors, applies = (part[: ticks - start] for part in jax.device_get(found))
-        yield features[applies], errors[applies]
+def _episode_examples(world: World, probe: _Probe, episode: Fields) -> Iterator[Examples]:
+    """Yields the examples of each chunk of an episode."""
+    ticks = len(next(iter(episode.values()))) - 1
+    state = world.reset(jax.random.key(0))
+    for start in range(0, ticks, _CHUNK_TICKS):
+        rows = np.minimum(np.arange(start, start + _CHUNK_TICKS + 1), ticks)  # the last chunk is padded
+        state, outputs = _replay(world, probe, state, take_rows(episode, rows))
+        features, errors, mask = take_rows(jax.device_get(outputs), slice(ticks - start))
+        yield features[mask], errors[mask]
 
 
 @jax.jit
-def _follow(world: World, noting: _Noting, state: State, rows: Fields) -> tuple[State, tuple[Array, Array, Array]]:
-    residual, action = noting.residual, Action().for_players(world.seats)
-    blank = residual.features(state, state, action), residual.applies(state, state) & False, state.entities.yaw
+def _replay(world: World, probe: _Probe, state: State, rows: Fields) -> tuple[State, tuple[Array, Array, Array]]:
+    """Steps the world with teacher forcing, and returns each tick's features, errors and entity mask.
 
-    def tick(state: State, pair: tuple[Fields, Fields]) -> tuple[State, tuple[Array, Array, Bool[Array, " rows"]]]:
-        before = held_to(state, pair[0])
-        after = world.step(before.replace(variables=before.variables | {_NOTE: blank}), actions_of(pair[0]))  # type: ignore[operator]
-        features, applies, yaw = after.variables[_NOTE]
+    Before each tick, the recorded fields overwrite the state. The others keep the values that the rules gave them.
+    """
+    residual = probe.residual
+    no_action = Action().for_players(world.seats)
+    # What the probe leaves in a tick in which its stage does not run
+    blank = (residual.features(state, state, no_action), residual.entity_mask(state, state) & False, state.entities.yaw)
+
+    def tick(state: State, pair: tuple[Fields, Fields]) -> tuple[State, tuple[Array, Array, Bool[Array, " slots"]]]:
+        row, next_row = pair
+        before = held_to(state, row)
+        after = world.step(_with_probe_variable(before, blank), actions_of(row))
+        features, mask, yaw = after.variables[_PROBE_VARIABLE]
         after = after.replace(variables={name: after.variables[name] for name in before.variables})
-        truth, frame = held_to(after, pair[1]), before.replace(entities=before.entities.replace(yaw=yaw))
-        return after, (features, residual.change(frame, after, truth), applies & residual.applies(before, truth))
+        target = held_to(after, next_row)
+        reference = before.replace(entities=before.entities.replace(yaw=yaw))  # the yaw with which the stage began
+        errors = residual.difference(reference, after, target)
+        return after, (features, errors, mask & residual.entity_mask(before, target))
 
-    pairs = tuple({name: field[part] for name, field in rows.items()} for part in (slice(-1), slice(1, None)))
-    return jax.lax.scan(tick, state, pairs)  # type: ignore[arg-type]
+    return jax.lax.scan(tick, state, (take_rows(rows, slice(-1)), take_rows(rows, slice(1, None))))

@@ -1,10 +1,16 @@
-"""A recorded episode as what each entity met with in each tick, and what became of it.
+"""Samples the examples that the entities model and the events model keep in memory.
 
-MERGED: What the models of entities and of events share: each example is one entity in one tick."""
+An example is one entity in one tick. Recordings hold far more of them than fit in memory, and most are uneventful, so
+they are subsampled in two ways:
 
-import functools
-from collections.abc import Callable, Iterator, Sequence
-from typing import Annotated, Any, NamedTuple
+- By *priority*, which depends only on the network's input. That shifts the training distribution but biases no
+  prediction, so it needs no correction.
+- By *oversampling* the examples in which something happens. That depends on the target, so each example gets an
+  importance weight that undoes it.
+"""
+
+from collections.abc import Callable, Sequence
+from typing import Annotated, Any, ClassVar, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -13,258 +19,219 @@ from jaxtyping import Array, Bool, Float, Int
 from pydantic import Field
 
 from jaxworld.backend.resources import require_memory, tree_bytes
-from jaxworld.core.kinds import Activity, Pool, clip_of
+from jaxworld.core.kinds import Pool
 from jaxworld.core.state import State
 from jaxworld.core.world import World
 from jaxworld.errors import JaxworldValueError
 from jaxworld.learned.binding import Binding
 from jaxworld.learned.entities.features import (
-    POSES,
-    Crowd,
-    Percept,
+    IDLE_POSE,
+    EntityFeatures,
+    EntityObservation,
     Perception,
-    compass_point,
-    perceive,
+    nearest_direction,
+    observe_entity,
     player_distance,
-    pool_of_slots,
-    pose_of,
 )
 from jaxworld.ops.trees import in_batches
-from jaxworld.storage.recordings.reader import Recording
 from jaxworld.storage.recordings.states import states_of
-from jaxworld.train.supervised.data import Data
-from jaxworld.train.supervised.model import Figures
-from jaxworld.worlds.spec import Table
+from jaxworld.train.supervised.config import ModelSettings
+from jaxworld.train.supervised.data import Data, concatenate_rows, take_rows
+from jaxworld.train.supervised.entities.episode import REQUIRED_FIELDS, Episode, read_episodes
+from jaxworld.train.supervised.model import BatchMetrics
 
-ENTITY = "state/entities/"
-_SLOTTED = ("id", "kind", "active", "position", "velocity", "yaw", "health", "cell", "floor")
-NEEDED = (*(ENTITY + name for name in _SLOTTED), "state/tick")
-_OPTIONAL = (ENTITY + "activity", "state/terrain", "action/attack", "action/use", "reward", "is_terminal")
-_ARM = 64.0  # units, within which an actor or a player is the parent of a new projectile or item
-
-
-class History:
-    """Arrays named for a tick are [ticks, slots, ...], where tick t leads from row t to row t + 1."""
-
-    def __init__(
-        self,
-        world: World,
-        start: State,
-        recording: Recording,
-        index: int,
-        wind_up: int,
-        attributes: tuple[str, ...] = (),
-    ) -> None:
-        wanted = (*NEEDED, *_OPTIONAL, *(f"{ENTITY}attributes/{name}" for name in attributes))
-        self.fields = recording.episode(index, [name for name in recording.fields if name.startswith(wanted)])
-        self.world, self.ticks = world, len(self.fields["state/tick"]) - 1
-        self.fields.setdefault(ENTITY + "activity", np.zeros_like(self["kind"]))
-        self.start = start  # a first state of the world, for what was not recorded
-        self.pools = pool_of_slots(world, self["id"].shape[1])
-        self.survives = self["active"][:-1] & self["active"][1:] & (self["id"][:-1] == self["id"][1:])
-        self.born = self["active"][1:] & ~self.survives
-        self.pose = pose_of(self["activity"])
-        # Nothing is shown of a tick that ends an episode but the players, nor whether a wind-up was cut short.
-        self.known = np.ones_like(self.survives)
-        if ENTITY + "activity" not in recording.observed:
-            self._mark_wind_ups(wind_up)
-            self.known[-1:, world.seats :] = False
-            self.known[max(self.ticks - wind_up, 0) :, self.pools == Pool.ACTORS] = False
-
-    def __getitem__(self, name: str) -> np.ndarray:
-        return self.fields[ENTITY + name]
-
-    @property
-    def bounds(self) -> Float[np.ndarray, "2 2"]:
-        return np.asarray(self.world.terrain.bounds(self.start.terrain))
-
-    @functools.cached_property
-    def births(self) -> tuple[Int[np.ndarray, " n"], Int[np.ndarray, " n"], Int[np.ndarray, " n"]]:
-        """The tick, the slot and the parent's slot, which is -1 for one that came from nowhere."""
-        tick, slot = np.nonzero(self.born & (self.pools != Pool.PLAYERS))
-        adults = self.world.kinds.pool_ends[Pool.ACTORS]
-        apart = np.linalg.norm(self["position"][tick, :adults, :2] - self["position"][tick + 1, slot, None, :2], axis=2)
-        apart[~self["active"][tick, :adults] | (self["activity"][tick, :adults] >= Activity.DEATH)] = np.inf
-        has_parent = (apart.min(axis=1) < _ARM) & (self.pools[slot] >= Pool.PROJECTILES)
-        return tick, slot, np.where(has_parent, apart.argmin(axis=1), -1)
-
-    def _mark_wind_ups(self, wind_up: int) -> None:
-        """The engine does not say what a monster is doing, but one that throws began its clip a while before."""
-        lengths, dead = np.asarray(self.world.kinds.clips.length), len(POSES) - 1
-        for tick, slot, parent in zip(*self.births, strict=True):
-            if parent >= self.world.seats and self.pools[slot] == Pool.PROJECTILES:
-                start = tick + 1 - wind_up
-                end = start + max(lengths[clip_of(self["kind"][tick, parent], Activity.RANGED)], wind_up + 1)
-                own = (self["id"][:, parent] == self["id"][tick, parent]) & (self.pose[:, parent] != dead)
-                rows = np.arange(len(own))
-                self.pose[own & (rows >= start) & (rows < end), parent] = POSES.index(Activity.RANGED)
-                self.pose[own & (rows >= end) & (self.pose[:, parent] == 0), parent] = POSES.index(Activity.MOVE)
-
-    def last_row(self, happens: Bool[np.ndarray, "ticks slots"]) -> Int[np.ndarray, "ticks slots"]:
-        """The latest row, up to each tick's first, that such a tick led to; 0 for none."""
-        rows = np.arange(1, self.ticks + 1)[:, None] * happens
-        return np.maximum.accumulate(np.pad(rows, ((1, 0), (0, 0)))[:-1])
-
-    def crowd(self, slots: int) -> Crowd:
-        """What the stages are given in each tick. The players have moved already."""
-        seats, clock = self.world.seats, self.fields["state/tick"]
-        began = self.last_row(self.born | (self.pose[1:] != self.pose[:-1]))
-        elapsed = clock[:-1, None] - np.where(began > 0, clock[began] - 1, 0)
-        pose = self.pose[:-1].copy()
-        pose[:, :seats] *= pose[:, :seats] == len(POSES) - 1
-        elapsed[:, :seats] = 0
-
-        def moved(name: str) -> np.ndarray:
-            return np.concatenate([self[name][1:, :seats], self[name][:-1, seats:]], axis=1)
-
-        fields = self["active"][:-1], self["kind"][:-1], *map(moved, ("position", "velocity", "yaw"))
-        return Crowd(*(field[:, :slots] for field in (*fields, pose, elapsed, moved("cell"))))  # type: ignore[arg-type]
-
-    def per_slot(self, name: str, rows: slice) -> Float[np.ndarray, "ticks slots"]:
-        """A field that only the first slots have, with 0 for the rest, or for all if it was not recorded."""
-        field = self.fields.get(name, np.zeros((self.ticks + 1, 0)))[rows].astype(np.float32)
-        return np.pad(field, ((0, 0), (0, len(self.pools) - field.shape[1])))
+_SURVEY_EPISODES = 16  # of each recording, from which the sampling rate is estimated
+_CHUNK_SIZE = 256  # observations that are computed at once
+_CLOSE_RANGE = 80.0  # units from a player
+# How much likelier such an example is to be kept than an ordinary one
+_CLOSE_PRIORITY = 8.0
+_IDLE_PRIORITY = 0.1
 
 
-_SURVEYED = 16  # episodes of each recording, from which the share of examples to keep is judged
-_CHUNK = 256
-_CLOSE = 80.0  # units from a player
-_CLOSE_INTEREST, _IDLE_INTEREST = 8.0, 0.1  # how much likelier such an example is to be kept
+class EntityModelSettings(ModelSettings):
+    """The keys of the `[model]` table that the entities model and the events model share.
 
+    Attributes:
+        width: The width of the network.
+        depth: The number of hidden layers.
+        neighbours: How many of the nearest entities the network attends to.
+        probes: The distances in units at which an entity's body is tested against the terrain.
+        sight: Whether an entity observes if it has a line of sight to the nearest player.
+        examples: About how many examples are kept in memory.
+        wind_up: The ticks from the start of an attack to its projectile, for recordings without activities.
+        temperature: The trained stage's initial sampling temperature.
+        least_chance: The trained stage's initial threshold of min-p sampling.
+    """
 
-class SubjectSettings(Table):
     width: Annotated[int, Field(ge=4, le=2048)]
     depth: Annotated[int, Field(ge=1, le=16)]
     neighbours: Annotated[int, Field(ge=1, le=32)]
     probes: Annotated[list[Annotated[float, Field(gt=0, le=30)]], Field(max_length=8)]
     sight: bool = True
-    examples: Annotated[int, Field(ge=1, le=2**28)]  # about so many are kept in memory
-    wind_up: Annotated[int, Field(ge=0, le=62)] = 16  # ticks before a throw, where activities were not observed
+    examples: Annotated[int, Field(ge=1, le=2**28)]
+    wind_up: Annotated[int, Field(ge=0, le=62)] = 16
     temperature: Annotated[float, Field(ge=0)] = 1.0
     least_chance: Annotated[float, Field(ge=0, le=1)] = 0.002
 
+    synonyms: ClassVar[dict[str, str]] = ModelSettings.synonyms | {"min_p": "least_chance", "num_samples": "examples"}
+
     @property
     def held_out_examples(self) -> int:
+        """About how many examples of the held-out set are kept in memory."""
         return self.examples // 16 + 1
 
     @property
     def perception(self) -> Perception:
+        """What each entity observes."""
         return Perception(self.neighbours, tuple(self.probes), self.sight)
 
     @property
     def stage_fields(self) -> dict[str, Any]:
-        numbers = {name: jnp.float32(getattr(self, name)) for name in ("temperature", "least_chance")}
-        return numbers | {"perception": self.perception, "width": self.width, "depth": self.depth}
+        """The constructor arguments that both learned stages take from these settings."""
+        return {
+            "temperature": jnp.float32(self.temperature),
+            "least_chance": jnp.float32(self.least_chance),
+            "perception": self.perception,
+            "width": self.width,
+            "depth": self.depth,
+        }
+
+
+class Examples(NamedTuple):
+    """Sampled examples, as NumPy arrays with a row for each."""
+
+    weight: Float[Any, " n"]  # the importance weight
+    observation: EntityObservation | None  # None for the examples of whole scenes
+    inputs: Any  # the network's other input
+    targets: dict[str, Any]  # by the name of the network's output
+
+
+# From the ticks, the slots and the observations of some examples, computes their `inputs` and their `targets`.
+Labeller = Callable[[Int[np.ndarray, " n"], Int[np.ndarray, " n"], Any], tuple[Any, dict[str, Any]]]
 
 
 class Candidates(NamedTuple):
-    """The examples that one episode offers."""
+    """All the examples in one episode, before any are sampled."""
 
-    crowd: Crowd | None  # None if they need no percept
-    interest: Float[np.ndarray, "ticks slots"]  # 0 for no example. It may follow only from what the network is given.
-    boost: Float[np.ndarray, "ticks slots"]  # keeps more of those in which something happens, each at less weight
-    point: Int[np.ndarray, "ticks slots"] | None  # of each one's frame, if not by its yaw
-    details: Callable[[Int[np.ndarray, " n"], Int[np.ndarray, " n"], Any], Any]  # the rest, by tick and slot
-
-
-def known_kinds(data: Data) -> tuple[str, ...]:
-    data.require(NEEDED, repeat=1)
-    return tuple(dict.fromkeys(name for index in range(len(data.recordings)) for name in data.world(index).kinds.names))
+    priority: Float[np.ndarray, "ticks slots"]  # 0 where there is no example
+    oversampling: Float[np.ndarray, "ticks slots"]  # at least 1
+    label: Labeller
+    entities: EntityFeatures | None = None  # from which the observations are built; None if the examples need none
+    direction: Int[np.ndarray, "ticks slots"] | None = None  # of each observation's frame; by default from the yaw
 
 
-def interest_of(
-    history: History, crowd: Crowd, subjects: Bool[Array, "ticks slots"]
+CandidateSource = Callable[[Episode], Candidates]
+
+
+def recorded_kinds(data: Data) -> tuple[str, ...]:
+    """Returns the kinds of all the recordings' worlds, after checking that the recordings can be trained on."""
+    data.require(REQUIRED_FIELDS, repeat=1)
+    names = [name for index in range(len(data.recordings)) for name in data.world(index).kinds.names]
+    return tuple(dict.fromkeys(names))
+
+
+def sampling_priority(
+    episode: Episode, entities: EntityFeatures, mask: Bool[Array, "ticks slots"]
 ) -> Float[np.ndarray, "ticks slots"]:
-    """Most of what matters happens close to a player, and little to those who sleep."""
-    seats, pools = history.world.seats, history.pools[: subjects.shape[1]]
-    close = (player_distance(history.world, crowd.position) < _CLOSE) & crowd.alive & (pools != Pool.OBSTACLES)
-    close[:, :seats] = close[:, seats:].any(axis=1, keepdims=True)
-    idle = (pools == Pool.ACTORS) & (crowd.pose == 0) & (crowd.elapsed > 0)
-    interest = np.select([close, idle], [_CLOSE_INTEREST, _IDLE_INTEREST], 1.0)
-    return interest * subjects * history.known[:, : len(pools)]
+    """Favours the entities close to a player, and disfavours idle actors. `mask` marks those that the stage runs on."""
+    seats = episode.world.seats
+    pools = episode.pools[: mask.shape[1]]
+    is_close = player_distance(episode.world, entities.position) < _CLOSE_RANGE
+    is_close = is_close & entities.alive & (pools != Pool.OBSTACLES)
+    is_close[:, :seats] = is_close[:, seats:].any(axis=1, keepdims=True)  # a player counts if anything is close
+    is_idle = (pools == Pool.ACTORS) & (entities.pose == IDLE_POSE) & (entities.pose_ticks > 0)
+    priority = np.select([is_close, is_idle], [_CLOSE_PRIORITY, _IDLE_PRIORITY], 1.0)
+    return priority * mask * episode.has_target[:, : len(pools)]
 
 
-def histories(
-    data: Data, wind_up: int, attributes: tuple[str, ...] = (), most: int | None = None
-) -> Iterator[tuple[int, History]]:
-    """The first episodes of each recording, by default all, with that recording's index."""
-    for index, recording in enumerate(data.recordings):
-        world, start = data.world(index), data.like(index)
-        for episode in np.flatnonzero(recording.lengths > 1)[:most].tolist():
-            yield index, History(world, start, recording, episode, wind_up, attributes)
+def sample_examples(
+    data: Data, settings: EntityModelSettings, binding: Binding, sources: Sequence[tuple[CandidateSource, int]]
+) -> list[Examples]:
+    """Reads every episode once, and samples a set of examples for each source.
 
-
-def gather(
-    data: Data,
-    settings: SubjectSettings,
-    binding: Binding,
-    offers: Sequence[tuple[Callable[[History], Candidates], int]],
-) -> list[dict[str, Any]]:
-    """For each way of making offers, a table of about so many examples with their `weight`, `percept` and `details`."""
-    data.require(NEEDED, repeat=1)
-    offered, ticks = np.zeros(len(offers)), 0
-    for _, history in histories(data, settings.wind_up, binding.attributes, _SURVEYED):
-        offered += [np.sum(one.interest * one.boost) for one in (offer(history) for offer, _ in offers)]
-        ticks += history.ticks
-    if not offered.all():
-        raise JaxworldValueError(f"{data.where}: these recordings show no entity that this model could learn from")
-    shares = (
-        np.array([count for _, count in offers])
-        * ticks
-        / offered
-        / sum(recording.rows for recording in data.recordings)
-    )
-    random, perception = np.random.default_rng(0), settings.perception
-    parts: list[list[Any]] = [[] for _ in offers]
-    bindings = [binding.to(data.world(index), "this model") for index in range(len(data.recordings))]
-    for index, history in histories(data, settings.wind_up, binding.attributes):
-        for (offer, count), share, table in zip(offers, shares, parts, strict=True):
-            candidates = offer(history)
-            usual = np.minimum(share * candidates.interest, 1)
-            chance = np.minimum(usual * candidates.boost, 1)
-            tick, slot = np.nonzero(random.random(chance.shape) < chance)
-            if len(tick):
-                percept = _percepts(perception, bindings[index], history, candidates, tick, slot)
-                weight = (usual[tick, slot] / chance[tick, slot]).astype(np.float32)
-                table.append({"weight": weight, "percept": percept, "details": candidates.details(tick, slot, percept)})
-                if len(table) == 1:
-                    needed = 2 * count * tree_bytes(table) // len(tick)
-                    require_memory(needed, f"{data.where}: keeping {count:,} examples", "Lower model.examples.")
-    if not all(parts):
+    Args:
+        data: The recordings.
+        settings: The model's settings.
+        binding: The kinds and the attributes of the stage.
+        sources: Each is a function that lists an episode's candidates, and about how many of them to keep in all.
+    """
+    data.require(REQUIRED_FIELDS, repeat=1)
+    rates = _estimate_sampling_rates(data, settings, binding, sources)
+    bindings = [binding.bind(data.world(index), "this model") for index in range(len(data.recordings))]
+    rng = np.random.default_rng(0)
+    parts_by_source: list[list[Examples]] = [[] for _ in sources]
+    for index, episode in read_episodes(data, settings.wind_up, binding.attributes):
+        for (source, count), rate, parts in zip(sources, rates, parts_by_source, strict=True):
+            candidates = source(episode)
+            base_probability = np.minimum(rate * candidates.priority, 1)
+            probability = np.minimum(base_probability * candidates.oversampling, 1)
+            tick, slot = np.nonzero(rng.random(probability.shape) < probability)
+            if not len(tick):
+                continue
+            weight = (base_probability[tick, slot] / probability[tick, slot]).astype(np.float32)
+            observation = _build_observations(settings.perception, bindings[index], episode, candidates, tick, slot)
+            parts.append(Examples(weight, observation, *candidates.label(tick, slot, observation)))
+            if len(parts) == 1:
+                needed = 2 * count * tree_bytes(parts) // len(tick)
+                require_memory(needed, f"{data.where}: keeping {count:,} examples", "Lower model.examples.")
+    if not all(parts_by_source):
         raise JaxworldValueError(f"{data.where}: no example was kept. Record more, or raise model.examples.")
-    return [jax.tree.map(lambda *columns: np.concatenate(columns), *table) for table in parts]
+    return [concatenate_rows(parts) for parts in parts_by_source]
 
 
-def weighted_means(losses: dict[str, Float[Array, " batch"]], weight: Float[Array, " batch"]) -> Figures:
+def weighted_losses(losses: dict[str, Float[Array, " batch"]], weight: Float[Array, " batch"]) -> BatchMetrics:
+    """Returns the weighted mean of each output's loss, as the metric `NAME_loss`."""
     return {f"{name}_loss": jnp.sum(loss * weight) / jnp.sum(weight) for name, loss in losses.items()}
 
 
-def _percepts(
-    perception: Perception,
+def _estimate_sampling_rates(
+    data: Data, settings: EntityModelSettings, binding: Binding, sources: Sequence[tuple[CandidateSource, int]]
+) -> Float[np.ndarray, " sources"]:
+    """Returns the probability of keeping a candidate of priority 1 that gives each source about its count."""
+    total_weight = np.zeros(len(sources))
+    surveyed_ticks = 0
+    for _, episode in read_episodes(data, settings.wind_up, binding.attributes, _SURVEY_EPISODES):
+        for index, (source, _) in enumerate(sources):
+            candidates = source(episode)
+            total_weight[index] += np.sum(candidates.priority * candidates.oversampling)
+        surveyed_ticks += episode.ticks
+    if not total_weight.all():
+        raise JaxworldValueError(f"{data.where}: these recordings show no entity that this model could learn from")
+    counts = np.array([count for _, count in sources])
+    total_rows = sum(recording.rows for recording in data.recordings)
+    return counts * surveyed_ticks / total_weight / total_rows
+
+
+def _build_observations(
+    config: Perception,
     binding: Binding,
-    history: History,
+    episode: Episode,
     candidates: Candidates,
     tick: Int[np.ndarray, " n"],
     slot: Int[np.ndarray, " n"],
-) -> Percept | None:
-    crowd = candidates.crowd
-    if crowd is None:
+) -> EntityObservation | None:
+    entities = candidates.entities
+    if entities is None:
         return None
-    point = compass_point(crowd.yaw[tick, slot]) if candidates.point is None else candidates.point[tick, slot]
-    terrain = {
-        name: field for name, field in history.fields.items() if name.startswith(("state/terrain", "state/tick"))
-    }
+    if candidates.direction is None:
+        direction = nearest_direction(entities.yaw[tick, slot])
+    else:
+        direction = candidates.direction[tick, slot]
+    fields = {name: field for name, field in episode.fields.items() if name.startswith(("state/terrain", "state/tick"))}
 
-    def perceived(tick: np.ndarray, slot: np.ndarray, point: np.ndarray) -> Percept:
-        rows = jax.tree.map(lambda field: field[tick], (terrain, crowd))
-        return _perceive(perception, binding, history.world, history.start, *rows, slot, point)
+    def observe_chunk(tick: np.ndarray, slot: np.ndarray, direction: np.ndarray) -> EntityObservation:
+        rows = take_rows((fields, entities), tick)
+        return _observe_batch(config, binding, episode.world, episode.template_state, *rows, slot, direction)
 
-    return in_batches(perceived, _CHUNK, tick, slot, point)
+    return in_batches(observe_chunk, _CHUNK_SIZE, tick, slot, direction)
 
 
 @jax.jit(static_argnums=(0, 1))
-def _perceive(perception: Perception, binding: Binding, world: World, like: State, *rows: Any) -> Percept:
-    def one(fields: dict[str, Array], crowd: Crowd, slot: Array, point: Array) -> Percept:
-        return perceive(perception, binding, world, states_of(fields, like).terrain, crowd, slot, point)
+def _observe_batch(
+    config: Perception, binding: Binding, world: World, template_state: State, *batch: Any
+) -> EntityObservation:
+    def observe(fields: dict[str, Array], entities: EntityFeatures, slot: Array, direction: Array) -> EntityObservation:
+        terrain_state = states_of(fields, template_state).terrain
+        return observe_entity(config, binding, world, terrain_state, entities, slot, direction)
 
-    return jax.vmap(one)(*rows)
+    return jax.vmap(observe)(*batch)

@@ -1,4 +1,4 @@
-"""Fits the stage for damage, attributes, births, deaths, rewards and endings."""
+"""Trains `LearnedEvents`, the stage for damage, attributes, spawns, deaths, rewards and the end of an episode."""
 
 import functools
 from collections.abc import Iterator
@@ -7,41 +7,61 @@ from typing import Annotated, Any, ClassVar
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, Float, PRNGKeyArray
+from jaxtyping import Array, Float, Int, PRNGKeyArray
 from pydantic import Field
 
 from jaxworld.core.kinds import Pool
 from jaxworld.learned.binding import Binding
-from jaxworld.learned.entities.event_networks import BIRTH_UNITS, DIES, LIVES, VANISHES, Scene, scene_of, vitals
-from jaxworld.learned.entities.events import LearnedEvents
-from jaxworld.learned.entities.features import POSES, Percept, angle_between, rotated
-from jaxworld.learned.entities.sampling import Teacher
-from jaxworld.train.supervised.data import Data, drawn_from
-from jaxworld.train.supervised.entities.dataset import (
-    ENTITY,
-    Candidates,
-    History,
-    SubjectSettings,
-    gather,
-    histories,
-    interest_of,
-    known_kinds,
-    weighted_means,
+from jaxworld.learned.entities.event_networks import (
+    DESPAWNS,
+    DIES,
+    SPAWN_SCALES,
+    SURVIVES,
+    SceneObservation,
+    observe_scene,
+    status_features,
 )
-from jaxworld.train.supervised.model import Figures
+from jaxworld.learned.entities.events import LearnedEvents
+from jaxworld.learned.entities.features import DEAD_POSE, EntityObservation, angle_between, rotate_xy
+from jaxworld.learned.entities.sampling import TeacherForcing
+from jaxworld.train.supervised.data import Data, sample_batches, take_rows
+from jaxworld.train.supervised.entities.dataset import (
+    Candidates,
+    EntityModelSettings,
+    Examples,
+    recorded_kinds,
+    sample_examples,
+    sampling_priority,
+    weighted_losses,
+)
+from jaxworld.train.supervised.entities.episode import ENTITY_PREFIX, Episode, read_episodes
+from jaxworld.train.supervised.model import BatchMetrics
 
-_SURVEYED = 128  # episodes of each recording, in which the amounts and the kinds that are born are looked for
-_BOOST = 8.0
-_SCENE_SHARE = 4  # a batch has one scene for so many entities
+_SURVEY_EPISODES = 128  # of each recording, in which the amounts and the kinds that spawn are looked for
+_OVERSAMPLING = 8.0  # of the examples in which something happens
+_ENTITIES_PER_SCENE = 4  # a batch has one scene example for this many entity examples
+_BUTTONS = ("action/attack", "action/use")
 
 
-class EventsSettings(SubjectSettings):
-    attributes: list[str] = Field(default=[], max_length=32)  # that it changes, besides health
-    amounts: Annotated[int, Field(ge=2, le=256)]  # how many changes it can choose from, for each
+class EventsSettings(EntityModelSettings):
+    """The `[model]` table for `name = "events"`.
+
+    Attributes:
+        attributes: The attributes that the stage changes, besides health.
+        amounts: How many different changes the stage can choose from, for each quantity.
+        timeout: The trained stage's initial timeout in ticks, or 0 for none.
+    """
+
+    attributes: list[str] = Field(default=[], max_length=32)
+    amounts: Annotated[int, Field(ge=2, le=256)]
     timeout: Annotated[int, Field(ge=0)] = 0
+
+    synonyms: ClassVar[dict[str, str]] = EntityModelSettings.synonyms | {"num_bins": "amounts"}
 
 
 class EventsModel:
+    """Trains both networks of `LearnedEvents` with teacher forcing. It implements `Model`."""
+
     Settings = EventsSettings
     presets: ClassVar = {
         "small": {"width": 64, "depth": 2, "neighbours": 3, "probes": [], "amounts": 16, "examples": 400_000},
@@ -49,138 +69,190 @@ class EventsModel:
     }
 
     def __init__(self, settings: EventsSettings, data: Data) -> None:
-        self._settings, self._data = settings, data
-        binding = Binding(known_kinds(data), tuple(settings.attributes))
-        self._quantities = [ENTITY + "health", *(f"{ENTITY}attributes/{name}" for name in binding.attributes)]
-        data.require([*self._quantities, "reward"])
-        changes, offspring = [], set()
-        for _, history in histories(data, settings.wind_up, binding.attributes, _SURVEYED):
-            changes.append([change[history.survives & (change != 0)] for change in self._changes(history)])
-            tick, slot, _ = history.births
-            offspring |= {history.world.kinds.names[kind] for kind in history["kind"][tick + 1, slot]}
-        self._amounts = np.array(
-            [_typical(np.concatenate(seen), settings.amounts) for seen in zip(*changes, strict=True)]
+        self._settings = settings
+        self._data = data
+        binding = Binding(recorded_kinds(data), tuple(settings.attributes))
+        attribute_fields = [f"{ENTITY_PREFIX}attributes/{name}" for name in binding.attributes]
+        self._quantity_fields = [ENTITY_PREFIX + "health", *attribute_fields]
+        data.require([*self._quantity_fields, "reward"])
+        self._amounts, offspring = self._survey(data, binding)
+        self._stage = LearnedEvents(
+            weights={},
+            amounts=jnp.asarray(self._amounts),
+            timeout=jnp.float32(settings.timeout),
+            binding=binding,
+            offspring=offspring,
+            **settings.stage_fields,
         )
-        fields: dict[str, Any] = settings.stage_fields | {
-            "amounts": jnp.asarray(self._amounts),
-            "timeout": jnp.float32(settings.timeout),
-        }
-        self._stage = LearnedEvents({}, binding=binding, offspring=tuple(sorted(offspring)), **fields)
-        self._tables = functools.cache(self._gather)
-        self._tables(data)
+        self._examples = functools.cache(self._load_examples)
+        self._examples(data)  # reports a fault in the recordings before the run starts
 
-    def examples(self, data: Data, batch: int, seed: int, start: int) -> Iterator[Any]:
-        fates, scenes = self._tables(data)
-        return zip(
-            drawn_from(fates, batch, seed, start),
-            drawn_from(scenes, -(-batch // _SCENE_SHARE), seed, start),
-            strict=True,
-        )
+    def batches(self, data: Data, batch_size: int, seed: int, start: int) -> Iterator[tuple[Examples, Examples]]:
+        """Yields a batch of entity examples together with a smaller one of scene examples."""
+        entities, scenes = self._examples(data)
+        entity_batches = sample_batches(entities, batch_size, seed, start)
+        scene_batches = sample_batches(scenes, -(-batch_size // _ENTITIES_PER_SCENE), seed, start)
+        return zip(entity_batches, scene_batches, strict=True)
 
     def init(self, key: PRNGKeyArray) -> Any:
-        fate, scene = jax.tree.map(lambda column: jnp.asarray(column[0]), self._tables(self._data))
-        (own, answers), (given, outcome), (fates, scenes) = fate["details"], scene["details"], self._stage.networks
-        return {
-            "fates": fates.init(key, fate["percept"], own, Teacher(answers))["params"],
-            "scene": scenes.init(key, given, Teacher(outcome), method="whole")["params"],
-        }
+        """Returns the initial weights of both networks."""
+        stage = self._stage
+        entity, scene = jax.tree.map(lambda column: jnp.asarray(column[0]), self._examples(self._data))
+        entity_variables = stage.entity_network.init(
+            key, entity.observation, entity.inputs, TeacherForcing(entity.targets)
+        )
+        scene_variables = stage.scene_network.init(
+            key, scene.inputs, TeacherForcing(scene.targets), method="sample_all"
+        )
+        return {"fates": entity_variables["params"], "scene": scene_variables["params"]}
 
-    def loss(self, weights: Any, batch: Any, key: PRNGKeyArray) -> tuple[Float[Array, ""], Figures]:
-        def fate_losses(percept: Percept, own: Array, answers: dict[str, Array]) -> dict[str, Array]:
-            self._stage.networks[0].apply({"params": weights["fates"]}, percept, own, teacher := Teacher(answers))
+    def loss(
+        self, weights: Any, batch: tuple[Examples, Examples], key: PRNGKeyArray
+    ) -> tuple[Float[Array, ""], BatchMetrics]:
+        """Returns the sum of every output's negative log-likelihood, and each of those as a metric."""
+
+        def entity_losses(example: Examples) -> dict[str, Array]:
+            teacher = TeacherForcing(example.targets)
+            self._stage.entity_network.apply({"params": weights["fates"]}, example.observation, example.inputs, teacher)
             return teacher.losses
 
-        def scene_losses(scene: Scene, answers: dict[str, Array]) -> dict[str, Array]:
-            self._stage.networks[1].apply(
-                {"params": weights["scene"]}, scene, teacher := Teacher(answers), method="whole"
-            )
+        def scene_losses(example: Examples) -> dict[str, Array]:
+            teacher = TeacherForcing(example.targets)
+            self._stage.scene_network.apply({"params": weights["scene"]}, example.inputs, teacher, method="sample_all")
             return {f"scene_{name}": loss for name, loss in teacher.losses.items()}
 
-        fates, scenes = batch
-        figures = weighted_means(jax.vmap(fate_losses)(fates["percept"], *fates["details"]), fates["weight"])
-        figures |= weighted_means(jax.vmap(scene_losses)(*scenes["details"]), scenes["weight"])
-        return jnp.sum(jnp.array(list(figures.values()))), figures
+        entities, scenes = batch
+        metrics = weighted_losses(jax.vmap(entity_losses)(entities), entities.weight)
+        metrics |= weighted_losses(jax.vmap(scene_losses)(scenes), scenes.weight)
+        return jnp.sum(jnp.array(list(metrics.values()))), metrics
 
-    def product(self, weights: Any) -> LearnedEvents:
+    def export(self, weights: Any) -> LearnedEvents:
+        """Returns the stage, which is not yet bound to a world."""
         return self._stage.replace(weights=weights)
 
-    def _gather(self, data: Data) -> list[Any]:
+    def _survey(self, data: Data, binding: Binding) -> tuple[Float[np.ndarray, "quantities bins"], tuple[str, ...]]:
+        """Returns the changes that the stage will choose from, and the kinds that spawn in the recordings."""
+        deltas_by_episode = []
+        offspring = set()
+        for _, episode in read_episodes(data, self._settings.wind_up, binding.attributes, _SURVEY_EPISODES):
+            deltas_by_episode.append([delta[episode.survives & (delta != 0)] for delta in self._deltas(episode)])
+            tick, slot, _ = episode.spawns
+            offspring |= {episode.world.kinds.names[kind] for kind in episode["kind"][tick + 1, slot]}
+        deltas_by_quantity = map(np.concatenate, zip(*deltas_by_episode, strict=True))
+        amounts = np.array([_choose_bins(deltas, self._settings.amounts) for deltas in deltas_by_quantity])
+        return amounts, tuple(sorted(offspring))
+
+    def _load_examples(self, data: Data) -> list[Examples]:
         count = self._settings.examples if data is self._data else self._settings.held_out_examples
-        offers = [(self._offer_fates, count), (self._offer_scenes, count // _SCENE_SHARE + 1)]
-        return gather(data, self._settings, self._stage.binding, offers)
+        sources = [(self._entity_candidates, count), (self._scene_candidates, count // _ENTITIES_PER_SCENE + 1)]
+        return sample_examples(data, self._settings, self._stage.binding, sources)
 
-    def _changes(self, history: History) -> list[Float[np.ndarray, "ticks slots"]]:
-        changes = [np.diff(history.per_slot(name, np.s_[:]), axis=0) * history.survives for name in self._quantities]
-        return [*changes, history.per_slot("reward", np.s_[1:])]
+    def _deltas(self, episode: Episode) -> list[Float[np.ndarray, "ticks slots"]]:
+        """Returns each tick's change in health and in each attribute, and then its reward."""
+        deltas = [np.diff(episode.padded_field(name), axis=0) * episode.survives for name in self._quantity_fields]
+        return [*deltas, episode.padded_field("reward")[1:]]
 
-    def _newborns(self, history: History) -> tuple[np.ndarray, np.ndarray]:
-        """For each tick and parent, the slot of its child and that child's number. The last column has no parent."""
+    def _spawns_by_parent(
+        self, episode: Episode
+    ) -> tuple[Int[np.ndarray, "ticks slots+1"], Int[np.ndarray, "ticks slots+1"]]:
+        """Returns the slot and the spawn id of each entity's child. The last column is for spawns without a parent."""
         offspring = self._stage.offspring
-        numbers = np.array(
-            [offspring.index(name) + 1 if name in offspring else 0 for name in history.world.kinds.names]
-        )
-        (tick, slot, parent), shape = history.births, (history.ticks, len(history.pools) + 1)
-        slots, born = np.zeros(shape, np.int32), np.zeros(shape, np.int32)
-        slots[tick, parent], born[tick, parent] = slot, numbers[history["kind"][tick + 1, slot]]
-        return slots, born
+        names = episode.world.kinds.names
+        spawn_id_by_kind = np.array([offspring.index(name) + 1 if name in offspring else 0 for name in names])
+        tick, slot, parent = episode.spawns
+        slots = np.zeros((episode.ticks, len(episode.pools) + 1), np.int32)
+        spawn_ids = np.zeros_like(slots)
+        slots[tick, parent] = slot
+        spawn_ids[tick, parent] = spawn_id_by_kind[episode["kind"][tick + 1, slot]]
+        return slots, spawn_ids
 
-    def _offer_fates(self, history: History) -> Candidates:
-        stage = self._stage.replace(slots=len(history.pools))
-        crowd, changes, (children, born) = history.crowd(stage.slots), self._changes(history), self._newborns(history)
-        dies = crowd.alive & (history.pose[1:] == len(POSES) - 1) & (history.pools != Pool.PROJECTILES)
-        end = np.select([~history.survives, dies], [VANISHES, DIES], LIVES)
+    def _entity_candidates(self, episode: Episode) -> Candidates:
+        stage = self._stage.replace(slots=len(episode.pools))
+        entities = episode.entity_features(stage.slots)
+        deltas = self._deltas(episode)
+        child_slots, child_ids = self._spawns_by_parent(episode)
+        dies = entities.alive & (episode.pose[1:] == DEAD_POSE) & (episode.pools != Pool.PROJECTILES)
+        outcome = np.select([~episode.survives, dies], [DESPAWNS, DIES], SURVIVES)
 
-        def details(tick: np.ndarray, slot: np.ndarray, percept: Percept) -> tuple[np.ndarray, dict[str, np.ndarray]]:
-            at, child = (tick, slot), (tick + 1, children[tick, slot])
-            yaw, own_yaw = history["yaw"][child], crowd.yaw[at]
-            aimed = angle_between(yaw, percept.bearing) <= angle_between(yaw, own_yaw) + 1e-3
-            offset = history["position"][child] - crowd.position[at]
-            birth = _birth(offset, history["velocity"][child], yaw, np.where(aimed, percept.bearing, own_yaw))
-            choices = {"end": end[at], "child": born[at], "aimed": aimed} | {
-                f"change{number}": abs(change[at][:, None] - amounts[None]).argmin(axis=1)
-                for number, (change, amounts) in enumerate(zip(changes, self._amounts, strict=True))
+        def label(tick: np.ndarray, slot: np.ndarray, observation: EntityObservation) -> tuple[Any, dict[str, Any]]:
+            parent = (tick, slot)
+            child = (tick + 1, child_slots[parent])
+
+            # A child is placed relative to the nearest player's bearing or to its parent's yaw, whichever it faces.
+            child_yaw = episode["yaw"][child]
+            parent_yaw = entities.yaw[parent]
+            aimed = angle_between(child_yaw, observation.player_bearing) <= angle_between(child_yaw, parent_yaw) + 1e-3
+            frame_yaw = np.where(aimed, observation.player_bearing, parent_yaw)
+            offset = episode["position"][child] - entities.position[parent]
+            spawn_vector = _spawn_vector(offset, episode["velocity"][child], child_yaw, frame_yaw)
+
+            choices = {"end": outcome[parent], "child": child_ids[parent], "aimed": aimed}
+            for index, (delta, amounts) in enumerate(zip(deltas, self._amounts, strict=True)):
+                choices[f"change{index}"] = abs(delta[parent][:, None] - amounts[None]).argmin(axis=1)
+            targets = {name: choice.astype(np.int32) for name, choice in choices.items()}
+            targets["birth"] = spawn_vector * (child_ids[parent] > 0)[:, None]
+
+            quantities = np.stack([episode.padded_field(name)[parent] for name in self._quantity_fields], axis=1)
+            buttons = np.stack([episode.padded_field(name)[parent] for name in _BUTTONS], axis=1)
+            return status_features(quantities, buttons), targets
+
+        is_eventful = (outcome != SURVIVES) | (child_ids[:, :-1] > 0) | np.any(deltas[:-1], axis=0)
+        priority = sampling_priority(episode, entities, stage.entity_mask(episode.world, entities))
+        return Candidates(priority, np.where(is_eventful, _OVERSAMPLING, 1), label, entities)
+
+    def _scene_candidates(self, episode: Episode) -> Candidates:
+        world = episode.world
+        entities = episode.entity_features(len(episode.pools))
+        slots, spawn_ids = self._spawns_by_parent(episode)
+        arrival_slot = slots[:, -1]
+        arrival = spawn_ids[:, -1]
+        spawn_timer = np.arange(episode.ticks) - episode.last_event_row(arrival[:, None] > 0)[:, 0]
+        terminates = episode.fields.get("is_terminal", np.zeros(episode.ticks + 1, bool))[1:]
+        players_alive = np.mean(episode.pose[1:, : world.players] < DEAD_POSE, axis=1)
+
+        def label(tick: np.ndarray, *_: Any) -> tuple[SceneObservation, dict[str, Any]]:
+            # An arrival's x and y run from -1 to 1 across the level, once `_spawn_vector` has divided by the scales.
+            spawned = (tick + 1, arrival_slot[tick])
+            low, high = episode.bounds
+            position = episode["position"][spawned].copy()
+            position[:, :2] = (2 * (position[:, :2] - low) / (high - low) - 1) * SPAWN_SCALES[:2]
+            position[:, 2] -= episode["floor"][spawned]
+            frame_yaw = np.zeros(len(tick))
+            spawn_vector = _spawn_vector(position, episode["velocity"][spawned], episode["yaw"][spawned], frame_yaw)
+            targets = {
+                "ends": terminates[tick].astype(np.int32),
+                "arrival": arrival[tick],
+                "birth": spawn_vector * (arrival[tick] > 0)[:, None],
             }
-            values, held = (
-                np.stack([history.per_slot(name, np.s_[:-1])[at] for name in names], axis=1)
-                for names in (self._quantities, ("action/attack", "action/use"))
+            timer = spawn_timer[tick].astype(np.int32)
+            scene = observe_scene(
+                self._stage.binding.kinds, world, take_rows(entities, tick), timer, players_alive[tick]
             )
-            answers = {name: choice.astype(np.int32) for name, choice in choices.items()}
-            return vitals(values, held), answers | {"birth": birth * (born[at] > 0)[:, None]}
+            return scene, targets
 
-        eventful = (end != LIVES) | (born[:, :-1] > 0) | np.any(changes[:-1], axis=0)
-        interest = interest_of(history, crowd, stage.subjects(history.world, crowd))
-        return Candidates(crowd, interest, np.where(eventful, _BOOST, 1), None, details)
-
-    def _offer_scenes(self, history: History) -> Candidates:
-        world, crowd = history.world, history.crowd(len(history.pools))
-        slots, born = (column[:, -1] for column in self._newborns(history))
-        lull = np.arange(history.ticks) - history.last_row(born[:, None] > 0)[:, 0]
-        ends = history.fields.get("is_terminal", np.zeros(history.ticks + 1, bool))[1:]
-        survivors = np.mean(history.pose[1:, : world.players] < len(POSES) - 1, axis=1)
-
-        def details(tick: np.ndarray, *_: Any) -> tuple[Scene, dict[str, np.ndarray]]:
-            at, (low, high) = (tick + 1, slots[tick]), history.bounds
-            place = history["position"][at].copy()
-            place[:, :2] = (2 * (place[:, :2] - low) / (high - low) - 1) * BIRTH_UNITS[:2]
-            place[:, 2] -= history["floor"][at]
-            birth = _birth(place, history["velocity"][at], history["yaw"][at], np.zeros(len(tick)))
-            some = jax.tree.map(lambda field: field[tick], crowd)
-            scene = scene_of(self._stage.binding.kinds, world, some, lull[tick].astype(np.int32), survivors[tick])
-            answers = {"ends": ends[tick].astype(np.int32), "arrival": born[tick]}
-            return scene, answers | {"birth": birth * (born[tick] > 0)[:, None]}
-
-        boost = np.where(ends | (born > 0), _BOOST, 1)[:, None]
-        return Candidates(None, np.ones((history.ticks, 1)), boost, None, details)
+        oversampling = np.where(terminates | (arrival > 0), _OVERSAMPLING, 1)[:, None]
+        return Candidates(np.ones((episode.ticks, 1)), oversampling, label)
 
 
-def _birth(offset: np.ndarray, velocity: np.ndarray, yaw: np.ndarray, frame: np.ndarray) -> Float[np.ndarray, "n 8"]:
-    vectors = [rotated(vector, np.cos(frame), -np.sin(frame)) for vector in (offset, velocity)]
-    return (np.column_stack([*vectors, np.cos(yaw - frame), np.sin(yaw - frame)]) / BIRTH_UNITS).astype(np.float32)
+def _spawn_vector(
+    offset: Float[np.ndarray, "n 3"],
+    velocity: Float[np.ndarray, "n 3"],
+    yaw: Float[np.ndarray, " n"],
+    frame_yaw: Float[np.ndarray, " n"],
+) -> Float[np.ndarray, "n 8"]:
+    """Encodes a new entity's place, velocity and yaw in the frame that faces `frame_yaw`."""
+    vectors = [rotate_xy(vector, np.cos(frame_yaw), -np.sin(frame_yaw)) for vector in (offset, velocity)]
+    columns = np.column_stack([*vectors, np.cos(yaw - frame_yaw), np.sin(yaw - frame_yaw)])
+    return (columns / SPAWN_SCALES).astype(np.float32)
 
 
-def _typical(changes: Float[np.ndarray, " n"], count: int) -> Float[np.ndarray, " count"]:
-    """0, then every change that was seen, or else evenly spread ones. Any spare places hold 0, and are never right."""
-    values = np.unique(changes)
+def _choose_bins(deltas: Float[np.ndarray, " n"], count: int) -> Float[np.ndarray, " count"]:
+    """Returns 0 followed by every distinct change, or by evenly spaced quantiles if there are too many.
+
+    Any spare bins are 0 as well. They are never a target, since the first 0 wins.
+    """
+    values = np.unique(deltas)
     if len(values) >= count:
-        values = np.unique(np.quantile(changes, (np.arange(count - 1) + 0.5) / (count - 1), method="nearest"))
+        quantiles = (np.arange(count - 1) + 0.5) / (count - 1)
+        values = np.unique(np.quantile(deltas, quantiles, method="nearest"))
     return np.pad(values, (1, count - 1 - len(values))).astype(np.float32)

@@ -1,4 +1,4 @@
-"""Fits the stage that moves everything but the players."""
+"""Trains `LearnedEntities`, the stage that moves every entity but the players."""
 
 import functools
 from collections.abc import Iterator
@@ -13,48 +13,58 @@ from jaxworld.core.kinds import Pool
 from jaxworld.core.protocols import MAX_SPEED
 from jaxworld.learned.binding import Binding
 from jaxworld.learned.entities.features import (
-    COMPASS,
-    DIRECTIONS,
-    POINT,
-    POSES,
-    Percept,
+    DEAD_POSE,
+    DIRECTION_ANGLE,
+    DIRECTION_VECTORS,
+    NUM_DIRECTIONS,
+    EntityObservation,
     angle_between,
-    compass_point,
-    rotated,
+    nearest_direction,
+    rotate_xy,
 )
 from jaxworld.learned.entities.motion import (
-    COASTS,
-    FACES,
-    KEEPS,
-    LONGEST_REST,
-    PLAIN,
-    STAYS,
-    STRIDE,
-    Deed,
+    COAST,
+    FACE_PLAYER,
+    FIRST_DIRECTION,
+    KEEP_YAW,
+    MAX_REST_TICKS,
+    STAY,
+    STRIDE_SCALE,
     LearnedEntities,
 )
-from jaxworld.learned.entities.sampling import Teacher
-from jaxworld.train.supervised.data import Data, drawn_from
+from jaxworld.learned.entities.sampling import TeacherForcing
+from jaxworld.train.supervised.data import Data, sample_batches
 from jaxworld.train.supervised.entities.dataset import (
     Candidates,
-    History,
-    SubjectSettings,
-    gather,
-    interest_of,
-    known_kinds,
-    weighted_means,
+    EntityModelSettings,
+    Examples,
+    recorded_kinds,
+    sample_examples,
+    sampling_priority,
+    weighted_losses,
 )
-from jaxworld.train.supervised.model import Figures
+from jaxworld.train.supervised.entities.episode import Episode
+from jaxworld.train.supervised.model import BatchMetrics
 
-_STILL, _SAME_ANGLE, _LANDED = 0.05, 1e-3, 0.5  # units, radians, units
-_BOOST = 3.0
+_POSITION_TOLERANCE = 0.05  # units
+_ANGLE_TOLERANCE = 1e-3  # radians
+_FLOOR_TOLERANCE = 0.5  # units above the floor within which a step has landed
+_OVERSAMPLING = 3.0  # of the examples in which an entity steps, turns or changes its pose
 
 
-class EntitiesSettings(SubjectSettings):
-    projectiles: bool = True  # it moves those too, and not only the actors
+class EntitiesSettings(EntityModelSettings):
+    """The `[model]` table for `name = "entities"`.
+
+    Attributes:
+        projectiles: Whether the stage moves the projectiles as well as the actors.
+    """
+
+    projectiles: bool = True
 
 
 class EntitiesModel:
+    """Trains `LearnedEntities` with teacher forcing. It implements `Model`."""
+
     Settings = EntitiesSettings
     presets: ClassVar = {
         "small": {"width": 64, "depth": 2, "neighbours": 3, "probes": [8, 10, 12, 16], "examples": 500_000},
@@ -62,71 +72,101 @@ class EntitiesModel:
     }
 
     def __init__(self, settings: EntitiesSettings, data: Data) -> None:
-        self._settings, self._data = settings, data
-        binding = Binding(known_kinds(data))
+        self._settings = settings
+        self._data = data
+        binding = Binding(recorded_kinds(data))
         self._stage = LearnedEntities({}, binding=binding, projectiles=settings.projectiles, **settings.stage_fields)
-        self._table = functools.cache(self._gather)
-        self._table(data)
+        self._examples = functools.cache(self._load_examples)
+        self._examples(data)  # reports a fault in the recordings before the run starts
 
-    def examples(self, data: Data, batch: int, seed: int, start: int) -> Iterator[Any]:
-        return drawn_from(self._table(data), batch, seed, start)
+    def batches(self, data: Data, batch_size: int, seed: int, start: int) -> Iterator[Examples]:
+        """Yields batches from the examples that are kept in memory."""
+        return sample_batches(self._examples(data), batch_size, seed, start)
 
     def init(self, key: PRNGKeyArray) -> Any:
-        first = jax.tree.map(lambda column: jnp.asarray(column[0]), self._table(self._data))
-        rested, deed = first["details"]
-        return self._stage.network.init(key, first["percept"], rested, Teacher(deed._asdict()))["params"]
+        """Returns the initial weights."""
+        example = jax.tree.map(lambda column: jnp.asarray(column[0]), self._examples(self._data))
+        teacher = TeacherForcing(example.targets)
+        return self._stage.network.init(key, example.observation, example.inputs, teacher)["params"]
 
-    def loss(self, weights: Any, batch: Any, key: PRNGKeyArray) -> tuple[Float[Array, ""], Figures]:
-        def losses(percept: Percept, rested: Array, deed: Deed) -> dict[str, Array]:
-            teacher = Teacher(deed._asdict())
-            guess: Any = self._stage.network.apply({"params": weights}, percept, rested, teacher)
-            # An absolute error finds the usual stride among the pushes and slides.
-            return teacher.losses | {"stride": (deed.step >= PLAIN) * jnp.sum(abs(guess.stride - deed.stride)) / STRIDE}
+    def loss(self, weights: Any, batch: Examples, key: PRNGKeyArray) -> tuple[Float[Array, ""], BatchMetrics]:
+        """Returns the cross-entropy of every choice plus the error of the stride, and each of those as a metric."""
 
-        figures = weighted_means(jax.vmap(losses)(batch["percept"], *batch["details"]), batch["weight"])
-        return jnp.sum(jnp.array(list(figures.values()))), figures
+        def example_losses(example: Examples) -> dict[str, Array]:
+            teacher = TeacherForcing(example.targets)
+            action: Any = self._stage.network.apply({"params": weights}, example.observation, example.inputs, teacher)
+            # An L1 loss learns the median stride, which pushes and slides do not sway.
+            error = jnp.sum(abs(action.stride - example.targets["stride"]))
+            return teacher.losses | {"stride": (example.targets["step"] >= FIRST_DIRECTION) * error / STRIDE_SCALE}
 
-    def product(self, weights: Any) -> LearnedEntities:
+        metrics = weighted_losses(jax.vmap(example_losses)(batch), batch.weight)
+        return jnp.sum(jnp.array(list(metrics.values()))), metrics
+
+    def export(self, weights: Any) -> LearnedEntities:
+        """Returns the stage, which is not yet bound to a world."""
         return self._stage.replace(weights=weights)
 
-    def _gather(self, data: Data) -> Any:
+    def _load_examples(self, data: Data) -> Examples:
         count = self._settings.examples if data is self._data else self._settings.held_out_examples
-        return gather(data, self._settings, self._stage.binding, [(self._offer, count)])[0]
+        return sample_examples(data, self._settings, self._stage.binding, [(self._candidates, count)])[0]
 
-    def _offer(self, history: History) -> Candidates:
-        stage = self._stage.replace(slots=self._stage.slots_in(history.world))
-        crowd, own = history.crowd(stage.slots), np.s_[:, : stage.slots]
-        flies, pose = history.pools == Pool.PROJECTILES, history.pose[1:]
-        move = np.diff(history["position"], axis=0)
+    def _candidates(self, episode: Episode) -> Candidates:
+        stage = self._stage.replace(slots=self._stage.num_slots(episode.world))
+        entities = episode.entity_features(stage.slots)
+        is_projectile = episode.pools == Pool.PROJECTILES
+        next_pose = episode.pose[1:]
+
+        # Classify each move. Only a projectile in flight coasts, and any other move is a step.
+        move = np.diff(episode["position"], axis=0)
         length = np.hypot(move[..., 0], move[..., 1])
-        coasts = np.zeros_like(history.survives)
-        coasts[:, flies] = (abs(move[:, flies] - history["velocity"][:-1, flies]).max(axis=2) < _STILL) & (
-            pose[:, flies] < len(POSES) - 1
-        )
-        steps = history.survives & ~coasts & (length > _STILL)
-        point = compass_point(np.arctan2(move[..., 1], move[..., 0]))
-        last = history.last_row(steps)
-        rested = np.arange(history.ticks)[:, None] - last
-        rested = np.where(last > history.last_row(history.born), np.minimum(rested, LONGEST_REST), LONGEST_REST)
-        heading = np.where(
-            rested < LONGEST_REST, np.take_along_axis(point, last - 1, axis=0), compass_point(history["yaw"][:-1])
-        )
-        turns = angle_between(history["yaw"][1:], history["yaw"][:-1]) > _SAME_ANGLE
+        drift = abs(move[:, is_projectile] - episode["velocity"][:-1, is_projectile]).max(axis=2)
+        coasts = np.zeros_like(episode.survives)
+        coasts[:, is_projectile] = (drift < _POSITION_TOLERANCE) & (next_pose[:, is_projectile] < DEAD_POSE)
+        steps = episode.survives & ~coasts & (length > _POSITION_TOLERANCE)
+        direction = nearest_direction(np.arctan2(move[..., 1], move[..., 0]))
+        turns = angle_between(episode["yaw"][1:], episode["yaw"][:-1]) > _ANGLE_TOLERANCE
 
-        def details(tick: np.ndarray, slot: np.ndarray, percept: Percept) -> tuple[np.ndarray, Deed]:
-            at, after = (tick, slot), (tick + 1, slot)
-            yaw, (cos, sin) = history["yaw"][after], DIRECTIONS[point[at]].T
-            faces = angle_between(yaw, percept.bearing) < angle_between(yaw, compass_point(yaw) * POINT)
-            plain = np.select([coasts[at], steps[at]], [COASTS, PLAIN + (point[at] - heading[at]) % COMPASS], STAYS)
-            turn = np.select([~turns[at], faces], [KEEPS, FACES], PLAIN + (compass_point(yaw) - heading[at]) % COMPASS)
-            lands = history["position"][after][:, 2] < history["floor"][after] + _LANDED
-            stride = rotated(move[at], cos, -sin)
+        # Rebuild the stage's memory: the time since each entity's last step, and the direction of that step.
+        last_step = episode.last_event_row(steps)
+        has_stepped = last_step > episode.last_event_row(episode.spawned)
+        rest_ticks = np.minimum(np.arange(episode.ticks)[:, None] - last_step, MAX_REST_TICKS)
+        rest_ticks = np.where(has_stepped, rest_ticks, MAX_REST_TICKS)
+        last_direction = np.take_along_axis(direction, last_step - 1, axis=0)
+        heading = np.where(rest_ticks < MAX_REST_TICKS, last_direction, nearest_direction(episode["yaw"][:-1]))
+
+        def label(tick: np.ndarray, slot: np.ndarray, observation: EntityObservation) -> tuple[Any, dict[str, Any]]:
+            before = (tick, slot)
+            after = (tick + 1, slot)
+
+            def choice_for(compass_point: np.ndarray) -> np.ndarray:
+                return FIRST_DIRECTION + (compass_point - heading[before]) % NUM_DIRECTIONS
+
+            step = np.select([coasts[before], steps[before]], [COAST, choice_for(direction[before])], STAY)
+
+            yaw = episode["yaw"][after]
+            compass_error = angle_between(yaw, nearest_direction(yaw) * DIRECTION_ANGLE)
+            faces_player = angle_between(yaw, observation.player_bearing) < compass_error
+            turn = np.select(
+                [~turns[before], faces_player], [KEEP_YAW, FACE_PLAYER], choice_for(nearest_direction(yaw))
+            )
+
+            lands = episode["position"][after][:, 2] < episode["floor"][after] + _FLOOR_TOLERANCE
+            cos, sin = DIRECTION_VECTORS[direction[before]].T
+            stride = rotate_xy(move[before], cos, -sin)
             stride[lands, 2] = 0
-            choices: Any = (choice.astype(np.int32) for choice in (pose[at], plain, turn, lands))
-            return rested[at].astype(np.int32), Deed(*choices, stride)  # type: ignore[call-arg]
 
-        # Deaths belong to the events, and a jump is a teleporter's doing.
-        usable = history.survives & (flies | (pose < len(POSES) - 1)) & (length < 2 * MAX_SPEED)
-        interest = interest_of(history, crowd, stage.subjects(history.world, crowd)) * usable[own]
-        eventful = steps | turns | (pose != history.pose[:-1])
-        return Candidates(crowd, interest, np.where(eventful[own], _BOOST, 1), heading, details)
+            choices = {"pose": next_pose[before], "step": step, "turn": turn, "lands": lands}
+            targets = {name: choice.astype(np.int32) for name, choice in choices.items()}
+            return rest_ticks[before].astype(np.int32), targets | {"stride": stride}
+
+        # Deaths belong to the events stage, and a very long move is a teleport.
+        is_usable = episode.survives & (is_projectile | (next_pose < DEAD_POSE)) & (length < 2 * MAX_SPEED)
+        priority = sampling_priority(episode, entities, stage.entity_mask(episode.world, entities))
+        is_eventful = steps | turns | (next_pose != episode.pose[:-1])
+        return Candidates(
+            priority=priority * is_usable[:, : stage.slots],
+            oversampling=np.where(is_eventful[:, : stage.slots], _OVERSAMPLING, 1),
+            label=label,
+            entities=entities,
+            direction=heading,
+        )

@@ -1,4 +1,4 @@
-"""Learning to complete geometry and to discover entities."""
+"""Trains `Completion` to predict unknown geometry, and `Discovery` to predict the entities on it."""
 
 import itertools
 from collections.abc import Iterator
@@ -13,71 +13,101 @@ from pydantic import Field, model_validator
 from jaxworld.errors import JaxworldValueError
 from jaxworld.learned.binding import Binding
 from jaxworld.learned.growth.completion import Completion
-from jaxworld.learned.growth.discovery import NOBODY, Discovery, spots
-from jaxworld.learned.growth.network import GROUPS, Cells, CropDesign, CropNetwork
+from jaxworld.learned.growth.discovery import NO_ENTITY, Discovery, candidate_voxels
+from jaxworld.learned.growth.network import NUM_GROUPS, Cells, CropDesign, CropNetwork
 from jaxworld.terrain.voxels.crops import CropShape
 from jaxworld.terrain.voxels.storage import CHUNK
-from jaxworld.train.supervised.data import Data
-from jaxworld.train.supervised.growth.dataset import Scenes, discoverable, gather_scenes, varied
-from jaxworld.train.supervised.model import Figures
-from jaxworld.worlds.spec import Table
+from jaxworld.train.supervised.config import ModelSettings
+from jaxworld.train.supervised.data import Data, take_rows
+from jaxworld.train.supervised.growth.dataset import (
+    Scenes,
+    augment_crop,
+    discoverable_kinds,
+    gather_scenes,
+    stack_crops,
+)
+from jaxworld.train.supervised.model import BatchMetrics
 
-_CELLS = (1, 2, 3)  # the axes of one crop in a batch
-_HELD_OUT_VIEWS = 32
+_CROP_AXES = (1, 2, 3)  # of one crop in a batch
+_HELD_OUT_VIEWS = 32  # of each recording
 
 
-class CropSettings(Table):
-    voxel: Annotated[float, Field(ge=2, le=256)] = 16.0  # units
-    side: Annotated[int, Field(ge=8, le=128)] = 48  # of the crop, in voxels
+class CropSettings(ModelSettings):
+    """The `[model]` table for `name = "discovery"`, and the keys that completion shares with it.
+
+    Attributes:
+        voxel: The size of a voxel in units.
+        side: The voxels along each side of a crop.
+        layers: The height of a crop in voxels.
+        below: How many of those layers are under the player's feet.
+        grain: The voxel columns along each side of a cell, which gets one prediction for each layer.
+        width: The width of the network.
+        depth: The number of blocks in the network.
+        views: The poses to take from each recording.
+        onward: The fraction of examples in which a whole nearby crop is known, in place of a view.
+    """
+
+    voxel: Annotated[float, Field(ge=2, le=256)] = 16.0
+    side: Annotated[int, Field(ge=8, le=128)] = 48
     layers: Annotated[int, Field(ge=8, le=64)] = 16
-    below: Annotated[int, Field(ge=1)] = 4  # of the layers, those under the feet
-    grain: Annotated[int, Field(ge=1, le=2)] = 2  # columns along each side of a cell, which gets one prediction
-    width: Annotated[int, Field(ge=GROUPS, le=4096)]
+    below: Annotated[int, Field(ge=1)] = 4
+    grain: Annotated[int, Field(ge=1, le=2)] = 2
+    width: Annotated[int, Field(ge=NUM_GROUPS, le=4096)]
     depth: Annotated[int, Field(ge=1, le=64)]
-    views: Annotated[int, Field(ge=1, le=2**20)]  # poses taken from each recording
-    onward: Annotated[float, Field(ge=0, le=1)] = 0.25  # the share of examples that go on from a whole crop
+    views: Annotated[int, Field(ge=1, le=2**20)]
+    onward: Annotated[float, Field(ge=0, le=1)] = 0.25
+
+    synonyms: ClassVar[dict[str, str]] = ModelSettings.synonyms | {"crop_size": "side", "voxel_size": "voxel"}
 
     @model_validator(mode="after")
-    def _fits(self) -> "CropSettings":
-        for name, step in {"side": 2 * CHUNK, "layers": 8, "width": GROUPS}.items():
-            if getattr(self, name) % step:
-                raise ValueError(f"`{name}` must be a multiple of {step}, not {getattr(self, name)}")
+    def _check_sizes(self) -> "CropSettings":
+        for name, multiple in {"side": 2 * CHUNK, "layers": 8, "width": NUM_GROUPS}.items():
+            if getattr(self, name) % multiple:
+                raise ValueError(f"`{name}` must be a multiple of {multiple}, not {getattr(self, name)}")
         if self.below >= self.layers:
             raise ValueError(f"`below` must be less than `layers`, which is {self.layers}")
         return self
 
 
 class CompletionSettings(CropSettings):
-    openness: float = 0.0  # what the stage starts with; training does not use it
+    """The `[model]` table for `name = "completion"`.
+
+    Attributes:
+        openness: The trained stage's initial threshold on the logit of a solid voxel. Training does not use it.
+    """
+
+    openness: float = 0.0
 
 
 class _CropModel:
-    Settings: ClassVar[type[Table]] = CropSettings
-    kinds: tuple[str, ...] = ()
+    """The dataset and the sizes that both models share."""
 
-    def __init__(self, settings: CropSettings, data: Data) -> None:
-        self.settings, self.shape = settings, CropShape(settings.side, settings.layers, settings.below)
+    Settings: ClassVar[type[ModelSettings]] = CropSettings
+
+    def __init__(self, settings: CropSettings, data: Data, kinds: tuple[str, ...] = ()) -> None:
+        self.settings = settings
+        self.kinds = kinds
+        self.shape = CropShape(settings.side, settings.layers, settings.below)
         self.design = CropDesign(settings.width, settings.depth, settings.grain)
-        self._scenes = {data: gather_scenes(data, self.shape, settings.voxel, settings.views, self.kinds)}
+        self._crops = {data: gather_scenes(data, self.shape, settings.voxel, settings.views, kinds)}
 
-    def _batches(self, data: Data, batch: int, seed: int, start: int) -> Iterator[Scenes]:
-        if data not in self._scenes:
-            self._scenes[data] = gather_scenes(data, self.shape, self.settings.voxel, _HELD_OUT_VIEWS, self.kinds)
-        scenes = self._scenes[data]
-        for number in itertools.count(start):
-            random = np.random.default_rng([seed, number])
-            picks = [Scenes(*(part[row] for part in scenes)) for row in random.integers(len(scenes.solid), size=batch)]
-            yield Scenes(
-                *map(np.stack, zip(*(varied(pick, self.settings.onward, random) for pick in picks), strict=True))
-            )
+    def _crop_batches(self, data: Data, batch_size: int, seed: int, start: int) -> Iterator[Scenes]:
+        if data not in self._crops:
+            self._crops[data] = gather_scenes(data, self.shape, self.settings.voxel, _HELD_OUT_VIEWS, self.kinds)
+        crops = self._crops[data]
+        for step in itertools.count(start):
+            rng = np.random.default_rng([seed, step])
+            rows = rng.integers(len(crops.solid), size=batch_size)
+            yield stack_crops([augment_crop(take_rows(crops, row), self.settings.onward, rng) for row in rows])
 
-    def _no_cells(self, channels: int) -> Cells:
-        return self.design.cells(
-            *[jnp.zeros((1, self.shape.side, self.shape.side, self.shape.layers), bool)] * channels
-        )
+    def _blank_cells(self, channels: int) -> Cells:
+        blank = jnp.zeros((1, self.shape.side, self.shape.side, self.shape.layers), bool)
+        return self.design.pool(*[blank] * channels)
 
 
 class CompletionModel(_CropModel):
+    """Trains `Completion`. It implements `Model`."""
+
     Settings = CompletionSettings
     settings: CompletionSettings
     presets: ClassVar = {
@@ -85,87 +115,120 @@ class CompletionModel(_CropModel):
         "full": {"side": 64, "layers": 24, "below": 8, "grain": 1, "width": 512, "depth": 16, "views": 4000},
     }
 
-    def examples(self, data: Data, batch: int, seed: int, start: int) -> Iterator[Cells]:
-        for scenes in self._batches(data, batch, seed, start):
-            solid, known, inside = scenes.unpacked()
-            yield self.design.cells(*(part & truth for part in (known, inside & ~known) for truth in (solid, ~solid)))
+    def batches(self, data: Data, batch_size: int, seed: int, start: int) -> Iterator[Cells]:
+        """Yields cells with two input channels, known solid and known air, and two targets: unknown solid and air."""
+        for crops in self._crop_batches(data, batch_size, seed, start):
+            solid, known, inside = crops.unpacked()
+            unknown = inside & ~known
+            yield self.design.pool(known & solid, known & ~solid, unknown & solid, unknown & ~solid)
 
     def init(self, key: PRNGKeyArray) -> Any:
-        return CropNetwork(self.design).init(key, self._no_cells(2))["params"]
+        """Returns the initial weights."""
+        return CropNetwork(self.design).init(key, self._blank_cells(2))["params"]
 
-    def loss(self, weights: Any, batch: Cells, key: PRNGKeyArray) -> tuple[Float[Array, ""], Figures]:
-        """Cross-entropy on unknown voxels, with each crop counting alike however few it has."""
-        logits = CropNetwork(self.design).run(weights, batch[:, :2])[0]
+    def loss(self, weights: Any, batch: Cells, key: PRNGKeyArray) -> tuple[Float[Array, ""], BatchMetrics]:
+        """Returns the cross-entropy of the unknown voxels. Every crop has the same weight, however few it has."""
+        logits, _ = CropNetwork(self.design).run(weights, batch[:, :2])
         solid, air = jnp.unstack(batch[:, 2:].astype(jnp.float32), axis=1)
-        errors = jnp.sum(_cross_entropy(logits, solid, solid + air), axis=_CELLS)
-        iou = jnp.sum(solid * (logits > 0)) / jnp.maximum(jnp.sum(solid + air * (logits > 0)), 1)
-        return jnp.mean(errors / jnp.maximum(jnp.sum(solid + air, axis=_CELLS), 1)), {"iou": iou}
+        unknown = solid + air
+        cross_entropy = jnp.sum(_binomial_cross_entropy(logits, solid, unknown), axis=_CROP_AXES)
+        loss = jnp.mean(cross_entropy / jnp.maximum(jnp.sum(unknown, axis=_CROP_AXES), 1))
+        predicts_solid = logits > 0
+        iou = jnp.sum(solid * predicts_solid) / jnp.maximum(jnp.sum(solid + air * predicts_solid), 1)
+        return loss, {"iou": iou}
 
-    def product(self, weights: Any) -> Completion:
+    def export(self, weights: Any) -> Completion:
+        """Returns the stage."""
         return Completion(weights, jnp.float32(self.settings.openness), self.design, self.shape, self.settings.voxel)
 
 
 class Search(NamedTuple):
-    """A batch of crops in which all of the geometry is known, as it is after completion."""
+    """A batch of examples for discovery. All of the geometry is known, as it is after completion."""
 
-    cells: Cells  # what discovery reads, and last the entities that are to be found
-    present: Int[Array, "batch side side"]  # the kind in each column that is searched already, or NOBODY
-    hidden: Int[Array, "batch side side"]  # and in the others
+    cells: Cells  # discovery's three input channels, and then the target: the entities on the candidate voxels
+    existing: Int[Array, "batch side side"]  # the model id of the entity in each searched column, or NO_ENTITY
+    hidden: Int[Array, "batch side side"]  # the same for the entities that are to be predicted
 
     @classmethod
-    def of(cls, scenes: Scenes, stage: Discovery) -> "Search":
-        solid, searched, known = scenes.unpacked()
-        stands, columns = np.zeros_like(solid), np.nonzero(scenes.kind != NOBODY)
-        voxels = (*columns, scenes.layer[columns])
-        free, kinds = spots(solid, known, searched), np.full((2, *scenes.kind.shape), NOBODY, scenes.kind.dtype)
-        stands[voxels] = free[voxels]
-        for kind, where in zip(kinds, (searched, free), strict=True):
-            kind[columns] = np.where(where[voxels], scenes.kind[columns], NOBODY)
-        cells: Any = stage.cells(*cast(Any, (solid, known, searched))), stage.design.cells(stands)
-        return cls(cast(Any, np.concatenate(cells, axis=1)), *kinds)
+    def of(cls, crops: Scenes, stage: Discovery) -> "Search":
+        """Builds a batch in which the voxels that each view revealed count as searched."""
+        solid, searched, known = crops.unpacked()
+        candidates = candidate_voxels(solid, known, searched)
+        entity_columns = np.nonzero(crops.kind != NO_ENTITY)
+        entity_voxels = (*entity_columns, crops.layer[entity_columns])
+
+        def kinds_within(mask: np.ndarray) -> Any:
+            kinds = np.full_like(crops.kind, NO_ENTITY)
+            kinds[entity_columns] = np.where(mask[entity_voxels], crops.kind[entity_columns], NO_ENTITY)
+            return kinds
+
+        target = np.zeros_like(solid)
+        target[entity_voxels] = candidates[entity_voxels]
+        inputs = stage.input_cells(*cast(Any, (solid, known, searched)))
+        cells: Any = np.concatenate([inputs, stage.design.pool(target)], axis=1)
+        return cls(cells, existing=kinds_within(searched), hidden=kinds_within(candidates))
 
     def losses(self, stage: Discovery) -> tuple[Float[Array, ""], Float[Array, ""], Float[Array, ""]]:
-        """The negative log likelihood of the places and of the kinds, and how many entities it expects."""
-        places, classes = stage.logits(self.cells[:, :-1], self.present)
-        free, found = jnp.unstack(self.cells[:, -2:].astype(jnp.float32), axis=1)
-        kinds = -jnp.sum(stage.census(self.hidden) * jax.nn.log_softmax(classes))
-        return jnp.sum(_cross_entropy(places, found, free)), kinds, jnp.sum(free * jax.nn.sigmoid(places))
+        """Returns the negative log-likelihoods of the places and of the kinds, and the expected number of entities.
+
+        Each is summed over the batch.
+        """
+        spawn_logits, kind_logits = stage.logits(self.cells[:, :-1], self.existing)
+        candidates, entities = jnp.unstack(self.cells[:, -2:].astype(jnp.float32), axis=1)
+        place_loss = jnp.sum(_binomial_cross_entropy(spawn_logits, entities, candidates))
+        kind_loss = -jnp.sum(stage.census(self.hidden) * jax.nn.log_softmax(kind_logits))
+        return place_loss, kind_loss, jnp.sum(candidates * jax.nn.sigmoid(spawn_logits))
 
 
 class DiscoveryModel(_CropModel):
+    """Trains `Discovery`. It implements `Model`."""
+
     presets: ClassVar = {
         "small": {"width": 32, "depth": 2, "views": 100},
         "full": {"side": 64, "layers": 24, "below": 8, "grain": 1, "width": 256, "depth": 8, "views": 2000},
     }
 
     def __init__(self, settings: CropSettings, data: Data) -> None:
-        self.kinds = discoverable(data)
-        if not self.kinds:
+        kinds = discoverable_kinds(data)
+        if not kinds:
             raise JaxworldValueError(
                 f"{data.where}: these episodes start with no monster, obstacle or item to learn from"
             )
-        super().__init__(settings, data)
+        super().__init__(settings, data, kinds)
 
-    def examples(self, data: Data, batch: int, seed: int, start: int) -> Iterator[Search]:
-        stage = self.product({})
-        return (Search.of(scenes, stage) for scenes in self._batches(data, batch, seed, start))
+    def batches(self, data: Data, batch_size: int, seed: int, start: int) -> Iterator[Search]:
+        """Yields batches of augmented crops."""
+        stage = self.export({})
+        for crops in self._crop_batches(data, batch_size, seed, start):
+            yield Search.of(crops, stage)
 
     def init(self, key: PRNGKeyArray) -> Any:
-        census = self.product({}).census(jnp.full((1, self.shape.side, self.shape.side), NOBODY))
-        return CropNetwork(self.design, len(self.kinds)).init(key, self._no_cells(3), census)["params"]
+        """Returns the initial weights."""
+        counts = self.export({}).census(jnp.full((1, self.shape.side, self.shape.side), NO_ENTITY))
+        return CropNetwork(self.design, len(self.kinds)).init(key, self._blank_cells(3), counts)["params"]
 
-    def loss(self, weights: Any, batch: Search, key: PRNGKeyArray) -> tuple[Float[Array, ""], Figures]:
-        """For each crop, not for each entity, which would favour the batches that have few."""
-        places, kinds, _ = (part / len(batch.cells) for part in batch.losses(self.product(weights)))
-        return places + kinds, {"place_loss": places, "kind_loss": kinds}
+    def loss(self, weights: Any, batch: Search, key: PRNGKeyArray) -> tuple[Float[Array, ""], BatchMetrics]:
+        """Returns the negative log-likelihood per crop. A mean per entity would favour the batches that have few."""
+        place_loss, kind_loss, _ = batch.losses(self.export(weights))
+        place_loss = place_loss / len(batch.cells)
+        kind_loss = kind_loss / len(batch.cells)
+        return place_loss + kind_loss, {"place_loss": place_loss, "kind_loss": kind_loss}
 
-    def product(self, weights: Any) -> Discovery:
-        one = jnp.float32(1)
-        return Discovery(weights, one, one, self.design, self.shape, self.settings.voxel, Binding(self.kinds))
+    def export(self, weights: Any) -> Discovery:
+        """Returns the stage, which is not yet bound to a world."""
+        return Discovery(
+            weights=weights,
+            abundance=jnp.float32(1),
+            temperature=jnp.float32(1),
+            design=self.design,
+            shape=self.shape,
+            voxel=self.settings.voxel,
+            binding=Binding(self.kinds),
+        )
 
 
-def _cross_entropy(
-    logits: Float[Array, "*n"], true: Float[Array, "*n"], asked: Float[Array, "*n"]
+def _binomial_cross_entropy(
+    logits: Float[Array, "*n"], positives: Float[Array, "*n"], total: Float[Array, "*n"]
 ) -> Float[Array, "*n"]:
-    """Of a cell in which `true` of the `asked` voxels are so."""
-    return asked * jax.nn.softplus(logits) - true * logits
+    """Returns the binary cross-entropy of each cell, summed over `total` voxels of which `positives` are set."""
+    return total * jax.nn.softplus(logits) - positives * logits

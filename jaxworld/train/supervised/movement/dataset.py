@@ -1,4 +1,4 @@
-"""A player's recorded ticks as examples for the learned movement."""
+"""Turns the first player's recorded ticks into examples for the learned movement."""
 
 from typing import NamedTuple
 
@@ -12,85 +12,95 @@ from jaxworld.core.protocols import MAX_SPEED
 from jaxworld.core.state import State
 from jaxworld.core.world import World
 from jaxworld.errors import JaxworldValueError
-from jaxworld.learned.movement.features import underfoot
+from jaxworld.learned.movement.features import find_ground
 from jaxworld.learned.movement.networks import Footwork, Heights
-from jaxworld.learned.movement.stage import Stride, heights_of
+from jaxworld.learned.movement.stage import Stride, vertical_inputs
 from jaxworld.storage.recordings.fields import Fields
 from jaxworld.storage.recordings.states import actions_of, states_of
-from jaxworld.train.supervised.data import Data
+from jaxworld.train.supervised.data import Data, concatenate_rows, take_rows
 
-NEEDED = ("action", *(f"state/entities/{name}" for name in ("position", "velocity", "yaw")))
-
+_REQUIRED_FIELDS = ("action", *(f"state/entities/{name}" for name in ("position", "velocity", "yaw")))
 _ENTITY_FIELDS = ("position", "velocity", "yaw", "kind", "active", "activity", "attributes/still_until")
-_READ = ("action/", "state/tick", "state/terrain/", *(f"state/entities/{name}" for name in _ENTITY_FIELDS))
-_ROWS = 256  # compiled for
-_CROUCH_TICKS = 8  # for which a body may still be low after the key
+_READ_PREFIXES = ("action/", "state/tick", "state/terrain/", *(f"state/entities/{name}" for name in _ENTITY_FIELDS))
+_CHUNK_TICKS = 256  # episodes are processed in chunks of this length, so that one compilation serves them all
+_CROUCH_TICKS = 8  # for which a body may still be low after the crouch button
 
 
-class Steps(NamedTuple):
-    """One tick of the first player, and what came of it."""
+class Transitions(NamedTuple):
+    """Ticks of the first player: the networks' inputs, and the recorded result."""
 
-    stride: Stride
-    heights: Heights
-    move: Float[Array, "*n 3"]
-    velocity: Float[Array, "*n 3"]
+    horizontal: Stride
+    vertical: Heights
+    move: Float[Array, "*n 3"]  # units, in the world's frame
+    velocity: Float[Array, "*n 3"]  # after the tick, in units a tick
 
 
-def read_steps(data: Data, most: int) -> Steps:
-    """About `most` at most, shared evenly by the recordings, as host arrays."""
-    data.require(NEEDED, repeat=1)
-    parts: list[Steps] = []
+def load_transitions(data: Data, max_ticks: int) -> Transitions:
+    """Reads up to about `max_ticks` ticks of random episodes as NumPy arrays, equally many from each recording."""
+    data.require(_REQUIRED_FIELDS, repeat=1)
+    parts: list[Transitions] = []
     for index, recording in enumerate(data.recordings):
-        world, wanted = data.world(index), -(-most // len(data.recordings))
-        like = data.like(index)
-        names = [name for name in recording.fields if name.startswith(_READ)]
-        for number in np.random.default_rng(index).permutation(len(recording)):
-            if wanted > 0 and recording.lengths[number] > 1:
-                parts.append(_episode_steps(world, like, recording.episode(int(number), names), wanted))
-                wanted -= len(parts[-1].move)
+        world = data.world(index)
+        template_state = data.template_state(index)
+        fields = [name for name in recording.fields if name.startswith(_READ_PREFIXES)]
+        remaining = -(-max_ticks // len(data.recordings))
+        for episode in np.random.default_rng(index).permutation(len(recording)).tolist():
+            if remaining > 0 and recording.lengths[episode] > 1:
+                parts.append(_episode_transitions(world, template_state, recording.episode(episode, fields), remaining))
+                remaining -= len(parts[-1].move)
     if not sum(len(part.move) for part in parts):
         raise JaxworldValueError(f"{data.where}: these recordings hold no tick in which a player stands upright")
-    return jax.tree.map(lambda *columns: np.concatenate(columns), *parts)
+    return concatenate_rows(parts)
 
 
-def _episode_steps(world: World, like: State, episode: Fields, most: int) -> Steps:
-    rows = min(len(episode["state/entities/position"]) - 1, most)
-    episode.setdefault("state/tick", np.arange(len(episode["state/entities/position"]), dtype=np.int32))
-    footwork, parts = Footwork.at_rest(), []
-    for start in range(0, rows, _ROWS):
-        picks = np.minimum(np.arange(start, start + _ROWS + 1), rows)
-        steps, footwork = _steps(world, like, {name: field[picks] for name, field in episode.items()}, footwork)
-        parts.append(jax.device_get(steps))
-    steps = jax.tree.map(lambda *columns: np.concatenate(columns)[:rows], *parts)
-    usable = _is_usable(steps, episode)
-    return jax.tree.map(lambda column: column[usable], steps)
+def _episode_transitions(world: World, template_state: State, episode: Fields, max_ticks: int) -> Transitions:
+    num_rows = len(episode["state/entities/position"])
+    ticks = min(num_rows - 1, max_ticks)
+    episode.setdefault("state/tick", np.arange(num_rows, dtype=np.int32))
+    memory = Footwork.at_rest()
+    chunks = []
+    for start in range(0, ticks, _CHUNK_TICKS):
+        rows = np.minimum(np.arange(start, start + _CHUNK_TICKS + 1), ticks)  # the last chunk is padded
+        chunk, memory = _chunk_transitions(world, template_state, take_rows(episode, rows), memory)
+        chunks.append(jax.device_get(chunk))
+    transitions = take_rows(concatenate_rows(chunks), slice(ticks))
+    return take_rows(transitions, _is_usable(transitions, episode))
 
 
-def _is_usable(steps: Steps, episode: Fields) -> Bool[np.ndarray, " rows"]:
-    """Teleports and crouching are left out."""
-    usable = (np.abs(steps.move).max(axis=1) <= 2 * MAX_SPEED) & np.isfinite(steps.velocity).all(axis=1)
+def _is_usable(transitions: Transitions, episode: Fields) -> Bool[np.ndarray, " ticks"]:
+    """Marks the ticks without a teleport or crouching."""
+    usable = (np.abs(transitions.move).max(axis=1) <= 2 * MAX_SPEED) & np.isfinite(transitions.velocity).all(axis=1)
     if "action/crouch" in episode:
-        usable &= np.convolve(episode["action/crouch"][:, 0] > 0.5, np.ones(_CROUCH_TICKS))[: len(usable)] == 0
+        recent_crouches = np.convolve(episode["action/crouch"][:, 0] > 0.5, np.ones(_CROUCH_TICKS))
+        usable &= recent_crouches[: len(usable)] == 0
     return usable
 
 
 @jax.jit
-def _steps(world: World, like: State, fields: Fields, footwork: Footwork) -> tuple[Steps, Footwork]:
-    states = states_of(fields, like)
-    actions = jax.tree.map(lambda field: field[:-1, 0], actions_of(fields))
+def _chunk_transitions(
+    world: World, template_state: State, rows: Fields, memory: Footwork
+) -> tuple[Transitions, Footwork]:
+    """Returns the transitions between consecutive rows, and the stage's memory after the last of them."""
+    states = states_of(rows, template_state)
+    actions = jax.tree.map(lambda field: field[:-1, 0], actions_of(rows))
+    position = states.entities.position[:, 0]
+    velocity = states.entities.velocity[:, 0]
+    yaw = states.entities.yaw[:, 0]
 
-    def sample(state: State, action: Action, position: Array, yaw: Array) -> tuple[Stride, Heights]:
-        own = jax.tree.map(lambda field: field[0], action.for_players(1))
-        here = underfoot(world, state, 0, state.entities.position[0, :2])
-        # A player has turned by the time that it moves.
-        state = state.replace(entities=state.entities.with_slot(0, yaw=yaw, cell=here.cell, floor=here.floor))
-        there = underfoot(world, state, 0, position[:2])
-        return Stride.of(world, state, own, 0), heights_of(world, state, own, 0, there, footwork)
+    def inputs(state: State, action: Action, next_position: Array, next_yaw: Array) -> tuple[Stride, Heights]:
+        action = jax.tree.map(lambda field: field[0], action.for_players(1))
+        ground = find_ground(world, state, 0, state.entities.position[0, :2])
+        # A player has already turned when the movement stage runs.
+        state = state.replace(entities=state.entities.with_slot(0, yaw=next_yaw, cell=ground.cell, floor=ground.floor))
+        next_ground = find_ground(world, state, 0, next_position[:2])
+        return Stride.of(world, state, action, 0), vertical_inputs(world, state, action, 0, next_ground, memory)
 
-    position, velocity, yaw = (getattr(states.entities, name)[:, 0] for name in ("position", "velocity", "yaw"))
-    before = jax.tree.map(lambda leaf: leaf[:-1], states)
-    strides, heights = jax.vmap(sample)(before, actions, position[1:], yaw[1:])
-    footwork, remembered = jax.lax.scan(
-        lambda old, now: (old.after(*now), old), footwork, (heights.grounded, heights.rise)
-    )
-    return Steps(strides, heights._replace(footwork=remembered), jnp.diff(position, axis=0), velocity[1:]), footwork
+    horizontal, vertical = jax.vmap(inputs)(take_rows(states, slice(-1)), actions, position[1:], yaw[1:])
+
+    # The memory depends on the earlier ticks, so it is filled in afterwards.
+    def remember(memory: Footwork, tick: tuple[Array, Array]) -> tuple[Footwork, Footwork]:
+        return memory.update(*tick), memory
+
+    last_memory, memories = jax.lax.scan(remember, memory, (vertical.grounded, vertical.rise))
+    vertical = vertical._replace(footwork=memories)
+    return Transitions(horizontal, vertical, jnp.diff(position, axis=0), velocity[1:]), last_memory

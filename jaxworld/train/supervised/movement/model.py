@@ -1,7 +1,6 @@
-"""Fits the learned movement: its linear part in closed form, and its networks by gradient descent."""
+"""Trains `LearnedMovement`: its thrust and drag by linear regression, and its networks by gradient descent."""
 
 import itertools
-import operator
 from collections.abc import Callable, Iterator
 from typing import Annotated, Any, ClassVar
 
@@ -11,29 +10,59 @@ import numpy as np
 from jaxtyping import Array, Bool, Float, PRNGKeyArray
 from pydantic import Field
 
-from jaxworld.learned.movement.features import DIRECTIONS, Points
-from jaxworld.learned.movement.networks import FARTHEST_BACK, IMPOSSIBLE, ContactNetwork, FallNetwork
-from jaxworld.learned.movement.stage import LearnedMovement, is_borne
+from jaxworld.learned.movement.features import RAY_DIRECTIONS
+from jaxworld.learned.movement.networks import (
+    AIRBORNE,
+    AT_CEILING,
+    MASKED_LOGIT,
+    MAX_PUSHBACK,
+    NUM_VERTICAL_MODES,
+    ON_FLOOR,
+    Candidates,
+    ContactNetwork,
+    FallNetwork,
+)
+from jaxworld.learned.movement.planes import HitPoints
+from jaxworld.learned.movement.stage import LearnedMovement, has_ground_friction
 from jaxworld.ops.masks import tree_where
-from jaxworld.train.supervised.data import Data
-from jaxworld.train.supervised.model import Figures
-from jaxworld.train.supervised.movement.dataset import Steps, read_steps
-from jaxworld.worlds.spec import Table
+from jaxworld.train.supervised.config import ModelSettings
+from jaxworld.train.supervised.data import Data, take_rows
+from jaxworld.train.supervised.model import BatchMetrics
+from jaxworld.train.supervised.movement.dataset import Transitions, load_transitions
 
-_FINEST, _SHARPNESS = 0.02, 2.0  # an outcome's likelihood falls as (error + _FINEST) ** -_SHARPNESS
-_LEAST_CHANCE = 1e-3
-_CONTACT, _TOUCH, _IMPACT = 0.01, 0.5, 1.0  # units: an error that is none, a gap that is none, and a move cut short
-_FITTED_ROWS, _REWEIGHTINGS = 50_000, 25
+# A candidate's likelihood falls with its error as (error + _ERROR_SCALE) ** -_ERROR_EXPONENT.
+_ERROR_SCALE = 0.02  # units
+_ERROR_EXPONENT = 2.0
+_MIN_PRIOR = 1e-3  # added to each candidate's probability when the responsibilities are computed
+_MIN_RETENTION = 0.01  # guards the division that takes the drag out of a recorded velocity
+
+_MATCH_TOLERANCE = 0.01  # units of error within which a vertical candidate matches the recording
+_TOUCH_DISTANCE = 0.5  # units of gap within which a body touches a surface
+_MIN_IMPACT = 1.0  # units by which a move must be cut short to count as an impact
+
+_BLOCK_SIZE = 50_000  # the most ticks in the linear fit, in the held-out set, and in one block of a NumPy computation
+_IRLS_ITERATIONS = 25
 
 
-class MovementSettings(Table):
+class MovementSettings(ModelSettings):
+    """The `[model]` table for `name = "movement"`.
+
+    Attributes:
+        width: The width of the contact network.
+        depth: The number of its residual blocks.
+        ticks: The most ticks to read. Each takes 0.7 kB of memory.
+        overlap: The fraction of contacts that augmentation turns into overlaps.
+    """
+
     width: Annotated[int, Field(ge=2, le=4096)]
     depth: Annotated[int, Field(ge=1, le=16)]
-    ticks: Annotated[int, Field(ge=1, le=2**26)]  # the most that are read; each takes 0.7 kB
-    overlap: Annotated[float, Field(ge=0, le=1)] = 0.2  # the share of touches that are shown as overlaps
+    ticks: Annotated[int, Field(ge=1, le=2**26)]
+    overlap: Annotated[float, Field(ge=0, le=1)] = 0.2
 
 
 class MovementModel:
+    """Trains `LearnedMovement`. It implements `Model`."""
+
     Settings = MovementSettings
     presets: ClassVar = {
         "small": {"width": 128, "depth": 2, "ticks": 500_000},
@@ -41,118 +70,181 @@ class MovementModel:
     }
 
     def __init__(self, settings: MovementSettings, data: Data) -> None:
-        self.settings, self._data, self._steps = settings, data, read_steps(data, settings.ticks)
-        self._linear = LearnedMovement(*_linear_fit(self._steps), {}, settings.width, settings.depth)
+        self.settings = settings
+        self._data = data
+        self._transitions = load_transitions(data, settings.ticks)
+        thrust, retention = _fit_thrust_and_retention(self._transitions)
+        self._stage = LearnedMovement(thrust, retention, {}, settings.width, settings.depth)
 
-    def examples(self, data: Data, batch: int, seed: int, start: int) -> Iterator[Steps]:
-        steps = self._steps if data is self._data else read_steps(data, min(self.settings.ticks, _FITTED_ROWS))
-        shares = np.cumsum(_by_blocks(_interest, steps), dtype=np.float64)
-        for number in itertools.count(start):
-            picks = np.searchsorted(shares, np.random.default_rng([seed, number]).uniform(0, shares[-1], batch))
-            yield jax.tree.map(lambda column: column[picks], steps)  # noqa: B023
+    def batches(self, data: Data, batch_size: int, seed: int, start: int) -> Iterator[Transitions]:
+        """Yields batches that favour the ticks near walls."""
+        if data is self._data:
+            transitions = self._transitions
+        else:
+            transitions = load_transitions(data, min(self.settings.ticks, _BLOCK_SIZE))
+        cumulative = np.cumsum(_map_blocks(_sampling_weights, transitions), dtype=np.float64)
+        for step in itertools.count(start):
+            uniform = np.random.default_rng([seed, step]).uniform(0, cumulative[-1], batch_size)
+            yield take_rows(transitions, np.searchsorted(cumulative, uniform))
 
     def init(self, key: PRNGKeyArray) -> dict[str, Any]:
-        stride, heights, _, _ = jax.tree.map(lambda column: jnp.asarray(column[:1]), self._steps)
-        given = Points.of(stride.scan, stride.radius), stride.velocity, stride.radius, heights.jump
-        contacts = ContactNetwork(self.settings.width, self.settings.depth).init(key, *given)
-        falls = FallNetwork(self.settings.width // 2).init(jax.random.fold_in(key, 1), heights)
+        """Returns the initial weights of both networks."""
+        horizontal, vertical, _, _ = jax.tree.map(lambda column: jnp.asarray(column[:1]), self._transitions)
+        points = HitPoints.from_scan(horizontal.scan, horizontal.radius)
+        contact_network = ContactNetwork(self.settings.width, self.settings.depth)
+        contacts = contact_network.init(key, points, horizontal.velocity, horizontal.radius, jnp.zeros(1, bool))
+        falls = FallNetwork(self.settings.width // 2).init(jax.random.fold_in(key, 1), vertical)
         return {"contacts": contacts["params"], "falls": falls["params"]}
 
-    def loss(self, weights: dict[str, Any], batch: Steps, key: PRNGKeyArray) -> tuple[Float[Array, ""], Figures]:
-        stage = self.product(weights)
-        contacts, figures = self._contact_loss(stage, batch, key)
-        falls = stage.falls(batch.heights)
-        errors = jnp.abs(falls.change - batch.move[:, 2:]) + jnp.abs(falls.rise - batch.velocity[:, 2:])
-        fits = jnp.abs(falls.change - batch.move[:, 2:]) + jnp.abs(batch.velocity[:, 2:]) < _CONTACT
-        label = jnp.where(fits[:, 0], 0, jnp.where(fits[:, 2], 2, 1))
-        chosen = jax.nn.one_hot(label, 3)
-        fall = jnp.mean(jnp.sum(chosen * (jnp.log1p(errors) - jax.nn.log_softmax(falls.logits)), axis=1))
-        return contacts + fall, figures | {"fall_loss": fall}
+    def loss(
+        self, weights: dict[str, Any], batch: Transitions, key: PRNGKeyArray
+    ) -> tuple[Float[Array, ""], BatchMetrics]:
+        """Returns the sum of the horizontal and the vertical loss."""
+        stage = self.export(weights)
+        horizontal_loss, metrics = self._horizontal_loss(stage, batch, key)
+        vertical_loss = _vertical_loss(stage, batch)
+        return horizontal_loss + vertical_loss, metrics | {"fall_loss": vertical_loss}
 
-    def product(self, weights: dict[str, Any]) -> LearnedMovement:
-        return jax.tree.map(jnp.asarray, self._linear).replace(weights=weights)
+    def export(self, weights: dict[str, Any]) -> LearnedMovement:
+        """Returns the stage, which is not yet bound to a world."""
+        return jax.tree.map(jnp.asarray, self._stage).replace(weights=weights)
 
-    def _contact_loss(self, stage: LearnedMovement, batch: Steps, key: PRNGKeyArray) -> tuple[Array, Figures]:
-        stride = batch.stride
-        points, move = _overlapping(batch, stage.intent(stride), self.settings.overlap, key)
-        kept = jnp.maximum(stage.retention[is_borne(batch.heights).astype(int)], _CONTACT)
-        wanted = {"move": move, "velocity": batch.velocity[:, :2] / kept[:, None]}
-        total, figures = jnp.zeros(()), {}
-        for (name, truth), choice in zip(wanted.items(), stage.outcomes(stride, points), strict=True):
-            costs = _SHARPNESS * jnp.log1p(jnp.abs(choice.values - truth.T[..., None]).sum(axis=0) / _FINEST)
-            # An option that the network has given up on is still taught where it fits, or it would stay unused.
-            hopes = jnp.logaddexp(choice.chances, np.log(_LEAST_CHANCE))
-            credit = jax.nn.softmax(jnp.where(choice.chances > IMPOSSIBLE / 10, hopes, -jnp.inf) - costs)
-            total += jnp.mean(jnp.sum(jax.lax.stop_gradient(credit) * (costs - choice.chances), axis=1))
-            figures[f"{name}_error"] = jnp.abs(choice.likeliest - truth).sum(axis=1).mean()
-        return total, figures
+    def _horizontal_loss(
+        self, stage: LearnedMovement, batch: Transitions, key: PRNGKeyArray
+    ) -> tuple[Float[Array, ""], BatchMetrics]:
+        points, target_move = _augment_with_overlaps(batch, stage.intent(batch.horizontal), self.settings.overlap, key)
+        retention = jnp.maximum(stage.retention[has_ground_friction(batch.vertical).astype(int)], _MIN_RETENTION)
+        target_velocity = batch.velocity[:, :2] / retention[:, None]
+        prediction = stage.predict_horizontal(batch.horizontal, points)
+        loss = _mixture_loss(prediction.move, target_move) + _mixture_loss(prediction.velocity, target_velocity)
+        metrics = {
+            "move_error": jnp.abs(prediction.move.mode - target_move).sum(axis=1).mean(),
+            "velocity_error": jnp.abs(prediction.velocity.mode - target_velocity).sum(axis=1).mean(),
+        }
+        return loss, metrics
 
 
-def _overlapping(
-    batch: Steps, intent: Float[Array, "n 2"], share: float, key: PRNGKeyArray
-) -> tuple[Points, Float[Array, "n 2"]]:
-    """The points, with some bodies pushed into what they touch or run into, and moves that go part of the way back.
+def _mixture_loss(candidates: Candidates, target: Float[Array, "n 2"]) -> Float[Array, ""]:
+    """Returns the loss of expectation maximisation: each candidate's own loss, weighted by its responsibility."""
+    errors = jnp.abs(candidates.vectors - target.T[..., None]).sum(axis=0)
+    costs = _ERROR_EXPONENT * jnp.log1p(errors / _ERROR_SCALE)
+    # A candidate that the network has given up on is still trained where it fits, or it would stay unused.
+    log_priors = jnp.logaddexp(candidates.log_probs, np.log(_MIN_PRIOR))
+    is_valid = candidates.log_probs > MASKED_LOGIT / 10
+    responsibilities = jax.lax.stop_gradient(jax.nn.softmax(jnp.where(is_valid, log_priors, -jnp.inf) - costs))
+    return jnp.mean(jnp.sum(responsibilities * (costs - candidates.log_probs), axis=1))
 
-    A game never shows an overlap, and a model that had not seen one would let its small errors add up to a crossing.
+
+def _vertical_loss(stage: LearnedMovement, batch: Transitions) -> Float[Array, ""]:
+    """Returns the cross-entropy of the vertical mode that matches the recording, plus that mode's error."""
+    prediction = stage.predict_vertical(batch.vertical)
+    target_velocity = batch.velocity[:, 2:]
+    move_errors = jnp.abs(prediction.change - batch.move[:, 2:])
+    errors = move_errors + jnp.abs(prediction.rise - target_velocity)
+    stops_there = move_errors + jnp.abs(target_velocity) < _MATCH_TOLERANCE
+    label = jnp.where(stops_there[:, ON_FLOOR], ON_FLOOR, jnp.where(stops_there[:, AT_CEILING], AT_CEILING, AIRBORNE))
+    losses = jnp.log1p(errors) - jax.nn.log_softmax(prediction.logits)
+    return jnp.mean(jnp.sum(jax.nn.one_hot(label, NUM_VERTICAL_MODES) * losses, axis=1))
+
+
+def _augment_with_overlaps(
+    batch: Transitions, free_move: Float[Array, "n 2"], probability: float, key: PRNGKeyArray
+) -> tuple[HitPoints, Float[Array, "n 2"]]:
+    """Pushes some bodies into a surface that they touch or hit, and sets their target moves to lead back out.
+
+    A game never shows an overlap. A model that had not seen one would let its small errors add up until it passed
+    through a wall.
+
+    Returns:
+        The hit points and the target move of every example.
     """
-    points, move = Points.of(batch.stride.scan, batch.stride.radius), batch.move[:, :2]
-    radius = batch.stride.radius[:, None]
-    chance, size, picks = jnp.split(jax.random.uniform(key, (len(move), 4)), [1, 2], axis=1)
-    is_apart = points.nearest(0 * radius, 0 * radius) > radius + _TOUCH
-    arrives = is_apart & (jnp.abs(intent - move).sum(axis=1, keepdims=True) > _IMPACT)
-    x, y = points.x - arrives * move[:, :1], points.y - arrives * move[:, 1:]
-    touches = jnp.maximum(jnp.abs(x), jnp.abs(y)) < radius + _TOUCH
+    points = HitPoints.from_scan(batch.horizontal.scan, batch.horizontal.radius)
+    move = batch.move[:, :2]
+    radius = batch.horizontal.radius[:, None]
+    coin, depth_sample, ray_samples = jnp.split(jax.random.uniform(key, (len(move), 4)), [1, 2], axis=1)
+
+    # A body that only hits a surface during this tick is first moved to where it ends up.
+    is_clear = points.distance_from(0 * radius, 0 * radius) > radius + _TOUCH_DISTANCE
+    has_impact = is_clear & (jnp.abs(free_move - move).sum(axis=1, keepdims=True) > _MIN_IMPACT)
+    x = points.x - has_impact * move[:, :1]
+    y = points.y - has_impact * move[:, 1:]
+
+    # The push is against the mean normal of two random points that the body touches, and is mostly shallow.
+    touches = jnp.maximum(jnp.abs(x), jnp.abs(y)) < radius + _TOUCH_DISTANCE
     counts = jnp.cumsum(touches, axis=1)
-    rays = jnp.argmax(counts[:, None] > (picks * counts[:, -1:])[..., None], axis=2)
-    normal_x, normal_y = (jnp.take_along_axis(part, rays, 1).mean(1)[:, None] for part in points[2:4])
-    depth = radius * size**3 + arrives * 2 * _TOUCH
-    pushed = points._replace(x=x + depth * normal_x, y=y + depth * normal_y)
-    overlap, way_out = pushed.way_out(radius)
-    back = move * ~arrives + jnp.minimum(overlap, FARTHEST_BACK) * way_out
-    return tree_where((chance[:, 0] < share) & touches.any(axis=1), (pushed, back), (points, move))
+    rays = jnp.argmax(counts[:, None] > (ray_samples * counts[:, -1:])[..., None], axis=2)
+    normal_x = jnp.take_along_axis(points.normal_x, rays, 1).mean(1)[:, None]
+    normal_y = jnp.take_along_axis(points.normal_y, rays, 1).mean(1)[:, None]
+    depth = radius * depth_sample**3 + has_impact * 2 * _TOUCH_DISTANCE
+    pushed_points = points._replace(x=x + depth * normal_x, y=y + depth * normal_y)
+
+    overlap, normal = pushed_points.penetration(radius)
+    pushed_move = move * ~has_impact + jnp.minimum(overlap, MAX_PUSHBACK) * normal
+    is_augmented = (coin[:, 0] < probability) & touches.any(axis=1)
+    return tree_where(is_augmented, (pushed_points, pushed_move), (points, move))
 
 
-def _by_blocks(measure: Callable[[Steps], np.ndarray], steps: Steps) -> np.ndarray:
-    """Over all ticks at once, a measure's temporaries would outweigh the ticks."""
-    blocks = (np.s_[start : start + _FITTED_ROWS] for start in range(0, len(steps.move), _FITTED_ROWS))
-    return np.concatenate([measure(jax.tree.map(operator.itemgetter(block), steps)) for block in blocks])
+def _map_blocks(function: Callable[[Transitions], np.ndarray], transitions: Transitions) -> np.ndarray:
+    """Applies a function to one block of ticks at a time. Otherwise its temporaries would outweigh the dataset."""
+    starts = range(0, len(transitions.move), _BLOCK_SIZE)
+    return np.concatenate([function(take_rows(transitions, slice(start, start + _BLOCK_SIZE))) for start in starts])
 
 
-def _in_the_open(steps: Steps) -> Bool[np.ndarray, " n"]:
-    """Nothing is within a tick's reach."""
-    stride = steps.stride
-    room = (stride.scan.distance * np.abs(DIRECTIONS).max(axis=1).astype(np.float32)).min(axis=1) - stride.radius
-    return np.asarray(room > np.abs(stride.velocity).max(axis=1) + 3)
+def _is_in_the_open(transitions: Transitions) -> Bool[np.ndarray, " n"]:
+    """Marks the ticks in which the body cannot reach any surface."""
+    inputs = transitions.horizontal
+    chebyshev_distance = inputs.scan.distance * np.abs(RAY_DIRECTIONS).max(axis=1).astype(np.float32)
+    clearance = chebyshev_distance.min(axis=1) - inputs.radius
+    return np.asarray(clearance > np.abs(inputs.velocity).max(axis=1) + 3)
 
 
-def _interest(steps: Steps) -> Float[np.ndarray, " n"]:
-    """How often a tick is drawn, by what the body sees and not by what came of it. Most are plain and alike."""
-    (distance, facing, _), velocity, radius = steps.stride.scan, steps.stride.velocity, steps.stride.radius
-    x, y = (np.abs(distance * DIRECTIONS[:, axis].astype(np.float32) - velocity[:, [axis]]) for axis in range(2))
-    near = np.maximum(x, y) < radius[:, None] + 2
-    bends = np.where(near, facing, -9).max(axis=1) - np.where(near, facing, 9).min(axis=1) > 0.01
-    slants, speed = (near & (np.abs(np.sin(2 * facing)) > 0.01)).any(axis=1), np.abs(velocity).max(axis=1)
-    contact = (1 + 2 * (bends | slants)) * (1 + (speed / 7) ** 3).clip(max=12)
-    rises = (steps.move[:, 2] != 0) | (steps.velocity[:, 2] != 0)
-    return np.where(near.any(axis=1), contact, np.where(rises, 0.6, 0.2))
+def _sampling_weights(transitions: Transitions) -> Float[np.ndarray, " n"]:
+    """Returns how often to sample each tick. Most are plain and alike, so fast or oblique contacts are favoured.
+
+    The weight of a contact depends on what the body senses and not on the result, so it does not bias the prediction.
+    """
+    distance, normal_angle, _ = transitions.horizontal.scan
+    velocity = transitions.horizontal.velocity
+    dx = np.abs(distance * RAY_DIRECTIONS[:, 0].astype(np.float32) - velocity[:, :1])
+    dy = np.abs(distance * RAY_DIRECTIONS[:, 1].astype(np.float32) - velocity[:, 1:])
+    is_near = (
+        np.maximum(dx, dy) < transitions.horizontal.radius[:, None] + 2
+    )  # the points that the body is about to hit
+
+    # 9 is beyond any angle.
+    angle_range = np.where(is_near, normal_angle, -9).max(axis=1) - np.where(is_near, normal_angle, 9).min(axis=1)
+    is_corner = angle_range > 0.01
+    is_oblique = (is_near & (np.abs(np.sin(2 * normal_angle)) > 0.01)).any(axis=1)
+    speed = np.abs(velocity).max(axis=1)
+    contact_weight = (1 + 2 * (is_corner | is_oblique)) * (1 + (speed / 7) ** 3).clip(max=12)
+    moves_vertically = (transitions.move[:, 2] != 0) | (transitions.velocity[:, 2] != 0)
+    return np.where(is_near.any(axis=1), contact_weight, np.where(moves_vertically, 0.6, 0.2))
 
 
-def _linear_fit(steps: Steps) -> tuple[Any, Any]:
-    """The thrust of each key and the retention, by least absolute deviations, which contacts do not sway."""
-    in_the_open = _by_blocks(_in_the_open, steps)
-    free = np.flatnonzero(in_the_open | ~in_the_open.any())
-    steps = jax.tree.map(lambda column: column[free[:: -(-len(free) // _FITTED_ROWS)]], steps)
-    keys, move = steps.stride.keys.swapaxes(1, 2), steps.move[:, :2]
-    thrust = _least_deviations(keys.reshape(move.size, -1), (move - steps.stride.velocity).ravel(), 0.0)
-    borne = np.asarray(is_borne(steps.heights))[:, None]
-    cases = np.stack([(move * ~borne).ravel(), (move * borne).ravel()], axis=1)
-    return thrust, _least_deviations(cases, steps.velocity[:, :2].ravel(), 1.0)
+def _fit_thrust_and_retention(transitions: Transitions) -> tuple[Any, Any]:
+    """Fits the stage's linear part to the ticks in the open, by an L1 regression that stray contacts do not sway."""
+    in_the_open = _map_blocks(_is_in_the_open, transitions)
+    rows = np.flatnonzero(in_the_open) if in_the_open.any() else np.arange(len(in_the_open))
+    spacing = -(-len(rows) // _BLOCK_SIZE)
+    transitions = take_rows(transitions, rows[::spacing])
+
+    # move = velocity + keys @ thrust
+    move = transitions.move[:, :2]
+    keys = transitions.horizontal.keys.swapaxes(1, 2).reshape(move.size, -1)
+    thrust = _l1_regression(keys, (move - transitions.horizontal.velocity).ravel(), default=0.0)
+
+    # next velocity = move * retention, with one retention in the air and another on the ground
+    on_ground = np.asarray(has_ground_friction(transitions.vertical))[:, None]
+    moves = np.stack([(move * ~on_ground).ravel(), (move * on_ground).ravel()], axis=1)
+    retention = _l1_regression(moves, transitions.velocity[:, :2].ravel(), default=1.0)
+    return thrust, retention
 
 
-def _least_deviations(inputs: Any, outputs: Any, unseen: float) -> Float[np.ndarray, " inputs"]:
-    """A coefficient whose input is always zero becomes `unseen`."""
-    inputs, weights = inputs.astype(np.float64), np.ones(len(outputs))
-    for _ in range(_REWEIGHTINGS):
-        fit = np.linalg.lstsq(inputs.T @ (inputs * weights[:, None]), inputs.T @ (outputs * weights))[0]
-        weights = 1 / np.maximum(np.abs(inputs @ fit - outputs), 1e-4)
-    return np.where(inputs.any(axis=0), fit, unseen).astype(np.float32)
+def _l1_regression(inputs: Any, targets: Any, default: float) -> Float[np.ndarray, " inputs"]:
+    """Fits by iteratively reweighted least squares. The coefficient of an input that is always zero is `default`."""
+    inputs = inputs.astype(np.float64)
+    weights = np.ones(len(targets))
+    for _ in range(_IRLS_ITERATIONS):
+        coefficients = np.linalg.lstsq(inputs.T @ (inputs * weights[:, None]), inputs.T @ (targets * weights))[0]
+        weights = 1 / np.maximum(np.abs(inputs @ coefficients - targets), 1e-4)
+    return np.where(inputs.any(axis=0), coefficients, default).astype(np.float32)

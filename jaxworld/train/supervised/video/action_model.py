@@ -1,9 +1,7 @@
-"""Learning a model from actions to frames, at once or in GameFactory's phases.
-
-MERGED: Sketches of recorded states, and the scales that a video model keeps for them."""
+"""Trains `VideoModel` to generate frames from actions, either all at once or in the phases of GameFactory."""
 
 import hashlib
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Annotated, Any, ClassVar, Literal, NamedTuple
 
@@ -13,73 +11,119 @@ import numpy as np
 from jaxtyping import Array, Float, PRNGKeyArray, Shaped, UInt8
 from pydantic import Field, model_validator
 
-from jaxworld.core.kinds import Activity, Pool
-from jaxworld.core.state import State
-from jaxworld.errors import JaxworldError, JaxworldValueError, listing
-from jaxworld.learned.video.action_conditioning import controls_of
-from jaxworld.learned.video.diffusion import draw_levels, noised
-from jaxworld.learned.video.forecasting import Forecaster, difference
-from jaxworld.learned.video.lora import Weights, first_adapters
-from jaxworld.learned.video.model import Conditioning, Injection, StateUse, VideoModel, VideoWindow, style_of, words_of
-from jaxworld.learned.video.state_conditioning import Sketch, Sketcher
-from jaxworld.learned.video.tokenizer import Latents, Tiling, Tokenizer, as_decibels
-from jaxworld.learned.video.transformer import CONTROL, VideoTransformer
+from jaxworld.errors import JaxworldValueError
+from jaxworld.learned.video.action_conditioning import encode_actions
+from jaxworld.learned.video.diffusion import add_noise, sample_noise_levels
+from jaxworld.learned.video.forecasting import Forecaster
+from jaxworld.learned.video.lora import Weights, init_adapters
+from jaxworld.learned.video.model import (
+    Conditioning,
+    Injection,
+    StateMode,
+    VideoModel,
+    VideoWindow,
+    caption_words,
+    encode_caption,
+)
+from jaxworld.learned.video.state_conditioning import Sketch
+from jaxworld.learned.video.tokenizer import Latents, Tiling, Tokenizer, capped_psnr
+from jaxworld.learned.video.transformer import CONTROL_PREFIX, VideoTransformer
 from jaxworld.storage.media import box_resized
 from jaxworld.storage.pretrained import open_model
 from jaxworld.storage.recordings.fields import Fields
-from jaxworld.storage.recordings.states import actions_of, states_of
-from jaxworld.train.supervised.data import Data
-from jaxworld.train.supervised.model import Figures
+from jaxworld.storage.recordings.states import actions_of
+from jaxworld.train.supervised.data import Data, take_rows
+from jaxworld.train.supervised.model import BatchMetrics
 from jaxworld.train.supervised.video.config import DiffusionSettings
-from jaxworld.train.supervised.video.dataset import Footage, common_repeat
-from jaxworld.worlds.recorded import for_rows
+from jaxworld.train.supervised.video.dataset import ClipSampler, common_repeat
+from jaxworld.train.supervised.video.state_encoding import encode_states, fit_state_encoder
 
-STRIDE = 4  # frames in a latent
-_FITTED_PATCHES = 2**15
-_UNPROMPTED, _UNCAPTIONED = 0.08, 0.5  # the shares of examples without a frame before them, and of the rest
-_WEAR, _GRAIN = 2.0, 0.05  # the most by which earlier latents lose their detail, and gain noise
-_FORECAST_WEIGHT = 0.01  # it shares no weights, so this only keeps it from setting off the clipping of gradients
+FRAMES_PER_LATENT = 4
+
+_TOKENIZER_PATCHES = 2**15  # that the tokenizer is fitted to
+# Conditioning dropout. An example always keeps its first frames or its caption.
+_PROMPT_DROPOUT = 0.08
+_CAPTION_DROPOUT = 0.5
+# Augmentation of the context latents
+_MAX_DETAIL_DECAY = 2.0  # the last principal component is multiplied by at least exp(-this)
+_MAX_CONTEXT_NOISE = 0.05
+# The forecaster shares no weights with the transformer, so this only keeps it from triggering gradient clipping.
+_FORECAST_LOSS_WEIGHT = 0.01
 
 
 class VideoSettings(DiffusionSettings):
-    channels: Annotated[int, Field(ge=1)]  # of a latent's token
+    """The `[model]` table for `name = "video"`.
+
+    Attributes:
+        channels: The channels of each token in a latent.
+        window: The number of latents that attend to each other.
+        keys: How the buttons enter the transformer.
+        mouse: How the mouse movements enter the transformer.
+        state: Whether and how the model is conditioned on the state.
+        continuous: The attributes that the encoded state has as continuous values.
+        discrete: The attributes that the encoded state has as labels.
+        base: A trained video model to fine-tune.
+        phase: What is trained: everything, a LoRA, or the action module.
+        rank: The rank of the LoRA.
+    """
+
+    channels: Annotated[int, Field(ge=1)]
     window: Annotated[int, Field(ge=1, le=64)]
     keys: Injection = "attention"
     mouse: Injection = "concatenation"
-    state: StateUse = "none"
+    state: StateMode = "none"
     continuous: list[str] = Field(default=[], max_length=64)
     discrete: list[str] = Field(default=[], max_length=64)
     base: str | None = None
     phase: Literal["all", "lora", "actions"] = "all"
     rank: Annotated[int, Field(ge=1, le=1024)] = 8
+
     checkpoint_keys: ClassVar = ("base",)
+    synonyms: ClassVar[dict[str, str]] = DiffusionSettings.synonyms | {
+        "latent_channels": "channels",
+        "latent_dim": "channels",
+        "context_length": "window",
+        "init_from": "base",
+        "pretrained": "base",
+        "lora_rank": "rank",
+    }
 
     @model_validator(mode="after")
-    def _is_possible(self) -> "VideoSettings":
-        if self.channels > (most := Tiling(self.resolution, self.patch, STRIDE).colours):
-            raise ValueError(f"`channels` may be at most {most}, the numbers in a patch of {STRIDE} frames")
+    def _check_channels_and_phase(self) -> "VideoSettings":
+        max_channels = self.tiling.patch_dim
+        if self.channels > max_channels:
+            raise ValueError(
+                f"`channels` may be at most {max_channels}, the numbers in a patch of {FRAMES_PER_LATENT} frames"
+            )
         if self.phase != "all" and self.base is None:
             raise ValueError(f"the phase {self.phase!r} goes on from a trained model, so it needs a `base`")
-        if self.phase == "actions" and self.keys == self.mouse == "none":
+        if self.phase == "actions" and not self.uses_actions:
             raise ValueError('the phase "actions" has nothing to train while `keys` and `mouse` are "none"')
         return self
 
+    @property
+    def tiling(self) -> Tiling:
+        """How the frames of a latent are cut into patches."""
+        return Tiling(self.resolution, self.patch, FRAMES_PER_LATENT)
 
-class Take(NamedTuple):
+    @property
+    def uses_actions(self) -> bool:
+        """Whether the model is conditioned on the buttons or the mouse."""
+        return self.keys != "none" or self.mouse != "none"
+
+
+class VideoClips(NamedTuple):
+    """The frames of an episode or of a batch of clips, with what each frame is conditioned on."""
+
     rgb: UInt8[Any, "*n height width 3"]
-    controls: Float[Any, "*n keys+mouse"]  # that led to each frame
-    style: Shaped[Any, "*n words"]
-    sketch: Sketch | None
-
-
-def caption_of(about: Mapping[str, Any]) -> str:
-    """A recording's style: its own `style`, or else its world and biomes, such as "blocks desert"."""
-    source, biomes = Path(str(about.get("source", ""))), about.get("options", {}).get("biomes") or []
-    is_file = source.is_absolute() or (source.suffix and ":" not in source.name)
-    return str(about.get("style", " ".join([source.stem if is_file else str(source), *biomes])))
+    controls: Float[Any, "*n keys+mouse"]  # of the action that led to the frame
+    style: Shaped[Any, "*n words"]  # the caption, as a bag of words
+    states: Sketch | None  # None unless the model is conditioned on the state
 
 
 class ActionVideoModel:
+    """Trains `VideoModel`. It implements `Model`."""
+
     Settings = VideoSettings
     presets: ClassVar = {
         "small": {"resolution": [32, 32], "channels": 160, "width": 96, "depth": 3, "window": 3, "frames": 200_000},
@@ -87,177 +131,192 @@ class ActionVideoModel:
     }
 
     def __init__(self, settings: VideoSettings, data: Data) -> None:
-        self.settings, self._footage = settings, dict[Data, Footage]()
-        tiling, base = Tiling(settings.resolution, settings.patch, STRIDE), self._open_base(data)
-        words = sorted({word for one in data.recordings for word in words_of(caption_of(one.about))})
-        conditioning = Conditioning(
-            settings.keys, settings.mouse, settings.state, base.conditioning.words if base else tuple(words)
-        )
-        sketcher = base.sketcher if base else None
-        if sketcher is None and settings.state != "none":
-            sketcher = fitted_sketcher(data, settings.continuous, settings.discrete)
-        fixed = (settings.design, conditioning, settings.window, common_repeat(data), settings.sampling_steps)
-        kept = (base.weights, base.adapters, base.forecaster) if base else ({}, {}, {})
-        fields: Any = (*kept, Tokenizer(None, tiling), sketcher, jnp.float32(settings.temperature), *fixed)
-        self._model = VideoModel(*fields)
-        runs = 1 if base else max(_FITTED_PATCHES // tiling.tokens // (settings.window + 1), 1)
-        sample = next(self.examples(data, runs, 0, 0))
-        rgb = np.reshape(sample.rgb, (-1, STRIDE, *sample.rgb.shape[2:]))
-        tokenizer = base.tokenizer if base else Tokenizer.fitted(tiling, settings.channels, rgb)
-        self._model, self._sample = self._model.replace(tokenizer=tokenizer), jax.tree.map(lambda x: x[:1], sample)
-        self.fingerprint = hashlib.sha256(b"".join(np.asarray(x).tobytes() for x in jax.tree.leaves(kept))).hexdigest()
+        self.settings = settings
+        self._samplers: dict[Data, ClipSampler] = {}
+        base = self._open_base(data)
+        self._model = self._initial_model(data, base)
+
+        if base is None:
+            num_clips = max(_TOKENIZER_PATCHES // settings.tiling.tokens // (settings.window + 1), 1)
+            clips = next(self.batches(data, num_clips, 0, 0))
+            rgb = np.reshape(clips.rgb, (-1, FRAMES_PER_LATENT, *clips.rgb.shape[2:]))
+            self._model = self._model.replace(tokenizer=Tokenizer.fit(settings.tiling, settings.channels, rgb))
+        self._example_batch = next(self.batches(data, 1, 0, 0))
+
+        base_weights = jax.tree.leaves((self._model.weights, self._model.adapters, self._model.forecaster))
+        self.fingerprint = hashlib.sha256(b"".join(np.asarray(leaf).tobytes() for leaf in base_weights)).hexdigest()
+
+    def batches(self, data: Data, batch_size: int, seed: int, start: int) -> Iterator[VideoClips]:
+        """Yields clips that span the window and one latent before it."""
+        if data not in self._samplers:
+            self._samplers[data] = self._make_sampler(data)
+        return self._samplers[data].batches(batch_size, seed, start)
+
+    def init(self, key: PRNGKeyArray) -> dict[str, Weights]:
+        """Returns only the weights that this phase trains, by the name of their field in `VideoModel`."""
+        model = self._model
+        phase = self.settings.phase
+        _, window = self._make_window(self._example_batch, key)
+        inputs = (model.tokenizer, window.latents[:, 1:], jnp.ones((1, model.window)), model.build_conditioning(window))
+        weights = VideoTransformer(model.design).init(key, *inputs)["params"] | model.weights
+        if phase == "lora":
+            return {"adapters": model.adapters or init_adapters(weights, self.settings.rank, key), "weights": {}}
+        if phase == "actions":
+            return {"weights": {name: layer for name, layer in weights.items() if name.startswith(CONTROL_PREFIX)}}
+        if model.conditioning.state != "predicted":
+            return {"weights": weights}
+        state, controls = take_rows((self._example_batch.states, self._example_batch.controls), (0, 0))
+        forecaster = Forecaster(model.design.width)
+        return {
+            "weights": weights,
+            "forecaster": model.forecaster or forecaster.init(key, model.sketcher, state, controls)["params"],
+        }
+
+    def loss(
+        self, weights: dict[str, Weights], batch: VideoClips, key: PRNGKeyArray
+    ) -> tuple[Float[Array, ""], BatchMetrics]:
+        """Keeps a random number of leading latents clean as context, and returns the negative PSNR of the rest."""
+        model = self.export(weights)
+        window_key, level_key, noise_key = jax.random.split(key, 3)
+        targets, window = self._make_window(batch, window_key)
+        is_predicted = jnp.arange(model.window)[None] >= window.made[:, None]
+        levels = sample_noise_levels(level_key, is_predicted.shape, self.settings.pure) * is_predicted
+        noisy = add_noise(jnp.where(is_predicted[..., None, None], targets, window.latents[:, 1:]), levels, noise_key)
+
+        predictions = model.denoise(noisy, levels, model.build_conditioning(window))
+        latent_errors = jnp.mean((predictions - targets) ** 2, axis=(2, 3))
+        psnr = capped_psnr(latent_errors * model.tokenizer.width / model.tokenizer.tiling.patch_dim)
+        loss = -jnp.mean(psnr, where=is_predicted) / 100
+        is_pure_noise = levels == 1
+        metrics = {"psnr_from_noise": jnp.sum(psnr * is_pure_noise) / jnp.maximum(is_pure_noise.sum(), 1)}
+        if "forecaster" in weights:
+            metrics["state_loss"] = _forecast_loss(model, batch)
+            loss += _FORECAST_LOSS_WEIGHT * metrics["state_loss"]
+        return loss, metrics
+
+    def export(self, weights: dict[str, Weights]) -> VideoModel:
+        """Returns the video model, with the trained weights over those that this phase keeps frozen."""
+        fields = weights | {"weights": self._model.weights | weights["weights"]}
+        return self._model.replace(**fields)
 
     def _open_base(self, data: Data) -> VideoModel | None:
+        """Loads the model to fine-tune, and checks that it agrees with the settings and the recordings."""
         settings = self.settings
         if settings.base is None:
             return None
         base = open_model(settings.base)
         if not isinstance(base, VideoModel):
             raise JaxworldValueError(f"{settings.base} is a {type(base).__name__}, and `base` must be a video model")
-        found = {"resolution": base.resolution, "patch": base.tokenizer.tiling.patch, "channels": base.tokenizer.width}
-        found |= {"width": base.design.width, "depth": base.design.depth, "window": base.window}
-        found |= {"state": base.conditioning.state}
+        base_settings = {
+            "resolution": base.resolution,
+            "patch": base.tokenizer.tiling.patch,
+            "channels": base.tokenizer.width,
+            "width": base.design.width,
+            "depth": base.design.depth,
+            "window": base.window,
+            "state": base.conditioning.state,
+        }
+        # A base without an action module can be given any.
         if (base.conditioning.keys, base.conditioning.mouse) != ("none", "none"):
-            found |= {"keys": base.conditioning.keys, "mouse": base.conditioning.mouse}
-        for name, value in found.items():
-            if value != (asked := getattr(settings, name)):
-                raise JaxworldValueError(f"{settings.base} has {name} = {value!r}, and [model] asks for {asked!r}")
+            base_settings |= {"keys": base.conditioning.keys, "mouse": base.conditioning.mouse}
+        for name, value in base_settings.items():
+            requested = getattr(settings, name)
+            if value != requested:
+                raise JaxworldValueError(f"{settings.base} has {name} = {value!r}, and [model] asks for {requested!r}")
         data.require(["rgb"], base.repeat)
         return base
 
-    def examples(self, data: Data, batch: int, seed: int, start: int) -> Iterator[Take]:
-        model, settings = self._model, self.settings
+    def _initial_model(self, data: Data, base: VideoModel | None) -> VideoModel:
+        """Returns a model with the base's weights, tokenizer and vocabulary, or else with no weights."""
+        settings = self.settings
+        state_encoder = base.sketcher if base else None
+        if state_encoder is None and settings.state != "none":
+            state_encoder = fit_state_encoder(data, settings.continuous, settings.discrete)
+        words = {word for recording in data.recordings for word in caption_words(recording_caption(recording.about))}
+        vocabulary = base.conditioning.words if base else tuple(sorted(words))
+        return VideoModel(
+            weights=base.weights if base else {},
+            adapters=base.adapters if base else {},
+            forecaster=base.forecaster if base else {},
+            tokenizer=base.tokenizer if base else Tokenizer(None, settings.tiling),
+            sketcher=state_encoder,
+            temperature=jnp.float32(settings.temperature),
+            design=settings.design,
+            conditioning=Conditioning(settings.keys, settings.mouse, settings.state, vocabulary),
+            window=settings.window,
+            repeat=common_repeat(data),
+            steps=settings.sampling_steps,
+        )
 
-        def prepare(index: int, episode: Fields) -> Take:
-            rows, style = (
-                len(episode["rgb"]),
-                style_of(model.conditioning.words, caption_of(data.recordings[index].about)),
+    def _make_sampler(self, data: Data) -> ClipSampler:
+        settings = self.settings
+        state_encoder = self._model.sketcher
+        vocabulary = self._model.conditioning.words
+
+        def preprocess(index: int, episode: Fields) -> VideoClips:
+            num_frames = len(episode["rgb"])
+            style = encode_caption(vocabulary, recording_caption(data.recordings[index].about))
+            return VideoClips(
+                rgb=box_resized(episode["rgb"], settings.resolution),
+                # A row holds the action that follows its frame.
+                controls=np.roll(encode_actions(actions_of(episode), num_frames, np), 1, axis=0),
+                style=np.tile(style.astype(np.uint8), (num_frames, 1)),
+                states=encode_states(state_encoder, data, index, episode) if state_encoder else None,
             )
-            return Take(
-                box_resized(episode["rgb"], settings.resolution),
-                np.roll(controls_of(actions_of(episode), rows, np), 1, axis=0),
-                np.tile(style.astype(np.uint8), (rows, 1)),
-                sketches_of(model.sketcher, data, index, episode) if model.sketcher else None,
-            )
 
-        if data not in self._footage:
-            fields = ["rgb", *["action"] * ((settings.keys, settings.mouse) != ("none", "none"))]
-            data.require(fields := fields + ["state"] * (model.sketcher is not None), model.repeat)
-            self._footage[data] = Footage(data, fields, STRIDE * (settings.window + 1), settings.frames, prepare)
-        return self._footage[data].batches(batch, seed, start)
+        fields = ["rgb"]
+        if settings.uses_actions:
+            fields.append("action")
+        if state_encoder is not None:
+            fields.append("state")
+        data.require(fields, self._model.repeat)
+        return ClipSampler(data, fields, FRAMES_PER_LATENT * (settings.window + 1), settings.frames, preprocess)
 
-    def init(self, key: PRNGKeyArray) -> dict[str, Weights]:
-        """Only what this phase trains."""
-        model, phase, window = self._model, self.settings.phase, self._window(self._sample, key)[1]
-        inputs = (window.latents[:, 1:], jnp.ones((1, model.window)), model.conditions(window))
-        weights = VideoTransformer(model.design).init(key, model.tokenizer, *inputs)["params"] | model.weights
-        if phase == "lora":
-            return {"adapters": model.adapters or first_adapters(weights, self.settings.rank, key), "weights": {}}
-        trained = {
-            "weights": {name: one for name, one in weights.items() if phase == "all" or name.startswith(CONTROL)}
-        }
-        if model.conditioning.state == "predicted" and phase == "all":
-            first = jax.tree.map(lambda part: part[0, 0], (self._sample.sketch, self._sample.controls))
-            forecaster = Forecaster(model.design.width)
-            trained["forecaster"] = model.forecaster or forecaster.init(key, model.sketcher, *first)["params"]
-        return trained
+    def _make_window(self, batch: VideoClips, key: PRNGKeyArray) -> tuple[Latents, VideoWindow]:
+        """Returns the target latents, and the window that the model is conditioned on."""
+        model = self._model
+        batch_size = len(batch.rgb)
+        strength_key, noise_key, prompt_key, caption_key, context_key = jax.random.split(key, 5)
+        grouped = jax.tree.map(lambda field: field.reshape(batch_size, -1, FRAMES_PER_LATENT, *field.shape[2:]), batch)
+        latents = model.tokenizer.encode(grouped.rgb)
 
-    def loss(self, weights: dict[str, Weights], batch: Take, key: PRNGKeyArray) -> tuple[Float[Array, ""], Figures]:
-        """A random number of latents are clean, and the loss is on the rest."""
-        model, (window_key, level_key, noise_key) = self.product(weights), jax.random.split(key, 3)
-        true, window = self._window(batch, window_key)
-        asked = jnp.arange(model.window)[None] >= window.made[:, None]
-        levels = draw_levels(level_key, asked.shape, self.settings.pure) * asked
-        noisy = noised(jnp.where(asked[..., None, None], true, window.latents[:, 1:]), levels, noise_key)
-        errors = jnp.mean((model.denoise(noisy, levels, model.conditions(window)) - true) ** 2, axis=(2, 3))
-        decibels = as_decibels(errors * model.tokenizer.width / model.tokenizer.tiling.colours)
-        loss, pure = -jnp.mean(decibels, where=asked) / 100, levels == 1
-        figures = {"psnr_from_noise": jnp.sum(decibels * pure) / jnp.maximum(pure.sum(), 1)}
-        if "forecaster" in weights and model.sketcher:
-            before, after = (jax.tree.map(lambda part: part[:, cut], batch.sketch) for cut in np.s_[:-1, 1:])  # noqa: B023
-            each = jax.vmap(jax.vmap(Forecaster(model.design.width).loss, (None, None, 0, 0, 0)), (None, None, 0, 0, 0))
-            figures["state_loss"] = each(model.forecaster, model.sketcher, before, batch.controls[:, 1:], after).mean()
-            loss += _FORECAST_WEIGHT * figures["state_loss"]
-        return loss, figures
+        # The context loses detail and gains noise, as the model's own latents will at inference time.
+        decay, noise_level = jax.random.uniform(strength_key, (2, batch_size, 1, 1, 1)) ** 2
+        fineness = np.linspace(0, 1, latents.shape[-1], dtype=np.float32)[None, None, None] ** 0.5
+        noise = jax.random.normal(noise_key, (1, *latents.shape[1:]))
+        context = latents * jnp.exp(-_MAX_DETAIL_DECAY * decay * fineness) + _MAX_CONTEXT_NOISE * noise_level * noise
 
-    def product(self, weights: dict[str, Weights]) -> VideoModel:
-        return self._model.replace(**weights | {"weights": self._model.weights | weights["weights"]})
-
-    def _window(self, batch: Take, key: PRNGKeyArray) -> tuple[Latents, VideoWindow]:
-        """The latents to predict, and what is given. That is worn, as the model's own latents will be."""
-        model, runs, keys = self._model, len(batch.rgb), jax.random.split(key, 5)
-        grouped = jax.tree.map(lambda part: part.reshape(runs, -1, STRIDE, *part.shape[2:]), batch)
-        true = model.tokenizer.encode(grouped.rgb)
-        wear, grain = jax.random.uniform(keys[0], (2, runs, 1, 1, 1)) ** 2
-        fading = jnp.exp(-_WEAR * wear * np.linspace(0, 1, true.shape[-1], dtype=np.float32)[None, None, None] ** 0.5)
-        worn = true * fading + _GRAIN * grain * jax.random.normal(keys[1], (1, *true.shape[1:]))
-        prompted = jax.random.uniform(keys[2], (runs,)) > _UNPROMPTED
-        style = batch.style[:, 0] * (~prompted | (jax.random.uniform(keys[3], (runs,)) > _UNCAPTIONED))[:, None]
-        # Few are clean more often than many, since clean ones teach nothing.
-        clean = (model.window * jax.random.uniform(keys[4], (runs,)) ** 2).astype(jnp.int32)
-        latents = worn.at[:, 0].multiply(prompted[:, None, None])
+        has_prompt = jax.random.uniform(prompt_key, (batch_size,)) > _PROMPT_DROPOUT
+        has_caption = ~has_prompt | (jax.random.uniform(caption_key, (batch_size,)) > _CAPTION_DROPOUT)
+        # Short contexts are favoured, since a clean latent has no loss.
+        num_clean = (model.window * jax.random.uniform(context_key, (batch_size,)) ** 2).astype(jnp.int32)
         window = VideoWindow(
-            latents, jnp.float32(prompted), jnp.float32(style), grouped.controls[:, 1:], grouped.sketch, clean
+            latents=context.at[:, 0].multiply(has_prompt[:, None, None]),
+            prompted=jnp.float32(has_prompt),
+            style=jnp.float32(batch.style[:, 0] * has_caption[:, None]),
+            controls=grouped.controls[:, 1:],
+            sketches=grouped.states,
+            made=num_clean,
         )
-        return true[:, 1:], window
+        return latents[:, 1:], window
 
 
-MOST_SLOTS, MOST_VALUES = 64, 256
-_SAMPLED_EPISODES = 64  # of each recording
+def recording_caption(about: Mapping[str, Any]) -> str:
+    """Returns a recording's caption: its own `style`, or else its world and biomes, such as "blocks desert"."""
+    source = Path(str(about.get("source", "")))
+    biomes = about.get("options", {}).get("biomes") or []
+    is_file = source.is_absolute() or (source.suffix and ":" not in source.name)
+    world_name = source.stem if is_file else str(source)
+    return str(about.get("style", " ".join([world_name, *biomes])))
 
 
-def fitted_sketcher(data: Data, continuous: Sequence[str], discrete: Sequence[str]) -> Sketcher:
-    data.require(["state/entities/position"])
-    world = data.world()
-    if (slots := world.kinds.pool_ends[Pool.ACTORS]) > MOST_SLOTS:
-        raise JaxworldValueError(
-            f"{data.where}: {world.name} has {slots} players and actors, and a video model can be told of {MOST_SLOTS}"
-        )
-    known = data.like().entities.attributes
-    if missing := [name for name in (*continuous, *discrete) if name not in known]:
-        raise JaxworldValueError(
-            f"{data.where}: {world.name} has no attribute {listing(missing)}, only {listing(known)}"
-        )
-    bodies = jnp.pad(jnp.stack([world.kinds.radius, world.kinds.height], axis=1), ((1, 0), (0, 0)))
-    unfitted, names = jnp.zeros(1), (tuple(continuous), tuple(discrete))
-    eye = world.params["renderer/eye_height"]
-    sketcher = Sketcher(unfitted, unfitted, unfitted, bodies, eye, world.kinds.names, slots, *names, ())
-    sketches = [
-        sketches_of(sketcher, data, index, recording.episode(number, ["state"]))
-        for index, recording in enumerate(data.recordings)
-        for number in range(min(len(recording), _SAMPLED_EPISODES))
-    ]
-    numbers: Any
-    numbers, labels = (np.concatenate(parts) for parts in zip(*sketches, strict=True))
-    present = labels[..., 0] > 0
-    within = np.concatenate([np.arange(len(one.numbers)) > 0 for one in sketches])[1:, None] & present[1:]
-    change = np.sqrt(np.mean(np.asarray(difference(numbers[1:], numbers[:-1]))[within] ** 2, axis=0))
-    sizes = labels.max(axis=(0, 1))[2:] + 1
-    if large := [name for name, size in zip(discrete, sizes, strict=True) if size > MOST_VALUES]:
-        raise JaxworldValueError(
-            f"{data.where}: {listing(large)} has values past {MOST_VALUES - 2}, so it is not discrete"
-        )
-    spread = numbers[present].std(axis=0)
-    return sketcher.replace(
-        middle=jnp.asarray(numbers[present].mean(axis=0)),
-        spread=jnp.asarray(np.where(spread > 1e-3, spread, 1)),
-        change=jnp.asarray(np.maximum(change, 1e-3)),
-        sizes=(len(world.kinds.names) + 1, len(Activity), *sizes.tolist()),
-    )
+def _forecast_loss(model: VideoModel, batch: VideoClips) -> Float[Array, ""]:
+    """Returns the forecaster's mean loss over each pair of consecutive frames, with teacher forcing."""
 
+    def frame_loss(state: Sketch, controls: Array, next_state: Sketch) -> Float[Array, ""]:
+        assert model.sketcher is not None
+        return Forecaster(model.design.width).loss(model.forecaster, model.sketcher, state, controls, next_state)
 
-def sketches_of(sketcher: Sketcher, data: Data, index: int, episode: Fields) -> Sketch:
-    try:
-        sketcher.check(data.world(index), data.like(index))
-    except JaxworldError as error:
-        raise JaxworldValueError(f"{data.where}: {data.paths[index]}: {error}") from None
-
-    states = {name: field for name, field in episode.items() if name.startswith("state/")}
-    return for_rows(
-        lambda _, like, fields: _sketched(sketcher, like, fields), data.world(index), data.like(index), states
-    )
-
-
-@jax.jit
-def _sketched(sketcher: Sketcher, like: State, fields: Fields) -> Sketch:
-    return jax.vmap(sketcher.sketch)(states_of(fields, like))
+    states = jax.tree.map(lambda field: field[:, :-1], batch.states)
+    next_states = jax.tree.map(lambda field: field[:, 1:], batch.states)
+    return jax.vmap(jax.vmap(frame_loss))(states, batch.controls[:, 1:], next_states).mean()

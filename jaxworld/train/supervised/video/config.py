@@ -1,40 +1,64 @@
 """The settings that the renderer and the video model share."""
 
-from typing import Annotated, Literal
+from typing import Annotated, ClassVar, Literal
 
 from pydantic import Field, model_validator
 
-from jaxworld.learned.video.diffusion import MOST_STEPS
-from jaxworld.learned.video.layers import HEAD
+from jaxworld.learned.video.attention import HEAD_WIDTH
+from jaxworld.learned.video.diffusion import MAX_SAMPLING_STEPS
 from jaxworld.learned.video.transformer import VideoDesign
+from jaxworld.train.supervised.config import ModelSettings
 from jaxworld.train.world_config import Side
-from jaxworld.worlds.spec import Table
 
-MOST_TOKENS = 4096  # in one latent
+MAX_TOKENS = 4096  # in one latent
 
 
-class DiffusionSettings(Table):
+class DiffusionSettings(ModelSettings):
+    """The keys of the `[model]` table that the renderer and the video model share.
+
+    Attributes:
+        resolution: The height and the width of a frame.
+        patch: The pixels along each side of a token's patch.
+        width: The width of the transformer.
+        depth: The number of its blocks.
+        frames: The most frames that are held in memory at once.
+        precision: The dtype of the matrix products in the blocks.
+        pure: The fraction of training noise levels that are pure noise.
+        sampling_steps: The trained model's initial number of sampling steps. Training does not use it.
+        temperature: The trained model's initial sampling temperature. Training does not use it.
+    """
+
     resolution: tuple[Side, Side]
     patch: Annotated[int, Field(ge=1, le=32)] = 8
-    width: Annotated[int, Field(ge=HEAD, le=4096)]
+    width: Annotated[int, Field(ge=HEAD_WIDTH, le=4096)]
     depth: Annotated[int, Field(ge=1, le=64)]
-    frames: Annotated[int, Field(ge=1)]  # the most that are held in memory at once
+    frames: Annotated[int, Field(ge=1)]
     precision: Literal["float32", "bfloat16"] = "float32"
-    pure: Annotated[float, Field(ge=0, lt=1)] = 0.5  # the share of noise levels that are 1
-    sampling_steps: Annotated[int, Field(ge=1, le=MOST_STEPS)] = 4  # this and the next are not used in training
+    pure: Annotated[float, Field(ge=0, lt=1)] = 0.5
+    sampling_steps: Annotated[int, Field(ge=1, le=MAX_SAMPLING_STEPS)] = 4
     temperature: Annotated[float, Field(ge=0)] = 1.0
 
+    synonyms: ClassVar[dict[str, str]] = ModelSettings.synonyms | {
+        "image_size": "resolution",
+        "patch_size": "patch",
+        "buffer_size": "frames",
+        "dtype": "precision",
+        "mixed_precision": "precision",
+        "num_inference_steps": "sampling_steps",
+    }
+
     @model_validator(mode="after")
-    def _fits(self) -> "DiffusionSettings":
+    def _check_sizes(self) -> "DiffusionSettings":
         height, width = self.resolution
-        if self.width % HEAD:
-            raise ValueError(f"`width` must be a multiple of {HEAD}, not {self.width}")
+        if self.width % HEAD_WIDTH:
+            raise ValueError(f"`width` must be a multiple of {HEAD_WIDTH}, not {self.width}")
         if height % self.patch or width % self.patch:
             raise ValueError(f"`patch`, which is {self.patch}, must divide both sides of {height}x{width}")
-        if height * width > MOST_TOKENS * self.patch**2:
-            raise ValueError(f"a frame may have {MOST_TOKENS:,} patches. Raise `patch`, or lower `resolution`.")
+        if height * width > MAX_TOKENS * self.patch**2:
+            raise ValueError(f"a frame may have {MAX_TOKENS:,} patches. Raise `patch`, or lower `resolution`.")
         return self
 
     @property
     def design(self) -> VideoDesign:
+        """The size of the transformer."""
         return VideoDesign(self.width, self.depth, self.precision)

@@ -1,10 +1,9 @@
-"""Runs of frames that lie within one episode, for the models that draw."""
+"""Samples clips: runs of consecutive rows that lie within one recorded episode."""
 
 import itertools
 from collections.abc import Callable, Iterator, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
-import jax
 import numpy as np
 from jaxtyping import Int
 
@@ -12,71 +11,91 @@ from jaxworld.backend.resources import require_memory, tree_bytes
 from jaxworld.errors import JaxworldValueError
 from jaxworld.ops.trees import is_under
 from jaxworld.storage.recordings.fields import Fields
-from jaxworld.train.supervised.data import Data
+from jaxworld.train.supervised.data import Data, concatenate_rows, take_rows
 
-_VISITS = 4  # runs drawn for each that a pool holds, before the next pool is read
+_CLIPS_PER_ROW = 4  # that are sampled from a buffer before it is refilled
 
-Prepare = Callable[[int, Fields], Any]  # a recording's index and an episode, to a pytree of host arrays, time first
+# From a recording's index and one of its episodes, to a pytree of NumPy arrays with a row for each frame
+Preprocess = Callable[[int, Fields], Any]
 
 
-class Footage:
-    """Holds whole episodes with about `most` rows in all. If there are more, others take their place from time to time.
+class _Buffer(NamedTuple):
+    """The episodes that are in memory."""
 
-    Unlike a recording's own windows, every batch mixes all the recordings, and a row is prepared only once.
+    seed: tuple[int, int]  # with which they were chosen
+    rows: Any  # preprocessed, and joined end to end
+    starts: Int[np.ndarray, " starts"]  # the rows at which a clip can begin
+
+
+class ClipSampler:
+    """Samples clips from a buffer of whole episodes. If not all fit, the buffer is refilled from time to time.
+
+    Unlike with a recording's own windows, every batch mixes all the recordings, and a row is preprocessed only once.
     """
 
-    def __init__(self, data: Data, fields: Sequence[str], length: int, most: int, prepare: Prepare) -> None:
-        self._data, self._fields, self._length, self._prepare = data, tuple(fields), length, prepare
-        self._episodes = np.array(
-            [
-                (index, number, rows)
-                for index, recording in enumerate(data.recordings)
-                for number, rows in enumerate(recording.lengths)
-                if rows >= length
-            ]
-        )
-        if not len(self._episodes):
+    def __init__(self, data: Data, fields: Sequence[str], length: int, max_rows: int, preprocess: Preprocess) -> None:
+        """Lists the episodes that are long enough. None is read yet.
+
+        Args:
+            data: The recordings.
+            fields: The fields to read, each with all the fields under it.
+            length: The rows in a clip.
+            max_rows: About how many rows the buffer holds.
+            preprocess: Converts an episode as it enters the buffer.
+        """
+        self._data = data
+        self._fields = tuple(fields)
+        self._length = length
+        self._preprocess = preprocess
+        episodes = []
+        for index, recording in enumerate(data.recordings):
+            episodes += [(index, episode, rows) for episode, rows in enumerate(recording.lengths) if rows >= length]
+        if not episodes:
             raise JaxworldValueError(
                 f"{data.where}: no episode has the {length} rows that this model learns from at a time"
             )
-        self._most = min(most, int(self._episodes[:, 2].sum()))
-        self._fits = self._most == self._episodes[:, 2].sum()
-        self._held: tuple[Any, Any, np.ndarray] | None = None  # which pool it is, its rows, and where runs can start
+        self._episodes = np.array(episodes)  # each row is a recording's index, an episode's index, and its length
+        total_rows = int(self._episodes[:, 2].sum())
+        self._capacity = min(max_rows, total_rows)
+        self._all_fit = total_rows <= max_rows
+        self._buffer: _Buffer | None = None
 
-    def batches(self, batch: int, seed: int, start: int) -> Iterator[Any]:
-        """Pytrees of [batch, length, ...]."""
-        for number in itertools.count(start):
-            rows, starts = self._pool((0, 0) if self._fits else (seed, number * batch // (_VISITS * self._most)))
-            picks = np.random.default_rng([seed, number]).choice(starts, batch)[:, None] + np.arange(self._length)
-            yield jax.tree.map(lambda column: column[picks], rows)  # noqa: B023
+    def batches(self, batch_size: int, seed: int, start: int) -> Iterator[Any]:
+        """Yields pytrees of [batch, length, ...] without end, beginning with the batch numbered `start`."""
+        for step in itertools.count(start):
+            refills = step * batch_size // (_CLIPS_PER_ROW * self._capacity)
+            buffer_seed = (0, 0) if self._all_fit else (seed, refills)
+            if self._buffer is None or self._buffer.seed != buffer_seed:
+                self._buffer = None  # frees the old buffer before the new one is read
+                self._buffer = self._fill_buffer(buffer_seed)
+            starts = np.random.default_rng([seed, step]).choice(self._buffer.starts, batch_size)
+            yield take_rows(self._buffer.rows, starts[:, None] + np.arange(self._length))
 
-    def _pool(self, name: tuple[int, int]) -> tuple[Any, np.ndarray]:
-        if self._held is None or self._held[0] != name:
-            self._held = None
-            episodes = np.random.default_rng(name).permutation(self._episodes)
-            episodes = episodes[: np.searchsorted(np.cumsum(episodes[:, 2]), self._most) + 1]
-            chosen = sorted(episodes.tolist())
-            parts: list[Any] = []
-            for index, number, rows in chosen:
-                recording = self._data.recordings[index]
-                fields = [name for name in recording.fields if is_under(name, self._fields, "/")]
-                parts.append(self._prepare(index, recording.episode(number, fields)))
-                if len(parts) == 1:
-                    size = 2 * tree_bytes(parts[0]) * self._most // rows
-                    require_memory(size, f"{self._data.where}: holding {self._most:,} frames", "Lower `frames`.")
-            joined = jax.tree.map(lambda *columns: np.concatenate(columns), *parts)
-            self._held = name, joined, run_starts([rows for *_, rows in chosen], self._length)
-        return self._held[1:]
+    def _fill_buffer(self, seed: tuple[int, int]) -> _Buffer:
+        shuffled = np.random.default_rng(seed).permutation(self._episodes)
+        count = np.searchsorted(np.cumsum(shuffled[:, 2]), self._capacity) + 1
+        chosen = sorted(shuffled[:count].tolist())
+        parts: list[Any] = []
+        for index, episode, rows in chosen:
+            recording = self._data.recordings[index]
+            fields = [name for name in recording.fields if is_under(name, self._fields, "/")]
+            parts.append(self._preprocess(index, recording.episode(episode, fields)))
+            if len(parts) == 1:
+                needed = 2 * tree_bytes(parts[0]) * self._capacity // rows
+                require_memory(needed, f"{self._data.where}: holding {self._capacity:,} frames", "Lower `frames`.")
+        lengths = [rows for _, _, rows in chosen]
+        return _Buffer(seed, concatenate_rows(parts), clip_starts(lengths, self._length))
 
 
-def run_starts(lengths: Sequence[int], rows: int) -> Int[np.ndarray, " starts"]:
-    """Where a run of so many rows can begin and stay in its episode, with episodes of these lengths end to end."""
-    left = np.repeat(np.cumsum(lengths), lengths) - np.arange(sum(lengths))
-    return np.flatnonzero(left >= rows)
+def clip_starts(episode_lengths: Sequence[int], clip_length: int) -> Int[np.ndarray, " starts"]:
+    """Returns the rows at which a clip can begin and stay within its episode, when the episodes lie end to end."""
+    episode_ends = np.repeat(np.cumsum(episode_lengths), episode_lengths)
+    rows_left = episode_ends - np.arange(sum(episode_lengths))
+    return np.flatnonzero(rows_left >= clip_length)
 
 
 def common_repeat(data: Data) -> int:
-    """The ticks between rows, which must be the same in all the recordings."""
+    """Returns the ticks between rows, after checking that every recording has RGB frames at that same rate."""
     repeat = int(data.recordings[0].about.get("repeat", 1))
     data.require(["rgb"], repeat)
     return repeat

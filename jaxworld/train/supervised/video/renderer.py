@@ -1,4 +1,4 @@
-"""Learning the neural renderer."""
+"""Trains `NeuralRenderer`."""
 
 from collections.abc import Iterator
 from typing import Annotated, Any, ClassVar, NamedTuple
@@ -12,55 +12,80 @@ from pydantic import Field
 
 from jaxworld.core.world import at_resolution
 from jaxworld.errors import JaxworldValueError, listing
-from jaxworld.learned.video.diffusion import draw_levels, noised
-from jaxworld.learned.video.renderer import DRAWN, REAL, DrawnFrames, NeuralRenderer
-from jaxworld.learned.video.tokenizer import Latents, Patches, Tiling, Tokenizer, as_colours, as_decibels
+from jaxworld.learned.video.diffusion import add_noise, sample_noise_levels
+from jaxworld.learned.video.renderer import GENERATED, REAL, DrawnFrames, NeuralRenderer
+from jaxworld.learned.video.tokenizer import Latents, Patches, Tiling, Tokenizer, capped_psnr, normalise_pixels
 from jaxworld.learned.video.transformer import VideoTransformer
 from jaxworld.ops.masks import tree_where
 from jaxworld.storage.media import box_resized, nearest_resized
 from jaxworld.storage.recordings.fields import Fields
-from jaxworld.train.supervised.data import Data
-from jaxworld.train.supervised.model import Figures
-from jaxworld.train.supervised.video.augmentation import other_looks, random_looks, repainted
+from jaxworld.train.supervised.data import Data, take_rows
+from jaxworld.train.supervised.model import BatchMetrics
+from jaxworld.train.supervised.video.augmentation import Gains, apply_gains, colour_jitter_gains, colour_swap_gains
 from jaxworld.train.supervised.video.config import DiffusionSettings
-from jaxworld.train.supervised.video.dataset import Footage, common_repeat
+from jaxworld.train.supervised.video.dataset import ClipSampler, common_repeat
 from jaxworld.worlds.recorded import drawn_channels
 
-_PROJECTIONS = ("depth", "semantic")
+_INPUT_CHANNELS = ("depth", "semantic")
 
 
 class RendererSettings(DiffusionSettings):
+    """The `[model]` table for `name = "renderer"`.
+
+    Attributes:
+        history: The number of earlier frames that the renderer is conditioned on.
+        dropped: The fraction of clips that start with no history.
+        remembered: The worlds whose colours the renderer should memorise; by default all. The frames of any other world
+            are recoloured at random, so from those it learns only shapes and shading.
+    """
+
     history: Annotated[int, Field(ge=1, le=16)]
-    dropped: Annotated[float, Field(ge=0, le=1)] = 0.85  # the share of runs that start with no history
-    remembered: list[str] | None = None  # the worlds whose looks it is to know by their shapes; by default all
+    dropped: Annotated[float, Field(ge=0, le=1)] = 0.85
+    remembered: list[str] | None = None
+
+    synonyms: ClassVar[dict[str, str]] = DiffusionSettings.synonyms | {
+        "context_frames": "history",
+        "context_length": "history",
+        "context_dropout": "dropped",
+    }
 
 
 class Shots(NamedTuple):
+    """RGB frames, with the depth and the semantic classes that the renderer draws them from."""
+
     rgb: UInt8[Any, "*n height width 3"]
-    depth: Float[Any, "*n height width"]
+    depth: Float[Any, "*n height width"]  # units
     semantic: UInt8[Any, "*n height width"]
 
 
-Examples = tuple[Shots, Bool[Any, "*n"]]  # with whether each is of a world that is not to be remembered
+Examples = tuple[Shots, Bool[Any, "*n"]]  # the frames, and whether each is to be recoloured
 
 
 def shots_of(data: Data, index: int, episode: Fields, resolution: tuple[int, int]) -> Shots:
-    """Recorded projections match the picture's sprites, and those of the state have the depth that the renderer will
-    be given. So with both, the second's depth is taken wherever they agree on the class."""
-    recording = data.recordings[index]
-    recorded = all(name in episode for name in _PROJECTIONS)
-    found = {name: nearest_resized(episode[name], resolution) for name in _PROJECTIONS * recorded}
-    if "state/tick" in episode and not (recorded and recording.about.get("engine") == "jaxworld"):
+    """Resizes an episode's frames, and pairs them with their depth and their semantic classes.
+
+    Those two channels come from the recording, or are rendered from its states. If a ViZDoom recording allows both, the
+    classes are the recorded ones, which match the frame's sprites. The depth is then the rendered one wherever the two
+    agree on the class, because that is the depth that the renderer gets at inference time.
+    """
+    has_channels = all(name in episode for name in _INPUT_CHANNELS)
+    channels = {}
+    if has_channels:
+        channels = {name: nearest_resized(episode[name], resolution) for name in _INPUT_CHANNELS}
+    is_already_ours = has_channels and data.recordings[index].about.get("engine") == "jaxworld"
+    if "state/tick" in episode and not is_already_ours:
         world = at_resolution(data.world(index), resolution)
         states = {name: field for name, field in episode.items() if name.startswith("state/")}
-        own = drawn_channels(world, data.like(index), states, _PROJECTIONS)
-        found = own | found
-        found["depth"] = np.where(own["semantic"] == found["semantic"], own["depth"], found["depth"])
-    depth, semantic = found["depth"].astype(np.float32), found["semantic"].astype(np.uint8)
-    return Shots(box_resized(episode["rgb"], resolution), depth, semantic)
+        rendered = drawn_channels(world, data.template_state(index), states, _INPUT_CHANNELS)
+        channels = rendered | channels
+        channels["depth"] = np.where(rendered["semantic"] == channels["semantic"], rendered["depth"], channels["depth"])
+    rgb = box_resized(episode["rgb"], resolution)
+    return Shots(rgb, channels["depth"].astype(np.float32), channels["semantic"].astype(np.uint8))
 
 
 class RendererModel:
+    """Trains `NeuralRenderer`. It implements `Model`."""
+
     Settings = RendererSettings
     presets: ClassVar = {
         "small": {"resolution": [64, 64], "width": 128, "depth": 3, "history": 3, "frames": 100_000},
@@ -68,92 +93,115 @@ class RendererModel:
     }
 
     def __init__(self, settings: RendererSettings, data: Data) -> None:
-        self.settings, self.repeat = settings, common_repeat(data)
-        sources = {str(one.about.get("source")) for one in data.recordings}
-        if unknown := sorted(set(settings.remembered or ()) - sources):
+        self.settings = settings
+        self.repeat = common_repeat(data)
+        sources = {str(recording.about.get("source")) for recording in data.recordings}
+        unknown = sorted(set(settings.remembered or ()) - sources)
+        if unknown:
             raise JaxworldValueError(
                 f"{data.where}: `remembered` names {listing(unknown)}, and these are of {listing(sorted(sources))}"
             )
-        self._footage: dict[Data, Footage] = {}
-        self._footage_of(data)
+        self._samplers = {data: self._make_sampler(data)}
 
-    def _footage_of(self, data: Data) -> Footage:
-        settings = self.settings
-        if data not in self._footage:
-            data.require(["rgb"], self.repeat)
-            data.require_either(_PROJECTIONS, ["state/tick"])
-
-            def prepare(index: int, episode: Fields) -> Examples:
-                source = data.recordings[index].about.get("source")
-                strange = settings.remembered is not None and source not in settings.remembered
-                return shots_of(data, index, episode, settings.resolution), np.full(len(episode["rgb"]), strange)
-
-            fields = ("rgb", *_PROJECTIONS, "state")
-            self._footage[data] = Footage(data, fields, 2 * settings.history + 1, settings.frames, prepare)
-        return self._footage[data]
-
-    def examples(self, data: Data, batch: int, seed: int, start: int) -> Iterator[Examples]:
-        return self._footage_of(data).batches(batch, seed, start)
+    def batches(self, data: Data, batch_size: int, seed: int, start: int) -> Iterator[Examples]:
+        """Yields clips of `history` context frames, followed by `history + 1` frames to draw."""
+        if data not in self._samplers:
+            self._samplers[data] = self._make_sampler(data)
+        return self._samplers[data].batches(batch_size, seed, start)
 
     def init(self, key: PRNGKeyArray) -> Any:
-        renderer, size = self._renderer({}), (1, *self.settings.resolution)
-        past = jax.tree.map(lambda field: field[None], renderer.start())
-        given = renderer.conditions(jnp.ones(size), jnp.zeros(size, jnp.uint8), past)
+        """Returns the initial weights."""
+        renderer = self._make_renderer({})
+        shape = (1, *self.settings.resolution)
+        history = jax.tree.map(lambda field: field[None], renderer.start())
+        conditioning = renderer.build_conditioning(jnp.ones(shape), jnp.zeros(shape, jnp.uint8), history)
         network = VideoTransformer(renderer.design)
-        return network.init(key, renderer.tokenizer, past.latents[:, :1], jnp.ones((1, 1)), given)["params"]
+        return network.init(key, renderer.tokenizer, history.latents[:, :1], jnp.ones((1, 1)), conditioning)["params"]
 
-    def loss(self, weights: Any, batch: Examples, key: PRNGKeyArray) -> tuple[Float[Array, ""], Figures]:
-        """A run has a real history or none, and then draws frame after frame, each with a loss.
+    def loss(self, weights: Any, batch: Examples, key: PRNGKeyArray) -> tuple[Float[Array, ""], BatchMetrics]:
+        """Draws each clip's frames autoregressively, and returns their negative PSNR.
 
-        Half the runs stop after each frame, as the next one is so like it. What was drawn from pure noise joins the
-        history, with its colours a little off, so that an error fades in a long run and does not grow. What was drawn
-        with a glimpse of the truth would earn too much trust, so the real frame joins instead.
+        A clip starts with a real history or with none. After each frame, half of the clips stop, because the next frame
+        is so similar. The loss is in decibels, as frames are judged: otherwise a bright frame would count for ten dark
+        ones.
         """
-        renderer, settings, (shots, strange) = self._renderer(weights), self.settings, batch
-        history, runs, keys = settings.history, len(strange), iter(jax.random.split(key, 3 * settings.history + 4))
-        first = Shots(*(field[:, history] for field in shots))
-        gains = other_looks(first.rgb, first.depth, first.semantic, strange[:, 0], next(keys))
-        tokenizer, cut = renderer.tokenizer, renderer.tokenizer.tiling.cut
+        settings = self.settings
+        renderer = self._make_renderer(weights)
+        tokenizer = renderer.tokenizer
+        frames, is_recoloured = batch
+        batch_size = len(is_recoloured)
+        keys = iter(jax.random.split(key, 3 * settings.history + 4))
+        first = jax.tree.map(lambda field: field[:, settings.history], frames)
+        swap_gains = colour_swap_gains(first.rgb, first.depth, first.semantic, is_recoloured[:, 0], next(keys))
 
-        def painted(colours: Patches, row: int, some: slice, gains: Float[Array, "some surfaces 3"]) -> Latents:
-            return tokenizer.from_patches(repainted(colours, cut(shots.semantic[some, row, None, :, :, None]), gains))
+        def recolour(colours: Patches, clips: slice, time: int, gains: Gains) -> Latents:
+            semantic = tokenizer.tiling.patchify(frames.semantic[clips, time, None, :, :, None])
+            return tokenizer.encode_patches(apply_gains(colours, semantic, gains))
 
-        def truth(row: int, some: slice) -> Latents:
-            return painted(as_colours(cut(shots.rgb[some, row, None])), row, some, gains[some])
+        def real_latent(clips: slice, time: int) -> Latents:
+            colours = normalise_pixels(tokenizer.tiling.patchify(frames.rgb[clips, time, None]))
+            return recolour(colours, clips, time, swap_gains[clips])
 
-        # The few runs that have a real history come last, so they draw one frame.
-        dropped = round(settings.dropped * runs)
-        real = jnp.stack([truth(row, slice(dropped, None)) for row in range(history)], axis=1)
-        past = DrawnFrames(real, jnp.full(real.shape[:2], REAL))
-        past = jax.tree.map(lambda field: jnp.pad(field, [(dropped, 0), *[(0, 0)] * (field.ndim - 1)]), past)
-        errors, alone = [], []
-        for age in range(history + 1):
-            row, some = history + age, slice(max(runs >> age, 1))
-            true, past = truth(row, some), DrawnFrames(*(field[some] for field in past))
-            level = draw_levels(next(keys), (len(true),), settings.pure)
-            given = renderer.conditions(shots.depth[some, row], shots.semantic[some, row], past)
-            drawn = renderer.denoise(noised(true, level, next(keys)), level, given)
-            errors.append(jnp.mean((drawn - true) ** 2, axis=(1, 2)))
-            alone.append((level == 1) & jnp.all(past.known != REAL, axis=1))
-            own = lax.stop_gradient(drawn).reshape(*drawn.shape[:2], 1, 3, -1)
-            own = painted(own, row, some, random_looks(next(keys), len(own)))
-            past = past.then(tree_where(level == 1, own, true), jnp.where(level == 1, DRAWN, REAL))
-        # In decibels, as frames are judged: a bright one would otherwise count for ten dark ones.
-        decibels, unaided = as_decibels(jnp.concatenate(errors)), jnp.concatenate(alone)
-        without_truth = jnp.sum(decibels * unaided) / jnp.maximum(unaided.sum(), 1)
-        return -decibels.mean() / 100, {"psnr": decibels.mean(), "psnr_without_truth": without_truth}
+        # The few clips with a real history come last in the batch, so they are among the first to stop.
+        num_dropped = round(settings.dropped * batch_size)
+        context = jnp.stack([real_latent(slice(num_dropped, None), time) for time in range(settings.history)], axis=1)
+        history = DrawnFrames(context, jnp.full(context.shape[:2], REAL))
+        history = jax.tree.map(lambda field: jnp.pad(field, [(num_dropped, 0)] + [(0, 0)] * (field.ndim - 1)), history)
 
-    def product(self, weights: Any) -> NeuralRenderer:
-        return self._renderer(jax.tree.map(jnp.float16, weights))
+        errors = []
+        unaided = []  # whether a frame is drawn from pure noise, and with no real frame in its history
+        for step in range(settings.history + 1):
+            time = settings.history + step
+            num_clips = max(batch_size >> step, 1)
+            clips = slice(num_clips)
+            target = real_latent(clips, time)
+            history = take_rows(history, clips)
+            level = sample_noise_levels(next(keys), (num_clips,), settings.pure)
+            is_pure_noise = level == 1
+            conditioning = renderer.build_conditioning(frames.depth[clips, time], frames.semantic[clips, time], history)
+            prediction = renderer.denoise(add_noise(target, level, next(keys)), level, conditioning)
+            errors.append(jnp.mean((prediction - target) ** 2, axis=(1, 2)))
+            unaided.append(is_pure_noise & jnp.all(history.known != REAL, axis=1))
 
-    def _renderer(self, weights: Any) -> NeuralRenderer:
+            # A frame that was drawn from pure noise joins the history with its colours jittered, so that errors fade in
+            # a long rollout and do not grow. Any other prediction has glimpsed the target, and would teach the network
+            # to trust its own frames too much. So the real frame joins in its place.
+            colours = lax.stop_gradient(prediction).reshape(*prediction.shape[:2], 1, 3, -1)
+            generated = recolour(colours, clips, time, colour_jitter_gains(next(keys), num_clips))
+            history = history.push(
+                tree_where(is_pure_noise, generated, target), jnp.where(is_pure_noise, GENERATED, REAL)
+            )
+
+        psnr = capped_psnr(jnp.concatenate(errors))
+        is_unaided = jnp.concatenate(unaided)
+        unaided_psnr = jnp.sum(psnr * is_unaided) / jnp.maximum(is_unaided.sum(), 1)
+        return -psnr.mean() / 100, {"psnr": psnr.mean(), "psnr_without_truth": unaided_psnr}
+
+    def export(self, weights: Any) -> NeuralRenderer:
+        """Returns the renderer, with its weights in half precision."""
+        return self._make_renderer(jax.tree.map(jnp.float16, weights))
+
+    def _make_sampler(self, data: Data) -> ClipSampler:
+        settings = self.settings
+        data.require(["rgb"], self.repeat)
+        data.require_either(_INPUT_CHANNELS, ["state/tick"])
+
+        def preprocess(index: int, episode: Fields) -> Examples:
+            source = data.recordings[index].about.get("source")
+            is_recoloured = settings.remembered is not None and source not in settings.remembered
+            return shots_of(data, index, episode, settings.resolution), np.full(len(episode["rgb"]), is_recoloured)
+
+        fields = ("rgb", *_INPUT_CHANNELS, "state")
+        return ClipSampler(data, fields, 2 * settings.history + 1, settings.frames, preprocess)
+
+    def _make_renderer(self, weights: Any) -> NeuralRenderer:
         settings = self.settings
         return NeuralRenderer(
-            weights,
-            Tokenizer(None, Tiling(settings.resolution, settings.patch, 1)),
-            jnp.float32(settings.temperature),
-            settings.design,
-            settings.history,
-            self.repeat,
-            settings.sampling_steps,
+            weights=weights,
+            tokenizer=Tokenizer(None, Tiling(settings.resolution, settings.patch, 1)),
+            temperature=jnp.float32(settings.temperature),
+            design=settings.design,
+            history=settings.history,
+            repeat=self.repeat,
+            steps=settings.sampling_steps,
         )
