@@ -1,4 +1,4 @@
-"""A small voxel world, and its voxels as plain arrays."""
+"""A small voxel world, and its voxels as NumPy arrays."""
 
 import jax
 import numpy as np
@@ -16,35 +16,39 @@ grid = """
 #.......#.g..#
 ##############
 """
-legend.g = {{ kind = "gem" }}
-legend.x = {{ floor = 32 }}
+legend.g = { kind = "gem" }
+legend.x = { floor = 32 }
 
 [kinds.gem]
 shape = "gem"
 height = 24
-slots = {slots}
+slots = 8
 '''
 
 
-def rooms(slots=8, hidden="...."):
-    return ROOMS.format(slots=slots).replace("g#....#", f"g#{hidden}#")
+def rooms(hidden="...."):
+    """Returns the world file. `hidden` replaces the middle row of the room behind the wall."""
+    return ROOMS.replace("g#....#", f"g#{hidden}#")
 
 
-def unpack(world, mask):
-    words = np.asarray(mask).reshape(world.terrain.voxels.shape)
+def known_voxels(world, state):
+    """Returns whether each voxel of the level is known."""
+    words = np.asarray(state.terrain.edits.known).reshape(world.terrain.voxels.shape)
     return np.unpackbits(words.view(np.uint8), axis=-1, bitorder="little").astype(bool)
 
 
-def known_of(world, state):
-    return unpack(world, state.terrain.edits.known)
+def solid_voxels(world, state):
+    """Returns whether each voxel of the level is solid."""
+    return np.asarray(_read_level(world.terrain.voxels, state.terrain)[0])
 
 
-def dense(world, state):
-    """What is solid, and its material."""
-    return tuple(map(np.asarray, _dense(world.terrain.voxels, state.terrain)))
+def voxel_materials(world, state):
+    """Returns the material of each voxel of the level."""
+    return np.asarray(_read_level(world.terrain.voxels, state.terrain)[1])
 
 
 @jax.jit
-def _dense(voxels, ground):
-    crop = Crop(voxels, CropShape(max(voxels.shape[:2]), voxels.layers, 0), np.zeros(3, np.int32))
-    return tuple(part[: voxels.shape[0], : voxels.shape[1]] for part in (crop.solid(ground), crop.material(ground)))
+def _read_level(voxels, terrain_state):
+    width, depth = voxels.shape[:2]
+    crop = Crop(voxels, CropShape(max(width, depth), voxels.layers, 0), np.zeros(3, np.int32))
+    return crop.solid(terrain_state)[:width, :depth], crop.material(terrain_state)[:width, :depth]

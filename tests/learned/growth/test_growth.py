@@ -10,33 +10,36 @@ from jaxworld.backend.promotion import standard_promotion
 from jaxworld.learned.binding import Binding
 from jaxworld.learned.growth import Completion, Discovery, unexplored
 from jaxworld.learned.growth.network import CropDesign, CropNetwork
-from jaxworld.learned.growth.visibility import revealed
+from jaxworld.learned.growth.visibility import visible_voxels
 from jaxworld.terrain.voxels.crops import Crop, CropShape
 from tests.accelerators import colliding_sums, export
 from tests.conftest import assert_same
-from tests.learned.growth.rooms import dense, known_of, rooms
+from tests.learned.growth.rooms import known_voxels, rooms, solid_voxels, voxel_materials
 
-SHAPE, KINDS, KEY = CropShape(16, 8, 2), ("dragon", "gem"), jax.random.key(0)
-NOTHING, DESIGN = np.zeros((1, 16, 16, 8), bool), CropDesign(8, 1, 2)
+KEY = jax.random.key(0)
+KINDS = ("dragon", "gem")
+SHAPE = CropShape(side=16, layers=8, below=2)
+DESIGN = CropDesign(width=8, depth=1, grain=2)
+NOTHING = np.zeros((1, 16, 16, 8), bool)
 
 
 def random_weights(network, *inputs):
-    random = np.random.default_rng(0)
+    rng = np.random.default_rng(0)
     shapes = jax.eval_shape(network.init, KEY, *inputs)["params"]
-    return jax.tree.map(lambda leaf: random.normal(0, 0.3, leaf.shape).astype(np.float32), shapes)
+    return jax.tree.map(lambda leaf: rng.normal(0, 0.3, leaf.shape).astype(np.float32), shapes)
 
 
 @pytest.fixture(scope="module")
 def completion():
-    """Mostly a floor at the player's own level, with noise from the inputs."""
-    weights = random_weights(CropNetwork(DESIGN), DESIGN.cells(NOTHING, NOTHING))
+    """A stage that mostly predicts a floor at the player's own level, with noise that depends on its inputs."""
+    weights = random_weights(CropNetwork(DESIGN), DESIGN.pool(NOTHING, NOTHING))
     weights["logits"]["bias"] = np.tile(np.float32([9, 9, -9, -9, -9, -9, -9, 0]), 16)
     return Completion(weights, np.float32(0), DESIGN, SHAPE, 16.0)
 
 
 @pytest.fixture(scope="module")
 def discovery():
-    inputs = DESIGN.cells(*[NOTHING] * 3), np.zeros((1, 2, 2, len(KINDS)), np.float32)
+    inputs = DESIGN.pool(*[NOTHING] * 3), np.zeros((1, 2, 2, len(KINDS)), np.float32)
     weights = random_weights(CropNetwork(DESIGN, len(KINDS)), *inputs)
     return Discovery(weights, np.float32(10), np.float32(1), DESIGN, SHAPE, 16.0, Binding(KINDS))
 
@@ -63,14 +66,20 @@ def test_a_view_reveals_what_rays_reach_and_little_more():
     solid = np.ones((24, 24, 8), bool)
     solid[1:23, 1:23, 1:7] = False
     solid[12, :14] = True
-    eye, random = np.float32([5.3, 8.6, 3.5]), np.random.default_rng(0)
-    seen = np.asarray(jax.jit(revealed)(solid, eye, 0.2, 0.0))
-    right, up = random.uniform(-0.97, 0.97, 20_000), random.uniform(-0.6, 0.6, 20_000)
+    eye = np.float32([5.3, 8.6, 3.5])
+    seen = np.asarray(jax.jit(visible_voxels)(solid, eye, 0.2, 0.0))
+
+    # March many random rays through the field of view in small steps.
+    rng = np.random.default_rng(0)
+    right = rng.uniform(-0.97, 0.97, 20_000)
+    up = rng.uniform(-0.6, 0.6, 20_000)
     rays = np.stack([np.cos(0.2) + right * np.sin(0.2), np.sin(0.2) - right * np.cos(0.2), up], axis=1)
-    reached, going = np.zeros_like(solid), np.ones(len(rays), bool)
+    reached = np.zeros_like(solid)
+    marching = np.ones(len(rays), bool)
     for depth in np.arange(0, 24, 0.05):
-        voxel = tuple((eye + depth * rays[going]).astype(int).T)
-        reached[voxel], going[going] = True, ~solid[voxel]
+        voxel = tuple((eye + depth * rays[marching]).astype(int).T)
+        reached[voxel] = True
+        marching[marching] = ~solid[voxel]
     assert (seen & reached).sum() > 0.95 * reached.sum()
     assert (seen & ~reached).sum() < 0.25 * reached.sum()
     assert not seen[:4].any()
@@ -78,14 +87,17 @@ def test_a_view_reveals_what_rays_reach_and_little_more():
 
 
 def test_an_episode_starts_with_only_its_first_view(truth, world):
-    whole, state = truth.reset(KEY), world.reset(KEY)
-    known, (solid, material) = known_of(world, state), dense(world, state)
+    true_state = truth.reset(KEY)
+    state = world.reset(KEY)
+    known = known_voxels(world, state)
+    material = voxel_materials(world, state)
     assert 0 < known.mean() < 0.1
-    np.testing.assert_array_equal(material[known], dense(truth, whole)[1][known])
-    assert solid[~known].all()
+    np.testing.assert_array_equal(material[known], voxel_materials(truth, true_state)[known])
+    assert solid_voxels(world, state)[~known].all()
     assert not material[~known].any()
-    assert (whole.entities.active.sum(), state.entities.active.sum()) == (5, 2)
-    assert np.mean(world.render(state).depth == truth.render(whole).depth) > 0.97
+    assert true_state.entities.active.sum() == 5
+    assert state.entities.active.sum() == 2
+    assert np.mean(world.render(state).depth == truth.render(true_state).depth) > 0.97
 
 
 def test_the_unknown_stops_a_body_and_is_drawn_black(world):
@@ -101,33 +113,38 @@ def test_what_is_hidden_has_no_effect(world_from, world, truth):
     other = unexplored(world_from(rooms(hidden=".xx."), resolution=(24, 32)))
     assert not np.array_equal(other.terrain.voxels.words, world.terrain.voxels.words)
     swapped = world.replace(terrain=world.terrain.replace(voxels=other.terrain.voxels))
-    assert_same(*(walk(one, one.reset(KEY))[-1] for one in (world, swapped)))
+    assert_same(walk(swapped, swapped.reset(KEY))[-1], walk(world, world.reset(KEY))[-1])
 
 
 @standard_promotion()
 def test_completion_writes_its_prediction_on_unknown_voxels_only(world, completion):
     before = world.reset(KEY)
-    after, crop = world.step(before, jw.Action()), world.terrain.crop(before, 0, SHAPE)
-    box = tuple(slice(max(at, 0), at + size) for at, size in zip(crop.corner.tolist(), (16, 16, 8), strict=True))
-    known, inside = known_of(world, before), np.zeros_like(known_of(world, before))
+    after = world.step(before, jw.Action())
+    crop = world.terrain.crop(before, 0, SHAPE)
+    box = tuple(slice(max(low, 0), low + size) for low, size in zip(crop.corner.tolist(), (16, 16, 8), strict=True))
+    known = known_voxels(world, before)
+    inside = np.zeros_like(known)
     inside[box] = True
-    np.testing.assert_array_equal(known_of(world, after), known | inside)
-    np.testing.assert_array_equal(dense(world, after)[1][known], dense(world, before)[1][known])
+    np.testing.assert_array_equal(known_voxels(world, after), known | inside)
+    np.testing.assert_array_equal(voxel_materials(world, after)[known], voxel_materials(world, before)[known])
 
-    read = jax.jit(lambda ground: (crop.solid(ground), crop.read(ground.edits.known)))
-    (solid, given), (written, now) = read(before.terrain), read(after.terrain)
-    predicted, new = jax.jit(Completion.logits)(completion, solid[None], given[None])[0] > 0, now & ~given
+    read = jax.jit(lambda terrain: (crop.solid(terrain), crop.read(terrain.edits.known)))
+    solid_before, known_before = jax.device_get(read(before.terrain))
+    solid_after, known_after = jax.device_get(read(after.terrain))
+    predicted = np.asarray(jax.jit(Completion.logits)(completion, solid_before[None], known_before[None]))[0] > 0
+    new = known_after & ~known_before
     assert 0 < predicted[new].mean() < 1
-    np.testing.assert_array_equal(written[new], predicted[new])
+    np.testing.assert_array_equal(solid_after[new], predicted[new])
 
 
 def test_what_was_written_stays_as_the_player_walks_on(world):
     states = walk(world, world.reset(KEY))
-    early, late = known_of(world, states[1]), known_of(world, states[-1])
+    early = known_voxels(world, states[1])
+    late = known_voxels(world, states[-1])
     assert states[0].entities.position[0, 0] - states[-1].entities.position[0, 0] > 64
     assert late.sum() > early.sum()
     assert late[early].all()
-    np.testing.assert_array_equal(*(dense(world, state)[1][early] for state in (states[1], states[-1])))
+    np.testing.assert_array_equal(voxel_materials(world, states[-1])[early], voxel_materials(world, states[1])[early])
 
 
 def test_an_unknown_voxel_is_neither_air_nor_solid(completion):
@@ -140,14 +157,15 @@ def test_an_unknown_voxel_is_neither_air_nor_solid(completion):
 
 def test_entities_are_found_once_and_only_on_floor_that_was_unknown(world):
     states = walk(world, world.reset(KEY))
-    first, last = states[0].entities, states[-1].entities
-    new = np.asarray(last.active & ~first.active)
+    first = jax.device_get(states[0].entities)
+    last = jax.device_get(states[-1].entities)
+    new = last.active & ~first.active
     assert new.sum() >= 2
     assert set(last.kind[new].tolist()) == {world.kinds.index("gem")}
     assert len(set(last.id[last.active].tolist())) == last.active.sum()
-    x, y, z = np.floor((last.position[new] - world.terrain.origin) / 16).astype(int).T
-    solid = dense(world, states[-1])[0]
-    assert not known_of(world, states[0])[x, y, z].any()
+    x, y, z = np.floor((last.position[new] - np.asarray(world.terrain.origin)) / 16).astype(int).T
+    solid = solid_voxels(world, states[-1])
+    assert not known_voxels(world, states[0])[x, y, z].any()
     assert (solid[x, y, z - 1] & ~solid[x, y, z]).all()
 
     still = states[1]
@@ -164,21 +182,25 @@ def test_entities_without_a_slot_are_counted(world):
 
 
 def test_a_full_pool_leaves_voxels_unknown_and_counts_them(world):
-    voxels, ground = world.terrain.voxels.replace(pool=3), world.reset(KEY).terrain
-    ground = ground.replace(edits=voxels.no_edits().replace(known=jnp.zeros_like(ground.edits.known)))
-    crop, ones = Crop(voxels, SHAPE, np.int32([-4, -4, -2])), np.ones((16, 16, 8), np.int32)
-    ground, refused = jax.jit(crop.written)(ground, ones, ones > 0)
+    voxels = world.terrain.voxels.replace(pool=3)
+    terrain_state = world.reset(KEY).terrain
+    terrain_state = terrain_state.replace(
+        edits=voxels.no_edits().replace(known=jnp.zeros_like(terrain_state.edits.known))
+    )
+    crop = Crop(voxels, SHAPE, np.int32([-4, -4, -2]))
+    ones = np.ones((16, 16, 8), np.int32)
+    terrain_state, refused = jax.jit(crop.written)(terrain_state, ones, ones > 0)
     assert refused == 9 - 3
-    assert np.bitwise_count(ground.edits.known).sum() == 3 * 16 * 6
+    assert np.bitwise_count(terrain_state.edits.known).sum() == 3 * 16 * 6
 
 
 @standard_promotion()
 def test_a_voxel_that_is_dug_becomes_known(world):
     state = world.reset(KEY)
-    ground, _ = jax.jit(world.terrain.voxels.with_voxel)(state.terrain, np.int32([3, 3, 2]), np.int32(0), True)
-    dug = state.replace(terrain=ground)
-    assert np.argwhere(known_of(world, dug) & ~known_of(world, state)).tolist() == [[3, 3, 2]]
-    assert np.argwhere(dense(world, dug)[0] != dense(world, state)[0]).tolist() == [[3, 3, 2]]
+    terrain_state, _ = jax.jit(world.terrain.voxels.with_voxel)(state.terrain, np.int32([3, 3, 2]), np.int32(0), True)
+    dug = state.replace(terrain=terrain_state)
+    assert np.argwhere(known_voxels(world, dug) & ~known_voxels(world, state)).tolist() == [[3, 3, 2]]
+    assert np.argwhere(solid_voxels(world, dug) != solid_voxels(world, state)).tolist() == [[3, 3, 2]]
 
 
 @pytest.mark.parametrize("name", ["completion", "discovery"])
@@ -186,7 +208,7 @@ def test_the_stages_conform(world, name):
     jw.check_stage(world.without_stage("outcome"), name)
 
 
-def test_a_grown_world_goes_on_alike_after_saving(world, tmp_path):
+def test_a_grown_world_continues_identically_after_saving(world, tmp_path):
     state = walk(world, world.reset(KEY), 10)[-1]
     jw.save(tmp_path / "grown", (world, state))
     assert_same(walk(*jw.load(tmp_path / "grown"))[-1], walk(world, state)[-1])
@@ -195,7 +217,8 @@ def test_a_grown_world_goes_on_alike_after_saving(world, tmp_path):
 def test_a_growing_world_exports_for_accelerators(world):
     states = jax.eval_shape(jax.vmap(world.reset), jax.random.split(KEY, 2))
     exported = export(jax.vmap(lambda state: world.step(state, jw.Action(forward=1.0))), states)
-    assert "stablehlo.dot_general" in exported.mlir_module() and not colliding_sums(exported)
+    assert "stablehlo.dot_general" in exported.mlir_module()
+    assert not colliding_sums(exported)
 
 
 def test_a_world_that_is_known_has_no_mask(truth):
@@ -203,7 +226,7 @@ def test_a_world_that_is_known_has_no_mask(truth):
 
 
 def test_worlds_that_do_not_fit_are_refused(world_from, truth, world, completion, discovery):
-    for act, cause in [
+    for call, message in [
         (lambda: unexplored(world_from(rooms().replace("voxels = 16", ""))), "only voxels"),
         (lambda: unexplored(world), "already"),
         (lambda: unexplored(truth, chunks=0), "chunks must be"),
@@ -212,5 +235,5 @@ def test_worlds_that_do_not_fit_are_refused(world_from, truth, world, completion
         (lambda: world.with_stage("discovery", discovery.replace(binding=Binding(("dragon",)))), "knows dragon"),
         (lambda: world.step(truth.reset(KEY), jw.Action()), "another world"),
     ]:
-        with pytest.raises(jw.JaxworldError, match=cause):
-            act()
+        with pytest.raises(jw.JaxworldError, match=message):
+            call()

@@ -1,4 +1,4 @@
-"""The shipped agents, and what any agent takes."""
+"""The shipped agents, and the observations that an agent takes."""
 
 from pathlib import Path
 
@@ -10,10 +10,10 @@ import jaxworld as jw
 from jaxworld.evaluate import score
 from jaxworld.storage.pretrained import pretrained_names
 
-ROOT = Path(__file__).parents[2]
+ROOT = Path(__file__).parents[3]
 KEY = jax.random.key(0)
-# By task: the least mean return, and episodes enough for it.
-MARKS = {"basic": (70, 20), "defend_the_center": (10, 3), "health_gathering": (1500, 3), "my_way_home": (0.5, 6)}
+# By task: the minimum mean return, and the number of episodes that it is measured over.
+TARGETS = {"basic": (70, 20), "defend_the_center": (10, 3), "health_gathering": (1500, 3), "my_way_home": (0.5, 6)}
 
 
 @pytest.fixture(scope="module")
@@ -21,11 +21,11 @@ def agent():
     return jw.pretrained("Agents/Basic")
 
 
-@pytest.mark.parametrize("task", MARKS)
-def test_a_shipped_agent_reaches_its_mark_in_the_real_engine(task):
+@pytest.mark.parametrize("task", TARGETS)
+def test_a_shipped_agent_reaches_its_target_return_in_vizdoom(task):
     pytest.importorskip("vizdoom")
-    mark, episodes = MARKS[task]
-    assert score(f"agents/{task}", f"doom/{task}", engine="vizdoom", episodes=episodes).mean_return >= mark
+    min_return, episodes = TARGETS[task]
+    assert score(f"agents/{task}", f"doom/{task}", engine="vizdoom", episodes=episodes).mean_return >= min_return
 
 
 def test_shipped_checkpoints_are_small_and_each_has_its_config():
@@ -33,22 +33,23 @@ def test_shipped_checkpoints_are_small_and_each_has_its_config():
         name: sum(path.stat().st_size for path in (ROOT / "checkpoints" / name).rglob("*") if path.is_file())
         for name in pretrained_names()
     }
-    assert max(sizes.values()) <= 5e6 and sum(sizes.values()) <= 30e6
+    assert max(sizes.values()) <= 5e6
+    assert sum(sizes.values()) <= 30e6
     assert all((ROOT / "experiments" / f"{name}.toml").is_file() for name in sizes)
 
 
 def test_a_larger_frame_is_sampled_at_the_centres_of_the_agents_pixels(agent):
-    own = np.random.default_rng(0).integers(256, size=agent.shape, dtype=np.uint8)
+    small = np.random.default_rng(0).integers(256, size=agent.shape, dtype=np.uint8)
     large = np.zeros((3 * agent.shape[0], 5 * agent.shape[1], 3), np.uint8)
-    large[1::3, 2::5] = own
-    np.testing.assert_array_equal(agent.resample(large), own)
-    assert agent.resample(own[:1, :1]).shape == agent.shape
+    large[1::3, 2::5] = small
+    np.testing.assert_array_equal(agent.resample(large), small)
+    assert agent.resample(small[:1, :1]).shape == agent.shape
 
 
 @pytest.mark.parametrize(
     "frame", [np.zeros((8, 8, 3)), np.zeros((3, 8, 8), np.uint8), np.zeros((2, 8, 8, 3), np.uint8), None]
 )
-def test_what_is_no_frame_is_refused(agent, frame):
+def test_anything_but_one_uint8_frame_is_refused(agent, frame):
     with pytest.raises(jw.JaxworldError, match="one uint8 frame"):
         agent.act(frame, agent.start(), KEY)
 
