@@ -1,5 +1,6 @@
 """A learned stage for damage, attributes, spawns, deaths, rewards and the end of an episode."""
 
+import functools
 from typing import Any, NamedTuple, cast
 
 import jax
@@ -272,9 +273,7 @@ class LearnedEvents(struct.PyTreeNode):
         spawn_ids = jnp.append(take(requests.child, parents) * parent_exists, requests.arrival)
         offspring_kinds = [world.kinds.names.index(name) for name in self.offspring]
         kind = take(np.array([0, *offspring_kinds], np.int32), spawn_ids)
-        footing = jax.vmap(lambda kind, position: footing_of(frozen_world, frozen_state, kind, position))(
-            kind, position
-        )
+        footing = jax.vmap(functools.partial(footing_of, frozen_world, frozen_state))(kind, position)
 
         fields = {"velocity": velocity, "yaw": wrap_angle(yaw)}
         if "attacker" in state.entities.attributes:  # keeps rule-based projectiles from hitting their own parents

@@ -127,9 +127,8 @@ def _height_codes(
     # The bins are bits of 32-bit words until the last step, so that pooling is a bitwise OR.
     words = []
     for surface, lowest in _LOWEST_BIN.items():
-        bins = floor_to_int(clip((height - lowest) / _HEIGHT_BIN_SIZE + 0.5, 0, _NUM_HEIGHT_BINS - 1)).astype(
-            jnp.uint32
-        )
+        scaled = (height - lowest) / _HEIGHT_BIN_SIZE + 0.5
+        bins = floor_to_int(clip(scaled, 0, _NUM_HEIGHT_BINS - 1)).astype(jnp.uint32)
         for word in range(_NUM_HEIGHT_BINS // 32):
             bits = jnp.where((semantic == surface) & (bins >> 5 == word), jnp.uint32(1) << (bins & 31), 0)
             words.append(jnp.bitwise_or.reduce(bits, axis=1))

@@ -73,9 +73,8 @@ class VideoTransformer(nn.Module):
 
         for block in range(self.design.depth):
             if sets:
-                x += _CrossAttention(precision, name=f"{CONTROL_PREFIX}_attend{block}")(
-                    x, jnp.concatenate(sets, axis=1)
-                )
+                cross_attention = _CrossAttention(precision, name=f"{CONTROL_PREFIX}_attend{block}")
+                x += cross_attention(x, jnp.concatenate(sets, axis=1))
             if vectors:
                 x += _Concatenation(name=f"{CONTROL_PREFIX}_join{block}")(x, jnp.reshape(sum(vectors), (groups, -1)))
             x = _Block(latents, precision, name=f"block{block}")(x, modulation)

@@ -207,9 +207,8 @@ def _sampling_weights(transitions: Transitions) -> Float[np.ndarray, " n"]:
     velocity = transitions.horizontal.velocity
     dx = np.abs(distance * RAY_DIRECTIONS[:, 0].astype(np.float32) - velocity[:, :1])
     dy = np.abs(distance * RAY_DIRECTIONS[:, 1].astype(np.float32) - velocity[:, 1:])
-    is_near = (
-        np.maximum(dx, dy) < transitions.horizontal.radius[:, None] + 2
-    )  # the points that the body is about to hit
+    # The points that the body is about to hit
+    is_near = np.maximum(dx, dy) < transitions.horizontal.radius[:, None] + 2
 
     # 9 is beyond any angle.
     angle_range = np.where(is_near, normal_angle, -9).max(axis=1) - np.where(is_near, normal_angle, 9).min(axis=1)
