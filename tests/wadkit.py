@@ -26,6 +26,8 @@ Lumps = list[tuple[str, bytes]]
 
 @dataclass
 class Room:
+    """One sector, and the textures of its walls."""
+
     outline: Sequence[Point]  # in either direction
     floor: float = 0
     ceiling: float = 128
@@ -39,6 +41,8 @@ class Room:
 
 @dataclass
 class Thing:
+    """One thing of a map."""
+
     x: float
     y: float
     type: int = 1  # the first player's start
@@ -48,6 +52,8 @@ class Thing:
 
 @dataclass
 class Drawing:
+    """A map's five tables, as lists of dicts with UDMF's field names."""
+
     vertices: list[Fields] = field(default_factory=list)
     lines: list[Fields] = field(default_factory=list)
     sides: list[Fields] = field(default_factory=list)
@@ -55,6 +61,7 @@ class Drawing:
     things: list[Fields] = field(default_factory=list)
 
     def vertex(self, point: Point) -> int:
+        """Returns the index of the vertex at a point, which is added if it is new."""
         fields = {"x": point[0], "y": point[1]}
         if fields not in self.vertices:
             self.vertices.append(fields)
@@ -72,44 +79,47 @@ class Drawing:
         return line
 
     def line(self, start: Point, end: Point) -> Fields:
-        """The line between two points, whichever way it runs."""
-        wanted = {self.vertex(start), self.vertex(end)}
-        return next(line for line in self.lines if {line["v1"], line["v2"]} == wanted)
+        """Returns the line between two points, whichever way it runs."""
+        vertices = {self.vertex(start), self.vertex(end)}
+        return next(line for line in self.lines if {line["v1"], line["v2"]} == vertices)
 
     def sides_of(self, start: Point, end: Point) -> list[Fields]:
+        """Returns the sides of the line between two points."""
         line = self.line(start, end)
         return [self.sides[line[key]] for key in ("sidefront", "sideback") if key in line]
 
 
 def box(left: float, bottom: float, right: float, top: float) -> list[Point]:
+    """Returns the outline of a rectangle."""
     return [(left, bottom), (left, top), (right, top), (right, bottom)]
 
 
 def draw(rooms: Sequence[Room], things: Iterable[Thing] = ()) -> Drawing:
+    """Turns rooms and things into a map's tables."""
     drawing = Drawing()
     corners = {point for room in rooms for ring in (room.outline, *room.holes) for point in ring}
-    owners: dict[tuple[Point, Point], int] = {}
+    room_by_edge: dict[tuple[Point, Point], int] = {}
     for index, room in enumerate(rooms):
         heights = {"heightfloor": room.floor, "heightceiling": room.ceiling}
         textures = {"texturefloor": room.floor_texture, "textureceiling": room.ceiling_texture}
         drawing.sectors.append({**heights, **textures, "lightlevel": room.light, **room.fields})
         for ring in (_clockwise(room.outline), *(_clockwise(hole)[::-1] for hole in room.holes)):
             for start, end in pairwise([*ring, ring[0]]):
-                owners |= dict.fromkeys(pairwise(_points_along(start, end, corners)), index)
+                room_by_edge |= dict.fromkeys(pairwise(_points_along(start, end, corners)), index)
 
     def opening(index: int) -> Fields:
         return {"sector": index, "texturetop": rooms[index].wall, "texturebottom": rooms[index].wall}
 
-    for (start, end), index in owners.items():
-        neighbour = owners.get((end, start))
+    for (start, end), index in room_by_edge.items():
+        neighbour = room_by_edge.get((end, start))
         if neighbour is None:
             drawing.add_line(start, end, {"sector": index, "texturemiddle": rooms[index].wall})
         elif (index, start) < (neighbour, end):
             drawing.add_line(start, end, opening(index), opening(neighbour))
-    always = dict.fromkeys(("skill1", "skill2", "skill3", "skill4", "skill5", "single", "coop", "dm"), True)
+    on_every_skill = dict.fromkeys(("skill1", "skill2", "skill3", "skill4", "skill5", "single", "coop", "dm"), True)
     for thing in things:
         drawing.things.append(
-            {"x": thing.x, "y": thing.y, "type": thing.type, "angle": thing.angle, **always, **thing.fields}
+            {"x": thing.x, "y": thing.y, "type": thing.type, "angle": thing.angle, **on_every_skill, **thing.fields}
         )
     return drawing
 
@@ -129,7 +139,9 @@ def write_map(
 
 
 def write_wad(path: Path, lumps: Iterable[tuple[str, bytes]], kind: bytes = b"PWAD") -> Path:
-    body, directory = bytearray(), bytearray()
+    """Writes (name, data) lumps as a WAD."""
+    body = bytearray()
+    directory = bytearray()
     for name, data in lumps:
         directory += struct.pack("<ii8s", 12 + len(body), len(data), name.encode())
         body += data
@@ -138,7 +150,7 @@ def write_wad(path: Path, lumps: Iterable[tuple[str, bytes]], kind: bytes = b"PW
 
 
 def map_lumps(drawing: Drawing, format: str = "udmf", name: str = "MAP01") -> Lumps:
-    """A map without nodes, which the engine builds for itself."""
+    """Returns the lumps of one map. It has no nodes, which ViZDoom builds for itself."""
     if format == "udmf":
         return [(name, b""), ("TEXTMAP", textmap(drawing).encode()), ("ENDMAP", b"")]
     hexen = {"doom": False, "hexen": True}[format]
@@ -158,7 +170,9 @@ def map_lumps(drawing: Drawing, format: str = "udmf", name: str = "MAP01") -> Lu
 
 
 def textmap(drawing: Drawing, namespace: str = "zdoom") -> str:
-    def spell(value: object) -> str:
+    """Returns a map as UDMF text."""
+
+    def format_value(value: object) -> str:
         return f'"{value}"' if isinstance(value, str) else str(value).lower()
 
     tables = {
@@ -169,23 +183,24 @@ def textmap(drawing: Drawing, namespace: str = "zdoom") -> str:
         "sector": drawing.sectors,
     }
     blocks = [
-        f"{kind}\n{{\n" + "".join(f"{key} = {spell(value)};\n" for key, value in fields.items()) + "}\n"
+        f"{kind}\n{{\n" + "".join(f"{key} = {format_value(value)};\n" for key, value in fields.items()) + "}\n"
         for kind, table in tables.items()
         for fields in table
     ]
     return "".join([f'namespace = "{namespace}";\n', *blocks])
 
 
-def between(marker: str, lumps: Iterable[tuple[str, bytes]]) -> Lumps:
+def in_namespace(marker: str, lumps: Iterable[tuple[str, bytes]]) -> Lumps:
     """Puts lumps in a namespace: "S" for sprites, "F" for flats, "P" for patches or "TX" for textures."""
     return [(f"{marker}_START", b""), *lumps, (f"{marker}_END", b"")]
 
 
 def patch(indices: Any, origin: tuple[int, int] = (0, 0)) -> bytes:
-    """A Doom patch up to 254 high, from rows of palette indices; a negative index is transparent."""
+    """Encodes a Doom patch up to 254 high, from rows of palette indices; a negative index is transparent."""
     pixels = np.asarray(indices)
     height, width = pixels.shape
-    starts, body = [], b""
+    starts = []
+    body = b""
     for column in pixels.T:
         starts.append(8 + 4 * width + len(body))
         for top, bottom in np.flatnonzero(np.diff(column >= 0, prepend=False, append=False)).reshape(-1, 2):
@@ -197,9 +212,10 @@ def patch(indices: Any, origin: tuple[int, int] = (0, 0)) -> bytes:
 def texture_lumps(
     textures: Mapping[str, tuple[int, int, Sequence[tuple[str, int, int]]]], scale: tuple[int, int] = (0, 0)
 ) -> Lumps:
-    """PNAMES and TEXTURE1, from {name: (width, height, [(patch, left, top), ...])}."""
+    """Encodes PNAMES and TEXTURE1, from {name: (width, height, [(patch, left, top), ...])}."""
     names = sorted({name for _, _, patches in textures.values() for name, _, _ in patches})
-    starts, body = [], b""
+    starts = []
+    body = b""
     for name, (width, height, patches) in textures.items():
         starts.append(4 + 4 * len(textures) + len(body))
         body += struct.pack("<8s2x2B2h4xh", name.encode(), *scale, width, height, len(patches))
@@ -216,9 +232,12 @@ def _clockwise(ring: Sequence[Point]) -> list[Point]:
 
 
 def _points_along(start: Point, end: Point, corners: set[Point]) -> list[Point]:
-    (x, y), across, up = start, end[0] - start[0], end[1] - start[1]
+    """Returns the corners that lie on an edge, in order from its start."""
+    x, y = start
+    dx = end[0] - x
+    dy = end[1] - y
     low, high = sorted((start, end))
-    on_edge = (point for point in corners if low <= point <= high and (point[0] - x) * up == (point[1] - y) * across)
+    on_edge = (point for point in corners if low <= point <= high and (point[0] - x) * dy == (point[1] - y) * dx)
     return sorted(on_edge, reverse=start > end)
 
 

@@ -1,98 +1,137 @@
-"""The options that pick a world, which commands share."""
+"""The flags that commands share, which are generated from the options of `jw.make`, and parsers for their values."""
 
+import dataclasses
 import itertools
+import os
 import re
-from collections.abc import Iterable
-from dataclasses import dataclass
-from typing import Annotated, Any
+from collections.abc import Callable, Iterable
+from typing import Annotated, Any, NamedTuple
 
 import tyro
 
 from jaxworld.errors import JaxworldValueError
+from jaxworld.worlds.make import OPTIONS, Option
 
-
-@dataclass(frozen=True)
-class WorldOptions:
-    """Changes to the world's own settings."""
-
-    map: Annotated[str | None, tyro.conf.arg(metavar="NAME[,NAME...]")] = None
-    """One map of a WAD, or several to mix in the batch."""
-    levels: Annotated[str | None, tyro.conf.arg(metavar="START:STOP")] = None
-    """Generated levels: a range such as 0:200, a count such as 200, or a list such as 3,7,10:20."""
-    no_monsters: bool = False
-    """Leave the map's monsters out."""
-    no_specials: bool = False
-    """Leave doors, lifts, teleports, exits, lights and textures as they start."""
-    players: Annotated[int | None, tyro.conf.arg(metavar="N")] = None
-    """How many players share each world."""
-    bots: Annotated[int | None, tyro.conf.arg(metavar="N")] = None
-    """How many more are played by the built-in bot."""
-    voxels: bool = False
-    """Turn a sector map into voxels."""
-    biomes: Annotated[str | None, tyro.conf.arg(metavar="NAME[,NAME...]")] = None
-    """Those that a landscape of blocks may have."""
-    skill: Annotated[int | None, tyro.conf.arg(metavar="1..5")] = None
-    """Which things are placed, and how hard monsters hit."""
-    iwad: Annotated[str | None, tyro.conf.arg(metavar="FILE")] = None
-    """Where to find the pictures that a WAD lacks: freedoom1, freedoom2 or a path."""
-    textures: Annotated[list[str] | None, tyro.conf.arg(metavar="[NAME ...]")] = None
-    """Redraw the textures at each reset: from the world's usual pool, or from these names and numbers."""
-    greyscale: bool = False
-    """Render in shades of grey."""
-    crosshair: bool = False
-    """Draw a crosshair."""
-    status_bar: bool = False
-    """Draw the game's status bar."""
-    ignore_scripts: bool = False
-    """Load a task without its scripts, and all else in it that is not simulated."""
-
-    def for_make(self) -> dict[str, Any]:
-        """As keyword arguments of `jw.make`, with None for each that was not given."""
-        maps = None if self.map is None else _words(self.map)
-        pool = [int(word) if _is_number(word) else word for word in _words(",".join(self.textures or []))]
-        return {
-            "map": maps[0] if maps and len(maps) == 1 else maps,
-            "levels": None if self.levels is None else parse_levels(self.levels),
-            "monsters": False if self.no_monsters else None,
-            "specials": False if self.no_specials else None,
-            "players": self.players,
-            "bots": self.bots,
-            "voxels": self.voxels or None,
-            "biomes": None if self.biomes is None else _words(self.biomes),
-            "status_bar": self.status_bar or None,
-            "skill": self.skill,
-            "iwad": self.iwad,
-            "textures": None if self.textures is None else pool or True,
-            "greyscale": self.greyscale or None,
-            "crosshair": self.crosshair or None,
-            "ignore_scripts": self.ignore_scripts or None,
-        }
+_MAX_DIGITS = 19
 
 
 def parse_resolution(text: str) -> tuple[int, int]:
-    if not (found := re.fullmatch(r"\s*(\d{1,9})\s*[xX\u00d7,]\s*(\d{1,9})\s*", text)):
+    """Parses the value of --resolution, such as "120x160", into a height and a width."""
+    match = re.fullmatch(r"\s*(\d{1,9})\s*[xX\u00d7,]\s*(\d{1,9})\s*", text)
+    if not match:
         raise JaxworldValueError(f"--resolution must be HEIGHTxWIDTH, such as 120x160, not {text!r}")
-    return int(found[1]), int(found[2])
+    return int(match[1]), int(match[2])
 
 
 def parse_levels(text: str) -> int | Iterable[int]:
+    """Parses the value of --levels: a count such as "200", or numbers and ranges such as "3,7,10:20"."""
     if _is_number(text.strip()):
         return int(text)
-    ranges = []
-    for word in _words(text) or [""]:
-        start, colon, stop = word.partition(":")
-        start, stop = (start or "0", stop) if colon else (start, start)
-        if not (_is_number(start) and _is_number(stop)) or int(start) >= int(stop) + (not colon):
-            raise JaxworldValueError(
-                f"--levels must be a range such as 0:200 (its end is left out), a count or a list, not {text!r}"
-            )
-        ranges.append(range(int(start), int(stop) + (not colon)))
+    ranges = [_parse_range(word) for word in _split_words(text)]
+    if not ranges or not all(ranges):
+        raise JaxworldValueError(
+            f"--levels must be a range such as 0:200 (its end is left out), a count or a list, not {text!r}"
+        )
     return itertools.chain(*ranges)
 
 
-def _words(text: str) -> list[str]:
+def _parse_range(word: str) -> range:
+    """Parses "7", "10:20" or ":20". Anything else gives an empty range."""
+    if _is_number(word):
+        return range(int(word), int(word) + 1)
+    start, _, stop = word.partition(":")
+    start = start or "0"
+    if _is_number(start) and _is_number(stop):
+        return range(int(start), int(stop))
+    return range(0)
+
+
+def _parse_names(text: str) -> str | list[str]:
+    names = _split_words(text)
+    return names[0] if len(names) == 1 else names
+
+
+def _parse_textures(arguments: list[str]) -> bool | list[str | int]:
+    """Parses names and numbers. The flag alone means True."""
+    words = _split_words(",".join(arguments))
+    return [int(word) if _is_number(word) else word for word in words] or True
+
+
+def _split_words(text: str) -> list[str]:
     return text.replace(",", " ").split()
 
 
 def _is_number(word: str) -> bool:
-    return word.isdecimal() and len(word) < 20
+    return word.isdecimal() and len(word) <= _MAX_DIGITS
+
+
+class _Syntax(NamedTuple):
+    """How a flag's value is typed on the command line."""
+
+    annotation: Any  # that tyro parses it as
+    metavar: str
+    parse: Callable[[Any], Any]  # from that to the option's value
+    help: str = ""
+
+
+# By an option's types. An option that takes True or False and is not listed here becomes a switch.
+_SYNTAXES: dict[tuple[Any, ...], _Syntax] = {
+    (int,): _Syntax(int, "N", int),
+    (float,): _Syntax(float, "X", float),
+    (str, os.PathLike[str]): _Syntax(str, "FILE", str),
+    (str, Iterable[str]): _Syntax(str, "NAME[,NAME...]", _parse_names),
+    (int, Iterable[int]): _Syntax(
+        str, "START:STOP", parse_levels, "Write a range such as 0:200, a count such as 200, or a list: 3,7,10:20."
+    ),
+    (bool, Iterable[str | int]): _Syntax(list[str], "[NAME ...]", _parse_textures),
+}
+
+
+class _Flag(NamedTuple):
+    """One flag, as a field of `WorldOptions`."""
+
+    field_name: str  # such as "no_monsters", for --no-monsters
+    option: str
+    annotation: Any
+    default: Any  # that the field has when the flag is not given
+    parse: Callable[[Any], Any]  # from the field's value to the option's
+
+
+def _flags_for(option: Option) -> list[_Flag]:
+    if syntax := _SYNTAXES.get(option.types):
+        argument = tyro.conf.arg(metavar=syntax.metavar, help=f"{option.help} {syntax.help}".strip())
+        return [_Flag(option.name, option.name, Annotated[syntax.annotation | None, argument], None, syntax.parse)]
+
+    assert bool in option.types, f"the option {option.name} has no syntax on the command line"
+    negated_help = f"Do not {option.help[:1].lower()}{option.help[1:]}"
+    switch_on = _Flag(option.name, option.name, Annotated[bool, tyro.conf.arg(help=option.help)], False, bool)
+    switch_off = _Flag(
+        f"no_{option.name}", option.name, Annotated[bool, tyro.conf.arg(help=negated_help)], False, lambda _: False
+    )
+    if option.name == "combat":  # it is on by default, but --no-monsters turns it off for a bare map
+        return [switch_on, switch_off]
+    return [switch_off] if option.spec_default else [switch_on]
+
+
+# A command that draws frames declares --resolution itself, because the default differs between commands.
+_FLAGS = [flag for option in OPTIONS.values() if option.name != "resolution" for flag in _flags_for(option)]
+_FlagFields: Any = dataclasses.make_dataclass(
+    "FlagFields", [(flag.field_name, flag.annotation, flag.default) for flag in _FLAGS], frozen=True
+)
+
+
+@dataclasses.dataclass(frozen=True)
+class WorldOptions(_FlagFields):
+    """Changes to the world's own settings."""
+
+    def for_make(self) -> dict[str, Any]:
+        """Returns the flags as keyword arguments of `jw.make`, with None for each option that was not given."""
+        options: dict[str, Any] = dict.fromkeys(flag.option for flag in _FLAGS)
+        for flag in _FLAGS:
+            value = getattr(self, flag.field_name)
+            if value is flag.default:
+                continue
+            if options[flag.option] is not None:
+                raise JaxworldValueError(f"--{flag.option} and --no-{flag.option} contradict each other. Keep one.")
+            options[flag.option] = flag.parse(value)
+        return options

@@ -1,6 +1,6 @@
-"""A pass over TOML text ahead of tomllib, which keeps no line numbers and limits no nesting.
+"""Scans TOML text before tomllib parses it, because tomllib keeps no line numbers and does not limit nesting.
 
-It also puts keys and booleans in lower case. Text that is not TOML passes through for tomllib to refuse.
+The scan also puts keys and booleans in lower case. Text that is not TOML passes through, for tomllib to reject.
 """
 
 import json
@@ -8,12 +8,13 @@ import re
 import tomllib
 from collections import Counter
 
+from jaxworld.config.tables import Key
 from jaxworld.errors import JaxworldValueError
-from jaxworld.worlds.spec import Key
 
-MAX_NESTING = 16  # tables and arrays inside each other
-_KEEPS_CASE = ("terrain", "legend")
+MAX_NESTING = 16  # of tables and arrays inside each other
+_CASE_SENSITIVE_TABLE = ("terrain", "legend")  # of a world file: its keys are the characters of a grid
 
+# Skips spaces and comments, and captures a multi-line string, a string, a bare word or any one other character.
 # Every branch succeeds once begun, even on an unclosed string, which keeps the scan linear.
 _TOKEN = re.compile(
     r"""
@@ -24,121 +25,156 @@ _TOKEN = re.compile(
     """,
     re.VERBOSE | re.DOTALL,
 )
-_BREAKS = {'"': re.compile(r"\\[ \t]*+\n\s*|\\.|\n"), "'": re.compile(r"\n")}
-_PUNCTUATION = frozenset(["", *"\n[]{}=,."])
+_QUOTES = ('"', "'")
+# By a multi-line string's quote character, its newlines and its escapes. Single quotes allow no escapes.
+_NEWLINE_OR_ESCAPE = {'"': re.compile(r"\\[ \t]*+\n\s*|\\.|\n"), "'": re.compile(r"\n")}
+_PUNCTUATION = frozenset(["", *"\n[]{}=,."])  # the empty token is the end of the text
 
 
 def outline(text: str, name: str) -> tuple[str, dict[Key, int]]:
-    """The tidied text, and the line of each key, array item and line of a string."""
+    """Scans TOML text.
+
+    Args:
+        text: The text, whose line endings are newlines.
+        name: What to call the text in a message.
+
+    Returns:
+        The text with its keys and booleans in lower case, and the line number of each key and array item. The lines
+        of a multi-line string count as its items.
+    """
     scanner = _Scanner(text, name)
-    scanner.document()
-    return "".join(scanner.passed), scanner.lines
+    scanner.scan_document()
+    return "".join(scanner.output), scanner.line_numbers
 
 
 class _Scanner:
+    """A recursive-descent scanner with one token of lookahead, which copies the text to `output` as it goes."""
+
     def __init__(self, text: str, name: str) -> None:
-        self.name, self.line = name, 1
-        self.lines: dict[Key, int] = {}
-        self.passed: list[str] = []
-        self._entries: Counter[Key] = Counter()  # so far, in each array of tables
-        self._tokens = _TOKEN.finditer(text)
-        self._look()
+        self.name = name
+        self.line = 1
+        self.line_numbers: dict[Key, int] = {}
+        self.output: list[str] = []
+        self._array_lengths: Counter[Key] = Counter()  # the entries so far in each array of tables
+        self._matches = _TOKEN.finditer(text)
+        self._read_token()
 
-    def _look(self) -> None:
-        found = next(self._tokens, None)
-        self.token = found[1] if found else ""
-        self.passed.append(found[0].removesuffix(self.token) if found else "")
+    def _read_token(self) -> None:
+        """Sets `token` to the next token, and copies the spaces and comments before it."""
+        match = next(self._matches, None)
+        self.token = match[1] if match else ""
+        self.output.append(match[0].removesuffix(self.token) if match else "")
 
-    def take(self, instead: str | None = None) -> None:
-        self.passed.append(self.token if instead is None else instead)
+    def advance(self, replacement: str | None = None) -> None:
+        """Copies the current token, or a replacement for it, and moves to the next."""
+        self.output.append(self.token if replacement is None else replacement)
         self.line += self.token.count("\n")
-        self._look()
+        self._read_token()
 
     def accept(self, token: str) -> bool:
-        if present := self.token == token:
-            self.take()
-        return present
+        """Advances if the current token is `token`, and returns whether it was."""
+        if self.token != token:
+            return False
+        self.advance()
+        return True
 
-    def mark(self, key: Key) -> Key:
+    def record_line(self, key: Key) -> None:
+        """Records the current line as a key's, unless the key has appeared before."""
         if len(key) > MAX_NESTING:
             raise JaxworldValueError(
                 f"{self.name}, line {self.line}: this is nested too deeply; the limit is {MAX_NESTING}"
             )
-        self.lines.setdefault(key, self.line)
-        return key
+        self.line_numbers.setdefault(key, self.line)
 
-    def document(self) -> None:
+    def scan_document(self) -> None:
         table: Key = ()
         while self.token:
             if self.accept("["):
-                table = self.header()
+                table = self.scan_header()
             else:
-                self.pair(table)
+                self.scan_pair(table)
             while self.token and not self.accept("\n"):
-                self.take()
+                self.advance()
 
-    def header(self) -> Key:
-        is_entry = self.accept("[")
-        key = self.key(())
-        if is_entry:
-            self._entries[key] += 1
-            key = self.mark((*key, self._entries[key] - 1))
-        self.lines[key] = self.line
+    def scan_header(self) -> Key:
+        """Scans `[table]` or `[[array]]` after its first bracket, and returns the key of the table that it opens."""
+        is_array_entry = self.accept("[")
+        key = self.scan_key(())
+        if is_array_entry:
+            index = self._array_lengths[key]
+            self._array_lengths[key] += 1
+            key = (*key, index)
+            self.record_line(key)
+        self.line_numbers[key] = self.line
         return key
 
-    def key(self, key: Key) -> Key:
+    def scan_key(self, table: Key) -> Key:
+        """Scans a dotted key inside `table`, and returns its whole path."""
+        key = table
         while self.token not in _PUNCTUATION:
-            quoted = self.token[0] in _BREAKS
-            part = _unquoted(self.token) if quoted else self.token
-            if key == _KEEPS_CASE or part == part.lower():
-                self.take()
+            is_quoted = self.token.startswith(_QUOTES)
+            part = _unquote(self.token) if is_quoted else self.token
+            if key == _CASE_SENSITIVE_TABLE or part == part.lower():
+                self.advance()
             else:
                 part = part.lower()
-                self.take(json.dumps(part, ensure_ascii=False) if quoted else part)
-            key = self.mark((*key, part))
+                self.advance(json.dumps(part, ensure_ascii=False) if is_quoted else part)
+            key = (*key, part)
+            self.record_line(key)
             if not self.accept("."):
                 break
-            if key in self._entries:
-                key = (*key, self._entries[key] - 1)
+            if key in self._array_lengths:  # a path through an array of tables means its last entry
+                key = (*key, self._array_lengths[key] - 1)
         return key
 
-    def pair(self, table: Key) -> None:
-        key = self.key(table)
+    def scan_pair(self, table: Key) -> None:
+        key = self.scan_key(table)
         if self.accept("=") and key != table:
-            self.value(key)
+            self.scan_value(key)
 
-    def value(self, key: Key) -> None:
+    def scan_value(self, key: Key) -> None:
         if self.token in ("[", "{"):
-            return self.items(key)
+            self.scan_array_or_inline_table(key)
+            return
         if self.token.startswith(('"""', "'''")):
-            self.string_lines(key)
+            self.record_string_lines(key)
         while self.token == "." or self.token not in _PUNCTUATION:
-            self.take(self.token.lower() if self.token.lower() in ("true", "false") else None)
+            is_boolean = self.token.lower() in ("true", "false")
+            self.advance(self.token.lower() if is_boolean else None)
 
-    def items(self, key: Key) -> None:
-        is_array, index = self.token == "[", 0
-        self.take()
-        while self.token and not self.accept("]" if is_array else "}"):
-            if self.token in _PUNCTUATION and not (is_array and self.token in ("[", "{")):
-                self.take()
+    def scan_array_or_inline_table(self, key: Key) -> None:
+        is_array = self.token == "["
+        closing_bracket = "]" if is_array else "}"
+        index = 0
+        self.advance()
+        while self.token and not self.accept(closing_bracket):
+            opens_item = is_array and self.token in ("[", "{")
+            if self.token in _PUNCTUATION and not opens_item:
+                self.advance()
             elif is_array:
-                self.value(self.mark((*key, index)))
+                self.record_line((*key, index))
+                self.scan_value((*key, index))
                 index += 1
             else:
-                self.pair(key)
+                self.scan_pair(key)
 
-    def string_lines(self, key: Key) -> None:
-        """TOML drops a newline straight after the quotes, and escapes can add and remove others."""
+    def record_string_lines(self, key: Key) -> None:
+        """Records the line in the file of each line of a multi-line string's value.
+
+        They do not simply count up: TOML drops a newline straight after the quotes, and escapes add and remove others.
+        """
         body = self.token[3:]
-        line, number = self.line + body.startswith("\n"), 0
-        self.lines[*key, 0] = line
-        for found in _BREAKS[self.token[0]].findall(body.removeprefix("\n")):
-            line += found.count("\n")
-            number += found in ("\n", "\\n")
-            self.lines.setdefault((*key, number), line)
+        file_line = self.line + 1 if body.startswith("\n") else self.line
+        string_line = 0
+        self.line_numbers[*key, 0] = file_line
+        for sequence in _NEWLINE_OR_ESCAPE[self.token[0]].findall(body.removeprefix("\n")):
+            file_line += sequence.count("\n")
+            if sequence in ("\n", "\\n"):
+                string_line += 1
+            self.line_numbers.setdefault((*key, string_line), file_line)
 
 
-def _unquoted(token: str) -> str:
+def _unquote(token: str) -> str:
     try:
         return tomllib.loads(f"key = {token}")["key"]
     except tomllib.TOMLDecodeError:

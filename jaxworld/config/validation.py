@@ -1,205 +1,169 @@
-"""Checks tables against a model's schema, and says what is wrong in plain words.
+"""Validates plain tables against a table class, and reports the first mistake with its file and line.
 
-Pydantic alone would take true for 1 and "3" for 3, and reports a union as one error for each of its branches.
+There are two passes. The first normalises what a file may write in several ways, such as 3.0 for 3 or "Half" for
+"half". The second is pydantic's strict mode, which unlike its default mode does not take true for 1 or "3" for 3.
 """
 
-import functools
-import json
-import math
-import re
 from collections.abc import Callable
-from typing import Any, NoReturn, TypeVar
+from typing import Any, NamedTuple, TypeVar
 
 from pydantic import BaseModel, ValidationError
+from pydantic_core import ErrorDetails
 
-from jaxworld.core.action import BUTTONS
-from jaxworld.errors import JaxworldValueError, match_name, suggestion
-from jaxworld.worlds.spec import FORMAT_VERSION, MAX_LEVELS, Key, WorldSpec
+from jaxworld.config.messages import (
+    MAX_MAGNITUDE,
+    describe_missing_key,
+    describe_unknown_key,
+    describe_wrong_value,
+    format_value,
+)
+from jaxworld.config.messages import Schema as Schema
+from jaxworld.config.schema import ANY, ValueType, table_type
+from jaxworld.config.tables import Key, key_prefixes
+from jaxworld.errors import JaxworldValueError, match_name
+from jaxworld.worlds.spec import FORMAT_VERSION, WorldSpec
 
-Schema = dict[str, Any]
-Where = Callable[[Key], str]
+Where = Callable[[Key], str]  # gives the place of a key, such as "run.toml, line 12"
 Model = TypeVar("Model", bound=BaseModel)
 
-# The keys whose values are names, which match in any letter case.
-_NAMES = {
-    *("kind", "inherits", "drops", "projectile", "each", "other", "weapons", "ammo", "tag", "fast_clips"),
-    *("category", "shape", "colour", "wall", "floor_texture", "ceiling_texture", "textures", "rises_as"),
-    *("special", "target", "lock", "summons", "boost"),
-}
-_IDENTIFIER = re.compile(r"[a-z_][a-z0-9_]*")
-_TYPES: dict[str, Any] = {"boolean": bool, "string": str, "array": list, "object": dict}
-_WORDS = {"boolean": "true or false", "string": "text in quotes", "object": "a table"}
-_LEVEL_COUNT = {"type": "integer", "minimum": 1, "maximum": MAX_LEVELS}
-_LONGEST_SHOWN = 60
+_VALIDATOR_ERRORS = ("value_error", "assertion_error")  # pydantic's names for what a class's own validators raise
 
 
-def check_tables(
-    tables: dict[str, Any], where: Where, model: type[BaseModel] = WorldSpec, newest: int = FORMAT_VERSION
-) -> dict[str, Any]:
-    """One file's tables. A world's come back with names in lower case and `levels = N` written out."""
-    if isinstance(version := tables.get("version"), int) and version > newest:
-        raise JaxworldValueError(
-            f"{where(('version',))}: this file has format version {_shown(version)}, and this jaxworld reads up to "
-            f"version {newest}. Upgrade jaxworld."
-        )
-    return _Checker(where, model).check(tables, _schema(model), ())
+class _Failure(NamedTuple):
+    """One of pydantic's errors, traced to the value in the tables that it is about."""
+
+    kind: str  # pydantic's name for it, such as "missing"
+    key: Key
+    value_type: ValueType
+    value: Any
 
 
-def build_spec(tables: dict[str, Any], where: Where) -> WorldSpec:
-    """Files that each keep a limit can pass it together, so the whole is checked again."""
-    return build_model(WorldSpec, tables, where, FORMAT_VERSION)
+def build_model(model: type[Model], tables: dict[str, Any], where: Where, max_version: int) -> Model:
+    """Validates tables, and returns them as an instance of a table class.
 
+    Args:
+        model: The table class.
+        tables: Plain values, as from a TOML file.
+        where: Gives the place of a key, with which an error's message begins.
+        max_version: The newest format that can be read. It limits the key `version`.
 
-def build_model(model: type[Model], tables: dict[str, Any], where: Where, newest: int) -> Model:
-    """`newest` is the highest `version` that the tables may have."""
+    Raises:
+        JaxworldValueError: For the first mistake in the tables.
+    """
+    tables = _normalise_tables(model, tables, where, max_version)
     try:
-        return model(**check_tables(tables, where, model, newest))
+        return model.model_validate(tables, strict=True)
     except ValidationError as error:
-        first = error.errors()[0]
-        raise JaxworldValueError(f"{where(first['loc'])}: {first['msg'].removeprefix('Value error, ')}") from None
+        _raise_field_error(error, model, tables, where)
+        raise JaxworldValueError(f"{where(error.errors()[0]['loc'])}: {validator_message(error)}") from None
 
 
-@functools.cache
-def _schema(model: type[BaseModel]) -> Schema:
-    return model.model_json_schema()
+def validate_fields(model: type[BaseModel], tables: dict[str, Any], where: Where, max_version: int) -> dict[str, Any]:
+    """Validates tables that are yet to be merged with others, and returns them normalised, as plain values.
+
+    The arguments are those of `build_model`. The class's own validators are ignored, because they relate keys to
+    each other, and the other tables may still change those keys.
+    """
+    tables = _normalise_tables(model, tables, where, max_version)
+    try:
+        model.model_validate(tables, strict=True)
+    except ValidationError as error:
+        _raise_field_error(error, model, tables, where)
+    return tables
 
 
-def _branches(schema: Schema, root: Schema) -> list[Schema]:
-    if "$ref" in schema:
-        return [root["$defs"][schema["$ref"].rpartition("/")[2]]]
-    if "anyOf" in schema:
-        return [branch for option in schema["anyOf"] for branch in _branches(option, root)]
-    return [] if schema.get("type") == "null" else [schema]
+def validator_message(error: ValidationError) -> str:
+    """Returns the message that a table class's own validator raised, without pydantic's prefix."""
+    return error.errors()[0]["msg"].removeprefix("Value error, ")
 
 
-class _Checker:
-    def __init__(self, where: Where, model: type[BaseModel]) -> None:
-        self.where, self.root, self.is_world = where, _schema(model), model is WorldSpec
-
-    def refuse(self, key: Key, cause: str) -> NoReturn:
-        raise JaxworldValueError(f"{self.where(key)}: {cause}")
-
-    def check(self, value: Any, schema: Schema, key: Key) -> Any:
-        is_levels = key == ("terrain", "levels")
-        branches = [_LEVEL_COUNT] * is_levels + _branches(schema, self.root)
-        if any("type" not in branch or branch.get("additionalProperties") is True for branch in branches):
-            return value  # the model takes anything here
-        fitting = next((branch for branch in branches if _fits(value, branch)), None)
-        if fitting is None:
-            wanted = ", or ".join(map(_wanted, branches))
-            self.refuse(key, f"{_label(key)} must be {wanted}, not {_shown(value)}{_hint(value, branches, key)}")
-        if isinstance(value, dict):
-            return self.table(value, fitting, key)
-        if isinstance(value, list):
-            return self.array(value, fitting, key)
-        if isinstance(value, str):
-            choices = [choice for branch in branches for choice in _choices(branch)]
-            return self.text(value, {"enum": choices} if choices else fitting, key)
-        if is_levels:
-            return list(range(int(value)))
-        return int(value) if fitting["type"] == "integer" else value
-
-    def table(self, table: dict[str, Any], schema: Schema, key: Key) -> dict[str, Any]:
-        if len(table) > (most := schema.get("maxProperties", math.inf)):
-            self.refuse(key, f"{_label(key)} has {len(table):,} entries; the limit is {most:,}")
-        fields = schema.get("properties")
-        for name in table:
-            if fields is not None and name not in fields:
-                inside = f" in {_label(key)}" if key else ""
-                self.refuse(
-                    (*key, name), f"unknown key {_shown(name)}{inside}. {_advice(name, fields, key, self.root)}"
-                )
-            if self.is_world and fields is None and key != ("terrain", "legend") and not _IDENTIFIER.fullmatch(name):
-                self.refuse(
-                    (*key, name),
-                    f"{_shown(name)} cannot be a name in {_label(key)}: use the letters a to z, digits and "
-                    "underscores, and do not begin with a digit",
-                )
-        for name in schema.get("required", ()):
-            if name not in table:
-                self.refuse(key, f"{_label(key) if key else 'it'} needs the key `{name}`")
-        return {
-            name: self.check(value, fields[name] if fields else schema["additionalProperties"], (*key, name))
-            for name, value in table.items()
-        }
-
-    def array(self, items: list[Any], schema: Schema, key: Key) -> list[Any]:
-        least, most = schema.get("minItems", 0), schema.get("maxItems", math.inf)
-        if not least <= len(items) <= most:
-            needed = f"it needs {'' if least == most else 'at least '}{least}"
-            limit = f"the limit is {most:,}" if least < most < len(items) else needed
-            self.refuse(key, f"{_label(key)} has {len(items):,} item{'s' * (len(items) != 1)}; {limit}")
-        schemas = schema.get("prefixItems") or [schema["items"]] * len(items)
-        return [self.check(item, schemas[index], (*key, index)) for index, item in enumerate(items)]
-
-    def text(self, text: str, schema: Schema, key: Key) -> str:
-        field = next(part for part in key[::-1] if isinstance(part, str))
-        if self.is_world and field == "buttons":
-            return match_name(text, BUTTONS, "button", self.where(key))
-        if choices := _choices(schema):
-            return match_name(text, choices, str(field), self.where(key))
-        is_users_key = len(key) > 1 and key[-2] in ("set", "clips")
-        return text.strip().lower() if self.is_world and field in _NAMES and not is_users_key else text
+def _normalise_tables(model: type[BaseModel], tables: dict[str, Any], where: Where, max_version: int) -> dict[str, Any]:
+    # The version is checked first, because a newer format may have keys that are unknown here.
+    version = tables.get("version")
+    if isinstance(version, int) and version > max_version:
+        raise JaxworldValueError(
+            f"{where(('version',))}: this file has format version {format_value(version)}, and this jaxworld reads up "
+            f"to version {max_version}. Upgrade jaxworld."
+        )
+    return _normalise(tables, table_type(model), (), where)
 
 
-def _choices(schema: Schema) -> list[str]:
-    return schema.get("enum") or ([schema["const"]] if "const" in schema else [])
+def _normalise(value: Any, value_type: ValueType, key: Key, where: Where) -> Any:
+    """Returns a value in the form that strict mode expects. A value of the wrong type is left for pydantic."""
+    if value_type is ANY:
+        return value
+    for normaliser in value_type.normalisers:
+        try:
+            value = normaliser.function(value, key)
+        except JaxworldValueError as error:
+            raise error.with_prefix(where(key)) from None
+
+    if isinstance(value, dict):
+        table = {}
+        for name, item in value.items():
+            item_key = (*key, name)
+            normalised_name = _normalise(name, value_type.dict_key or ANY, item_key, where)
+            table[normalised_name] = _normalise(item, value_type.child(str(name)), item_key, where)
+        return table
+    if isinstance(value, list | tuple):
+        items = [_normalise(item, value_type.child(index), (*key, index), where) for index, item in enumerate(value)]
+        return tuple(items) if tuple in value_type.members else items
+    if isinstance(value, str) and value_type.choices and str not in value_type.members:
+        field_name = next(part for part in reversed(key) if isinstance(part, str))
+        return match_name(value, value_type.choices, field_name, where(key))
+    if isinstance(value, int | float) and not isinstance(value, bool):
+        if not abs(value) < MAX_MAGNITUDE:  # true for NaN too
+            raise JaxworldValueError(f"{where(key)}: {describe_wrong_value(value, value_type.annotation, key)}")
+        if int in value_type.members and value == int(value):
+            return int(value)
+    return value
 
 
-def _fits(value: Any, schema: Schema) -> bool:
-    if schema["type"] in _TYPES:
-        return isinstance(value, _TYPES[schema["type"]])
-    if isinstance(value, bool) or not isinstance(value, int | float) or not abs(value) < 2**63:
-        return False
-    above = value >= schema.get("minimum", -math.inf) and value > schema.get("exclusiveMinimum", -math.inf)
-    below = value <= schema.get("maximum", math.inf) and value < schema.get("exclusiveMaximum", math.inf)
-    return above and below and (schema["type"] == "number" or value == int(value))
+def _raise_field_error(error: ValidationError, model: type[BaseModel], tables: dict[str, Any], where: Where) -> None:
+    """Raises our error for the most telling of pydantic's. It returns if all are from the classes' own validators."""
+    failures = [
+        _trace(details, model, tables) for details in error.errors() if details["type"] not in _VALIDATOR_ERRORS
+    ]
+    if not failures:
+        return
+
+    # A misspelt key also shows as a missing one, so unknown keys come first.
+    for failure in failures:
+        if failure.kind == "extra_forbidden":
+            raise JaxworldValueError(f"{where(failure.key)}: {describe_unknown_key(model, failure.key)}") from None
+
+    # A union fails once for each of its members. The member that was meant is the one that got furthest in.
+    enclosing_keys = {prefix for failure in failures for prefix in key_prefixes(failure.key[:-1])}
+    kind, key, value_type, value = next(failure for failure in failures if failure.key not in enclosing_keys)
+    if kind == "missing" and isinstance(value, dict):
+        raise JaxworldValueError(f"{where(key[:-1])}: {describe_missing_key(key)}") from None
+    raise JaxworldValueError(f"{where(key)}: {describe_wrong_value(value, value_type.annotation, key)}") from None
 
 
-def _wanted(schema: Schema) -> str:
-    if choices := _choices(schema):
-        return " or ".join(map(_shown, choices))
-    if schema["type"] in _WORDS:
-        return _WORDS[schema["type"]]
-    if schema["type"] == "array":
-        return f"a list of {len(schema['prefixItems'])} numbers" if "prefixItems" in schema else "a list"
-    noun = "a whole number" if schema["type"] == "integer" else "a number"
-    phrases = {"minimum": "from", "exclusiveMinimum": "above", "maximum": "up to", "exclusiveMaximum": "and below"}
-    bounds = [f"{phrase} {schema[bound]:,.10g}" for bound, phrase in phrases.items() if bound in schema]
-    words = " ".join([noun, *bounds])
-    return words.replace("up to", "to" if "minimum" in schema else "and up to")
+def _trace(details: ErrorDetails, model: type[BaseModel], tables: dict[str, Any]) -> _Failure:
+    """Follows an error's location through the tables and their types."""
+    key: Key = ()
+    value_type = table_type(model)
+    value: Any = tables
+    parts = iter(details["loc"])
+    for part in parts:
+        if isinstance(value, dict) and part not in value:  # a required key: the failure keeps the table as its value
+            return _Failure(details["type"], (*key, part), value_type, value)
+        if isinstance(value, tuple) and isinstance(part, int) and part >= len(value):  # the tuple is too short
+            break
+        if not isinstance(value, dict | list | tuple):
+            break
+        key = (*key, part)
+        value_type = value_type.child(part)
+        value = value[part]  # type: ignore[index]
+        if len(value_type.members) > 1:
+            next(parts, None)  # the name of the union's member, which is no part of the key
+    return _Failure(details["type"], key, value_type, value)
 
 
-def _hint(value: Any, branches: list[Schema], key: Key) -> str:
-    types = {branch["type"] for branch in branches}
-    if isinstance(value, dict) and key in (("rules",), ("spawns",)):
-        return f". Begin each entry with [[{key[0]}]], in double brackets."
-    if isinstance(value, str) and "array" in types and types <= {"array", "boolean"}:
-        return ". A list is written in square brackets."
-    if isinstance(value, str) and re.fullmatch(r"true|false|[-+.\d]+", value.lower()) and "object" not in types:
-        return ". Leave out the quotes."
-    return ""
+def check_tables(tables: dict[str, Any], where: Where) -> dict[str, Any]:
+    """Validates the tables of one world file, which may extend another, and returns them normalised.
 
-
-def _advice(name: str, fields: dict[str, Schema], key: Key, root: Schema) -> str:
-    """A key that is right but in the wrong table is more common than its spelling suggests."""
-    top = root["properties"]
-    homes = [table for table, schema in top.items() if name in _branches(schema, root)[0].get("properties", ())]
-    if key and name in top:
-        return "It belongs at the top of the file, before any table."
-    return f"It belongs in [{homes[0]}]." if homes and len(key) < 2 else suggestion(name[:_LONGEST_SHOWN], fields)
-
-
-def _label(key: Key) -> str:
-    if isinstance(key[-1], int):
-        return f"item {key[-1] + 1} of {_label(key[:-1])}"
-    return f"`{key[-1]}`"
-
-
-def _shown(value: Any) -> str:
-    if isinstance(value, dict | list):
-        return "a table" if isinstance(value, dict) else "a list"
-    if isinstance(value, int) and abs(value) >= 2**63:
-        return "a number this large"
-    text = json.dumps(value) if isinstance(value, bool) else repr(value) if isinstance(value, str) else str(value)
-    return text if len(text) <= _LONGEST_SHOWN else text[:_LONGEST_SHOWN] + "..."
+    Names come back in lower case, and `levels = N` as a list.
+    """
+    return validate_fields(WorldSpec, tables, where, FORMAT_VERSION)

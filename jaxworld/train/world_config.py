@@ -1,38 +1,61 @@
-"""TODO"""
+"""The [world] table of a training config, which is generated from the options of `jw.make`."""
 
-from typing import Annotated
+import functools
+import operator
+import os
+from collections.abc import Iterable
+from typing import Annotated, Any, ClassVar, get_args, get_origin
 
-from pydantic import Field
+from pydantic import Field, ValidationInfo, create_model, field_validator
 
+from jaxworld.config.tables import Table
 from jaxworld.validation import MAX_SIDE
-from jaxworld.worlds.spec import MAX_LEVELS, MAX_POOL, Table
+from jaxworld.worlds.make import OPTIONS, Option, options_to_tables
+from jaxworld.worlds.spec import ACTION_REPEAT_SYNONYMS, OPTION_SYNONYMS
 
-Side = Annotated[int, Field(ge=1, le=MAX_SIDE)]
-
-Levels = Annotated[int, Field(ge=1, le=MAX_LEVELS)] | Annotated[list[int], Field(min_length=1, max_length=MAX_LEVELS)]
+Side = Annotated[int, Field(ge=1, le=MAX_SIDE)]  # of a frame, in pixels
 
 
-class WorldTable(Table):
-    """The arguments of `jw.make`, or else the `model` that is a whole learned world, with a resolution."""
+def _toml_annotation(option: Option) -> Any:
+    """Returns an option's type as a config writes it: an iterable is a list, a path is a string, and None is unset."""
+    members: list[Any] = []
+    for member in option.types:
+        if get_origin(member) is Iterable:
+            members.append(list[get_args(member)[0]])  # type: ignore[misc]
+        elif get_origin(member) is tuple:
+            members.append(tuple[Side, Side])
+        elif get_origin(member) is not os.PathLike:
+            members.append(member)
+    return functools.reduce(operator.or_, members) | None
 
-    source: str = ""
-    model: str | None = None  # a shipped name or the path of a checkpoint
-    map: str | list[str] | None = None
-    levels: Levels | None = None
-    resolution: tuple[Side, Side] | None = None
-    monsters: bool | None = None
-    players: int | None = None
-    bots: int | None = None
-    specials: bool | None = None
-    voxels: bool | float | None = None
-    biomes: list[str] | None = None
-    status_bar: bool | None = None
-    skill: Annotated[int, Field(ge=1, le=5)] | None = None
-    textures: bool | Annotated[list[str | int], Field(max_length=MAX_POOL)] | None = None
-    iwad: str | None = None
-    weapon: bool | None = None
-    crosshair: bool | None = None
-    greyscale: bool | None = None
-    combat: bool | None = None
-    slots: int | None = None
-    ignore_scripts: bool | None = None
+
+# Every option defaults to None, which a stored run also has for an option that was added after it began.
+_FIELDS: dict[str, Any] = {
+    "source": (str, ""),
+    "model": (str | None, None),
+    **{name: (_toml_annotation(option), Field(None, description=option.help)) for name, option in OPTIONS.items()},
+}
+_WorldFields: Any = create_model("WorldFields", __base__=Table, **_FIELDS)
+
+
+class WorldTable(_WorldFields):
+    """The world to train in: either `source` with any options of `jw.make`, or a learned world's `model`.
+
+    Attributes:
+        source: As for `jw.make`.
+        model: A shipped name, or the path of a checkpoint that holds a whole `World`. Its only option is `resolution`.
+    """
+
+    synonyms: ClassVar[dict[str, str]] = {
+        **OPTION_SYNONYMS,
+        **dict.fromkeys(ACTION_REPEAT_SYNONYMS, "agent.repeat"),
+        **dict.fromkeys(("env", "env_id", "env_name", "scenario"), "source"),
+    }
+
+    @field_validator(*(name for name, option in OPTIONS.items() if option.table))
+    @classmethod
+    def _check_option(cls, value: Any, info: ValidationInfo) -> Any:
+        """Checks an option as `jw.make` will. The value is kept as written, since runs compare their configs."""
+        if value is not None:
+            options_to_tables({str(info.field_name): value}, "[world]")
+        return value

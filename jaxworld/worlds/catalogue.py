@@ -1,37 +1,46 @@
-"""The built-in worlds, and what a name or a path stands for."""
+"""Lists the built-in worlds, and resolves a name or a path to the file that defines a world."""
 
 import difflib
 import tomllib
 from pathlib import Path
 from typing import Literal, NamedTuple
 
-from jaxworld.config.files import SCENARIO_PREFIX, WAD_MAGIC, existing, find_file, locate, read_start
+from jaxworld.config.files import SCENARIO_PREFIX, WAD_MAGIC, find_file, find_ignoring_case, locate, read_bytes
 from jaxworld.errors import JaxworldValueError, match_name
 
 Format = Literal["toml", "cfg", "wad", "vox"]
 
-_HERE = Path(__file__).parent
-_FOLDERS = {"": _HERE, "doom/": _HERE / "doom" / "tasks", "examples/": _HERE / "examples"}
-_SUFFIXES: dict[str, Format] = {".toml": "toml", ".cfg": "cfg", ".wad": "wad", ".vox": "vox"}
+# The IWADs that the `doom` extra installs, and their maps
 GAMES = {
     "freedoom1": [f"E{episode}M{number}" for episode in range(1, 5) for number in range(1, 10)],
     "freedoom2": [f"MAP{number:02}" for number in range(1, 33)],
 }
 
+_PACKAGE = Path(__file__).parent
+_FOLDER_BY_PREFIX = {"": _PACKAGE, "doom/": _PACKAGE / "doom" / "tasks", "examples/": _PACKAGE / "examples"}
+_FORMAT_BY_SUFFIX: dict[str, Format] = {".toml": "toml", ".cfg": "cfg", ".wad": "wad", ".vox": "vox"}
+_ARCHIVE_SUFFIXES = (".zip", ".pk3", ".pk7", ".7z", ".gz")
+
 
 class Entry(NamedTuple):
-    name: str
+    """What a world's name or path stands for."""
+
+    name: str  # a built-in name in its canonical spelling, or a path as the user wrote it
     format: Format
-    file: str  # a path, or one of GAMES
-    map: str | None = None
+    file: str  # a path, or a key of GAMES
+    map: str | None = None  # for a name such as "freedoom2/MAP01"
     built_in: bool = False
 
 
 def list_worlds() -> dict[str, str]:
-    """Each built-in world's description, by name."""
+    """Lists the built-in worlds.
+
+    Returns:
+        Each world's description, by the name that `jw.make` takes. Freedoom's maps are listed once for each game.
+    """
     files = {
         name: tomllib.loads(path.read_text(encoding="utf-8")).get("description", "")
-        for name, path in _world_files().items()
+        for name, path in _built_in_files().items()
     }
     games = {
         game: f"The {len(maps)} maps of Freedoom: Phase {game[-1]}, from {game}/{maps[0]} to {game}/{maps[-1]}."
@@ -40,42 +49,63 @@ def list_worlds() -> dict[str, str]:
     return {"maze": files["maze"]} | games | files
 
 
-def _world_files() -> dict[str, Path]:
-    return {prefix + path.stem: path for prefix, folder in _FOLDERS.items() for path in sorted(folder.glob("*.toml"))}
+def _built_in_files() -> dict[str, Path]:
+    return {
+        prefix + path.stem: path
+        for prefix, folder in _FOLDER_BY_PREFIX.items()
+        for path in sorted(folder.glob("*.toml"))
+    }
 
 
-def find_entry(written: str, folder: Path = Path(), where: str = "") -> Entry:
-    """Built-in names come before files. `where` is the place in a file that named it."""
-    name, files = written.strip().casefold().replace("\\", "/"), _world_files()
+def find_entry(source: str, folder: Path = Path(), where: str = "") -> Entry:
+    """Resolves a built-in name or a path. A built-in name takes precedence over a file of the same name.
+
+    Args:
+        source: The name or the path.
+        folder: What a relative path is relative to.
+        where: The place in a file that named the source, with which an error's message begins.
+    """
+    name = source.strip().casefold().replace("\\", "/")
+    built_in_files = _built_in_files()
+    if name in built_in_files:
+        return Entry(name, "toml", str(built_in_files[name]), built_in=True)
+
     game, _, map_name = name.partition("/")
     suffix = Path(name).suffix
-    if name in files:
-        return Entry(name, "toml", str(files[name]), built_in=True)
     if game in GAMES and not suffix:
-        found = match_name(map_name.upper(), GAMES[game], "map", where or game) if map_name else None
-        return Entry(f"{game}/{found}" if found else game, "wad", game, found, built_in=True)
-    if suffix in _SUFFIXES or name.startswith(SCENARIO_PREFIX):
-        path = find_file(written, folder, where)
-        return Entry(written, _SUFFIXES.get(suffix) or _SUFFIXES[path.suffix], str(path))
+        if not map_name:
+            return Entry(game, "wad", game, built_in=True)
+        map_name = match_name(map_name.upper(), GAMES[game], "map", where or game)
+        return Entry(f"{game}/{map_name}", "wad", game, map_name, built_in=True)
 
-    lead = f"{where}: " if where else ""
-    other = existing(locate(written, folder)) if name else None
-    if other is None or other.is_dir():
-        what = f"{written!r} is a directory, not a world" if other else f"unknown world {written!r}"
-        raise JaxworldValueError(f"{lead}{what}. {_advice(name, folder / written, files)}")
-    if read_start(other, 4) in WAD_MAGIC:
-        return Entry(written, "wad", str(other))
-    archive = " If it is an archive, unpack it first." * (suffix in (".zip", ".pk3", ".pk7", ".7z", ".gz"))
+    if suffix in _FORMAT_BY_SUFFIX or name.startswith(SCENARIO_PREFIX):
+        file = find_file(source, folder, where)
+        return Entry(source, _FORMAT_BY_SUFFIX.get(suffix) or _FORMAT_BY_SUFFIX[file.suffix], str(file))
+
+    # A file with any other suffix can only be a WAD, which its first bytes tell.
+    prefix = f"{where}: " if where else ""
+    path = find_ignoring_case(locate(source, folder)) if name else None
+    if path is None or path.is_dir():
+        cause = f"{source!r} is a directory, not a world" if path else f"unknown world {source!r}"
+        raise JaxworldValueError(f"{prefix}{cause}. {_unknown_world_advice(name, folder / source)}")
+    if read_bytes(path, 4) in WAD_MAGIC:
+        return Entry(source, "wad", str(path))
+    advice = " If it is an archive, unpack it first." if suffix in _ARCHIVE_SUFFIXES else ""
     raise JaxworldValueError(
-        f"{lead}{other}: this is not a WAD, and its name does not end in .cfg, .vox or .toml.{archive}"
+        f"{prefix}{path}: this is not a WAD, and its name does not end in .cfg, .vox or .toml.{advice}"
     )
 
 
-def _advice(name: str, path: Path, files: dict[str, Path]) -> str:
-    known = [*files, *GAMES, *(f"{game}/{map_name}" for game, maps in GAMES.items() for map_name in maps)]
-    spellings = {full.rpartition("/")[2].casefold(): full for full in known} | {full.casefold(): full for full in known}
-    near = [str(found) for suffix in _SUFFIXES if (found := existing(Path(f"{path}{suffix}")))]
-    near += [spellings[close] for close in difflib.get_close_matches(name, spellings, n=1)]
-    if near:
-        return f"Did you mean {near[0]!r}?"
+def _unknown_world_advice(name: str, path: Path) -> str:
+    """Offers a file whose suffix was left out, or else the nearest built-in name."""
+    for suffix in _FORMAT_BY_SUFFIX:
+        if file := find_ignoring_case(Path(f"{path}{suffix}")):
+            return f"Did you mean {str(file)!r}?"
+
+    names = [*_built_in_files(), *GAMES, *(f"{game}/{map_name}" for game, maps in GAMES.items() for map_name in maps)]
+    # A name may also be typed without its prefix, as in "e1m3".
+    name_by_spelling = {full_name.rpartition("/")[2].casefold(): full_name for full_name in names}
+    name_by_spelling |= {full_name.casefold(): full_name for full_name in names}
+    if close_spellings := difflib.get_close_matches(name, name_by_spelling, n=1):
+        return f"Did you mean {name_by_spelling[close_spellings[0]]!r}?"
     return "Pass the path of a .wad, .cfg, .vox or .toml file, or a name such as maze; `jaxworld info` lists them."

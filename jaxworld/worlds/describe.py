@@ -1,4 +1,4 @@
-"""What a world holds, and what in its files is not simulated."""
+"""Reports what a world holds, and what in its files is not simulated. `jaxworld info` prints this."""
 
 import os
 from collections import Counter
@@ -12,58 +12,85 @@ from jaxworld.backend.resources import tree_bytes
 from jaxworld.core.world import World
 from jaxworld.worlds.build.assemble import Assembly, assemble
 from jaxworld.worlds.level import Level
-from jaxworld.worlds.options import open_with_options
+from jaxworld.worlds.make import open_with_options
 
 
 def describe(source: str | os.PathLike[str], **options: Any) -> dict[str, Any]:
-    """Facts about the world that `jw.make(source, **options)` makes, as plain JSON values."""
-    made = assemble(*open_with_options(source, options))
-    world, spec = made.world, made.cast.source.spec
+    """Describes the world that `jw.make(source, **options)` makes.
+
+    Args:
+        source: A built-in name or a file, as for `jw.make`.
+        **options: Any options of `jw.make`.
+
+    Returns:
+        Plain JSON values, as `jaxworld info --json` prints them: the world's name, fingerprint, maps, players, buttons,
+        stages and scalar parameters, the size of a state, the repairs made to its maps, and what is not simulated.
+
+    Raises:
+        JaxworldError: As `jw.make` does.
+    """
+    assembly = assemble(*open_with_options(source, options))
+    world = assembly.world
     return {
         "name": world.name,
-        "description": spec.description,
+        "description": assembly.cast.source.spec.description,
         "fingerprint": world.fingerprint,
         "levels": list(world.levels),
-        "maps": [_map(made, index) for index in range(len(made.levels))],
+        "maps": [_describe_level(assembly, index) for index in range(len(assembly.levels))],
         "players": world.players,
         "bots": world.seats - world.players,
         "slots": world.kinds.pool_ends[-1],
         "state_bytes": state_bytes(world),
         "buttons": list(world.buttons),
         "stages": list(world.stages),
+        # Going through `str` gives a float32's shortest decimal: 0.1, not 0.10000000149.
         "params": {name: float(str(np.asarray(value))) for name, value in world.params.items() if not value.ndim},
-        "repairs": _notes(made, lambda level: level.facts.get("repairs", [])),
-        "missing_pictures": made.missing_pictures,
-        "not_simulated": [*made.cast.source.omissions, *_notes(made, lambda level: level.unsimulated), *_inert(made)],
+        "repairs": _collect_notes(assembly, lambda level: level.facts.get("repairs", [])),
+        "missing_pictures": assembly.missing_pictures,
+        "not_simulated": [
+            *assembly.cast.source.omissions,
+            *_collect_notes(assembly, lambda level: level.unsimulated),
+            *_unsimulated_features(assembly),
+        ],
     }
 
 
 def state_bytes(world: World) -> int:
-    """The size of one state, found without compiling."""
+    """Returns the size of one state in bytes, without compiling anything."""
     return tree_bytes(jax.eval_shape(lambda world: world.reset(jax.random.key(0)), world))
 
 
-def _map(made: Assembly, index: int) -> dict[str, Any]:
-    generator, number, level = made.cast.source.spec.terrain.generator, made.world.levels[index], made.levels[index]
+def _describe_level(assembly: Assembly, index: int) -> dict[str, Any]:
+    generator = assembly.cast.source.spec.terrain.generator
+    number = assembly.world.levels[index]
+    level = assembly.levels[index]
     return {
         "level": number,
         "name": level.facts.get("map", f"{generator} {number}" if generator else "grid"),
         "format": level.facts.get("format", "generated" if generator else "text"),
-        **made.land.sizes(index),
+        **assembly.land.sizes(index),
         "specials": len(level.wiring.triggers),
         "things": dict(Counter(thing.kind for thing in level.things).most_common()),
     }
 
 
-def _notes(made: Assembly, of: Callable[[Level], Any]) -> list[str]:
-    several = len(made.levels) > 1
-    return [f"{level.facts['map']}: {note}" if several else note for level in made.levels for note in of(level)]
+def _collect_notes(assembly: Assembly, get_notes: Callable[[Level], Any]) -> list[str]:
+    """Gathers the notes of all levels. If there are several levels, each note begins with its map's name."""
+    notes = []
+    for level in assembly.levels:
+        for note in get_notes(level):
+            notes.append(f"{level.facts['map']}: {note}" if len(assembly.levels) > 1 else note)
+    return notes
 
 
-def _inert(made: Assembly) -> list[str]:
-    spec, kinds = made.cast.source.spec, made.cast.kinds
-    notes = [f"what {name} shows" for name in ("computer_map",) if name in kinds and name not in spec.kinds]
-    notes += ["puffs, blood and the fog of teleports"] * bool(spec.terrain.wad and spec.episode.combat)
-    return notes + ["combat, pickups other than keys, and damaging floors, as `combat` is off"] * (
-        not spec.episode.combat
-    )
+def _unsimulated_features(assembly: Assembly) -> list[str]:
+    """Lists what Doom does and this world does not, whatever the level."""
+    spec = assembly.cast.source.spec
+    notes = []
+    if "computer_map" in assembly.cast.kinds and "computer_map" not in spec.kinds:
+        notes.append("what computer_map shows")
+    if spec.terrain.wad and spec.episode.combat:
+        notes.append("puffs, blood and the fog of teleports")
+    if not spec.episode.combat:
+        notes.append("combat, pickups other than keys, and damaging floors, as `combat` is off")
+    return notes

@@ -1,4 +1,4 @@
-"""A level before it is packed: its layout, what stands in it and what can be set off."""
+"""One level as plain Python and NumPy, before it is packed into a world's arrays: its geometry, things and specials."""
 
 from dataclasses import dataclass, field
 from typing import NamedTuple
@@ -11,6 +11,7 @@ from jaxworld.terrain.sectors.layout import NO_SECTOR, Layout
 from jaxworld.terrain.voxels.volume import Volume
 from jaxworld.worlds.spec import SpecialSpec
 
+# By a special's `on`: the cause for a player, and the cause for a monster
 _CAUSES = {
     "walk": (Cause.PLAYER_WALK, Cause.MONSTER_WALK),
     "use": (Cause.PLAYER_USE, Cause.MONSTER_USE),
@@ -19,56 +20,71 @@ _CAUSES = {
 
 
 class Spot(NamedTuple):
+    """A position and a facing in a level."""
+
     x: float
     y: float
-    yaw: float = 0.0
-    lift: float = 0.0  # over the floor, or under the ceiling for what hangs
+    yaw: float = 0.0  # radians anticlockwise from the x axis
+    lift: float = 0.0  # the height above the floor, or the distance below the ceiling for a kind that hangs
 
 
 class Thing(NamedTuple):
+    """An entity that a level places, such as a monster or an item."""
+
     kind: str
     spot: Spot
-    deaf: bool = False  # a noise wakes it only if it also has a line of sight
+    deaf: bool = False  # Doom's ambush flag: a noise wakes it only if it also has a line of sight
 
 
 class Trigger(NamedTuple):
-    """One special in its place. Lines and sectors have the layout's numbers."""
+    """A special as placed in a level: what triggers it, and what it acts on. Indices are those of the layout."""
 
     special: SpecialSpec
-    lines: tuple[tuple[int, bool], ...] = ()  # each with whether its front is the layout's side 1
-    causes: int = 0  # that its lines answer to
+    lines: tuple[tuple[int, bool], ...] = ()  # each line's index, and whether its front is the layout's side 1
+    causes: int = 0  # the `Cause` bits that its lines respond to
     targets: tuple[int, ...] = ()  # the sectors that it moves
-    front: int = NO_SECTOR  # the sector before its lines
-    destinations: tuple[Spot, ...] = ()  # a teleport goes to the first that is in a target, or with none to the first
-    entered: int = NO_SECTOR  # the sector whose floor sets it off
-    boss: str | None = None  # the kind whose last death does
-    victim: str | None = None  # the kind whose every death does
-    tag: str = ""  # by which rules know it
+    front: int = NO_SECTOR  # the sector in front of its lines
+    # A teleport goes to the first of these that lies in a target sector, or simply to the first if it has no targets.
+    destinations: tuple[Spot, ...] = ()
+    entered: int = NO_SECTOR  # standing on this sector's floor triggers it
+    boss: str | None = None  # the death of the last entity of this kind triggers it
+    victim: str | None = None  # the death of any entity of this kind triggers it
+    tag: str = ""  # its name in rules
 
 
 @dataclass(frozen=True)
 class Wiring:
+    """All the specials of a level."""
+
     triggers: list[Trigger] = field(default_factory=list)
-    lights: dict[int, str] = field(default_factory=dict)  # by sector, the name of a pattern
-    scroll: dict[int, float] = field(default_factory=dict)  # by line, texels a tick to the left
+    lights: dict[int, str] = field(default_factory=dict)  # by sector, the name of a light pattern
+    scroll: dict[int, float] = field(default_factory=dict)  # by line, texels per tick to the left
 
 
 @dataclass(frozen=True)
 class Level:
+    """One level, from a WAD, a grid, a generator or a .vox file."""
+
     layout: Layout | Volume
-    damage: Float[np.ndarray, " sectors"]  # of each floor; for a volume, none
-    starts: list[Spot] = field(default_factory=list)  # for players, in order
+    damage: Float[np.ndarray, " sectors"]  # health that each sector's floor takes at a time; empty for a volume
+    starts: list[Spot] = field(default_factory=list)  # of the players, in order
     things: list[Thing] = field(default_factory=list)
-    marks: dict[str, list[Spot]] = field(default_factory=dict)  # by tag
-    facts: dict[str, object] = field(
-        default_factory=dict
-    )  # for `jaxworld info`; the fingerprint takes "digest" or "map"
-    unsimulated: list[str] = field(default_factory=list)  # what the source holds that does nothing here
-    omissions: list[str] = field(default_factory=list)  # the part of that which changes play
+    marks: dict[str, list[Spot]] = field(default_factory=dict)  # tagged spots, by tag
+    # Metadata for `jaxworld info`. The fingerprint hashes its "digest", or else its "map".
+    facts: dict[str, object] = field(default_factory=dict)
+    unsimulated: list[str] = field(default_factory=list)  # everything in the source that has no effect here
+    omissions: list[str] = field(default_factory=list)  # the part of `unsimulated` that would change play
     wiring: Wiring = field(default_factory=Wiring)
 
 
 def causes_of(special: SpecialSpec) -> int:
-    players, monsters = _CAUSES.get(special.on, (0, 0))
-    causes = players * (special.by != "monsters") | monsters * (special.by != "players")
-    return causes | Cause.FRONT_ONLY * special.teleport
+    """Returns the `Cause` bits that a line with this special responds to."""
+    player_cause, monster_cause = _CAUSES.get(special.on, (0, 0))
+    causes = 0
+    if special.by != "monsters":
+        causes |= player_cause
+    if special.by != "players":
+        causes |= monster_cause
+    if special.teleport:
+        causes |= Cause.FRONT_ONLY
+    return int(causes)

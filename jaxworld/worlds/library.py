@@ -1,4 +1,4 @@
-"""The kinds, weapons and specials that a world can name: the game's, with its own file's on top."""
+"""Resolves the kinds, weapons and specials that a world can name: Doom's, overridden and extended by its own file."""
 
 import functools
 import tomllib
@@ -8,68 +8,81 @@ from typing import Any, TypeVar
 
 from pydantic import ValidationError
 
+from jaxworld.config.tables import merge
+from jaxworld.config.validation import validator_message
 from jaxworld.errors import match_name
 from jaxworld.worlds.spec import KindSpec, Source, SpecialSpec, WeaponSpec
 
-MAX_ANCESTORS = 16
-_PLAYER = {"category": "player", "radius": 16, "height": 56, "solid": True, "health": 100, "shape": "figure"}
+MAX_ANCESTORS = 16  # in a chain of `inherits`
+
+_UNARMED_PLAYER = {"category": "player", "radius": 16, "height": 56, "solid": True, "health": 100, "shape": "figure"}
+
 _Spec = TypeVar("_Spec", KindSpec, WeaponSpec, SpecialSpec)
-Tables = dict[str, dict[str, Any]]
-
-
-def merge(base: Mapping[str, Any], over: Mapping[str, Any]) -> dict[str, Any]:
-    """Tables merge key by key; anything else is replaced."""
-    merged = dict(base)
-    for key, value in over.items():
-        both_tables = isinstance(value, Mapping) and isinstance(merged.get(key), Mapping)
-        merged[key] = merge(merged[key], value) if both_tables else value
-    return merged
-
-
-@functools.cache
-def _game() -> dict[str, Tables]:
-    files = sorted((Path(__file__).parent / "doom" / "library").glob("*.toml"))
-    return functools.reduce(merge, (tomllib.loads(file.read_text(encoding="utf-8")) for file in files), {})
+_Entries = dict[str, dict[str, Any]]  # by name, each entry's keys as plain values
 
 
 def all_kinds(source: Source) -> dict[str, KindSpec]:
-    """On a WAD's map the player is the game's; elsewhere it is unarmed and needs no IWAD."""
-    player = {"inherits": "doom_player"} if source.spec.terrain.wad else _PLAYER
-    return _resolve(source, "kinds", _game()["kinds"] | {"player": player}, source.spec.kinds, KindSpec)
+    """Returns every kind that a world can name, with inheritance applied.
+
+    On a WAD's map the player is Doom's. Elsewhere it is unarmed, so that the world needs no IWAD.
+    """
+    player = {"inherits": "doom_player"} if source.spec.terrain.wad else _UNARMED_PLAYER
+    return _resolve(source, "kinds", _load_library()["kinds"] | {"player": player}, source.spec.kinds, KindSpec)
 
 
 def all_weapons(source: Source) -> dict[str, WeaponSpec]:
-    return _resolve(source, "weapons", _game()["weapons"], source.spec.weapons, WeaponSpec)
+    """Returns every weapon that a world can name, with inheritance applied."""
+    return _resolve(source, "weapons", _load_library()["weapons"], source.spec.weapons, WeaponSpec)
 
 
 def all_specials(source: Source) -> dict[str, SpecialSpec]:
-    return _resolve(source, "specials", _game()["specials"], source.spec.specials, SpecialSpec)
+    """Returns every special that a world can name, with inheritance applied."""
+    return _resolve(source, "specials", _load_library()["specials"], source.spec.specials, SpecialSpec)
+
+
+@functools.cache
+def _load_library() -> dict[str, _Entries]:
+    library: dict[str, _Entries] = {}
+    for file in sorted((Path(__file__).parent / "doom" / "library").glob("*.toml")):
+        library = merge(library, tomllib.loads(file.read_text(encoding="utf-8")))
+    return library
 
 
 def _resolve(
-    source: Source, section: str, game: Tables, own: Mapping[str, _Spec], model: type[_Spec]
+    source: Source, section: str, built_in: _Entries, user_entries: Mapping[str, _Spec], model: type[_Spec]
 ) -> dict[str, _Spec]:
-    """An entry with the name of one of the game's changes it, unless it inherits from something."""
-    tables = dict(game)
-    for name, entry in own.items():
+    """Combines one section of the library with the world file's, and applies inheritance.
+
+    A user's entry with a built-in name overrides that entry key by key. If it has `inherits`, it replaces the entry.
+    """
+    entries = dict(built_in)
+    for name, entry in user_entries.items():
         fields = entry.model_dump(exclude_unset=True)
-        tables[name] = fields if entry.inherits else merge(game.get(name, {}), fields)
+        entries[name] = fields if entry.inherits else merge(built_in.get(name, {}), fields)
 
-    def flatten(name: str, heirs: tuple[str, ...]) -> dict[str, Any]:
-        if (parent := tables[name].get("inherits")) is None:
-            return tables[name]
-        key = (section, name, "inherits")
-        parent = match_name(parent, tables, section[:-1], source.where(key))
-        if parent in (*heirs, name) or len(heirs) >= MAX_ANCESTORS:
-            line = " -> ".join((*heirs, name, parent))
-            source.refuse(key, f"{line} inherits in a circle or from more than {MAX_ANCESTORS} ancestors")
-        inherited = {field: value for field, value in flatten(parent, (*heirs, name)).items() if field != "number"}
-        return merge(inherited, tables[name])
-
-    def build(name: str) -> _Spec:
+    specs = {}
+    for name in entries:
+        fields = _inherit(source, section, entries, name, ())
         try:
-            return model(**flatten(name, ()))
+            specs[name] = model(**fields)
         except ValidationError as error:
-            source.refuse((section, name), error.errors()[0]["msg"].removeprefix("Value error, "))
+            source.refuse((section, name), validator_message(error))
+    return specs
 
-    return {name: build(name) for name in tables}
+
+def _inherit(
+    source: Source, section: str, entries: _Entries, name: str, descendants: tuple[str, ...]
+) -> dict[str, Any]:
+    """Returns an entry's keys on top of its ancestors'. `number` is not inherited."""
+    parent = entries[name].get("inherits")
+    if parent is None:
+        return entries[name]
+    key = (section, name, "inherits")
+    parent = match_name(parent, entries, section.removesuffix("s"), source.where(key))
+    chain = (*descendants, name)
+    if parent in chain or len(descendants) >= MAX_ANCESTORS:
+        path = " -> ".join((*chain, parent))
+        source.refuse(key, f"{path} inherits in a circle or from more than {MAX_ANCESTORS} ancestors")
+    parent_fields = _inherit(source, section, entries, parent, chain)
+    inherited = {field: value for field, value in parent_fields.items() if field != "number"}
+    return merge(inherited, entries[name])

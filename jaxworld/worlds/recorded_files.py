@@ -1,4 +1,7 @@
-"""How a recording names a file without naming a folder, and how that file is found again."""
+"""Names a world's files in a recording without revealing this machine's folders, and finds those files again.
+
+A recording stores only a relative path or a bare file name. The absolute path goes into the user's cache.
+"""
 
 import hashlib
 import os
@@ -7,43 +10,56 @@ from pathlib import Path
 from jaxworld.backend import cache
 from jaxworld.config.files import SCENARIO_PREFIX, shareable_path
 from jaxworld.errors import JaxworldError
-from jaxworld.storage.recordings.metadata import RecordedName
 from jaxworld.worlds.catalogue import GAMES, find_entry
 
 
-def shareable_source(written: str, fingerprint: str) -> str:
-    """A world or a game as a recording names it. Where its file lies is noted in the user's cache, and only there."""
-    if not _is_file(written):
-        return written
-    kept = shareable_path(written)
-    if os.path.isfile(path := os.path.abspath(os.path.expanduser(written))):  # noqa: PTH100, PTH111, PTH113 (never raise)
-        cache.write(_note_name(kept, fingerprint), os.fsencode(path))
-    return kept
+def shareable_source(source: str, fingerprint: str) -> str:
+    """Returns the name under which a recording stores a world or an IWAD, and caches the file's absolute path."""
+    if not _is_user_file(source):
+        return source
+    name = shareable_path(source)
+    path = os.path.abspath(os.path.expanduser(source))  # noqa: PTH100, PTH111 (unlike pathlib's, these never raise)
+    if os.path.isfile(path):  # noqa: PTH113
+        cache.write(_cache_key(name, fingerprint), os.fsencode(path))
+    return name
 
 
-def places_of(written: str, fingerprint: str, recording: Path) -> list[str]:
-    """Where a file that a recording names may be: as noted on this machine, here, or round the recording."""
-    if not _is_file(written):
-        return [str(written)]
-    noted = cache.read(_note_name(written, fingerprint))
+def candidate_paths(name: str, fingerprint: str, recording: Path) -> list[str]:
+    """Lists the existing files that a name in a recording may mean, the likeliest first.
+
+    It tries the cached path, the working directory, the recording's folder and that folder's parents. A built-in name
+    is returned as it is.
+    """
+    if not _is_user_file(name):
+        return [str(name)]
+    cached_path = os.fsdecode(cache.read(_cache_key(name, fingerprint)) or b"")
     folders = [Path(), recording.absolute(), *recording.absolute().parents]
-    places = [os.fsdecode(noted or b""), str(written), *(str(folder / shareable_path(written)) for folder in folders)]
-    return list(dict.fromkeys(filter(os.path.isfile, places)))
+    paths = [cached_path, str(name), *(str(folder / shareable_path(name)) for folder in folders)]
+    return list(dict.fromkeys(filter(os.path.isfile, paths)))
 
 
-def located(name: RecordedName) -> str:
-    """The likeliest place, or else the name as it stands."""
-    return next(iter(places_of(name, name.fingerprint, Path(name.recording))), str(name))
+def resolve_recorded_name(name: str) -> str:
+    """Returns the likeliest path for a name that was taken from `Recording.about`, and any other string as it is."""
+    if type(name) is str:
+        return name
+    # Imported here because it loads TensorStore, which `jw.make` does not otherwise need
+    from jaxworld.storage.recordings.metadata import RecordedName
+
+    if not isinstance(name, RecordedName):
+        return name
+    paths = candidate_paths(name, name.fingerprint, Path(name.recording))
+    return paths[0] if paths else str(name)
 
 
-def _is_file(written: str) -> bool:
-    if written in GAMES or written.casefold().startswith(SCENARIO_PREFIX):
+def _is_user_file(name: str) -> bool:
+    if name in GAMES or name.casefold().startswith(SCENARIO_PREFIX):
         return False
     try:
-        return not find_entry(written).built_in
+        return not find_entry(name).built_in
     except JaxworldError:
         return True
 
 
-def _note_name(kept: str, fingerprint: str) -> str:
-    return hashlib.sha256(os.fsencode(f"{fingerprint.partition('+')[0]} {kept}")).hexdigest() + ".place"
+def _cache_key(name: str, fingerprint: str) -> str:
+    origin = fingerprint.partition("+")[0]  # without the suffix that changed stages add
+    return hashlib.sha256(os.fsencode(f"{origin} {name}")).hexdigest() + ".place"

@@ -1,128 +1,172 @@
-"""A name or a path to a checked source."""
+"""Reads a world's name or path, with all the files that it extends, into a validated `Source`."""
 
 from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
-from jaxworld.config.files import existing, find_file
-from jaxworld.config.layers import Layer, stack
-from jaxworld.config.validation import build_spec
+from jaxworld.config.files import find_file, find_ignoring_case
+from jaxworld.config.tables import Key, merge
+from jaxworld.config.validation import build_model
 from jaxworld.core.action import WALKING_BUTTONS
 from jaxworld.errors import JaxworldValueError, match_name, warn
-from jaxworld.worlds.build.learned_stages import anchor_stages
+from jaxworld.worlds.build.learned_stages import resolve_model_paths
 from jaxworld.worlds.catalogue import GAMES, Entry, Format, find_entry
 from jaxworld.worlds.formats.cfg import read_cfg
-from jaxworld.worlds.formats.world_file import read_world_file
-from jaxworld.worlds.library import all_kinds, merge
-from jaxworld.worlds.spec import Key, Source
+from jaxworld.worlds.formats.world_file import Layer, read_world_file, stack
+from jaxworld.worlds.library import all_kinds
+from jaxworld.worlds.spec import FORMAT_VERSION, Source, WorldSpec
 
-MAX_EXTENDS = 16  # files that one world can extend, one after another
+MAX_EXTENDS = 16  # files in a chain of `extends`
 
 
 def open_source(name: str, overrides: Mapping[str, Any] | None = None) -> Source:
-    """`overrides` has the shape of a world file, and comes last."""
-    entry, overrides = find_entry(name), dict(overrides or {})
-    asked = overrides.get("terrain", {})
-    layer, root = _read(entry, (), set(asked))
-    terrain = layer.tables.get("terrain", {})
-    name = entry.file if entry.map and "map" in asked else entry.name
-    if root == "cfg" and "iwad" in asked and terrain.get("wad") == terrain.get("iwad", ""):
-        # A .cfg without a scenario plays its game's own maps.
-        overrides = merge({"terrain": {"wad": asked["iwad"]}}, overrides)
-    elif root == "cfg" and terrain.get("wad") == "freedoom2" and ("terrain", "iwad") not in layer.places:
-        played = asked.get("map") or terrain.get("map", "MAP01")
-        warn(
-            f"{name} names no doom_scenario_path, so it plays {played} of Freedoom 2. "
-            "To play your own WAD, set that key, or extend the .cfg in a world file with `terrain.wad`."
-        )
-    keys = [(table, key) for table, values in overrides.items() if isinstance(values, dict) for key in values]
-    layer = stack(layer, Layer(overrides, dict.fromkeys(keys, name)))
+    """Reads and validates a world's files.
+
+    Args:
+        name: A built-in name or a path.
+        overrides: Tables in the shape of a world file, which are applied last.
+    """
+    entry = find_entry(name)
+    overrides = dict(overrides or {})
+    terrain_overrides = overrides.get("terrain", {})
+    layer, base_format = _read_layers(entry, (), set(terrain_overrides))
+    name = entry.file if entry.map and "map" in terrain_overrides else entry.name
+    if base_format == "cfg":
+        overrides = _choose_cfg_wad(name, layer, overrides)
+
+    override_keys = [(table, key) for table, values in overrides.items() if isinstance(values, dict) for key in values]
+    layer = stack(layer, Layer(overrides, dict.fromkeys(override_keys, name)))
 
     def where(key: Key) -> str:
         return layer.where(key, name)
 
-    spec = build_spec(merge(_map_defaults(layer.tables), layer.tables) if root == "wad" else layer.tables, where)
-    source = Source(name, spec, where, layer.omissions)
-    _check_legend(source)
+    tables = merge(_bare_map_defaults(layer.tables), layer.tables) if base_format == "wad" else layer.tables
+    # Each file was validated alone. The merged tables are validated again, since together they can exceed a limit.
+    source = Source(name, build_model(WorldSpec, tables, where, FORMAT_VERSION), where, layer.omissions)
+    _check_legend_kinds(source)
     return source
 
 
 def lineage(name: str) -> Iterator[Entry]:
-    """An entry, and then all that it extends. Each is given before its file is read."""
+    """Yields a world's entry, then the entry that it extends, and so on. Each is yielded before its file is read."""
     chain: tuple[Entry, ...] = (find_entry(name),)
-    yield chain[-1]
-    while chain[-1].format == "toml" and "extends" in (layer := read_world_file(Path(chain[-1].file))).tables:
-        chain = (*chain, _parent(layer, chain))
-        yield chain[-1]
+    while True:
+        entry = chain[-1]
+        yield entry
+        if entry.format != "toml":
+            return
+        layer = read_world_file(Path(entry.file))
+        if "extends" not in layer.tables:
+            return
+        chain = (*chain, _find_parent(layer, chain))
 
 
-def wad_path(written: str, folder: Path, where: str) -> str:
-    """The value of `wad` or `iwad` as a path that holds from the working directory, or as the name of a game."""
-    name = written.strip().casefold()
+def wad_path(value: str, folder: Path, where: str) -> str:
+    """Resolves the value of `wad` or `iwad` to a key of `GAMES`, or to a path from the working directory.
+
+    Args:
+        value: The name of a game, or a path relative to `folder`.
+        folder: The folder of the file that sets the key.
+        where: The place of the key, for messages.
+    """
+    name = value.strip().casefold()
     if name.partition("/")[0] in GAMES and not Path(name).suffix and name not in GAMES:
-        raise JaxworldValueError(f"{where}: {written!r} is a map. Name only the game here, and the map in `map`.")
-    if name in GAMES or (name.isalnum() and not existing(folder / written)):
-        return match_name(written, GAMES, "game", where)
-    return str(find_file(written, folder, where))
+        raise JaxworldValueError(f"{where}: {value!r} is a map. Name only the game here, and the map in `map`.")
+    if name in GAMES or (name.isalnum() and not find_ignoring_case(folder / value)):
+        return match_name(value, GAMES, "game", where)
+    return str(find_file(value, folder, where))
 
 
-def _read(entry: Entry, heirs: tuple[Entry, ...], replaced: set[str]) -> tuple[Layer, Format]:
-    """An entry on top of all that it extends, and the format of the file at the bottom.
+def _read_layers(entry: Entry, descendants: tuple[Entry, ...], overridden: set[str]) -> tuple[Layer, Format]:
+    """Reads an entry on top of everything that it extends.
 
-    `replaced` has the terrain's keys that are set further up. A file that one of them names here need not exist.
+    Args:
+        entry: The entry to read.
+        descendants: The entries that extend it, from the outermost inwards.
+        overridden: The keys of [terrain] that those, or the options, set. A file that such a key names need not exist.
+
+    Returns:
+        The merged layer, and the format of the file at the bottom of the chain.
     """
     path = Path(entry.file)
     if entry.format == "wad":
-        return Layer({"terrain": {"wad": entry.file} | ({"map": entry.map} if entry.map else {})}), "wad"
+        terrain = {"wad": entry.file}
+        if entry.map:
+            terrain["map"] = entry.map
+        return Layer({"terrain": terrain}), "wad"
     if entry.format == "vox":
-        return stack(
-            _read(find_entry("blocks"), (), set())[0], Layer({"description": "", "terrain": {"vox": entry.file}})
-        ), "vox"
+        blocks, _ = _read_layers(find_entry("blocks"), (), set())
+        return stack(blocks, Layer({"description": "", "terrain": {"vox": entry.file}})), "vox"
     if entry.format == "cfg":
-        return read_cfg(path, quiet=bool(heirs) and heirs[-1].built_in), "cfg"
+        is_built_in_task = bool(descendants) and descendants[-1].built_in
+        return read_cfg(path, quiet=is_built_in_task), "cfg"
+
     layer = read_world_file(path)
     terrain = layer.tables.get("terrain", {})
-    for key in sorted(terrain.keys() & ({"wad", "iwad"} - replaced)):
-        terrain[key] = wad_path(terrain[key], path.parent, layer.places["terrain", key])
-    if "vox" in terrain and "vox" not in replaced:
+    for key in ("iwad", "wad"):
+        if key in terrain and key not in overridden:
+            terrain[key] = wad_path(terrain[key], path.parent, layer.places["terrain", key])
+    if "vox" in terrain and "vox" not in overridden:
         terrain["vox"] = str(find_file(terrain["vox"], path.parent, layer.places["terrain", "vox"]))
-    anchor_stages(layer, path.parent)
+    resolve_model_paths(layer, path.parent)
     if "extends" not in layer.tables:
         return layer, "toml"
 
-    chain = (*heirs, entry)
-    base, root = _read(_parent(layer, chain), chain, replaced | set(terrain))
-    return stack(base, layer), root
+    chain = (*descendants, entry)
+    base, base_format = _read_layers(_find_parent(layer, chain), chain, overridden | set(terrain))
+    return stack(base, layer), base_format
 
 
-def _parent(layer: Layer, chain: tuple[Entry, ...]) -> Entry:
-    """What the last of the chain, whose file is `layer`, extends."""
+def _find_parent(layer: Layer, chain: tuple[Entry, ...]) -> Entry:
+    """Resolves the `extends` of `layer`, which was read from the last entry of `chain`."""
     where = layer.places["extends",]
     parent = find_entry(layer.tables["extends"], Path(chain[-1].file).parent, where)
-    if any(Path(parent.file).resolve() == Path(link.file).resolve() for link in chain):
-        raise JaxworldValueError(
-            f"{where}: `extends` goes in a circle: {' -> '.join(e.name for e in (*chain, parent))}"
-        )
+    if any(Path(parent.file).resolve() == Path(entry.file).resolve() for entry in chain):
+        circle = " -> ".join(entry.name for entry in (*chain, parent))
+        raise JaxworldValueError(f"{where}: `extends` goes in a circle: {circle}")
     if len(chain) > MAX_EXTENDS:
         raise JaxworldValueError(f"{where}: `extends` goes through too many files; the limit is {MAX_EXTENDS}")
     return parent
 
 
-def _map_defaults(tables: Mapping[str, Any]) -> dict[str, Any]:
-    """A map without monsters is for walking, unless a file puts something of its own in it."""
+def _choose_cfg_wad(name: str, layer: Layer, overrides: dict[str, Any]) -> dict[str, Any]:
+    """Handles a .cfg without a scenario, which plays its IWAD's own maps. Returns the overrides to apply."""
+    terrain = layer.tables.get("terrain", {})
+    terrain_overrides = overrides.get("terrain", {})
+    if "iwad" in terrain_overrides and terrain.get("wad") == terrain.get("iwad", ""):
+        return merge({"terrain": {"wad": terrain_overrides["iwad"]}}, overrides)
+    if terrain.get("wad") == "freedoom2" and ("terrain", "iwad") not in layer.places:
+        map_name = terrain_overrides.get("map") or terrain.get("map", "MAP01")
+        warn(
+            f"{name} names no doom_scenario_path, so it plays {map_name} of Freedoom 2. "
+            "To play your own WAD, set that key, or extend the .cfg in a world file with `terrain.wad`."
+        )
+    return overrides
+
+
+def _bare_map_defaults(tables: Mapping[str, Any]) -> dict[str, Any]:
+    """Returns the default [episode] of a map that has no .cfg.
+
+    A map without monsters is for walking and has no combat, unless a world file adds entities or rules to it.
+    """
     terrain = tables["terrain"]
-    works = terrain.get("specials", True) and not terrain.get("voxels")
-    episode: dict[str, Any] = {"buttons": [*WALKING_BUTTONS, *["use"] * works], "exit_reward": 1}
+    buttons = list(WALKING_BUTTONS)
+    episode: dict[str, Any] = {"buttons": buttons, "exit_reward": 1}
+    if terrain.get("specials", True) and not terrain.get("voxels"):
+        buttons.append("use")
     if terrain.get("monsters", True) or tables.get("episode", {}).get("combat"):
-        episode["buttons"].append("attack")
+        buttons.append("attack")
     elif not tables.keys() & {"kinds", "weapons", "spawns", "rules"}:
         episode["combat"] = False
     return {"episode": episode}
 
 
-def _check_legend(source: Source) -> None:
-    """Once a grid is a level, its things no longer know which line named their kind."""
-    named = {symbol: cell.kind for symbol, cell in source.spec.terrain.legend.items() if cell.kind is not None}
-    known = all_kinds(source) if named else {}
-    for symbol, kind in named.items():
-        match_name(kind, known, "kind", source.where(("terrain", "legend", symbol, "kind")))
+def _check_legend_kinds(source: Source) -> None:
+    """Checks the kinds that a grid's legend names. Later, a level's things no longer know their line in the file."""
+    legend = source.spec.terrain.legend
+    kind_by_symbol = {symbol: cell.kind for symbol, cell in legend.items() if cell.kind is not None}
+    if not kind_by_symbol:
+        return
+    kinds = all_kinds(source)
+    for symbol, kind in kind_by_symbol.items():
+        match_name(kind, kinds, "kind", source.where(("terrain", "legend", symbol, "kind")))

@@ -1,16 +1,23 @@
-"""What a world file can say. Every world, built in or not, is made from one of these."""
+"""The schema of a world file. Every world, whatever its source, is built from a `WorldSpec`.
+
+Each class is a table, and each field is a key that users type and that fingerprints hash. Lengths are in Doom's units,
+times in ticks, speeds in units per tick and angles in degrees.
+"""
 
 import contextlib
 import dataclasses
+import re
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
-from typing import Annotated, Any, Literal, NoReturn, Self
+from typing import Annotated, Any, ClassVar, Literal, NoReturn, Self
 
-from pydantic import BaseModel, ConfigDict, Field, model_validator
+from pydantic import Field, model_validator
 
-from jaxworld.core.action import WALKING_BUTTONS
+from jaxworld.config.messages import describe_wrong_value, format_key, format_value
+from jaxworld.config.tables import Key, Normaliser, Table
+from jaxworld.core.action import BUTTONS, WALKING_BUTTONS
 from jaxworld.core.protocols import MAX_RADIUS, MAX_SPEED
-from jaxworld.errors import JaxworldError, JaxworldValueError
+from jaxworld.errors import JaxworldError, JaxworldValueError, match_name
 
 FORMAT_VERSION = 1
 MAX_ENTITIES = 8192  # slots in one world
@@ -18,125 +25,199 @@ MAX_KINDS = 512
 MAX_PLAYERS = 16
 MAX_RULES = 128
 MAX_LEVELS = 4096
-MAX_POOL = 4096  # textures to draw from
+MAX_TEXTURE_POOL = 4096  # textures that a reset draws from
 MAX_TICKS = 2**24
 
+# Other libraries' words for our keys and options. `Table.synonyms` explains the format.
+ACTION_REPEAT_SYNONYMS = ("frame_skip", "frameskip", "action_repeat")
+_ACTION_REPEAT_ADVICE = dict.fromkeys(
+    ACTION_REPEAT_SYNONYMS, "Here it is called `repeat`, and is an argument of `jw.Env` and `jw.rollout`."
+)
+_RESOLUTION_SYNONYMS = ("screen_resolution", "screen_size", "image_size")
+_TIMEOUT_SYNONYMS = ("max_episode_steps", "episode_timeout", "episode_length", "time_limit")
+_TERRAIN_SYNONYMS = {
+    "num_levels": "levels",
+    "doom_map": "map",
+    "doom_game_path": "iwad",
+    "randomize_textures": "textures",
+}
+_EPISODE_SYNONYMS = {
+    "difficulty": "skill",
+    "doom_skill": "skill",
+    "num_players": "players",
+    "num_agents": "players",
+    "num_bots": "bots",
+}
+_VIEW_SYNONYMS = {
+    "grayscale": "greyscale",
+    "grayscale_obs": "greyscale",
+    "render_weapon": "weapon",
+    "render_crosshair": "crosshair",
+    "render_hud": "status_bar",
+    "hud": "status_bar",
+}
+OPTION_SYNONYMS = {  # for the options of `jw.make`
+    **_TERRAIN_SYNONYMS,
+    **_EPISODE_SYNONYMS,
+    **_VIEW_SYNONYMS,
+    **_ACTION_REPEAT_ADVICE,
+    **dict.fromkeys(_RESOLUTION_SYNONYMS, "resolution"),
+    **dict.fromkeys(
+        _TIMEOUT_SYNONYMS, "Here it is called `timeout`, counts ticks, and is in a world file's [episode]."
+    ),
+}
+
+
+def _lower_case(value: Any, key: Key) -> Any:
+    return value.strip().lower() if isinstance(value, str) else value
+
+
+def _match_button(value: Any, key: Key) -> Any:
+    return match_name(value, BUTTONS, "button") if isinstance(value, str) else value
+
+
+def _check_identifier(name: Any, key: Key) -> Any:
+    if not re.fullmatch(r"[a-z_][a-z0-9_]*", str(name)):
+        raise JaxworldValueError(
+            f"{format_value(name)} cannot be a name in {format_key(key[:-1])}: use the letters a to z, digits and "
+            "underscores, and do not begin with a digit"
+        )
+    return name
+
+
+def _expand_level_count(value: Any, key: Key) -> Any:
+    """Turns `levels = 3` into [0, 1, 2]."""
+    if isinstance(value, list | tuple):
+        return value
+    if isinstance(value, int | float) and not isinstance(value, bool) and 1 <= value <= MAX_LEVELS and value % 1 == 0:
+        return list(range(int(value)))
+    count_or_list = Annotated[int, Field(ge=1, le=MAX_LEVELS)] | list[int]
+    raise JaxworldValueError(describe_wrong_value(value, count_or_list, key))
+
+
 Number = Annotated[float, Field(ge=-1e9, le=1e9)]
-Amount = Annotated[float, Field(ge=0, le=1e9)]
+NonNegative = Annotated[float, Field(ge=0, le=1e9)]
 Height = Annotated[float, Field(ge=-32768, le=32768)]
 Ticks = Annotated[int, Field(ge=0, le=MAX_TICKS)]
-Serial = Annotated[int, Field(ge=0, le=2**31 - 1)]  # of a generated level or texture
+Seed = Annotated[int, Field(ge=0, le=2**31 - 1)]  # the number of a generated level or texture
+Levels = Annotated[list[Seed], Field(min_length=1, max_length=MAX_LEVELS), Normaliser(_expand_level_count)]
+Name = Annotated[str, Normaliser(_lower_case)]  # refers to a kind, a texture or the like, in any letter case
+Identifier = Annotated[str, Normaliser(_check_identifier)]  # a name that a file defines, and that rules can use
+Button = Annotated[str, Normaliser(_match_button)]
 Expression = str | Number  # in the rule language
-Tag = str | int
-
-
-class Table(BaseModel):
-    model_config = ConfigDict(extra="forbid", frozen=True, allow_inf_nan=False)
-
-
-Measure = Literal[
+Tag = Name | int
+Biome = Literal["plains", "forest", "desert", "badlands", "tundra", "mountains"]
+# A height that a special moves to: one of its own sector's, or the lowest, highest or next among the neighbours'
+HeightReference = Literal[
     "start", "zero", "floor", "ceiling", "lowest_floor", "highest_floor", "next_floor_up", "next_floor_down",
     "lowest_ceiling", "highest_ceiling",
 ]  # fmt: skip
-Biome = Literal["plains", "forest", "desert", "badlands", "tundra", "mountains"]
 
 
 class SpecialSpec(Table):
-    """Something that can be set off: what does that, and what it then moves, or does to whoever set it off."""
+    """[specials.NAME]: a door, lift, teleport, exit or the like. It says what triggers it, and what it then does."""
 
-    inherits: str | None = None
+    inherits: Name | None = None
     number: int | None = Field(None, ge=1)  # the line type that places it in a WAD with Doom's numbering
     on: Literal["use", "walk", "shoot", "enter", "rule"] = "use"
     by: Literal["players", "monsters", "all"] = "players"
     repeat: bool = True
-    lock: list[str] = []  # a player needs one of these attributes above 0
+    lock: list[Name] = Field([])  # a player needs one of these attributes above 0
 
     moves: Literal["floor", "ceiling", "light"] | None = None
-    to: Measure | Literal["brightest", "darkest"] = "start"
-    offset: Height = 0
-    direction: Literal["up", "down"] | None = None
+    to: HeightReference | Literal["brightest", "darkest"] = "start"
+    offset: Height = 0  # added to `to`
+    direction: Literal["up", "down"] | None = None  # it jumps to a goal that lies the other way
     speed: float = Field(1, gt=0, le=1024)
-    wait: Ticks | None = None  # before it goes back; without, it stays
-    back: Measure = "start"
+    wait: Ticks | None = None  # before it returns to `back`; with None, it stays
+    back: HeightReference = "start"
     back_speed: float | None = Field(None, gt=0, le=1024)
-    cycles: bool = False
-    bounces: bool = False  # turns back at a body
-    toggles: bool = False  # a player can turn it back
-    crush: Amount = 0
+    cycles: bool = False  # after returning, it waits and starts again
+    bounces: bool = False  # it reverses when a body is in the way
+    toggles: bool = False  # triggering it again reverses it
+    crush: NonNegative = 0  # the damage to a body in the way
     slows: bool = False  # while it crushes
-    stairs: bool = False
-    stops: bool = False
-    resurface: Literal["like_front", "like_neighbour"] | None = None
+    stairs: bool = False  # each next sector with the same floor texture rises by one more `offset`
+    stops: bool = False  # it halts what is moving
+    resurface: Literal["like_front", "like_neighbour"] | None = None  # whose floor texture and damage it takes
 
     teleport: bool = False
     exit: bool = False
     secret: bool = False
 
     @model_validator(mode="after")
-    def _measures_what_it_moves(self) -> Self:
-        lights = ("start", "zero", "brightest", "darkest")
-        if self.moves and (self.to not in lights if self.moves == "light" else self.to in lights[2:]):
+    def _check_goal(self) -> Self:
+        light_only = ("brightest", "darkest")
+        if self.moves == "light":
+            is_valid = self.to in ("start", "zero", *light_only)
+        else:
+            is_valid = self.moves is None or self.to not in light_only
+        if not is_valid:
             raise ValueError(f"a {self.moves} cannot move to {self.to!r}")
         return self
 
 
 class CellSpec(Table):
-    """What one character of a text grid means."""
+    """An entry of [terrain.legend]: what one character of a text grid means."""
 
     solid: bool = False
-    wall: str = "brick"
+    wall: Name = "brick"
     floor: Height = 0
     ceiling: Height = 128
     light: float = Field(192, ge=0, le=255)
-    floor_texture: str = "tiles"
-    ceiling_texture: str = "plaster"  # "sky" leaves it open
-    damage: Amount = 0
+    floor_texture: Name = "tiles"
+    ceiling_texture: Name = "plaster"  # "sky" leaves it open
+    damage: NonNegative = 0
     tag: Tag | None = None  # marks the cell's centre
-    kind: str | None = None  # stands at the cell's centre
-    angle: Number = 0  # degrees, of either
-    special: str | None = None  # set off at the border of each patch of these cells
-    target: Tag | None = None  # the cells that it acts on or teleports to; by default that patch
+    kind: Name | None = None  # of an entity that stands at the cell's centre
+    angle: Number = 0  # the facing of the mark or the entity
+    special: Name | None = None  # triggered at the border of each connected patch of these cells
+    target: Tag | None = None  # the cells that the special moves or teleports to; by default that patch
     light_pattern: Literal["steady", "flicker", "strobe", "slow_strobe", "beat", "slow_beat", "glow", "fire"] = "steady"
-    scroll: float = Field(0, ge=-64, le=64)  # texels a tick by which its walls move to the left
+    scroll: float = Field(0, ge=-64, le=64)  # texels per tick by which its walls scroll to the left
 
 
 class TerrainSpec(Table):
-    """Exactly one of `wad`, `grid`, `generator` and `vox`."""
+    """[terrain]: the levels' geometry. It needs exactly one of `wad`, `grid`, `generator` and `vox`."""
 
     wad: str | None = None  # a path, or "freedoom1" or "freedoom2"
     map: str | Annotated[list[str], Field(min_length=1, max_length=MAX_LEVELS)] | None = None
     iwad: str = "freedoom2"
     monsters: bool = True  # whether the level's own monsters are placed
     grid: str | None = None
-    cell: float = Field(64, ge=8, le=1024)
-    legend: dict[str, CellSpec] = {}
+    cell: float = Field(64, ge=8, le=1024)  # the side of a grid's cell
+    legend: dict[str, CellSpec] = Field({})
     generator: Literal["maze", "blocks"] | None = None
     size: int | None = Field(None, ge=2, le=512)  # a maze's rooms or a landscape's blocks along each side
     biomes: Annotated[list[Biome], Field(min_length=1)] | None = None
     vox: str | None = None  # a path
     voxels: bool | Annotated[float, Field(ge=2, le=256)] = False  # turns sectors into voxels; a number is their size
-    edit_chunks: int = Field(0, ge=0, le=32767)  # above 0, voxels can be dug and placed
-    capped: bool = False  # an edit past those chunks is dropped on purpose
+    edit_chunks: int = Field(0, ge=0, le=32767)  # the capacity for edited chunks; above 0, voxels can be dug and placed
+    capped: bool = False  # an edit past that capacity is dropped without an error
     unexplored: bool = False  # only the voxels in the first view are known
     specials: bool = True  # without them, nothing in the terrain moves or changes
     animations: list[Annotated[list[str], Field(min_length=2, max_length=8)]] = Field([], max_length=256)
-    levels: Annotated[list[Serial], Field(min_length=1, max_length=MAX_LEVELS)] = [0]
-    textures: bool | Annotated[list[Serial | str], Field(min_length=1, max_length=MAX_POOL)] = False
+    levels: Levels = Field([0])
+    textures: bool | Annotated[list[Seed | Name], Field(min_length=1, max_length=MAX_TEXTURE_POOL)] = False
+
+    synonyms: ClassVar[dict[str, str]] = {**_TERRAIN_SYNONYMS, "doom_scenario_path": "wad", "cell_size": "cell"}
 
     @property
     def is_still(self) -> bool:
-        """Whether its specials do nothing, as in voxels they never do."""
+        """Whether specials are off. They never work in a map that is turned into voxels."""
         return not self.specials or bool(self.voxels)
 
 
 class EpisodeSpec(Table):
+    """[episode]: who plays, with which buttons, for how long and for what reward."""
+
     players: int = Field(1, ge=1, le=MAX_PLAYERS)
     bots: int = Field(0, ge=0, le=15)
-    seats: int = Field(1, ge=1, le=16)  # more bots make players and bots up to this many
-    respawn: Annotated[int, Field(ge=1, le=MAX_TICKS)] | None = None  # ticks for which a dead player lies
-    buttons: list[str] = list(WALKING_BUTTONS)
-    timeout: Ticks = 0
-    start_tick: Ticks = Field(15, le=1000)
+    seats: int = Field(1, ge=1, le=16)  # bots are added until there are this many players and bots
+    respawn: Annotated[int, Field(ge=1, le=MAX_TICKS)] | None = None  # ticks before a dead player returns
+    buttons: list[Button] = Field(list(WALKING_BUTTONS))
+    timeout: Ticks = 0  # 0 for none
+    start_tick: Ticks = Field(15, le=1000)  # ViZDoom's `episode_start_time`
     living_reward: Number = 0
     death_penalty: Number = 0
     exit_reward: Number = 0
@@ -144,198 +225,258 @@ class EpisodeSpec(Table):
     slots: int | None = Field(None, ge=1, le=MAX_ENTITIES)  # for each kind that rules spawn, and each delayed rule
     combat: bool = True  # without it, nothing acts or is hurt, and only keys are picked up
 
+    synonyms: ClassVar[dict[str, str]] = {
+        **_EPISODE_SYNONYMS,
+        **_ACTION_REPEAT_ADVICE,
+        **dict.fromkeys(_TIMEOUT_SYNONYMS, "timeout"),
+        **dict.fromkeys(("available_buttons", "actions", "action_space"), "buttons"),
+        "episode_start_time": "start_tick",
+        "map_exit_reward": "exit_reward",
+        "step_reward": "living_reward",
+    }
+
     @property
     def taken_seats(self) -> int:
+        """The number of players and bots together."""
         return max(self.players + self.bots, self.seats)
 
 
 class ViewSpec(Table):
+    """[view]: what a frame shows."""
+
     weapon: bool = True
     crosshair: bool = False
     greyscale: bool = False
     status_bar: bool = False
-    distance: float | None = Field(None, ge=64, le=32768)  # to which voxels are drawn
+    distance: float | None = Field(None, ge=64, le=32768)  # up to which voxels are drawn
+
+    synonyms: ClassVar[dict[str, str]] = {
+        **_VIEW_SYNONYMS,
+        **dict.fromkeys(
+            ("resolution", *_RESOLUTION_SYNONYMS), "It is no key of a file: pass `resolution` to `jw.make`."
+        ),
+        **dict.fromkeys(("render_distance", "draw_distance"), "distance"),
+    }
 
 
 class GradientsSpec(Table):
-    """None of this changes a state or an ordinary frame."""
+    """[gradients]: what is differentiable. Neither key changes a state or an ordinary frame."""
 
-    softness: Amount = 0
-    float_textures: bool = False
+    softness: NonNegative = 0  # the width of surrogate gradients
+    float_textures: bool = False  # whether the pictures' colours are in `world.params`
 
 
 class MovementSpec(Table):
-    """Speeds are in units a tick, and angles in degrees."""
+    """[movement]: how players move. The defaults are Doom's."""
 
-    thrust: Amount = 0.78125
-    strafe_thrust: Amount = 0.75
-    sprint: tuple[Amount, Amount] = (2, 5 / 3)
-    air_control: Amount = 1 / 256
-    friction: float = Field(0.90625, ge=0, le=1)
-    stop_speed: Amount = 0.0625
-    gravity: Amount = 1
-    jump_speed: Amount = 8
-    jump_delay: Ticks = 7
-    step_height: Amount = 24
+    thrust: NonNegative = 0.78125  # speed gained in a tick of walking forwards
+    strafe_thrust: NonNegative = 0.75
+    sprint: tuple[NonNegative, NonNegative] = (2, 5 / 3)  # multiplies those two
+    air_control: NonNegative = 1 / 256  # the share of the thrust that works in the air
+    friction: float = Field(0.90625, ge=0, le=1)  # the share of the speed that is left after a tick on the ground
+    stop_speed: NonNegative = 0.0625  # below it, a body that is not pushed stops
+    gravity: NonNegative = 1
+    jump_speed: NonNegative = 8
+    jump_delay: Ticks = 7  # from a landing to the next jump
+    step_height: NonNegative = 24
     eye_height: float = Field(41, gt=0, le=1024)
-    bob: Amount = 0.25
-    turn_speed: tuple[Amount, Amount, Amount] = (1.7578125, 3.515625, 7.03125)
+    bob: NonNegative = 0.25  # how much the view bobs with speed
+    # Degrees per tick: during the first `slow_turn_ticks`, then while walking, and while sprinting
+    turn_speed: tuple[NonNegative, NonNegative, NonNegative] = (1.7578125, 3.515625, 7.03125)
     slow_turn_ticks: Ticks = 5
     pitch_range: tuple[Annotated[float, Field(ge=-90, le=0)], Annotated[float, Field(ge=0, le=90)]] = (-56, 32)
     sneaks: bool = False  # a crouching player does not walk off a ledge
     dig_reach: float = Field(144, gt=0, le=4096)
     dig_delay: Ticks = 7
 
+    synonyms: ClassVar[dict[str, str]] = {"acceleration": "thrust", "view_height": "eye_height"}
+
 
 class AttackSpec(Table):
-    """A blow, some bullets or a projectile. Damage is `damage` times a throw of a die with `dice` faces."""
+    """A melee blow, some bullets or a projectile. A hit does `damage` times a random integer from 1 to `dice`."""
 
-    damage: Amount = 0
+    damage: NonNegative = 0
     dice: int = Field(1, ge=1, le=256)
-    bullets: int = Field(0, ge=0, le=64)
-    spread: float = Field(0, ge=0, le=90)  # degrees, the farthest that a bullet strays
+    bullets: int = Field(0, ge=0, le=64)  # hitscan rays
+    spread: float = Field(0, ge=0, le=90)  # the largest horizontal deviation of a bullet
     reach: float = Field(2048, gt=0, le=65536)
-    climb: float = Field(0, ge=0, le=45)  # the same as `spread`, up and down
-    projectile: str | None = None
-    # For each attack of a clip in turn, each projectile's degrees from the aim.
+    climb: float = Field(0, ge=0, le=45)  # the largest vertical deviation of a bullet
+    projectile: Name | None = None
+    # For each attack cue of the clip in turn, each projectile's angle from the aim
     volleys: list[Annotated[list[Number], Field(min_length=1, max_length=8)]] = Field([], max_length=8)
-    blast: float = Field(0, ge=0, le=4096)
-    charge: float = Field(0, ge=0, le=MAX_SPEED)  # the speed at which it flies at its target itself
-    summons: str | None = None
-    count: int = Field(1, ge=1, le=8)  # of what a burst summons
+    blast: float = Field(0, ge=0, le=4096)  # splash damage at the centre, which is also the radius
+    charge: float = Field(0, ge=0, le=MAX_SPEED)  # the speed at which the attacker itself flies at its target
+    summons: Name | None = None
+    count: int = Field(1, ge=1, le=8)  # how many a `burst` summons
+
+    synonyms: ClassVar[dict[str, str]] = {"range": "reach", "pellets": "bullets", "splash": "blast"}
 
 
 class KindSpec(Table):
-    inherits: str | None = None
+    """[kinds.NAME]: a type of entity, such as a monster, an item or a projectile."""
+
+    inherits: Name | None = None
     number: int | None = None  # the thing type that places it in a WAD
-    category: str = "decoration"  # its class in the semantic channel
+    category: Name = "decoration"  # its class in the semantic channel
     radius: float = Field(20, gt=0, le=MAX_RADIUS)
     height: float = Field(16, gt=0, le=1024)
     solid: bool = False
-    hangs: bool = False
+    hangs: bool = False  # from the ceiling
     floats: bool = False
-    slots: int | None = Field(None, ge=0, le=MAX_ENTITIES)  # room for this many more than are there at the start
-    capped: bool = False  # a spawn past that room is dropped on purpose
-    attributes: dict[str, Number] = {}
+    slots: int | None = Field(None, ge=0, le=MAX_ENTITIES)  # the capacity beyond those that are there at the start
+    capped: bool = False  # a spawn past that capacity is dropped without an error
+    attributes: dict[Identifier, Number] = Field({})  # with their initial values
 
-    shape: str = "box"
-    colour: str = "white"
-    clips: dict[str, str] = {}
+    shape: Name = "box"
+    colour: Name = "white"
+    clips: dict[Identifier, str] = Field({})  # animations, by activity
     scale: float = Field(1, gt=0, le=64)
     blend: Literal["opaque", "half", "additive", "shadow"] = "opaque"
-    bright: bool = False
+    bright: bool = False  # light and distance do not dim it
 
-    health: Amount = 0  # above 0, it can be hurt
-    vulnerability: Amount = 1
+    health: NonNegative = 0  # above 0, it can be hurt
+    vulnerability: NonNegative = 1  # multiplies the damage that it takes
     mass: float = Field(100, gt=0, le=1e9)
     pain_chance: float = Field(0, ge=0, le=1)
-    drops: str | None = None
-    speed: float = Field(0, ge=0, le=MAX_SPEED)  # a monster's stride, or a projectile's flight in a tick
+    drops: Name | None = None  # the item that it leaves when it dies
+    speed: float = Field(0, ge=0, le=MAX_SPEED)  # the length of a monster's stride, or a projectile's speed
     fast_speed: float | None = Field(None, ge=0, le=MAX_SPEED)  # on skill 5
-    fast_clips: list[str] = []  # those that play twice as fast on skill 5
-    rises_as: str | None = None  # what its corpse comes back as on skill 5; by default itself
-    hunts: bool = False
+    fast_clips: list[Name] = Field([])  # that play twice as fast on skill 5
+    rises_as: Name | None = None  # the kind that its corpse respawns as on skill 5; by default its own
+    hunts: bool = False  # it wakes, chases and attacks
     reaction: Ticks = 8  # strides between waking and the first shot
     melee: AttackSpec | None = None
     ranged: AttackSpec | None = None
-    boldness: float = Field(1, gt=0, le=256)  # divides the distance that puts it off shooting
-    reluctance: float = Field(0.78125, ge=0, le=1)  # the greatest chance that a distance does
-    persistence: float = Field(0.15625, ge=0, le=1)  # the chance of firing again at a target out of sight
-    shoots_within: tuple[Amount, Amount] = (0, 65536)
-    heals: bool = False
-    revives: bool = True  # a healer can raise it, if it hunts and leaves a corpse
+    # Its chance to shoot falls by 1/256 for every `boldness` units of distance, and by at most `reluctance` in all.
+    boldness: float = Field(1, gt=0, le=256)
+    reluctance: float = Field(0.78125, ge=0, le=1)
+    persistence: float = Field(0.15625, ge=0, le=1)  # the chance of firing again at a target that is out of sight
+    shoots_within: tuple[NonNegative, NonNegative] = (0, 65536)  # the minimum and the maximum distance
+    heals: bool = False  # it resurrects corpses
+    revives: bool = True  # a healer can resurrect it, if it hunts and leaves a corpse
     blast_proof: bool = False
-    burst: AttackSpec | None = None  # at the attack cue of its death clip
+    burst: AttackSpec | None = None  # happens at the attack cue of its death clip
     impact: AttackSpec | None = None  # makes it a projectile
-    homing: float = Field(0, ge=0, le=180)  # degrees that a projectile can turn every fourth tick
+    homing: float = Field(0, ge=0, le=180)  # the angle by which a projectile can turn every fourth tick
     homing_chance: float = Field(1, ge=0, le=1)
-    gives: dict[str, Amount | tuple[Amount, Amount]] = {}  # attribute = amount, or [amount, limit]
-    always_taken: bool = False
-    weapons: list[str] = []  # a player's; it starts with the first in hand
+    gives: dict[Identifier, NonNegative | tuple[NonNegative, NonNegative]] = Field({})  # amount or [amount, limit]
+    always_taken: bool = False  # it is picked up even if it would add nothing
+    weapons: list[Name] = Field([])  # a player's, who starts with the first in hand
+
+    synonyms: ClassVar[dict[str, str]] = {
+        "color": "colour",
+        **dict.fromkeys(("hp", "hit_points", "max_health"), "health"),
+        **dict.fromkeys(("armor", "armour"), "attributes.armour"),
+        **dict.fromkeys(("extends", "parent"), "inherits"),
+        "animations": "clips",
+        "doomednum": "number",
+    }
 
 
 class WeaponSpec(Table):
-    inherits: str | None = None
-    slot: int = Field(1, ge=1, le=9)
-    rank: int = 0  # the highest is chosen when another runs dry
-    ammo: str | None = None  # the player's attribute that it spends
-    ammo_use: Amount = 1
+    """[weapons.NAME]: a weapon that a player can hold."""
+
+    inherits: Name | None = None
+    slot: int = Field(1, ge=1, le=9)  # the value of `Action.weapon` that selects it
+    rank: int = 0  # when a weapon runs out of ammo, the one with the highest rank is chosen
+    ammo: Name | None = None  # the player's attribute that it spends
+    ammo_use: NonNegative = 1
     attack: AttackSpec = AttackSpec()
-    boost: str | None = None  # while this attribute is above 0, its bullets do ten times the damage
-    steady: bool = False  # the first shot of a burst does not stray
-    clips: dict[str, str] = {}
-    colour: str = "grey"  # if its clips name no sprite
+    boost: Name | None = None  # while this attribute is above 0, its bullets do ten times the damage
+    steady: bool = False  # the first shot of a burst has no spread
+    clips: dict[Identifier, str] = Field({})
+    colour: Name = "grey"  # used if its clips name no sprite
+
+    synonyms: ClassVar[dict[str, str]] = {"color": "colour", "extends": "inherits", "damage": "attack.damage"}
 
 
 class SpawnSpec(Table):
-    """At the start of each episode: at a place, at a tagged place, or else at a random free spot."""
+    """[[spawns]]: entities that are placed at the start of each episode, at `at`, at a `tag` or else at random."""
 
-    kind: str
+    kind: Name
     count: int = Field(1, ge=0, le=MAX_ENTITIES)
     at: Annotated[list[Expression], Field(min_length=2, max_length=3)] | None = None
     tag: Tag | Annotated[list[Tag], Field(min_length=1)] | None = None
-    angle: Expression | None = None  # degrees
-    set: dict[str, Expression] = {}
+    angle: Expression | None = None
+    set: dict[Identifier, Expression] = Field({})  # initial values of attributes
+
+    synonyms: ClassVar[dict[str, str]] = {"type": "kind", "position": "at", "pos": "at", "yaw": "angle"}
 
 
 class RuleSpec(Table):
+    """[[rules]]: a condition and its effects, in the rule language."""
+
     name: str | None = None
-    each: str | list[str] | None = None  # the kinds that `self` ranges over
-    other: str | list[str] | None = None  # the kinds that `other` ranges over
+    each: Name | list[Name] | None = None  # the kinds that `self` ranges over
+    other: Name | list[Name] | None = None  # the kinds that `other` ranges over
     when: str = "true"
     once: bool = False
     after: Expression | None = None  # ticks between the condition and the effects
-    slots: int | None = Field(None, ge=1, le=MAX_ENTITIES)  # room for the matches that wait
-    capped: bool = False  # further ones are dropped on purpose
+    slots: int | None = Field(None, ge=1, le=MAX_ENTITIES)  # the capacity for matches that wait for `after`
+    capped: bool = False  # a match past that capacity is dropped without an error
     then: str | list[str]
+
+    synonyms: ClassVar[dict[str, str]] = {
+        **dict.fromkeys(("if", "condition"), "when"),
+        **dict.fromkeys(("do", "effects", "actions"), "then"),
+        "delay": "after",
+    }
 
 
 class StageSpec(Table):
+    """An entry of [stages]: a learned stage."""
+
     model: str  # a shipped name, or the path of a checkpoint
-    after: str | None = None  # the stage that it is added after; without, it replaces the one of its name
+    after: str | None = None  # the stage that it is added after; with None, it replaces the stage of its own name
 
 
 class WorldSpec(Table):
+    """A whole world file."""
+
     version: int = Field(FORMAT_VERSION, ge=1)
     extends: str | None = None
     description: str = ""
-    ignore_scripts: bool = Field(False, exclude=True)  # it changes no behaviour, so no fingerprint holds it
+    ignore_scripts: bool = Field(False, exclude=True)  # it changes no behaviour, so the fingerprint leaves it out
     terrain: TerrainSpec = TerrainSpec()
     episode: EpisodeSpec = EpisodeSpec()
     view: ViewSpec = ViewSpec()
     gradients: GradientsSpec = GradientsSpec()
     movement: MovementSpec = MovementSpec()
-    params: dict[str, Number] = {}
-    variables: dict[str, Number] = {}
-    kinds: dict[str, KindSpec] = Field({}, max_length=MAX_KINDS)
-    weapons: dict[str, WeaponSpec] = Field({}, max_length=32)
-    specials: dict[str, SpecialSpec] = Field({}, max_length=MAX_KINDS)
+    params: dict[Identifier, Number] = Field({})
+    variables: dict[Identifier, Number] = Field({})
+    kinds: dict[Identifier, KindSpec] = Field({}, max_length=MAX_KINDS)
+    weapons: dict[Identifier, WeaponSpec] = Field({}, max_length=32)
+    specials: dict[Identifier, SpecialSpec] = Field({}, max_length=MAX_KINDS)
     spawns: list[SpawnSpec] = Field([], max_length=MAX_RULES)
     rules: list[RuleSpec] = Field([], max_length=MAX_RULES)
-    # False removes a stage, and true keeps the written one. The fingerprint takes the models' weights, not this.
-    stages: dict[str, bool | str | StageSpec] = Field({}, max_length=MAX_RULES, exclude=True)
+    # False removes a stage, and true keeps the rule-based one. The fingerprint hashes the models' weights instead.
+    stages: dict[Identifier, bool | str | StageSpec] = Field({}, max_length=MAX_RULES, exclude=True)
 
-
-Key = tuple[str | int, ...]  # such as ("kinds", "imp", "radius") or ("rules", 2, "then", 0)
+    synonyms: ClassVar[dict[str, str]] = {
+        **dict.fromkeys(("entities", "actors"), "kinds"),
+        **dict.fromkeys(("inherits", "base"), "extends"),
+        "physics": "movement",
+    }
 
 
 @dataclass(frozen=True)
 class Source:
-    """A checked spec, and where each part of it was written."""
+    """A validated spec, and where each part of it was written."""
 
     name: str
     spec: WorldSpec
-    where: Callable[[Key], str]  # "game.toml, line 12", for the key or else the nearest table that holds it
-    omissions: tuple[str, ...] = ()  # what its .cfg sets that changes play and is not simulated
-    options: dict[str, Any] = dataclasses.field(default_factory=dict)  # that `jw.make` was given, as plain values
+    where: Callable[[Key], str]  # gives "game.toml, line 12" for a key, or else for the nearest table that encloses it
+    omissions: tuple[str, ...] = ()  # the settings of its .cfg that change play and are not simulated
+    options: dict[str, Any] = dataclasses.field(default_factory=dict)  # that `jw.make` was given, as JSON values
 
     def refuse(self, key: Key, cause: str) -> NoReturn:
+        """Raises a `JaxworldValueError` that gives the key's file and line, and then the cause."""
         raise JaxworldValueError(f"{self.where(key)}: {cause}")
 
     @contextlib.contextmanager
     def blaming(self, key: Key) -> Iterator[None]:
-        """Puts the key's place before what is refused inside."""
+        """Prefixes the key's file and line to any `JaxworldError` that the block raises."""
         try:
             yield
         except JaxworldError as error:
-            raise JaxworldValueError(f"{self.where(key)}: {error}") from None
+            raise error.with_prefix(self.where(key)) from None

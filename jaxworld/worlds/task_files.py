@@ -1,37 +1,51 @@
-"""The ViZDoom .cfg that a world comes from, and how much of the world the engine can play."""
+"""Finds the ViZDoom .cfg that a world comes from, and how much of the world ViZDoom can play."""
 
 import os
 from collections.abc import Collection
 from pathlib import Path
 
 from jaxworld.config.files import SCENARIO_PREFIX
+from jaxworld.worlds.catalogue import Entry
 from jaxworld.worlds.formats.world_file import read_world_file
 from jaxworld.worlds.sources import lineage
 
-_LABELS = {"version", "description", "extends", "ignore_scripts"}  # the keys that change nothing in play
+_METADATA_KEYS = {"version", "description", "extends", "ignore_scripts"}  # of a world file; they do not change play
 
 
 def find_config(source: str | os.PathLike[str]) -> Path | None:
-    """The .cfg that `source` is or extends, if any."""
-    *_, root = lineage(os.fspath(source))
-    return Path(root.file) if root.format == "cfg" else None
+    """Returns the path of the .cfg that `source` is or extends, or None if there is none."""
+    *_, base = lineage(os.fspath(source))
+    return Path(base.file) if base.format == "cfg" else None
 
 
-def played_source(source: str | os.PathLike[str], followed: Collection[str] = ()) -> str:
-    """The first of `source` and what it extends that ViZDoom plays whole. A built-in task is the .cfg that it ports.
+def played_source(source: str | os.PathLike[str], supported_tables: Collection[str] = ()) -> str:
+    """Returns the name of the world that ViZDoom really plays when it is given `source`.
+
+    ViZDoom cannot apply a world file's own rules or kinds. So this is the outermost of `source` and the files that it
+    extends which adds nothing of that sort. A built-in task counts as the .cfg that it ports.
 
     Args:
-        followed: the tables of a world file that the engine is set up from.
+        source: A built-in name or a path.
+        supported_tables: The tables of a world file that the caller does pass on to ViZDoom.
     """
+
+    def changes_play(entry: Entry) -> bool:
+        if entry.built_in or entry.format != "toml":
+            return False
+        return bool(read_world_file(Path(entry.file)).tables.keys() - _METADATA_KEYS - set(supported_tables))
+
     entries = list(lineage(os.fspath(source)))
-    played = entries[-1]
+    base = entries[-1]
+    played = base
     for entry in reversed(entries[:-1]):
-        if not entry.built_in and read_world_file(Path(entry.file)).tables.keys() - _LABELS - set(followed):
+        if changes_play(entry):
             break
         played = entry
-    if played.format == "toml" and not played.built_in and played is entries[-1]:  # it names its map itself
-        tables = read_world_file(Path(played.file)).tables
-        if tables.keys() - _LABELS - set(followed):
-            return str(tables.get("terrain", {}).get("wad", played.name))
-    is_named = played.built_in or played is entries[0] or played.name.casefold().startswith(SCENARIO_PREFIX)
-    return played.name if is_named else played.file
+
+    if played is base and changes_play(base):  # a world file that extends nothing: only its map is played
+        tables = read_world_file(Path(base.file)).tables
+        return str(tables.get("terrain", {}).get("wad", base.name))
+    # The name of an extended file is relative to the file that extends it, so its path is returned instead.
+    if played.built_in or played is entries[0] or played.name.casefold().startswith(SCENARIO_PREFIX):
+        return played.name
+    return played.file

@@ -1,4 +1,7 @@
-"""The [stages] table of a world file: learned stages in place of written ones, or beside them."""
+"""Applies a world file's [stages] table, which removes stages, or puts learned ones in place of them or beside them.
+
+`jaxworld.storage` is imported only inside functions, so that a world without learned stages does not load Orbax.
+"""
 
 import hashlib
 import json
@@ -7,25 +10,29 @@ from typing import Any
 
 import numpy as np
 
-from jaxworld.config.layers import Layer
 from jaxworld.core.world import World
 from jaxworld.errors import JaxworldValueError, suggestion
-from jaxworld.storage.checkpoints.serialise import describe
-from jaxworld.storage.pretrained import find_model_source, open_model
+from jaxworld.worlds.formats.world_file import Layer
 from jaxworld.worlds.spec import Source, StageSpec
 
 
-def anchor_stages(layer: Layer, folder: Path) -> None:
-    """Gives one file's checkpoints paths that hold from any working directory."""
+def resolve_model_paths(layer: Layer, folder: Path) -> None:
+    """Rewrites one file's [stages] in place, so that its checkpoints are found from any working directory."""
     stages = layer.tables.get("stages", {})
     for name, entry in stages.items():
-        if not isinstance(entry, bool):
-            entry = {"model": entry} if isinstance(entry, str) else entry
-            stages[name] = entry | {"model": find_model_source(entry["model"], folder, layer.places["stages", name])}
+        if isinstance(entry, bool):
+            continue
+        from jaxworld.storage.pretrained import find_model_source
+
+        table = {"model": entry} if isinstance(entry, str) else entry
+        stages[name] = table | {"model": find_model_source(table["model"], folder, layer.places["stages", name])}
 
 
 def restage(world: World, source: Source) -> World:
-    """The entries apply in order. The fingerprint gains them, with each model's weights in place of its path."""
+    """Applies the entries of [stages] in order.
+
+    The changes become part of the world's fingerprint, which hashes each model's weights and not its path.
+    """
     changes: list[Any] = []
     for name, entry in source.spec.stages.items():
         with source.blaming(("stages", name)):
@@ -33,27 +40,36 @@ def restage(world: World, source: Source) -> World:
                 world = world.without_stage(name)
                 changes.append(name)
             elif isinstance(entry, StageSpec):
-                stage = open_model(entry.model)
-                world = _with_learned(world, name, entry, stage)
-                changes.append([name, entry.after and entry.after.casefold(), _digest(stage)])
+                stage = _load_stage(entry.model)
+                world = _insert_stage(world, name, stage, entry.after)
+                changes.append([name, entry.after and entry.after.casefold(), _hash_stage(stage)])
     if not changes:
         return world
-    origin = hashlib.sha256(json.dumps([world.origin, changes]).encode()).hexdigest()[: len(world.origin)]
-    return world.replace(origin=origin, restaged=False)
+    digest = hashlib.sha256(json.dumps([world.origin, changes]).encode()).hexdigest()
+    return world.replace(origin=digest[: len(world.origin)], restaged=False)
 
 
-def _with_learned(world: World, name: str, entry: StageSpec, stage: Any) -> World:
+def _load_stage(model: str) -> Any:
+    from jaxworld.storage.pretrained import open_model
+
+    stage = open_model(model)
     if not hasattr(stage, "writes"):
-        raise JaxworldValueError(f"{entry.model} is not a stage but of type {type(stage).__name__}")
-    if entry.after is None and name not in world.stages:
+        raise JaxworldValueError(f"{model} is not a stage but of type {type(stage).__name__}")
+    return stage
+
+
+def _insert_stage(world: World, name: str, stage: Any, after: str | None) -> World:
+    if after is None and name not in world.stages:
         raise JaxworldValueError(
             f"there is no stage {name!r} to replace. {suggestion(name, world.stages)} "
             f'To add one, say where: {name} = {{ model = "...", after = "movement" }}'
         )
-    return world.with_stage(name, stage, entry.after)
+    return world.with_stage(name, stage, after)
 
 
-def _digest(stage: Any) -> str:
+def _hash_stage(stage: Any) -> str:
+    from jaxworld.storage.checkpoints.serialise import describe
+
     description, arrays = describe(stage)
     digest = hashlib.sha256(json.dumps(description, sort_keys=True).encode())
     for array in arrays.values():

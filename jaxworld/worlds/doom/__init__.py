@@ -1,1 +1,6 @@
-"""WAD files and the game's tables."""
+"""Doom's own data, and what the numbers in a WAD's map mean.
+
+`levels` turns a parsed map into a `Level`, by numbers.toml, and `specials` translates its line and sector specials, by
+specials.toml. The folder `library` defines Doom's kinds, weapons and specials, and `tasks` has the ports of ViZDoom's
+tasks.
+"""

@@ -1,4 +1,8 @@
-"""A map's line and sector specials, in Doom's or Hexen's numbering, as triggers, lights and scrolling walls."""
+"""Translates a map's line and sector specials, in Doom's or Hexen's numbering, to triggers, lights and scrolling walls.
+
+In Doom's numbering, a line's number alone says what it does and what triggers it. In Hexen's, which ZDoom also uses,
+the number says what it does, five arguments say how, and flags say what triggers it. specials.toml has both tables.
+"""
 
 import functools
 import re
@@ -9,6 +13,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
+from jaxtyping import Int
 
 from jaxworld.stages.level.triggers import Cause
 from jaxworld.terrain.sectors.layout import NO_SECTOR
@@ -16,7 +21,8 @@ from jaxworld.worlds.formats.wad.maps import DoomMap
 from jaxworld.worlds.level import Spot, Trigger, Wiring, causes_of
 from jaxworld.worlds.spec import SpecialSpec
 
-_CAUSES = {"W": "walk", "S": "use", "D": "use", "G": "shoot"}
+# A special's `on`, by the first letter of a code such as "W1" or "SR": walk, switch, door or gun
+_DOOM_ACTIVATIONS = {"W": "walk", "S": "use", "D": "use", "G": "shoot"}
 _HEXEN_CAUSES = {
     "playercross": Cause.PLAYER_WALK,
     "monstercross": Cause.MONSTER_WALK,
@@ -24,148 +30,244 @@ _HEXEN_CAUSES = {
     "monsteruse": Cause.MONSTER_USE,
     "impact": Cause.SHOT,
 }
-_ARGUMENT = re.compile(r"([a-z_]+|-)(?:\*(-?[\d.]+))?([-+]\d+)?")
-_DESTINATIONS = (14, 9043, 9044)  # thing types
-_LOCKED_OPEN = 13  # in Hexen numbering, this door stays open if it has no delay
+# The meaning of a Hexen argument: `key*factor+offset`, of which the last two are optional, or "-" if it is unused
+_ARGUMENT_FORMAT = re.compile(r"([a-z_]+|-)(?:\*(-?[\d.]+))?([-+]\d+)?")
+_TELEPORT_DESTINATION_TYPES = (14, 9043, 9044)
+_DOOR_LOCKED_RAISE = 13  # in Hexen's numbering; this door stays open if its delay is 0
 
 
-class _Meaning(NamedTuple):
+class _LineAction(NamedTuple):
+    """What a line's special does, in either numbering."""
+
     special: SpecialSpec
-    causes: int
-    tag: int
-    thing: int = 0  # a teleport's destination
-    behind: bool = False  # with no tag, it acts on the sector behind the line
+    causes: int  # `Cause` bits
+    sector_tag: int  # of the sectors that it acts on; 0 for none
+    thing_tag: int = 0  # of a teleport's destination; 0 for any
+    is_manual: bool = False  # without a sector tag, it acts on the sector behind the line
+
+
+class _DoomLineType(NamedTuple):
+    special: SpecialSpec
+    is_manual: bool
 
 
 @functools.cache
 def numbering() -> dict[str, Any]:
+    """Returns the contents of specials.toml, which says what each special's number means."""
     return tomllib.loads(Path(__file__).with_name("specials.toml").read_text(encoding="utf-8"))
 
 
 def game_animations() -> list[list[str]]:
+    """Returns Doom's animated textures and flats, each as the names of its frames."""
     return [names.split() for names in numbering()["pictures"]["animations"]]
 
 
-def wire_map(
-    found: DoomMap, specials: Mapping[str, SpecialSpec], plain: np.ndarray, flags: np.ndarray, kinds: Collection[str]
+def translate_specials(
+    doom_map: DoomMap,
+    specials: Mapping[str, SpecialSpec],
+    sector_types: Int[np.ndarray, " sectors"],
+    sector_flags: Int[np.ndarray, " sectors"],
+    kinds: Collection[str],
 ) -> tuple[Wiring, Counter[int], Counter[int]]:
-    """Also counts the line specials and the sector specials that it could not use.
+    """Translates the specials of a map's lines and sectors, and those that the deaths of its bosses run.
 
-    `plain` and `flags` are the low and the high bits of the sectors' specials, and `kinds` those in the level.
+    Args:
+        doom_map: The map.
+        specials: All the world's specials, by name.
+        sector_types: The low bits of each sector's special.
+        sector_flags: The bits above those.
+        kinds: The kinds that the level places.
+
+    Returns:
+        The level's specials, and counts of the line specials and of the sector types that were not translated.
     """
-    table = numbering()["hexen" if found.hexen_numbering else "doom"]
-    wiring, idle_lines, doom = Wiring(), Counter[int](), _doom_specials(specials)
-    for line in np.flatnonzero(found.line_special).tolist():
-        number = int(found.line_special[line])
-        if (rate := table["scroll"].get(str(number))) is not None:
-            wiring.scroll[line] = rate * (found.line_fields["arg0"][line] if found.hexen_numbering else 1)
-        elif meaning := _hexen_line(found, line, specials) if found.hexen_numbering else _doom(found, line, doom):
-            wiring.triggers.append(_line_trigger(found, line, meaning))
-        else:
-            idle_lines[number] += 1
+    wiring = Wiring()
+    unsupported_lines = _add_line_specials(wiring, doom_map, specials)
+    unsupported_sectors = _add_sector_specials(wiring, doom_map, specials, sector_types, sector_flags)
 
-    secret = (plain == table["secret"].get("special")) | (flags & table["secret"]["flag"] != 0)
-    wiring.triggers.extend(
-        Trigger(specials["secret"], entered=at, tag="secret") for at in np.flatnonzero(secret).tolist()
-    )
-    idle_sectors = Counter[int]()
-    for sector in np.flatnonzero(plain).tolist():
-        if pattern := table["lights"].get(str(plain[sector])):
-            wiring.lights[sector] = pattern
-        elif plain[sector] != table["secret"].get("special"):
-            idle_sectors[int(plain[sector])] += 1
-    for kind, name, tag in numbering()["bosses"].get(found.name, []) + numbering()["bosses"]["anywhere"]:
+    bosses = numbering()["bosses"]
+    for kind, special_name, tag in bosses.get(doom_map.name, []) + bosses["anywhere"]:
         if kind in kinds:
-            special = specials[name].model_copy(update={"repeat": False})
-            wiring.triggers.append(Trigger(special, targets=_tagged(found, tag), boss=kind, tag=str(tag)))
-    return wiring, idle_lines, idle_sectors
+            special = specials[special_name].model_copy(update={"repeat": False})
+            wiring.triggers.append(Trigger(special, targets=_tagged_sectors(doom_map, tag), boss=kind, tag=str(tag)))
+    return wiring, unsupported_lines, unsupported_sectors
 
 
-def _doom_specials(specials: Mapping[str, SpecialSpec]) -> dict[int, tuple[SpecialSpec, bool]]:
-    """By number, with whether it acts on the sector behind. A world file's own numbers come last."""
-    table, found = numbering()["doom"], {}
-    by = {number: who for who, numbers in table["by"].items() for number in numbers}
-    locks = {number: _lock(lock) for lock, numbers in table["locks"].items() for number in numbers}
-    for name, codes in table["lines"].items():
-        for code, numbers in codes.items():
+def death_trigger(doom_map: DoomMap, thing: int, kind: str, specials: Mapping[str, SpecialSpec]) -> Trigger | None:
+    """Returns a thing's special as a trigger for the death of any entity of its kind, or None if it is unsupported."""
+    if not doom_map.hexen_numbering:
+        return None
+    number, *arguments = doom_map.things.special[thing].tolist()
+    # It is translated as a repeatable line that nothing activates.
+    fields = dict.fromkeys(doom_map.line_fields, 0)
+    fields |= {f"arg{index}": value for index, value in enumerate(arguments)}
+    fields["repeatspecial"] = True
+    action = _hexen_action(number, fields, specials)
+    if action is None or action.special.teleport:
+        return None
+    targets = _tagged_sectors(doom_map, action.sector_tag)
+    return Trigger(action.special, targets=targets, victim=kind, tag=str(action.sector_tag or ""))
+
+
+def _add_line_specials(wiring: Wiring, doom_map: DoomMap, specials: Mapping[str, SpecialSpec]) -> Counter[int]:
+    """Adds the lines' triggers and scrolling, and counts the specials that are unsupported."""
+    scroll_rates = numbering()[doom_map.numbering]["scroll"]
+    doom_line_types = _doom_line_types(specials)
+    unsupported: Counter[int] = Counter()
+    for line in np.flatnonzero(doom_map.line_special).tolist():
+        number = int(doom_map.line_special[line])
+        if str(number) in scroll_rates:
+            factor = doom_map.line_fields["arg0"][line] if doom_map.hexen_numbering else 1
+            wiring.scroll[line] = scroll_rates[str(number)] * factor
+            continue
+        if doom_map.hexen_numbering:
+            action = _hexen_line_action(doom_map, line, specials)
+        else:
+            action = _doom_line_action(doom_map, line, doom_line_types)
+        if action:
+            wiring.triggers.append(_line_trigger(doom_map, line, action))
+        else:
+            unsupported[number] += 1
+    return unsupported
+
+
+def _add_sector_specials(
+    wiring: Wiring,
+    doom_map: DoomMap,
+    specials: Mapping[str, SpecialSpec],
+    sector_types: Int[np.ndarray, " sectors"],
+    sector_flags: Int[np.ndarray, " sectors"],
+) -> Counter[int]:
+    """Adds the sectors' secrets and light patterns, and counts all other sector types."""
+    table = numbering()[doom_map.numbering]
+    secret_type = table["secret"].get("special")  # Hexen's numbering has only the flag
+    is_secret = (sector_types == secret_type) | (sector_flags & table["secret"]["flag"] != 0)
+    for sector in np.flatnonzero(is_secret).tolist():
+        wiring.triggers.append(Trigger(specials["secret"], entered=sector, tag="secret"))
+
+    unsupported: Counter[int] = Counter()
+    for sector in np.flatnonzero(sector_types).tolist():
+        sector_type = int(sector_types[sector])
+        if pattern := table["lights"].get(str(sector_type)):
+            wiring.lights[sector] = pattern
+        elif sector_type != secret_type:
+            unsupported[sector_type] += 1
+    return unsupported
+
+
+def _doom_line_types(specials: Mapping[str, SpecialSpec]) -> dict[int, _DoomLineType]:
+    """Returns the line types of Doom's numbering. A special with a `number` of its own overrides Doom's."""
+    table = numbering()["doom"]
+    activators = {number: activator for activator, numbers in table["by"].items() for number in numbers}
+    locks = {number: _key_attributes(lock) for lock, numbers in table["locks"].items() for number in numbers}
+    line_types = {}
+    for name, numbers_by_code in table["lines"].items():
+        for code, numbers in numbers_by_code.items():
+            is_manual = code[0] == "D"
             for number in numbers:
-                changes = {"on": _CAUSES[code[0]], "repeat": code[1] == "R", "by": by.get(number, "players")}
-                changes |= {"lock": locks.get(number, []), "toggles": specials[name].toggles and code[0] == "D"}
-                found[number] = specials[name].model_copy(update=changes), code[0] == "D"
-    return found | {special.number: (special, True) for special in specials.values() if special.number}
+                changes = {
+                    "on": _DOOM_ACTIVATIONS[code[0]],
+                    "repeat": code[1] == "R",
+                    "by": activators.get(number, "players"),
+                    "lock": locks.get(number, []),
+                    "toggles": specials[name].toggles and is_manual,
+                }
+                line_types[number] = _DoomLineType(specials[name].model_copy(update=changes), is_manual)
+    for special in specials.values():
+        if special.number:
+            line_types[special.number] = _DoomLineType(special, is_manual=True)
+    return line_types
 
 
-def _lock(number: int | str) -> list[str]:
-    return [f"has_{key}" for key in numbering()["locks"][str(number)]]
+def _key_attributes(lock: int | str) -> list[str]:
+    """Returns the attributes, such as "has_red_card", of which any one opens a numbered lock."""
+    return [f"has_{key}" for key in numbering()["locks"][str(lock)]]
 
 
-def _doom(found: DoomMap, line: int, known: Mapping[int, tuple[SpecialSpec, bool]]) -> _Meaning | None:
-    if (entry := known.get(int(found.line_special[line]))) is None:
+def _doom_line_action(doom_map: DoomMap, line: int, line_types: Mapping[int, _DoomLineType]) -> _LineAction | None:
+    line_type = line_types.get(int(doom_map.line_special[line]))
+    if line_type is None:
         return None
-    (special, behind), tag = entry, int(found.line_tag[line])
-    hidden = Cause.MONSTER_USE * bool(found.line_fields["secret"][line])
-    return _Meaning(special, causes_of(special) & ~hidden, 0 if behind and not special.number else tag, behind=behind)
+    special, is_manual = line_type
+    causes = causes_of(special)
+    if doom_map.line_fields["secret"][line]:  # monsters do not open secret doors
+        causes &= ~int(Cause.MONSTER_USE)
+    # Doom's own manual doors ignore their tag, and a world file's specials do not.
+    ignores_tag = is_manual and not special.number
+    return _LineAction(special, causes, 0 if ignores_tag else int(doom_map.line_tag[line]), is_manual=is_manual)
 
 
-def death_trigger(found: DoomMap, thing: int, kind: str, specials: Mapping[str, SpecialSpec]) -> Trigger | None:
-    """A thing's special, as one that the death of any of its kind sets off. None if that is not simulated."""
-    number, *arguments = found.things.special[thing].tolist()
-    fields = dict.fromkeys(found.line_fields, 0) | {f"arg{index}": value for index, value in enumerate(arguments)}
-    meaning = _hexen(number, fields | {"repeatspecial": True}, specials) if found.hexen_numbering else None
-    if meaning is None or meaning.special.teleport:
+def _hexen_line_action(doom_map: DoomMap, line: int, specials: Mapping[str, SpecialSpec]) -> _LineAction | None:
+    fields = {key: column[line] for key, column in doom_map.line_fields.items()}
+    if not any(fields[key] for key in _HEXEN_CAUSES):
         return None
-    return Trigger(meaning.special, targets=_tagged(found, meaning.tag), victim=kind, tag=str(meaning.tag or ""))
+    return _hexen_action(int(doom_map.line_special[line]), fields, specials)
 
 
-def _hexen_line(found: DoomMap, line: int, specials: Mapping[str, SpecialSpec]) -> _Meaning | None:
-    fields = {key: column[line] for key, column in found.line_fields.items()}
-    return _hexen(int(found.line_special[line]), fields, specials) if any(map(fields.get, _HEXEN_CAUSES)) else None
-
-
-def _hexen(number: int, fields: Mapping[str, Any], specials: Mapping[str, SpecialSpec]) -> _Meaning | None:
-    causes: int = sum(cause for key, cause in _HEXEN_CAUSES.items() if fields[key])
-    if str(number) not in numbering()["hexen"]["lines"]:
+def _hexen_action(number: int, fields: Mapping[str, Any], specials: Mapping[str, SpecialSpec]) -> _LineAction | None:
+    """Translates a special in Hexen's numbering. `fields` has its arguments and flags, by their UDMF names."""
+    definition = numbering()["hexen"]["lines"].get(str(number))
+    if definition is None:
         return None
-    name, *words = numbering()["hexen"]["lines"][str(number)].split()
-    given: dict[str, Any] = {}
-    for index, word in enumerate(words):
-        key, factor, extra = _ARGUMENT.findall(word)[0]
-        unit = numbering()["hexen"]["speed_unit"] if key.endswith("speed") else 1
-        given[key] = int(fields[f"arg{index}"]) * unit * float(factor or 1) + int(extra or 0)
-    tag, thing, lock = (
-        int(given.pop("tag", 0)),
-        int(given.pop("thing", 0)),
-        int(given.pop("lock", fields["locknumber"])),
-    )
+    name, *argument_formats = definition.split()
+    changes = _decode_arguments(argument_formats, fields)
+    sector_tag = int(changes.pop("tag", 0))
+    thing_tag = int(changes.pop("thing", 0))
+    lock = int(changes.pop("lock", fields["locknumber"]))
     if lock and str(lock) not in numbering()["locks"]:
         return None
-    given.pop("-", None)
-    if "wait" in given:
-        given["wait"] = None if number == _LOCKED_OPEN and not given["wait"] else max(int(given["wait"]), 0)
-    given |= {"repeat": bool(fields["repeatspecial"]), "lock": _lock(lock) if lock else []}
-    special = specials[name].model_copy(update=given | {"toggles": specials[name].toggles and not tag})
-    if fields["monsteractivate"]:
+
+    if "wait" in changes:
+        stays_open = number == _DOOR_LOCKED_RAISE and not changes["wait"]
+        changes["wait"] = None if stays_open else max(int(changes["wait"]), 0)
+    changes["repeat"] = bool(fields["repeatspecial"])
+    changes["lock"] = _key_attributes(lock) if lock else []
+    changes["toggles"] = specials[name].toggles and not sector_tag
+    special = specials[name].model_copy(update=changes)
+
+    causes: int = sum(cause for key, cause in _HEXEN_CAUSES.items() if fields[key])
+    if fields["monsteractivate"]:  # each of a monster's causes is the bit above the player's
         causes |= (causes & (Cause.PLAYER_WALK | Cause.PLAYER_USE)) << 1
-    is_one_way = special.teleport or bool(fields["firstsideonly"])
-    return _Meaning(special, causes | Cause.FRONT_ONLY * is_one_way, tag, thing, behind=True)
+    if special.teleport or fields["firstsideonly"]:
+        causes |= Cause.FRONT_ONLY
+    return _LineAction(special, int(causes), sector_tag, thing_tag, is_manual=True)
 
 
-def _tagged(found: DoomMap, tag: int) -> tuple[int, ...]:
-    return tuple(np.flatnonzero(found.sector_tag == tag).tolist()) if tag else ()
+def _decode_arguments(argument_formats: list[str], fields: Mapping[str, Any]) -> dict[str, Any]:
+    """Returns the value that each of a Hexen special's arguments gives its key."""
+    values = {}
+    for index, argument_format in enumerate(argument_formats):
+        key, factor, offset = _ARGUMENT_FORMAT.findall(argument_format)[0]
+        if key != "-":
+            unit = numbering()["hexen"]["speed_unit"] if key.endswith("speed") else 1
+            values[key] = int(fields[f"arg{index}"]) * unit * float(factor or 1) + int(offset or 0)
+    return values
 
 
-def _line_trigger(found: DoomMap, line: int, meaning: _Meaning) -> Trigger:
-    front, back = found.layout.lines.sector[line].tolist()
-    targets = _tagged(found, meaning.tag) or (back,) * (meaning.behind and not meaning.tag and back != NO_SECTOR)
+def _tagged_sectors(doom_map: DoomMap, tag: int) -> tuple[int, ...]:
+    return tuple(np.flatnonzero(doom_map.sector_tag == tag).tolist()) if tag else ()
+
+
+def _line_trigger(doom_map: DoomMap, line: int, action: _LineAction) -> Trigger:
+    front, back = doom_map.layout.lines.sector[line].tolist()
+    targets = _tagged_sectors(doom_map, action.sector_tag)
     destinations: tuple[Spot, ...] = ()
-    if meaning.special.teleport:
-        things = found.things
-        chosen = np.isin(things.type, _DESTINATIONS) & ((things.tag == meaning.thing) | (not meaning.thing))
-        destinations = tuple(
-            Spot(*things.position[at, :2])._replace(yaw=things.angle[at]) for at in np.flatnonzero(chosen)
-        )
-        targets = _tagged(found, meaning.tag)
-        if not (targets or (meaning.thing and not meaning.tag)):
-            destinations = ()
-    tag = str(meaning.tag) if meaning.tag else ""
-    return Trigger(meaning.special, ((line, False),), meaning.causes, targets, front, destinations, tag=tag)
+    if action.special.teleport:
+        # A teleport needs sectors with its sector tag or, if it has no such tag, a thing tag.
+        if targets or (action.thing_tag and not action.sector_tag):
+            destinations = _teleport_destinations(doom_map, action.thing_tag)
+    elif action.is_manual and not action.sector_tag and back != NO_SECTOR:
+        targets = (back,)
+    tag = str(action.sector_tag or "")
+    return Trigger(action.special, ((line, False),), action.causes, targets, front, destinations, tag=tag)
+
+
+def _teleport_destinations(doom_map: DoomMap, thing_tag: int) -> tuple[Spot, ...]:
+    things = doom_map.things
+    is_destination = np.isin(things.type, _TELEPORT_DESTINATION_TYPES)
+    if thing_tag:
+        is_destination &= things.tag == thing_tag
+    return tuple(
+        Spot(things.position[index, 0], things.position[index, 1], things.angle[index])
+        for index in np.flatnonzero(is_destination)
+    )

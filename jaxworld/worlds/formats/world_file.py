@@ -1,60 +1,101 @@
-"""Reads one world file, without following `extends`."""
+"""Reads one world file as a layer of tables, and stacks layers, as `extends` and the options of `jw.make` do."""
 
-import re
-import tomllib
+from collections.abc import Iterator
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from jaxworld.config.files import read_text
-from jaxworld.config.layers import Layer
-from jaxworld.config.toml_scanner import outline
+from jaxworld.config.documents import read_toml
+from jaxworld.config.tables import Key, find_place, key_prefixes, merge
 from jaxworld.config.validation import check_tables
 from jaxworld.errors import JaxworldValueError
 
-_POSITION = re.compile(r"(.*) \(at (?:line (\d+), column \d+|end of document)\)", re.DOTALL)
-# What to say instead of tomllib's message: by a pattern in that message, and one in the line that it blames.
-_CAUSES = (
-    ("Cannot|Duplicate", "", "this key or table is already set above; keys match in any letter case"),
-    ("", "[\u2018\u2019\u201c-\u201e\u00ab\u00bb]", 'this line has curly quotes. Type plain ones: "like this"'),
-    ("", "[\u00a0\u2000-\u200b\u202f\u3000]", "this line has a no-break or invisible space. Type a plain one"),
-    ("", "[\u2013\u2212]", "this line has a dash where a minus sign belongs. Type a plain one: -1"),
-    ("nescaped|hex value|Escaped", "", "a backslash in quotes begins an escape. Write paths with forward slashes"),
-    ("Expected newline", r"=\s*-?\d+,\d", "a number takes a decimal point and no commas, as in 1500.25"),
-    ("Invalid value", r"=\s*[A-Za-z]", 'text must be in quotes, as in kind = "imp"'),
-    ("Invalid value", r"=\s*-?\.\d", "a number needs a digit before its decimal point, as in 0.5"),
-    ("Illegal character '.n'", "", "the quotes on this line are not closed"),
-    ("Invalid statement", "^```", "this line is a Markdown code fence. Remove it, and the one at the end"),
-    ("Unclosed array", "", "a comma or a closing ] is missing here or on the line above"),
-)
+# By the key that chooses a type of terrain, the other keys that belong to that type
+_TERRAIN_TYPES = {"wad": ("map",), "grid": ("cell", "legend"), "generator": ("size", "levels", "biomes"), "vox": ()}
+_APPENDED_SECTIONS = ("spawns", "rules")
 
 
-def read_toml(path: Path) -> Layer:
-    """Any TOML file's tables, unchecked, with keys in lower case."""
-    text, lines = outline(read_text(path), str(path))
-    return Layer(_parse(text, path, max(lines.values(), default=1)), {k: f"{path}, line {n}" for k, n in lines.items()})
+@dataclass(frozen=True)
+class Layer:
+    """The settings from one file, from the options of one call, or from several of those stacked."""
+
+    tables: dict[str, Any]  # in the shape of a world file
+    places: dict[Key, str] = field(default_factory=dict)  # of each key, such as "game.toml, line 12"
+    omissions: tuple[str, ...] = ()  # the settings of a .cfg that change play and are not simulated
+
+    def where(self, key: Key, default: str) -> str:
+        """Returns the place of a key, or else of the nearest table that encloses it, or else `default`."""
+        return find_place(self.places, key, default)
 
 
 def read_world_file(path: Path) -> Layer:
-    layer = read_toml(path)
-    tables = check_tables(layer.tables, lambda key: layer.where(key, str(path)))
-    names: set[str] = set()
+    """Reads and validates one world file, without following its `extends`."""
+    document = read_toml(path)
+    tables = check_tables(document.tables, document.where)
+    rule_names: set[str] = set()
     for index, rule in enumerate(tables.get("rules", [])):
-        if (name := rule.get("name", "").casefold()) in names:
-            raise JaxworldValueError(f"{layer.places['rules', index, 'name']}: another rule is called {rule['name']!r}")
-        names |= {name} - {""}
-    return Layer(tables, layer.places)
+        name = rule.get("name", "").casefold()
+        if name and name in rule_names:
+            place = document.places["rules", index, "name"]
+            raise JaxworldValueError(f"{place}: another rule is called {rule['name']!r}")
+        rule_names.add(name)
+    return Layer(tables, document.places)
 
 
-def _parse(text: str, path: Path, last_line: int) -> dict[str, Any]:
-    try:
-        return tomllib.loads(text + "\n")
-    except ValueError as error:
-        found = _POSITION.fullmatch(str(error))
-        if not found:  # Python refuses to read an integer of thousands of digits
-            number = next((n for n, line in enumerate(text.split("\n"), 1) if re.search(r"[\d_]{100}", line)), 1)
-            raise JaxworldValueError(f"{path}, line {number}: this number is too long") from None
-    if not found[2]:
-        raise JaxworldValueError(f"{path}, line {last_line}: the file ends inside a string or a list. Close it.")
-    line = text.split("\n")[int(found[2]) - 1]
-    known = (cause for said, seen, cause in _CAUSES if re.search(said, found[1]) and re.search(seen, line))
-    raise JaxworldValueError(f"{path}, line {found[2]}: {next(known, f'this is not valid TOML ({found[1]})')}")
+def stack(base: Layer, top: Layer) -> Layer:
+    """Returns `base` with `top` applied to it.
+
+    Tables merge key by key, and any other value is replaced. Spawns and rules are appended, but a rule with the name of
+    an earlier one replaces it. A terrain of another type replaces the base's type, with all the keys of that type.
+    """
+    tables = merge(base.tables, top.tables)
+    # The keys whose places in the base no longer apply
+    replaced_keys = set(_replaced_keys(base.tables, top.tables, ())) - {(name,) for name in _APPENDED_SECTIONS}
+
+    top_terrain = top.tables.get("terrain", {})
+    if top_terrain.keys() & _TERRAIN_TYPES.keys():
+        for terrain_type, type_keys in _TERRAIN_TYPES.items():
+            if terrain_type not in top_terrain:
+                stale_keys = {terrain_type, *type_keys} - top_terrain.keys()
+                tables["terrain"] = {key: value for key, value in tables["terrain"].items() if key not in stale_keys}
+                replaced_keys |= {("terrain", key) for key in stale_keys}
+
+    if "wad" in top_terrain and "ignore_scripts" not in top.tables:
+        tables.pop("ignore_scripts", None)  # the base opted out only for its own maps
+
+    new_entry_keys: dict[Key, Key] = {}  # by the key of a spawn or a rule in `top`, its key in the result
+    for section in top.tables.keys() & _APPENDED_SECTIONS:
+        tables[section], indices = _append_entries(base.tables.get(section, []), top.tables[section])
+        new_entry_keys |= {(section, old): (section, new) for old, new in enumerate(indices)}
+    replaced_keys |= set(new_entry_keys.values())
+
+    places = {key: place for key, place in base.places.items() if replaced_keys.isdisjoint(key_prefixes(key))}
+    for key, place in top.places.items():
+        entry_key = new_entry_keys.get(key[:2], key[:2])
+        places[*entry_key, *key[2:]] = place
+    return Layer(tables, places, base.omissions + top.omissions)
+
+
+def _append_entries(base: list[dict[str, Any]], top: list[dict[str, Any]]) -> tuple[list[dict[str, Any]], list[int]]:
+    """Returns the combined spawns or rules, and the index among them of each entry of `top`."""
+    entries = list(base)
+    index_by_name = {entry["name"].casefold(): index for index, entry in enumerate(base) if entry.get("name")}
+    indices = []
+    for entry in top:
+        index = index_by_name.get(entry.get("name", "").casefold())
+        if index is None:
+            index = len(entries)
+            entries.append(entry)
+        else:
+            entries[index] = entry
+        indices.append(index)
+    return entries, indices
+
+
+def _replaced_keys(base: dict[str, Any], top: dict[str, Any], prefix: Key) -> Iterator[Key]:
+    """Yields the keys whose values `merge` replaces."""
+    for name in base.keys() & top.keys():
+        if isinstance(base[name], dict) and isinstance(top[name], dict):
+            yield from _replaced_keys(base[name], top[name], (*prefix, name))
+        else:
+            yield (*prefix, name)

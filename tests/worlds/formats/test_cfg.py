@@ -8,23 +8,23 @@ import vizdoom
 
 import jaxworld as jw
 from jaxworld.core.action import BUTTONS
-from jaxworld.worlds.options import open_with_options
+from jaxworld.worlds.make import open_with_options
 from jaxworld.worlds.sources import open_source
 from tests import wadkit
 
 SCENARIOS = sorted(Path(vizdoom.scenarios_path).glob("*.cfg"))
-quietly = pytest.mark.filterwarnings("ignore::jaxworld.JaxworldWarning")
+ignore_warnings = pytest.mark.filterwarnings("ignore::jaxworld.JaxworldWarning")
 
 
-def written(folder: Path, text: str, name: str = "task.cfg") -> str:
+def write_cfg(folder: Path, text: str, name: str = "task.cfg") -> str:
     wadkit.write_map(folder / "room.wad", [wadkit.Room(wadkit.box(0, 0, 128, 128))], [wadkit.Thing(64, 64)])
     (folder / name).write_text(text)
     return str(folder / name)
 
 
-@quietly
+@ignore_warnings
 @pytest.mark.parametrize("path", SCENARIOS, ids=lambda path: path.stem)
-def test_a_shipped_cfg_reads_as_the_engine_reads_it(path):
+def test_a_shipped_cfg_reads_as_vizdoom_reads_it(path):
     game = vizdoom.DoomGame()
     game.load_config(str(path))
     episode = open_source(str(path)).spec.episode
@@ -36,15 +36,15 @@ def test_a_shipped_cfg_reads_as_the_engine_reads_it(path):
 
 
 @pytest.mark.filterwarnings("error")
-def test_a_missing_key_takes_the_engines_default(tmp_path):
-    spec = open_source(written(tmp_path, "doom_scenario_path = room.wad")).spec
+def test_a_missing_key_takes_vizdooms_default(tmp_path):
+    spec = open_source(write_cfg(tmp_path, "doom_scenario_path = room.wad")).spec
     assert (spec.terrain.map, spec.terrain.monsters) == ("MAP01", True)
     assert (spec.episode.skill, spec.episode.start_tick, spec.episode.timeout) == (3, 1, 0)
     assert (spec.view.weapon, spec.view.crosshair, spec.view.greyscale) == (True, False, False)
 
 
 @pytest.mark.filterwarnings("error")
-def test_every_spelling_that_the_engine_takes_is_read(tmp_path):
+def test_every_spelling_that_vizdoom_takes_is_read(tmp_path):
     text = """
         DoomScenarioPath = .\\Room.wad
         episodeTimeout = 10
@@ -64,7 +64,7 @@ def test_every_spelling_that_the_engine_takes_is_read(tmp_path):
         render_weapon = 0
         render_crosshair = True
     """
-    spec = open_source(written(tmp_path, text)).spec
+    spec = open_source(write_cfg(tmp_path, text)).spec
     assert Path(spec.terrain.wad).samefile(tmp_path / "room.wad")
     assert (spec.episode.timeout, spec.episode.death_penalty, spec.terrain.monsters) == (20, 5, False)
     assert spec.episode.buttons == ["move_left", "attack", "jump"]
@@ -74,7 +74,7 @@ def test_every_spelling_that_the_engine_takes_is_read(tmp_path):
 def test_one_warning_names_all_that_is_ignored(tmp_path):
     text = "doom_scenario_path = room.wad\nrender_hud = true\nepisode_timout = 5\navailable_buttons = { ATTACK }\nhello"
     with pytest.warns(jw.JaxworldWarning) as caught:
-        open_source(written(tmp_path, text))
+        open_source(write_cfg(tmp_path, text))
     (message,) = (str(warning.message) for warning in caught)
     assert all(part in message for part in ("render_hud", "mean episode_timeout", "line 5"))
     assert "ATTACK" not in message
@@ -97,11 +97,11 @@ def test_one_warning_names_all_that_is_ignored(tmp_path):
 )
 def test_a_mistake_is_reported_with_its_line(tmp_path, text, message):
     with pytest.raises(jw.JaxworldError, match=f"task.cfg.*{message}"):
-        jw.make(written(tmp_path, text))
+        jw.make(write_cfg(tmp_path, text))
 
 
 def test_freedoom_stands_in_for_the_pictures_of_a_missing_doom2_but_never_for_its_levels(tmp_path):
-    path = written(tmp_path, "doom_game_path = DOOM2.WAD\ndoom_scenario_path = room.wad")
+    path = write_cfg(tmp_path, "doom_game_path = DOOM2.WAD\ndoom_scenario_path = room.wad")
     with pytest.warns(jw.JaxworldWarning, match="Freedoom's pictures stand in"):
         assert open_source(path).spec.terrain.iwad == "freedoom2"
     with pytest.raises(jw.JaxworldError, match=r"doom2\.wad: no such file"):
@@ -111,11 +111,11 @@ def test_freedoom_stands_in_for_the_pictures_of_a_missing_doom2_but_never_for_it
 
 
 def test_the_iwad_option_supplies_the_maps_of_a_cfg_without_a_scenario(tmp_path):
-    source, _ = open_with_options(written(tmp_path, "doom_game_path = doom.wad"), {"iwad": "freedoom1"})
+    source, _ = open_with_options(write_cfg(tmp_path, "doom_game_path = doom.wad"), {"iwad": "freedoom1"})
     assert source.spec.terrain.wad == "freedoom1"
 
 
-@quietly
+@ignore_warnings
 def test_a_cfg_with_scripts_is_refused_unless_the_user_opts_out():
     with pytest.raises(jw.JaxworldError, match=r"has ACS scripts.*porting"):
         jw.make("vizdoom:basic.cfg")

@@ -55,7 +55,7 @@ worth = 5
 '''
 
 
-def opened(folder: Path, text: str | bytes, name: str = "game.toml") -> Source:
+def write_and_open(folder: Path, text: str | bytes, name: str = "game.toml") -> Source:
     path = folder / name
     path.parent.mkdir(exist_ok=True)
     path.write_bytes(text.encode() if isinstance(text, str) else text)
@@ -63,7 +63,7 @@ def opened(folder: Path, text: str | bytes, name: str = "game.toml") -> Source:
 
 
 def test_a_clean_file_reads_as_tomllib_reads_it(tmp_path):
-    assert opened(tmp_path, GAME).spec == WorldSpec(**tomllib.loads(GAME))
+    assert write_and_open(tmp_path, GAME).spec == WorldSpec(**tomllib.loads(GAME))
 
 
 @pytest.mark.parametrize(
@@ -85,16 +85,16 @@ def test_a_clean_file_reads_as_tomllib_reads_it(tmp_path):
     ],
 )
 def test_each_key_knows_its_line(tmp_path, key, line):
-    assert opened(tmp_path, GAME).where(key) == f"{tmp_path / 'game.toml'}, line {line}"
+    assert write_and_open(tmp_path, GAME).where(key) == f"{tmp_path / 'game.toml'}, line {line}"
 
 
 def test_a_key_that_no_file_set_is_placed_at_the_world(tmp_path):
-    source = opened(tmp_path, GAME)
+    source = write_and_open(tmp_path, GAME)
     assert source.where(("movement", "friction")) == source.name
 
 
 def test_escapes_do_not_shift_the_lines_of_a_grid(tmp_path):
-    source = opened(tmp_path, '[terrain]\ngrid = """\\\n  ###\\n#@#\n###"""')
+    source = write_and_open(tmp_path, '[terrain]\ngrid = """\\\n  ###\\n#@#\n###"""')
     assert source.spec.terrain.grid == "###\n#@#\n###"
     assert [source.where(("terrain", "grid", row))[-1] for row in (1, 2)] == ["3", "4"]
 
@@ -117,7 +117,7 @@ def test_escapes_do_not_shift_the_lines_of_a_grid(tmp_path):
     ids=range(11),
 )
 def test_other_ways_of_saving_read_as_the_clean_file(tmp_path, saved):
-    source = opened(tmp_path, saved)
+    source = write_and_open(tmp_path, saved)
     assert source.spec == WorldSpec(**tomllib.loads(GAME))
     assert source.where(("rules", 1, "then", 1)).endswith("line 32")
 
@@ -127,6 +127,10 @@ def test_other_ways_of_saving_read_as_the_clean_file(tmp_path, saved):
     [
         ("[episode]\n\ntimout = 3", 3, "unknown key 'timout' in `episode`. Did you mean 'timeout'?"),
         ("[episdoe]\ntimeout = 3", 1, "Did you mean 'episode'?"),
+        ("[episode]\nmax_episode_steps = 3", 2, "Here it is called `timeout`."),
+        ("frame_skip = 4", 1, "Here it is called `repeat`, and is an argument of `jw.Env`"),
+        ("[terrain]\ngrayscale = true", 2, "Here it is called `greyscale`, in [view]."),
+        ("[kinds.a]\ncolor = 'red'", 2, "Here it is called `colour`."),
         ("timeout = 3", 1, "It belongs in [episode]"),
         ("[view]\nextends = 'maze'", 2, "It belongs at the top"),
         ("[episode]\ntimeout = true", 2, "`timeout` must be a whole number from 0 to 16,777,216, not true"),
@@ -167,7 +171,7 @@ def test_other_ways_of_saving_read_as_the_clean_file(tmp_path, saved):
 )
 def test_a_mistake_is_reported_with_file_line_and_cause(tmp_path, text, line, cause):
     with pytest.raises(JaxworldError) as caught:
-        opened(tmp_path, text)
+        write_and_open(tmp_path, text)
     assert str(caught.value).startswith(f"{tmp_path / 'game.toml'}, line {line}: ")
     assert cause in str(caught.value)
 
@@ -183,14 +187,14 @@ def test_a_mistake_is_reported_with_file_line_and_cause(tmp_path, text, line, ca
 )
 def test_a_file_that_is_no_world_file_is_refused(tmp_path, data, cause):
     with pytest.raises(JaxworldError, match=cause):
-        opened(tmp_path, data)
+        write_and_open(tmp_path, data)
 
 
 def test_a_file_cut_off_anywhere_loads_or_is_refused_by_name(tmp_path):
     refusals = []
     for length in range(0, len(GAME), 3):
         try:
-            opened(tmp_path, GAME[:length])
+            write_and_open(tmp_path, GAME[:length])
         except JaxworldError as error:
             refusals.append(str(error))
     assert refusals
@@ -198,7 +202,7 @@ def test_a_file_cut_off_anywhere_loads_or_is_refused_by_name(tmp_path):
 
 
 def test_extends_merges_tables_appends_entries_and_replaces_rules_by_name(tmp_path):
-    opened(tmp_path, GAME, "base/game.toml")
+    write_and_open(tmp_path, GAME, "base/game.toml")
     child = """extends = "base/game.toml"
         episode.buttons = ["use"]
         kinds.Gem.radius = 9
@@ -209,7 +213,7 @@ def test_extends_merges_tables_appends_entries_and_replaces_rules_by_name(tmp_pa
         name = "Second"
         then = "reward(2)"
         """
-    source = opened(tmp_path, child, "child.toml")
+    source = write_and_open(tmp_path, child, "child.toml")
     gem = source.spec.kinds["gem"]
     assert (gem.radius, gem.blend, source.spec.episode.buttons) == (9, "half", ["use"])
     assert [spawn.kind for spawn in source.spec.spawns] == ["gem", "imp"]
@@ -228,43 +232,45 @@ def test_extends_merges_tables_appends_entries_and_replaces_rules_by_name(tmp_pa
 
 
 def test_a_terrain_of_another_type_replaces_the_inherited_one(tmp_path):
-    opened(tmp_path, 'extends = "MAZE"\nterrain = { levels = 3, textures = true }', "base.toml")
-    terrain = opened(tmp_path, 'extends = "base.toml"\nterrain.grid = "@"').spec.terrain
+    write_and_open(tmp_path, 'extends = "MAZE"\nterrain = { levels = 3, textures = true }', "base.toml")
+    terrain = write_and_open(tmp_path, 'extends = "base.toml"\nterrain.grid = "@"').spec.terrain
     assert terrain.model_dump(exclude_unset=True) == {"grid": "@", "textures": True}
 
 
 def test_paths_are_relative_to_the_file_that_names_them(tmp_path):
     (tmp_path / "maps").mkdir()
     wad = wadkit.write_map(tmp_path / "maps" / "Room.WAD", [wadkit.Room(wadkit.box(0, 0, 128, 128))])
-    opened(tmp_path, 'terrain.wad = "room.wad"', "maps/base.toml")
-    assert Path(opened(tmp_path, 'extends = "maps/base.toml"').spec.terrain.wad).samefile(wad)
+    write_and_open(tmp_path, 'terrain.wad = "room.wad"', "maps/base.toml")
+    assert Path(write_and_open(tmp_path, 'extends = "maps/base.toml"').spec.terrain.wad).samefile(wad)
 
 
 def test_a_missing_file_does_not_matter_once_it_is_replaced(tmp_path):
     (tmp_path / "base.toml").write_text('terrain = { wad = "freedoom2", iwad = "doom2.wad" }')
-    assert opened(tmp_path, 'extends = "base.toml"\nterrain.iwad = "Freedoom1"').spec.terrain.iwad == "freedoom1"
+    assert (
+        write_and_open(tmp_path, 'extends = "base.toml"\nterrain.iwad = "Freedoom1"').spec.terrain.iwad == "freedoom1"
+    )
 
 
 def test_a_circle_of_extends_is_named(tmp_path):
     (tmp_path / "other.toml").write_text('extends = "./game.toml"')
     with pytest.raises(JaxworldError, match=r"other.toml, line 1: .*circle: .*game.toml -> other.toml -> ./game.toml"):
-        opened(tmp_path, 'extends = "other.toml"')
+        write_and_open(tmp_path, 'extends = "other.toml"')
 
 
 def test_a_chain_of_extends_has_a_limit(tmp_path):
-    opened(tmp_path, "description = 'bottom'", "0.toml")
+    write_and_open(tmp_path, "description = 'bottom'", "0.toml")
     for number in range(MAX_EXTENDS):
-        source = opened(tmp_path, f'extends = "{number}.toml"', f"{number + 1}.toml")
+        source = write_and_open(tmp_path, f'extends = "{number}.toml"', f"{number + 1}.toml")
     assert source.spec.description == "bottom"
     with pytest.raises(JaxworldError, match=f"the limit is {MAX_EXTENDS}"):
-        opened(tmp_path, f'extends = "{MAX_EXTENDS}.toml"')
+        write_and_open(tmp_path, f'extends = "{MAX_EXTENDS}.toml"')
 
 
 def test_files_cannot_pass_a_limit_together(tmp_path):
     rules = "[[rules]]\nthen = 'end()'\n" * MAX_RULES
-    opened(tmp_path, rules, "base.toml")
+    write_and_open(tmp_path, rules, "base.toml")
     with pytest.raises(JaxworldError, match=f"game.toml, line 2: .*the limit is {MAX_RULES}"):
-        opened(tmp_path, "extends = 'base.toml'\n" + rules)
+        write_and_open(tmp_path, "extends = 'base.toml'\n" + rules)
 
 
 @pytest.mark.filterwarnings("error")

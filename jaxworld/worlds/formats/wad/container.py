@@ -1,7 +1,6 @@
-"""The WAD container: a directory of named lumps, some of which form maps."""
+"""Reads and writes the WAD container: a directory of named lumps, some of which form maps."""
 
 import hashlib
-import itertools
 import struct
 from collections.abc import Sequence
 from dataclasses import dataclass, field
@@ -10,17 +9,25 @@ from pathlib import Path
 from typing import Literal, Self
 
 from jaxworld.config.files import WAD_MAGIC, vizdoom_folders
-from jaxworld.errors import JaxworldValueError, install_advice, match_name
+from jaxworld.errors import (
+    JaxworldError,
+    JaxworldFileNotFoundError,
+    JaxworldOSError,
+    JaxworldValueError,
+    install_advice,
+    match_name,
+)
 from jaxworld.worlds.catalogue import GAMES
 
-MOST_BYTES = 512 * 2**20
-MOST_LUMPS = 131_072
+MAX_BYTES = 512 * 2**20
+MAX_LUMPS = 131_072
 
 Namespace = Literal["global", "sprites", "flats", "patches", "textures"]
 
-_HEADER = struct.Struct("<4sii")
-_ENTRY = struct.Struct("<ii8s")
-_MARKERS: dict[str, Namespace] = {
+_HEADER = struct.Struct("<4sii")  # the magic number, the number of lumps and the offset of the directory
+_DIRECTORY_ENTRY = struct.Struct("<ii8s")  # a lump's offset, size and name
+# A namespace lies between two empty lumps, such as S_START and S_END.
+_NAMESPACE_BY_MARKER: dict[str, Namespace] = {
     "S": "sprites",
     "SS": "sprites",
     "F": "flats",
@@ -29,9 +36,10 @@ _MARKERS: dict[str, Namespace] = {
     "PP": "patches",
     "TX": "textures",
 }
-_MAP_TABLES = {"TEXTMAP", "THINGS", "LINEDEFS", "SIDEDEFS", "VERTEXES", "SECTORS"}
-_MAP_LUMPS = _MAP_TABLES | {"SEGS", "SSECTORS", "NODES", "REJECT", "BLOCKMAP", "BEHAVIOR", "SCRIPTS", "DIALOGUE"}
-_OTHER_FILES = {
+_MAP_DATA_LUMPS = {"TEXTMAP", "THINGS", "LINEDEFS", "SIDEDEFS", "VERTEXES", "SECTORS"}
+_MAP_LUMPS = _MAP_DATA_LUMPS | {"SEGS", "SSECTORS", "NODES", "REJECT", "BLOCKMAP", "BEHAVIOR", "SCRIPTS", "DIALOGUE"}
+# For files that are often mistaken for WADs
+_ADVICE_BY_MAGIC = {
     b"PK": "it is a zip or pk3 archive; unpack it and pass the .wad inside",
     b"7z\xbc\xaf": "it is a 7z or pk7 archive; unpack it and pass the .wad inside",
     b"\x1f\x8b": "it is compressed with gzip; unpack it first",
@@ -41,22 +49,25 @@ _OTHER_FILES = {
 
 @dataclass(frozen=True)
 class Lump:
+    """One named block of bytes in a WAD."""
+
     name: str  # upper case
-    path: Path
-    view: memoryview = field(repr=False, compare=False)
+    path: Path  # of the WAD
+    view: memoryview = field(repr=False, compare=False)  # into the WAD's bytes
 
     @property
     def data(self) -> bytes:
+        """A copy of the lump's bytes."""
         return self.view.tobytes()
 
     @property
     def place(self) -> str:
-        """How a message names this lump."""
+        """The file's and the lump's names, with which a message begins."""
         return f"{self.path}, lump {self.name}"
 
 
 class Wad:
-    """One file's lumps. Names match in any letter case, and of two lumps with one name the later counts."""
+    """A WAD file in memory. Lump names match in any letter case, and a later lump overrides an earlier one."""
 
     def __init__(self, path: Path, data: bytes) -> None:
         self.path = path
@@ -69,6 +80,7 @@ class Wad:
 
     @classmethod
     def open(cls, path: str | Path) -> Self:
+        """Reads a WAD file."""
         path = Path(path)
         try:
             path = path.expanduser()
@@ -77,13 +89,15 @@ class Wad:
             size = path.stat().st_size
             if not path.is_file():
                 raise JaxworldValueError(f"{path}: this is not a regular file. Pass a .wad file.")
-            if size > MOST_BYTES:
-                raise JaxworldValueError(f"{path}: the file has {size:,} bytes; the limit is {MOST_BYTES // 2**20} MB.")
+            if size > MAX_BYTES:
+                raise JaxworldValueError(f"{path}: the file has {size:,} bytes; the limit is {MAX_BYTES // 2**20} MB.")
             data = path.read_bytes()
+        except JaxworldError:
+            raise
         except FileNotFoundError:
-            raise JaxworldValueError(f"{path}: no such file.") from None
-        except (OSError, RuntimeError, ValueError) as error:
-            raise JaxworldValueError(f"{path}: cannot read the file ({getattr(error, 'strerror', error)}).") from error
+            raise JaxworldFileNotFoundError(f"{path}: no such file.") from None
+        except (OSError, RuntimeError, ValueError) as error:  # the last two are for `~unknown` and a NUL in the path
+            raise JaxworldOSError(f"{path}: cannot read the file ({getattr(error, 'strerror', error)}).") from error
         return cls(path, data)
 
     def __repr__(self) -> str:
@@ -96,55 +110,64 @@ class Wad:
 
     @property
     def is_game(self) -> bool:
-        """Whether it stands alone. Some maps call themselves IWADs, but have no pictures."""
+        """Whether it is a complete game. Some map files call themselves IWADs, but have no pictures."""
         return self.is_iwad and self.lump("PLAYPAL") is not None
 
     @property
+    def is_freedoom(self) -> bool:
+        """Whether it is one of Freedoom's IWADs."""
+        return self.is_game and self.lump("FREEDOOM") is not None
+
+    @property
     def maps(self) -> list[str]:
+        """The names of its maps, in file order."""
         return list(self._maps)
 
     def lump(self, name: str, namespace: Namespace | None = None) -> Lump | None:
-        """Finds a lump in one namespace, or anywhere."""
-        return (self._by_name if namespace is None else self._namespaces[namespace]).get(name.upper())
+        """Returns the lump of that name in one namespace, or by default in any, or None if there is none."""
+        lumps = self._by_name if namespace is None else self._namespaces[namespace]
+        return lumps.get(name.upper())
 
     def lumps_named(self, name: str) -> list[Lump]:
-        """All of them, for the kinds of lump that add up."""
+        """Returns every lump of that name. For some names, such as DECORATE, all of them apply."""
         return [lump for lump in self.lumps if lump.name == name]
 
     def namespace(self, namespace: Namespace) -> dict[str, Lump]:
-        """The lumps between a namespace's markers, by name. The global one holds all that lie outside any."""
+        """Returns the lumps between a namespace's markers, by name. Those outside all markers are "global"."""
         return self._namespaces[namespace]
 
     def find_map(self, name: str | None) -> tuple[str, dict[str, Lump]]:
-        """A map's name as the file spells it, and its lumps. None picks the first map."""
+        """Returns a map's name as the file spells it, and its lumps by name. None picks the first map."""
         if not self._maps:
             raise JaxworldValueError(
                 f"{self.path}: the file holds no maps (no marker is followed by THINGS or TEXTMAP)."
             )
-        found = self.maps[0] if name is None else match_name(name, self._maps, "map", str(self.path))
-        return found, self._maps[found]
+        map_name = self.maps[0] if name is None else match_name(name, self._maps, "map", str(self.path))
+        return map_name, self._maps[map_name]
 
 
 def installed_iwad(name: str) -> Path:
-    """Where ViZDoom keeps "freedoom1" or "freedoom2"."""
+    """Returns the path of "freedoom1" or "freedoom2" in the installed ViZDoom."""
     file = match_name(name, GAMES, "IWAD") + ".wad"
     for folder in vizdoom_folders():
-        if (path := folder / file).is_file():
-            return path
-    raise JaxworldValueError(f"{file} is not installed. {install_advice('doom')}, or pass your own IWAD.")
+        if (folder / file).is_file():
+            return folder / file
+    raise JaxworldError(f"{file} is not installed. {install_advice('doom')}, or pass your own IWAD.")
 
 
 def pack_wad(lumps: Sequence[tuple[str, bytes]]) -> bytes:
-    """A PWAD of named lumps."""
-    starts = list(itertools.accumulate((len(data) for _, data in lumps), initial=_HEADER.size))
-    entries = (
-        _ENTRY.pack(at, len(data), name.encode("latin-1")) for at, (name, data) in zip(starts, lumps, strict=False)
-    )
-    return b"".join([_HEADER.pack(b"PWAD", len(lumps), starts[-1]), *(data for _, data in lumps), *entries])
+    """Returns the bytes of a PWAD that holds the given (name, data) lumps."""
+    directory = []
+    offset = _HEADER.size
+    for name, data in lumps:
+        directory.append(_DIRECTORY_ENTRY.pack(offset, len(data), name.encode("latin-1")))
+        offset += len(data)
+    header = _HEADER.pack(b"PWAD", len(lumps), offset)
+    return b"".join([header, *(data for _, data in lumps), *directory])
 
 
 def decode_name(raw: bytes) -> str:
-    """An eight-byte name. Editors leave rubbish after its first NUL."""
+    """Decodes an eight-byte name to upper case. It ends at the first NUL, after which editors leave garbage."""
     return raw.partition(b"\0")[0].strip().upper().decode("latin-1")
 
 
@@ -152,26 +175,26 @@ def _read_directory(path: Path, data: bytes) -> tuple[Lump, ...]:
     if not data:
         raise JaxworldValueError(f"{path}: the file is empty.")
     if not data.startswith(WAD_MAGIC):
-        known = (cause for start, cause in _OTHER_FILES.items() if data.startswith(start))
-        cause = next(known, f"it starts with {data[:4]!r}, where a WAD has IWAD or PWAD")
+        causes = (advice for magic, advice in _ADVICE_BY_MAGIC.items() if data.startswith(magic))
+        cause = next(causes, f"it starts with {data[:4]!r}, where a WAD has IWAD or PWAD")
         raise JaxworldValueError(f"{path}: not a WAD file: {cause}.")
     if len(data) < _HEADER.size:
         raise JaxworldValueError(f"{path}: the file is cut off at byte {len(data)}, inside its header.")
     _, count, start = _HEADER.unpack_from(data)
     if count < 0 or (count and start < _HEADER.size):
         raise JaxworldValueError(f"{path}: the header is damaged: it lists {count:,} lumps at byte {start:,}.")
-    if count > MOST_LUMPS:
-        raise JaxworldValueError(f"{path}: the header lists {count:,} lumps; the limit is {MOST_LUMPS:,}.")
-    end = start + count * _ENTRY.size
+    if count > MAX_LUMPS:
+        raise JaxworldValueError(f"{path}: the header lists {count:,} lumps; the limit is {MAX_LUMPS:,}.")
+    end = start + count * _DIRECTORY_ENTRY.size
     if end > len(data):
         raise JaxworldValueError(
             f"{path}: the file is cut off: it has {len(data):,} bytes, but its directory ends at byte {end:,}."
         )
     view = memoryview(data)
     lumps = []
-    for index, (offset, size, raw_name) in enumerate(_ENTRY.iter_unpack(view[start:end] if count else b"")):
+    for index, (offset, size, raw_name) in enumerate(_DIRECTORY_ENTRY.iter_unpack(view[start:end] if count else b"")):
         name = decode_name(raw_name)
-        # Markers are empty, and tools give them any offset.
+        # An empty lump is a marker, and tools give those arbitrary offsets.
         if size and (size < 0 or offset < 0 or offset + size > len(data)):
             raise JaxworldValueError(
                 f"{path}: lump {index} ({name!r}) claims bytes {offset:,} to {offset + size:,} of a file that has "
@@ -183,27 +206,30 @@ def _read_directory(path: Path, data: bytes) -> tuple[Lump, ...]:
 
 def _group_namespaces(lumps: tuple[Lump, ...]) -> dict[Namespace, dict[str, Lump]]:
     current: Namespace = "global"
-    groups: dict[Namespace, dict[str, Lump]] = {namespace: {} for namespace in (current, *_MARKERS.values())}
+    groups: dict[Namespace, dict[str, Lump]] = {
+        namespace: {} for namespace in (current, *_NAMESPACE_BY_MARKER.values())
+    }
     for lump in lumps:
-        prefix, _, edge = lump.name.partition("_")
-        if prefix in _MARKERS and edge in ("START", "END"):
-            current = _MARKERS[prefix] if edge == "START" else "global"
+        prefix, _, suffix = lump.name.partition("_")
+        if prefix in _NAMESPACE_BY_MARKER and suffix in ("START", "END"):
+            current = _NAMESPACE_BY_MARKER[prefix] if suffix == "START" else "global"
         elif len(lump.view):
             groups[current][lump.name] = lump
     return groups
 
 
 def _group_maps(lumps: tuple[Lump, ...]) -> dict[str, dict[str, Lump]]:
+    """Returns each map's lumps. A map's name is that of the lump just before its first data lump."""
     maps: dict[str, dict[str, Lump]] = {}
     current: dict[str, Lump] = {}
-    previous = None
+    previous_name = None
     for lump in lumps:
-        if lump.name in _MAP_TABLES and previous is not None and previous not in _MAP_LUMPS:
-            current = maps[previous] = {}
-        # A UDMF map may hold lumps of any name up to ENDMAP; a binary one ends at the first stranger.
+        if lump.name in _MAP_DATA_LUMPS and previous_name is not None and previous_name not in _MAP_LUMPS:
+            current = maps[previous_name] = {}
+        # A UDMF map may hold lumps of any name up to ENDMAP; a binary one ends at the first other name.
         if lump.name in _MAP_LUMPS:
             current[lump.name] = lump
         elif lump.name == "ENDMAP" or "TEXTMAP" not in current:
             current = {}
-        previous = lump.name
+        previous_name = lump.name
     return maps

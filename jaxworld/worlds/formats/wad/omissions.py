@@ -1,6 +1,8 @@
-"""Names what a map's fields and its WAD's lumps would change in play, and jaxworld does not simulate.
+"""Finds what a map or its WAD uses that jaxworld does not simulate.
 
-MERGED: Finds what a map uses beyond plain geometry: scripts, and effects that a layout cannot hold."""
+An omission is something of that sort which changes play, so that a task without it is a different task. Loading such a
+map is an error unless `ignore_scripts` is set. omissions.toml has the lists.
+"""
 
 import re
 import struct
@@ -8,77 +10,18 @@ from collections import Counter
 from collections.abc import Iterator
 
 import numpy as np
+from jaxtyping import Int
 
 from jaxworld.errors import listing
 from jaxworld.worlds.formats.wad.container import Lump, Wad
-from jaxworld.worlds.formats.wad.tables import PLANES, Tables, omission_table
-from jaxworld.worlds.formats.wad.text_lumps import MapInfo, read_text, read_words
+from jaxworld.worlds.formats.wad.tables import PLANES, MapTables, omission_table
+from jaxworld.worlds.formats.wad.text_lumps import MapInfo, read_lump_text, read_words
 
-_PLAYER_START = 1  # its thing type
+# The unsupported effects that change play. The others change only the picture.
+EFFECTS_ON_PLAY = ("slopes", "3D floors", "polyobjects", "portals", "walkable middle textures")
 
-
-def field_omissions(tables: Tables) -> Iterator[str]:
-    for table in (tables.lines, tables.sectors, tables.things):
-        fields = [field for field in omission_table()["fields"][table.kind] if table.uses(field)]
-        yield from (f"the {table.kind} field `{field}`" for field in fields)
-    has_special = tables.lines["special"] != 0
-    for field in omission_table()["activation"]:
-        if (tables.lines[field] & has_special).any():
-            yield f"the linedef field `{field}`"
-    if (tables.sectors["damageamount"] < 0).any():
-        yield "floors that heal"
-    if np.count_nonzero(tables.things["type"] == _PLAYER_START) > 1:
-        yield "voodoo dolls (several starts for player 1)"
-    if tables.namespace in ("heretic", "strife"):
-        yield f"the {tables.namespace.title()} namespace"
-
-
-def lump_omissions(wad: Wad, info: MapInfo, thing_types: np.ndarray) -> Iterator[str]:
-    for name, what in omission_table()["lumps"].items():
-        if (lump := wad.lump(name)) and read_words(lump):
-            yield f"{name} ({what})"
-    found = {
-        "DEHACKED": _dehacked_sections(wad),
-        "DECORATE": _decorate_changes(wad, set(thing_types.tolist())),
-        "MAPINFO": info.omitted,
-    }
-    yield from (f"{lump} ({listing(dict.fromkeys(parts))})" for lump, parts in found.items() if parts)
-
-
-def _dehacked_sections(wad: Wad) -> list[str]:
-    """Freedoom's own patch is part of the game that jaxworld simulates."""
-    if (lump := wad.lump("DEHACKED")) is None or (wad.is_game and wad.lump("FREEDOOM")):
-        return []
-    heads = re.findall(r"^[ \t]*([\[\]a-z]+)(?:[ \t]+[^=\n]*)?$", read_text(lump).lower(), re.MULTILINE)
-    return [head.title() for head in heads if head in omission_table()["dehacked"]["sections"]]
-
-
-def _decorate_changes(wad: Wad, placed: set[int]) -> list[str]:
-    """An actor that replaces nothing and is not placed can only come from a script or a lump that is refused too."""
-    changes, header, depth = [], list[str](), 0
-    for word in (word for lump in wad.lumps_named("DECORATE") for word in read_words(lump)):
-        if word == "#INCLUDE":
-            changes.append("#include")
-        elif word in "{}":
-            words = " ".join(header[-8:]).replace(":", " : ").split()
-            if "REPLACES" in words or (words and words[-1].isdecimal() and int(words[-1][:10]) in placed):
-                changes.append(words[words.index("ACTOR") + 1 if "ACTOR" in words[:-1] else 0].title())
-            header, depth = [], depth + (1 if word == "{" else -1)
-        elif not depth:
-            header.append(word)
-    return changes
-
-
-def harmful(numbers: Counter[int], harmless: list[int | list[int]]) -> Counter[int]:
-    """Without those that a list under [harmless] has."""
-    ranges = [entry if isinstance(entry, list) else [entry, entry] for entry in harmless]
-    return Counter({key: count for key, count in numbers.items() if not any(a <= key <= b for a, b in ranges)})
-
-
-_ENHANCED_TAGS = (b"ACSE", b"ACSe")
-
-# By effect: the line specials that make it in Doom numbering, those in Hexen numbering, and the thing types.
-_EFFECTS: dict[str, tuple[tuple[int, ...], tuple[int, ...], tuple[int, ...]]] = {
+# By effect: the line specials that make it in Doom's numbering, those in Hexen's numbering, and the thing types
+_EFFECT_NUMBERS: dict[str, tuple[tuple[int, ...], tuple[int, ...], tuple[int, ...]]] = {
     "slopes": ((*range(340, 348),), (118, 181), (1500, 1501, 1504, 1505, 9500, 9501, 9502, 9503, 9510, 9511)),
     "3D floors": ((281, 289, *range(300, 307), 332, *range(400, 409), *range(413, 418)), (160,), ()),
     "polyobjects": ((), (1, 5), (9300, 9301, 9302, 9303)),
@@ -89,14 +32,17 @@ _EFFECTS: dict[str, tuple[tuple[int, ...], tuple[int, ...], tuple[int, ...]]] = 
     "portals": ((), (57, 156), (9077, 9078)),
     "skyboxes": ((), (), (9080, 9081)),
 }
-EFFECTS_ON_PLAY = ("slopes", "3D floors", "polyobjects", "portals", "walkable middle textures")
+_PLAYER_1_START = 1  # a thing type
+_ENHANCED_ACS_MAGIC = (b"ACSE", b"ACSe")
 
 
-def unsupported_effects(tables: Tables) -> list[str]:
-    lines, sectors = tables.lines, tables.sectors
+def find_unsupported_effects(tables: MapTables) -> list[str]:
+    """Lists the effects of geometry and rendering that a map uses and a layout cannot hold, such as slopes."""
+    lines = tables.lines
+    sectors = tables.sectors
     flat_changes = [f"{key}{plane}" for key in ("rotation", "xscale", "yscale") for plane in PLANES]
     plane_terms = [f"{plane}plane_{term}" for plane in PLANES for term in "ab"]
-    used = {
+    is_used = {
         "slopes": tables.vertices.uses("zfloor", "zceiling") or sectors.uses(*plane_terms),
         "coloured light": sectors.uses("lightcolor", "fadecolor"),
         "separate floor or ceiling light": sectors.uses("lightfloor", "lightceiling"),
@@ -105,30 +51,117 @@ def unsupported_effects(tables: Tables) -> list[str]:
         "walkable middle textures": lines.uses("midtex3d"),
         "repeating middle textures": lines.uses("wrapmidtex") or tables.sides.uses("wrapmidtex"),
     }
-    for effect, (doom, hexen, things) in _EFFECTS.items():
-        by_line = np.isin(lines["special"], hexen if tables.hexen_numbering else doom).any()
-        used[effect] = bool(used.get(effect) or by_line or np.isin(tables.things["type"], things).any())
-    return [f"{effect} (not supported)" for effect, present in used.items() if present]
+    for effect, (doom_specials, hexen_specials, thing_types) in _EFFECT_NUMBERS.items():
+        by_line = np.isin(lines["special"], hexen_specials if tables.hexen_numbering else doom_specials).any()
+        by_thing = np.isin(tables.things["type"], thing_types).any()
+        is_used[effect] = bool(is_used.get(effect) or by_line or by_thing)
+    return [effect for effect in is_used if is_used[effect]]
 
 
-def holds_scripts(behavior: Lump) -> bool:
-    """Whether compiled ACS has any script in it. Editors write a BEHAVIOR lump for every map, needed or not."""
+def find_field_omissions(tables: MapTables) -> Iterator[str]:
+    """Describes each omission in the fields of a map's lines, sectors and things."""
+    for table in (tables.lines, tables.sectors, tables.things):
+        for field in omission_table()["fields"][table.kind]:
+            if table.uses(field):
+                yield f"the {table.kind} field `{field}`"
+    has_special = tables.lines["special"] != 0
+    for field in omission_table()["activation"]:
+        if (tables.lines[field] & has_special).any():
+            yield f"the linedef field `{field}`"
+    if (tables.sectors["damageamount"] < 0).any():
+        yield "floors that heal"
+    if np.count_nonzero(tables.things["type"] == _PLAYER_1_START) > 1:
+        yield "voodoo dolls (several starts for player 1)"
+    if tables.namespace in ("heretic", "strife"):
+        yield f"the {tables.namespace.title()} namespace"
+
+
+def find_lump_omissions(wad: Wad, info: MapInfo, thing_types: Int[np.ndarray, " things"]) -> Iterator[str]:
+    """Describes each omission in the lumps outside a map, given its MAPINFO and the things that it places."""
+    for name, description in omission_table()["lumps"].items():
+        lump = wad.lump(name)
+        if lump and read_words(lump):
+            yield f"{name} ({description})"
+    parts_by_lump = {
+        "DEHACKED": _dehacked_sections(wad),
+        "DECORATE": _decorate_actors(wad, set(thing_types.tolist())),
+        "MAPINFO": info.omitted_keys,
+    }
+    for name, parts in parts_by_lump.items():
+        if parts:
+            yield f"{name} ({listing(dict.fromkeys(parts))})"
+
+
+def _dehacked_sections(wad: Wad) -> list[str]:
+    """Lists the sections of a DEHACKED patch that change play."""
+    lump = wad.lump("DEHACKED")
+    if lump is None or wad.is_freedoom:  # Freedoom's own patch is part of the game that jaxworld simulates
+        return []
+    headings = re.findall(r"^[ \t]*([\[\]a-z]+)(?:[ \t]+[^=\n]*)?$", read_lump_text(lump).lower(), re.MULTILINE)
+    return [heading.title() for heading in headings if heading in omission_table()["dehacked"]["sections"]]
+
+
+def _decorate_actors(wad: Wad, placed_types: set[int]) -> list[str]:
+    """Lists the DECORATE actors that replace another or that the map places, and any `#include`.
+
+    Any other actor can only be spawned by a script or another lump, which is an omission itself.
+    """
+    names = []
+    header: list[str] = []  # the words before a brace, such as ACTOR NAME : PARENT REPLACES OTHER 3004
+    depth = 0
+    for lump in wad.lumps_named("DECORATE"):
+        for word in read_words(lump):
+            if word == "#INCLUDE":
+                names.append("#include")
+            elif word in ("{", "}"):
+                if name := _actor_in_use(header, placed_types):
+                    names.append(name)
+                header = []
+                depth += 1 if word == "{" else -1
+            elif depth == 0:
+                header.append(word)
+    return names
+
+
+def _actor_in_use(header: list[str], placed_types: set[int]) -> str | None:
+    """Returns an actor's name, if its header says that it replaces another or has a type that is placed."""
+    words = " ".join(header[-8:]).replace(":", " : ").split()
+    is_placed = bool(words) and words[-1].isdecimal() and int(words[-1][:10]) in placed_types
+    if not is_placed and "REPLACES" not in words:
+        return None
+    name_index = words.index("ACTOR") + 1 if "ACTOR" in words[:-1] else 0
+    return words[name_index].title()
+
+
+def drop_harmless(counts: Counter[int], harmless: list[int | list[int]]) -> Counter[int]:
+    """Returns `counts` without the numbers in a list from [harmless], whose items are numbers or inclusive ranges."""
+    ranges = [item if isinstance(item, list) else [item, item] for item in harmless]
+    return Counter(
+        {number: count for number, count in counts.items() if not any(low <= number <= high for low, high in ranges)}
+    )
+
+
+def has_acs_scripts(behavior: Lump) -> bool:
+    """Returns whether a BEHAVIOR lump, which is compiled ACS, has any script. Editors write one even if it has none."""
     data = behavior.data
     try:
-        tag, directory = struct.unpack_from("<4sI", data)
-        if tag in _ENHANCED_TAGS:
+        magic, directory = struct.unpack_from("<4sI", data)
+        if magic in _ENHANCED_ACS_MAGIC:
             return _has_script_chunk(data, directory)
-        if tag != b"ACS\0":
+        if magic != b"ACS\0":
             return False
-        # Enhanced code may pose as the old kind, with its real tag and offset just before a stand-in directory.
-        if directory >= 16 and data[directory - 4 : directory] in _ENHANCED_TAGS:
-            return _has_script_chunk(data[: directory - 8], struct.unpack_from("<I", data, directory - 8)[0])
-        return bool(struct.unpack_from("<I", data, directory)[0])
+        # The enhanced format may pose as the old one. Its real offset and magic then lie before a dummy directory.
+        if directory >= 16 and data[directory - 4 : directory] in _ENHANCED_ACS_MAGIC:
+            (first_chunk,) = struct.unpack_from("<I", data, directory - 8)
+            return _has_script_chunk(data[: directory - 8], first_chunk)
+        (num_scripts,) = struct.unpack_from("<I", data, directory)
+        return num_scripts > 0
     except struct.error:
         return False
 
 
 def _has_script_chunk(data: bytes, position: int) -> bool:
+    """Returns whether the chunks from `position` on include a non-empty SPTR, the table of scripts."""
     while position + 8 <= len(data):
         name, size = struct.unpack_from("<4sI", data, position)
         if name == b"SPTR":

@@ -1,6 +1,4 @@
-"""Text lumps: their encodings, and the loose word-by-word syntax that most of them share.
-
-MERGED: What a MAPINFO lump, or else the map's name, says about a map."""
+"""Decodes text lumps, splits them into words, and reads what MAPINFO says about a map."""
 
 import codecs
 import re
@@ -10,17 +8,27 @@ from jaxworld.errors import JaxworldValueError
 from jaxworld.worlds.formats.wad.container import Lump, Wad
 from jaxworld.worlds.formats.wad.tables import omission_table
 
-MOST_TEXT_BYTES = 64 * 2**20
+MAX_TEXT_BYTES = 64 * 2**20
 
+# Matches a comment, or captures a string, a brace or a bare word.
 # Every branch succeeds once begun, even on an unclosed comment or string, which keeps the scan linear.
 _WORD = re.compile(r'//[^\n]*|/\*.*?(?:\*/|\Z)|;[^\n]*|("[^"]*"?|[{}]|(?:[^\s{}=,;"/]|/(?![/*]))++)', re.DOTALL)
 
 
-def read_text(lump: Lump) -> str:
-    """Decodes UTF-8 or UTF-16, with or without a byte order mark, and any line endings."""
-    if len(lump.view) > MOST_TEXT_BYTES:
+@dataclass(frozen=True)
+class MapInfo:
+    """The properties that MAPINFO gives a map."""
+
+    sky: str  # a texture's name
+    even_lighting: bool = False  # walls get no fake contrast
+    omitted_keys: tuple[str, ...] = ()  # those that change play and are not simulated
+
+
+def read_lump_text(lump: Lump) -> str:
+    """Decodes UTF-8 or UTF-16, with or without a byte order mark, and turns every line ending into a newline."""
+    if len(lump.view) > MAX_TEXT_BYTES:
         raise JaxworldValueError(
-            f"{lump.place}: the text has {len(lump.view):,} bytes; the limit is {MOST_TEXT_BYTES // 2**20} MB."
+            f"{lump.place}: the text has {len(lump.view):,} bytes; the limit is {MAX_TEXT_BYTES // 2**20} MB."
         )
     data = lump.data
     if data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
@@ -37,51 +45,57 @@ def read_text(lump: Lump) -> str:
 
 
 def read_words(lump: Lump) -> list[str]:
-    """Upper-case words, braces and strings (quotes kept), without comments, commas and equals signs."""
-    return [word for word in _WORD.findall(read_text(lump).upper()) if word]
+    """Splits a lump into upper-case words, braces and quoted strings. Comments, commas and equals signs are dropped."""
+    return [word for word in _WORD.findall(read_lump_text(lump).upper()) if word]
 
 
-@dataclass(frozen=True)
-class MapInfo:
-    sky: str
-    even_lighting: bool = False  # walls get no fake contrast
-    omitted: tuple[str, ...] = ()  # its keys that change play
-
-
-def read_map_info(wad: Wad, name: str) -> MapInfo:
-    plain = defaults = result = MapInfo(_default_sky(name))
+def read_map_info(wad: Wad, map_name: str) -> MapInfo:
+    """Reads a map's properties from ZMAPINFO or MAPINFO. Without an entry there, the map's name decides its sky."""
+    built_in_defaults = MapInfo(_default_sky(map_name))
     lump = wad.lump("ZMAPINFO") or wad.lump("MAPINFO")
-    section = ""
-    # The old syntax has no braces, so a section lasts until the next one begins.
-    words = iter(read_words(lump) if lump else ())
-    everywhere: list[str] = []
+    if lump is None:
+        return built_in_defaults
+
+    defaults = built_in_defaults
+    info = built_in_defaults
+    global_omissions: list[str] = []
+    section = ""  # the old syntax has no braces, so a section lasts until the next one begins
+    words = iter(read_words(lump))
     for word in words:
-        everywhere += [word.lower()] * (word.lower() in omission_table()["mapinfo"]["anywhere"])
+        if word.lower() in omission_table()["mapinfo"]["anywhere"]:
+            global_omissions.append(word.lower())
         value = next(words, "").strip('"') if word in ("MAP", "SKY1", "SKY2") else ""
-        if word == "MAP":
-            section = "this" if name in (value, f"MAP{value:0>2}") else "other"
-            result = defaults if section == "this" else result
+        if word == "MAP" and map_name in (value, f"MAP{value:0>2}"):
+            section = "this map"
+            info = defaults
+        elif word == "MAP":
+            section = "another map"
         elif word in ("DEFAULTMAP", "ADDDEFAULTMAP", "GAMEDEFAULTS"):
             section = "defaults"
-            defaults = plain if word == "DEFAULTMAP" else defaults
-        elif section == "this":
-            result = _apply(result, word, value)
+            if word == "DEFAULTMAP":
+                defaults = built_in_defaults
+        elif section == "this map":
+            info = _set_property(info, word, value)
         elif section == "defaults":
-            defaults = _apply(defaults, word, value)
-    return replace(result, omitted=(*result.omitted, *everywhere))
+            defaults = _set_property(defaults, word, value)
+    return replace(info, omitted_keys=(*info.omitted_keys, *global_omissions))
 
 
-def _apply(info: MapInfo, key: str, value: str) -> MapInfo:
+def _set_property(info: MapInfo, key: str, value: str) -> MapInfo:
     if key == "SKY1" and value:
         return replace(info, sky=value)
     if key.lower() in omission_table()["mapinfo"]["map"] or key.startswith("COMPAT_"):
-        return replace(info, omitted=tuple(dict.fromkeys((*info.omitted, key.lower()))))
-    return replace(info, even_lighting=True) if key == "EVENLIGHTING" else info
+        return replace(info, omitted_keys=tuple(dict.fromkeys((*info.omitted_keys, key.lower()))))
+    if key == "EVENLIGHTING":
+        return replace(info, even_lighting=True)
+    return info
 
 
-def _default_sky(name: str) -> str:
-    if episode := re.fullmatch(r"E([1-4])M\d", name):
+def _default_sky(map_name: str) -> str:
+    """Returns the sky of the original games: one for each episode of Doom, and three over the maps of Doom II."""
+    if episode := re.fullmatch(r"E([1-4])M\d", map_name):
         return f"SKY{episode[1]}"
-    if level := re.fullmatch(r"MAP(\d\d)", name):
-        return "SKY1" if int(level[1]) <= 11 else "SKY2" if int(level[1]) <= 20 else "SKY3"
-    return "SKY1"
+    match = re.fullmatch(r"MAP(\d\d)", map_name)
+    if match is None or int(match[1]) <= 11:
+        return "SKY1"
+    return "SKY2" if int(match[1]) <= 20 else "SKY3"

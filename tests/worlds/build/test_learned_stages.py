@@ -13,37 +13,43 @@ from tests.icy import ROOM
 
 @pytest.fixture(scope="module")
 def folder(tmp_path_factory):
-    folder, learned = tmp_path_factory.mktemp("stages"), jw.pretrained("doom/movement")
+    folder = tmp_path_factory.mktemp("stages")
+    learned = jw.pretrained("doom/movement")
     jw.save(folder / "same", learned)
     jw.save(folder / "run" / "final", learned.replace(thrust=learned.thrust * np.float32(2)))
     (folder / "room.toml").write_text(ROOM)
     return folder
 
 
-def staged(folder, lines, name="world.toml", parent="room.toml"):
+def make_with_stages(folder, lines, name="world.toml", parent="room.toml"):
     (folder / name).write_text(f'extends = "{parent}"\n[stages]\n{lines}')
     return jw.make(folder / name)
 
 
 def test_entries_replace_add_and_remove(folder):
-    world = staged(folder, 'Movement = "Doom/Movement"\noutcome = false')
+    world = make_with_stages(folder, 'Movement = "Doom/Movement"\noutcome = false')
     assert list(world.stages) == ["control", "movement"] and isinstance(world.stages["movement"], LearnedMovement)
-    world = staged(folder, 'movement = false\nwalking = { model = "run", after = "Control" }')
+    world = make_with_stages(folder, 'movement = false\nwalking = { model = "run", after = "Control" }')
     assert list(world.stages) == ["control", "walking", "outcome"]
 
 
 def test_the_fingerprint_follows_the_weights_and_not_their_path(folder):
-    shipped, same, other = (staged(folder, f'movement = "{model}"') for model in ("doom/movement", "same", "run"))
-    plain, without = jw.make(folder / "room.toml"), staged(folder, "movement = false")
+    shipped, same, other = (
+        make_with_stages(folder, f'movement = "{model}"') for model in ("doom/movement", "same", "run")
+    )
+    plain, without = jw.make(folder / "room.toml"), make_with_stages(folder, "movement = false")
     assert shipped.fingerprint == same.fingerprint
     assert len({world.fingerprint for world in (shipped, other, plain, without)}) == 4
 
 
-def test_a_path_is_relative_to_its_own_file_and_an_heir_can_take_an_entry_back(folder, tmp_path):
-    staged(folder, 'movement = "same"', "parent.toml")
+def test_a_path_is_relative_to_its_own_file_and_an_extending_file_can_undo_an_entry(folder, tmp_path):
+    make_with_stages(folder, 'movement = "same"', "parent.toml")
     parent = (shutil.copytree(folder, tmp_path / "inner") / "parent.toml").relative_to(tmp_path).as_posix()
-    assert isinstance(staged(tmp_path, "", parent=parent).stages["movement"], LearnedMovement)
-    assert staged(tmp_path, "movement = true", parent=parent).fingerprint == jw.make(folder / "room.toml").fingerprint
+    assert isinstance(make_with_stages(tmp_path, "", parent=parent).stages["movement"], LearnedMovement)
+    assert (
+        make_with_stages(tmp_path, "movement = true", parent=parent).fingerprint
+        == jw.make(folder / "room.toml").fingerprint
+    )
 
 
 @pytest.mark.parametrize(
@@ -60,7 +66,7 @@ def test_a_path_is_relative_to_its_own_file_and_an_heir_can_take_an_entry_back(f
 )
 def test_a_mistake_is_named_with_its_line(folder, lines, message):
     with pytest.raises(jw.JaxworldError, match=f"world.toml, line 3: .*{message}"):
-        staged(folder, lines)
+        make_with_stages(folder, lines)
 
 
 def test_unexplored_terrain_is_refused_with_its_line_unless_it_is_voxels(folder):

@@ -1,3 +1,5 @@
+"""Reading and repairing maps, in all three formats."""
+
 import struct
 from dataclasses import asdict
 
@@ -10,7 +12,7 @@ from jaxworld.errors import JaxworldError
 from jaxworld.terrain.sectors import layout
 from jaxworld.worlds.formats.wad.container import Wad, installed_iwad
 from jaxworld.worlds.formats.wad.maps import read_map
-from jaxworld.worlds.formats.wad.tables import MOST_LINES
+from jaxworld.worlds.formats.wad.tables import MAX_LINES
 from tests import wadkit
 from tests.wadkit import Room, Thing, box
 
@@ -40,12 +42,13 @@ def test_a_map_reads_as_it_was_drawn(read, format):
     drawing = two_rooms()
     drawing.line(*DOORWAY).update(dontpegtop=True, blockmonsters=True, special=11, id=7, arg0=7)
     drawing.sides_of(*DOORWAY)[1].update(offsetx=-5, offsety=9, texturemiddle="MIDGRATE")
-    level = read(drawing, format=format)
-    lines, sectors, things = level.layout.lines, level.layout.sectors, level.things
+    doom_map = read(drawing, format=format)
+    lines, sectors, things = doom_map.layout.lines, doom_map.layout.sectors, doom_map.things
     (door,) = np.flatnonzero(lines.sector[:, 1] != layout.NO_SECTOR)
 
-    assert (level.name, level.format, level.notes) == ("MAP01", format, ())
-    assert level.hexen_numbering == (format != "doom")
+    assert (doom_map.name, doom_map.format) == ("MAP01", format)
+    assert doom_map.repairs == doom_map.unsupported_effects == ()
+    assert doom_map.hexen_numbering == (format != "doom")
     assert lines.ends[door].tolist() == [[256, 192], [256, 64]]
     assert lines.sector[door].tolist() == [0, 1]
     assert lines.texture[door].tolist() == [["STARTAN2", "", "STARTAN2"], ["BRICK1", "MIDGRATE", "BRICK1"]]
@@ -53,10 +56,10 @@ def test_a_map_reads_as_it_was_drawn(read, format):
     assert (lines.upper_from_top[door], lines.lower_from_bottom[door]) == (True, False)
     assert lines.stops[door] == protocols.STOPS_MONSTERS
     assert set(np.delete(lines.stops, door)) == {protocols.STOPS_ALL}
-    assert (level.line_special[door], level.line_tag[door]) == (11, 7)
+    assert (doom_map.line_special[door], doom_map.line_tag[door]) == (11, 7)
     assert np.stack([sectors.floor, sectors.ceiling, sectors.light]).T.tolist() == [[0, 128, 192], [16, 96, 128]]
     assert sectors.texture.tolist() == [["FLOOR4_8", "CEIL3_5"], ["FLOOR4_8", layout.SKY]]
-    assert (level.sector_special.tolist(), level.sector_tag.tolist()) == ([0, 9], [0, 7])
+    assert (doom_map.sector_special.tolist(), doom_map.sector_tag.tolist()) == ([0, 9], [0, 7])
     assert things.position.tolist() == [[64, 128, 0], [400, 100, 0]]
     assert things.angle == pytest.approx([0, 1.5 * np.pi])
     assert (things.type.tolist(), things.skills.tolist()) == ([1, 3001], [0b11111, 0b11000])
@@ -71,7 +74,7 @@ def test_the_three_formats_read_the_same(read, format):
 
 
 @every_format
-def test_the_engine_sees_the_same_map(tmp_path, monkeypatch, format):
+def test_vizdoom_sees_the_same_map(tmp_path, monkeypatch, format):
     monkeypatch.chdir(tmp_path)
     path = wadkit.write_map(tmp_path / "a.wad", two_rooms(), format=format)
     game = vizdoom.DoomGame()
@@ -80,14 +83,18 @@ def test_the_engine_sees_the_same_map(tmp_path, monkeypatch, format):
     game.set_sectors_info_enabled(True)
     game.init()
     try:
-        seen = [{(line.x1, line.y1, line.x2, line.y2) for line in sector.lines} for sector in game.get_state().sectors]
+        vizdoom_lines = [
+            {(line.x1, line.y1, line.x2, line.y2) for line in sector.lines} for sector in game.get_state().sectors
+        ]
         start = game.get_game_variable(vizdoom.GameVariable.POSITION_X)
     finally:
         game.close()
-    level = read_map(Wad.open(path))
-    lines = level.layout.lines
-    assert seen == [{tuple(ends.ravel()) for ends in lines.ends[(lines.sector == n).any(axis=1)]} for n in (0, 1)]
-    assert start == level.things.position[0, 0]
+    doom_map = read_map(Wad.open(path))
+    lines = doom_map.layout.lines
+    assert vizdoom_lines == [
+        {tuple(ends.ravel()) for ends in lines.ends[(lines.sector == n).any(axis=1)]} for n in (0, 1)
+    ]
+    assert start == doom_map.things.position[0, 0]
 
 
 @pytest.mark.parametrize("format", ["hexen", "udmf"])
@@ -96,10 +103,10 @@ def test_what_hexen_added_is_read(read, format):
     drawing.things[1].update(height=24, id=5)
     drawing.add_line((8, 8), (8, 40), {"sector": 0}, {"sector": 0}).update(blockplayers=True)
     drawing.add_line((9, 8), (9, 40), {"sector": 0}, {"sector": 0}).update(blockeverything=True)
-    level = read(drawing, format=format)
-    assert (level.things.position[1, 2], level.things.tag[1]) == (24, 5)
-    assert level.layout.lines.stops[-2:].tolist() == [protocols.STOPS_PLAYERS, protocols.STOPS_ALL]
-    assert level.layout.lines.sector[-1].tolist() == [0, 0]
+    doom_map = read(drawing, format=format)
+    assert (doom_map.things.position[1, 2], doom_map.things.tag[1]) == (24, 5)
+    assert doom_map.layout.lines.stops[-2:].tolist() == [protocols.STOPS_PLAYERS, protocols.STOPS_ALL]
+    assert doom_map.layout.lines.sector[-1].tolist() == [0, 0]
 
 
 def test_only_walls_along_an_axis_get_fake_contrast(read):
@@ -111,7 +118,7 @@ def test_only_walls_along_an_axis_get_fake_contrast(read):
 @every_format
 def test_irregular_lines_and_sectors_are_repaired_and_noted(read, format):
     drawing = two_rooms()
-    sound = len(drawing.lines)
+    num_valid = len(drawing.lines)
     drawing.add_line((1, 1), (9, 9), None)
     drawing.add_line((1, 1), (1, 1), {"sector": 0})
     drawing.add_line((1, 1), (9, 9), {"sector": 0}).update(v2=999)
@@ -119,15 +126,16 @@ def test_irregular_lines_and_sectors_are_repaired_and_noted(read, format):
     drawing.add_line((2, 2), (9, 9), {"sector": 0}).update(sideback=999)
     drawing.add_line((3, 3), (9, 9), None, {"sector": 0, "texturemiddle": "BACK"}).update(special=3)
     drawing.sectors[1].update(heightfloor=200, lightlevel=300)
-    level = read(drawing, format=format)
-    lines, sectors = level.layout.lines, level.layout.sectors
+    doom_map = read(drawing, format=format)
+    lines, sectors = doom_map.layout.lines, doom_map.layout.sectors
 
-    assert lines.ends[sound:].tolist() == [[[2, 2], [9, 9]], [[9, 9], [3, 3]]]
-    assert lines.sector[sound:].tolist() == [[0, layout.NO_SECTOR]] * 2
+    assert lines.ends[num_valid:].tolist() == [[[2, 2], [9, 9]], [[9, 9], [3, 3]]]
+    assert lines.sector[num_valid:].tolist() == [[0, layout.NO_SECTOR]] * 2
     assert lines.texture[-1, :, layout.MIDDLE].tolist() == ["BACK", ""]
-    assert level.line_special[sound:].tolist() == [0, 3]
+    assert doom_map.line_special[num_valid:].tolist() == [0, 3]
     assert (sectors.floor[1], sectors.ceiling[1], sectors.light[1]) == (200, 200, 255)
-    assert level.notes == (
+    assert doom_map.unsupported_effects == ()
+    assert doom_map.repairs == (
         "1 line with a vertex that does not exist",
         "1 line of zero length",
         "2 references to a side or sector that does not exist",
@@ -153,7 +161,8 @@ def test_irregular_lines_and_sectors_are_repaired_and_noted(read, format):
 def test_unsupported_effects_are_noted(read, format, table, fields, effect):
     drawing = two_rooms()
     getattr(drawing, table)[0].update(fields)
-    assert read(drawing, format=format).notes == (f"{effect} (not supported)",)
+    doom_map = read(drawing, format=format)
+    assert (doom_map.unsupported_effects, doom_map.repairs) == ((effect,), ())
 
 
 @pytest.mark.parametrize(
@@ -203,7 +212,7 @@ def test_maps_are_chosen_by_name_in_any_case(read_lumps):
         ({"SECTORS": None}, "no SECTORS lump"),
         ({"LINEDEFS": b""}, "no lines"),
         ({"SIDEDEFS": b""}, "none of the map's lines is usable"),
-        ({"LINEDEFS": bytes(14 * (MOST_LINES + 1))}, "limit of 65,535"),
+        ({"LINEDEFS": bytes(14 * (MAX_LINES + 1))}, "limit of 65,535"),
         ({"LINEDEFS": bytes(16 * 3)}, "fit the Hexen format, but the map has no BEHAVIOR"),
     ],
 )
@@ -215,14 +224,14 @@ def test_a_broken_map_is_named_with_its_cause(read_lumps, changes, cause):
 
 def test_every_freedoom_map_reads_with_a_start():
     wads = [Wad.open(installed_iwad(name)) for name in ("freedoom1", "freedoom2")]
-    levels = [read_map(wad, name) for wad in wads for name in wad.maps]
-    assert len(levels) == 68
-    assert max(len(level.layout.lines.ends) for level in levels) == 7245
-    assert all(1 in level.things.type and not level.has_scripts for level in levels)
+    doom_maps = [read_map(wad, name) for wad in wads for name in wad.maps]
+    assert len(doom_maps) == 68
+    assert max(len(doom_map.layout.lines.ends) for doom_map in doom_maps) == 7245
+    assert all(1 in doom_map.things.type and not doom_map.has_scripts for doom_map in doom_maps)
 
 
 def test_the_scenarios_have_scripts_and_some_have_decorate():
     paths = (installed_iwad("freedoom2").parent / "scenarios").glob("*.wad")
-    levels = {path.stem: read_map(Wad.open(path)) for path in paths}
-    assert all(level.has_scripts and level.hexen_numbering for level in levels.values())
-    assert (levels["basic"].has_decorate, levels["defend_the_center"].has_decorate) == (False, True)
+    doom_maps = {path.stem: read_map(Wad.open(path)) for path in paths}
+    assert all(doom_map.has_scripts and doom_map.hexen_numbering for doom_map in doom_maps.values())
+    assert (doom_maps["basic"].has_decorate, doom_maps["defend_the_center"].has_decorate) == (False, True)

@@ -1,3 +1,5 @@
+"""UDMF, the text format of maps."""
+
 import re
 import time
 from dataclasses import asdict
@@ -9,7 +11,7 @@ from jaxworld.core import protocols
 from jaxworld.errors import JaxworldError
 from jaxworld.worlds.formats.wad.container import Wad
 from jaxworld.worlds.formats.wad.maps import read_map
-from jaxworld.worlds.formats.wad.tables import MOST_LINES
+from jaxworld.worlds.formats.wad.tables import MAX_LINES
 from tests import wadkit
 
 
@@ -54,11 +56,11 @@ def test_offsets_scales_and_light_are_read_by_part(read):
     drawing.sides[0].update(offsetx=4, offsetx_top=1.5, offsety_bottom=-2, scalex_mid=2, scaley_mid=0, light=-8)
     drawing.sides[1].update(light=100, lightabsolute=True, nofakecontrast=True)
     drawing.sectors[0].update(xpanningfloor=3, ypanningceiling=5)
-    level = read(wadkit.textmap(drawing)).layout
-    assert level.lines.offset[0, 0].tolist() == [[5.5, 0], [4, 0], [4, -2]]
-    assert level.lines.scale[0, 0].tolist() == [[1, 1], [2, 1], [1, 1]]
-    assert (192 + level.lines.light[:2, 0]).tolist() == [192 + 16 - 8, 100]
-    assert level.sectors.offset[0].tolist() == [[3, 0], [0, 5]]
+    parsed = read(wadkit.textmap(drawing)).layout
+    assert parsed.lines.offset[0, 0].tolist() == [[5.5, 0], [4, 0], [4, -2]]
+    assert parsed.lines.scale[0, 0].tolist() == [[1, 1], [2, 1], [1, 1]]
+    assert (192 + parsed.lines.light[:2, 0]).tolist() == [192 + 16 - 8, 100]
+    assert parsed.sectors.offset[0].tolist() == [[3, 0], [0, 5]]
 
 
 @pytest.mark.parametrize(
@@ -82,12 +84,12 @@ def test_the_namespace_decides_the_numbering(read):
 
 
 @pytest.mark.parametrize("number", ["nan", "-inf", "1e999", "-1.#IND", "9" * 5000, "0x" + "f" * 400], ids=range(6))
-def test_a_wild_number_is_refused_as_a_position_and_ignored_elsewhere(read, number):
+def test_a_huge_or_non_finite_number_is_refused_as_a_position_and_ignored_elsewhere(read, number):
     with pytest.raises(JaxworldError, match=r"TEXTMAP line 4: x is .* between -32768 and 32768"):
         read(TEXT.replace("32.5", number))
-    level = read(TEXT.replace("192", number).replace("v1 = 0", f"v1 = {number}"))
-    assert level.layout.sectors.light.tolist() == [160]
-    assert level.notes == ("1 huge or non-finite number ignored", "1 line with a vertex that does not exist")
+    parsed = read(TEXT.replace("192", number).replace("v1 = 0", f"v1 = {number}"))
+    assert parsed.layout.sectors.light.tolist() == [160]
+    assert parsed.repairs == ("1 huge or non-finite number ignored", "1 line with a vertex that does not exist")
 
 
 @pytest.mark.parametrize(
@@ -113,7 +115,7 @@ def test_a_syntax_error_names_file_map_line_and_cause(read, text, message):
 
 def test_too_many_lines_are_refused(read):
     with pytest.raises(JaxworldError, match="limit of 65,535"):
-        read("linedef {}" * (MOST_LINES + 1))
+        read("linedef {}" * (MAX_LINES + 1))
 
 
 @pytest.mark.parametrize("piece", ["/* ", "/**/", " ", "a", '\\"', "//\n"])

@@ -1,23 +1,23 @@
-"""`jw.make`: its sources and options, and `describe`."""
+"""`jw.make`: its sources and its options."""
 
 import importlib.util
+import inspect
 import itertools
-import json
 
-import jax
 import numpy as np
 import pytest
+import tyro
 
 import jaxworld as jw
+from jaxworld.cli.arguments import WorldOptions
 from jaxworld.core.action import WALKING_BUTTONS
-from jaxworld.worlds.describe import describe
-from jaxworld.worlds.options import open_with_options
+from jaxworld.train.config import read_config
+from jaxworld.train.world_config import WorldTable
+from jaxworld.worlds.make import OPTIONS, open_with_options
 from tests import wadkit
 
 ROOM = [wadkit.Room(wadkit.box(0, 0, 512, 512))]
-START, IMP, LOST_SOUL, BARREL, BLUE_CARD = (
-    wadkit.Thing(64 * place, 256, number) for place, number in enumerate((1, 3001, 3006, 2035, 5), 1)
-)
+START = wadkit.Thing(64, 256)
 
 
 def source_of(source, **options):
@@ -38,6 +38,43 @@ def test_options_reach_the_world():
     assert (world.name, world.levels, world.resolution, world.players) == ("maze", (7, 3), (8, 12), 2)
 
 
+def test_every_option_has_help_a_flag_and_a_config_key():
+    parameters = inspect.signature(jw.make).parameters
+    assert list(OPTIONS) == [name for name in parameters if name not in ("source", "unknown")]
+    assert all(option.help.endswith(".") for option in OPTIONS.values())
+    assert set(WorldOptions().for_make()) == set(OPTIONS) - {"resolution"}  # each command has its own --resolution
+    assert set(WorldTable.model_fields) == {"source", "model", *OPTIONS}
+
+
+@pytest.mark.parametrize(
+    ("name", "value", "flags"),
+    [
+        ("softness", 2.5, "--softness 2.5"),
+        ("slots", 7, "--slots 7"),
+        ("weapon", False, "--no-weapon"),
+        ("combat", False, "--no-combat"),
+        ("float_textures", True, "--float-textures"),
+        ("levels", [3, 4], "--levels 3:5"),
+    ],
+)
+def test_an_option_sets_the_same_key_from_python_a_flag_and_a_config(name, value, flags):
+    from_flags = tyro.cli(WorldOptions, args=flags.split(), config=[tyro.conf.FlagCreatePairsOff]).for_make()
+    config = read_config({"steps": 1, "world": {"source": "maze", name: value}})
+    from_config = config.world.model_dump(exclude_none=True, exclude={"source"})
+    for options in ({name: value}, from_flags, from_config):
+        table = getattr(source_of("maze", **options).spec, OPTIONS[name].table)
+        assert getattr(table, name) == value
+
+
+def test_a_config_checks_an_option_as_make_does_and_keeps_it_as_written(tmp_path):
+    path = tmp_path / "run.toml"
+    path.write_text('steps = 1\n[world]\nsource = "maze"\nskill = 9')
+    with pytest.raises(jw.JaxworldError, match=r"line 4: .*`skill` must be a whole number from 1 to 5, not 9"):
+        read_config(path)
+    world = read_config({"steps": 1, "world": {"source": "maze", "levels": 2, "textures": ["Brick"]}}).world
+    assert (world.levels, world.textures) == (2, ["Brick"])
+
+
 def test_none_keeps_the_worlds_own_setting(tmp_path):
     path = tmp_path / "hard.toml"
     path.write_text('extends = "maze"\nepisode.skill = 5\nview = { greyscale = true, crosshair = true }')
@@ -49,7 +86,9 @@ def test_none_keeps_the_worlds_own_setting(tmp_path):
 @pytest.mark.parametrize(
     ("options", "message"),
     [
-        ({"grayscale": True}, "unknown option 'grayscale'. Did you mean 'greyscale'"),
+        ({"grayscale": True}, "unknown option 'grayscale'. Here it is called `greyscale`"),
+        ({"screen_resolution": (8, 8)}, "Here it is called `resolution`"),
+        ({"max_episode_steps": 9}, "Here it is called `timeout`.*world file"),
         ({"level": 3}, "Did you mean 'levels'"),
         ({"players": 0}, "`players` must be a whole number from 1 to 16, not 0"),
         ({"skill": True}, "`skill` must be a whole number"),
@@ -120,29 +159,6 @@ def test_a_missing_extra_says_what_to_install(monkeypatch):
     monkeypatch.setattr(importlib.util, "find_spec", lambda name: None)
     with pytest.raises(jw.JaxworldError, match="Install the `doom` extra"):
         jw.make("vizdoom:basic.wad")
-
-
-def test_describe_gives_the_size_of_a_real_state():
-    facts, world = describe("maze", levels=2), jw.make("maze", levels=2)
-    state = world.reset(jax.random.key(0))
-    arrays = jax.tree.leaves(state.replace(key=jax.random.key_data(state.key)))
-    assert facts["state_bytes"] == sum(array.nbytes for array in arrays)
-    assert (facts["slots"], facts["fingerprint"]) == (len(state.entities.id), world.fingerprint)
-    assert json.loads(json.dumps(facts)) == facts
-
-
-def test_describe_says_what_a_map_holds_and_what_is_not_simulated(tmp_path):
-    drawing = wadkit.draw(ROOM, [START, IMP, LOST_SOUL, BARREL, BLUE_CARD])
-    drawing.lines[0]["special"] = 80
-    drawing.sides[0]["texturemiddle"] = "NOSUCH"
-    with pytest.warns(jw.JaxworldWarning, match="NOSUCH"):
-        facts = describe(wadkit.write_map(tmp_path / "room.wad", drawing))
-    (level,) = facts["maps"]
-    assert (level["name"], level["format"], level["lines"], level["sectors"]) == ("MAP01", "udmf", 4, 1)
-    assert level["things"] == {"imp": 1, "lost_soul": 1, "barrel": 1, "blue_card": 1}
-    assert facts["missing_pictures"] == ["NOSUCH"]
-    notes = "\n".join(facts["not_simulated"])
-    assert "line specials: 80 (x1)" in notes and "things" not in notes
 
 
 def test_a_status_bar_leaves_the_fingerprint_though_it_opens_a_wad():

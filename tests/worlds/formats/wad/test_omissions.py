@@ -16,20 +16,21 @@ ZOMBIEMAN = 3004
 
 
 def room(line=None, sector=None, thing=None, things=()):
-    others = [Thing(200, 128, ZOMBIEMAN, 180, thing)] * (thing is not None)
+    """Draws one room, with the given UDMF fields on a wall, on its sector and on a zombieman."""
+    others = [] if thing is None else [Thing(200, 128, ZOMBIEMAN, 180, thing)]
     drawing = wadkit.draw([Room(box(0, 0, 256, 256), fields=sector or {})], [Thing(64, 128), *others, *things])
     drawing.line(*WALL).update(line or {})
     return drawing
 
 
-def task(folder, settings="", drawing=None):
+def write_task(folder, settings="", drawing=None):
     wadkit.write_map(folder / "room.wad", drawing or room())
     (folder / "task.cfg").write_text(f"doom_scenario_path = room.wad\navailable_buttons = {{ ATTACK }}\n{settings}")
     return folder / "task.cfg"
 
 
 @pytest.mark.parametrize(
-    ("drawing", "lump", "named"),
+    ("drawing", "lump", "message"),
     [
         (room(sector={"gravity": 0.5}), None, "sector field `gravity`"),
         (room(sector={"damageamount": 5, "damageinterval": 4}), None, "`damageinterval`"),
@@ -49,9 +50,9 @@ def task(folder, settings="", drawing=None):
         (room(), ("KEYCONF", b"addplayerclass Mine"), "KEYCONF"),
     ],
 )
-def test_what_a_wad_has_that_is_not_simulated_is_refused_by_name(tmp_path, drawing, lump, named):
+def test_what_a_wad_has_that_is_not_simulated_is_refused_by_name(tmp_path, drawing, lump, message):
     path = wadkit.write_map(tmp_path / "a.wad", drawing, lumps=[lump] if lump else [])
-    with pytest.raises(jw.JaxworldError, match=f"MAP01 has .*{named}.*ignore_scripts"):
+    with pytest.raises(jw.JaxworldError, match=f"MAP01 has .*{message}.*ignore_scripts"):
         jw.make(path)
 
 
@@ -69,7 +70,7 @@ def test_what_does_not_change_play_loads(tmp_path, drawing, lump):
 
 
 @pytest.mark.parametrize(
-    ("settings", "named"),
+    ("settings", "message"),
     [
         ("hit_reward = 2", "hit_reward"),
         ("available_buttons += { STRAFE }", "the button STRAFE"),
@@ -77,9 +78,9 @@ def test_what_does_not_change_play_loads(tmp_path, drawing, lump):
         ("living_reward = -1 # cost", "a comment after the value of living_reward"),
     ],
 )
-def test_what_a_cfg_has_that_is_not_simulated_is_refused_unless_the_user_opts_out(tmp_path, settings, named):
-    with pytest.raises(jw.JaxworldError, match=named):
-        jw.make(task(tmp_path, settings))
+def test_what_a_cfg_has_that_is_not_simulated_is_refused_unless_the_user_opts_out(tmp_path, settings, message):
+    with pytest.raises(jw.JaxworldError, match=message):
+        jw.make(write_task(tmp_path, settings))
     assert jw.make(tmp_path / "task.cfg", ignore_scripts=True).buttons == ("attack",)
 
 
@@ -105,10 +106,10 @@ def test_a_cfg_without_a_scenario_says_which_map_it_plays(tmp_path):
 @pytest.mark.parametrize("settings", ["living_reward = -1 # cost", 'episode_timeout = "300"'])
 def test_vizdoom_is_never_given_a_cfg_that_it_reads_as_another_task(tmp_path, settings):
     with pytest.raises(jw.JaxworldError, match="ViZDoom reads"):
-        score("random", task(tmp_path, settings), engine="vizdoom")
+        score("random", write_task(tmp_path, settings), engine="vizdoom")
 
 
-class Gunner:
+class AlwaysAttack:
     def start(self):
         return 0
 
@@ -125,13 +126,13 @@ class Gunner:
     ],
     ids=["kill_reward", "exit on death", "damageamount"],
 )
-def test_what_is_cheap_is_simulated_as_in_vizdoom(tmp_path, drawing, settings):
-    path = task(tmp_path, f"episode_timeout = 250\nepisode_start_time = 15\ndoom_skill = 2\n{settings}", drawing)
+def test_kill_rewards_exits_on_death_and_sector_damage_match_vizdoom(tmp_path, drawing, settings):
+    path = write_task(tmp_path, f"episode_timeout = 250\nepisode_start_time = 15\ndoom_skill = 2\n{settings}", drawing)
     with open_task(read_settings(path)) as engine:
-        theirs = [engine.episode(lambda: np.ones(1), seed=seed, steps=300, repeat=1)[0] for seed in range(3)]
-    ours = score(Gunner(), path, episodes=3, resolution=(8, 8)).returns
-    assert min(theirs) >= 100
-    np.testing.assert_allclose(ours, theirs, atol=1)
+        vizdoom_returns = [engine.episode(lambda: np.ones(1), seed=seed, steps=300, repeat=1)[0] for seed in range(3)]
+    jaxworld_returns = score(AlwaysAttack(), path, episodes=3, resolution=(8, 8)).returns
+    assert min(vizdoom_returns) >= 100
+    np.testing.assert_allclose(jaxworld_returns, vizdoom_returns, atol=1)
 
 
 def test_a_translated_udmf_line_finds_its_sector_by_arg0(tmp_path):
@@ -159,10 +160,10 @@ def test_a_key_that_does_nothing_or_asks_too_much_is_refused(world_from, text, m
         world_from(text)
 
 
-def test_a_map_whose_lines_cross_without_end_is_refused(tmp_path):
+def test_a_map_whose_lines_cross_too_often_is_refused(tmp_path):
     drawing = wadkit.draw([Room(box(0, 0, 2000, 2000))], [Thing(20, 20)])
-    for place in range(100, 1900, 8):
-        drawing.add_line((place, 50), (place, 1950), {"sector": 0})
-        drawing.add_line((50, place), (1950, place), {"sector": 0})
+    for offset in range(100, 1900, 8):
+        drawing.add_line((offset, 50), (offset, 1950), {"sector": 0})
+        drawing.add_line((50, offset), (1950, offset), {"sector": 0})
     with pytest.raises(jw.JaxworldError, match="MAP01: its lines cross or overlap too often"):
         jw.make(wadkit.write_map(tmp_path / "a.wad", drawing))

@@ -1,3 +1,5 @@
+"""The WAD container: lumps, namespaces, maps and damaged files."""
+
 import hashlib
 import importlib.util
 import struct
@@ -5,8 +7,8 @@ import zipfile
 
 import pytest
 
-from jaxworld.errors import JaxworldError
-from jaxworld.worlds.formats.wad.container import MOST_BYTES, MOST_LUMPS, Wad, installed_iwad
+from jaxworld.errors import JaxworldError, JaxworldFileNotFoundError, JaxworldOSError, JaxworldValueError
+from jaxworld.worlds.formats.wad.container import MAX_BYTES, MAX_LUMPS, Wad, installed_iwad
 from tests import wadkit
 
 ROOM = wadkit.draw([wadkit.Room(wadkit.box(0, 0, 128, 128))], [wadkit.Thing(64, 64)])
@@ -25,14 +27,16 @@ def test_lumps_match_in_any_case_and_the_last_duplicate_wins(tmp_path):
 def test_namespaces_keep_equal_names_apart(tmp_path):
     lumps = [
         *[("FF_START", b""), ("F1_START", b""), ("STEP1", b"flat"), ("F1_END", b""), ("F_END", b"")],
-        *wadkit.between("PP", [("STEP1", b"patch")]),
-        *wadkit.between("SS", [("STEP1", b"sprite")]),
-        *wadkit.between("TX", [("STEP1", b"texture")]),
+        *wadkit.in_namespace("PP", [("STEP1", b"patch")]),
+        *wadkit.in_namespace("SS", [("STEP1", b"sprite")]),
+        *wadkit.in_namespace("TX", [("STEP1", b"texture")]),
         ("STEP1", b"plain"),
     ]
     wad = Wad.open(wadkit.write_wad(tmp_path / "a.wad", lumps))
-    found = [wad.lump("step1", space).data for space in ("flats", "patches", "sprites", "textures", "global")]
-    assert found == [b"flat", b"patch", b"sprite", b"texture", b"plain"]
+    contents = [
+        wad.lump("step1", namespace).data for namespace in ("flats", "patches", "sprites", "textures", "global")
+    ]
+    assert contents == [b"flat", b"patch", b"sprite", b"texture", b"plain"]
     assert list(wad.namespace("flats")) == ["STEP1"]
 
 
@@ -50,7 +54,8 @@ def test_maps_of_any_name_and_format_are_listed_in_file_order(tmp_path):
 
 
 def test_an_empty_lump_may_have_any_offset(tmp_path):
-    (path := tmp_path / "a.wad").write_bytes(b"PWAD" + struct.pack("<4i8s", 1, 12, -99, 0, b"MARK"))
+    path = tmp_path / "a.wad"
+    path.write_bytes(b"PWAD" + struct.pack("<4i8s", 1, 12, -99, 0, b"MARK"))
     assert Wad.open(path).lump("MARK").data == b""
 
 
@@ -64,25 +69,31 @@ def test_an_empty_lump_may_have_any_offset(tmp_path):
         (b"PWAD" + struct.pack("<2i", 2, 12), "cut off.*ends at byte 44"),
         (b"PWAD" + struct.pack("<2i", -1, 12), "header is damaged"),
         (b"PWAD" + struct.pack("<2i", 1, -16), "header is damaged"),
-        (b"PWAD" + struct.pack("<2i", MOST_LUMPS + 1, 12), f"limit is {MOST_LUMPS:,}"),
+        (b"PWAD" + struct.pack("<2i", MAX_LUMPS + 1, 12), f"limit is {MAX_LUMPS:,}"),
         (b"PWAD" + struct.pack("<4i8s", 1, 12, 20, 99, b"THINGS"), r"lump 0 \('THINGS'\) claims bytes 20 to 119"),
         (b"PWAD" + struct.pack("<4i8s", 1, 12, 20, -4, b"THINGS"), "lump 0"),
     ],
 )
 def test_a_bad_file_is_named_with_its_cause(tmp_path, data, cause):
-    (path := tmp_path / "bad.wad").write_bytes(data)
+    path = tmp_path / "bad.wad"
+    path.write_bytes(data)
     with pytest.raises(JaxworldError, match=rf"bad\.wad: .*{cause}"):
         Wad.open(path)
 
 
-def test_what_is_not_a_wad_is_told_apart(tmp_path):
+def test_each_path_that_is_not_a_wad_has_its_own_error(tmp_path):
     with zipfile.ZipFile(tmp_path / "mod.pk3", "w") as archive:
         archive.writestr("maps/map01.wad", b"")
     with (tmp_path / "huge.wad").open("wb") as file:
-        file.truncate(MOST_BYTES + 1)
-    causes = {"mod.pk3": "zip or pk3", "huge.wad": "limit is 512 MB", "gone.wad": "no such file", "": "a directory"}
-    for name, cause in (causes | {"mod.pk3/map01.wad": "cannot read"}).items():
-        with pytest.raises(JaxworldError, match=cause):
+        file.truncate(MAX_BYTES + 1)
+    for name, error, cause in [
+        ("mod.pk3", JaxworldValueError, "zip or pk3"),
+        ("huge.wad", JaxworldValueError, "limit is 512 MB"),
+        ("", JaxworldValueError, "a directory"),
+        ("gone.wad", JaxworldFileNotFoundError, "no such file"),
+        ("mod.pk3/map01.wad", JaxworldOSError, "cannot read"),
+    ]:
+        with pytest.raises(error, match=cause):
             Wad.open(tmp_path / name)
 
 
