@@ -29,13 +29,16 @@ def _toml_annotation(option: Option) -> Any:
     return functools.reduce(operator.or_, members) | None
 
 
-# Every option defaults to None, which a stored run also has for an option that was added after it began.
-_FIELDS: dict[str, Any] = {
-    "source": (str, ""),
-    "model": (str | None, None),
-    **{name: (_toml_annotation(option), Field(None, description=option.help)) for name, option in OPTIONS.items()},
-}
-_WorldFields: Any = create_model("WorldFields", __base__=Table, **_FIELDS)
+def _create_base_class() -> Any:
+    """Returns a table class with the fields `source` and `model`, and one for each option."""
+    fields: dict[str, Any] = {"source": (str, ""), "model": (str | None, None)}
+    for name, option in OPTIONS.items():
+        # The default is always None, so that a run which began before an option existed has an unchanged config.
+        fields[name] = (_toml_annotation(option), Field(None, description=option.help))
+    return create_model("WorldFields", __base__=Table, **fields)
+
+
+_WorldFields: Any = _create_base_class()
 
 
 class WorldTable(_WorldFields):
