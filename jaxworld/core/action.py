@@ -1,4 +1,4 @@
-"""What players do in a tick."""
+"""What players do in a tick, and the named buttons that map to it."""
 
 import dataclasses
 from typing import Any
@@ -8,39 +8,7 @@ from flax import struct
 
 from jaxworld.errors import JaxworldValueError
 
-
-class Action(struct.PyTreeNode):
-    """Each field is a scalar for all players or has shape [players]. One left out means 0."""
-
-    forward: Any = None  # -1 to 1
-    strafe: Any = None  # -1 to 1; right is +
-    turn: Any = None  # the turn keys, -1 to 1; left is +
-    yaw: Any = None  # the mouse, radians a tick; left is +
-    pitch: Any = None  # the mouse, radians a tick; up is +
-    jump: Any = None  # this and the next four are pressed above 0.5
-    crouch: Any = None
-    sprint: Any = None
-    attack: Any = None
-    use: Any = None
-    weapon: Any = None  # the integer slot to switch to; 0 keeps the weapon in hand
-
-    def for_players(self, players: int) -> "Action":
-        """Every field as an array of shape [players], which is how stages see an action."""
-        filled = {}
-        for field in dataclasses.fields(self):
-            value = getattr(self, field.name)
-            array = jnp.asarray(0 if value is None else value, jnp.int32 if field.name == "weapon" else float)
-            if array.shape not in ((), (players,)):
-                raise JaxworldValueError(
-                    f"Action.{field.name} has shape {array.shape}; it must be a scalar or have shape ({players},), "
-                    "one value a player. To step a batch, use jax.vmap or jw.rollout."
-                )
-            # A NaN from a diverged policy would otherwise stay in the state for good.
-            filled[field.name] = jnp.broadcast_to(jnp.where(jnp.isfinite(array), array, 0), (players,))
-        return Action(**filled)
-
-
-# What holding each button adds to which field.
+# For each button: the field of an Action that it changes, and the amount that holding it adds.
 BUTTONS: dict[str, tuple[str, float]] = {
     "move_forward": ("forward", 1),
     "move_backward": ("forward", -1),
@@ -56,11 +24,75 @@ BUTTONS: dict[str, tuple[str, float]] = {
     "look_up": ("pitch", 0.0431),
     "look_down": ("pitch", -0.0431),
 } | {f"select_weapon{slot}": ("weapon", slot) for slot in range(1, 10)}
-WALKING_BUTTONS = tuple(BUTTONS)[:6]
+WALKING_BUTTONS = ("move_forward", "move_backward", "move_left", "move_right", "turn_left", "turn_right")
+
+
+class Action(struct.PyTreeNode):
+    """The players' input for one tick.
+
+    Each field is a scalar, which applies to every player, or an array of shape `[players]`. A field that is left out
+    counts as 0, and so does a value that is not finite.
+
+    Attributes:
+        forward: The move keys, from -1 (backward) to 1 (forward).
+        strafe: The strafe keys, from -1 (left) to 1 (right).
+        turn: The turn keys, from -1 (right) to 1 (left).
+        yaw: Horizontal mouse movement, in radians per tick. Left is positive.
+        pitch: Vertical mouse movement, in radians per tick. Up is positive.
+        jump: Jumps. This button and the next four count as pressed above 0.5.
+        crouch: Crouches.
+        sprint: Runs and turns faster.
+        attack: Fires the current weapon, or digs out a voxel.
+        use: Operates a door or a switch, or places a voxel.
+        weapon: The number key of the weapon to switch to, as an integer. 0 keeps the current weapon.
+    """
+
+    forward: Any = None
+    strafe: Any = None
+    turn: Any = None
+    yaw: Any = None
+    pitch: Any = None
+    jump: Any = None
+    crouch: Any = None
+    sprint: Any = None
+    attack: Any = None
+    use: Any = None
+    weapon: Any = None
+
+    def for_players(self, players: int) -> "Action":
+        """Fills in and broadcasts every field. This is the form in which stages receive an action.
+
+        Args:
+            players: The number of players.
+
+        Returns:
+            An action whose fields all have shape `[players]`. `weapon` is int32 and the others are floats.
+
+        Raises:
+            JaxworldValueError: If a field is neither a scalar nor of shape `[players]`.
+        """
+        filled = {}
+        for field in dataclasses.fields(self):
+            value = getattr(self, field.name)
+            dtype = jnp.int32 if field.name == "weapon" else float
+            array = jnp.asarray(0 if value is None else value, dtype)
+            if array.shape not in ((), (players,)):
+                raise JaxworldValueError(
+                    f"Action.{field.name} has shape {array.shape}; it must be a scalar or have shape ({players},), "
+                    "one value a player. To step a batch, use jax.vmap or jw.rollout."
+                )
+            # A NaN from a diverged policy would otherwise stay in the state for good.
+            filled[field.name] = jnp.broadcast_to(jnp.where(jnp.isfinite(array), array, 0), (players,))
+        return Action(**filled)
 
 
 def press(buttons: tuple[str, ...], held: Any) -> Action:
-    """The action of holding the `buttons` that are set along the last axis of `held`."""
+    """Converts button states to an action.
+
+    Args:
+        buttons: Keys of `BUTTONS`.
+        held: Whether each button is held, of shape `[..., buttons]`.
+    """
     fields: dict[str, Any] = {}
     for index, button in enumerate(buttons):
         name, amount = BUTTONS[button]

@@ -1,4 +1,4 @@
-"""The conformance check that any stage, written or learned, must pass."""
+"""`check_stage`: the conformance test that every stage, rule-based or learned, must pass."""
 
 import contextlib
 import dataclasses
@@ -8,12 +8,14 @@ from typing import Any, NamedTuple, NoReturn
 import jax
 import jax.numpy as jnp
 import numpy as np
+from jax.interpreters.partial_eval import dce_jaxpr
 from jaxtyping import Array, Bool
 
+from jaxworld.backend import use_backend
 from jaxworld.backend.keys import is_key, without_key
 from jaxworld.backend.promotion import standard_promotion
 from jaxworld.core.action import Action
-from jaxworld.core.checks import check_new_stage
+from jaxworld.core.stage import check_declarations
 from jaxworld.core.state import State
 from jaxworld.core.step import call_stage, run_stages
 from jaxworld.core.world import World
@@ -22,53 +24,81 @@ from jaxworld.ops.masks import tree_where
 from jaxworld.ops.trees import is_float, is_under, named_leaves
 from jaxworld.validation import as_count
 
-_EPISODES, _TICKS, _HOLD = 4, 24, 3  # the first episode is at rest; in the others an action lasts _HOLD ticks
-_AXES = {"forward": 1.0, "strafe": 1.0, "turn": 1.0, "yaw": 0.3, "pitch": 0.1}  # the other fields are buttons
-_ROUNDING = {"rtol": 1e-5, "atol": 1e-3}
-_NEEDS_VALUE = (
+_EPISODES = 4  # the first has zero actions, and the others random ones
+_EPISODE_TICKS = 24
+_ACTION_REPEAT = 3
+_ACTION_DENSITY = 0.6  # the probability that a field of a random action is not zero
+# The largest magnitude of each continuous field of a random action. The other fields are buttons.
+_AXIS_LIMITS = {"forward": 1.0, "strafe": 1.0, "turn": 1.0, "yaw": 0.3, "pitch": 0.1}
+_VMAP_TOLERANCE = {"rtol": 1e-5, "atol": 1e-3}
+_CONCRETIZATION_ERRORS = (
     jax.errors.ConcretizationTypeError,
     jax.errors.TracerArrayConversionError,
     jax.errors.TracerIntegerConversionError,
     jax.errors.NonConcreteBooleanIndexError,
 )
+_COVERED_BY_READS = ("entities.attributes", "events", "variables")
+
+_HostState = dict[str, np.ndarray]  # a state's leaves by path, as NumPy arrays
 
 
 class _Case(NamedTuple):
-    """What a stage is given in one tick."""
+    """The input of a stage in one tick."""
 
     state: State
     action: Action
-    label: str
+    label: str  # says in a message when this was
 
 
 @standard_promotion()
 def check_stage(world: World, name: str) -> None:
-    """Raises a JaxworldError, with the field and the cause, if the named stage breaks the stage contract.
+    """Tests that a stage follows the stage contract.
 
-    The stage must return a state like the one it got, change only what it declares, trace once, depend on nothing but
-    its arguments, agree with itself under `vmap`, and have finite outputs and gradients. It is tried at rest and on
-    the states that it meets in a few short episodes of random actions.
+    The stage is run at rest and on the states that it meets in a few short episodes of random actions. It must:
+
+    - return a state with the same structure, shapes and dtypes;
+    - change only what it declares in `writes`, and only within its `slots`;
+    - use no attribute, event or variable besides those in `reads` and `writes`, if it declares `reads`;
+    - trace only once, and depend on nothing but its arguments;
+    - give the same results under `vmap` as in a loop;
+    - have finite outputs and finite gradients.
+
+    Args:
+        world: A world that has the stage, such as the result of `world.with_stage(name, stage)`.
+        name: The stage's name in `world.stages`.
+
+    Raises:
+        JaxworldValueError: If the stage breaks the contract. The message names the field and the cause.
+
+    Warns:
+        JaxworldWarning: If the stage recomputes a field outside its `writes`, although no change was observed.
     """
     if not isinstance(world, World) or not isinstance(name, str):
         raise JaxworldValueError(
             'check_stage takes a world and the name of a stage, as in check_stage(world, "movement")'
         )
     name = match_name(name, world.stages, "stage")
-    check_new_stage(name, world.stages[name])
-    if hasattr(stage := world.stages[name], "slots"):
+    stage = world.stages[name]
+    check_declarations(world, name, stage)
+    if hasattr(stage, "slots"):
         as_count(stage.slots, f"the slots of stage {name!r}", least=0)
-    # An accelerator's fast products round differently at each batch size.
+
+    # An accelerator's fast matrix products round differently at each batch size.
     with jax.default_matmul_precision("highest"):
-        first = _Case(world.reset(jax.random.key(0)), Action().for_players(world.seats), "")
-        traced = _check_tracing(world, name, first)
-        cases, program = _cases(world, name), traced.lower().compile()
-        results = [_on_host(program(world, case.state, case.action)) for case in cases]
-        _check_deterministic(world, name, traced, program, cases, results)
+        initial_state = world.reset(jax.random.key(0))
+        traced = _check_tracing(world, name, initial_state)
+        check_reads(world, name, initial_state)
+
+        cases = _collect_cases(world, name)
+        lowered = traced.lower()
+        program = lowered.compile()
+        results = [_to_host(program(world, case.state, case.action)) for case in cases]
+        _check_deterministic(world, name, lowered, program, cases, results)
         for case, result in zip(cases, results, strict=True):
             _check_values(world, name, case, result)
         _check_vmap(world, name, cases, results)
         _check_gradients(world, name, cases)
-    _warn_of_unseen_writes(world, name, first.state, traced.jaxpr.jaxpr)
+    _warn_of_recomputed_fields(world, name, initial_state, traced.jaxpr.jaxpr)
 
 
 def _fail(name: str, cause: str) -> NoReturn:
@@ -76,185 +106,250 @@ def _fail(name: str, cause: str) -> NoReturn:
 
 
 @contextlib.contextmanager
-def _blaming(name: str, failure: str) -> Iterator[None]:
+def _report_errors(name: str, failure: str) -> Iterator[None]:
+    """Raises any foreign exception again as a failure of the stage."""
     try:
         yield
     except JaxworldError:
         raise
     except Exception as error:
         cause = str(error).partition("\n")[0]
-        if isinstance(error, _NEEDS_VALUE):
+        if isinstance(error, _CONCRETIZATION_ERRORS):
             failure = "branches in Python on a traced value; use jnp.where or jax.lax.cond"
         raise JaxworldValueError(f"stage {name!r} {failure}. {type(error).__name__}: {cause}") from error
 
 
-def _runner(name: str) -> Callable[[World, State, Action], State]:
-    """A new function each time, so that JAX has no trace of it cached."""
-    return lambda world, state, action: call_stage(world, name, world.stages[name], state, action)
+def _stage_function(name: str, on_trace: Callable[[], None] = lambda: None) -> Callable[[World, State, Action], State]:
+    """Returns a new function that calls the stage, so that JAX has no trace of it cached."""
+
+    def run_stage(world: World, state: State, action: Action) -> State:
+        on_trace()
+        return call_stage(world, name, world.stages[name], state, action)
+
+    return run_stage
 
 
-def _on_host(state: State) -> dict[str, np.ndarray]:
-    return {field: np.asarray(without_key(leaf)) for field, leaf in named_leaves(state).items()}
+def _to_host(state: State) -> _HostState:
+    return {path: np.asarray(without_key(leaf)) for path, leaf in named_leaves(state).items()}
 
 
-def _check_tracing(world: World, name: str, case: _Case) -> Any:
-    """All that shows without compiling. Returns the stage's trace."""
-    run, traces = _runner(name), 0
+# Checks that only trace the stage
 
-    @jax.jit
-    def counted(world: World, state: State, action: Action) -> State:
-        nonlocal traces
-        traces += 1
-        return run(world, state, action)
 
-    with _blaming(name, "fails under jit"):
-        after = counted.eval_shape(world, case.state, case.action)
-        for (field, old), new in zip(named_leaves(case.state).items(), jax.tree.leaves(after), strict=True):
+def _check_tracing(world: World, name: str, state: State) -> Any:
+    """Checks that the stage traces, and only once. Returns its trace."""
+    trace_count = 0
+
+    def count_trace() -> None:
+        nonlocal trace_count
+        trace_count += 1
+
+    run = jax.jit(_stage_function(name, on_trace=count_trace))
+    zero_action = Action().for_players(world.seats)
+    with _report_errors(name, "fails under jit"):
+        result = run.eval_shape(world, state, zero_action)
+        for (path, old), new in zip(named_leaves(state).items(), jax.tree.leaves(result), strict=True):
             if jax.typeof(old).weak_type != new.weak_type:
                 change = "returns a weak type" if new.weak_type else "is given a weak type and returns a strong one"
-                _fail(name, f"{change} in {field}, so it would trace again. Create that array with a dtype.")
-        counted.eval_shape(world, after, _actions(world.seats, 1, ticks=1)[0])
-        if traces > 1:
+                _fail(name, f"{change} in {path}, so it would trace again. Create that array with a dtype.")
+        run.eval_shape(world, result, _random_actions(world.seats, episode=1, ticks=1)[0])
+        if trace_count > 1:
             _fail(name, "traces again on every call. Its static fields must be hashable and equal to themselves.")
-        return jax.jit(run).trace(world, case.state, case.action)
+        return run.trace(world, state, zero_action)
 
 
-def _actions(players: int, episode: int, ticks: int = _TICKS) -> list[Action]:
-    random, actions = np.random.default_rng(episode), []
-    for _ in range(0, ticks, _HOLD):
+def check_reads(world: World, name: str, state: State) -> None:
+    """Raises if a stage that declares `reads` uses an attribute, event or variable that it does not declare.
+
+    A field is used if it survives dead code elimination of the stage's jaxpr, with only the fields in `writes` as
+    outputs. Nothing is compiled, and `state` may hold only shapes.
+    """
+    stage = world.stages[name]
+    if not hasattr(stage, "reads"):
+        return
+    action = jax.eval_shape(lambda: Action().for_players(world.seats))
+    # A kernel, such as that of `world.render`, would seem to use every field that it is passed.
+    with use_backend("xla"):
+        jaxpr = jax.jit(_stage_function(name)).trace(world, state, action).jaxpr.jaxpr
+
+    paths = list(named_leaves(state))
+    _, is_used = dce_jaxpr(jaxpr, [is_under(path, tuple(stage.writes)) for path in paths])
+    first_input = len(jax.tree.leaves(world))
+    used = [path for index, path in enumerate(paths, first_input) if is_used[index]]
+    declared = (*stage.reads, *stage.writes)
+    undeclared = [path for path in used if is_under(path, _COVERED_BY_READS) and not is_under(path, declared)]
+    if undeclared:
+        _fail(name, f"uses {listing(undeclared)}, but declares only reads = {stage.reads}")
+
+
+def _warn_of_recomputed_fields(world: World, name: str, state: State, jaxpr: Any) -> None:
+    """Warns of fields outside `writes` that are not passed through. They may still be unchanged, so it is no error."""
+    paths = list(named_leaves(state))
+    input_paths = [None] * len(jax.tree.leaves(world)) + paths
+    input_paths += [None] * (len(jaxpr.invars) - len(input_paths))
+    sources = _forwarded_inputs(jaxpr, input_paths)
+    recomputed = [path for path, source in zip(paths, sources, strict=True) if source != path]
+    undeclared = [path for path in recomputed if not is_under(path, tuple(world.stages[name].writes))]
+    if undeclared:
+        warn(
+            f"stage {name!r} computes {listing(undeclared)} anew, outside its `writes`. No change showed in the states "
+            "that were tried. Declare what can change, and pass the rest through."
+        )
+
+
+def _forwarded_inputs(jaxpr: Any, input_paths: list[str | None]) -> list[str | None]:
+    """Returns for each output the path of the input that it certainly equals, or None.
+
+    Loops need no case here, because JAX itself forwards an unchanged carry around them.
+    """
+    path_by_variable = dict(zip(map(id, jaxpr.invars), input_paths, strict=True))
+    for equation in jaxpr.eqns:
+        operands = [path_by_variable.get(id(variable)) for variable in equation.invars]
+        match equation.primitive.name:
+            case "jit":
+                branches = [_forwarded_inputs(equation.params["jaxpr"].jaxpr, operands)]
+            case "cond":
+                branches = [_forwarded_inputs(branch.jaxpr, operands[1:]) for branch in equation.params["branches"]]
+            case "select_n":
+                branches = [[operand] for operand in operands[1:]]
+            case _:
+                continue
+        for variable, *sources in zip(equation.outvars, *branches, strict=True):
+            path_by_variable[id(variable)] = sources[0] if len(set(sources)) == 1 else None
+    return [path_by_variable.get(id(variable)) for variable in jaxpr.outvars]
+
+
+# The states on which the stage is run
+
+
+def _random_actions(players: int, episode: int, ticks: int = _EPISODE_TICKS) -> list[Action]:
+    """Returns one action per tick. Those of episode 0 are all zero."""
+    rng = np.random.default_rng(episode)
+    actions = []
+    for _ in range(0, ticks, _ACTION_REPEAT):
         fields: dict[str, Any] = {field.name: np.ones(players) for field in dataclasses.fields(Action)}
-        fields |= {field: random.uniform(-most, most, players) for field, most in _AXES.items()}
-        fields["weapon"] = random.integers(1, 10, players)
-        held = {field: value * (random.random(players) < 0.6) * (episode > 0) for field, value in fields.items()}
-        actions += [Action(**held).for_players(players)] * _HOLD
+        for axis, limit in _AXIS_LIMITS.items():
+            fields[axis] = rng.uniform(-limit, limit, players)
+        fields["weapon"] = rng.integers(1, 10, players)
+        for field, value in fields.items():
+            is_held = (rng.random(players) < _ACTION_DENSITY) & (episode > 0)
+            fields[field] = value * is_held
+        actions += [Action(**fields).for_players(players)] * _ACTION_REPEAT
     return actions
 
 
 @jax.jit
-def _watched_step(world: World, state: State, action: Action) -> tuple[State, dict[str, State]]:
-    """Also returns every stage's input, events of this tick included, so one compilation serves all of them."""
-    *given, after = run_stages(world, state.cleared(), jax.tree.map(lambda field: field[: world.players], action))
-    after = tree_where(state.ended, state, after.replace(tick=state.tick + 1))
-    return after, dict(zip(world.stage_order, given, strict=True))
+def _step_with_stage_inputs(world: World, state: State, action: Action) -> tuple[State, dict[str, State]]:
+    """Runs one tick, and also returns the input of every stage, so that one compilation serves them all."""
+    player_action = jax.tree.map(lambda field: field[: world.players], action)
+    *stage_inputs, result = run_stages(world, state.cleared(), player_action)
+    result = tree_where(state.ended, state, result.replace(tick=state.tick + 1))
+    return result, dict(zip(world.stage_order, stage_inputs, strict=True))
 
 
-def _cases(world: World, name: str) -> list[_Case]:
+def _collect_cases(world: World, name: str) -> list[_Case]:
     cases = []
     for episode in range(_EPISODES):
         state = world.reset(jax.random.key(episode))
-        start = _on_host(state)
-        for tick, action in enumerate(_actions(world.seats, episode)):
-            with _blaming(name, "cannot be checked, because the world's step fails"):
-                state, given = _watched_step(world, state, action)
-            # If this stage made the NaN, the tick before shows it.
-            if spoiled := _spoiled(start, _on_host(given[name])):
-                break
+        initial = _to_host(state)
+        for tick, action in enumerate(_random_actions(world.seats, episode)):
+            with _report_errors(name, "cannot be checked, because the world's step fails"):
+                state, stage_inputs = _step_with_stage_inputs(world, state, action)
+            non_finite = _newly_non_finite(initial, _to_host(stage_inputs[name]))
+            if non_finite:
+                break  # If this stage made the NaN, the previous case shows it.
             label = f"at tick {tick} of random actions" if episode else f"at rest with a zero action (tick {tick})"
-            cases.append(_Case(given[name], action, label))
+            cases.append(_Case(stage_inputs[name], action, label))
     if not cases:
-        _fail(name, f"cannot be checked, because an earlier stage puts NaN or infinity in {spoiled}")
+        _fail(name, f"cannot be checked, because an earlier stage puts NaN or infinity in {listing(non_finite)}")
     return cases
 
 
-def _spoiled(before: dict[str, np.ndarray], after: dict[str, np.ndarray]) -> str:
-    return listing(field for field, new in after.items() if np.any(np.isfinite(before[field]) & ~np.isfinite(new)))
+def _newly_non_finite(before: _HostState, after: _HostState) -> list[str]:
+    return [path for path, new in after.items() if np.any(np.isfinite(before[path]) & ~np.isfinite(new))]
 
 
-def _changed(before: dict[str, np.ndarray], after: dict[str, np.ndarray], rows: Any = ...) -> list[str]:
-    return [field for field, new in after.items() if not np.array_equal(before[field][rows], new[rows], equal_nan=True)]
+def _changed_paths(before: _HostState, after: _HostState, rows: Any = ...) -> list[str]:
+    return [path for path, new in after.items() if not np.array_equal(before[path][rows], new[rows], equal_nan=True)]
 
 
-def _check_deterministic(world: World, name: str, traced: Any, program: Any, cases: list[_Case], results: list) -> None:
-    """Chance from Python is frozen into a trace, so a second trace is tried as well as a second run."""
-    again = jax.jit(_runner(name)).trace(world, cases[0].state, cases[0].action).lower()
-    if again.as_text() != traced.lower().as_text():
-        program = again.compile()
+# Checks that run the stage
+
+
+def _check_deterministic(
+    world: World, name: str, lowered: Any, program: Any, cases: list[_Case], results: list[_HostState]
+) -> None:
+    """Runs the cases again. Randomness from Python is frozen into a trace, so the stage is also traced again."""
+
+    lowered_again = jax.jit(_stage_function(name)).lower(world, cases[0].state, cases[0].action)
+    if lowered_again.as_text() != lowered.as_text():
+        program = lowered_again.compile()
     for case, result in zip(cases, results, strict=True):
-        if changed := _changed(result, _on_host(program(world, case.state, case.action))):
+        changed = _changed_paths(result, _to_host(program(world, case.state, case.action)))
+        if changed:
             _fail(name, f"is not deterministic: two equal calls differ in {listing(changed)}. Draw only from its key.")
 
 
-def _check_values(world: World, name: str, case: _Case, after: dict[str, np.ndarray]) -> None:
-    stage, before = world.stages[name], _on_host(case.state)
-    if undeclared := [field for field in _changed(before, after) if not is_under(field, tuple(stage.writes))]:
+def _check_values(world: World, name: str, case: _Case, after: _HostState) -> None:
+    stage = world.stages[name]
+    before = _to_host(case.state)
+    undeclared = [path for path in _changed_paths(before, after) if not is_under(path, tuple(stage.writes))]
+    if undeclared:
         _fail(name, f"changes {listing(undeclared)} {case.label}, but declares only writes = {stage.writes}")
     if hasattr(stage, "slots"):
-        entities = {field: leaf for field, leaf in after.items() if is_under(field, ("entities",)) and leaf.ndim}
-        if beyond := _changed(before, entities, slice(stage.slots, None)):
+        entities = {path: leaf for path, leaf in after.items() if is_under(path, ("entities",)) and leaf.ndim}
+        beyond = _changed_paths(before, entities, slice(stage.slots, None))
+        if beyond:
             _fail(name, f"changes {listing(beyond)} beyond the first slots {case.label}, but has slots = {stage.slots}")
-    if spoiled := _spoiled(before, after):
-        _fail(name, f"puts NaN or infinity in {spoiled} {case.label}")
+    non_finite = _newly_non_finite(before, after)
+    if non_finite:
+        _fail(name, f"puts NaN or infinity in {listing(non_finite)} {case.label}")
 
 
-def _check_vmap(world: World, name: str, cases: list[_Case], results: list[dict[str, np.ndarray]]) -> None:
-    def stack(*leaves: Any) -> Any:
-        if is_key(leaves[0]):
-            return jax.random.wrap_key_data(
-                stack(*map(jax.random.key_data, leaves)), impl=jax.random.key_impl(leaves[0])
-            )
-        return np.stack(leaves)  # on the host, since each shape would compile
+def _stack_on_host(*leaves: Any) -> Any:
+    """Stacks with NumPy, because `jnp.stack` would compile once for each shape."""
+    if not is_key(leaves[0]):
+        return np.stack(leaves)
+    key_data: Any = np.stack([jax.random.key_data(key) for key in leaves])
+    return jax.random.wrap_key_data(key_data, impl=jax.random.key_impl(leaves[0]))
 
-    batch = jax.tree.map(stack, *((case.state, case.action) for case in cases))
-    with _blaming(name, "fails under vmap"):
-        batched = _on_host(jax.jit(jax.vmap(_runner(name), in_axes=(None, 0, 0)))(world, *batch))
-    for field, found in batched.items():
-        looped = np.stack([result[field] for result in results])
-        same = np.isclose(found, looped, equal_nan=True, **_ROUNDING) if is_float(found) else found == looped
-        if not same.all():
-            index = tuple(np.argwhere(~same)[0])
-            values = f"{found[index]} and {looped[index]}"
-            _fail(name, f"differs between vmap and a loop in {field} {cases[index[0]].label}: {values}")
+
+def _check_vmap(world: World, name: str, cases: list[_Case], results: list[_HostState]) -> None:
+    states, actions = jax.tree.map(_stack_on_host, *((case.state, case.action) for case in cases))
+    with _report_errors(name, "fails under vmap"):
+        run_batch = jax.jit(jax.vmap(_stage_function(name), in_axes=(None, 0, 0)))
+        batch_result = _to_host(run_batch(world, states, actions))
+    for path, batched in batch_result.items():
+        looped = np.stack([result[path] for result in results])
+        if is_float(batched):
+            agrees = np.isclose(batched, looped, equal_nan=True, **_VMAP_TOLERANCE)
+        else:
+            agrees = batched == looped
+        if not agrees.all():
+            index = tuple(np.argwhere(~agrees)[0])
+            values = f"{batched[index]} and {looped[index]}"
+            _fail(name, f"differs between vmap and a loop in {path} {cases[index[0]].label}: {values}")
 
 
 def _check_gradients(world: World, name: str, cases: list[_Case]) -> None:
     @jax.jit
-    def finite(world: World, state: State, action: Action) -> dict[str, Bool[Array, ""]]:
+    def gradients_are_finite(world: World, state: State, action: Action) -> dict[str, Bool[Array, ""]]:
         inputs = {"state": state, "action": action, "stage": world.stages[name]}
         leaves = named_leaves(inputs)
 
-        def total(floats: dict[str, Array]) -> Array:
-            given = jax.tree.unflatten(jax.tree.structure(inputs), (leaves | floats).values())
-            after = call_stage(world, name, given["stage"], given["state"], given["action"])
-            return sum((jnp.sum(leaf, dtype=float) for leaf in jax.tree.leaves(after) if is_float(leaf)), jnp.zeros(()))
+        def sum_of_outputs(float_leaves: dict[str, Array]) -> Array:
+            arguments = jax.tree.unflatten(jax.tree.structure(inputs), (leaves | float_leaves).values())
+            result = call_stage(world, name, arguments["stage"], arguments["state"], arguments["action"])
+            sums = [jnp.sum(leaf, dtype=float) for leaf in jax.tree.leaves(result) if is_float(leaf)]
+            return sum(sums, jnp.zeros(()))
 
-        gradients = jax.grad(total)({field: leaf for field, leaf in leaves.items() if is_float(leaf)})
-        return {field: jnp.isfinite(gradient).all() for field, gradient in gradients.items()}
+        gradients = jax.grad(sum_of_outputs)({path: leaf for path, leaf in leaves.items() if is_float(leaf)})
+        return {path: jnp.isfinite(gradient).all() for path, gradient in gradients.items()}
 
     for case in cases:
-        with _blaming(name, "cannot be differentiated; run searches under jax.lax.stop_gradient"):
-            verdicts = finite(world, case.state, case.action)
-        if broken := listing(field for field, good in verdicts.items() if not good):
+        with _report_errors(name, "cannot be differentiated; run searches under jax.lax.stop_gradient"):
+            is_finite = gradients_are_finite(world, case.state, case.action)
+        broken = listing(path for path in is_finite if not is_finite[path])
+        if broken:
             remedy = "Guard the inputs of sqrt, atan2 and division: masking their outputs is not enough."
             _fail(name, f"has a gradient that is not finite with respect to {broken} {case.label}. {remedy}")
-
-
-def _warn_of_unseen_writes(world: World, name: str, state: State, jaxpr: Any) -> None:
-    """Only a warning: a field that is handed through is certainly unwritten, but a computed one may be too."""
-    fields = list(named_leaves(state))
-    inputs = [None] * len(jax.tree.leaves(world)) + fields
-    sources = _sources(jaxpr, inputs + [None] * (len(jaxpr.invars) - len(inputs)))
-    computed = [field for field, source in zip(fields, sources, strict=True) if source != field]
-    if doubtful := listing(field for field in computed if not is_under(field, tuple(world.stages[name].writes))):
-        warn(
-            f"stage {name!r} computes {doubtful} anew, outside its `writes`. No change showed in the states that "
-            "were tried. Declare what can change, and pass the rest through."
-        )
-
-
-def _sources(jaxpr: Any, inputs: list[str | None]) -> list[str | None]:
-    """For each output, the named input that it certainly equals, if any. JAX itself hands these round loops."""
-    known = dict(zip(map(id, jaxpr.invars), inputs, strict=True))
-    for equation in jaxpr.eqns:
-        given = [known.get(id(variable)) for variable in equation.invars]
-        match equation.primitive.name:
-            case "jit":
-                choices = [_sources(equation.params["jaxpr"].jaxpr, given)]
-            case "cond":
-                choices = [_sources(branch.jaxpr, given[1:]) for branch in equation.params["branches"]]
-            case "select_n":
-                choices = [[source] for source in given[1:]]
-            case _:
-                continue
-        for variable, *options in zip(equation.outvars, *choices, strict=True):
-            known[id(variable)] = options[0] if len(set(options)) == 1 else None
-    return [known.get(id(variable)) for variable in jaxpr.outvars]

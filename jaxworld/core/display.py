@@ -1,20 +1,22 @@
-"""The methods by which a notebook shows a value. `storage/notebooks.py` says what each type looks like."""
+"""The hooks through which a notebook shows a value. `storage/notebooks.py` registers what each type looks like."""
 
 import functools
 
 
 @functools.singledispatch
 def as_html(value: object) -> str | None:
+    """Returns `value` as HTML, or None if its type has no such form."""
     return None
 
 
 @functools.singledispatch
 def as_png(value: object) -> bytes | None:
+    """Returns `value` as a PNG image, or None if its type has no such form."""
     return None
 
 
 class Shown:
-    """Where a method gives None, a notebook falls back on the other, and then on `repr`."""
+    """A mixin with IPython's display methods. If one returns None, a notebook tries the other, and then `repr`."""
 
     def _repr_html_(self) -> str | None:
         return as_html(self)

@@ -1,8 +1,6 @@
-"""What entities of one kind have in common, as tables with a row a kind."""
+"""What all entities of one kind have in common, as tables with one row per kind."""
 
 import enum
-import functools
-import operator
 from typing import Any
 
 import jax.numpy as jnp
@@ -14,71 +12,88 @@ from jaxworld.ops.indexing import take
 
 
 class Activity(enum.IntEnum):
-    """What an entity is doing. Each kind has a clip for each."""
+    """What an entity is doing. Each kind has one animation clip per activity. From `DEATH` on, an entity is dead."""
 
     IDLE = 0
     MOVE = 1
     MELEE = 2
     RANGED = 3
     PAIN = 4
-    HEAL = 5  # raises a corpse
-    RISE = 6  # is raised
+    HEAL = 5  # resurrects a corpse
+    RISE = 6  # is being resurrected
     DEATH = 7
     GIB = 8
 
 
 class Pool(enum.IntEnum):
-    """The slots come in runs, so that a stage looks only at those that it can affect. A kind lives in one run."""
+    """A contiguous range of entity slots. Each kind lives in one pool, so a stage can skip those it cannot affect."""
 
     PLAYERS = 0
-    ACTORS = 1  # whatever can act or be hurt
+    ACTORS = 1  # whatever else can act or be hurt
     OBSTACLES = 2  # the other solid things
     PROJECTILES = 3
     ITEMS = 4
 
 
 class Clips(struct.PyTreeNode):
-    """Timelines with one row a tick, laid end to end. An entity's row follows from the tick, so idling is free."""
+    """Animation clips, concatenated into one table with a row per tick.
 
-    start: Int[Array, " clips"]  # first row
-    length: Int[Array, " clips"]
+    An entity's row follows from the tick at which its clip began, so playing a clip writes nothing to the state.
+    """
+
+    start: Int[Array, " clips"]  # the first row
+    length: Int[Array, " clips"]  # in rows
     loop: Int[Array, " clips"]  # how many of the last rows repeat for ever
 
     def row(self, clip: Int[Array, "*n"], elapsed: Int[Array, "*n"]) -> Int[Array, "*n"]:
-        length, loop = take(self.length, clip), take(self.loop, clip)
+        """Returns the row that a clip shows `elapsed` ticks after it began."""
+        length = take(self.length, clip)
+        loop = take(self.loop, clip)
         elapsed = jnp.maximum(elapsed, 0)
         return take(self.start, clip) + jnp.where(elapsed < length, elapsed, length - loop + (elapsed - length) % loop)
 
 
 def clip_of(kind: Int[Array, "*n"], activity: Int[Array, "*n"] | int) -> Int[Array, "*n"]:
+    """Returns the index in `Kinds.clips` of a kind's clip for an activity."""
     return kind * len(Activity) + activity
 
 
 class Kinds(struct.PyTreeNode):
+    """The kinds of entity in a world, and the layout of its entity slots. The player is kind 0."""
+
     names: tuple[str, ...] = struct.field(pytree_node=False)
     pools: tuple[int, ...] = struct.field(pytree_node=False)  # each kind's Pool
-    pool_ends: tuple[int, ...] = struct.field(pytree_node=False)  # the slot after each Pool's last
-    radius: Float[Array, " kinds"]  # half the side of its axis-aligned square
-    height: Float[Array, " kinds"]
-    health: Float[Array, " kinds"]  # at birth
-    solid: Bool[Array, " kinds"]  # stops other bodies until it dies
-    hangs: Bool[Array, " kinds"]  # is born against the ceiling
-    semantic: Int[Array, " kinds"]
-    attributes: dict[str, Array]  # each attribute's value at birth, by kind
-    clips: Clips  # numbered by clip_of
-    # For each kind that is capped on purpose, its number and how many of it there can be
+    pool_ends: tuple[int, ...] = struct.field(pytree_node=False)  # for each Pool, the slot after its last
+    radius: Float[Array, " kinds"]  # units; half the side of an axis-aligned square
+    height: Float[Array, " kinds"]  # units
+    health: Float[Array, " kinds"]  # when it spawns
+    solid: Bool[Array, " kinds"]  # it blocks other bodies until it dies
+    hangs: Bool[Array, " kinds"]  # it spawns against the ceiling
+    semantic: Int[Array, " kinds"]  # a Semantic
+    attributes: dict[str, Float[Array, " kinds"]]  # each attribute's initial value
+    clips: Clips  # indexed by clip_of
+    # (kind, limit) for each kind whose population is capped on purpose
     caps: tuple[tuple[int, int], ...] = struct.field(pytree_node=False, default=())
-    # The pools that jaxworld 0.1 gave this world, if they were smaller
+    # The pool_ends that jaxworld 0.1 gave this world, if they were smaller
     earlier_pool_ends: tuple[int, ...] = struct.field(pytree_node=False, default=())
 
     tunable = ("radius", "height", "health")
 
     def index(self, name: str) -> int:
-        """The number that `entities.kind` holds for a kind."""
+        """Returns the number that `entities.kind` holds for the named kind."""
         return self.names.index(match_name(name, self.names, "kind"))
 
     def is_capped(self, kind: Any) -> Bool[Array, "*n"]:
-        return functools.reduce(operator.or_, (kind == capped for capped, _ in self.caps), jnp.zeros_like(kind, bool))
+        """Returns whether each kind's population is capped on purpose."""
+        is_capped = jnp.zeros_like(kind, bool)
+        for capped_kind, _ in self.caps:
+            is_capped |= kind == capped_kind
+        return is_capped
 
     def slots(self, pool: int) -> range:
+        """Returns the entity slots of a pool."""
         return range(self.pool_ends[pool - 1] if pool else 0, self.pool_ends[pool])
+
+    def clip_length(self, kind: Int[Array, "*n"], activity: Int[Array, "*n"] | int) -> Int[Array, "*n"]:
+        """Returns the length in ticks of a kind's clip for an activity."""
+        return take(self.clips.length, clip_of(kind, activity))

@@ -1,4 +1,4 @@
-"""What a World needs from its terrain, renderer, spawner and stages."""
+"""What a `World` needs from its terrain, renderer, bots and spawner, and the types of the terrain's queries."""
 
 from __future__ import annotations
 
@@ -11,89 +11,97 @@ from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray, UInt8
 
 from jaxworld.core.action import Action
 from jaxworld.core.frame import Frame
+from jaxworld.core.stage import Stage  # noqa: F401
 from jaxworld.core.state import State
 
 if TYPE_CHECKING:
     from jaxworld.core.world import World
 
-# What a wall stops, whatever the heights on its two sides.
-STOPS_PLAYERS, STOPS_MONSTERS, STOPS_PROJECTILES, STOPS_SHOTS, STOPS_SIGHT = (1 << bit for bit in range(5))
+# Bit flags for what a wall blocks, whatever the heights on its two sides.
+STOPS_PLAYERS = 1
+STOPS_MONSTERS = 2
+STOPS_PROJECTILES = 4
+STOPS_SHOTS = 8
+STOPS_SIGHT = 16
 STOPS_ALL = 31
 
-# The terrain's queries hold for bodies up to this size that move at most this far along each axis in a tick.
-MAX_RADIUS = 128.0
-MAX_SPEED = 30.0
+# The terrain's queries are correct for bodies within these limits.
+MAX_RADIUS = 128.0  # units
+MAX_SPEED = 30.0  # units per tick, along each axis
 
 UP = np.array([0, 0, 1], np.float32)
 
 
 class Body(NamedTuple):
-    """An upright box with axis-aligned sides."""
+    """The collision shape of an entity: an upright box with axis-aligned sides. Lengths are in world units."""
 
     radius: Float[Array, ""]
     height: Float[Array, ""]
     step: Float[Array, ""] | float = 0.0  # the highest ledge that it climbs
     stopped_by: Int[Array, ""] | int = STOPS_PLAYERS
-    drop: Float[Array, ""] | None = None  # the deepest that it will step out over; None for any
+    drop: Float[Array, ""] | None = None  # the deepest drop that it steps out over; None for any
 
     def is_stopped(
         self, floor: Float[Array, "*n"], ceiling: Float[Array, "*n"], feet: Float[Array, ""]
     ) -> Bool[Array, "*n"]:
-        """Whether an opening is too low for it, or too high up."""
+        """Returns whether an opening is too low for the body, or too far above its feet."""
         return (ceiling - jnp.maximum(floor, feet) < self.height) | (floor - feet > self.step)
 
 
 class Footing(NamedTuple):
-    """The terrain under and over a body's whole footprint."""
+    """The terrain under and over a body's whole footprint. Heights are in world units."""
 
-    cell: Int[Array, ""]  # at its centre
-    floor: Float[Array, ""]  # the highest
-    ceiling: Float[Array, ""]  # the lowest
+    cell: Int[Array, ""]  # the triangle or voxel at the body's centre
+    floor: Float[Array, ""]  # the highest floor
+    ceiling: Float[Array, ""]  # the lowest ceiling
     drop: Float[Array, ""]  # the lowest floor
-    clear: Bool[Array, ""]  # it is inside the level and touches nothing that stops it
+    clear: Bool[Array, ""]  # the body is inside the level and touches nothing that blocks it
 
 
 class Nearby(Protocol):
-    """The terrain within one tick's reach of a place."""
+    """The part of the terrain that a body can reach from one position in one tick."""
 
     def blocks(self, position: Float[Array, "3"], body: Body) -> Bool[Array, ""]:
-        """Whether a body that came from a free place close by would overlap something that stops it."""
+        """Returns whether a body that came from a free position close by would overlap something that blocks it."""
 
     def sweep(
         self, position: Float[Array, "3"], move: Float[Array, "2"], body: Body
     ) -> tuple[Float[Array, ""], Float[Array, "2"]]:
-        """The share of a move before the body's first contact (above 1 for none), and that wall's unit direction."""
+        """Returns the fraction of a move before the first contact (above 1 for none) and that wall's unit direction."""
 
-    def footing(self, position: Float[Array, "3"], body: Body) -> Footing: ...
+    def footing(self, position: Float[Array, "3"], body: Body) -> Footing:
+        """Returns the floor and the ceiling for a body at `position`."""
 
 
 class Terrain(Protocol):
-    """The geometry that a batch shares. `ground` is always `state.terrain`, which holds what can change."""
+    """The level geometry, which a batch shares. `ground` is always `state.terrain`, the part that can change."""
 
     def start(self, index: Int[Array, ""], key: PRNGKeyArray) -> Any:
-        """The first `state.terrain` of an episode on the index-th level."""
+        """Returns the initial `state.terrain` of an episode on the level with that index."""
 
     def bounds(self, ground: Any) -> Float[Array, "2 2"]:
-        """The level's least and greatest x and y."""
+        """Returns the level's minimum x and y, and then its maximum."""
 
     def span_at(self, ground: Any, cell: Int[Array, "*n"]) -> tuple[Float[Array, "*n"], Float[Array, "*n"]]:
-        """The floor and the ceiling."""
+        """Returns the floor and ceiling heights of each cell."""
 
     def hazard(self, ground: Any, cell: Int[Array, "*n"], z: Float[Array, "*n"]) -> Float[Array, "*n"]:
-        """The damage that the floor does at a time to feet at height `z`."""
+        """Returns the damage that each hit of a damaging floor does to feet at height `z`."""
 
     def with_noise(self, ground: Any, cell: Int[Array, " n"], made: Bool[Array, " n"]) -> Any:
-        """The ground after noises in some cells. Wherever they carry to stays alert for good."""
+        """Returns `ground` after noises in some cells. Every cell that hears one stays alert for the whole episode."""
 
-    def is_alert(self, ground: Any, cell: Int[Array, "*n"]) -> Bool[Array, "*n"]: ...
+    def is_alert(self, ground: Any, cell: Int[Array, "*n"]) -> Bool[Array, "*n"]:
+        """Returns whether a noise has ever reached each cell."""
 
     def surface(self, ground: Any, xy: Float[Array, "2"]) -> Float[Array, ""]:
-        """A height from which a footing finds the floor that things stand on, of several above each other."""
+        """Returns a height from which `footing` finds the floor that things stand on, if several are stacked."""
 
     def footing_at(self, ground: Any, position: Float[Array, "3"]) -> Footing:
-        """For a point. Outside the level, the floor and the ceiling are at its own height."""
+        """Returns the footing of a point. Outside the level, the floor and the ceiling are at the point's height."""
 
-    def nearby(self, ground: Any, position: Float[Array, "3"]) -> Nearby: ...
+    def nearby(self, ground: Any, position: Float[Array, "3"]) -> Nearby:
+        """Returns the terrain that a body at `position` can reach in one tick."""
 
     def trace(
         self,
@@ -103,45 +111,40 @@ class Terrain(Protocol):
         ray: Float[Array, "*rays 3"],
         stopped_by: int,
     ) -> Float[Array, "*rays"]:
-        """The share of each `ray` that is free, from 0 to 1. `cell` holds its origin. A zero ray costs nothing."""
+        """Casts rays, and returns the fraction of each that is unobstructed, from 0 to 1.
+
+        `cell` is the cell that holds `origin`. A ray of length zero costs nothing.
+        """
 
 
 class Renderer(Protocol):
-    resolution: tuple[int, int]
+    """Draws frames from a state."""
 
-    def render(self, world: World, state: State, player: Int[Array, ""] | int, smooth: bool) -> Frame: ...
+    resolution: tuple[int, int]  # height and width
+
+    def render(self, world: World, state: State, player: Int[Array, ""] | int, smooth: bool) -> Frame:
+        """Returns a player's view."""
 
     def derived(self, changed: Collection[str]) -> Renderer:
-        """With whatever follows from these tunables made again."""
+        """Returns the renderer with everything recomputed that depends on the `changed` parameters."""
 
-    def top_down(self, world: World, state: State, resolution: tuple[int, int]) -> UInt8[Array, "height width 3"]: ...
+    def top_down(self, world: World, state: State, resolution: tuple[int, int]) -> UInt8[Array, "height width 3"]:
+        """Returns a map of the level and its entities."""
 
 
 class Bots(Protocol):
+    """The policy of the players that no action controls."""
+
     def __call__(self, world: World, state: State, slots: Int[Array, " n"], key: PRNGKeyArray) -> Action:
-        """What the players in those slots do next."""
+        """Returns the next action of the players in `slots`."""
 
 
 class Spawner(Protocol):
+    """Makes the initial state of an episode."""
+
     @property
     def head_start(self) -> int:
-        """What the level's own clock shows at tick 0."""
+        """The time on the level's own clock when `state.tick` is 0, in ticks."""
 
     def __call__(self, world: World, index: Int[Array, ""], key: PRNGKeyArray) -> State:
-        """The first state of an episode on the index-th level, without the stages' memory."""
-
-
-class Stage(Protocol):
-    """One part of a step: a pytree that maps a state to a state.
-
-    `writes` names the fields that it may change, such as "entities.velocity" or "reward". It may also have
-    `init(world, state)`, which returns its first `state.memory[name]`; a `period`, to run on every n-th tick only;
-    `tunable`, the fields that appear in `world.params` (by default all that hold floats); and `slots`, a promise that
-    it changes only so many of the first entity slots. One that knows kinds or attributes by name has `bind(world)`,
-    which `with_stage` calls for the stage that fits that world.
-    """
-
-    @property
-    def writes(self) -> tuple[str, ...]: ...
-
-    def __call__(self, world: World, state: State, action: Action, key: PRNGKeyArray) -> State: ...
+        """Returns the initial state on the level with that index. `World.adopt` then adds what the stages need."""

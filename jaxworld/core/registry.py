@@ -1,4 +1,4 @@
-"""Our own classes, under the stable names of classes.toml. So a checkpoint outlives a move or a new name."""
+"""Maps jaxworld's classes to the stable names in classes.toml, so that a checkpoint survives a move or a rename."""
 
 import dataclasses
 import enum
@@ -13,32 +13,38 @@ import jax
 
 @functools.cache
 def registry() -> dict[str, tuple[str, str]]:
-    """The module and the name in the code of each stored name."""
+    """Returns the module and the class name for each stored name."""
     table = tomllib.loads(Path(__file__).with_name("classes.toml").read_text(encoding="utf-8"))
-    places = {name: place.partition(":") for name, place in table.items()}
-    return {name: (f"jaxworld.{module}", own or name) for name, (module, _, own) in places.items()}
+    locations = {}
+    for name, location in table.items():
+        module, _, class_name = location.partition(":")
+        locations[name] = (f"jaxworld.{module}", class_name or name)
+    return locations
 
 
 @functools.cache
 def _stored_names() -> dict[tuple[str, str], str]:
-    return {place: name for name, place in registry().items()}
+    return {location: name for name, location in registry().items()}
 
 
 def stored_name(cls: type) -> str | None:
-    """None for a class that is not registered, which only `like` can supply."""
+    """Returns the name under which a class is stored, or None if it is not registered and needs `like` to load."""
     return _stored_names().get((cls.__module__, cls.__qualname__))
 
 
 def find_class(name: str) -> Any:
-    """The class that is stored under a name, or None. Only the registry says what is imported, never a file."""
+    """Returns the class that is stored under a name, or None.
+
+    Only the registry decides which module is imported. The content of a file never does.
+    """
     if name not in registry():
         return None
-    module, own_name = registry()[name]
-    return getattr(importlib.import_module(module), own_name)
+    module, class_name = registry()[name]
+    return getattr(importlib.import_module(module), class_name)
 
 
 def family_of(cls: type) -> str:
-    """Which sort of class a registered one is."""
+    """Returns the category of a registered class: "enum", "namedtuple", "node" (a pytree) or "dataclass"."""
     if issubclass(cls, enum.Enum):
         return "enum"
     if issubclass(cls, tuple):
@@ -47,7 +53,7 @@ def family_of(cls: type) -> str:
 
 
 def field_names(cls: Any) -> dict[str, bool]:
-    """The constructor's arguments, and whether each has a default."""
+    """Returns the arguments of a class's constructor, each with whether it has a default."""
     if issubclass(cls, tuple):
         return {name: name in cls._field_defaults for name in cls._fields}
     missing = dataclasses.MISSING

@@ -1,4 +1,8 @@
-"""Fits a state that jaxworld 0.1 saved to its world, which may have more slots now that they follow from its rules."""
+"""Migrates a state that jaxworld 0.1 saved.
+
+That release gave a fixed number of slots to whatever rules spawn. The number now follows from the rules, so the same
+world can have more slots than its saved states.
+"""
 
 from __future__ import annotations
 
@@ -16,34 +20,41 @@ if TYPE_CHECKING:
     from jaxworld.core.world import World
 
 
-def widened(world: World, state: State) -> State:
-    """One state or a batch. A stage whose memory has room of its own gives that by `widened(world, state)`."""
-    slots, kinds = jnp.shape(state.entities.id)[-1], world.kinds
+def migrate_state(world: World, state: State) -> State:
+    """Pads one state, or a batch, to the world's slots.
+
+    A stage whose memory depends on the number of slots pads it in a method `widened(world, state)`.
+    """
+    kinds = world.kinds
+    slots = jnp.shape(state.entities.id)[-1]
     if slots != kinds.pool_ends[-1]:
-        if (slots,) != kinds.earlier_pool_ends[-1:]:
+        if not kinds.earlier_pool_ends or slots != kinds.earlier_pool_ends[-1]:
             raise JaxworldValueError(
                 f"this state has {slots:,} entity slots, and {world.name} has {kinds.pool_ends[-1]:,}. "
                 "Make the world with the `slots` that the state was made with."
             )
-        state = _with_all_slots(world, state)
+        state = _pad_pools(world, state)
     for name, stage in world.stage_table.items():
         if hasattr(stage, "widened") and name in state.memory:
             state = stage.widened(world, state)
     return state
 
 
-def _with_all_slots(world: World, state: State) -> State:
-    """Each pool keeps its entities in its first slots."""
-    kinds, axis = world.kinds, jnp.ndim(state.tick)
-    sizes = np.diff(kinds.earlier_pool_ends, prepend=0)
-    places = np.concatenate([kinds.slots(pool).start + np.arange(size) for pool, size in enumerate(sizes)])
-    fresh = jax.eval_shape(lambda world: world.reset(jax.random.key(0)), world)
+def _pad_pools(world: World, state: State) -> State:
+    """Moves each pool's entities to the first slots of the larger pool."""
+    kinds = world.kinds
+    batch_axes = jnp.ndim(state.tick)
+    old_sizes = np.diff(kinds.earlier_pool_ends, prepend=0)
+    new_slots = np.concatenate([kinds.slots(pool).start + np.arange(size) for pool, size in enumerate(old_sizes)])
 
-    def widen(old: Array, new: jax.ShapeDtypeStruct) -> Array:
-        if old.shape[axis:] == new.shape:
+    def pad(old: Array, new: jax.ShapeDtypeStruct) -> Array:
+        if old.shape[batch_axes:] == new.shape:
             return old
-        where = (*[slice(None)] * axis, places[: old.shape[axis]])
-        return jnp.zeros((*old.shape[:axis], *new.shape), old.dtype).at[where].set(old)
+        index = (*[slice(None)] * batch_axes, new_slots[: old.shape[batch_axes]])
+        return jnp.zeros((*old.shape[:batch_axes], *new.shape), old.dtype).at[index].set(old)
 
-    entities, events = jax.tree.map(widen, (state.entities, state.events), (fresh.entities, fresh.events))
-    return state.replace(entities=entities, events=events)
+    shapes = jax.eval_shape(lambda world: world.reset(jax.random.key(0)), world)
+    # The world's stages may add attributes that the state does not have yet.
+    attributes = {name: shapes.entities.attributes[name] for name in state.entities.attributes}
+    entities = jax.tree.map(pad, state.entities, shapes.entities.replace(attributes=attributes))
+    return state.replace(entities=entities, events=jax.tree.map(pad, state.events, shapes.events))

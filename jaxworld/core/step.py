@@ -1,9 +1,8 @@
-"""An episode's first state, and one tick: the stages in order, and the invariants that the core keeps around them."""
+"""Makes an episode's initial state, and runs one tick: the stages in order, and the invariants kept between them."""
 
 from __future__ import annotations
 
 import functools
-import inspect
 import zlib
 from typing import TYPE_CHECKING, Any
 
@@ -15,7 +14,8 @@ from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray
 from jaxworld.backend import kernel
 from jaxworld.backend.promotion import standard_promotion
 from jaxworld.core.action import Action
-from jaxworld.core.protocols import STOPS_PLAYERS, Body, Footing, Stage, Terrain
+from jaxworld.core.protocols import STOPS_PLAYERS, Body, Footing, Terrain
+from jaxworld.core.stage import Stage, name_keyword
 from jaxworld.core.state import State
 from jaxworld.errors import JaxworldValueError
 from jaxworld.ops.indexing import take
@@ -30,18 +30,21 @@ if TYPE_CHECKING:
 
 @kernel
 def reset(world: World, key: PRNGKeyArray, level: Int[Array, ""], any_level: Bool[Array, ""]) -> State:
-    """The first state, on `level` or a random one. It has no fingerprint, since other worlds share this code."""
+    """Returns the initial state on `level`, or on a random level if `any_level` is set.
+
+    The state has an empty fingerprint, because worlds that differ only in their fingerprints share this kernel.
+    """
     level_key, key = jax.random.split(key)
     index = jnp.int32(0)
     if len(world.levels) > 1:
-        drawn = jax.random.randint(level_key, (), 0, len(world.levels))
-        index = jnp.where(any_level, drawn, jnp.argmax(jnp.array(world.levels) == level)).astype(jnp.int32)
+        random_index = jax.random.randint(level_key, (), 0, len(world.levels))
+        index = jnp.where(any_level, random_index, jnp.argmax(jnp.array(world.levels) == level)).astype(jnp.int32)
     return world.adopt(world.spawner(world, index, key)).replace(fingerprint="")
 
 
 @kernel
 def step(world: World, state: State, action: Action) -> State:
-    """One tick. The action has every field, for each player."""
+    """Runs one tick. Every field of `action` has shape [players]."""
 
     def tick(state: State) -> State:
         return run_stages(world, state, action)[-1].replace(tick=state.tick + 1)
@@ -50,9 +53,9 @@ def step(world: World, state: State, action: Action) -> State:
 
 
 def run_stages(world: World, state: State, action: Action) -> list[State]:
-    """The state that each stage is given, and then the one that the last returns."""
+    """Runs all stages once. Returns the input of each stage, followed by the output of the last."""
     if world.bots is not None:
-        action = _with_bots(world, state, action)
+        action = _append_bot_actions(world, state, action)
     states = [state]
     for name, key in zip(world.stage_order, _stage_keys(state, world.stage_order), strict=True):
         with jax.named_scope(name):
@@ -61,47 +64,50 @@ def run_stages(world: World, state: State, action: Action) -> list[State]:
 
 
 @kernel
-def _with_bots(world: World, state: State, action: Action) -> Action:
+def _append_bot_actions(world: World, state: State, action: Action) -> Action:
     assert world.bots is not None
     slots = jnp.arange(world.players, world.seats, dtype=jnp.int32)
-    theirs = world.bots(world, state, slots, stage_key(state, "bots")).for_players(len(slots))
-    return jax.tree.map(jnp.append, action, theirs)
+    bot_action = world.bots(world, state, slots, stage_key(state, "bots")).for_players(len(slots))
+    return jax.tree.map(jnp.append, action, bot_action)
 
 
 def stage_key(state: State, name: str) -> PRNGKeyArray:
+    """Returns the random key of the named stage for the current tick."""
     return _stage_keys(state, (name,))[0]
 
 
 def _stage_keys(state: State, names: tuple[str, ...]) -> PRNGKeyArray:
-    """Folded from the stages' names, so adding a stage disturbs no other's draws."""
+    """Folds each key from the stage's name, so that adding a stage changes no other stage's random numbers."""
     salts = np.array([zlib.crc32(name.encode()) for name in names], np.uint32)
     return jax.vmap(jax.random.fold_in, (None, 0))(state.key, jnp.asarray(state.tick, jnp.uint32) + salts)
 
 
 @standard_promotion()
 def call_stage(world: World, name: str, stage: Stage, state: State, action: Action, key: Array | None = None) -> State:
-    key = stage_key(state, name) if key is None else key
-    wants_name = "stage_name" in inspect.signature(stage).parameters
-    named: dict[str, Any] = {"stage_name": name} if wants_name else {}
-    after = stage(world, state, action, key, **named)
-    if not isinstance(after, State):
-        raise JaxworldValueError(f"stage {name!r} must return a State, not {type(after).__name__}")
-    if difference := first_difference(state, after):
+    """Calls one stage under a name, and checks that its result has the structure of `state`."""
+    if key is None:
+        key = stage_key(state, name)
+    result = stage(world, state, action, key, **name_keyword(stage, name))
+    if not isinstance(result, State):
+        raise JaxworldValueError(f"stage {name!r} must return a State, not {type(result).__name__}")
+    if difference := first_difference(state, result):
         raise JaxworldValueError(f"stage {name!r} must return a state like the one it got, but {difference}")
-    return after
+    return result
 
 
 @functools.partial(kernel, static=["name"])
 def _run_stage(world: World, state: State, action: Action, key: PRNGKeyArray, *, name: str) -> State:
-    """Each stage is a kernel of its own, so one that must stay with XLA leaves the others as they are."""
+    """Runs a stage as a kernel of its own, so that one which only XLA can compile does not affect the others."""
     stage = world.stage_table[name]
+    leaves_cells_stale = is_under("entities.position", tuple(stage.writes)) and "entities.cell" not in stage.writes
 
     def run(state: State) -> State:
-        after = call_stage(world, name, stage, state, action, key)
-        if is_under("entities.position", tuple(stage.writes)) and "entities.cell" not in stage.writes:
-            old, new = state.entities, after.entities
-            after = refresh(world, after, jnp.any(new.position != old.position, axis=1) | (new.active & ~old.active))
-        return after
+        result = call_stage(world, name, stage, state, action, key)
+        if not leaves_cells_stale:
+            return result
+        moved = jnp.any(result.entities.position != state.entities.position, axis=1)
+        spawned = result.entities.active & ~state.entities.active
+        return refresh(world, result, moved | spawned)
 
     period = getattr(stage, "period", 1)
     if isinstance(period, int) and period == 1:
@@ -110,12 +116,13 @@ def _run_stage(world: World, state: State, action: Action, key: PRNGKeyArray, *,
 
 
 def footing_of(world: World, state: State, kind: Int[Array, ""], position: Float[Array, "3"]) -> Footing:
+    """Returns the cell, the floor and the ceiling for an entity of `kind` at `position`."""
     body = Body(take(world.kinds.radius, kind), take(world.kinds.height, kind))
     return world.terrain.nearby(state.terrain, position).footing(position, body)
 
 
 def refresh(world: World, state: State, moved: Bool[Array, " slots"]) -> State:
-    """Derives the cell and the floor again for the entities that moved."""
+    """Derives `cell` and `floor` again for the entities that moved."""
     entities = state.entities
 
     def derive(slot: Int[Array, ""]) -> tuple[Array, Array]:
@@ -128,14 +135,14 @@ def refresh(world: World, state: State, moved: Bool[Array, " slots"]) -> State:
 
 
 def with_floor_gradient(world: World, state: State, floor: Float[Array, " n"], stopped_by: int) -> Float[Array, " n"]:
-    """The floors that a search found under the first slots, with their gradient by the terrain's heights."""
+    """Gives the floors that a search found under the first `n` slots their gradient by the terrain's heights."""
 
     def floors(terrain: Terrain, ground: Any, positions: Array, radii: Array) -> Float[Array, " n"]:
-        def under(position: Array, radius: Array) -> Array:
+        def floor_under(position: Array, radius: Array) -> Array:
             return terrain.nearby(ground, position).footing(position, Body(radius, radius, 0.0, stopped_by)).floor
 
-        return jax.vmap(under)(positions, radii)
+        return jax.vmap(floor_under)(positions, radii)
 
-    own = state.entities.head(len(floor))
-    bodies = jax.lax.stop_gradient((own.position, take(world.kinds.radius, own.kind)))
-    return with_gradient_of(floors, jax.lax.stop_gradient(floor), world.terrain, state.terrain, *bodies)
+    entities = state.entities.head(len(floor))
+    positions, radii = jax.lax.stop_gradient((entities.position, take(world.kinds.radius, entities.kind)))
+    return with_gradient_of(floors, jax.lax.stop_gradient(floor), world.terrain, state.terrain, positions, radii)

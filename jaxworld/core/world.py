@@ -1,5 +1,6 @@
-"""A world: everything that stays the same over an episode, and the pure functions of a state."""
+"""`World`: everything that stays the same over an episode, and the pure functions of a state."""
 
+import functools
 import hashlib
 from collections.abc import Mapping
 from typing import Any
@@ -14,76 +15,126 @@ from jaxworld.backend.jit_cache import jit_for
 from jaxworld.backend.promotion import standard_promotion
 from jaxworld.core import step
 from jaxworld.core.action import Action
-from jaxworld.core.checks import as_key, check_action, check_index, check_modes, check_new_stage, checked_state
+from jaxworld.core.checks import as_key, check_action, check_index, check_runtime, checked_state
 from jaxworld.core.frame import Frame
 from jaxworld.core.kinds import Kinds, Pool
 from jaxworld.core.neighbourhood import Neighbourhood, sample_neighbourhood
 from jaxworld.core.params import read_params, write_params
-from jaxworld.core.protocols import Bots, Renderer, Spawner, Stage, Terrain
+from jaxworld.core.protocols import Bots, Renderer, Spawner, Terrain
 from jaxworld.core.registry import stored_name
+from jaxworld.core.stage import Stage, check_declarations, declared_attributes
 from jaxworld.core.state import EYE_ATTRIBUTES, State
-from jaxworld.core.traced_errors import is_outside, nan_where, refuse_where, spoiled_where
+from jaxworld.core.traced_errors import is_outside, nan_state_where, nan_where, raise_if
 from jaxworld.errors import JaxworldValueError, listing, match_name
+from jaxworld.ops.indexing import take
 from jaxworld.ops.surrogates import Softness
 from jaxworld.ops.trees import LABEL, first_difference, is_float, strong_array
 from jaxworld.validation import as_resolution
 
-# Raise it when a golden trajectory changes. No fingerprint holds it, so that what was stored goes on.
+# Raise this when a golden trajectory changes. It is in no fingerprint, so that stored states and runs stay usable.
 BEHAVIOUR_VERSION = 2
 
-_PARTS = ("terrain", "kinds", "renderer", "spawner", "numbers", "softness", "bots")
+# The fields of a World, besides its stages, that can hold parameters.
+_COMPONENTS = ("terrain", "kinds", "renderer", "spawner", "numbers", "softness", "bots")
 
 
 class World(struct.PyTreeNode):
-    """An immutable pytree, made by `jw.make`. Pass it to `jit` as an argument, so new numbers never compile again."""
+    """A simulator: the levels, the kinds of entity, the stages of a step and the renderer. `jw.make` creates one.
+
+    A world is an immutable pytree. Its methods are pure functions of one state, and work under `jit`, `vmap` and
+    `grad`. Pass the world to `jit` as an argument, as in `jax.jit(jw.World.step)(world, state, action)`, so that new
+    parameter values do not compile again.
+
+    Attributes:
+        terrain: The geometry of all levels.
+        kinds: The kinds of entity. `kinds.names` lists them, and `kinds.index(name)` gives one's number.
+        renderer: Draws the frames.
+        spawner: Makes the initial state of an episode.
+        numbers: The constants of the world file's rules and spawns. `params` lists them under "rules/".
+        stage_table: The stages by name, in no particular order. `stages` has them in running order.
+        stage_order: The names of the stages, in running order.
+        name: The name or the file that the world was made from.
+        players: The number of players that actions control and that receive rewards.
+        levels: The level numbers that `reset` accepts and that `state.level` can hold.
+        buttons: The names of the buttons in the task's action set.
+        origin: The fingerprint before any change of stages. Every state carries it.
+        restaged: Whether `with_stage` or `without_stage` has changed the stages.
+        options: The options that `jw.make` was given, as JSON.
+        softness: If set, discrete events such as hits and pickups have surrogate gradients.
+        bots: The policy of the bots, if there are any.
+    """
 
     terrain: Terrain
     kinds: Kinds
     renderer: Renderer
     spawner: Spawner
-    numbers: dict[str, Array]  # those of the world file's rules and spawns
+    numbers: dict[str, Array]
     stage_table: dict[str, Stage]
     stage_order: tuple[str, ...] = struct.field(pytree_node=False)
     name: str = struct.field(pytree_node=False, metadata=LABEL)
-    players: int = struct.field(pytree_node=False)  # those that actions steer and rewards go to
-    levels: tuple[int, ...] = struct.field(pytree_node=False)  # the numbers that `state.level` can hold
-    buttons: tuple[str, ...] = struct.field(pytree_node=False)  # the task's action set
-    origin: str = struct.field(pytree_node=False, metadata=LABEL)  # the fingerprint before any change of stages
+    players: int = struct.field(pytree_node=False)
+    levels: tuple[int, ...] = struct.field(pytree_node=False)
+    buttons: tuple[str, ...] = struct.field(pytree_node=False)
+    origin: str = struct.field(pytree_node=False, metadata=LABEL)
     restaged: bool = struct.field(pytree_node=False, default=False)
-    options: str = struct.field(pytree_node=False, default="{}", metadata=LABEL)  # those of `jw.make`, as JSON
-    softness: Softness | None = None  # with it, discrete events have surrogate gradients
-    bots: Bots | None = None  # plays the seats after the players'
+    options: str = struct.field(pytree_node=False, default="{}", metadata=LABEL)
+    softness: Softness | None = None
+    bots: Bots | None = None
 
     def __repr__(self) -> str:
         return f"World({self.name!r}, levels={len(self.levels)}, resolution={self.resolution}, {self.stage_order})"
 
     @property
     def resolution(self) -> tuple[int, int]:
+        """The height and the width of a frame, in pixels."""
         return self.renderer.resolution
 
     @property
     def seats(self) -> int:
-        """The players and the bots, who take the first entity slots in that order."""
+        """The number of players plus bots. They take the first entity slots, players first."""
         return self.kinds.pool_ends[Pool.PLAYERS]
 
     @property
     def stages(self) -> dict[str, Stage]:
-        """By name, in the order in which they run."""
+        """The stages by name, in running order."""
         return {name: self.stage_table[name] for name in self.stage_order}
 
     @property
+    def params(self) -> dict[str, Array]:
+        """The tunable parameters, under names such as "movement/friction".
+
+        A parameter that differs by kind has one entry for each of `kinds.names`.
+        """
+        return read_params(self._components())
+
+    @property
     def fingerprint(self) -> str:
-        """A hash of the rules and the assets; not of the resolution or `with_params`."""
+        """A hash that identifies the world's rules and assets.
+
+        The resolution and `with_params` do not change it. A change of stages adds a suffix.
+        """
         if not self.restaged:
             return self.origin
         stages = repr([(name, _class_name(stage)) for name, stage in self.stages.items()])
         return f"{self.origin}+{hashlib.sha256(stages.encode()).hexdigest()[:8]}"
 
     def reset(self, key: PRNGKeyArray, level: Int[Array, ""] | int | None = None) -> State:
-        """The first state of an episode on one of `levels`, by default a random one."""
-        check_modes(self)
+        """Starts an episode.
+
+        Args:
+            key: One random key. For a batch, use `jax.vmap(world.reset)`.
+            level: One of `levels`. By default, the key chooses one. Generated levels go by their own numbers, and
+                maps by their index in the list of maps.
+
+        Returns:
+            The initial state. Under `jit`, a level that does not exist gives NaN positions and a `level` of -1.
+
+        Raises:
+            JaxworldValueError: If `key` is not one key, or the world has no such level.
+        """
+        check_runtime(self)
         if isinstance(level, jax.core.Tracer):
-            refuse_where(
+            raise_if(
                 _lacks_level(self, level),
                 lambda: f"the batch has a level that {self.name} lacks. Its levels are {listing(self.levels)}.",
             )
@@ -94,29 +145,81 @@ class World(struct.PyTreeNode):
         return jit_for(self.origin, _reset)(self, as_key(key), level)
 
     def step(self, state: State, action: Action) -> State:
-        """One tick. A state that has ended stays as it is, with zero reward."""
+        """Advances a state by one tick, which is 1/35 of a second.
+
+        Args:
+            state: One state of this world. For a batch, use `jax.vmap` or `jw.rollout`.
+            action: The players' input.
+
+        Returns:
+            The next state, with this tick's `reward` and `events`. A state that has ended stays as it is, with zero
+            reward.
+
+        Raises:
+            JaxworldValueError: If the state is from another world, needs `adopt` or is a batch, or if the action has
+                the wrong type or shape.
+        """
         state = checked_state(self, state)
         return jit_for(self.origin, _step)(self, state, check_action(action))
 
     def render(self, state: State, player: Int[Array, ""] | int = 0, smooth: bool = False) -> Frame:
-        """What a player sees. With `smooth`, `rgb` is filtered, lies from 0 to 1 and has gradients."""
+        """Draws a player's first-person view.
+
+        Args:
+            state: One state of this world.
+            player: The slot of a player or a bot, from 0 to `seats - 1`.
+            smooth: Whether to draw a differentiable frame, whose `rgb` is filtered and lies from 0 to 1. It must be
+                static under `jit`.
+
+        Returns:
+            The frame. Under `jit`, a player that does not exist sees black at a depth of NaN.
+
+        Raises:
+            JaxworldValueError: If the state is not one state of this world, or there is no such player.
+        """
         state = checked_state(self, state, memory=False)
         check_index(player, self.seats, "player")
         if not isinstance(smooth, bool | np.bool_):
             raise JaxworldValueError(f"smooth must be True or False, and static under jit, not {smooth!r:.60}")
-        if isinstance(player, jax.core.Tracer):
-            return jit_for(self.origin, _render_traced, 3)(self, state, player, bool(smooth))
-        return jit_for(self.origin, _render, 3)(self, state, player, bool(smooth))
+        render = _render_traced_player if isinstance(player, jax.core.Tracer) else _render
+        return jit_for(self.origin, render, 3)(self, state, player, bool(smooth))
 
     @standard_promotion()
     def top_down(self, state: State, resolution: tuple[int, int] = (256, 256)) -> UInt8[Array, "height width 3"]:
-        """The whole level and its entities from above, with north up."""
+        """Draws a map of the whole level and its entities, with north up.
+
+        Args:
+            state: One state of this world.
+            resolution: The height and the width of the image, in pixels.
+
+        Returns:
+            An RGB image, uint8 `[height, width, 3]`.
+
+        Raises:
+            JaxworldValueError: If the state is not one state of this world, or the resolution is invalid.
+        """
         state = checked_state(self, state, memory=False)
         return _top_down(self, state, as_resolution(resolution))
 
     @standard_promotion()
     def place(self, state: State, *, x: Any, y: Any, yaw: Any, z: Any = None, entity: Any = 0) -> State:
-        """Puts the entity in a slot at a pose, at rest; on the floor unless `z` is given."""
+        """Puts an entity at a pose, at rest. It does not check that the place is free.
+
+        Args:
+            state: One state of this world.
+            x: The position to the east, in world units.
+            y: The position to the north, in world units.
+            yaw: The direction to face, in radians counter-clockwise from +x.
+            z: The height of the feet. By default, the entity stands on the floor.
+            entity: The entity's slot. The first player has slot 0.
+
+        Returns:
+            The state with the entity moved. Under `jit`, a slot that does not exist gives NaN positions.
+
+        Raises:
+            JaxworldValueError: If the state is not one state of this world, there is no such slot, or a coordinate is
+                not a scalar.
+        """
         state = checked_state(self, state, memory=False)
         check_index(entity, len(state.entities.id), "entity slot")
         for name, value in {"x": x, "y": y, "yaw": yaw, "z": z}.items():
@@ -126,77 +229,172 @@ class World(struct.PyTreeNode):
 
     @standard_promotion()
     def neighbourhood(self, state: State, entity: Int[Array, ""] | int = 0) -> Neighbourhood:
-        """Samples of the terrain round the entity in a slot, in its own frame."""
+        """Measures the terrain around an entity, like a lidar.
+
+        Args:
+            state: One state of this world.
+            entity: The entity's slot.
+
+        Returns:
+            `distance`, float `[3, 32]`: how far it is to whatever blocks a player, up to 256 units, at 1, 25 and 55
+            units above the feet and counter-clockwise from straight ahead. Also `floor` and `ceiling`, relative to the
+            feet. Under `jit`, a slot that does not exist gives NaN.
+
+        Raises:
+            JaxworldValueError: If the state is not one state of this world, or there is no such slot.
+        """
         state = checked_state(self, state, memory=False)
         check_index(entity, len(state.entities.id), "entity slot")
         return _neighbourhood(self, state, entity)
 
-    @property
-    def params(self) -> dict[str, Array]:
-        """The tunables, under names such as "movement/friction"."""
-        return read_params(self._parts())
-
     @standard_promotion()
     def with_params(self, some: Mapping[str, Any]) -> "World":
-        parts = write_params(self._parts(), some)
-        return self.replace(**{name: parts.pop(name) for name in _PARTS}, stage_table=parts)
+        """Changes some parameters. Call it under `vmap` for domain randomisation, or under `grad` to fit them.
 
-    def _parts(self) -> dict[str, Any]:
-        return {name: getattr(self, name) for name in _PARTS} | self.stages
+        Args:
+            some: New values by the names in `params`. A scalar is broadcast to the parameter's shape.
+
+        Returns:
+            A world that accepts the same states and reuses the same compiled programs.
+
+        Raises:
+            JaxworldValueError: If a name is unknown, or a value has the wrong shape or is NaN.
+        """
+        components = write_params(self._components(), some)
+        fields = {name: components[name] for name in _COMPONENTS}
+        return self.replace(**fields, stage_table={name: components[name] for name in self.stage_order})
 
     @standard_promotion()
     def with_stage(self, name: str, stage: Stage, after: str | None = None) -> "World":
-        """Replaces the stage of that name, or adds it: `after` another, or else last."""
-        if name in _PARTS:
+        """Adds a stage to the step, or replaces the one with the same name.
+
+        If the stage declares `attributes`, every entity gets them. Pass existing states through `adopt` before
+        stepping them in the new world.
+
+        Args:
+            name: The stage's name. It also seeds the stage's random numbers and prefixes its parameters.
+            stage: A callable pytree that follows the `Stage` protocol.
+            after: The stage that it runs after. By default, a new stage runs last and a replacement keeps its place.
+
+        Returns:
+            The new world.
+
+        Raises:
+            JaxworldValueError: If the name is reserved, `after` is unknown, the stage's declarations are malformed, or
+                it adds an attribute that the world was made with.
+        """
+        if name in _COMPONENTS:
             raise JaxworldValueError(f"a stage cannot be called {name!r}: that name is taken in world.params")
-        stage = stage.bind(self) if hasattr(stage, "bind") else stage
-        check_new_stage(name, stage)
-        name = next((known for known in self.stage_order if known.casefold() == name.casefold()), name)
+        if hasattr(stage, "bind"):
+            stage = stage.bind(self)
+        check_declarations(self, name, stage)
+
+        name = next((existing for existing in self.stage_order if existing.casefold() == name.casefold()), name)
         order = list(self.stage_order)
         if after is not None:
-            order = [known for known in order if known != name]
+            order = [existing for existing in order if existing != name]
             order.insert(order.index(match_name(after, order, "stage")) + 1, name)
         elif name not in order:
             order.append(name)
-        return self.replace(stage_table=self.stage_table | {name: stage}, stage_order=tuple(order), restaged=True)
+        table = self.stage_table | {name: stage}
+        return self._with_stages({name: table[name] for name in order})
 
     def without_stage(self, name: str) -> "World":
+        """Removes a stage from the step.
+
+        The attributes that the stage declared in `attributes` go with it. Those that the world was made with stay.
+
+        Args:
+            name: One of `stages`.
+
+        Returns:
+            The new world.
+
+        Raises:
+            JaxworldValueError: If there is no such stage.
+        """
         stages = self.stages
         del stages[match_name(name, stages, "stage")]
-        return self.replace(stage_table=stages, stage_order=tuple(stages), restaged=True)
+        return self._with_stages(stages)
 
     @standard_promotion()
     def adopt(self, state: State) -> State:
-        """Fits a state from the same world with other stages: keeps the memory that still fits, and starts the rest."""
+        """Fits a state to this world after a change of stages.
+
+        Attributes and stage memory that still fit are kept, those that are missing get their initial values, and
+        those that no stage needs any more are dropped.
+
+        Args:
+            state: One state of this world, from before or after `with_stage` or `without_stage`.
+
+        Returns:
+            A state that `step` accepts.
+
+        Raises:
+            JaxworldValueError: If the state is from another world or is a batch, or a stage's `init` returns a `State`.
+        """
         state = checked_state(self, state, memory=False)
+        return self._fit_memory(self._fit_attributes(state))
+
+    def _components(self) -> dict[str, Any]:
+        return {name: getattr(self, name) for name in _COMPONENTS} | self.stages
+
+    def _with_stages(self, stages: dict[str, Stage]) -> "World":
+        """Replaces all stages, and the initial values of the attributes that they declare."""
+        outdated = declared_attributes(self.stages)
+        initial_values = {name: values for name, values in self.kinds.attributes.items() if name not in outdated}
+        for name, initial in declared_attributes(stages).items():
+            initial_values[name] = jnp.full(len(self.kinds.names), initial, self.kinds.radius.dtype)
+        kinds = self.kinds.replace(attributes=initial_values)
+        return self.replace(kinds=kinds, stage_table=stages, stage_order=tuple(stages), restaged=True)
+
+    def _fit_attributes(self, state: State) -> State:
+        entities = state.entities
+        attributes = {name: values for name, values in entities.attributes.items() if name in self.kinds.attributes}
+        for name in declared_attributes(self.stages):
+            if name not in attributes:
+                attributes[name] = take(self.kinds.attributes[name], entities.kind)
+        return state.replace(entities=entities.replace(attributes=attributes))
+
+    def _fit_memory(self, state: State) -> State:
         memory = {}
         for name, stage in self.stages.items():
-            if hasattr(stage, "init"):
-                fresh = stage.init(self, state)
-                if isinstance(fresh, State):
-                    raise JaxworldValueError(f"stage {name!r}: init must return the stage's memory, not a State")
-                fresh = jax.tree.map(strong_array, fresh)
-                fits = name in state.memory and first_difference(fresh, state.memory[name]) is None
-                memory[name] = state.memory[name] if fits else fresh
+            if not hasattr(stage, "init"):
+                continue
+            initial = stage.init(self, state)
+            if isinstance(initial, State):
+                raise JaxworldValueError(f"stage {name!r}: init must return the stage's memory, not a State")
+            initial = jax.tree.map(strong_array, initial)
+            fits = name in state.memory and first_difference(initial, state.memory[name]) is None
+            memory[name] = state.memory[name] if fits else initial
         return state.replace(memory=memory)
 
 
+def at_resolution(world: World, resolution: tuple[int, int]) -> World:
+    """Returns the world with frames of another height and width."""
+    renderer: Any = world.renderer
+    return world.replace(renderer=renderer.replace(resolution=resolution))
+
+
 def _class_name(stage: Stage) -> str:
-    """The stored name where there is one, so that renaming a class does not change fingerprints."""
+    """Returns the stored name if there is one, so that renaming a class does not change fingerprints."""
     return stored_name(type(stage)) or type(stage).__qualname__
-
-
-def _reset(world: World, key: PRNGKeyArray, level: Int[Array, ""] | None) -> State:
-    chosen = jnp.asarray(0 if level is None else level).astype(jnp.int32)
-    state = step.reset(world, key, chosen, jnp.array(level is None)).replace(fingerprint=world.origin)
-    if level is None:
-        return state
-    is_bad = _lacks_level(world, level)
-    return spoiled_where(is_bad, state).replace(level=jnp.where(is_bad, -1, state.level))
 
 
 def _lacks_level(world: World, level: Any) -> Bool[Array, ""]:
     return ~jnp.any(np.array(world.levels).astype(jnp.result_type(level)) == level)
+
+
+# The compiled parts of World's methods. Their arguments have been validated.
+
+
+def _reset(world: World, key: PRNGKeyArray, level: Int[Array, ""] | None) -> State:
+    level_number = jnp.asarray(0 if level is None else level).astype(jnp.int32)
+    state = step.reset(world, key, level_number, jnp.array(level is None)).replace(fingerprint=world.origin)
+    if level is None:
+        return state
+    is_bad = _lacks_level(world, level)
+    return nan_state_where(is_bad, state).replace(level=jnp.where(is_bad, -1, state.level))
 
 
 def _step(world: World, state: State, action: Action) -> State:
@@ -207,11 +405,17 @@ def _render(world: World, state: State, player: Int[Array, ""], smooth: bool) ->
     return world.renderer.render(world, state, jnp.asarray(player).astype(jnp.int32), smooth)
 
 
-def _render_traced(world: World, state: State, player: Int[Array, ""], smooth: bool) -> Frame:
-    """A player who does not exist sees black, at a depth of NaN."""
-    is_bad, frame = is_outside(player, world.seats), _render(world, state, jnp.clip(player, 0, world.seats - 1), smooth)
-    blank = jax.tree.map(lambda channel: jnp.where(is_bad, 0, channel), frame)
-    return blank.replace(depth=nan_where(is_bad, frame.depth))
+def _render_traced_player(world: World, state: State, player: Int[Array, ""], smooth: bool) -> Frame:
+    """Like `_render`, but a player that does not exist sees black at a depth of NaN."""
+    is_bad = is_outside(player, world.seats)
+    frame = _render(world, state, jnp.clip(player, 0, world.seats - 1), smooth)
+    blanked = jax.tree.map(lambda channel: jnp.where(is_bad, 0, channel), frame)
+    return blanked.replace(depth=nan_where(is_bad, frame.depth))
+
+
+@functools.partial(jax.jit, static_argnums=2)
+def _top_down(world: World, state: State, resolution: tuple[int, int]) -> UInt8[Array, "height width 3"]:
+    return world.renderer.top_down(world, state, resolution)
 
 
 @jax.jit
@@ -220,21 +424,15 @@ def _place(world: World, state: State, x: Array, y: Array, z: Array | None, yaw:
     xy = jnp.array([x, y], entities.position.dtype)
     position = jnp.append(xy, world.terrain.surface(state.terrain, xy) if z is None else jnp.asarray(z, xy.dtype))
     footing = step.footing_of(world, state, entities.kind[slot], position)
-    position = position.at[2].set(footing.floor) if z is None else position
-    rest = dict.fromkeys(("velocity", *EYE_ATTRIBUTES), 0.0)
-    entities = entities.with_slot(slot, position=position, yaw=yaw, cell=footing.cell, floor=footing.floor, **rest)
-    return spoiled_where(is_outside(slot, len(entities.id)), state.replace(entities=entities))
+    if z is None:
+        position = position.at[2].set(footing.floor)
+    at_rest = dict.fromkeys(("velocity", *EYE_ATTRIBUTES), 0.0)
+    entities = entities.with_slot(slot, position=position, yaw=yaw, cell=footing.cell, floor=footing.floor, **at_rest)
+    return nan_state_where(is_outside(slot, len(entities.id)), state.replace(entities=entities))
 
 
 @jax.jit
 def _neighbourhood(world: World, state: State, slot: Int[Array, ""]) -> Neighbourhood:
-    is_bad, samples = is_outside(slot, len(state.entities.id)), sample_neighbourhood(world, state, slot)
+    is_bad = is_outside(slot, len(state.entities.id))
+    samples = sample_neighbourhood(world, state, slot)
     return jax.tree.map(lambda field: nan_where(is_bad, field) if is_float(field) else field, samples)
-
-
-_top_down = jax.jit(lambda world, state, size: world.renderer.top_down(world, state, size), static_argnums=2)
-
-
-def at_resolution(world: World, resolution: tuple[int, int]) -> World:
-    renderer: Any = world.renderer
-    return world.replace(renderer=renderer.replace(resolution=resolution))

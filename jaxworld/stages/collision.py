@@ -1,6 +1,4 @@
-"""Entities as boxes that get in each other's way.
-
-MERGED: Who can see whom."""
+"""Geometric queries between entities: overlap of their bounding boxes, and line of sight."""
 
 from typing import NamedTuple
 
@@ -14,65 +12,72 @@ from jaxworld.core.world import World
 from jaxworld.ops.indexing import take
 from jaxworld.ops.searching import search_where
 
-_HUGE = 1e9
+_NO_SUPPORT = -1e9  # a height below every floor
+_EYE_FRACTION = 0.75  # of a body's height
 
 
 class Boxes(NamedTuple):
+    """The axis-aligned bounding boxes of some entity slots, in world units."""
+
     x: Float[Array, " boxes"]
     y: Float[Array, " boxes"]
     bottom: Float[Array, " boxes"]
     top: Float[Array, " boxes"]
     radius: Float[Array, " boxes"]
-    present: Bool[Array, " boxes"]
+    present: Bool[Array, " boxes"]  # the queries ignore the other boxes
 
     @classmethod
     def of(cls, kinds: Kinds, entities: Entities, present: Bool[Array, " boxes"]) -> "Boxes":
+        """Returns the boxes of `entities`."""
         x, y, z = entities.position.T
         return cls(x, y, z, z + take(kinds.height, entities.kind), take(kinds.radius, entities.kind), present)
 
     @classmethod
     def solid(cls, kinds: Kinds, entities: Entities) -> "Boxes":
+        """Returns the boxes that block movement: those of solid entities that are not dead."""
         entities = entities.head(kinds.pool_ends[Pool.OBSTACLES])
-        return cls.of(
-            kinds, entities, entities.active & take(kinds.solid, entities.kind) & (entities.activity < Activity.DEATH)
-        )
+        blocks = entities.active & take(kinds.solid, entities.kind) & (entities.activity < Activity.DEATH)
+        return cls.of(kinds, entities, blocks)
 
     def without(self, slot: Int[Array, ""]) -> "Boxes":
+        """Returns the boxes with one slot ignored."""
         return self._replace(present=self.present & (jnp.arange(len(self.x)) != slot))
 
     def beside(self, position: Float[Array, "3"], radius: Float[Array, ""]) -> Bool[Array, " boxes"]:
-        """Those whose footprints overlap a square, at any height."""
-        return self.present & (
-            jnp.maximum(jnp.abs(self.x - position[0]), jnp.abs(self.y - position[1])) < self.radius + radius
-        )
+        """Returns which boxes overlap a square when seen from above, at any height."""
+        distance = jnp.maximum(jnp.abs(self.x - position[0]), jnp.abs(self.y - position[1]))
+        return self.present & (distance < self.radius + radius)
 
     def touched(self, position: Float[Array, "3"], body: Body) -> Bool[Array, " boxes"]:
-        """Those that a body overlaps and cannot step on to."""
-        level = (self.top > position[2] + body.step) & (self.bottom < position[2] + body.height)
-        return self.beside(position, body.radius) & level
+        """Returns which boxes a body overlaps and cannot step on to."""
+        overlaps_z = (self.top > position[2] + body.step) & (self.bottom < position[2] + body.height)
+        return self.beside(position, body.radius) & overlaps_z
 
     def support(self, position: Float[Array, "3"], body: Body) -> Float[Array, ""]:
-        """The highest top that a body can stand on."""
-        under = self.beside(position, body.radius) & (self.top <= position[2] + body.step)
-        return jnp.max(jnp.where(under, self.top, -_HUGE))
-
-
-_EYE = 0.75  # of a body's height
+        """Returns the highest top of a box that a body can stand on, or a height below every floor."""
+        is_under = self.beside(position, body.radius) & (self.top <= position[2] + body.step)
+        return jnp.max(jnp.where(is_under, self.top, _NO_SUPPORT))
 
 
 def in_sight(
-    world: World, state: State, looker: Int[Array, "*n"], target: Int[Array, "*n"], asked: Bool[Array, "*n"]
+    world: World, state: State, viewer: Int[Array, "*n"], target: Int[Array, "*n"], mask: Bool[Array, "*n"]
 ) -> Bool[Array, "*n"]:
-    """Whether the terrain leaves a line free between two slots' eyes, whichever way they face. False unless asked."""
-    entities, lookers, targets = state.entities, looker.ravel(), target.ravel()
+    """Returns whether the terrain leaves a free line between the eyes of two slots, whichever way they face.
 
-    def eye(slot: Int[Array, ""]) -> Float[Array, "3"]:
+    Only the pairs in `mask` are tested. The others give False and cost nothing on a CPU.
+    """
+    entities = state.entities
+    viewers = viewer.ravel()
+    targets = target.ravel()
+
+    def eye_position(slot: Int[Array, ""]) -> Float[Array, "3"]:
         height = take(world.kinds.height, take(entities.kind, slot))
-        return take(entities.position, slot) + _EYE * height * UP
+        return take(entities.position, slot) + _EYE_FRACTION * height * UP
 
-    def look(pair: Int[Array, ""]) -> Bool[Array, ""]:
-        one, other = take(lookers, pair), take(targets, pair)
-        start = eye(one)
-        return world.terrain.trace(state.terrain, take(entities.cell, one), start, eye(other) - start, STOPS_SIGHT) >= 1
+    def is_visible(pair: Int[Array, ""]) -> Bool[Array, ""]:
+        slot = take(viewers, pair)
+        origin = eye_position(slot)
+        ray = eye_position(take(targets, pair)) - origin
+        return world.terrain.trace(state.terrain, take(entities.cell, slot), origin, ray, STOPS_SIGHT) >= 1
 
-    return search_where(asked.ravel(), look, jnp.zeros(asked.size, bool)).reshape(asked.shape)
+    return search_where(mask.ravel(), is_visible, jnp.zeros(mask.size, bool)).reshape(mask.shape)

@@ -1,36 +1,53 @@
-"""The reward for time, and the ends of an episode that need no rule."""
+"""The living reward, the death penalty, and the ends of an episode that need no rule."""
+
+from typing import Self
 
 import jax.numpy as jnp
+import numpy as np
 from flax import struct
 from jaxtyping import Array, Float, PRNGKeyArray
 
 from jaxworld.core.action import Action
+from jaxworld.core.attributes import paths
 from jaxworld.core.kinds import Activity
 from jaxworld.core.state import State
 from jaxworld.core.world import World
 from jaxworld.ops.surrogates import gradient_only
+from jaxworld.ops.trees import from_numpy
+from jaxworld.stages.attributes import DAMAGE, DIED
+from jaxworld.stages.context import BuildContext
 from jaxworld.stages.surrogates import dying
 
 
 class Outcome(struct.PyTreeNode):
-    """An episode is terminated when every player is dead, and truncated at the timeout."""
+    """Terminates an episode when every player is dead, and truncates it at the timeout."""
 
-    living_reward: Float[Array, ""]  # for each tick
+    living_reward: Float[Array, ""]  # per tick
     death_penalty: Float[Array, ""]
     timeout: Float[Array, ""]  # ticks; 0 for none
-    mortal: bool = struct.field(pytree_node=False)  # False if players come back
+    mortal: bool = struct.field(pytree_node=False)  # False if players respawn
 
+    reads = paths(DIED, DAMAGE)
     writes = ("reward", "terminated", "truncated")
 
-    def __call__(self, world: World, state: State, action: Action, key: PRNGKeyArray) -> State:
-        dead = state.entities.activity[: world.players] >= Activity.DEATH
-        died = state.events["died"][: world.players] if "died" in state.events else jnp.zeros_like(dead)
-        terminated = state.terminated | (jnp.all(dead) & self.mortal)
-        reward = state.reward + self.living_reward * (~dead | died) - self.death_penalty * died
-        if world.softness and "died" in state.events:
-            reward -= self.death_penalty * gradient_only(dying(world.softness, state)[: world.players])
-        return state.replace(
-            reward=reward,
-            terminated=terminated,
-            truncated=state.truncated | (~terminated & (self.timeout > 0) & (state.tick + 1 >= self.timeout)),
+    @classmethod
+    def build(cls, context: BuildContext) -> Self:
+        """Builds the stage, which every world has."""
+        episode = context.spec.episode
+        return from_numpy(cls)(
+            living_reward=np.float64(episode.living_reward),
+            death_penalty=np.float64(episode.death_penalty),
+            timeout=np.float64(episode.timeout),
+            mortal=episode.respawn is None,
         )
+
+    def __call__(self, world: World, state: State, action: Action, key: PRNGKeyArray) -> State:
+        is_dead = state.entities.activity[: world.players] >= Activity.DEATH
+        just_died = DIED.read(state)[: world.players] if DIED.is_in(state) else jnp.zeros_like(is_dead)
+        reward = state.reward + self.living_reward * (~is_dead | just_died) - self.death_penalty * just_died
+        if world.softness and DIED.is_in(state):
+            reward -= self.death_penalty * gradient_only(dying(world.softness, state)[: world.players])
+
+        terminated = state.terminated | (jnp.all(is_dead) & self.mortal)
+        truncated = state.truncated | (~terminated & (self.timeout > 0) & (state.tick + 1 >= self.timeout))
+        return state.replace(reward=reward, terminated=terminated, truncated=truncated)

@@ -1,4 +1,8 @@
-"""The surrogate gradients of pickups, hits and deaths, in a world with softness."""
+"""The surrogate gradients of pickups, hits and deaths, in a world with softness.
+
+A degree lies from 0 to 1, and is a smooth measure of how nearly an event happened. Callers use only its gradient, so
+softness never changes a value.
+"""
 
 import jax
 import jax.numpy as jnp
@@ -11,37 +15,45 @@ from jaxworld.core.state import State
 from jaxworld.core.world import World
 from jaxworld.ops.indexing import take
 from jaxworld.ops.surrogates import Softness, gradient_only, overlap
+from jaxworld.stages.attributes import DAMAGE, DIED, HURT, TAKEN
 from jaxworld.stages.collision import Boxes
 
 
-def touches(softness: Softness, boxes: Boxes, position: Float[Array, "3"], body: Body) -> Float[Array, " boxes"]:
-    """The degree of `boxes.touched`. Only the plan is soft; heights are not."""
+def soft_overlap(softness: Softness, boxes: Boxes, position: Float[Array, "3"], body: Body) -> Float[Array, " boxes"]:
+    """Returns the degree to which a body overlaps each box. Only the horizontal distance is soft."""
     margin = overlap(boxes.x - position[0], boxes.y - position[1], boxes.radius + body.radius)
-    return softness.degree(margin) * boxes.touched(position, body._replace(radius=jnp.array(jnp.inf)))
+    overlaps_z = boxes.touched(position, body._replace(radius=jnp.array(jnp.inf)))
+    return softness.degree(margin) * overlaps_z
 
 
 def reached(softness: Softness, world: World, state: State) -> Float[Array, "players slots"]:
-    """The degree to which each living player touches each entity, those just picked up included."""
-    kinds, entities, players = world.kinds, state.entities, state.entities.head(world.seats)
-    boxes = Boxes.of(kinds, entities, entities.active | state.events["taken"])
-    degrees = jax.vmap(lambda place, *size: touches(softness, boxes, place, Body(*size)))(
-        players.position, take(kinds.radius, players.kind), take(kinds.height, players.kind)
-    )
+    """Returns the degree to which each living player touches each entity, including those just picked up."""
+    kinds = world.kinds
+    players = state.entities.head(world.seats)
+    boxes = Boxes.of(kinds, state.entities, state.entities.active | TAKEN.read(state))
+
+    def contact(position: Array, radius: Array, height: Array) -> Float[Array, " slots"]:
+        return soft_overlap(softness, boxes, position, Body(radius, height))
+
+    degrees = jax.vmap(contact)(players.position, take(kinds.radius, players.kind), take(kinds.height, players.kind))
     return degrees * (players.activity < Activity.DEATH)[:, None]
 
 
 def dying(softness: Softness, state: State) -> Float[Array, " actors"]:
-    """The degree of `events["died"]`. Earlier blows count only in a real death, or each would count in every tick."""
-    died, damage = state.events["died"], state.events["damage"]
-    own = state.entities.head(len(died))
-    margin = jnp.where(died, -own.health, gradient_only(damage) - lax.stop_gradient(own.health))
-    return softness.degree(margin) * (died | (own.active & (own.activity < Activity.DEATH)))
+    """Returns the degree to which each actor died in this tick.
+
+    Earlier damage has a gradient only in a real death. Otherwise each hit would count again in every later tick.
+    """
+    died = DIED.read(state)
+    actors = state.entities.head(len(died))
+    margin = jnp.where(died, -actors.health, gradient_only(DAMAGE.read(state)) - lax.stop_gradient(actors.health))
+    return softness.degree(margin) * (died | (actors.active & (actors.activity < Activity.DEATH)))
 
 
-def graze(
-    state: State, tried: Bool[Array, "*n"], victim: Int[Array, "*n"], degree: Float[Array, "*n"], amount: Array
+def add_soft_hits(
+    state: State, attempted: Bool[Array, "*n"], victim: Int[Array, "*n"], degree: Float[Array, "*n"], damage: Array
 ) -> State:
-    """Gives the victims' `hurt` the gradient of blows that landed to a degree."""
-    hurt = state.entities.attributes["hurt"]
-    slope = jnp.where(tried, gradient_only(degree) * amount, 0)
-    return state.replace(entities=state.entities.with_head(hurt=hurt.at[victim].add(slope, mode="drop")))
+    """Gives the victims' pending damage the gradient of attacks that each hit to a degree. Its value is unchanged."""
+    gradient = jnp.where(attempted, gradient_only(degree) * damage, 0)
+    hurt = HURT.read(state.entities).at[victim].add(gradient, mode="drop")
+    return state.replace(entities=HURT.write(state.entities, hurt))

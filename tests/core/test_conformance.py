@@ -1,4 +1,4 @@
-"""A sound stage passes, and a stage that breaks one clause of the contract is told which."""
+"""A correct stage passes `check_stage`, and one that breaks a clause of the contract is told which."""
 
 import itertools
 import warnings
@@ -11,23 +11,23 @@ import pytest
 from flax import struct
 from jax import lax
 
-import jaxworld as jw
 from jaxworld.core.conformance import check_stage
 from jaxworld.errors import JaxworldError, JaxworldWarning
 from jaxworld.ops.masks import if_any_in_batch, tree_where
 
 
 @pytest.fixture(scope="module")
-def maze():
-    return jw.make("maze", resolution=(16, 16))
+def room(world_from):
+    """A player and one other entity. Nothing is placed at random, so a reset traces quickly."""
+    return world_from('kinds.post = {}\n[terrain]\ngrid = "@.p"\nlegend.p = { kind = "post" }')
 
 
 @pytest.fixture(scope="module")
-def bare(maze):
-    """The maze with one cheap stage, since each broken stage compiles the whole step again."""
-    for name in maze.stages:
-        maze = maze.without_stage(name)
-    return maze.with_stage("push", Stage(push))
+def bare(room):
+    """The room with one cheap stage, since each broken stage compiles the reset and the whole step again."""
+    for name in room.stages:
+        room = room.without_stage(name)
+    return room.with_stage("push", Stage(push))
 
 
 @struct.dataclass
@@ -76,23 +76,23 @@ def assert_passes(world, name):
     assert not [warning.message for warning in caught if warning.category is JaxworldWarning]
 
 
-def test_friction_passes(maze):
-    assert_passes(maze.with_stage("friction", Friction(jnp.float32(0.9))), "Friction")
+def test_friction_passes(room):
+    assert_passes(room.with_stage("friction", Friction(jnp.float32(0.9))), "Friction")
 
 
-def test_chance_from_the_key_and_fields_handed_through_control_flow_pass(bare):
+def test_randomness_from_the_key_and_fields_passed_through_control_flow_pass(bare):
     def rule(state, action, key, gain):
         state = lax.fori_loop(0, 2, lambda _, state: reward(state, jax.random.normal(key)), state)
         state = if_any_in_batch(state.tick > 2, lambda old: tree_where(old.tick > 2, reward(old, gain), old), state)
         return tree_where(action.use[0] > 0.5, jax.jit(push)(state, action), state)
 
-    assert_passes(bare.with_stage("sound", FirstSlotOnly(rule)), "sound")
+    assert_passes(bare.with_stage("correct", FirstSlotOnly(rule)), "correct")
 
 
 COUNTER = itertools.count()
 
 
-def from_the_host():
+def count_on_host():
     return jax.pure_callback(lambda: jnp.float32(next(COUNTER)), jax.ShapeDtypeStruct((), jnp.float32))
 
 
@@ -112,8 +112,8 @@ BROKEN = {
         r"changes entities\.health at tick \d+ of random actions, but declares only",
     ),
     "undeclared key": (lambda state, action, key, _: state.replace(key=key), "changes key at rest"),
-    "python chance": (lambda state, *_: reward(state, next(COUNTER)), "is not deterministic.* in reward"),
-    "host chance": (lambda state, *_: reward(state, from_the_host()), "is not deterministic.* in reward"),
+    "python randomness": (lambda state, *_: reward(state, next(COUNTER)), "is not deterministic.* in reward"),
+    "host randomness": (lambda state, *_: reward(state, count_on_host()), "is not deterministic.* in reward"),
     "vmap": (
         lambda state, action, *_: if_any_in_batch(action.attack > 0.5, lambda state: reward(state, 1.0), state),
         "differs between vmap and a loop in reward",
@@ -152,15 +152,15 @@ def test_broken_promise_of_slots_is_refused(bare):
 
 
 def test_stage_that_never_equals_itself_is_refused(bare):
-    class Restless:
+    class NeverEqual:
         writes = ()
 
         def __call__(self, world, state, action, key):
             return state
 
-    jax.tree_util.register_pytree_node(Restless, lambda _: ((), object()), lambda *_: Restless())
+    jax.tree_util.register_pytree_node(NeverEqual, lambda _: ((), object()), lambda *_: NeverEqual())
     with pytest.raises(JaxworldError, match="traces again on every call"):
-        check_stage(bare.with_stage("broken", Restless()), "broken")
+        check_stage(bare.with_stage("broken", NeverEqual()), "broken")
 
 
 def test_undeclared_write_that_no_tried_state_shows_gets_a_warning(bare):

@@ -61,8 +61,8 @@ class Wind(struct.PyTreeNode):
 
 
 @pytest.fixture(scope="module")
-def ends(world_from):
-    """In float64: a function from inputs to each world's last place, its pullback, and the inputs."""
+def objective(world_from):
+    """Returns a function that gives a weighted final position and its gradient in float64, and its default inputs."""
     with jax.enable_x64():
         world = world_from(ROOM).with_stage("wind", Wind(jnp.array([[0.002, 0.001], [-0.001, 0.003]])), after="control")
         starts = np.array(list(STARTS.values()))
@@ -70,23 +70,23 @@ def ends(world_from):
         inputs |= {"terrain/heights": world.params["terrain/heights"], "outcome/timeout": jnp.array(80.0)}
         inputs |= {"pose": starts[:, :3], "keys": np.tile(starts[:, 3], (TICKS, 1))}
 
-    def places(inputs):
-        own = world.with_params({name: value for name, value in inputs.items() if "/" in name})
-        first = own.reset(jax.random.key(0))
-        states = jax.vmap(lambda pose: own.place(first, x=pose[0], y=pose[1], yaw=pose[2]))(inputs["pose"])
-        last, _ = jw.rollout(own, states, jw.Action(forward=inputs["keys"]), first.key, steps=TICKS, auto_reset=False)
+    def final_positions(inputs):
+        tuned = world.with_params({name: value for name, value in inputs.items() if "/" in name})
+        first = tuned.reset(jax.random.key(0))
+        states = jax.vmap(lambda pose: tuned.place(first, x=pose[0], y=pose[1], yaw=pose[2]))(inputs["pose"])
+        last, _ = jw.rollout(tuned, states, jw.Action(forward=inputs["keys"]), first.key, steps=TICKS, auto_reset=False)
         return last.entities.position[:, 0]
 
     @jax.jit
-    def both(inputs, weights):
-        found, pullback = jax.vjp(places, inputs)
-        return found, pullback(weights)[0]
+    def value_and_gradient(inputs, weights):
+        positions, pullback = jax.vjp(final_positions, inputs)
+        return positions, pullback(weights)[0]
 
     def run(inputs, case, axes=(1.0, -0.7, 0.5)):
         weights = np.outer(np.array(list(STARTS)) == case, axes)
         with jax.enable_x64():
-            found, gradient = jax.device_get(both(inputs, weights))
-        return np.sum(found * weights), gradient
+            positions, gradient = jax.device_get(value_and_gradient(inputs, weights))
+        return np.sum(positions * weights), gradient
 
     return run, jax.device_get(inputs)
 
@@ -95,24 +95,25 @@ def ends(world_from):
 @pytest.mark.parametrize(
     "name", ["keys", "pose", "movement/friction", "movement/thrust", "wind/weights", "terrain/heights"]
 )
-def test_a_gradient_agrees_with_central_differences(ends, case, name):
-    run, inputs = ends
-    direction, step = np.random.default_rng(0).normal(size=inputs[name].shape), 1e-7
+def test_a_gradient_agrees_with_central_differences(objective, case, name):
+    run, inputs = objective
+    direction = np.random.default_rng(0).normal(size=inputs[name].shape)
+    step = 1e-7
     ahead, behind = (run(inputs | {name: inputs[name] + sign * step * direction}, case)[0] for sign in (1, -1))
     assert abs(ahead - behind) > 1e-3 * step
     assert np.sum(run(inputs, case)[1][name] * direction) == pytest.approx((ahead - behind) / (2 * step), rel=0.01)
 
 
-def test_at_rest_the_stop_rule_passes_the_whole_gradient(ends):
-    run, inputs = ends
+def test_at_rest_the_stop_rule_passes_the_whole_gradient(objective):
+    run, inputs = objective
     _, gradient = run(inputs | {"wind/weights": np.zeros((2, 2))}, "at rest", (1.0, 0.0, 0.0))
-    glide = (1 - 0.90625 ** np.arange(TICKS, 0, -1)) / (1 - 0.90625)
-    np.testing.assert_allclose(gradient["keys"][:, 3], 0.78125 * glide, rtol=1e-6)
+    distance_per_thrust = (1 - 0.90625 ** np.arange(TICKS, 0, -1)) / (1 - 0.90625)
+    np.testing.assert_allclose(gradient["keys"][:, 3], 0.78125 * distance_per_thrust, rtol=1e-6)
 
 
 @pytest.mark.parametrize("case", STARTS)
-def test_gradients_are_finite_and_stop_at_an_episodes_end(ends, case):
-    run, inputs = ends
+def test_gradients_are_finite_and_stop_at_an_episodes_end(objective, case):
+    run, inputs = objective
     _, gradient = run(inputs | {"outcome/timeout": np.float64(50)}, case)
     assert all(np.isfinite(field).all() for field in gradient.values())
     assert not gradient["keys"][50:].any()
@@ -135,10 +136,10 @@ def test_a_backward_pass_keeps_about_the_root_of_the_steps(world_from):
     world = world_from(ROOM).without_stage("movement")
     states = jax.vmap(world.reset)(jax.random.split(jax.random.key(0), 2))
 
-    def kept(steps):
+    def residual_size(steps):
         def yaw(turn):
             return jw.rollout(world, states, jw.Action(turn=turn), states.key[0], steps=steps)[0].entities.yaw
 
         return sum(leaf.size for leaf in jax.tree.leaves(jax.eval_shape(lambda turn: jax.vjp(yaw, turn)[1], 0.5)))
 
-    assert kept(2500) < 6 * kept(100)
+    assert residual_size(2500) < 6 * residual_size(100)

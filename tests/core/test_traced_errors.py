@@ -1,4 +1,4 @@
-"""A bad value raises where it is known, and spoils the result where it is traced. JAX's modes work or say why not."""
+"""A bad value raises where it is known, and gives NaN where it is traced. JAX's modes either work or say why not."""
 
 import jax
 import jax.numpy as jnp
@@ -22,7 +22,8 @@ def state(world):
 
 
 def test_a_level_out_of_range_never_becomes_another(world):
-    reset, levels = jax.vmap(world.reset, (None, 0)), jnp.array([201, 7, 204, -1])
+    reset = jax.vmap(world.reset, (None, 0))
+    levels = jnp.array([201, 7, 204, -1])
     with pytest.raises(jw.JaxworldError, match="a level that maze lacks"):
         reset(KEY, levels)
     states = jax.jit(reset)(KEY, levels)
@@ -32,7 +33,8 @@ def test_a_level_out_of_range_never_becomes_another(world):
 
 @pytest.mark.parametrize("backend", ["kernels", "accelerator"])
 def test_an_action_out_of_range_never_becomes_another(world, state, backend):
-    env, actions = jw.Env(world), jnp.array([6, 7, -1])
+    env = jw.Env(world)
+    actions = jnp.array([6, 7, -1])
     step = jax.vmap(env.step, (None, None, 0))
     with pytest.raises(jw.JaxworldError, match="action that does not exist"):
         step(KEY, state, actions)
@@ -66,10 +68,10 @@ def test_a_parameter_that_is_nan_is_refused_or_shows(world, state, name):
     assert np.isnan(jax.jit(jax.vmap(reward))(jnp.array([1, np.nan]))).tolist() == [False, True]
 
 
-def test_old_keys_work_everywhere(world, state):
-    old = jax.random.PRNGKey(0)
-    assert_same(world.reset(old), state)
-    assert_same(world.step(state.replace(key=old), jw.Action()), world.step(state.replace(key=KEY), jw.Action()))
+def test_raw_uint32_keys_work_everywhere(world, state):
+    raw = jax.random.PRNGKey(0)
+    assert_same(world.reset(raw), state)
+    assert_same(world.step(state.replace(key=raw), jw.Action()), world.step(state.replace(key=KEY), jw.Action()))
     with pytest.raises(jw.JaxworldError, match=r"state\.key must be a key"):
         world.step(state.replace(key=3), jw.Action())
 

@@ -1,7 +1,10 @@
+"""`World`'s methods, and what the core does around each stage."""
+
 import subprocess
 import sys
 from typing import ClassVar
 
+import chex
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -26,7 +29,7 @@ legend."_" = { floor = 16 }
 class Drift:
     """Moves the player by position alone, as a learned stage would, and remembers its draws."""
 
-    pace: jax.Array
+    speed: jax.Array
     period: int = struct.field(pytree_node=False, default=1)
     writes: ClassVar = ("entities.position", "memory.drift")
 
@@ -34,7 +37,7 @@ class Drift:
         return {"calls": 0, "draw": 0.0}
 
     def __call__(self, world, state, action, key):
-        entities = state.entities.replace(position=state.entities.position.at[0, 0].add(self.pace))
+        entities = state.entities.replace(position=state.entities.position.at[0, 0].add(self.speed))
         memory = {"calls": state.memory["drift"]["calls"] + 1, "draw": jax.random.uniform(key)}
         return state.replace(entities=entities, memory=state.memory | {"drift": memory})
 
@@ -61,17 +64,15 @@ def test_importing_creates_no_device_array():
 
 
 def test_new_parameters_take_effect_without_tracing_again(hall, start):
-    traces = []
-
     @jax.jit
+    @chex.assert_max_traces(n=1)
     def step(world, state):
-        traces.append(1)
         return world.step(state, FORWARD)
 
-    usual, strong = step(hall, start), step(hall.with_params({"Movement/Thrust": 2.0}), step(hall, start))
-    assert float(usual.entities.velocity[0, 0]) == pytest.approx(0.78125 * 0.90625)
+    default = step(hall, start)
+    strong = step(hall.with_params({"Movement/Thrust": 2.0}), default)
+    assert float(default.entities.velocity[0, 0]) == pytest.approx(0.78125 * 0.90625)
     assert float(strong.entities.velocity[0, 0]) == pytest.approx((0.78125 * 0.90625 + 2) * 0.90625)
-    assert len(traces) == 1
 
 
 def test_gradients_reach_parameters_and_a_zero_action(hall, start):
@@ -89,8 +90,8 @@ def test_gradients_reach_parameters_and_a_zero_action(hall, start):
 @pytest.mark.parametrize("end", ["terminated", "truncated"])
 def test_an_ended_state_stays_as_it_is_with_zero_reward(hall, start, end):
     ended = run(hall, start, FORWARD, 5).replace(**{end: jnp.array(True)})
-    paid = hall.with_params({"outcome/living_reward": 1})
-    assert_same(paid.step(ended.replace(reward=jnp.ones(1)), jw.Action(forward=1.0, turn=1.0)), ended)
+    rewarding = hall.with_params({"outcome/living_reward": 1})
+    assert_same(rewarding.step(ended.replace(reward=jnp.ones(1)), jw.Action(forward=1.0, turn=1.0)), ended)
 
 
 def test_the_timeout_truncates_and_does_not_terminate(hall, start):
@@ -106,11 +107,11 @@ def test_the_core_derives_the_floor_after_a_stage_that_moves_a_body(hall, start)
     moved = world.step(world.adopt(start), jw.Action())
     assert list(world.stages) == ["control", "drift", "outcome"]
     assert (start.entities.floor[0], moved.entities.floor[0]) == (0, 16)
-    assert world.params["drift/pace"] == 300
+    assert world.params["drift/speed"] == 300
     assert world.fingerprint != hall.fingerprint
 
 
-def test_a_stage_runs_at_its_period_with_fresh_chance(hall, start):
+def test_a_stage_runs_at_its_period_with_fresh_randomness(hall, start):
     world = hall.without_stage("movement").with_stage("drift", Drift(jnp.array(1.0), period=3))
     first = world.step(world.adopt(start), jw.Action())
     later = run(world, first, jw.Action(), 6)
@@ -140,9 +141,9 @@ def test_the_neighbourhood_measures_walls_and_steps(hall, start):
 
 
 def test_outside_the_level_is_solid_and_black(hall, start):
-    lost = run(hall, hall.place(start, x=-5e4, y=9e4, yaw=1), jw.Action(forward=1.0, turn=float("nan")), 3)
-    assert lost.entities.position[0].tolist() == [-5e4, 9e4, 0]
-    frame = hall.render(lost)
+    outside = run(hall, hall.place(start, x=-5e4, y=9e4, yaw=1), jw.Action(forward=1.0, turn=float("nan")), 3)
+    assert outside.entities.position[0].tolist() == [-5e4, 9e4, 0]
+    frame = hall.render(outside)
     assert not frame.rgb.any()
     assert not frame.depth.any()
 

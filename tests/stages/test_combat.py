@@ -1,4 +1,4 @@
-"""One arena, rearranged by each test, against the game's known figures."""
+"""One arena, rearranged by each test, against Doom's known figures."""
 
 import jax
 import jax.numpy as jnp
@@ -28,12 +28,14 @@ legend."." = { ceiling = 256 }
 [kinds.player]
 inherits = "doom_player"
 '''
-CAST = ("zombieman", "imp", "demon", "medikit", "green_armour", "shotgun", "clip")
-ARENA += "".join(f'[[spawns]]\nkind = "{kind}"\nat = [{1100 + 70 * n}, 500]\n' for n, kind in enumerate(CAST[:5]))
-ARENA += "".join(f'[[spawns]]\nkind = "{kind}"\nat = [1100, 400]\n' for kind in CAST[5:])
+KINDS = ("zombieman", "imp", "demon", "medikit", "green_armour", "shotgun", "clip")
+ARENA += "".join(f'[[spawns]]\nkind = "{kind}"\nat = [{1100 + 70 * n}, 500]\n' for n, kind in enumerate(KINDS[:5]))
+ARENA += "".join(f'[[spawns]]\nkind = "{kind}"\nat = [1100, 400]\n' for kind in KINDS[5:])
 ARENA += '[[spawns]]\nkind = "player"\nat = [100, 400]\n'
-FIRE, WAIT = jw.Action(attack=1.0), jw.Action()
-RUNS, TICKS = 24, 280
+FIRE = jw.Action(attack=1.0)
+WAIT = jw.Action()
+RUNS = 24
+TICKS = 280
 
 
 @pytest.fixture(scope="module")
@@ -45,14 +47,14 @@ def slot_of(world, state, kind):
     return int(np.argmax((state.entities.kind == world.kinds.index(kind)) & state.entities.active))
 
 
-def scene(world, player=(100, 400, 0), gear=(), **things):
+def scene(world, player=(100, 400, 0), player_fields=(), **things):
     """A state with only the named kinds in it, each at an (x, y, yaw)."""
     state = world.reset(jax.random.key(0))
     slots = {kind: slot_of(world, state, kind) for kind in things}
     for slot, (x, y, yaw) in [(0, player), *((slots[kind], pose) for kind, pose in things.items())]:
         state = world.place(state, x=float(x), y=float(y), yaw=float(yaw), entity=slot)
     active = np.isin(np.arange(len(state.entities.id)), [0, *slots.values()])
-    return state.replace(entities=state.entities.replace(active=jnp.array(active)).with_slot(0, **dict(gear)))
+    return state.replace(entities=state.entities.replace(active=jnp.array(active)).with_slot(0, **dict(player_fields)))
 
 
 def whole_state(world, state):
@@ -62,16 +64,18 @@ def whole_state(world, state):
 def play(world, state, action):
     """The states of many runs from one, shaped [ticks, runs]. The action's fields are scalars or have a row a tick."""
     states = jax.vmap(lambda key: state.replace(key=key))(jax.random.split(jax.random.key(7), RUNS))
-    fields = {
-        name: np.reshape(
-            getattr(action, name) or 0 if np.ndim(getattr(action, name)) == 0 else getattr(action, name), (-1, 1)
-        )
-        for name in ("forward", "yaw", "attack", "weapon")
-    }
-    script = jw.Action(
-        **{name: np.broadcast_to(value, (TICKS, RUNS)).astype(np.float32) for name, value in fields.items()}
-    )
-    return jw.rollout(world, states, script, state.key, steps=TICKS, auto_reset=False, record=whole_state)[1]
+    return play_batch(world, states, action)
+
+
+def play_batch(world, states, action):
+    """Every call passes the same four fields with the same shape, so that all share one compiled program."""
+    fields = {}
+    for name in ("forward", "yaw", "attack", "weapon"):
+        value = getattr(action, name)
+        per_tick = np.reshape(0 if value is None else value, (-1, 1))
+        fields[name] = np.broadcast_to(per_tick, (TICKS, RUNS)).astype(np.float32)
+    key = jax.random.key(0)
+    return jw.rollout(world, states, jw.Action(**fields), key, steps=TICKS, auto_reset=False, record=whole_state)[1]
 
 
 def test_the_pistol_fires_on_the_fifth_tick_and_then_every_fourteen(arena):
@@ -106,7 +110,8 @@ def test_a_monster_wakes_only_to_what_is_in_front_of_it(arena):
 
 def test_a_demon_runs_at_five_units_a_tick_and_bites_for_multiples_of_four(arena):
     state = scene(arena, demon=(800, 400, np.pi))
-    run, demon = play(arena, state, WAIT), slot_of(arena, state, "demon")
+    run = play(arena, state, WAIT)
+    demon = slot_of(arena, state, "demon")
     x = run.entities.position[:, :, demon, 0]
     np.testing.assert_allclose((x[20] - x[100]) / 80, 5, atol=0.01)
     bites = np.asarray(run.events["damage"][:, :, 0])
@@ -136,13 +141,13 @@ def test_fireballs_fly_at_ten_units_a_tick_hurt_and_free_their_slots(arena):
 
 def test_the_player_dies_once_and_the_episode_terminates(arena):
     world = arena.with_params({"outcome/death_penalty": 7})
-    run = play(world, scene(arena, gear={"health": 4}, demon=(200, 400, np.pi)), WAIT)
+    run = play(world, scene(arena, player_fields={"health": 4}, demon=(200, 400, np.pi)), WAIT)
     assert run.terminated[-1].all()
     assert (run.reward.sum(axis=0) == -7).all()
 
 
 def test_a_dead_zombie_drops_half_a_clip_and_no_longer_blocks(arena):
-    state = scene(arena, gear={"bullets": 4}, zombieman=(200, 400, 0))
+    state = scene(arena, player_fields={"bullets": 4}, zombieman=(200, 400, 0))
     run = play(arena, state, jw.Action(attack=np.arange(TICKS) < 100, forward=np.arange(TICKS) > 100))
     assert run.events["died"][:, :, slot_of(arena, state, "zombieman")].sum(axis=0).tolist() == [1] * RUNS
     assert (run.entities.attributes["bullets"][-1] == 5).mean() > 0.8  # a zombie's shot may push the player past it
@@ -151,7 +156,7 @@ def test_a_dead_zombie_drops_half_a_clip_and_no_longer_blocks(arena):
 
 @pytest.mark.parametrize(("health", "after", "stays"), [(100, 100, True), (90, 100, False), (50, 75, False)])
 def test_a_medikit_heals_up_to_100_and_stays_if_it_cannot(arena, health, after, stays):
-    state = scene(arena, gear={"health": health}, medikit=(200, 400, 0))
+    state = scene(arena, player_fields={"health": health}, medikit=(200, 400, 0))
     run = play(arena, state, jw.Action(forward=1))
     assert (run.entities.health[-1, 0, 0], run.entities.active[-1, 0, slot_of(arena, state, "medikit")]) == (
         after,
@@ -160,11 +165,14 @@ def test_a_medikit_heals_up_to_100_and_stays_if_it_cannot(arena, health, after, 
 
 
 def test_a_floor_hurts_every_32_ticks_and_armour_takes_a_third(arena):
-    bare = play(arena, scene(arena, player=(48, 144, 0)), WAIT)
-    assert set(np.diff(np.flatnonzero(bare.events["damage"][:, 0, 0]))) == {32}
-    assert bare.entities.health[-1, 0, 0] == 100 - 9 * 5
-    clad = play(arena, scene(arena, player=(48, 144, 0), green_armour=(48, 144, 0)), WAIT)
-    assert (clad.entities.health[-1, 0, 0], clad.entities.attributes["armour"][-1, 0, 0]) == (100 - 9 * 4, 100 - 9)
+    unarmoured = play(arena, scene(arena, player=(48, 144, 0)), WAIT)
+    assert set(np.diff(np.flatnonzero(unarmoured.events["damage"][:, 0, 0]))) == {32}
+    assert unarmoured.entities.health[-1, 0, 0] == 100 - 9 * 5
+    armoured = play(arena, scene(arena, player=(48, 144, 0), green_armour=(48, 144, 0)), WAIT)
+    assert (armoured.entities.health[-1, 0, 0], armoured.entities.attributes["armour"][-1, 0, 0]) == (
+        100 - 9 * 4,
+        100 - 9,
+    )
 
 
 def test_a_new_weapon_is_taken_in_hand_and_its_key_puts_it_away(arena):
@@ -178,18 +186,20 @@ def test_a_new_weapon_is_taken_in_hand_and_its_key_puts_it_away(arena):
 
 
 def test_the_skill_sets_damage_ammo_and_speed(world_from):
-    easy, usual, hard = (world_from(ARENA, skill=skill) for skill in (1, 3, 5))
-    clip, imp = usual.kinds.index("clip"), usual.kinds.index("imp")
-    assert [world.params["damage/vulnerability"][0] for world in (easy, usual, hard)] == [0.5, 1, 1]
-    assert [world.params["pickups/amount/bullets"][clip] for world in (easy, usual, hard)] == [20, 10, 20]
-    assert [world.params["behaviour/ranged/speed"][imp] for world in (easy, usual, hard)] == [10, 10, 20]
+    easy, normal, hard = (world_from(ARENA, skill=skill) for skill in (1, 3, 5))
+    clip = normal.kinds.index("clip")
+    imp = normal.kinds.index("imp")
+    assert [world.params["damage/vulnerability"][0] for world in (easy, normal, hard)] == [0.5, 1, 1]
+    assert [world.params["pickups/amount/bullets"][clip] for world in (easy, normal, hard)] == [20, 10, 20]
+    assert [world.params["behaviour/ranged/speed"][imp] for world in (easy, normal, hard)] == [10, 10, 20]
 
 
 @pytest.mark.parametrize("seed", range(3))
 def test_an_empty_gun_does_not_fire(arena, seed):
-    random = np.random.default_rng(seed)
-    state = scene(arena, gear={"bullets": (bullets := random.integers(4)), "has_fist": 0}, demon=(800, 400, 0))
-    run = play(arena, state, jw.Action(attack=random.random(TICKS) < 0.6, weapon=random.integers(3, size=TICKS)))
+    rng = np.random.default_rng(seed)
+    bullets = rng.integers(4)
+    state = scene(arena, player_fields={"bullets": bullets, "has_fist": 0}, demon=(800, 400, 0))
+    run = play(arena, state, jw.Action(attack=rng.random(TICKS) < 0.6, weapon=rng.integers(3, size=TICKS)))
     empty = np.asarray(run.entities.attributes["bullets"][:, 0, 0]) == 0
     assert (run.events["fired"].sum(axis=0) == bullets).all()
     assert (run.entities.attributes["flash_row"][np.argmax(empty) + 7 :] == -1).all()
@@ -198,12 +208,12 @@ def test_an_empty_gun_does_not_fire(arena, seed):
 
 @pytest.mark.parametrize("seed", range(3))
 def test_what_died_out_of_sight_stays_dead(arena, seed):
-    random = np.random.default_rng(seed)
-    state = scene(arena, player=(100, 400, np.pi), imp=(random.uniform(300, 800), 400, 0))
+    rng = np.random.default_rng(seed)
+    state = scene(arena, player=(100, 400, np.pi), imp=(rng.uniform(300, 800), 400, 0))
     imp = slot_of(arena, state, "imp")
     assert state.entities.id[imp] not in arena.render(state).instance.ravel()
-    state = state.replace(entities=state.entities.with_slot(imp, hurt=random.uniform(60, 200)))
-    run = play(arena, state, jw.Action(yaw=np.pi * (np.arange(TICKS) == random.integers(50, 200))))
+    state = state.replace(entities=state.entities.with_slot(imp, hurt=rng.uniform(60, 200)))
+    run = play(arena, state, jw.Action(yaw=np.pi * (np.arange(TICKS) == rng.integers(50, 200))))
     assert (run.entities.activity[:, :, imp] >= Activity.DEATH).all()
     frame = arena.render(jax.tree.map(lambda field: field[-1, 0], run))
     assert set(frame.semantic[frame.instance == state.entities.id[imp]].tolist()) <= {jw.Semantic.CORPSE}
@@ -214,7 +224,9 @@ def test_what_died_out_of_sight_stays_dead(arena, seed):
 def test_looking_away_and_back_changes_nothing(arena, seed):
     away, back = np.sort(np.random.default_rng(seed).choice(TICKS - 1, 2, replace=False))
     ticks = np.arange(TICKS)
-    state = scene(arena, gear={"health": 1000}, imp=(600, 300, np.pi), zombieman=(500, 500, np.pi), clip=(300, 400, 0))
+    state = scene(
+        arena, player_fields={"health": 1000}, imp=(600, 300, np.pi), zombieman=(500, 500, np.pi), clip=(300, 400, 0)
+    )
     steady, glancing = (
         jax.tree.map(lambda field: field[-1], play(arena, state, action))
         for action in (WAIT, jw.Action(yaw=3.0 * (ticks == away) - 3.0 * (ticks == back)))
@@ -224,21 +236,15 @@ def test_looking_away_and_back_changes_nothing(arena, seed):
 
 
 def test_saving_in_mid_fight_changes_nothing(arena, tmp_path):
-    state = scene(arena, gear={"health": 1000}, imp=(600, 300, np.pi), zombieman=(500, 500, np.pi), demon=(800, 400, 3))
+    state = scene(
+        arena, player_fields={"health": 1000}, imp=(600, 300, np.pi), zombieman=(500, 500, np.pi), demon=(800, 400, 3)
+    )
     run = play(arena, state, FIRE)
     in_flight = np.asarray((run.entities.kind == arena.kinds.index("imp_ball")) & run.entities.active).any(axis=-1)
     tick = int(np.argmax(in_flight.sum(axis=1)[:150]))
     assert in_flight[tick].any()
     jw.save(tmp_path / "fight", jax.tree.map(lambda field: field[tick], run))
-    script = jw.Action(
-        **{
-            name: np.full((TICKS, RUNS), name == "attack", np.float32)
-            for name in ("forward", "yaw", "attack", "weapon")
-        }
-    )
-    _, resumed = jw.rollout(
-        arena, jw.load(tmp_path / "fight"), script, state.key, steps=TICKS, auto_reset=False, record=whole_state
-    )
+    resumed = play_batch(arena, jw.load(tmp_path / "fight"), FIRE)
     assert_same(
         jax.tree.map(lambda field: field[: TICKS - tick - 1], resumed),
         jax.tree.map(lambda field: field[tick + 1 :], run),
@@ -250,10 +256,12 @@ def test_on_the_highest_skill_a_corpse_rises_as_a_new_monster(world_from):
     """Only this stage runs, since it alone is new on that skill."""
     world = world_from(ARENA, skill=5)
     state = scene(world, imp=(700, 400, 0))
-    imp, rising = slot_of(world, state, "imp"), world.stages["rising"].replace(chance=jnp.float32(1))
+    imp = slot_of(world, state, "imp")
+    rising = world.stages["rising"].replace(chance=jnp.float32(1))
     dead = state.replace(entities=state.entities.with_slot(imp, activity=Activity.DEATH, health=0.0, since=0))
     rise = jax.jit(lambda tick: rising(world, dead.replace(tick=tick), WAIT, dead.key).entities)
-    early, late = rise(jnp.int32(32 * 12)), rise(jnp.int32(32 * 16))
+    early = rise(jnp.int32(32 * 12))
+    late = rise(jnp.int32(32 * 16))
     assert (early.health[imp], late.health[imp], late.activity[imp]) == (0, 60, Activity.IDLE)
     assert late.id[imp] == state.next_id
 
@@ -263,15 +271,15 @@ def test_monsters_rise_with_their_floor_whether_they_walk_or_stand(arena):
     slots = np.array([slot_of(arena, state, kind) for kind in ("demon", "imp")])
     world = arena.replace(stage_order=("behaviour",))
 
-    def places(lift):
+    def final_positions(lift):
         lifted = world.with_params({"terrain/heights": world.params["terrain/heights"] + lift})
         entities = state.entities.replace(floor=state.entities.floor + lift)
         first = state.replace(entities=entities.replace(position=entities.position.at[:, 2].add(lift)))
         return jax.lax.fori_loop(0, 30, lambda _, now: lifted.step(now, WAIT), first).entities.position[slots]
 
-    found, slopes = jax.jit(lambda: jax.jvp(places, (0.0,), (1.0,)))()
-    assert found[0, 0] < 700 and found[1, 0] == 1200
-    np.testing.assert_allclose(slopes[:, 2], 1)
+    positions, gradients = jax.jit(lambda: jax.jvp(final_positions, (0.0,), (1.0,)))()
+    assert positions[0, 0] < 700 and positions[1, 0] == 1200
+    np.testing.assert_allclose(gradients[:, 2], 1)
 
 
 def test_the_weapon_and_its_flash_are_drawn(arena):

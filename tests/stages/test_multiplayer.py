@@ -23,7 +23,7 @@ def duel():
     return jw.make("doom/duel", resolution=(60, 160), weapon=False)
 
 
-def _whole(world, state):
+def whole_state(world, state):
     return state
 
 
@@ -35,7 +35,9 @@ def play(world, poses, health=(100, 100), **buttons):
     state = state.replace(entities=state.entities.with_head(health=jnp.array(health, float)))
     held = {name: np.broadcast_to(np.float32(buttons.get(name, 0)), (TICKS, 1, 2)) for name in ("forward", "attack")}
     states = jax.tree.map(lambda field: field[None], state)
-    _, states = jw.rollout(world, states, jw.Action(**held), state.key, steps=TICKS, auto_reset=False, record=_whole)
+    _, states = jw.rollout(
+        world, states, jw.Action(**held), state.key, steps=TICKS, auto_reset=False, record=whole_state
+    )
     return jax.tree.map(lambda field: np.asarray(field[:, 0]), states.replace(key=None))
 
 
@@ -44,7 +46,8 @@ FACING = [(400, 96, 0), (480, 96, np.pi)]
 
 @pytest.mark.parametrize("shooter", [0, 1])
 def test_a_kill_is_a_frag_and_a_reward_taken_from_the_victim(duel, shooter):
-    victim, states = 1 - shooter, play(duel, FACING, attack=np.arange(2) == shooter)
+    victim = 1 - shooter
+    states = play(duel, FACING, attack=np.arange(2) == shooter)
     (death,) = np.flatnonzero(states.events["died"][:, victim])
     scores = states.entities.attributes
     assert np.flatnonzero(states.reward.any(axis=1)).tolist() == [death]
@@ -54,9 +57,10 @@ def test_a_kill_is_a_frag_and_a_reward_taken_from_the_victim(duel, shooter):
     assert scores["deaths"][-1, [shooter, victim]].tolist() == [0, 1]
 
 
-def test_two_who_kill_each_other_both_score_and_return_whole_at_different_starts(duel):
+def test_two_who_kill_each_other_both_score_and_respawn_healed_at_different_starts(duel):
     states = play(duel, FACING, health=(1, 1), attack=1)
-    entities, (death, *_) = states.entities, np.flatnonzero(states.events["died"].all(axis=1))
+    entities = states.entities
+    death = np.flatnonzero(states.events["died"].all(axis=1))[0]
     assert entities.attributes["frags"][death].tolist() == [1, 1] and not states.reward[death].any()
     assert (entities.activity[death : death + 35, :2] >= Activity.DEATH).all()
     assert entities.attributes["shells"][death, :2].tolist() == [39, 39]
@@ -69,7 +73,7 @@ def test_two_who_kill_each_other_both_score_and_return_whole_at_different_starts
     assert states.events["fired"][back:].any(axis=0).all()
 
 
-def test_a_death_at_nobodys_hand_costs_a_frag(duel):
+def test_a_death_without_an_attacker_costs_a_frag(duel):
     states = play(duel, FACING, health=(100, 0))
     assert states.entities.attributes["frags"][-1].tolist() == [0, -1] and not states.reward.any()
 
@@ -97,30 +101,33 @@ def test_a_player_is_shown_walking_shooting_and_at_rest(duel):
 def test_each_player_sees_the_other_exactly_when_the_floor_plan_allows(duel):
     """A picture is narrower than 60 units and wider than 8, so poses with only that margin in view prove nothing."""
     walls = shapely.union_all([shapely.box(64 * x, 64 * y, 64 * x + 64, 64 * y + 64) for x, y in PILLARS])
-    random = np.random.default_rng(0)
-    places = random.uniform([20, 20], [876, 748], (1000, 2, 2))
-    places = places[(shapely.distance(walls, shapely.points(places)) > 24).all(axis=1)]
-    places = places[np.linalg.norm(places[:, 0] - places[:, 1], axis=1) > 64][:400]
-    apart = places[:, ::-1] - places
-    yaws = np.arctan2(apart[..., 1], apart[..., 0]) + random.uniform(-1.2, 1.2, apart.shape[:2])
+    rng = np.random.default_rng(0)
+    positions = rng.uniform([20, 20], [876, 748], (1000, 2, 2))
+    positions = positions[(shapely.distance(walls, shapely.points(positions)) > 24).all(axis=1)]
+    positions = positions[np.linalg.norm(positions[:, 0] - positions[:, 1], axis=1) > 64][:400]
+    apart = positions[:, ::-1] - positions
+    yaws = np.arctan2(apart[..., 1], apart[..., 0]) + rng.uniform(-1.2, 1.2, apart.shape[:2])
 
-    def look(world, places, yaws):
+    def look(world, positions, yaws):
         state = world.reset(jax.random.key(0))
         for slot in range(2):
-            state = world.place(state, x=places[slot, 0], y=places[slot, 1], yaw=yaws[slot], entity=slot)
+            state = world.place(state, x=positions[slot, 0], y=positions[slot, 1], yaw=yaws[slot], entity=slot)
         shown = jax.vmap(lambda player: world.render(state, player).instance)(jnp.arange(2))
         return jnp.any(shown[:, None] == state.entities.id[None, :2, None, None], axis=(2, 3))
 
-    drawn = np.asarray(jax.jit(jax.vmap(look, (None, 0, 0)))(duel, places, yaws))
+    drawn = np.asarray(jax.jit(jax.vmap(look, (None, 0, 0)))(duel, positions, yaws))
 
     def in_view(half_width):
-        """For each of some points across the other player."""
-        ahead, left = np.stack([np.cos(yaws), np.sin(yaws)], -1), np.stack([-np.sin(yaws), np.cos(yaws)], -1)
+        """Returns whether each of 31 points across the other player is in view."""
+        ahead = np.stack([np.cos(yaws), np.sin(yaws)], -1)
+        left = np.stack([-np.sin(yaws), np.cos(yaws)], -1)
         rays = apart + np.linspace(-half_width, half_width, 31)[:, None, None, None] * left
-        lines = shapely.linestrings(np.stack([places + 0 * rays, places + rays], axis=-2))
+        lines = shapely.linestrings(np.stack([positions + 0 * rays, positions + rays], axis=-2))
         return (np.abs(np.sum(rays * left, -1)) < np.sum(rays * ahead, -1)) & ~shapely.intersects(walls, lines)
 
-    must, may, sees = in_view(6).all(axis=0), in_view(30).any(axis=0), drawn[:, [0, 1], [1, 0]]
+    must = in_view(6).all(axis=0)
+    may = in_view(30).any(axis=0)
+    sees = drawn[:, [0, 1], [1, 0]]
     assert sees[must].all() and not sees[~may].any() and not drawn[:, [0, 1], [0, 1]].any()
     assert must.sum(axis=0).min() > 80 and (~may).sum(axis=0).min() > 80 and np.mean(may & ~must) < 0.15
 
@@ -129,11 +136,11 @@ def test_the_bot_roams_and_beats_a_random_player():
     world = jw.make("doom/duel", players=1)
     states = jax.vmap(world.reset)(jax.random.split(jax.random.key(0), 8))
     _, states = jw.rollout(
-        world, states, jw.random_policy, jax.random.key(1), steps=525, repeat=4, auto_reset=False, record=_whole
+        world, states, jw.random_policy, jax.random.key(1), steps=525, repeat=4, auto_reset=False, record=whole_state
     )
-    own, bot = np.asarray(states.entities.attributes["frags"][-1]).T
+    player, bot = np.asarray(states.entities.attributes["frags"][-1]).T
     assert (world.players, world.seats) == (1, 2) and states.truncated[-1].all()
-    assert (bot > own).all() and bot.mean() > 4
-    np.testing.assert_array_equal(states.reward.sum(axis=0)[:, 0], own - bot)
+    assert (bot > player).all() and bot.mean() > 4
+    np.testing.assert_array_equal(states.reward.sum(axis=0)[:, 0], player - bot)
     cells = np.asarray(states.entities.position[:, :, 1, :2] // 128).swapaxes(0, 1)
     assert min(len(np.unique(path, axis=0)) for path in cells) > 20  # of 42

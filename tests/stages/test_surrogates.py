@@ -106,7 +106,7 @@ def run(world, yaw, scales, odds):
 def soft(world_from):
     """The return and both healths, and their Jacobians by the player's yaw and by the odds."""
     world = world_from(RANGE, softness=8)
-    program = jax.jit(jax.jacrev(lambda *given: (run(world, *given),) * 2, (0, 2), has_aux=True))
+    program = jax.jit(jax.jacrev(lambda *inputs: (run(world, *inputs),) * 2, (0, 2), has_aux=True))
     return lambda yaw, scales: program(yaw, np.float32(scales), 0.001)
 
 
@@ -117,10 +117,10 @@ def test_a_missed_reward_turns_the_player_towards_it(soft, name):
 
 
 def test_a_missed_cure_and_a_missed_shot_have_gradients_from_either_side(soft):
-    (by_yaw, _), (_, own, target) = soft(0.0, np.zeros(len(SCALES)))
-    assert (own, target) == (50, 5) and by_yaw[1] > 0 > by_yaw[2]
-    (by_yaw, _), (_, own, target) = soft(1.3, np.zeros(len(SCALES)))
-    assert (own, target) == (50, 5) and by_yaw[1] < 0 < by_yaw[2]
+    (by_yaw, _), (_, player, target) = soft(0.0, np.zeros(len(SCALES)))
+    assert (player, target) == (50, 5) and by_yaw[1] > 0 > by_yaw[2]
+    (by_yaw, _), (_, player, target) = soft(1.3, np.zeros(len(SCALES)))
+    assert (player, target) == (50, 5) and by_yaw[1] < 0 < by_yaw[2]
 
 
 def test_a_chance_has_the_gradient_of_its_expected_reward(soft):
@@ -129,13 +129,15 @@ def test_a_chance_has_the_gradient_of_its_expected_reward(soft):
 
 
 def test_values_are_exact_and_without_softness_events_have_no_gradient(soft, world_from):
-    world, scales = world_from(RANGE), np.arange(1.0, 1 + len(SCALES), dtype=np.float32)
+    world = world_from(RANGE)
+    scales = np.arange(1.0, 1 + len(SCALES), dtype=np.float32)
     assert world.fingerprint == world_from(RANGE, softness=8).fingerprint
-    hard, outcomes = jax.jit(lambda yaw: jax.jvp(lambda yaw: run(world, yaw, scales, 0.001), (yaw,), (1.0,))), set()
+    hard = jax.jit(lambda yaw: jax.jvp(lambda yaw: run(world, yaw, scales, 0.001), (yaw,), (1.0,)))
+    outcomes = set()
     for yaw in np.linspace(0, 1.3, 14).tolist():
-        values, slopes = hard(yaw)
+        values, gradients = hard(yaw)
         np.testing.assert_array_equal(soft(yaw, scales)[1], values)
-        assert not slopes.any()
+        assert not gradients.any()
         outcomes.add(tuple(values[1:].tolist()))
     assert {(50, 5), (60, 5), (50, 0)} <= outcomes
 

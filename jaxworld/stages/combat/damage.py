@@ -1,12 +1,16 @@
-"""What a tick's blows do: armour, pain, anger, death and drops."""
+"""The stage that applies a tick's damage: knockback, armour, pain, retaliation, death and item drops."""
+
+from typing import NamedTuple, Self
 
 import jax.numpy as jnp
+import numpy as np
 from flax import struct
 from jax import lax
 from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray
 
 from jaxworld.core.action import Action
-from jaxworld.core.kinds import Activity, Pool, clip_of
+from jaxworld.core.attributes import Attribute, by_name, paths
+from jaxworld.core.kinds import Activity, Pool
 from jaxworld.core.protocols import MAX_SPEED, Footing
 from jaxworld.core.state import Entities, State
 from jaxworld.core.world import World
@@ -14,102 +18,187 @@ from jaxworld.ops.indexing import take
 from jaxworld.ops.masks import if_any_in_batch, select_first, tree_where
 from jaxworld.ops.random import HashRng
 from jaxworld.ops.surrogates import straight_through
-from jaxworld.stages.spawning import SPAWN_WRITES, spawn
+from jaxworld.ops.trees import from_numpy
+from jaxworld.stages.attributes import ATTACKER, DAMAGE, DIED, HURT, STRUCK, TARGET
+from jaxworld.stages.combat.attacks import KNOCKBACK, knockback_masses
+from jaxworld.stages.combat.explosions import SPLASH_DAMAGE
+from jaxworld.stages.combat.projectiles import IMPACT_DIRECTION
+from jaxworld.stages.context import BuildContext
+from jaxworld.stages.monsters.behaviour import JUST_HIT, REACTION_TIME, TARGET_LOCK
+from jaxworld.stages.player.pickups import INVULNERABILITY
+from jaxworld.stages.spawning import SPAWN_READS, SPAWN_WRITES, spawn
 
-KICK = 12.5  # speed for each point of damage, over the mass
-_GRUDGE = 100  # strides for which a monster keeps to whoever hurt it
+ARMOUR = Attribute("armour", Pool.PLAYERS, "points")
+ARMOUR_FRACTION = Attribute("armour_share", Pool.PLAYERS, "fraction of the damage that the armour absorbs")
+
+_RETALIATION_STRIDES = 100  # for which a monster keeps hunting whoever hurt it
+_EASY_DAMAGE_FACTOR = 0.5  # for the player, on the easiest skill
+_DAMAGE_WORDS = {"damage", "died", "hurt", "killer", "health"}  # a rule that mentions one of these needs this stage
+
+
+class _Hits(NamedTuple):
+    """The damage that the players and actors receive in this tick."""
+
+    amount: Float[Array, " actors"]  # before armour
+    is_hurt: Bool[Array, " actors"]
+    is_struck: Bool[Array, " actors"]  # hurt by an attacker, as opposed to a floor or a rule
+    attacker: Float[Array, " actors"]  # a slot, or -1
 
 
 class Damage(struct.PyTreeNode):
-    """Applies and clears the attribute `hurt`. Whatever has run out of health dies, however that came about."""
+    """Applies and clears the attribute `hurt`. An entity that has run out of health dies, however that came about."""
 
     vulnerability: Float[Array, " kinds"]  # multiplies all damage taken
-    pain_chance: Float[Array, " kinds"]
-    mass: Float[Array, " kinds"]  # infinite for what is never pushed
+    pain_chance: Float[Array, " kinds"]  # the probability that damage interrupts a monster
+    mass: Float[Array, " kinds"]  # infinite for a kind that is never pushed
     hunts: Bool[Array, " kinds"]
     vanishes: Bool[Array, " kinds"]  # it leaves no corpse, so its slot is freed
-    drops: Int[Array, " kinds"] | None  # an item's kind, or -1
+    drops: Int[Array, " kinds"] | None  # the kind of the item that it drops, or -1
     slots: int = struct.field(pytree_node=False)
 
     tunable = ("vulnerability", "pain_chance")
+    adds = (HURT, ATTACKER, STRUCK, DAMAGE, DIED)
+    reads = paths(STRUCK, IMPACT_DIRECTION, SPLASH_DAMAGE, INVULNERABILITY, *SPAWN_READS)
 
     @property
     def writes(self) -> tuple[str, ...]:
+        """The fields that the stage may change."""
         fields = ("active", "health", "velocity", "activity", "since", "attributes")
-        return (*(f"entities.{name}" for name in fields), "events", *SPAWN_WRITES * (self.drops is not None))
+        writes = paths(*(f"entities.{name}" for name in fields), DAMAGE, DIED)
+        return writes if self.drops is None else writes + SPAWN_WRITES
+
+    @classmethod
+    def build(cls, context: BuildContext) -> Self | None:
+        """Builds the stage if anything can be hurt."""
+        if not context.has_combat:
+            return None
+        table = context.kind_table
+        # The two armour attributes always come together, even in a world where nothing can be hurt.
+        can_find_armour = context.has_slots(Pool.ITEMS) and ARMOUR.name in table.pickup_fields
+        if context.has(ARMOUR) or can_find_armour:
+            context.add(ARMOUR, ARMOUR_FRACTION)
+
+        has_damage_source = context.is_written(HURT) or context.terrain.has_crushers
+        if not (has_damage_source or context.spec.episode.respawn or _DAMAGE_WORDS.intersection(context.rule_words)):
+            return None
+        vulnerability = table.column("vulnerability")
+        if table.is_easiest:
+            vulnerability[0] *= _EASY_DAMAGE_FACTOR
+        drops = np.array([table.index(kind.drops) for kind in table.kinds.values()])
+        has_drops = (drops >= 0).any()
+        return from_numpy(cls)(
+            vulnerability=vulnerability,
+            pain_chance=table.column("pain_chance"),
+            mass=knockback_masses(context),
+            hunts=table.column("hunts", bool),
+            vanishes=table.leaves_no_corpse,
+            drops=drops if has_drops else None,
+            slots=context.pool_end(Pool.ITEMS if has_drops else Pool.ACTORS),
+        )
 
     def __call__(self, world: World, state: State, action: Action, key: PRNGKeyArray) -> State:
-        own = state.entities.head(world.kinds.pool_ends[Pool.ACTORS])
-        is_player, shape = jnp.arange(len(own.id)) < world.seats, own.id.shape
-        whole = take(world.kinds.health, own.kind)
-        mortal = own.active & (own.activity < Activity.DEATH) & (whole > 0)
-        amount = mortal * own.attributes["hurt"] * take(self.vulnerability, own.kind)
-        if "invulnerable" in own.attributes:
-            amount = amount.at[: world.seats].multiply(own.attributes["invulnerable"][: world.seats] <= 0)
-        hurt, struck = amount > 0, (amount > 0) & state.events["struck"]
-        attacker = jnp.where(hurt & ~struck, -1, own.attributes["attacker"])
-        culprit = jnp.maximum(attacker, 0).astype(jnp.int32)
-        away = own.position[:, :2] - take(own.position[:, :2], culprit)
-        if "shove" in state.events:  # a projectile pushes away from itself, not from its shooter
-            away = tree_where(jnp.any(state.events["shove"] != 0, axis=1), state.events["shove"], away)
-        pushing = jnp.maximum(amount - state.events["blasted"], 0) if "blasted" in state.events else amount
-        kick = jnp.minimum(struck * pushing * KICK / take(self.mass, own.kind), MAX_SPEED)
-        velocity = own.velocity.at[:, :2].add(away * (kick * lax.rsqrt(jnp.sum(away**2, axis=1) + 1e-6))[:, None])
+        actors = state.entities.head(world.kinds.pool_ends[Pool.ACTORS])
+        full_health = take(world.kinds.health, actors.kind)
+        is_mortal = actors.active & (actors.activity < Activity.DEATH) & (full_health > 0)
+        hits = self._collect_hits(world, state, actors, is_mortal)
 
-        saved, changes = _absorb(own, amount)
-        health = own.health - amount + saved
-        dies = mortal & (health <= 0)
-        flinches = (
-            hurt
-            & take(self.hunts, own.kind)
-            & (HashRng.of(key).uniform("pain", shape) < take(self.pain_chance, own.kind))
-        )
-        stirs = struck & take(self.hunts, own.kind) & (own.activity == Activity.IDLE)
+        absorbed, armour_updates = _absorb_with_armour(actors, hits.amount)
+        health = actors.health - hits.amount + absorbed
+        dies = is_mortal & (health <= 0)
+        is_monster = take(self.hunts, actors.kind)
+        feels_pain = HashRng.of(key).uniform("pain", health.shape) < take(self.pain_chance, actors.kind)
+        flinches = hits.is_hurt & is_monster & feels_pain
+        wakes = hits.is_struck & is_monster & (actors.activity == Activity.IDLE)
         activity = select_first(
-            [dies & (health < -whole), dies, flinches, stirs],
+            [dies & (health < -full_health), dies, flinches, wakes],
             [Activity.GIB, Activity.DEATH, Activity.PAIN, Activity.MOVE],
-            own.activity,
+            actors.activity,
         )
-        if "target" in own.attributes:
-            turns = struck & ((own.attributes["focus"] == 0) | (own.attributes["target"] == attacker))
-            turns &= attacker != jnp.arange(len(attacker))
-            changes |= {
-                "target": jnp.where(turns, attacker, own.attributes["target"]),
-                "focus": jnp.where(turns, _GRUDGE, own.attributes["focus"]),
-                "wait": own.attributes["wait"] * ~hurt,
-                "provoked": jnp.where(flinches & turns, 1, own.attributes["provoked"]),
-            }
-        played = state.tick - own.since >= take(world.kinds.clips.length, clip_of(own.kind, own.activity))
+
+        attributes: dict[Attribute, Array] = {HURT: jnp.zeros(health.shape), ATTACKER: hits.attacker}
+        attributes |= armour_updates
+        attributes |= _retaliate(actors, hits, flinches)
         entities = state.entities.with_head(
-            active=own.active
-            & ~((own.activity >= Activity.DEATH) & played & take(self.vanishes, own.kind) & ~is_player),
+            active=actors.active & ~self._has_vanished(world, state, actors),
             health=health,
-            velocity=velocity,
+            velocity=self._knock_back(state, actors, hits),
             activity=activity,
-            since=jnp.where(dies | flinches | stirs, state.tick, own.since),
-            hurt=jnp.zeros(shape),
-            attacker=attacker,
-            **changes,
+            since=jnp.where(dies | flinches | wakes, state.tick, actors.since),
+            **by_name(attributes),
         )
-        state = state.replace(entities=entities, events=state.events | {"damage": amount - saved, "died": dies})
+        state = state.replace(entities=entities)
+        state = DAMAGE.write(state, hits.amount - absorbed)
+        state = DIED.write(state, dies)
+        return self._drop_items(world, state, actors, dies)
+
+    def _collect_hits(self, world: World, state: State, actors: Entities, is_mortal: Bool[Array, " actors"]) -> _Hits:
+        amount = is_mortal * HURT.read(actors) * take(self.vulnerability, actors.kind)
+        if INVULNERABILITY.is_in(actors):
+            amount = amount.at[: world.seats].multiply(INVULNERABILITY.read(actors)[: world.seats] <= 0)
+        is_hurt = amount > 0
+        is_struck = is_hurt & STRUCK.read(state)
+        attacker = jnp.where(is_hurt & ~is_struck, -1, ATTACKER.read(actors))
+        return _Hits(amount, is_hurt, is_struck, attacker)
+
+    def _knock_back(self, state: State, actors: Entities, hits: _Hits) -> Float[Array, "actors 3"]:
+        """Returns the velocities after each victim is pushed away from its attacker."""
+        attacker_slot = jnp.maximum(hits.attacker, 0).astype(jnp.int32)
+        away = actors.position[:, :2] - take(actors.position[:, :2], attacker_slot)
+        if IMPACT_DIRECTION.is_in(state):  # a projectile pushes away from itself, not from its shooter
+            impact = IMPACT_DIRECTION.read(state)
+            away = tree_where(jnp.any(impact != 0, axis=1), impact, away)
+        amount = hits.amount
+        if SPLASH_DAMAGE.is_in(state):  # an explosion has already pushed its victims
+            amount = jnp.maximum(amount - SPLASH_DAMAGE.read(state), 0)
+        speed = jnp.minimum(hits.is_struck * amount * KNOCKBACK / take(self.mass, actors.kind), MAX_SPEED)
+        return actors.velocity.at[:, :2].add(away * (speed * lax.rsqrt(jnp.sum(away**2, axis=1) + 1e-6))[:, None])
+
+    def _has_vanished(self, world: World, state: State, actors: Entities) -> Bool[Array, " actors"]:
+        """Returns which actors have finished a death clip that leaves no corpse. A player keeps its slot."""
+        is_player = jnp.arange(len(actors.id)) < world.seats
+        clip_is_over = state.tick - actors.since >= world.kinds.clip_length(actors.kind, actors.activity)
+        return (actors.activity >= Activity.DEATH) & clip_is_over & take(self.vanishes, actors.kind) & ~is_player
+
+    def _drop_items(self, world: World, state: State, actors: Entities, dies: Bool[Array, " actors"]) -> State:
         if self.drops is None:
             return state
-        item = take(self.drops, own.kind)
-        wanted, footing = dies & (item >= 0), Footing(own.cell, own.floor, own.floor, own.floor, dies)
-        place = own.position.at[:, 2].set(own.floor)
-        return if_any_in_batch(
-            wanted,
-            lambda state: spawn(world.kinds, state, Pool.ITEMS, wanted, jnp.maximum(item, 0), place, footing),
-            state,
-        )
+        item = take(self.drops, actors.kind)
+        dropping = dies & (item >= 0)
+        position = actors.position.at[:, 2].set(actors.floor)
+        footing = Footing(actors.cell, actors.floor, actors.floor, actors.floor, dies)
+
+        def drop(state: State) -> State:
+            return spawn(world.kinds, state, Pool.ITEMS, dropping, jnp.maximum(item, 0), position, footing)
+
+        return if_any_in_batch(dropping, drop, state)
 
 
-def _absorb(own: Entities, amount: Float[Array, " actors"]) -> tuple[Float[Array, " actors"], dict[str, Array]]:
-    """The whole points that armour takes, and what is left of it."""
-    if "armour" not in own.attributes:
+def _absorb_with_armour(
+    actors: Entities, amount: Float[Array, " actors"]
+) -> tuple[Float[Array, " actors"], dict[Attribute, Array]]:
+    """Returns the whole points of damage that armour absorbs, and the new values of the armour attributes."""
+    if not ARMOUR.is_in(actors):
         return jnp.zeros_like(amount), {}
-    armour, share = own.attributes["armour"], own.attributes["armour_share"]
-    taken = amount[: len(armour)] * share
-    saved = jnp.minimum(straight_through(jnp.floor(taken), taken), armour)
-    left = {"armour": armour - saved, "armour_share": jnp.where((saved > 0) & (saved == armour), 0, share)}
-    return jnp.pad(saved, (0, len(amount) - len(saved))), left
+    armour = ARMOUR.read(actors)
+    fraction = ARMOUR_FRACTION.read(actors)
+    exact = amount[: len(armour)] * fraction
+    absorbed = jnp.minimum(straight_through(jnp.floor(exact), exact), armour)
+    is_used_up = (absorbed > 0) & (absorbed == armour)
+    updates = {ARMOUR: armour - absorbed, ARMOUR_FRACTION: jnp.where(is_used_up, 0, fraction)}
+    return jnp.pad(absorbed, (0, len(amount) - len(absorbed))), updates
+
+
+def _retaliate(actors: Entities, hits: _Hits, flinches: Bool[Array, " actors"]) -> dict[Attribute, Array]:
+    """Returns the attributes that turn a monster on its attacker, unless it is locked on to another target."""
+    if not TARGET.is_in(actors):
+        return {}
+    target = TARGET.read(actors)
+    lock = TARGET_LOCK.read(actors)
+    retaliates = hits.is_struck & ((lock == 0) | (target == hits.attacker))
+    retaliates &= hits.attacker != jnp.arange(len(target))
+    return {
+        TARGET: jnp.where(retaliates, hits.attacker, target),
+        TARGET_LOCK: jnp.where(retaliates, _RETALIATION_STRIDES, lock),
+        REACTION_TIME: REACTION_TIME.read(actors) * ~hits.is_hurt,
+        JUST_HIT: jnp.where(flinches & retaliates, 1, JUST_HIT.read(actors)),
+    }

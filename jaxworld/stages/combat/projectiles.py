@@ -1,15 +1,18 @@
-"""Things in flight."""
+"""The stage that moves projectiles and finds what they hit."""
 
-from typing import NamedTuple
+import dataclasses
+from typing import NamedTuple, Self
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from flax import struct
 from jax import lax
 from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray
 
 from jaxworld.core.action import Action
-from jaxworld.core.kinds import Activity, Pool, clip_of
+from jaxworld.core.attributes import Event, paths
+from jaxworld.core.kinds import Activity, Kinds, Pool
 from jaxworld.core.protocols import STOPS_PROJECTILES, Body
 from jaxworld.core.state import Entities, State
 from jaxworld.core.world import World
@@ -18,129 +21,229 @@ from jaxworld.ops.indexing import add_at, take
 from jaxworld.ops.masks import if_any_in_batch, tree_where
 from jaxworld.ops.random import HashRng, hash32
 from jaxworld.ops.searching import search_where
+from jaxworld.ops.trees import from_numpy
+from jaxworld.stages.attributes import ATTACKER, HOMING_TARGET
 from jaxworld.stages.collision import Boxes
-from jaxworld.stages.combat.attacks import HURT_WRITES, Attacks, inflict, targets
-from jaxworld.stages.surrogates import graze, touches
+from jaxworld.stages.combat.attacks import INFLICT_WRITES, Attacks, inflict, shootable_boxes
+from jaxworld.stages.context import BuildContext
+from jaxworld.stages.surrogates import add_soft_hits, soft_overlap
 
-_LAUNCH_LEAD = 1.5  # ticks' worth of flight in the first
-_HOMING_TICKS, _TIP, _CHEST = 4, 0.125, 40.0
+SHOOTER = dataclasses.replace(ATTACKER, pool=Pool.PROJECTILES)  # a projectile's attacker is whoever fired it
+IMPACT_DIRECTION = Event("shove", Pool.ACTORS, "float", "x and y from a projectile to its victim", columns=2)
+
+_FIRST_TICK_SCALE = 1.5  # a projectile flies this many ticks' distance in its first tick
+_HOMING_INTERVAL = 4  # ticks
+_HOMING_CLIMB = 0.125  # units per tick by which one correction changes the vertical speed
+_HOMING_AIM_HEIGHT = 40.0  # units above the target's feet
+
+
+class _Obstacles(NamedTuple):
+    """The entities that stop a projectile."""
+
+    boxes: Boxes
+    is_shootable: Bool[Array, " boxes"]
 
 
 class _Flight(NamedTuple):
-    victim: Int[Array, " shots"]
-    hurts: Bool[Array, " shots"]
-    gets_there: Bool[Array, " shots"]  # no wall comes first
-    bursts: Bool[Array, " shots"]
-    cell: Int[Array, " shots"]
-    floor: Float[Array, " shots"]
+    """The result of each projectile's move."""
+
+    victim: Int[Array, " projectiles"]  # a slot; meaningful only where `hurts` is set
+    hurts: Bool[Array, " projectiles"]
+    arrives: Bool[Array, " projectiles"]  # no wall lies before the end of the move
+    explodes: Bool[Array, " projectiles"]
+    cell: Int[Array, " projectiles"]
+    floor: Float[Array, " projectiles"]
 
 
 class Projectiles(struct.PyTreeNode):
-    """They fly straight until they meet a wall or a body, and hurt any body not of their shooter's species."""
+    """Projectiles fly until they hit a wall or a body. They hurt any body that is not of their shooter's species."""
 
     impact: Attacks
-    species: Int[Array, " kinds"]
-    homing: Float[Array, "kinds 2"] | None  # the most radians in one turn, and the chance that it homes at all
+    species: Int[Array, " kinds"]  # monsters that fire the same projectile are one species
+    homing: Float[Array, "kinds 2"] | None  # the largest turn in radians, and the probability that it homes at all
     slots: int = struct.field(pytree_node=False)
 
     tunable = ("impact/damage",)
-    writes = (
-        *(
-            f"entities.{name}"
-            for name in ("active", "position", "velocity", "cell", "floor", "activity", "since", "yaw")
-        ),
-        *("events.shove", *HURT_WRITES),
+    adds = (SHOOTER, IMPACT_DIRECTION)
+    reads = paths(HOMING_TARGET)
+    writes = paths(
+        "entities.active",
+        "entities.position",
+        "entities.velocity",
+        "entities.cell",
+        "entities.floor",
+        "entities.activity",
+        "entities.since",
+        "entities.yaw",
+        IMPACT_DIRECTION,
+        *INFLICT_WRITES,
     )
+
+    @classmethod
+    def build(cls, context: BuildContext) -> Self | None:
+        """Builds the stage if the world has slots for projectiles."""
+        if not (context.has_combat and context.has_slots(Pool.PROJECTILES)):
+            return None
+        table = context.kind_table
+        homing = None
+        if table.any("homing"):
+            homing = np.column_stack([np.radians(table.column("homing")), table.column("homing_chance")])
+            context.add(HOMING_TARGET)
+        return from_numpy(cls)(
+            impact=Attacks.from_specs(context, [kind.impact for kind in table.kinds.values()]),
+            species=np.array([table.index(attack.projectile) for attack in table.ranged_attacks]),
+            homing=homing,
+            slots=context.pool_end(Pool.PROJECTILES),
+        )
 
     def __call__(self, world: World, state: State, action: Action, key: PRNGKeyArray) -> State:
         pool = world.kinds.slots(Pool.PROJECTILES)
-        return if_any_in_batch(
-            state.entities.active[pool.start : pool.stop],
-            lambda state: self._fly(world, state, HashRng.of(key), pool),
-            state,
-        )
+        active = state.entities.active[pool.start : pool.stop]
+        return if_any_in_batch(active, lambda state: self._advance(world, state, HashRng.of(key), pool), state)
 
-    def _fly(self, world: World, state: State, dice: HashRng, pool: range) -> State:
-        kinds, entities = world.kinds, state.entities
-        shots = entities.run(pool)
-        flying = shots.active & (shots.activity < Activity.DEATH)
-        shooter = shots.attributes["attacker"].astype(jnp.int32)
+    def _advance(self, world: World, state: State, rng: HashRng, pool: range) -> State:
+        projectiles = state.entities.run(pool)
+        flying = projectiles.active & (projectiles.activity < Activity.DEATH)
         if self.homing is not None:
-            shots = self._home(world, state, shots, flying)
-        move = shots.velocity * (flying * jnp.where(shots.since == state.tick, _LAUNCH_LEAD, 1))[:, None]
-        solids, hurtable = Boxes.solid(kinds, entities), targets(world, state).present
-        hurtable = jnp.pad(hurtable, (0, len(solids.x) - len(hurtable)))
-        bodies = solids._replace(present=solids.present | hurtable)
+            projectiles = self._home(state, projectiles, flying)
+        scale = flying * jnp.where(projectiles.since == state.tick, _FIRST_TICK_SCALE, 1)
+        move = projectiles.velocity * scale[:, None]
+        obstacles = _find_obstacles(world, state)
+        flight = self._trace_moves(world, state, projectiles, flying, move, obstacles)
 
-        def is_kin(slot: Array, shooter: Array) -> Array:
-            one, other = (take(self.species, take(state.entities.kind, jnp.maximum(at, 0))) for at in (slot, shooter))
-            return (shooter >= world.seats) & (one == other)
-
-        def body_of(shot: Int[Array, "*n"]) -> Body:
-            return Body(*(take(table, take(shots.kind, shot)) for table in (kinds.radius, kinds.height)))
-
-        def fly(shot: Int[Array, ""]) -> _Flight:
-            start, step, body = take(shots.position, shot), take(move, shot), body_of(shot)
-            nose = 1 + body.radius * lax.rsqrt(jnp.sum(step**2) + 1e-6)
-            free = world.terrain.trace(state.terrain, take(shots.cell, shot), start, step * nose, STOPS_PROJECTILES)
-            touched = bodies.without(take(shooter, shot)).touched(start + step, body)
-            victim = jnp.max(jnp.where(touched, jnp.arange(len(hurtable), dtype=jnp.int32), -1))
-            gets_there = free * nose >= 1
-            bursts = ((victim >= 0) & gets_there) | (free < 1)
-            footing = world.terrain.footing_at(state.terrain, jnp.where(bursts, start, start + step))
-            strikes, victim = (victim >= 0) & gets_there, jnp.maximum(victim, 0)
-            hurts = strikes & take(hurtable, victim) & ~is_kin(victim, take(shooter, shot))
-            return _Flight(victim, hurts, gets_there, bursts, footing.cell, footing.floor)
-
-        no = flying & False
-        still = _Flight(jnp.zeros_like(shooter), no, no, no, shots.cell, shots.floor)
-        flight = search_where(flying, fly, still)
-        victim, hurts, bursts = flight.victim, flight.hurts, flight.bursts
-
-        position = jnp.where(bursts[:, None], shots.position, shots.position + move)
-        lasts = take(kinds.clips.length, clip_of(shots.kind, Activity.DEATH)) - 1
-        entities = entities.with_run(
+        # A projectile explodes where it was before the move, and keeps its slot until its death clip ends.
+        explodes = flight.explodes
+        position = jnp.where(explodes[:, None], projectiles.position, projectiles.position + move)
+        explosion_ticks = world.kinds.clip_length(projectiles.kind, Activity.DEATH) - 1
+        entities = state.entities.with_range(
             pool,
-            active=shots.active & (flying | (state.tick - shots.since < lasts)),
+            active=projectiles.active & (flying | (state.tick - projectiles.since < explosion_ticks)),
             position=position,
-            velocity=jnp.where(bursts[:, None], 0, shots.velocity),
-            yaw=shots.yaw,
+            velocity=jnp.where(explodes[:, None], 0, projectiles.velocity),
+            yaw=projectiles.yaw,
             cell=flight.cell,
             floor=flight.floor,
-            activity=jnp.where(bursts, Activity.DEATH, shots.activity),
-            since=jnp.where(bursts, state.tick, shots.since),
+            activity=jnp.where(explodes, Activity.DEATH, projectiles.activity),
+            since=jnp.where(explodes, state.tick, projectiles.since),
         )
-        amount = self.impact.roll(shots.kind, dice.uniform("damage", flying.shape))
         state = state.replace(entities=entities)
-        if softness := world.softness:
 
-            def touching(shot: Int[Array, ""]) -> Float[Array, " bodies"]:
-                place = take(shots.position + move, shot)
-                return touches(softness, bodies.without(take(shooter, shot)), place, body_of(shot))
+        damage = self.impact.roll_damage(projectiles.kind, rng.uniform("damage", flying.shape))
+        if world.softness:
+            state = self._add_soft_impacts(world, state, projectiles, move, obstacles, flight, damage)
 
-            degree = jax.vmap(touching)(jnp.arange(len(pool)))
-            each = jnp.broadcast_to(jnp.arange(len(hurtable))[None], degree.shape)
-            tried = flight.gets_there[:, None] & hurtable[None] & ~is_kin(each, shooter[:, None])
-            state = graze(state, tried, each, degree, amount[:, None])
+        def hurt_victims(state: State) -> State:
+            away = flight.hurts[:, None] * (take(state.entities.position, flight.victim) - position)[:, :2]
+            state = IMPACT_DIRECTION.write(state, add_at(IMPACT_DIRECTION.read(state), flight.victim, away))
+            return inflict(state, flight.hurts, flight.victim, damage, _shooter_slots(projectiles))
 
-        def hurt(state: State) -> State:
-            away = hurts[:, None] * (take(state.entities.position, victim) - position)[:, :2]
-            shove = add_at(state.events["shove"], victim, away)
-            return inflict(state.replace(events=state.events | {"shove": shove}), hurts, victim, amount, shooter)
+        return if_any_in_batch(flight.hurts, hurt_victims, state)
 
-        return if_any_in_batch(hurts, hurt, state)
+    def _home(self, state: State, projectiles: Entities, flying: Bool[Array, " projectiles"]) -> Entities:
+        """Steers the projectiles that follow a living target towards its chest."""
+        entities = state.entities
+        max_turn, probability = take(jnp.asarray(self.homing), projectiles.kind).T
+        target = HOMING_TARGET.read(projectiles).astype(jnp.int32)
+        # Drawn from the episode's key and the id, so that a projectile homes either always or never.
+        draw = hash32(HashRng.of(state.key).word + projectiles.id.astype(jnp.uint32)) >> 8
+        homes = flying & (target >= 0) & (draw < probability * 2**24) & (state.tick % _HOMING_INTERVAL == 0)
+        target = jnp.maximum(target, 0)
+        homes &= take(entities.activity, target) < Activity.DEATH
 
-    def _home(self, world: World, state: State, shots: Entities, flying: Bool[Array, " shots"]) -> Entities:
-        """Turns those that follow a living quarry, and tips them towards its chest."""
-        entities, quarry = state.entities, shots.attributes["quarry"].astype(jnp.int32)
-        most, chance = take(jnp.asarray(self.homing), shots.kind).T
-        luck = hash32(HashRng.of(state.key).word + shots.id.astype(jnp.uint32)) >> 8
-        homes = flying & (quarry >= 0) & (luck < chance * 2**24) & (state.tick % _HOMING_TICKS == 0)
-        quarry = jnp.maximum(quarry, 0)
-        homes &= take(entities.activity, quarry) < Activity.DEATH
-        dx, dy, dz = (take(entities.position, quarry) - shots.position).T
-        yaw = shots.yaw + jnp.clip(wrap_angle(bearing_of(dx, dy) - shots.yaw), -most, most)
-        speed, rise = jnp.sqrt(jnp.sum(shots.velocity[:, :2] ** 2, axis=1) + 1e-6), shots.velocity[:, 2]
-        rise += _TIP * jnp.sign((dz + _CHEST) * speed * lax.rsqrt(dx**2 + dy**2 + speed**2) - rise)
-        velocity = jnp.stack([*(speed * part for part in facing_of(yaw)), rise], axis=1)
-        return shots.replace(yaw=jnp.where(homes, yaw, shots.yaw), velocity=tree_where(homes, velocity, shots.velocity))
+        dx, dy, dz = (take(entities.position, target) - projectiles.position).T
+        yaw = projectiles.yaw + jnp.clip(wrap_angle(bearing_of(dx, dy) - projectiles.yaw), -max_turn, max_turn)
+        speed = jnp.sqrt(jnp.sum(projectiles.velocity[:, :2] ** 2, axis=1) + 1e-6)
+        ideal_climb = (dz + _HOMING_AIM_HEIGHT) * speed * lax.rsqrt(dx**2 + dy**2 + speed**2)
+        climb = projectiles.velocity[:, 2]
+        climb += _HOMING_CLIMB * jnp.sign(ideal_climb - climb)
+        cos, sin = facing_of(yaw)
+        velocity = jnp.stack([speed * cos, speed * sin, climb], axis=1)
+        return projectiles.replace(
+            yaw=jnp.where(homes, yaw, projectiles.yaw), velocity=tree_where(homes, velocity, projectiles.velocity)
+        )
+
+    def _trace_moves(
+        self,
+        world: World,
+        state: State,
+        projectiles: Entities,
+        flying: Bool[Array, " projectiles"],
+        move: Float[Array, "projectiles 3"],
+        obstacles: _Obstacles,
+    ) -> _Flight:
+        """Tests each move against the terrain along its way, and against the bodies at its end."""
+        shooters = _shooter_slots(projectiles)
+
+        def trace_move(index: Int[Array, ""]) -> _Flight:
+            start = take(projectiles.position, index)
+            step = take(move, index)
+            shooter = take(shooters, index)
+            body = _kind_body(world.kinds, take(projectiles.kind, index))
+            # The ray is longer than the move by one radius, so that it ends at the projectile's front.
+            stretch = 1 + body.radius * lax.rsqrt(jnp.sum(step**2) + 1e-6)
+            cell = take(projectiles.cell, index)
+            fraction = world.terrain.trace(state.terrain, cell, start, step * stretch, STOPS_PROJECTILES)
+            arrives = fraction * stretch >= 1
+
+            overlaps = obstacles.boxes.without(shooter).touched(start + step, body)
+            victim = jnp.max(jnp.where(overlaps, jnp.arange(len(overlaps), dtype=jnp.int32), -1))
+            hits_body = (victim >= 0) & arrives
+            victim = jnp.maximum(victim, 0)
+            hurts = hits_body & take(obstacles.is_shootable, victim) & ~self._is_immune(world, state, victim, shooter)
+
+            explodes = hits_body | (fraction < 1)
+            footing = world.terrain.footing_at(state.terrain, jnp.where(explodes, start, start + step))
+            return _Flight(victim, hurts, arrives, explodes, footing.cell, footing.floor)
+
+        false = flying & False
+        at_rest = _Flight(jnp.zeros_like(shooters), false, false, false, projectiles.cell, projectiles.floor)
+        return search_where(flying, trace_move, at_rest)
+
+    def _is_immune(self, world: World, state: State, victim: Array, shooter: Array) -> Bool[Array, "*n"]:
+        """Returns whether the shooter is a monster of the victim's own species."""
+
+        def species(slot: Array) -> Array:
+            return take(self.species, take(state.entities.kind, jnp.maximum(slot, 0)))
+
+        return (shooter >= world.seats) & (species(victim) == species(shooter))
+
+    def _add_soft_impacts(
+        self,
+        world: World,
+        state: State,
+        projectiles: Entities,
+        move: Float[Array, "projectiles 3"],
+        obstacles: _Obstacles,
+        flight: _Flight,
+        damage: Float[Array, " projectiles"],
+    ) -> State:
+        """Adds the surrogate gradient of every pair of a projectile and a body."""
+        softness = world.softness
+        assert softness is not None
+        shooters = _shooter_slots(projectiles)
+
+        def overlap_degrees(index: Int[Array, ""]) -> Float[Array, " boxes"]:
+            end = take(projectiles.position + move, index)
+            body = _kind_body(world.kinds, take(projectiles.kind, index))
+            return soft_overlap(softness, obstacles.boxes.without(take(shooters, index)), end, body)
+
+        degree = jax.vmap(overlap_degrees)(jnp.arange(len(shooters)))
+        victim = jnp.broadcast_to(jnp.arange(len(obstacles.is_shootable))[None], degree.shape)
+        attempted = flight.arrives[:, None] & obstacles.is_shootable[None]
+        attempted &= ~self._is_immune(world, state, victim, shooters[:, None])
+        return add_soft_hits(state, attempted, victim, degree, damage[:, None])
+
+
+def _find_obstacles(world: World, state: State) -> _Obstacles:
+    solids = Boxes.solid(world.kinds, state.entities)
+    is_shootable = shootable_boxes(world, state).present
+    is_shootable = jnp.pad(is_shootable, (0, len(solids.x) - len(is_shootable)))
+    return _Obstacles(solids._replace(present=solids.present | is_shootable), is_shootable)
+
+
+def _shooter_slots(projectiles: Entities) -> Int[Array, " projectiles"]:
+    return SHOOTER.read(projectiles).astype(jnp.int32)
+
+
+def _kind_body(kinds: Kinds, kind: Int[Array, ""]) -> Body:
+    return Body(take(kinds.radius, kind), take(kinds.height, kind))

@@ -1,7 +1,12 @@
-"""Floors, ceilings and lights that move when a trigger orders it: doors, lifts, crushers and stairs."""
+"""The stage for floors, ceilings and lights that triggers set in motion: doors, lifts, crushers and stairs.
+
+A mover is one floor, ceiling or light that some trigger can change. A command is what one trigger tells one mover.
+"""
+
+from __future__ import annotations
 
 import enum
-from typing import NamedTuple, cast
+from typing import TYPE_CHECKING, Any, NamedTuple, Self, TypeVar, cast
 
 import jax
 import jax.numpy as jnp
@@ -10,6 +15,7 @@ from jax import lax
 from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray
 
 from jaxworld.core.action import Action
+from jaxworld.core.attributes import paths
 from jaxworld.core.kinds import Activity, Pool
 from jaxworld.core.state import State
 from jaxworld.core.step import footing_of
@@ -18,43 +24,67 @@ from jaxworld.ops.indexing import level_row, take
 from jaxworld.ops.masks import if_any_in_batch
 from jaxworld.ops.searching import for_each_true
 from jaxworld.ops.surrogates import gradient_only
+from jaxworld.stages.attributes import HURT
+from jaxworld.stages.context import BuildContext, padded_columns
+from jaxworld.stages.level.triggers import TRIGGERED
 from jaxworld.terrain.sectors.terrain import SectorTerrain
 
-STAGE = "machinery"
-FLOOR, CEILING, LIGHT = range(3)
-_CRUSH_INTERVAL = 4  # ticks
-_CRUSHING_SPEED = 1 / 8  # of one that slows
-_LEVEL = 1e-2  # units within which two heights are one
-_HUGE = 1e6
+if TYPE_CHECKING:
+    from jaxworld.worlds.build.specials import LevelSpecials
+
+Table = TypeVar("Table", "MoverTable", "MoverCommands")
+
+FLOOR, CEILING, LIGHT = range(3)  # what a mover moves
+
+_CRUSH_INTERVAL = 4  # ticks between two hits of a crusher
+_SLOW_CRUSH_SPEED = 1 / 8  # units per tick, of a crusher that slows down on a body
+_HEIGHT_TOLERANCE = 1e-2  # units within which two heights count as equal
+_UNBOUNDED = 1e6  # units
+_OUT_OF_RANGE = 2**30  # an index at which a scatter writes nothing
+_PADDING_COMMAND = (0, 0, 0, 0.0, 0, 0.0, 0.0, 0.0, 0, 0.0, 0)  # the fields of MoverCommands
 
 
-class Reference(enum.IntEnum):
-    """What a height is measured from, at the moment of the order. All but the first four are among the neighbours'."""
+class HeightReference(enum.IntEnum):
+    """What a command's height is measured from, at the moment when the command is given."""
 
-    START = 0  # the plane's own height
+    START = 0  # the mover's own height
     ZERO = 1
-    FLOOR = 2
+    FLOOR = 2  # of its own sector
     CEILING = 3
-    LOWEST_FLOOR = 4  # its own counts too
-    HIGHEST_FLOOR = 5
+    LOWEST_FLOOR = 4  # among the neighbouring sectors and its own
+    HIGHEST_FLOOR = 5  # this and the rest are among the neighbouring sectors only
     NEXT_FLOOR_UP = 6
     NEXT_FLOOR_DOWN = 7
     LOWEST_CEILING = 8
     HIGHEST_CEILING = 9
 
 
-class Trait(enum.IntFlag):
-    CYCLES = enum.auto()
+class MoverFlag(enum.IntFlag):
+    """The options of a command."""
+
+    CYCLES = enum.auto()  # goes back and forth until it is stopped
     BOUNCES = enum.auto()  # turns back at a body
     TOGGLES = enum.auto()  # a player can turn it back
-    SLOWS = enum.auto()  # while it crushes
-    STOPS = enum.auto()  # halts a mover instead of starting it
-    RESURFACES_FIRST = enum.auto()
-    RESURFACES_LAST = enum.auto()
+    SLOWS = enum.auto()  # slows down while it crushes
+    STOPS = enum.auto()  # pauses a mover instead of starting it
+    RESURFACES_FIRST = enum.auto()  # the floor takes another sector's texture and damage as it starts
+    RESURFACES_LAST = enum.auto()  # the same, as it arrives
 
 
-class Progress(enum.IntEnum):
-    """A halted mover's is negative."""
+# A mover follows this state machine:
+#
+#   IDLE        a command starts it           GOING
+#   GOING       it reaches its goal           WAITING, or IDLE if the command has no wait
+#   WAITING     the wait ends                 RETURNING
+#   RETURNING   it is back home               RESTING if it cycles, and otherwise IDLE
+#   RESTING     the wait ends                 GOING
+#
+# A body that blocks it, or a player who toggles it, swaps GOING and RETURNING. A command that stops it negates its
+# phase, and any other command restores it.
+
+
+class MoverPhase(enum.IntEnum):
+    """The states of the machine above."""
 
     IDLE = 0
     GOING = 1
@@ -63,239 +93,356 @@ class Progress(enum.IntEnum):
     RESTING = 4
 
 
-class Movers(NamedTuple):
+class MoverTable(NamedTuple):
+    """Where each mover is. Mover 0 is a placeholder that never moves."""
+
     plane: Int[Array, "*levels movers"]  # FLOOR, CEILING or LIGHT
     sector: Int[Array, "*levels movers"]
-    box: Float[Array, "*levels movers 4"]  # the sector's least x and y, then its greatest
-    neighbours: Int[Array, "*levels movers neighbours"]  # sectors, or 0
+    box: Float[Array, "*levels movers 4"]  # units; the sector's minimum x and y, and then its maximum
+    neighbours: Int[Array, "*levels movers neighbours"]  # sectors, padded with 0
 
 
-class Orders(NamedTuple):
-    """What a trigger tells one mover."""
+class MoverCommands(NamedTuple):
+    """What each trigger tells each of its movers."""
 
-    trigger: Int[Array, "*levels orders"]
-    mover: Int[Array, "*levels orders"]  # 0 in a row that pads
-    to: Int[Array, "*levels orders"]  # a Reference
-    offset: Float[Array, "*levels orders"]
-    back: Int[Array, "*levels orders"]
-    direction: Float[Array, "*levels orders"]  # 1 or -1, and then it jumps to a goal on the other side; 0 for either
-    speed: Float[Array, "*levels orders"]
-    back_speed: Float[Array, "*levels orders"]
-    wait: Int[Array, "*levels orders"]  # ticks before it goes back; -1 to stay
-    crush: Float[Array, "*levels orders"]  # damage; with none, a body stops it
-    traits: Int[Array, "*levels orders"]
+    trigger: Int[Array, "*levels commands"]
+    mover: Int[Array, "*levels commands"]  # 0 in a padding row
+    to: Int[Array, "*levels commands"]  # the HeightReference of the goal
+    offset: Float[Array, "*levels commands"]  # units added to that
+    back: Int[Array, "*levels commands"]  # the HeightReference that it returns to
+    direction: Float[Array, "*levels commands"]  # 1 or -1, and then it jumps to a goal on the other side; 0 for either
+    speed: Float[Array, "*levels commands"]  # units per tick
+    back_speed: Float[Array, "*levels commands"]
+    wait: Int[Array, "*levels commands"]  # ticks before it returns; -1 to stay
+    crush: Float[Array, "*levels commands"]  # damage per hit; if it is 0, a body blocks the mover
+    traits: Int[Array, "*levels commands"]  # MoverFlag bits
 
 
-class Motion(NamedTuple):
+class MoverState(NamedTuple):
     """The stage's memory."""
 
-    progress: Int[Array, " movers"]
-    order: Int[Array, " movers"]
-    goal: Float[Array, " movers"]
-    home: Float[Array, " movers"]
-    until: Int[Array, " movers"]  # the tick at which a wait ends
+    progress: Int[Array, " movers"]  # a MoverPhase, negated while the mover is stopped
+    order: Int[Array, " movers"]  # the command that it follows
+    goal: Float[Array, " movers"]  # a height
+    home: Float[Array, " movers"]  # the height that it returns to
+    until: Int[Array, " movers"]  # the tick at which its wait ends; -1 while it is slowed by crushing
 
 
-class _Works(NamedTuple):
-    motion: Motion
+class _Movers(NamedTuple):
+    """What the stage changes besides entities: its memory, and three fields of the terrain's state."""
+
+    memory: MoverState
     shift: Float[Array, " movers"]
     resurfaced: Bool[Array, " movers"]
     fired_at: Int[Array, " triggers"]
 
 
-class _Riders(NamedTuple):
+class _Bodies(NamedTuple):
+    """What the stage changes of the entities."""
+
     z: Float[Array, " slots"]
     floor: Float[Array, " slots"]
-    crushed: Float[Array, " actors"]
+    crush_damage: Float[Array, " actors"]
 
 
-class Machinery(struct.PyTreeNode):
-    """Movers go one after another, as in the game, and carry what stands on them. Their motion has no gradient."""
+class SectorMovers(struct.PyTreeNode):
+    """Runs the movers one after another, as Doom does, and carries what stands on them. This has no gradient."""
 
-    movers: Movers
-    orders: Orders
+    movers: MoverTable
+    orders: MoverCommands
 
     tunable = ()
-    writes = (
-        *(f"entities.{name}" for name in ("position", "cell", "floor", "attributes.hurt")),
-        *("terrain.shift", "terrain.resurfaced", "terrain.fired_at", f"memory.{STAGE}"),
+    reads = paths(TRIGGERED)
+    writes = paths(
+        "entities.position",
+        "entities.cell",
+        "entities.floor",
+        HURT,
+        "terrain.shift",
+        "terrain.resurfaced",
+        "terrain.fired_at",
+        "memory",
     )
 
-    def init(self, world: World, state: State) -> Motion:
-        whole, real = (jnp.zeros(self.movers.plane.shape[1], dtype) for dtype in (jnp.int32, float))
-        return Motion(whole, whole, real, real, whole)
+    @classmethod
+    def build(cls, context: BuildContext) -> Self | None:
+        """Builds the stage if some trigger moves something."""
+        levels = context.terrain.specials
+        if not any(level.commands for level in levels):
+            return None
+        max_neighbours = max(1, *(len(level.neighbours[sector]) for level in levels for sector, _ in level.movers))
+        placeholder = (LIGHT, 0, [0.0] * 4, [0] * max_neighbours)
+        movers = [[placeholder, *_mover_records(level, max_neighbours)] for level in levels]
+        commands = [level.commands for level in levels]
+        return cls(
+            MoverTable(*padded_columns(movers, placeholder)), MoverCommands(*padded_columns(commands, _PADDING_COMMAND))
+        )
 
-    def __call__(self, world: World, state: State, action: Action, key: PRNGKeyArray) -> State:
-        own, fixed_world, fixed = lax.stop_gradient((self, world, state))
-        ground, entities, job = fixed.terrain, state.entities, _Job(own, fixed_world, fixed)
-        works = _Works(fixed.memory[STAGE], ground.shift, ground.resurfaced, ground.fired_at)
-        works = if_any_in_batch(state.events["triggered"] > 0, job.obey_all, works)
+    def init(self, world: World, state: State) -> MoverState:
+        """Returns the initial memory, in which every mover is idle."""
+        integers = jnp.zeros(self.movers.plane.shape[1], jnp.int32)
+        heights = jnp.zeros(self.movers.plane.shape[1], float)
+        return MoverState(progress=integers, order=integers, goal=heights, home=heights, until=integers)
 
-        progress = works.motion.progress
-        waited = ((progress == Progress.WAITING) | (progress == Progress.RESTING)) & (state.tick >= works.motion.until)
-        moving = (progress == Progress.GOING) | (progress == Progress.RETURNING)
-        works = works._replace(motion=works.motion._replace(progress=jnp.where(waited, progress % 4 + 1, progress)))
+    def __call__(self, world: World, state: State, action: Action, key: PRNGKeyArray, *, stage_name: str) -> State:
+        stage, detached_world, detached = lax.stop_gradient((self, world, state))
+        tick = _Tick(stage, detached_world, detached)
+        terrain_state = detached.terrain
+        movers = _Movers(
+            detached.memory[stage_name], terrain_state.shift, terrain_state.resurfaced, terrain_state.fired_at
+        )
+        movers = if_any_in_batch(TRIGGERED.read(state) > 0, tick.apply_commands, movers)
+
+        # A mover whose wait ends now first moves in the next tick.
+        phase = movers.memory.progress
+        is_moving = (phase == MoverPhase.GOING) | (phase == MoverPhase.RETURNING)
+        is_waiting = (phase == MoverPhase.WAITING) | (phase == MoverPhase.RESTING)
+        phase = jnp.where(is_waiting & (state.tick >= movers.memory.until), _phase_after_wait(phase), phase)
+        movers = movers._replace(memory=movers.memory._replace(progress=phase))
+
         actors = world.kinds.pool_ends[Pool.ACTORS]
-        riders = _Riders(fixed.entities.position[:, 2], fixed.entities.floor, jnp.zeros(actors))
-        works, riders = for_each_true(moving, job.move, (works, riders))
+        bodies = _Bodies(detached.entities.position[:, 2], detached.entities.floor, jnp.zeros(actors))
+        movers, bodies = for_each_true(is_moving, tick.move, (movers, bodies))
 
-        z, floor = riders.z + gradient_only(entities.position[:, 2]), riders.floor + gradient_only(entities.floor)
+        # The entities' heights keep the gradients that they came with.
+        entities = state.entities
+        z = bodies.z + gradient_only(entities.position[:, 2])
+        floor = bodies.floor + gradient_only(entities.floor)
         entities = entities.replace(position=entities.position.at[:, 2].set(z), floor=floor)
-        if "hurt" in entities.attributes:
-            entities = entities.with_head(hurt=entities.attributes["hurt"][:actors] + riders.crushed)
-        ground = state.terrain.replace(shift=works.shift, resurfaced=works.resurfaced, fired_at=works.fired_at)
-        return state.replace(entities=entities, terrain=ground, memory=state.memory | {STAGE: works.motion})
+        if HURT.is_in(entities):
+            entities = HURT.write(entities, HURT.read(entities)[:actors] + bodies.crush_damage)
+        return state.replace(
+            entities=entities,
+            terrain=state.terrain.replace(shift=movers.shift, resurfaced=movers.resurfaced, fired_at=movers.fired_at),
+            memory=state.memory | {stage_name: movers.memory},
+        )
 
 
-class _Job:
-    """One tick's work, without gradients."""
+class _Tick:
+    """The steps of one tick. The stage, the world and the state that it holds have no gradients."""
 
-    def __init__(self, stage: Machinery, world: World, state: State) -> None:
-        self.stage, self.world, self.state = stage, world, state
+    def __init__(self, stage: SectorMovers, world: World, state: State) -> None:
+        self.stage = stage
+        self.world = world
+        self.state = state
         self.terrain = cast(SectorTerrain, world.terrain)
 
-    def _row(self, tables: Movers | Orders, index: Int[Array, ""]) -> Movers | Orders:
-        level = self.state.terrain.index if len(tables[0]) > 1 else 0
-        return jax.tree.map(lambda table: take(table, (level, index)), tables)
+    def _row(self, table: Table, index: Int[Array, ""]) -> Table:
+        level = self.state.terrain.index if len(table[0]) > 1 else 0
+        return jax.tree.map(lambda column: take(column, (level, index)), table)
 
-    def _mover(self, works: _Works, index: Int[Array, ""]) -> tuple[Movers, SectorTerrain, Float[Array, ""]]:
-        """Its row, the terrain as it is now, and its height. A light's height is its shift."""
-        mover, now = cast(Movers, self._row(self.stage.movers, index)), self.terrain.replace(shift=works.shift)
-        height = now.height(2 * mover.sector + (mover.plane == CEILING))
-        return mover, now, jnp.where(mover.plane == LIGHT, take(works.shift, index), height)
+    def _height(self, movers: _Movers, mover: MoverTable, index: Int[Array, ""]) -> Float[Array, ""]:
+        """Returns a mover's current height. That of a light is its shift."""
+        height = self.terrain.replace(shift=movers.shift).height(2 * mover.sector + (mover.plane == CEILING))
+        return jnp.where(mover.plane == LIGHT, take(movers.shift, index), height)
 
-    def obey_all(self, works: _Works) -> _Works:
-        trigger, mover = level_row((self.stage.orders.trigger, self.stage.orders.mover), self.state.terrain.index)
-        return for_each_true((mover > 0) & (take(self.state.events["triggered"], trigger) > 0), self._obey, works)
+    def apply_commands(self, movers: _Movers) -> _Movers:
+        """Gives the commands of this tick's triggers, one after another."""
+        commands = self.stage.orders
+        trigger, mover = level_row((commands.trigger, commands.mover), self.state.terrain.index)
+        is_given = (mover > 0) & (take(TRIGGERED.read(self.state), trigger) > 0)
+        return for_each_true(is_given, self._apply_command, movers)
 
-    def _obey(self, index: Int[Array, ""], exists: Bool[Array, ""], works: _Works) -> _Works:
-        order = cast(Orders, self._row(self.stage.orders, index))
-        mover, now, height = self._mover(works, order.mover)
-        old = jax.tree.map(lambda field: take(field, order.mover), works.motion)
-        heights = _references(now, mover, height)
-        low = jnp.where(mover.plane == CEILING, heights[Reference.FLOOR], -_HUGE)
-        high = jnp.where(mover.plane == FLOOR, heights[Reference.CEILING], _HUGE)
-        goal = jnp.clip(take(heights, order.to) + order.offset, low, high)
-        home = jnp.clip(take(heights, order.back), low, high)
+    def _apply_command(self, index: Int[Array, ""], exists: Bool[Array, ""], movers: _Movers) -> _Movers:
+        command = self._row(self.stage.orders, index)
+        old = jax.tree.map(lambda field: take(field, command.mover), movers.memory)
 
-        stops = _has(order, Trait.STOPS)
-        starts = ~stops & (old.progress == Progress.IDLE)
-        flips = jnp.where(stops, old.progress > 0, old.progress < 0)
-        by_player = take(self.state.events["triggered"], order.trigger) <= self.world.seats
-        turns = _has(order, Trait.TOGGLES) & (old.progress > 0) & (by_player | (old.progress == Progress.RETURNING))
-        turns &= take(self.stage.orders.wait, (self.state.terrain.index, old.order)) >= 0
-        turned = jnp.where(old.progress == Progress.RETURNING, Progress.GOING, Progress.RETURNING)
-        kept = old._replace(progress=jnp.where(flips, -old.progress, jnp.where(turns, turned, old.progress)))
-        new = Motion(jnp.int32(Progress.GOING), index, goal, home, old.until)
+        # An idle mover starts.
+        is_stop = _has_flag(command, MoverFlag.STOPS)
+        starts = ~is_stop & (old.progress == MoverPhase.IDLE)
+        goal, home = self._goal_and_home(movers, command)
+        started = MoverState(jnp.int32(MoverPhase.GOING), index, goal, home, old.until)
 
-        acts = exists & (starts | flips | turns)
-        at, trigger = (jnp.where(acts, place, 2**30) for place in (order.mover, order.trigger))
-        motion = jax.tree.map(
-            lambda field, *pair: field.at[at].set(jnp.where(starts, *pair), mode="drop"), works.motion, new, kept
+        # A busy one may pause, resume or turn back.
+        pauses_or_resumes = jnp.where(is_stop, old.progress > 0, old.progress < 0)
+        is_returning = old.progress == MoverPhase.RETURNING
+        is_by_player = take(TRIGGERED.read(self.state), command.trigger) <= self.world.seats
+        would_return = take(self.stage.orders.wait, (self.state.terrain.index, old.order)) >= 0
+        turns_back = _has_flag(command, MoverFlag.TOGGLES) & (old.progress > 0) & would_return
+        turns_back &= is_by_player | is_returning
+        phase = jnp.where(turns_back, jnp.where(is_returning, MoverPhase.GOING, MoverPhase.RETURNING), old.progress)
+        continued = old._replace(progress=jnp.where(pauses_or_resumes, -old.progress, phase))
+
+        has_effect = exists & (starts | pauses_or_resumes | turns_back)
+        mover = jnp.where(has_effect, command.mover, _OUT_OF_RANGE)
+        trigger = jnp.where(has_effect, command.trigger, _OUT_OF_RANGE)
+
+        def write(field: Array, if_started: Array, if_continued: Array) -> Array:
+            return field.at[mover].set(jnp.where(starts, if_started, if_continued), mode="drop")
+
+        return movers._replace(
+            memory=jax.tree.map(write, movers.memory, started, continued),
+            resurfaced=movers.resurfaced.at[mover].max(_has_flag(command, MoverFlag.RESURFACES_FIRST), mode="drop"),
+            fired_at=movers.fired_at.at[trigger].set(self.state.tick + 1, mode="drop"),
         )
-        return works._replace(
-            motion=motion,
-            resurfaced=works.resurfaced.at[at].max(_has(order, Trait.RESURFACES_FIRST), mode="drop"),
-            fired_at=works.fired_at.at[trigger].set(self.state.tick + 1, mode="drop"),
-        )
+
+    def _goal_and_home(self, movers: _Movers, command: MoverCommands) -> tuple[Float[Array, ""], Float[Array, ""]]:
+        """Returns a command's two heights, limited so that a floor and its ceiling never cross."""
+        mover = self._row(self.stage.movers, command.mover)
+        height = self._height(movers, mover, command.mover)
+        references = _reference_heights(self.terrain.replace(shift=movers.shift), mover, height)
+        lowest = jnp.where(mover.plane == CEILING, references[HeightReference.FLOOR], -_UNBOUNDED)
+        highest = jnp.where(mover.plane == FLOOR, references[HeightReference.CEILING], _UNBOUNDED)
+        goal = jnp.clip(take(references, command.to) + command.offset, lowest, highest)
+        return goal, jnp.clip(take(references, command.back), lowest, highest)
 
     def move(
-        self, index: Int[Array, ""], exists: Bool[Array, ""], carry: tuple[_Works, _Riders]
-    ) -> tuple[_Works, _Riders]:
-        (works, riders), tick = carry, self.state.tick
-        motion = jax.tree.map(lambda field: take(field, index), works.motion)
-        order = cast(Orders, self._row(self.stage.orders, motion.order))
-        mover, _, height = self._mover(works, index)
-        going = motion.progress == Progress.GOING
-        left = jnp.where(going, motion.goal, motion.home) - height
-        # A mover that slowed keeps its pace until it turns, and `until` is free to say so.
-        speed = jnp.where(going, jnp.where(motion.until < 0, _CRUSHING_SPEED, order.speed), order.back_speed)
-        arrives = (jnp.abs(left) <= speed) | (going & (left * order.direction < 0))
-        travel = exists * jnp.where(arrives, left, jnp.sign(left) * speed)
+        self, index: Int[Array, ""], exists: Bool[Array, ""], carry: tuple[_Movers, _Bodies]
+    ) -> tuple[_Movers, _Bodies]:
+        """Advances one mover that is GOING or RETURNING."""
+        movers, bodies = carry
+        memory = jax.tree.map(lambda field: take(field, index), movers.memory)
+        command = self._row(self.stage.orders, memory.order)
+        mover = self._row(self.stage.movers, index)
+        height = self._height(movers, mover, index)
+        travel, arrives = _plan_travel(command, memory, height)
+        travel = exists * travel
+        shift = movers.shift.at[index].add(travel)
 
-        shift = works.shift.at[index].add(travel)
-        carried, squeezed = self._carry(riders, mover, height, travel, shift)
-        meets = jnp.any(squeezed)
-        blocked = meets & (order.crush == 0)
-        hurts = (tick + self.world.spawner.head_start) % _CRUSH_INTERVAL == 0
-        carried = carried._replace(crushed=riders.crushed + hurts * squeezed * order.crush)
-        riders = jax.tree.map(lambda *pair: jnp.where(blocked, *pair), riders, carried)
+        # A body without room is crushed, or else it blocks the move.
+        carried, is_squeezed = self._carry_bodies(bodies, mover, height, travel, shift)
+        hits_body = jnp.any(is_squeezed)
+        is_blocked = hits_body & (command.crush == 0)
+        is_crush_tick = (self.state.tick + self.world.spawner.head_start) % _CRUSH_INTERVAL == 0
+        carried = carried._replace(crush_damage=bodies.crush_damage + is_crush_tick * is_squeezed * command.crush)
+        bodies = jax.tree.map(lambda old, new: jnp.where(is_blocked, old, new), bodies, carried)
 
-        arrives &= ~blocked
-        rests = jnp.where(_has(order, Trait.CYCLES), Progress.RESTING, Progress.IDLE)
-        arrived = jnp.where(going, jnp.where(order.wait >= 0, Progress.WAITING, Progress.IDLE), rests)
-        arrived = jnp.where((arrived > 0) & (order.wait == 0), arrived % 4 + 1, arrived)
-        bounces = blocked & _has(order, Trait.BOUNCES)
-        progress = jnp.where(arrives, arrived, jnp.where(bounces, 4 - motion.progress, motion.progress))
-        until = jnp.where(arrives, tick + order.wait, jnp.where(meets & _has(order, Trait.SLOWS), -1, motion.until))
-        at = jnp.where(exists, index, 2**30)
-        works = works._replace(
-            motion=works.motion._replace(
-                progress=works.motion.progress.at[at].set(progress.astype(jnp.int32), mode="drop"),
-                until=works.motion.until.at[at].set(until, mode="drop"),
+        arrives &= ~is_blocked
+        bounces = is_blocked & _has_flag(command, MoverFlag.BOUNCES)
+        phase = jnp.where(bounces, MoverPhase.GOING + MoverPhase.RETURNING - memory.progress, memory.progress)
+        phase = jnp.where(arrives, _phase_on_arrival(command, memory.progress), phase)
+        until = jnp.where(hits_body & _has_flag(command, MoverFlag.SLOWS), -1, memory.until)
+        until = jnp.where(arrives, self.state.tick + command.wait, until)
+
+        at = jnp.where(exists, index, _OUT_OF_RANGE)
+        resurfaces = arrives & _has_flag(command, MoverFlag.RESURFACES_LAST)
+        movers = movers._replace(
+            memory=movers.memory._replace(
+                progress=movers.memory.progress.at[at].set(phase.astype(jnp.int32), mode="drop"),
+                until=movers.memory.until.at[at].set(until, mode="drop"),
             ),
-            shift=jnp.where(blocked, works.shift, shift),
-            resurfaced=works.resurfaced.at[at].max(arrives & _has(order, Trait.RESURFACES_LAST), mode="drop"),
+            shift=jnp.where(is_blocked, movers.shift, shift),
+            resurfaced=movers.resurfaced.at[at].max(resurfaces, mode="drop"),
         )
-        return works, riders
+        return movers, bodies
 
-    def _carry(
-        self, riders: _Riders, mover: Movers, height: Float[Array, ""], travel: Float[Array, ""], shift: Array
-    ) -> tuple[_Riders, Bool[Array, " actors"]]:
-        """Where entities are after the move, and which living ones it leaves no room for."""
-        world, entities, actors = self.world, self.state.entities, len(riders.crushed)
-        after = self.state.replace(terrain=self.state.terrain.replace(shift=shift))
-        (x, y, _), radius = entities.position.T, take(world.kinds.radius, entities.kind)
-        slots, shots, is_floor = jnp.arange(len(x)), world.kinds.slots(Pool.PROJECTILES), mover.plane == FLOOR
-        living = (slots < actors) & (entities.activity < Activity.DEATH) & (entities.health > 0)
-        closes = jnp.where(is_floor, travel > 0, travel < 0)
-        near = (x + radius > mover.box[0]) & (y + radius > mover.box[1])
-        near &= (x - radius < mover.box[2]) & (y - radius < mover.box[3])
-        near &= entities.active & ((slots < shots.start) | (slots >= shots.stop)) & (mover.plane != LIGHT)
-        near &= jnp.where(
-            is_floor, (travel != 0) & (riders.floor <= jnp.maximum(height, height + travel) + _LEVEL), closes & living
+    def _carry_bodies(
+        self, bodies: _Bodies, mover: MoverTable, height: Float[Array, ""], travel: Float[Array, ""], shift: Array
+    ) -> tuple[_Bodies, Bool[Array, " actors"]]:
+        """Returns the entities' heights after a mover has travelled, and which living ones it leaves no room for."""
+        kinds = self.world.kinds
+        entities = self.state.entities
+        actors = len(bodies.crush_damage)
+        state_after = self.state.replace(terrain=self.state.terrain.replace(shift=shift))
+        is_floor = mover.plane == FLOOR
+        is_closing = jnp.where(is_floor, travel > 0, travel < 0)
+        is_alive = (
+            (jnp.arange(len(entities.id)) < actors) & (entities.activity < Activity.DEATH) & (entities.health > 0)
         )
+        may_ride = (travel != 0) & (bodies.floor <= jnp.maximum(height, height + travel) + _HEIGHT_TOLERANCE)
+        is_affected = self._is_in_sector_box(mover) & jnp.where(is_floor, may_ride, is_closing & is_alive)
 
-        def settle(
-            slot: Int[Array, ""], exists: Bool[Array, ""], found: tuple[_Riders, Array]
-        ) -> tuple[_Riders, Array]:
-            kind, z, floor = (take(field, slot) for field in (entities.kind, riders.z, riders.floor))
-            footing = footing_of(world, after, kind, take(entities.position, slot))
-            limits = jnp.abs(jnp.where(is_floor, footing.floor, footing.ceiling) - height - travel) < _LEVEL
-            follows = is_floor & (limits | (jnp.abs(floor - height) < _LEVEL))
-            new_floor = jnp.where(follows, footing.floor, floor)
-            tall = take(world.kinds.height, kind)
-            new_z = jnp.where(z <= floor, new_floor, jnp.maximum(jnp.minimum(z, footing.ceiling - tall), new_floor))
-            tight = closes & limits & take(living, slot) & (footing.ceiling - footing.floor < tall)
-            at = jnp.where(exists, slot, len(x))
-            moved = found[0]._replace(
-                z=found[0].z.at[at].set(new_z, mode="drop"), floor=found[0].floor.at[at].set(new_floor, mode="drop")
+        def adjust(
+            slot: Int[Array, ""], exists: Bool[Array, ""], carry: tuple[_Bodies, Array]
+        ) -> tuple[_Bodies, Array]:
+            kind = take(entities.kind, slot)
+            body_height = take(kinds.height, kind)
+            z = take(bodies.z, slot)
+            floor = take(bodies.floor, slot)
+            footing = footing_of(self.world, state_after, kind, take(entities.position, slot))
+            limit = jnp.where(is_floor, footing.floor, footing.ceiling)
+            mover_is_limit = jnp.abs(limit - height - travel) < _HEIGHT_TOLERANCE
+            floor_changes = is_floor & (mover_is_limit | (jnp.abs(floor - height) < _HEIGHT_TOLERANCE))
+            new_floor = jnp.where(floor_changes, footing.floor, floor)
+            z_in_air = jnp.maximum(jnp.minimum(z, footing.ceiling - body_height), new_floor)
+            new_z = jnp.where(z <= floor, new_floor, z_in_air)
+            lacks_room = footing.ceiling - footing.floor < body_height
+            squeezes = is_closing & mover_is_limit & take(is_alive, slot) & lacks_room
+
+            adjusted, is_squeezed = carry
+            at = jnp.where(exists, slot, len(entities.id))
+            adjusted = adjusted._replace(
+                z=adjusted.z.at[at].set(new_z, mode="drop"), floor=adjusted.floor.at[at].set(new_floor, mode="drop")
             )
-            return moved, found[1].at[at].set(tight, mode="drop")
+            return adjusted, is_squeezed.at[at].set(squeezes, mode="drop")
 
-        return for_each_true(near, settle, (riders, jnp.zeros(actors, bool)))
+        return for_each_true(is_affected, adjust, (bodies, jnp.zeros(actors, bool)))
+
+    def _is_in_sector_box(self, mover: MoverTable) -> Bool[Array, " slots"]:
+        """Returns which entities overlap the bounding box of a mover's sector. Projectiles and lights never count."""
+        entities = self.state.entities
+        x, y, _ = entities.position.T
+        radius = take(self.world.kinds.radius, entities.kind)
+        overlaps = (x + radius > mover.box[0]) & (y + radius > mover.box[1])
+        overlaps &= (x - radius < mover.box[2]) & (y - radius < mover.box[3])
+        slots = jnp.arange(len(x))
+        projectiles = self.world.kinds.slots(Pool.PROJECTILES)
+        is_body = entities.active & ((slots < projectiles.start) | (slots >= projectiles.stop))
+        return overlaps & is_body & (mover.plane != LIGHT)
 
 
-def _has(order: Orders, trait: Trait) -> Bool[Array, ""]:
-    return order.traits & int(trait) != 0
+def _mover_records(level: LevelSpecials, max_neighbours: int) -> list[tuple[Any, ...]]:
+    """Returns the fields of `MoverTable` for each mover of one level."""
+    records = []
+    for sector, plane in level.movers:
+        neighbours = [level.first_sector + neighbour for neighbour in level.neighbours[sector]]
+        neighbours += [0] * (max_neighbours - len(neighbours))
+        records.append((plane, level.first_sector + sector, level.bounding_box(sector), neighbours))
+    return records
 
 
-def _references(terrain: SectorTerrain, mover: Movers, height: Float[Array, ""]) -> Float[Array, " references"]:
-    """Where no neighbour has the height that is asked for, the sector's own stands in."""
-    (floor, ceiling), (floors, ceilings) = terrain.span(mover.sector), terrain.span(mover.neighbours)
-    real = mover.neighbours > 0
+def _has_flag(command: MoverCommands, flag: MoverFlag) -> Bool[Array, ""]:
+    return command.traits & int(flag) != 0
 
-    def least(heights: Array, among: Array, own: Array) -> Array:
-        return jnp.where(jnp.any(among), jnp.min(jnp.where(among, heights, _HUGE)), own)
 
-    return jnp.stack(
-        [
-            *(height, jnp.zeros_like(height), floor, ceiling),
-            jnp.minimum(least(floors, real, floor), floor),
-            -least(-floors, real, -floor),
-            least(floors, real & (floors > floor + _LEVEL), floor),
-            -least(-floors, real & (floors < floor - _LEVEL), -floor),
-            least(ceilings, real, ceiling),
-            -least(-ceilings, real, -ceiling),
-        ]
-    )
+def _plan_travel(
+    command: MoverCommands, memory: MoverState, height: Float[Array, ""]
+) -> tuple[Float[Array, ""], Bool[Array, ""]]:
+    """Returns how far a mover goes in this tick if nothing blocks it, and whether it then arrives."""
+    is_going = memory.progress == MoverPhase.GOING
+    remaining = jnp.where(is_going, memory.goal, memory.home) - height
+    # A crusher that has slowed down stays slow until it turns.
+    speed = jnp.where(is_going, jnp.where(memory.until < 0, _SLOW_CRUSH_SPEED, command.speed), command.back_speed)
+    arrives = (jnp.abs(remaining) <= speed) | (is_going & (remaining * command.direction < 0))
+    return jnp.where(arrives, remaining, jnp.sign(remaining) * speed), arrives
+
+
+def _phase_after_wait(phase: Int[Array, "*n"]) -> Int[Array, "*n"]:
+    """Maps WAITING to RETURNING, and RESTING to GOING."""
+    return phase % 4 + 1
+
+
+def _phase_on_arrival(command: MoverCommands, phase: Int[Array, ""]) -> Int[Array, ""]:
+    at_goal = jnp.where(command.wait >= 0, MoverPhase.WAITING, MoverPhase.IDLE)
+    at_home = jnp.where(_has_flag(command, MoverFlag.CYCLES), MoverPhase.RESTING, MoverPhase.IDLE)
+    phase = jnp.where(phase == MoverPhase.GOING, at_goal, at_home)
+    return jnp.where((phase > 0) & (command.wait == 0), _phase_after_wait(phase), phase)
+
+
+def _reference_heights(
+    terrain: SectorTerrain, mover: MoverTable, height: Float[Array, ""]
+) -> Float[Array, " references"]:
+    """Returns the height of every HeightReference. Where no neighbour qualifies, the sector's own height stands in."""
+    floor, ceiling = terrain.span(mover.sector)
+    floors, ceilings = terrain.span(mover.neighbours)
+    exists = mover.neighbours > 0
+
+    def lowest(heights: Array, mask: Array, default: Array) -> Array:
+        return jnp.where(jnp.any(mask), jnp.min(jnp.where(mask, heights, _UNBOUNDED)), default)
+
+    def highest(heights: Array, mask: Array, default: Array) -> Array:
+        return -lowest(-heights, mask, -default)
+
+    references = {
+        HeightReference.START: height,
+        HeightReference.ZERO: jnp.zeros_like(height),
+        HeightReference.FLOOR: floor,
+        HeightReference.CEILING: ceiling,
+        HeightReference.LOWEST_FLOOR: jnp.minimum(lowest(floors, exists, floor), floor),
+        HeightReference.HIGHEST_FLOOR: highest(floors, exists, floor),
+        HeightReference.NEXT_FLOOR_UP: lowest(floors, exists & (floors > floor + _HEIGHT_TOLERANCE), floor),
+        HeightReference.NEXT_FLOOR_DOWN: highest(floors, exists & (floors < floor - _HEIGHT_TOLERANCE), floor),
+        HeightReference.LOWEST_CEILING: lowest(ceilings, exists, ceiling),
+        HeightReference.HIGHEST_CEILING: highest(ceilings, exists, ceiling),
+    }
+    return jnp.stack([references[reference] for reference in HeightReference])

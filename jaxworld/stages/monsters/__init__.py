@@ -1,1 +1,5 @@
-"""TODO"""
+"""Monsters.
+
+- `behaviour`: the state machine that every monster follows. `steering` finds its steps.
+- `charging`, `summoning`, `resurrection`: abilities that only some kinds have, each a stage of its own.
+"""

@@ -1,6 +1,6 @@
-"""Monsters: they wake, chase and attack at the cues in their clips."""
+"""The stage in which monsters wake, chase and attack."""
 
-from typing import NamedTuple
+from typing import NamedTuple, Self
 
 import jax.numpy as jnp
 import numpy as np
@@ -8,7 +8,8 @@ from flax import struct
 from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray
 
 from jaxworld.core.action import Action
-from jaxworld.core.kinds import Activity, clip_of
+from jaxworld.core.attributes import Attribute, by_name, paths
+from jaxworld.core.kinds import Activity, Pool, clip_of
 from jaxworld.core.protocols import MAX_SPEED, STOPS_MONSTERS
 from jaxworld.core.state import Entities, State
 from jaxworld.core.step import with_floor_gradient
@@ -18,236 +19,433 @@ from jaxworld.ops.indexing import take
 from jaxworld.ops.masks import select_first
 from jaxworld.ops.numerics import clip
 from jaxworld.ops.random import HashRng
+from jaxworld.ops.trees import from_numpy
+from jaxworld.stages.attributes import ATTACKED, TARGET
+from jaxworld.stages.clips import Clip, Cue
 from jaxworld.stages.collision import in_sight
 from jaxworld.stages.combat.attacks import Attacks, inflict, slope_to
-from jaxworld.stages.cues import Cue
-from jaxworld.stages.monsters.steering import COMPASS, HEADINGS, Leaning, find_steps, find_turns
-from jaxworld.stages.surrogates import graze
+from jaxworld.stages.context import BuildContext
+from jaxworld.stages.monsters.charging import CHARGING
+from jaxworld.stages.monsters.steering import COMPASS, HEADINGS, NO_HEADING, HeadingPreference, find_steps, find_turns
+from jaxworld.stages.player.pickups import INVISIBILITY
+from jaxworld.stages.surrogates import add_soft_hits
 
-# `target` is a slot or -1, and `heading` one of the compass. `strides` are left before a new heading is chosen, `wait`
-# before it may shoot, and `focus` before a blow can change its target. `provoked` and `spent`: it has just been hit,
-# and it has just shot.
-ATTRIBUTES = ("target", "heading", "strides", "wait", "focus", "provoked", "spent", "deaf")
+HEADING = Attribute("heading", Pool.ACTORS, "eighths of a turn from +x, or NO_HEADING", initial=NO_HEADING)
+MOVE_COUNT = Attribute("strides", Pool.ACTORS, "strides until it chooses a new heading")
+REACTION_TIME = Attribute("wait", Pool.ACTORS, "strides until it may shoot")
+TARGET_LOCK = Attribute("focus", Pool.ACTORS, "strides until another attacker can become its target")
+JUST_HIT = Attribute("provoked", Pool.ACTORS, "1 if it flinched, and will shoot back at the next opportunity")
+JUST_ATTACKED = Attribute("spent", Pool.ACTORS, "1 if it shot at its last stride")
+DEAF = Attribute("deaf", Pool.ACTORS, "1 if a noise wakes it only when it also has a line of sight")
 
-_MELEE_REACH = 44.0  # past the target's radius
-_FELT = 64.0  # a player this near is noticed from behind
-_POINT_BLANK, _KEEPS_AWAY = 64.0, 128.0  # units, each of which costs 1/256 of a shot's chance
-_BLURRED = np.pi / 4  # the most by which it misjudges the bearing of an invisible player
-_STOOP = 3.0  # it changes height for a target that is nearer than this many times the difference
-_LONGEST_RUN = 16  # strides
-_FRICTION, _STOP_SPEED, _GRAVITY = 0.90625, 0.0625, 1.0
+_MELEE_RANGE = 44.0  # units beyond the target's radius
+_NOTICE_BEHIND_RANGE = 64.0  # units within which a player is noticed even from behind
+_POINT_BLANK_RANGE = 64.0  # units within which a monster never hesitates to shoot
+_NO_MELEE_EXTRA_RANGE = 128.0  # added to that for a monster without a melee attack
+_HESITATION_RANGE = 256  # units over which the probability of not shooting would grow from 0 to 1
+_MAX_INVISIBILITY_ERROR = np.pi / 4  # radians by which it misjudges the bearing of an invisible player
+_MAX_MOVE_COUNT = 16  # strides
+_FLOAT_SPEED = 4.0  # units per tick
+_FLOAT_RANGE_RATIO = 3.0  # it changes height for a target that is closer than this many times the difference in height
+_FRICTION = 0.90625  # the fraction of horizontal velocity left after a tick
+_STOP_SPEED = 0.0625  # units per tick
+_GRAVITY = 1.0  # units per tick squared
 
 
-class _Quarry(NamedTuple):
-    """Each actor's living target, or else the nearest living player."""
+class Aggression(NamedTuple):
+    """How readily each kind shoots. Its ranges are measured from the end of the point-blank range."""
+
+    boldness: Float[Array, " kinds"]  # divides the distance that makes it hesitate
+    reluctance: Float[Array, " kinds"]  # the largest probability of hesitating
+    persistence: Float[Array, " kinds"]  # the probability of refiring at a target that is out of sight
+    nearest: Float[Array, " kinds"]  # units; the minimum range, or 0 for none
+    farthest: Float[Array, " kinds"]  # units; the maximum range
+
+
+class _Enemy(NamedTuple):
+    """For each actor, its living target or else the nearest living player."""
 
     slot: Int[Array, " actors"]
-    alive: Bool[Array, " actors"]
-    chosen: Bool[Array, " actors"]  # it is the target already
-    offset: Float[Array, "actors 2"]
+    is_alive: Bool[Array, " actors"]
+    is_target: Bool[Array, " actors"]  # the actor already hunts it
+    offset: Float[Array, "actors 2"]  # units, from the actor to the enemy
     distance: Float[Array, " actors"]
-    close: Bool[Array, " actors"]  # within a blow's reach, walls aside
-    margin: Float[Array, " actors"]  # by how much
+    is_close: Bool[Array, " actors"]  # it is within melee range, ignoring walls
+    melee_margin: Float[Array, " actors"]  # units by which it is inside that range
 
 
-class Temper(NamedTuple):
-    """When each kind dares to shoot."""
+class _Perception(NamedTuple):
+    """What each actor knows of its enemy in this tick."""
 
-    boldness: Float[Array, " kinds"]  # divides the distance that puts it off
-    reluctance: Float[Array, " kinds"]  # the greatest chance that a distance does
-    persistence: Float[Array, " kinds"]  # the chance of firing again without a look
-    nearest: Float[Array, " kinds"]
-    farthest: Float[Array, " kinds"]
+    sees: Bool[Array, " actors"]  # it has a line of sight; False where no decision depends on that
+    notices: Bool[Array, " actors"]  # it hears or sees enough to wake up
+    can_melee: Bool[Array, " actors"]  # a melee attack would hit
+
+
+class _Decision(NamedTuple):
+    """Which transitions of the state machine each actor takes in this tick."""
+
+    wakes: Bool[Array, " actors"]
+    resumes: Bool[Array, " actors"]  # it starts its move clip, after waking or at the end of another clip
+    strides: Bool[Array, " actors"]  # it makes the choice at a stride
+    has_target: Bool[Array, " actors"]
+    recovers: Bool[Array, " actors"]  # it shot at its last stride, so it does not attack at this one
+    melees: Bool[Array, " actors"]
+    considers_shot: Bool[Array, " actors"]
+    shoots: Bool[Array, " actors"]
+    steps: Bool[Array, " actors"]
+    reaction_time: Float[Array, " actors"]  # what is left after this tick
+
+
+# A monster follows Doom's state machine. Its state is its activity, and it acts only at the cues in that activity's
+# clip:
+#
+#   State           Cue      Condition                           Result
+#   IDLE            LOOK     it hears a shot or sees a player    MOVE, with that player as its target
+#   MOVE            STRIDE   no target, and no player in sight   IDLE
+#                            it shot at its last stride          a step, in a new direction
+#                            the target is within melee range    MELEE
+#                            it sees the target and dares        RANGED
+#                            otherwise                           a step
+#   MELEE, RANGED   FACE                                         it turns to the target
+#                   ATTACK                                       it turns to the target and attacks
+#                   AGAIN    the target is dead or out of reach  MOVE
+#   any clip        END                                          MOVE
+#
+# A monster that enters MOVE takes its first stride in the same tick. The damage stage sets PAIN, DEATH and GIB, and
+# the resurrection stage sets HEAL and RISE.
 
 
 class Behaviour(struct.PyTreeNode):
-    cues: Int[Array, " rows"]  # of the kinds' clips
-    volleys: Int[Array, " rows"]  # how many attacks come earlier in the clip
-    speed: Float[Array, " kinds"]  # units a stride
+    """Runs the state machine above for every monster, and moves all actors that are not players."""
+
+    cues: Int[Array, " rows"]  # the Cue at each row of the kinds' clips
+    volleys: Int[Array, " rows"]  # how many attack cues come earlier in the same clip
+    speed: Float[Array, " kinds"]  # units per stride
     hunts: Bool[Array, " kinds"]
-    hover: Float[Array, " kinds"] | None  # how far it can rise or sink in a stride; 0 if it does not float
+    hover: Float[Array, " kinds"] | None  # units that it can rise or sink per stride; 0 if it does not float
     pauses: Bool[Array, " kinds"] | None  # its move clip does not begin with a stride
-    temper: Temper
+    temper: Aggression
     closes_in: Bool[Array, " kinds"]  # it has a melee clip
     mixes: Bool[Array, " kinds"]  # one clip serves both attacks, and the distance decides between them
     melee: Attacks
     ranged: Attacks
-    eager: bool = struct.field(pytree_node=False)  # they shoot at any stride, not only between runs
-    walks: bool = struct.field(pytree_node=False)  # if no kind does, none is moved
-    actors: int = struct.field(pytree_node=False)  # slots, with the players'
+    eager: bool = struct.field(pytree_node=False)  # monsters may shoot at any stride, not only when MOVE_COUNT is 0
+    walks: bool = struct.field(pytree_node=False)  # some kind walks; otherwise no actor is moved at all
+    actors: int = struct.field(pytree_node=False)  # the number of slots of players and actors
     slots: int = struct.field(pytree_node=False)
 
     tunable = ("speed", "melee/damage", "ranged/damage", "ranged/spread", "ranged/speed")
+    adds = (TARGET, HEADING, MOVE_COUNT, REACTION_TIME, TARGET_LOCK, JUST_HIT, JUST_ATTACKED, DEAF)
+
+    @property
+    def reads(self) -> tuple[str, ...]:
+        """The attributes and events of other stages that this one uses."""
+        return paths(INVISIBILITY, CHARGING, *self.ranged.reads)
 
     @property
     def writes(self) -> tuple[str, ...]:
+        """The fields that the stage may change."""
         fields = ("position", "velocity", "cell", "floor", "yaw", "activity", "since")
-        own = (*fields, *(f"attributes.{name}" for name in ATTRIBUTES))
-        return (*(f"entities.{name}" for name in own), "events.attacked", *self.ranged.writes)
+        return paths(*(f"entities.{name}" for name in fields), *self.adds, ATTACKED, *self.ranged.writes)
+
+    @classmethod
+    def build(cls, context: BuildContext) -> Self | None:
+        """Builds the stage if the world has monsters."""
+        if not context.has_monsters:
+            return None
+        table = context.kind_table
+        kinds = table.kinds.values()
+        context.set_initial(REACTION_TIME, 0 if table.is_nightmare else table.column("reaction"))
+
+        hunts = table.column("hunts", bool)
+        move_clips = table.clips_for(Activity.MOVE)
+        ticks_per_stride = np.array([len(move.rows) / max(move.count_cues(Cue.STRIDE), 1) for move in move_clips])
+        hover = _FLOAT_SPEED * ticks_per_stride * table.column("floats", bool) * hunts
+        pauses = hunts & [move.rows[0].cue != Cue.STRIDE for move in move_clips]
+        min_range, max_range = table.column("shoots_within").T
+        aggression = from_numpy(Aggression)(
+            table.column("boldness"), table.column("reluctance"), table.column("persistence"), min_range, max_range
+        )
+        ranged = Attacks.from_specs(context, [kind.ranged if kind.hunts else None for kind in kinds])
+        return from_numpy(cls)(
+            cues=np.array([row.cue for animation in table.clips for row in animation.rows]),
+            volleys=np.concatenate([_count_earlier_attacks(animation) for animation in table.clips]),
+            speed=table.monster_speeds,
+            hunts=hunts,
+            hover=hover if hover.any() else None,
+            pauses=pauses if pauses.any() else None,
+            temper=aggression,
+            closes_in=np.array([kind.melee is not None and kind.clips.get("melee") != "" for kind in kinds]),
+            mixes=np.array([kind.clips.get("melee") in (None, "", kind.clips.get("ranged")) for kind in kinds]),
+            melee=Attacks.from_specs(context, [kind.melee for kind in kinds]),
+            ranged=ranged,
+            eager=table.is_nightmare,
+            walks=context.has_walking_monsters,
+            actors=context.pool_end(Pool.ACTORS),
+            slots=context.pool_end(ranged.last_pool),
+        )
 
     def __call__(self, world: World, state: State, action: Action, key: PRNGKeyArray) -> State:
-        dice, own, slots = HashRng.of(key), state.entities.head(self.actors), jnp.arange(self.actors)
-        mind, shape = {name: own.attributes[name] for name in ATTRIBUTES}, (self.actors,)
-        row = world.kinds.clips.row(clip_of(own.kind, own.activity), state.tick - own.since)
-        acts = own.active & (own.activity < Activity.DEATH) & take(self.hunts, own.kind) & (slots >= world.seats)
-        cue = jnp.where(acts, take(self.cues, row), Cue.NONE)
-        quarry = _find_quarry(world, own)
-        can_strike, can_shoot = take(self.melee.dice, own.kind) > 0, take(self.ranged.dice, own.kind) > 0
-        could_aim = can_shoot & ((mind["strides"] == 0) | self.eager | (cue != Cue.STRIDE))
-        by_ear, by_eye = _attention(world, state, own, quarry)
-        asks = (cue != Cue.NONE) & (cue != Cue.FACE) & (quarry.close | could_aim | ~quarry.chosen)
-        asks = jnp.where(cue == Cue.LOOK, by_ear | by_eye, asks)
-        seen = in_sight(world, state, slots, quarry.slot, asks & quarry.alive)
-        in_reach = seen & quarry.close & can_strike
+        rng = HashRng.of(key)
+        actors = state.entities.head(self.actors)
+        row = world.kinds.clips.row(clip_of(actors.kind, actors.activity), state.tick - actors.since)
+        is_monster = take(self.hunts, actors.kind) & (jnp.arange(self.actors) >= world.seats)
+        is_alive = actors.active & (actors.activity < Activity.DEATH)
+        cue = jnp.where(is_monster & is_alive, take(self.cues, row), Cue.NONE)
 
-        wakes = (cue == Cue.LOOK) & quarry.alive & (by_ear | (by_eye & seen))
-        temper = Temper(*(take(table, own.kind) for table in self.temper))
-        persists = jnp.where(
-            own.activity == Activity.MELEE, in_reach, seen | (dice.uniform("again", shape) < temper.persistence)
-        )
-        resumes = wakes | (cue == Cue.END) | ((cue == Cue.AGAIN) & ~(persists & quarry.chosen))
-        strides = (resumes if self.pauses is None else resumes & ~take(self.pauses, own.kind)) | (cue == Cue.STRIDE)
-        has_target = quarry.chosen | wakes | (strides & seen)
-        rests, hunts = strides & ~has_target, strides & has_target
-        wait = jnp.maximum(mind["wait"] - strides, 0)
-        recovers, ready = hunts & (mind["spent"] > 0), hunts & (mind["spent"] == 0)
-        strikes = ready & in_reach & take(self.closes_in, own.kind)
-        aims = ready & ~strikes & seen & can_shoot & ((mind["strides"] == 0) | self.eager)
-        reluctance = quarry.distance - _POINT_BLANK - _KEEPS_AWAY * ~take(self.closes_in, own.kind)
-        dares = dice.uniform("shoot", shape) >= jnp.minimum(reluctance / (256 * temper.boldness), temper.reluctance)
-        dares &= (
-            (wait == 0) & (reluctance <= temper.farthest) & ((temper.nearest == 0) | (reluctance >= temper.nearest))
-        )
-        shoots = aims & ((mind["provoked"] > 0) | dares)
+        enemy = _find_enemy(world, actors)
+        perception = self._perceive(world, state, actors, cue, enemy)
+        decision = self._decide(rng, actors, cue, enemy, perception)
+        state = self._apply_decision(world, state, rng, cue, enemy, decision)
+        state = self._move(world, state, rng, enemy, decision)
+        return self._attack(world, state, rng, actors, cue, row, enemy, perception)
 
+    def _may_shoot(self, actors: Entities) -> Bool[Array, " actors"]:
+        """Returns which actors have finished their run in one direction, or need not."""
+        return (MOVE_COUNT.read(actors) == 0) | self.eager
+
+    def _perceive(
+        self, world: World, state: State, actors: Entities, cue: Int[Array, " actors"], enemy: _Enemy
+    ) -> _Perception:
+        """Hears and looks. A line of sight is costly, so it is traced only where a decision depends on it."""
+        is_alerted = world.terrain.is_alert(state.terrain, actors.cell)
+        hears = is_alerted & (DEAF.read(actors) == 0)
+        cos, sin = facing_of(actors.yaw)
+        is_ahead = enemy.offset[:, 0] * cos + enemy.offset[:, 1] * sin >= 0
+        is_in_view = is_ahead | (enemy.distance <= _NOTICE_BEHIND_RANGE) | is_alerted
+
+        could_shoot = (take(self.ranged.dice, actors.kind) > 0) & (self._may_shoot(actors) | (cue != Cue.STRIDE))
+        makes_decision = (cue != Cue.NONE) & (cue != Cue.FACE)
+        needs_sight = makes_decision & (enemy.is_close | could_shoot | ~enemy.is_target)
+        needs_sight = jnp.where(cue == Cue.LOOK, hears | is_in_view, needs_sight)
+        sees = in_sight(world, state, jnp.arange(self.actors), enemy.slot, needs_sight & enemy.is_alive)
+        return _Perception(
+            sees=sees,
+            notices=enemy.is_alive & (hears | (is_in_view & sees)),
+            can_melee=sees & enemy.is_close & (take(self.melee.dice, actors.kind) > 0),
+        )
+
+    def _decide(
+        self, rng: HashRng, actors: Entities, cue: Int[Array, " actors"], enemy: _Enemy, perception: _Perception
+    ) -> _Decision:
+        # Which monsters return to the chase?
+        wakes = (cue == Cue.LOOK) & perception.notices
+        stops_refiring = (cue == Cue.AGAIN) & ~self._refires(rng, actors, enemy, perception)
+        resumes = wakes | (cue == Cue.END) | stops_refiring
+
+        # Which take a stride, and do they have anyone to chase?
+        strides_at_once = resumes if self.pauses is None else resumes & ~take(self.pauses, actors.kind)
+        strides = strides_at_once | (cue == Cue.STRIDE)
+        has_target = enemy.is_target | wakes | (strides & perception.sees)
+        chases = strides & has_target
+        reaction_time = jnp.maximum(REACTION_TIME.read(actors) - strides, 0)
+
+        # Those that chase prefer a melee attack, then a shot, and then a step.
+        recovers = chases & (JUST_ATTACKED.read(actors) > 0)
+        is_ready = chases & (JUST_ATTACKED.read(actors) == 0)
+        melees = is_ready & perception.can_melee & take(self.closes_in, actors.kind)
+        has_ranged = take(self.ranged.dice, actors.kind) > 0
+        considers_shot = is_ready & ~melees & perception.sees & has_ranged & self._may_shoot(actors)
+        dares = (reaction_time == 0) & self._dares_to_shoot(rng, actors, enemy)
+        shoots = considers_shot & ((JUST_HIT.read(actors) > 0) | dares)
+        steps = (is_ready & ~melees & ~shoots) | (recovers & (not self.eager))
+        return _Decision(
+            wakes, resumes, strides, has_target, recovers, melees, considers_shot, shoots, steps, reaction_time
+        )
+
+    def _refires(
+        self, rng: HashRng, actors: Entities, enemy: _Enemy, perception: _Perception
+    ) -> Bool[Array, " actors"]:
+        """Returns which actors would go on attacking at an AGAIN cue."""
+        fires_blindly = rng.uniform("again", (self.actors,)) < take(self.temper.persistence, actors.kind)
+        goes_on = jnp.where(actors.activity == Activity.MELEE, perception.can_melee, perception.sees | fires_blindly)
+        return goes_on & enemy.is_target
+
+    def _dares_to_shoot(self, rng: HashRng, actors: Entities, enemy: _Enemy) -> Bool[Array, " actors"]:
+        """Draws whether each actor shoots from its distance. The farther the enemy, the less likely that is."""
+        aggression = Aggression(*(take(column, actors.kind) for column in self.temper))
+        distance = enemy.distance - _POINT_BLANK_RANGE - _NO_MELEE_EXTRA_RANGE * ~take(self.closes_in, actors.kind)
+        hesitation = jnp.minimum(distance / (_HESITATION_RANGE * aggression.boldness), aggression.reluctance)
+        is_in_range = (distance <= aggression.farthest) & ((aggression.nearest == 0) | (distance >= aggression.nearest))
+        return is_in_range & (rng.uniform("shoot", (self.actors,)) >= hesitation)
+
+    def _apply_decision(
+        self, world: World, state: State, rng: HashRng, cue: Int[Array, " actors"], enemy: _Enemy, decision: _Decision
+    ) -> State:
+        """Writes each actor's new activity, yaw, target and counters."""
+        actors = state.entities.head(self.actors)
         activity = select_first(
-            [rests, strikes, shoots, resumes],
+            [decision.strides & ~decision.has_target, decision.melees, decision.shoots, decision.resumes],
             [Activity.IDLE, Activity.MELEE, Activity.RANGED, Activity.MOVE],
-            own.activity,
+            actors.activity,
         )
-        faces = strikes | shoots | (quarry.chosen & ~resumes & (cue >= Cue.FACE))
-        bearing = bearing_of(*quarry.offset.T)
-        if "invisible" in own.attributes:
-            blurred = (quarry.slot < world.seats) & (
-                own.attributes["invisible"][jnp.minimum(quarry.slot, world.seats - 1)] > 0
-            )
-            bearing += blurred * _BLURRED * dice.swing("blur", shape)
+        since = jnp.where(decision.resumes | (activity != actors.activity), state.tick, actors.since)
+
+        is_attacking = enemy.is_target & ~decision.resumes & (cue >= Cue.FACE)
+        faces_enemy = decision.melees | decision.shoots | is_attacking
+        yaw = jnp.where(decision.strides, _turn_towards_heading(actors.yaw, HEADING.read(actors)), actors.yaw)
+        yaw = jnp.where(faces_enemy, _perceived_bearing(world, rng, actors, enemy), yaw)
+
+        new_target = jnp.where(decision.has_target, enemy.slot, -1)
+        chases = decision.strides & decision.has_target
+        attributes = {
+            TARGET: jnp.where(decision.strides | decision.wakes, new_target, TARGET.read(actors)),
+            REACTION_TIME: decision.reaction_time,
+            TARGET_LOCK: jnp.maximum(TARGET_LOCK.read(actors) - decision.strides, 0) * enemy.is_target,
+            JUST_HIT: JUST_HIT.read(actors) * ~decision.considers_shot,
+            JUST_ATTACKED: jnp.where(chases, decision.shoots, JUST_ATTACKED.read(actors)),
+        }
+        entities = state.entities.with_head(activity=activity, since=since, yaw=yaw, **by_name(attributes))
+        return state.replace(entities=entities)
+
+    def _move(self, world: World, state: State, rng: HashRng, enemy: _Enemy, decision: _Decision) -> State:
+        """Takes the steps. A monster keeps its heading until that is blocked or its MOVE_COUNT runs out."""
+        actors = state.entities.head(self.actors)
+        steps = decision.steps
+        heading = HEADING.read(actors).astype(jnp.int32)
+        strides_left = MOVE_COUNT.read(actors) - 1
+        kept_heading = jnp.where(decision.recovers | (strides_left < 0), NO_HEADING, heading)
+        preference = HeadingPreference.sample(rng, heading, kept_heading, enemy.offset)
+
+        if self.walks:
+            entities, new_heading, is_new_heading = self._move_bodies(world, state, enemy, steps, preference)
+        else:
+            entities = state.entities
+            new_heading, is_new_heading = find_turns(steps, preference)
+
+        random_count = jnp.floor(rng.uniform("run", steps.shape) * _MAX_MOVE_COUNT)
+        move_count = jnp.where(is_new_heading, random_count, strides_left)
+        entities = HEADING.write(entities, jnp.where(steps, new_heading, heading))
+        entities = MOVE_COUNT.write(entities, jnp.where(steps, move_count, strides_left + 1))
+        return state.replace(entities=entities)
+
+    def _move_bodies(
+        self, world: World, state: State, enemy: _Enemy, steps: Bool[Array, " actors"], preference: HeadingPreference
+    ) -> tuple[Entities, Int[Array, " actors"], Bool[Array, " actors"]]:
+        """Moves the monsters that step, and lets all actors but the players slide and fall.
+
+        Returns:
+            The entities, the heading of each step, and whether that heading was newly chosen.
+        """
+        actors = state.entities.head(self.actors)
+        has_physics = actors.active & (jnp.arange(self.actors) >= world.seats) & ~take(world.kinds.hangs, actors.kind)
+        if CHARGING.is_in(actors):
+            has_physics &= CHARGING.read(actors) == 0
+        hover = jnp.zeros(steps.shape) if self.hover is None else take(self.hover, actors.kind)
+        floats = (hover > 0) & (actors.activity < Activity.DEATH)
+
+        # Horizontally. The stride and the momentum together stay within MAX_SPEED.
+        stride = steps * take(self.speed, actors.kind)
+        velocity = jnp.clip(actors.velocity[:, :2], (stride - MAX_SPEED)[:, None], (MAX_SPEED - stride)[:, None])
+        momentum = has_physics[:, None] * velocity
+        moving = steps | jnp.any(momentum != 0, axis=1)
+        result = find_steps(world, state, moving, stride, momentum, floats, preference)
+        momentum *= result.slides[:, None]
+        xy = actors.position[:, :2] + momentum + _stride_vectors(result.heading, stride)
+        is_stopping = jnp.all(jnp.abs(momentum) < _STOP_SPEED, axis=1, keepdims=True)
+        velocity_xy = jnp.where(is_stopping, 0, momentum * _FRICTION)
+
+        # Vertically. What floats drifts to the height of its enemy, and everything else falls.
+        moved = state.replace(entities=state.entities.with_head(position=actors.position.at[:, :2].set(xy)))
+        floor = jnp.where(moving, with_floor_gradient(world, moved, result.floor, STOPS_MONSTERS), actors.floor)
+        z = actors.position[:, 2] + actors.velocity[:, 2]
+        if self.hover is not None:
+            height = take(world.kinds.height, actors.kind)
+            dz = take(z, enemy.slot) + height / 2 - z
+            z += steps * hover * jnp.sign(dz) * (enemy.distance < _FLOAT_RANGE_RATIO * jnp.abs(dz))
+            z = jnp.where(floats & moving, jnp.minimum(z, result.ceiling - height), z)
+        z = clip(z, floor, jnp.inf)
+        velocity_z = jnp.where((z > floor) & ~floats, actors.velocity[:, 2] - _GRAVITY, 0)
+
         entities = state.entities.with_head(
-            activity=activity,
-            since=jnp.where(resumes | (activity != own.activity), state.tick, own.since),
-            yaw=jnp.where(faces, bearing, jnp.where(strides, _turn_to_heading(own.yaw, mind["heading"]), own.yaw)),
-            target=jnp.where(strides | wakes, jnp.where(has_target, quarry.slot, -1), mind["target"]),
-            wait=wait,
-            focus=jnp.maximum(mind["focus"] - strides, 0) * quarry.chosen,
-            provoked=mind["provoked"] * ~aims,
-            spent=jnp.where(hunts, shoots, mind["spent"]),
+            position=jnp.where(has_physics[:, None], jnp.column_stack([xy, z]), actors.position),
+            velocity=jnp.where(has_physics[:, None], jnp.column_stack([velocity_xy, velocity_z]), actors.velocity),
+            cell=result.cell,
+            floor=floor,
         )
-        steps = (ready & ~strikes & ~shoots) | (recovers & (not self.eager))
-        state = self._move(world, state.replace(entities=entities), dice, steps, recovers, quarry)
+        return entities, result.heading, result.is_new_heading
 
-        attacks = (cue == Cue.ATTACK) & quarry.chosen
-        mixes = take(self.mixes, own.kind)
-        swings = attacks & (mixes | (own.activity == Activity.MELEE))
-        firing = attacks & ~(swings & in_reach) & (mixes | (own.activity == Activity.RANGED))
-        blow = self.melee.roll(own.kind, dice.uniform("blow", shape))
-        state = inflict(state, swings & in_reach, quarry.slot, blow, slots)
-        if world.softness:
-            state = graze(state, swings & can_strike, quarry.slot, world.softness.degree(quarry.margin), blow)
-        slope = slope_to(world, state, slice(self.actors), quarry.slot, take(self.ranged.projectile, own.kind) >= 0)
-        if "attacked" in state.events:
-            state = state.replace(events=state.events | {"attacked": firing})
-        return self.ranged.fire(world, state, dice, firing, own.kind, slope, volley=take(self.volleys, row))
-
-    def _move(
+    def _attack(
         self,
         world: World,
         state: State,
-        dice: HashRng,
-        steps: Bool[Array, " actors"],
-        turns: Bool[Array, " actors"],
-        quarry: _Quarry,
+        rng: HashRng,
+        actors: Entities,
+        cue: Int[Array, " actors"],
+        row: Int[Array, " actors"],
+        enemy: _Enemy,
+        perception: _Perception,
     ) -> State:
-        """Takes the strides, and lets every actor but the players slide and fall."""
-        own = state.entities.head(self.actors)
-        heading, left = own.attributes["heading"].astype(jnp.int32), own.attributes["strides"] - 1
-        leaning = Leaning.draw(dice, heading, jnp.where(turns | (left < 0), HEADINGS, heading), quarry.offset)
-        entities = state.entities
-        if self.walks:
-            loose = own.active & (jnp.arange(self.actors) >= world.seats) & ~take(world.kinds.hangs, own.kind)
-            if "charging" in own.attributes:
-                loose &= own.attributes["charging"] == 0
-            hover = jnp.zeros(steps.shape) if self.hover is None else take(self.hover, own.kind)
-            floats = (hover > 0) & (own.activity < Activity.DEATH)
-            stride = steps * take(self.speed, own.kind)
-            momentum = loose[:, None] * jnp.clip(
-                own.velocity[:, :2], (stride - MAX_SPEED)[:, None], (MAX_SPEED - stride)[:, None]
-            )
-            moving = steps | jnp.any(momentum != 0, axis=1)
-            found = find_steps(world, state, moving, stride, momentum, floats, leaning)
-            new_heading, afresh, momentum = found.heading, found.afresh, momentum * found.slides[:, None]
-            walked = (stride * (new_heading < HEADINGS))[:, None] * take(jnp.asarray(COMPASS), new_heading % HEADINGS)
-            xy = own.position[:, :2] + momentum + walked
-            moved = state.replace(entities=entities.with_head(position=own.position.at[:, :2].set(xy)))
-            floor = jnp.where(moving, with_floor_gradient(world, moved, found.floor, STOPS_MONSTERS), own.floor)
-            z = own.position[:, 2] + own.velocity[:, 2]
-            if self.hover is not None:
-                tall = take(world.kinds.height, own.kind)
-                rise = take(z, quarry.slot) + tall / 2 - z
-                z += steps * hover * jnp.sign(rise) * (quarry.distance < _STOOP * jnp.abs(rise))
-                z = jnp.where(floats & moving, jnp.minimum(z, found.ceiling - tall), z)
-            z = clip(z, floor, jnp.inf)
-            slowed = jnp.where(jnp.all(jnp.abs(momentum) < _STOP_SPEED, axis=1, keepdims=True), 0, momentum * _FRICTION)
-            position = jnp.column_stack([xy, z])
-            velocity = jnp.column_stack([slowed, jnp.where((z > floor) & ~floats, own.velocity[:, 2] - _GRAVITY, 0)])
-            entities = entities.with_head(
-                position=jnp.where(loose[:, None], position, own.position),
-                velocity=jnp.where(loose[:, None], velocity, own.velocity),
-                cell=found.cell,
-                floor=floor,
-            )
-        else:
-            new_heading, afresh = find_turns(steps, leaning)
-        run = jnp.where(afresh, jnp.floor(dice.uniform("run", steps.shape) * _LONGEST_RUN), left)
-        entities = entities.with_head(
-            heading=jnp.where(steps, new_heading, heading), strides=jnp.where(steps, run, left + 1)
-        )
-        return state.replace(entities=entities)
+        """Carries out the attacks at ATTACK cues. `actors` and their clips' `row` are from the start of this stage."""
+        attacks = (cue == Cue.ATTACK) & enemy.is_target
+        shares_clip = take(self.mixes, actors.kind)
+        swings = attacks & (shares_clip | (actors.activity == Activity.MELEE))
+        hits = swings & perception.can_melee
+        fires = attacks & ~hits & (shares_clip | (actors.activity == Activity.RANGED))
+
+        damage = self.melee.roll_damage(actors.kind, rng.uniform("blow", (self.actors,)))
+        state = inflict(state, hits, enemy.slot, damage, jnp.arange(self.actors))
+        if world.softness:
+            attempted = swings & (take(self.melee.dice, actors.kind) > 0)
+            state = add_soft_hits(state, attempted, enemy.slot, world.softness.degree(enemy.melee_margin), damage)
+
+        if ATTACKED.is_in(state):
+            state = ATTACKED.write(state, fires)
+        is_projectile = take(self.ranged.projectile, actors.kind) >= 0
+        slope = slope_to(world, state, slice(self.actors), enemy.slot, is_projectile)
+        return self.ranged.fire(world, state, rng, fires, actors.kind, slope, volley=take(self.volleys, row))
 
 
-def _attention(
-    world: World, state: State, own: Entities, quarry: _Quarry
-) -> tuple[Bool[Array, " actors"], Bool[Array, " actors"]]:
-    """Who is woken by a shot that was ever fired within hearing, and who would be by a line of sight."""
-    cos, sin = facing_of(own.yaw)
-    ahead = quarry.offset[:, 0] * cos + quarry.offset[:, 1] * sin >= 0
-    alert = world.terrain.is_alert(state.terrain, own.cell)
-    return alert & (own.attributes["deaf"] == 0), ahead | (quarry.distance <= _FELT) | alert
+def _count_earlier_attacks(animation: Clip) -> Int[np.ndarray, " rows"]:
+    return np.cumsum([0] + [row.cue == Cue.ATTACK for row in animation.rows[:-1]])
 
 
-def _find_quarry(world: World, own: Entities) -> _Quarry:
-    alive = own.active & (own.activity < Activity.DEATH)
-    target = own.attributes["target"].astype(jnp.int32).clip(-1, len(alive) - 1)
-    chosen = (target >= 0) & take(alive, jnp.maximum(target, 0))
-    nearest: Array | int = 0
+def _find_enemy(world: World, actors: Entities) -> _Enemy:
+    kinds = world.kinds
+    is_alive = actors.active & (actors.activity < Activity.DEATH)
+    target = TARGET.read(actors).astype(jnp.int32).clip(-1, len(is_alive) - 1)
+    has_target = (target >= 0) & take(is_alive, jnp.maximum(target, 0))
+    nearest_player: Array | int = 0
     if world.seats > 1:
-        distances = _rough_length(own.position[None, : world.seats, :2] - own.position[:, None, :2])
-        nearest = jnp.argmin(jnp.where(alive[None, : world.seats], distances, jnp.inf), axis=1).astype(jnp.int32)
-    slot = jnp.where(chosen, target, nearest)
-    offset, kind = take(own.position, slot) - own.position, take(own.kind, slot)
-    distance = _rough_length(offset[:, :2])
-    level = (offset[:, 2] <= take(world.kinds.height, own.kind)) & (-offset[:, 2] <= take(world.kinds.height, kind))
-    margin = _MELEE_REACH + take(world.kinds.radius, kind) - distance
-    return _Quarry(slot, take(alive, slot), chosen, offset[:, :2], distance, level & (margin > 0), margin)
+        distances = _approximate_length(actors.position[None, : world.seats, :2] - actors.position[:, None, :2])
+        distances = jnp.where(is_alive[None, : world.seats], distances, jnp.inf)
+        nearest_player = jnp.argmin(distances, axis=1).astype(jnp.int32)
+    slot = jnp.where(has_target, target, nearest_player)
+
+    enemy_kind = take(actors.kind, slot)
+    offset = take(actors.position, slot) - actors.position
+    distance = _approximate_length(offset[:, :2])
+    overlaps_z = (offset[:, 2] <= take(kinds.height, actors.kind)) & (-offset[:, 2] <= take(kinds.height, enemy_kind))
+    margin = _MELEE_RANGE + take(kinds.radius, enemy_kind) - distance
+    return _Enemy(slot, take(is_alive, slot), has_target, offset[:, :2], distance, overlaps_z & (margin > 0), margin)
 
 
-def _rough_length(offset: Float[Array, "*n 2"]) -> Float[Array, "*n"]:
-    """The game's measure: up to 12% long."""
-    x, y = jnp.abs(offset[..., 0]), jnp.abs(offset[..., 1])
+def _approximate_length(offset: Float[Array, "*n 2"]) -> Float[Array, "*n"]:
+    """Returns Doom's approximation of a vector's length, which is up to 12% too long."""
+    x = jnp.abs(offset[..., 0])
+    y = jnp.abs(offset[..., 1])
     return x + y - jnp.minimum(x, y) / 2
 
 
-def _turn_to_heading(yaw: Float[Array, " n"], heading: Float[Array, " n"]) -> Float[Array, " n"]:
-    """One point of the compass nearer."""
-    point = jnp.floor(yaw / (np.pi / 4) + 1e-3)
-    point += jnp.sign(heading - point - HEADINGS * jnp.floor((heading - point + 4) / HEADINGS))
-    return jnp.where(heading < HEADINGS, wrap_angle(point * (np.pi / 4)), yaw)
+def _perceived_bearing(world: World, rng: HashRng, actors: Entities, enemy: _Enemy) -> Float[Array, " actors"]:
+    """Returns the direction to each enemy, with a random error for an invisible player."""
+    bearing = bearing_of(*enemy.offset.T)
+    if not INVISIBILITY.is_in(actors):
+        return bearing
+    ticks_left = INVISIBILITY.read(actors)[jnp.minimum(enemy.slot, world.seats - 1)]
+    is_invisible = (enemy.slot < world.seats) & (ticks_left > 0)
+    return bearing + is_invisible * _MAX_INVISIBILITY_ERROR * rng.swing("blur", bearing.shape)
+
+
+def _turn_towards_heading(yaw: Float[Array, " n"], heading: Float[Array, " n"]) -> Float[Array, " n"]:
+    """Returns the yaw one eighth of a turn closer to the heading, the shorter way round."""
+    octant = jnp.floor(yaw / (np.pi / 4) + 1e-3)
+    octant += jnp.sign(heading - octant - HEADINGS * jnp.floor((heading - octant + 4) / HEADINGS))
+    return jnp.where(heading < NO_HEADING, wrap_angle(octant * (np.pi / 4)), yaw)
+
+
+def _stride_vectors(heading: Int[Array, " n"], stride: Float[Array, " n"]) -> Float[Array, "n 2"]:
+    """Returns the displacement of each step, which is zero where every heading was blocked."""
+    length = stride * (heading < NO_HEADING)
+    return length[:, None] * take(jnp.asarray(COMPASS), heading % HEADINGS)

@@ -1,14 +1,16 @@
-"""Monsters that raise the dead.
+"""The two stages that bring dead monsters back: resurrection by a monster like the arch-vile, and respawning."""
 
-MERGED: Monsters that come back to life."""
+from typing import Self
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from flax import struct
 from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray
 
 from jaxworld.core.action import Action
-from jaxworld.core.kinds import Activity, Pool, clip_of
+from jaxworld.core.attributes import by_name, paths
+from jaxworld.core.kinds import Activity, Pool
 from jaxworld.core.protocols import Body
 from jaxworld.core.state import State
 from jaxworld.core.world import World
@@ -16,90 +18,124 @@ from jaxworld.ops.indexing import take
 from jaxworld.ops.masks import if_any_in_batch
 from jaxworld.ops.random import HashRng
 from jaxworld.ops.searching import search_where
+from jaxworld.ops.trees import from_numpy
+from jaxworld.stages.attributes import TARGET
 from jaxworld.stages.collision import Boxes
+from jaxworld.stages.context import BuildContext
+from jaxworld.stages.monsters.behaviour import REACTION_TIME
 
-_REACH = 16.0  # units between the two bodies
+_RESURRECTION_RANGE = 16.0  # units between the healer's body and the corpse
+_RESPAWN_DELAY = 420  # ticks
+_RESPAWN_PROBABILITY = 5 / 256
+_RESPAWN_INTERVAL = 32  # ticks between two attempts
+_RESPAWN_REACTION_TIME = 18  # strides before its first shot
 
 
-class Healing(struct.PyTreeNode):
-    """A healer that walks up to a corpse with room to stand brings it back, whole and with no target."""
+class Resurrection(struct.PyTreeNode):
+    """A healer that walks up to a corpse revives it, with full health and no target, if it has room to stand."""
 
     heals: Bool[Array, " kinds"]
-    revives: Bool[Array, " kinds"]
-    slots: int = struct.field(pytree_node=False)
+    revives: Bool[Array, " kinds"]  # its corpse can be revived
+    slots: int = struct.field(pytree_node=False)  # the players and actors
 
-    writes = tuple(f"entities.{name}" for name in ("activity", "since", "health", "attributes.target"))
+    reads = ()
+    writes = paths("entities.activity", "entities.since", "entities.health", TARGET)
+
+    @classmethod
+    def build(cls, context: BuildContext) -> Self | None:
+        """Builds the stage if some kind heals."""
+        table = context.kind_table
+        if not (context.has_monsters and table.any("heals")):
+            return None
+        revives = table.column("hunts", bool) & table.column("revives", bool) & ~table.leaves_no_corpse
+        return from_numpy(cls)(table.column("heals", bool), revives, context.pool_end(Pool.ACTORS))
 
     def __call__(self, world: World, state: State, action: Action, key: PRNGKeyArray) -> State:
-        kinds, entities = world.kinds, state.entities
-        own = entities.head(self.slots)
-        healers = own.active & (own.activity == Activity.MOVE) & take(self.heals, own.kind)
+        actors = state.entities.head(self.slots)
+        healers = actors.active & (actors.activity == Activity.MOVE) & take(self.heals, actors.kind)
+        return if_any_in_batch(healers, lambda state: self._revive(world, state, healers), state)
 
-        def heal(state: State) -> State:
-            lies = state.tick - own.since >= take(kinds.clips.length, clip_of(own.kind, own.activity))
-            corpses = Boxes.of(
-                kinds, own, own.active & (own.activity >= Activity.DEATH) & lies & take(self.revives, own.kind)
-            )
-            solids = Boxes.solid(kinds, entities)
+    def _revive(self, world: World, state: State, healers: Bool[Array, " actors"]) -> State:
+        actors = state.entities.head(self.slots)
+        corpse = self._find_corpses(world, state, healers)
+        heals = corpse >= 0
+        is_revived = jnp.zeros(self.slots, bool).at[jnp.where(heals, corpse, self.slots)].set(True, mode="drop")
+        entities = state.entities.with_head(
+            activity=jnp.where(is_revived, Activity.RISE, jnp.where(heals, Activity.HEAL, actors.activity)),
+            since=jnp.where(is_revived | heals, state.tick, actors.since),
+            health=jnp.where(is_revived, take(world.kinds.health, actors.kind), actors.health),
+        )
+        return state.replace(entities=TARGET.write(entities, jnp.where(is_revived, -1, TARGET.read(actors))))
 
-            def find(slot: Int[Array, ""]) -> Int[Array, ""]:
-                near = corpses.beside(take(own.position, slot), take(corpses.radius, slot) + _REACH)
-                corpse = jnp.argmax(near).astype(jnp.int32)
-                body = Body(take(corpses.radius, corpse), take(corpses.top - corpses.bottom, corpse))
-                return jnp.where(jnp.any(near) & ~jnp.any(solids.touched(take(own.position, corpse), body)), corpse, -1)
+    def _find_corpses(self, world: World, state: State, healers: Bool[Array, " actors"]) -> Int[Array, " actors"]:
+        """Returns the slot of the corpse that each healer revives, or -1."""
+        kinds = world.kinds
+        actors = state.entities.head(self.slots)
+        clip_is_over = state.tick - actors.since >= kinds.clip_length(actors.kind, actors.activity)
+        is_corpse = actors.active & (actors.activity >= Activity.DEATH) & clip_is_over
+        corpses = Boxes.of(kinds, actors, is_corpse & take(self.revives, actors.kind))
+        solids = Boxes.solid(kinds, state.entities)
 
-            corpse = search_where(healers, find, jnp.full(self.slots, -1, jnp.int32))
-            raised = jnp.zeros(self.slots, bool).at[jnp.where(corpse >= 0, corpse, self.slots)].set(True, mode="drop")
-            now = state.entities.head(self.slots)
-            changed = state.entities.with_head(
-                activity=jnp.where(raised, Activity.RISE, jnp.where(corpse >= 0, Activity.HEAL, now.activity)),
-                since=jnp.where(raised | (corpse >= 0), state.tick, now.since),
-                health=jnp.where(raised, take(world.kinds.health, now.kind), now.health),
-                target=jnp.where(raised, -1, now.attributes["target"]),
-            )
-            return state.replace(entities=changed)
+        def find_corpse(slot: Int[Array, ""]) -> Int[Array, ""]:
+            in_range = corpses.beside(take(actors.position, slot), take(corpses.radius, slot) + _RESURRECTION_RANGE)
+            corpse = jnp.argmax(in_range).astype(jnp.int32)
+            body = Body(take(corpses.radius, corpse), take(corpses.top - corpses.bottom, corpse))
+            has_room = ~jnp.any(solids.touched(take(actors.position, corpse), body))
+            return jnp.where(jnp.any(in_range) & has_room, corpse, -1)
 
-        return if_any_in_batch(healers, heal, state)
-
-
-_INTERVAL = 32  # ticks between chances
-_REACTION = 18  # strides before its first shot
+        return search_where(healers, find_corpse, jnp.full(self.slots, -1, jnp.int32))
 
 
-class Rising(struct.PyTreeNode):
-    """A corpse that has lain long enough may be replaced, where it lies, by a new monster."""
+class MonsterRespawn(struct.PyTreeNode):
+    """On the nightmare skill, a corpse that has lain long enough may be replaced by a new monster in the same place."""
 
-    delay: Float[Array, ""]  # ticks after it came to rest
-    chance: Float[Array, ""]
-    rises_as: Int[Array, " kinds"]  # -1 for a kind that stays dead
-    slots: int = struct.field(pytree_node=False)
+    delay: Float[Array, ""]  # ticks after its death clip ended
+    chance: Float[Array, ""]  # the probability at each attempt
+    rises_as: Int[Array, " kinds"]  # the new monster's kind, or -1 for a kind that stays dead
+    slots: int = struct.field(pytree_node=False)  # the players and actors
 
+    reads = ()
     writes = ("entities", "next_id")
 
+    @classmethod
+    def build(cls, context: BuildContext) -> Self | None:
+        """Builds the stage if the world has monsters and the nightmare skill."""
+        table = context.kind_table
+        if not (context.has_monsters and table.is_nightmare):
+            return None
+        rises_as = [table.index(kind.rises_as or name) if kind.hunts else -1 for name, kind in table.kinds.items()]
+        return from_numpy(cls)(
+            delay=np.float64(_RESPAWN_DELAY),
+            chance=np.float64(_RESPAWN_PROBABILITY),
+            rises_as=np.array(rises_as),
+            slots=context.pool_end(Pool.ACTORS),
+        )
+
     def __call__(self, world: World, state: State, action: Action, key: PRNGKeyArray) -> State:
-        kinds, own = world.kinds, state.entities.head(world.kinds.pool_ends[Pool.ACTORS])
-        lain = state.tick - own.since - take(kinds.clips.length, clip_of(own.kind, own.activity))
-        kind = take(self.rises_as, own.kind)
-        due = own.active & (own.activity >= Activity.DEATH) & (kind >= 0) & (lain >= self.delay)
-        due &= (state.tick % _INTERVAL == 0) & (HashRng.of(key).uniform("rise", due.shape) < self.chance)
-        kind = jnp.maximum(kind, 0)
+        actors = state.entities.head(world.kinds.pool_ends[Pool.ACTORS])
+        corpse_age = state.tick - actors.since - world.kinds.clip_length(actors.kind, actors.activity)
+        kind = take(self.rises_as, actors.kind)
+        is_due = actors.active & (actors.activity >= Activity.DEATH) & (kind >= 0) & (corpse_age >= self.delay)
+        is_due &= (state.tick % _RESPAWN_INTERVAL == 0) & (HashRng.of(key).uniform("rise", is_due.shape) < self.chance)
+        return if_any_in_batch(is_due, lambda state: _respawn(world, state, is_due, jnp.maximum(kind, 0)), state)
 
-        def rise(state: State) -> State:
-            solids = Boxes.solid(kinds, state.entities)
-            crowded = jax.vmap(lambda place, *size: jnp.any(solids.touched(place, Body(*size))))(
-                own.position, take(kinds.radius, kind), take(kinds.height, kind)
-            )
-            rises = due & ~crowded
-            entities = state.entities.with_slot(
-                jnp.where(rises, jnp.arange(len(rises)), len(state.entities.id)),
-                id=state.next_id + jnp.cumsum(rises, dtype=jnp.int32) - 1,
-                kind=kind,
-                health=take(kinds.health, kind),
-                activity=Activity.IDLE,
-                since=state.tick,
-                target=-1,
-                wait=_REACTION,
-            )
-            return state.replace(entities=entities, next_id=state.next_id + jnp.sum(rises, dtype=jnp.int32))
 
-        return if_any_in_batch(due, rise, state)
+def _respawn(world: World, state: State, is_due: Bool[Array, " actors"], kind: Int[Array, " actors"]) -> State:
+    kinds = world.kinds
+    solids = Boxes.solid(kinds, state.entities)
+
+    def is_blocked(position: Array, radius: Array, height: Array) -> Bool[Array, ""]:
+        return jnp.any(solids.touched(position, Body(radius, height)))
+
+    position = state.entities.position[: len(is_due)]
+    respawns = is_due & ~jax.vmap(is_blocked)(position, take(kinds.radius, kind), take(kinds.height, kind))
+    entities = state.entities.with_slot(
+        jnp.where(respawns, jnp.arange(len(respawns)), len(state.entities.id)),
+        id=state.next_id + jnp.cumsum(respawns, dtype=jnp.int32) - 1,
+        kind=kind,
+        health=take(kinds.health, kind),
+        activity=Activity.IDLE,
+        since=state.tick,
+        **by_name({TARGET: -1, REACTION_TIME: _RESPAWN_REACTION_TIME}),
+    )
+    return state.replace(entities=entities, next_id=state.next_id + jnp.sum(respawns, dtype=jnp.int32))

@@ -1,10 +1,14 @@
-"""Monsters that bring others into being, as an attack or as they die."""
+"""The stage for monsters that spawn others as an attack or as they die, like the pain elemental."""
+
+from typing import Self
 
 import jax.numpy as jnp
+import numpy as np
 from flax import struct
 from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray
 
 from jaxworld.core.action import Action
+from jaxworld.core.attributes import by_name, paths
 from jaxworld.core.kinds import Activity, Pool
 from jaxworld.core.protocols import STOPS_MONSTERS, UP, Body, Footing
 from jaxworld.core.state import State
@@ -12,59 +16,105 @@ from jaxworld.core.world import World
 from jaxworld.ops.indexing import take
 from jaxworld.ops.masks import if_any_in_batch
 from jaxworld.ops.searching import search_where
+from jaxworld.ops.trees import from_numpy
+from jaxworld.stages.attributes import ATTACKED, TARGET
 from jaxworld.stages.collision import Boxes
-from jaxworld.stages.combat.attacks import direction_of
-from jaxworld.stages.spawning import SPAWN_WRITES, spawn
+from jaxworld.stages.combat.attacks import aim_direction
+from jaxworld.stages.context import BuildContext
+from jaxworld.stages.spawning import SPAWN_READS, SPAWN_WRITES, spawn
 
-_GAP, _LIFT = 4.0, 8.0
+_SPAWN_GAP = 4.0  # units added to the distance between the summoner and the new monster
+_SPAWN_HEIGHT = 8.0  # units above the summoner's feet
 
 
 class Summoning(struct.PyTreeNode):
-    """What is summoned attacks its summoner's target at once. Where its body would not fit, none comes."""
+    """A summoned monster attacks its summoner's target at once. None appears where its body would not fit."""
 
     ranged: Int[Array, " kinds"]  # the kind that its ranged attack summons, or -1
-    last: Int[Array, " kinds"]  # the same, for its death
-    brood: Int[Array, " kinds"]  # how many come then, one a tick, all round it
-    fuse: Int[Array, " kinds"]
+    last: Int[Array, " kinds"]  # the kind that its death summons, or -1
+    brood: Int[Array, " kinds"]  # how many its death summons; they appear one per tick, all around it
+    fuse: Int[Array, " kinds"]  # ticks from its death to the first of them
     windup: Int[Array, " kinds"]  # ticks from the start of its ranged clip to the attack; -1 if it has none
-    slots: int = struct.field(pytree_node=False)
+    slots: int = struct.field(pytree_node=False)  # the players and actors
 
+    adds = (ATTACKED,)
+    reads = paths(ATTACKED, TARGET, *SPAWN_READS)
     writes = SPAWN_WRITES
 
-    def __call__(self, world: World, state: State, action: Action, key: PRNGKeyArray) -> State:
-        own = state.entities.head(self.slots)
-        born, brood = state.tick - own.since - take(self.fuse, own.kind), take(self.brood, own.kind)
-        dying = own.active & (own.activity >= Activity.DEATH) & (born >= 0) & (born < brood)
-        kind = jnp.where(dying, take(self.last, own.kind), take(self.ranged, own.kind))
-        wanted = (dying | state.events["attacked"]) & (kind >= 0)
-        yaw = own.yaw + dying * (born + 1) * 2 * jnp.pi / (brood + 1)
-        return if_any_in_batch(
-            wanted, lambda state: self._summon(world, state, wanted, jnp.maximum(kind, 0), yaw), state
+    @classmethod
+    def build(cls, context: BuildContext) -> Self | None:
+        """Builds the stage if some monster's attack or death summons another."""
+        table = context.kind_table
+        if not (context.has_monsters and any(attack.summons for attack in table.ranged_attacks + table.death_attacks)):
+            return None
+        ranged_clips = zip(table.kinds.values(), table.clips_for(Activity.RANGED), strict=True)
+        return from_numpy(cls)(
+            ranged=np.array([table.index(attack.summons) for attack in table.ranged_attacks]),
+            last=np.array([table.index(attack.summons) for attack in table.death_attacks]),
+            brood=np.array([attack.count for attack in table.death_attacks]),
+            fuse=table.death_attack_delays,
+            windup=np.array([clip.first_attack if kind.ranged else -1 for kind, clip in ranged_clips]),
+            slots=context.pool_end(Pool.ACTORS),
         )
+
+    def __call__(self, world: World, state: State, action: Action, key: PRNGKeyArray) -> State:
+        actors = state.entities.head(self.slots)
+        count = take(self.brood, actors.kind)
+        index = state.tick - actors.since - take(self.fuse, actors.kind)  # of the monster that a death summons now
+        is_dying = actors.active & (actors.activity >= Activity.DEATH) & (index >= 0) & (index < count)
+        kind = jnp.where(is_dying, take(self.last, actors.kind), take(self.ranged, actors.kind))
+        summons = (is_dying | ATTACKED.read(state)) & (kind >= 0)
+        yaw = actors.yaw + is_dying * (index + 1) * 2 * jnp.pi / (count + 1)
+
+        def summon(state: State) -> State:
+            return self._summon(world, state, summons, jnp.maximum(kind, 0), yaw)
+
+        return if_any_in_batch(summons, summon, state)
 
     def _summon(
-        self, world: World, state: State, wanted: Bool[Array, " n"], kind: Int[Array, " n"], yaw: Float[Array, " n"]
+        self, world: World, state: State, summons: Bool[Array, " n"], kind: Int[Array, " n"], yaw: Float[Array, " n"]
     ) -> State:
-        own, kinds = state.entities.head(self.slots), world.kinds
-        apart = _GAP + 1.5 * (take(kinds.radius, own.kind) + take(kinds.radius, kind))
-        position = (own.position + direction_of(yaw, jnp.zeros_like(yaw)) * apart[:, None]).at[:, 2].add(_LIFT)
-        solids, terrain = Boxes.solid(kinds, state.entities), world.terrain
+        kinds = world.kinds
+        actors = state.entities.head(self.slots)
+        distance = _SPAWN_GAP + 1.5 * (take(kinds.radius, actors.kind) + take(kinds.radius, kind))
+        position = actors.position + aim_direction(yaw, jnp.zeros_like(yaw)) * distance[:, None]
+        position = position.at[:, 2].add(_SPAWN_HEIGHT)
+        footing = self._find_room(world, state, summons, kind, position)
 
-        def room(slot: Int[Array, ""]) -> Footing:
-            place, start, born = take(position, slot), take(own.position, slot) + _LIFT * UP, take(kind, slot)
-            body = Body(take(kinds.radius, born), take(kinds.height, born), 0.0, STOPS_MONSTERS)
-            footing = terrain.nearby(state.terrain, place).footing(place, body)
-            free = terrain.trace(state.terrain, take(own.cell, slot), start, place - start, STOPS_MONSTERS) >= 1
-            fits = ~body.is_stopped(footing.floor, footing.ceiling, place[2]) & ~jnp.any(solids.touched(place, body))
-            return footing._replace(clear=footing.clear & free & fits)
+        # It starts so far into its ranged clip that the attack cue comes in the next tick.
+        windup = take(self.windup, kind)
+        attacks = (windup >= 0) & (TARGET.read(actors) >= 0)
+        fields = {
+            "yaw": yaw,
+            "activity": jnp.where(attacks, Activity.RANGED, Activity.IDLE),
+            "since": state.tick + 1 - attacks * windup,
+            **by_name({TARGET: TARGET.read(actors)}),
+        }
+        return spawn(kinds, state, Pool.ACTORS, footing.clear, kind, position, footing, **fields)
+
+    def _find_room(
+        self,
+        world: World,
+        state: State,
+        summons: Bool[Array, " n"],
+        kind: Int[Array, " n"],
+        position: Float[Array, "n 3"],
+    ) -> Footing:
+        """Returns the footing of each new monster. `clear` is set if it fits and no wall parts it from its summoner."""
+        kinds = world.kinds
+        terrain = world.terrain
+        actors = state.entities.head(self.slots)
+        solids = Boxes.solid(kinds, state.entities)
+
+        def try_position(slot: Int[Array, ""]) -> Footing:
+            new_kind = take(kind, slot)
+            body = Body(take(kinds.radius, new_kind), take(kinds.height, new_kind), 0.0, STOPS_MONSTERS)
+            start = take(actors.position, slot) + _SPAWN_HEIGHT * UP
+            end = take(position, slot)
+            footing = terrain.nearby(state.terrain, end).footing(end, body)
+            fraction = terrain.trace(state.terrain, take(actors.cell, slot), start, end - start, STOPS_MONSTERS)
+            fits = ~body.is_stopped(footing.floor, footing.ceiling, end[2]) & ~jnp.any(solids.touched(end, body))
+            return footing._replace(clear=footing.clear & (fraction >= 1) & fits)
 
         zeros = jnp.zeros(self.slots)
-        footing = search_where(wanted, room, Footing(own.cell, zeros, zeros, zeros, wanted))
-        attacks = (take(self.windup, kind) >= 0) & (own.attributes["target"] >= 0)
-        return spawn(
-            *(kinds, state, Pool.ACTORS, footing.clear, kind, position, footing),
-            yaw=yaw,
-            target=own.attributes["target"],
-            activity=jnp.where(attacks, Activity.RANGED, Activity.IDLE),
-            since=state.tick + 1 - attacks * take(self.windup, kind),
-        )
+        return search_where(summons, try_position, Footing(actors.cell, zeros, zeros, zeros, summons))

@@ -1,37 +1,66 @@
-"""Where players look."""
+"""The stage that turns and tilts the players' view."""
+
+from typing import Self
 
 import jax.numpy as jnp
+import numpy as np
 from flax import struct
 from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray
 
 from jaxworld.core.action import Action
-from jaxworld.core.kinds import Activity
+from jaxworld.core.attributes import Attribute, paths
+from jaxworld.core.kinds import Activity, Pool
 from jaxworld.core.state import Entities, State
 from jaxworld.core.world import World
 from jaxworld.ops.angles import wrap_angle
 from jaxworld.ops.numerics import clip_to_unit
+from jaxworld.ops.trees import from_numpy
+from jaxworld.stages.context import BuildContext
+
+FROZEN_UNTIL = Attribute("still_until", Pool.PLAYERS, "first tick at which the player can move")
+TURN_HELD = Attribute("turn_held", Pool.PLAYERS, "ticks for which a turn key has been held")
+
+_FIRST_MOVE_TICK = 8  # on the level's own clock; players cannot move before it
+_MAX_PITCH = 89.9  # degrees; the pitch needs a finite tangent
 
 
 class Control(struct.PyTreeNode):
-    """Turns players by the keys and the mouse. A turn key starts slowly, for aiming."""
+    """Turns players by the keys and the mouse. A turn key starts slowly, which helps aiming."""
 
-    turn_speed: Float[Array, "3"]  # radians a tick: at first, walking and running
-    slow_ticks: Float[Array, ""]  # for how long the first of them holds
-    pitch_range: Float[Array, "2"]  # the farthest down and up
+    turn_speed: Float[Array, "3"]  # radians per tick: at first, when walking and when running
+    slow_ticks: Float[Array, ""]  # for how long the first of those speeds applies
+    pitch_range: Float[Array, "2"]  # radians; the limits down and up
     slots: int = struct.field(pytree_node=False)  # the players
 
-    writes = ("entities.yaw", "entities.pitch", "entities.attributes.turn_held")
+    adds = (FROZEN_UNTIL, TURN_HELD)
+    reads = paths(FROZEN_UNTIL)
+    writes = paths("entities.yaw", "entities.pitch", TURN_HELD)
+
+    @classmethod
+    def build(cls, context: BuildContext) -> Self:
+        """Builds the stage, which every world has."""
+        movement = context.spec.movement
+        context.set_initial(FROZEN_UNTIL, max(_FIRST_MOVE_TICK - context.spec.episode.start_tick, 0))
+        return from_numpy(cls)(
+            turn_speed=np.radians(movement.turn_speed),
+            slow_ticks=np.float64(movement.slow_turn_ticks),
+            pitch_range=np.radians(np.clip(movement.pitch_range, -_MAX_PITCH, _MAX_PITCH)),
+            slots=context.pool_end(Pool.PLAYERS),
+        )
 
     def __call__(self, world: World, state: State, action: Action, key: PRNGKeyArray) -> State:
         players = state.entities.head(self.slots)
-        alive = can_move(players, state.tick)
-        held = jnp.where(action.turn != 0, jnp.minimum(players.attributes["turn_held"], self.slow_ticks) + 1, 0)
+        ticks_held = jnp.where(action.turn != 0, jnp.minimum(TURN_HELD.read(players), self.slow_ticks) + 1, 0)
         speed = jnp.where(action.sprint > 0.5, self.turn_speed[2], self.turn_speed[1])
-        speed = jnp.where(held <= self.slow_ticks, self.turn_speed[0], speed)
-        yaw = players.yaw + alive * (clip_to_unit(action.turn) * speed + action.yaw)
-        pitch = jnp.clip(players.pitch + alive * action.pitch, *self.pitch_range)
-        return state.replace(entities=state.entities.with_head(yaw=wrap_angle(yaw), pitch=pitch, turn_held=held))
+        speed = jnp.where(ticks_held <= self.slow_ticks, self.turn_speed[0], speed)
+
+        has_control = can_move(players, state.tick)
+        yaw = players.yaw + has_control * (clip_to_unit(action.turn) * speed + action.yaw)
+        pitch = jnp.clip(players.pitch + has_control * action.pitch, *self.pitch_range)
+        entities = state.entities.with_head(yaw=wrap_angle(yaw), pitch=pitch)
+        return state.replace(entities=TURN_HELD.write(entities, ticks_held))
 
 
 def can_move(players: Entities, tick: Int[Array, ""]) -> Bool[Array, "*players"]:
-    return (players.activity < Activity.DEATH) & (tick >= players.attributes["still_until"])
+    """Returns which players are alive and not frozen, as they are at the start of a level and after a teleport."""
+    return (players.activity < Activity.DEATH) & (tick >= FROZEN_UNTIL.read(players))

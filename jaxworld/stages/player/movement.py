@@ -1,9 +1,8 @@
-"""How the eye lags behind the feet: it bobs, rises smoothly after a step, and dips on a hard landing.
-
-MERGED: How players walk, jump, crouch and fall."""
+"""The stage in which players walk, jump, crouch and fall, and their view bobs."""
 
 import functools
 import operator
+from typing import Self
 
 import jax
 import jax.numpy as jnp
@@ -12,7 +11,9 @@ from flax import struct
 from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray
 
 from jaxworld.core.action import Action
-from jaxworld.core.protocols import STOPS_PLAYERS, Body
+from jaxworld.core.attributes import EYE_OFFSET, EYE_RISE, EYE_SINK, Attribute, by_name, paths
+from jaxworld.core.kinds import Pool
+from jaxworld.core.protocols import STOPS_PLAYERS, Body, Footing, Nearby
 from jaxworld.core.state import Entities, State
 from jaxworld.core.world import World
 from jaxworld.ops.angles import facing_of
@@ -20,189 +21,270 @@ from jaxworld.ops.indexing import take
 from jaxworld.ops.masks import if_any_in_batch, tree_where
 from jaxworld.ops.numerics import clip, clip_to_unit
 from jaxworld.ops.surrogates import straight_through, with_gradient_of
+from jaxworld.ops.trees import from_numpy
 from jaxworld.stages.collision import Boxes
-from jaxworld.stages.player.control import can_move
-from jaxworld.stages.player.sliding import glide
+from jaxworld.stages.context import BuildContext
+from jaxworld.stages.player.control import FROZEN_UNTIL, can_move
+from jaxworld.stages.player.sliding import slide_move
 
-_BOB_TICKS = 20
-_MOST_BOB = 16.0
-HARD_LANDING = 8.0  # units a tick
-_RECOVERY_TICKS, _RECOVERY_GAIN = 8.0, 0.25
+CROUCH = Attribute("crouch", Pool.PLAYERS, "fraction of the standing height that is lost")
+JUMP_COOLDOWN = Attribute("jump_wait", Pool.PLAYERS, "ticks until it can jump; -1 until it next stands on the ground")
+
+_CROUCH_RATE = 1 / 12  # of the standing height, per tick
+_MAX_CROUCH = 0.5  # of the standing height
+_HARD_LANDING_SPEED = 8.0  # units per tick
+
+_BOB_PERIOD = 20  # ticks
+_MAX_BOB = 16.0  # units
+_EYE_RECOVERY_TICKS = 8.0
+_EYE_RECOVERY_ACCELERATION = 0.25  # units per tick squared
+
+# Doom's fixed-point arithmetic
+_SINE_TABLE_SIZE = 8192  # entries per turn
+_FIXED_POINT_ONE = 65536  # speeds are rounded down to a multiple of 1 / this
+_SINE_TABLE_SLACK = 1 / 16  # of an entry, so that rounding cannot tip an angle that lies on one into the entry before
 
 
-class Head(struct.PyTreeNode):
-    bob: Float[Array, ""]  # units of sway for each unit of speed squared
-    height: Float[Array, ""]  # of the eye when standing
+class ViewBob(struct.PyTreeNode):
+    """How the eye lags behind the feet: it bobs, rises smoothly after a step, and dips on a hard landing."""
 
-    def follow(
+    bob: Float[Array, ""]  # units of amplitude per unit of squared speed
+    height: Float[Array, ""]  # units; the eye's height when standing
+
+    def update_eye(
         self,
         player: Entities,
         tick: Int[Array, ""],
         velocity: Float[Array, "2"],
         z: Float[Array, ""],
         floor: Float[Array, ""],
-        landing: Float[Array, ""],
+        landing_speed: Float[Array, ""],
         crouch: Float[Array, ""],
-    ) -> dict[str, Array]:
-        """The player's eye attributes. The game sets the eye before the body moves, so it is a tick behind."""
-        before = player.position[2]
-        sink, rise = player.attributes["eye_sink"], player.attributes["eye_rise"]
-        sink = jnp.clip(sink - rise, 0, self.height / 2)
-        rise = jnp.where(sink == 0, 0, jnp.where(sink == self.height / 2, jnp.maximum(rise, 0), rise) + _RECOVERY_GAIN)
-        sway = sway_of(self.bob, velocity) / 2 * facing_of(tick % _BOB_TICKS * (2 * jnp.pi / _BOB_TICKS))[1]
-        offset = before - z - sink - crouch * self.height + sway
+    ) -> dict[Attribute, Array]:
+        """Returns the new eye attributes of one player, who is given as it was before the move.
 
-        climb = jnp.maximum(floor - before, 0)
-        rise = jnp.where(climb > 0, (sink + climb) / _RECOVERY_TICKS, rise)
-        rise = jnp.where(landing > HARD_LANDING, -landing / _RECOVERY_TICKS, rise)
-        return {"eye_offset": offset, "eye_sink": sink + climb, "eye_rise": rise}
+        Doom sets the eye before the body moves, so the eye is one tick behind.
+        """
+        old_z = player.position[2]
+        max_sink = self.height / 2
+        rise = EYE_RISE.read(player)
+        sink = jnp.clip(EYE_SINK.read(player) - rise, 0, max_sink)
+        rise = jnp.where(sink == max_sink, jnp.maximum(rise, 0), rise)
+        rise = jnp.where(sink == 0, 0, rise + _EYE_RECOVERY_ACCELERATION)
+        _, sine = facing_of(tick % _BOB_PERIOD * (2 * jnp.pi / _BOB_PERIOD))
+        bob = bob_amplitude(self.bob, velocity) / 2 * sine
+        offset = old_z - z - sink - crouch * self.height + bob
+
+        step_up = jnp.maximum(floor - old_z, 0)
+        rise = jnp.where(step_up > 0, (sink + step_up) / _EYE_RECOVERY_TICKS, rise)
+        rise = jnp.where(landing_speed > _HARD_LANDING_SPEED, -landing_speed / _EYE_RECOVERY_TICKS, rise)
+        return {EYE_OFFSET: offset, EYE_SINK: sink + step_up, EYE_RISE: rise}
 
 
-def sway_of(bob: Float[Array, ""], velocity: Float[Array, "2 *n"]) -> Float[Array, "*n"]:
-    return jnp.minimum(bob * jnp.sum(velocity**2, axis=0), _MOST_BOB)
+def bob_amplitude(bob: Float[Array, ""], velocity: Float[Array, "2 *n"]) -> Float[Array, "*n"]:
+    """Returns how far the view and the held weapon bob at a horizontal velocity."""
+    return jnp.minimum(bob * jnp.sum(velocity**2, axis=0), _MAX_BOB)
 
 
-_CROUCH_RATE, _DEEPEST_CROUCH = 1 / 12, 0.5  # shares of the height
-_TABLE_ANGLES = 8192  # in a turn
-_FRACTIONS = 65536  # of a unit, to which the game rounds speeds down
-_TABLE_SLACK = 1 / 16  # of a step, so that rounding cannot tip an angle that lies on one into the step before
+# Each tick, a player goes through these steps in Doom's order:
+#
+#   1. Crouch, or stand up if there is room.
+#   2. Thrust: the keys add to the velocity, and a jump may start.
+#   3. Move horizontally, sliding along walls and bodies.
+#   4. Move vertically, and apply gravity.
+#   5. Apply friction, if it is on the ground.
+#   6. Update the eye.
 
 
 class Movement(struct.PyTreeNode):
-    """Each tick: thrust, move, friction, then gravity. Speeds are in units a tick."""
+    """Moves the players as Doom does. Lengths are in world units, and time is in ticks."""
 
-    thrust: Float[Array, ""]  # forwards, walking
+    thrust: Float[Array, ""]  # the forward acceleration when walking
     strafe_thrust: Float[Array, ""]
-    sprint: Float[Array, "2"]  # what running multiplies each of the two by
-    air_control: Float[Array, ""]  # the share of thrust left off the ground
-    friction: Float[Array, ""]  # the share of velocity left after a tick on the ground
-    stop_speed: Float[Array, ""]  # below it a body with no key held stops
+    sprint: Float[Array, "2"]  # what running multiplies each of those two by
+    air_control: Float[Array, ""]  # the fraction of the thrust that remains in the air
+    friction: Float[Array, ""]  # the fraction of the velocity that remains after a tick on the ground
+    stop_speed: Float[Array, ""]  # below this speed, a player who holds no key stops
     gravity: Float[Array, ""]
     jump_speed: Float[Array, ""]
-    jump_delay: Float[Array, ""]  # ticks from a landing to the next jump
+    jump_delay: Float[Array, ""]  # from a landing to the next jump
     step_height: Float[Array, ""]
-    head: Head
+    head: ViewBob
     sneaks: bool = struct.field(pytree_node=False)  # a crouching player does not walk off a ledge
     slots: int = struct.field(pytree_node=False)  # the players
 
-    writes = (
-        *(f"entities.{field}" for field in ("position", "velocity", "cell", "floor")),
-        *(f"entities.attributes.{name}" for name in ("crouch", "jump_wait", "eye_offset", "eye_sink", "eye_rise")),
-    )
+    adds = (CROUCH, JUMP_COOLDOWN, EYE_OFFSET, EYE_SINK, EYE_RISE)
+    reads = paths(FROZEN_UNTIL)
+    writes = paths("entities.position", "entities.velocity", "entities.cell", "entities.floor", *adds)
+
+    @classmethod
+    def build(cls, context: BuildContext) -> Self:
+        """Builds the stage, which every world has."""
+        movement = context.spec.movement
+        return from_numpy(cls)(
+            thrust=np.float64(movement.thrust),
+            strafe_thrust=np.float64(movement.strafe_thrust),
+            sprint=np.array(movement.sprint, float),
+            air_control=np.float64(movement.air_control),
+            friction=np.float64(movement.friction),
+            stop_speed=np.float64(movement.stop_speed),
+            gravity=np.float64(movement.gravity),
+            jump_speed=np.float64(movement.jump_speed),
+            jump_delay=np.float64(movement.jump_delay),
+            step_height=np.float64(movement.step_height),
+            head=from_numpy(ViewBob)(np.float64(movement.bob), np.float64(movement.eye_height)),
+            sneaks=movement.sneaks,
+            slots=context.pool_end(Pool.PLAYERS),
+        )
 
     def __call__(self, world: World, state: State, action: Action, key: PRNGKeyArray) -> State:
         entities = state.entities
         # One after another, so that two players never step into the same place.
         for slot in range(self.slots):
-            boxes = Boxes.solid(world.kinds, entities).without(jnp.int32(slot))
-            player, wish = jax.tree.map(operator.itemgetter(slot), (entities, action))
-            entities = entities.with_slot(slot, **self._move(world, state, boxes, player, wish))
+            others = Boxes.solid(world.kinds, entities).without(jnp.int32(slot))
+            player, player_action = jax.tree.map(operator.itemgetter(slot), (entities, action))
+            entities = entities.with_slot(slot, **self._move(world, state, others, player, player_action))
         return state.replace(entities=entities)
 
     def _move(self, world: World, state: State, others: Boxes, player: Entities, action: Action) -> dict[str, Array]:
+        """Returns the new fields and attributes of one player."""
         walls = world.terrain.nearby(state.terrain, player.position)
-        alive, grounded = can_move(player, state.tick), player.grounded
-        standing = take(world.kinds.height, player.kind)
-        crouch = player.attributes["crouch"]
-        body = Body(take(world.kinds.radius, player.kind), standing, self.step_height, STOPS_PLAYERS)
-        ducks = alive & (action.crouch > 0.5) & (action.jump <= 0.5)
-        wish = jnp.clip(crouch + jnp.where(ducks, _CROUCH_RATE, -_CROUCH_RATE), 0, _DEEPEST_CROUCH)
-        wish = jnp.where(wish < _CROUCH_RATE / 2, 0, wish)
+        has_control = can_move(player, state.tick)
+        radius = take(world.kinds.radius, player.kind)
+        standing = Body(radius, take(world.kinds.height, player.kind), self.step_height, STOPS_PLAYERS)
 
-        def rise_if_room(wish: Float[Array, ""]) -> Float[Array, ""]:
-            room = walls.footing(player.position, body).ceiling - player.position[2]
-            return jnp.where(standing * (1 - wish) <= room, wish, jnp.maximum(crouch, wish))
+        crouches = has_control & (action.crouch > 0.5) & (action.jump <= 0.5)
+        crouch = _update_crouch(walls, standing, player, crouches)
+        body = standing._replace(height=standing.height * (1 - crouch))
 
-        crouch = if_any_in_batch(wish < crouch, rise_if_room, wish)
-        body = body._replace(height=standing * (1 - crouch))
+        thrust = self._thrust(player.yaw, action) * has_control * (1 - crouch)
+        velocity = player.velocity[:2] + thrust * jnp.where(player.grounded, 1, self.air_control)
+        jumps, cooldown = self._try_jump(player, has_control & (action.jump > 0.5))
 
-        push = self._push(player.yaw, action) * alive * (1 - crouch)
-        pushing = alive & ((action.forward != 0) | (action.strafe != 0))
-        velocity = player.velocity[:2] + push * jnp.where(grounded, 1, self.air_control)
-        wait = player.attributes["jump_wait"]
-        wait = jnp.where(grounded & (wait < 0), self.jump_delay, wait)
-        wait = jnp.where(wait > 0, wait - 1, wait)
-        jumps = alive & grounded & (action.jump > 0.5) & (wait == 0) & (player.attributes["crouch"] == 0)
-
-        xy, slid = glide(world.softness is None, walls, others, body, player.position, velocity)
-        footing = walls.footing(jnp.append(xy, player.position[2]), body)
-        # Outside the level there are no walls to stop a body, so it is held still.
-        goes = footing.clear
-        if self.sneaks:
-            goes &= ~(
-                ducks
-                & grounded
-                & (footing.floor < player.position[2] - self.step_height)
-                & (others.support(player.position, body) < player.floor)
-            )
-            slid *= goes
-        xy, footing = tree_where(
-            goes, (xy, footing), (player.position[:2], footing._replace(cell=player.cell, floor=player.floor))
-        )
+        xy, slid_velocity, footing = self._move_horizontally(world, walls, others, body, player, velocity, crouches)
         floor = jnp.maximum(footing.floor, others.support(jnp.append(xy, player.position[2]), body))
-        z, rise, landing = self._fall(player, jumps, floor, footing.ceiling - body.height)
-        stops = ~pushing & jnp.all(jnp.abs(slid) < self.stop_speed)
-        # Optimisers start at zero action, where the stop would otherwise hide the gradient.
-        slowed = straight_through(jnp.where(stops, 0.0, _round_down(slid * self.friction)), slid * self.friction)
-        clock = state.tick + world.spawner.head_start
+        z, velocity_z, landing_speed = self._move_vertically(player, jumps, floor, footing.ceiling - body.height)
+
+        holds_key = has_control & ((action.forward != 0) | (action.strafe != 0))
+        slowed = self._apply_friction(slid_velocity, holds_key)
+        velocity_xy = jnp.where(player.position[2] <= floor, slowed, slid_velocity)
+
+        level_tick = state.tick + world.spawner.head_start
+        attributes = self.head.update_eye(player, level_tick, velocity, z, floor, landing_speed, crouch)
+        attributes[CROUCH] = crouch
+        attributes[JUMP_COOLDOWN] = jnp.where(jumps | (landing_speed > _HARD_LANDING_SPEED), -1.0, cooldown)
         return {
             "position": jnp.append(xy, z),
-            "velocity": jnp.append(jnp.where(player.position[2] <= floor, slowed, slid), rise),
+            "velocity": jnp.append(velocity_xy, velocity_z),
             "cell": footing.cell,
             "floor": floor,
-            "crouch": crouch,
-            "jump_wait": jnp.where(jumps | (landing > HARD_LANDING), -1.0, wait),
-        } | self.head.follow(player, clock, velocity, z, floor, landing, crouch)
+            **by_name(attributes),
+        }
 
-    def _push(self, yaw: Float[Array, ""], action: Action) -> Float[Array, "2"]:
+    def _thrust(self, yaw: Float[Array, ""], action: Action) -> Float[Array, "2"]:
+        """Returns the acceleration along x and y that the keys ask for."""
         gain = jnp.where(action.sprint > 0.5, self.sprint, 1)
-        forward, strafe = (
-            clip_to_unit(action.forward) * self.thrust * gain[0],
-            clip_to_unit(action.strafe) * self.strafe_thrust * gain[1],
-        )
+        forward = clip_to_unit(action.forward) * self.thrust * gain[0]
+        strafe = clip_to_unit(action.strafe) * self.strafe_thrust * gain[1]
         cos, sin, minus_cos = _table_sine(yaw, np.array([1, 0, -1], np.int32))
         return _round_down(forward * jnp.stack([cos, sin])) + _round_down(strafe * jnp.stack([sin, minus_cos]))
 
-    def _fall(
-        self, player: Entities, jumps: Bool[Array, ""], floor: Float[Array, ""], highest: Float[Array, ""]
+    def _try_jump(self, player: Entities, presses_jump: Bool[Array, ""]) -> tuple[Bool[Array, ""], Float[Array, ""]]:
+        """Returns whether the player jumps, and its cooldown after this tick's countdown."""
+        cooldown = JUMP_COOLDOWN.read(player)
+        cooldown = jnp.where(player.grounded & (cooldown < 0), self.jump_delay, cooldown)
+        cooldown = jnp.where(cooldown > 0, cooldown - 1, cooldown)
+        return presses_jump & player.grounded & (cooldown == 0) & (CROUCH.read(player) == 0), cooldown
+
+    def _move_horizontally(
+        self,
+        world: World,
+        walls: Nearby,
+        others: Boxes,
+        body: Body,
+        player: Entities,
+        velocity: Float[Array, "2"],
+        crouches: Bool[Array, ""],
+    ) -> tuple[Float[Array, "2"], Float[Array, "2"], Footing]:
+        """Returns the new x and y, the velocity after any collision, and the footing there."""
+        xy, velocity = slide_move(world.softness is None, walls, others, body, player.position, velocity)
+        footing = walls.footing(jnp.append(xy, player.position[2]), body)
+        # Outside the level there are no walls to stop a body, so it is held still.
+        moves = footing.clear
+        if self.sneaks:
+            is_ledge = footing.floor < player.position[2] - self.step_height
+            stands_on_terrain = player.grounded & (others.support(player.position, body) < player.floor)
+            moves &= ~(crouches & stands_on_terrain & is_ledge)
+            velocity *= moves
+        unmoved = (player.position[:2], footing._replace(cell=player.cell, floor=player.floor))
+        xy, footing = tree_where(moves, (xy, footing), unmoved)
+        return xy, velocity, footing
+
+    def _move_vertically(
+        self, player: Entities, jumps: Bool[Array, ""], floor: Float[Array, ""], max_z: Float[Array, ""]
     ) -> tuple[Float[Array, ""], Float[Array, ""], Float[Array, ""]]:
-        """The new height, the new vertical speed, and the speed of a landing."""
-        rise = player.velocity[2] + jumps * self.jump_speed
-        z = player.position[2] + rise
-        off_ledge = (rise == 0) & (z == player.floor) & (floor < player.floor)
-        rise = jnp.where(z > floor, rise - self.gravity * jnp.where(off_ledge, 2, 1), rise)
-        landing = jnp.where(z <= floor, jnp.maximum(-rise, 0), 0)
-        rise = jnp.where(z <= floor, jnp.maximum(rise, 0), jnp.where(z > highest, jnp.minimum(rise, 0), rise))
+        """Returns the new height, the new vertical velocity, and the speed of a landing or 0."""
+        velocity = player.velocity[2] + jumps * self.jump_speed
+        z = player.position[2] + velocity
+        leaves_ledge = (velocity == 0) & (z == player.floor) & (floor < player.floor)
+        velocity = jnp.where(z > floor, velocity - self.gravity * jnp.where(leaves_ledge, 2, 1), velocity)
+
+        hits_floor = z <= floor
+        landing_speed = jnp.where(hits_floor, jnp.maximum(-velocity, 0), 0)
+        in_air_velocity = jnp.where(z > max_z, jnp.minimum(velocity, 0), velocity)
+        velocity = jnp.where(hits_floor, jnp.maximum(velocity, 0), in_air_velocity)
         # At rest the height is the floor's, and `maximum` would give the floor only half of the gradient.
-        return clip(clip(z, -jnp.inf, highest), floor, jnp.inf), rise, landing
+        return clip(clip(z, -jnp.inf, max_z), floor, jnp.inf), velocity, landing_speed
+
+    def _apply_friction(self, velocity: Float[Array, "2"], holds_key: Bool[Array, ""]) -> Float[Array, "2"]:
+        stops = ~holds_key & jnp.all(jnp.abs(velocity) < self.stop_speed)
+        slowed = velocity * self.friction
+        # Optimisers start at zero action, where the stop would otherwise hide the gradient.
+        return straight_through(jnp.where(stops, 0.0, _round_down(slowed)), slowed)
 
 
-def _table_sine(angle: Float[Array, ""], quarters: Int[np.ndarray, " n"]) -> Float[Array, " n"]:
-    """The game's sine of `angle` plus some quarter turns: stepped, and a step ahead wherever it falls towards 0."""
+def _update_crouch(walls: Nearby, standing: Body, player: Entities, crouches: Bool[Array, ""]) -> Float[Array, ""]:
+    """Returns the player's new CROUCH."""
+    old = CROUCH.read(player)
+    new = jnp.clip(old + jnp.where(crouches, _CROUCH_RATE, -_CROUCH_RATE), 0, _MAX_CROUCH)
+    new = jnp.where(new < _CROUCH_RATE / 2, 0, new)
 
-    def smooth(angle: Float[Array, ""]) -> Float[Array, " n"]:
-        return jnp.sin(angle + quarters * (jnp.pi / 2))
+    def stand_up_if_room(new: Float[Array, ""]) -> Float[Array, ""]:
+        headroom = walls.footing(player.position, standing).ceiling - player.position[2]
+        return jnp.where(standing.height * (1 - new) <= headroom, new, jnp.maximum(old, new))
 
-    if not _rounds(angle):
-        return smooth(angle)
-    step = jnp.floor(angle * (_TABLE_ANGLES / 2 / jnp.pi) + _TABLE_SLACK).astype(jnp.int32)
-    return with_gradient_of(
-        smooth, take(_sines(), (step + quarters * (_TABLE_ANGLES // 4)) & (_TABLE_ANGLES - 1)), angle
-    )
+    return if_any_in_batch(new < old, stand_up_if_room, new)
+
+
+def _table_sine(angle: Float[Array, ""], quarter_turns: Int[np.ndarray, " n"]) -> Float[Array, " n"]:
+    """Returns the sines of `angle` plus some quarter turns, from Doom's table but with the exact sine's gradient."""
+
+    def exact_sine(angle: Float[Array, ""]) -> Float[Array, " n"]:
+        return jnp.sin(angle + quarter_turns * (jnp.pi / 2))
+
+    if not _emulates_fixed_point(angle):
+        return exact_sine(angle)
+    entry = jnp.floor(angle * (_SINE_TABLE_SIZE / 2 / jnp.pi) + _SINE_TABLE_SLACK).astype(jnp.int32)
+    entries = (entry + quarter_turns * (_SINE_TABLE_SIZE // 4)) & (_SINE_TABLE_SIZE - 1)
+    return with_gradient_of(exact_sine, take(_sine_table(), entries), angle)
 
 
 @functools.cache
-def _sines() -> Float[np.ndarray, " angles"]:
-    step, half = np.arange(_TABLE_ANGLES), _TABLE_ANGLES // 2
-    sines = np.sin((step + (step % half > half // 2)) * (np.pi / half))
-    return (np.trunc(sines * _FRACTIONS) / _FRACTIONS).astype(np.float32)
+def _sine_table() -> Float[np.ndarray, " entries"]:
+    """Returns Doom's table, which is one entry ahead wherever the sine's magnitude falls."""
+    entry = np.arange(_SINE_TABLE_SIZE)
+    half_turn = _SINE_TABLE_SIZE // 2
+    sines = np.sin((entry + (entry % half_turn > half_turn // 2)) * (np.pi / half_turn))
+    return (np.trunc(sines * _FIXED_POINT_ONE) / _FIXED_POINT_ONE).astype(np.float32)
 
 
 def _round_down(speed: Float[Array, " n"]) -> Float[Array, " n"]:
-    """The bias is tiny, but enough to change how a body meets a wall a few seconds later."""
-    return straight_through(jnp.floor(speed * _FRACTIONS) / _FRACTIONS, speed) if _rounds(speed) else speed
+    """Rounds as Doom does. The bias is tiny, but enough to change how a body meets a wall a few seconds later."""
+    if not _emulates_fixed_point(speed):
+        return speed
+    return straight_through(jnp.floor(speed * _FIXED_POINT_ONE) / _FIXED_POINT_ONE, speed)
 
 
-def _rounds(value: Array) -> bool:
-    """Float64 leaves out the game's fixed-point rounding, whose steps would swamp finite differences."""
+def _emulates_fixed_point(value: Array) -> bool:
+    """Float64 leaves out Doom's fixed-point rounding, whose steps would swamp finite differences."""
     return value.dtype != jnp.float64

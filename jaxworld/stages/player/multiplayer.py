@@ -1,90 +1,137 @@
-"""How players look to each other.
+"""The multiplayer stages: player animations, and frags and respawning."""
 
-MERGED: Players who come back, and the score that they keep."""
+from typing import Self
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from flax import struct
 from jax import lax
-from jaxtyping import Array, Bool, Float, PRNGKeyArray
+from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray
 
 from jaxworld.core.action import Action
-from jaxworld.core.kinds import Activity, clip_of
+from jaxworld.core.attributes import Attribute, paths
+from jaxworld.core.kinds import Activity, Pool
 from jaxworld.core.state import State
 from jaxworld.core.step import footing_of
 from jaxworld.core.world import World
 from jaxworld.ops.indexing import level_row, take
 from jaxworld.ops.masks import if_any_in_batch, select_first
 from jaxworld.ops.random import HashRng
+from jaxworld.ops.trees import from_numpy
+from jaxworld.stages.attributes import ATTACKER, DIED, SECRETS
 from jaxworld.stages.collision import Boxes
+from jaxworld.stages.context import BuildContext
+from jaxworld.stages.player.weapons import FIRED
 from jaxworld.stages.rules.scope import Marks
 
-_WALKING = 1.0  # units a tick
+FRAGS = Attribute("frags", Pool.PLAYERS, "kills of other players, minus deaths that were nobody else's doing")
+DEATHS = Attribute("deaths", Pool.PLAYERS, "deaths")
+
+_KEPT_ON_RESPAWN = (FRAGS.name, DEATHS.name, SECRETS.name)
+_MIN_WALKING_SPEED = 1.0  # units per tick
 
 
-class Posture(struct.PyTreeNode):
-    """Plays a living player's ranged clip at each shot, and else its move or its idle clip."""
+class PlayerAnimation(struct.PyTreeNode):
+    """Chooses the clip in which others see a living player: ranged after a shot, and otherwise move or idle."""
 
-    slots: int = struct.field(pytree_node=False)
+    slots: int = struct.field(pytree_node=False)  # the players
 
+    reads = paths(FIRED)
     writes = ("entities.activity", "entities.since")
 
+    @classmethod
+    def build(cls, context: BuildContext) -> Self | None:
+        """Builds the stage if there are several players."""
+        seats = context.pool_end(Pool.PLAYERS)
+        return cls(seats) if seats > 1 else None
+
     def __call__(self, world: World, state: State, action: Action, key: PRNGKeyArray) -> State:
-        own = state.entities.head(self.slots)
-        alive = own.activity < Activity.DEATH
-        fired = alive & state.events.get("fired", False)
-        aims = (own.activity == Activity.RANGED) & (
-            state.tick - own.since < take(world.kinds.clips.length, clip_of(own.kind, Activity.RANGED))
-        )
-        walks = jnp.max(jnp.abs(own.velocity[:, :2]), axis=1) > _WALKING
+        players = state.entities.head(self.slots)
+        is_alive = players.activity < Activity.DEATH
+        fired = is_alive & (FIRED.read(state) if FIRED.is_in(state) else False)
+        clip_is_running = state.tick - players.since < world.kinds.clip_length(players.kind, Activity.RANGED)
+        is_shooting = fired | ((players.activity == Activity.RANGED) & clip_is_running)
+        is_walking = jnp.max(jnp.abs(players.velocity[:, :2]), axis=1) > _MIN_WALKING_SPEED
         activity = select_first(
-            [~alive, fired | aims, walks], [own.activity, Activity.RANGED, Activity.MOVE], Activity.IDLE
+            [~is_alive, is_shooting, is_walking], [players.activity, Activity.RANGED, Activity.MOVE], Activity.IDLE
         )
-        since = jnp.where(fired | (activity != own.activity), state.tick, own.since)
+        since = jnp.where(fired | (activity != players.activity), state.tick, players.since)
         return state.replace(entities=state.entities.with_head(activity=activity, since=since))
 
 
-SCORES = ("frags", "deaths")
-_KEPT = (*SCORES, "secrets")
-
-
 class Respawning(struct.PyTreeNode):
-    """A dead player returns at a random free start, with all its attributes but its score as they first were.
+    """Keeps the score, and respawns a dead player at a random free start with all other attributes reset.
 
-    A kill of another player is one frag, and a death at nobody's hand or one's own takes one away.
+    Killing another player is worth one frag. A suicide, or a death without an attacker, costs one.
     """
 
     starts: Marks
-    delay: Float[Array, ""]  # ticks
-    slots: int = struct.field(pytree_node=False)
+    delay: Float[Array, ""]  # ticks for which a dead player lies
+    slots: int = struct.field(pytree_node=False)  # the players
 
     tunable = ("delay",)
+    adds = (FRAGS, DEATHS)
+    reads = paths(DIED, ATTACKER)
     writes = ("entities", "entities.cell")
 
-    def __call__(self, world: World, state: State, action: Action, key: PRNGKeyArray) -> State:
-        own, seats = state.entities.head(self.slots), jnp.arange(self.slots)
-        died, killer = state.events["died"][: self.slots], own.attributes["attacker"]
-        kills = jnp.sum(died[None] & (killer[None] == seats[:, None]) & (seats[None] != seats[:, None]), axis=1)
-        frags = own.attributes["frags"] + kills - (died & ((killer < 0) | (killer == seats)))
-        state = state.replace(entities=state.entities.with_head(frags=frags, deaths=own.attributes["deaths"] + died))
-        due = (own.activity >= Activity.DEATH) & (state.tick - own.since >= self.delay)
-        return if_any_in_batch(due, lambda state: self._bring_back(world, state, HashRng.of(key), due), state)
+    @classmethod
+    def build(cls, context: BuildContext) -> Self | None:
+        """Builds the stage if the episode has `respawn` and players can die."""
+        delay = context.spec.episode.respawn
+        if not (delay and context.has(DIED)):
+            return None
+        return from_numpy(cls)(context.starts, np.float64(delay), context.pool_end(Pool.PLAYERS))
 
-    def _bring_back(self, world: World, state: State, dice: HashRng, due: Bool[Array, " seats"]) -> State:
-        """One player a tick, so that two never take the same start."""
-        entities, slot = state.entities, jnp.argmax(due)
-        kind, starts = take(entities.kind, slot), lax.stop_gradient(level_row(self.starts, state.terrain.index))
-        solids, radius = Boxes.solid(world.kinds, entities), take(world.kinds.radius, kind)
-        free = jax.vmap(lambda pose: ~jnp.any(solids.beside(pose, radius)))(starts.pose)
-        free &= jnp.arange(len(free)) < starts.count
-        pose = take(starts.pose, jnp.argmax(jnp.where(free, dice.uniform("start", free.shape), -1)))
+    def __call__(self, world: World, state: State, action: Action, key: PRNGKeyArray) -> State:
+        state = self._update_scores(state)
+        players = state.entities.head(self.slots)
+        is_due = (players.activity >= Activity.DEATH) & (state.tick - players.since >= self.delay)
+        return if_any_in_batch(is_due, lambda state: self._respawn(world, state, HashRng.of(key), is_due), state)
+
+    def _update_scores(self, state: State) -> State:
+        players = state.entities.head(self.slots)
+        slots = jnp.arange(self.slots)
+        died = DIED.read(state)[: self.slots]
+        killer = ATTACKER.read(players)
+        kills = jnp.sum(died[None] & (killer[None] == slots[:, None]) & (slots[None] != slots[:, None]), axis=1)
+        is_own_fault = died & ((killer < 0) | (killer == slots))
+        entities = FRAGS.write(state.entities, FRAGS.read(players) + kills - is_own_fault)
+        return state.replace(entities=DEATHS.write(entities, DEATHS.read(players) + died))
+
+    def _respawn(self, world: World, state: State, rng: HashRng, is_due: Bool[Array, " players"]) -> State:
+        """Respawns one player per tick, so that two never take the same start."""
+        kinds = world.kinds
+        slot = jnp.argmax(is_due)
+        kind = take(state.entities.kind, slot)
+        pose, has_start = self._choose_start(world, state, rng, kind)
         footing = footing_of(world, state, kind, pose.at[2].set(world.terrain.surface(state.terrain, pose[:2])))
-        fresh = {name: take(first, kind) for name, first in world.kinds.attributes.items() if name not in _KEPT}
-        entities = entities.with_slot(
-            jnp.where(jnp.any(due) & jnp.any(free), slot, len(entities.id)),
-            **{"position": pose.at[2].set(footing.floor), "cell": footing.cell, "floor": footing.floor, "yaw": pose[2]},
-            **{"health": take(world.kinds.health, kind), "activity": Activity.IDLE, "since": state.tick},
-            **{"velocity": 0, "pitch": 0},
-            **fresh,
+        attributes = {
+            name: take(initial, kind) for name, initial in kinds.attributes.items() if name not in _KEPT_ON_RESPAWN
+        }
+        entities = state.entities.with_slot(
+            jnp.where(jnp.any(is_due) & has_start, slot, len(state.entities.id)),
+            position=pose.at[2].set(footing.floor),
+            velocity=0,
+            yaw=pose[2],
+            pitch=0,
+            cell=footing.cell,
+            floor=footing.floor,
+            health=take(kinds.health, kind),
+            activity=Activity.IDLE,
+            since=state.tick,
+            **attributes,
         )
         return state.replace(entities=entities)
+
+    def _choose_start(
+        self, world: World, state: State, rng: HashRng, kind: Int[Array, ""]
+    ) -> tuple[Float[Array, "3"], Bool[Array, ""]]:
+        """Returns the x, y and yaw of a random free start, and whether there is one."""
+        starts = lax.stop_gradient(level_row(self.starts, state.terrain.index))
+        solids = Boxes.solid(world.kinds, state.entities)
+        radius = take(world.kinds.radius, kind)
+        is_free = jax.vmap(lambda pose: ~jnp.any(solids.beside(pose, radius)))(starts.pose)
+        is_free &= jnp.arange(len(is_free)) < starts.count
+        choice = jnp.argmax(jnp.where(is_free, rng.uniform("start", is_free.shape), -1))
+        return take(starts.pose, choice), jnp.any(is_free)

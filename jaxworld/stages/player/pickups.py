@@ -1,39 +1,85 @@
-"""Items that players take by walking over them.
+"""The stages for items that players pick up by walking over them, and for the powers that some items give."""
 
-MERGED: Powers that wear off."""
+from typing import Self
 
 import jax.numpy as jnp
+import numpy as np
 from flax import struct
 from jaxtyping import Array, Bool, Float, PRNGKeyArray
 
 from jaxworld.core.action import Action
+from jaxworld.core.attributes import NIGHT_VISION, Attribute, by_name, paths
 from jaxworld.core.kinds import Activity, Pool
 from jaxworld.core.protocols import Body
-from jaxworld.core.state import State
+from jaxworld.core.state import Entities, State
 from jaxworld.core.world import World
 from jaxworld.ops.indexing import take
 from jaxworld.ops.masks import if_any_in_batch
 from jaxworld.ops.surrogates import gradient_only
+from jaxworld.ops.trees import from_numpy
+from jaxworld.stages.attributes import TAKEN
 from jaxworld.stages.collision import Boxes
+from jaxworld.stages.context import BuildContext
 from jaxworld.stages.surrogates import reached
+
+# A world has a power only if an item gives it or a kind starts with it.
+INVULNERABILITY = Attribute("invulnerable", Pool.PLAYERS, "ticks left")
+INVISIBILITY = Attribute("invisible", Pool.PLAYERS, "ticks left")
+RADIATION_SUIT = Attribute("shielded", Pool.PLAYERS, "ticks left")
+POWERS = (INVULNERABILITY, INVISIBILITY, RADIATION_SUIT, NIGHT_VISION)
+
+_HEALTH = "health"  # the one thing that an item can give that is a field and not an attribute
+_NO_LIMIT = 1e9
+_AMMO_BONUS = 2.0  # multiplies ammunition on the easiest and the hardest skill
+
+_Inventory = dict[str, Float[Array, ""]]  # a player's amount of everything that items give
 
 
 class Pickups(struct.PyTreeNode):
-    """An item raises health or attributes by an amount, up to a limit. It stays if it would raise nothing.
+    """An item raises health or attributes by an amount, up to a limit. It stays where it is if it would raise nothing.
 
-    A player's attribute `most_NAME` lifts every limit of NAME to at least its own value.
+    A player's attribute `most_NAME` lifts every limit of NAME to at least its own value, as Doom's backpack does.
     """
 
-    amount: dict[str, Float[Array, " kinds"]]
+    amount: dict[str, Float[Array, " kinds"]]  # by "health" or the name of an attribute
     limit: dict[str, Float[Array, " kinds"]]
-    always: Bool[Array, " kinds"]  # taken even then
+    always: Bool[Array, " kinds"]  # it is picked up even if it raises nothing
 
     tunable = ("amount", "limit")
+    adds = (TAKEN,)
+    reads = ()
 
     @property
     def writes(self) -> tuple[str, ...]:
-        fields = (name if name == "health" else f"attributes.{name}" for name in self.amount)
-        return ("entities.active", "events.taken", *(f"entities.{name}" for name in fields))
+        """The fields that the stage may change."""
+        fields = ("entities.health" if name == _HEALTH else Attribute(name, Pool.PLAYERS) for name in self.amount)
+        return paths("entities.active", TAKEN, *fields)
+
+    @classmethod
+    def build(cls, context: BuildContext) -> Self | None:
+        """Builds the stage if some item can be picked up. Without combat, only keys can."""
+        table = context.kind_table
+        names = table.pickup_fields
+        if context.has_combat:
+            is_needed = context.has_slots(Pool.ITEMS) and (bool(names) or table.any("always_taken"))
+        else:
+            names = names.intersection(context.terrain.keys)
+            is_needed = bool(names)
+        if not is_needed:
+            return None
+
+        ammo_names = {weapon.ammo for weapon in table.weapons.values()}
+        amount = {}
+        limit = {}
+        for name in sorted(names):
+            gifts = [kind.gives.get(name, (0, 0)) for kind in table.kinds.values()]
+            pairs = [gift if isinstance(gift, tuple) else (gift, _NO_LIMIT) for gift in gifts]
+            amount[name], limit[name] = np.array(pairs, float).T
+            if name in ammo_names and (table.is_easiest or table.is_nightmare):
+                amount[name] = amount[name] * _AMMO_BONUS
+            if name != _HEALTH:
+                context.add(Attribute(name, Pool.PLAYERS))
+        return from_numpy(cls)(amount, limit, table.column("always_taken", bool) & context.has_combat)
 
     def __call__(self, world: World, state: State, action: Action, key: PRNGKeyArray) -> State:
         for player in range(world.seats):
@@ -41,60 +87,73 @@ class Pickups(struct.PyTreeNode):
         return state
 
     def _collect(self, world: World, state: State, player: int) -> State:
-        """One item a tick, so that each is judged on what the last left."""
-        kinds, entities, pool = world.kinds, state.entities, world.kinds.slots(Pool.ITEMS)
-        items, kind = entities.run(pool), entities.kind[player]
-        body = Body(take(kinds.radius, kind), take(kinds.height, kind))
-        touched = Boxes.of(kinds, items, items.active).touched(entities.position[player], body)
-        touched &= entities.activity[player] < Activity.DEATH
-        held = {
-            name: (entities.health if name == "health" else entities.attributes[name])[player] for name in self.amount
-        }
+        """Picks up at most one item, so that each item is judged by what the previous one left."""
+        kinds = world.kinds
+        entities = state.entities
+        pool = kinds.slots(Pool.ITEMS)
+        items = entities.run(pool)
+        body = Body(take(kinds.radius, entities.kind[player]), take(kinds.height, entities.kind[player]))
+        is_touched = Boxes.of(kinds, items, items.active).touched(entities.position[player], body)
+        is_touched &= entities.activity[player] < Activity.DEATH
+        inventory = self._read_inventory(entities, player)
 
-        def gains_of() -> dict[str, Float[Array, " kinds"]]:
-            limit = {
-                name: jnp.maximum(self.limit[name], held[f"most_{name}"])
-                if f"most_{name}" in held
-                else self.limit[name]
-                for name in held
-            }
-            return {name: jnp.clip(limit[name] - held[name], 0, self.amount[name]) for name in held}
+        def pick_up(carry: tuple[Array, Array, _Inventory]) -> tuple[Array, Array, _Inventory]:
+            active, taken, _ = carry
+            gains = self._gains(inventory)
+            is_wanted = is_touched & take(self.always | (sum(gains.values()) > 0), items.kind)
+            index = jnp.max(jnp.where(is_wanted, jnp.arange(len(pool), dtype=jnp.int32), -1))
+            kind = take(items.kind, jnp.maximum(index, 0))
+            is_picked = jnp.arange(len(active)) == jnp.where(index < 0, -1, pool.start + index)
+            raised = {name: inventory[name] + (index >= 0) * take(gains[name], kind) for name in inventory}
+            return active & ~is_picked, taken | is_picked, raised
 
-        def collect(fields: tuple[Array, Array, dict[str, Array]]) -> tuple[Array, Array, dict[str, Array]]:
-            active, taken, _ = fields
-            gains = gains_of()
-            wanted = touched & take(self.always | (sum(gains.values()) > 0), items.kind)
-            place = jnp.max(jnp.where(wanted, jnp.arange(len(pool), dtype=jnp.int32), -1))
-            item, found = (
-                take(items.kind, jnp.maximum(place, 0)),
-                jnp.arange(len(active)) == jnp.where(place < 0, -1, pool.start + place),
-            )
-            return (
-                active & ~found,
-                taken | found,
-                {name: held[name] + (place >= 0) * take(gains[name], item) for name in held},
-            )
-
-        active, taken, after = if_any_in_batch(touched, collect, (entities.active, state.events["taken"], held))
+        active, taken, raised = if_any_in_batch(is_touched, pick_up, (entities.active, TAKEN.read(state), inventory))
         if world.softness:
-            slope = gradient_only(reached(world.softness, world, state)[player, pool.start : pool.stop])
-            after = {name: after[name] + slope @ take(gain, items.kind) for name, gain in gains_of().items()}
-        return state.replace(
-            entities=entities.replace(active=active).with_slot(player, **after), events=state.events | {"taken": taken}
-        )
+            contact = gradient_only(reached(world.softness, world, state)[player, pool.start : pool.stop])
+            gains = self._gains(inventory)
+            raised = {name: raised[name] + contact @ take(gains[name], items.kind) for name in gains}
+        entities = entities.replace(active=active).with_slot(player, **raised)
+        return TAKEN.write(state.replace(entities=entities), taken)
 
+    def _read_inventory(self, entities: Entities, player: int) -> _Inventory:
+        fields = entities.attributes | {_HEALTH: entities.health}
+        return {name: fields[name][player] for name in self.amount}
 
-POWERS = ("invulnerable", "invisible", "shielded", "night_vision")  # attributes that hold the ticks left
+    def _gains(self, inventory: _Inventory) -> dict[str, Float[Array, " kinds"]]:
+        """Returns what an item of each kind would add to an inventory."""
+        gains = {}
+        for name, held in inventory.items():
+            limit = self.limit[name]
+            if f"most_{name}" in inventory:
+                limit = jnp.maximum(limit, inventory[f"most_{name}"])
+            gains[name] = jnp.clip(limit - held, 0, self.amount[name])
+        return gains
 
 
 class Powers(struct.PyTreeNode):
-    names: tuple[str, ...] = struct.field(pytree_node=False)
-    slots: int = struct.field(pytree_node=False)
+    """Counts down the players' powers."""
+
+    names: tuple[str, ...] = struct.field(pytree_node=False)  # of the POWERS that the world has
+    slots: int = struct.field(pytree_node=False)  # the players
+
+    reads = ()
 
     @property
     def writes(self) -> tuple[str, ...]:
-        return tuple(f"entities.attributes.{name}" for name in self.names)
+        """The fields that the stage may change."""
+        return paths(*self._powers())
+
+    @classmethod
+    def build(cls, context: BuildContext) -> Self | None:
+        """Builds the stage if the world has any power."""
+        names = tuple(power.name for power in POWERS if context.has(power))
+        if not (context.has_combat and names):
+            return None
+        return cls(names, context.pool_end(Pool.PLAYERS))
 
     def __call__(self, world: World, state: State, action: Action, key: PRNGKeyArray) -> State:
-        left = {name: jnp.maximum(state.entities.attributes[name][: self.slots] - 1, 0) for name in self.names}
-        return state.replace(entities=state.entities.with_head(**left))
+        ticks_left = {power: jnp.maximum(power.read(state.entities)[: self.slots] - 1, 0) for power in self._powers()}
+        return state.replace(entities=state.entities.with_head(**by_name(ticks_left)))
+
+    def _powers(self) -> list[Attribute]:
+        return [power for power in POWERS if power.name in self.names]

@@ -148,7 +148,9 @@ def bind(call: ast.Call, signatures: Mapping[str, str], what: str) -> dict[str, 
     for argument in call.keywords:
         if argument.arg is None or argument.arg in given:
             raise JaxworldValueError(f"{shown(call)} gives an argument twice or unpacks some. Write {usage}.")
-        given[argument.arg if "..." in words else match_name(argument.arg, known, f"argument of {name}")] = argument.value
+        given[argument.arg if "..." in words else match_name(argument.arg, known, f"argument of {name}")] = (
+            argument.value
+        )
     if missing := [word for word in words if word.isalpha() and word not in given]:
         raise JaxworldValueError(f"{shown(call)} lacks `{missing[0]}`. Write {usage}.")
     return given

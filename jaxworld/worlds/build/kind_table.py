@@ -1,223 +1,369 @@
-"""The kinds that a world really uses, as the tables that the core and the renderer read."""
+"""Selects the kinds and weapons that a world uses, and derives their columns, clips and numbers of entity slots."""
 
 import functools
 from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
+from jaxtyping import Bool, Float, Int
 
 from jaxworld.core.frame import Semantic
 from jaxworld.core.kinds import Activity, Pool
 from jaxworld.errors import match_name
-from jaxworld.stages.cues import Cue
+from jaxworld.stages.clips import Clip, Cue, parse_clip
+from jaxworld.stages.player.weapons import CLIPS, ownership
 from jaxworld.worlds.art.assets import INVISIBLE
 from jaxworld.worlds.build.capacity import DEFAULT_SLOTS
-from jaxworld.worlds.build.clips import Clip, parse_clip
 from jaxworld.worlds.level import Level
 from jaxworld.worlds.spec import MAX_ENTITIES, AttackSpec, Key, KindSpec, Source, WeaponSpec
 
-NIGHTMARE = 5
-_PROJECTILES_A_SHOOTER, _MOST_PROJECTILES = 3, 256
-_SHOTS_A_PLAYER = 2**8  # over the ticks between two of them
-_BROOD, _MOST_SUMMONED = 8, 21  # slots for each summoner, and in all
-_RAISED = 8  # drops, for each healer
+_EASIEST_SKILL = 1
+_NIGHTMARE_SKILL = 5
+
+# Slots for what appears during an episode
+_PROJECTILES_PER_MONSTER = 3  # times the projectiles of one ranged clip
+_MAX_MONSTER_PROJECTILES = 256
+_PLAYER_PROJECTILE_LIFETIME = 256  # ticks for which a player's projectile is assumed to keep its slot
+_SLOTS_PER_SUMMONER = 8
+_MAX_SUMMONED = 21
+_DROPS_PER_HEALER = 8  # a revived monster drops its item again
+
 _ACTIVITIES = [activity.name.lower() for activity in Activity]
 _CATEGORIES = [semantic.name.lower() for semantic in Semantic]
-# What a kind plays if it gives no clip. "{}" stands for the sprite and frame that its idle clip begins with.
-_PLAIN_CLIPS = {
+# The clips of a kind that gives none. "{}" stands for the sprite and the frame that its idle clip begins with.
+_DEFAULT_CLIPS = {
     "move": "{}:3",
     "melee": "{}:12:face {}*:8:attack",
     "ranged": "{}:16:face {}*:8:attack",
     "pain": "{}*:4",
     "heal": "{}*:30",
     "rise": "{}:1",
+    "death": "{}*:4 " + INVISIBLE + " A:1",
 }
-_PLAIN_DEATH = "{}*:4 " + INVISIBLE + " A:1"
+_DEFAULT_IDLE_CLIP = "-:10"
+_DEFAULT_WEAPON_CLIPS = {"ready": "-:1", "fire": "-:2 -*:4:attack -:6 -:2:again", "flash": f"{INVISIBLE} A:1"}
 
 
-def pool_of(name: str, kind: KindSpec) -> Pool:
+def choose_pool(name: str, kind: KindSpec) -> Pool:
+    """Returns the pool in which the entities of a kind live."""
     if name == "player":
         return Pool.PLAYERS
     if kind.impact:
         return Pool.PROJECTILES
-    return Pool.ACTORS if kind.health > 0 or kind.hunts else Pool.OBSTACLES if kind.solid else Pool.ITEMS
+    if kind.health > 0 or kind.hunts:
+        return Pool.ACTORS
+    return Pool.OBSTACLES if kind.solid else Pool.ITEMS
 
 
 @dataclass(frozen=True)
 class Cast:
+    """The specs of the kinds and weapons that one world uses. Its arrays and lists have one entry per kind.
+
+    Attributes:
+        source: The world's spec.
+        kinds: By name, with the player first. A kind's place here is its number in `entities.kind`.
+        weapons: By name, from the lowest rank to the highest.
+    """
+
     source: Source
-    kinds: dict[str, KindSpec]  # the player first
+    kinds: dict[str, KindSpec]
     weapons: dict[str, WeaponSpec]
 
+    default_attack = AttackSpec()  # stands in for an attack that a kind does not have
+
     def column(self, field: str, dtype: type = float) -> np.ndarray:
+        """Returns one field of every kind's spec, as a new array."""
         return np.array([getattr(kind, field) for kind in self.kinds.values()], dtype)
 
-    def index(self, name: str | None) -> int:
-        return -1 if name is None else list(self.kinds).index(name.casefold())
-
     def any(self, field: str) -> bool:
+        """Returns whether some kind sets a field to a true value."""
         return any(getattr(kind, field) for kind in self.kinds.values())
 
-    @property
-    def is_fast(self) -> bool:
-        return self.source.spec.episode.skill == NIGHTMARE
+    def index(self, name: str | None) -> int:
+        """Returns the number of the named kind, or -1 for None."""
+        return -1 if name is None else list(self.kinds).index(name.casefold())
 
     @property
-    def semantic(self) -> np.ndarray:
-        where = self.source.where
-        names = (
-            match_name(k.category, _CATEGORIES, "category", where(("kinds", n, "category")))
-            for n, k in self.kinds.items()
-        )
-        return np.array([_CATEGORIES.index(name) for name in names])
+    def is_easiest(self) -> bool:
+        """Whether the world has the lowest skill."""
+        return self.source.spec.episode.skill == _EASIEST_SKILL
+
+    @property
+    def is_nightmare(self) -> bool:
+        """Whether the world has the highest skill, on which monsters are fast and respawn."""
+        return self.source.spec.episode.skill == _NIGHTMARE_SKILL
+
+    @property
+    def semantic(self) -> Int[np.ndarray, " kinds"]:
+        """Each kind's class in the semantic segmentation."""
+        classes = []
+        for name, kind in self.kinds.items():
+            where = self.source.where(("kinds", name, "category"))
+            classes.append(_CATEGORIES.index(match_name(kind.category, _CATEGORIES, "category", where)))
+        return np.array(classes)
+
+    @property
+    def speeds(self) -> Float[np.ndarray, " kinds"]:
+        """Each kind's speed on the world's skill: units per stride for a monster, and per tick for a projectile."""
+        speeds = self.column("speed")
+        for index, kind in enumerate(self.kinds.values()):
+            if self.is_nightmare and kind.fast_speed is not None:
+                speeds[index] = kind.fast_speed
+        return speeds
+
+    @property
+    def monster_speeds(self) -> Float[np.ndarray, " kinds"]:
+        """The `speeds` of the kinds that hunt, and 0 for the others."""
+        return self.speeds * self.column("hunts", bool)
+
+    @property
+    def ranged_attacks(self) -> list[AttackSpec]:
+        """The ranged attack of each kind that hunts and has one, and `default_attack` for the others."""
+        return [kind.ranged if kind.hunts and kind.ranged else self.default_attack for kind in self.kinds.values()]
+
+    @property
+    def death_attacks(self) -> list[AttackSpec]:
+        """Each kind's `burst`, or `default_attack`."""
+        return [kind.burst or self.default_attack for kind in self.kinds.values()]
+
+    @property
+    def death_attack_delays(self) -> Int[np.ndarray, " kinds"]:
+        """The ticks from each kind's death to its `burst`, or -1 if it has none."""
+        delays = []
+        for kind, clip in zip(self.kinds.values(), self.clips_for(Activity.DEATH), strict=True):
+            # An actor dies after the stages that carry out bursts have run, so its burst takes at least one tick.
+            min_delay = 0 if kind.impact else 1
+            delays.append(max(clip.first_attack, min_delay) if kind.burst else -1)
+        return np.array(delays)
+
+    @property
+    def leaves_no_corpse(self) -> Bool[np.ndarray, " kinds"]:
+        """Whether each kind's death clip ends on the invisible sprite."""
+        return np.array([clip.rows[-1].sprite == INVISIBLE for clip in self.clips_for(Activity.DEATH)])
+
+    @property
+    def pickup_fields(self) -> set[str]:
+        """The names of everything that some item gives: attributes, and "health"."""
+        return {name for kind in self.kinds.values() for name in kind.gives}
+
+    # Clips
 
     @functools.cached_property
     def clips(self) -> list[Clip]:
-        """Each kind's, in the order of Activity."""
-        return [clip for name, kind in self.kinds.items() for clip in self._clips(name, kind)]
+        """The clips of all kinds. Each kind has one per Activity, in that order."""
+        return [clip for name, kind in self.kinds.items() for clip in self._parse_kind_clips(name, kind)]
 
-    def _clips(self, name: str, kind: KindSpec) -> list[Clip]:
+    @functools.cached_property
+    def weapon_clips(self) -> list[Clip]:
+        """The clips of all weapons. Each weapon has one per entry of CLIPS, in that order."""
+        return [clip for name, weapon in self.weapons.items() for clip in self._parse_weapon_clips(name, weapon)]
+
+    def clips_for(self, activity: Activity) -> list[Clip]:
+        """Returns each kind's clip for one activity."""
+        return self.clips[activity :: len(Activity)]
+
+    def _parse_kind_clips(self, name: str, kind: KindSpec) -> list[Clip]:
         def where(*key: str) -> str:
             return self.source.where(("kinds", name, *key))
 
-        given = {
+        texts = {
             match_name(key, _ACTIVITIES, "clip", where("clips", key)): text for key, text in kind.clips.items() if text
         }
-        fast = [match_name(key, _ACTIVITIES, "clip", where("fast_clips")) for key in kind.fast_clips if self.is_fast]
-        idle = parse_clip(given.get("idle", "-:10"), where("clips", "idle"), Cue.LOOK, loops=True)
-        if pool_of(name, kind) in (Pool.OBSTACLES, Pool.ITEMS):
-            return [idle, *[Clip(idle.rows[:1], 1)] * (len(Activity) - 1)]
-        still = f"{idle.rows[0].sprite} {idle.rows[0].frame}"
-        plain = _PLAIN_CLIPS | {"death": _PLAIN_DEATH, "gib": given.get("death", _PLAIN_DEATH)}
-        clips = [idle] + [
-            parse_clip(
-                given.get(activity, plain[activity].replace("{}", still)),
-                where("clips", activity),
-                Cue.STRIDE if activity == "move" else Cue.NONE,
-                loops=activity == "move",
-                fast=activity in fast,
-            )
-            for activity in _ACTIVITIES[1:]
-        ]
-        if "rise" not in given and kind.hunts and self.any("heals"):
-            clips[Activity.RISE] = clips[Activity.DEATH].backwards()
+        fast_clips = kind.fast_clips if self.is_nightmare else []
+        fast_clips = [match_name(key, _ACTIVITIES, "clip", where("fast_clips")) for key in fast_clips]
+        idle = parse_clip(texts.get("idle", _DEFAULT_IDLE_CLIP), where("clips", "idle"), Cue.LOOK, loops=True)
+        if choose_pool(name, kind) in (Pool.OBSTACLES, Pool.ITEMS):
+            still = Clip(idle.rows[:1], loop=1)
+            return [idle] + [still] * (len(Activity) - 1)
+
+        first_frame = f"{idle.rows[0].sprite} {idle.rows[0].frame}"
+        defaults = _DEFAULT_CLIPS | {"gib": texts.get("death", _DEFAULT_CLIPS["death"])}
+        clips = [idle]
+        for activity in _ACTIVITIES[1:]:
+            text = texts.get(activity, defaults[activity].replace("{}", first_frame))
+            is_move = activity == "move"
+            cue = Cue.STRIDE if is_move else Cue.NONE
+            clips.append(parse_clip(text, where("clips", activity), cue, loops=is_move, fast=activity in fast_clips))
+        if "rise" not in texts and kind.hunts and self.any("heals"):
+            clips[Activity.RISE] = clips[Activity.DEATH].reverse()
         return clips
 
-    def clips_of(self, activity: Activity) -> list[Clip]:
-        return self.clips[activity :: len(Activity)]
+    def _parse_weapon_clips(self, name: str, weapon: WeaponSpec) -> list[Clip]:
+        def where(key: str) -> str:
+            return self.source.where(("weapons", name, "clips", key))
+
+        texts = {match_name(key, CLIPS, "clip", where(key)): text for key, text in weapon.clips.items()}
+        texts = _DEFAULT_WEAPON_CLIPS | texts
+        return [parse_clip(texts[key], where(key), loops=key == "ready") for key in CLIPS]
+
+    # Slots
 
     def caps(self, levels: Sequence[Level]) -> tuple[tuple[int, int], ...]:
-        """Each capped kind's number and limit. One that has no `slots` is limited by its pool alone."""
+        """Returns the number and the limit of each capped kind. One without `slots` is limited only by its pool."""
         populations = self._populations(levels, {})
-        return tuple(
-            (number, MAX_ENTITIES if kind.slots is None else max(counts[name] for counts in populations))
-            for number, (name, kind) in enumerate(self.kinds.items())
-            if kind.capped
-        )
-
-    def _populations(self, levels: Sequence[Level], spare: Mapping[str, int]) -> list[Counter[str]]:
-        """For each level, how many of each kind it needs room for."""
-        extra: Counter[str] = Counter()
-        for entry in self.source.spec.spawns:
-            extra[entry.kind.casefold()] += entry.count
-        for name, kind in self.kinds.items():
-            extra[name] += spare.get(name, 0) if kind.slots is None else kind.slots
-        return [extra + Counter(thing.kind for thing in level.things) for level in levels]
+        caps = []
+        for index, (name, kind) in enumerate(self.kinds.items()):
+            if kind.capped:
+                limit = MAX_ENTITIES if kind.slots is None else max(counts[name] for counts in populations)
+                caps.append((index, limit))
+        return tuple(caps)
 
     def pool_ends(self, levels: Sequence[Level], spare: Mapping[str, int]) -> tuple[int, ...]:
-        """Room for the fullest level, the file's spawns, what rules spawn, and the drops and shots of all these."""
-        spec = self.source.spec
+        """Returns the slot after the last of each pool.
+
+        There is room for the fullest level, the world file's spawns, the `spare` slots of the kinds that rules spawn,
+        and for what all of these drop, fire and summon.
+        """
         sizes = np.max([self._pool_sizes(counts) for counts in self._populations(levels, spare)], axis=0)
-        sizes[Pool.PLAYERS] = spec.episode.taken_seats
+        sizes[Pool.PLAYERS] = self.source.spec.episode.taken_seats
         if sizes.sum() > MAX_ENTITIES:
             self.source.refuse(
                 ("kinds",), f"this world needs {sizes.sum():,} entity slots; the limit is {MAX_ENTITIES:,}"
             )
         return tuple(np.cumsum(sizes).tolist())
 
-    def _pool_sizes(self, counts: Counter[str]) -> np.ndarray:
+    def _populations(self, levels: Sequence[Level], spare: Mapping[str, int]) -> list[Counter[str]]:
+        """Returns for each level how many entities of each kind it needs room for."""
+        extra: Counter[str] = Counter()
+        for spawn in self.source.spec.spawns:
+            extra[spawn.kind.casefold()] += spawn.count
+        for name, kind in self.kinds.items():
+            extra[name] += spare.get(name, 0) if kind.slots is None else kind.slots
+        return [extra + Counter(thing.kind for thing in level.things) for level in levels]
+
+    def _pool_sizes(self, population: Counter[str]) -> Int[np.ndarray, " pools"]:
         episode = self.source.spec.episode
-        sizes, shots, summoners = np.zeros(len(Pool), int), Counter[str](), 0
-        for name, count in counts.items():
+        sizes = np.zeros(len(Pool), int)
+        for name, count in population.items():
+            sizes[choose_pool(name, self.kinds[name])] += count
+        if not episode.combat:
+            return sizes
+
+        summoners = 0
+        monster_projectiles = 0
+        for name, count in population.items():
             kind = self.kinds[name]
-            sizes[pool_of(name, kind)] += count
-            if episode.combat and kind.drops and (drop := self.kinds[kind.drops.casefold()]).slots is None:
-                sizes[pool_of(kind.drops, drop)] += count
-            if episode.combat and kind.hunts and kind.ranged and kind.ranged.projectile:
-                volley = (
-                    max(map(len, kind.ranged.volleys), default=1)
-                    * self.clips_of(Activity.RANGED)[self.index(name)].attacks
-                )
-                shots[kind.ranged.projectile.casefold()] += count * _PROJECTILES_A_SHOOTER * max(volley, 1)
-            summoners += count * any(attack and attack.summons for attack in (kind.ranged, kind.burst))
-            sizes[Pool.ITEMS] += episode.combat * kind.heals * count * _RAISED
-        sizes[Pool.ACTORS] += episode.combat * min(summoners * _BROOD, _MOST_SUMMONED)
-        sizes[Pool.PROJECTILES] += episode.taken_seats * max(
-            map(self._shots_in_flight, self.weapons.values()), default=0
-        )
-        sizes[Pool.PROJECTILES] += min(
-            sum(n for name, n in shots.items() if self.kinds[name].slots is None), _MOST_PROJECTILES
-        )
+            if kind.drops and self._needs_estimate(kind.drops):
+                sizes[Pool.ITEMS] += count
+            if kind.heals:
+                sizes[Pool.ITEMS] += count * _DROPS_PER_HEALER
+            if any(attack and attack.summons for attack in (kind.ranged, kind.burst)):
+                summoners += count
+            monster_projectiles += count * self._monster_projectile_slots(name)
+        player_projectiles = max(map(self._weapon_projectile_slots, self.weapons.values()), default=0)
+        sizes[Pool.ACTORS] += min(summoners * _SLOTS_PER_SUMMONER, _MAX_SUMMONED)
+        sizes[Pool.PROJECTILES] += episode.taken_seats * player_projectiles
+        sizes[Pool.PROJECTILES] += min(monster_projectiles, _MAX_MONSTER_PROJECTILES)
         return sizes
 
-    def _shots_in_flight(self, weapon: WeaponSpec) -> int:
-        if not weapon.attack.projectile or self.kinds[weapon.attack.projectile.casefold()].slots is not None:
+    def _needs_estimate(self, name: str) -> bool:
+        """Returns whether a kind leaves its number of slots open."""
+        return self.kinds[name.casefold()].slots is None
+
+    def _monster_projectile_slots(self, name: str) -> int:
+        kind = self.kinds[name]
+        if not (kind.hunts and kind.ranged and kind.ranged.projectile and self._needs_estimate(kind.ranged.projectile)):
             return 0
-        fire = parse_clip(weapon.clips["fire"], self.source.where(("weapons",))).rows if "fire" in weapon.clips else []
-        period = next((number for number, row in enumerate(fire) if row.cue == Cue.AGAIN), len(fire))
-        return max(_SHOTS_A_PLAYER // max(period, 1) if fire else 0, DEFAULT_SLOTS) * max(
-            map(len, weapon.attack.volleys), default=1
-        )
+        attacks_per_clip = self.clips_for(Activity.RANGED)[self.index(name)].count_cues(Cue.ATTACK)
+        return _PROJECTILES_PER_MONSTER * max(_largest_volley(kind.ranged) * attacks_per_clip, 1)
+
+    def _weapon_projectile_slots(self, weapon: WeaponSpec) -> int:
+        if not (weapon.attack.projectile and self._needs_estimate(weapon.attack.projectile)):
+            return 0
+        shots_in_flight = 0
+        if "fire" in weapon.clips:
+            rows = parse_clip(weapon.clips["fire"], self.source.where(("weapons",))).rows
+            ticks_per_shot = next((tick for tick, row in enumerate(rows) if row.cue == Cue.AGAIN), len(rows))
+            shots_in_flight = _PLAYER_PROJECTILE_LIFETIME // max(ticks_per_shot, 1)
+        return max(shots_in_flight, DEFAULT_SLOTS) * _largest_volley(weapon.attack)
 
 
-def choose_cast(
-    source: Source, kinds: Mapping[str, KindSpec], weapons: Mapping[str, WeaponSpec], named: Iterable[str]
+def _largest_volley(attack: AttackSpec) -> int:
+    return max(map(len, attack.volleys), default=1)
+
+
+def select_kinds(
+    source: Source, kinds: Mapping[str, KindSpec], weapons: Mapping[str, WeaponSpec], used: Iterable[str]
 ) -> Cast:
-    """The player, the named kinds and those with spare slots, and whatever these can drop, fire or hand over."""
-    chosen: dict[str, KindSpec] = {}
-    arms: dict[str, WeaponSpec] = {}
-    combat = source.spec.episode.combat
+    """Selects a world's kinds and weapons from all that are defined.
 
-    def add_kind(name: str, key: Key) -> KindSpec:
-        name = match_name(name, kinds, "kind", source.where(key))
-        if name not in chosen:
-            chosen[name] = kind = kinds[name]
-            if combat:
-                add_belongings(name, kind)
-        return chosen[name]
+    They are the player, the `used` kinds, those to which the world file gives `slots`, and everything that these can
+    drop, fire, summon or hand over.
+    """
+    selection = _Selection(source, kinds, weapons)
+    with_slots = {name for name in source.spec.kinds if kinds[name].slots}
+    for name in ["player", *sorted({*used, *with_slots})]:
+        selection.add_kind(name, ("kinds",))
+    if source.spec.episode.combat:
+        for name in source.spec.weapons:
+            selection.add_weapon(name)
+    by_rank = dict(sorted(selection.weapons.items(), key=lambda item: item[1].rank))
+    return Cast(source, selection.kinds, by_rank)
 
-    def add_belongings(name: str, kind: KindSpec) -> None:
-        if kind.drops and pool_of(kind.drops, add_kind(kind.drops, ("kinds", name, "drops"))) != Pool.ITEMS:
-            source.refuse(
-                ("kinds", name, "drops"), f"only an item can be dropped, and {kind.drops!r} is solid or alive"
-            )
-        if kind.gives and pool_of(name, kind) != Pool.ITEMS:
-            source.refuse(("kinds", name, "gives"), f"only an item can be picked up, and {name!r} is solid or alive")
-        if kind.rises_as and not add_kind(kind.rises_as, ("kinds", name, "rises_as")).hunts:
-            source.refuse(("kinds", name, "rises_as"), f"a corpse rises as a kind that hunts, unlike {kind.rises_as!r}")
+
+class _Selection:
+    """A depth-first walk over the references between kinds and weapons. Its order gives the kinds their numbers."""
+
+    def __init__(
+        self, source: Source, all_kinds: Mapping[str, KindSpec], all_weapons: Mapping[str, WeaponSpec]
+    ) -> None:
+        self._source = source
+        self._all_kinds = all_kinds
+        self._all_weapons = all_weapons
+        self.kinds: dict[str, KindSpec] = {}
+        self.weapons: dict[str, WeaponSpec] = {}
+
+    def add_kind(self, name: str, key: Key) -> KindSpec:
+        """Adds the kind that the world file names at `key`, and returns its spec."""
+        name = match_name(name, self._all_kinds, "kind", self._source.where(key))
+        if name not in self.kinds:
+            kind = self._all_kinds[name]
+            self.kinds[name] = kind
+            if self._source.spec.episode.combat:
+                self._add_drops_and_respawns(name, kind)
+                self._add_attack_results(name, kind)
+                self._add_weapons(name, kind)
+        return self.kinds[name]
+
+    def add_weapon(self, name: str) -> None:
+        """Adds a weapon and its projectile."""
+        self.weapons[name] = self._all_weapons[name]
+        self._add_projectile(self.weapons[name].attack, ("weapons", name, "attack", "projectile"))
+
+    def _add_drops_and_respawns(self, name: str, kind: KindSpec) -> None:
+        if kind.drops:
+            key = ("kinds", name, "drops")
+            if choose_pool(kind.drops, self.add_kind(kind.drops, key)) != Pool.ITEMS:
+                self._source.refuse(key, f"only an item can be dropped, and {kind.drops!r} is solid or alive")
+        if kind.gives and choose_pool(name, kind) != Pool.ITEMS:
+            key = ("kinds", name, "gives")
+            self._source.refuse(key, f"only an item can be picked up, and {name!r} is solid or alive")
+        if kind.rises_as:
+            key = ("kinds", name, "rises_as")
+            if not self.add_kind(kind.rises_as, key).hunts:
+                self._source.refuse(key, f"a corpse rises as a kind that hunts, unlike {kind.rises_as!r}")
+
+    def _add_attack_results(self, name: str, kind: KindSpec) -> None:
         if kind.melee and kind.melee.projectile:
-            source.refuse(("kinds", name, "melee", "projectile"), "a projectile belongs in `ranged`")
-        add_projectile(kind.ranged if kind.hunts else None, ("kinds", name, "ranged", "projectile"))
-        for field in ("ranged", "burst"):
-            attack, key = getattr(kind, field), ("kinds", name, field, "summons")
-            if attack and attack.summons and not (kind.hunts and add_kind(attack.summons, key).hunts):
-                source.refuse(key, f"both {name!r} and {attack.summons!r} must hunt, for one to summon the other")
+            self._source.refuse(("kinds", name, "melee", "projectile"), "a projectile belongs in `ranged`")
+        if kind.hunts and kind.ranged:
+            self._add_projectile(kind.ranged, ("kinds", name, "ranged", "projectile"))
+        for field, attack in {"ranged": kind.ranged, "burst": kind.burst}.items():
+            key = ("kinds", name, field, "summons")
+            if attack and attack.summons and not (kind.hunts and self.add_kind(attack.summons, key).hunts):
+                self._source.refuse(key, f"both {name!r} and {attack.summons!r} must hunt, for one to summon the other")
         if kind.burst and kind.burst.projectile:
-            source.refuse(("kinds", name, "burst", "projectile"), "a projectile belongs in `ranged`")
-        for weapon in [*kind.weapons, *(gift[4:] for gift in kind.gives if gift[4:] in weapons and gift[:4] == "has_")]:
-            weapon = match_name(weapon, weapons, "weapon", source.where(("kinds", name, "weapons")))
-            arms[weapon] = weapons[weapon]
-            add_projectile(arms[weapon].attack, ("weapons", weapon, "attack", "projectile"))
+            self._source.refuse(("kinds", name, "burst", "projectile"), "a projectile belongs in `ranged`")
 
-    def add_projectile(attack: AttackSpec | None, key: Any) -> None:
-        if attack and attack.projectile and not add_kind(attack.projectile, key).impact:
-            source.refuse(key, f"{attack.projectile!r} is no projectile: give that kind an `impact`")
+    def _add_weapons(self, name: str, kind: KindSpec) -> None:
+        """Adds the weapons that a kind starts with, or gives to a player who picks it up."""
+        weapon_by_attribute = {ownership(weapon).name: weapon for weapon in self._all_weapons}
+        given = [weapon_by_attribute[gift] for gift in kind.gives if gift in weapon_by_attribute]
+        for weapon in [*kind.weapons, *given]:
+            where = self._source.where(("kinds", name, "weapons"))
+            self.add_weapon(match_name(weapon, self._all_weapons, "weapon", where))
 
-    for name in ["player", *sorted({*named, *(name for name in source.spec.kinds if kinds[name].slots)})]:
-        add_kind(name, ("kinds",))
-    for name in source.spec.weapons if combat else ():
-        arms[name] = weapons[name]
-        add_projectile(arms[name].attack, ("weapons", name, "attack", "projectile"))
-    return Cast(source, chosen, dict(sorted(arms.items(), key=lambda item: item[1].rank)))
+    def _add_projectile(self, attack: AttackSpec, key: Key) -> None:
+        if attack.projectile and not self.add_kind(attack.projectile, key).impact:
+            self._source.refuse(key, f"{attack.projectile!r} is no projectile: give that kind an `impact`")

@@ -1,4 +1,4 @@
-"""Puts each level's things into slots."""
+"""Puts each level's players and things into entity slots."""
 
 from collections.abc import Sequence
 
@@ -7,47 +7,79 @@ import numpy as np
 from jaxworld.core.kinds import Kinds, Pool
 from jaxworld.errors import JaxworldValueError
 from jaxworld.ops.trees import from_numpy
+from jaxworld.stages.monsters.behaviour import DEAF
 from jaxworld.stages.spawning import Placements
 from jaxworld.worlds.build.terrain import Land
 from jaxworld.worlds.level import Level, Spot, Thing
 
 
-def usable_starts(land: Land, levels: Sequence[Level], kinds: Kinds) -> list[list[Spot]]:
-    """Each level's that lie inside it."""
-    found = []
+def find_usable_starts(terrain: Land, levels: Sequence[Level], kinds: Kinds) -> list[list[Spot]]:
+    """Returns for each level the player starts that lie inside it."""
+    usable = []
     for index, level in enumerate(levels):
-        given = np.array([start[:2] for start in level.starts]).reshape(-1, 2)
-        xy, cell = land.settle(index, given, np.full(len(given), kinds.radius[0]))
-        starts = [start._replace(x=x, y=y) for start, (x, y) in zip(level.starts, xy.tolist(), strict=True)]
-        found.append([start for start, inside in zip(starts, cell >= 0, strict=True) if inside])
-    return found
+        xy = np.array([start[:2] for start in level.starts]).reshape(-1, 2)
+        xy, cells = terrain.locate(index, xy, np.full(len(xy), kinds.radius[0]))
+        located = zip(level.starts, xy.tolist(), cells, strict=True)
+        usable.append([start._replace(x=x, y=y) for start, (x, y), cell in located if cell >= 0])
+    return usable
 
 
 def place_things(
-    land: Land, levels: Sequence[Level], kinds: Kinds, starts: Sequence[list[Spot]], needs_start: bool, hears: bool
+    terrain: Land,
+    levels: Sequence[Level],
+    kinds: Kinds,
+    starts: Sequence[list[Spot]],
+    needs_starts: bool,
+    has_deaf: bool,
 ) -> Placements:
-    """Things outside the level are left out. Without `needs_start`, a spawn will place the players."""
-    shape, seats = (len(levels), kinds.pool_ends[-1]), kinds.pool_ends[Pool.PLAYERS]
-    kind, cell, deaf = np.full(shape, -1), np.zeros(shape, int), np.zeros(shape)
-    position, yaw = np.zeros((*shape, 3)), np.zeros(shape)
-    numbers = {name: number for number, name in enumerate(kinds.names)}
-    for index, (level, own) in enumerate(zip(levels, starts, strict=True)):
-        if needs_start and len(own) < seats:
-            found = f"only {len(own)} starts for {seats} players" if own else "no player start inside its rooms"
-            raise JaxworldValueError(
-                f"{level.layout.name}: it has {found}. Add one, or place the player from a world file with "
-                '[[spawns]] and kind = "player".'
-            )
-        things = [Thing("player", start) for start in (own + [land.anywhere(index)] * seats)[:seats]] + level.things
-        spots, number = np.array([thing.spot for thing in things]), np.array([numbers[thing.kind] for thing in things])
-        pools = np.array(kinds.pools)[number]
-        xy, cells = land.settle(index, spots[:, :2], np.where(pools <= Pool.ACTORS, kinds.radius[number], 0))
-        z = np.where(kinds.hangs[number], -kinds.height[number] - spots[:, 3], spots[:, 3])
+    """Assigns a slot to every player and thing of every level. Things outside their level are left out.
+
+    Args:
+        terrain: Finds the cells.
+        levels: The world's levels.
+        kinds: The world's kinds and pools.
+        starts: Each level's usable player starts.
+        needs_starts: Whether every player needs a start. If not, the world file's spawns will place them.
+        has_deaf: Whether the world has the attribute for deaf monsters.
+    """
+    shape = (len(levels), kinds.pool_ends[-1])
+    kind = np.full(shape, -1)
+    position = np.zeros((*shape, 3))
+    yaw = np.zeros(shape)
+    cell = np.zeros(shape, int)
+    deaf = np.zeros(shape)
+    kind_indices = {name: index for index, name in enumerate(kinds.names)}
+    seats = kinds.pool_ends[Pool.PLAYERS]
+
+    for index, (level, level_starts) in enumerate(zip(levels, starts, strict=True)):
+        if needs_starts:
+            _check_enough_starts(level, len(level_starts), seats)
+        player_starts = (level_starts + [terrain.fallback_start(index)] * seats)[:seats]
+        things = [Thing("player", start) for start in player_starts] + level.things
+        thing_kinds = np.array([kind_indices[thing.kind] for thing in things])
+        pools = np.array(kinds.pools)[thing_kinds]
+        spots = np.array([thing.spot for thing in things])
+        _, _, yaws, lifts = spots.T
+        xy, cells = terrain.locate(index, spots[:, :2], np.where(pools <= Pool.ACTORS, kinds.radius[thing_kinds], 0))
+        z = np.where(kinds.hangs[thing_kinds], -kinds.height[thing_kinds] - lifts, lifts)
+
         for pool in Pool:
-            chosen = np.flatnonzero((pools == pool) & (cells >= 0))
-            at = index, kinds.slots(pool).start + np.arange(len(chosen))
-            kind[at], yaw[at], cell[at] = number[chosen], spots[chosen, 2], cells[chosen]
-            position[at] = np.column_stack([xy, z])[chosen]
-            deaf[at] = [things[thing].deaf for thing in chosen]
-    attributes = {"deaf": deaf[:, : kinds.pool_ends[Pool.ACTORS]]} if hears else {}
+            members = np.flatnonzero((pools == pool) & (cells >= 0))
+            slots = kinds.slots(pool).start + np.arange(len(members))
+            kind[index, slots] = thing_kinds[members]
+            position[index, slots] = np.column_stack([xy, z])[members]
+            yaw[index, slots] = yaws[members]
+            cell[index, slots] = cells[members]
+            deaf[index, slots] = [things[member].deaf for member in members]
+
+    attributes = {DEAF.name: deaf[:, : kinds.pool_ends[DEAF.pool]]} if has_deaf else {}
     return from_numpy(Placements)(kind, position, yaw, cell, attributes)
+
+
+def _check_enough_starts(level: Level, starts: int, seats: int) -> None:
+    if starts < seats:
+        problem = f"only {starts} starts for {seats} players" if starts else "no player start inside its rooms"
+        raise JaxworldValueError(
+            f"{level.layout.name}: it has {problem}. Add one, or place the player from a world file with "
+            '[[spawns]] and kind = "player".'
+        )

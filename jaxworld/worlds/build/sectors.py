@@ -1,4 +1,4 @@
-"""Levels as one mesh of sectors."""
+"""Builds the terrain of sectors: all of a world's levels as one triangle mesh."""
 
 import functools
 from collections.abc import Callable, Sequence
@@ -12,6 +12,7 @@ from jaxworld.render.pictures import Picture
 from jaxworld.render.sectors.animation import Reels
 from jaxworld.render.sectors.renderer import SectorRenderer
 from jaxworld.render.sectors.surfaces import build_surfaces
+from jaxworld.stages.context import TerrainFeatures
 from jaxworld.terrain.sectors.layout import NO_SECTOR, SKY, Layout
 from jaxworld.terrain.sectors.mesh import locate, triangulate
 from jaxworld.terrain.sectors.packing import pack_terrain
@@ -19,79 +20,94 @@ from jaxworld.terrain.sectors.plan import Plan, join_levels
 from jaxworld.terrain.sectors.terrain import SectorTerrain
 from jaxworld.worlds.art import textures
 from jaxworld.worlds.art.assets import Gallery
-from jaxworld.worlds.build.specials import add_triggers, add_works, keys_of, wire_levels
-from jaxworld.worlds.build.stages import Staging
+from jaxworld.worlds.build.specials import pack_specials
 from jaxworld.worlds.doom.specials import game_animations
 from jaxworld.worlds.level import Level, Spot
 from jaxworld.worlds.spec import Source
 
-_NUDGES = np.array([[0, 0], [1, 1], [-1, -1], [1, -1], [-1, 1]]) / 64  # for what stands exactly on an outer wall
-_USUAL_POOL = 64  # generated textures, where a world without a WAD asks for a pool and names none
+# Offsets in units, tried in this order, for a thing that stands exactly on an outer wall.
+_NUDGES = np.array([[0, 0], [1, 1], [-1, -1], [1, -1], [-1, 1]]) / 64
+_DEFAULT_GENERATED_TEXTURES = 64  # in the pool of a world without a WAD that asks for random textures and names none
 
 
-class SectorLand:
+class SectorTerrainBuilder:
+    """The terrain builder for sectors. `terrain.py` describes its methods."""
+
     def __init__(self, source: Source, levels: Sequence[Level]) -> None:
         layouts = [cast(Layout, level.layout) for level in levels]
-        self._source, self._plan = source, join_levels(layouts, list(map(triangulate, layouts)))
+        self._source = source
+        self._plan = join_levels(layouts, [triangulate(layout) for layout in layouts])
         self._damage = np.concatenate([level.damage for level in levels])
-        self._wired = wire_levels(self._plan, levels, self._damage)
-        self.hurts, self.keys = bool(self._damage.any()), keys_of(levels)
-        self.crushes = any(trigger.special.crush for level in levels for trigger in level.wiring.triggers)
+        self._specials = pack_specials(self._plan, levels, self._damage)
+
+        specials = [trigger.special for level in levels for trigger in level.wiring.triggers]
+        self.features = TerrainFeatures(
+            has_damaging_floors=bool(self._damage.any()),
+            has_crushers=any(special.crush for special in specials),
+            keys=tuple(sorted({key for special in specials for key in special.lock})),
+            specials=self._specials.levels if specials else (),
+        )
 
     def sizes(self, index: int) -> dict[str, int]:
-        layout, mesh = self._plan.layouts[index], self._plan.meshes[index]
+        """Returns a level's numbers of lines, sectors and triangles."""
+        layout = self._plan.layouts[index]
+        mesh = self._plan.meshes[index]
         return {"lines": len(layout.lines.ends), "sectors": len(layout.sectors.floor), "triangles": len(mesh.sector)}
 
-    def settle(
+    def locate(
         self, index: int, xy: Float[np.ndarray, "n 2"], radius: Float[np.ndarray, " n"]
     ) -> tuple[Float[np.ndarray, "n 2"], Int[np.ndarray, " n"]]:
-        mesh, xy, cell = self._plan.meshes[index], xy.copy(), np.full(len(xy), -1)
+        """Returns each body's position and triangle. The radius does not matter."""
+        mesh = self._plan.meshes[index]
+        xy = xy.copy()
+        cells = np.full(len(xy), -1)
         for nudge in _NUDGES:
-            if len(lost := np.flatnonzero(cell < 0)):
-                found = locate(mesh, xy[lost] + nudge)
-                inside = (found >= 0) & (mesh.sector[found] != NO_SECTOR)
-                cell[lost[inside]] = self._plan.first_cell[index] + found[inside]
-                xy[lost[inside]] += nudge
-        return xy, cell
+            outside = np.flatnonzero(cells < 0)
+            if not len(outside):
+                break
+            triangles = locate(mesh, xy[outside] + nudge)
+            is_inside = (triangles >= 0) & (mesh.sector[triangles] != NO_SECTOR)
+            cells[outside[is_inside]] = self._plan.first_cell[index] + triangles[is_inside]
+            xy[outside[is_inside]] += nudge
+        return xy, cells
 
-    def anywhere(self, index: int) -> Spot:
+    def fallback_start(self, index: int) -> Spot:
+        """Returns the centre of the level's first triangle that lies in a sector."""
         mesh = self._plan.meshes[index]
         return Spot(*mesh.corners[np.argmax(mesh.sector != NO_SECTOR)].mean(axis=0))
 
-    def add_senses(self, staging: Staging) -> None:
-        if self._wired.moving:
-            add_triggers(staging, self._source, self._plan, self._wired.circuits, self.keys)
+    def build_terrain(self, radius: float) -> SectorTerrain:
+        """Packs the mesh for bodies up to `radius`."""
+        return pack_terrain(self._plan, self._damage, radius, self._specials.moving_planes)
 
-    def add_works(self, staging: Staging) -> None:
-        if self._wired.moving:
-            add_works(staging, self._source, self._plan, self._wired.circuits)
-
-    def terrain(self, radius: float) -> SectorTerrain:
-        return pack_terrain(self._plan, self._damage, radius, self._wired.moving)
-
-    def renderer(self, gallery: Gallery, atlas: AtlasBuilder) -> Callable[..., Any]:
-        terrain, pool = self._source.spec.terrain, _texture_pool(self._source, self._plan, gallery)
-        animations = (terrain.animations + game_animations()) * terrain.specials
-        reels = Reels(functools.cache(functools.partial(gallery.frames, animations)), gallery.pressed)
-        surfaces = build_surfaces(self._plan, gallery.texture, pool, atlas, self._wired.changes, reels)
-        own: dict[str, Any] = {
-            "surfaces": surfaces,
+    def renderer(self, assets: Gallery, atlas: AtlasBuilder) -> Callable[..., Any]:
+        """Adds the walls' and floors' textures to the atlas, and returns the renderer's constructor."""
+        terrain = self._source.spec.terrain
+        pool = _texture_pool(self._source, self._plan, assets)
+        animations = terrain.animations + game_animations() if terrain.specials else []
+        animated_textures = Reels(functools.cache(functools.partial(assets.frames, animations)), assets.pressed)
+        fields: dict[str, Any] = {
+            "surfaces": build_surfaces(
+                self._plan, assets.texture, pool, atlas, self._specials.surface_changes, animated_textures
+            ),
             "light": self._plan.sectors("light", 0.0),
-            "lamps": self._wired.lamps,
+            "lamps": self._specials.lights,
         }
-        return functools.partial(SectorRenderer, **own)
+        return functools.partial(SectorRenderer, **fields)
 
 
-def _texture_pool(source: Source, plan: Plan, gallery: Gallery) -> list[Picture]:
+def _texture_pool(source: Source, plan: Plan, assets: Gallery) -> list[Picture]:
+    """Returns the textures that each episode draws from at random. It is empty if the world keeps its own."""
     terrain = source.spec.terrain
     if isinstance(terrain.textures, list):
-        return [gallery.texture(name) for name in terrain.textures]
+        return [assets.texture(name) for name in terrain.textures]
     if not terrain.textures:
         return []
     if terrain.wad is None:
-        return [gallery.texture(name) for name in [*textures.POOL, *range(_USUAL_POOL)]]
-    used = [(plan.lines("texture"), False), (plan.sectors("texture", ""), True)]
-    pictures = [
-        gallery.texture(name, flat) for names, flat in used for name in sorted(set(names.ravel().tolist()) - {"", SKY})
-    ]
+        return [assets.texture(name) for name in [*textures.POOL, *range(_DEFAULT_GENERATED_TEXTURES)]]
+
+    pictures = []
+    for names, is_flat in [(plan.lines("texture"), False), (plan.sectors("texture", ""), True)]:
+        for name in sorted(set(names.ravel().tolist()) - {"", SKY}):
+            pictures.append(assets.texture(name, is_flat))
     return [picture for picture in pictures if picture.opaque.all()]

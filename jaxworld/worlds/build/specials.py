@@ -1,242 +1,235 @@
-"""Packs the levels' triggers into the tables of the terrain, the renderer and the stages that work them."""
+"""Resolves the levels' specials to movers and commands, and packs the tables that the terrain and the renderer need.
+
+The stages in `stages/level/` build their own tables from the same `LevelSpecials`.
+"""
 
 from collections import defaultdict
 from collections.abc import Sequence
-from typing import Any, NamedTuple, cast
+from typing import NamedTuple, cast
 
 import numpy as np
-from jaxtyping import Float
+from jaxtyping import Bool, Float, Int
 
-from jaxworld.core.kinds import Kinds, Pool
-from jaxworld.ops.trees import from_numpy, padded_rows
+from jaxworld.ops.trees import from_numpy
 from jaxworld.render.sectors.animation import PATTERNS, Changes, Lamps
-from jaxworld.stages.level.movers import CEILING, FLOOR, LIGHT, STAGE, Machinery, Movers, Orders, Reference, Trait
-from jaxworld.stages.level.teleports_and_exits import Transits
-from jaxworld.stages.level.triggers import Footprints, Triggers, Tripwires
+from jaxworld.stages.level.movers import CEILING, FLOOR, LIGHT, HeightReference, MoverCommands, MoverFlag
 from jaxworld.terrain.sectors.layout import NO_SECTOR, Layout
 from jaxworld.terrain.sectors.mesh import Mesh, locate
 from jaxworld.terrain.sectors.plan import Plan
 from jaxworld.terrain.sectors.terrain import Moving
-from jaxworld.worlds.build.stages import Staging
 from jaxworld.worlds.level import Level, Spot, Trigger
-from jaxworld.worlds.spec import Source, SpecialSpec
+from jaxworld.worlds.spec import SpecialSpec
 
-MAX_KEYS = 30
 _PLANES = {"floor": FLOOR, "ceiling": CEILING, "light": LIGHT}
 _DIRECTIONS = {"up": 1.0, "down": -1.0, None: 0.0}
-_AT_ONCE = 1e6  # a light's speed
-_NO_ORDER = (0, 0, 0, 0.0, 0, 0.0, 0.0, 0.0, 0, 0.0, 0)
+_LIGHT_SPEED = 1e6  # per tick, so that a light changes at once
+# Where no neighbour is darker, these patterns stay steady. The others then dim to black.
+_PATTERNS_WITHOUT_BLACK = ("flicker", "glow", "fire")
 
 
-class Circuit:
-    """One level's movers and orders. Sectors have the layout's numbers."""
+class LevelSpecials:
+    """One level's triggers, and the movers and commands that follow from them. Sectors have the level's own numbers.
 
-    def __init__(self, level: Level, mesh: Mesh) -> None:
-        self.layout, self.triggers = cast(Layout, level.layout), level.wiring.triggers
-        self.movers: dict[tuple[int, int], int] = {}  # from 1, by sector and plane
-        self.models: dict[int, int] = {}  # by sector, the one whose floor it takes after
-        self.orders: list[tuple[Any, ...]] = []
-        self.neighbours: dict[int, dict[int, None]] = defaultdict(dict)  # in the order of the lines
-        self._beyond: dict[int, list[int]] = defaultdict(list)  # only across lines that face the sector
-        for front, back in self.layout.lines.sector.tolist() if self.triggers or level.wiring.lights else ():
-            if NO_SECTOR not in (front, back) and front != back:
-                self.neighbours[front][back] = self.neighbours[back][front] = None
-                self._beyond[front].append(back)
+    Attributes:
+        layout: The level's geometry.
+        first_sector: The number of the level's sector 0 among the sectors of all levels.
+        triggers: The level's triggers.
+        destinations: For each trigger, where it teleports to, or None.
+        neighbours: For each sector, the sectors next to it in the order of the lines, as the keys of a dict.
+        movers: The number of each mover, from 1, by its sector and plane.
+        commands: Rows of `MoverCommands`, with Python numbers as fields.
+        surface_models: For a sector whose floor changes its surface, the sector that it copies.
+    """
+
+    def __init__(self, level: Level, mesh: Mesh, first_sector: int) -> None:
+        self.layout = cast(Layout, level.layout)
+        self.first_sector = first_sector
+        self.triggers = level.wiring.triggers
+        self.destinations = [_find_destination(trigger, mesh) for trigger in self.triggers]
+
+        self.neighbours: dict[int, dict[int, None]] = defaultdict(dict)
+        self._back_sectors: dict[int, list[int]] = defaultdict(list)  # across the lines that face a sector
+        if self.triggers or level.wiring.lights:
+            self._find_neighbours()
+
+        self.movers: dict[tuple[int, int], int] = {}
+        self.commands: list[MoverCommands] = []
+        self.surface_models: dict[int, int] = {}
         for index, trigger in enumerate(self.triggers):
-            for sector in trigger.targets if trigger.special.moves else ():
-                self._order(index, trigger, sector)
-        self.destinations = [_destination(trigger, mesh) for trigger in self.triggers]
+            if trigger.special.moves:
+                for sector in trigger.targets:
+                    self._add_commands(index, trigger.special, sector)
+                    self._add_surface_model(trigger, sector)
 
-    def lights_round(self, sector: int) -> Float[np.ndarray, " n"]:
-        """Its own first."""
+    def nearby_lights(self, sector: int) -> Float[np.ndarray, " n"]:
+        """Returns the light level of a sector, followed by those of its neighbours."""
         return self.layout.sectors.light[[sector, *self.neighbours[sector]]]
 
-    def _order(self, index: int, trigger: Trigger, sector: int) -> None:
-        special, floors = trigger.special, self.layout.sectors.floor
-        to, offset, steps = special.to, special.offset, [sector]
-        if special.moves == "light" and to != "start":
-            lights = self.lights_round(sector)
-            wanted = {"brightest": lights[1:].max(initial=0), "darkest": lights.min()}.get(to, 0)
-            to, offset = "zero", np.clip(wanted + offset, 0, 255) - lights[0]
-        while special.stairs and (step := self._next_step(steps)) is not None:
-            steps.append(step)
-        for count, step in enumerate(steps, 1):
-            mover = self.movers.setdefault((step, _PLANES[str(special.moves)]), len(self.movers) + 1)
-            rise = floors[sector] + count * offset - floors[step] if special.stairs else offset
-            self.orders.append((index, mover, Reference[to.upper()], rise, *_manner(special)))
-        if special.resurface == "like_front" and trigger.front != NO_SECTOR:
-            self.models[sector] = trigger.front
-        elif special.resurface and self.neighbours[sector]:
-            self.models[sector] = min(self.neighbours[sector], key=floors.__getitem__)
-
-    def _next_step(self, steps: list[int]) -> int | None:
-        flats = self.layout.sectors.texture[:, 0]
-        return next(
-            (one for one in self._beyond[steps[-1]] if flats[one] == flats[steps[0]] and one not in steps), None
-        )
-
-    def box(self, sector: int) -> list[float]:
-        corners = self.layout.lines.ends[(self.layout.lines.sector == sector).any(axis=1)].reshape(-1, 2)
+    def bounding_box(self, sector: int) -> list[float]:
+        """Returns a sector's minimum x and y, and then its maximum."""
+        lines = self.layout.lines
+        corners = lines.ends[(lines.sector == sector).any(axis=1)].reshape(-1, 2)
         return [*corners.min(axis=0), *corners.max(axis=0)] if len(corners) else [0.0] * 4
 
+    def _find_neighbours(self) -> None:
+        for front, back in self.layout.lines.sector.tolist():
+            if NO_SECTOR not in (front, back) and front != back:
+                self.neighbours[front][back] = None
+                self.neighbours[back][front] = None
+                self._back_sectors[front].append(back)
 
-def _manner(special: SpecialSpec) -> tuple[Any, ...]:
-    """The fields of an order from `back` on."""
-    traits: int = sum(
-        Trait[name.upper()] for name in ("cycles", "bounces", "toggles", "slows", "stops") if getattr(special, name)
+    def _add_commands(self, trigger_index: int, special: SpecialSpec, sector: int) -> None:
+        """Adds the command for one target sector, or one for each step of the stairs that begin there."""
+        reference: str = special.to
+        offset = special.offset
+        if special.moves == "light" and reference != "start":
+            reference = "zero"
+            offset = self._light_shift(special, sector)
+
+        floors = self.layout.sectors.floor
+        for count, step in enumerate(self._stair_sectors(sector) if special.stairs else [sector], 1):
+            mover = self.movers.setdefault((step, _PLANES[str(special.moves)]), len(self.movers) + 1)
+            step_offset = floors[sector] + count * offset - floors[step] if special.stairs else offset
+            self.commands.append(_make_command(trigger_index, mover, reference, step_offset, special))
+
+    def _light_shift(self, special: SpecialSpec, sector: int) -> float:
+        """Returns by how much a special changes a sector's light from its initial level."""
+        lights = self.nearby_lights(sector)
+        reference = {"brightest": lights[1:].max(initial=0), "darkest": lights.min(), "zero": 0}[special.to]
+        return np.clip(reference + special.offset, 0, 255) - lights[0]
+
+    def _stair_sectors(self, first: int) -> list[int]:
+        """Follows Doom's rule: each step lies behind a line that faces the previous one, and has the same floor."""
+        flats = self.layout.sectors.texture[:, 0]
+        steps = [first]
+        while True:
+            behind = self._back_sectors[steps[-1]]
+            candidates = [sector for sector in behind if flats[sector] == flats[first] and sector not in steps]
+            if not candidates:
+                return steps
+            steps.append(candidates[0])
+
+    def _add_surface_model(self, trigger: Trigger, sector: int) -> None:
+        resurface = trigger.special.resurface
+        if resurface == "like_front" and trigger.front != NO_SECTOR:
+            self.surface_models[sector] = trigger.front
+        elif resurface and self.neighbours[sector]:
+            floors = self.layout.sectors.floor
+            self.surface_models[sector] = min(self.neighbours[sector], key=lambda neighbour: floors[neighbour])
+
+
+def _make_command(trigger: int, mover: int, reference: str, offset: float, special: SpecialSpec) -> MoverCommands:
+    flags = {
+        MoverFlag.CYCLES: special.cycles,
+        MoverFlag.BOUNCES: special.bounces,
+        MoverFlag.TOGGLES: special.toggles,
+        MoverFlag.SLOWS: special.slows,
+        MoverFlag.STOPS: special.stops,
+        MoverFlag.RESURFACES_FIRST: special.resurface == "like_front",
+        MoverFlag.RESURFACES_LAST: special.resurface == "like_neighbour",
+    }
+    speed = _LIGHT_SPEED if special.moves == "light" else special.speed
+    return from_numpy(MoverCommands)(
+        trigger=trigger,
+        mover=mover,
+        to=HeightReference[reference.upper()],
+        offset=offset,
+        back=HeightReference[special.back.upper()],
+        direction=_DIRECTIONS[special.direction],
+        speed=speed,
+        back_speed=special.back_speed or speed,
+        wait=-1 if special.wait is None else special.wait,
+        crush=special.crush,
+        traits=sum(flag for flag, is_set in flags.items() if is_set),
     )
-    traits |= {"like_front": Trait.RESURFACES_FIRST, "like_neighbour": Trait.RESURFACES_LAST, None: 0}[
-        special.resurface
-    ]
-    speed = _AT_ONCE if special.moves == "light" else special.speed
-    wait = -1 if special.wait is None else special.wait
-    back = Reference[special.back.upper()]
-    return back, _DIRECTIONS[special.direction], speed, special.back_speed or speed, wait, special.crush, traits
 
 
-def _destination(trigger: Trigger, mesh: Mesh) -> Spot | None:
+def _find_destination(trigger: Trigger, mesh: Mesh) -> Spot | None:
+    """Returns the first destination that lies in one of the trigger's targets or, if it has none, in any sector."""
     if not trigger.destinations:
         return None
     cells = locate(mesh, np.array([spot[:2] for spot in trigger.destinations]))
     sectors = np.where(cells >= 0, mesh.sector[cells], NO_SECTOR).tolist()
-    wanted = trigger.targets or [sector for sector in sectors if sector != NO_SECTOR]
-    return next((trigger.destinations[sectors.index(sector)] for sector in wanted if sector in sectors), None)
+    for sector in trigger.targets or [sector for sector in sectors if sector != NO_SECTOR]:
+        if sector in sectors:
+            return trigger.destinations[sectors.index(sector)]
+    return None
 
 
-class Wired(NamedTuple):
-    circuits: list[Circuit]
-    moving: Moving | None
-    lamps: Lamps | None
-    changes: Changes
+class PackedSpecials(NamedTuple):
+    """The specials of all levels."""
+
+    levels: list[LevelSpecials]  # for the stages
+    moving_planes: Moving | None  # for the terrain; None if no level has a trigger
+    lights: Lamps | None  # for the renderer; None if no light changes
+    surface_changes: Changes  # for the renderer
 
 
-def wire_levels(plan: Plan, levels: Sequence[Level], damage: Float[np.ndarray, " sectors"]) -> Wired:
-    """`damage` leaves out the void."""
-    circuits = [Circuit(level, mesh) for level, mesh in zip(levels, plan.meshes, strict=True)]
-    count, lines = plan.first_sector[-1], np.cumsum([0, *(len(layout.lines.stops) for layout in plan.layouts)])
-    mover, model = np.zeros((count, 3), int), np.arange(count)
-    pattern, depth = np.zeros(count, int), np.zeros(count)
-    scroll, switch, once = np.zeros(lines[-1]), np.full(lines[-1], -1), np.zeros(lines[-1], bool)
-    for level, circuit, first, first_line in zip(levels, circuits, plan.first_sector, lines, strict=False):
-        for (sector, plane), number in circuit.movers.items():
-            mover[first + sector, plane] = number
-        for sector, other in circuit.models.items():
-            model[first + sector] = first + other
+def pack_specials(plan: Plan, levels: Sequence[Level], damage: Float[np.ndarray, " sectors"]) -> PackedSpecials:
+    """Resolves and packs the specials of all levels. `damage` has no entry for sector 0, the void."""
+    specials = [
+        LevelSpecials(level, mesh, first_sector)
+        for level, mesh, first_sector in zip(levels, plan.meshes, plan.first_sector[:-1], strict=True)
+    ]
+    sector_count = plan.first_sector[-1]
+    mover = np.zeros((sector_count, len(_PLANES)), int)
+    model = np.arange(sector_count)
+    for level in specials:
+        for (sector, plane), number in level.movers.items():
+            mover[level.first_sector + sector, plane] = number
+        for sector, model_sector in level.surface_models.items():
+            model[level.first_sector + sector] = level.first_sector + model_sector
+
+    moving_planes = None
+    max_triggers = max(len(level.triggers) for level in specials)
+    if max_triggers:
+        max_movers = 1 + max(len(level.movers) for level in specials)
+        damage_when_resurfaced = np.append(0.0, damage)[model]
+        moving_planes = from_numpy(Moving)(mover[:, :LIGHT].ravel(), damage_when_resurfaced, max_movers, max_triggers)
+
+    lights = None
+    pattern, dimming = _pack_light_patterns(levels, specials, sector_count)
+    light_mover = mover[:, LIGHT]
+    light_changes = (pattern > 0) | (light_mover > 0)
+    if light_changes.any():
+        lights = from_numpy(Lamps)(pattern, dimming, light_mover if light_mover.any() else None)
+
+    surface_changes = Changes(light_changes, model, mover[:, FLOOR], *_pack_line_effects(plan, levels))
+    return PackedSpecials(specials, moving_planes, lights, surface_changes)
+
+
+def _pack_light_patterns(
+    levels: Sequence[Level], specials: Sequence[LevelSpecials], sector_count: int
+) -> tuple[Int[np.ndarray, " sectors"], Float[np.ndarray, " sectors"]]:
+    """Returns each sector's pattern, and by how much the pattern dims its light."""
+    pattern = np.zeros(sector_count, int)
+    dimming = np.zeros(sector_count)
+    for level, level_specials in zip(levels, specials, strict=True):
         for sector, name in level.wiring.lights.items():
-            lights = circuit.lights_round(sector)
-            pattern[first + sector] = PATTERNS.index(name)
-            depth[first + sector] = lights[0] - lights.min() or lights[0] * (name not in ("flicker", "glow", "fire"))
+            lights = level_specials.nearby_lights(sector)
+            amount = lights[0] - lights.min()
+            if not amount and name not in _PATTERNS_WITHOUT_BLACK:
+                amount = lights[0]
+            pattern[level_specials.first_sector + sector] = PATTERNS.index(name)
+            dimming[level_specials.first_sector + sector] = amount
+    return pattern, dimming
+
+
+def _pack_line_effects(
+    plan: Plan, levels: Sequence[Level]
+) -> tuple[Float[np.ndarray, " lines"], Int[np.ndarray, " lines"], Bool[np.ndarray, " lines"]]:
+    """Returns each line's scroll rate, the trigger whose switch it is or -1, and whether that works only once."""
+    first_lines = np.cumsum([0, *(len(layout.lines.stops) for layout in plan.layouts)])
+    scroll = np.zeros(first_lines[-1])
+    switch = np.full(first_lines[-1], -1)
+    once = np.zeros(first_lines[-1], bool)
+    for level, first_line in zip(levels, first_lines[:-1], strict=True):
         for line, rate in level.wiring.scroll.items():
             scroll[first_line + line] = rate
-        for index, trigger in enumerate(circuit.triggers):
-            for line, _ in trigger.lines if trigger.special.on != "walk" else ():
-                switch[first_line + line], once[first_line + line] = index, not trigger.special.repeat
-
-    moving = lamps = None
-    if triggers := max(len(circuit.triggers) for circuit in circuits):
-        movers = 1 + max(len(circuit.movers) for circuit in circuits)
-        moving = from_numpy(Moving)(mover[:, :LIGHT].ravel(), np.append(0.0, damage)[model], movers, triggers)
-    if (lit := (pattern > 0) | (mover[:, LIGHT] > 0)).any():
-        lamps = from_numpy(Lamps)(pattern, depth, mover[:, LIGHT] if mover[:, LIGHT].any() else None)
-    return Wired(circuits, moving, lamps, Changes(lit, model, mover[:, FLOOR], scroll, switch, once))
-
-
-def keys_of(levels: Sequence[Level]) -> tuple[str, ...]:
-    """The attributes that open locks."""
-    return tuple(sorted({key for level in levels for one in level.wiring.triggers for key in one.special.lock}))
-
-
-def add_triggers(
-    staging: Staging, source: Source, plan: Plan, circuits: Sequence[Circuit], keys: tuple[str, ...]
-) -> None:
-    """What finds out which triggers are set off. It comes after whatever moves bodies."""
-    if len(keys) > MAX_KEYS:
-        source.refuse(("specials",), f"the locks name {len(keys)} attributes; the limit is {MAX_KEYS}")
-    kinds: Kinds = staging.kinds
-    wires = [
-        [
-            (circuit.layout.lines.ends[line][:: -1 if flipped else 1].ravel(), trigger.causes, index)
-            for index, trigger in enumerate(circuit.triggers)
-            for line, flipped in trigger.lines
-        ]
-        for circuit in circuits
-    ]
-    lines = _columns(wires, (np.zeros(4), 0, 0))
-    rows = [
-        [
-            (
-                sum(1 << keys.index(key) for key in set(one.special.lock)),
-                not one.special.repeat,
-                -1 if one.entered == NO_SECTOR else first + one.entered,
-            )
-            for one in circuit.triggers
-        ]
-        for circuit, first in zip(circuits, plan.first_sector, strict=False)
-    ]
-    lock, once, sector = _columns(rows, (0, False, -1))
-    staging.stages = {"footprints": Footprints()} | staging.stages
-    staging.stages["triggers"] = from_numpy(Triggers)(
-        lines=from_numpy(Tripwires)(*lines),
-        lock=lock,
-        once=once,
-        sector=sector if (sector >= 0).any() else None,
-        bosses=_by_kind(circuits, kinds, "boss"),
-        victims=_by_kind(circuits, kinds, "victim"),
-        keys=keys,
-        causes=int(np.bitwise_or.reduce(lines[1], axis=None)),
-        slots=kinds.pool_ends[Pool.PLAYERS],
-    )
-    staging.need(Pool.PLAYERS, "use_held", *keys)
-    staging.need(
-        Pool.PLAYERS, *["secrets"] * any(one.special.secret for circuit in circuits for one in circuit.triggers)
-    )
-    staging.report(Pool.ACTORS, origin_x="float", origin_y="float")
-    staging.events["triggered"] = (lock.shape[1], "int32")
-
-
-def add_works(staging: Staging, source: Source, plan: Plan, circuits: Sequence[Circuit]) -> None:
-    """What triggers do. It comes after the rules, which can set them off too."""
-    rows = [
-        [
-            (spot[:3] if spot else (0, 0, 0), spot is not None, one.special.exit, one.special.secret)
-            for one, spot in zip(circuit.triggers, circuit.destinations, strict=True)
-        ]
-        for circuit in circuits
-    ]
-    destination, teleports, exits, secret = _columns(rows, ((0.0, 0.0, 0.0), False, False, False))
-    if (teleports | exits | secret).any():
-        reward, actors = np.float64(source.spec.episode.exit_reward), staging.kinds.pool_ends[Pool.ACTORS]
-        staging.stages["transits"] = from_numpy(Transits)(
-            destination if teleports.any() else None, teleports, exits, secret, reward, actors
-        )
-    if not any(circuit.orders for circuit in circuits):
-        return
-    widest = max(1, *(len(circuit.neighbours[sector]) for circuit in circuits for sector, _ in circuit.movers))
-    nothing = (LIGHT, 0, [0.0] * 4, [0] * widest)
-    movers = [
-        [nothing]
-        + [
-            (
-                plane,
-                first + sector,
-                circuit.box(sector),
-                [*(first + one for one in circuit.neighbours[sector]), *nothing[3]][:widest],
-            )
-            for sector, plane in circuit.movers
-        ]
-        for circuit, first in zip(circuits, plan.first_sector, strict=False)
-    ]
-    orders = _columns([circuit.orders for circuit in circuits], _NO_ORDER)
-    staging.stages[STAGE] = Machinery(from_numpy(Movers)(*_columns(movers, nothing)), from_numpy(Orders)(*orders))
-
-
-def _columns(rows: Sequence[Sequence[tuple[Any, ...]]], filler: tuple[Any, ...]) -> list[np.ndarray]:
-    """Each level's tuples, as one table for each of their fields."""
-    return [padded_rows([[row[at] for row in level] for level in rows], value) for at, value in enumerate(filler)]
-
-
-def _by_kind(circuits: Sequence[Circuit], kinds: Kinds, field: str) -> np.ndarray | None:
-    """For each level, the kind and the number of each trigger that names a kind in that field."""
-    named = [[getattr(trigger, field) for trigger in circuit.triggers] for circuit in circuits]
-    rows = [[(kinds.index(name), index) for index, name in enumerate(row) if name in kinds.names] for row in named]
-    return padded_rows(rows, (-1, 0)) if any(rows) else None
+        for index, trigger in enumerate(level.wiring.triggers):
+            if trigger.special.on == "walk":
+                continue
+            for line, _ in trigger.lines:
+                switch[first_line + line] = index
+                once[first_line + line] = not trigger.special.repeat
+    return scroll, switch, once

@@ -1,4 +1,4 @@
-"""What assembling a world needs from its levels, whichever terrain they become."""
+"""The interface through which a world is built on its levels, whichever type of terrain they become."""
 
 from collections.abc import Callable, Sequence
 from typing import Any, Protocol
@@ -8,45 +8,44 @@ from jaxtyping import Float, Int
 
 from jaxworld.core.protocols import Terrain
 from jaxworld.render.atlas import AtlasBuilder
+from jaxworld.stages.context import TerrainFeatures
 from jaxworld.terrain.voxels.volume import Volume
 from jaxworld.worlds.art.assets import Gallery
-from jaxworld.worlds.build.sectors import SectorLand
-from jaxworld.worlds.build.stages import Staging
-from jaxworld.worlds.build.voxels import VoxelLand
+from jaxworld.worlds.build.sectors import SectorTerrainBuilder
+from jaxworld.worlds.build.voxels import VoxelTerrainBuilder
 from jaxworld.worlds.level import Level, Spot
 from jaxworld.worlds.spec import Source
 
 
 class Land(Protocol):
-    hurts: bool  # some floor does
-    crushes: bool
-    keys: tuple[str, ...]  # the attributes that open its locks
+    """Builds one type of terrain, and its renderer, from a world's levels. `index` is a level's place in that list."""
+
+    features: TerrainFeatures
 
     def sizes(self, index: int) -> dict[str, Any]:
-        """Of the index-th level, for `jaxworld info`."""
+        """Returns a level's size statistics, for `jaxworld info`."""
 
-    def settle(
+    def locate(
         self, index: int, xy: Float[np.ndarray, "n 2"], radius: Float[np.ndarray, " n"]
     ) -> tuple[Float[np.ndarray, "n 2"], Int[np.ndarray, " n"]]:
-        """Each body's place, moved a little if that brings it inside, and its cell, or -1 outside."""
+        """Returns each body's position, nudged if that brings it inside the level, and its cell, or -1 outside."""
 
-    def anywhere(self, index: int) -> Spot: ...
+    def fallback_start(self, index: int) -> Spot:
+        """Returns some place inside a level, for a player who has no start."""
 
-    def add_senses(self, staging: Staging) -> None:
-        """Its stages that come after bodies have moved, and before damage and the rules."""
+    def build_terrain(self, radius: float) -> Terrain:
+        """Builds the terrain. `radius` is that of the widest body that will move."""
 
-    def add_works(self, staging: Staging) -> None:
-        """Those that come after the rules."""
+    def renderer(self, assets: Gallery, atlas: AtlasBuilder) -> Callable[..., Any]:
+        """Adds the terrain's pictures to the atlas.
 
-    def terrain(self, radius: float) -> Terrain:
-        """`radius` is that of the widest body that will move."""
-
-    def renderer(self, gallery: Gallery, atlas: AtlasBuilder) -> Callable[..., Any]:
-        """Adds its pictures, and returns what makes its renderer from the fields that all renderers have."""
+        Returns:
+            A function that makes the renderer from the fields that all renderers share.
+        """
 
 
-def open_land(source: Source, levels: Sequence[Level]) -> Land:
-    terrain = source.spec.terrain
-    if terrain.voxels or isinstance(levels[0].layout, Volume):
-        return VoxelLand(source, levels)
-    return SectorLand(source, levels)
+def make_terrain_builder(source: Source, levels: Sequence[Level]) -> Land:
+    """Returns the builder for the type of terrain that a world asks for."""
+    if source.spec.terrain.voxels or isinstance(levels[0].layout, Volume):
+        return VoxelTerrainBuilder(source, levels)
+    return SectorTerrainBuilder(source, levels)

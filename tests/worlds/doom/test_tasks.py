@@ -1,4 +1,4 @@
-"""The eight tasks. benchmarks/tasks.py compares all of them with the engine at length."""
+"""ViZDoom's eight tasks. benchmarks/tasks.py compares all of them with ViZDoom at length."""
 
 import jax
 import numpy as np
@@ -12,13 +12,16 @@ from jaxworld.worlds.catalogue import list_worlds
 
 pytest.importorskip("vizdoom")
 
-OURS = ("doom/arena", "doom/duel")  # the engine has no such tasks
-TASKS = [name.removeprefix("doom/") for name in list_worlds() if name.startswith("doom/") and name not in OURS]
+NOT_IN_VIZDOOM = ("doom/arena", "doom/duel")  # ViZDoom has no such tasks
+TASKS = [
+    name.removeprefix("doom/") for name in list_worlds() if name.startswith("doom/") and name not in NOT_IN_VIZDOOM
+]
 
 
 @pytest.mark.parametrize("task", TASKS)
-def test_a_task_has_the_engines_buttons_and_timeout(task):
-    world, settings = jw.make(f"doom/{task}"), read_settings(f"vizdoom:{task}")
+def test_a_task_has_vizdooms_buttons_and_timeout(task):
+    world = jw.make(f"doom/{task}")
+    settings = read_settings(f"vizdoom:{task}")
     assert world.buttons == settings.buttons
     assert world.params["outcome/timeout"] == settings.timeout
 
@@ -30,12 +33,12 @@ def test_a_task_pays_only_for_what_it_uses():
     assert not {"projectiles", "hazards"} & set(jw.make("doom/basic").stages)
 
 
-def test_random_play_defends_the_centre_as_long_as_in_the_engine():
+def test_random_play_defends_the_centre_as_long_as_in_vizdoom():
     result = compare(jw.make("doom/defend_the_center"), "vizdoom:defend_the_center", 32, picture=False)
     assert result.agrees
 
 
-def test_an_agent_scores_alike_here_and_in_the_engine():
+def test_an_agent_scores_alike_here_and_in_vizdoom():
     ours, real = (score("agents/basic", "doom/basic", engine=name, episodes=48) for name in ("jaxworld", "vizdoom"))
     assert ours.mean_return == pytest.approx(real.mean_return, rel=0.1)
     assert np.ptp(ours.returns) > 20

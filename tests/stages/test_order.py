@@ -1,0 +1,64 @@
+"""The built-in stages keep to their declarations. These tests only trace; they compile no step."""
+
+import jax
+import pytest
+
+from jaxworld.core.conformance import check_reads
+from jaxworld.stages.order import STAGES
+
+SPECIALS = """
+[terrain]
+grid = "@.@DKTtS~?............"
+cell = 128
+legend.D = { special = "door" }
+legend.K = { special = "locked" }
+legend.T = { special = "teleport", target = "pad" }
+legend.t = { tag = "pad" }
+legend.S = { special = "shot" }
+legend."~" = { damage = 5 }
+legend."?" = { special = "secret" }
+
+[episode]
+players = 2
+respawn = 35
+skill = 5
+
+[specials]
+locked = { inherits = "door", lock = ["has_red_card"] }
+shot = { inherits = "door", on = "shoot" }
+
+[kinds.player]
+inherits = "doom_player"
+weapons = ["fist", "bfg"]
+"""
+KINDS = ("pain_elemental", "archvile", "revenant", "green_armour", "berserk", "invulnerability", "blur_sphere")
+WORLDS = {
+    "everything": SPECIALS + "".join(f'[[spawns]]\nkind = "{kind}"\n' for kind in (*KINDS, "radiation_suit")),
+    # Nothing here spawns during an episode, so no stage may write all of `entities`.
+    "no projectiles": """
+        terrain = { grid = "@...", voxels = true, edit_chunks = 1 }
+        kinds.player = { inherits = "doom_player" }
+        spawns = [{ kind = "lost_soul" }, { kind = "blur_sphere" }, { kind = "berserk" }]
+    """,
+}
+
+
+@pytest.fixture(scope="module")
+def worlds(world_from):
+    return {name: world_from(text, softness=4.0) for name, text in WORLDS.items()}
+
+
+def test_worlds_run_their_stages_in_the_listed_order(worlds):
+    for world in worlds.values():
+        assert list(world.stages) == [name for name in STAGES if name in world.stages]
+    assert {name for world in worlds.values() for name in world.stages} == STAGES.keys() - {"rules"}
+
+
+@pytest.mark.parametrize("world_name", WORLDS)
+def test_every_stage_uses_only_what_it_declares(worlds, world_name):
+    world = worlds[world_name]
+    without_spawns = world.replace(spawner=world.spawner.replace(opening=None))  # the same shapes, traced sooner
+    state = jax.eval_shape(without_spawns.reset, jax.random.key(0))
+    for name, stage in world.stages.items():
+        assert hasattr(stage, "reads"), name
+        check_reads(world, name, state)
