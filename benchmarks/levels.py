@@ -16,7 +16,7 @@ from jaxworld.worlds.build.levels import read_levels
 from jaxworld.worlds.catalogue import GAMES
 from jaxworld.worlds.doom.specials import numbering
 from jaxworld.worlds.library import all_kinds
-from jaxworld.worlds.options import open_with_options
+from jaxworld.worlds.make import open_with_options
 from measures.containment import is_inside
 from measures.maps import load_maps
 from measures.specials import compare_specials

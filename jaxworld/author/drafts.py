@@ -13,13 +13,14 @@ import tomlkit
 from jaxworld.author.privacy import list_source_files
 from jaxworld.author.replies import FILE_KEYS, GAME_KEYS, Change, find_matches
 from jaxworld.config.files import SCENARIO_PREFIX, find_file, read_text
-from jaxworld.config.layers import Layer, stack
+from jaxworld.config.tables import Key
 from jaxworld.config.toml_scanner import outline
 from jaxworld.errors import JaxworldValueError, match_name, warn
 from jaxworld.storage.pretrained import find_model_source, pretrained_names
 from jaxworld.worlds.catalogue import GAMES, find_entry
+from jaxworld.worlds.formats.world_file import Layer, stack
 from jaxworld.worlds.sources import open_source
-from jaxworld.worlds.spec import FORMAT_VERSION, Key
+from jaxworld.worlds.spec import FORMAT_VERSION
 
 EMPTY_ROOM = Path(__file__).with_name("room.toml")
 

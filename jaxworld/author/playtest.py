@@ -22,7 +22,7 @@ from jaxworld.storage.atomic import write_bytes
 from jaxworld.worlds.build.assemble import Assembly, assemble
 from jaxworld.worlds.build.rules import mentions
 from jaxworld.worlds.library import all_kinds
-from jaxworld.worlds.options import open_with_options
+from jaxworld.worlds.make import open_with_options
 
 EPISODES = 4
 MAX_TICKS = 140  # of each episode

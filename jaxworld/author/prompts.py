@@ -17,7 +17,7 @@ from jaxworld.author.endpoint import Message
 from jaxworld.author.examples import all_examples, nearest_examples, read_examples_file
 from jaxworld.author.replies import LIMITS, MAX_GRID_SIDE, format_key
 from jaxworld.author.schemas import full_schema
-from jaxworld.config.validation import Schema
+from jaxworld.config.messages import Schema
 from jaxworld.errors import JaxworldValueError
 from jaxworld.stages.rules.vocabulary import CATEGORIES, EFFECTS, FUNCTIONS
 from jaxworld.storage.atomic import PathLike, as_path, os_errors

@@ -5,11 +5,11 @@ import re
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
+from jaxworld.config.tables import Key
 from jaxworld.config.toml_scanner import MAX_NESTING
-from jaxworld.config.validation import check_tables
 from jaxworld.errors import JaxworldValueError, match_name
 from jaxworld.worlds.catalogue import GAMES, list_worlds
-from jaxworld.worlds.spec import Key
+from jaxworld.worlds.spec import check_tables
 
 MAX_ANSWER_LENGTH = 2**16  # characters
 MAX_GRID_SIDE = 64

@@ -4,12 +4,13 @@ from collections.abc import Iterable
 from typing import Any
 
 from jaxworld.author.replies import FILE_KEYS, GAME_KEYS, LIMITS
-from jaxworld.config.validation import Schema
+from jaxworld.config.messages import Schema
+from jaxworld.config.tables import Key
 from jaxworld.core.action import BUTTONS
 from jaxworld.worlds.art import textures
 from jaxworld.worlds.art.sprites import SHAPES
 from jaxworld.worlds.catalogue import GAMES
-from jaxworld.worlds.spec import Key, WorldSpec
+from jaxworld.worlds.spec import WorldSpec
 
 COLOURS = (
     *("red", "orange", "yellow", "gold", "green", "lime", "cyan", "blue", "purple", "pink", "brown", "white"),

@@ -18,8 +18,7 @@ from jaxworld.learned.video.renderer import NeuralRenderer
 from jaxworld.storage.media import check_media_path, write_media
 from jaxworld.storage.pretrained import open_model
 from jaxworld.validation import as_count, as_seed
-from jaxworld.worlds.make import make
-from jaxworld.worlds.options import USUAL_RESOLUTION
+from jaxworld.worlds.make import USUAL_RESOLUTION, make
 
 MAX_STEPS = 2**31 - 1
 MAX_ACTION_REPEAT = 1000

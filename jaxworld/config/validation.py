@@ -21,7 +21,6 @@ from jaxworld.config.messages import Schema as Schema
 from jaxworld.config.schema import ANY, ValueType, table_type
 from jaxworld.config.tables import Key, key_prefixes
 from jaxworld.errors import JaxworldValueError, match_name
-from jaxworld.worlds.spec import FORMAT_VERSION, WorldSpec
 
 Where = Callable[[Key], str]  # gives the place of a key, such as "run.toml, line 12"
 Model = TypeVar("Model", bound=BaseModel)
@@ -159,11 +158,3 @@ def _trace(details: ErrorDetails, model: type[BaseModel], tables: dict[str, Any]
         if len(value_type.members) > 1:
             next(parts, None)  # the name of the union's member, which is no part of the key
     return _Failure(details["type"], key, value_type, value)
-
-
-def check_tables(tables: dict[str, Any], where: Where) -> dict[str, Any]:
-    """Validates the tables of one world file, which may extend another, and returns them normalised.
-
-    Names come back in lower case, and `levels = N` as a list.
-    """
-    return validate_fields(WorldSpec, tables, where, FORMAT_VERSION)

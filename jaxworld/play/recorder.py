@@ -17,7 +17,7 @@ from jaxworld.record.config import FRAMES
 from jaxworld.record.provenance import params_about
 from jaxworld.storage.recordings.states import fields_of
 from jaxworld.storage.recordings.writer import Recorder
-from jaxworld.worlds.options import USUAL_RESOLUTION
+from jaxworld.worlds.make import USUAL_RESOLUTION
 
 MAX_EPISODE_TICKS = 120 * TICKS_A_SECOND  # an episode is buffered in memory, so a longer one is split
 

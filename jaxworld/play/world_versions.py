@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from jaxworld.config.files import shareable_path
-from jaxworld.core.protocols import Stage
+from jaxworld.core.stage import Stage
 from jaxworld.core.world import World, at_resolution
 from jaxworld.errors import JaxworldError, JaxworldValueError, JaxworldWarning, listing
 from jaxworld.learned.binding import state_shapes
@@ -19,8 +19,7 @@ from jaxworld.storage.pretrained import open_model
 from jaxworld.validation import as_resolution
 from jaxworld.worlds.build.assemble import assemble
 from jaxworld.worlds.catalogue import GAMES, find_entry, list_worlds
-from jaxworld.worlds.make import make
-from jaxworld.worlds.options import open_with_options
+from jaxworld.worlds.make import make, open_with_options
 from jaxworld.worlds.sources import lineage
 from jaxworld.worlds.spec import MAX_PLAYERS, Source, StageSpec
 

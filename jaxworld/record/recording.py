@@ -31,7 +31,7 @@ from jaxworld.validation import as_count, as_seed
 from jaxworld.vizdoom.env import check_playable
 from jaxworld.worlds.build.assemble import assemble
 from jaxworld.worlds.catalogue import find_entry
-from jaxworld.worlds.options import open_with_options
+from jaxworld.worlds.make import open_with_options
 from jaxworld.worlds.recorded import first_release_options
 from jaxworld.worlds.spec import Source
 from jaxworld.worlds.task_files import find_config, played_source

@@ -14,6 +14,7 @@ from pydantic import Field, PrivateAttr
 
 from jaxworld.config.documents import Document, as_tables, read_document
 from jaxworld.config.files import SCENARIO_PREFIX, locate
+from jaxworld.config.tables import Key, Table
 from jaxworld.config.validation import build_model
 from jaxworld.core.world import World, at_resolution
 from jaxworld.errors import JaxworldError, JaxworldValueError, match_name, suggestion
@@ -27,7 +28,6 @@ from jaxworld.validation import MAX_SEED
 from jaxworld.worlds.catalogue import GAMES, find_entry
 from jaxworld.worlds.make import make
 from jaxworld.worlds.sources import wad_path
-from jaxworld.worlds.spec import Key, Table
 
 CONFIG_VERSION = 1
 

@@ -14,9 +14,9 @@ from typing import Annotated
 from jaxtyping import Array, Float
 from pydantic import Field
 
+from jaxworld.config.tables import Table
 from jaxworld.core.state import State
 from jaxworld.core.world import World
-from jaxworld.worlds.spec import Table
 
 
 class RewardShapingTable(Table):

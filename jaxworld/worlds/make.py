@@ -16,7 +16,6 @@ from types import NoneType
 from typing import Annotated, Any, NamedTuple, get_args, get_origin
 
 from jaxworld.config.files import shareable_path
-from jaxworld.config.validation import check_tables
 from jaxworld.core.world import World
 from jaxworld.errors import JaxworldValueError, suggestion
 from jaxworld.validation import as_resolution
@@ -24,7 +23,7 @@ from jaxworld.worlds.build.assemble import assemble
 from jaxworld.worlds.catalogue import GAMES
 from jaxworld.worlds.recorded_files import resolve_recorded_name
 from jaxworld.worlds.sources import open_source, wad_path
-from jaxworld.worlds.spec import MAX_LEVELS, MAX_TEXTURE_POOL, OPTION_SYNONYMS, Source, WorldSpec
+from jaxworld.worlds.spec import MAX_LEVELS, MAX_TEXTURE_POOL, OPTION_SYNONYMS, Source, WorldSpec, check_tables
 
 USUAL_RESOLUTION = (120, 160)
 

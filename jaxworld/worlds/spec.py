@@ -13,8 +13,10 @@ from typing import Annotated, Any, ClassVar, Literal, NoReturn, Self
 
 from pydantic import Field, model_validator
 
+from jaxworld.config.messages import Schema as Schema
 from jaxworld.config.messages import describe_wrong_value, format_key, format_value
 from jaxworld.config.tables import Key, Normaliser, Table
+from jaxworld.config.validation import Where, validate_fields
 from jaxworld.core.action import BUTTONS, WALKING_BUTTONS
 from jaxworld.core.protocols import MAX_RADIUS, MAX_SPEED
 from jaxworld.errors import JaxworldError, JaxworldValueError, match_name
@@ -480,3 +482,11 @@ class Source:
             yield
         except JaxworldError as error:
             raise error.with_prefix(self.where(key)) from None
+
+
+def check_tables(tables: dict[str, Any], where: Where) -> dict[str, Any]:
+    """Validates the tables of one world file, which may extend another, and returns them normalised.
+
+    Names come back in lower case, and `levels = N` as a list.
+    """
+    return validate_fields(WorldSpec, tables, where, FORMAT_VERSION)

@@ -23,7 +23,7 @@ from jaxworld.evaluate.models import WRITTEN, names_written
 from jaxworld.ops.trees import is_pytree
 from jaxworld.rollouts.transition import transition
 from jaxworld.storage.pretrained import find_model_source, open_model
-from jaxworld.train.sweeps.function_objective import load_function
+from jaxworld.train.sweeps.function_loader import load_function
 from jaxworld.validation import as_count, as_resolution
 
 MAX_MODELS = 32

@@ -4,8 +4,8 @@ from typing import Annotated, ClassVar, Literal, Self
 
 from pydantic import Field, model_validator
 
+from jaxworld.config.tables import Table
 from jaxworld.train.reward_shaping import RewardShapingTable
-from jaxworld.worlds.spec import Table
 
 Fraction = Annotated[float, Field(ge=0, le=1)]
 NonNegative = Annotated[float, Field(ge=0)]

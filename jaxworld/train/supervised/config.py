@@ -4,7 +4,7 @@ from typing import Annotated, ClassVar
 
 from pydantic import Field
 
-from jaxworld.worlds.spec import Table
+from jaxworld.config.tables import Table
 
 MAX_RECORDINGS = 4096
 

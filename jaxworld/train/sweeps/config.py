@@ -4,8 +4,8 @@ from typing import Annotated, Any, ClassVar, Literal
 
 from pydantic import Field
 
+from jaxworld.config.tables import Table
 from jaxworld.validation import MAX_SEED
-from jaxworld.worlds.spec import Table
 
 CONFIG_VERSION = 1
 MAX_TRIALS = 10_000

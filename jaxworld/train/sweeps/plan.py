@@ -12,6 +12,7 @@ from typing import Any
 
 from jaxworld.config.documents import Document, read_document
 from jaxworld.config.files import find_file, read_text
+from jaxworld.config.tables import Key
 from jaxworld.config.validation import build_model
 from jaxworld.errors import JaxworldError, JaxworldValueError, match_name
 from jaxworld.storage.atomic import PathLike
@@ -23,7 +24,6 @@ from jaxworld.train.sweeps.function_objective import FunctionObjective, TrialFun
 from jaxworld.train.sweeps.space import Entry, Range, SearchSpace, flatten_table, grid_size, read_space
 from jaxworld.train.sweeps.training_objective import METRICS, TrainingObjective, check_space
 from jaxworld.validation import MAX_SEED
-from jaxworld.worlds.spec import Key
 
 ConfigSource = PathLike | Mapping[str, Any]
 

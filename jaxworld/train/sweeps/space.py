@@ -7,10 +7,10 @@ from typing import Any, ClassVar, NamedTuple, Self
 
 from pydantic import model_validator
 
+from jaxworld.config.tables import Key, Table
 from jaxworld.config.validation import Where, build_model
 from jaxworld.errors import JaxworldValueError
 from jaxworld.train.sweeps.config import CONFIG_VERSION, MAX_TRIALS
-from jaxworld.worlds.spec import Key, Table
 
 MAX_SETTINGS = 64
 

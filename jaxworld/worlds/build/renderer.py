@@ -6,6 +6,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from jaxworld.config.tables import Key
 from jaxworld.core.kinds import Activity
 from jaxworld.errors import JaxworldError
 from jaxworld.render.atlas import AtlasBuilder
@@ -15,18 +16,17 @@ from jaxworld.render.pictures import Palette, Picture
 from jaxworld.render.renderer import PictureRenderer
 from jaxworld.render.smooth.filtering import build_mipmaps
 from jaxworld.render.sprites import Pose, build_sprites
+from jaxworld.stages.clips import Clip
 from jaxworld.stages.player import weapons
 from jaxworld.worlds.art.assets import INVISIBLE, Gallery
 from jaxworld.worlds.art.palette import greyed
 from jaxworld.worlds.art.status_bar import doom_widgets
-from jaxworld.worlds.build.clips import Clip
 from jaxworld.worlds.build.combat_stages import weapon_clips
 from jaxworld.worlds.build.kind_table import Cast
 from jaxworld.worlds.build.levels import open_wad
 from jaxworld.worlds.build.terrain import Land
 from jaxworld.worlds.formats.wad.container import Wad
 from jaxworld.worlds.formats.wad.graphics import Art
-from jaxworld.worlds.spec import Key
 
 _BLEND_MODES = {"opaque": OPAQUE, "half": TRANSLUCENT, "additive": ADDITIVE, "shadow": SHADOW}
 

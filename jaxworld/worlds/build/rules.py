@@ -5,8 +5,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from jaxworld.config.tables import Key
 from jaxworld.core.kinds import Kinds
-from jaxworld.core.protocols import Stage
+from jaxworld.core.stage import Stage
 from jaxworld.errors import match_name
 from jaxworld.ops.trees import from_numpy, padded_rows
 from jaxworld.stages.rules.checker import TypeChecker, check_effect, check_spawn_setting
@@ -16,7 +17,7 @@ from jaxworld.stages.rules.scope import Marks
 from jaxworld.stages.rules.stage import OpeningSpawns, WrittenRules
 from jaxworld.stages.rules.vocabulary import CATEGORIES, SymbolTable, check_new_name, find_kind_arguments
 from jaxworld.worlds.level import Level, Spot
-from jaxworld.worlds.spec import Expression, Key, RuleSpec, Source, SpawnSpec
+from jaxworld.worlds.spec import Expression, RuleSpec, Source, SpawnSpec
 
 MAX_EFFECTS = 32  # in one rule
 MAX_PAIRS = 2**18  # of the slots that `each` and `other` range over

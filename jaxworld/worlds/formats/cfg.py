@@ -10,11 +10,11 @@ from typing import Any, NamedTuple
 
 from jaxworld.config.files import find_file, find_ignoring_case, locate, read_text
 from jaxworld.config.tables import Key, find_place
-from jaxworld.config.validation import check_tables
 from jaxworld.core.action import BUTTONS
 from jaxworld.errors import JaxworldValueError, warn
 from jaxworld.worlds.formats.wad.tables import omission_table
 from jaxworld.worlds.formats.world_file import Layer
+from jaxworld.worlds.spec import check_tables
 
 MAX_LINES = 4096  # not counting blank lines and comments
 

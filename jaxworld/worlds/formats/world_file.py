@@ -7,8 +7,8 @@ from typing import Any
 
 from jaxworld.config.documents import read_toml
 from jaxworld.config.tables import Key, find_place, key_prefixes, merge
-from jaxworld.config.validation import check_tables
 from jaxworld.errors import JaxworldValueError
+from jaxworld.worlds.spec import check_tables
 
 # By the key that chooses a type of terrain, the other keys that belong to that type
 _TERRAIN_TYPES = {"wad": ("map",), "grid": ("cell", "legend"), "generator": ("size", "levels", "biomes"), "vox": ()}

@@ -12,10 +12,10 @@ import numpy as np
 import pytest
 
 import jaxworld as jw
+from jaxworld.config.tables import merge
 from jaxworld.core.kinds import Activity
 from jaxworld.core.step import call_stage
 from jaxworld.worlds.build.assemble import assemble
-from jaxworld.worlds.library import merge
 from jaxworld.worlds.spec import Source, WorldSpec
 
 # Cells are 64 wide, so the player is at (32, 96), the robots at (160, 96) and (288, 32), the gate at (96, 160) and the

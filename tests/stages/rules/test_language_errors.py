@@ -5,10 +5,10 @@ from typing import Any
 
 import pytest
 
+from jaxworld.config.tables import merge
 from jaxworld.errors import JaxworldError
 from jaxworld.worlds.build.assemble import Assembly, assemble
 from jaxworld.worlds.build.rules import CompiledRules, build_script, mentions
-from jaxworld.worlds.library import merge
 from jaxworld.worlds.spec import Source, WorldSpec
 
 BASE = {
