@@ -112,7 +112,7 @@ def train_in_vizdoom(config: Config) -> Iterator[tuple[Agent, dict[str, float]]]
                 action, log_prob, value, next_memory = jax.device_get(outputs)
                 frames, reward, terminated, ended = step(action)
                 rows.append(Experience(inputs, memory, done, action, log_prob, value, reward, terminated, ended, zeros))
-                inputs = inputs._replace(observation=frames)
+                inputs = inputs._replace(agent_input=frames)
                 memory = next_memory
                 done = ended
             _, _, last_value, _ = compiled_act(agent, train_state.weights, inputs, memory, done, zeros)

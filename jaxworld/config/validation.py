@@ -17,7 +17,6 @@ from jaxworld.config.messages import (
     describe_wrong_value,
     format_value,
 )
-from jaxworld.config.messages import Schema as Schema
 from jaxworld.config.schema import ANY, ValueType, table_type
 from jaxworld.config.tables import Key, key_prefixes
 from jaxworld.errors import JaxworldValueError, match_name

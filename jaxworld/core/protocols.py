@@ -11,7 +11,6 @@ from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray, UInt8
 
 from jaxworld.core.action import Action
 from jaxworld.core.frame import Frame
-from jaxworld.core.stage import Stage  # noqa: F401
 from jaxworld.core.state import State
 
 if TYPE_CHECKING:

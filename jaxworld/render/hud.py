@@ -8,6 +8,7 @@ import numpy as np
 from flax import struct
 from jaxtyping import Array, Float, Int, UInt8, UInt32
 
+from jaxworld.core.attributes import FLASH_ROW, WEAPON_ROW, WEAPON_X, WEAPON_Y
 from jaxworld.core.frame import Frame, Semantic
 from jaxworld.core.state import State
 from jaxworld.ops.indexing import take
@@ -36,19 +37,21 @@ class Hands(struct.PyTreeNode):
 
     def flash_light(self, state: State, player: Int[Array, ""] | int) -> Float[Array, ""]:
         """Returns what the muzzle flash adds to every light level, or 0 if there is no flash."""
-        return _MUZZLE_FLASH_LIGHT * (state.entities.attributes["flash_row"][player] >= 0)
+        return _MUZZLE_FLASH_LIGHT * (FLASH_ROW.read(state.entities)[player] >= 0)
 
     def project(self, state: State, player: Int[Array, ""] | int, light: Array, camera: Camera) -> Billboards:
         """Returns two billboards: the weapon, and the muzzle flash in front of it."""
         attributes = state.entities.attributes
         sprites = self.sprites
-        clip_rows = jnp.stack([attributes["weapon_row"][player], attributes["flash_row"][player]]).astype(jnp.int32)
+        clip_rows = jnp.stack([WEAPON_ROW.read(state.entities)[player], FLASH_ROW.read(state.entities)[player]]).astype(
+            jnp.int32
+        )
         frame = take(sprites.pose, jnp.maximum(clip_rows, 0))
         view = frame * VIEWS
         depth = jnp.array([1.01, 1.0])
 
         hud_pixels_per_row = HUD_HEIGHT / camera.height
-        hud_top = WEAPON_ORIGIN[1] + attributes["weapon_y"][player] - take(sprites.above, view)
+        hud_top = WEAPON_ORIGIN[1] + WEAPON_Y.read(state.entities)[player] - take(sprites.above, view)
         top = hud_top / hud_pixels_per_row - 0.5
         top -= camera.view_shift * camera.height
         texels_per_row = hud_pixels_per_row * take(sprites.scale_v, view)
@@ -59,7 +62,7 @@ class Hands(struct.PyTreeNode):
         owner = jnp.full(2, WEAPON_OWNER)
 
         hud_pixels_per_column = HUD_WIDTH / camera.width
-        hud_left = WEAPON_ORIGIN[0] + attributes["weapon_x"][player] - take(sprites.left, view)
+        hud_left = WEAPON_ORIGIN[0] + WEAPON_X.read(state.entities)[player] - take(sprites.left, view)
         return Billboards(
             left=hud_left / hud_pixels_per_column - 0.5,
             texels_per_column=hud_pixels_per_column * take(sprites.scale_u, view),

@@ -14,6 +14,7 @@ from jaxtyping import Array, Bool, Float, Int, UInt8, UInt32
 
 from jaxworld.backend import kernel
 from jaxworld.backend.chunks import in_chunks
+from jaxworld.core.attributes import EYE_OFFSET, NIGHT_VISION
 from jaxworld.core.frame import Frame, Semantic
 from jaxworld.core.kinds import Activity
 from jaxworld.core.state import State
@@ -72,10 +73,10 @@ class PictureRenderer(struct.PyTreeNode):
         """Returns the camera at a player's eye."""
         entities = state.entities
         x, y, z = entities.position[player]
-        eye_z = z + self.eye_height + entities.attributes["eye_offset"][player]
+        eye_z = z + self.eye_height + EYE_OFFSET.read(entities)[player]
         extra_light = self.extra_light + (self.hands.flash_light(state, player) if self.hands else 0.0)
-        if "night_vision" in entities.attributes:
-            extra_light += MAX_LIGHT * (entities.attributes["night_vision"][player] > 0)
+        if NIGHT_VISION.is_in(entities):
+            extra_light += MAX_LIGHT * (NIGHT_VISION.read(entities)[player] > 0)
         height, width = self.resolution
         return Camera(
             x=x,

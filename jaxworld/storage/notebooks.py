@@ -72,7 +72,7 @@ def _rollout_html(result: RolloutResult) -> str | None:
     for leaf in jax.tree.leaves(result.records, is_leaf=lambda node: isinstance(node, Frame)):
         rgb = leaf.rgb if isinstance(leaf, Frame) else leaf
         if _is_rgb(rgb) and rgb.ndim > 4:
-            return _video_html(rgb, result.job.repeat if result.job else _DEFAULT_ACTION_REPEAT)
+            return _video_html(rgb, result.repeat or _DEFAULT_ACTION_REPEAT)
     return _NO_FRAMES + _state_tables(result.states) if _is_concrete_state(result.states) else None
 
 

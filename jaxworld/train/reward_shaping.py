@@ -17,6 +17,7 @@ from pydantic import Field
 from jaxworld.config.tables import Table
 from jaxworld.core.state import State
 from jaxworld.core.world import World
+from jaxworld.stages.player.multiplayer import FRAGS
 
 
 class RewardShapingTable(Table):
@@ -41,5 +42,6 @@ def potential(world: World, state: State) -> Float[Array, " players"]:
 
 def game_scores(world: World, state: State) -> dict[str, Float[Array, " players"]]:
     """Returns the scores that the game keeps for each player. Their values at an episode's end become metrics."""
-    frags = state.entities.attributes.get("frags")
-    return {} if frags is None else {"frags": frags[: world.players]}
+    if not FRAGS.is_in(state.entities):
+        return {}
+    return {"frags": FRAGS.read(state.entities)[: world.players]}

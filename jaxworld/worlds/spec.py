@@ -13,7 +13,6 @@ from typing import Annotated, Any, ClassVar, Literal, NoReturn, Self
 
 from pydantic import Field, model_validator
 
-from jaxworld.config.messages import Schema as Schema
 from jaxworld.config.messages import describe_wrong_value, format_key, format_value
 from jaxworld.config.tables import Key, Normaliser, Table
 from jaxworld.config.validation import Where, validate_fields

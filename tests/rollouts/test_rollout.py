@@ -135,7 +135,7 @@ def test_a_batch_is_chunked_only_if_frames_are_rendered_and_that_changes_no_resu
 
     unchunked = run_all()
     chunk_limits = []
-    cut = chunks._cut
+    cut = chunks._chunk_indices
 
     def logged_cut(batch, limit):
         chunk_limits.append(limit)
@@ -143,6 +143,6 @@ def test_a_batch_is_chunked_only_if_frames_are_rendered_and_that_changes_no_resu
 
     jit_cache._programs.cache_clear()
     monkeypatch.setattr(chunks, "_CPU_ELEMENTS", 60_000)
-    monkeypatch.setattr(chunks, "_cut", logged_cut)
+    monkeypatch.setattr(chunks, "_chunk_indices", logged_cut)
     chex.assert_trees_all_equal(run_all(), unchunked)
     assert len(chunk_limits) == 2 and max(chunk_limits) < 7

@@ -44,6 +44,7 @@ from jaxworld.ops.indexing import take
 from jaxworld.ops.masks import if_any_in_batch
 from jaxworld.ops.random import HashRng
 from jaxworld.ops.searching import search_where
+from jaxworld.stages.attributes import ATTACKER
 from jaxworld.stages.spawning import spawn
 
 MAX_CHILDREN = 4  # spawned in one tick; any more add to `state.overflow`
@@ -276,8 +277,8 @@ class LearnedEvents(struct.PyTreeNode):
         footing = jax.vmap(functools.partial(footing_of, frozen_world, frozen_state))(kind, position)
 
         fields = {"velocity": velocity, "yaw": wrap_angle(yaw)}
-        if "attacker" in state.entities.attributes:  # keeps rule-based projectiles from hitting their own parents
-            fields["attacker"] = jnp.append(parents, -1)
+        if ATTACKER.is_in(state.entities):  # keeps rule-based projectiles from hitting their own parents
+            fields[ATTACKER.name] = jnp.append(parents, -1)
         for pool in sorted({world.kinds.pools[index] for index in offspring_kinds}):
             in_pool = (spawn_ids > 0) & (take(np.array(world.kinds.pools), kind) == pool)
             state = spawn(world.kinds, state, pool, in_pool, kind, position, footing, **fields)

@@ -24,9 +24,9 @@ from jaxworld.learned.movement.networks import (
 )
 from jaxworld.learned.movement.planes import HitPoints
 from jaxworld.ops.numerics import clip_to_unit
-from jaxworld.stages.player.control import can_move
+from jaxworld.stages.player.control import FROZEN_UNTIL, can_move
 
-_REQUIREMENTS = Binding(attributes=("still_until", *EYE_ATTRIBUTES))
+_REQUIREMENTS = Binding(attributes=(FROZEN_UNTIL.name, *EYE_ATTRIBUTES))
 _GROUND_TOLERANCE = 0.01  # units above the floor within which a body stands on it
 
 

@@ -15,6 +15,15 @@ MANIFEST = "manifest.json"
 ARRAY_FOLDER = "arrays"
 MAX_MANIFEST_BYTES = 16 * 2**20
 
+# By stored class name, the new name of each field
+_FIELDS_RENAMED_IN_VERSION_2 = {
+    "Seen": {"observation": "agent_input", "hints": "privileged_features"},
+    "Lane": {"drawn": "episode_params", "seen": "obs", "memory": "rnn_state"},
+    "Pupil": {"optimiser": "opt_state", "moments": "return_moments", "update": "num_updates"},
+    "Carry": {"pupil": "train_state", "lanes": "rollout_state", "tally": "running_returns"},
+    "Tally": {"total": "episode_return", "discounted": "discounted_return"},
+}
+
 
 def _find_nodes(tree: Node, *class_names: str) -> Iterator[Node]:
     """Yields the node of every instance of those stored classes, for a migration to change in place."""
@@ -29,15 +38,18 @@ def _find_nodes(tree: Node, *class_names: str) -> Iterator[Node]:
                 yield node
 
 
-def _drop_idle_slots(manifest: Header) -> Header:
-    """Migrates version 1 to 2, in which three stages have no field `idle_slots`."""
+def _migrate_to_version_2(manifest: Header) -> Header:
+    """Drops the field `idle_slots` from three stages, and renames the fields of PPO's training state."""
     for node in _find_nodes(manifest["tree"], "Damage", "Pickups", "Weapons"):
         for group in ("static", "fields"):
             node[group].pop("idle_slots", None)
+    for class_name, new_names in _FIELDS_RENAMED_IN_VERSION_2.items():
+        for node in _find_nodes(manifest["tree"], class_name):
+            node["fields"] = {new_names.get(name, name): value for name, value in node["fields"].items()}
     return manifest
 
 
-FORMAT = Format("jaxworld-checkpoint", (_drop_idle_slots,))
+FORMAT = Format("jaxworld-checkpoint", (_migrate_to_version_2,))
 
 
 def is_checkpoint(folder: Path) -> bool:

@@ -17,9 +17,9 @@ Weights = dict[str, Any]  # the Flax parameters of the "policy" and of the "crit
 class Seen(NamedTuple):
     """What the actor and the critic observe."""
 
-    observation: Shaped[Array, "*batch shape"]  # the agent's input: a uint8 frame, or a float32 vector
+    agent_input: Shaped[Array, "*batch shape"]  # the agent's input: a uint8 frame, or a float32 vector
     # Privileged features of the true state, which only the critic sees. There are none unless `ppo.privileged` is set.
-    hints: Float[Array, "*batch features"]
+    privileged_features: Float[Array, "*batch features"]
 
 
 class NetworkOutput(NamedTuple):
@@ -51,9 +51,9 @@ def init_weights(agent: Agent, obs: Seen, key: PRNGKeyArray) -> Weights:
     policy_key, critic_key = jax.random.split(key)
     rnn_state = agent.start()[None]
     is_reset = jnp.zeros((1, 1), bool)
-    outputs, policy = agent.network.init_with_output(policy_key, obs.observation[None, None], rnn_state, is_reset)
+    outputs, policy = agent.network.init_with_output(policy_key, obs.agent_input[None, None], rnn_state, is_reset)
     _, embedding, _ = outputs
-    critic = _Critic().init(critic_key, embedding, obs.hints[None, None])
+    critic = _Critic().init(critic_key, embedding, obs.privileged_features[None, None])
     return {"policy": policy["params"], "critic": critic["params"]}
 
 
@@ -73,6 +73,6 @@ def apply_network(
         rnn_state: The recurrent state before the first step.
         is_reset: Marks each episode's final observation, after which the recurrent state is cleared.
     """
-    logits, embedding, rnn_state = agent.network.run(weights["policy"], obs.observation, rnn_state, is_reset)
-    value, predicted_features = _Critic().apply({"params": weights["critic"]}, embedding, obs.hints)
+    logits, embedding, rnn_state = agent.network.run(weights["policy"], obs.agent_input, rnn_state, is_reset)
+    value, predicted_features = _Critic().apply({"params": weights["critic"]}, embedding, obs.privileged_features)
     return NetworkOutput(logits, value, cast(Array, predicted_features), rnn_state)

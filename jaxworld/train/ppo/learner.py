@@ -90,7 +90,7 @@ class PpoLearner:
     def product(self, carry: Carry) -> Agent:
         """Returns the trained agent, with a copy of the policy's weights and its final repeat and temperature."""
         table = self._agent_table
-        weights = jax.tree.map(jnp.copy, carry.pupil.weights["policy"])
+        weights = jax.tree.map(jnp.copy, carry.train_state.weights["policy"])
         agent = self._agent.replace(weights=weights, repeat=table.final_repeat or table.repeat)
         return agent if table.final_temperature == 1 else agent.tempered(table.final_temperature)
 
@@ -98,7 +98,7 @@ class PpoLearner:
         """Raises if an estimate of an update's memory exceeds what the devices have."""
         ppo = config.ppo
         train_state, rollout_state, _ = self.like()
-        rollout_bytes = tree_bytes((rollout_state.seen, rollout_state.memory)) * ppo.horizon
+        rollout_bytes = tree_bytes((rollout_state.obs, rollout_state.rnn_state)) * ppo.horizon
         sharded_bytes = rollout_bytes * (1 + _WORKING_COPIES / ppo.minibatches) + 2 * tree_bytes(rollout_state)
         split = Split(self._static.mesh, (AXIS,))
         bytes_per_run = sharded_bytes * split.share_of_one_memory + _WORKING_COPIES * tree_bytes(train_state.weights)

@@ -19,9 +19,9 @@ from jaxworld.train.ppo.update import ArrayMetrics, Course, Hyperparams, Pupil, 
 class Carry(NamedTuple):
     """All that one run needs to continue. This is what its checkpoint holds."""
 
-    pupil: Pupil  # replicated on every device
-    lanes: Lane  # sharded along its leading axis
-    tally: Tally  # [envs], sharded likewise
+    train_state: Pupil  # replicated on every device
+    rollout_state: Lane  # sharded along its leading axis
+    running_returns: Tally  # [envs], sharded likewise
 
 
 class TracedConfig(NamedTuple):
@@ -56,7 +56,7 @@ def init_runner_state(static: StaticConfig, env: TrainingEnv, key: PRNGKeyArray)
     """Returns a run's state before its first update."""
     train_key, worlds_key = jax.random.split(key)
     rollout_state = init_rollout_state(env, jax.random.split(worlds_key, static.worlds))
-    example_obs = jax.tree.map(lambda leaf: leaf[0], rollout_state.seen)
+    example_obs = jax.tree.map(lambda leaf: leaf[0], rollout_state.obs)
     train_state = first_pupil(env.agent, example_obs, train_key)
     num_envs = static.worlds * env.world.players
     runner_state = Carry(train_state, rollout_state, Tally(jnp.zeros(num_envs), jnp.zeros(num_envs)))
@@ -106,13 +106,13 @@ def _train_step(
     train_state, rollout_state, running_returns = runner_state
     env = env.replace(world=env.world.with_params(traced.world_params))
     players = env.world.players
-    action_keys, shuffle_keys = _make_env_keys(train_state, num_local_envs=len(running_returns.total))
+    action_keys, shuffle_keys = _make_env_keys(train_state, num_local_envs=len(running_returns.episode_return))
 
     uniforms = jax.vmap(lambda key: jax.random.uniform(key, (static.horizon,)), out_axes=1)(action_keys)
     rollout_state, transitions = collect_rollout(env, train_state.weights, rollout_state, uniforms)
     is_reset = rollout_state.state.ended.repeat(players)
     _, _, last_value, _ = decide(
-        env.agent, train_state.weights, rollout_state.seen, rollout_state.memory, is_reset, uniforms[0]
+        env.agent, train_state.weights, rollout_state.obs, rollout_state.rnn_state, is_reset, uniforms[0]
     )
 
     config = Course(static.epochs, static.minibatches, lambda tree: lax.psum(tree, AXIS), players)
@@ -128,7 +128,7 @@ def _make_env_keys(train_state: Pupil, num_local_envs: int) -> tuple[PRNGKeyArra
 
     An environment's keys depend on its index in the whole batch, so they are the same on any number of devices.
     """
-    update_key = jax.random.fold_in(train_state.key, train_state.update)
+    update_key = jax.random.fold_in(train_state.key, train_state.num_updates)
     env_indices = lax.axis_index(AXIS) * num_local_envs + jnp.arange(num_local_envs)
     keys = jax.vmap(lambda index: jax.random.split(jax.random.fold_in(update_key, index)), out_axes=1)(env_indices)
     return keys[0], keys[1]

@@ -20,9 +20,9 @@ ReturnMoments = Float[Array, "3"]  # the count, the mean and the mean square of 
 class Tally(NamedTuple):
     """The return of each environment's episode so far."""
 
-    total: Float[Array, "*batch"]  # the sum of the world's own rewards, for the metrics
+    episode_return: Float[Array, "*batch"]  # the sum of the world's own rewards, for the metrics
     # The sum of the shaped rewards, with the earlier ones discounted, for reward scaling
-    discounted: Float[Array, "*batch"]
+    discounted_return: Float[Array, "*batch"]
 
 
 def accumulate_returns(
@@ -39,8 +39,8 @@ def accumulate_returns(
 
     def add_step(before: Tally, step: tuple[Array, Array, Array]) -> tuple[Tally, Tally]:
         reward, shaped_reward, is_reset = step
-        episode_return = jnp.where(is_reset, 0, before.total + reward)
-        discounted_return = jnp.where(is_reset, 0, discount * before.discounted + shaped_reward)
+        episode_return = jnp.where(is_reset, 0, before.episode_return + reward)
+        discounted_return = jnp.where(is_reset, 0, discount * before.discounted_return + shaped_reward)
         after = Tally(episode_return, discounted_return)
         return after, after
 

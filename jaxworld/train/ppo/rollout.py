@@ -67,9 +67,9 @@ class Lane(NamedTuple):
     """Where the batch of worlds stands between two steps."""
 
     state: State  # [worlds, ...]
-    drawn: Mapping[str, Float[Array, " worlds"]]  # the randomised parameters of each world's current episode
-    seen: Seen  # [envs, ...], the latest observation
-    memory: Float[Array, "envs width"]  # the recurrent state; its width is 0 for an agent that has none
+    episode_params: Mapping[str, Float[Array, " worlds"]]  # the randomised parameters of each world's current episode
+    obs: Seen  # [envs, ...], the latest observation
+    rnn_state: Float[Array, "envs width"]  # the recurrent state; its width is 0 for an agent that has none
 
 
 class Experience(NamedTuple):
@@ -139,12 +139,14 @@ def collect_rollout(
 
     def step(before: Lane, uniform: Float[Array, " envs"]) -> tuple[Lane, Experience]:
         is_reset = before.state.ended.repeat(players)
-        action, log_prob, value, rnn_state = decide(env.agent, weights, before.seen, before.memory, is_reset, uniform)
-        state, episode_params, obs = jax.vmap(env.step)(before.state, before.drawn, action.reshape(-1, players))
+        action, log_prob, value, rnn_state = decide(env.agent, weights, before.obs, before.rnn_state, is_reset, uniform)
+        state, episode_params, obs = jax.vmap(env.step)(
+            before.state, before.episode_params, action.reshape(-1, players)
+        )
         potential_change = for_each_env(potential, state) - for_each_env(potential, before.state)
         step_data = Experience(
-            obs=before.seen,
-            rnn_state=before.memory,
+            obs=before.obs,
+            rnn_state=before.rnn_state,
             is_reset=is_reset,
             action=action,
             log_prob=log_prob,

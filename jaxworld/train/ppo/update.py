@@ -39,9 +39,9 @@ class Pupil(NamedTuple):
     """The state of learning, of which every device holds a copy."""
 
     weights: Weights
-    optimiser: optax.OptState  # Adam's state
-    moments: ReturnMoments  # for reward scaling
-    update: Int[Array, ""]  # the number of updates so far
+    opt_state: optax.OptState  # Adam's state
+    return_moments: ReturnMoments  # for reward scaling
+    num_updates: Int[Array, ""]  # the number of updates so far
     key: PRNGKeyArray  # constant; each update folds its number into it
 
 
@@ -106,7 +106,7 @@ def learn(
         shaped_reward = shaped_reward + hyperparams["potential_weight"] * transitions.potential_change
     running_returns, returns = accumulate_returns(running_returns, transitions, shaped_reward, hyperparams["discount"])
     moments = update_return_moments(
-        train_state.moments, num_valid, mean(returns.discounted), mean(returns.discounted**2)
+        train_state.return_moments, num_valid, mean(returns.discounted_return), mean(returns.discounted_return**2)
     )
     scaled_transitions = transitions._replace(reward=scale_rewards(shaped_reward, moments))
 
@@ -117,8 +117,8 @@ def learn(
     batch = _Batch(transitions, centred_advantage / jnp.sqrt(mean(centred_advantage**2) + EPSILON), value_target)
 
     (weights, opt_state), losses = _run_epochs(agent, config, hyperparams, train_state, batch, num_valid, shuffle_keys)
-    train_state = Pupil(weights, opt_state, moments, train_state.update + 1, train_state.key)
-    return train_state, running_returns, _episode_metrics(config, transitions, returns.total) | losses
+    train_state = Pupil(weights, opt_state, moments, train_state.num_updates + 1, train_state.key)
+    return train_state, running_returns, _episode_metrics(config, transitions, returns.episode_return) | losses
 
 
 def _run_epochs(
@@ -131,7 +131,7 @@ def _run_epochs(
     shuffle_keys: PRNGKeyArray,
 ) -> tuple[_WeightsAndOptState, ArrayMetrics]:
     """Takes a gradient step for each minibatch of each epoch. Returns the result, and each loss term's mean."""
-    learning_rate = hyperparams["learning_rate"] * jnp.maximum(1 - train_state.update / hyperparams["updates"], 0)
+    learning_rate = hyperparams["learning_rate"] * jnp.maximum(1 - train_state.num_updates / hyperparams["updates"], 0)
     sample_weight = config.minibatches / jnp.maximum(num_valid, 1)  # 1 / the mean number of valid steps in a minibatch
 
     def minibatch_step(
@@ -153,7 +153,7 @@ def _run_epochs(
 
     horizon = len(batch.advantage)
     time_indices = jax.vmap(lambda key: _shuffle_steps(key, config, horizon, agent.recurrent), out_axes=2)(shuffle_keys)
-    carry, losses = lax.scan(epoch, (train_state.weights, train_state.optimiser), time_indices)
+    carry, losses = lax.scan(epoch, (train_state.weights, train_state.opt_state), time_indices)
     # The barrier fixes the order of the sum. Without it, XLA may add up by epoch, which rounds differently.
     losses_by_step = lax.optimization_barrier(jax.tree.map(jnp.ravel, losses))
     return carry, jax.tree.map(jnp.mean, losses_by_step)
@@ -199,8 +199,10 @@ def _ppo_loss(
     entropy = -jnp.sum(jnp.exp(log_probs) * log_probs, axis=-1)
     approx_kl = ratio - 1 - log_ratio
     per_step = {"policy_loss": policy_loss, "value_loss": value_loss, "entropy": entropy, "divergence": approx_kl}
-    if transitions.obs.hints.size:
-        per_step["state_loss"] = jnp.mean((output.predicted_features - transitions.obs.hints) ** 2, axis=-1)
+    if transitions.obs.privileged_features.size:
+        per_step["state_loss"] = jnp.mean(
+            (output.predicted_features - transitions.obs.privileged_features) ** 2, axis=-1
+        )
     terms = {name: sample_weight * jnp.sum(term, where=~transitions.is_reset) for name, term in per_step.items()}
 
     loss = (

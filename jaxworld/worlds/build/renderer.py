@@ -21,7 +21,6 @@ from jaxworld.stages.player import weapons
 from jaxworld.worlds.art.assets import INVISIBLE, Gallery
 from jaxworld.worlds.art.palette import greyed
 from jaxworld.worlds.art.status_bar import doom_widgets
-from jaxworld.worlds.build.combat_stages import weapon_clips
 from jaxworld.worlds.build.kind_table import Cast
 from jaxworld.worlds.build.levels import open_wad
 from jaxworld.worlds.build.terrain import Land
@@ -99,7 +98,7 @@ def _has_sprites(clips: Sequence[Clip]) -> bool:
 
 
 def _held_weapon_clips(kind_table: Cast) -> list[Clip]:
-    return weapon_clips(kind_table) if kind_table.source.spec.view.weapon else []
+    return kind_table.weapon_clips if kind_table.source.spec.view.weapon else []
 
 
 def _generate_sprite(

@@ -12,6 +12,7 @@ from pydantic import Field
 
 from jaxworld.backend.resources import require_memory
 from jaxworld.core.action import Action
+from jaxworld.core.attributes import FLASH_ROW
 from jaxworld.core.state import State
 from jaxworld.core.world import World, at_resolution
 from jaxworld.errors import JaxworldValueError
@@ -181,7 +182,7 @@ def _render_clips(world: World, data: Data, repeat: int, views: int) -> Labelled
 def _record_frame(world: World, state: State) -> tuple[Array, ...]:
     frame = world.render(state)
     entities = state.entities
-    flash = entities.attributes["flash_row"][0] >= 0 if "flash_row" in entities.attributes else jnp.array(False)
+    flash = FLASH_ROW.read(entities)[0] >= 0 if FLASH_ROW.is_in(entities) else jnp.array(False)
     return frame.rgb, frame.semantic, flash, entities.position[0], entities.yaw[0]
 
 
