@@ -51,7 +51,7 @@ class Probes:
     def __init__(self, draft: Draft) -> None:
         with tempfile.TemporaryDirectory() as folder:
             path = Path(folder, "world.toml")
-            path.write_text(draft.written(None), encoding="utf-8")
+            path.write_text(draft.to_toml(None), encoding="utf-8")
             self._rendered_world = jw.make(path).replace(name="", origin="")
         self._world = unseen(self._rendered_world)
         self._start = self._world.reset(jax.random.key(0))
@@ -151,7 +151,7 @@ def unedited_draft(task: dict[str, Any]) -> Draft:
 
 def reference_draft(task: dict[str, Any]) -> Draft:
     """Returns that world after the task's reference answer."""
-    return unedited_draft(task).changed(read_change(json.dumps(task["reference"])))
+    return unedited_draft(task).apply_change(read_change(json.dumps(task["reference"])))
 
 
 def failed_checks(task: dict[str, Any], probes: Probes) -> list[str]:
@@ -205,7 +205,7 @@ def main(options: Options) -> None:
     with Sandbox(seconds=600) as sandbox:
         for number, task in tasks.items():
             request = Commission(task["instruction"], unedited_draft(task), sandbox, small=not options.full)
-            result = request.pursue(chat, options.attempts, options.seed, lambda line: None)
+            result = request.run(chat, options.attempts, options.seed, lambda line: None)
             failures = failed_checks(task, Probes(result[0])) if result else ["does not load"]
             attempts = len(request.attempts)
             results.append((bool(result) and attempts == 1, bool(result), not failures))

@@ -141,17 +141,17 @@ def time_steps(name: str, batch: int, options: Options) -> Row:
 
 def time_ppo(options: Options) -> Row:
     """Times PPO's updates, which use every device."""
-    config = read_config(EXPERIMENTS / CONFIG["train"]).changed(_device_config().get("train", {}))
+    config = read_config(EXPERIMENTS / CONFIG["train"]).with_overrides(_device_config().get("train", {}))
     start = time.perf_counter()
     learner = PpoLearner([config])
-    carries = learner.start()
-    program = learner.lowered(carries).compile()
+    carries = learner.init_carries()
+    program = learner.lower(carries).compile()
     compile_seconds = time.perf_counter() - start
 
     def run() -> int:
         nonlocal carries
-        carries, _ = learner.advance(carries)
-        return learner.steps_an_update
+        carries, _ = learner.update(carries)
+        return learner.steps_per_update
 
     run()  # every world's first step is a reset
     return {

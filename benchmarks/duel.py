@@ -32,7 +32,7 @@ def load_players(options: Options) -> Iterator[tuple[Any, str]]:
     yield from map(open_agent, options.agents)
     if options.as_trained:
         training = read_experiment("agents/duel")["agent"]
-        agent = jw.pretrained("agents/duel").tempered(1 / training["final_temperature"])
+        agent = jw.pretrained("agents/duel").with_temperature(1 / training["final_temperature"])
         yield agent.replace(repeat=training["repeat"]), "agents/duel, as in training"
 
 

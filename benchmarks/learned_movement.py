@@ -83,8 +83,8 @@ class IgnoringWalls(struct.PyTreeNode):
     writes = ("entities.position", "entities.velocity", "entities.cell")
 
     def __call__(self, world: jw.World, state: jw.State, action: jw.Action, key: jax.Array) -> jw.State:
-        inputs = Stride.of(world, state, jax.tree.map(lambda leaf: leaf[0], action), 0)
-        move = jnp.append(self.learned.intent(jax.tree.map(lambda leaf: leaf[None], inputs)), 0)
+        inputs = Stride.from_state(world, state, jax.tree.map(lambda leaf: leaf[0], action), 0)
+        move = jnp.append(self.learned.free_move(jax.tree.map(lambda leaf: leaf[None], inputs)), 0)
         position = state.entities.position[0] + move
         velocity = move * self.learned.retention[1]
         return state.replace(entities=state.entities.with_slot(0, position=position, velocity=velocity))

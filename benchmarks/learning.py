@@ -45,16 +45,16 @@ def train_in_jaxworld(config: Config) -> Iterator[tuple[Agent, dict[str, float]]
     """Yields the agent and the metrics after each update."""
     use_every_core()
     learner = PpoLearner([config])
-    carries = learner.start()
-    for _ in range(math.ceil(config.steps / learner.steps_an_update)):
-        carries, (metrics,) = learner.advance(carries)
-        yield learner.product(carries[0]), metrics
+    carries = learner.init_carries()
+    for _ in range(math.ceil(config.steps / learner.steps_per_update)):
+        carries, (metrics,) = learner.update(carries)
+        yield learner.export_model(carries[0]), metrics
 
 
 def train_to_target(options: Options, engine: str, seed: int) -> list[float]:
     """Returns a value for each of _COLUMNS. The seconds are infinite if the run ends short of the target."""
     jax.config.update("jax_enable_compilation_cache", False)
-    config = read_config(options.train).changed({"seed": seed})
+    config = read_config(options.train).with_overrides({"seed": seed})
     timeout = read_settings(find_config(config.world.source)).timeout
     window = math.ceil(CONFIG["window"] * timeout / config.agent.repeat / config.ppo.horizon)  # updates to average over
     train = train_in_jaxworld if engine == "jaxworld" else engine_learner.train_in_vizdoom

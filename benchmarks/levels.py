@@ -36,10 +36,10 @@ def coverage() -> None:
     for game, maps in GAMES.items():
         source, _ = open_with_options(game, {"map": maps})
         for level in read_levels(source, all_kinds(source))[0].values():
-            for category, counts in level.facts["coverage"].items():
+            for category, counts in level.metadata["coverage"].items():
                 simulated[category] += counts[0]
                 total[category] += counts[1]
-            notes += [f"{game}/{level.facts['map']}: {note}" for note in level.unsimulated]
+            notes += [f"{game}/{level.metadata['map']}: {note}" for note in level.unsimulated]
     for category in ("lines", "sectors", "things"):
         share = simulated[category] / total[category]
         print(f"{category}: {simulated[category]:,} of {total[category]:,} ({share:.2%})")
@@ -143,7 +143,7 @@ def soak(seed: int) -> None:
             is_finite, xy, active, is_sunk = jax.device_get(records)
 
             peak_projectiles = active[..., world.kinds.slots(Pool.PROJECTILES).start :].sum(axis=-1).max()
-            pool_ends = built.cast.pool_ends([built.levels[level]], {})
+            pool_ends = built.kind_table.pool_ends([built.levels[level]], {})
             capacity = pool_ends[Pool.PROJECTILES] - pool_ends[Pool.OBSTACLES]
             points = _visited_points(starts, xy, active)
             layout = built.levels[level].layout

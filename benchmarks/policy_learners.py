@@ -173,7 +173,7 @@ def ppo(source: Path, seed: int, batch: list[int], **settings: float) -> Iterato
         "ppo": {"worlds": worlds, "horizon": horizon, "epochs": _EPOCHS, "minibatches": 1} | settings,
     }
     learner = PpoLearner([read_config(config)])
-    carries = learner.start()
+    carries = learner.init_carries()
     for number in itertools.count(1):
-        carries, _ = learner.advance(carries)
-        yield number * learner.steps_an_update * POLICY["repeat"], _GreedyPolicy(learner.product(carries[0]))
+        carries, _ = learner.update(carries)
+        yield number * learner.steps_per_update * POLICY["repeat"], _GreedyPolicy(learner.export_model(carries[0]))

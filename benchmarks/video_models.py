@@ -35,7 +35,7 @@ def train(names: tyro.conf.Positional[tuple[str, ...]] = ()) -> None:
     """Trains whatever is not finished. The time is the median update's times their number, as the first compiles."""
     for name in names or CONFIG["runs"]:
         changes = dict(CONFIG["runs"][name])
-        config = read_config(EXPERIMENTS / "video" / f"{changes.pop('config')}.toml").changed(changes)
+        config = read_config(EXPERIMENTS / "video" / f"{changes.pop('config')}.toml").with_overrides(changes)
         rows = read_rows(train_model(config, MODELS / name).out)
         update_seconds = np.diff([row["seconds"] for row in rows])
         seconds = np.median(update_seconds) * len(rows) if len(update_seconds) else np.nan

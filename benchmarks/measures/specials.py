@@ -113,7 +113,7 @@ def _play_jaxworld(world: World, state: State, pressed: Bool[Array, "ticks keys"
     terrain = cast(SectorTerrain, world.terrain)
 
     def tick(state: State, keys: Array) -> tuple[State, tuple[Array, Array]]:
-        heights = jnp.stack(terrain.during(state.terrain).span(jnp.arange(1, len(terrain.heights))), axis=1)
+        heights = jnp.stack(terrain.with_state(state.terrain).span(jnp.arange(1, len(terrain.heights))), axis=1)
         return world.step(state, press(_KEYS, keys)), (heights, state.entities.position[0, :2])
 
     return jax.lax.scan(tick, state, pressed)[1]

@@ -59,7 +59,7 @@ class Draft:
         text = outline(read_text(Path(entry.file)), entry.file)[0].rstrip("\n") + "\n"
         return cls(text, tomllib.loads(text), Path(entry.file).parent, resolved, files)
 
-    def changed(self, change: Change) -> "Draft":
+    def apply_change(self, change: Change) -> "Draft":
         """Returns the draft with a change applied. The change merges in as a file that extended this one would."""
         tables = copy.deepcopy(self.tables)
         if self.resolved_tables is None and "extends" in change.tables:  # the new world no longer needs the empty room
@@ -73,7 +73,7 @@ class Draft:
             raise JaxworldValueError("the answer changes nothing in the world")
         return replace(self, tables=tables)
 
-    def written(self, folder: Path | None) -> str:
+    def to_toml(self, folder: Path | None) -> str:
         """Returns the TOML for a file in `folder`, with comments kept where possible. With None, paths are absolute."""
         tables = _rebase_paths(self.tables, self.folder, folder)
         try:

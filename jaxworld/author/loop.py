@@ -49,7 +49,7 @@ class Commission:
     render_preview: bool = False
     attempts: list[Attempt] = field(default_factory=list, init=False)
 
-    def pursue(
+    def run(
         self, chat: Chat, attempts: int, seed: int, report: Callable[[str], object]
     ) -> tuple[Draft, PlaytestResult] | None:
         """Asks until an answer works, and returns its draft and play test, or None if no attempt does.
@@ -86,12 +86,12 @@ class Commission:
                     "the answer was cut off for its length (see --max-tokens). Keep it shorter."
                 ) from None
             raise
-        draft = self.base.changed(change)
+        draft = self.base.apply_change(change)
         report("playing its world")
-        playtest = self.sandbox.run(draft.written(None), change.kinds, self.render_preview)
+        playtest = self.sandbox.run(draft.to_toml(None), change.kinds, self.render_preview)
         problems = playtest.problems
         if problems and self.base.resolved_tables is not None:  # the model need not fix what was wrong before its edit
-            old_problems = self.sandbox.run(self.base.written(None), change.kinds, render_preview=False).problems
+            old_problems = self.sandbox.run(self.base.to_toml(None), change.kinds, render_preview=False).problems
             problems = [problem for problem in problems if problem not in old_problems]
         if problems:
             raise JaxworldValueError("; ".join(problems[:_MAX_REPORTED_PROBLEMS]))
@@ -160,13 +160,13 @@ def author(
 
     with Sandbox(trial_seconds) as sandbox:
         request = Commission(instruction, base, sandbox, image_url, small, render_preview=preview_path is not None)
-        result = request.pursue(chat, attempts, seed, report)
+        result = request.run(chat, attempts, seed, report)
     if result is None:
         raise _no_working_world_error(request, chat.model)
 
     draft, playtest = result
     with replacing(target, lambda: _check_out(out, overwrite)) as new:
-        new.write_bytes(draft.written(target.parent).encode())
+        new.write_bytes(draft.to_toml(target.parent).encode())
     if preview_path and playtest.frames is not None:
         _write_preview(preview_path, playtest.frames, overwrite)
     return {

@@ -52,7 +52,7 @@ def playtest(world_path: str, required_kinds: list[str], frames_path: str | None
     """
     assembly = assemble(*open_with_options(world_path, {}))
     world = assembly.world.replace(name="", origin="")
-    has_custom_stages = bool(assembly.cast.source.spec.stages)  # which may need the renderer
+    has_custom_stages = bool(assembly.kind_table.source.spec.stages)  # which may need the renderer
     episodes = [_play_episode(world if has_custom_stages else unseen(world), seed) for seed in range(EPISODES)]
     problems = [f"there is no texture or sprite called {name!r}" for name in assembly.missing_pictures]
     problems += _find_missing_kinds(assembly, required_kinds, episodes)
@@ -106,7 +106,7 @@ def _play_episode(world: World, seed: int) -> _Episode:
 
 def _find_missing_kinds(assembly: Assembly, required_kinds: list[str], episodes: list[_Episode]) -> list[str]:
     """Reports each required kind that did not appear, and that nothing places, spawns, fires, drops or inherits."""
-    source = assembly.cast.source
+    source = assembly.kind_table.source
     kind_names = assembly.world.kinds.names
     used: set[str | None] = set()
     for states in episodes:
@@ -114,7 +114,7 @@ def _find_missing_kinds(assembly: Assembly, required_kinds: list[str], episodes:
             used.update(kind_names[kind] for kind in state.entities.kind[state.entities.active])
     used.update(thing.kind for level in assembly.levels for thing in level.things)
     used.update(mentions(source, all_kinds(source)).spawned)
-    for definition in (*assembly.cast.kinds.values(), *assembly.cast.weapons.values()):
+    for definition in (*assembly.kind_table.kinds.values(), *assembly.kind_table.weapons.values()):
         for field in ("attack", "ranged", "burst"):
             if attack := getattr(definition, field, None):
                 used.update((attack.projectile, attack.summons))

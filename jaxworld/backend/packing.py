@@ -29,7 +29,7 @@ class Packing(NamedTuple):
     fields: tuple[_Field, ...]
 
     @classmethod
-    def of(cls, like: Any) -> "Packing":
+    def from_example(cls, like: Any) -> "Packing":
         """Returns the layout for trees like `like`."""
         leaves, structure = jax.tree.flatten(like)
         impls = [str(jax.random.key_impl(leaf)) if is_key(leaf) else None for leaf in leaves]

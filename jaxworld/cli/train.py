@@ -53,7 +53,7 @@ class Train:
     def run(self) -> None:
         """Runs the command. In multi-host training, only process 0 prints."""
         overrides = dict(read_setting(text, "--set") for texts in self.set for text in texts)
-        config = read_config(self.config).changed(overrides, "--set")
+        config = read_config(self.config).with_overrides(overrides, "--set")
         use_every_core()
         self._initialise_distributed()
         with _exit_on_sigterm():

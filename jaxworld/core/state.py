@@ -71,9 +71,9 @@ class Entities(struct.PyTreeNode):
         Returns:
             The entities in those slots.
         """
-        return self.run(range(count))
+        return self.in_range(range(count))
 
-    def run(self, slots: range) -> "Entities":
+    def in_range(self, slots: range) -> "Entities":
         """Selects a contiguous range of slots.
 
         Args:

@@ -261,8 +261,8 @@ def _make_observer(observe: Any, world: World) -> Held:
         )
     name = match_name("pixels" if observe is None else observe, _OBSERVATION_NAMES, "observation")
     if name == "state":
-        return Held.of(state_features)
-    return Held.of("rgb" if name == "pixels" else name)
+        return Held.wrap(state_features)
+    return Held.wrap("rgb" if name == "pixels" else name)
 
 
 def _parse_action_list(actions: Any, buttons: tuple[str, ...]) -> tuple[ButtonSets, Action | None]:

@@ -66,7 +66,7 @@ class WorldBatch:
     """The states of `size` copies of a world. A state is valid only once it has been reset."""
 
     def __init__(self, world: World, size: int, repeat: int, game_variables: tuple[str, ...]) -> None:
-        packing = Packing.of(world.reset(jax.random.key(0)))
+        packing = Packing.from_example(world.reset(jax.random.key(0)))
         height, width = world.resolution
         frame_bytes = world.players * height * width * 3
         require_device_memory(

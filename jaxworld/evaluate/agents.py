@@ -157,7 +157,7 @@ def is_traceable(agent: Any, get_observation: Callable[[], Any]) -> bool:
 def actor(agent: Any, traceable: bool) -> Actor:
     """Returns the agent's step function for a Python loop. It is compiled if the agent is `traceable`."""
     if traceable:
-        return functools.partial(_compiled_step, Held.of(agent))
+        return functools.partial(_compiled_step, Held.wrap(agent))
     return functools.partial(_step, Held(agent, None))
 
 

@@ -43,7 +43,7 @@ def score_completion(
     # Each confusion matrix is flat, and indexed by 2 * truth + prediction.
     confusion = {name: np.zeros(4, np.int64) for name in ("model", "nearest", "all solid")}
     for scene in zip(*scenes, strict=True):
-        solid, known, inside = Scenes(*scene).unpacked()
+        solid, known, inside = Scenes(*scene).unpack_masks()
         predictions = {
             "model": np.asarray(_complete(stage, solid & known, known)),
             "nearest": nearest_known(solid, known),
@@ -76,7 +76,7 @@ def score_discovery(stage: Discovery, recordings: Sequence[PathLike], views: int
     per_scene = []
     for scene in zip(*scenes, strict=True):
         batch = Scenes(*(field[None] for field in scene))
-        per_scene.append(_discovery_statistics(stage, Search.of(batch, stage)))
+        per_scene.append(_discovery_statistics(stage, Search.from_crops(batch, stage)))
     totals = [np.sum(values, axis=0, dtype=float) for values in zip(*per_scene, strict=True)]
     place_loss, kind_loss, expected_count, free_cells, kind_counts = totals
     count = kind_counts.sum()
@@ -129,5 +129,5 @@ def _complete(stage: Completion, solid: jax.Array, known: jax.Array) -> jax.Arra
 def _discovery_statistics(stage: Discovery, search: Search) -> tuple[jax.Array, ...]:
     """Returns the place loss, the kind loss, the expected count, the free cells, and each kind's true count."""
     free_cells = jnp.sum(search.cells[:, -2], dtype=jnp.int32)
-    kind_counts = stage.census(search.hidden).sum((0, 1, 2))
+    kind_counts = stage.count_entities(search.hidden).sum((0, 1, 2))
     return *search.losses(stage), free_cells, kind_counts

@@ -18,24 +18,24 @@ class HashRng(NamedTuple):
     numbers again, so adding a draw disturbs no other.
     """
 
-    word: UInt32[Array, ""]  # the seed
+    seed: UInt32[Array, ""]  # the seed
 
     @classmethod
-    def of(cls, key: PRNGKeyArray) -> "HashRng":
+    def from_key(cls, key: PRNGKeyArray) -> "HashRng":
         """Returns a generator that is seeded from a JAX key."""
         return cls(jax.random.key_data(key)[-1])
 
-    def fork(self, site: str | Array) -> "HashRng":
+    def fold_in(self, site: str | Array) -> "HashRng":
         """Returns an independent generator for a name or an integer, as `jax.random.fold_in` does."""
         salt = zlib.crc32(site.encode()) if isinstance(site, str) else site
-        return HashRng(hash32(self.word ^ jnp.asarray(salt, jnp.uint32)))
+        return HashRng(hash32(self.seed ^ jnp.asarray(salt, jnp.uint32)))
 
     def uniform(self, site: str, shape: tuple[int, ...] = ()) -> Float[Array, "*shape"]:
         """Draws from the uniform distribution on [0, 1), with 24 bits each."""
         counters = jnp.arange(math.prod(shape), dtype=jnp.uint32).reshape(shape) * jnp.uint32(_GOLDEN_RATIO)
-        return (hash32(self.fork(site).word + counters) >> 8).astype(jnp.int32) / 2**24
+        return (hash32(self.fold_in(site).seed + counters) >> 8).astype(jnp.int32) / 2**24
 
-    def swing(self, site: str, shape: tuple[int, ...] = ()) -> Float[Array, "*shape"]:
+    def triangular(self, site: str, shape: tuple[int, ...] = ()) -> Float[Array, "*shape"]:
         """Draws from the triangular distribution on (-1, 1), whose mode is 0."""
         return self.uniform(f"{site}+", shape) - self.uniform(f"{site}-", shape)
 

@@ -55,7 +55,7 @@ class AgentController:
         if sees(agent) == "pixels":
             example = compiled.render(compiled.example_state, player).rgb
         else:
-            held_agent = Held.of(agent)
+            held_agent = Held.wrap(agent)
             observe_state = compiled.compile(_observe, held_agent, np.int32(player))
             self._observe = lambda state: observe_state(state, held_agent, np.int32(player))
             example = self._observe(compiled.example_state)

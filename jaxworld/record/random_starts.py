@@ -52,6 +52,6 @@ def player_fits(world: World, state: State, points: Float[Array, "n 2"]) -> Bool
         position = jnp.append(xy, 0.0)
         footing = world.terrain.nearby(state.terrain, position).footing(position, body)
         has_headroom = footing.ceiling - footing.floor >= body.height
-        return footing.clear & has_headroom & ~jnp.any(obstacles.beside(position, body.radius))
+        return footing.clear & has_headroom & ~jnp.any(obstacles.overlaps_xy(position, body.radius))
 
     return jax.vmap(fits)(points)

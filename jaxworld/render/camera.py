@@ -102,7 +102,9 @@ class Camera(NamedTuple):
         sin_yaw = jnp.sin(self.yaw)
         return tuple(jnp.broadcast_arrays(ahead * cos_yaw + right * sin_yaw, ahead * sin_yaw - right * cos_yaw, up))
 
-    def in_view(self, x: Float[Array, "*n"], y: Float[Array, "*n"]) -> tuple[Float[Array, "*n"], Float[Array, "*n"]]:
+    def to_view_space(
+        self, x: Float[Array, "*n"], y: Float[Array, "*n"]
+    ) -> tuple[Float[Array, "*n"], Float[Array, "*n"]]:
         """Returns how far a world point lies ahead of the camera and to its right, on the floor plan."""
         cos = jnp.cos(self.yaw)
         sin = jnp.sin(self.yaw)
@@ -121,7 +123,7 @@ class Camera(NamedTuple):
             The billboard's depth, its offset to the right, and the z that projects to the row of its feet.
         """
         x, y, z = position.T
-        ahead, right = self.in_view(x, y)
+        ahead, right = self.to_view_space(x, y)
         if self.pitch is None:
             return ahead, right, z
         cos = jnp.cos(self.pitch)
@@ -131,7 +133,7 @@ class Camera(NamedTuple):
         feet_z = self.z + up * cos - ahead * sin - body_height / 2
         return depth, right, feet_z
 
-    def column_of(self, right: Float[Array, "*n"], depth: Float[Array, "*n"], rounded: bool) -> Float[Array, "*n"]:
+    def project_column(self, right: Float[Array, "*n"], depth: Float[Array, "*n"], rounded: bool) -> Float[Array, "*n"]:
         """Projects a sprite's left or right edge to a fractional column.
 
         With `rounded`, the edge is rounded down to one of Doom's pixels, as Doom does. Without, it moves left by half
@@ -142,6 +144,6 @@ class Camera(NamedTuple):
         doom_pixels = jnp.floor(doom_pixels) if rounded else doom_pixels - 0.5
         return self.centre + doom_pixels * pixel_width
 
-    def row_of(self, z: Float[Array, "*n"], depth: Float[Array, "*n"]) -> Float[Array, "*n"]:
+    def project_row(self, z: Float[Array, "*n"], depth: Float[Array, "*n"]) -> Float[Array, "*n"]:
         """Projects a world height at a depth to a fractional row."""
         return self.horizon - (z - self.z) * (self.focal_y / depth)

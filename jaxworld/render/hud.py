@@ -41,7 +41,6 @@ class Hands(struct.PyTreeNode):
 
     def project(self, state: State, player: Int[Array, ""] | int, light: Array, camera: Camera) -> Billboards:
         """Returns two billboards: the weapon, and the muzzle flash in front of it."""
-        attributes = state.entities.attributes
         sprites = self.sprites
         clip_rows = jnp.stack([WEAPON_ROW.read(state.entities)[player], FLASH_ROW.read(state.entities)[player]]).astype(
             jnp.int32

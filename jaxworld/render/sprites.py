@@ -162,7 +162,7 @@ def project_entities(
     turns = (bearing - take(entities.yaw, slots)) / (2 * jnp.pi)
     view = frame * VIEWS + jnp.floor(turns * VIEWS + (VIEWS + 1) / 2).astype(jnp.int32) % VIEWS
 
-    top = camera.row_of(feet_z + take(sprites.above, view), depth)
+    top = camera.project_row(feet_z + take(sprites.above, view), depth)
     texels_per_row = depth * take(sprites.scale_v, view) / camera.focal_y
     height = take(sprites.height, view)
 
@@ -173,8 +173,8 @@ def project_entities(
     width = take(sprites.width, view)
     left_edge = right - take(sprites.left, view)
     right_edge = left_edge + width / take(sprites.scale_u, view)
-    left_column = camera.column_of(left_edge, depth, rounded)
-    right_column = camera.column_of(right_edge, depth, rounded)
+    left_column = camera.project_column(left_edge, depth, rounded)
+    right_column = camera.project_column(right_edge, depth, rounded)
     return Billboards(
         left=left_column,
         texels_per_column=safe_divide(width, right_column - left_column),

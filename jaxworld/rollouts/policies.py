@@ -129,12 +129,12 @@ def hold_policy(policy: Any, world: World, state: State) -> Held:
         return carry, choose(policy, world, state, carry, key)
 
     abstract_key = jax.ShapeDtypeStruct((), state.key.dtype)
-    return Held.of(policy, first_step, world, state, abstract_key)
+    return Held.wrap(policy, first_step, world, state, abstract_key)
 
 
 def wrap_state_function(function: Any, world: World, state: State) -> Held:
     """Wraps a `function(world, state)` as an argument of `jit`. `state` is any single state, or just its shapes."""
-    return Held.of(function, operator.call, world, state)
+    return Held.wrap(function, operator.call, world, state)
 
 
 @kernel

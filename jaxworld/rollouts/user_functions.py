@@ -28,7 +28,7 @@ class Held(struct.PyTreeNode):
     fingerprint: Hashable = struct.field(pytree_node=False, default=None)  # of what a static value computes
 
     @classmethod
-    def of(cls, value: Any, probe: Callable[..., Any] | None = None, *example_args: Any) -> "Held":
+    def wrap(cls, value: Any, probe: Callable[..., Any] | None = None, *example_args: Any) -> "Held":
         """Wraps a value.
 
         Args:

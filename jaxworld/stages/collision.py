@@ -27,7 +27,7 @@ class Boxes(NamedTuple):
     present: Bool[Array, " boxes"]  # the queries ignore the other boxes
 
     @classmethod
-    def of(cls, kinds: Kinds, entities: Entities, present: Bool[Array, " boxes"]) -> "Boxes":
+    def from_entities(cls, kinds: Kinds, entities: Entities, present: Bool[Array, " boxes"]) -> "Boxes":
         """Returns the boxes of `entities`."""
         x, y, z = entities.position.T
         return cls(x, y, z, z + take(kinds.height, entities.kind), take(kinds.radius, entities.kind), present)
@@ -37,25 +37,25 @@ class Boxes(NamedTuple):
         """Returns the boxes that block movement: those of solid entities that are not dead."""
         entities = entities.head(kinds.pool_ends[Pool.OBSTACLES])
         blocks = entities.active & take(kinds.solid, entities.kind) & (entities.activity < Activity.DEATH)
-        return cls.of(kinds, entities, blocks)
+        return cls.from_entities(kinds, entities, blocks)
 
     def without(self, slot: Int[Array, ""]) -> "Boxes":
         """Returns the boxes with one slot ignored."""
         return self._replace(present=self.present & (jnp.arange(len(self.x)) != slot))
 
-    def beside(self, position: Float[Array, "3"], radius: Float[Array, ""]) -> Bool[Array, " boxes"]:
+    def overlaps_xy(self, position: Float[Array, "3"], radius: Float[Array, ""]) -> Bool[Array, " boxes"]:
         """Returns which boxes overlap a square when seen from above, at any height."""
         distance = jnp.maximum(jnp.abs(self.x - position[0]), jnp.abs(self.y - position[1]))
         return self.present & (distance < self.radius + radius)
 
-    def touched(self, position: Float[Array, "3"], body: Body) -> Bool[Array, " boxes"]:
+    def overlaps(self, position: Float[Array, "3"], body: Body) -> Bool[Array, " boxes"]:
         """Returns which boxes a body overlaps and cannot step on to."""
         overlaps_z = (self.top > position[2] + body.step) & (self.bottom < position[2] + body.height)
-        return self.beside(position, body.radius) & overlaps_z
+        return self.overlaps_xy(position, body.radius) & overlaps_z
 
-    def support(self, position: Float[Array, "3"], body: Body) -> Float[Array, ""]:
+    def support_height(self, position: Float[Array, "3"], body: Body) -> Float[Array, ""]:
         """Returns the highest top of a box that a body can stand on, or a height below every floor."""
-        is_under = self.beside(position, body.radius) & (self.top <= position[2] + body.step)
+        is_under = self.overlaps_xy(position, body.radius) & (self.top <= position[2] + body.step)
         return jnp.max(jnp.where(is_under, self.top, _NO_SUPPORT))
 
 

@@ -49,7 +49,7 @@ class Spawner(struct.PyTreeNode):
     def __call__(self, world: World, index: Int[Array, ""], key: PRNGKeyArray) -> State:
         terrain_key, opening_key, state_key = jax.random.split(key, 3)
         terrain_state = world.terrain.start(index, terrain_key)
-        entities = self._place_entities(world, index, terrain_state, HashRng.of(terrain_key))
+        entities = self._place_entities(world, index, terrain_state, HashRng.from_key(terrain_key))
         state = State(
             entities=entities,
             terrain=terrain_state,

@@ -22,7 +22,7 @@ from jaxworld.stages.collision import Boxes
 def soft_overlap(softness: Softness, boxes: Boxes, position: Float[Array, "3"], body: Body) -> Float[Array, " boxes"]:
     """Returns the degree to which a body overlaps each box. Only the horizontal distance is soft."""
     margin = overlap(boxes.x - position[0], boxes.y - position[1], boxes.radius + body.radius)
-    overlaps_z = boxes.touched(position, body._replace(radius=jnp.array(jnp.inf)))
+    overlaps_z = boxes.overlaps(position, body._replace(radius=jnp.array(jnp.inf)))
     return softness.degree(margin) * overlaps_z
 
 
@@ -30,7 +30,7 @@ def reached(softness: Softness, world: World, state: State) -> Float[Array, "pla
     """Returns the degree to which each living player touches each entity, including those just picked up."""
     kinds = world.kinds
     players = state.entities.head(world.seats)
-    boxes = Boxes.of(kinds, state.entities, state.entities.active | TAKEN.read(state))
+    boxes = Boxes.from_entities(kinds, state.entities, state.entities.active | TAKEN.read(state))
 
     def contact(position: Array, radius: Array, height: Array) -> Float[Array, " slots"]:
         return soft_overlap(softness, boxes, position, Body(radius, height))

@@ -137,7 +137,7 @@ class Config(Table):
                 raise error.with_prefix(self.where("params", name)) from None
         return world
 
-    def changed(self, overrides: Mapping[str, Any], where: str = "", folder: Path = Path()) -> "Config":
+    def with_overrides(self, overrides: Mapping[str, Any], where: str = "", folder: Path = Path()) -> "Config":
         """Returns a checked copy in which some keys have other values.
 
         Args:

@@ -18,27 +18,27 @@ class Learner(Protocol):
     """
 
     @property
-    def steps_an_update(self) -> int:
+    def steps_per_update(self) -> int:
         """The number of steps, or training examples, that one update counts for."""
 
     @property
     def fingerprint(self) -> str:
         """A hash of the world or the data. A run cannot be resumed if it has changed."""
 
-    def start(self) -> list[Any]:
+    def init_carries(self) -> list[Any]:
         """Returns each run's carry before its first update."""
 
-    def like(self) -> Any:
+    def abstract_carry(self) -> Any:
         """Returns the shapes, dtypes and shardings of a carry, for loading a checkpoint."""
 
-    def advance(self, carries: Sequence[Any]) -> tuple[list[Any], list[Metrics]]:
+    def update(self, carries: Sequence[Any]) -> tuple[list[Any], list[Metrics]]:
         """Runs one update of every run, and returns each run's new carry and metrics.
 
         It may donate the carries that it is given. Equal carries must give equal results, or a resumed run would differ
         from an uninterrupted one.
         """
 
-    def product(self, carry: Any) -> Any:
+    def export_model(self, carry: Any) -> Any:
         """Returns the trained model, which a run saves as `final`.
 
         It must open with `jw.load` without `like`, and must stay valid after the carry is donated.

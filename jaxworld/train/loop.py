@@ -101,14 +101,14 @@ def _init_missing_carries(learner: Learner, runs: list[Run]) -> None:
     """
     if not any(run.is_active for run in runs) or all(run.carry is not None for run in runs):
         return
-    for run, carry in zip(runs, learner.start(), strict=True):
+    for run, carry in zip(runs, learner.init_carries(), strict=True):
         if run.carry is None:
             run.carry = carry
 
 
 def _run_update(learner: Learner, runs: list[Run], callback: GroupCallback | None, signals: DeferredSignals) -> None:
     """Advances every run by one update, logs it, and then checkpoints or stops the runs that are due."""
-    carries, metrics = learner.advance([run.carry for run in runs])
+    carries, metrics = learner.update([run.carry for run in runs])
     signals.defer()  # only now, or a signal would wait for the first compilation, with nothing to save
 
     wants_stop = [False] * len(runs)

@@ -68,7 +68,7 @@ class Run:
         self.carry: Any = None
         self._progress = final_progress or Progress()
         if self.is_active and folder.has_checkpoint():
-            abstract_carry = learner.like()
+            abstract_carry = learner.abstract_carry()
             self.carry, self._progress = on_all(lambda: folder.read_checkpoint(abstract_carry))
         self._initial_progress = self._progress
         self._checkpoint_progress = self._progress
@@ -77,7 +77,7 @@ class Run:
     @property
     def has_done_all_updates(self) -> bool:
         """Whether the run has reached the config's number of steps."""
-        return self._progress.updates >= self._config.num_updates(self._learner.steps_an_update)
+        return self._progress.updates >= self._config.num_updates(self._learner.steps_per_update)
 
     def prepare(self) -> None:
         """Rewinds the metrics to the checkpoint. Finishes a run that was killed after its last checkpoint."""
@@ -98,7 +98,7 @@ class Run:
         if not math.isfinite(loss):
             self._mark_diverged(f"its loss is {loss}", update)
             return None
-        steps = update * self._learner.steps_an_update
+        steps = update * self._learner.steps_per_update
         seconds = round(self._initial_progress.seconds + time.monotonic() - self._start_time, 3)
         metrics = {"update": update, "steps": steps, "seconds": seconds}
         metrics |= {name: float(value) for name, value in learner_metrics.items()}
@@ -116,7 +116,7 @@ class Run:
         if self._checkpoint_progress.updates == self._progress.updates:
             return
         # A loss is measured before its update, so a finite loss does not show that the new weights are finite.
-        if _has_nan(self._learner.product(self.carry)):
+        if _has_nan(self._learner.export_model(self.carry)):
             self._mark_diverged("its weights are NaN", self._progress.updates)
             return
         self.folder.write_checkpoint(self.carry, self._progress)
@@ -131,7 +131,7 @@ class Run:
         self.is_active = False
         self.folder.plot()
         if self.has_done_all_updates:
-            self.folder.write_final(self._learner.product(self.carry), self._progress)
+            self.folder.write_final(self._learner.export_model(self.carry), self._progress)
             self._is_finished = True
 
     def result(self) -> Result:
@@ -148,7 +148,7 @@ class Run:
 
     def _mark_diverged(self, cause: str, update: int) -> None:
         path = self.folder.path
-        message = f"{path}: training diverged at step {update * self._learner.steps_an_update:,}: {cause}. "
+        message = f"{path}: training diverged at step {update * self._learner.steps_per_update:,}: {cause}. "
         if self._checkpoint_progress.updates:
             message += (
                 f"The checkpoint of step {self._checkpoint_progress.steps:,} is kept in {path / CHECKPOINT_FOLDER}. "

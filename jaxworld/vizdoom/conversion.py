@@ -236,7 +236,7 @@ def replace_leaves(world: World, previous: State, leaves: dict[str, Array]) -> S
     state = refresh(world, state, (moved & new.active).at[0].set(True))
     # The player can also stand on other entities.
     body = Body(take(world.kinds.radius, new.kind[0]), take(world.kinds.height, new.kind[0]))
-    support = Boxes.solid(world.kinds, new).without(jnp.int32(0)).support(new.position[0], body)
+    support = Boxes.solid(world.kinds, new).without(jnp.int32(0)).support_height(new.position[0], body)
     return state.replace(entities=state.entities.with_slot(0, floor=jnp.maximum(state.entities.floor[0], support)))
 
 

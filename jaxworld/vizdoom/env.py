@@ -185,7 +185,7 @@ def check_playable(source: Source) -> None:
     terrain = source.spec.terrain
     if not terrain.wad:
         cause = "it is no map of a WAD. Name one such as freedoom2/MAP01, or a task such as doom/basic"
-    elif source.spec.episode.taken_seats > 1:
+    elif source.spec.episode.total_players > 1:
         cause = "it has more than one player or bot"
     elif isinstance(terrain.map, list) and len(terrain.map) > 1:
         cause = "it has several maps. Record one at a time"
@@ -228,7 +228,7 @@ def open_env(
     _configure_sensors(game, sensors, has_moving_planes(world))
 
     with tempfile.TemporaryDirectory(prefix="jaxworld-vizdoom-") as folder:
-        if terrain.is_still:
+        if terrain.is_static:
             is_damaging = np.asarray(getattr(world.terrain, "damage", [0]))[1:] > 0
             static_wad = Path(folder) / wad.path.name
             static_wad.write_bytes(strip_specials(wad, map_name, is_damaging))

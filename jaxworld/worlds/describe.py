@@ -33,7 +33,7 @@ def describe(source: str | os.PathLike[str], **options: Any) -> dict[str, Any]:
     world = assembly.world
     return {
         "name": world.name,
-        "description": assembly.cast.source.spec.description,
+        "description": assembly.kind_table.source.spec.description,
         "fingerprint": world.fingerprint,
         "levels": list(world.levels),
         "maps": [_describe_level(assembly, index) for index in range(len(assembly.levels))],
@@ -45,10 +45,10 @@ def describe(source: str | os.PathLike[str], **options: Any) -> dict[str, Any]:
         "stages": list(world.stages),
         # Going through `str` gives a float32's shortest decimal: 0.1, not 0.10000000149.
         "params": {name: float(str(np.asarray(value))) for name, value in world.params.items() if not value.ndim},
-        "repairs": _collect_notes(assembly, lambda level: level.facts.get("repairs", [])),
+        "repairs": _collect_notes(assembly, lambda level: level.metadata.get("repairs", [])),
         "missing_pictures": assembly.missing_pictures,
         "not_simulated": [
-            *assembly.cast.source.omissions,
+            *assembly.kind_table.source.omissions,
             *_collect_notes(assembly, lambda level: level.unsimulated),
             *_unsimulated_features(assembly),
         ],
@@ -61,15 +61,15 @@ def state_bytes(world: World) -> int:
 
 
 def _describe_level(assembly: Assembly, index: int) -> dict[str, Any]:
-    generator = assembly.cast.source.spec.terrain.generator
+    generator = assembly.kind_table.source.spec.terrain.generator
     number = assembly.world.levels[index]
     level = assembly.levels[index]
     return {
         "level": number,
-        "name": level.facts.get("map", f"{generator} {number}" if generator else "grid"),
-        "format": level.facts.get("format", "generated" if generator else "text"),
-        **assembly.land.sizes(index),
-        "specials": len(level.wiring.triggers),
+        "name": level.metadata.get("map", f"{generator} {number}" if generator else "grid"),
+        "format": level.metadata.get("format", "generated" if generator else "text"),
+        **assembly.terrain_builder.sizes(index),
+        "specials": len(level.specials.triggers),
         "things": dict(Counter(thing.kind for thing in level.things).most_common()),
     }
 
@@ -79,15 +79,15 @@ def _collect_notes(assembly: Assembly, get_notes: Callable[[Level], Any]) -> lis
     notes = []
     for level in assembly.levels:
         for note in get_notes(level):
-            notes.append(f"{level.facts['map']}: {note}" if len(assembly.levels) > 1 else note)
+            notes.append(f"{level.metadata['map']}: {note}" if len(assembly.levels) > 1 else note)
     return notes
 
 
 def _unsimulated_features(assembly: Assembly) -> list[str]:
     """Lists what Doom does and this world does not, whatever the level."""
-    spec = assembly.cast.source.spec
+    spec = assembly.kind_table.source.spec
     notes = []
-    if "computer_map" in assembly.cast.kinds and "computer_map" not in spec.kinds:
+    if "computer_map" in assembly.kind_table.kinds and "computer_map" not in spec.kinds:
         notes.append("what computer_map shows")
     if spec.terrain.wad and spec.episode.combat:
         notes.append("puffs, blood and the fog of teleports")

@@ -69,12 +69,12 @@ class Level:
     damage: Float[np.ndarray, " sectors"]  # health that each sector's floor takes at a time; empty for a volume
     starts: list[Spot] = field(default_factory=list)  # of the players, in order
     things: list[Thing] = field(default_factory=list)
-    marks: dict[str, list[Spot]] = field(default_factory=dict)  # tagged spots, by tag
+    tagged_spots: dict[str, list[Spot]] = field(default_factory=dict)  # tagged spots, by tag
     # Metadata for `jaxworld info`. The fingerprint hashes its "digest", or else its "map".
-    facts: dict[str, object] = field(default_factory=dict)
+    metadata: dict[str, object] = field(default_factory=dict)
     unsimulated: list[str] = field(default_factory=list)  # everything in the source that has no effect here
     omissions: list[str] = field(default_factory=list)  # the part of `unsimulated` that would change play
-    wiring: Wiring = field(default_factory=Wiring)
+    specials: Wiring = field(default_factory=Wiring)
 
 
 def causes_of(special: SpecialSpec) -> int:

@@ -66,7 +66,7 @@ def _resolve(
         try:
             specs[name] = model(**fields)
         except ValidationError as error:
-            source.refuse((section, name), validator_message(error))
+            source.fail((section, name), validator_message(error))
     return specs
 
 
@@ -82,7 +82,7 @@ def _inherit(
     chain = (*descendants, name)
     if parent in chain or len(descendants) >= MAX_ANCESTORS:
         path = " -> ".join((*chain, parent))
-        source.refuse(key, f"{path} inherits in a circle or from more than {MAX_ANCESTORS} ancestors")
+        source.fail(key, f"{path} inherits in a circle or from more than {MAX_ANCESTORS} ancestors")
     parent_fields = _inherit(source, section, entries, parent, chain)
     inherited = {field: value for field, value in parent_fields.items() if field != "number"}
     return merge(inherited, entries[name])

@@ -204,7 +204,7 @@ class TerrainSpec(Table):
     synonyms: ClassVar[dict[str, str]] = {**_TERRAIN_SYNONYMS, "doom_scenario_path": "wad", "cell_size": "cell"}
 
     @property
-    def is_still(self) -> bool:
+    def is_static(self) -> bool:
         """Whether specials are off. They never work in a map that is turned into voxels."""
         return not self.specials or bool(self.voxels)
 
@@ -237,7 +237,7 @@ class EpisodeSpec(Table):
     }
 
     @property
-    def taken_seats(self) -> int:
+    def total_players(self) -> int:
         """The number of players and bots together."""
         return max(self.players + self.bots, self.seats)
 
@@ -470,12 +470,12 @@ class Source:
     omissions: tuple[str, ...] = ()  # the settings of its .cfg that change play and are not simulated
     options: dict[str, Any] = dataclasses.field(default_factory=dict)  # that `jw.make` was given, as JSON values
 
-    def refuse(self, key: Key, cause: str) -> NoReturn:
+    def fail(self, key: Key, cause: str) -> NoReturn:
         """Raises a `JaxworldValueError` that gives the key's file and line, and then the cause."""
         raise JaxworldValueError(f"{self.where(key)}: {cause}")
 
     @contextlib.contextmanager
-    def blaming(self, key: Key) -> Iterator[None]:
+    def errors_at(self, key: Key) -> Iterator[None]:
         """Prefixes the key's file and line to any `JaxworldError` that the block raises."""
         try:
             yield

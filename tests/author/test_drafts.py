@@ -13,13 +13,13 @@ from jaxworld.worlds.sources import open_source
 
 
 def apply_answer(draft, **answer):
-    return draft.changed(read_change(json.dumps(answer)))
+    return draft.apply_change(read_change(json.dumps(answer)))
 
 
 def test_an_edit_touches_only_its_own_lines():
     base = Draft.open("examples/forage")
     rule = {"name": "tire", "then": "player.stamina -= 1"}
-    text = apply_answer(base, params={"hunger": 0.5}, rules=[rule], remove=["spawns.toadstool"]).written(None)
+    text = apply_answer(base, params={"hunger": 0.5}, rules=[rule], remove=["spawns.toadstool"]).to_toml(None)
     old = set(base.text.splitlines())
     new = set(text.splitlines())
     assert new - old == {"hunger = 0.5 # stamina a tick", 'then = "player.stamina -= 1"'}
@@ -38,7 +38,7 @@ def test_the_text_says_what_the_change_does(name):
         rules=[{"then": ["end()"]}],
         remove=["episode.timeout"],
     )
-    tables = tomllib.loads(draft.written(None))
+    tables = tomllib.loads(draft.to_toml(None))
     assert tables == draft.tables
     assert tables["terrain"].keys() == {"grid", "legend"}
     assert "timeout" not in tables["episode"]
@@ -51,14 +51,14 @@ def test_paths_are_rebased_and_hidden_from_the_model(tmp_path, monkeypatch):
     Path("old/game.toml").write_bytes(b'\xef\xbb\xbf# mine\r\nExtends = "base.toml"\r\n[EPISODE]\r\nTimeout = 9')
     base = Draft.open("old/game.toml")
     assert base.resolved_tables == {"terrain": {"grid": "@."}, "episode": {"timeout": 9}}
-    text = apply_answer(base, episode={"timeout": 5}).written(tmp_path)
+    text = apply_answer(base, episode={"timeout": 5}).to_toml(tmp_path)
     Path("new.toml").write_text(text)
     assert text == '# mine\nextends = "old/base.toml"\n[episode]\ntimeout = 5\n'
     assert open_source("new.toml").spec.terrain.grid == "@."
 
 
 def test_other_sources_are_extended():
-    text = apply_answer(Draft.open("freedoom2/MAP01"), episode={"skill": 1}).written(Path("elsewhere"))
+    text = apply_answer(Draft.open("freedoom2/MAP01"), episode={"skill": 1}).to_toml(Path("elsewhere"))
     assert tomllib.loads(text) == {"version": 1, "extends": "freedoom2/MAP01", "episode": {"skill": 1}}
     assert "terrain" not in apply_answer(Draft.new("a maze"), extends="maze").tables
 

@@ -73,8 +73,8 @@ def test_every_example_fits_its_schemas_and_loads(world_from):
         assert jsonschema.Draft202012Validator(small_schema(world)).is_valid(answer) == example.get("small", True)
         draft = Draft.new("")
         for text in filter(None, (example.get("world"), example["answer"])):
-            draft = draft.changed(read_change(text))
-        assert isinstance(world_from(draft.written(None)), jw.World)
+            draft = draft.apply_change(read_change(text))
+        assert isinstance(world_from(draft.to_toml(None)), jw.World)
 
 
 def test_the_schema_enforces_the_limits_and_forbids_files():

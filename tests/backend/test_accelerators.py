@@ -154,8 +154,8 @@ def test_a_gradient_through_steps_and_a_smooth_frame_exports(room):
 def test_the_gpu_preset_of_ppo_lowers_with_convolutions_in_bfloat16_and_donates_its_carry(pytestconfig, tmp_path):
     (tmp_path / "room.toml").write_text('terrain.grid = "@.."\nepisode.combat = false')
     changes = {"world.source": str(tmp_path / "room.toml"), "ppo.worlds": 2}
-    learner = PpoLearner([read_config(pytestconfig.rootpath / "experiments/gpu.toml").changed(changes)])
+    learner = PpoLearner([read_config(pytestconfig.rootpath / "experiments/gpu.toml").with_overrides(changes)])
     for platform in "cuda", "tpu":
-        text = learner.lowered([learner.like()], platform).as_text()
+        text = learner.lower([learner.abstract_carry()], platform).as_text()
         assert re.search(r"stablehlo\.convolution.*xbf16>", text) and "custom_call @jaxworld" not in text
         assert re.search(r"tf\.aliasing_output|jax\.buffer_donor", text)

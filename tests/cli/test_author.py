@@ -121,7 +121,7 @@ def test_a_costly_trial_is_stopped(limits, message):
     before = set(psutil.Process().children())
     with Sandbox(*limits) as sandbox:
         with pytest.raises(jw.JaxworldError, match=message):
-            sandbox.run(Draft.new("").written(None), [], render_preview=False)
+            sandbox.run(Draft.new("").to_toml(None), [], render_preview=False)
         assert set(psutil.Process().children()) <= before
 
 

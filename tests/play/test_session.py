@@ -113,7 +113,7 @@ def test_an_edit_changes_its_field_alone_and_a_bad_one_nothing(client):
     after = save_and_load(client)
     assert after.entities.position[0].tolist() == [x + 40, y, 0]
     assert (after.entities.yaw[0], after.variables["luck"], after.entities.health[0]) == (np.float32(np.pi / 2), 7, 12)
-    assert_same(after.entities.run(range(1, 2)), before.entities.run(range(1, 2)))
+    assert_same(after.entities.in_range(range(1, 2)), before.entities.in_range(range(1, 2)))
 
 
 def test_only_the_tasks_keys_disables_the_other_keys(client):

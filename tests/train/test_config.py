@@ -62,7 +62,7 @@ def test_another_librarys_word_in_a_file_is_answered_with_our_key(tmp_path, word
 def test_another_librarys_word_in_an_override_is_answered_with_our_key(word, key):
     config = read_config({"steps": 100, "world": {"source": "maze"}})
     with pytest.raises(jw.JaxworldError, match=f"--set: unknown key '{word}'. Did you mean '{key}'"):
-        config.changed({word: 1}, "--set")
+        config.with_overrides({word: 1}, "--set")
 
 
 @pytest.mark.parametrize("table", [Config, AgentTable, PpoTable, SweepTable, PruneTable, Range])

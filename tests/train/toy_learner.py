@@ -16,23 +16,23 @@ CONFIG = {"steps": 60, "world": {"source": "maze"}, "ppo": {"learning_rate": 0.1
 class ToyLearner:
     """Noisy descent to zero. A learning rate above 1 makes the weights NaN in the fourth update."""
 
-    steps_an_update = 10
+    steps_per_update = 10
     fingerprint = "toy"
 
     def __init__(self, configs):
         self.configs = configs
 
-    def start(self):
-        return [self.like() for _ in self.configs]
+    def init_carries(self):
+        return [self.abstract_carry() for _ in self.configs]
 
-    def like(self):
+    def abstract_carry(self):
         return {"weights": np.ones(3, np.float32), "count": 0}
 
-    def advance(self, carries):
+    def update(self, carries):
         results = [self._update_run(config, **carry) for config, carry in zip(self.configs, carries, strict=True)]
         return [carry for carry, _ in results], [metrics for _, metrics in results]
 
-    def product(self, carry):
+    def export_model(self, carry):
         return carry["weights"]
 
     def _update_run(self, config, weights, count):

@@ -72,7 +72,7 @@ class Runner:
 
     def __init__(self, model: Any, clips: VideoClips) -> None:
         self._model = model
-        self._traced_model = Held.of(model) if getattr(model, "traceable", False) else None
+        self._traced_model = Held.wrap(model) if getattr(model, "traceable", False) else None
         self._clips = clips
         self._world = at_resolution(clips.world, model_resolution(model))
         self._inputs = _make_inputs(model, clips)

@@ -69,7 +69,7 @@ class Agent(struct.PyTreeNode):
         """The Flax module that `weights` belong to."""
         return Policy(len(self.actions), self.patches, self.hidden, self.recurrent, self.encoder, self.precision)
 
-    def tempered(self, temperature: float) -> "Agent":
+    def with_temperature(self, temperature: float) -> "Agent":
         """Returns a copy whose logits are divided by `temperature`. Below 1, the policy becomes greedier."""
         logits_layer = jax.tree.map(lambda weight: weight / temperature, self.weights["logits"])
         return self.replace(weights=self.weights | {"logits": logits_layer})

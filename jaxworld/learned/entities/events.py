@@ -153,7 +153,7 @@ class LearnedEvents(struct.PyTreeNode):
         timer = read_memory(state, stage_name, _LABEL)
         features = EntityFeatures.from_state(world, state, self.slots)
         frozen = jax.lax.stop_gradient(self)
-        sampler = RandomSampler(HashRng.of(key), frozen.temperature, frozen.least_chance)
+        sampler = RandomSampler(HashRng.from_key(key), frozen.temperature, frozen.least_chance)
 
         mask = self.entity_mask(world, features)
         events = self._sample_events(world, state, action, features, mask, sampler)

@@ -213,7 +213,7 @@ class LearnedEntities(struct.PyTreeNode):
         key: PRNGKeyArray,
     ) -> tuple[Deed, Float[Array, " slots"]]:
         """Returns the action of each entity that `acts`, and the bearing of its nearest player."""
-        sampler = RandomSampler(HashRng.of(key), self.temperature, self.least_chance)
+        sampler = RandomSampler(HashRng.from_key(key), self.temperature, self.least_chance)
 
         def sample(slot: Int[Array, ""]) -> tuple[Any, Float[Array, ""]]:
             direction = take(heading, slot)

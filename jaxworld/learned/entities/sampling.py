@@ -47,7 +47,7 @@ class RandomSampler(NamedTuple):
 
     def fork(self, slot: Int[Array, ""]) -> "RandomSampler":
         """Returns a sampler with an independent random stream for one slot."""
-        return self._replace(rng=self.rng.fork(slot))
+        return self._replace(rng=self.rng.fold_in(slot))
 
     def categorical(self, name: str, logits: Float[Array, " choices"], mask: Mask = True) -> Int[Array, ""]:
         """Samples the index of one choice."""

@@ -89,7 +89,7 @@ class Completion(struct.PyTreeNode):
         predicted = self.logits(solid[None], known[None])[0] > self.openness
         solid = jnp.where(known, solid, predicted)
         material = jnp.where(solid, _choose_materials(solid, material), AIR)
-        terrain_state, num_refused = crop.written(terrain_state, material, ~known)
+        terrain_state, num_refused = crop.write(terrain_state, material, ~known)
         return terrain_state, overflow + num_refused
 
 

@@ -93,10 +93,10 @@ class Discovery(struct.PyTreeNode):
             of that entity's kind.
         """
         network = CropNetwork(self.design, len(self.binding.kinds))
-        spawn_logits, kind_logits = network.run(self.weights, cells, self.census(existing))
+        spawn_logits, kind_logits = network.run(self.weights, cells, self.count_entities(existing))
         return spawn_logits + _PRIOR_LOGIT, kind_logits
 
-    def census(self, column_kinds: Int[Array, "batch side side"]) -> Float[Array, "batch grid grid kinds"]:
+    def count_entities(self, column_kinds: Int[Array, "batch side side"]) -> Float[Array, "batch grid grid kinds"]:
         """Counts the entities of each kind in each token, given the model id or `NO_ENTITY` of each column."""
         batch, x, y = np.indices(column_kinds.shape, sparse=True)
         token_side = self.design.token_side
@@ -112,7 +112,7 @@ class Discovery(struct.PyTreeNode):
         for player in range(world.seats):
             crop = terrain.crop(state, player, self.shape)
             known, searched = terrain.masks(state.terrain)
-            rng = HashRng.of(key).fork(jnp.int32(player))
+            rng = HashRng.from_key(key).fold_in(jnp.int32(player))
             populate = functools.partial(frozen._populate_crop, lax.stop_gradient(world), crop, rng)
             state = if_any_in_batch(crop.has_any(known & ~searched), populate, state, is_costly=True)
         return state
@@ -137,7 +137,7 @@ class Discovery(struct.PyTreeNode):
 
         # Stand each entity on the floor, in the middle of its voxel.
         voxel = jnp.stack([x + 0.5, y + 0.5, z], axis=1) + crop.corner[None]
-        position = terrain.corner(state.terrain)[None] + voxel * terrain.size
+        position = terrain.level_origin(state.terrain)[None] + voxel * terrain.size
         footing = jax.vmap(lambda kind, position: footing_of(world, frozen_state, kind, position))(kind, position)
         position = position.at[:, 2].set(footing.floor)
         spawns &= _has_room(world, frozen_state, kind, position, footing)
@@ -147,7 +147,7 @@ class Discovery(struct.PyTreeNode):
         for pool in DISCOVERABLE_POOLS:
             state = spawn(world.kinds, state, pool, spawns & (pools == pool), kind, position, footing, yaw=yaw)
         return state.replace(
-            terrain=terrain.with_masks(state.terrain, searched=crop.marked(searched_mask, known)),
+            terrain=terrain.with_masks(state.terrain, searched=crop.mark(searched_mask, known)),
             overflow=state.overflow + jnp.maximum(jnp.sum(sampled, dtype=jnp.int32) - MAX_SPAWNS, 0),
         )
 
@@ -197,7 +197,7 @@ def _has_room(
     bodies = Boxes.solid(world.kinds, state.entities)
 
     def touches_a_body(position: Float[Array, "3"], radius: Float[Array, ""], height: Float[Array, ""]) -> Array:
-        return jnp.any(bodies.touched(position, Body(radius, height)))
+        return jnp.any(bodies.overlaps(position, Body(radius, height)))
 
     hits_existing = jax.vmap(touches_a_body)(position, radius, height)
     distance = jnp.max(jnp.abs(position[:, None, :2] - position[None, :, :2]), axis=-1)

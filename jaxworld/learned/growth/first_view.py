@@ -83,10 +83,10 @@ class UnexploredTerrain(VoxelTerrain):
         """Returns the height of the lowest known air, since the map's own ground says nothing of generated geometry."""
         if ground.edits is None or ground.edits.known is None:
             return super().surface(ground, xy)
-        x, y, _ = map(floor_of, self.in_voxels(ground, jnp.append(xy, 0)))
-        air_words = [~word for word in self.words_of(ground, x, y)]
-        lowest_air = self.span_of(ground, air_words, jnp.int32(0))[1]
-        bottom = self.corner(ground)[2]
+        x, y, _ = map(floor_of, self.to_voxel_coordinates(ground, jnp.append(xy, 0)))
+        air_words = [~word for word in self.column_words(ground, x, y)]
+        lowest_air = self.column_span(ground, air_words, jnp.int32(0))[1]
+        bottom = self.level_origin(ground)[2]
         height = self.voxels.layers * self.size
         return jnp.where(lowest_air < bottom + height, lowest_air, bottom - height)
 
@@ -102,7 +102,7 @@ class UnexploredTerrain(VoxelTerrain):
     def feet(self, state: State) -> Float[Array, "slots 3"]:
         """Returns the point on the floor under each entity, in voxels. A jump does not move it."""
         position = state.entities.position.at[:, 2].set(state.entities.floor)
-        return lax.stop_gradient(jnp.stack(self.in_voxels(state.terrain, position), axis=-1))
+        return lax.stop_gradient(jnp.stack(self.to_voxel_coordinates(state.terrain, position), axis=-1))
 
     def crop(self, state: State, slot: Int[Array, ""] | int, shape: CropShape) -> Crop:
         """Returns the crop round the feet of the entity in `slot`."""
@@ -158,11 +158,11 @@ def _reveal_view(world: World, state: State, player: int, known: Mask) -> tuple[
     entities = state.entities
     crop = terrain.crop(state, player, _FIRST_VIEW_CROP)
     camera = cast(VoxelRenderer, world.renderer).camera(state, player)
-    eye = jnp.stack(terrain.in_voxels(state.terrain, jnp.stack([camera.x, camera.y, camera.z]))) - crop.corner
+    eye = jnp.stack(terrain.to_voxel_coordinates(state.terrain, jnp.stack([camera.x, camera.y, camera.z]))) - crop.corner
     seen = visible_voxels(crop.solid(state.terrain), eye, camera.yaw, entities.pitch[player])
 
     # An entity is visible if the voxel at its centre is.
-    feet = jnp.stack(terrain.in_voxels(state.terrain, entities.position), axis=-1) - crop.corner[None]
+    feet = jnp.stack(terrain.to_voxel_coordinates(state.terrain, entities.position), axis=-1) - crop.corner[None]
     radius = take(world.kinds.radius, entities.kind) / terrain.size
     height = take(world.kinds.height, entities.kind) / terrain.size
     centre = floor_of(feet.at[:, 2].add(height / 2))
@@ -171,7 +171,7 @@ def _reveal_view(world: World, state: State, player: int, known: Mask) -> tuple[
     def add_body(slot: Int[Array, ""], exists: Bool[Array, ""], seen: Flags) -> Flags:
         return seen | (exists & body_voxels(seen.shape, take(feet, slot), take(radius, slot), take(height, slot)))
 
-    return crop.marked(known, for_each_true(visible, add_body, seen)), visible
+    return crop.mark(known, for_each_true(visible, add_body, seen)), visible
 
 
 def _lookup(flags: Flags, voxel: Int[Array, "n 3"]) -> Bool[Array, " n"]:

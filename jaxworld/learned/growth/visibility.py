@@ -27,7 +27,7 @@ def visible_voxels(solid: Flags, eye: Float[Array, "3"], yaw: Float[Array, ""], 
 
     # Project every voxel corner onto the screen, and compare its depth with the depth map.
     x, y, z = jnp.indices([size + 1 for size in solid.shape], jnp.float32, sparse=True)
-    ahead, right = camera.in_view(x, y)
+    ahead, right = camera.to_view_space(x, y)
     above = z - camera.z
     depth = ahead * jnp.cos(pitch) + above * jnp.sin(pitch)
     up = above * jnp.cos(pitch) - ahead * jnp.sin(pitch)

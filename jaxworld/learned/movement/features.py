@@ -79,7 +79,7 @@ def find_ground(world: World, state: State, slot: Slot, xy: Float[Array, "2"]) -
     floor_fits = footings.floor <= position[2] + _KNEE_HEIGHT
     ceiling_fits = footings.ceiling >= position[2] + body.height - _HEAD_MARGIN
     widest = jnp.argmax((floor_fits & ceiling_fits).at[-1].set(True))
-    floor = jnp.maximum(footings.floor[widest], _other_bodies(world, state, slot).support(position, body))
+    floor = jnp.maximum(footings.floor[widest], _other_bodies(world, state, slot).support_height(position, body))
     return Ground(footings.cell[widest], floor, footings.ceiling[widest])
 
 

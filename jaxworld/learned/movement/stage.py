@@ -41,7 +41,7 @@ class Stride(NamedTuple):
     scan: RayScan
 
     @classmethod
-    def of(cls, world: World, state: State, action: Action, slot: Slot) -> "Stride":
+    def from_state(cls, world: World, state: State, action: Action, slot: Slot) -> "Stride":
         """Computes the inputs for the player in `slot`. `action` is that player's alone."""
         player = jax.tree.map(lambda field: field[slot], state.entities.head(world.seats))
         cos = jnp.cos(player.yaw)
@@ -117,7 +117,7 @@ class LearnedMovement(struct.PyTreeNode):
         """Returns the stage's memory at the start of an episode."""
         return Footwork.at_rest((self.slots,))
 
-    def intent(self, inputs: Stride) -> Float[Array, "n 2"]:
+    def free_move(self, inputs: Stride) -> Float[Array, "n 2"]:
         """Returns the free move: how far each body would go if nothing were in its way."""
         return inputs.velocity + jnp.sum(inputs.keys * self.thrust[None, :, None], axis=1)
 
@@ -126,7 +126,7 @@ class LearnedMovement(struct.PyTreeNode):
         network = ContactNetwork(self.width, self.depth)
         is_thrusting = jnp.any(inputs.keys != 0, axis=(1, 2))
         params = {"params": self.weights["contacts"]}
-        return cast(Any, network.apply(params, points, self.intent(inputs), inputs.radius, is_thrusting))
+        return cast(Any, network.apply(params, points, self.free_move(inputs), inputs.radius, is_thrusting))
 
     def predict_vertical(self, inputs: Heights) -> Falls:
         """Runs `FallNetwork` on a batch."""
@@ -151,7 +151,7 @@ class LearnedMovement(struct.PyTreeNode):
     ) -> tuple[Entities, Footwork]:
         position = state.entities.position[slot]
 
-        inputs = _add_batch_axis(Stride.of(world, state, action, slot))
+        inputs = _add_batch_axis(Stride.from_state(world, state, action, slot))
         horizontal = self.predict_horizontal(inputs, HitPoints.from_scan(inputs.scan, inputs.radius))
         xy = position[:2] + horizontal.move.mode[0]
 

@@ -103,7 +103,7 @@ class Sketcher(struct.PyTreeNode):
         xy = standardised[:, :2]
         phases = jnp.column_stack([yaw, 2 * yaw, 4 * yaw, yaw - yaw[0], 2 * xy, 4 * xy])
 
-        ahead, right = self._camera(state, (1, 1)).in_view(*state.numbers[:, :2].T)
+        ahead, right = self._camera(state, (1, 1)).to_view_space(*state.numbers[:, :2].T)
         distance = jnp.sqrt(ahead**2 + right**2 + 1)
         proximity = 3 * _PROXIMITY_SCALE / (_PROXIMITY_SCALE + distance)
         egocentric = [ahead / distance, right / distance, jnp.tanh(6 * right / distance), proximity]
@@ -126,11 +126,11 @@ class Sketcher(struct.PyTreeNode):
         radius, height = self.bodies[kind].T
         height = height * jnp.where(activity >= Activity.DEATH, _CORPSE_HEIGHT, 1)
 
-        ahead, right = camera.in_view(x, y)
+        ahead, right = camera.to_view_space(x, y)
         in_front = (kind > 0) & (ahead > 1)
         depth = jnp.maximum(ahead, 1)[None]
-        columns = camera.column_of(right[None] + _KEYPOINTS[:, :1] * radius[None], depth, rounded=False)
-        rows = camera.row_of(z[None] + _KEYPOINTS[:, 1:] * height[None], depth)
+        columns = camera.project_column(right[None] + _KEYPOINTS[:, :1] * radius[None], depth, rounded=False)
+        rows = camera.project_row(z[None] + _KEYPOINTS[:, 1:] * height[None], depth)
 
         def gaussian(centre: Float[Array, "keypoints entities"], size: int) -> Float[Array, "keypoints entities size"]:
             offset = centre[..., None] - jnp.arange(size)[None, None]

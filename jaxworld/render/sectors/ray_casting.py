@@ -57,9 +57,9 @@ def cast_columns(
         crossed = []
         for _ in range(_BLOCK_SIZE):
             for _ in range(_EDGES_PER_FACE - 1):
-                edge = jnp.where(edge < edges.faces, edge, edges.next(edge, *rays))
+                edge = jnp.where(edge < edges.faces, edge, edges.next_edge(edge, *rays))
             crossed.append(edge)
-            edge = edges.next(edge, *rays)
+            edge = edges.next_edge(edge, *rays)
         return (
             steps + _BLOCK_SIZE,
             edge,
@@ -74,7 +74,7 @@ def cast_columns(
     bottom = top + jnp.where(take(terrain.cell_sector, cell) == VOID, 0, camera.height).astype(top.dtype)
     hit = camera.full_image(jnp.zeros((), jnp.uint16 if edges.faces < 2**15 else jnp.uint32))
     hits = ColumnHits(hit, top, bottom, jnp.zeros(camera.width), buffer)
-    _, _, hits = lax.while_loop(any_open, walk_block, (jnp.int32(0), edges.first(cell, *rays), hits))
+    _, _, hits = lax.while_loop(any_open, walk_block, (jnp.int32(0), edges.first_edge(cell, *rays), hits))
     return hits
 
 
@@ -128,13 +128,13 @@ def project_face(
     Returns:
         Its depth, the first rows below its near and far ceilings, and the first rows below its near and far floors.
     """
-    depth = jnp.maximum(terrain.edges.plane_of(face).distance(*rays), MIN_DEPTH)
+    depth = jnp.maximum(terrain.edges.edge_plane(face).intersect_ray(*rays), MIN_DEPTH)
     near_sector, far_sector = terrain.edges.sectors(face)
     near_floor, near_ceiling = terrain.span(near_sector)
     far_floor, far_ceiling = terrain.span(far_sector)
 
     def first_row_below(z: Float[Array, "*#n"]) -> Int[Array, "*n"]:
-        return first_pixel(camera.row_of(z, depth), camera.height)
+        return first_pixel(camera.project_row(z, depth), camera.height)
 
     # Ceilings that are both sky clip nothing, unless the far sector is closed.
     ceilings_clip = (take(surfaces.traits, face) & OPEN_SKY == 0) | (far_ceiling <= jnp.maximum(near_floor, far_floor))
@@ -153,8 +153,8 @@ def project_mid_texture(
     """
     assert surfaces.screens is not None
     x, y, dx, dy = rays
-    plane = terrain.edges.plane_of(face)
-    depth = clip(plane.distance(*rays), MIN_DEPTH, FAR)
+    plane = terrain.edges.edge_plane(face)
+    depth = clip(plane.intersect_ray(*rays), MIN_DEPTH, FAR)
     texture = surfaces.look_up(face * PARTS + MID_TEXTURE)
 
     near_sector, far_sector = terrain.edges.sectors(face)
@@ -169,9 +169,9 @@ def project_mid_texture(
     u = plane.along(x + depth * dx, y + depth * dy) * texture.scale_u + texture.offset_u
     strips = Strips(
         depth=depth,
-        top=camera.row_of(jnp.minimum(top_z, ceiling), depth),
-        bottom=camera.row_of(jnp.maximum(top_z - world_height, floor), depth),
-        origin=camera.row_of(top_z, depth),
+        top=camera.project_row(jnp.minimum(top_z, ceiling), depth),
+        bottom=camera.project_row(jnp.maximum(top_z - world_height, floor), depth),
+        origin=camera.project_row(top_z, depth),
         texels_per_row=depth * texture.scale_v / camera.focal_y,
         start=texture.start + wrap_texel(u, texture.width) * texture.height,
         length=texture.height,

@@ -108,7 +108,7 @@ class SectorRenderer(PictureRenderer):
 
     def _current_scene(self, world: World, state: State) -> tuple[SectorTerrain, Surfaces]:
         """Returns the terrain with the state's moving planes, and the surfaces with their effects evaluated."""
-        terrain = cast(SectorTerrain, world.terrain).during(state.terrain)
+        terrain = cast(SectorTerrain, world.terrain).with_state(state.terrain)
         if self.surfaces.effects is None:
             return terrain, self.surfaces
         clock = _level_clock(world, state)
@@ -124,7 +124,7 @@ class SectorRenderer(PictureRenderer):
             The current terrain, prepared for reading many heights; its surfaces; the hits; and each pixel's mapping.
         """
         terrain, surfaces = self._current_scene(world, state)
-        terrain = terrain.settled()
+        terrain = terrain.with_shifts_applied()
         renderer, frozen_terrain, frozen_surfaces, frozen_state = lax.stop_gradient((self, terrain, surfaces, state))
         with jax.named_scope("columns"):
             cell = frozen_terrain.locate(frozen_state.terrain, frozen_state.entities.position[player, :2])

@@ -96,7 +96,7 @@ def draw_sectors(
         packet_columns = ColumnTerms(*(slice_packet(term, left) for term in columns))
         packet = _Packet(terrain, surfaces, atlas, camera, texture_seed, left, packet_columns, rows)
         top = jnp.zeros(lanes, jnp.int32)
-        edge = terrain.edges.first(cell, *packet.rays)
+        edge = terrain.edges.first_edge(cell, *packet.rays)
         walk = _Walk(edge, top, top + open_rows, jnp.zeros(lanes), targets.pixels, targets.mid_textures)
         walk = _walk_mesh(packet, walk)
         max_depth = lax.dynamic_update_slice(targets.max_depth, walk.max_depth, (left,))
@@ -122,7 +122,7 @@ def _walk_mesh(packet: _Packet, walk: _Walk) -> _Walk:
         active = (walk.edge == edge) & (walk.top < walk.bottom)
         is_face = edge < edges.faces
         walk = lax.cond(is_face, lambda walk: _draw_face(packet, edge, active, walk), lambda walk: walk, walk)
-        walk = walk._replace(edge=jnp.where(active, edges.next(edge, *packet.rays), walk.edge))
+        walk = walk._replace(edge=jnp.where(active, edges.next_edge(edge, *packet.rays), walk.edge))
         return steps + 1, _next_edge(walk), walk
 
     _, _, walk = lax.while_loop(any_open, cross_edge, (jnp.int32(0), _next_edge(walk), walk))

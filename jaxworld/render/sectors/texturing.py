@@ -148,8 +148,8 @@ def map_surface(
     texture = surfaces.look_up(face * PARTS + part, texture_seed)
     anchor_height = terrain.height(texture.anchor) - camera.z
 
-    plane = terrain.edges.plane_of(face)
-    face_depth = clip(plane.distance(camera.x, camera.y, columns.dx, columns.dy), MIN_DEPTH, FAR)
+    plane = terrain.edges.edge_plane(face)
+    face_depth = clip(plane.intersect_ray(camera.x, camera.y, columns.dx, columns.dy), MIN_DEPTH, FAR)
     along_wall = plane.along(camera.x + face_depth * columns.dx, camera.y + face_depth * columns.dy)
     flat_distance = jnp.abs(anchor_height)
     u = jnp.where(is_wall, along_wall, camera.x) * texture.scale_u + texture.offset_u

@@ -74,14 +74,14 @@ def _antialias(
     """Blends vertically across the edges of floors and ceilings, and then horizontally across the ends of walls."""
     near_sector, far_sector = terrain.edges.sectors(mapping.face)
     edge_z = terrain.height(2 * jnp.where(mapping.is_wall, far_sector, near_sector) + mapping.is_upper)
-    row = camera.row_of(edge_z, mapping.face_depth)
+    row = camera.project_row(edge_z, mapping.face_depth)
     bottom_edge = SurfaceEdge(row, mapping.is_upper)
     top_edge = SurfaceEdge(row, ~mapping.is_upper)
     colour = blend_edges(colour, 0, bottom_edge, top_edge, mapping.face_depth)
 
     def wall_end(side: int) -> SurfaceEdge:
         x, y = (take(surfaces.ends, 4 * mapping.face + 2 * side + axis) for axis in range(2))
-        depth, right = camera.in_view(x, y)
+        depth, right = camera.to_view_space(x, y)
         column = camera.centre + right / jnp.maximum(depth, MIN_DEPTH) * camera.focal_x
         return SurfaceEdge(column, mapping.is_wall & (depth > MIN_DEPTH))
 
@@ -111,7 +111,7 @@ def _incidence(
     terrain: SectorTerrain, camera: Camera, face: Int[Array, "height width"]
 ) -> Float[Array, "height width"]:
     """Returns the dot product of each column's ray with a face's normal, which is small at a grazing angle."""
-    plane = terrain.edges.plane_of(face)
+    plane = terrain.edges.edge_plane(face)
     dx, dy = camera.column_rays()
     return clip(jnp.abs(plane.normal_x * dx[None] + plane.normal_y * dy[None]), 0.01, 2)
 

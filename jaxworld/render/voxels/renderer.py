@@ -110,8 +110,8 @@ class VoxelRenderer(PictureRenderer):
     def cell_light(self, world: World, state: State, cell: Int[Array, "*n"]) -> Float[Array, "*n"]:
         """Returns the light level of the columns of voxels that hold some cells."""
         terrain = cast(VoxelTerrain, world.terrain)
-        x, y, _ = terrain.voxel_of(cell)
-        return take(self.light, terrain.column_of(state.terrain, x, y)).astype(float)
+        x, y, _ = terrain.cell_to_voxel(cell)
+        return take(self.light, terrain.column_index(state.terrain, x, y)).astype(float)
 
     def sample_map(
         self, world: World, state: State, x: Float[Array, "height width"], y: Float[Array, "height width"]
@@ -132,10 +132,10 @@ class VoxelRenderer(PictureRenderer):
         eye = _eye_in_voxels(terrain, state, camera)
         with jax.named_scope("march"):
             max_depth = self.view_distance / terrain.size / ray_length  # in voxels
-            voxels, voxel_state = terrain.voxels.merged(state.terrain)
+            voxels, voxel_state = terrain.voxels.merge_edits(state.terrain)
             is_hit, voxel = march_rays(voxels, voxel_state, eye, tuple(component * max_depth for component in rays))
         depth_in_voxels, axis = strike(voxel, eye, rays)
-        is_hit = is_hit & terrain.voxels.holds(*voxel[:2]) & (voxel[2] >= 0)
+        is_hit = is_hit & terrain.voxels.contains_column(*voxel[:2]) & (voxel[2] >= 0)
         depth = jnp.where(is_hit, clip(depth_in_voxels * terrain.size, MIN_DEPTH, FAR), MIN_DEPTH)
 
         # Textures are tied to the world's axes.
@@ -156,7 +156,7 @@ class VoxelRenderer(PictureRenderer):
 
         # A face has the light of the column from which the ray reaches it.
         lit_x, lit_y = (voxel[i] - (axis == i) * jnp.where(normal_component > 0, 1, -1) for i in range(2))
-        light = take(self.light, terrain.column_of(state.terrain, lit_x, lit_y)) + camera.extra_light
+        light = take(self.light, terrain.column_index(state.terrain, lit_x, lit_y)) + camera.extra_light
         orientations = [axis == 0, axis == 1, normal_component < 0]
         face_brightness = select_first(orientations, _FACE_BRIGHTNESS[:3], _FACE_BRIGHTNESS[3])
         brightness = face_brightness * brightness_of(light, 1 / depth)
@@ -205,7 +205,7 @@ class VoxelRenderer(PictureRenderer):
 
 
 def _eye_in_voxels(terrain: VoxelTerrain, state: State, camera: Camera) -> Triple:
-    return terrain.in_voxels(state.terrain, jnp.stack([camera.x, camera.y, camera.z]))
+    return terrain.to_voxel_coordinates(state.terrain, jnp.stack([camera.x, camera.y, camera.z]))
 
 
 def _select_axis(axis: Int[Array, "height width"], vector: Sequence[Array]) -> Array:
@@ -269,7 +269,7 @@ def build_coats(
     tables = []
     tints = []
     for volume in volumes:
-        materials = [Material.all_over(volume.sky), *volume.materials[1:]]
+        materials = [Material.from_texture(volume.sky), *volume.materials[1:]]
         materials += [materials[-1]] * (MATERIALS - len(materials))
         table = []
         for material in materials:

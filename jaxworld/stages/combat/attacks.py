@@ -156,7 +156,7 @@ class Attacks(struct.PyTreeNode):
         shape = (len(firing), self.most_bullets)
 
         def deviation(limit: Float[Array, " n"], site: str) -> Float[Array, "shooters bullets"]:
-            return jnp.where(accurate, 0, take(limit, row))[:, None] * rng.swing(site, shape)
+            return jnp.where(accurate, 0, take(limit, row))[:, None] * rng.triangular(site, shape)
 
         def per_bullet(values: Array) -> Array:
             return jnp.broadcast_to(values, shape).ravel()
@@ -250,7 +250,7 @@ def inflict(
 def shootable_boxes(world: World, state: State) -> Boxes:
     """Returns the boxes of the players and actors that can be hurt."""
     actors = state.entities.head(world.kinds.pool_ends[Pool.ACTORS])
-    return Boxes.of(world.kinds, actors, actors.active & (actors.activity < Activity.DEATH) & (actors.health > 0))
+    return Boxes.from_entities(world.kinds, actors, actors.active & (actors.activity < Activity.DEATH) & (actors.health > 0))
 
 
 def muzzle_position(world: World, state: State, slot: Int[Array, "*n"]) -> Float[Array, "*n 3"]:

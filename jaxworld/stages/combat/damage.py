@@ -106,7 +106,7 @@ class Damage(struct.PyTreeNode):
         health = actors.health - hits.amount + absorbed
         dies = is_mortal & (health <= 0)
         is_monster = take(self.hunts, actors.kind)
-        feels_pain = HashRng.of(key).uniform("pain", health.shape) < take(self.pain_chance, actors.kind)
+        feels_pain = HashRng.from_key(key).uniform("pain", health.shape) < take(self.pain_chance, actors.kind)
         flinches = hits.is_hurt & is_monster & feels_pain
         wakes = hits.is_struck & is_monster & (actors.activity == Activity.IDLE)
         activity = select_first(

@@ -110,7 +110,7 @@ class Explosions(struct.PyTreeNode):
         actors = self.slots
 
         def accumulate(slot: Int[Array, ""], exists: Bool[Array, ""], totals: _Totals) -> _Totals:
-            return stage._add_explosion(detached_world, detached, HashRng.of(key), slot, exists, totals)
+            return stage._add_explosion(detached_world, detached, HashRng.from_key(key), slot, exists, totals)
 
         def explode(state: State) -> State:
             zero = _Totals(
@@ -240,7 +240,7 @@ class Explosions(struct.PyTreeNode):
             shooter = jnp.full(rays.shape, jnp.maximum(explosion.attacker, 0))
             reach = jnp.full(rays.shape, take(spray.reach, kind))
             victim, hits = hitscan(world, state, shooter, sprays & (rays < count), yaw, None, reach)
-            damage = hits * spray.roll_damage(kind, rng.fork(slot).uniform("spray", rays.shape))
+            damage = hits * spray.roll_damage(kind, rng.fold_in(slot).uniform("spray", rays.shape))
             return direct_damage + add_at(jnp.zeros(self.slots), victim, damage)
 
         return if_any_in_batch(sprays, add_bullets, explosion.direct_damage)

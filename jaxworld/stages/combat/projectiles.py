@@ -99,10 +99,10 @@ class Projectiles(struct.PyTreeNode):
     def __call__(self, world: World, state: State, action: Action, key: PRNGKeyArray) -> State:
         pool = world.kinds.slots(Pool.PROJECTILES)
         active = state.entities.active[pool.start : pool.stop]
-        return if_any_in_batch(active, lambda state: self._advance(world, state, HashRng.of(key), pool), state)
+        return if_any_in_batch(active, lambda state: self._advance(world, state, HashRng.from_key(key), pool), state)
 
     def _advance(self, world: World, state: State, rng: HashRng, pool: range) -> State:
-        projectiles = state.entities.run(pool)
+        projectiles = state.entities.in_range(pool)
         flying = projectiles.active & (projectiles.activity < Activity.DEATH)
         if self.homing is not None:
             projectiles = self._home(state, projectiles, flying)
@@ -145,7 +145,7 @@ class Projectiles(struct.PyTreeNode):
         max_turn, probability = take(jnp.asarray(self.homing), projectiles.kind).T
         target = HOMING_TARGET.read(projectiles).astype(jnp.int32)
         # Drawn from the episode's key and the id, so that a projectile homes either always or never.
-        draw = hash32(HashRng.of(state.key).word + projectiles.id.astype(jnp.uint32)) >> 8
+        draw = hash32(HashRng.from_key(state.key).seed + projectiles.id.astype(jnp.uint32)) >> 8
         homes = flying & (target >= 0) & (draw < probability * 2**24) & (state.tick % _HOMING_INTERVAL == 0)
         target = jnp.maximum(target, 0)
         homes &= take(entities.activity, target) < Activity.DEATH
@@ -185,7 +185,7 @@ class Projectiles(struct.PyTreeNode):
             fraction = world.terrain.trace(state.terrain, cell, start, step * stretch, STOPS_PROJECTILES)
             arrives = fraction * stretch >= 1
 
-            overlaps = obstacles.boxes.without(shooter).touched(start + step, body)
+            overlaps = obstacles.boxes.without(shooter).overlaps(start + step, body)
             victim = jnp.max(jnp.where(overlaps, jnp.arange(len(overlaps), dtype=jnp.int32), -1))
             hits_body = (victim >= 0) & arrives
             victim = jnp.maximum(victim, 0)

@@ -116,7 +116,7 @@ class TeleportsAndExits(struct.PyTreeNode):
         footing = footing_of(world, state, kind, pose.at[2].set(0))
         position = pose.at[2].set(footing.floor)
         body = Body(take(world.kinds.radius, kind), take(world.kinds.height, kind))
-        is_in_the_way = lax.stop_gradient(shootable_boxes(world, state)).without(slot).touched(position, body)
+        is_in_the_way = lax.stop_gradient(shootable_boxes(world, state)).without(slot).overlaps(position, body)
         succeeds = jnp.any(pending) & ((slot < world.seats) | ~jnp.any(is_in_the_way))
 
         entities = entities.with_slot(

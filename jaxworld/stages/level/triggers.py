@@ -147,7 +147,7 @@ class Triggers(struct.PyTreeNode):
             return None
         keys = context.terrain.keys
         if len(keys) > MAX_KEYS:
-            context.source.refuse(("specials",), f"the locks name {len(keys)} attributes; the limit is {MAX_KEYS}")
+            context.source.fail(("specials",), f"the locks name {len(keys)} attributes; the limit is {MAX_KEYS}")
         ends, causes, trigger = padded_columns([_line_records(level) for level in levels], (np.zeros(4), 0, 0))
         lock, once, sector = padded_columns([_trigger_records(level, keys) for level in levels], (0, False, -1))
 
@@ -322,7 +322,7 @@ def _activate_line_ahead(
                 muzzle = muzzle_position(world, state, slots)
                 return in_range & (terrain.trace(state.terrain, players.cell, muzzle, ray, STOPS_SHOTS) >= 1)
             is_in_front = take(jax.vmap(lines.side)(xy), (slots, line)) <= 0
-            free_fraction = terrain.reach(state.terrain, players.cell, xy, ahead * distance)
+            free_fraction = terrain.trace_2d(state.terrain, players.cell, xy, ahead * distance)
             return in_range & is_in_front & ((free_fraction >= 1) | (distance[:, 0] == 0))
 
         activates = if_any_in_batch(in_range, keep_unobstructed, in_range)

@@ -187,7 +187,7 @@ class Behaviour(struct.PyTreeNode):
         )
 
     def __call__(self, world: World, state: State, action: Action, key: PRNGKeyArray) -> State:
-        rng = HashRng.of(key)
+        rng = HashRng.from_key(key)
         actors = state.entities.head(self.actors)
         row = world.kinds.clips.row(clip_of(actors.kind, actors.activity), state.tick - actors.since)
         is_monster = take(self.hunts, actors.kind) & (jnp.arange(self.actors) >= world.seats)
@@ -435,7 +435,7 @@ def _perceived_bearing(world: World, rng: HashRng, actors: Entities, enemy: _Ene
         return bearing
     ticks_left = INVISIBILITY.read(actors)[jnp.minimum(enemy.slot, world.seats - 1)]
     is_invisible = (enemy.slot < world.seats) & (ticks_left > 0)
-    return bearing + is_invisible * _MAX_INVISIBILITY_ERROR * rng.swing("blur", bearing.shape)
+    return bearing + is_invisible * _MAX_INVISIBILITY_ERROR * rng.triangular("blur", bearing.shape)
 
 
 def _turn_towards_heading(yaw: Float[Array, " n"], heading: Float[Array, " n"]) -> Float[Array, " n"]:

@@ -73,7 +73,7 @@ class Charges(struct.PyTreeNode):
         starts = ATTACKED.read(state) & (take(self.speed, actors.kind) > 0)
         charging = starts | (CHARGING.read(actors) > 0)
         return if_any_in_batch(
-            charging, lambda state: self._fly(world, state, HashRng.of(key), starts, charging), state
+            charging, lambda state: self._fly(world, state, HashRng.from_key(key), starts, charging), state
         )
 
     def _fly(
@@ -122,7 +122,7 @@ class Charges(struct.PyTreeNode):
             body = Body(take(kinds.radius, kind), take(kinds.height, kind), MONSTER_STEP_HEIGHT, STOPS_MONSTERS)
             start = take(actors.position, slot)
             end = take(destination, slot).at[2].set(start[2])
-            overlaps = solids.without(slot).touched(end, body._replace(step=0.0))
+            overlaps = solids.without(slot).overlaps(end, body._replace(step=0.0))
             first_overlap = jnp.min(jnp.where(overlaps, jnp.arange(len(overlaps), dtype=jnp.int32), len(overlaps)))
             victim = jnp.where(first_overlap < self.slots, first_overlap, -1)
 

@@ -73,14 +73,14 @@ class Resurrection(struct.PyTreeNode):
         actors = state.entities.head(self.slots)
         clip_is_over = state.tick - actors.since >= kinds.clip_length(actors.kind, actors.activity)
         is_corpse = actors.active & (actors.activity >= Activity.DEATH) & clip_is_over
-        corpses = Boxes.of(kinds, actors, is_corpse & take(self.revives, actors.kind))
+        corpses = Boxes.from_entities(kinds, actors, is_corpse & take(self.revives, actors.kind))
         solids = Boxes.solid(kinds, state.entities)
 
         def find_corpse(slot: Int[Array, ""]) -> Int[Array, ""]:
-            in_range = corpses.beside(take(actors.position, slot), take(corpses.radius, slot) + _RESURRECTION_RANGE)
+            in_range = corpses.overlaps_xy(take(actors.position, slot), take(corpses.radius, slot) + _RESURRECTION_RANGE)
             corpse = jnp.argmax(in_range).astype(jnp.int32)
             body = Body(take(corpses.radius, corpse), take(corpses.top - corpses.bottom, corpse))
-            has_room = ~jnp.any(solids.touched(take(actors.position, corpse), body))
+            has_room = ~jnp.any(solids.overlaps(take(actors.position, corpse), body))
             return jnp.where(jnp.any(in_range) & has_room, corpse, -1)
 
         return search_where(healers, find_corpse, jnp.full(self.slots, -1, jnp.int32))
@@ -116,7 +116,7 @@ class MonsterRespawn(struct.PyTreeNode):
         corpse_age = state.tick - actors.since - world.kinds.clip_length(actors.kind, actors.activity)
         kind = take(self.rises_as, actors.kind)
         is_due = actors.active & (actors.activity >= Activity.DEATH) & (kind >= 0) & (corpse_age >= self.delay)
-        is_due &= (state.tick % _RESPAWN_INTERVAL == 0) & (HashRng.of(key).uniform("rise", is_due.shape) < self.chance)
+        is_due &= (state.tick % _RESPAWN_INTERVAL == 0) & (HashRng.from_key(key).uniform("rise", is_due.shape) < self.chance)
         return if_any_in_batch(is_due, lambda state: _respawn(world, state, is_due, jnp.maximum(kind, 0)), state)
 
 
@@ -125,7 +125,7 @@ def _respawn(world: World, state: State, is_due: Bool[Array, " actors"], kind: I
     solids = Boxes.solid(kinds, state.entities)
 
     def is_blocked(position: Array, radius: Array, height: Array) -> Bool[Array, ""]:
-        return jnp.any(solids.touched(position, Body(radius, height)))
+        return jnp.any(solids.overlaps(position, Body(radius, height)))
 
     position = state.entities.position[: len(is_due)]
     respawns = is_due & ~jax.vmap(is_blocked)(position, take(kinds.radius, kind), take(kinds.height, kind))

@@ -133,7 +133,7 @@ def find_steps(
             # All monsters move at once, so two may come to overlap. They can then part, but not come closer.
             comes_closer = (others.x - xy[0]) ** 2 + (others.y - xy[1]) ** 2 < squared_distances
             hits_wall = walls.blocks(jnp.append(xy, feet), body._replace(drop=max_drop))
-            hits_body = jnp.any(others.touched(jnp.append(xy, position[2]), body._replace(step=0.0)) & comes_closer)
+            hits_body = jnp.any(others.overlaps(jnp.append(xy, position[2]), body._replace(step=0.0)) & comes_closer)
             return ~hits_wall & ~hits_body
 
         # Momentum comes first. Unlike a stride, it can carry a monster off a ledge.

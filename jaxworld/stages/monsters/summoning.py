@@ -113,7 +113,7 @@ class Summoning(struct.PyTreeNode):
             end = take(position, slot)
             footing = terrain.nearby(state.terrain, end).footing(end, body)
             fraction = terrain.trace(state.terrain, take(actors.cell, slot), start, end - start, STOPS_MONSTERS)
-            fits = ~body.is_stopped(footing.floor, footing.ceiling, end[2]) & ~jnp.any(solids.touched(end, body))
+            fits = ~body.is_stopped(footing.floor, footing.ceiling, end[2]) & ~jnp.any(solids.overlaps(end, body))
             return footing._replace(clear=footing.clear & (fraction >= 1) & fits)
 
         zeros = jnp.zeros(self.slots)

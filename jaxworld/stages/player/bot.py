@@ -55,13 +55,13 @@ class Bot(struct.PyTreeNode):
 
     def _act(self, world: World, state: State, slot: Int[Array, ""]) -> Action:
         # These come from the episode's key and not the tick's, so that a random choice lasts.
-        episode_rng = HashRng.of(state.key).fork(slot)
-        period_rng = episode_rng.fork(state.tick // _DECISION_PERIOD)
-        random_side = jnp.sign(period_rng.swing("side"))
+        episode_rng = HashRng.from_key(state.key).fold_in(slot)
+        period_rng = episode_rng.fold_in(state.tick // _DECISION_PERIOD)
+        random_side = jnp.sign(period_rng.triangular("side"))
 
         # Fighting
         enemy = _find_enemy(world, state, slot)
-        error = wrap_angle(enemy.bearing - take(state.entities.yaw, slot) + self.aim_error * period_rng.swing("aim"))
+        error = wrap_angle(enemy.bearing - take(state.entities.yaw, slot) + self.aim_error * period_rng.triangular("aim"))
         approaches = (enemy.distance > _FIGHTING_DISTANCE) & (jnp.abs(error) < _HALF_FIELD_OF_VIEW)
         aiming_turn = jnp.sign(error) * (jnp.abs(error) > _AIM_TOLERANCE)
         is_on_target = jnp.abs(error) < enemy.half_width + 2 * _AIM_TOLERANCE
@@ -70,7 +70,7 @@ class Bot(struct.PyTreeNode):
         ahead, left, right, far_left, far_right = _wall_distances(world, state, slot)
         is_blocked = jnp.minimum(ahead, 1.5 * jnp.minimum(left, right)) < _MIN_CLEARANCE
         extra_room_left = left + far_left - right - far_right
-        favourite_side = jnp.sign(episode_rng.swing("hand"))
+        favourite_side = jnp.sign(episode_rng.triangular("hand"))
         avoiding_turn = jnp.where(jnp.abs(extra_room_left) > _MIN_CLEARANCE, jnp.sign(extra_room_left), favourite_side)
         wandering_turn = jnp.where(period_rng.uniform("wander") < _WANDER_PROBABILITY, random_side, 0)
         wandering_turn *= state.tick % _DECISION_PERIOD < _DECISION_PERIOD // 2

@@ -117,17 +117,17 @@ class Digging(struct.PyTreeNode):
         yaw = entities.yaw[player]
         pitch = entities.pitch[player]
         direction = jnp.stack([jnp.cos(yaw) * jnp.cos(pitch), jnp.sin(yaw) * jnp.cos(pitch), jnp.sin(pitch)])
-        origin = terrain.in_voxels(state.terrain, eye)
+        origin = terrain.to_voxel_coordinates(state.terrain, eye)
         ray = tuple(direction * (attempts * self.reach / terrain.size))
         hits, hit_voxel = march(terrain.voxels, state.terrain, origin, ray)
         normal = (jnp.arange(3) == strike(hit_voxel, origin, ray).axis) * jnp.where(direction > 0, -1, 1)
         voxel = (jnp.stack(hit_voxel) + ~digs * normal).astype(jnp.int32)
 
-        bottom_centre = terrain.corner(state.terrain) + (voxel + jnp.array([0.5, 0.5, 0])) * terrain.size
+        bottom_centre = terrain.level_origin(state.terrain) + (voxel + jnp.array([0.5, 0.5, 0])) * terrain.size
         cube = Body(jnp.asarray(terrain.size / 2 - 0.01), jnp.asarray(terrain.size))
-        solids = Boxes.of(world.kinds, entities, entities.active & take(world.kinds.solid, entities.kind))
-        is_occupied = jnp.any(solids.touched(bottom_centre, cube))
-        is_inside = terrain.voxels.holds(*hit_voxel[:2]) & terrain.voxels.holds(voxel[0], voxel[1])
+        solids = Boxes.from_entities(world.kinds, entities, entities.active & take(world.kinds.solid, entities.kind))
+        is_occupied = jnp.any(solids.overlaps(bottom_centre, cube))
+        is_inside = terrain.voxels.contains_column(*hit_voxel[:2]) & terrain.voxels.contains_column(voxel[0], voxel[1])
         is_editable_layer = (voxel[2] >= 1) & (voxel[2] < terrain.voxels.layers)
         return voxel, hits & is_inside & is_editable_layer & (digs | ~is_occupied)
 
@@ -135,9 +135,9 @@ class Digging(struct.PyTreeNode):
 def _update_floors(world: World, state: State, voxel: Int[Array, "3"], was_edited: Bool[Array, ""]) -> State:
     """Derives the floor again for the entities in the column of an edited voxel."""
     terrain = cast(VoxelTerrain, world.terrain)
-    centre = terrain.corner(state.terrain) + (voxel + 0.5) * terrain.size
-    boxes = Boxes.of(world.kinds, state.entities, state.entities.active & was_edited)
-    in_column = boxes.beside(centre, jnp.asarray(terrain.size / 2))
+    centre = terrain.level_origin(state.terrain) + (voxel + 0.5) * terrain.size
+    boxes = Boxes.from_entities(world.kinds, state.entities, state.entities.active & was_edited)
+    in_column = boxes.overlaps_xy(centre, jnp.asarray(terrain.size / 2))
     entities = refresh(world, state, in_column).entities
 
     # Players and actors fall in their own stages. Other things that were at rest drop at once.

@@ -162,7 +162,7 @@ class Movement(struct.PyTreeNode):
         jumps, cooldown = self._try_jump(player, has_control & (action.jump > 0.5))
 
         xy, slid_velocity, footing = self._move_horizontally(world, walls, others, body, player, velocity, crouches)
-        floor = jnp.maximum(footing.floor, others.support(jnp.append(xy, player.position[2]), body))
+        floor = jnp.maximum(footing.floor, others.support_height(jnp.append(xy, player.position[2]), body))
         z, velocity_z, landing_speed = self._move_vertically(player, jumps, floor, footing.ceiling - body.height)
 
         holds_key = has_control & ((action.forward != 0) | (action.strafe != 0))
@@ -213,7 +213,7 @@ class Movement(struct.PyTreeNode):
         moves = footing.clear
         if self.sneaks:
             is_ledge = footing.floor < player.position[2] - self.step_height
-            stands_on_terrain = player.grounded & (others.support(player.position, body) < player.floor)
+            stands_on_terrain = player.grounded & (others.support_height(player.position, body) < player.floor)
             moves &= ~(crouches & stands_on_terrain & is_ledge)
             velocity *= moves
         unmoved = (player.position[:2], footing._replace(cell=player.cell, floor=player.floor))

@@ -87,7 +87,7 @@ class Respawning(struct.PyTreeNode):
         state = self._update_scores(state)
         players = state.entities.head(self.slots)
         is_due = (players.activity >= Activity.DEATH) & (state.tick - players.since >= self.delay)
-        return if_any_in_batch(is_due, lambda state: self._respawn(world, state, HashRng.of(key), is_due), state)
+        return if_any_in_batch(is_due, lambda state: self._respawn(world, state, HashRng.from_key(key), is_due), state)
 
     def _update_scores(self, state: State) -> State:
         players = state.entities.head(self.slots)
@@ -131,7 +131,7 @@ class Respawning(struct.PyTreeNode):
         starts = lax.stop_gradient(level_row(self.starts, state.terrain.index))
         solids = Boxes.solid(world.kinds, state.entities)
         radius = take(world.kinds.radius, kind)
-        is_free = jax.vmap(lambda pose: ~jnp.any(solids.beside(pose, radius)))(starts.pose)
+        is_free = jax.vmap(lambda pose: ~jnp.any(solids.overlaps_xy(pose, radius)))(starts.pose)
         is_free &= jnp.arange(len(is_free)) < starts.count
         choice = jnp.argmax(jnp.where(is_free, rng.uniform("start", is_free.shape), -1))
         return take(starts.pose, choice), jnp.any(is_free)

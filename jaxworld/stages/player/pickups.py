@@ -91,9 +91,9 @@ class Pickups(struct.PyTreeNode):
         kinds = world.kinds
         entities = state.entities
         pool = kinds.slots(Pool.ITEMS)
-        items = entities.run(pool)
+        items = entities.in_range(pool)
         body = Body(take(kinds.radius, entities.kind[player]), take(kinds.height, entities.kind[player]))
-        is_touched = Boxes.of(kinds, items, items.active).touched(entities.position[player], body)
+        is_touched = Boxes.from_entities(kinds, items, items.active).overlaps(entities.position[player], body)
         is_touched &= entities.activity[player] < Activity.DEATH
         inventory = self._read_inventory(entities, player)
 

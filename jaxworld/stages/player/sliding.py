@@ -49,7 +49,7 @@ class _Collider(NamedTuple):
         return self.walls.blocks(self.at(xy), self.body)
 
     def hits_body(self, xy: Float[Array, "2"]) -> Bool[Array, ""]:
-        return jnp.any(self.others.touched(self.at(xy), self.body))
+        return jnp.any(self.others.overlaps(self.at(xy), self.body))
 
     def fits(self, positions: Float[Array, "n 2"]) -> Bool[Array, " n"]:
         return jax.vmap(lambda xy: ~(self.hits_wall(xy) | self.hits_body(xy)))(positions)

@@ -304,7 +304,7 @@ class Weapons(struct.PyTreeNode):
 
         def fire(state: State) -> State:
             slope = self._autoaim(world, state, fires, weapon)
-            return self.attack.fire(world, state, HashRng.of(key), fires, weapon, slope, accurate, multiplier)
+            return self.attack.fire(world, state, HashRng.from_key(key), fires, weapon, slope, accurate, multiplier)
 
         return if_any_in_batch(fires, fire, state)
 

@@ -81,7 +81,7 @@ def find_room(
     else:
         places = jnp.zeros((1, 3))
         is_place = jnp.ones(1, bool)
-    rng = scope.rng.fork(site)
+    rng = scope.rng.fold_in(site)
     search = _Search(scope.world, scope.state, rng, requests, places, is_place, bool(place_set), prefer_empty)
     results = by_platform(search, cpu=_Search.run_sequentially, accelerator=_Search.run_in_parallel)
 
@@ -154,7 +154,7 @@ class _Search(struct.PyTreeNode):
 
         results, done, untried = jax.vmap(first_finished_attempt)(indices, lanes == 0)
         boxes = self._result_boxes(results, take(self.requests.kind, indices))
-        is_beside = jax.vmap(boxes.beside)(results.position, boxes.radius)
+        is_beside = jax.vmap(boxes.overlaps_xy)(results.position, boxes.radius)
         conflicts = jnp.any(is_beside & (lanes[None] < lanes[:, None]), axis=1)
         accepted_count = jnp.min(jnp.where(exists & done & ~conflicts, len(lanes), lanes))
 
@@ -179,7 +179,7 @@ class _Search(struct.PyTreeNode):
         stopped_by = jnp.where(take(jnp.array(kinds.pools), kind) == Pool.ACTORS, STOPS_MONSTERS, STOPS_PLAYERS)
         body = Body(take(kinds.radius, kind), take(kinds.height, kind), stopped_by=stopped_by)
         boxes, is_solid = self._obstacles(placed, slot)
-        rng = self.rng.fork(index).fork(tries)
+        rng = self.rng.fold_in(index).fold_in(tries)
 
         # Choose a point on the map.
         yaw = jnp.zeros(())
@@ -206,7 +206,7 @@ class _Search(struct.PyTreeNode):
         position = position.at[2].set(jnp.clip(z, footing.floor, max_z))
 
         # Test whether the body fits.
-        touched = boxes.touched(position, body)
+        touched = boxes.overlaps(position, body)
         if "x" in pose or self.is_tagged:
             is_blocked = take(kinds.solid, kind) & jnp.any(touched & is_solid)
         else:
@@ -226,7 +226,7 @@ class _Search(struct.PyTreeNode):
         entities = self.state.entities
         if not self.prefer_empty:
             entities = entities.head(kinds.pool_ends[Pool.OBSTACLES])  # the later pools hold nothing solid
-        entity_boxes = Boxes.of(kinds, entities, entities.active).without(slot)
+        entity_boxes = Boxes.from_entities(kinds, entities, entities.active).without(slot)
         placed_boxes = self._result_boxes(placed, self.requests.kind)
         is_entity_solid = take(kinds.solid, entities.kind) & (entities.activity < Activity.DEATH)
         is_placed_solid = take(kinds.solid, self.requests.kind)
@@ -236,7 +236,7 @@ class _Search(struct.PyTreeNode):
         self, boxes: Boxes, is_solid: Bool[Array, " boxes"], body: Body, untried: Bool[Array, " places"], rng: HashRng
     ) -> Int[Array, ""]:
         """Returns the untried place with the fewest entities at it. Ties are broken at random."""
-        is_beside = jax.vmap(lambda place: boxes.beside(place, body.radius))(self.places)
+        is_beside = jax.vmap(lambda place: boxes.overlaps_xy(place, body.radius))(self.places)
         weight = jnp.where(is_solid, _SOLID_WEIGHT, int(self.prefer_empty))
         occupancy = jnp.sum(is_beside * weight[None], axis=1, dtype=jnp.int32)
         is_emptiest = untried & (occupancy == jnp.min(jnp.where(untried, occupancy, jnp.iinfo(jnp.int32).max)))

@@ -107,7 +107,7 @@ class Scope:
             state=state,
             action=action,
             place_sets=place_sets,
-            rng=HashRng.of(key),
+            rng=HashRng.from_key(key),
             event_ids=state.entities.id,
             entities_before=state.entities,
             mask=jnp.ones((1, 1), bool),

@@ -31,7 +31,7 @@ class Plane(NamedTuple):
         """Returns a point's coordinate along the plane, which grows to the right when seen from the near side."""
         return self.normal_y * x - self.normal_x * y
 
-    def distance(self, x: Coordinate, y: Coordinate, dx: Coordinate, dy: Coordinate) -> Coordinate:
+    def intersect_ray(self, x: Coordinate, y: Coordinate, dx: Coordinate, dy: Coordinate) -> Coordinate:
         """Returns the parameter t at which the ray `(x, y) + t * (dx, dy)` meets the plane."""
         return safe_divide(-self.signed_distance(x, y), self.normal_x * dx + self.normal_y * dy)
 
@@ -56,7 +56,7 @@ class Edges(struct.PyTreeNode):
     # The triangles in the largest level. No ray crosses more, so this ends a walk on NaN.
     longest_walk: int = struct.field(pytree_node=False)
 
-    def first(
+    def first_edge(
         self, cell: Int[Array, "*rays"], x: Coordinate, y: Coordinate, dx: Coordinate, dy: Coordinate
     ) -> EdgeIndex:
         """Returns the edge by which a ray leaves the triangle that it starts in."""
@@ -77,12 +77,12 @@ class Edges(struct.PyTreeNode):
         is_left = [side > threshold for side in sides]
         return 3 * cell + jnp.where(~is_left[0] & is_left[1], 0, jnp.where(~is_left[1] & is_left[2], 1, 2))
 
-    def next(self, edge: EdgeIndex, x: Coordinate, y: Coordinate, dx: Coordinate, dy: Coordinate) -> EdgeIndex:
+    def next_edge(self, edge: EdgeIndex, x: Coordinate, y: Coordinate, dx: Coordinate, dy: Coordinate) -> EdgeIndex:
         """Returns the edge by which a ray leaves the triangle that it has entered by `edge`."""
         is_apex_left = dx * (take(self.apex, 2 * edge + 1) - y) > dy * (take(self.apex, 2 * edge) - x)
         return take(self.onward, 2 * edge + is_apex_left)
 
-    def plane_of(self, edge: EdgeIndex) -> Plane:
+    def edge_plane(self, edge: EdgeIndex) -> Plane:
         """Returns the vertical plane through an edge."""
         return Plane(*(take(self.plane, 3 * edge + part) for part in range(3)))
 

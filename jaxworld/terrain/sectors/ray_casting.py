@@ -49,11 +49,11 @@ def _walk(edges: Edges, cell: Int[Array, "*rays"], ray: Ray, crosses: EdgePredic
     def advance(walk: _WalkState) -> _WalkState:
         edge, is_active, steps = walk
         for _ in range(unroll):
-            edge = jnp.where(is_active, edges.next(edge, *ray), edge)
+            edge = jnp.where(is_active, edges.next_edge(edge, *ray), edge)
             is_active = crosses(edge)
         return edge, is_active, steps + unroll
 
-    first = edges.first(cell, *ray)
+    first = edges.first_edge(cell, *ray)
     edge, _, _ = lax.while_loop(is_running, advance, (first, crosses(first), jnp.int32(0)))
     return edge
 

@@ -90,11 +90,11 @@ class SectorTerrain(struct.PyTreeNode):
             fired_at=jnp.zeros(self.moving.triggers, jnp.int32),
         )
 
-    def during(self, ground: SectorState) -> "SectorTerrain":
+    def with_state(self, ground: SectorState) -> "SectorTerrain":
         """Returns the terrain whose `height` and `span` are those of a state, after its doors and lifts have moved."""
         return self.replace(shift=ground.shift)
 
-    def settled(self) -> "SectorTerrain":
+    def with_shifts_applied(self) -> "SectorTerrain":
         """Returns the same terrain with its shifts added to `heights`, which makes each later lookup cheaper.
 
         It is for a caller, such as a renderer, that will look up more heights than there are.
@@ -120,7 +120,7 @@ class SectorTerrain(struct.PyTreeNode):
 
     def span_at(self, ground: SectorState, cell: Int[Array, "*n"]) -> tuple[Float[Array, "*n"], Float[Array, "*n"]]:
         """Returns the current heights of a cell's floor and ceiling."""
-        return self.during(ground).span(take(self.cell_sector, cell))
+        return self.with_state(ground).span(take(self.cell_sector, cell))
 
     def surface(self, ground: SectorState, xy: Float[Array, "2"]) -> Float[Array, ""]:
         """Returns a height from which to look for the floor. Any will do, since a point has only one floor."""
@@ -138,7 +138,7 @@ class SectorTerrain(struct.PyTreeNode):
 
     def with_noise(self, ground: SectorState, cell: Int[Array, " n"], made: Bool[Array, " n"]) -> SectorState:
         """Returns the state after noises are `made` in some cells. Every zone that hears one stays alert."""
-        span = lax.stop_gradient(self.during(ground)).span
+        span = lax.stop_gradient(self.with_state(ground)).span
         reached = self.acoustics.propagate(ground.index, take(self.cell_sector, cell), made, span)
         return ground.replace(alert=ground.alert | reached)
 
@@ -174,7 +174,7 @@ class SectorTerrain(struct.PyTreeNode):
         entries = take(self.grid.wall_start, tile) + jnp.arange(self.grid.most_walls)
         is_listed = entries < take(self.grid.wall_start, tile + 1)
         walls = jnp.where(is_listed, take(self.grid.wall_list, jnp.where(is_listed, entries, 0)), 0)
-        return NearbyWalls.gather(self.during(ground), ground, walls)
+        return NearbyWalls.gather(self.with_state(ground), ground, walls)
 
     def trace(
         self,
@@ -188,24 +188,24 @@ class SectorTerrain(struct.PyTreeNode):
 
         The search for the last triangle has no gradient. The distance within it is in closed form, and has one.
         """
-        terrain = self.during(ground)
+        terrain = self.with_state(ground)
         edge = terrain._cast(cell, origin, ray, stopped_by)
         x, y, z = jnp.moveaxis(origin, -1, 0)
         dx, dy, dz = jnp.moveaxis(ray, -1, 0)
         sector, _ = self.edges.sectors(edge)
         floor, ceiling = terrain.span(sector)
-        to_wall = jnp.where((dx == 0) & (dy == 0), 1.0, self.edges.plane_of(edge).distance(x, y, dx, dy))
+        to_wall = jnp.where((dx == 0) & (dy == 0), 1.0, self.edges.edge_plane(edge).intersect_ray(x, y, dx, dy))
         to_flat = jnp.where(dz == 0, 1.0, safe_divide(jnp.where(dz < 0, floor, ceiling) - z, dz))
         return jnp.where(sector == VOID, 0.0, jnp.clip(jnp.minimum(to_wall, to_flat), 0.0, 1.0))
 
-    def reach(
+    def trace_2d(
         self, ground: SectorState, cell: Int[Array, " rays"], xy: Float[Array, "rays 2"], ray: Float[Array, "rays 2"]
     ) -> Float[Array, " rays"]:
         """Returns the fraction of each 2D ray before an edge with no opening at any height. It may exceed 1."""
         origin_3d = jnp.pad(xy, ((0, 0), (0, 1)))
         ray_3d = jnp.pad(ray, ((0, 0), (0, 1)))
-        edge = self.during(ground)._cast(cell, origin_3d, ray_3d, stopped_by=None)
-        return self.edges.plane_of(edge).distance(*xy.T, *ray.T)
+        edge = self.with_state(ground)._cast(cell, origin_3d, ray_3d, stopped_by=None)
+        return self.edges.edge_plane(edge).intersect_ray(*xy.T, *ray.T)
 
     def _cast(
         self,
@@ -222,7 +222,7 @@ class SectorTerrain(struct.PyTreeNode):
 
 
 def _is_beyond_edge(edges: Edges, xy: Float[Array, "2"], edge: EdgeIndex) -> Bool[Array, "*rays"]:
-    return edges.plane_of(edge).signed_distance(xy[0], xy[1]) > _TOLERANCE
+    return edges.edge_plane(edge).signed_distance(xy[0], xy[1]) > _TOLERANCE
 
 
 def _crosses_edge(
@@ -236,7 +236,7 @@ def _crosses_edge(
     x, y, z = origin
     dx, dy, dz = ray
     edges = terrain.edges
-    fraction = edges.plane_of(edge).distance(x, y, dx, dy)
+    fraction = edges.edge_plane(edge).intersect_ray(x, y, dx, dy)
     near, far = edges.sectors(edge)
     near_floor, near_ceiling = terrain.span(near)
     far_floor, far_ceiling = terrain.span(far)

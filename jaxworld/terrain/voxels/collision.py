@@ -85,8 +85,8 @@ class NearbyColumns(NamedTuple):
         Voxels that begin below the body's waist count as floor, and the rest as ceiling.
         """
         waist = feet + jnp.minimum(jnp.maximum(body.height / 2, body.step + 2 * _EPSILON), body.height) - _EPSILON
-        _, _, waist_in_voxels = self.terrain.in_voxels(self.ground, jnp.full(3, waist))
-        floor, ceiling = self.terrain.span_of(self.ground, self.words, floor_of(waist_in_voxels) + 1)
+        _, _, waist_in_voxels = self.terrain.to_voxel_coordinates(self.ground, jnp.full(3, waist))
+        floor, ceiling = self.terrain.column_span(self.ground, self.words, floor_of(waist_in_voxels) + 1)
         return floor, jnp.where(self.inside, ceiling, floor)
 
     def _contact_distance(self, body: Body) -> Float[Array, ""]:

@@ -64,11 +64,11 @@ class Crop(NamedTuple):
         crop_bits = self._pack(jnp.ones((1, 1, self.shape.layers), bool))
         return jnp.any(self._mask_words(mask) & crop_bits != 0)
 
-    def marked(self, mask: Mask, flags: Flags) -> Mask:
+    def mark(self, mask: Mask, flags: Flags) -> Mask:
         """Returns the mask with the bits of the flagged voxels set too."""
         return mask.at[self._mask_indices()].set(self._mask_words(mask) | self._pack(flags), mode="drop")
 
-    def written(
+    def write(
         self, ground: VoxelState, material: Int[Array, "side side layers"], wanted: Flags
     ) -> tuple[VoxelState, Int[Array, ""]]:
         """Sets the material of the wanted voxels, which become known.
@@ -85,7 +85,7 @@ class Crop(NamedTuple):
             ground,
             chunks.ravel(),
             self._split_into_chunks(material),
-            self._split_into_chunks(wanted & self.voxels.holds(x, y)),
+            self._split_into_chunks(wanted & self.voxels.contains_column(x, y)),
         )
         return ground, jnp.sum(is_refused, dtype=jnp.int32)
 
@@ -94,7 +94,7 @@ class Crop(NamedTuple):
         x, y, _ = self.indices()
         width, depth, words = self.voxels.shape
         indices = (x * depth + y) * words + np.arange(words, dtype=np.int32)[None, None]
-        return jnp.where(self.voxels.holds(x, y), indices, width * depth * words)
+        return jnp.where(self.voxels.contains_column(x, y), indices, width * depth * words)
 
     def _mask_words(self, mask: Mask) -> UInt32[Array, "side side words"]:
         indices = self._mask_indices()

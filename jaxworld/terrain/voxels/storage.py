@@ -56,7 +56,7 @@ class Voxels(struct.PyTreeNode):
         """The height of the grid, in voxels."""
         return self.shape[2] * WORD_BITS
 
-    def no_edits(self) -> Edits | None:
+    def empty_edits(self) -> Edits | None:
         """Returns an empty pool of edits, or None if the terrain cannot be edited."""
         if not self.pool:
             return None
@@ -67,7 +67,7 @@ class Voxels(struct.PyTreeNode):
             material=jnp.zeros((self.pool, CHUNK**2, WORD_BITS), jnp.uint8),
         )
 
-    def holds(self, x: Index, y: Index) -> Bool[Array, "*n"]:
+    def contains_column(self, x: Index, y: Index) -> Bool[Array, "*n"]:
         """Returns whether a column is inside the grid."""
         return (x >= 0) & (x < self.shape[0]) & (y >= 0) & (y < self.shape[1])
 
@@ -83,7 +83,7 @@ class Voxels(struct.PyTreeNode):
             bits = jnp.where(slot > 0, edited, bits)
             if edits.known is not None:
                 bits |= ~take(edits.known, self._word_index(0, *clamped))
-        return jnp.where(self.holds(x, y) & (word >= 0), jnp.where(word < self.shape[2], bits, 0), SOLID)
+        return jnp.where(self.contains_column(x, y) & (word >= 0), jnp.where(word < self.shape[2], bits, 0), SOLID)
 
     def material_at(self, ground: VoxelState, x: Index, y: Index, z: Index) -> Int[Array, "*n"]:
         """Returns a voxel's material, with the state's edits. It is `AIR` outside the grid, and where unknown."""
@@ -98,9 +98,9 @@ class Voxels(struct.PyTreeNode):
             if edits.known is not None:
                 is_known = take(edits.known, self._word_index(0, *clamped)) & _layer_bit(z) != 0
                 material = jnp.where(is_known, material, AIR)
-        return jnp.where(self.holds(x, y) & (z >= 0) & (z < self.layers), material, AIR).astype(jnp.int32)
+        return jnp.where(self.contains_column(x, y) & (z >= 0) & (z < self.layers), material, AIR).astype(jnp.int32)
 
-    def merged(self, ground: VoxelState) -> tuple["Voxels", VoxelState]:
+    def merge_edits(self, ground: VoxelState) -> tuple["Voxels", VoxelState]:
         """Merges a state's edits into a copy of its level's words, which makes each later `word_at` cheaper.
 
         It is for a caller, such as a renderer, that will read more words than a level has. The result is not valid for

@@ -39,45 +39,49 @@ class VoxelTerrain(struct.PyTreeNode):
 
     def start(self, index: Int[Array, ""], key: PRNGKeyArray) -> VoxelState:
         """Returns the first `state.terrain` of an episode on the index-th level."""
-        return VoxelState(index, jnp.array(False), self.voxels.no_edits())
+        return VoxelState(index, jnp.array(False), self.voxels.empty_edits())
 
-    def corner(self, ground: VoxelState) -> Float[Array, "3"]:
+    def level_origin(self, ground: VoxelState) -> Float[Array, "3"]:
         """Returns the minimum corner of the current level's grid, in world units."""
         return lax.stop_gradient(level_row(self.origin, ground.index))
 
-    def in_voxels(self, ground: VoxelState, position: Float[Array, "*n 3"]) -> tuple[Float[Array, "*n"], ...]:
+    def to_voxel_coordinates(
+        self, ground: VoxelState, position: Float[Array, "*n 3"]
+    ) -> tuple[Float[Array, "*n"], ...]:
         """Converts a position in world units to the x, y and z of the grid, in voxels."""
-        return tuple((position[..., axis] - start) / self.size for axis, start in enumerate(self.corner(ground)))
+        return tuple((position[..., axis] - start) / self.size for axis, start in enumerate(self.level_origin(ground)))
 
     def bounds(self, ground: VoxelState) -> Float[Array, "2 2"]:
         """Returns the level's minimum and maximum x and y."""
-        return self.corner(ground)[None, :2] + np.array([[0, 0], self.voxels.shape[:2]]) * self.size
+        return self.level_origin(ground)[None, :2] + np.array([[0, 0], self.voxels.shape[:2]]) * self.size
 
     def find_cell(self, ground: VoxelState, position: Float[Array, "*n 3"]) -> Int[Array, "*n"]:
         """Returns the cell that contains a position, or -1 beside or under the grid."""
-        coordinates = self.in_voxels(ground, position)
+        coordinates = self.to_voxel_coordinates(ground, position)
         x = floor_of(coordinates[0])
         y = floor_of(coordinates[1])
         z = floor_of(coordinates[2] + _EPSILON)
         cell = (x * self.voxels.shape[1] + y) * (self.voxels.layers + 1) + jnp.minimum(z, self.voxels.layers)
-        return jnp.where(self.voxels.holds(x, y) & (z >= 0), cell, _OUTSIDE)
+        return jnp.where(self.voxels.contains_column(x, y) & (z >= 0), cell, _OUTSIDE)
 
-    def voxel_of(self, cell: Int[Array, "*n"]) -> tuple[Int[Array, "*n"], Int[Array, "*n"], Int[Array, "*n"]]:
+    def cell_to_voxel(self, cell: Int[Array, "*n"]) -> tuple[Int[Array, "*n"], Int[Array, "*n"], Int[Array, "*n"]]:
         """Returns the x, y and z of a cell's voxel."""
         column, z = jnp.divmod(cell, self.voxels.layers + 1)
         x, y = jnp.divmod(column, self.voxels.shape[1])
         return x, y, z
 
-    def column_of(self, ground: VoxelState, x: Int[Array, "*n"], y: Int[Array, "*n"]) -> Int[Array, "*n"]:
+    def column_index(self, ground: VoxelState, x: Int[Array, "*n"], y: Int[Array, "*n"]) -> Int[Array, "*n"]:
         """Returns a column's index in a table over all levels. One outside the grid gets the nearest inside it."""
         width, depth, _ = self.voxels.shape
         return (ground.index * width + jnp.clip(x, 0, width - 1)) * depth + jnp.clip(y, 0, depth - 1)
 
-    def words_of(self, ground: VoxelState, x: Int[Array, "*n"], y: Int[Array, "*n"]) -> tuple[UInt32[Array, "*n"], ...]:
+    def column_words(
+        self, ground: VoxelState, x: Int[Array, "*n"], y: Int[Array, "*n"]
+    ) -> tuple[UInt32[Array, "*n"], ...]:
         """Returns all the words of a column's occupancy, from the bottom up."""
         return tuple(self.voxels.word_at(ground, x, y, jnp.int32(word)) for word in range(self.voxels.shape[2]))
 
-    def span_of(
+    def column_span(
         self, ground: VoxelState, words: Sequence[UInt32[Array, "*n"]], layer: Int[Array, "#*n"]
     ) -> tuple[Float[Array, "*n"], Float[Array, "*n"]]:
         """Returns the heights of the floor and the ceiling round a layer, in the column that has these words.
@@ -94,31 +98,31 @@ class VoxelTerrain(struct.PyTreeNode):
             above = word & upper_layers
             floor = jnp.where(below != 0, first_layer + highest_bit(below) + 1, floor)
             ceiling = jnp.where(above != 0, jnp.minimum(first_layer + lowest_bit(above), ceiling), ceiling)
-        base = self.corner(ground)[2]
+        base = self.level_origin(ground)[2]
         return base + floor * self.size, base + ceiling * self.size
 
     def span_at(self, ground: VoxelState, cell: Int[Array, "*n"]) -> tuple[Float[Array, "*n"], Float[Array, "*n"]]:
         """Returns the heights of the floor under a cell and of the ceiling over it."""
-        x, y, z = self.voxel_of(cell)
-        return self.span_of(ground, self.words_of(ground, x, y), z)
+        x, y, z = self.cell_to_voxel(cell)
+        return self.column_span(ground, self.column_words(ground, x, y), z)
 
     def surface(self, ground: VoxelState, xy: Float[Array, "2"]) -> Float[Array, ""]:
         """Returns the height of the first air at or above a column's standing layer.
 
         For a column in which nothing can stand, it is a height under the grid.
         """
-        x, y, _ = map(floor_of, self.in_voxels(ground, jnp.append(xy, 0)))
-        layer = take(self.standing, self.column_of(ground, x, y)).astype(jnp.int32)
+        x, y, _ = map(floor_of, self.to_voxel_coordinates(ground, jnp.append(xy, 0)))
+        layer = take(self.standing, self.column_index(ground, x, y)).astype(jnp.int32)
         # With solid and air exchanged, the first air is the ceiling.
-        _, air = self.span_of(ground, [~word for word in self.words_of(ground, x, y)], layer)
-        base = self.corner(ground)[2]
+        _, air = self.column_span(ground, [~word for word in self.column_words(ground, x, y)], layer)
+        base = self.level_origin(ground)[2]
         return jnp.where(layer == NO_GROUND, base - _HEADROOM, jnp.minimum(air, base + self.voxels.layers * self.size))
 
     def hazard(self, ground: VoxelState, cell: Int[Array, "*n"], z: Float[Array, "*n"]) -> Float[Array, "*n"]:
         """Returns the damage that the voxel under a cell does at a time to feet at height `z`."""
-        x, y, layer = self.voxel_of(cell)
+        x, y, layer = self.cell_to_voxel(cell)
         damage = take(level_row(self.damage, ground.index), self.voxels.material_at(ground, x, y, layer - 1))
-        return jnp.where(z <= self.corner(ground)[2] + (layer + _EPSILON) * self.size, damage, 0.0)
+        return jnp.where(z <= self.level_origin(ground)[2] + (layer + _EPSILON) * self.size, damage, 0.0)
 
     def with_noise(self, ground: VoxelState, cell: Int[Array, " n"], made: Bool[Array, " n"]) -> VoxelState:
         """Returns the state after noises are `made`. Among voxels, a noise reaches the whole level."""
@@ -141,14 +145,14 @@ class VoxelTerrain(struct.PyTreeNode):
         """Returns the square of columns that a body at a position can reach within a tick."""
         side = 2 * self.reach + 1
         offset_x, offset_y = np.indices((side, side), np.int32).reshape(2, -1) - self.reach
-        body_x, body_y, _ = self.in_voxels(ground, position)
+        body_x, body_y, _ = self.to_voxel_coordinates(ground, position)
         x = floor_of(body_x) + offset_x
         y = floor_of(body_y) + offset_y
-        origin_x, origin_y, origin_z = self.corner(ground)
+        origin_x, origin_y, origin_z = self.level_origin(ground)
         centre_x = origin_x + (x + 0.5) * self.size
         centre_y = origin_y + (y + 0.5) * self.size
-        inside = self.voxels.holds(x, y) & (position[2] > origin_z - self.size)
-        return NearbyColumns(self, ground, centre_x, centre_y, self.words_of(ground, x, y), inside)
+        inside = self.voxels.contains_column(x, y) & (position[2] > origin_z - self.size)
+        return NearbyColumns(self, ground, centre_x, centre_y, self.column_words(ground, x, y), inside)
 
     def trace(
         self,
@@ -159,7 +163,7 @@ class VoxelTerrain(struct.PyTreeNode):
         stopped_by: int,
     ) -> Float[Array, "*rays"]:
         """Returns the fraction of each ray, from 0 to 1, before it hits a solid voxel, which stops everything."""
-        start = self.in_voxels(ground, origin)
+        start = self.to_voxel_coordinates(ground, origin)
         direction = tuple(jnp.moveaxis(ray, -1, 0) / self.size)
         hits, voxel = march(self.voxels, ground, start, direction)
         return jnp.where(hits, jnp.clip(strike(voxel, start, direction).fraction, 0.0, 1.0), 1.0)

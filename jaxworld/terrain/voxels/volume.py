@@ -27,7 +27,7 @@ class Material(NamedTuple):
     is_flat: bool = False  # whether the names are those of flats, which are Doom's floor and ceiling textures
 
     @classmethod
-    def all_over(cls, name: str, damage: float = 0.0, is_flat: bool = False) -> "Material":
+    def from_texture(cls, name: str, damage: float = 0.0, is_flat: bool = False) -> "Material":
         """Returns a material with the same texture on every face."""
         return cls(name, name, name, damage=damage, is_flat=is_flat)
 

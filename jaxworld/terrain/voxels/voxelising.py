@@ -124,9 +124,9 @@ def _flat_materials(layout: Layout, damage: Float[np.ndarray, " sectors"]) -> li
     """Returns the material of each sector's floor, and that of each sector's ceiling."""
     floor_names, ceiling_names = layout.sectors.texture.T.tolist()
     floors = [
-        Material.all_over(name, amount, is_flat=True) for name, amount in zip(floor_names, damage.tolist(), strict=True)
+        Material.from_texture(name, amount, is_flat=True) for name, amount in zip(floor_names, damage.tolist(), strict=True)
     ]
-    ceilings = [Material.all_over(name, is_flat=True) for name in ceiling_names]
+    ceilings = [Material.from_texture(name, is_flat=True) for name in ceiling_names]
     return [floors, ceilings]
 
 
@@ -137,7 +137,7 @@ def _wall_materials(layout: Layout) -> list[list[Material]]:
     tables = []
     for part in (LOWER, UPPER, MIDDLE):
         names = np.where(textures[:, part] == "", fallback, textures[:, part])
-        tables.append([Material.all_over(name) for name in names.tolist()])
+        tables.append([Material.from_texture(name) for name in names.tolist()])
     return tables
 
 

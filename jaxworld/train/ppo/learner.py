@@ -46,7 +46,7 @@ class PpoLearner:
         ppo = config.ppo
         world = make_world(config)
         self.fingerprint = world.fingerprint
-        self.steps_an_update = ppo.worlds * ppo.horizon
+        self.steps_per_update = ppo.worlds * ppo.horizon
         self._seeds = [run_config.seed for run_config in configs]
         self._agent = untrained_agent(config, world)
         self._agent_table = config.agent
@@ -59,11 +59,11 @@ class PpoLearner:
         self._env, self._traced_configs = jax.device_put((env, traced_configs), NamedSharding(mesh, PartitionSpec()))
         self._check_memory(config)
 
-    def start(self) -> list[Carry]:
+    def init_carries(self) -> list[Carry]:
         """Returns each run's state before its first update."""
         return [init_runner_state(self._static, self._env, jax.random.key(np.uint32(seed))) for seed in self._seeds]
 
-    def like(self) -> Carry:
+    def abstract_carry(self) -> Carry:
         """Returns the shapes, dtypes and shardings of a run's state."""
         shapes = init_runner_state.eval_shape(self._static, self._env, jax.random.key(0))
         shardings = jax.tree.broadcast(runner_state_shardings(self._static.mesh), shapes)
@@ -71,7 +71,7 @@ class PpoLearner:
             lambda leaf, sharding: jax.ShapeDtypeStruct(leaf.shape, leaf.dtype, sharding=sharding), shapes, shardings
         )
 
-    def advance(self, carries: Sequence[Carry]) -> tuple[list[Carry], list[Metrics]]:
+    def update(self, carries: Sequence[Carry]) -> tuple[list[Carry], list[Metrics]]:
         """Advances every run by one rollout and one update. The carries are donated."""
         train_step = make_train_step(self._static, len(carries))
         new_carries, metrics = train_step(self._env, self._traced_configs, list(carries))
@@ -82,22 +82,22 @@ class PpoLearner:
             metrics_by_run.append({name: float(values[index]) for name, values in metrics.items()})
         return new_carries, metrics_by_run
 
-    def lowered(self, carries: Sequence[Carry], *platforms: str) -> jax.stages.Lowered:
+    def lower(self, carries: Sequence[Carry], *platforms: str) -> jax.stages.Lowered:
         """Lowers the program of one update for the named platforms, or by default for the current device."""
         traced = make_train_step(self._static, len(carries)).trace(self._env, self._traced_configs, list(carries))
         return traced.lower(lowering_platforms=platforms or None)
 
-    def product(self, carry: Carry) -> Agent:
+    def export_model(self, carry: Carry) -> Agent:
         """Returns the trained agent, with a copy of the policy's weights and its final repeat and temperature."""
         table = self._agent_table
         weights = jax.tree.map(jnp.copy, carry.train_state.weights["policy"])
         agent = self._agent.replace(weights=weights, repeat=table.final_repeat or table.repeat)
-        return agent if table.final_temperature == 1 else agent.tempered(table.final_temperature)
+        return agent if table.final_temperature == 1 else agent.with_temperature(table.final_temperature)
 
     def _check_memory(self, config: Config) -> None:
         """Raises if an estimate of an update's memory exceeds what the devices have."""
         ppo = config.ppo
-        train_state, rollout_state, _ = self.like()
+        train_state, rollout_state, _ = self.abstract_carry()
         rollout_bytes = tree_bytes((rollout_state.obs, rollout_state.rnn_state)) * ppo.horizon
         sharded_bytes = rollout_bytes * (1 + _WORKING_COPIES / ppo.minibatches) + 2 * tree_bytes(rollout_state)
         split = Split(self._static.mesh, (AXIS,))

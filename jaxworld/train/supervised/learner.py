@@ -46,8 +46,8 @@ class SupervisedLearner:
 
         self._model = model_class(model_settings, self._data)
         self.fingerprint = self._data.fingerprint + getattr(self._model, "fingerprint", "")[:16]
-        self.steps_an_update = self._settings.batch * self._settings.batches
-        num_updates = -(-config.steps // self.steps_an_update)
+        self.steps_per_update = self._settings.batch * self._settings.batches
+        num_updates = -(-config.steps // self.steps_per_update)
         self._optimiser = _make_optimiser(self._settings, num_updates * self._settings.batches)
 
         self._jit_init = jax.jit(self._init)
@@ -55,23 +55,23 @@ class SupervisedLearner:
         self._jit_loss = jax.jit(self._loss)
         self._iterators: dict[int, tuple[int, Iterator[Any]]] = {}  # by run: the next batch's number, and the batches
         self._held_out_batches: list[Any] | None = None
-        needed = _TRAIN_STATE_COPIES * tree_bytes(self.like()) * len(configs)
+        needed = _TRAIN_STATE_COPIES * tree_bytes(self.abstract_carry()) * len(configs)
         require_device_memory(needed, f"{config.where('model')}: training this model", "Use a smaller network.")
 
-    def start(self) -> list[TrainState]:
+    def init_carries(self) -> list[TrainState]:
         """Returns the initial train state of each run."""
         return [self._jit_init(_make_key(seed)) for seed in self._seeds]
 
-    def like(self) -> TrainState:
+    def abstract_carry(self) -> TrainState:
         """Returns the shapes and dtypes of a train state."""
         return self._jit_init.eval_shape(_make_key(0))
 
-    def advance(self, carries: Sequence[TrainState]) -> tuple[list[TrainState], list[Metrics]]:
+    def update(self, carries: Sequence[TrainState]) -> tuple[list[TrainState], list[Metrics]]:
         """Runs one update of each run. The train states that it is given are donated."""
         results = [self._update(run, train_state) for run, train_state in enumerate(carries)]
         return [train_state for train_state, _ in results], [metrics for _, metrics in results]
 
-    def product(self, carry: TrainState) -> Any:
+    def export_model(self, carry: TrainState) -> Any:
         """Returns the trained stage, renderer or judge, with a copy of the weights that later updates do not donate."""
         return self._model.export(jax.tree.map(jnp.copy, carry["weights"]))
 

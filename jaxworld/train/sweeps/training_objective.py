@@ -115,7 +115,7 @@ class _SeedRun:
 
     def __init__(self, objective: TrainingObjective, attempt: Attempt, seed: int) -> None:
         overrides = objective.fixed | attempt.settings | {"seed": seed}
-        self.config = objective.base_config.changed(overrides, "these settings", objective.config_folder)
+        self.config = objective.base_config.with_overrides(overrides, "these settings", objective.config_folder)
         self.attempt = attempt
         self.out = attempt.folder.seed_path(attempt.number, seed)
         self.curve: Curve = {}  # over the intervals that are over
@@ -191,7 +191,7 @@ def _find_valid_config(
     for combination in itertools.islice(itertools.product(*candidates.values()), _MAX_COMBINATIONS):
         overrides = dict(zip(candidates, combination, strict=True))
         try:
-            config = base_config.changed(overrides, places[name], config_folder)
+            config = base_config.with_overrides(overrides, places[name], config_folder)
         except JaxworldError:
             continue
         return _attach_param_places(config, overrides, places, config_folder)
@@ -199,13 +199,13 @@ def _find_valid_config(
     # None is valid. Raise the error of the first setting that fails alone, or else that of the whole combination.
     first_combination = {key: values[0] for key, values in candidates.items()}
     for key in (name, *first_combination):
-        base_config.changed({key: first_combination[key]}, places[key], config_folder)
-    return base_config.changed(first_combination, places[name], config_folder)
+        base_config.with_overrides({key: first_combination[key]}, places[key], config_folder)
+    return base_config.with_overrides(first_combination, places[name], config_folder)
 
 
 def _attach_param_places(config: Config, overrides: Settings, places: dict[str, str], config_folder: Path) -> Config:
     """Sets each world parameter again from its own line, which the error then names if the world lacks it."""
     for key, value in overrides.items():
         if key.startswith(("params.", "randomise.")):
-            config = config.changed({key: value}, places[key], config_folder)
+            config = config.with_overrides({key: value}, places[key], config_folder)
     return config

@@ -38,7 +38,7 @@ class Gallery:
         self._prefer_generated = prefer_generated
         self._placeholder = textures.placeholder_texture(self.palette)
 
-    def frames(self, animations: Sequence[Sequence[str]], name: str, is_flat: bool) -> list[Picture]:
+    def animation_frames(self, animations: Sequence[Sequence[str]], name: str, is_flat: bool) -> list[Picture]:
         """Returns the frames of a texture's animation, starting from the texture itself.
 
         The first of `animations` that holds the name counts. If there is none, or one of its frames is missing or has
@@ -53,7 +53,7 @@ class Gallery:
                 return [first, *self._find_same_size(first, following, is_flat)]
         return [first]
 
-    def pressed(self, name: str, is_flat: bool) -> list[Picture]:
+    def switch_frames(self, name: str, is_flat: bool) -> list[Picture]:
         """Returns a list with the other state of a switch's texture, or an empty one for any other texture."""
         texture = self.texture(name, is_flat)
         for prefix, other_prefix in _SWITCH_PREFIXES.items():

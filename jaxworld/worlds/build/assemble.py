@@ -31,7 +31,7 @@ from jaxworld.worlds.build.learned_stages import restage
 from jaxworld.worlds.build.levels import read_levels
 from jaxworld.worlds.build.placement import find_usable_starts, place_things
 from jaxworld.worlds.build.renderer import build_renderer, needs_wads, open_gallery
-from jaxworld.worlds.build.rules import Script, build_script, mentions, pack_marks
+from jaxworld.worlds.build.rules import CompiledRules, build_script, mentions, pack_marks
 from jaxworld.worlds.build.terrain import Land, make_terrain_builder
 from jaxworld.worlds.build.unused_keys import check_other_keys
 from jaxworld.worlds.formats.wad.container import Wad
@@ -59,9 +59,9 @@ class Assembly:
     """A world and what it was built from."""
 
     world: World
-    cast: Cast
+    kind_table: Cast
     levels: list[Level]
-    land: Land
+    terrain_builder: Land
     missing_pictures: list[str]
     max_seats: int  # the most players for which every level has a start
 
@@ -81,14 +81,14 @@ def assemble(source: Source, resolution: tuple[int, int]) -> Assembly:
     table = select_kinds(source, library, all_weapons(source), mentioned_kinds | placed_kinds)
     check_other_keys(source, table.kinds, all_specials(source))
     demand = estimate_demand(source, library, levels)
-    kinds = _build_kinds(table, levels, demand.spare)
+    kinds = _build_kinds(table, levels, demand.spawn_slots)
     terrain_builder = make_terrain_builder(source, levels)
     starts = find_usable_starts(terrain_builder, levels, kinds)
 
     # The stages. The rules are compiled when their turn comes, against the attributes that exist by then.
     @functools.cache
-    def compile_rules() -> Script:
-        return build_script(source, context.kinds_with_attributes(), levels, context.attribute_slots, demand.waiting)
+    def compile_rules() -> CompiledRules:
+        return build_script(source, context.kinds_with_attributes(), levels, context.attribute_slots, demand.queue_slots)
 
     context: BuildContext = BuildContext(
         kind_table=table,
@@ -105,12 +105,12 @@ def assemble(source: Source, resolution: tuple[int, int]) -> Assembly:
 
     # The initial state
     if spec.episode.respawn and not all(starts):
-        source.refuse(("episode", "respawn"), "players come back at a level's starts, and this one has none")
+        source.fail(("episode", "respawn"), "players come back at a level's starts, and this one has none")
     needs_starts = all(spawn.kind.casefold() != "player" for spawn in spec.spawns)
     spawner = from_numpy(Spawner)(
         placements=place_things(terrain_builder, levels, kinds, starts, needs_starts, has_deaf=context.has(DEAF)),
         variables={name: np.float64(value) for name, value in spec.variables.items()},
-        opening=script.opening,
+        opening=script.initial_spawns,
         attribute_slots=tuple(context.attribute_slots.items()),
         events=tuple((name, shape, dtype) for name, (shape, dtype) in context.events.items()),
         head_start=spec.episode.start_tick,
@@ -132,7 +132,7 @@ def assemble(source: Source, resolution: tuple[int, int]) -> Assembly:
         buttons=_resolve_buttons(source),
         origin=_fingerprint(table, levels, assets.art.wads if assets.art and needs_wads(table, wad) else ()),
         softness=from_numpy(Softness)(np.float64(spec.gradients.softness)) if spec.gradients.softness else None,
-        bots=Bot() if spec.episode.taken_seats > spec.episode.players else None,
+        bots=Bot() if spec.episode.total_players > spec.episode.players else None,
     )
     assets.warn_of_missing(source.name)
     world = jax.device_put(jax.tree.map(_narrow_integers, world))
@@ -140,9 +140,9 @@ def assemble(source: Source, resolution: tuple[int, int]) -> Assembly:
         world = _hide_unexplored(world, source)
     return Assembly(
         world=restage(world, source),
-        cast=table,
+        kind_table=table,
         levels=levels,
-        land=terrain_builder,
+        terrain_builder=terrain_builder,
         missing_pictures=sorted(set(assets.missing)),
         max_seats=min(map(len, starts)) if needs_starts else MAX_PLAYERS,
     )
@@ -198,7 +198,7 @@ def _hide_unexplored(world: World, source: Source) -> World:
     # Imported here, so that `import jaxworld` does not load the networks.
     from jaxworld.learned.growth import unexplored
 
-    with source.blaming(("terrain", "unexplored")):
+    with source.errors_at(("terrain", "unexplored")):
         return unexplored(world)
 
 
@@ -226,7 +226,7 @@ def _fingerprint(table: Cast, levels: Sequence[Level], wads: Sequence[Wad]) -> s
         _FINGERPRINT_VERSION,
         spec.model_dump(mode="json", exclude=_NOT_IN_FINGERPRINT, exclude_defaults=True),
         [dump_entries(table.kinds), dump_entries(table.weapons)],
-        [level.facts.get("digest", level.facts.get("map")) for level in levels],
+        [level.metadata.get("digest", level.metadata.get("map")) for level in levels],
         [wad.digest for wad in wads],
     ]
     return hashlib.sha256(json.dumps(parts, sort_keys=True).encode()).hexdigest()[:16]

@@ -31,8 +31,8 @@ _ARITHMETIC: dict[type, Callable[[float, float], float]] = {
 class Capacity(NamedTuple):
     """The room that a world's rules need."""
 
-    spare: dict[str, int]  # free entity slots, for each kind that rules spawn
-    waiting: list[int]  # for each rule, how many of its matches can wait for their delay
+    spawn_slots: dict[str, int]  # free entity slots, for each kind that rules spawn
+    queue_slots: list[int]  # for each rule, how many of its matches can wait for their delay
 
 
 class _Schedule(NamedTuple):
@@ -49,7 +49,7 @@ def estimate_demand(source: Source, kinds: Mapping[str, KindSpec], levels: Seque
     estimator = _Estimator(source, kinds, levels)
     spawned: Counter[str] = Counter()
     for index, rule in enumerate(spec.rules):
-        with source.blaming(("rules", index, "then")):
+        with source.errors_at(("rules", index, "then")):
             for kind, count in estimator.spawns_per_match(rule):
                 spawned[kind] += count * estimator.count_matches(rule, kind)
 
@@ -76,7 +76,7 @@ class _Estimator:
             self._initial_counts |= Counter(thing.kind for thing in level.things)
         for entry in self._spec.spawns:
             self._initial_counts[entry.kind.casefold()] += entry.count
-        self._initial_counts["player"] = self._spec.episode.taken_seats
+        self._initial_counts["player"] = self._spec.episode.total_players
 
         self._removable_kinds: set[str] = set()
         for rule in self._spec.rules:

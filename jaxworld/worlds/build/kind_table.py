@@ -217,9 +217,9 @@ class Cast:
         and for what all of these drop, fire and summon.
         """
         sizes = np.max([self._pool_sizes(counts) for counts in self._populations(levels, spare)], axis=0)
-        sizes[Pool.PLAYERS] = self.source.spec.episode.taken_seats
+        sizes[Pool.PLAYERS] = self.source.spec.episode.total_players
         if sizes.sum() > MAX_ENTITIES:
-            self.source.refuse(
+            self.source.fail(
                 ("kinds",), f"this world needs {sizes.sum():,} entity slots; the limit is {MAX_ENTITIES:,}"
             )
         return tuple(np.cumsum(sizes).tolist())
@@ -254,7 +254,7 @@ class Cast:
             monster_projectiles += count * self._monster_projectile_slots(name)
         player_projectiles = max(map(self._weapon_projectile_slots, self.weapons.values()), default=0)
         sizes[Pool.ACTORS] += min(summoners * _SLOTS_PER_SUMMONER, _MAX_SUMMONED)
-        sizes[Pool.PROJECTILES] += episode.taken_seats * player_projectiles
+        sizes[Pool.PROJECTILES] += episode.total_players * player_projectiles
         sizes[Pool.PROJECTILES] += min(monster_projectiles, _MAX_MONSTER_PROJECTILES)
         return sizes
 
@@ -336,26 +336,26 @@ class _Selection:
         if kind.drops:
             key = ("kinds", name, "drops")
             if choose_pool(kind.drops, self.add_kind(kind.drops, key)) != Pool.ITEMS:
-                self._source.refuse(key, f"only an item can be dropped, and {kind.drops!r} is solid or alive")
+                self._source.fail(key, f"only an item can be dropped, and {kind.drops!r} is solid or alive")
         if kind.gives and choose_pool(name, kind) != Pool.ITEMS:
             key = ("kinds", name, "gives")
-            self._source.refuse(key, f"only an item can be picked up, and {name!r} is solid or alive")
+            self._source.fail(key, f"only an item can be picked up, and {name!r} is solid or alive")
         if kind.rises_as:
             key = ("kinds", name, "rises_as")
             if not self.add_kind(kind.rises_as, key).hunts:
-                self._source.refuse(key, f"a corpse rises as a kind that hunts, unlike {kind.rises_as!r}")
+                self._source.fail(key, f"a corpse rises as a kind that hunts, unlike {kind.rises_as!r}")
 
     def _add_attack_results(self, name: str, kind: KindSpec) -> None:
         if kind.melee and kind.melee.projectile:
-            self._source.refuse(("kinds", name, "melee", "projectile"), "a projectile belongs in `ranged`")
+            self._source.fail(("kinds", name, "melee", "projectile"), "a projectile belongs in `ranged`")
         if kind.hunts and kind.ranged:
             self._add_projectile(kind.ranged, ("kinds", name, "ranged", "projectile"))
         for field, attack in {"ranged": kind.ranged, "burst": kind.burst}.items():
             key = ("kinds", name, field, "summons")
             if attack and attack.summons and not (kind.hunts and self.add_kind(attack.summons, key).hunts):
-                self._source.refuse(key, f"both {name!r} and {attack.summons!r} must hunt, for one to summon the other")
+                self._source.fail(key, f"both {name!r} and {attack.summons!r} must hunt, for one to summon the other")
         if kind.burst and kind.burst.projectile:
-            self._source.refuse(("kinds", name, "burst", "projectile"), "a projectile belongs in `ranged`")
+            self._source.fail(("kinds", name, "burst", "projectile"), "a projectile belongs in `ranged`")
 
     def _add_weapons(self, name: str, kind: KindSpec) -> None:
         """Adds the weapons that a kind starts with, or gives to a player who picks it up."""
@@ -367,4 +367,4 @@ class _Selection:
 
     def _add_projectile(self, attack: AttackSpec, key: Key) -> None:
         if attack.projectile and not self.add_kind(attack.projectile, key).impact:
-            self._source.refuse(key, f"{attack.projectile!r} is no projectile: give that kind an `impact`")
+            self._source.fail(key, f"{attack.projectile!r} is no projectile: give that kind an `impact`")

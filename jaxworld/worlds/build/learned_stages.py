@@ -35,7 +35,7 @@ def restage(world: World, source: Source) -> World:
     """
     changes: list[Any] = []
     for name, entry in source.spec.stages.items():
-        with source.blaming(("stages", name)):
+        with source.errors_at(("stages", name)):
             if entry is False:
                 world = world.without_stage(name)
                 changes.append(name)

@@ -56,7 +56,7 @@ def read_levels(source: Source, kinds: Mapping[str, KindSpec]) -> tuple[dict[int
         levels = {0: grid_level(source)}
     _check_omissions(source, levels.values(), wad)
 
-    if terrain.is_still:
+    if terrain.is_static:
         levels = {number: _remove_specials(level) for number, level in levels.items()}
     if not terrain.monsters:
         levels = {number: _remove_monsters(level, kinds) for number, level in levels.items()}
@@ -91,13 +91,13 @@ def _errors_at_key(source: Source, key: Key) -> Iterator[None]:
 def _check_terrain_type(source: Source) -> None:
     terrain = source.spec.terrain
     if sum(value is not None for value in (terrain.wad, terrain.grid, terrain.generator, terrain.vox)) != 1:
-        source.refuse(("terrain",), "[terrain] needs exactly one of `wad`, `grid`, `generator` and `vox`")
+        source.fail(("terrain",), "[terrain] needs exactly one of `wad`, `grid`, `generator` and `vox`")
     if terrain.biomes and terrain.generator != "blocks":
-        source.refuse(("terrain", "biomes"), "`biomes` are those of a generated landscape, and this world is none")
+        source.fail(("terrain", "biomes"), "`biomes` are those of a generated landscape, and this world is none")
     if terrain.map is not None and terrain.wad is None:
-        source.refuse(("terrain", "map"), "`map` picks a map in a WAD, and this world has none")
+        source.fail(("terrain", "map"), "`map` picks a map in a WAD, and this world has none")
     if "levels" in terrain.model_fields_set and terrain.generator is None:
-        source.refuse(("terrain", "levels"), "`levels` picks generated levels; for a WAD, give `map` a list")
+        source.fail(("terrain", "levels"), "`levels` picks generated levels; for a WAD, give `map` a list")
 
 
 def _voxel_size(terrain: TerrainSpec) -> float:
@@ -114,7 +114,7 @@ def _read_maps(source: Source, wad: Wad, kinds: Mapping[str, KindSpec]) -> dict[
         levels[number] = build_doom_level(doom_map, kinds, all_specials(source), source.spec)
         num_lines += len(doom_map.layout.lines.ends)
         if num_lines > MAX_LINES:
-            source.refuse(("terrain", "map"), f"these maps have too many lines; the limit is {MAX_LINES:,} in all")
+            source.fail(("terrain", "map"), f"these maps have too many lines; the limit is {MAX_LINES:,} in all")
     return levels
 
 
@@ -123,7 +123,7 @@ def _generate_levels(source: Source, generator: str) -> dict[int, Level]:
     min_size, default_size, max_size = _SIZE_BY_GENERATOR[generator]
     size = terrain.size or default_size
     if not min_size <= size <= max_size:
-        source.refuse(("terrain", "size"), f"`size` must be from {min_size} to {max_size} for {generator}, not {size}")
+        source.fail(("terrain", "size"), f"`size` must be from {min_size} to {max_size} for {generator}, not {size}")
 
     if generator == "blocks":
         check_extent(source.where(("terrain", "levels")), (size, size, LAYERS), len(terrain.levels))
@@ -131,7 +131,7 @@ def _generate_levels(source: Source, generator: str) -> dict[int, Level]:
 
     num_rooms = size**2 * len(terrain.levels)
     if num_rooms > MAX_ROOMS:
-        source.refuse(
+        source.fail(
             ("terrain", "levels"),
             f"these mazes have {num_rooms:,} rooms in all; the limit is {MAX_ROOMS:,}. Use fewer or smaller ones.",
         )
@@ -144,7 +144,7 @@ def _check_omissions(source: Source, levels: Iterable[Level], wad: Wad | None) -
         return
     prefix = f"{wad.path.name}, map" if wad else ""
     map_omissions = [
-        f"{prefix} {level.facts['map']} has {'; '.join(level.omissions)}" for level in levels if level.omissions
+        f"{prefix} {level.metadata['map']} has {'; '.join(level.omissions)}" for level in levels if level.omissions
     ]
     if map_omissions and wad and wad.is_freedoom:
         warn(f"{'. '.join(map_omissions)}, which jaxworld does not simulate.")
@@ -159,9 +159,9 @@ def _check_omissions(source: Source, levels: Iterable[Level], wad: Wad | None) -
 
 def _remove_specials(level: Level) -> Level:
     unsimulated = list(level.unsimulated)
-    if level.wiring != Wiring():
+    if level.specials != Wiring():
         unsimulated.append("doors, lifts, switches, teleports, exits and changing lights")
-    return dataclasses.replace(level, wiring=Wiring(), unsimulated=unsimulated)
+    return dataclasses.replace(level, specials=Wiring(), unsimulated=unsimulated)
 
 
 def _remove_monsters(level: Level, kinds: Mapping[str, KindSpec]) -> Level:

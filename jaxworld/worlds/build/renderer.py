@@ -109,7 +109,7 @@ def _generate_sprite(
         return assets.shape(shape, colour, width, height)
     except JaxworldError as error:
         field = "shape" if "unknown shape" in str(error) else "colour"
-        kind_table.source.refuse((*key, field), str(error))
+        kind_table.source.fail((*key, field), str(error))
 
 
 def _entity_frames(kind_table: Cast, assets: Gallery) -> list[Pose]:

@@ -27,7 +27,7 @@ class CompiledRules(NamedTuple):
     """What a world file's spawns and rules compile to."""
 
     numbers: dict[str, Any]  # becomes `world.numbers`
-    opening: OpeningSpawns | None  # what runs at a reset, if the file has spawns
+    initial_spawns: OpeningSpawns | None  # what runs at a reset, if the file has spawns
     stage: Stage | None  # what runs in every tick, if it has rules
 
 
@@ -56,15 +56,15 @@ def mentions(source: Source, known: Collection[str]) -> References:
 
     for index, spawn in enumerate(source.spec.spawns):
         references.identifiers.update(name.casefold() for name in spawn.set)
-        with source.blaming(("spawns", index, "kind")):
+        with source.errors_at(("spawns", index, "kind")):
             add_kind(spawn.kind, allow_category=False)
     for index, rule in enumerate(source.spec.rules):
         for field in ("each", "other"):
             for key, name in _list_entries(("rules", index, field), getattr(rule, field)):
-                with source.blaming(key):
+                with source.errors_at(key):
                     add_kind(name, allow_category=True)
     for key, text in _all_code(source):
-        with source.blaming(key):
+        with source.errors_at(key):
             tree = parse_statement(str(text))
             references.identifiers.update(find_identifiers(tree))
             for name, callee in find_kind_arguments(tree):
@@ -89,13 +89,13 @@ def build_script(
     """
     spec = source.spec
     _check_declarations(source)
-    trigger_tags = [[trigger.tag for trigger in level.wiring.triggers] for level in levels]
+    trigger_tags = [[trigger.tag for trigger in level.specials.triggers] for level in levels]
     symbols = SymbolTable(
         kinds=kinds,
         attributes=attributes,
         params=spec.params,
         variables=spec.variables,
-        place_tags={level.layout.name if spec.terrain.grid is None else "the grid": level.marks for level in levels},
+        place_tags={level.layout.name if spec.terrain.grid is None else "the grid": level.tagged_spots for level in levels},
         default_reach=spec.terrain.cell / 2,
         trigger_tags=sorted({tag for level_tags in trigger_tags for tag in level_tags} - {""}),
     )
@@ -106,7 +106,7 @@ def build_script(
             spawns.append(spawn)
     initial_spawns = OpeningSpawns(_pop_place_sets(symbols, levels), tuple(spawns)) if spawns else None
     if symbols.trigger_sets:
-        source.refuse(("spawns",), "a spawn cannot ask whether a special was activated")
+        source.fail(("spawns",), "a spawn cannot ask whether a special was activated")
 
     rules = []
     for index, label in enumerate(_rule_labels(source)):
@@ -133,17 +133,17 @@ def _pop_place_sets(symbols: SymbolTable, levels: Sequence[Level]) -> dict[str, 
     """Packs the place sets that were collected since the last call, so that spawns and rules hold only their own."""
     packed = {}
     for name, tags in symbols.place_sets.items():
-        packed[name] = pack_marks([[place for tag in tags for place in level.marks[tag]] for level in levels])
+        packed[name] = pack_marks([[place for tag in tags for place in level.tagged_spots[tag]] for level in levels])
     symbols.place_sets.clear()
     return packed
 
 
 def _check_declarations(source: Source) -> None:
     for name in source.spec.params:
-        with source.blaming(("params", name)):
+        with source.errors_at(("params", name)):
             check_new_name(name, taken=())
     for name in source.spec.variables:
-        with source.blaming(("variables", name)):
+        with source.errors_at(("variables", name)):
             check_new_name(name, taken=source.spec.params)
 
 
@@ -163,7 +163,7 @@ def _all_code(source: Source) -> Iterator[tuple[Key, Expression]]:
             yield ("spawns", index, "set", name), text
     for index, rule in enumerate(source.spec.rules):
         if not 1 <= len(_list_entries((), rule.then)) <= MAX_EFFECTS:
-            source.refuse(("rules", index, "then"), f"a rule needs from 1 to {MAX_EFFECTS} effects")
+            source.fail(("rules", index, "then"), f"a rule needs from 1 to {MAX_EFFECTS} effects")
         for field in ("when", "after", "then"):
             yield from _list_entries(("rules", index, field), getattr(rule, field))
 
@@ -179,13 +179,13 @@ def _rule_labels(source: Source) -> list[str]:
     for index, rule in enumerate(source.spec.rules):
         label = (rule.name or f"rule{index + 1}").casefold()
         if label in labels or label in spawn_labels:
-            source.refuse(("rules", index, "name"), f"another rule or spawn is already called {label!r}")
+            source.fail(("rules", index, "name"), f"another rule or spawn is already called {label!r}")
         labels.append(label)
     return labels
 
 
 def _compile_number(source: Source, key: Key, checker: TypeChecker, text: Expression) -> Term:
-    with source.blaming(key):
+    with source.errors_at(key):
         return checker.check_number(parse_expression(str(text)))
 
 
@@ -193,8 +193,8 @@ def _resolve_kinds(source: Source, key: Key, symbols: SymbolTable, names: str | 
     if names is None:
         return None
     if names == []:
-        source.refuse(key, "this list of kinds is empty")
-    with source.blaming(key):
+        source.fail(key, "this list of kinds is empty")
+    with source.errors_at(key):
         return symbols.resolve_kinds([names] if isinstance(names, str) else names)
 
 
@@ -204,18 +204,18 @@ def _compile_rule(source: Source, symbols: SymbolTable, index: int, label: str, 
     each = _resolve_kinds(source, (*key, "each"), symbols, entry.each)
     other = _resolve_kinds(source, (*key, "other"), symbols, entry.other)
     if other and not each:
-        source.refuse((*key, "other"), "`other` pairs with `each`, and this rule has none")
+        source.fail((*key, "other"), "`other` pairs with `each`, and this rule has none")
     pairs = len(each.slots) * len(other.slots) if each and other else 0
     if pairs > MAX_PAIRS:
-        source.refuse((*key, "other"), f"this rule ranges over {pairs:,} pairs of slots; the limit is {MAX_PAIRS:,}")
+        source.fail((*key, "other"), f"this rule ranges over {pairs:,} pairs of slots; the limit is {MAX_PAIRS:,}")
 
     checker = TypeChecker(symbols, label, each, other)
-    with source.blaming((*key, "when")):
+    with source.errors_at((*key, "when")):
         when = checker.check_boolean(parse_expression(entry.when))
     after = None if entry.after is None else _compile_number(source, (*key, "after"), checker, entry.after)
     effects = []
     for effect_key, text in _list_entries((*key, "then"), entry.then):
-        with source.blaming(effect_key):
+        with source.errors_at(effect_key):
             effects.append(check_effect(checker, parse_statement(text)))
 
     rule = Rule(label, tuple(effects), each, other, when, entry.once, after)
@@ -234,13 +234,13 @@ def _compile_spawn(source: Source, symbols: SymbolTable, index: int) -> Rule | N
     place_set = ""
     if entry.tag is not None:
         if entry.at is not None:
-            source.refuse((*key, "tag"), "give either `at` or `tag`, not both")
-        with source.blaming((*key, "tag")):
+            source.fail((*key, "tag"), "give either `at` or `tag`, not both")
+        with source.errors_at((*key, "tag")):
             place_set = symbols.add_place_set([str(tag).casefold() for _, tag in _list_entries(key, entry.tag)])
     pose = _compile_pose(source, key, checker, entry)
     settings = []
     for name, text in entry.set.items():
-        with source.blaming((*key, "set", name)):
+        with source.errors_at((*key, "set", name)):
             check_spawn_setting(checker, group, name.casefold())
         settings.append((name.casefold(), _compile_number(source, (*key, "set", name), checker, text)))
     site = checker.new_site()

@@ -40,7 +40,7 @@ class SectorTerrainBuilder:
         self._damage = np.concatenate([level.damage for level in levels])
         self._specials = pack_specials(self._plan, levels, self._damage)
 
-        specials = [trigger.special for level in levels for trigger in level.wiring.triggers]
+        specials = [trigger.special for level in levels for trigger in level.specials.triggers]
         self.features = TerrainFeatures(
             has_damaging_floors=bool(self._damage.any()),
             has_crushers=any(special.crush for special in specials),
@@ -85,7 +85,7 @@ class SectorTerrainBuilder:
         terrain = self._source.spec.terrain
         pool = _texture_pool(self._source, self._plan, assets)
         animations = terrain.animations + game_animations() if terrain.specials else []
-        animated_textures = Reels(functools.cache(functools.partial(assets.frames, animations)), assets.pressed)
+        animated_textures = Reels(functools.cache(functools.partial(assets.animation_frames, animations)), assets.switch_frames)
         fields: dict[str, Any] = {
             "surfaces": build_surfaces(
                 self._plan, assets.texture, pool, atlas, self._specials.surface_changes, animated_textures

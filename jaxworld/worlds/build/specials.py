@@ -44,12 +44,12 @@ class LevelSpecials:
     def __init__(self, level: Level, mesh: Mesh, first_sector: int) -> None:
         self.layout = cast(Layout, level.layout)
         self.first_sector = first_sector
-        self.triggers = level.wiring.triggers
+        self.triggers = level.specials.triggers
         self.destinations = [_find_destination(trigger, mesh) for trigger in self.triggers]
 
         self.neighbours: dict[int, dict[int, None]] = defaultdict(dict)
         self._back_sectors: dict[int, list[int]] = defaultdict(list)  # across the lines that face a sector
-        if self.triggers or level.wiring.lights:
+        if self.triggers or level.specials.lights:
             self._find_neighbours()
 
         self.movers: dict[tuple[int, int], int] = {}
@@ -205,7 +205,7 @@ def _pack_light_patterns(
     pattern = np.zeros(sector_count, int)
     dimming = np.zeros(sector_count)
     for level, level_specials in zip(levels, specials, strict=True):
-        for sector, name in level.wiring.lights.items():
+        for sector, name in level.specials.lights.items():
             lights = level_specials.nearby_lights(sector)
             amount = lights[0] - lights.min()
             if not amount and name not in _PATTERNS_WITHOUT_BLACK:
@@ -224,9 +224,9 @@ def _pack_line_effects(
     switch = np.full(first_lines[-1], -1)
     once = np.zeros(first_lines[-1], bool)
     for level, first_line in zip(levels, first_lines[:-1], strict=True):
-        for line, rate in level.wiring.scroll.items():
+        for line, rate in level.specials.scroll.items():
             scroll[first_line + line] = rate
-        for index, trigger in enumerate(level.wiring.triggers):
+        for index, trigger in enumerate(level.specials.triggers):
             if trigger.special.on == "walk":
                 continue
             for line, _ in trigger.lines:

@@ -31,7 +31,7 @@ def check_terrain_keys(source: Source) -> None:
     }
     for key, (is_met, prerequisite) in prerequisites.items():
         if not is_met and getattr(terrain, key) != TerrainSpec.model_fields[key].default:
-            source.refuse(("terrain", key), f"`{key}` does nothing without {prerequisite}, and this world has none")
+            source.fail(("terrain", key), f"`{key}` does nothing without {prerequisite}, and this world has none")
 
 
 def check_other_keys(source: Source, kinds: Mapping[str, KindSpec], specials: Mapping[str, SpecialSpec]) -> None:
@@ -46,7 +46,7 @@ def check_other_keys(source: Source, kinds: Mapping[str, KindSpec], specials: Ma
     for name in (spec.kinds.keys() & kinds.keys()) - {"player"}:
         _check_prerequisites(source, ("kinds", name), spec.kinds[name], kinds[name], _KIND_PREREQUISITES)
         if spec.kinds[name].weapons:
-            source.refuse(("kinds", name, "weapons"), "only the player has `weapons`. A monster has `ranged`.")
+            source.fail(("kinds", name, "weapons"), "only the player has `weapons`. A monster has `ranged`.")
 
     # A special that others inherit from may leave `moves` to them.
     parents = {special.inherits for special in spec.specials.values()}
@@ -56,7 +56,7 @@ def check_other_keys(source: Source, kinds: Mapping[str, KindSpec], specials: Ma
     for index, rule in enumerate(spec.rules):
         for key in ("slots", "capped"):
             if getattr(rule, key) and rule.after is None:
-                source.refuse(
+                source.fail(
                     ("rules", index, key),
                     f"a rule's `{key}` is for matches that wait for `after`. For what it spawns, set the kind's.",
                 )
@@ -76,4 +76,4 @@ def _check_prerequisites(
         is_met = any(getattr(resolved, other) or other in declared_keys for other in prerequisites[key])
         if not is_met and getattr(declared, key) != type(declared).model_fields[key].default:
             needed = " or ".join(f"`{other}`" for other in prerequisites[key])
-            source.refuse((*entry_key, key), f"`{key}` does nothing without {needed}, which {entry_key[1]!r} lacks")
+            source.fail((*entry_key, key), f"`{key}` does nothing without {needed}, which {entry_key[1]!r} lacks")

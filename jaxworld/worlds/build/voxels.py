@@ -33,7 +33,7 @@ class VoxelTerrainBuilder:
     def __init__(self, source: Source, levels: Sequence[Level]) -> None:
         terrain = source.spec.terrain
         if terrain.textures:
-            source.refuse(("terrain", "textures"), "voxels keep their textures. For other looks, use other levels.")
+            source.fail(("terrain", "textures"), "voxels keep their textures. For other looks, use other levels.")
         size = _default_voxel_size(levels) if isinstance(terrain.voxels, bool) else terrain.voxels
         self._source = source
         self._volumes = [_as_volume(level, size) for level in levels]

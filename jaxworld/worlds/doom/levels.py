@@ -42,7 +42,7 @@ def build_doom_level(
         for (x, y, height), yaw in zip(things.position.tolist(), things.angle.tolist(), strict=True)
     ]
     kind_by_type = {kind.number: name for name, kind in kinds.items() if kind.number is not None}
-    in_game_mode = things.single | (spec.episode.taken_seats > 1)
+    in_game_mode = things.single | (spec.episode.total_players > 1)
     on_skill = (things.skills >> (spec.episode.skill - 1)) & 1 == 1
     is_present = in_game_mode & on_skill
     placed_things, unknown_types = _place_things(doom_map, spots, is_present, kind_by_type)
@@ -65,16 +65,16 @@ def build_doom_level(
         damage=_floor_damage(doom_map, sector_types, sector_flags),
         starts=_player_starts(doom_map, spots),
         things=placed_things,
-        marks=_tagged_spots(doom_map, spots),
-        facts={
+        tagged_spots=_tagged_spots(doom_map, spots),
+        metadata={
             "map": doom_map.name,
             "format": doom_map.format,
             "repairs": list(doom_map.repairs),
             "coverage": _coverage(doom_map, unsupported),
         },
         unsimulated=_list_unsimulated(doom_map, unsupported),
-        omissions=_list_omissions(doom_map, unsupported, has_specials=not spec.terrain.is_still),
-        wiring=wiring,
+        omissions=_list_omissions(doom_map, unsupported, has_specials=not spec.terrain.is_static),
+        specials=wiring,
     )
 
 

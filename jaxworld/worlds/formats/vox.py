@@ -116,7 +116,7 @@ def read_vox_level(path: Path, voxel_size: float) -> Level:
     volume = Volume(str(path), voxels, materials, voxel_size, np.zeros(3), skyline_of(voxels), full_light)
     starts = _player_starts(width, voxel_size)
     facts: dict[str, object] = {"map": path.stem, "format": "vox", "digest": hashlib.sha256(data).hexdigest()}
-    return Level(volume, np.zeros(0), starts, marks={"start": starts}, facts=facts)
+    return Level(volume, np.zeros(0), starts, tagged_spots={"start": starts}, metadata=facts)
 
 
 def _player_starts(width: int, voxel_size: float) -> list[Spot]:

@@ -127,15 +127,15 @@ def _resolve_special(
     key = ("terrain", "legend", symbol)
     if cell.special is None:
         if cell.target is not None:
-            source.refuse((*key, "target"), f"{symbol!r} has a `target` but no `special` to act on it")
+            source.fail((*key, "target"), f"{symbol!r} has a `target` but no `special` to act on it")
         return None
     special = known_specials[match_name(cell.special, known_specials, "special", source.where((*key, "special")))]
     if cell.target is not None:
         match_name(_normalise_tag(cell.target), open_tags, "tag of open cells", source.where((*key, "target")))
     elif special.teleport or (special.moves and cell.solid):
-        source.refuse(
+        source.fail(
             key, f"{symbol!r} needs a `target`: the tag of the cells that {cell.special!r} acts on or goes to"
         )
     if cell.solid and special.on in ("walk", "enter"):
-        source.refuse(key, f"{symbol!r} is solid, so nobody can {special.on} it to set {cell.special!r} off")
+        source.fail(key, f"{symbol!r} is solid, so nobody can {special.on} it to set {cell.special!r} off")
     return special

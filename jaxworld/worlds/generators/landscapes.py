@@ -26,7 +26,7 @@ _TRUNK_HEIGHTS = {"tree": 4, "fir": 5, "cactus": 2}  # blocks
 
 def _uniform_material(name: str, damage: float = 0.0) -> Material:
     """Returns a material with the same texture on every face."""
-    return Material.all_over(f"block_{name}", damage)
+    return Material.from_texture(f"block_{name}", damage)
 
 
 # The first nine after air are those that `Action.weapon` selects for placing.
@@ -100,7 +100,7 @@ def landscape(number: int, size: int, block_size: float, biome_names: Sequence[s
     light = np.full((size, size), _DAYLIGHT)
     volume = Volume(f"blocks {number}", voxels, tuple(_MATERIALS.values()), block_size, np.zeros(3), ground, light)
     starts = _choose_starts(seed, volume, height)
-    return Level(volume, np.zeros(0), starts, marks={"start": starts})
+    return Level(volume, np.zeros(0), starts, tagged_spots={"start": starts})
 
 
 def _noise_2d(seed: int, size: int, wavelength: int) -> Float[np.ndarray, "size size"]:

@@ -24,7 +24,7 @@ def maze_level(number: int, size: int) -> Level:
     rooms = [Spot(x, y) for x, y in maze.room_centres.tolist() if (x, y) != maze.goal]
     marks = {"goal": [Spot(*maze.goal)], "room": rooms}
     floor_damage = np.zeros(len(maze.layout.sectors.floor))
-    return Level(maze.layout, floor_damage, starts=rooms, marks=marks)
+    return Level(maze.layout, floor_damage, starts=rooms, tagged_spots=marks)
 
 
 def grid_level(source: Source) -> Level:
@@ -46,12 +46,12 @@ def grid_level(source: Source) -> Level:
         x, y = cell_centre(row, column, len(rows), cell_size).tolist()
         spot = Spot(x, y, math.radians(cell.angle))
         if cell.tag is not None and not cell.solid:
-            level.marks.setdefault(str(cell.tag).casefold(), []).append(spot)
+            level.tagged_spots.setdefault(str(cell.tag).casefold(), []).append(spot)
         if cell.kind is not None and cell.kind.casefold() == "player":
             level.starts.append(spot)
         elif cell.kind is not None:
             level.things.append(Thing(cell.kind.casefold(), spot))
-    return dataclasses.replace(level, wiring=sectors.build_wiring(layout, level.marks))
+    return dataclasses.replace(level, specials=sectors.build_wiring(layout, level.tagged_spots))
 
 
 def _resolve_legend(source: Source) -> dict[str, CellSpec]:
@@ -62,14 +62,14 @@ def _resolve_legend(source: Source) -> dict[str, CellSpec]:
     for symbol, entry in (_DEFAULT_LEGEND | file_legend).items():
         key = ("terrain", "legend", symbol)
         if len(symbol) != 1 or symbol.isspace():
-            source.refuse(key, f"a legend's key must be one visible character, not {symbol!r}")
+            source.fail(key, f"a legend's key must be one visible character, not {symbol!r}")
         defaults = _DEFAULT_LEGEND.get(symbol, CellSpec()).model_dump(exclude_unset=True)
         settings = inherited | defaults | entry.model_dump(exclude_unset=True)
         cell = CellSpec(**settings)
         if cell.ceiling < cell.floor:
-            source.refuse(key, f"the floor of {symbol!r} is above its ceiling")
+            source.fail(key, f"the floor of {symbol!r} is above its ceiling")
         if cell.solid and (cell.kind is not None or (cell.tag is not None and cell.special is None)):
-            source.refuse(key, f"{symbol!r} is solid, so it can hold no kind, and a tag only with a special")
+            source.fail(key, f"{symbol!r} is solid, so it can hold no kind, and a tag only with a special")
         legend[symbol] = cell
     return legend
 
@@ -80,16 +80,16 @@ def _parse_rows(source: Source, legend: dict[str, CellSpec]) -> list[str]:
     lines = (source.spec.terrain.grid or "").split("\n")
     rows = {line_number: line.strip() for line_number, line in enumerate(lines) if line.strip()}
     if not rows:
-        source.refuse(key, "the grid is empty")
+        source.fail(key, "the grid is empty")
     width = len(next(iter(rows.values())))
     if max(len(rows), width) > MAX_GRID_SIDE:
-        source.refuse(key, f"the grid is {width} by {len(rows)} cells; the limit is {MAX_GRID_SIDE} a side")
+        source.fail(key, f"the grid is {width} by {len(rows)} cells; the limit is {MAX_GRID_SIDE} a side")
     for line_number, row in rows.items():
         for symbol in row:
             if symbol not in legend:
-                source.refuse((*key, line_number), f"{symbol!r} is not in the legend. {suggestion(symbol, legend)}")
+                source.fail((*key, line_number), f"{symbol!r} is not in the legend. {suggestion(symbol, legend)}")
         if len(row) != width:
-            source.refuse((*key, line_number), f"this row of the grid has {len(row)} cells, and the first has {width}")
+            source.fail((*key, line_number), f"this row of the grid has {len(row)} cells, and the first has {width}")
     return list(rows.values())
 
 

@@ -185,11 +185,11 @@ def test_a_full_pool_leaves_voxels_unknown_and_counts_them(world):
     voxels = world.terrain.voxels.replace(pool=3)
     terrain_state = world.reset(KEY).terrain
     terrain_state = terrain_state.replace(
-        edits=voxels.no_edits().replace(known=jnp.zeros_like(terrain_state.edits.known))
+        edits=voxels.empty_edits().replace(known=jnp.zeros_like(terrain_state.edits.known))
     )
     crop = Crop(voxels, SHAPE, np.int32([-4, -4, -2]))
     ones = np.ones((16, 16, 8), np.int32)
-    terrain_state, refused = jax.jit(crop.written)(terrain_state, ones, ones > 0)
+    terrain_state, refused = jax.jit(crop.write)(terrain_state, ones, ones > 0)
     assert refused == 9 - 3
     assert np.bitwise_count(terrain_state.edits.known).sum() == 3 * 16 * 6
 

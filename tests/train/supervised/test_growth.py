@@ -48,7 +48,7 @@ def test_an_example_is_what_the_stage_sees_in_a_world(recording):
     shape = CropShape(48, 16, 4)
     data = Data([recording], "data")
     example = jax.tree.map(lambda field: field[0], gather_scenes(data, shape, 16.0, 1, ("gem",)))
-    solid, seen, inside = example.unpacked()
+    solid, seen, inside = example.unpack_masks()
     truth = jw.make(recording.parent / "rooms.toml", voxels=16)
     world = unexplored(truth)
 

@@ -111,6 +111,6 @@ def test_a_config_can_name_a_saved_world_in_place_of_a_source(walks, tmp_path):
     assert world.resolution == (6, 8)
     assert world.params["movement/friction"] == np.float32(ICE["movement/friction"])
     with pytest.raises(jw.JaxworldError, match="takes no `skill`"):
-        read_config(tmp_path / "run.toml").changed({"world.skill": 3})
+        read_config(tmp_path / "run.toml").with_overrides({"world.skill": 3})
     with pytest.raises(jw.JaxworldError, match="not a whole world"):
-        read_config(tmp_path / "run.toml").changed({"world.model": "agents/basic"}).make_world()
+        read_config(tmp_path / "run.toml").with_overrides({"world.model": "agents/basic"}).make_world()

@@ -20,20 +20,20 @@ RUN = 'steps = 100\nseed = 5\nworld.source = "world.toml"\n'
 class LinearLearner:
     """Its return is the learning rate times the updates so far, plus the seed. An entropy of 1 diverges, 2 raises."""
 
-    steps_an_update = 5
+    steps_per_update = 5
     fingerprint = "toy"
 
     def __init__(self, configs, log):
         self.configs = configs
         self.log = log
 
-    def start(self):
+    def init_carries(self):
         return [{"updates": np.int32(0)} for _ in self.configs]
 
-    def like(self):
+    def abstract_carry(self):
         return {"updates": np.int32(0)}
 
-    def advance(self, carries):
+    def update(self, carries):
         if any(config.ppo.entropy == 2 for config in self.configs):
             raise RuntimeError("a bad setting")
         self.log.append([(config.ppo.epochs, config.ppo.learning_rate, config.seed) for config in self.configs])
@@ -44,7 +44,7 @@ class LinearLearner:
             metrics.append({"return": config.ppo.learning_rate * count + config.seed, "loss": loss})
         return [{"updates": np.int32(count)} for count in updates], metrics
 
-    def product(self, carry):
+    def export_model(self, carry):
         return carry
 
 

@@ -40,7 +40,7 @@ class Scenes(NamedTuple):
     kind: Int[np.ndarray, "*n side side"]  # the model id of the entity in each column, or NO_ENTITY
     layer: UInt8[np.ndarray, "*n side side"]  # the layer in which that entity stands
 
-    def unpacked(self) -> list[Bool[np.ndarray, "*n side side layers"]]:
+    def unpack_masks(self) -> list[Bool[np.ndarray, "*n side side layers"]]:
         """Returns `solid`, `seen` and `inside` as boolean arrays."""
         masks = (self.solid, self.seen, self.inside)
         return [np.unpackbits(mask.ravel()).reshape(*mask.shape[:-1], -1).view(bool) for mask in masks]

@@ -118,7 +118,7 @@ class CompletionModel(_CropModel):
     def batches(self, data: Data, batch_size: int, seed: int, start: int) -> Iterator[Cells]:
         """Yields cells with two input channels, known solid and known air, and two targets: unknown solid and air."""
         for crops in self._crop_batches(data, batch_size, seed, start):
-            solid, known, inside = crops.unpacked()
+            solid, known, inside = crops.unpack_masks()
             unknown = inside & ~known
             yield self.design.pool(known & solid, known & ~solid, unknown & solid, unknown & ~solid)
 
@@ -150,9 +150,9 @@ class Search(NamedTuple):
     hidden: Int[Array, "batch side side"]  # the same for the entities that are to be predicted
 
     @classmethod
-    def of(cls, crops: Scenes, stage: Discovery) -> "Search":
+    def from_crops(cls, crops: Scenes, stage: Discovery) -> "Search":
         """Builds a batch in which the voxels that each view revealed count as searched."""
-        solid, searched, known = crops.unpacked()
+        solid, searched, known = crops.unpack_masks()
         candidates = candidate_voxels(solid, known, searched)
         entity_columns = np.nonzero(crops.kind != NO_ENTITY)
         entity_voxels = (*entity_columns, crops.layer[entity_columns])
@@ -176,7 +176,7 @@ class Search(NamedTuple):
         spawn_logits, kind_logits = stage.logits(self.cells[:, :-1], self.existing)
         candidates, entities = jnp.unstack(self.cells[:, -2:].astype(jnp.float32), axis=1)
         place_loss = jnp.sum(_binomial_cross_entropy(spawn_logits, entities, candidates))
-        kind_loss = -jnp.sum(stage.census(self.hidden) * jax.nn.log_softmax(kind_logits))
+        kind_loss = -jnp.sum(stage.count_entities(self.hidden) * jax.nn.log_softmax(kind_logits))
         return place_loss, kind_loss, jnp.sum(candidates * jax.nn.sigmoid(spawn_logits))
 
 
@@ -200,11 +200,11 @@ class DiscoveryModel(_CropModel):
         """Yields batches of augmented crops."""
         stage = self.export({})
         for crops in self._crop_batches(data, batch_size, seed, start):
-            yield Search.of(crops, stage)
+            yield Search.from_crops(crops, stage)
 
     def init(self, key: PRNGKeyArray) -> Any:
         """Returns the initial weights."""
-        counts = self.export({}).census(jnp.full((1, self.shape.side, self.shape.side), NO_ENTITY))
+        counts = self.export({}).count_entities(jnp.full((1, self.shape.side, self.shape.side), NO_ENTITY))
         return CropNetwork(self.design, len(self.kinds)).init(key, self._blank_cells(3), counts)["params"]
 
     def loss(self, weights: Any, batch: Search, key: PRNGKeyArray) -> tuple[Float[Array, ""], BatchMetrics]:

@@ -93,7 +93,7 @@ def _chunk_transitions(
         # A player has already turned when the movement stage runs.
         state = state.replace(entities=state.entities.with_slot(0, yaw=next_yaw, cell=ground.cell, floor=ground.floor))
         next_ground = find_ground(world, state, 0, next_position[:2])
-        return Stride.of(world, state, action, 0), vertical_inputs(world, state, action, 0, next_ground, memory)
+        return Stride.from_state(world, state, action, 0), vertical_inputs(world, state, action, 0, next_ground, memory)
 
     horizontal, vertical = jax.vmap(inputs)(take_rows(states, slice(-1)), actions, position[1:], yaw[1:])
 

@@ -112,7 +112,7 @@ class MovementModel:
     def _horizontal_loss(
         self, stage: LearnedMovement, batch: Transitions, key: PRNGKeyArray
     ) -> tuple[Float[Array, ""], BatchMetrics]:
-        points, target_move = _augment_with_overlaps(batch, stage.intent(batch.horizontal), self.settings.overlap, key)
+        points, target_move = _augment_with_overlaps(batch, stage.free_move(batch.horizontal), self.settings.overlap, key)
         retention = jnp.maximum(stage.retention[has_ground_friction(batch.vertical).astype(int)], _MIN_RETENTION)
         target_velocity = batch.velocity[:, :2] / retention[:, None]
         prediction = stage.predict_horizontal(batch.horizontal, points)
