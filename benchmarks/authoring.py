@@ -21,9 +21,9 @@ import jaxworld as jw
 from jaxworld.author import Endpoint
 from jaxworld.author.drafts import Draft
 from jaxworld.author.endpoint import Chat
-from jaxworld.author.loop import Commission
-from jaxworld.author.playtest import unseen
-from jaxworld.author.replies import read_change
+from jaxworld.author.loop import AuthorRequest
+from jaxworld.author.playtest import strip_renderer
+from jaxworld.author.replies import parse_change
 from jaxworld.author.sandbox import Sandbox
 from published import read_experiment
 
@@ -53,7 +53,7 @@ class Probes:
             path = Path(folder, "world.toml")
             path.write_text(draft.to_toml(None), encoding="utf-8")
             self._rendered_world = jw.make(path).replace(name="", origin="")
-        self._world = unseen(self._rendered_world)
+        self._world = strip_renderer(self._rendered_world)
         self._start = self._world.reset(jax.random.key(0))
 
     def count(self, kind: str, ticks: int = 0) -> Measurements:
@@ -151,7 +151,7 @@ def unedited_draft(task: dict[str, Any]) -> Draft:
 
 def reference_draft(task: dict[str, Any]) -> Draft:
     """Returns that world after the task's reference answer."""
-    return unedited_draft(task).apply_change(read_change(json.dumps(task["reference"])))
+    return unedited_draft(task).apply_change(parse_change(json.dumps(task["reference"])))
 
 
 def failed_checks(task: dict[str, Any], probes: Probes) -> list[str]:
@@ -204,7 +204,7 @@ def main(options: Options) -> None:
     print("| | instruction | attempts | result |\n|", "--- |" * 4)
     with Sandbox(seconds=600) as sandbox:
         for number, task in tasks.items():
-            request = Commission(task["instruction"], unedited_draft(task), sandbox, small=not options.full)
+            request = AuthorRequest(task["instruction"], unedited_draft(task), sandbox, small=not options.full)
             result = request.run(chat, options.attempts, options.seed, lambda line: None)
             failures = failed_checks(task, Probes(result[0])) if result else ["does not load"]
             attempts = len(request.attempts)

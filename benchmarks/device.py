@@ -20,8 +20,8 @@ import tyro
 import jaxworld as jw
 from batches import STEPS_PER_CALL, make_world, reset_batch, scan_env_steps, warmed_up_batch
 from jaxworld.backend.devices import use_every_core
-from jaxworld.backend.keys import without_key
-from jaxworld.backend.resources import cores
+from jaxworld.backend.keys import unwrap_key
+from jaxworld.backend.resources import usable_cores
 from jaxworld.ops.trees import is_float
 from jaxworld.train.config import read_config
 from jaxworld.train.ppo.learner import PpoLearner
@@ -49,7 +49,7 @@ def _device_config() -> dict[str, Any]:
 
 
 def _host_leaves(tree: Any) -> list[np.ndarray]:
-    return [np.asarray(without_key(leaf)) for leaf in jax.tree.leaves(tree)]
+    return [np.asarray(unwrap_key(leaf)) for leaf in jax.tree.leaves(tree)]
 
 
 def _leaf_bytes(tree: Any) -> list[bytes]:
@@ -177,7 +177,7 @@ def main(options: Options) -> int:
     deadline = time.perf_counter() + 60 * options.minutes
     use_every_core()
     jax.config.update("jax_enable_compilation_cache", False)  # or compile times would be those of a cache
-    machine = f"{jax.device_count()} x {jax.devices()[0].device_kind}, {cores()} cores, jax {jax.__version__}"
+    machine = f"{jax.device_count()} x {jax.devices()[0].device_kind}, {usable_cores()} cores, jax {jax.__version__}"
     report: dict[str, Any] = {"machine": machine, "checks": [], "timings": [], "skipped": []}
     show = functools.partial(print, flush=True)
     show(f"{machine}\n\n| Against the CPU's kernels | Same ticks | Same pixels | Repeats | Verdict |\n|", "--- |" * 5)

@@ -10,7 +10,7 @@ import numpy as np
 import tyro
 
 import jaxworld as jw
-from jaxworld.evaluate.agents import fit_buttons, open_agent
+from jaxworld.evaluate.agents import match_buttons, open_agent
 from jaxworld.evaluate.scoring import confidence_interval
 from published import read_experiment
 
@@ -39,7 +39,7 @@ def load_players(options: Options) -> Iterator[tuple[Any, str]]:
 def play_duels(agent: Any, name: str, episodes: int, seed: int) -> np.ndarray:
     """Returns the agent's frags and the bot's, `[episodes, 2]`."""
     world = jw.make("doom/duel", players=1, resolution=getattr(agent, "resolution", None))
-    agent = fit_buttons(agent, name, world.buttons, world.name)
+    agent = match_buttons(agent, name, world.buttons, world.name)
     reset_key, key = jax.random.split(jax.random.key(seed))
     states = jax.vmap(world.reset)(jax.random.split(reset_key, episodes))
     steps = math.ceil(world.params["outcome/timeout"] / agent.repeat)

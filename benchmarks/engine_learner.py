@@ -10,17 +10,17 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jaxworld.backend.resources import cores
+from jaxworld.backend.resources import usable_cores
 from jaxworld.learned.agent.agent import Agent
-from jaxworld.train.config import Config
-from jaxworld.train.ppo.actor_critic import Seen
-from jaxworld.train.ppo.learner import make_world, settings_of, untrained_agent
-from jaxworld.train.ppo.returns import Tally
-from jaxworld.train.ppo.rollout import Experience, decide
-from jaxworld.train.ppo.update import Course, first_pupil, learn
+from jaxworld.train.config import TrainConfig
+from jaxworld.train.ppo.actor_critic import Observation
+from jaxworld.train.ppo.learner import make_hyperparams, make_untrained_agent, make_world
+from jaxworld.train.ppo.returns import RunningReturns
+from jaxworld.train.ppo.rollout import Transition, sample_action
+from jaxworld.train.ppo.update import UpdateConfig, init_train_state, ppo_update
 from jaxworld.vizdoom.process import import_vizdoom, run_game
 from jaxworld.vizdoom.tasks import TaskSettings, read_settings
-from jaxworld.worlds.task_files import find_config
+from jaxworld.worlds.task_files import find_vizdoom_config
 
 _WORKERS_PER_CORE = 2  # while one worker waits for ViZDoom, the other runs
 
@@ -60,7 +60,7 @@ def _worker(task: TaskSettings, agent: Agent, seeds: list[int], pipe: Connection
 def _open_vector_env(task: TaskSettings, agent: Agent, envs: int, seed: int) -> Iterator[VectorStep]:
     """Spreads ViZDoom games over worker processes, and yields a function that steps them all."""
     context = multiprocessing.get_context("spawn")
-    worker_count = min(_WORKERS_PER_CORE * cores(), envs)
+    worker_count = min(_WORKERS_PER_CORE * usable_cores(), envs)
     seeds = np.random.default_rng(seed).integers(2**31, size=envs)
     pipes = []
     workers = []
@@ -87,31 +87,31 @@ def _open_vector_env(task: TaskSettings, agent: Agent, envs: int, seed: int) -> 
             worker.join()
 
 
-def train_in_vizdoom(config: Config) -> Iterator[tuple[Agent, dict[str, float]]]:
+def train_in_vizdoom(config: TrainConfig) -> Iterator[tuple[Agent, dict[str, float]]]:
     """Yields the agent and the metrics after each update. ViZDoom has no state for a privileged critic."""
     ppo = config.ppo
-    settings = settings_of(config)
-    task = read_settings(find_config(config.world.source))
-    agent = untrained_agent(config, make_world(config))
-    compiled_act = jax.jit(decide)
-    compiled_update = jax.jit(functools.partial(learn, agent, Course(ppo.epochs, ppo.minibatches)))
+    settings = make_hyperparams(config)
+    task = read_settings(find_vizdoom_config(config.world.source))
+    agent = make_untrained_agent(config, make_world(config))
+    compiled_act = jax.jit(sample_action)
+    compiled_update = jax.jit(functools.partial(ppo_update, agent, UpdateConfig(ppo.epochs, ppo.minibatches)))
     rng = np.random.default_rng(config.seed)
     zeros = np.zeros(ppo.worlds, np.float32)
-    inputs = Seen(np.zeros((ppo.worlds, *agent.shape), np.uint8), np.zeros((ppo.worlds, 0), np.float32))
+    inputs = Observation(np.zeros((ppo.worlds, *agent.shape), np.uint8), np.zeros((ppo.worlds, 0), np.float32))
     memory = np.zeros((ppo.worlds, len(agent.start())), np.float32)
     done = np.ones(ppo.worlds, bool)
 
     with _open_vector_env(task, agent, ppo.worlds, config.seed) as step:
         example = jax.tree.map(lambda leaf: leaf[0], inputs)
-        train_state = jax.jit(first_pupil)(agent, example, jax.random.key(config.seed))
-        running_totals = Tally(jnp.asarray(zeros), jnp.asarray(zeros))
+        train_state = jax.jit(init_train_state)(agent, example, jax.random.key(config.seed))
+        running_totals = RunningReturns(jnp.asarray(zeros), jnp.asarray(zeros))
         for number in range(int(settings["updates"])):
             rows = []
             for uniform in rng.random((ppo.horizon, ppo.worlds), np.float32):
                 outputs = compiled_act(agent, train_state.weights, inputs, memory, done, uniform)
                 action, log_prob, value, next_memory = jax.device_get(outputs)
                 frames, reward, terminated, ended = step(action)
-                rows.append(Experience(inputs, memory, done, action, log_prob, value, reward, terminated, ended, zeros))
+                rows.append(Transition(inputs, memory, done, action, log_prob, value, reward, terminated, ended, zeros))
                 inputs = inputs._replace(agent_input=frames)
                 memory = next_memory
                 done = ended

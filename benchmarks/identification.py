@@ -14,7 +14,7 @@ from jaxtyping import Array, Bool, Float
 
 import jaxworld as jw
 from fitting import GaussNewton, blur
-from jaxworld.core.action import press
+from jaxworld.core.action import action_from_buttons
 from measures.maps import LoadedMap, load_maps
 from measures.vizdoom_maps import KEYS, open_walker
 from measures.walks import random_keys
@@ -73,7 +73,7 @@ def residuals(
     _, predicted = jw.rollout(
         world,
         states,
-        press(KEYS, pressed),
+        action_from_buttons(KEYS, pressed),
         start.key,
         steps=_STEPS,
         repeat=CONFIG["repeat"],

@@ -17,9 +17,9 @@ import tyro
 from flax import struct
 
 import jaxworld as jw
-from jaxworld.core.action import press
-from jaxworld.learned.movement.features import body_of
-from jaxworld.learned.movement.stage import LearnedMovement, Stride
+from jaxworld.core.action import action_from_buttons
+from jaxworld.learned.movement.features import collision_body
+from jaxworld.learned.movement.stage import HorizontalInputs, LearnedMovement
 from jaxworld.record import record
 from jaxworld.storage.pretrained import open_model
 from jaxworld.storage.recordings.states import actions_of
@@ -83,7 +83,7 @@ class IgnoringWalls(struct.PyTreeNode):
     writes = ("entities.position", "entities.velocity", "entities.cell")
 
     def __call__(self, world: jw.World, state: jw.State, action: jw.Action, key: jax.Array) -> jw.State:
-        inputs = Stride.from_state(world, state, jax.tree.map(lambda leaf: leaf[0], action), 0)
+        inputs = HorizontalInputs.from_state(world, state, jax.tree.map(lambda leaf: leaf[0], action), 0)
         move = jnp.append(self.learned.free_move(jax.tree.map(lambda leaf: leaf[None], inputs)), 0)
         position = state.entities.position[0] + move
         velocity = move * self.learned.retention[1]
@@ -112,7 +112,9 @@ def record_walks(options: Options, folder: Path) -> Walks:
             # A walk that ends early, as on a floor that hurts, has no error at the last tick.
             path = np.full((LONG_HORIZON + 1, 3), np.nan)
             path[: recording.lengths[number]] = episode["state/entities/position"][:, 0]
-            continuation = press(KEYS, random_keys(rng, _MINUTE, running=number % 2 == 1, jump=_JUMP_PROBABILITY))
+            continuation = action_from_buttons(
+                KEYS, random_keys(rng, _MINUTE, running=number % 2 == 1, jump=_JUMP_PROBABILITY)
+            )
             actions = _overwrite_start(continuation, actions_of(episode))
             walks.append(Walks(level, path, episode["state/entities/yaw"][0, 0], episode["state/tick"][0], actions))
     # The axis of walks comes after that of time, where there is one.
@@ -132,7 +134,7 @@ def _overwrite_start(continuation: jw.Action, recorded: jw.Action) -> jw.Action:
 
 def _probe_body(world: jw.World, state: jw.State) -> Rollouts:
     position = state.entities.position[0]
-    body = body_of(world, state, 0)
+    body = collision_body(world, state, 0)
 
     def is_solid(offset: jax.Array) -> jax.Array:
         footing = world.terrain.footing_at(state.terrain, position + jnp.append(offset, body.height / 2))

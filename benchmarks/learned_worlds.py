@@ -12,7 +12,7 @@ import tyro
 import jaxworld as jw
 from jaxworld.core.world import at_resolution
 from jaxworld.evaluate import score
-from jaxworld.evaluate.comparison import COMPARED_TICKS, PLAYERS, Statistic
+from jaxworld.evaluate.comparison import DEFAULT_CAP, PLAYERS, Statistic
 from jaxworld.evaluate.episodes import EpisodeConfig, play_jaxworld, play_vizdoom
 from jaxworld.storage.pretrained import open_model
 from jaxworld.vizdoom.process import RESOLUTION
@@ -100,7 +100,7 @@ def report_lengths(options: Options) -> None:
     """Prints the episode lengths of the built-in players in each version of take_cover."""
     worlds = [at_resolution(world, RESOLUTION) for world in (open_model(options.world), jw.make("doom/take_cover"))]
     settings = read_settings("vizdoom:take_cover.cfg")._replace(resolution=RESOLUTION)
-    max_steps = COMPARED_TICKS // _REPEAT
+    max_steps = DEFAULT_CAP // _REPEAT
     print(f"Ticks in an episode: means of {options.episodes} ± standard errors.\n")
     print("| Player | ViZDoom | Learned | Written |\n|", "--- |" * 4)
     for player in PLAYERS:
@@ -121,12 +121,10 @@ def report_agent(options: Options) -> None:
         "the learned world": (at_resolution(open_model(options.world), agent.resolution), "jaxworld"),
         "the written world": ("doom/take_cover", "jaxworld"),
     }
-    print(f"The agent over {options.agent_episodes} episodes of at most {COMPARED_TICKS:,} ticks.\n")
+    print(f"The agent over {options.agent_episodes} episodes of at most {DEFAULT_CAP:,} ticks.\n")
     print("| Played in | Mean ± 95% confidence | Standard deviation |\n|", "--- |" * 3)
     for label, (world, engine) in versions.items():
-        result = score(
-            agent, world, engine=engine, episodes=options.agent_episodes, seed=options.seed, cap=COMPARED_TICKS
-        )
+        result = score(agent, world, engine=engine, episodes=options.agent_episodes, seed=options.seed, cap=DEFAULT_CAP)
         margin = result.interval[1] - result.mean_return if result.interval else math.nan
         print(f"| {label} | {result.mean_return:.0f} ± {margin:.0f} | {result.returns.std():.0f} |", flush=True)
 

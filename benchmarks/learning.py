@@ -20,10 +20,10 @@ import engine_learner
 from jaxworld.backend.devices import use_every_core
 from jaxworld.evaluate import score
 from jaxworld.learned.agent.agent import Agent
-from jaxworld.train.config import Config, read_config
+from jaxworld.train.config import TrainConfig, read_config
 from jaxworld.train.ppo.learner import PpoLearner
 from jaxworld.vizdoom.tasks import read_settings
-from jaxworld.worlds.task_files import find_config
+from jaxworld.worlds.task_files import find_vizdoom_config
 from published import EXPERIMENTS, read_experiment
 
 CONFIG = read_experiment("learning")
@@ -41,7 +41,7 @@ class Options:
     episodes: int = CONFIG["episodes"]
 
 
-def train_in_jaxworld(config: Config) -> Iterator[tuple[Agent, dict[str, float]]]:
+def train_in_jaxworld(config: TrainConfig) -> Iterator[tuple[Agent, dict[str, float]]]:
     """Yields the agent and the metrics after each update."""
     use_every_core()
     learner = PpoLearner([config])
@@ -55,7 +55,7 @@ def train_to_target(options: Options, engine: str, seed: int) -> list[float]:
     """Returns a value for each of _COLUMNS. The seconds are infinite if the run ends short of the target."""
     jax.config.update("jax_enable_compilation_cache", False)
     config = read_config(options.train).with_overrides({"seed": seed})
-    timeout = read_settings(find_config(config.world.source)).timeout
+    timeout = read_settings(find_vizdoom_config(config.world.source)).timeout
     window = math.ceil(CONFIG["window"] * timeout / config.agent.repeat / config.ppo.horizon)  # updates to average over
     train = train_in_jaxworld if engine == "jaxworld" else engine_learner.train_in_vizdoom
 

@@ -14,8 +14,8 @@ from jaxworld.stages.player.bot import Bot
 from jaxworld.worlds.build.assemble import assemble
 from jaxworld.worlds.build.levels import read_levels
 from jaxworld.worlds.catalogue import GAMES
-from jaxworld.worlds.doom.specials import numbering
-from jaxworld.worlds.library import all_kinds
+from jaxworld.worlds.doom.specials import load_special_numbers
+from jaxworld.worlds.library import resolve_kinds
 from jaxworld.worlds.make import open_with_options
 from measures.containment import is_inside
 from measures.maps import load_maps
@@ -35,7 +35,7 @@ def coverage() -> None:
     notes = []
     for game, maps in GAMES.items():
         source, _ = open_with_options(game, {"map": maps})
-        for level in read_levels(source, all_kinds(source))[0].values():
+        for level in read_levels(source, resolve_kinds(source))[0].values():
             for category, counts in level.metadata["coverage"].items():
                 simulated[category] += counts[0]
                 total[category] += counts[1]
@@ -49,7 +49,7 @@ def coverage() -> None:
 def _family_by_special() -> dict[int, str]:
     """Returns which of _FAMILIES each of Doom's line specials belongs to, if any."""
     families: dict[int, str] = {}
-    for name, numbers_by_trigger in numbering()["doom"]["lines"].items():
+    for name, numbers_by_trigger in load_special_numbers()["doom"]["lines"].items():
         for family in _FAMILIES:
             if family in name:
                 for numbers in numbers_by_trigger.values():

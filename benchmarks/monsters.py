@@ -15,10 +15,10 @@ import numpy as np
 import tyro
 
 import jaxworld as jw
-from jaxworld.core.state import TICKS_A_SECOND
+from jaxworld.core.state import TICKS_PER_SECOND
 from jaxworld.vizdoom.process import import_vizdoom, run_game
 from jaxworld.worlds.formats.wad.container import pack_wad
-from jaxworld.worlds.library import all_kinds
+from jaxworld.worlds.library import resolve_kinds
 from jaxworld.worlds.sources import open_source
 from published import read_experiment
 
@@ -67,7 +67,7 @@ def episode_totals(traces: np.ndarray) -> np.ndarray:
     change = np.diff(traces, axis=1)
     distance = np.hypot(change[..., 0], change[..., 1])
     damage = np.maximum(-change[..., 2], 0)
-    return np.stack([np.full(damage.shape, 1 / TICKS_A_SECOND), distance, damage > 0, damage], axis=-1).sum(axis=1)
+    return np.stack([np.full(damage.shape, 1 / TICKS_PER_SECOND), distance, damage > 0, damage], axis=-1).sum(axis=1)
 
 
 def estimate_metrics(totals: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
@@ -122,7 +122,7 @@ def measure_jaxworld(world: jw.World, level: int, options: Options) -> np.ndarra
 
 def main(options: Options) -> None:
     """Prints a row for each monster."""
-    kinds = all_kinds(open_source("freedoom2/MAP01"))
+    kinds = resolve_kinds(open_source("freedoom2/MAP01"))
     names = CONFIG["monsters"]
     if not options.json:
         headings = " | ".join(f"{metric}: here | ViZDoom | ratio" for metric in _METRICS)

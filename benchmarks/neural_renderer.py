@@ -10,14 +10,14 @@ import numpy as np
 import tyro
 
 import jaxworld as jw
-from jaxworld.core.state import TICKS_A_SECOND
+from jaxworld.core.state import TICKS_PER_SECOND
 from jaxworld.evaluate.scoring import confidence_interval
 from jaxworld.evaluate.video import judge, make_clips
 from jaxworld.learned.video.renderer import NeuralRenderer
 from jaxworld.storage.media import tile, write_media
 from jaxworld.storage.pretrained import open_model
-from jaxworld.train.supervised.data import Data
-from jaxworld.train.supervised.video.renderer import Shots, shots_of
+from jaxworld.train.supervised.data import Dataset
+from jaxworld.train.supervised.video.renderer import RendererFrames, load_frames
 from published import read_experiment
 from recorded_parts import RUNS, record_parts
 
@@ -27,7 +27,7 @@ _DEPTH_BIN_EDGES = 16 * 2 ** (np.arange(15) / 2)  # for the baseline that has a 
 _BASELINE_EPISODES = 400  # of the training recordings, to fit the baselines to
 _RESTART_FRAMES = 32  # after which the reference for drift forgets its history
 
-Baseline = Callable[[Shots], np.ndarray]  # predicts an episode's frames
+Baseline = Callable[[RendererFrames], np.ndarray]  # predicts an episode's frames
 
 
 def record(parts: tyro.conf.Positional[tuple[str, ...]] = ()) -> None:
@@ -35,26 +35,26 @@ def record(parts: tyro.conf.Positional[tuple[str, ...]] = ()) -> None:
     record_parts(CONFIG, RECORDINGS, parts)
 
 
-def read_episodes(paths: Iterable[Path], resolution: tuple[int, int], limit: int | None = None) -> list[Shots]:
+def read_episodes(paths: Iterable[Path], resolution: tuple[int, int], limit: int | None = None) -> list[RendererFrames]:
     """Reads the episodes of some recordings, or up to `limit` evenly spaced ones."""
-    data = Data([str(path) for path in paths], "the benchmark")
+    data = Dataset([str(path) for path in paths], "the benchmark")
     episodes = [(index, number) for index, recording in enumerate(data.recordings) for number in range(len(recording))]
     spacing = math.ceil(len(episodes) / limit) if limit else 1
     return [
-        shots_of(data, index, data.recordings[index].episode(number), resolution)
+        load_frames(data, index, data.recordings[index].episode(number), resolution)
         for index, number in episodes[::spacing]
     ]
 
 
-def fit_baselines(episodes: list[Shots]) -> dict[str, Baseline]:
+def fit_baselines(episodes: list[RendererFrames]) -> dict[str, Baseline]:
     """Fits the mean frame, and a table of the mean colour of each semantic class at each depth."""
     depth_bins = len(_DEPTH_BIN_EDGES) + 1
     bin_count = len(jw.Semantic) * depth_bins
 
-    def to_bins(episode: Shots) -> np.ndarray:
+    def to_bins(episode: RendererFrames) -> np.ndarray:
         return episode.semantic.astype(int) * depth_bins + np.searchsorted(_DEPTH_BIN_EDGES, episode.depth)
 
-    pooled = Shots(*map(np.concatenate, zip(*episodes, strict=True)))
+    pooled = RendererFrames(*map(np.concatenate, zip(*episodes, strict=True)))
     mean_frame = pooled.rgb.mean(axis=0)
     bins = to_bins(pooled).ravel()
     sums = np.stack([np.bincount(bins, channel, bin_count) for channel in pooled.rgb.reshape(-1, 3).T], axis=1)
@@ -63,7 +63,7 @@ def fit_baselines(episodes: list[Shots]) -> dict[str, Baseline]:
     return {"mean frame": lambda _: mean_frame[None], "class by depth": lambda episode: table[to_bins(episode)]}
 
 
-def render_episode(renderer: NeuralRenderer, episode: Shots, restart_every: int | None = None) -> np.ndarray:
+def render_episode(renderer: NeuralRenderer, episode: RendererFrames, restart_every: int | None = None) -> np.ndarray:
     """Renders an episode from an empty history, so that the model never sees a true frame."""
     keys = jax.random.split(jax.random.key(CONFIG["seed"]), len(episode.rgb))
     frames = []
@@ -75,7 +75,7 @@ def render_episode(renderer: NeuralRenderer, episode: Shots, restart_every: int 
     return np.stack(frames)
 
 
-def psnr(frames: np.ndarray, episode: Shots) -> np.ndarray:
+def psnr(frames: np.ndarray, episode: RendererFrames) -> np.ndarray:
     """Returns each frame's PSNR against the episode's own."""
     return 10 * np.log10(255**2 / np.mean((frames - episode.rgb.astype(float)) ** 2, axis=(1, 2, 3)))
 
@@ -115,7 +115,7 @@ def drift(renderer: str = CONFIG["renderer"]) -> None:
     (episode,) = read_episodes([RECORDINGS / "long"], model.resolution)
     unbroken = psnr(render_episode(model, episode), episode)
     restarted = psnr(render_episode(model, episode, _RESTART_FRAMES), episode)
-    minute = 60 * TICKS_A_SECOND // model.repeat  # frames
+    minute = 60 * TICKS_PER_SECOND // model.repeat  # frames
     print("| Minute | Unbroken, dB | Over a fresh start |\n|", "--- |" * 3)
     for start in range(0, len(restarted) - minute + 1, minute):
         rows = slice(start, start + minute // _RESTART_FRAMES * _RESTART_FRAMES)

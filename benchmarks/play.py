@@ -16,7 +16,7 @@ import psutil
 import tyro
 from playwright.sync_api import Page, sync_playwright
 
-from jaxworld.backend.resources import cores
+from jaxworld.backend.resources import usable_cores
 from published import read_experiment
 
 CONFIG = read_experiment("play")
@@ -91,7 +91,9 @@ def play_round(page: Page, server: psutil.Process, seconds: float) -> dict[str, 
 
 def main(options: Options) -> None:
     """Prints a row for each view."""
-    print(f"{options.world} at {options.resolution}, on {cores()} cores that were {psutil.cpu_percent(1):.0f}% busy.")
+    print(
+        f"{options.world} at {options.resolution}, on {usable_cores()} cores that were {psutil.cpu_percent(1):.0f}% busy."
+    )
     start = time.perf_counter()
     with open_page(options) as (page, server):
         page.wait_for_selector("#screen[data-view]")

@@ -17,7 +17,7 @@ from jax import lax
 from jaxtyping import Array, PRNGKeyArray
 
 import jaxworld as jw
-from jaxworld.learned.agent.actions import action_at
+from jaxworld.learned.agent.actions import index_to_action
 from jaxworld.learned.agent.features import state_features
 from jaxworld.learned.agent.network import Policy
 from jaxworld.train.config import read_config
@@ -69,7 +69,7 @@ class _GreedyPolicy(struct.PyTreeNode):
 
     def __call__(self, world: jw.World, state: jw.State, key: PRNGKeyArray) -> jw.Action:
         logits = _apply(self.agent.network, self.agent.weights, state_features(world, state))
-        return action_at(self.agent.actions, jnp.argmax(logits))
+        return index_to_action(self.agent.actions, jnp.argmax(logits))
 
 
 class _Trainable(NamedTuple):

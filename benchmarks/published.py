@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-from jaxworld.storage.atomic import replacing
+from jaxworld.storage.atomic import atomic_replace
 
 EXPERIMENTS = Path(__file__).parents[1] / "experiments"
 
@@ -27,5 +27,5 @@ def plotting(path: Path | None, panels: int) -> Iterator[list[Any]]:
         axes.spines[["top", "right"]].set_visible(False)
     yield row
     if path is not None:
-        with replacing(path.absolute(), lambda: None) as temporary:
+        with atomic_replace(path.absolute(), lambda: None) as temporary:
             figure.savefig(temporary, format="png")

@@ -24,7 +24,7 @@ import tyro
 
 import jaxworld as jw
 from batches import MONSTERS_SUFFIX, STEPS_PER_CALL, frame_sum, make_world, scan_env_steps, warmed_up_batch
-from jaxworld.backend.resources import cores
+from jaxworld.backend.resources import usable_cores
 from jaxworld.vizdoom.process import import_vizdoom, run_game
 from published import read_experiment
 
@@ -188,7 +188,7 @@ def measure(name: str, options: Options) -> dict[str, Rates]:
             for loop in batched_loops
             for observation in options.observations
         }
-        rates = _interleave(name, timers, cores(), options)
+        rates = _interleave(name, timers, usable_cores(), options)
         for loop in batched_loops:
             results[loop] = {"vizdoom": rates["vizdoom"]}
             results[loop] |= {observation: rates[loop, observation] for observation in options.observations}
@@ -227,7 +227,7 @@ def _print_table(loop: str, worlds: dict[str, Rates]) -> None:
 
 def main(options: Options) -> None:
     """Prints a table for each loop."""
-    machine = f"{cores()} cores ({platform.machine()}), {jax.devices()[0].device_kind}, jax {jax.__version__}"
+    machine = f"{usable_cores()} cores ({platform.machine()}), {jax.devices()[0].device_kind}, jax {jax.__version__}"
     by_world = {name: measure(name, options) for name in options.worlds}
     by_loop = {loop: {name: results[loop] for name, results in by_world.items()} for loop in options.loops}
     if options.json:

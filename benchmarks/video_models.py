@@ -15,7 +15,7 @@ from jaxworld.evaluate.video import judge, make_clips
 from jaxworld.evaluate.video.report import BASELINE
 from jaxworld.train import train as train_model
 from jaxworld.train.config import read_config
-from jaxworld.train.metrics import read_rows
+from jaxworld.train.metrics import read_metrics
 from published import EXPERIMENTS, plotting, read_experiment
 from recorded_parts import RUNS, record_parts
 
@@ -36,7 +36,7 @@ def train(names: tyro.conf.Positional[tuple[str, ...]] = ()) -> None:
     for name in names or CONFIG["runs"]:
         changes = dict(CONFIG["runs"][name])
         config = read_config(EXPERIMENTS / "video" / f"{changes.pop('config')}.toml").with_overrides(changes)
-        rows = read_rows(train_model(config, MODELS / name).out)
+        rows = read_metrics(train_model(config, MODELS / name).out)
         update_seconds = np.diff([row["seconds"] for row in rows])
         seconds = np.median(update_seconds) * len(rows) if len(update_seconds) else np.nan
         weights = sum(leaf.size for leaf in jax.tree.leaves(_load_model(name).weights))

@@ -19,7 +19,7 @@ class JaxworldError(Exception):
     """
 
     def __str__(self) -> str:
-        return printable(super().__str__())
+        return escape_control_characters(super().__str__())
 
     def with_prefix(self, place: object) -> Self:
         """Returns an error of the same type whose message begins with `place`, such as a file's name."""
@@ -42,29 +42,29 @@ class JaxworldWarning(UserWarning):
     """Warns of input that could be used, but not quite as it was written."""
 
 
-def printable(text: str) -> str:
+def escape_control_characters(text: str) -> str:
     """Returns the text with its control characters escaped, so that it is safe to print in a terminal."""
     return _CONTROL_CHARACTERS.sub(lambda match: match[0].encode("unicode_escape").decode(), text)
 
 
 def warn(message: str) -> None:
     """Issues a `JaxworldWarning`."""
-    warnings.warn(printable(message), JaxworldWarning, stacklevel=2)
+    warnings.warn(escape_control_characters(message), JaxworldWarning, stacklevel=2)
 
 
-def listing(names: Iterable[object]) -> str:
+def join_names(names: Iterable[object]) -> str:
     """Joins names for a message, cutting a long list short."""
     words = [str(name) for name in names]
     more = f" and {len(words) - _MAX_LISTED} more" if len(words) > _MAX_LISTED else ""
     return ", ".join(words[:_MAX_LISTED]) + more
 
 
-def suggestion(name: str, known: Iterable[str]) -> str:
+def suggest_name(name: str, known: Iterable[str]) -> str:
     """Returns a sentence that offers the nearest of the known names, or else lists them."""
     by_fold = {option.casefold(): option for option in known}
     if near := difflib.get_close_matches(name.casefold(), by_fold, n=1):
         return f"Did you mean {by_fold[near[0]]!r}?"
-    return f"Choose from: {listing(by_fold.values())}." if by_fold else "There are none."
+    return f"Choose from: {join_names(by_fold.values())}." if by_fold else "There are none."
 
 
 def install_advice(extra: str) -> str:
@@ -81,4 +81,4 @@ def match_name(name: str, known: Iterable[str], what: str, where: str = "") -> s
         if option.casefold() == name.strip().casefold():
             return option
     place = f"{where}: " if where else ""
-    raise JaxworldValueError(f"{place}unknown {what} {name!r}. {suggestion(name, options)}")
+    raise JaxworldValueError(f"{place}unknown {what} {name!r}. {suggest_name(name, options)}")

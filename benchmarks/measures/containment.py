@@ -9,7 +9,7 @@ import numpy as np
 import shapely
 from jaxtyping import Array, Bool, Float
 
-from jaxworld.core.action import press
+from jaxworld.core.action import action_from_buttons
 from jaxworld.core.protocols import STOPS_PLAYERS
 from jaxworld.core.state import State
 from jaxworld.core.world import World
@@ -49,7 +49,7 @@ def check_containment(loaded: LoadedMap, ticks: int, rng: np.random.Generator) -
     for _ in range(rounds):
         starts = _stack([state_at(loaded, pose) for pose in sample_poses(loaded, _BODIES, rng)])
         pressed = [random_keys(rng, _TICKS, running=True, jump=0.3, crouch=0.05) for _ in range(_BODIES)]
-        actions = press(KEYS, np.stack(pressed, axis=1))
+        actions = action_from_buttons(KEYS, np.stack(pressed, axis=1))
         actions = actions.replace(yaw=rng.normal(0, _MOUSE_DEVIATION, (_TICKS, _BODIES)))
         _, positions = rollout(
             world, starts, actions, jax.random.key(0), steps=_TICKS, auto_reset=False, record=_player_position

@@ -20,7 +20,7 @@ from jaxworld.core.state import State
 from jaxworld.core.world import World
 from jaxworld.errors import JaxworldError
 from jaxworld.record.random_starts import player_fits
-from jaxworld.stages.collision import in_sight
+from jaxworld.stages.collision import has_line_of_sight
 from jaxworld.vizdoom.env import START_TICK, Pose
 from jaxworld.vizdoom.objects import vizdoom_names
 from jaxworld.vizdoom.process import import_vizdoom, run_game, wad_path
@@ -179,7 +179,7 @@ def _set_up(world: World, state: State, trial: Trial) -> State:
 @jax.jit
 def _is_valid(world: World, start: State, trial: Trial) -> Bool[Array, ""]:
     fits = player_fits(world, start, trial.player[None])[0]
-    return fits & in_sight(world, _set_up(world, start, trial), trial.slot, jnp.int32(0), jnp.bool(True))
+    return fits & has_line_of_sight(world, _set_up(world, start, trial), trial.slot, jnp.int32(0), jnp.bool(True))
 
 
 @jax.jit

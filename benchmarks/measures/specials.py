@@ -9,7 +9,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Bool, Float
 
-from jaxworld.core.action import press
+from jaxworld.core.action import action_from_buttons
 from jaxworld.core.state import State
 from jaxworld.core.world import World
 from jaxworld.record.random_starts import player_fits
@@ -114,7 +114,7 @@ def _play_jaxworld(world: World, state: State, pressed: Bool[Array, "ticks keys"
 
     def tick(state: State, keys: Array) -> tuple[State, tuple[Array, Array]]:
         heights = jnp.stack(terrain.with_state(state.terrain).span(jnp.arange(1, len(terrain.heights))), axis=1)
-        return world.step(state, press(_KEYS, keys)), (heights, state.entities.position[0, :2])
+        return world.step(state, action_from_buttons(_KEYS, keys)), (heights, state.entities.position[0, :2])
 
     return jax.lax.scan(tick, state, pressed)[1]
 

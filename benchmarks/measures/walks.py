@@ -9,7 +9,7 @@ import numpy as np
 import shapely
 from jaxtyping import Array, Bool, Float
 
-from jaxworld.core.action import press
+from jaxworld.core.action import action_from_buttons
 from jaxworld.core.state import State
 from jaxworld.core.world import World
 from jaxworld.vizdoom.env import Pose
@@ -108,7 +108,7 @@ def _play_jaxworld(
 
     def tick(state: State, inputs: tuple[Array, Array]) -> tuple[State, tuple[Array, ...]]:
         keys, (yaw, pitch) = inputs
-        state = world.step(state, press(KEYS, keys).replace(yaw=yaw, pitch=pitch))
+        state = world.step(state, action_from_buttons(KEYS, keys).replace(yaw=yaw, pitch=pitch))
         return state, read_player(state)
 
     _, rows = jax.lax.scan(tick, start, (pressed, mouse))

@@ -13,12 +13,12 @@ import tomlkit
 from jaxworld.author.privacy import list_source_files
 from jaxworld.author.replies import FILE_KEYS, GAME_KEYS, Change, find_matches
 from jaxworld.config.files import SCENARIO_PREFIX, find_file, read_text
-from jaxworld.config.tables import Key
-from jaxworld.config.toml_scanner import outline
+from jaxworld.config.tables import KeyPath
+from jaxworld.config.toml_scanner import scan_toml
 from jaxworld.errors import JaxworldValueError, match_name, warn
 from jaxworld.storage.pretrained import find_model_source, pretrained_names
-from jaxworld.worlds.catalogue import GAMES, find_entry
-from jaxworld.worlds.formats.world_file import Layer, stack
+from jaxworld.worlds.catalogue import GAMES, resolve_source
+from jaxworld.worlds.formats.world_file import Layer, stack_layers
 from jaxworld.worlds.sources import open_source
 from jaxworld.worlds.spec import FORMAT_VERSION
 
@@ -48,7 +48,7 @@ class Draft:
     @classmethod
     def open(cls, name: str) -> "Draft":
         """Starts from an existing world. A world file is copied, and any other source is extended."""
-        entry = find_entry(name)
+        entry = resolve_source(name)
         resolved = open_source(name).spec.model_dump(mode="json", exclude_unset=True)
         for key in _KEYS_HIDDEN_FROM_MODEL:
             for _, table in find_matches(resolved, key[:-1]):
@@ -56,7 +56,7 @@ class Draft:
         files = tuple(list_source_files(name))
         if entry.format != "toml":
             return cls("", {"version": FORMAT_VERSION, "extends": entry.name}, Path(), resolved, files)
-        text = outline(read_text(Path(entry.file)), entry.file)[0].rstrip("\n") + "\n"
+        text = scan_toml(read_text(Path(entry.file)), entry.file)[0].rstrip("\n") + "\n"
         return cls(text, tomllib.loads(text), Path(entry.file).parent, resolved, files)
 
     def apply_change(self, change: Change) -> "Draft":
@@ -66,7 +66,7 @@ class Draft:
             tables = {key: tables[key] for key in ("version", "description")}
         for path in dict.fromkeys(change.remove):
             _remove(tables, path)
-        tables = stack(Layer(tables), Layer(copy.deepcopy(change.tables))).tables
+        tables = stack_layers(Layer(tables), Layer(copy.deepcopy(change.tables))).tables
         # Drop the sections that the change has left empty.
         tables = {key: value for key, value in tables.items() if value not in ([], {}) or self.tables.get(key) == value}
         if tables == self.tables:
@@ -128,13 +128,13 @@ def _rebase_paths(tables: dict[str, Any], old_folder: Path, new_folder: Path | N
     return tables
 
 
-def _resolve_relative_path(key: Key, value: str, folder: Path) -> Path | None:
+def _resolve_relative_path(key: KeyPath, value: str, folder: Path) -> Path | None:
     """Returns the file that a value names, or None if it is a built-in name or a path that works from anywhere."""
     name = value.strip().casefold()
     if name.startswith((SCENARIO_PREFIX, "~")) or Path(value).is_absolute():
         return None
     if key[0] == "extends":
-        entry = find_entry(value, folder)
+        entry = resolve_source(value, folder)
         return None if entry.built_in else Path(entry.file)
     if key[0] == "stages":
         source = find_model_source(value, folder)
@@ -159,7 +159,7 @@ def _edit_toml(text: str, tables: dict[str, Any]) -> str:
     return tomlkit.dumps(document).strip("\n") + "\n"
 
 
-def _update_table(node: MutableMapping[str, Any], old: dict[str, Any], new: dict[str, Any], key: Key) -> None:
+def _update_table(node: MutableMapping[str, Any], old: dict[str, Any], new: dict[str, Any], key: KeyPath) -> None:
     """Changes a tomlkit table, whose content is `old`, to hold `new`."""
     for name in old.keys() - new.keys():
         del node[name]
@@ -175,7 +175,7 @@ def _update_table(node: MutableMapping[str, Any], old: dict[str, Any], new: dict
             node[name] = _to_toml_item(value, (*key, name), inline=isinstance(node, tomlkit.items.InlineTable))
 
 
-def _update_array_of_tables(node: Any, old: list[dict[str, Any]], new: list[dict[str, Any]], key: Key) -> None:
+def _update_array_of_tables(node: Any, old: list[dict[str, Any]], new: list[dict[str, Any]], key: KeyPath) -> None:
     """Updates rules or spawns. A change only removes them, replaces them under their name, or appends them."""
     old = list(old)
     index = 0
@@ -191,7 +191,7 @@ def _update_array_of_tables(node: Any, old: list[dict[str, Any]], new: list[dict
         node.append(_to_toml_item(entry, (*key, index), inline=False))
 
 
-def _to_toml_item(value: Any, key: Key, inline: bool) -> Any:
+def _to_toml_item(value: Any, key: KeyPath, inline: bool) -> Any:
     """Lays out a new value. The first two levels of tables get headers, and so does each rule and spawn."""
     if key == ("terrain", "grid"):
         escaped = value.replace("\\", "\\\\").replace('"', '\\"')

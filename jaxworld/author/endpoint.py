@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 import httpx2
 import openai
 
-from jaxworld.errors import JaxworldError, JaxworldValueError, listing
+from jaxworld.errors import JaxworldError, JaxworldValueError, join_names
 from jaxworld.validation import as_count
 
 MAX_REPLY_BYTES = 2**22
@@ -138,7 +138,7 @@ class Chat:
         except (ValueError, LookupError, TypeError, RecursionError):
             names = []
         if len(names) != 1:
-            cause = f"offers {listing(names)}" if names else "lists no models (its URL usually ends in /v1)"
+            cause = f"offers {join_names(names)}" if names else "lists no models (its URL usually ends in /v1)"
             raise JaxworldValueError(f"{self._safe_url} {cause}. Name one with --model.")
         return names[0]
 

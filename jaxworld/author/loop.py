@@ -11,16 +11,16 @@ from jaxworld.author.endpoint import MAX_TIMEOUT, Chat, Endpoint, Message, Reply
 from jaxworld.author.playtest import ACTION_REPEAT, TURNING_FRAMES
 from jaxworld.author.privacy import redact_folders
 from jaxworld.author.prompts import feedback_messages, initial_messages, read_image
-from jaxworld.author.replies import read_change, strip_reasoning
+from jaxworld.author.replies import parse_change, strip_reasoning
 from jaxworld.author.sandbox import PlaytestResult, Sandbox
 from jaxworld.author.schemas import full_schema, small_schema
-from jaxworld.core.state import TICKS_A_SECOND
+from jaxworld.core.state import TICKS_PER_SECOND
 from jaxworld.errors import JaxworldError, JaxworldValueError
-from jaxworld.storage.atomic import PathLike, as_path, check_free, replacing
+from jaxworld.storage.atomic import PathLike, as_path, atomic_replace, check_can_create
 from jaxworld.storage.media import Frames, check_media_path, tile, write_media
 from jaxworld.validation import as_count
 from jaxworld.worlds.make import make
-from jaxworld.worlds.sources import lineage
+from jaxworld.worlds.sources import extends_chain
 
 MAX_INSTRUCTION_LENGTH = 4000  # characters
 MAX_ATTEMPTS = 20
@@ -38,7 +38,7 @@ class Attempt(NamedTuple):
 
 
 @dataclass
-class Commission:
+class AuthorRequest:
     """One instruction to the model, and the attempts at it so far."""
 
     instruction: str
@@ -79,7 +79,7 @@ class Commission:
     def _test_reply(self, reply: Reply, report: Callable[[str], object]) -> tuple[Draft, PlaytestResult]:
         """Applies and plays an answer. If it does not work, the error's message is for the model."""
         try:
-            change = read_change(reply.text)
+            change = parse_change(reply.text)
         except JaxworldError:
             if reply.truncated:
                 raise JaxworldValueError(
@@ -159,13 +159,13 @@ def author(
     base = Draft.new(one_line(instruction)) if edit is None else _open_for_editing(os.fspath(edit), target)
 
     with Sandbox(trial_seconds) as sandbox:
-        request = Commission(instruction, base, sandbox, image_url, small, render_preview=preview_path is not None)
+        request = AuthorRequest(instruction, base, sandbox, image_url, small, render_preview=preview_path is not None)
         result = request.run(chat, attempts, seed, report)
     if result is None:
         raise _no_working_world_error(request, chat.model)
 
     draft, playtest = result
-    with replacing(target, lambda: _check_out(out, overwrite)) as new:
+    with atomic_replace(target, lambda: _check_out(out, overwrite)) as new:
         new.write_bytes(draft.to_toml(target.parent).encode())
     if preview_path and playtest.frames is not None:
         _write_preview(preview_path, playtest.frames, overwrite)
@@ -199,19 +199,19 @@ def _check_out(out: PathLike, overwrite: bool) -> Path:
     target = as_path(out)
     if Path(out).suffix.lower() != ".toml":
         raise JaxworldValueError(f"{target}: a world file's name must end in .toml")
-    check_free(target, overwrite)
+    check_can_create(target, overwrite)
     return target
 
 
 def _open_for_editing(name: str, target: Path) -> Draft:
     make(name)  # so that a mistake of the user's is reported before the model is asked
-    _, *parents = lineage(name)
+    _, *parents = extends_chain(name)
     if any(Path(entry.file).resolve() == target for entry in parents):
         raise JaxworldValueError(f"{target}: {name} extends this file, so its edit cannot replace it. Choose another.")
     return Draft.open(name)
 
 
-def _no_working_world_error(request: Commission, model: str | None) -> JaxworldError:
+def _no_working_world_error(request: AuthorRequest, model: str | None) -> JaxworldError:
     answer, problem = request.attempts[-1]
     count = "1 attempt" if len(request.attempts) == 1 else f"{len(request.attempts)} attempts"
     alternative = "" if request.small else " or --small"
@@ -225,4 +225,4 @@ def _no_working_world_error(request: Commission, model: str | None) -> JaxworldE
 def _write_preview(path: Path, frames: Frames, overwrite: bool) -> None:
     if path.suffix.lower() == ".png":  # a picture shows four directions of the player's first turn
         frames = tile(frames[: TURNING_FRAMES : TURNING_FRAMES // 4])[None]
-    write_media(path, frames, TICKS_A_SECOND / ACTION_REPEAT, overwrite=overwrite)
+    write_media(path, frames, TICKS_PER_SECOND / ACTION_REPEAT, overwrite=overwrite)

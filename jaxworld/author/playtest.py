@@ -20,8 +20,8 @@ from jaxworld.errors import JaxworldError
 from jaxworld.rollouts.policies import random_policy
 from jaxworld.storage.atomic import write_bytes
 from jaxworld.worlds.build.assemble import Assembly, assemble
-from jaxworld.worlds.build.rules import mentions
-from jaxworld.worlds.library import all_kinds
+from jaxworld.worlds.build.rules import find_references
+from jaxworld.worlds.library import resolve_kinds
 from jaxworld.worlds.make import open_with_options
 
 EPISODES = 4
@@ -53,7 +53,7 @@ def playtest(world_path: str, required_kinds: list[str], frames_path: str | None
     assembly = assemble(*open_with_options(world_path, {}))
     world = assembly.world.replace(name="", origin="")
     has_custom_stages = bool(assembly.kind_table.source.spec.stages)  # which may need the renderer
-    episodes = [_play_episode(world if has_custom_stages else unseen(world), seed) for seed in range(EPISODES)]
+    episodes = [_play_episode(world if has_custom_stages else strip_renderer(world), seed) for seed in range(EPISODES)]
     problems = [f"there is no texture or sprite called {name!r}" for name in assembly.missing_pictures]
     problems += _find_missing_kinds(assembly, required_kinds, episodes)
     problems += _find_broken_dynamics(episodes)
@@ -70,7 +70,7 @@ def playtest(world_path: str, required_kinds: list[str], frames_path: str | None
     return {"problems": problems, "statistics": statistics}
 
 
-def unseen(world: World) -> World:
+def strip_renderer(world: World) -> World:
     """Removes a world's renderer and names, so that drafts that differ only in looks and numbers compile once."""
     return world.replace(name="", origin="", renderer=None)
 
@@ -113,7 +113,7 @@ def _find_missing_kinds(assembly: Assembly, required_kinds: list[str], episodes:
         for state in states:
             used.update(kind_names[kind] for kind in state.entities.kind[state.entities.active])
     used.update(thing.kind for level in assembly.levels for thing in level.things)
-    used.update(mentions(source, all_kinds(source)).spawned)
+    used.update(find_references(source, resolve_kinds(source)).spawned)
     for definition in (*assembly.kind_table.kinds.values(), *assembly.kind_table.weapons.values()):
         for field in ("attack", "ranged", "burst"):
             if attack := getattr(definition, field, None):

@@ -8,7 +8,7 @@ from collections.abc import Iterable
 from pathlib import Path
 
 from jaxworld.worlds.catalogue import GAMES
-from jaxworld.worlds.sources import lineage, open_source
+from jaxworld.worlds.sources import extends_chain, open_source
 from jaxworld.worlds.spec import StageSpec
 
 _MARKER = "\0"  # stands for a removed folder between the two passes of `redact_folders`
@@ -17,7 +17,7 @@ _MARKER = "\0"  # stands for a removed folder between the two passes of `redact_
 def list_source_files(name: str) -> list[Path]:
     """Returns every file that a world is made from: its world files, its terrain and its models."""
     spec = open_source(name).spec
-    world_files = [entry.file for entry in lineage(name)]
+    world_files = [entry.file for entry in extends_chain(name)]
     models = [entry.model for entry in spec.stages.values() if isinstance(entry, StageSpec)]
     sources = [*world_files, spec.terrain.wad, spec.terrain.iwad, spec.terrain.vox, *models]
     return [Path(source) for source in sources if source and source not in GAMES]

@@ -17,14 +17,14 @@ from jaxworld.author.endpoint import Message
 from jaxworld.author.examples import all_examples, nearest_examples, read_examples_file
 from jaxworld.author.replies import LIMITS, MAX_GRID_SIDE, format_key
 from jaxworld.author.schemas import full_schema
-from jaxworld.config.messages import Schema
+from jaxworld.config.messages import JsonSchema
 from jaxworld.errors import JaxworldValueError
-from jaxworld.stages.rules.vocabulary import CATEGORIES, EFFECTS, FUNCTIONS
-from jaxworld.storage.atomic import PathLike, as_path, os_errors
+from jaxworld.stages.rules.symbols import CATEGORIES, EFFECTS, FUNCTIONS
+from jaxworld.storage.atomic import PathLike, as_path, wrap_os_errors
 from jaxworld.worlds.art import textures
 from jaxworld.worlds.art.sprites import SHAPES
 from jaxworld.worlds.catalogue import list_worlds
-from jaxworld.worlds.library import all_kinds, all_specials, all_weapons
+from jaxworld.worlds.library import resolve_kinds, resolve_specials, resolve_weapons
 from jaxworld.worlds.sources import open_source
 
 MAX_WORLD_LENGTH = 2**16  # characters of a world to edit, as JSON
@@ -70,7 +70,7 @@ def feedback_messages(instruction: str, answer: str, problem: str) -> list[Messa
 def read_image(name: PathLike) -> str:
     """Returns an image as a small, upright JPEG in a data URL. Its metadata, which can hold a location, is dropped."""
     path = as_path(name)
-    with os_errors(path, "read"):
+    with wrap_os_errors(path, "read"):
         if path.stat().st_size > MAX_IMAGE_BYTES or not path.is_file():
             raise JaxworldValueError(f"{path}: an image must be a plain file of at most {MAX_IMAGE_BYTES >> 20} MB")
         data = path.read_bytes()
@@ -112,9 +112,9 @@ def _format_guide() -> str:
         "shapes": SHAPES,
         "categories": CATEGORIES,
         "worlds": list_worlds(),
-        "kinds": all_kinds(room),
-        "weapons": all_weapons(room),
-        "specials": all_specials(room),
+        "kinds": resolve_kinds(room),
+        "weapons": resolve_weapons(room),
+        "specials": resolve_specials(room),
         "functions": _format_signatures(FUNCTIONS),
         "effects": _format_signatures(EFFECTS),
         "limits": [*limits, f"a grid's side {MAX_GRID_SIDE}"],
@@ -131,7 +131,7 @@ def _format_signatures(parameters_by_name: Mapping[str, str]) -> list[str]:
     return [f"{name}({', '.join(parameters.split())})" for name, parameters in parameters_by_name.items()]
 
 
-def _describe_tables(schema: Schema, path: str, described: dict[str, str]) -> Iterator[str]:
+def _describe_tables(schema: JsonSchema, path: str, described: dict[str, str]) -> Iterator[str]:
     """Yields a line for each table, with its keys' defaults or choices, since servers hide the schema from the model.
 
     `described` maps each line so far to its table's path, so that a table of the same form only refers to that one.
@@ -148,7 +148,7 @@ def _describe_tables(schema: Schema, path: str, described: dict[str, str]) -> It
             yield from _describe_tables(field, f"{path}.{name}".lstrip("."), described)
 
 
-def _describe_values(field: Schema) -> str:
+def _describe_values(field: JsonSchema) -> str:
     branches = field.get("anyOf", [field.get("items", field)])
     if choices := [choice for branch in branches for choice in branch.get("enum", [])]:
         return f" ({'|'.join(dict.fromkeys(choices))})"

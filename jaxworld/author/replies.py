@@ -5,16 +5,16 @@ import re
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
-from jaxworld.config.tables import Key
+from jaxworld.config.tables import KeyPath
 from jaxworld.config.toml_scanner import MAX_NESTING
 from jaxworld.errors import JaxworldValueError, match_name
 from jaxworld.worlds.catalogue import GAMES, list_worlds
-from jaxworld.worlds.spec import check_tables
+from jaxworld.worlds.spec import validate_world_tables
 
 MAX_ANSWER_LENGTH = 2**16  # characters
 MAX_GRID_SIDE = 64
 # The largest number, or the longest list or table, that a model may ask for. "*" is any name or index.
-LIMITS: dict[Key, int] = {
+LIMITS: dict[KeyPath, int] = {
     ("terrain", "cell"): 256,
     ("terrain", "size"): 128,
     ("terrain", "levels"): 256,
@@ -27,8 +27,8 @@ LIMITS: dict[Key, int] = {
     ("spawns", "*", "count"): 256,
     ("rules",): 32,
 }
-FILE_KEYS: tuple[Key, ...] = (("stages",), ("terrain", "vox"))  # these can only name files
-GAME_KEYS: tuple[Key, ...] = (("terrain", "wad"), ("terrain", "iwad"))  # these name a file or a built-in game
+FILE_KEYS: tuple[KeyPath, ...] = (("stages",), ("terrain", "vox"))  # these can only name files
+GAME_KEYS: tuple[KeyPath, ...] = (("terrain", "wad"), ("terrain", "iwad"))  # these name a file or a built-in game
 
 _CODE_FENCE = re.compile(r"```(?:json)?\s*(?=\{)", re.IGNORECASE)
 _CONTROL_CHARACTER = re.compile("[\0-\x08\x0b-\x1f\x7f-\x9f\ud800-\udfff\ufeff]")
@@ -52,13 +52,13 @@ class Change(NamedTuple):
         return sorted({name.strip().casefold() for name in names})
 
 
-def read_change(reply: str) -> Change:
+def parse_change(reply: str) -> Change:
     """Parses and checks a reply. It reads no file, and refuses a change that would make `jw.make` read one."""
     tables = _normalise(_extract_json_object(reply), ())
     remove = tables.pop("remove", [])
     if not isinstance(remove, list) or not all(isinstance(path, str) for path in remove):
         raise JaxworldValueError('`remove` must be a list of paths, such as ["rules.eat", "spawns.berry"]')
-    validated = check_tables(tables, format_key)
+    validated = validate_world_tables(tables, format_key)
     _forbid_file_names(tables)
     _check_limits(validated)
     return Change(tables, remove)
@@ -69,13 +69,13 @@ def strip_reasoning(reply: str) -> str:
     return reply.rpartition("</think>")[2]
 
 
-def format_key(key: Key) -> str:
+def format_key(key: KeyPath) -> str:
     """Formats a key for the model, as in "rules[0].when"."""
     parts = [f"[{part}]" if isinstance(part, int) else f".{part[:40]}" for part in key]
     return "".join(parts)[1:] or "the answer"
 
 
-def find_matches(value: Any, pattern: Key, prefix: Key = ()) -> Iterator[tuple[Key, Any]]:
+def find_matches(value: Any, pattern: KeyPath, prefix: KeyPath = ()) -> Iterator[tuple[KeyPath, Any]]:
     """Yields the key and value of each match of `pattern` in nested tables. "*" matches any name or index."""
     if not pattern:
         yield prefix, value
@@ -102,7 +102,7 @@ def _extract_json_object(reply: str) -> dict[str, Any]:
         raise JaxworldValueError(f"the answer is not valid JSON: {error}") from None
 
 
-def _normalise(value: Any, key: Key) -> Any:
+def _normalise(value: Any, key: KeyPath) -> Any:
     """Puts keys in lower case, as a file's are, drops nulls, and refuses control characters."""
     if len(key) > MAX_NESTING:
         raise JaxworldValueError(f"the answer is nested too deeply; the limit is {MAX_NESTING}")

@@ -18,7 +18,7 @@ from jaxtyping import UInt8
 
 from jaxworld.author import playtest
 from jaxworld.author.replies import format_key
-from jaxworld.config.toml_scanner import outline
+from jaxworld.config.toml_scanner import scan_toml
 from jaxworld.errors import JaxworldError, JaxworldValueError
 
 DEFAULT_MEMORY_BYTES = 4 * 2**30
@@ -120,7 +120,7 @@ def _start_process() -> "subprocess.Popen[bytes]":
 
 def _replace_lines_with_keys(message: str, path: Path, text: str) -> str:
     """Rewrites "draft.toml, line 7" as the key on that line, since the model wrote keys and never saw the file."""
-    line_numbers = outline(text, "the draft")[1]
+    line_numbers = scan_toml(text, "the draft")[1]
 
     def key_on_line(match: re.Match[str]) -> str:
         """Returns the longest key that is a prefix or an extension of every other key on the line."""

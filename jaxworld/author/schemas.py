@@ -4,8 +4,8 @@ from collections.abc import Iterable
 from typing import Any
 
 from jaxworld.author.replies import FILE_KEYS, GAME_KEYS, LIMITS
-from jaxworld.config.messages import Schema
-from jaxworld.config.tables import Key
+from jaxworld.config.messages import JsonSchema
+from jaxworld.config.tables import KeyPath
 from jaxworld.core.action import BUTTONS
 from jaxworld.worlds.art import textures
 from jaxworld.worlds.art.sprites import SHAPES
@@ -21,7 +21,7 @@ _NUMBER = r"-?[0-9]{1,5}(\.[0-9]{1,4})?"
 _LIMIT_KEYWORDS = {"array": "maxItems", "object": "maxProperties", "integer": "maximum", "number": "maximum"}
 
 
-def full_schema() -> Schema:
+def full_schema() -> JsonSchema:
     """Returns the schema of a world file, without the keys that name files, with `LIMITS`, and with `remove`."""
     source = WorldSpec.model_json_schema()
     schema = _simplify(source, source["$defs"])
@@ -41,7 +41,7 @@ def full_schema() -> Schema:
     return schema
 
 
-def small_schema(edited_world: dict[str, Any] | None) -> Schema:
+def small_schema(edited_world: dict[str, Any] | None) -> JsonSchema:
     """Returns the narrow schema, in which names are enums and rules follow fixed patterns.
 
     Args:
@@ -50,7 +50,7 @@ def small_schema(edited_world: dict[str, Any] | None) -> Schema:
     full = full_schema()
     world = edited_world or {}
 
-    def subset(key: Key, names: str, **overrides: Schema) -> Schema:
+    def subset(key: KeyPath, names: str, **overrides: JsonSchema) -> JsonSchema:
         """Returns a table's schema with only the named keys, of which some get a narrower schema."""
         table = _subschema(full, key)
         properties = {name: overrides.get(name) or table["properties"][name] for name in names.split()}
@@ -88,7 +88,7 @@ def small_schema(edited_world: dict[str, Any] | None) -> Schema:
     return _object({key: schema for key, schema in properties.items() if schema})
 
 
-def sort_keys_by_schema(value: Any, schema: Schema) -> Any:
+def sort_keys_by_schema(value: Any, schema: JsonSchema) -> Any:
     """Orders an example's keys as the schema does, since a server that enforces a schema also enforces its order."""
     if isinstance(value, list):
         return [sort_keys_by_schema(item, schema.get("items", {})) for item in value]
@@ -98,7 +98,7 @@ def sort_keys_by_schema(value: Any, schema: Schema) -> Any:
     return {name: sort_keys_by_schema(value[name], field) for name, field in fields.items() if name in value}
 
 
-def _small_rule_schemas(world: dict[str, Any]) -> list[Schema]:
+def _small_rule_schemas(world: dict[str, Any]) -> list[JsonSchema]:
     """Returns the forms of a rule: with and without `each`, and each again with the name of a rule that it replaces."""
     attributes = ["health", *world.get("kinds", {}).get("player", {}).get("attributes", {})]
     quantity = "|".join([*(rf"player\.{name}" for name in attributes), *world.get("variables", {})])
@@ -117,7 +117,7 @@ def _small_rule_schemas(world: dict[str, Any]) -> list[Schema]:
         rf"({quantity}) (\+=|-=|=) {_NUMBER}",
     ]
 
-    def effect_list(patterns: list[str]) -> Schema:
+    def effect_list(patterns: list[str]) -> JsonSchema:
         return _array(_pattern(patterns), 4) | {"minItems": 1}
 
     forms = [
@@ -137,14 +137,14 @@ def _rule_names(world: dict[str, Any]) -> list[str]:
     return [rule["name"] for rule in world.get("rules", []) if "name" in rule]
 
 
-def _subschema(schema: Schema, key: Key) -> Schema:
+def _subschema(schema: JsonSchema, key: KeyPath) -> JsonSchema:
     """Returns the part of a schema at a key, in which "*" stands for any index or name."""
     for name in key:
         schema = (schema.get("items") or schema["additionalProperties"]) if name == "*" else schema["properties"][name]
     return schema
 
 
-def _simplify(schema: Schema, definitions: dict[str, Schema]) -> Schema:
+def _simplify(schema: JsonSchema, definitions: dict[str, JsonSchema]) -> JsonSchema:
     """Removes references, nulls, tuples and titles, which not all servers understand."""
     if "$ref" in schema:
         return _simplify(definitions[schema["$ref"].rpartition("/")[2]], definitions)
@@ -165,21 +165,21 @@ def _simplify(schema: Schema, definitions: dict[str, Schema]) -> Schema:
     return simple | branches[0] if branches else simple
 
 
-def _object(properties: dict[str, Schema]) -> Schema:
+def _object(properties: dict[str, JsonSchema]) -> JsonSchema:
     return {"type": "object", "properties": properties, "additionalProperties": False}
 
 
-def _array(item: Schema, max_items: int) -> Schema:
+def _array(item: JsonSchema, max_items: int) -> JsonSchema:
     return {"type": "array", "items": item, "maxItems": max_items}
 
 
-def _number() -> Schema:
+def _number() -> JsonSchema:
     return {"type": "number"}
 
 
-def _enum(names: Iterable[str]) -> Schema:
+def _enum(names: Iterable[str]) -> JsonSchema:
     return {"type": "string", "enum": list(names)}
 
 
-def _pattern(alternatives: Iterable[str]) -> Schema:
+def _pattern(alternatives: Iterable[str]) -> JsonSchema:
     return {"type": "string", "pattern": f"^({'|'.join(alternatives)})$"}

@@ -11,7 +11,7 @@ import jax.extend
 import numpy as np
 from jax.sharding import AxisType, Mesh
 
-from jaxworld.backend.resources import cores
+from jaxworld.backend.resources import usable_cores
 from jaxworld.errors import JaxworldValueError
 from jaxworld.validation import as_count
 
@@ -26,7 +26,7 @@ def use_every_core() -> None:
     is_configured = jax.config.values["jax_num_cpu_devices"] >= 0
     if not is_configured and "xla_force_host_platform_device_count" not in os.environ.get("XLA_FLAGS", ""):
         with contextlib.suppress(RuntimeError):  # JAX has started
-            jax.config.update("jax_num_cpu_devices", cores())
+            jax.config.update("jax_num_cpu_devices", usable_cores())
 
 
 def batch_mesh(batch: int) -> Mesh:

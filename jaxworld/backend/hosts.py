@@ -15,19 +15,19 @@ T = TypeVar("T")
 _SHORT_MESSAGE_BYTES = 256  # a message this short takes one exchange
 
 
-def is_alone() -> bool:
+def is_single_process() -> bool:
     """Returns whether this is the only process. Unlike `jax.process_count`, it does not start JAX to find out."""
     return not jax.distributed.is_initialized() or jax.process_count() == 1
 
 
-def is_first() -> bool:
+def is_main_process() -> bool:
     """Returns whether this is process 0."""
-    return is_alone() or jax.process_index() == 0
+    return is_single_process() or jax.process_index() == 0
 
 
-def gather(value: Any) -> list[Any]:
+def all_gather(value: Any) -> list[Any]:
     """Returns the `value` of every process, in order. Values must be serialisable as JSON."""
-    if is_alone():
+    if is_single_process():
         return [value]
     message = json.dumps(value).encode()
     sized = _exchange(len(message).to_bytes(4) + message, _SHORT_MESSAGE_BYTES)
@@ -45,21 +45,21 @@ def _exchange(message: bytes, size: int) -> list[bytes]:
     return [row.tobytes() for row in rows]
 
 
-def on_all(action: Callable[[], T]) -> T:
+def run_on_all(action: Callable[[], T]) -> T:
     """Runs local work in each process. If it fails in any, it raises in all, so that none is left waiting."""
-    if is_alone():
+    if is_single_process():
         return action()
     try:
         result = action()
     except Exception as error:
-        gather(str(error) if isinstance(error, JaxworldError) else f"{type(error).__name__}: {error}")
+        all_gather(str(error) if isinstance(error, JaxworldError) else f"{type(error).__name__}: {error}")
         raise
-    for process, failure in enumerate(gather(None)):
+    for process, failure in enumerate(all_gather(None)):
         if failure is not None:
             raise JaxworldError(f"{failure} (in process {process})")
     return result
 
 
-def on_first(action: Callable[[], object]) -> None:
+def run_on_main(action: Callable[[], object]) -> None:
     """Runs local work, such as a write, in process 0. The others wait for it and share its failure."""
-    on_all(action if is_first() else lambda: None)
+    run_on_all(action if is_main_process() else lambda: None)

@@ -11,6 +11,6 @@ def is_key(leaf: Any) -> bool:
     return hasattr(leaf, "dtype") and jnp.issubdtype(leaf.dtype, jax.dtypes.prng_key)
 
 
-def without_key(leaf: Any) -> Any:
+def unwrap_key(leaf: Any) -> Any:
     """Returns a key's raw uint32 data, and any other leaf unchanged."""
     return jax.random.key_data(leaf) if is_key(leaf) else leaf

@@ -9,7 +9,7 @@ from jax import lax
 from jax.tree_util import PyTreeDef
 from jaxtyping import Array, UInt8
 
-from jaxworld.backend.keys import is_key, without_key
+from jaxworld.backend.keys import is_key, unwrap_key
 
 
 class _Field(NamedTuple):
@@ -33,7 +33,7 @@ class Packing(NamedTuple):
         """Returns the layout for trees like `like`."""
         leaves, structure = jax.tree.flatten(like)
         impls = [str(jax.random.key_impl(leaf)) if is_key(leaf) else None for leaf in leaves]
-        plain = map(without_key, leaves)
+        plain = map(unwrap_key, leaves)
         return cls(
             structure, tuple(_Field(array.shape, array.dtype, impl) for array, impl in zip(plain, impls, strict=True))
         )
@@ -45,7 +45,7 @@ class Packing(NamedTuple):
 
     def pack(self, tree: Any) -> UInt8[Array, " bytes"]:
         """Returns the bytes of the tree's leaves, one after another."""
-        arrays = [jnp.asarray(without_key(leaf)) for leaf in self.structure.flatten_up_to(tree)]
+        arrays = [jnp.asarray(unwrap_key(leaf)) for leaf in self.structure.flatten_up_to(tree)]
         pieces = [
             array.astype(jnp.uint8) if array.dtype == bool else lax.bitcast_convert_type(array, jnp.uint8)
             for array in arrays

@@ -24,7 +24,7 @@ from jaxworld.backend.compiler.importer import storage_type
 from jaxworld.backend.compiler.interface import KERNEL
 from jaxworld.backend.compiler.runtime import layout
 from jaxworld.backend.dispatch import BACKEND
-from jaxworld.backend.keys import is_key, without_key
+from jaxworld.backend.keys import is_key, unwrap_key
 from jaxworld.backend.promotion import standard_promotion
 
 if TYPE_CHECKING:
@@ -161,7 +161,7 @@ def _call_handler(kernel: Kernel, batched: Batched, *operands: Array) -> list[Ar
 
     results = {result: for_every_world(argument) for result, argument in interface.kept.items()}
     written = [kernel.result_shapes[result] for result in interface.writes]
-    shapes = [jax.eval_shape(without_key, item) if is_key(item) else item for item in written]
+    shapes = [jax.eval_shape(unwrap_key, item) if is_key(item) else item for item in written]
     shapes = [jax.ShapeDtypeStruct((*lengths, *item.shape), item.dtype) for item in shapes]
     if written and 0 not in lengths:
         arrays = [(_bytes(kernel.shapes[at]), [flags[at] for flags in batched]) for at in interface.reads]
@@ -169,7 +169,7 @@ def _call_handler(kernel: Kernel, batched: Batched, *operands: Array) -> list[Ar
         inputs = [*(operands[at] for at in interface.reads), *map(for_every_world, interface.updates.values())]
         aliases = dict(enumerate(map(interface.writes.index, interface.updates), 1 + len(interface.reads)))
         call = jax.ffi.ffi_call(KERNEL, shapes, input_output_aliases=aliases)
-        arrays_out = call(layout(interface, lengths, arrays).view("u4"), *map(without_key, inputs))
+        arrays_out = call(layout(interface, lengths, arrays).view("u4"), *map(unwrap_key, inputs))
     else:
         arrays_out = [jnp.zeros(item.shape, item.dtype) for item in shapes]
     for result, like, array in zip(interface.writes, written, arrays_out, strict=True):

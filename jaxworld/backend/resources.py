@@ -22,7 +22,7 @@ _NO_LIMIT = (OSError, ValueError)  # a file is missing, or says "max"
 _MIN_CHECKED_BYTES = 2**27  # asking what is free takes a millisecond or two, which a short rollout would notice
 
 
-def cores() -> int:
+def usable_cores() -> int:
     """Returns the number of usable cores, within the limits of affinity, control groups and Slurm."""
     limits = [len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1]
     for group in _control_groups("cpu"):

@@ -12,7 +12,7 @@ from jaxtyping import Array, Int
 T = TypeVar("T")
 
 
-class Split(NamedTuple):
+class BatchSharding(NamedTuple):
     """How a batch is sharded: a mesh, and those of its axes that divide the batch."""
 
     mesh: Mesh | AbstractMesh
@@ -35,13 +35,13 @@ class Split(NamedTuple):
         return (len(self.local_devices) if self.local_devices[0].platform == "cpu" else 1) / self.shards
 
 
-def local_devices_of(tree: Any) -> list[Any]:
+def committed_devices(tree: Any) -> list[Any]:
     """Returns the devices that a tree's arrays are committed to, or an empty list."""
     placed = (leaf for leaf in jax.tree.leaves(tree) if isinstance(leaf, jax.Array) and leaf.committed)
     return next((list(leaf.sharding.addressable_devices) for leaf in placed), [])
 
 
-def split_of(tree: Any, batch: int) -> Split | None:
+def batch_sharding(tree: Any, batch: int) -> BatchSharding | None:
     """Returns how the leading axis of a tree's arrays is sharded, or None if they are on no mesh."""
     candidates = [_sharding(leaf) for leaf in jax.tree.leaves(tree) if isinstance(leaf, jax.Array)]
     shardings = [sharding for sharding in candidates if isinstance(sharding, NamedSharding) and not sharding.mesh.empty]
@@ -50,17 +50,17 @@ def split_of(tree: Any, batch: int) -> Split | None:
     # Any leaf counts, since the compiler copies a constant one to every device.
     for sharding in shardings:
         if axes := next(iter(sharding.spec), None):
-            return Split(sharding.mesh, (axes,) if isinstance(axes, str) else tuple(axes))
+            return BatchSharding(sharding.mesh, (axes,) if isinstance(axes, str) else tuple(axes))
     # Under jit, an array does not show how its Auto axes are used.
-    split = Split(shardings[0].mesh, tuple(shardings[0].mesh.auto_axes))
-    return split if batch % split.shards == 0 else Split(split.mesh, ())
+    split = BatchSharding(shardings[0].mesh, tuple(shardings[0].mesh.auto_axes))
+    return split if batch % split.shards == 0 else BatchSharding(split.mesh, ())
 
 
 def _sharding(leaf: jax.Array) -> Any:
     return jax.typeof(leaf).sharding if isinstance(leaf, jax.core.Tracer) else leaf.sharding
 
 
-def within_reach(tree: T, split: Split) -> T:
+def replicate_on_mesh(tree: T, split: BatchSharding) -> T:
     """Replicates on the mesh the arrays that are committed to other devices. `jit` moves the others itself."""
     mesh = split.mesh
     assert isinstance(mesh, Mesh)
@@ -73,8 +73,8 @@ def within_reach(tree: T, split: Split) -> T:
     return jax.tree.map(move, tree)
 
 
-def on_shards(
-    run: Callable[[T, Int[Array, ""] | int], tuple[Any, Any]], job: T, axes_tree: T, split: Split, batch: int
+def map_shards(
+    run: Callable[[T, Int[Array, ""] | int], tuple[Any, Any]], job: T, axes_tree: T, split: BatchSharding, batch: int
 ) -> tuple[Any, Any]:
     """Calls `run(shard of the job, index of its first world)` on each device, and joins the results.
 

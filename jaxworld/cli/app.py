@@ -23,7 +23,7 @@ from jaxworld.cli.record import Record
 from jaxworld.cli.rollout import Rollout
 from jaxworld.cli.sweep import Sweep
 from jaxworld.cli.train import Train
-from jaxworld.errors import JaxworldError, JaxworldWarning, match_name, printable
+from jaxworld.errors import JaxworldError, JaxworldWarning, escape_control_characters, match_name
 
 # A command is a dataclass of its arguments. Its `run` method returns the exit status, or None for 0.
 COMMANDS: dict[str, Any] = {
@@ -104,7 +104,7 @@ def _fail(message: str) -> int:
 
 
 def _print_warning(message: Warning | str, *_: Any, **__: Any) -> None:
-    print("warning:", printable(" ".join(str(message).splitlines())), file=sys.stderr)
+    print("warning:", escape_control_characters(" ".join(str(message).splitlines())), file=sys.stderr)
 
 
 def _enable_compilation_cache() -> None:

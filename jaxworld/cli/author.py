@@ -9,7 +9,7 @@ from typing import Annotated, Any
 import tyro
 
 from jaxworld.cli.output import Row, print_json, print_rows
-from jaxworld.errors import JaxworldValueError, printable
+from jaxworld.errors import JaxworldValueError, escape_control_characters
 
 _OPENAI_URL = "https://api.openai.com/v1"
 _File = Annotated[str | None, tyro.conf.arg(metavar="FILE")]
@@ -81,7 +81,7 @@ class Author:
             trial_seconds=self.trial_seconds,
             seed=self.seed,
             overwrite=self.overwrite,
-            report=lambda line: print(printable(line), file=sys.stderr),
+            report=lambda line: print(escape_control_characters(line), file=sys.stderr),
         )
         if self.json:
             print_json(result)

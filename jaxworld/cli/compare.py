@@ -10,7 +10,7 @@ import tyro
 from jaxworld.cli.arguments import WorldOptions
 from jaxworld.cli.output import Row, print_json, print_rows, progress_bar
 from jaxworld.errors import JaxworldValueError, match_name
-from jaxworld.evaluate.comparison import COMPARED_TICKS, MOST_EPISODES, MOST_REPEAT, PLAYERS, Comparison, compare
+from jaxworld.evaluate.comparison import DEFAULT_CAP, MAX_EPISODES, MAX_REPEAT, PLAYERS, Comparison, compare
 from jaxworld.storage.media import check_media_path, write_media
 from jaxworld.validation import as_count, as_seed
 from jaxworld.vizdoom.tasks import read_settings
@@ -36,7 +36,7 @@ class Compare:
     """The policy: one random button in each step, or a script that aims, dodges and collects."""
     repeat: int = 4
     """The action repeat: for how many ticks each action is held."""
-    cap: int = COMPARED_TICKS
+    cap: int = DEFAULT_CAP
     """The ticks after which an episode is truncated, if the .cfg has no timeout."""
     seed: int = 0
     """The random seed."""
@@ -50,8 +50,8 @@ class Compare:
 
     def run(self) -> int:
         """Runs the command, and returns the exit status."""
-        episodes = as_count(self.episodes, "--episodes", 2, MOST_EPISODES)
-        repeat = as_count(self.repeat, "--repeat", most=MOST_REPEAT)
+        episodes = as_count(self.episodes, "--episodes", 2, MAX_EPISODES)
+        repeat = as_count(self.repeat, "--repeat", most=MAX_REPEAT)
         cap = as_count(self.cap, "--cap")
         player = match_name(self.player, PLAYERS, "--player")
         seed = as_seed(self.seed, "--seed")

@@ -9,12 +9,12 @@ import tyro
 from jaxworld.cli.arguments import WorldOptions, parse_resolution
 from jaxworld.cli.evaluate_video import VideoOptions, is_video_model, report_rows
 from jaxworld.cli.output import Row, print_json, print_rows, progress_bar
-from jaxworld.core.state import TICKS_A_SECOND
+from jaxworld.core.state import TICKS_PER_SECOND
 from jaxworld.errors import JaxworldError, JaxworldValueError, match_name
-from jaxworld.evaluate.comparison import MOST_EPISODES
-from jaxworld.evaluate.drift import MOST_ROLLOUTS, MOST_TICKS, USUAL_TICKS, check_plot_path, open_loop
-from jaxworld.evaluate.models import WRITTEN, names_written
-from jaxworld.evaluate.scoring import ENGINES, USUAL_CAP, Score, score
+from jaxworld.evaluate.comparison import MAX_EPISODES
+from jaxworld.evaluate.drift import DEFAULT_TICKS, MAX_ROLLOUTS, MAX_TICKS, check_plot_path, open_loop
+from jaxworld.evaluate.models import RULE_BASED, is_rule_based_name
+from jaxworld.evaluate.scoring import DEFAULT_CAP, ENGINES, Score, score
 from jaxworld.evaluate.video.clips import ARENA
 from jaxworld.storage.media import check_media_path, write_media
 from jaxworld.storage.pretrained import open_model
@@ -66,13 +66,13 @@ class Evaluate:
     """The dataset whose actions the model replays, in place of --world. The rule-based simulator is the baseline."""
     stage: Annotated[str | None, tyro.conf.arg(metavar="NAME")] = None
     """With --recording: the stage that the model replaces, if its checkpoint does not say."""
-    ticks: int = USUAL_TICKS
+    ticks: int = DEFAULT_TICKS
     """With --recording: the length of an open-loop rollout."""
     engine: Annotated[str, tyro.conf.arg(metavar="{" + ",".join(ENGINES) + "}")] = "jaxworld"
     """The simulator in which the agent plays."""
     episodes: int = 100
     """How many whole episodes to play. With --recording, the largest number of rollouts."""
-    cap: int = USUAL_CAP
+    cap: int = DEFAULT_CAP
     """The ticks after which an episode is truncated, if the task has no timeout."""
     resolution: Annotated[str | None, tyro.conf.arg(metavar="HxW")] = None
     """The size of the agent's frames; by default its own. Also the size at which `written` alone is judged."""
@@ -95,7 +95,7 @@ class Evaluate:
         if self.recording is not None:
             self._check_arguments_fit(_RECORDING_MODE)
             self._evaluate_open_loop(self.recording)
-        elif self.world is None and not self.others and names_written(self.agent):
+        elif self.world is None and not self.others and is_rule_based_name(self.agent):
             raise JaxworldValueError(
                 "pass either --world, to judge the ordinary renderer, or --recording, for the rules"
             )
@@ -132,7 +132,7 @@ class Evaluate:
     def _judge_video_models(self, world: str) -> None:
         names = [self.agent, *self.others]
         seed = as_seed(self.seed, "--seed")
-        if self.resolution is not None and not all(map(names_written, names)):
+        if self.resolution is not None and not all(map(is_rule_based_name, names)):
             raise JaxworldValueError("a model is judged at its own resolution, so leave out --resolution")
         options = {"resolution": _DEFAULT_VIDEO_RESOLUTION} | self._make_options()
         summary = self.video.write_report(names, world, options, seed, self.out, self.overwrite)
@@ -143,15 +143,15 @@ class Evaluate:
 
     def _evaluate_open_loop(self, recording: str) -> None:
         settings = {
-            "ticks": as_count(self.ticks, "--ticks", most=MOST_TICKS),
-            "rollouts": as_count(self.episodes, "--episodes", most=MOST_ROLLOUTS),
+            "ticks": as_count(self.ticks, "--ticks", most=MAX_TICKS),
+            "rollouts": as_count(self.episodes, "--episodes", most=MAX_ROLLOUTS),
             "seed": as_seed(self.seed, "--seed"),
         }
         if self.out is not None:
             check_plot_path(self.out, self.overwrite)
         results = [open_loop(self.agent, recording, stage=self.stage, **settings)]
-        if not names_written(self.agent):  # add the rule-based baseline
-            results.append(open_loop(WRITTEN, recording, stage=None, **settings))
+        if not is_rule_based_name(self.agent):  # add the rule-based baseline
+            results.append(open_loop(RULE_BASED, recording, stage=None, **settings))
         if self.out is not None:
             results[0].plot(self.out, *results[1:], overwrite=self.overwrite)
         summaries = [result.summary() for result in results]
@@ -161,7 +161,7 @@ class Evaluate:
             print_rows(_open_loop_rows(summaries), wrote=self.out)
 
     def _score_agent(self, world: str) -> None:
-        episodes = as_count(self.episodes, "--episodes", most=MOST_EPISODES)
+        episodes = as_count(self.episodes, "--episodes", most=MAX_EPISODES)
         cap = as_count(self.cap, "--cap")
         seed = as_seed(self.seed, "--seed")
         engine = match_name(self.engine, ENGINES, "--engine")
@@ -183,7 +183,7 @@ class Evaluate:
                 **options,
             )
         if self.out is not None and result.video is not None:
-            write_media(self.out, result.video, TICKS_A_SECOND / result.repeat, overwrite=self.overwrite)
+            write_media(self.out, result.video, TICKS_PER_SECOND / result.repeat, overwrite=self.overwrite)
         if self.json:
             print_json(result.summary() | {"out": self.out})
         else:
@@ -203,7 +203,7 @@ def _open_loop_rows(summaries: list[dict[str, Any]]) -> Iterator[Row]:
     yield "ticks", format_cells(model_summary["ticks"], ",")
     yield "rollouts", format_cells(model_summary["rollouts"], ",")
     for name in model_summary["errors"]:
-        for summary, label in zip(summaries, (f"{name} error", f"  {WRITTEN} rules"), strict=False):
+        for summary, label in zip(summaries, (f"{name} error", f"  {RULE_BASED} rules"), strict=False):
             if name in summary["errors"]:
                 yield label, format_cells(summary["errors"][name]["median"], ".3g")
 

@@ -12,11 +12,11 @@ from jaxworld.cli.output import Row, progress_bar
 from jaxworld.errors import JaxworldError, match_name
 from jaxworld.evaluate.video import judge, make_clips
 from jaxworld.evaluate.video.action_scripts import MOVES
-from jaxworld.evaluate.video.clips import MOST_CLIPS, MOST_FRAMES, USUAL_CLIPS, USUAL_FRAMES, USUAL_REPEAT
-from jaxworld.evaluate.video.image_metrics import libraries
-from jaxworld.evaluate.video.judging import choose_dimensions
-from jaxworld.evaluate.video.metrics import DIMENSIONS, MEASURES
-from jaxworld.evaluate.video.models import makes_frames, names_a_function, open_models, open_named, shared_repeat
+from jaxworld.evaluate.video.clips import DEFAULT_CLIPS, DEFAULT_FRAMES, DEFAULT_REPEAT, MAX_CLIPS, MAX_FRAMES
+from jaxworld.evaluate.video.image_metrics import import_image_libraries
+from jaxworld.evaluate.video.judging import parse_dimensions
+from jaxworld.evaluate.video.metrics import DIMENSIONS, METRICS
+from jaxworld.evaluate.video.models import is_function_name, makes_frames, open_models, open_named_model, shared_repeat
 from jaxworld.evaluate.video.report import BASELINE, TRUTH, check_report_path
 from jaxworld.validation import as_count
 from jaxworld.worlds.make import make
@@ -26,9 +26,9 @@ from jaxworld.worlds.make import make
 class VideoOptions:
     """For video models and neural renderers."""
 
-    clips: int = USUAL_CLIPS
+    clips: int = DEFAULT_CLIPS
     """How many test clips to generate."""
-    frames: int = USUAL_FRAMES
+    frames: int = DEFAULT_FRAMES
     """How many frames a model predicts in each clip."""
     moves: Annotated[str, tyro.conf.arg(metavar="{" + ",".join(MOVES) + "}")] = "play"
     """The script of the player's actions in the clips."""
@@ -43,21 +43,21 @@ class VideoOptions:
         self, names: list[str], world: str, options: dict[str, Any], seed: int, out: str | None, overwrite: bool
     ) -> dict[str, Any]:
         """Judges the named models in `jw.make(world, **options)`, writes the report, and returns its summary."""
-        clip_count = as_count(self.clips, "--clips", 2, MOST_CLIPS)
-        frames = as_count(self.frames, "--frames", 1, MOST_FRAMES)
+        clip_count = as_count(self.clips, "--clips", 2, MAX_CLIPS)
+        frames = as_count(self.frames, "--frames", 1, MAX_FRAMES)
         moves = match_name(self.moves, MOVES, "--moves")
-        dimensions = choose_dimensions(self.dimensions)
+        dimensions = parse_dimensions(self.dimensions)
         if out is None:
             out = _default_report_name(overwrite)
         check_report_path(out, overwrite)
-        libraries()  # raises now, and not after the models have run, if the extra is missing
+        import_image_libraries()  # raises now, and not after the models have run, if the extra is missing
         models = open_models(names)
         clips = make_clips(
             make(world, **options),
             moves,
             count=clip_count,
             frames=frames,
-            repeat=shared_repeat(models.values()) or USUAL_REPEAT,
+            repeat=shared_repeat(models.values()) or DEFAULT_REPEAT,
             seed=seed,
             caption=self.caption,
         )
@@ -78,7 +78,7 @@ class VideoOptions:
 def is_video_model(name: str) -> bool:
     """Returns whether a name on the command line is a model that makes frames. One that does not load is not."""
     try:
-        return names_a_function(name) or makes_frames(open_named(name))
+        return is_function_name(name) or makes_frames(open_named_model(name))
     except JaxworldError:
         return False
 
@@ -94,7 +94,7 @@ def report_rows(summary: dict[str, Any]) -> Iterator[Row]:
     clips = f"{summary['clips']:,} clips of {summary['frames']:,} frames"
     yield "world", f"{summary['world']}: {clips} ({summary['moves']})"
     yield "", format_cells(models)
-    for name, metric in MEASURES.items():
+    for name, metric in METRICS.items():
         results = [model["figures"].get(name) for model in models.values()]
         if any(results):
             yield metric.label, format_cells(_format_result(name, result) for result in results)
@@ -102,7 +102,7 @@ def report_rows(summary: dict[str, Any]) -> Iterator[Row]:
         if model["role"] not in (TRUTH, BASELINE):
             text = f"{name}: {model['role']}"
             if not model["ranked"]:
-                text += f"; not ranked, as its {MEASURES[summary['ranked_by']].title} does not beat the {BASELINE}"
+                text += f"; not ranked, as its {METRICS[summary['ranked_by']].title} does not beat the {BASELINE}"
             yield "model", text
     for note in summary["notes"]:
         yield "note", note
@@ -111,7 +111,7 @@ def report_rows(summary: dict[str, Any]) -> Iterator[Row]:
 def _format_result(metric_name: str, result: dict[str, Any] | None) -> str:
     if result is None:
         return "-"
-    value = MEASURES[metric_name].show(result["value"])
+    value = METRICS[metric_name].show(result["value"])
     return f"#{result['rank']} {value}" if result["rank"] else value
 
 

@@ -11,7 +11,7 @@ import tyro
 from jaxworld.cli.arguments import WorldOptions
 from jaxworld.cli.output import Row, print_json, print_rows
 from jaxworld.cli.video import View, write_replay
-from jaxworld.errors import JaxworldValueError, listing, match_name
+from jaxworld.errors import JaxworldValueError, join_names, match_name
 from jaxworld.storage.media import check_media_path
 from jaxworld.storage.recordings.fields import FieldSpec
 from jaxworld.storage.recordings.reader import Recording
@@ -110,7 +110,7 @@ def _recording_rows(summary: dict[str, Any]) -> Iterator[Row]:
     yield "recording", summary["recording"]
     for name, value in summary["about"].items():
         if name not in _JSON_ONLY_ABOUT_KEYS:
-            yield f"  {name}", listing(value) if isinstance(value, list) else value
+            yield f"  {name}", join_names(value) if isinstance(value, list) else value
     yield "episodes", f"{summary['episodes']:,}, of which {summary['terminal_episodes']:,} are terminal"
     yield "rows", f"{summary['rows']:,}"
     statistics = {"length": summary["length"], "return": summary["return"]}
@@ -139,7 +139,7 @@ def _field_rows(summary: dict[str, Any]) -> Iterator[Row]:
             entry += "*"
         entries_by_label.setdefault(label, []).append(entry)
     for label, entries in entries_by_label.items():
-        yield label, listing(entries)
+        yield label, join_names(entries)
     if len(summary["observed"]) < len(summary["fields"]):
         yield "*", "not observed: the source did not give it"
 
@@ -149,7 +149,7 @@ def _world_rows(summary: dict[str, Any]) -> Iterator[Row]:
     if summary["description"]:
         yield "description", summary["description"]
     yield "fingerprint", summary["fingerprint"]
-    yield "levels", listing(summary["levels"])
+    yield "levels", join_names(summary["levels"])
     for level in summary["maps"][:_MAX_PRINTED_MAPS]:
         sizes = ", ".join(f"{level[key]:,} {key}" for key in _MAP_SIZE_KEYS if level.get(key))
         yield "map", f"{level['name']} ({level['format']} format): {sizes}"

@@ -9,7 +9,7 @@ from rich.console import Console
 from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn, TimeElapsedColumn
 from rich.table import Table
 
-from jaxworld.errors import printable
+from jaxworld.errors import escape_control_characters
 
 Row = tuple[str, object]  # a label and its value
 
@@ -33,7 +33,7 @@ def print_rows(rows: Iterable[Row], **optional_rows: object) -> None:
     table.add_column(overflow="fold")
     last_rows = [(label, value) for label, value in optional_rows.items() if value is not None]
     for label, value in (*rows, *last_rows):
-        table.add_row(printable(label), printable(str(value)))
+        table.add_row(escape_control_characters(label), escape_control_characters(str(value)))
     console = Console(markup=False, emoji=False, highlight=False, width=None if sys.stdout.isatty() else _PIPE_WIDTH)
     with console.capture() as capture:
         console.print(table)

@@ -24,7 +24,7 @@ from jaxworld.play.folder import PlayFolder
 from jaxworld.play.game_loop import GameLoop
 from jaxworld.play.session import Settings
 from jaxworld.play.world_versions import load_world_version, make_world_version
-from jaxworld.record.config import choose_channels
+from jaxworld.record.config import parse_channels
 from jaxworld.storage.pretrained import open_model
 from jaxworld.validation import as_count, as_seed
 
@@ -67,7 +67,7 @@ class Play:
         settings = Settings(
             name=self.world,
             seed=as_seed(self.seed, "--seed"),
-            channels=choose_channels(self.channels),
+            channels=parse_channels(self.channels),
             folder=PlayFolder(self.folder),
             load_renderer=functools.partial(open_model, self.renderer),
         )

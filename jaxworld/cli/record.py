@@ -8,10 +8,10 @@ import tyro
 
 from jaxworld.cli.arguments import WorldOptions, parse_resolution
 from jaxworld.cli.output import print_json, print_rows, progress_bar
-from jaxworld.errors import JaxworldValueError, listing, match_name
+from jaxworld.errors import JaxworldValueError, join_names, match_name
 from jaxworld.evaluate.scoring import ENGINES
 from jaxworld.record.config import CHANNELS
-from jaxworld.record.recording import USUAL_EPISODES, USUAL_STEPS, record
+from jaxworld.record.recording import DEFAULT_EPISODES, DEFAULT_STEPS, record
 from jaxworld.storage.recordings.importing import import_videos
 
 _SOURCES = (*ENGINES, "video")
@@ -31,9 +31,9 @@ class Record:
     """Where the episodes come from."""
     player: Annotated[str, tyro.conf.arg(metavar="{random,bot,scripted,AGENT}")] = "random"
     """The policy. An agent is a checkpoint, the folder of a training run, or a pretrained name such as agents/basic."""
-    episodes: int = USUAL_EPISODES
+    episodes: int = DEFAULT_EPISODES
     """How many episodes the dataset should hold in the end."""
-    steps: int = USUAL_STEPS
+    steps: int = DEFAULT_STEPS
     """The steps after which an episode is truncated."""
     repeat: Annotated[int | None, tyro.conf.arg(metavar="N")] = None
     """The action repeat: for how many ticks each action is held. By default 1, or an agent's own."""
@@ -101,5 +101,5 @@ class Record:
         changed = [name for name in _SIMULATION_FLAGS if getattr(self, name) != getattr(defaults, name)]
         changed += [name for name, value in vars(self.options).items() if value != getattr(defaults.options, name)]
         if changed:
-            flags = listing("--" + name.replace("_", "-") for name in changed)
+            flags = join_names("--" + name.replace("_", "-") for name in changed)
             raise JaxworldValueError(f"a video is imported as it is, so leave out {flags}.")

@@ -12,13 +12,13 @@ from jaxworld.cli.arguments import WorldOptions, parse_resolution
 from jaxworld.cli.output import Row, print_json, print_rows, progress_bar
 from jaxworld.cli.throughput import choose_block_steps, measure_throughput
 from jaxworld.cli.video import GridVideo, View
-from jaxworld.core.state import TICKS_A_SECOND
+from jaxworld.core.state import TICKS_PER_SECOND
 from jaxworld.errors import JaxworldValueError, match_name
 from jaxworld.learned.video.renderer import NeuralRenderer
 from jaxworld.storage.media import check_media_path, write_media
 from jaxworld.storage.pretrained import open_model
 from jaxworld.validation import as_count, as_seed
-from jaxworld.worlds.make import USUAL_RESOLUTION, make
+from jaxworld.worlds.make import DEFAULT_RESOLUTION, make
 
 MAX_STEPS = 2**31 - 1
 MAX_ACTION_REPEAT = 1000
@@ -85,7 +85,7 @@ class Rollout:
                 report=lambda done: bar.update(task, completed=done, description="steps"),
             )
         if video and self.out:
-            write_media(self.out, video.frames, TICKS_A_SECOND / repeat, overwrite=self.overwrite)
+            write_media(self.out, video.frames, TICKS_PER_SECOND / repeat, overwrite=self.overwrite)
 
         result = {
             "world": world.name,
@@ -121,7 +121,7 @@ class Rollout:
 
     def _choose_resolution(self, renderer: NeuralRenderer | None) -> tuple[int, int]:
         if self.resolution is None:
-            return USUAL_RESOLUTION if renderer is None else renderer.resolution
+            return DEFAULT_RESOLUTION if renderer is None else renderer.resolution
         resolution = parse_resolution(self.resolution)
         if renderer is not None and resolution != renderer.resolution:
             height, width = renderer.resolution

@@ -11,7 +11,7 @@ import tyro
 from jaxworld.cli.output import Row, print_json, print_rows, progress_bar
 from jaxworld.train.sweeps.results import SweepResult
 from jaxworld.train.sweeps.run import sweep
-from jaxworld.train.sweeps.space import shown
+from jaxworld.train.sweeps.space import format_value
 
 EXIT_NO_COMPLETE_TRIAL = 1
 # The sweep's CSV file has them all.
@@ -62,8 +62,8 @@ def _trial_rows(result: SweepResult) -> Iterator[Row]:
     table = [["trial", "state", *result.trials[0].settings, *metric_headings]]
     for trial in result.trials[:_MAX_PRINTED_TRIALS]:
         values = [trial.mean, trial.spread] if has_several_seeds else [trial.mean]
-        metric_cells = ["" if value is None else shown(value) for value in values]
-        table.append([str(trial.number), trial.state, *map(shown, trial.settings.values()), *metric_cells])
+        metric_cells = ["" if value is None else format_value(value) for value in values]
+        table.append([str(trial.number), trial.state, *map(format_value, trial.settings.values()), *metric_cells])
     _, *widths = (max(map(len, column)) for column in zip(*table, strict=True))
     for label, *cells in table:
         yield label, "  ".join(cell.ljust(width) for cell, width in zip(cells, widths, strict=True))
@@ -78,9 +78,9 @@ def _summary_rows(result: SweepResult) -> Iterator[Row]:
     if len(failed) > _MAX_PRINTED_FAILURES:
         yield "", f"and {len(failed) - _MAX_PRINTED_FAILURES:,} more"
     if best := result.best:
-        spread = "" if best.spread is None else f", spread {shown(best.spread)} over {len(best.values)} seeds"
-        yield "best", f"trial {best.number}: {result.metric} {shown(best.mean)}{spread}"
-        yield "  with", ", ".join(f"{name} = {shown(value)}" for name, value in best.settings.items())
+        spread = "" if best.spread is None else f", spread {format_value(best.spread)} over {len(best.values)} seeds"
+        yield "best", f"trial {best.number}: {result.metric} {format_value(best.mean)}{spread}"
+        yield "  with", ", ".join(f"{name} = {format_value(value)}" for name, value in best.settings.items())
         yield "  in", best.folder
     else:
         yield "best", "none, as no trial was completed"

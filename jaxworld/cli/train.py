@@ -14,16 +14,16 @@ import tyro
 from rich.progress import TimeRemainingColumn
 
 from jaxworld.backend.devices import join_processes, use_every_core
-from jaxworld.backend.hosts import is_first
+from jaxworld.backend.hosts import is_main_process
 from jaxworld.cli.output import Row, print_json, print_rows, progress_bar
-from jaxworld.config.documents import read_setting
-from jaxworld.errors import JaxworldValueError, printable
-from jaxworld.train.config import Config, read_config
+from jaxworld.config.documents import parse_override
+from jaxworld.errors import JaxworldValueError, escape_control_characters
+from jaxworld.train.config import TrainConfig, read_config
 from jaxworld.train.learner import Metrics
 from jaxworld.train.loop import train
-from jaxworld.train.metrics import PLOT, as_json
-from jaxworld.train.run import Result
-from jaxworld.train.run_folder import FINAL
+from jaxworld.train.metrics import PLOT_FILE, metrics_to_json
+from jaxworld.train.run import TrainResult
+from jaxworld.train.run_folder import FINAL_FOLDER
 
 EXIT_TERMINATED = 128 + signal.SIGTERM
 _LOG_INTERVAL_SECONDS = 30  # between lines of progress, when stderr is not a terminal
@@ -52,18 +52,23 @@ class Train:
 
     def run(self) -> None:
         """Runs the command. In multi-host training, only process 0 prints."""
-        overrides = dict(read_setting(text, "--set") for texts in self.set for text in texts)
+        overrides = dict(parse_override(text, "--set") for texts in self.set for text in texts)
         config = read_config(self.config).with_overrides(overrides, "--set")
         use_every_core()
         self._initialise_distributed()
         with _exit_on_sigterm():
-            result = _train_with_progress_bar(config, self.out) if is_first() else train(config, self.out)
-        if not is_first():
+            result = _train_with_progress_bar(config, self.out) if is_main_process() else train(config, self.out)
+        if not is_main_process():
             return
         if result.resumed_from == result.steps:
-            print(f"{printable(self.out)} has already finished, so there is nothing to do.", file=sys.stderr)
+            print(
+                f"{escape_control_characters(self.out)} has already finished, so there is nothing to do.",
+                file=sys.stderr,
+            )
         if self.json:
-            print_json(dataclasses.asdict(result) | {"out": str(result.out), "metrics": as_json(result.metrics)})
+            print_json(
+                dataclasses.asdict(result) | {"out": str(result.out), "metrics": metrics_to_json(result.metrics)}
+            )
         else:
             print_rows(_result_rows(result))
 
@@ -76,7 +81,7 @@ class Train:
             )
 
 
-def _train_with_progress_bar(config: Config, out: str) -> Result:
+def _train_with_progress_bar(config: TrainConfig, out: str) -> TrainResult:
     bar = progress_bar()
     bar.columns = (*bar.columns, TimeRemainingColumn())
     description = "training"
@@ -127,11 +132,11 @@ def _exit_on_sigterm() -> Iterator[None]:
         signal.signal(signal.SIGTERM, previous_handler)
 
 
-def _result_rows(result: Result) -> Iterator[Row]:
+def _result_rows(result: TrainResult) -> Iterator[Row]:
     resumed = f", resumed from {result.resumed_from:,}" if 0 < result.resumed_from < result.steps else ""
     yield "steps", f"{result.steps:,} in {result.seconds:,.1f} s{resumed}"
     for name in ("return", "loss"):
         if math.isfinite(result.metrics.get(name, math.nan)):
             yield f"last {name}", f"{result.metrics[name]:.4g}"
-    yield "model", result.out / FINAL
-    yield "plot", result.out / PLOT
+    yield "model", result.out / FINAL_FOLDER
+    yield "plot", result.out / PLOT_FILE

@@ -15,14 +15,14 @@ from jaxtyping import Array, Int, PRNGKeyArray, UInt8
 
 from jaxworld.backend.resources import require_memory
 from jaxworld.core.frame import Frame, Semantic
-from jaxworld.core.state import TICKS_A_SECOND, State
+from jaxworld.core.state import TICKS_PER_SECOND, State
 from jaxworld.core.world import World
 from jaxworld.errors import JaxworldError, JaxworldValueError
-from jaxworld.learned.video.renderer import DrawnFrames, NeuralRenderer
+from jaxworld.learned.video.renderer import FrameHistory, NeuralRenderer
 from jaxworld.storage.media import MAX_VIDEO_SIDE, TILE_GAP, Frames, tile, write_media
 from jaxworld.storage.recordings.reader import Recording
 from jaxworld.storage.recordings.states import states_of
-from jaxworld.worlds.recorded import recorded_world
+from jaxworld.worlds.recorded import make_recorded_world
 
 View = Literal["rgb", "depth", "semantic", "instance", "map"]
 
@@ -152,9 +152,9 @@ def _render_tiles(
 
 @jax.jit
 def _render_neural(
-    world: World, states: State, step: int, renderer: NeuralRenderer, carries: DrawnFrames, key: PRNGKeyArray
-) -> tuple[UInt8[Array, "tiles height width 3"], DrawnFrames]:
-    def render_tile(inputs: tuple[State, DrawnFrames, PRNGKeyArray]) -> tuple[Array, DrawnFrames]:
+    world: World, states: State, step: int, renderer: NeuralRenderer, carries: FrameHistory, key: PRNGKeyArray
+) -> tuple[UInt8[Array, "tiles height width 3"], FrameHistory]:
+    def render_tile(inputs: tuple[State, FrameHistory, PRNGKeyArray]) -> tuple[Array, FrameHistory]:
         state, carry, key = inputs
         rgb, carry = renderer.draw(world.render(state), carry, key)
         # The next episode starts with a fresh carry.
@@ -174,7 +174,7 @@ def _recorded_fps(about: dict[str, Any]) -> float:
     if isinstance(fps, numbers.Real):
         return float(fps)
     repeat = about.get("repeat")
-    return TICKS_A_SECOND / (repeat if isinstance(repeat, int) and repeat > 0 else 1)
+    return TICKS_PER_SECOND / (repeat if isinstance(repeat, int) and repeat > 0 else 1)
 
 
 def _read_recorded_view(recording: Recording, episode: int, view: View) -> Frames:
@@ -197,7 +197,7 @@ def _read_recorded_view(recording: Recording, episode: int, view: View) -> Frame
 
 def _render_recorded_states(recording: Recording, episode: int, view: View, out: Path) -> Frames:
     fields = recording.episode(episode, ["state"])
-    world = recorded_world(recording.about, Path(recording.name))
+    world = make_recorded_world(recording.about, Path(recording.name))
     level = int(fields["state/level"][0]) if "state/level" in fields else None
     try:
         states = states_of(fields, world.reset(jax.random.key(0), level))

@@ -8,8 +8,8 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from jaxworld.config.files import find_file, read_text
-from jaxworld.config.tables import Key, find_place
-from jaxworld.config.toml_scanner import MAX_NESTING, outline
+from jaxworld.config.tables import KeyPath, find_place
+from jaxworld.config.toml_scanner import MAX_NESTING, scan_toml
 from jaxworld.errors import JaxworldValueError
 
 _TOMLLIB_MESSAGE = re.compile(r"(.*) \(at (?:line (\d+), column \d+|end of document)\)", re.DOTALL)
@@ -33,11 +33,11 @@ class Document(NamedTuple):
     """A config that is parsed but not yet validated. Pass its `tables` and `where` to `build_model` for that."""
 
     tables: dict[str, Any]
-    places: dict[Key, str]  # of each key, such as "run.toml, line 12"
+    places: dict[KeyPath, str]  # of each key, such as "run.toml, line 12"
     name: str  # for a message about the whole config
     folder: Path  # that its paths are relative to
 
-    def where(self, key: Key) -> str:
+    def where(self, key: KeyPath) -> str:
         """Returns the place of a key, or else of the nearest table that encloses it, or else the config's name."""
         return find_place(self.places, key, self.name)
 
@@ -45,7 +45,7 @@ class Document(NamedTuple):
 def read_document(source: str | os.PathLike[str] | Mapping[str, Any]) -> Document:
     """Reads a config from the path of a TOML file, or from a mapping of the same shape."""
     if isinstance(source, Mapping):
-        return Document(as_tables(source, "the config"), {}, "the config", Path())
+        return Document(to_toml_values(source, "the config"), {}, "the config", Path())
     if not isinstance(source, str | os.PathLike):
         raise JaxworldValueError(f"a config must be the path of a .toml file or a mapping, not {source!r:.80}")
     path = find_file(os.fsdecode(source), Path())
@@ -56,7 +56,7 @@ def read_document(source: str | os.PathLike[str] | Mapping[str, Any]) -> Documen
 
 def read_toml(path: Path) -> Document:
     """Parses a TOML file, with its keys in lower case."""
-    text, line_numbers = outline(read_text(path), str(path))
+    text, line_numbers = scan_toml(read_text(path), str(path))
     try:
         tables = tomllib.loads(text + "\n")
     except ValueError as error:
@@ -84,7 +84,7 @@ def _explain_syntax_error(error: ValueError, text: str, last_key_line: int) -> t
     return line_number, f"this is not valid TOML ({message})"
 
 
-def read_setting(text: str, where: str) -> tuple[str, Any]:
+def parse_override(text: str, where: str) -> tuple[str, Any]:
     """Parses KEY=VALUE from a command line into a dotted key and a value.
 
     The value is read as TOML. If it is not TOML, it is taken as a string whose quotes the shell has removed.
@@ -98,7 +98,7 @@ def read_setting(text: str, where: str) -> tuple[str, Any]:
         raise JaxworldValueError(f"{where} takes KEY=VALUE, such as ppo.learning_rate=3e-4, not {text!r:.80}")
     if re.fullmatch(r"-?\.\d+", value):  # TOML needs a digit before the point
         return key, float(value)
-    statement, _ = outline(f"value = {value}", where)
+    statement, _ = scan_toml(f"value = {value}", where)
     try:
         return key, tomllib.loads(statement)["value"]
     except ValueError:
@@ -109,7 +109,7 @@ def read_setting(text: str, where: str) -> tuple[str, Any]:
         return key, value
 
 
-def as_tables(value: Any, name: str, depth: int = 0) -> Any:
+def to_toml_values(value: Any, name: str, depth: int = 0) -> Any:
     """Converts Python values to those of a parsed file: keys in lower case, lists for all sequences, and no None.
 
     Args:
@@ -120,9 +120,11 @@ def as_tables(value: Any, name: str, depth: int = 0) -> Any:
     if depth > MAX_NESTING:
         raise JaxworldValueError(f"{name}: this is nested too deeply; the limit is {MAX_NESTING}")
     if isinstance(value, Mapping):
-        return {str(key).lower(): as_tables(item, name, depth + 1) for key, item in value.items() if item is not None}
+        return {
+            str(key).lower(): to_toml_values(item, name, depth + 1) for key, item in value.items() if item is not None
+        }
     if isinstance(value, list | tuple | range):
-        return [as_tables(item, name, depth + 1) for item in value]
+        return [to_toml_values(item, name, depth + 1) for item in value]
     if isinstance(value, os.PathLike):
         return os.fsdecode(value)
     return value.tolist() if hasattr(value, "tolist") else value

@@ -33,7 +33,7 @@ def find_file(name: str, folder: Path, where: str = "") -> Path:
     """
     if name.casefold().startswith(SCENARIO_PREFIX):
         return _find_scenario(name[len(SCENARIO_PREFIX) :], where)
-    path = locate(name, folder)
+    path = expand_path(name, folder)
     if existing_path := find_ignoring_case(path):
         return existing_path
 
@@ -47,7 +47,7 @@ def find_file(name: str, folder: Path, where: str = "") -> Path:
     raise JaxworldFileNotFoundError(f"{prefix}{path}: no such file.{advice}")
 
 
-def locate(name: str, folder: Path) -> Path:
+def expand_path(name: str, folder: Path) -> Path:
     """Expands `~` in a path and joins the path to `folder`, whether or not the file exists."""
     return folder / os.path.expanduser(name)  # noqa: PTH111 (Path.expanduser raises for an unknown user)
 

@@ -8,19 +8,19 @@ from typing import Any
 from pydantic import BaseModel, TypeAdapter
 
 from jaxworld.config.schema import table_type
-from jaxworld.config.tables import Key
-from jaxworld.errors import suggestion
+from jaxworld.config.tables import KeyPath
+from jaxworld.errors import suggest_name
 
 MAX_SHOWN_LENGTH = 60  # characters of a value that a message quotes
 MAX_MAGNITUDE = 2**63  # of any number in a file
 
-Schema = dict[str, Any]  # in the JSON Schema format
+JsonSchema = dict[str, Any]  # in the JSON Schema format
 
 _TYPE_NAMES = {"boolean": "true or false", "string": "text in quotes", "object": "a table"}
 _BOUND_PHRASES = {"minimum": "from", "exclusiveMinimum": "above", "maximum": "up to", "exclusiveMaximum": "and below"}
 
 
-def format_key(key: Key) -> str:
+def format_key(key: KeyPath) -> str:
     """Names the last part of a key, as in "`radius`" or "item 2 of `then`"."""
     if isinstance(key[-1], int):
         return f"item {key[-1] + 1} of {format_key(key[:-1])}"
@@ -41,13 +41,13 @@ def format_value(value: Any) -> str:
     return text if len(text) <= MAX_SHOWN_LENGTH else text[:MAX_SHOWN_LENGTH] + "..."
 
 
-def describe_missing_key(key: Key) -> str:
+def describe_missing_key(key: KeyPath) -> str:
     """Says that a required key is absent from its table."""
     table = format_key(key[:-1]) if len(key) > 1 else "it"
     return f"{table} needs the key `{key[-1]}`"
 
 
-def describe_unknown_key(root: type[BaseModel], key: Key) -> str:
+def describe_unknown_key(root: type[BaseModel], key: KeyPath) -> str:
     """Says that a key is unknown, and which was probably meant. `root` is the class of the whole document."""
     name = str(key[-1])
     table = table_type(root)
@@ -56,7 +56,7 @@ def describe_unknown_key(root: type[BaseModel], key: Key) -> str:
     advice = (
         _look_up_synonym(table.table, name)
         or _misplaced_key_advice(root, key)
-        or suggestion(name[:MAX_SHOWN_LENGTH], table.fields)
+        or suggest_name(name[:MAX_SHOWN_LENGTH], table.fields)
     )
     inside = f" in {format_key(key[:-1])}" if len(key) > 1 else ""
     return f"unknown key {format_value(name)}{inside}. {advice}"
@@ -72,7 +72,7 @@ def _look_up_synonym(table: type[BaseModel] | None, name: str, home: str = "") -
     return f"Here it is called `{ours}`."
 
 
-def _misplaced_key_advice(root: type[BaseModel], key: Key) -> str | None:
+def _misplaced_key_advice(root: type[BaseModel], key: KeyPath) -> str | None:
     """Looks for the key among other tables' keys and synonyms. The wrong table is likelier than a misspelling."""
     name = str(key[-1])
     top_fields = table_type(root).fields
@@ -91,7 +91,7 @@ def _misplaced_key_advice(root: type[BaseModel], key: Key) -> str | None:
     return None
 
 
-def describe_wrong_value(value: Any, annotation: Any, key: Key) -> str:
+def describe_wrong_value(value: Any, annotation: Any, key: KeyPath) -> str:
     """Says what a key takes, given a value whose type, range or length does not fit the key's annotation."""
     members = _union_members(TypeAdapter(annotation).json_schema())
     for member in members:
@@ -103,7 +103,7 @@ def describe_wrong_value(value: Any, annotation: Any, key: Key) -> str:
     return f"{format_key(key)} must be {expected}, not {format_value(value)}{_syntax_hint(value, members, key)}"
 
 
-def _union_members(schema: Schema) -> list[Schema]:
+def _union_members(schema: JsonSchema) -> list[JsonSchema]:
     """Lists the alternatives of a schema, apart from null, which TOML cannot write."""
     if "$ref" in schema:
         return [{"type": "object"}]
@@ -112,7 +112,7 @@ def _union_members(schema: Schema) -> list[Schema]:
     return [] if schema.get("type") == "null" else [schema]
 
 
-def _describe_wrong_length(length: int, schema: Schema, key: Key) -> str:
+def _describe_wrong_length(length: int, schema: JsonSchema, key: KeyPath) -> str:
     min_length = schema.get("minItems", 0)
     max_length = schema.get("maxItems", math.inf)
     if min_length == max_length:
@@ -125,7 +125,7 @@ def _describe_wrong_length(length: int, schema: Schema, key: Key) -> str:
     return f"{format_key(key)} has {length:,} {noun}; {requirement}"
 
 
-def _describe_type(schema: Schema) -> str:
+def _describe_type(schema: JsonSchema) -> str:
     if "enum" in schema:
         return " or ".join(format_value(choice) for choice in schema["enum"])
     if "const" in schema:
@@ -141,7 +141,7 @@ def _describe_type(schema: Schema) -> str:
     return description.replace("up to", "to" if "minimum" in schema else "and up to")
 
 
-def _syntax_hint(value: Any, members: list[Schema], key: Key) -> str:
+def _syntax_hint(value: Any, members: list[JsonSchema], key: KeyPath) -> str:
     """Returns advice on TOML's syntax if the value looks like a slip in it, and otherwise an empty string."""
     types = {member["type"] for member in members}
     is_array_of_tables = any("$ref" in member.get("items", {}) for member in members)

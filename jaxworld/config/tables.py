@@ -7,7 +7,7 @@ from typing import Any, ClassVar
 from pydantic import BaseModel, ConfigDict
 
 # The path to a value in nested tables and lists, such as ("kinds", "imp", "radius") or ("rules", 2, "then", 0)
-Key = tuple[str | int, ...]
+KeyPath = tuple[str | int, ...]
 
 
 class Table(BaseModel):
@@ -34,7 +34,7 @@ class Normaliser:
             `JaxworldValueError` that it raises is given the file and line of the key.
     """
 
-    function: Callable[[Any, Key], Any]
+    function: Callable[[Any, KeyPath], Any]
 
 
 def merge(base: Mapping[str, Any], overrides: Mapping[str, Any]) -> dict[str, Any]:
@@ -48,13 +48,13 @@ def merge(base: Mapping[str, Any], overrides: Mapping[str, Any]) -> dict[str, An
     return merged
 
 
-def key_prefixes(key: Key) -> Iterator[Key]:
+def key_prefixes(key: KeyPath) -> Iterator[KeyPath]:
     """Yields a key, and then the keys of the tables and lists that enclose it, from the inside out."""
     for length in range(len(key), 0, -1):
         yield tuple(key[:length])
 
 
-def find_place(places: Mapping[Key, str], key: Key, default: str) -> str:
+def find_place(places: Mapping[KeyPath, str], key: KeyPath, default: str) -> str:
     """Returns the place of a key, such as "run.toml, line 12", or else that of the nearest table that encloses it."""
     for prefix in key_prefixes(key):
         if prefix in places:

@@ -8,7 +8,7 @@ import re
 import tomllib
 from collections import Counter
 
-from jaxworld.config.tables import Key
+from jaxworld.config.tables import KeyPath
 from jaxworld.errors import JaxworldValueError
 
 MAX_NESTING = 16  # of tables and arrays inside each other
@@ -31,7 +31,7 @@ _NEWLINE_OR_ESCAPE = {'"': re.compile(r"\\[ \t]*+\n\s*|\\.|\n"), "'": re.compile
 _PUNCTUATION = frozenset(["", *"\n[]{}=,."])  # the empty token is the end of the text
 
 
-def outline(text: str, name: str) -> tuple[str, dict[Key, int]]:
+def scan_toml(text: str, name: str) -> tuple[str, dict[KeyPath, int]]:
     """Scans TOML text.
 
     Args:
@@ -53,9 +53,9 @@ class _Scanner:
     def __init__(self, text: str, name: str) -> None:
         self.name = name
         self.line = 1
-        self.line_numbers: dict[Key, int] = {}
+        self.line_numbers: dict[KeyPath, int] = {}
         self.output: list[str] = []
-        self._array_lengths: Counter[Key] = Counter()  # the entries so far in each array of tables
+        self._array_lengths: Counter[KeyPath] = Counter()  # the entries so far in each array of tables
         self._matches = _TOKEN.finditer(text)
         self._read_token()
 
@@ -78,7 +78,7 @@ class _Scanner:
         self.advance()
         return True
 
-    def record_line(self, key: Key) -> None:
+    def record_line(self, key: KeyPath) -> None:
         """Records the current line as a key's, unless the key has appeared before."""
         if len(key) > MAX_NESTING:
             raise JaxworldValueError(
@@ -87,7 +87,7 @@ class _Scanner:
         self.line_numbers.setdefault(key, self.line)
 
     def scan_document(self) -> None:
-        table: Key = ()
+        table: KeyPath = ()
         while self.token:
             if self.accept("["):
                 table = self.scan_header()
@@ -96,7 +96,7 @@ class _Scanner:
             while self.token and not self.accept("\n"):
                 self.advance()
 
-    def scan_header(self) -> Key:
+    def scan_header(self) -> KeyPath:
         """Scans `[table]` or `[[array]]` after its first bracket, and returns the key of the table that it opens."""
         is_array_entry = self.accept("[")
         key = self.scan_key(())
@@ -108,7 +108,7 @@ class _Scanner:
         self.line_numbers[key] = self.line
         return key
 
-    def scan_key(self, table: Key) -> Key:
+    def scan_key(self, table: KeyPath) -> KeyPath:
         """Scans a dotted key inside `table`, and returns its whole path."""
         key = table
         while self.token not in _PUNCTUATION:
@@ -127,12 +127,12 @@ class _Scanner:
                 key = (*key, self._array_lengths[key] - 1)
         return key
 
-    def scan_pair(self, table: Key) -> None:
+    def scan_pair(self, table: KeyPath) -> None:
         key = self.scan_key(table)
         if self.accept("=") and key != table:
             self.scan_value(key)
 
-    def scan_value(self, key: Key) -> None:
+    def scan_value(self, key: KeyPath) -> None:
         if self.token in ("[", "{"):
             self.scan_array_or_inline_table(key)
             return
@@ -142,7 +142,7 @@ class _Scanner:
             is_boolean = self.token.lower() in ("true", "false")
             self.advance(self.token.lower() if is_boolean else None)
 
-    def scan_array_or_inline_table(self, key: Key) -> None:
+    def scan_array_or_inline_table(self, key: KeyPath) -> None:
         is_array = self.token == "["
         closing_bracket = "]" if is_array else "}"
         index = 0
@@ -158,7 +158,7 @@ class _Scanner:
             else:
                 self.scan_pair(key)
 
-    def record_string_lines(self, key: Key) -> None:
+    def record_string_lines(self, key: KeyPath) -> None:
         """Records the line in the file of each line of a multi-line string's value.
 
         They do not simply count up: TOML drops a newline straight after the quotes, and escapes add and remove others.

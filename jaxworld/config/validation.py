@@ -18,10 +18,10 @@ from jaxworld.config.messages import (
     format_value,
 )
 from jaxworld.config.schema import ANY, ValueType, table_type
-from jaxworld.config.tables import Key, key_prefixes
+from jaxworld.config.tables import KeyPath, key_prefixes
 from jaxworld.errors import JaxworldValueError, match_name
 
-Where = Callable[[Key], str]  # gives the place of a key, such as "run.toml, line 12"
+PlaceFinder = Callable[[KeyPath], str]  # gives the place of a key, such as "run.toml, line 12"
 Model = TypeVar("Model", bound=BaseModel)
 
 _VALIDATOR_ERRORS = ("value_error", "assertion_error")  # pydantic's names for what a class's own validators raise
@@ -31,12 +31,12 @@ class _Failure(NamedTuple):
     """One of pydantic's errors, traced to the value in the tables that it is about."""
 
     kind: str  # pydantic's name for it, such as "missing"
-    key: Key
+    key: KeyPath
     value_type: ValueType
     value: Any
 
 
-def build_model(model: type[Model], tables: dict[str, Any], where: Where, max_version: int) -> Model:
+def build_model(model: type[Model], tables: dict[str, Any], where: PlaceFinder, max_version: int) -> Model:
     """Validates tables, and returns them as an instance of a table class.
 
     Args:
@@ -56,7 +56,9 @@ def build_model(model: type[Model], tables: dict[str, Any], where: Where, max_ve
         raise JaxworldValueError(f"{where(error.errors()[0]['loc'])}: {validator_message(error)}") from None
 
 
-def validate_fields(model: type[BaseModel], tables: dict[str, Any], where: Where, max_version: int) -> dict[str, Any]:
+def validate_fields(
+    model: type[BaseModel], tables: dict[str, Any], where: PlaceFinder, max_version: int
+) -> dict[str, Any]:
     """Validates tables that are yet to be merged with others, and returns them normalised, as plain values.
 
     The arguments are those of `build_model`. The class's own validators are ignored, because they relate keys to
@@ -75,7 +77,9 @@ def validator_message(error: ValidationError) -> str:
     return error.errors()[0]["msg"].removeprefix("Value error, ")
 
 
-def _normalise_tables(model: type[BaseModel], tables: dict[str, Any], where: Where, max_version: int) -> dict[str, Any]:
+def _normalise_tables(
+    model: type[BaseModel], tables: dict[str, Any], where: PlaceFinder, max_version: int
+) -> dict[str, Any]:
     # The version is checked first, because a newer format may have keys that are unknown here.
     version = tables.get("version")
     if isinstance(version, int) and version > max_version:
@@ -86,7 +90,7 @@ def _normalise_tables(model: type[BaseModel], tables: dict[str, Any], where: Whe
     return _normalise(tables, table_type(model), (), where)
 
 
-def _normalise(value: Any, value_type: ValueType, key: Key, where: Where) -> Any:
+def _normalise(value: Any, value_type: ValueType, key: KeyPath, where: PlaceFinder) -> Any:
     """Returns a value in the form that strict mode expects. A value of the wrong type is left for pydantic."""
     if value_type is ANY:
         return value
@@ -117,7 +121,9 @@ def _normalise(value: Any, value_type: ValueType, key: Key, where: Where) -> Any
     return value
 
 
-def _raise_field_error(error: ValidationError, model: type[BaseModel], tables: dict[str, Any], where: Where) -> None:
+def _raise_field_error(
+    error: ValidationError, model: type[BaseModel], tables: dict[str, Any], where: PlaceFinder
+) -> None:
     """Raises our error for the most telling of pydantic's. It returns if all are from the classes' own validators."""
     failures = [
         _trace(details, model, tables) for details in error.errors() if details["type"] not in _VALIDATOR_ERRORS
@@ -140,7 +146,7 @@ def _raise_field_error(error: ValidationError, model: type[BaseModel], tables: d
 
 def _trace(details: ErrorDetails, model: type[BaseModel], tables: dict[str, Any]) -> _Failure:
     """Follows an error's location through the tables and their types."""
-    key: Key = ()
+    key: KeyPath = ()
     value_type = table_type(model)
     value: Any = tables
     parts = iter(details["loc"])

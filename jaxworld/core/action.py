@@ -86,7 +86,7 @@ class Action(struct.PyTreeNode):
         return Action(**filled)
 
 
-def press(buttons: tuple[str, ...], held: Any) -> Action:
+def action_from_buttons(buttons: tuple[str, ...], held: Any) -> Action:
     """Converts button states to an action.
 
     Args:

@@ -16,8 +16,8 @@ from jaxworld.core.action import Action
 from jaxworld.core.stage import declared_attributes
 from jaxworld.core.state import Entities, State
 from jaxworld.core.state_migration import migrate_state
-from jaxworld.core.traced_errors import is_outside, raise_if
-from jaxworld.errors import JaxworldValueError, listing
+from jaxworld.core.traced_errors import is_out_of_range, raise_if
+from jaxworld.errors import JaxworldValueError, join_names
 
 if TYPE_CHECKING:
     from jaxworld.core.world import World
@@ -44,7 +44,7 @@ def check_index(index: Any, count: int, what: str) -> None:
     """
     numbering = f"they are numbered from 0 to {count - 1}"
     if isinstance(index, jax.core.Tracer):
-        raise_if(is_outside(index, count), lambda: f"the batch has a {what} that does not exist: {numbering}")
+        raise_if(is_out_of_range(index, count), lambda: f"the batch has a {what} that does not exist: {numbering}")
     elif np.ndim(index) or not 0 <= index < count or index % 1:
         raise JaxworldValueError(f"there is no {what} {index}: {numbering}")
 
@@ -68,7 +68,7 @@ def check_runtime(world: World) -> None:
         )
 
 
-def checked_state(world: World, state: Any, memory: bool = True, batch: bool = False) -> State:
+def validate_state(world: World, state: Any, memory: bool = True, batch: bool = False) -> State:
     """Checks that a state belongs to a world, and returns it in the form that stages expect.
 
     Args:
@@ -121,11 +121,11 @@ def _check_fits_stages(world: World, state: State) -> None:
     stages_with_memory = {name for name, stage in world.stages.items() if hasattr(stage, "init")}
     if mismatched := stages_with_memory ^ state.memory.keys():
         raise JaxworldValueError(
-            f"this state was made with other stages ({listing(sorted(mismatched))}). Call world.adopt(state)."
+            f"this state was made with other stages ({join_names(sorted(mismatched))}). Call world.adopt(state)."
         )
     if missing := declared_attributes(world.stages).keys() - state.entities.attributes.keys():
         raise JaxworldValueError(
-            f"this state lacks attributes that a stage adds ({listing(sorted(missing))}). Call world.adopt(state)."
+            f"this state lacks attributes that a stage adds ({join_names(sorted(missing))}). Call world.adopt(state)."
         )
 
 

@@ -12,14 +12,14 @@ from jax.interpreters.partial_eval import dce_jaxpr
 from jaxtyping import Array, Bool
 
 from jaxworld.backend import use_backend
-from jaxworld.backend.keys import is_key, without_key
+from jaxworld.backend.keys import is_key, unwrap_key
 from jaxworld.backend.promotion import standard_promotion
 from jaxworld.core.action import Action
 from jaxworld.core.stage import check_declarations
 from jaxworld.core.state import State
 from jaxworld.core.step import call_stage, run_stages
 from jaxworld.core.world import World
-from jaxworld.errors import JaxworldError, JaxworldValueError, listing, match_name, warn
+from jaxworld.errors import JaxworldError, JaxworldValueError, join_names, match_name, warn
 from jaxworld.ops.masks import tree_where
 from jaxworld.ops.trees import is_float, is_under, named_leaves
 from jaxworld.validation import as_count
@@ -130,7 +130,7 @@ def _stage_function(name: str, on_trace: Callable[[], None] = lambda: None) -> C
 
 
 def _to_host(state: State) -> _HostState:
-    return {path: np.asarray(without_key(leaf)) for path, leaf in named_leaves(state).items()}
+    return {path: np.asarray(unwrap_key(leaf)) for path, leaf in named_leaves(state).items()}
 
 
 # Checks that only trace the stage
@@ -179,7 +179,7 @@ def check_reads(world: World, name: str, state: State) -> None:
     declared = (*stage.reads, *stage.writes)
     undeclared = [path for path in used if is_under(path, _COVERED_BY_READS) and not is_under(path, declared)]
     if undeclared:
-        _fail(name, f"uses {listing(undeclared)}, but declares only reads = {stage.reads}")
+        _fail(name, f"uses {join_names(undeclared)}, but declares only reads = {stage.reads}")
 
 
 def _warn_of_recomputed_fields(world: World, name: str, state: State, jaxpr: Any) -> None:
@@ -192,7 +192,7 @@ def _warn_of_recomputed_fields(world: World, name: str, state: State, jaxpr: Any
     undeclared = [path for path in recomputed if not is_under(path, tuple(world.stages[name].writes))]
     if undeclared:
         warn(
-            f"stage {name!r} computes {listing(undeclared)} anew, outside its `writes`. No change showed in the states "
+            f"stage {name!r} computes {join_names(undeclared)} anew, outside its `writes`. No change showed in the states "
             "that were tried. Declare what can change, and pass the rest through."
         )
 
@@ -261,7 +261,7 @@ def _collect_cases(world: World, name: str) -> list[_Case]:
             label = f"at tick {tick} of random actions" if episode else f"at rest with a zero action (tick {tick})"
             cases.append(_Case(stage_inputs[name], action, label))
     if not cases:
-        _fail(name, f"cannot be checked, because an earlier stage puts NaN or infinity in {listing(non_finite)}")
+        _fail(name, f"cannot be checked, because an earlier stage puts NaN or infinity in {join_names(non_finite)}")
     return cases
 
 
@@ -287,7 +287,9 @@ def _check_deterministic(
     for case, result in zip(cases, results, strict=True):
         changed = _changed_paths(result, _to_host(program(world, case.state, case.action)))
         if changed:
-            _fail(name, f"is not deterministic: two equal calls differ in {listing(changed)}. Draw only from its key.")
+            _fail(
+                name, f"is not deterministic: two equal calls differ in {join_names(changed)}. Draw only from its key."
+            )
 
 
 def _check_values(world: World, name: str, case: _Case, after: _HostState) -> None:
@@ -295,15 +297,17 @@ def _check_values(world: World, name: str, case: _Case, after: _HostState) -> No
     before = _to_host(case.state)
     undeclared = [path for path in _changed_paths(before, after) if not is_under(path, tuple(stage.writes))]
     if undeclared:
-        _fail(name, f"changes {listing(undeclared)} {case.label}, but declares only writes = {stage.writes}")
+        _fail(name, f"changes {join_names(undeclared)} {case.label}, but declares only writes = {stage.writes}")
     if hasattr(stage, "slots"):
         entities = {path: leaf for path, leaf in after.items() if is_under(path, ("entities",)) and leaf.ndim}
         beyond = _changed_paths(before, entities, slice(stage.slots, None))
         if beyond:
-            _fail(name, f"changes {listing(beyond)} beyond the first slots {case.label}, but has slots = {stage.slots}")
+            _fail(
+                name, f"changes {join_names(beyond)} beyond the first slots {case.label}, but has slots = {stage.slots}"
+            )
     non_finite = _newly_non_finite(before, after)
     if non_finite:
-        _fail(name, f"puts NaN or infinity in {listing(non_finite)} {case.label}")
+        _fail(name, f"puts NaN or infinity in {join_names(non_finite)} {case.label}")
 
 
 def _stack_on_host(*leaves: Any) -> Any:
@@ -349,7 +353,7 @@ def _check_gradients(world: World, name: str, cases: list[_Case]) -> None:
     for case in cases:
         with _report_errors(name, "cannot be differentiated; run searches under jax.lax.stop_gradient"):
             is_finite = gradients_are_finite(world, case.state, case.action)
-        broken = listing(path for path in is_finite if not is_finite[path])
+        broken = join_names(path for path in is_finite if not is_finite[path])
         if broken:
             remedy = "Guard the inputs of sqrt, atan2 and division: masking their outputs is not enough."
             _fail(name, f"has a gradient that is not finite with respect to {broken} {case.label}. {remedy}")

@@ -82,7 +82,7 @@ class Frame(struct.PyTreeNode, Shown):
     instance: Int[Array, "height width"]
 
 
-def centres_of(resolution: Sequence[int], among: Sequence[int]) -> tuple[np.ndarray, np.ndarray]:
+def resample_indices(resolution: Sequence[int], among: Sequence[int]) -> tuple[np.ndarray, np.ndarray]:
     """Returns the row and column indices that resample an image by nearest neighbour.
 
     Args:

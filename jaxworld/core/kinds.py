@@ -53,7 +53,7 @@ class Clips(struct.PyTreeNode):
         return take(self.start, clip) + jnp.where(elapsed < length, elapsed, length - loop + (elapsed - length) % loop)
 
 
-def clip_of(kind: Int[Array, "*n"], activity: Int[Array, "*n"] | int) -> Int[Array, "*n"]:
+def clip_index(kind: Int[Array, "*n"], activity: Int[Array, "*n"] | int) -> Int[Array, "*n"]:
     """Returns the index in `Kinds.clips` of a kind's clip for an activity."""
     return kind * len(Activity) + activity
 
@@ -96,4 +96,4 @@ class Kinds(struct.PyTreeNode):
 
     def clip_length(self, kind: Int[Array, "*n"], activity: Int[Array, "*n"] | int) -> Int[Array, "*n"]:
         """Returns the length in ticks of a kind's clip for an activity."""
-        return take(self.clips.length, clip_of(kind, activity))
+        return take(self.clips.length, clip_index(kind, activity))

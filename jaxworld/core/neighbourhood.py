@@ -10,7 +10,7 @@ from jaxtyping import Array, Float, Int
 
 from jaxworld.core.protocols import STOPS_PLAYERS
 from jaxworld.core.state import State
-from jaxworld.core.step import footing_of
+from jaxworld.core.step import find_footing
 
 if TYPE_CHECKING:
     from jaxworld.core.world import World
@@ -39,7 +39,7 @@ def sample_neighbourhood(world: World, state: State, entity: Int[Array, ""] | in
     """Casts rays all around the entity in a slot."""
     entities = state.entities
     position = entities.position[entity]
-    footing = footing_of(world, state, entities.kind[entity], position)
+    footing = find_footing(world, state, entities.kind[entity], position)
 
     shape = (len(HEIGHTS), DIRECTIONS)
     angle = jnp.broadcast_to(entities.yaw[entity] + jnp.arange(DIRECTIONS) * (2 * jnp.pi / DIRECTIONS), shape)

@@ -9,7 +9,7 @@ import numpy as np
 from jaxtyping import Array, Bool
 
 from jaxworld.core.traced_errors import nan_where, raise_if
-from jaxworld.errors import JaxworldValueError, listing, match_name
+from jaxworld.errors import JaxworldValueError, join_names, match_name
 from jaxworld.ops.trees import is_float, is_under, named_leaves
 
 # A parameter that is only compared would hide a traced NaN. These enter every step's arithmetic, so they carry it.
@@ -58,7 +58,7 @@ def _validate_updates(current: dict[str, Array], updates: Mapping[str, Any]) -> 
 
     if traced_nans:
         has_nan = jnp.any(jnp.stack(traced_nans))
-        raise_if(has_nan, lambda: f"one of the parameters {listing(updates)} is NaN in the batch")
+        raise_if(has_nan, lambda: f"one of the parameters {join_names(updates)} is NaN in the batch")
         for name in _NAN_CARRIERS:
             if name in current:
                 values[name] = nan_where(has_nan, values.get(name, current[name]))

@@ -43,7 +43,7 @@ def find_class(name: str) -> Any:
     return getattr(importlib.import_module(module), class_name)
 
 
-def family_of(cls: type) -> str:
+def class_category(cls: type) -> str:
     """Returns the category of a registered class: "enum", "namedtuple", "node" (a pytree) or "dataclass"."""
     if issubclass(cls, enum.Enum):
         return "enum"
@@ -52,7 +52,7 @@ def family_of(cls: type) -> str:
     return "node" if jax.tree_util.is_tree_node(cls) else "dataclass"
 
 
-def field_names(cls: Any) -> dict[str, bool]:
+def constructor_fields(cls: Any) -> dict[str, bool]:
     """Returns the arguments of a class's constructor, each with whether it has a default."""
     if issubclass(cls, tuple):
         return {name: name in cls._field_defaults for name in cls._fields}

@@ -14,7 +14,7 @@ from jaxtyping import PRNGKeyArray
 
 from jaxworld.core.action import Action
 from jaxworld.core.state import Entities, State
-from jaxworld.errors import JaxworldValueError, suggestion
+from jaxworld.errors import JaxworldValueError, suggest_name
 from jaxworld.ops.trees import is_pytree
 from jaxworld.validation import as_count
 
@@ -122,7 +122,7 @@ def _check_paths(name: str, member: str, declared: Any, example: str) -> None:
     for path in map(str, declared):
         if path not in _STATE_PATHS and not path.startswith(_OPEN_PREFIXES):
             raise JaxworldValueError(
-                f"stage {name!r} {member} {path!r}, which is no field. {suggestion(path, _STATE_PATHS)}"
+                f"stage {name!r} {member} {path!r}, which is no field. {suggest_name(path, _STATE_PATHS)}"
             )
 
 

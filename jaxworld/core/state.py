@@ -13,7 +13,7 @@ from jaxworld.core.display import Shown
 from jaxworld.ops.masks import tree_where
 from jaxworld.ops.trees import LABEL
 
-TICKS_A_SECOND = 35
+TICKS_PER_SECOND = 35
 
 # Whatever puts a player somewhere else sets these to 0, so that the view does not trail behind.
 EYE_ATTRIBUTES = (EYE_OFFSET.name, EYE_SINK.name, EYE_RISE.name)

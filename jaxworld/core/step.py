@@ -107,7 +107,7 @@ def _run_stage(world: World, state: State, action: Action, key: PRNGKeyArray, *,
             return result
         moved = jnp.any(result.entities.position != state.entities.position, axis=1)
         spawned = result.entities.active & ~state.entities.active
-        return refresh(world, result, moved | spawned)
+        return update_footing(world, result, moved | spawned)
 
     period = getattr(stage, "period", 1)
     if isinstance(period, int) and period == 1:
@@ -115,18 +115,18 @@ def _run_stage(world: World, state: State, action: Action, key: PRNGKeyArray, *,
     return update_if(state.tick % period == 0, run, state)
 
 
-def footing_of(world: World, state: State, kind: Int[Array, ""], position: Float[Array, "3"]) -> Footing:
+def find_footing(world: World, state: State, kind: Int[Array, ""], position: Float[Array, "3"]) -> Footing:
     """Returns the cell, the floor and the ceiling for an entity of `kind` at `position`."""
     body = Body(take(world.kinds.radius, kind), take(world.kinds.height, kind))
     return world.terrain.nearby(state.terrain, position).footing(position, body)
 
 
-def refresh(world: World, state: State, moved: Bool[Array, " slots"]) -> State:
+def update_footing(world: World, state: State, moved: Bool[Array, " slots"]) -> State:
     """Derives `cell` and `floor` again for the entities that moved."""
     entities = state.entities
 
     def derive(slot: Int[Array, ""]) -> tuple[Array, Array]:
-        footing = footing_of(world, state, take(entities.kind, slot), take(entities.position, slot))
+        footing = find_footing(world, state, take(entities.kind, slot), take(entities.position, slot))
         return footing.cell, footing.floor
 
     cell, floor = search_where(moved, derive, (entities.cell, entities.floor))

@@ -33,7 +33,7 @@ def raise_if(is_bad: Bool[Array, ""], message: Callable[[], str]) -> None:
         raise JaxworldValueError(message())
 
 
-def is_outside(index: Any, count: int) -> Bool[Array, ""]:
+def is_out_of_range(index: Any, count: int) -> Bool[Array, ""]:
     """Returns whether `index` is not in `range(count)`."""
     return (index < 0) | (index >= count)
 
@@ -50,7 +50,7 @@ def nan_state_where(is_bad: Bool[Array, ""], state: State) -> State:
     return state.replace(entities=entities, reward=nan_where(is_bad, state.reward))
 
 
-def require_room(world_name: str, overflow: Any) -> None:
+def check_overflow(world_name: str, overflow: Any) -> None:
     """Raises if any world ran out of room.
 
     Args:

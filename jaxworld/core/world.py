@@ -15,7 +15,7 @@ from jaxworld.backend.jit_cache import jit_for
 from jaxworld.backend.promotion import standard_promotion
 from jaxworld.core import step
 from jaxworld.core.action import Action
-from jaxworld.core.checks import as_key, check_action, check_index, check_runtime, checked_state
+from jaxworld.core.checks import as_key, check_action, check_index, check_runtime, validate_state
 from jaxworld.core.frame import Frame
 from jaxworld.core.kinds import Kinds, Pool
 from jaxworld.core.neighbourhood import Neighbourhood, sample_neighbourhood
@@ -24,8 +24,8 @@ from jaxworld.core.protocols import Bots, Renderer, Spawner, Terrain
 from jaxworld.core.registry import stored_name
 from jaxworld.core.stage import Stage, check_declarations, declared_attributes
 from jaxworld.core.state import EYE_ATTRIBUTES, State
-from jaxworld.core.traced_errors import is_outside, nan_state_where, nan_where, raise_if
-from jaxworld.errors import JaxworldValueError, listing, match_name
+from jaxworld.core.traced_errors import is_out_of_range, nan_state_where, nan_where, raise_if
+from jaxworld.errors import JaxworldValueError, join_names, match_name
 from jaxworld.ops.indexing import take
 from jaxworld.ops.surrogates import Softness
 from jaxworld.ops.trees import LABEL, first_difference, is_float, strong_array
@@ -136,11 +136,11 @@ class World(struct.PyTreeNode):
         if isinstance(level, jax.core.Tracer):
             raise_if(
                 _lacks_level(self, level),
-                lambda: f"the batch has a level that {self.name} lacks. Its levels are {listing(self.levels)}.",
+                lambda: f"the batch has a level that {self.name} lacks. Its levels are {join_names(self.levels)}.",
             )
         elif level is not None:
             if np.ndim(level) or np.asarray(level).item() not in self.levels:
-                raise JaxworldValueError(f"{self.name} has no level {level}. Its levels are {listing(self.levels)}.")
+                raise JaxworldValueError(f"{self.name} has no level {level}. Its levels are {join_names(self.levels)}.")
             level = int(level)
         return jit_for(self.origin, _reset)(self, as_key(key), level)
 
@@ -159,7 +159,7 @@ class World(struct.PyTreeNode):
             JaxworldValueError: If the state is from another world, needs `adopt` or is a batch, or if the action has
                 the wrong type or shape.
         """
-        state = checked_state(self, state)
+        state = validate_state(self, state)
         return jit_for(self.origin, _step)(self, state, check_action(action))
 
     def render(self, state: State, player: Int[Array, ""] | int = 0, smooth: bool = False) -> Frame:
@@ -177,7 +177,7 @@ class World(struct.PyTreeNode):
         Raises:
             JaxworldValueError: If the state is not one state of this world, or there is no such player.
         """
-        state = checked_state(self, state, memory=False)
+        state = validate_state(self, state, memory=False)
         check_index(player, self.seats, "player")
         if not isinstance(smooth, bool | np.bool_):
             raise JaxworldValueError(f"smooth must be True or False, and static under jit, not {smooth!r:.60}")
@@ -198,7 +198,7 @@ class World(struct.PyTreeNode):
         Raises:
             JaxworldValueError: If the state is not one state of this world, or the resolution is invalid.
         """
-        state = checked_state(self, state, memory=False)
+        state = validate_state(self, state, memory=False)
         return _top_down(self, state, as_resolution(resolution))
 
     @standard_promotion()
@@ -220,7 +220,7 @@ class World(struct.PyTreeNode):
             JaxworldValueError: If the state is not one state of this world, there is no such slot, or a coordinate is
                 not a scalar.
         """
-        state = checked_state(self, state, memory=False)
+        state = validate_state(self, state, memory=False)
         check_index(entity, len(state.entities.id), "entity slot")
         for name, value in {"x": x, "y": y, "yaw": yaw, "z": z}.items():
             if value is not None and np.ndim(value):
@@ -243,7 +243,7 @@ class World(struct.PyTreeNode):
         Raises:
             JaxworldValueError: If the state is not one state of this world, or there is no such slot.
         """
-        state = checked_state(self, state, memory=False)
+        state = validate_state(self, state, memory=False)
         check_index(entity, len(state.entities.id), "entity slot")
         return _neighbourhood(self, state, entity)
 
@@ -333,7 +333,7 @@ class World(struct.PyTreeNode):
         Raises:
             JaxworldValueError: If the state is from another world or is a batch, or a stage's `init` returns a `State`.
         """
-        state = checked_state(self, state, memory=False)
+        state = validate_state(self, state, memory=False)
         return self._fit_memory(self._fit_attributes(state))
 
     def _components(self) -> dict[str, Any]:
@@ -407,7 +407,7 @@ def _render(world: World, state: State, player: Int[Array, ""], smooth: bool) ->
 
 def _render_traced_player(world: World, state: State, player: Int[Array, ""], smooth: bool) -> Frame:
     """Like `_render`, but a player that does not exist sees black at a depth of NaN."""
-    is_bad = is_outside(player, world.seats)
+    is_bad = is_out_of_range(player, world.seats)
     frame = _render(world, state, jnp.clip(player, 0, world.seats - 1), smooth)
     blanked = jax.tree.map(lambda channel: jnp.where(is_bad, 0, channel), frame)
     return blanked.replace(depth=nan_where(is_bad, frame.depth))
@@ -423,16 +423,16 @@ def _place(world: World, state: State, x: Array, y: Array, z: Array | None, yaw:
     entities = state.entities
     xy = jnp.array([x, y], entities.position.dtype)
     position = jnp.append(xy, world.terrain.surface(state.terrain, xy) if z is None else jnp.asarray(z, xy.dtype))
-    footing = step.footing_of(world, state, entities.kind[slot], position)
+    footing = step.find_footing(world, state, entities.kind[slot], position)
     if z is None:
         position = position.at[2].set(footing.floor)
     at_rest = dict.fromkeys(("velocity", *EYE_ATTRIBUTES), 0.0)
     entities = entities.with_slot(slot, position=position, yaw=yaw, cell=footing.cell, floor=footing.floor, **at_rest)
-    return nan_state_where(is_outside(slot, len(entities.id)), state.replace(entities=entities))
+    return nan_state_where(is_out_of_range(slot, len(entities.id)), state.replace(entities=entities))
 
 
 @jax.jit
 def _neighbourhood(world: World, state: State, slot: Int[Array, ""]) -> Neighbourhood:
-    is_bad = is_outside(slot, len(state.entities.id))
+    is_bad = is_out_of_range(slot, len(state.entities.id))
     samples = sample_neighbourhood(world, state, slot)
     return jax.tree.map(lambda field: nan_where(is_bad, field) if is_float(field) else field, samples)

@@ -13,19 +13,19 @@ from jaxtyping import Array, ArrayLike, Bool, Float, Int, PRNGKeyArray
 from jaxworld.backend import kernel
 from jaxworld.backend.jit_cache import jit_for
 from jaxworld.core.action import Action
-from jaxworld.core.checks import as_key, check_index, checked_state
+from jaxworld.core.checks import as_key, check_index, validate_state
 from jaxworld.core.frame import Frame
 from jaxworld.core.state import State
-from jaxworld.core.traced_errors import is_outside, is_tracing, nan_where, require_room
+from jaxworld.core.traced_errors import check_overflow, is_out_of_range, is_tracing, nan_where
 from jaxworld.core.world import World
 from jaxworld.envs.spaces import Box, Discrete
 from jaxworld.errors import JaxworldValueError, match_name
-from jaxworld.learned.agent.actions import action_at, parse_actions, usual_actions
+from jaxworld.learned.agent.actions import default_actions, index_to_action, parse_actions
 from jaxworld.learned.agent.features import state_features
 from jaxworld.ops.masks import update_if
 from jaxworld.rollouts.policies import call_state_function, wrap_state_function
 from jaxworld.rollouts.transition import AutoReset, transition
-from jaxworld.rollouts.user_functions import Held
+from jaxworld.rollouts.user_functions import JitArgument
 from jaxworld.validation import as_count
 
 Params = Mapping[str, Any] | None
@@ -148,7 +148,7 @@ class Env:
         """
         observation, state = jit_for(self._world.origin, _reset)(self._with_params(params), as_key(key))
         if not is_tracing():
-            require_room(self._world.name, state.overflow)
+            check_overflow(self._world.name, state.overflow)
         return observation, state
 
     def step(
@@ -172,13 +172,13 @@ class Env:
         Raises:
             JaxworldError: If an argument is wrong or, outside `jit` and `vmap`, the world overflows its capacity.
         """
-        state = checked_state(self._world, state)
+        state = validate_state(self._world, state)
         if not isinstance(action, Action):
             _check_action_index(action, self.num_actions)
         jitted_step = jit_for(self._world.origin, _step)
         observation, state, reward, done, info = jitted_step(self._with_params(params), as_key(key), state, action)
         if not is_tracing():
-            require_room(self._world.name, state.overflow)
+            check_overflow(self._world.name, state.overflow)
         return observation, state, reward, done, info
 
     def _with_params(self, params: Params) -> "Env":
@@ -218,7 +218,7 @@ def _reset(env: Env, key: PRNGKeyArray) -> tuple[Any, State]:
 def _step(env: Env, key: PRNGKeyArray, state: State, action: Int[Array, ""] | Action) -> StepResult:
     if not isinstance(action, Action):
         # A traced index cannot raise. One that is out of range makes the yaws NaN, which lasts until the next reset.
-        yaw = nan_where(is_outside(action, env.num_actions), state.entities.yaw)
+        yaw = nan_where(is_out_of_range(action, env.num_actions), state.entities.yaw)
         state = state.replace(entities=state.entities.replace(yaw=yaw))
         action = env._decode_action(action)
     is_invalid = jnp.isnan(state.entities.yaw[0])
@@ -241,7 +241,7 @@ def _step(env: Env, key: PRNGKeyArray, state: State, action: Int[Array, ""] | Ac
 @functools.partial(kernel, static=["button_sets"])
 def _look_up_action(action_table: Action | None, index: Int[Array, ""], *, button_sets: ButtonSets) -> Action:
     if action_table is None:
-        return action_at(button_sets, index)
+        return index_to_action(button_sets, index)
     return jax.tree.map(lambda field: jnp.take(field, index, mode="clip"), action_table)
 
 
@@ -250,7 +250,7 @@ def _mix_episode_key(final_state: State, key: PRNGKeyArray) -> PRNGKeyArray:
     return jax.random.fold_in(key, jax.random.bits(final_state.key))
 
 
-def _make_observer(observe: Any, world: World) -> Held:
+def _make_observer(observe: Any, world: World) -> JitArgument:
     """Turns the `observe` argument into a wrapped function of (world, state), or the wrapped name of a channel."""
     if callable(observe):
         abstract_state = jax.eval_shape(World.reset, world, jax.random.key(0))
@@ -261,8 +261,8 @@ def _make_observer(observe: Any, world: World) -> Held:
         )
     name = match_name("pixels" if observe is None else observe, _OBSERVATION_NAMES, "observation")
     if name == "state":
-        return Held.wrap(state_features)
-    return Held.wrap("rgb" if name == "pixels" else name)
+        return JitArgument.wrap(state_features)
+    return JitArgument.wrap("rgb" if name == "pixels" else name)
 
 
 def _parse_action_list(actions: Any, buttons: tuple[str, ...]) -> tuple[ButtonSets, Action | None]:
@@ -273,7 +273,7 @@ def _parse_action_list(actions: Any, buttons: tuple[str, ...]) -> tuple[ButtonSe
         `Action` whose fields have shape [actions].
     """
     if actions is None:
-        return usual_actions(buttons), None
+        return default_actions(buttons), None
     if isinstance(actions, list | tuple) and actions:
         if all(isinstance(action, Action) for action in actions):
             rows = [action.for_players(1) for action in actions]

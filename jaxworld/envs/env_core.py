@@ -12,16 +12,16 @@ from gymnasium import spaces
 from jaxtyping import Bool
 
 from jaxworld.backend.forking import is_forked, require_threads
-from jaxworld.core.state import TICKS_A_SECOND
+from jaxworld.core.state import TICKS_PER_SECOND
 from jaxworld.core.world import World
 from jaxworld.envs.env import require_one_player
 from jaxworld.envs.game_variables import match_variables
 from jaxworld.envs.world_batch import BatchInput, BatchOutput, WorldBatch
-from jaxworld.errors import JaxworldValueError, listing, match_name
+from jaxworld.errors import JaxworldValueError, join_names, match_name
 from jaxworld.validation import as_count
-from jaxworld.worlds.formats.cfg import listed_variables
+from jaxworld.worlds.formats.cfg import read_game_variables
 from jaxworld.worlds.make import make
-from jaxworld.worlds.task_files import find_config
+from jaxworld.worlds.task_files import find_vizdoom_config
 
 T = TypeVar("T")
 Observation = dict[str, np.ndarray]
@@ -63,7 +63,7 @@ class EnvCore:
         max_buttons_pressed = as_count(max_buttons_pressed, "max_buttons_pressed", least=0)
         self.num_worlds = num_worlds
         self.render_mode = None if render_mode is None else match_name(str(render_mode), ["rgb_array"], "render_mode")
-        self.metadata = {"render_modes": ["rgb_array"], "render_fps": TICKS_A_SECOND / frame_skip}
+        self.metadata = {"render_modes": ["rgb_array"], "render_fps": TICKS_PER_SECOND / frame_skip}
         self.world = _make_world(source, make_options)
         if not multiplayer:
             require_one_player(self.world, "Gymnasium")
@@ -112,7 +112,9 @@ class EnvCore:
         by_name = {match_name(str(name), allowed, "reset option"): value for name, value in (options or {}).items()}
         level = by_name.get("level")
         if level is not None and (np.ndim(level) or level not in self.world.levels):
-            raise JaxworldValueError(f"{self.world.name} has no level {level!r}. It has {listing(self.world.levels)}.")
+            raise JaxworldValueError(
+                f"{self.world.name} has no level {level!r}. It has {join_names(self.world.levels)}."
+            )
         return level
 
     def advance(
@@ -181,15 +183,17 @@ def _make_world(source: Any, make_options: dict[str, Any]) -> World:
     if not isinstance(source, World):
         return make(source, **make_options)
     if make_options:
-        raise JaxworldValueError(f"{source.name} is already made, so pass {listing(make_options)} to jw.make instead.")
+        raise JaxworldValueError(
+            f"{source.name} is already made, so pass {join_names(make_options)} to jw.make instead."
+        )
     return source
 
 
 def _select_game_variables(world: World, source: Any, names: Any) -> tuple[str, ...]:
     """Returns the game variables that the user named, or else those of the source's .cfg, if it has one."""
     if names is None:
-        cfg_path = None if isinstance(source, World) else find_config(source)
-        return match_variables(world, listed_variables(cfg_path), str(cfg_path)) if cfg_path else ()
+        cfg_path = None if isinstance(source, World) else find_vizdoom_config(source)
+        return match_variables(world, read_game_variables(cfg_path), str(cfg_path)) if cfg_path else ()
     if isinstance(names, str) or not isinstance(names, Iterable):
         raise JaxworldValueError(f'game_variables must be a list such as ["HEALTH", "AMMO2"], not {names!r}')
     return match_variables(world, names, "game_variables")

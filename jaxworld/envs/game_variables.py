@@ -11,7 +11,7 @@ from jaxworld.backend.promotion import standard_promotion
 from jaxworld.core.kinds import Activity
 from jaxworld.core.state import State
 from jaxworld.core.world import World
-from jaxworld.errors import JaxworldValueError, suggestion
+from jaxworld.errors import JaxworldValueError, suggest_name
 from jaxworld.stages.player.weapons import Weapons
 
 _WEAPON_SLOTS = range(10)  # the number keys that select weapons
@@ -33,7 +33,7 @@ def match_variables(world: World, names: Iterable[str], where: str) -> tuple[str
         spelling = name if name in known else spellings.get(_normalise(name))
         if spelling is None:
             raise JaxworldValueError(
-                f"{where}: jaxworld has no game variable {name!r}. {suggestion(name, known)} "
+                f"{where}: jaxworld has no game variable {name!r}. {suggest_name(name, known)} "
                 "To list others than the task's, pass game_variables=[...]."
             )
         matched.append(spelling)

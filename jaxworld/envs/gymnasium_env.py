@@ -12,7 +12,7 @@ from gymnasium.vector import AutoresetMode, VectorEnv
 from gymnasium.vector.utils import batch_space
 from jaxtyping import Bool, Float, UInt8
 
-from jaxworld.core.state import TICKS_A_SECOND
+from jaxworld.core.state import TICKS_PER_SECOND
 from jaxworld.envs.env_core import EnvCore, Observation, check_seed, make_single_core, require_reset, select_observation
 from jaxworld.envs.world_batch import BatchOutput
 from jaxworld.errors import JaxworldValueError, match_name
@@ -21,7 +21,7 @@ from jaxworld.validation import as_count
 EnvMask = Bool[np.ndarray, " envs"]
 
 
-class SingleEnv(gymnasium.Env[Observation, Any]):
+class GymnasiumEnv(gymnasium.Env[Observation, Any]):
     """A single-player world as a Gymnasium environment, with the spaces of ViZDoom's own wrapper.
 
     Args:
@@ -33,7 +33,7 @@ class SingleEnv(gymnasium.Env[Observation, Any]):
         game_variables: The names of the entries of the "gamevariables" observation.
     """
 
-    metadata = {"render_modes": ["rgb_array"], "render_fps": TICKS_A_SECOND}  # noqa: RUF012 (as Gymnasium declares it)
+    metadata = {"render_modes": ["rgb_array"], "render_fps": TICKS_PER_SECOND}  # noqa: RUF012 (as Gymnasium declares it)
 
     def __init__(self, **options: Any) -> None:
         self._core = make_single_core(options)
@@ -70,7 +70,7 @@ class SingleEnv(gymnasium.Env[Observation, Any]):
         return select_observation(output.observation, 0), {"level": int(output.level[0])}
 
 
-class BatchedEnv(VectorEnv):
+class GymnasiumVectorEnv(VectorEnv):
     """A vector env that steps all its worlds in one compiled program.
 
     It behaves as a `SyncVectorEnv` of single environments does, and gives the same episodes for the same seeds.

@@ -9,7 +9,7 @@ import numpy as np
 from jaxtyping import Bool
 
 from jaxworld.core.world import World
-from jaxworld.errors import JaxworldError, JaxworldValueError, install_advice, listing, warn
+from jaxworld.errors import JaxworldError, JaxworldValueError, install_advice, join_names, warn
 
 try:
     from gymnasium import Space
@@ -93,7 +93,7 @@ class PettingZooEnv(ParallelEnv):
         """
         ignored = tuple(str(name) for name in options or {} if str(name).strip().casefold() != "level")
         if ignored:
-            warn(f"reset ignores {listing(ignored)}. Its only option is level.")
+            warn(f"reset ignores {join_names(ignored)}. Its only option is level.")
         level = self._core.parse_level(options, ignored)
         if seed is not None:
             self._rng = seeding.np_random(check_seed(seed))[0]
@@ -122,7 +122,7 @@ class PettingZooEnv(ParallelEnv):
         agents = self.possible_agents
         if not isinstance(actions, Mapping) or set(actions) != set(agents):
             raise JaxworldValueError(
-                f"step takes a dict with an action for each of {listing(agents)}, not {actions!r:.120}"
+                f"step takes a dict with an action for each of {join_names(agents)}, not {actions!r:.120}"
             )
         pressed = np.stack([self._decode_action(agent, actions[agent]) for agent in agents])
         output = self._core.advance(pressed, {})
@@ -144,7 +144,7 @@ class PettingZooEnv(ParallelEnv):
     def _check_agent(self, agent: str) -> None:
         if agent not in self.possible_agents:
             raise JaxworldValueError(
-                f"{self.world.name} has no player {agent!r}. It has {listing(self.possible_agents)}."
+                f"{self.world.name} has no player {agent!r}. It has {join_names(self.possible_agents)}."
             )
 
     def _decode_action(self, agent: str, action: Any) -> Bool[np.ndarray, " buttons"]:

@@ -29,7 +29,7 @@ def _register_ids(gymnasium: ModuleType) -> None:
         if env_id not in gymnasium.registry:
             gymnasium.register(
                 env_id,
-                entry_point="jaxworld.envs.gymnasium_env:SingleEnv",
-                vector_entry_point="jaxworld.envs.gymnasium_env:BatchedEnv",
+                entry_point="jaxworld.envs.gymnasium_env:GymnasiumEnv",
+                vector_entry_point="jaxworld.envs.gymnasium_env:GymnasiumVectorEnv",
                 kwargs={} if source is None else {"source": source, "players": 1},  # bots take the other seats
             )

@@ -17,12 +17,12 @@ from jaxworld.backend import kernel
 from jaxworld.backend.forking import require_threads
 from jaxworld.backend.packing import Packing
 from jaxworld.backend.resources import require_device_memory
-from jaxworld.core.action import press
+from jaxworld.core.action import action_from_buttons
 from jaxworld.core.state import State
-from jaxworld.core.traced_errors import require_room
+from jaxworld.core.traced_errors import check_overflow
 from jaxworld.core.world import World
 from jaxworld.envs.game_variables import read_variables
-from jaxworld.rollouts.policies import each_player
+from jaxworld.rollouts.policies import map_players
 from jaxworld.rollouts.transition import AutoReset, transition
 
 _FRAME_COPIES = 3  # in memory at once: one on the device, and the caller's last two
@@ -104,7 +104,7 @@ class WorldBatch:
         self, screens: UInt8[np.ndarray, "worlds players height width 3"], packed: Int[np.ndarray, "worlds outputs"]
     ) -> BatchOutput:
         if packed[:, _OVERFLOW].any():
-            require_room(self._world_name, packed[:, _OVERFLOW])
+            check_overflow(self._world_name, packed[:, _OVERFLOW])
         screens = screens.reshape(-1, *screens.shape[2:])
         player_values = packed[:, _OUTPUT_HEADER_SIZE:].view(np.float32).reshape(len(screens), -1)
         observation = {"screen": screens}
@@ -150,14 +150,18 @@ def _advance_one(
 ) -> tuple[UInt8[Array, " bytes"], UInt8[Array, "players height width 3"], Int[Array, " outputs"]]:
     """Advances one world, and returns its packed state, its players' frames and its packed output."""
     reset_flag, seed, level = inputs[:_INPUT_HEADER_SIZE]
-    action = press(world.buttons, inputs[_INPUT_HEADER_SIZE:].reshape(world.players, -1)) if takes_step else None
+    action = (
+        action_from_buttons(world.buttons, inputs[_INPUT_HEADER_SIZE:].reshape(world.players, -1))
+        if takes_step
+        else None
+    )
     auto_reset = AutoReset(_key_from_seed, seed.view(jnp.uint32), when=reset_flag != 0, level=level)
     state = transition(world, config.state_packing.unpack(packed_state), action, config.repeat, auto_reset).state
 
     screens = jnp.stack([world.render(state, player).rgb for player in range(world.players)])
     player_values = state.reward[:, None]
     if config.game_variables:
-        variables = each_player(world, lambda player: read_variables(world, state, player, config.game_variables))
+        variables = map_players(world, lambda player: read_variables(world, state, player, config.game_variables))
         player_values = jnp.column_stack([player_values, variables])
     header = jnp.array([state.terminated, state.truncated, state.level, state.overflow], jnp.int32)
     packed_state = config.state_packing.pack(state)

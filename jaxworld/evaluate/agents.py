@@ -10,15 +10,15 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import PRNGKeyArray
 
-from jaxworld.core.action import BUTTONS, Action, press
+from jaxworld.core.action import BUTTONS, Action, action_from_buttons
 from jaxworld.core.state import State
 from jaxworld.core.world import World
-from jaxworld.errors import JaxworldError, JaxworldValueError, listing, suggestion
+from jaxworld.errors import JaxworldError, JaxworldValueError, join_names, suggest_name
 from jaxworld.ops.trees import first_difference, strong_array
 from jaxworld.rollouts.policies import is_agent
 from jaxworld.rollouts.scripted import random_player
-from jaxworld.rollouts.user_functions import Held
-from jaxworld.storage.atomic import as_path, os_errors, surviving
+from jaxworld.rollouts.user_functions import JitArgument
+from jaxworld.storage.atomic import as_path, find_surviving_copy, wrap_os_errors
 from jaxworld.storage.checkpoints.checkpoint import load
 from jaxworld.storage.pretrained import pretrained, pretrained_names
 
@@ -53,7 +53,7 @@ class RandomAgent:
 
     def act(self, observation: Any, carry: None, key: PRNGKeyArray) -> tuple[Action, None]:
         """Presses one button, chosen uniformly."""
-        return press(self.buttons, random_player(jnp, self.buttons, jax.random.uniform(key))), None
+        return action_from_buttons(self.buttons, random_player(jnp, self.buttons, jax.random.uniform(key))), None
 
 
 def open_agent(source: Any) -> tuple[Any, str]:
@@ -81,20 +81,20 @@ def open_agent(source: Any) -> tuple[Any, str]:
 def _load_agent(name: str) -> Any:
     """Loads a checkpoint or a run's final agent. If there is no such path, `name` must be a pretrained agent's."""
     path = as_path(name)
-    with os_errors(path, "read"):
-        exists = surviving(path).exists()
-        is_finished_run = surviving(path / "final").is_dir()
+    with wrap_os_errors(path, "read"):
+        exists = find_surviving_copy(path).exists()
+        is_finished_run = find_surviving_copy(path / "final").is_dir()
     if exists:
         return load(path / "final" if is_finished_run else path)
     if name.strip().casefold().startswith(_PRETRAINED_PREFIX):
         return pretrained(name)
     known = [RANDOM, *(option for option in pretrained_names() if option.startswith(_PRETRAINED_PREFIX))]
     raise JaxworldValueError(
-        f"{name}: there is no such checkpoint, and no agent has that name. {suggestion(name, known)}"
+        f"{name}: there is no such checkpoint, and no agent has that name. {suggest_name(name, known)}"
     )
 
 
-def fit_buttons(agent: Any, name: str, buttons: tuple[str, ...], task: str) -> Any:
+def match_buttons(agent: Any, name: str, buttons: tuple[str, ...], task: str) -> Any:
     """Returns the agent, ready to play a task that has these buttons. The random agent takes them as its own.
 
     Raises:
@@ -110,12 +110,12 @@ def fit_buttons(agent: Any, name: str, buttons: tuple[str, ...], task: str) -> A
     used = dict.fromkeys(button for action in combinations for button in action if isinstance(button, str))
     if missing := [button for button in used if button not in buttons]:
         raise JaxworldValueError(
-            f"{name} presses {listing(missing)}, which {task} lacks. Its buttons are {listing(buttons)}."
+            f"{name} presses {join_names(missing)}, which {task} lacks. Its buttons are {join_names(buttons)}."
         )
     return agent
 
 
-def sees(agent: Any) -> str:
+def observation_type(agent: Any) -> str:
     """Returns the type of the agent's observations, such as "pixels" or "state".
 
     An agent that has its own `observe` and declares no type could read anything, so it counts as "state".
@@ -133,7 +133,7 @@ def call_agent(agent: Any, observation: Any, carry: Any, key: PRNGKeyArray) -> t
     return action.for_players(1), carry
 
 
-def first_carry(agent: Any) -> Any:
+def initial_carry(agent: Any) -> Any:
     """Returns the agent's initial carry as strongly typed arrays, which a `scan` can carry."""
     return jax.tree.map(strong_array, agent.start())
 
@@ -142,7 +142,7 @@ def is_traceable(agent: Any, get_observation: Callable[[], Any]) -> bool:
     """Returns whether JAX can trace the agent. It cannot for NumPy or PyTorch, or if the carry changes shape."""
 
     def carries_around_one_step(key: PRNGKeyArray) -> tuple[Any, Any]:
-        carry = first_carry(agent)
+        carry = initial_carry(agent)
         _, next_carry = call_agent(agent, get_observation(), carry, key)
         return carry, jax.tree.map(jnp.asarray, next_carry)
 
@@ -154,14 +154,14 @@ def is_traceable(agent: Any, get_observation: Callable[[], Any]) -> bool:
         return False
 
 
-def actor(agent: Any, traceable: bool) -> Actor:
+def make_actor(agent: Any, traceable: bool) -> Actor:
     """Returns the agent's step function for a Python loop. It is compiled if the agent is `traceable`."""
     if traceable:
-        return functools.partial(_compiled_step, Held.wrap(agent))
-    return functools.partial(_step, Held(agent, None))
+        return functools.partial(_compiled_step, JitArgument.wrap(agent))
+    return functools.partial(_step, JitArgument(agent, None))
 
 
-def _step(agent: Held, observation: Any, carry: Any, key: PRNGKeyArray, step: int) -> tuple[Action, Any]:
+def _step(agent: JitArgument, observation: Any, carry: Any, key: PRNGKeyArray, step: int) -> tuple[Action, Any]:
     return call_agent(agent.value, observation, carry, jax.random.fold_in(key, step))
 
 

@@ -11,10 +11,10 @@ import numpy as np
 from jaxtyping import Array, UInt8
 
 from jaxworld.backend.promotion import standard_promotion
-from jaxworld.core.action import BUTTONS, press
+from jaxworld.core.action import BUTTONS, action_from_buttons
 from jaxworld.core.state import State
 from jaxworld.core.world import World, at_resolution
-from jaxworld.errors import JaxworldValueError, listing, match_name
+from jaxworld.errors import JaxworldValueError, join_names, match_name
 from jaxworld.evaluate.episodes import BuiltInPlayer, EpisodeConfig, play_jaxworld, play_vizdoom
 from jaxworld.rollouts.transition import transition
 from jaxworld.storage.media import tile
@@ -22,9 +22,9 @@ from jaxworld.validation import as_count, as_seed
 from jaxworld.vizdoom.process import RESOLUTION
 from jaxworld.vizdoom.tasks import TaskSettings, open_task, read_settings
 
-COMPARED_TICKS = 2100  # ticks after which an episode is truncated, if the task has no timeout
-MOST_EPISODES = 10_000
-MOST_REPEAT = 1000
+DEFAULT_CAP = 2100  # ticks after which an episode is truncated, if the task has no timeout
+MAX_EPISODES = 10_000
+MAX_REPEAT = 1000
 PLAYERS = get_args(BuiltInPlayer)
 
 # Two means agree if their difference is within either of these.
@@ -127,7 +127,7 @@ def compare(
     seed: int = 0,
     repeat: int = 4,
     *,
-    cap: int = COMPARED_TICKS,
+    cap: int = DEFAULT_CAP,
     picture: bool = True,
     advance: Callable[[int], None] = lambda _: None,
 ) -> Comparison:
@@ -156,8 +156,8 @@ def compare(
         JaxworldFileNotFoundError: If the config does not exist.
         JaxworldError: If ViZDoom is not installed, or fails.
     """
-    episodes = as_count(episodes, "episodes", 2, MOST_EPISODES)
-    repeat = as_count(repeat, "repeat", most=MOST_REPEAT)
+    episodes = as_count(episodes, "episodes", 2, MAX_EPISODES)
+    repeat = as_count(repeat, "repeat", most=MAX_REPEAT)
     cap = as_count(cap, "cap")
     seed = as_seed(seed)
     player = cast(BuiltInPlayer, match_name(player, PLAYERS, "player"))
@@ -166,13 +166,13 @@ def compare(
     settings = read_settings(config)._replace(resolution=RESOLUTION)
     if unknown := [button.upper() for button in settings.buttons if button not in BUTTONS]:
         raise JaxworldValueError(
-            f"{settings.path}: the players cannot press {listing(unknown)}. Compare a copy without."
+            f"{settings.path}: the players cannot press {join_names(unknown)}. Compare a copy without."
         )
 
     notes = []
     if set(world.buttons) != set(settings.buttons):
         notes.append(
-            f"The world's buttons ({listing(world.buttons)}) differ from the .cfg's ({listing(settings.buttons)}). "
+            f"The world's buttons ({join_names(world.buttons)}) differ from the .cfg's ({join_names(settings.buttons)}). "
             "Both played the .cfg's."
         )
     if not settings.timeout:
@@ -217,4 +217,4 @@ def _draw_side_by_side(
 
 @jax.jit(static_argnames=("buttons", "repeat"))
 def _step(world: World, state: State, pressed: Array, buttons: tuple[str, ...], repeat: int) -> State:
-    return transition(world, state, press(buttons, pressed), repeat).state
+    return transition(world, state, action_from_buttons(buttons, pressed), repeat).state

@@ -18,7 +18,7 @@ import numpy as np
 from jaxtyping import Array, Float, Int, PRNGKeyArray
 
 from jaxworld.backend.promotion import standard_promotion
-from jaxworld.core.state import TICKS_A_SECOND, State
+from jaxworld.core.state import TICKS_PER_SECOND, State
 from jaxworld.core.world import World
 from jaxworld.errors import JaxworldError, JaxworldValueError
 from jaxworld.evaluate.models import model_as_world
@@ -29,14 +29,14 @@ from jaxworld.storage.atomic import PathLike, write_bytes
 from jaxworld.storage.media import check_media_path
 from jaxworld.storage.recordings.fields import Fields
 from jaxworld.storage.recordings.reader import Recording
-from jaxworld.storage.recordings.states import actions_of, followed_fields, held_to
+from jaxworld.storage.recordings.states import actions_of, teacher_force, teacher_forced_fields
 from jaxworld.validation import as_count, as_seed
-from jaxworld.worlds.recorded import recorded_world
+from jaxworld.worlds.recorded import make_recorded_world
 
-USUAL_TICKS = 350
-MOST_TICKS = 21_000
+DEFAULT_TICKS = 350
+MAX_TICKS = 21_000
 DEFAULT_ROLLOUTS = 100
-MOST_ROLLOUTS = 10_000
+MAX_ROLLOUTS = 10_000
 
 # Each metric, and the title of its plot.
 METRIC_TITLES = {
@@ -102,7 +102,7 @@ class Drift:
     def summary(self) -> dict[str, Any]:
         """Returns each metric after one step, after 1, 10 and 60 seconds and at the end, as values for JSON."""
         last_step = len(self.ticks) - 1
-        reported_ticks = [1, *(TICKS_A_SECOND * seconds for seconds in (1, 10, 60))]
+        reported_ticks = [1, *(TICKS_PER_SECOND * seconds for seconds in (1, 10, 60))]
         reported_steps = np.searchsorted(self.ticks, reported_ticks).clip(max=last_step)
         steps = sorted({*reported_steps.tolist(), last_step})
         has_value = np.any([~np.isnan(errors[:, steps]) for errors in self.errors.values()], axis=0)
@@ -156,7 +156,7 @@ def open_loop(
     recording: PathLike | Recording,
     *,
     stage: str | None = None,
-    ticks: int = USUAL_TICKS,
+    ticks: int = DEFAULT_TICKS,
     rollouts: int = DEFAULT_ROLLOUTS,
     seed: int = 0,
 ) -> Drift:
@@ -179,13 +179,13 @@ def open_loop(
             does not fit the recorded world.
         JaxworldFileNotFoundError: If the recording does not exist.
     """
-    ticks = as_count(ticks, "ticks", most=MOST_TICKS)
-    rollouts = as_count(rollouts, "rollouts", most=MOST_ROLLOUTS)
+    ticks = as_count(ticks, "ticks", most=MAX_TICKS)
+    rollouts = as_count(rollouts, "rollouts", most=MAX_ROLLOUTS)
     seed = as_seed(seed)
     if not isinstance(recording, Recording):
         recording = Recording(recording)
     _check_recording(recording)
-    name, world = model_as_world(model, recorded_world(recording.about, recording.name), stage, recording.name)
+    name, world = model_as_world(model, make_recorded_world(recording.about, recording.name), stage, recording.name)
     repeat = as_count(recording.about.get("repeat", 1), f"{recording.name}: its repeat")
     steps = min(math.ceil(ticks / repeat), int(recording.lengths.max()) - 1)
 
@@ -227,7 +227,7 @@ def _choose_starts(recording: Recording, steps: int, max_count: int, seed: int) 
 def _read_windows(recording: Recording, starts: list[_RolloutStart], steps: int) -> Iterator[_Window]:
     """Yields the window of each start, reading each episode once."""
     for number, episode_starts in itertools.groupby(starts, lambda start: start.episode):
-        episode = recording.episode(number, ["action", "is_terminal", *followed_fields(recording)])
+        episode = recording.episode(number, ["action", "is_terminal", *teacher_forced_fields(recording)])
         last_row = int(recording.lengths[number]) - 1
         for start in episode_starts:
             burn_in = min(start.row, _BURN_IN_ROWS)
@@ -262,14 +262,16 @@ def _replay(
             state, start, return_error = carry
             index, row, next_row = inputs
             is_forced = index <= burn_in
-            state, return_error = tree_where(is_forced, (held_to(state, row), 0 * return_error), (state, return_error))
+            state, return_error = tree_where(
+                is_forced, (teacher_force(state, row), 0 * return_error), (state, return_error)
+            )
             start = tree_where(is_forced, state, start)
             state = transition(world, state, actions_of(row), repeat).state
-            target = held_to(state, next_row)
+            target = teacher_force(state, next_row)
             return_error += state.reward[0] - target.reward[0]
             return (state, start, return_error), _state_errors(world, start, state, target, return_error, observed)
 
-        initial = held_to(world.reset(key), jax.tree.map(lambda field: field[0], rows))
+        initial = teacher_force(world.reset(key), jax.tree.map(lambda field: field[0], rows))
         initial = world.adopt(initial.replace(memory={}))
         current_rows = jax.tree.map(lambda field: field[:-1], rows)
         next_rows = jax.tree.map(lambda field: field[1:], rows)

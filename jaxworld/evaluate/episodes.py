@@ -16,16 +16,16 @@ from jax import lax
 from jaxtyping import Array, Float, Int, PRNGKeyArray, Shaped
 
 from jaxworld.backend.promotion import standard_promotion
-from jaxworld.backend.resources import cores
-from jaxworld.core.action import Action, press
+from jaxworld.backend.resources import usable_cores
+from jaxworld.core.action import Action, action_from_buttons
 from jaxworld.core.state import State
-from jaxworld.core.traced_errors import require_room
+from jaxworld.core.traced_errors import check_overflow
 from jaxworld.core.world import World
 from jaxworld.evaluate import agents
-from jaxworld.rollouts.policies import hold_policy, observe
-from jaxworld.rollouts.scripted import Columns, columns_of, random_player, scripted_player
+from jaxworld.rollouts.policies import observe, wrap_policy
+from jaxworld.rollouts.scripted import ColumnFeatures, column_features, random_player, scripted_player
 from jaxworld.rollouts.transition import transition
-from jaxworld.rollouts.user_functions import Held
+from jaxworld.rollouts.user_functions import JitArgument
 from jaxworld.vizdoom.tasks import Task, TaskSettings, action_to_buttons, open_task
 
 BuiltInPlayer = Literal["random", "scripted"]
@@ -86,7 +86,7 @@ def play_vizdoom(
     is_scripted = is_built_in and config.player == "scripted"
     frame_shape = (*settings.resolution, 3)
     traceable = is_built_in or agents.is_traceable(config.player, lambda: jnp.zeros(frame_shape, jnp.uint8))
-    act = agents.actor(config.player, traceable)
+    act = agents.make_actor(config.player, traceable)
 
     @standard_promotion()
     def play_episode(number: int) -> tuple[float, int]:
@@ -101,7 +101,7 @@ def play_vizdoom(
             if video.needs(number):
                 video.add(number, task.screen())
             if key is None:
-                columns = columns_of(np, *task.semantic_view()) if is_scripted else None
+                columns = column_features(np, *task.semantic_view()) if is_scripted else None
                 player = _BuiltInAgent(config.player, config.buttons)
                 return player.choose_buttons(np, np.float64(rng.random()), columns)
             action, carry = act(task.screen(), carry, key, next(step_numbers))
@@ -115,7 +115,7 @@ def play_vizdoom(
             advance(1)
 
     # An agent that is not a pure function may not be safe to call from two threads.
-    processes = min(cores() if traceable else 1, _MAX_VIZDOOM_PROCESSES, config.episodes)
+    processes = min(usable_cores() if traceable else 1, _MAX_VIZDOOM_PROCESSES, config.episodes)
     with ExitStack() as stack:
         for _ in range(processes):
             idle_tasks.put(stack.enter_context(open_task(settings, labels=is_scripted)))
@@ -153,16 +153,16 @@ class _BuiltInAgent:
     def start(self) -> None:
         return None
 
-    def observe(self, world: World, state: State) -> Columns | None:
+    def observe(self, world: World, state: State) -> ColumnFeatures | None:
         if self.player == "random":
             return None
         frame = world.render(state)
-        return columns_of(jnp, frame.semantic, frame.depth)
+        return column_features(jnp, frame.semantic, frame.depth)
 
-    def act(self, columns: Columns | None, carry: None, key: PRNGKeyArray) -> tuple[Action, None]:
-        return press(self.buttons, self.choose_buttons(jnp, jax.random.uniform(key), columns)), None
+    def act(self, columns: ColumnFeatures | None, carry: None, key: PRNGKeyArray) -> tuple[Action, None]:
+        return action_from_buttons(self.buttons, self.choose_buttons(jnp, jax.random.uniform(key), columns)), None
 
-    def choose_buttons(self, xp: Any, uniform: Any, columns: Columns | None) -> Any:
+    def choose_buttons(self, xp: Any, uniform: Any, columns: ColumnFeatures | None) -> Any:
         """Returns a flag for each button. `xp` is NumPy or `jax.numpy`, and `uniform` a random number in [0, 1)."""
         if columns is None:
             return random_player(xp, self.buttons, uniform)
@@ -173,7 +173,7 @@ class _Chunk(struct.PyTreeNode):
     """The next _CHUNK_STEPS steps of a batch. Unlike `rollout`, it resumes from the agents' carries."""
 
     world: World
-    agent: Held
+    agent: JitArgument
     runners: tuple[State, Any]  # the states and the agents' carries, [batch, ...]
     key: PRNGKeyArray
     repeat: int = struct.field(pytree_node=False)
@@ -207,9 +207,9 @@ def _play_batched(
 ) -> EpisodeResults:
     """Steps a batch of the unfinished episodes, a chunk at a time, until none is left."""
     batch_size = min(_CPU_BATCH if jax.default_backend() == "cpu" else _ACCELERATOR_BATCH, config.episodes)
-    carries = jax.tree.map(lambda leaf: jnp.repeat(leaf[None], config.episodes, axis=0), agents.first_carry(agent))
+    carries = jax.tree.map(lambda leaf: jnp.repeat(leaf[None], config.episodes, axis=0), agents.initial_carry(agent))
     runners = (states, carries)
-    policy = hold_policy(agent, world, _take(states, 0))
+    policy = wrap_policy(agent, world, _take(states, 0))
     video = _VideoBuffer(config)
     first_tick = np.asarray(states.tick)
     returns = np.zeros(config.episodes)
@@ -229,7 +229,7 @@ def _play_batched(
             for index, episode in enumerate(batch.tolist()):
                 if is_running[index] and video.needs(episode):
                     video.add(episode, _take(visited, (step, index)))
-            require_room(world.name, overflow[is_running])
+            check_overflow(world.name, overflow[is_running])
             returns[running] += reward[is_running]
             lengths[running] = tick[is_running] - first_tick[running]
             steps[running] += 1
@@ -242,7 +242,7 @@ def _play_untraced(
     world: World, agent: Any, states: State, key: PRNGKeyArray, config: EpisodeConfig, advance: ProgressCallback
 ) -> EpisodeResults:
     """Plays one episode at a time in Python. The agent gets NumPy arrays, as it does from ViZDoom."""
-    act = agents.actor(agent, traceable=False)
+    act = agents.make_actor(agent, traceable=False)
     video = _VideoBuffer(config)
     returns = np.zeros(config.episodes)
     lengths = np.zeros(config.episodes, int)
@@ -260,7 +260,7 @@ def _play_untraced(
             returns[number] += float(state.reward[0])
             if state.ended:
                 break
-        require_room(world.name, state.overflow)
+        check_overflow(world.name, state.overflow)
         lengths[number] = state.tick - first_tick
         advance(1)
     return EpisodeResults(returns, lengths, video.snapshots())

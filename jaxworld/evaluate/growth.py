@@ -14,9 +14,9 @@ from jaxworld.errors import JaxworldValueError
 from jaxworld.learned.growth.completion import Completion
 from jaxworld.learned.growth.discovery import Discovery
 from jaxworld.storage.atomic import PathLike
-from jaxworld.train.supervised.data import Data
-from jaxworld.train.supervised.growth.dataset import Scenes, gather_scenes
-from jaxworld.train.supervised.growth.models import Search
+from jaxworld.train.supervised.data import Dataset
+from jaxworld.train.supervised.growth.dataset import VoxelCrops, load_crops
+from jaxworld.train.supervised.growth.models import DiscoveryBatch
 from jaxworld.validation import as_count
 
 Grid = Bool[np.ndarray, "x y z"]
@@ -43,7 +43,7 @@ def score_completion(
     # Each confusion matrix is flat, and indexed by 2 * truth + prediction.
     confusion = {name: np.zeros(4, np.int64) for name in ("model", "nearest", "all solid")}
     for scene in zip(*scenes, strict=True):
-        solid, known, inside = Scenes(*scene).unpack_masks()
+        solid, known, inside = VoxelCrops(*scene).unpack_masks()
         predictions = {
             "model": np.asarray(_complete(stage, solid & known, known)),
             "nearest": nearest_known(solid, known),
@@ -75,8 +75,8 @@ def score_discovery(stage: Discovery, recordings: Sequence[PathLike], views: int
     scenes = _gather(stage, Discovery, recordings, views)
     per_scene = []
     for scene in zip(*scenes, strict=True):
-        batch = Scenes(*(field[None] for field in scene))
-        per_scene.append(_discovery_statistics(stage, Search.from_crops(batch, stage)))
+        batch = VoxelCrops(*(field[None] for field in scene))
+        per_scene.append(_discovery_statistics(stage, DiscoveryBatch.from_crops(batch, stage)))
     totals = [np.sum(values, axis=0, dtype=float) for values in zip(*per_scene, strict=True)]
     place_loss, kind_loss, expected_count, free_cells, kind_counts = totals
     count = kind_counts.sum()
@@ -109,15 +109,15 @@ def _intersection_over_union(true_air: int, false_solid: int, false_air: int, tr
     return {"solid": true_solid / max(true_solid + wrong, 1), "air": true_air / max(true_air + wrong, 1)}
 
 
-def _gather(stage: Any, stage_type: Any, recordings: Sequence[PathLike], views: int) -> Scenes:
+def _gather(stage: Any, stage_type: Any, recordings: Sequence[PathLike], views: int) -> VoxelCrops:
     """Checks the arguments, and cuts crops of the stage's shape out of the recordings."""
     if type(stage) is not stage_type:
         raise JaxworldValueError(f"expected a {stage_type.__name__} stage, not {type(stage).__name__}")
     if not isinstance(recordings, list | tuple) or not recordings:
         raise JaxworldValueError(f"recordings must be a list of folders, not {recordings!r:.80}")
-    data = Data([str(path) for path in recordings], "recordings")
+    data = Dataset([str(path) for path in recordings], "recordings")
     binding = getattr(stage, "binding", None)
-    return gather_scenes(data, stage.shape, stage.voxel, as_count(views, "views"), binding.kinds if binding else ())
+    return load_crops(data, stage.shape, stage.voxel, as_count(views, "views"), binding.kinds if binding else ())
 
 
 @jax.jit
@@ -126,7 +126,7 @@ def _complete(stage: Completion, solid: jax.Array, known: jax.Array) -> jax.Arra
 
 
 @jax.jit
-def _discovery_statistics(stage: Discovery, search: Search) -> tuple[jax.Array, ...]:
+def _discovery_statistics(stage: Discovery, search: DiscoveryBatch) -> tuple[jax.Array, ...]:
     """Returns the place loss, the kind loss, the expected count, the free cells, and each kind's true count."""
     free_cells = jnp.sum(search.cells[:, -2], dtype=jnp.int32)
     kind_counts = stage.count_entities(search.hidden).sum((0, 1, 2))

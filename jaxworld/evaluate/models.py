@@ -7,17 +7,17 @@ import jax
 import numpy as np
 
 from jaxworld.core.world import World
-from jaxworld.errors import JaxworldError, JaxworldValueError, listing, match_name
+from jaxworld.errors import JaxworldError, JaxworldValueError, join_names, match_name
 from jaxworld.storage.pretrained import find_model_source, open_model
-from jaxworld.worlds.catalogue import find_entry
+from jaxworld.worlds.catalogue import resolve_source
 from jaxworld.worlds.make import make
 
-WRITTEN = "written"  # what users call a world's own rule-based stages and renderer
+RULE_BASED = "written"  # what users call a world's own rule-based stages and renderer
 
 
-def names_written(name: str) -> bool:
+def is_rule_based_name(name: str) -> bool:
     """Returns whether a model's name, as a user typed it, stands for the rule-based world."""
-    return name.strip().casefold() == WRITTEN
+    return name.strip().casefold() == RULE_BASED
 
 
 def model_as_world(model: Any, recorded: World, stage: str | None, recording: str) -> tuple[str, World]:
@@ -32,7 +32,7 @@ def model_as_world(model: Any, recorded: World, stage: str | None, recording: st
     name = getattr(model, "name", type(model).__name__)
     if isinstance(model, str | os.PathLike):
         name = os.fsdecode(model)
-        model = recorded if names_written(name) else _open_model_or_world(name)
+        model = recorded if is_rule_based_name(name) else _open_model_or_world(name)
     if isinstance(model, World):
         if stage is not None:
             raise JaxworldValueError(f"{name} is a whole world, so it replaces no stage. Leave out {stage!r}.")
@@ -42,7 +42,9 @@ def model_as_world(model: Any, recorded: World, stage: str | None, recording: st
         raise JaxworldValueError(f"{name} is neither a stage nor a world, but of type {type(model).__name__}")
     stage = stage or getattr(model, "replaces", None)
     if stage is None:
-        raise JaxworldValueError(f"say which stage {name} replaces, with --stage or stage=: {listing(recorded.stages)}")
+        raise JaxworldValueError(
+            f"say which stage {name} replaces, with --stage or stage=: {join_names(recorded.stages)}"
+        )
     return name, recorded.with_stage(match_name(stage, recorded.stages, "stage", recording), model)
 
 
@@ -52,7 +54,7 @@ def _open_model_or_world(name: str) -> Any:
         find_model_source(name)
     except JaxworldError as no_model:
         try:
-            find_entry(name)
+            resolve_source(name)
         except JaxworldError:
             raise type(no_model)(f"{no_model} Nor is it a world.") from None
         return make(name)

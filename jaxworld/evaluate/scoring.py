@@ -17,18 +17,18 @@ from jaxworld.backend.promotion import standard_promotion
 from jaxworld.core.state import State
 from jaxworld.core.world import World, at_resolution
 from jaxworld.envs.env import require_one_player
-from jaxworld.errors import JaxworldValueError, listing, match_name
-from jaxworld.evaluate.agents import fit_buttons, open_agent, sees
-from jaxworld.evaluate.comparison import MOST_EPISODES, MOST_REPEAT
+from jaxworld.errors import JaxworldValueError, join_names, match_name
+from jaxworld.evaluate.agents import match_buttons, observation_type, open_agent
+from jaxworld.evaluate.comparison import MAX_EPISODES, MAX_REPEAT
 from jaxworld.evaluate.episodes import EpisodeConfig, play_jaxworld, play_vizdoom
 from jaxworld.validation import as_count, as_seed
 from jaxworld.vizdoom.tasks import TaskSettings, read_settings
-from jaxworld.worlds.catalogue import find_entry
+from jaxworld.worlds.catalogue import resolve_source
 from jaxworld.worlds.make import make
-from jaxworld.worlds.task_files import find_config, played_source
+from jaxworld.worlds.task_files import find_vizdoom_config, source_played_by_vizdoom
 
 ENGINES = ("jaxworld", "vizdoom")
-USUAL_CAP = 10_500  # ticks, which is five minutes
+DEFAULT_CAP = 10_500  # ticks, which is five minutes
 
 _CONFIDENCE = 0.95
 _VIDEO_STEPS = 525  # a minute, at four ticks a step
@@ -89,7 +89,7 @@ def score(
     engine: str = "jaxworld",
     episodes: int = 100,
     seed: int = 0,
-    cap: int = USUAL_CAP,
+    cap: int = DEFAULT_CAP,
     video: bool = False,
     advance: Callable[[int], None] = lambda _: None,
     **options: Any,
@@ -117,13 +117,13 @@ def score(
         JaxworldError: If ViZDoom is not installed, or fails.
     """
     engine = match_name(str(engine), ENGINES, "engine")
-    episodes = as_count(episodes, "episodes", most=MOST_EPISODES)
+    episodes = as_count(episodes, "episodes", most=MAX_EPISODES)
     cap = as_count(cap, "cap")
     seed = as_seed(seed)
     if not isinstance(world, World | str | os.PathLike):
         raise JaxworldValueError(f'world must be a jw.World or a name such as "doom/basic", not {type(world).__name__}')
     agent, agent_name = open_agent(agent)
-    repeat = as_count(getattr(agent, "repeat", 1), f"the repeat of {agent_name}", most=MOST_REPEAT)
+    repeat = as_count(getattr(agent, "repeat", 1), f"the repeat of {agent_name}", most=MAX_REPEAT)
     options = {option: value for option, value in options.items() if value is not None}
     world_name = world.name if isinstance(world, World) else os.fsdecode(world)
 
@@ -132,15 +132,15 @@ def score(
     if engine == "vizdoom":
         task = _read_vizdoom_task(agent, agent_name, world, options)
         timeout = task.timeout
-        label = played_source(world_name)
-        if label != find_entry(world_name).name:
+        label = source_played_by_vizdoom(world_name)
+        if label != resolve_source(world_name).name:
             notes.append(f"ViZDoom played {label}, without what {world_name} adds to it.")
     else:
         task = _make_world(agent, world, options)
         timeout = math.ceil(task.params.get("outcome/timeout", 0))
         label = _world_label(task)
     config = EpisodeConfig(
-        player=fit_buttons(agent, agent_name, task.buttons, world_name),
+        player=match_buttons(agent, agent_name, task.buttons, world_name),
         buttons=task.buttons,
         episodes=episodes,
         max_steps=math.ceil(timeout / repeat) + 1 if timeout > 0 else math.ceil(cap / repeat),
@@ -190,14 +190,14 @@ def _make_world(agent: Any, world: World | WorldSource, options: dict[str, Any])
     if not isinstance(world, World):
         world = make(world, **{"resolution": getattr(agent, "resolution", None), **options})
     elif options:
-        raise JaxworldValueError(f"{world.name} is already made, so pass {listing(options)} to jw.make instead.")
+        raise JaxworldValueError(f"{world.name} is already made, so pass {join_names(options)} to jw.make instead.")
     require_one_player(world, "scoring")
     return world
 
 
 def _read_vizdoom_task(agent: Any, name: str, world: World | WorldSource, options: dict[str, Any]) -> TaskSettings:
     """Returns the settings of the world's .cfg, after checking that ViZDoom can play this agent in it."""
-    if sees(agent) == "state":
+    if observation_type(agent) == "state":
         raise JaxworldValueError(
             f"{name} sees jaxworld's state, and ViZDoom gives only frames. Use an agent that sees pixels; "
             'one of your own that has observe() says so with sees = "pixels".'
@@ -205,8 +205,8 @@ def _read_vizdoom_task(agent: Any, name: str, world: World | WorldSource, option
     if isinstance(world, World):
         raise JaxworldValueError(f"ViZDoom cannot play a jw.World. Pass its source instead, as in {world.name!r}.")
     if options:
-        raise JaxworldValueError(f"ViZDoom plays the .cfg as it is, so leave out {listing(options)}.")
-    config = find_config(world)
+        raise JaxworldValueError(f"ViZDoom plays the .cfg as it is, so leave out {join_names(options)}.")
+    config = find_vizdoom_config(world)
     if config is None:
         raise JaxworldValueError(
             f"{os.fsdecode(world)}: ViZDoom needs a .cfg. Pass one, a world file that extends one, or a name such as "

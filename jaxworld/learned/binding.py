@@ -14,7 +14,7 @@ from jaxtyping import Array, Int
 
 from jaxworld.core.state import State
 from jaxworld.core.world import World
-from jaxworld.errors import JaxworldValueError, listing
+from jaxworld.errors import JaxworldValueError, join_names
 from jaxworld.ops.indexing import take
 
 
@@ -54,12 +54,14 @@ class Binding:
         }
         for category, names in missing.items():
             if names:
-                raise JaxworldValueError(f"{label} needs {category} that {world.name} does not have: {listing(names)}")
+                raise JaxworldValueError(
+                    f"{label} needs {category} that {world.name} does not have: {join_names(names)}"
+                )
         unknown = [name for name in kinds_with_slots(world, pools) if name not in self.kinds]
         if unknown:
             raise JaxworldValueError(
-                f"{label} was not trained on these kinds of {world.name}: {listing(unknown)}. "
-                f"It knows {listing(self.kinds)}."
+                f"{label} was not trained on these kinds of {world.name}: {join_names(unknown)}. "
+                f"It knows {join_names(self.kinds)}."
             )
         return dataclasses.replace(self, world_kinds=kinds.names)
 

@@ -12,7 +12,7 @@ from jaxworld.core.action import Action
 from jaxworld.core.state import State, overwrite_rows
 from jaxworld.core.step import call_stage
 from jaxworld.core.world import World
-from jaxworld.errors import JaxworldValueError, listing, match_name
+from jaxworld.errors import JaxworldValueError, join_names, match_name
 from jaxworld.learned.binding import Binding
 from jaxworld.learned.entities.features import rotate_xy
 from jaxworld.ops.angles import wrap_angle
@@ -85,7 +85,7 @@ class Residual(struct.PyTreeNode):
         unwritten = [field for field in self.fields if not is_under(field, tuple(rule.writes))]
         if unwritten:
             raise JaxworldValueError(
-                f"a residual corrects what its rule writes, and {self.replaces!r} leaves {listing(unwritten)}"
+                f"a residual corrects what its rule writes, and {self.replaces!r} leaves {join_names(unwritten)}"
             )
         return self.replace(rule=rule, binding=self.binding.bind(world, f"the residual on {self.replaces!r}"))
 

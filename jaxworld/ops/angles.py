@@ -29,7 +29,7 @@ _arctan = _fit_odd_polynomial(np.arctan, limit=1.0, terms=9)
 _sin = _fit_odd_polynomial(np.sin, limit=np.pi / 2, terms=6)
 
 
-def bearing_of(x: Float[Array, "*n"], y: Float[Array, "*n"]) -> Float[Array, "*n"]:
+def vector_angle(x: Float[Array, "*n"], y: Float[Array, "*n"]) -> Float[Array, "*n"]:
     """Returns the angle of the vector (x, y), which is `arctan2(y, x)`. Its gradient stays finite at the origin."""
     # The angle is that of the nearest axis, plus at most 45 degrees.
     is_steep = jnp.abs(y) > jnp.abs(x)
@@ -39,7 +39,7 @@ def bearing_of(x: Float[Array, "*n"], y: Float[Array, "*n"]) -> Float[Array, "*n
     return axis_angle + _arctan(minor / jnp.where(major == 0, 1, major))
 
 
-def facing_of(yaw: Float[Array, "*n"]) -> tuple[Float[Array, "*n"], Float[Array, "*n"]]:
+def cos_sin(yaw: Float[Array, "*n"]) -> tuple[Float[Array, "*n"], Float[Array, "*n"]]:
     """Returns the cosine and the sine of an angle in radians."""
     yaw = wrap_angle(yaw)
     reflected = jnp.where(jnp.abs(yaw) > np.pi / 2, jnp.where(yaw < 0, -np.pi, np.pi) - yaw, yaw)

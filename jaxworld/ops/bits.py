@@ -33,11 +33,11 @@ def count_bits(words: UInt32[Array, "*n"]) -> Int[Array, "*n"]:
 
 def nth_true(flags: Bool[Array, " n"], ranks: Int[Array, " k"]) -> Selection:
     """Returns `np.flatnonzero(flags)[ranks]`, and whether each rank is in range."""
-    _, select = ranking(flags)
+    _, select = count_and_select(flags)
     return select(ranks)
 
 
-def ranking(flags: Bool[Array, " n"]) -> tuple[Int[Array, ""], Callable[[Int[Array, " k"]], Selection]]:
+def count_and_select(flags: Bool[Array, " n"]) -> tuple[Int[Array, ""], Callable[[Int[Array, " k"]], Selection]]:
     """Counts the set flags, and prepares `nth_true` for repeated use on them.
 
     Returns:

@@ -11,7 +11,7 @@ from jax.extend.core import Jaxpr
 from jaxtyping import Array, Bool, Int
 
 from jaxworld.backend import by_platform
-from jaxworld.ops.bits import ranking
+from jaxworld.ops.bits import count_and_select
 from jaxworld.ops.masks import any_in_batch, if_any_in_batch, tree_where
 
 T = TypeVar("T")
@@ -53,7 +53,7 @@ def for_each_group(
     value: T,
 ) -> T:
     """Folds `value = update(indices, exists, value)` over the indices of the set flags, `group_size` at a time."""
-    count, select = ranking(flags)
+    count, select = count_and_select(flags)
 
     def has_more(carry: tuple[Int[Array, ""], T]) -> Bool[Array, ""]:
         visited, _ = carry

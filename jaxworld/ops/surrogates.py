@@ -54,7 +54,9 @@ def _with_gradient_of_jvp(function: Callable[..., Array], primals: tuple[Any, ..
     return primals[0], tangent
 
 
-def overlap(dx: Float[Array, "*n"], dy: Float[Array, "*n"], half_width: Float[Array, "*n"]) -> Float[Array, "*n"]:
+def penetration_depth(
+    dx: Float[Array, "*n"], dy: Float[Array, "*n"], half_width: Float[Array, "*n"]
+) -> Float[Array, "*n"]:
     """Returns how deep the point (dx, dy) lies in a square round the origin. Outside, it is minus the distance."""
     gap_x = jnp.abs(dx) - half_width
     gap_y = jnp.abs(dy) - half_width

@@ -69,13 +69,13 @@ def from_numpy(tree_type: Callable[..., T]) -> Callable[..., T]:
     return tree_type
 
 
-def padded_rows(rows: Sequence[Sequence[Any]], filler: Any) -> np.ndarray:
+def pad_rows(rows: Sequence[Sequence[Any]], filler: Any) -> np.ndarray:
     """Pads lists of unequal length to a table with at least one column. `filler` pads it and gives it its dtype."""
     width = max(1, *map(len, rows))
     return np.array([[*row, *[filler] * (width - len(row))] for row in rows], np.asarray(filler).dtype)
 
 
-def in_batches(function: Callable[..., Any], size: int, *trees: Any) -> Any:
+def map_in_batches(function: Callable[..., Any], size: int, *trees: Any) -> Any:
     """Applies a function to pytrees of NumPy arrays, `size` rows at a time, and concatenates the results.
 
     The last batch is padded by repeating its last row, so one compiled program serves any number of rows.

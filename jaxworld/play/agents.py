@@ -13,12 +13,12 @@ from jaxworld.core.action import Action
 from jaxworld.core.state import State
 from jaxworld.core.step import stage_key
 from jaxworld.core.world import World
-from jaxworld.evaluate.agents import RANDOM, RandomAgent, actor, first_carry, fit_buttons, sees
+from jaxworld.evaluate.agents import RANDOM, RandomAgent, initial_carry, make_actor, match_buttons, observation_type
 from jaxworld.play.compiled_world import CompiledWorld
 from jaxworld.play.controls import PlayerAction
 from jaxworld.play.game import Game
 from jaxworld.rollouts.policies import observe
-from jaxworld.rollouts.user_functions import Held
+from jaxworld.rollouts.user_functions import JitArgument
 from jaxworld.stages.player.bot import Bot
 from jaxworld.storage.recordings.states import ACTION_FIELDS
 
@@ -46,20 +46,20 @@ class AgentController:
     """Runs an agent for one player, with its action repeat and its recurrent state. Creating one compiles the agent."""
 
     def __init__(self, name: str, agent: Any, compiled: CompiledWorld, player: int, seed: int) -> None:
-        agent = fit_buttons(agent, name, compiled.world.buttons, compiled.world.name)
+        agent = match_buttons(agent, name, compiled.world.buttons, compiled.world.name)
         self._player = player
         self._action_repeat = agent.repeat
-        self._act = actor(agent, traceable=True)
+        self._act = make_actor(agent, traceable=True)
         # An agent that sees pixels gets the page's frame, so that no second renderer is compiled.
         self._observe: Callable[[State], Any] | None = None
-        if sees(agent) == "pixels":
+        if observation_type(agent) == "pixels":
             example = compiled.render(compiled.example_state, player).rgb
         else:
-            held_agent = Held.wrap(agent)
+            held_agent = JitArgument.wrap(agent)
             observe_state = compiled.compile(_observe, held_agent, np.int32(player))
             self._observe = lambda state: observe_state(state, held_agent, np.int32(player))
             example = self._observe(compiled.example_state)
-        self._initial_carry = first_carry(agent)
+        self._initial_carry = initial_carry(agent)
         self._carry = self._initial_carry
         self._key = jax.random.fold_in(jax.random.key(seed), player)
         self._act(example, self._initial_carry, self._key, 0)  # compiles it
@@ -82,5 +82,5 @@ class AgentController:
         return self._action
 
 
-def _observe(world: World, state: State, agent: Held, player: Int[Array, ""]) -> Any:
+def _observe(world: World, state: State, agent: JitArgument, player: Int[Array, ""]) -> Any:
     return observe(agent.value, world, state, player)

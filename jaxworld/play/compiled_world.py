@@ -11,10 +11,10 @@ from jaxtyping import Array, Bool, Float, Int
 
 from jaxworld.backend.promotion import standard_promotion
 from jaxworld.core.action import Action
-from jaxworld.core.checks import checked_state
+from jaxworld.core.checks import validate_state
 from jaxworld.core.frame import Frame
 from jaxworld.core.state import State
-from jaxworld.core.step import footing_of
+from jaxworld.core.step import find_footing
 from jaxworld.core.world import World
 from jaxworld.errors import JaxworldValueError
 from jaxworld.ops.trees import first_difference
@@ -85,7 +85,7 @@ class CompiledWorld:
 
     def import_state(self, saved: Any) -> State:
         """Checks that a loaded value is a state of this world, and returns it ready to step."""
-        state = checked_state(self.world, saved, memory=False).replace(fingerprint="")
+        state = validate_state(self.world, saved, memory=False).replace(fingerprint="")
         if difference := first_difference(self.example_state, state.replace(memory={})):
             raise JaxworldValueError(f"this state does not fit {self.world.name}: {difference}")
         return self.adopt(state)
@@ -111,7 +111,7 @@ def _try_place(
     x, y, z, yaw = pose
     on_floor = world.place(state, x=x, y=y, yaw=yaw, entity=slot)
     position = on_floor.entities.position[slot]
-    body = footing_of(world, on_floor, on_floor.entities.kind[slot], position)
+    body = find_footing(world, on_floor, on_floor.entities.kind[slot], position)
     point = world.terrain.footing_at(on_floor.terrain, position)
     # Only a player's whole body must fit, since maps put items closer to walls than their boxes allow.
     fits = point.clear & (point.ceiling > point.floor) & (body.clear | (slot >= world.seats))

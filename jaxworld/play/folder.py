@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from jaxworld.errors import JaxworldOSError, JaxworldValueError
-from jaxworld.storage.atomic import PathLike, as_path, check_writable, os_errors
+from jaxworld.storage.atomic import PathLike, as_path, check_writable, wrap_os_errors
 from jaxworld.storage.checkpoints.checkpoint import load
 from jaxworld.storage.checkpoints.manifest import MANIFEST, MAX_MANIFEST_BYTES, is_checkpoint
 from jaxworld.storage.pretrained import PRETRAINED_DIR, pretrained_names
@@ -42,7 +42,7 @@ class PlayFolder:
 
     def __init__(self, path: PathLike) -> None:
         self.path = as_path(path)
-        with os_errors(self.path, "read"):
+        with wrap_os_errors(self.path, "read"):
             if self.path.exists() and not self.path.is_dir():
                 raise JaxworldOSError(f"{self.path}: this is a file, not a folder")
         self._reserved: set[Path] = set()  # for writes that may not have finished
@@ -78,7 +78,7 @@ class PlayFolder:
     def load(self, path: Path) -> Any:
         """Loads a checkpoint of this folder, or a pretrained one."""
         if not path.is_relative_to(PRETRAINED_DIR):
-            with os_errors(path, "read"):
+            with wrap_os_errors(path, "read"):
                 for entry in (path, *path.rglob("*")):
                     self._check_inside(entry)
         return load(path)

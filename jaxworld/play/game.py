@@ -10,13 +10,13 @@ from jaxtyping import Float
 from jaxworld.backend.resources import tree_bytes
 from jaxworld.core.action import Action
 from jaxworld.core.frame import Frame
-from jaxworld.core.state import TICKS_A_SECOND, State
+from jaxworld.core.state import TICKS_PER_SECOND, State
 from jaxworld.play.compiled_world import CompiledWorld
 from jaxworld.play.recorder import PlayRecorder
 
-MAX_HISTORY_TICKS = 60 * TICKS_A_SECOND
+MAX_HISTORY_TICKS = 60 * TICKS_PER_SECOND
 MAX_HISTORY_BYTES = 2**28
-_REWARD_DISPLAY_TICKS = 2 * TICKS_A_SECOND
+_REWARD_DISPLAY_TICKS = 2 * TICKS_PER_SECOND
 _MAX_DISPLAYED_REWARDS = 5
 
 

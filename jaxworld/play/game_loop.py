@@ -8,7 +8,7 @@ from collections.abc import Callable
 from typing import Self
 
 from jaxworld.backend.promotion import standard_promotion
-from jaxworld.core.state import TICKS_A_SECOND
+from jaxworld.core.state import TICKS_PER_SECOND
 from jaxworld.errors import JaxworldError, JaxworldOSError
 from jaxworld.play.handlers import handle_message
 from jaxworld.play.messages import parse_message
@@ -18,7 +18,7 @@ from jaxworld.play.updates import send_frame, send_status
 from jaxworld.play.worker import describe_error
 from jaxworld.play.world_versions import WorldVersion
 
-_TICK_SECONDS = 1 / TICKS_A_SECOND
+_TICK_SECONDS = 1 / TICKS_PER_SECOND
 _MAX_TICKS_PER_FRAME = 6  # when rendering is slow, frames are dropped first; only past this does the game slow down
 _STATUS_SECONDS = 0.2  # between status messages, and between checks of the world's files
 

@@ -9,17 +9,17 @@ import jax
 import numpy as np
 
 from jaxworld.core.action import Action
-from jaxworld.core.state import TICKS_A_SECOND, State
+from jaxworld.core.state import TICKS_PER_SECOND, State
 from jaxworld.core.world import at_resolution
 from jaxworld.play.compiled_world import CompiledWorld
-from jaxworld.record.channels import with_channels
-from jaxworld.record.config import FRAMES
-from jaxworld.record.provenance import params_about
+from jaxworld.record.channels import add_channels
+from jaxworld.record.config import FRAME_CHANNELS
+from jaxworld.record.provenance import describe_params
 from jaxworld.storage.recordings.states import fields_of
 from jaxworld.storage.recordings.writer import Recorder
-from jaxworld.worlds.make import USUAL_RESOLUTION
+from jaxworld.worlds.make import DEFAULT_RESOLUTION
 
-MAX_EPISODE_TICKS = 120 * TICKS_A_SECOND  # an episode is buffered in memory, so a longer one is split
+MAX_EPISODE_TICKS = 120 * TICKS_PER_SECOND  # an episode is buffered in memory, so a longer one is split
 
 
 class PlayRecorder:
@@ -46,19 +46,19 @@ class PlayRecorder:
         self._example_state = compiled.example_state
         self._channels = channels
         self._submit_write = submit_write
-        self._render_world = at_resolution(compiled.stageless_world, USUAL_RESOLUTION)
+        self._render_world = at_resolution(compiled.stageless_world, DEFAULT_RESOLUTION)
         world = compiled.world
         self._about = about | {
             "fingerprint": world.fingerprint,
             "kinds": world.kinds.names,
             "engine": "jaxworld",
-            "params": params_about(world),
+            "params": describe_params(world),
             "channels": channels,
             "repeat": 1,
-            "options": about["options"] | {"resolution": USUAL_RESOLUTION},
+            "options": about["options"] | {"resolution": DEFAULT_RESOLUTION},
         }
-        if set(channels) & set(FRAMES):
-            self._about["resolution"] = USUAL_RESOLUTION
+        if set(channels) & set(FRAME_CHANNELS):
+            self._about["resolution"] = DEFAULT_RESOLUTION
         self._states: list[State] = []
         self._actions: list[Action] = []
 
@@ -88,7 +88,7 @@ class PlayRecorder:
         trajectory = _stack([state.replace(key=None) for state in states]).replace(key=keys)
         episode = fields_of(trajectory, _stack(actions))
         recorder = Recorder(self.path, self._about)
-        recorder.add(with_channels(self._render_world, self._example_state, episode, self._channels))
+        recorder.add(add_channels(self._render_world, self._example_state, episode, self._channels))
         return len(recorder)
 
 

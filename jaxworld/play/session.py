@@ -5,8 +5,8 @@ from collections.abc import Callable, Hashable
 from typing import Any
 
 from jaxworld.core.action import BUTTONS
-from jaxworld.core.state import TICKS_A_SECOND
-from jaxworld.core.traced_errors import require_room
+from jaxworld.core.state import TICKS_PER_SECOND
+from jaxworld.core.traced_errors import check_overflow
 from jaxworld.errors import JaxworldError, JaxworldFileNotFoundError
 from jaxworld.play.agents import BUILT_IN_AGENTS, AgentController
 from jaxworld.play.compiled_world import CompiledWorld
@@ -17,9 +17,9 @@ from jaxworld.play.stage_choices import apply_choices, default_choices
 from jaxworld.play.tabs import Tab, assign_players
 from jaxworld.play.worker import Post, Worker
 from jaxworld.play.world_versions import FileWatcher, WorldVersion
-from jaxworld.record.config import choose_buttons
+from jaxworld.record.config import parse_buttons
 
-_AUTO_RESTART_TICKS = TICKS_A_SECOND  # for which an ended episode is shown when only agents are being watched
+_AUTO_RESTART_TICKS = TICKS_PER_SECOND  # for which an ended episode is shown when only agents are being watched
 
 
 @dataclasses.dataclass(frozen=True)
@@ -116,12 +116,12 @@ class Session:
         if game.current.state.overflow:
             self._interrupt_recording("the world has run out of room")
         if not had_overflow:
-            require_room(self.version.world.name, game.current.state.overflow)
+            check_overflow(self.version.world.name, game.current.state.overflow)
 
     @property
     def human_controls(self) -> tuple[tuple[str, ...], bool]:
         """The buttons that people have, and whether they have the mouse."""
-        return choose_buttons(self.version.world, None) if self.task_buttons_only else (tuple(BUTTONS), True)
+        return parse_buttons(self.version.world, None) if self.task_buttons_only else (tuple(BUTTONS), True)
 
     def _step_or_restart(self, game: Game) -> None:
         if not game.current.ended:

@@ -18,7 +18,7 @@ from jaxworld.play.neural_view import NeuralView
 from jaxworld.play.session import Session
 from jaxworld.play.stage_choices import available_choices, default_choices
 from jaxworld.play.tabs import Tab
-from jaxworld.render.top_down import framing
+from jaxworld.render.top_down import fit_map_view
 
 _MAP_INTERVAL_TICKS = 3  # while the game runs; a whole level's map takes ten times as long as a frame
 _SEMANTIC_CLASS_NAMES = [semantic.name.lower().replace("_", " ") for semantic in Semantic]
@@ -146,7 +146,7 @@ def _render_map(world: World, state: State) -> tuple[UInt8[Array, "height width 
     """Renders the terrain from above. Also returns each entity's column, row and radius in pixels, for the page."""
     entities = state.entities
     height, width = world.resolution
-    centre, units_per_pixel = framing(world, state, world.resolution)
+    centre, units_per_pixel = fit_map_view(world, state, world.resolution)
     x, y = ((entities.position[:, :2] - centre[None]) / units_per_pixel).T
     radius = world.kinds.radius[entities.kind] / units_per_pixel
     circles = jnp.stack([width / 2 + x, height / 2 - y, radius], axis=1)

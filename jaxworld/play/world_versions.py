@@ -11,16 +11,16 @@ from typing import Any
 from jaxworld.config.files import shareable_path
 from jaxworld.core.stage import Stage
 from jaxworld.core.world import World, at_resolution
-from jaxworld.errors import JaxworldError, JaxworldValueError, JaxworldWarning, listing
+from jaxworld.errors import JaxworldError, JaxworldValueError, JaxworldWarning, join_names
 from jaxworld.learned.binding import state_shapes
 from jaxworld.ops.trees import first_difference
-from jaxworld.record.provenance import world_about
+from jaxworld.record.provenance import describe_world
 from jaxworld.storage.pretrained import open_model
 from jaxworld.validation import as_resolution
 from jaxworld.worlds.build.assemble import assemble
-from jaxworld.worlds.catalogue import GAMES, find_entry, list_worlds
+from jaxworld.worlds.catalogue import GAMES, list_worlds, resolve_source
 from jaxworld.worlds.make import make, open_with_options
-from jaxworld.worlds.sources import lineage
+from jaxworld.worlds.sources import extends_chain
 from jaxworld.worlds.spec import MAX_PLAYERS, Source, StageSpec
 
 
@@ -67,7 +67,7 @@ def make_world_version(name: str, options: Mapping[str, Any]) -> WorldVersion:
         network_sources={
             stage: entry.model for stage, entry in source.spec.stages.items() if isinstance(entry, StageSpec)
         },
-        about=world_about(world, find_entry(name).name, options),
+        about=describe_world(world, resolve_source(name).name, options),
         source=source,
         warnings=tuple(dict.fromkeys(messages)),
         options=reload_options,
@@ -78,7 +78,7 @@ def make_world_version(name: str, options: Mapping[str, Any]) -> WorldVersion:
 def load_world_version(name: str, options: Mapping[str, Any]) -> WorldVersion:
     """Loads a `World` from a checkpoint or by its pretrained name. The only option that it takes is `resolution`."""
     if refused := [option for option, value in options.items() if value is not None and option != "resolution"]:
-        raise JaxworldValueError(f"{name} is a World that is already made, so it is too late for {listing(refused)}")
+        raise JaxworldValueError(f"{name} is a World that is already made, so it is too late for {join_names(refused)}")
     world = open_model(name)
     if not isinstance(world, World):
         raise JaxworldValueError(f"{name} is not a World but of type {type(world).__name__}")
@@ -89,7 +89,7 @@ def load_world_version(name: str, options: Mapping[str, Any]) -> WorldVersion:
         world=world,
         rule_stages=_built_in_rule_stages(world) | own_rule_stages,
         network_sources=dict.fromkeys(learned, name),
-        about=world_about(world, world.name, {}) | {"model": shareable_path(name)},
+        about=describe_world(world, world.name, {}) | {"model": shareable_path(name)},
     )
 
 
@@ -134,7 +134,7 @@ def _source_files(name: str, version: WorldVersion) -> list[Path]:
     terrain = version.source.spec.terrain
     files = [Path(file) for file in (terrain.wad, terrain.vox) if file and file not in GAMES]
     with contextlib.suppress(JaxworldError):  # a broken file ends the chain, and is still watched
-        for entry in itertools.takewhile(lambda entry: not entry.built_in, lineage(name)):
+        for entry in itertools.takewhile(lambda entry: not entry.built_in, extends_chain(name)):
             files.append(Path(entry.file))
     return files
 

@@ -11,7 +11,7 @@ from jaxworld.core.kinds import Activity, Pool
 from jaxworld.core.state import State
 from jaxworld.core.world import World
 from jaxworld.ops.angles import wrap_angle
-from jaxworld.stages.collision import in_sight
+from jaxworld.stages.collision import has_line_of_sight
 
 _HALF_FIELD_OF_VIEW = np.radians(45.0)
 _MAX_AHEAD_BEARING = np.radians(15.0)
@@ -40,7 +40,7 @@ def visible_entities(world: World, state: State) -> Bool[Array, " slots"]:
     slots = jnp.arange(len(entities.id), dtype=jnp.int32)
     dx, dy, _ = (entities.position - entities.position[:1]).T
     is_ahead = jnp.abs(wrap_angle(jnp.arctan2(dy, dx) - entities.yaw[0])) < _HALF_FIELD_OF_VIEW
-    return in_sight(world, state, jnp.zeros_like(slots), slots, entities.active & is_ahead & (slots > 0))
+    return has_line_of_sight(world, state, jnp.zeros_like(slots), slots, entities.active & is_ahead & (slots > 0))
 
 
 def make_captions(

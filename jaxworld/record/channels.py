@@ -8,13 +8,13 @@ from jaxtyping import Array, Float
 from jaxworld.core.state import State
 from jaxworld.core.world import World
 from jaxworld.record.captions import make_captions, visible_entities
-from jaxworld.record.config import FRAMES
+from jaxworld.record.config import FRAME_CHANNELS
 from jaxworld.storage.recordings.fields import Fields
 from jaxworld.storage.recordings.states import states_of
-from jaxworld.worlds.recorded import drawn_channels, for_rows
+from jaxworld.worlds.recorded import map_recorded_states, render_recorded_states
 
 
-def with_channels(world: World, template: State, episode: Fields, channels: tuple[str, ...]) -> Fields:
+def add_channels(world: World, template: State, episode: Fields, channels: tuple[str, ...]) -> Fields:
     """Returns the episode with the channels that it lacks, all from the first player's point of view.
 
     Args:
@@ -27,10 +27,10 @@ def with_channels(world: World, template: State, episode: Fields, channels: tupl
     result = {name: values for name, values in episode.items() if "state" in channels or name not in states}
     if "camera" in channels:
         result["camera"] = _camera_poses(world, states)
-    if missing_frames := tuple(name for name in channels if name in FRAMES and name not in episode):
-        result |= drawn_channels(world, template, states, missing_frames)
+    if missing_frames := tuple(name for name in channels if name in FRAME_CHANNELS and name not in episode):
+        result |= render_recorded_states(world, template, states, missing_frames)
     if "caption" in channels:
-        visible = for_rows(_visibility, world, template, states)["visible"]
+        visible = map_recorded_states(_visibility, world, template, states)["visible"]
         result["caption"] = make_captions(world, states, visible)
     return result
 

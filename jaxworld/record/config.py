@@ -10,8 +10,8 @@ from jaxworld.core.action import BUTTONS
 from jaxworld.core.world import World
 from jaxworld.errors import JaxworldValueError, match_name
 
-FRAMES = ("rgb", "depth", "semantic", "instance")  # the channels that are images
-CHANNELS = ("state", "camera", *FRAMES, "caption")
+FRAME_CHANNELS = ("rgb", "depth", "semantic", "instance")  # the channels that are images
+CHANNELS = ("state", "camera", *FRAME_CHANNELS, "caption")
 MOUSE = "mouse"  # users list it among the buttons
 
 
@@ -31,7 +31,7 @@ class RecordingConfig:
     @property
     def frame_channels(self) -> tuple[str, ...]:
         """Those of the channels that are images."""
-        return tuple(name for name in self.channels if name in FRAMES)
+        return tuple(name for name in self.channels if name in FRAME_CHANNELS)
 
     def player_is(self, name: str) -> bool:
         """Returns whether the player is the built-in one of this name."""
@@ -43,12 +43,12 @@ class RecordingConfig:
         return int(rng.integers(2**31)), rng
 
 
-def choose_channels(names: str | Iterable[str] | None) -> tuple[str, ...]:
+def parse_channels(names: str | Iterable[str] | None) -> tuple[str, ...]:
     """Checks the channels that a user listed. The default is all of them."""
     return CHANNELS if names is None else _parse_names(names, CHANNELS, "channel")
 
 
-def choose_buttons(world: World, names: str | Iterable[str] | None) -> tuple[tuple[str, ...], bool]:
+def parse_buttons(world: World, names: str | Iterable[str] | None) -> tuple[tuple[str, ...], bool]:
     """Checks the buttons that a user listed, and returns the keys and whether there is a mouse.
 
     The default is the world's buttons, with a mouse if any of them turns the player.

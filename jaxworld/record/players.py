@@ -8,12 +8,12 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray
 
-from jaxworld.core.action import BUTTONS, Action, press
+from jaxworld.core.action import BUTTONS, Action, action_from_buttons
 from jaxworld.core.state import State
 from jaxworld.core.world import World, at_resolution
 from jaxworld.record.config import RecordingConfig
-from jaxworld.rollouts.policies import each_player
-from jaxworld.rollouts.scripted import columns_of, scripted_player
+from jaxworld.rollouts.policies import map_players
+from jaxworld.rollouts.scripted import column_features, scripted_player
 from jaxworld.stages.player.bot import Bot
 from jaxworld.vizdoom.env import MOUSE_STEP
 from jaxworld.vizdoom.process import RESOLUTION
@@ -49,7 +49,7 @@ def random_inputs(config: RecordingConfig, rng: np.random.Generator) -> Inputs:
 
 def inputs_to_action(buttons: tuple[str, ...], inputs: Any) -> Action:
     """Converts `Inputs`, with any leading axes, to an action."""
-    action = press(buttons, inputs[..., :-2] > 0)
+    action = action_from_buttons(buttons, inputs[..., :-2] > 0)
     key_pitch = 0 if action.pitch is None else action.pitch
     return action.replace(yaw=inputs[..., -2], pitch=inputs[..., -1] + key_pitch)
 
@@ -84,9 +84,9 @@ class ScriptedPolicy:
         def player_buttons(player: Any) -> Any:
             frame = at_resolution(world, RESOLUTION).render(state, player)
             uniform = jax.random.uniform(jax.random.fold_in(key, player))
-            return scripted_player(jnp, self.buttons, uniform, columns_of(jnp, frame.semantic, frame.depth))
+            return scripted_player(jnp, self.buttons, uniform, column_features(jnp, frame.semantic, frame.depth))
 
-        return press(self.buttons, each_player(world, player_buttons))
+        return action_from_buttons(self.buttons, map_players(world, player_buttons))
 
 
 def _sample_holds(

@@ -13,7 +13,7 @@ from typing import Any
 import jax
 import numpy as np
 
-from jaxworld.backend.keys import without_key
+from jaxworld.backend.keys import unwrap_key
 from jaxworld.core.world import World
 from jaxworld.ops.trees import is_pytree
 from jaxworld.worlds.recorded import is_from_first_release
@@ -26,7 +26,7 @@ _NEWER_KEYS = ("params", "view", "player_digest", "state_of", "episode")
 _NEUTRAL_OPTIONS = ("slots", "ignore_scripts")
 
 
-def world_about(world: World, source: str, options: Mapping[str, Any]) -> dict[str, Any]:
+def describe_world(world: World, source: str, options: Mapping[str, Any]) -> dict[str, Any]:
     """Returns the "source" and the "options" that make the world again, from those that `jw.make` was given."""
     noted = json.loads(world.options)
     if "resolution" in options:
@@ -36,7 +36,7 @@ def world_about(world: World, source: str, options: Mapping[str, Any]) -> dict[s
     return {"source": shareable_source(source, world.origin), "options": dict(sorted(noted.items()))}
 
 
-def params_about(world: World) -> dict[str, Any]:
+def describe_params(world: World) -> dict[str, Any]:
     """Returns each of the world's parameters as numbers for JSON, or as a digest if it is large or not finite."""
     described = {}
     for name, value in world.params.items():
@@ -87,7 +87,7 @@ def reconcile(about: dict[str, Any], stored: Mapping[str, Any] | None, from_worl
 
 
 def _digest(arrays: list[Any]) -> str:
-    return hashlib.sha256(b"".join(np.asarray(without_key(array)).tobytes() for array in arrays)).hexdigest()[:16]
+    return hashlib.sha256(b"".join(np.asarray(unwrap_key(array)).tobytes() for array in arrays)).hexdigest()[:16]
 
 
 def _effective_options(options: Mapping[str, Any]) -> str:

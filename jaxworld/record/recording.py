@@ -12,32 +12,32 @@ from jaxworld.backend.promotion import standard_promotion
 from jaxworld.backend.resources import require_memory, tree_bytes
 from jaxworld.config.files import shareable_path
 from jaxworld.core.world import World
-from jaxworld.errors import JaxworldError, JaxworldValueError, listing, match_name, warn
-from jaxworld.evaluate.agents import fit_buttons, open_agent, sees
-from jaxworld.evaluate.comparison import MOST_REPEAT
+from jaxworld.errors import JaxworldError, JaxworldValueError, join_names, match_name, warn
+from jaxworld.evaluate.agents import match_buttons, observation_type, open_agent
+from jaxworld.evaluate.comparison import MAX_REPEAT
 from jaxworld.evaluate.scoring import ENGINES
-from jaxworld.record.channels import with_channels
-from jaxworld.record.config import MOUSE, RecordingConfig, choose_buttons, choose_channels
+from jaxworld.record.channels import add_channels
+from jaxworld.record.config import MOUSE, RecordingConfig, parse_buttons, parse_channels
 from jaxworld.record.players import BUILT_IN_PLAYERS
-from jaxworld.record.provenance import describe_player, params_about, reconcile, world_about
+from jaxworld.record.provenance import describe_params, describe_player, describe_world, reconcile
 from jaxworld.record.random_starts import check_random_starts
 from jaxworld.record.simulated_episodes import simulate_episodes
 from jaxworld.record.vizdoom_episodes import open_collector
 from jaxworld.storage.recordings.fields import Fields
 from jaxworld.storage.recordings.reader import Recording
 from jaxworld.storage.recordings.store import Location
-from jaxworld.storage.recordings.writer import Recorder, stored_about
+from jaxworld.storage.recordings.writer import Recorder, read_about
 from jaxworld.validation import as_count, as_seed
 from jaxworld.vizdoom.env import check_playable
 from jaxworld.worlds.build.assemble import assemble
-from jaxworld.worlds.catalogue import find_entry
+from jaxworld.worlds.catalogue import resolve_source
 from jaxworld.worlds.make import open_with_options
 from jaxworld.worlds.recorded import first_release_options
 from jaxworld.worlds.spec import Source
-from jaxworld.worlds.task_files import find_config, played_source
+from jaxworld.worlds.task_files import find_vizdoom_config, source_played_by_vizdoom
 
-USUAL_EPISODES = 16
-USUAL_STEPS = 1000
+DEFAULT_EPISODES = 16
+DEFAULT_STEPS = 1000
 MAX_EPISODES = 10**9
 MAX_STEPS = 10**6
 
@@ -53,8 +53,8 @@ def record(
     *,
     engine: str = "jaxworld",
     player: Any = "random",
-    episodes: int = USUAL_EPISODES,
-    steps: int = USUAL_STEPS,
+    episodes: int = DEFAULT_EPISODES,
+    steps: int = DEFAULT_STEPS,
     repeat: int | None = None,
     channels: str | Iterable[str] | None = None,
     buttons: str | Iterable[str] | None = None,
@@ -100,17 +100,17 @@ def record(
     episodes = as_count(episodes, "episodes", most=MAX_EPISODES)
     steps = as_count(steps, "steps", most=MAX_STEPS)
     seed = as_seed(seed)
-    channels = choose_channels(channels)
+    channels = parse_channels(channels)
     player, player_name = _open_player(player, in_vizdoom)
-    repeat = as_count(getattr(player, "repeat", 1) if repeat is None else repeat, "repeat", most=MOST_REPEAT)
+    repeat = as_count(getattr(player, "repeat", 1) if repeat is None else repeat, "repeat", most=MAX_REPEAT)
 
     world_argument = world
     is_world_object = isinstance(world_argument, World)
-    stored = stored_about(out)
+    stored = read_about(out)
     if stored is not None and not is_world_object and options.get("slots") is None:
         options |= first_release_options(stored)
     world, source, about = _open_world(world_argument, options, in_vizdoom)
-    keys, has_mouse = choose_buttons(world, buttons)
+    keys, has_mouse = parse_buttons(world, buttons)
     config = RecordingConfig(player, keys, has_mouse, channels, steps, repeat, seed, bool(random_starts))
     template = world.reset(jax.random.key(0))
     _check_config(world, config, player_name, tree_bytes(template))
@@ -120,7 +120,7 @@ def record(
         collector = None
         observed = None  # which means every field
         if in_vizdoom and source is not None:
-            config_file = find_config(cast(str, world_argument))
+            config_file = find_vizdoom_config(cast(str, world_argument))
             collector = stack.enter_context(open_collector(source, world, config_file, config))
             observed, about["observed_for_the_player_only"] = collector.observed_fields()
         recorder = Recorder(out, reconcile(about, stored, is_world_object), observed)
@@ -134,7 +134,7 @@ def record(
             new_episodes = simulate_episodes(world, config, missing)
         report(len(recorder), max(len(recorder), episodes))
         for episode in new_episodes:
-            recorder.add(with_channels(world, template, episode, channels))
+            recorder.add(add_channels(world, template, episode, channels))
             report(len(recorder), episodes)
     return Recording(out)
 
@@ -146,8 +146,8 @@ def _open_player(player: Any, in_vizdoom: bool) -> tuple[Any, str]:
     try:
         agent, name = open_agent(player)
     except JaxworldError as error:
-        raise type(error)(f"{error} The built-in players are {listing(BUILT_IN_PLAYERS)}.") from error
-    if in_vizdoom and sees(agent) == "state":
+        raise type(error)(f"{error} The built-in players are {join_names(BUILT_IN_PLAYERS)}.") from error
+    if in_vizdoom and observation_type(agent) == "state":
         raise JaxworldValueError(
             f"{name} sees jaxworld's whole state, and ViZDoom gives a part. Use one that sees pixels."
         )
@@ -161,17 +161,17 @@ def _open_world(
     options = {name: value for name, value in options.items() if value is not None}
     if isinstance(world, World):
         if in_vizdoom or options:
-            cause = "ViZDoom cannot play it" if in_vizdoom else f"it is too late for {listing(options)}"
+            cause = "ViZDoom cannot play it" if in_vizdoom else f"it is too late for {join_names(options)}"
             raise JaxworldValueError(f"{world.name} is a jw.World that is already made, so {cause}. Pass its source.")
-        return world, None, world_about(world, world.name, {"resolution": world.resolution})
+        return world, None, describe_world(world, world.name, {"resolution": world.resolution})
 
     source, resolution = open_with_options(world, options)
     if in_vizdoom:
         check_playable(source)
     built = assemble(source, resolution).world
-    name = find_entry(os.fsdecode(world)).name
-    about = world_about(built, name, options)
-    if in_vizdoom and (played := played_source(world, _VIZDOOM_TABLES)) != name:
+    name = resolve_source(os.fsdecode(world)).name
+    about = describe_world(built, name, options)
+    if in_vizdoom and (played := source_played_by_vizdoom(world, _VIZDOOM_TABLES)) != name:
         warn(f"ViZDoom plays {played}, without the kinds, spawns and rules that {name} adds.")
         about["state_of"] = about["source"]
         about["source"] = shareable_path(played)
@@ -182,7 +182,7 @@ def _open_world(
 def _check_config(world: World, config: RecordingConfig, player_name: str, state_bytes: int) -> None:
     """Raises if the player cannot play with these settings, or if an episode would not fit in memory."""
     if not isinstance(config.player, str):
-        fit_buttons(config.player, player_name, config.buttons, world.name)
+        match_buttons(config.player, player_name, config.buttons, world.name)
     elif not config.buttons and not (config.mouse and config.player_is("random")):
         raise JaxworldValueError(f"{world.name}: the {player_name} player needs at least one button.")
     if config.random_starts:
@@ -205,7 +205,7 @@ def _describe_settings(
         "fingerprint": world.fingerprint,
         "kinds": world.kinds.names,
         "engine": engine,
-        "params": params_about(world),
+        "params": describe_params(world),
         **describe_player(config.player),
     }
     if source is not None:

@@ -12,7 +12,7 @@ from jaxtyping import Array, Int, PRNGKeyArray
 from jaxworld.backend.resources import require_device_memory, require_memory, tree_bytes
 from jaxworld.core.action import Action
 from jaxworld.core.state import State
-from jaxworld.core.traced_errors import require_room
+from jaxworld.core.traced_errors import check_overflow
 from jaxworld.core.world import World
 from jaxworld.errors import JaxworldValueError
 from jaxworld.evaluate import agents
@@ -20,9 +20,9 @@ from jaxworld.ops.trees import strong_array
 from jaxworld.record.config import RecordingConfig
 from jaxworld.record.players import BotPolicy, ScriptedPolicy, inputs_to_action, random_inputs
 from jaxworld.record.random_starts import sample_start
-from jaxworld.rollouts.policies import choose, hold_policy, observe, start
+from jaxworld.rollouts.policies import initial_carry, observe, select_action, wrap_policy
 from jaxworld.rollouts.transition import transition
-from jaxworld.rollouts.user_functions import Held
+from jaxworld.rollouts.user_functions import JitArgument
 from jaxworld.storage.recordings.fields import Fields
 from jaxworld.storage.recordings.states import fields_of
 
@@ -53,7 +53,7 @@ def simulate_episodes(world: World, config: RecordingConfig, numbers: range) -> 
         )
 
     batch_size = _choose_batch_size(tree_bytes(template), config.steps)
-    held_policy = hold_policy(policy, world, template)
+    held_policy = wrap_policy(policy, world, template)
     for first in range(numbers.start // batch_size * batch_size, numbers.stop, batch_size):
         yield from _play_batch(world, config, held_policy, range(first, first + batch_size), numbers)
 
@@ -79,12 +79,14 @@ def _reset(world: World, config: RecordingConfig, number: int) -> tuple[State, P
     return state, policy_key, rng
 
 
-def _play_batch(world: World, config: RecordingConfig, policy: Held, batch: range, wanted: range) -> Iterator[Fields]:
+def _play_batch(
+    world: World, config: RecordingConfig, policy: JitArgument, batch: range, wanted: range
+) -> Iterator[Fields]:
     """Plays the episodes numbered `batch` together, and yields those that are among `wanted`."""
     first_states, policy_keys, rngs = zip(*(_reset(world, config, number) for number in batch), strict=True)
     states = _stack(first_states)
     keys = _stack(policy_keys)
-    carries = _stack([jax.tree.map(strong_array, start(policy.value, world))] * len(batch))
+    carries = _stack([jax.tree.map(strong_array, initial_carry(policy.value, world))] * len(batch))
     padded_steps = config.steps + _CHUNK_STEPS + 1
     inputs = np.zeros((len(batch), padded_steps, world.players, len(config.buttons) + 2), np.float32)
     if policy.value is None:
@@ -111,7 +113,7 @@ def _play_batch(world: World, config: RecordingConfig, policy: Held, batch: rang
 @jax.jit(static_argnums=7)
 def _play_chunk(
     world: World,
-    policy: Held,
+    policy: JitArgument,
     states: State,
     carries: Any,
     keys: PRNGKeyArray,
@@ -130,7 +132,7 @@ def _play_chunk(
             state, carry = runner
             number, action = inputs
             if policy.value is not None:
-                action, carry = choose(policy.value, world, state, carry, jax.random.fold_in(key, number))
+                action, carry = select_action(policy.value, world, state, carry, jax.random.fold_in(key, number))
             action = action.for_players(world.players)
             return (_step(world, state, action, repeat), carry), (state, action)
 
@@ -149,7 +151,7 @@ def _play_untraced(world: World, config: RecordingConfig, number: int) -> Fields
     state, key, _ = _reset(world, config, number)
     agent = config.player
     carry = agent.start()
-    act = agents.actor(agent, traceable=False)
+    act = agents.make_actor(agent, traceable=False)
     rows = []
     for step in range(config.steps + 1):
         observation = jax.tree.map(np.array, observe(agent, world, state))
@@ -170,7 +172,7 @@ def _join_chunks(world: World, chunks: list[Fields], max_steps: int) -> Fields:
     ended_rows = np.flatnonzero(np.concatenate([_has_ended(chunk) for chunk in chunks]))
     last_row = min(ended_rows[0], max_steps) if len(ended_rows) else max_steps
     episode = {name: np.concatenate([chunk[name] for chunk in chunks])[: last_row + 1] for name in chunks[0]}
-    require_room(world.name, episode["state/overflow"])
+    check_overflow(world.name, episode["state/overflow"])
     for name, values in episode.items():
         if name.startswith("action/"):
             values[-1] = 0

@@ -13,12 +13,12 @@ from jaxtyping import Array, PRNGKeyArray
 
 from jaxworld.core.state import State
 from jaxworld.core.world import World
-from jaxworld.errors import JaxworldValueError, listing, warn
+from jaxworld.errors import JaxworldValueError, join_names, warn
 from jaxworld.evaluate import agents
 from jaxworld.record.config import RecordingConfig
 from jaxworld.record.players import Inputs, bot_inputs, inputs_to_action, random_inputs
 from jaxworld.record.random_starts import sample_start
-from jaxworld.rollouts.scripted import columns_of, scripted_player
+from jaxworld.rollouts.scripted import column_features, scripted_player
 from jaxworld.storage.recordings.fields import Fields
 from jaxworld.storage.recordings.states import ACTION_FIELDS
 from jaxworld.vizdoom import buffers
@@ -108,7 +108,7 @@ class VizdoomCollector:
         if names := self._env.tracker.unknown_names - self._warned_names:
             self._warned_names |= names
             warn(
-                f"{self._world.name} has no kind for ViZDoom's {listing(sorted(names))}, so the states leave that out."
+                f"{self._world.name} has no kind for ViZDoom's {join_names(sorted(names))}, so the states leave that out."
             )
 
     def _read_frame(self) -> Fields:
@@ -140,7 +140,9 @@ class VizdoomCollector:
         game_state = self._env.game_state
         semantic = buffers.resample(buffers.read_semantic(game_state), RESOLUTION)
         depth = buffers.decode_depth(buffers.resample(game_state.depth_buffer, RESOLUTION))
-        pressed = scripted_player(np, self._config.buttons, np.float64(rng.random()), columns_of(np, semantic, depth))
+        pressed = scripted_player(
+            np, self._config.buttons, np.float64(rng.random()), column_features(np, semantic, depth)
+        )
         return np.append(pressed, [0, 0])
 
     def _bot_controller(self, key: PRNGKeyArray) -> Controller:
@@ -175,7 +177,7 @@ class VizdoomCollector:
     def _act(self) -> agents.Actor:
         agent = self._config.player
         shape = buffers.read_rgb(self._env.game_state).shape
-        return agents.actor(agent, agents.is_traceable(agent, lambda: jnp.zeros(shape, jnp.uint8)))
+        return agents.make_actor(agent, agents.is_traceable(agent, lambda: jnp.zeros(shape, jnp.uint8)))
 
 
 @contextlib.contextmanager

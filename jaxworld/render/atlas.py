@@ -98,7 +98,7 @@ def shade_at_inverse_depth(light: Array, inverse_depth: Float[Array, "*n"]) -> I
     return floor_to_int(clip(_continuous_shade(light, inverse_depth), 0, SHADES - 1))
 
 
-def brightness_of(light: Array, inverse_depth: Float[Array, "*n"]) -> Float[Array, "*n"]:
+def smooth_brightness(light: Array, inverse_depth: Float[Array, "*n"]) -> Float[Array, "*n"]:
     """Returns the factor by which lighting multiplies a colour: a continuous version of the palette's shades."""
     return 1 - clip(_continuous_shade(light, inverse_depth) - 0.5, 0, SHADES - 1) / SHADES
 

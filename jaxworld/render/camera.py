@@ -10,7 +10,7 @@ import jax.numpy as jnp
 from jaxtyping import Array, Float
 
 # At every resolution the view is Doom's at 4:3, which is 90 degrees wide and stretches the world vertically by 1.2.
-FOCAL = (0.8, 0.5)  # the vertical and horizontal focal lengths, as fractions of the frame's height and width
+FOCAL_RATIOS = (0.8, 0.5)  # the vertical and horizontal focal lengths, as fractions of the frame's height and width
 _REFERENCE_RESOLUTION = (120, 160)  # ViZDoom's smallest. A smaller frame samples like one resized from this.
 
 
@@ -35,12 +35,12 @@ class Camera(NamedTuple):
     @property
     def focal_y(self) -> float:
         """The vertical focal length, in pixels."""
-        return FOCAL[0] * self.height
+        return FOCAL_RATIOS[0] * self.height
 
     @property
     def focal_x(self) -> float:
         """The horizontal focal length, in pixels."""
-        return FOCAL[1] * self.width
+        return FOCAL_RATIOS[1] * self.width
 
     @property
     def _doom_pixel_size(self) -> tuple[float, float]:

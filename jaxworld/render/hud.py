@@ -30,7 +30,7 @@ _ALPHA_BIT = np.uint32(1 << 24)  # set in the packed colour of an opaque pixel
 _MAX_NUMBER = 999
 
 
-class Hands(struct.PyTreeNode):
+class WeaponSprites(struct.PyTreeNode):
     """The sprites of the held weapon and its muzzle flash."""
 
     sprites: Sprites  # indexed by the rows of the weapons' animation clips
@@ -81,7 +81,7 @@ class Hands(struct.PyTreeNode):
         )
 
 
-class Gauge(NamedTuple):
+class Widget(NamedTuple):
     """One widget of the status bar, which shows one of its pictures or none.
 
     `reads` is the widget's type:
@@ -109,7 +109,7 @@ class StatusBar(struct.PyTreeNode):
     # For each pixel: the widget over it, numbered from 1 or 0 for none, and the row and column within its pictures.
     cover: Int[Array, "3 32 320"]
     # The widgets that change, each with the index of its first picture in `sheets`.
-    gauges: tuple[tuple[Gauge, int], ...] = struct.field(pytree_node=False)
+    gauges: tuple[tuple[Widget, int], ...] = struct.field(pytree_node=False)
     ammo: tuple[str | None, ...] = struct.field(pytree_node=False)  # the attribute that holds each weapon's ammo
 
     height_fraction = _BAR_HEIGHT / HUD_HEIGHT
@@ -136,7 +136,7 @@ class StatusBar(struct.PyTreeNode):
             instance=frame.instance.at[top:].set(0),
         )
 
-    def _select_picture(self, widget: Gauge, first: int, state: State, player: Int[Array, ""] | int) -> Int[Array, ""]:
+    def _select_picture(self, widget: Widget, first: int, state: State, player: Int[Array, ""] | int) -> Int[Array, ""]:
         """Returns the index in `sheets` of the picture that a widget shows now."""
         values = [self._read_value(name, state, player).astype(jnp.int32) for name in widget.values]
         if widget.reads == "digit":
@@ -163,7 +163,7 @@ class StatusBar(struct.PyTreeNode):
 
 
 def build_status_bar(
-    widgets: Sequence[Gauge],
+    widgets: Sequence[Widget],
     find_picture: Callable[[str], Picture],
     colours: UInt8[np.ndarray, "256 3"],
     ammo: Sequence[str | None],

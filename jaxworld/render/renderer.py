@@ -24,10 +24,10 @@ from jaxworld.ops.masks import if_any_in_batch
 from jaxworld.render.atlas import MAX_LIGHT, Atlas, unpack_colours
 from jaxworld.render.camera import Camera
 from jaxworld.render.depth_buffer import ADDITIVE, EMPTY, OPAQUE, TRANSLUCENT, WEAPON_OWNER, DepthBuffer
-from jaxworld.render.hud import Hands, StatusBar
+from jaxworld.render.hud import StatusBar, WeaponSprites
 from jaxworld.render.packets import draw_sprites_in_packets
 from jaxworld.render.smooth.compositing import SmoothTerrainPass, draw_smooth
-from jaxworld.render.smooth.filtering import Pyramids
+from jaxworld.render.smooth.mipmaps import Mipmaps
 from jaxworld.render.sprites import Sprites, cull_sprites, draw_sprites, hide_player
 from jaxworld.render.top_down import MapSamples, draw_top_down
 
@@ -47,13 +47,13 @@ class TerrainPass(NamedTuple):
     semantic: Int[Array, "height width"]
 
 
-class PictureRenderer(struct.PyTreeNode):
+class BaseRenderer(struct.PyTreeNode):
     """What the renderers of all terrains share. A subclass implements the last five methods."""
 
     atlas: Atlas
-    pyramids: Pyramids  # the atlas's mipmaps, for smooth frames
+    pyramids: Mipmaps  # the atlas's mipmaps, for smooth frames
     sprites: Sprites  # of the entities
-    hands: Hands | None  # the held weapon's sprites
+    hands: WeaponSprites | None  # the held weapon's sprites
     status_bar: StatusBar | None
     eye_height: Float[Array, ""]  # world units above the feet
     extra_light: Float[Array, ""]  # added to every light level
@@ -204,7 +204,7 @@ class PictureRenderer(struct.PyTreeNode):
 
 
 def _render_frame(world: World, state: State, player: Int[Array, ""] | int, scalar: bool) -> Frame:
-    renderer = cast(PictureRenderer, world.renderer)
+    renderer = cast(BaseRenderer, world.renderer)
     frame = renderer._draw_view(world, state, player, scalar)
     return renderer._draw_status_bar(frame, state, player)
 

@@ -11,9 +11,9 @@ from jax import lax
 from jaxtyping import Array, Bool, Float, Int
 
 from jaxworld.core.frame import FAR
-from jaxworld.core.kinds import Kinds, clip_of
+from jaxworld.core.kinds import Kinds, clip_index
 from jaxworld.core.state import State
-from jaxworld.ops.angles import bearing_of
+from jaxworld.ops.angles import vector_angle
 from jaxworld.ops.bits import nth_true
 from jaxworld.ops.indexing import take
 from jaxworld.ops.masks import any_in_batch, tree_where
@@ -34,7 +34,7 @@ _INVISIBLE_VIEW = (0, 0, 1, 0.0, 0.0, 1.0, 1.0)  # the fields of `Sprites` from 
 _DrawCarry = tuple[Int[Array, ""], Int[Array, "height width"], Int[Array, "height width"]]
 
 
-class Pose(NamedTuple):
+class SpriteFrame(NamedTuple):
     """One frame of a sprite's animation: how an entity looks during one tick."""
 
     views: tuple[Picture, ...] = ()  # none if invisible, one for all directions, or VIEWS starting from the front
@@ -93,7 +93,7 @@ class VisibleSprites(NamedTuple):
     project: Callable[[Int[Array, " group"], Bool[Array, " group"]], Billboards]
 
 
-def build_sprites(clip_rows: Sequence[Pose], atlas: AtlasBuilder) -> Sprites:
+def build_sprites(clip_rows: Sequence[SpriteFrame], atlas: AtlasBuilder) -> Sprites:
     """Builds the sprite table from the frame of each clip row. Rows that hold the same object share an entry."""
     frames = {id(frame): frame for frame in clip_rows}
     frame_numbers = {identity: number for number, identity in enumerate(frames)}
@@ -114,7 +114,7 @@ def build_sprites(clip_rows: Sequence[Pose], atlas: AtlasBuilder) -> Sprites:
     )
 
 
-def _add_view(frame: Pose, view: int, atlas: AtlasBuilder) -> tuple[float, ...]:
+def _add_view(frame: SpriteFrame, view: int, atlas: AtlasBuilder) -> tuple[float, ...]:
     """Adds one view of a frame to the atlas, and returns its fields of `Sprites` from `start` to `scale_v`."""
     if not frame.views:
         return _INVISIBLE_VIEW
@@ -156,9 +156,9 @@ def project_entities(
     depth = jnp.maximum(depth, _NEAR_PLANE)
 
     # The animation chooses the frame, and the direction from which the camera sees the entity chooses the view.
-    animation = clip_of(take(entities.kind, slots), take(entities.activity, slots))
+    animation = clip_index(take(entities.kind, slots), take(entities.activity, slots))
     frame = take(sprites.pose, kinds.clips.row(animation, state.tick - 1 - take(entities.since, slots)))
-    bearing = bearing_of(*lax.stop_gradient((x - camera.x, y - camera.y)))
+    bearing = vector_angle(*lax.stop_gradient((x - camera.x, y - camera.y)))
     turns = (bearing - take(entities.yaw, slots)) / (2 * jnp.pi)
     view = frame * VIEWS + jnp.floor(turns * VIEWS + (VIEWS + 1) / 2).astype(jnp.int32) % VIEWS
 

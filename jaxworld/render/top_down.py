@@ -47,7 +47,7 @@ class MapSamples(NamedTuple):
     inside: Bool[Array, "height width"]  # whether the pixel is in the level
 
 
-def framing(world: World, state: State, resolution: tuple[int, int]) -> tuple[Float[Array, "2"], Float[Array, ""]]:
+def fit_map_view(world: World, state: State, resolution: tuple[int, int]) -> tuple[Float[Array, "2"], Float[Array, ""]]:
     """Fits the level into the map view. Returns the point at its centre and the side of a pixel, in world units."""
     low, high = world.terrain.bounds(state.terrain)
     centre = (low + high) / 2
@@ -69,7 +69,7 @@ def draw_top_down(
         sample_terrain: Returns the terrain at the world x and y of each pixel.
     """
     height, width = resolution
-    centre, pixel_size = framing(world, state, resolution)
+    centre, pixel_size = fit_map_view(world, state, resolution)
     rows, columns = jnp.indices(resolution)
     x = centre[0] + (columns + 0.5 - width / 2) * pixel_size
     y = centre[1] - (rows + 0.5 - height / 2) * pixel_size

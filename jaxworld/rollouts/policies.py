@@ -1,7 +1,7 @@
 """One interface over the three kinds of policy that a rollout accepts.
 
 - A function `policy(world, state, key) -> Action`, which chooses for all players at once.
-- An agent: an object with `start()` and `act(observation, carry, key)`, which plays each player separately.
+- An agent: an object with `initial_carry()` and `act(observation, carry, key)`, which plays each player separately.
 - An action sequence: an `Action` whose fields have a value for every step and world.
 """
 
@@ -15,12 +15,12 @@ import jax.numpy as jnp
 from jaxtyping import PRNGKeyArray
 
 from jaxworld.backend import kernel
-from jaxworld.core.action import Action, press
+from jaxworld.core.action import Action, action_from_buttons
 from jaxworld.core.state import State
 from jaxworld.core.world import World
 from jaxworld.errors import JaxworldValueError
 from jaxworld.ops.trees import named_leaves
-from jaxworld.rollouts.user_functions import Held
+from jaxworld.rollouts.user_functions import JitArgument
 
 
 def random_policy(world: World, state: State, key: PRNGKeyArray) -> Action:
@@ -36,7 +36,7 @@ def random_policy(world: World, state: State, key: PRNGKeyArray) -> Action:
     """
     bits = jax.random.bits(key, (world.players, 1), jnp.uint32)
     button_index = jnp.arange(len(world.buttons), dtype=jnp.uint32)
-    return press(world.buttons, (bits >> button_index[None]) & 1)
+    return action_from_buttons(world.buttons, (bits >> button_index[None]) & 1)
 
 
 def is_agent(policy: Any) -> bool:
@@ -44,7 +44,7 @@ def is_agent(policy: Any) -> bool:
     return hasattr(policy, "act") and hasattr(policy, "start")
 
 
-def each_player(world: World, function: Callable[[Any], Any]) -> Any:
+def map_players(world: World, function: Callable[[Any], Any]) -> Any:
     """Calls `function(player)` for every player, and stacks the results on a new leading axis.
 
     In a single-player world the index stays a Python integer, so that indexing by it needs no gather.
@@ -73,7 +73,7 @@ def observe(agent: Any, world: World, state: State, player: Any = 0) -> Any:
     return agent.observe(world, state, player)
 
 
-def start(policy: Any, world: World) -> Any:
+def initial_carry(policy: Any, world: World) -> Any:
     """Returns a policy's carry at the start of an episode.
 
     Only an agent has a carry. With several players, it has a leading axis with one entry for each.
@@ -82,10 +82,10 @@ def start(policy: Any, world: World) -> Any:
         return None
     if world.players == 1:
         return policy.start()
-    return each_player(world, lambda _: policy.start())
+    return map_players(world, lambda _: policy.start())
 
 
-def choose(policy: Any, world: World, state: State, carry: Any, key: PRNGKeyArray) -> tuple[Action, Any]:
+def select_action(policy: Any, world: World, state: State, carry: Any, key: PRNGKeyArray) -> tuple[Action, Any]:
     """Runs a policy function or an agent for one step, and returns all players' actions and the next carry."""
     if not is_agent(policy):
         return _check_is_action(policy(world, state, key)), carry
@@ -121,24 +121,24 @@ def check_action_sequence(actions: Action, steps: int, batch: int) -> Action:
     return actions
 
 
-def hold_policy(policy: Any, world: World, state: State) -> Held:
+def wrap_policy(policy: Any, world: World, state: State) -> JitArgument:
     """Wraps a policy as an argument of `jit`. `state` is any single state of the world, or just its shapes."""
 
     def first_step(policy: Any, world: World, state: State, key: PRNGKeyArray) -> Any:
-        carry = start(policy, world)
-        return carry, choose(policy, world, state, carry, key)
+        carry = initial_carry(policy, world)
+        return carry, select_action(policy, world, state, carry, key)
 
     abstract_key = jax.ShapeDtypeStruct((), state.key.dtype)
-    return Held.wrap(policy, first_step, world, state, abstract_key)
+    return JitArgument.wrap(policy, first_step, world, state, abstract_key)
 
 
-def wrap_state_function(function: Any, world: World, state: State) -> Held:
+def wrap_state_function(function: Any, world: World, state: State) -> JitArgument:
     """Wraps a `function(world, state)` as an argument of `jit`. `state` is any single state, or just its shapes."""
-    return Held.wrap(function, operator.call, world, state)
+    return JitArgument.wrap(function, operator.call, world, state)
 
 
 @kernel
-def call_state_function(world: World, state: State, function: Held) -> Any:
+def call_state_function(world: World, state: State, function: JitArgument) -> Any:
     """Calls a wrapped `function(world, state)`.
 
     This is a kernel so that a function which renders a frame reads it while it is still in the CPU's cache.

@@ -15,26 +15,26 @@ from jaxtyping import Array, Int, PRNGKeyArray
 from jaxworld.backend.chunks import map_worlds, worlds_in_chunk
 from jaxworld.backend.jit_cache import jit_for
 from jaxworld.backend.resources import require_device_memory, tree_bytes
-from jaxworld.backend.sharding import Split, local_devices_of, on_shards, split_of, within_reach
+from jaxworld.backend.sharding import BatchSharding, batch_sharding, committed_devices, map_shards, replicate_on_mesh
 from jaxworld.core.action import Action
-from jaxworld.core.checks import as_key, checked_state
+from jaxworld.core.checks import as_key, validate_state
 from jaxworld.core.display import Shown
 from jaxworld.core.state import State
-from jaxworld.core.traced_errors import is_tracing, require_room
+from jaxworld.core.traced_errors import check_overflow, is_tracing
 from jaxworld.core.world import World
 from jaxworld.errors import JaxworldValueError
 from jaxworld.ops.masks import tree_where
 from jaxworld.rollouts.policies import (
     call_state_function,
     check_action_sequence,
-    choose,
-    hold_policy,
+    initial_carry,
     is_agent,
-    start,
+    select_action,
+    wrap_policy,
     wrap_state_function,
 )
 from jaxworld.rollouts.transition import AutoReset, transition
-from jaxworld.rollouts.user_functions import Held
+from jaxworld.rollouts.user_functions import JitArgument
 from jaxworld.validation import as_count
 
 # Up to this length a scan is not split into blocks: storing so few carries costs less than recomputing them.
@@ -101,7 +101,7 @@ def rollout(
         JaxworldError: If an argument is wrong, the result would not fit in memory, or a world overflows its capacity.
             Under `jit`, `vmap` or `grad` an overflow cannot raise, so check `states.overflow`.
     """
-    states = checked_state(world, states, batch=True)
+    states = validate_state(world, states, batch=True)
     batch = as_count(len(states.tick), "the batch size")
     steps = as_count(steps, "steps", least=0)
     repeat = as_count(getattr(policy, "repeat", 1) if repeat is None else repeat, "repeat")
@@ -116,22 +116,22 @@ def rollout(
     job = _RolloutJob(
         world=world,
         states=states,
-        policy=hold_policy(policy, world, abstract_state),
+        policy=wrap_policy(policy, world, abstract_state),
         record=wrap_state_function(record, world, abstract_state),
         key=as_key(key),
         steps=steps,
         repeat=repeat,
         auto_reset=auto_reset,
     )
-    split = split_of(states, batch)
+    split = batch_sharding(states, batch)
     if is_tracing():
         return RolloutResult(*job.program(job, split))
 
     if split is not None:
-        job = within_reach(job, split)
+        job = replicate_on_mesh(job, split)
     _check_memory(job, split)
     result = RolloutResult(*job.program(job, split))
-    require_room(world.name, result.states.overflow)
+    check_overflow(world.name, result.states.overflow)
     result.repeat = repeat
     return result
 
@@ -141,8 +141,8 @@ class _RolloutJob(struct.PyTreeNode):
 
     world: World
     states: State  # [batch, ...]
-    policy: Held
-    record: Held
+    policy: JitArgument
+    record: JitArgument
     key: PRNGKeyArray
     steps: int = struct.field(pytree_node=False)
     repeat: int = struct.field(pytree_node=False)
@@ -164,7 +164,7 @@ class _RolloutJob(struct.PyTreeNode):
         """Runs the worlds of one shard. `offset` is the index of its first world in the whole batch."""
 
         def init_carry(state: State) -> _ScanCarry:
-            return state, start(self.policy.value, self.world)
+            return state, initial_carry(self.policy.value, self.world)
 
         def make_step(index: Int[Array, ""]) -> _ScanBody:
             # A world's keys depend on its index in the whole batch, so sharding and chunking do not change results.
@@ -193,22 +193,22 @@ class _RolloutJob(struct.PyTreeNode):
         if isinstance(policy, Action):
             action = jax.tree.map(lambda field: field[step, index] if field.ndim else field, policy)
         else:
-            action, policy_carry = choose(policy, world, state, policy_carry, jax.random.fold_in(key, step))
+            action, policy_carry = select_action(policy, world, state, policy_carry, jax.random.fold_in(key, step))
 
         before_reset, state = transition(world, state, action, self.repeat, AutoReset() if self.auto_reset else None)
         if self.auto_reset:
-            policy_carry = tree_where(before_reset.ended, start(policy, world), policy_carry)
+            policy_carry = tree_where(before_reset.ended, initial_carry(policy, world), policy_carry)
         record = None if self.record.value is None else call_state_function(world, before_reset, self.record)
         return (state, policy_carry), record
 
 
-def _run(job: _RolloutJob, split: Split | None) -> tuple[State, Any]:
+def _run(job: _RolloutJob, split: BatchSharding | None) -> tuple[State, Any]:
     if split is None:
         return job.run_shard(0)
-    return on_shards(_RolloutJob.run_shard, job, job.batch_axes(), split, len(job.states.tick))
+    return map_shards(_RolloutJob.run_shard, job, job.batch_axes(), split, len(job.states.tick))
 
 
-def _check_memory(job: _RolloutJob, split: Split | None) -> None:
+def _check_memory(job: _RolloutJob, split: BatchSharding | None) -> None:
     """Raises unless the devices have memory for two copies of the result."""
     leaves, treedef = jax.tree.flatten(job)
     needed_bytes = 2 * _result_bytes(treedef, tuple(map(jax.typeof, leaves)), split)
@@ -216,12 +216,12 @@ def _check_memory(job: _RolloutJob, split: Split | None) -> None:
         needed_bytes if split is None else int(needed_bytes * split.share_of_one_memory),
         f"this rollout of {len(job.states.tick):,} worlds",
         "Use fewer worlds or steps, or record less.",
-        local_devices_of(job.states) if split is None else split.local_devices,
+        committed_devices(job.states) if split is None else split.local_devices,
     )
 
 
 @functools.lru_cache(16)  # `eval_shape` takes as long as a short rollout
-def _result_bytes(treedef: PyTreeDef, avals: tuple[Any, ...], split: Split | None) -> int:
+def _result_bytes(treedef: PyTreeDef, avals: tuple[Any, ...], split: BatchSharding | None) -> int:
     job = treedef.unflatten(avals)
     return tree_bytes(job.program.eval_shape(job, split))
 

@@ -25,7 +25,7 @@ _RELEASE_TURN_PROBABILITY = 0.25
 _WANDER_PROBABILITY = 0.3
 
 
-class Columns(NamedTuple):
+class ColumnFeatures(NamedTuple):
     """All that the scripted player sees: four numbers for each column of a frame.
 
     Objects are counted in pixels, so a nearer one weighs more.
@@ -37,14 +37,14 @@ class Columns(NamedTuple):
     depth: Any  # float [width], map units, at eye level
 
 
-def columns_of(xp: Any, semantic: Any, depth: Any) -> Columns:
+def column_features(xp: Any, semantic: Any, depth: Any) -> ColumnFeatures:
     """Reduces the segmentation and the depth of a 160x120 frame, each [height, width], to features of its columns."""
 
     def count_pixels(mask: Any) -> Any:
         return xp.sum(mask, axis=0, dtype=xp.int32)
 
     is_item = (semantic >= Semantic.WEAPON) & (semantic <= Semantic.POWERUP)
-    return Columns(
+    return ColumnFeatures(
         monsters=count_pixels(semantic == Semantic.MONSTER),
         projectiles=count_pixels(semantic == Semantic.PROJECTILE),
         pickups=count_pixels(is_item | (semantic == Semantic.GOAL)),
@@ -67,7 +67,7 @@ def random_player(xp: Any, buttons: tuple[str, ...], uniform: Any) -> Any:
     return xp.arange(len(buttons)) == index
 
 
-def scripted_player(xp: Any, buttons: tuple[str, ...], uniform: Any, columns: Columns) -> Any:
+def scripted_player(xp: Any, buttons: tuple[str, ...], uniform: Any, columns: ColumnFeatures) -> Any:
     """Shoots monsters if it can, else dodges projectiles, else walks to pickups, else explores. It has no memory.
 
     Args:
@@ -94,7 +94,7 @@ def scripted_player(xp: Any, buttons: tuple[str, ...], uniform: Any, columns: Co
 class _ScriptedPlayer:
     """The behaviours of `scripted_player` for one step. Each returns a bool [buttons] array."""
 
-    def __init__(self, xp: Any, buttons: tuple[str, ...], uniform: Any, columns: Columns) -> None:
+    def __init__(self, xp: Any, buttons: tuple[str, ...], uniform: Any, columns: ColumnFeatures) -> None:
         self.xp = xp
         self.buttons = buttons
         self.columns = columns

@@ -16,7 +16,7 @@ from jaxtyping import Array, Bool, Int, PRNGKeyArray
 from jaxworld.backend import kernel
 from jaxworld.core import step
 from jaxworld.core.action import Action
-from jaxworld.core.checks import check_action, checked_state
+from jaxworld.core.checks import check_action, validate_state
 from jaxworld.core.state import State
 from jaxworld.core.world import World
 from jaxworld.ops.masks import update_if
@@ -65,7 +65,7 @@ def transition(
         auto_reset: When and how to reset. With None the world is never reset.
         all_events: Whether `state.events` covers all the ticks, rather than only the last.
     """
-    state = checked_state(world, state)
+    state = validate_state(world, state)
     if action is not None:
         action = check_action(action).for_players(world.players)
         state = _repeat_action(world, state, action, ticks=repeat, all_events=all_events)

@@ -15,12 +15,12 @@ import numpy as np
 from flax import struct
 from jax.extend.core import ClosedJaxpr, Jaxpr, Literal
 
-from jaxworld.backend.keys import without_key
+from jaxworld.backend.keys import unwrap_key
 from jaxworld.backend.promotion import standard_promotion
 from jaxworld.ops.trees import is_pytree
 
 
-class Held(struct.PyTreeNode):
+class JitArgument(struct.PyTreeNode):
     """Any value as an argument of `jit`. A pytree is traced, and anything else is static."""
 
     traced: Any  # the value if it is a pytree, else None
@@ -28,7 +28,7 @@ class Held(struct.PyTreeNode):
     fingerprint: Hashable = struct.field(pytree_node=False, default=None)  # of what a static value computes
 
     @classmethod
-    def wrap(cls, value: Any, probe: Callable[..., Any] | None = None, *example_args: Any) -> "Held":
+    def wrap(cls, value: Any, probe: Callable[..., Any] | None = None, *example_args: Any) -> "JitArgument":
         """Wraps a value.
 
         Args:
@@ -95,7 +95,7 @@ def _fingerprint(node: Any) -> Hashable:
     if isinstance(node, jax.core.Tracer):
         return object()
     if isinstance(node, jax.Array | np.ndarray | np.generic):
-        array = np.asarray(without_key(node))
+        array = np.asarray(unwrap_key(node))
         return array.shape, array.dtype, hashlib.blake2b(array.tobytes()).digest()
     return node if isinstance(node, Hashable) else object()
 

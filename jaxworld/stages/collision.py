@@ -59,7 +59,7 @@ class Boxes(NamedTuple):
         return jnp.max(jnp.where(is_under, self.top, _NO_SUPPORT))
 
 
-def in_sight(
+def has_line_of_sight(
     world: World, state: State, viewer: Int[Array, "*n"], target: Int[Array, "*n"], mask: Bool[Array, "*n"]
 ) -> Bool[Array, "*n"]:
     """Returns whether the terrain leaves a free line between the eyes of two slots, whichever way they face.

@@ -13,11 +13,11 @@ from numpy.typing import ArrayLike
 from jaxworld.core.attributes import Attribute, Event
 from jaxworld.core.kinds import Kinds, Pool
 from jaxworld.core.stage import Stage
-from jaxworld.ops.trees import padded_rows
+from jaxworld.ops.trees import pad_rows
 
 if TYPE_CHECKING:
-    from jaxworld.stages.rules.scope import Marks
-    from jaxworld.worlds.build.kind_table import Cast
+    from jaxworld.stages.rules.scope import PlaceSet
+    from jaxworld.worlds.build.kind_table import KindTable
     from jaxworld.worlds.build.specials import LevelSpecials
     from jaxworld.worlds.spec import Source, WorldSpec
 
@@ -50,10 +50,10 @@ class BuildContext:
         events: The shape and the dtype of each event.
     """
 
-    kind_table: Cast
+    kind_table: KindTable
     kinds: Kinds
     terrain: TerrainFeatures
-    starts: Marks
+    starts: PlaceSet
     rule_words: Collection[str]
     build_rules: Callable[[], Stage | None]
     stages: dict[str, Stage] = field(default_factory=dict)
@@ -140,6 +140,6 @@ def padded_columns(levels: Sequence[Sequence[tuple[Any, ...]]], filler: tuple[An
     `filler` is the record that pads the shorter lists. It also gives each table its dtype.
     """
     return [
-        padded_rows([[record[column] for record in records] for records in levels], value)
+        pad_rows([[record[column] for record in records] for records in levels], value)
         for column, value in enumerate(filler)
     ]

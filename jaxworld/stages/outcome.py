@@ -16,7 +16,7 @@ from jaxworld.ops.surrogates import gradient_only
 from jaxworld.ops.trees import from_numpy
 from jaxworld.stages.attributes import DAMAGE, DIED
 from jaxworld.stages.context import BuildContext
-from jaxworld.stages.surrogates import dying
+from jaxworld.stages.surrogates import soft_death
 
 
 class Outcome(struct.PyTreeNode):
@@ -46,7 +46,7 @@ class Outcome(struct.PyTreeNode):
         just_died = DIED.read(state)[: world.players] if DIED.is_in(state) else jnp.zeros_like(is_dead)
         reward = state.reward + self.living_reward * (~is_dead | just_died) - self.death_penalty * just_died
         if world.softness and DIED.is_in(state):
-            reward -= self.death_penalty * gradient_only(dying(world.softness, state)[: world.players])
+            reward -= self.death_penalty * gradient_only(soft_death(world.softness, state)[: world.players])
 
         terminated = state.terminated | (jnp.all(is_dead) & self.mortal)
         truncated = state.truncated | (~terminated & (self.timeout > 0) & (state.tick + 1 >= self.timeout))

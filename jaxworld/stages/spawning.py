@@ -12,7 +12,7 @@ from jaxworld.core.kinds import Kinds, Pool
 from jaxworld.core.protocols import Footing
 from jaxworld.core.state import Entities, State
 from jaxworld.core.world import World
-from jaxworld.ops.bits import ranking
+from jaxworld.ops.bits import count_and_select
 from jaxworld.ops.indexing import take
 from jaxworld.ops.random import HashRng
 from jaxworld.stages.attributes import TAKEN
@@ -136,7 +136,7 @@ def spawn(
     free = free[slots.start : slots.stop]
 
     # The nth free slot gathers the nth request. Writing requests to slots would take a scatter for each field.
-    requested, find_request = ranking(wanted)
+    requested, find_request = count_and_select(wanted)
     rank = jnp.cumsum(free, dtype=jnp.int32) - 1
     filled = free & (rank < requested)
     request, _ = find_request(jnp.maximum(rank, 0))

@@ -14,19 +14,19 @@ from jaxworld.core.protocols import Body
 from jaxworld.core.state import State
 from jaxworld.core.world import World
 from jaxworld.ops.indexing import take
-from jaxworld.ops.surrogates import Softness, gradient_only, overlap
+from jaxworld.ops.surrogates import Softness, gradient_only, penetration_depth
 from jaxworld.stages.attributes import DAMAGE, DIED, HURT, TAKEN
 from jaxworld.stages.collision import Boxes
 
 
 def soft_overlap(softness: Softness, boxes: Boxes, position: Float[Array, "3"], body: Body) -> Float[Array, " boxes"]:
     """Returns the degree to which a body overlaps each box. Only the horizontal distance is soft."""
-    margin = overlap(boxes.x - position[0], boxes.y - position[1], boxes.radius + body.radius)
+    margin = penetration_depth(boxes.x - position[0], boxes.y - position[1], boxes.radius + body.radius)
     overlaps_z = boxes.overlaps(position, body._replace(radius=jnp.array(jnp.inf)))
     return softness.degree(margin) * overlaps_z
 
 
-def reached(softness: Softness, world: World, state: State) -> Float[Array, "players slots"]:
+def soft_contact(softness: Softness, world: World, state: State) -> Float[Array, "players slots"]:
     """Returns the degree to which each living player touches each entity, including those just picked up."""
     kinds = world.kinds
     players = state.entities.head(world.seats)
@@ -39,7 +39,7 @@ def reached(softness: Softness, world: World, state: State) -> Float[Array, "pla
     return degrees * (players.activity < Activity.DEATH)[:, None]
 
 
-def dying(softness: Softness, state: State) -> Float[Array, " actors"]:
+def soft_death(softness: Softness, state: State) -> Float[Array, " actors"]:
     """Returns the degree to which each actor died in this tick.
 
     Earlier damage has a gradient only in a real death. Otherwise each hit would count again in every later tick.

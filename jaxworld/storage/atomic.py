@@ -45,7 +45,7 @@ def as_path(path: PathLike) -> Path:
 
 
 @contextlib.contextmanager
-def os_errors(path: Path, verb: str) -> Iterator[None]:
+def wrap_os_errors(path: Path, verb: str) -> Iterator[None]:
     """Turns the system's `OSError`s into ours, which say "`path`: cannot be `verb`" and the cause."""
     try:
         yield
@@ -61,30 +61,30 @@ def check_writable(path: Path) -> None:
 
     It really writes to the nearest existing folder, since permission bits do not show a read-only or full disk.
     """
-    with os_errors(path, "written"):
+    with wrap_os_errors(path, "written"):
         folder = next(parent for parent in path.parents if parent.exists())
         if not folder.is_dir():
             raise JaxworldOSError(f"{path}: cannot be written: {folder} is a file, not a folder")
         Path(tempfile.mkdtemp(prefix=".jaxworld-", dir=folder)).rmdir()
 
 
-def check_free(target: Path, overwrite: bool) -> None:
+def check_can_create(target: Path, overwrite: bool) -> None:
     """Raises unless a new file can be written at `target`. With `overwrite`, a plain file may already be there."""
-    with os_errors(target, "written"):
+    with wrap_os_errors(target, "written"):
         if target.exists() and not (overwrite and target.is_file()):
             raise JaxworldOSError(f"{target} already exists. Choose another name, or ask to overwrite it.")
     check_writable(target)
 
 
 @contextlib.contextmanager
-def replacing(path: Path, check: Callable[[], object]) -> Iterator[Path]:
+def atomic_replace(path: Path, check: Callable[[], object]) -> Iterator[Path]:
     """Yields a temporary path. If the block succeeds, the file or folder that it made there replaces `path`.
 
     Args:
         path: The target.
         check: Raises if `path` may not be replaced. It runs before the block and again after, as a write can take long.
     """
-    with os_errors(path, "written"):
+    with wrap_os_errors(path, "written"):
         _restore_surviving_copy(path)
         check()
         check_writable(path)
@@ -108,7 +108,7 @@ def replacing(path: Path, check: Callable[[], object]) -> Iterator[Path]:
 
 def write_bytes(path: Path, data: bytes) -> None:
     """Writes a file atomically. It overwrites without asking, so use it only for jaxworld's own files."""
-    with replacing(path, lambda: None) as new:
+    with atomic_replace(path, lambda: None) as new:
         new.write_bytes(data)
 
 
@@ -117,7 +117,7 @@ def is_leftover(path: Path) -> bool:
     return path.name.startswith(".jaxworld-") or (path.name.startswith(".") and path.suffix == ".partial")
 
 
-def recover(folder: Path) -> None:
+def clean_up_interrupted_writes(folder: Path) -> None:
     """Cleans up after interrupted writes in `folder`. No other process may be writing to it."""
     for scratch in filter(is_leftover, list(folder.iterdir())):
         if (scratch / "old").exists():
@@ -125,7 +125,7 @@ def recover(folder: Path) -> None:
         shutil.rmtree(scratch, ignore_errors=True)
 
 
-def surviving(path: Path) -> Path:
+def find_surviving_copy(path: Path) -> Path:
     """Returns where the content of `path` is, which is nearly always `path` itself.
 
     Replacing a folder can take two renames. If the process was killed between them, the old folder is in the scratch
@@ -140,7 +140,7 @@ def surviving(path: Path) -> Path:
 
 
 def _restore_surviving_copy(path: Path) -> None:
-    old = surviving(path)
+    old = find_surviving_copy(path)
     if old != path:
         old.rename(path)
         shutil.rmtree(old.parent, ignore_errors=True)

@@ -12,9 +12,9 @@ import numpy as np
 from jaxtyping import Shaped, UInt8
 from PIL import GifImagePlugin, Image
 
-from jaxworld.core.frame import centres_of
+from jaxworld.core.frame import resample_indices
 from jaxworld.errors import JaxworldError, JaxworldOSError, JaxworldValueError
-from jaxworld.storage.atomic import PathLike, as_path, check_free, os_errors, replacing
+from jaxworld.storage.atomic import PathLike, as_path, atomic_replace, check_can_create, wrap_os_errors
 from jaxworld.validation import as_count
 
 Frames = UInt8[np.ndarray, "time height width 3"]
@@ -65,7 +65,7 @@ def write_media(
             f"{target}: frames of {height}x{width} exceed a video's {MAX_VIDEO_SIDE} pixels a side"
         )
     scale = max(min(math.ceil(MIN_WIDTH / width), MAX_ENLARGED_HEIGHT // height), 1)
-    with replacing(target, lambda: check_media_path(path, overwrite)) as new:
+    with atomic_replace(target, lambda: check_media_path(path, overwrite)) as new:
         if suffix == ".png":
             _enlarge(Image.fromarray(frames[-1]), scale).save(new, format="PNG")
         elif suffix == ".gif":
@@ -94,10 +94,10 @@ def check_media_path(path: PathLike, overwrite: bool = False) -> Path:
     if suffix.lower() not in _SUFFIXES:
         cause = f"{suffix} is not a known format" if suffix else "it has no suffix"
         raise JaxworldValueError(f"{target}: {cause}. End the name in .mp4, .gif or .png.")
-    with os_errors(target, "written"):
+    with wrap_os_errors(target, "written"):
         if target.exists() and not target.is_file():
             raise JaxworldOSError(f"{target} exists and is not a plain file. Choose another name.")
-    check_free(target, overwrite)
+    check_can_create(target, overwrite)
     return target
 
 
@@ -131,7 +131,7 @@ def tile(
     return grid
 
 
-def box_resized(frames: Frames, resolution: tuple[int, int]) -> Frames:
+def resize_box(frames: Frames, resolution: tuple[int, int]) -> Frames:
     """Resizes RGB frames with a box filter: each new pixel is the mean of the old pixels that it covers.
 
     Args:
@@ -147,7 +147,7 @@ def box_resized(frames: Frames, resolution: tuple[int, int]) -> Frames:
     return np.stack([np.asarray(image) for image in images])
 
 
-def nearest_resized(frames: Shaped[np.ndarray, "time height width"], resolution: tuple[int, int]) -> np.ndarray:
+def resize_nearest(frames: Shaped[np.ndarray, "time height width"], resolution: tuple[int, int]) -> np.ndarray:
     """Resizes frames by nearest neighbour, as suits depth and segmentation, whose values must not be blended.
 
     Args:
@@ -157,7 +157,7 @@ def nearest_resized(frames: Shaped[np.ndarray, "time height width"], resolution:
     Returns:
         The resized frames.
     """
-    return frames[:, *centres_of(resolution, frames.shape[1:3])]
+    return frames[:, *resample_indices(resolution, frames.shape[1:3])]
 
 
 def find_ffmpeg(message_if_missing: str) -> str:

@@ -19,7 +19,7 @@ from jaxtyping import UInt8
 
 from jaxworld.core.display import as_html, as_png
 from jaxworld.core.frame import Frame
-from jaxworld.core.state import TICKS_A_SECOND, State
+from jaxworld.core.state import TICKS_PER_SECOND, State
 from jaxworld.errors import JaxworldError
 from jaxworld.rollouts.rollout import RolloutResult
 from jaxworld.storage.kind_names import find_kind_names
@@ -121,7 +121,7 @@ def _tile_frames(rgb: Any) -> tuple[UInt8[np.ndarray, "steps grid_height grid_wi
 
 def _video_html(rgb: Any, action_repeat: int) -> str:
     grids, stride = _tile_frames(rgb)
-    fps = max(TICKS_A_SECOND / action_repeat, MIN_FPS)
+    fps = max(TICKS_PER_SECOND / action_repeat, MIN_FPS)
     try:
         url = _data_url("video/mp4", _encode(grids, ".mp4", fps))
         element = f'<video src="{url}" controls autoplay loop muted></video>'

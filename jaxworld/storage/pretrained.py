@@ -4,8 +4,8 @@ import os
 from pathlib import Path
 from typing import Any
 
-from jaxworld.errors import JaxworldValueError, match_name, suggestion
-from jaxworld.storage.atomic import surviving
+from jaxworld.errors import JaxworldValueError, match_name, suggest_name
+from jaxworld.storage.atomic import find_surviving_copy
 from jaxworld.storage.checkpoints.checkpoint import load
 from jaxworld.storage.checkpoints.manifest import MANIFEST
 
@@ -56,12 +56,12 @@ def find_model_source(source: str, folder: Path = Path(), where: str = "") -> st
     # Unlike Path's methods, these os.path functions follow no links and never raise, not even for a long name.
     path = Path(os.path.abspath(folder / os.path.expanduser(source)))  # noqa: PTH100, PTH111
     for candidate in (path / "final", path):
-        if source.strip() and os.path.isfile(surviving(candidate) / MANIFEST):  # noqa: PTH113
+        if source.strip() and os.path.isfile(find_surviving_copy(candidate) / MANIFEST):  # noqa: PTH113
             return str(candidate)
     prefix = f"{where}: " if where else ""
     raise JaxworldValueError(
         f"{prefix}{source!r:.200} is neither a shipped model nor the folder of a checkpoint. "
-        f"{suggestion(source[:80], names.values())}"
+        f"{suggest_name(source[:80], names.values())}"
     )
 
 

@@ -41,7 +41,7 @@ class Format(NamedTuple):
         if version > self.version:
             source = f", from jaxworld {writer}" if writer else ""
             raise JaxworldValueError(
-                f"it is in a newer format (version {version}{source}), and jaxworld {release()} reads up to version "
+                f"it is in a newer format (version {version}{source}), and jaxworld {package_version()} reads up to version "
                 f"{self.version}. Upgrade jaxworld."
             )
 
@@ -52,7 +52,7 @@ class Format(NamedTuple):
         return header
 
 
-def release() -> str:
+def package_version() -> str:
     """Returns the installed version of jaxworld."""
     try:
         return importlib.metadata.version("jaxworld")

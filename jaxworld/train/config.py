@@ -12,22 +12,22 @@ from typing import Annotated, Any, ClassVar, Literal
 
 from pydantic import Field, PrivateAttr
 
-from jaxworld.config.documents import Document, as_tables, read_document
-from jaxworld.config.files import SCENARIO_PREFIX, locate
-from jaxworld.config.tables import Key, Table
+from jaxworld.config.documents import Document, read_document, to_toml_values
+from jaxworld.config.files import SCENARIO_PREFIX, expand_path
+from jaxworld.config.tables import KeyPath, Table
 from jaxworld.config.validation import build_model
 from jaxworld.core.world import World, at_resolution
-from jaxworld.errors import JaxworldError, JaxworldValueError, match_name, suggestion
+from jaxworld.errors import JaxworldError, JaxworldValueError, match_name, suggest_name
 from jaxworld.storage.atomic import PathLike
 from jaxworld.storage.pretrained import find_model_source, open_model
 from jaxworld.train.ppo.config import AgentTable, PpoTable
 from jaxworld.train.supervised.config import DataTable, OptimiserTable
-from jaxworld.train.supervised.registry import anchored_model
+from jaxworld.train.supervised.registry import resolve_checkpoint_paths
 from jaxworld.train.world_config import WorldTable
 from jaxworld.validation import MAX_SEED
-from jaxworld.worlds.catalogue import GAMES, find_entry
+from jaxworld.worlds.catalogue import GAMES, resolve_source
 from jaxworld.worlds.make import make
-from jaxworld.worlds.sources import wad_path
+from jaxworld.worlds.sources import resolve_wad_path
 
 CONFIG_VERSION = 1
 
@@ -49,7 +49,7 @@ class _Source:
     document: Document = dataclasses.field(default=Document({}, {}, "the config", Path()), compare=False)
 
 
-class Config(Table):
+class TrainConfig(Table):
     """A checked training config. Build one with `read_config`.
 
     Attributes:
@@ -137,7 +137,7 @@ class Config(Table):
                 raise error.with_prefix(self.where("params", name)) from None
         return world
 
-    def with_overrides(self, overrides: Mapping[str, Any], where: str = "", folder: Path = Path()) -> "Config":
+    def with_overrides(self, overrides: Mapping[str, Any], where: str = "", folder: Path = Path()) -> "TrainConfig":
         """Returns a checked copy in which some keys have other values.
 
         Args:
@@ -145,14 +145,14 @@ class Config(Table):
             where: The place that asked for the overrides, such as "--set", for error messages.
             folder: The folder that paths among the overrides are relative to.
         """
-        tables = as_tables(self.model_dump(), self.document.name)
+        tables = to_toml_values(self.model_dump(), self.document.name)
         places = dict(self.document.places)
         for dotted_key, value in overrides.items():
             place = where or f"the change to {dotted_key}"
             key = split_key(dotted_key, place)
             table = tables[key[0]] if len(key) > 1 else tables
             table.pop(key[-1], None)
-            table |= as_tables({key[-1]: value}, place)
+            table |= to_toml_values({key[-1]: value}, place)
 
             # From now on, errors about this key, what is inside it or its table point to the override.
             places = {other_key: line for other_key, line in places.items() if other_key[: len(key)] != key}
@@ -174,7 +174,7 @@ def _load_learned_world(table: WorldTable) -> World:
 # Reading
 
 
-def read_config(source: PathLike | Mapping[str, Any] | Config) -> Config:
+def read_config(source: PathLike | Mapping[str, Any] | TrainConfig) -> TrainConfig:
     """Reads and checks a training config. The paths in it are made absolute.
 
     Args:
@@ -186,15 +186,15 @@ def read_config(source: PathLike | Mapping[str, Any] | Config) -> Config:
     Raises:
         JaxworldError: If a key is unknown, a value is wrong, or a file cannot be found.
     """
-    return source if isinstance(source, Config) else _build_config(read_document(source))
+    return source if isinstance(source, TrainConfig) else _build_config(read_document(source))
 
 
-def _build_config(document: Document) -> Config:
-    config = build_model(Config, document.tables, document.where, CONFIG_VERSION)
+def _build_config(document: Document) -> TrainConfig:
+    config = build_model(TrainConfig, document.tables, document.where, CONFIG_VERSION)
     _check_randomise(config, document)
     _check_no_unused_tables(config, document)
     if config.learner == "supervised":
-        model = anchored_model(config.model, document)
+        model = resolve_checkpoint_paths(config.model, document)
         config = config.model_copy(update={"data": _resolve_data_paths(config.data, document), "model": model})
     else:
         config = config.model_copy(update={"world": _resolve_world_paths(config.world, document)})
@@ -202,7 +202,7 @@ def _build_config(document: Document) -> Config:
     return config
 
 
-def _check_randomise(config: Config, document: Document) -> None:
+def _check_randomise(config: TrainConfig, document: Document) -> None:
     for name, (low, high) in config.randomise.items():
         place = document.where(("randomise", name))
         if low > high:
@@ -213,10 +213,10 @@ def _check_randomise(config: Config, document: Document) -> None:
             raise JaxworldValueError(f"{place}: {name!r} is also fixed in [params]. Keep one of the two.")
 
 
-def _check_no_unused_tables(config: Config, document: Document) -> None:
+def _check_no_unused_tables(config: TrainConfig, document: Document) -> None:
     """Raises if the config sets anything in a table that belongs to the other learner."""
     used = (*_COMMON_KEYS, *_LEARNER_TABLES[config.learner])
-    for name, field in Config.model_fields.items():
+    for name, field in TrainConfig.model_fields.items():
         if name not in used and getattr(config, name) != field.get_default(call_default_factory=True):
             advice = "" if config.learner == "supervised" else ' Add learner = "supervised" at the top.'
             raise JaxworldValueError(
@@ -232,7 +232,7 @@ def _resolve_data_paths(data: DataTable, document: Document) -> DataTable:
         )
 
     def resolve(paths: list[str]) -> list[str]:
-        return [os.path.abspath(locate(path, document.folder)) for path in paths]  # noqa: PTH100 (keeps symlinks)
+        return [os.path.abspath(expand_path(path, document.folder)) for path in paths]  # noqa: PTH100 (keeps symlinks)
 
     return DataTable(recordings=resolve(data.recordings), held_out=resolve(data.held_out))
 
@@ -249,11 +249,11 @@ def _resolve_world_paths(world: WorldTable, document: Document) -> WorldTable:
 
     if not world.source:
         raise JaxworldValueError(f"{document.where(('world',))}: [world] needs the key `source`, or else `model`")
-    entry = find_entry(world.source, document.folder, document.where(("world", "source")))
+    entry = resolve_source(world.source, document.folder, document.where(("world", "source")))
     is_name = entry.built_in or entry.name.casefold().startswith(SCENARIO_PREFIX)
     paths = {"source": entry.name if is_name else str(Path(entry.file).absolute())}
     if world.iwad is not None:
-        iwad = wad_path(world.iwad, document.folder, document.where(("world", "iwad")))
+        iwad = resolve_wad_path(world.iwad, document.folder, document.where(("world", "iwad")))
         paths["iwad"] = iwad if iwad in GAMES else str(Path(iwad).absolute())
     return world.model_copy(update=paths)
 
@@ -261,13 +261,13 @@ def _resolve_world_paths(world: WorldTable, document: Document) -> WorldTable:
 # Dotted keys, such as "ppo.learning_rate"
 
 
-def split_key(dotted_key: str, where: str) -> Key:
+def split_key(dotted_key: str, where: str) -> KeyPath:
     """Splits a dotted key into its table, if any, and its name. Raises if a config has no such key."""
     text = str(dotted_key).strip().lower()
     table, _, name = text.partition(".")
     if table in _FREE_FORM_TABLES and name:
         return table, name.strip("\"'")
-    known_keys = [key for key in _flatten(Config.model_construct(steps=1)) if key != "version"]
+    known_keys = [key for key in _flatten(TrainConfig.model_construct(steps=1)) if key != "version"]
     if text not in known_keys:
         raise JaxworldValueError(f"{where}: unknown key {dotted_key!r:.80}. {_suggest_key(text, known_keys)}")
     return tuple(text.split("."))
@@ -279,13 +279,13 @@ def _suggest_key(text: str, known_keys: list[str]) -> str:
     if "/" in text:  # as in "movement/friction"
         candidates.append(f"params.{text}")
     candidates += [key for key in _keys_for_synonym(text) if key in known_keys]
-    return f"Did you mean {candidates[0]!r}?" if candidates else suggestion(text[:80], known_keys)
+    return f"Did you mean {candidates[0]!r}?" if candidates else suggest_name(text[:80], known_keys)
 
 
 def _keys_for_synonym(text: str) -> list[str]:
     """Returns our dotted keys for another library's word, such as "gamma". Those in the table typed come first."""
     typed_table, _, word = text.rpartition(".")
-    table_classes = {"": Config} | {name: field.annotation for name, field in Config.model_fields.items()}
+    table_classes = {"": TrainConfig} | {name: field.annotation for name, field in TrainConfig.model_fields.items()}
     keys = []
     for table_name in (typed_table, *table_classes):
         key = getattr(table_classes.get(table_name), "synonyms", {}).get(word)
@@ -302,7 +302,7 @@ def is_traced(dotted_key: str) -> bool:
     return dotted_key == "seed" or (table == "params" and bool(name))
 
 
-def diff_configs(old: Config, new: Config) -> dict[str, tuple[Any, Any]]:
+def diff_configs(old: TrainConfig, new: TrainConfig) -> dict[str, tuple[Any, Any]]:
     """Returns the old and the new value of each dotted key in which two configs differ. An unset value is None."""
     old_values = _flatten(old)
     new_values = _flatten(new)
@@ -322,7 +322,7 @@ def describe_diff(diff: Mapping[str, tuple[Any, Any]]) -> str:
     return "; ".join(f"{key} was {describe(old)} and is now {describe(new)}" for key, (old, new) in diff.items())
 
 
-def _flatten(config: Config) -> dict[str, Any]:
+def _flatten(config: TrainConfig) -> dict[str, Any]:
     """Returns every value of a config by its dotted key."""
     values: dict[str, Any] = {}
     for key, value in config.model_dump(mode="json").items():

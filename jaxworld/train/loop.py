@@ -10,25 +10,25 @@ from typing import Any
 import numpy as np
 
 from jaxworld.backend.devices import use_every_core
-from jaxworld.backend.hosts import gather, on_all
+from jaxworld.backend.hosts import all_gather, run_on_all
 from jaxworld.backend.promotion import standard_promotion
 from jaxworld.errors import JaxworldError, JaxworldValueError
 from jaxworld.storage.atomic import PathLike, as_path
-from jaxworld.train.config import PATH_KEYS, Config, describe_diff, diff_configs, is_traced, read_config
+from jaxworld.train.config import PATH_KEYS, TrainConfig, describe_diff, diff_configs, is_traced, read_config
 from jaxworld.train.learner import Learner, Metrics
 from jaxworld.train.ppo.learner import PpoLearner
-from jaxworld.train.run import Result, Run
+from jaxworld.train.run import Run, TrainResult
 from jaxworld.train.run_folder import RunFolder, with_stored_slots
 from jaxworld.train.signals import DeferredSignals, deferring_signals
 from jaxworld.train.supervised.learner import SupervisedLearner
 
-ConfigLike = PathLike | Mapping[str, Any] | Config
+ConfigLike = PathLike | Mapping[str, Any] | TrainConfig
 GroupCallback = Callable[[int, Metrics], object]
 
-LEARNERS: dict[str, Callable[[Sequence[Config]], Learner]] = {"ppo": PpoLearner, "supervised": SupervisedLearner}
+LEARNERS: dict[str, Callable[[Sequence[TrainConfig]], Learner]] = {"ppo": PpoLearner, "supervised": SupervisedLearner}
 
 
-def train(config: ConfigLike, out: PathLike, *, callback: Callable[[Metrics], object] | None = None) -> Result:
+def train(config: ConfigLike, out: PathLike, *, callback: Callable[[Metrics], object] | None = None) -> TrainResult:
     """Trains a model into a folder, resuming from the folder's checkpoint if it has one.
 
     On the same devices, a resumed run ends bit for bit where an uninterrupted one would. SIGTERM and Ctrl-C take effect
@@ -58,7 +58,7 @@ def train(config: ConfigLike, out: PathLike, *, callback: Callable[[Metrics], ob
 @standard_promotion()
 def train_together(
     configs: Sequence[ConfigLike], outs: Sequence[PathLike], *, callback: GroupCallback | None = None
-) -> list[Result]:
+) -> list[TrainResult]:
     """Trains a group of runs with one compilation. Each gets an ordinary run folder.
 
     Args:
@@ -73,11 +73,11 @@ def train_together(
     start_time = time.monotonic()
     use_every_core()
     _check_callback(callback)
-    group, paths = on_all(lambda: ([read_config(config) for config in configs], [as_path(out) for out in outs]))
+    group, paths = run_on_all(lambda: ([read_config(config) for config in configs], [as_path(out) for out in outs]))
     _check_distinct_folders(group, paths)
     group = [with_stored_slots(config, path) for config, path in zip(group, paths, strict=True)]
     _check_can_share_compilation(group)
-    learner = on_all(lambda: LEARNERS[group[0].learner](group))
+    learner = run_on_all(lambda: LEARNERS[group[0].learner](group))
     _check_processes_agree(group, learner.fingerprint)
 
     with deferring_signals() as signals, contextlib.ExitStack() as locks:
@@ -118,7 +118,7 @@ def _run_update(learner: Learner, runs: list[Run], callback: GroupCallback | Non
             continue
         logged_metrics = run.log_update(metrics[index])
         if logged_metrics is not None and callback is not None:
-            wants_stop[index] = on_all(functools.partial(_callback_wants_stop, callback, index, logged_metrics))
+            wants_stop[index] = run_on_all(functools.partial(_callback_wants_stop, callback, index, logged_metrics))
 
     wants_checkpoint = [run.is_checkpoint_due() for run in runs]
     should_stop, should_checkpoint = _agree_across_processes(signals, wants_stop, wants_checkpoint)
@@ -141,7 +141,7 @@ def _agree_across_processes(
 
     Clocks, callbacks and signals differ between processes, so whatever one process wants, all of them do.
     """
-    votes = gather([signals.received, wants_stop, wants_checkpoint])
+    votes = all_gather([signals.received, wants_stop, wants_checkpoint])
     signal_votes, stop_votes, checkpoint_votes = zip(*votes, strict=True)
     agreed_signal = next(filter(None, signal_votes), None)
     if agreed_signal:
@@ -164,12 +164,12 @@ def _check_callback(callback: object) -> None:
         raise JaxworldValueError(f"callback must be a function, not {type(callback).__name__}")
 
 
-def _check_distinct_folders(configs: list[Config], paths: list[Path]) -> None:
+def _check_distinct_folders(configs: list[TrainConfig], paths: list[Path]) -> None:
     if not configs or len(configs) != len(paths) or len(set(paths)) < len(paths):
         raise JaxworldValueError(f"each run needs a folder of its own: {len(configs)} configs got {len(set(paths))}")
 
 
-def _check_can_share_compilation(configs: list[Config]) -> None:
+def _check_can_share_compilation(configs: list[TrainConfig]) -> None:
     for config in configs[1:]:
         diff = diff_configs(configs[0], config)
         static_diff = {
@@ -179,9 +179,9 @@ def _check_can_share_compilation(configs: list[Config]) -> None:
             raise JaxworldValueError(f"these runs cannot share a compilation: {describe_diff(static_diff)}")
 
 
-def _check_processes_agree(configs: list[Config], fingerprint: str) -> None:
+def _check_processes_agree(configs: list[TrainConfig], fingerprint: str) -> None:
     """Raises if the processes have different configs or worlds. Their programs would wait for each other for ever."""
-    settings = gather([fingerprint, [config.model_dump(mode="json", exclude=PATH_KEYS) for config in configs]])
+    settings = all_gather([fingerprint, [config.model_dump(mode="json", exclude=PATH_KEYS) for config in configs]])
     for process, process_settings in enumerate(settings):
         if process_settings != settings[0]:
             raise JaxworldValueError(

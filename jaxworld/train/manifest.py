@@ -16,8 +16,8 @@ from jaxworld.core.world import BEHAVIOUR_VERSION
 from jaxworld.errors import JaxworldError, JaxworldValueError, warn
 from jaxworld.storage.atomic import write_bytes
 from jaxworld.storage.checkpoints.manifest import MANIFEST, MAX_MANIFEST_BYTES, checksum
-from jaxworld.storage.versions import Format, Header, release
-from jaxworld.train.config import PATH_KEYS, Config, describe_diff, diff_configs
+from jaxworld.storage.versions import Format, Header, package_version
+from jaxworld.train.config import PATH_KEYS, TrainConfig, describe_diff, diff_configs
 from jaxworld.worlds.build.capacity import DEFAULT_SLOTS
 
 _RECORDED_LIBRARIES = ("jax", "jaxlib", "flax", "optax", "orbax-checkpoint", "numpy")
@@ -50,7 +50,7 @@ class RunManifest(BaseModel):
 
     format: str = FORMAT.name
     format_version: int = FORMAT.version
-    config: Config
+    config: TrainConfig
     fingerprint: str  # of the world or the data
     started: float  # Unix time
     versions: dict[str, str]  # of jaxworld, its simulation ("behaviour"), Python and the libraries
@@ -58,9 +58,13 @@ class RunManifest(BaseModel):
     result: Progress | None = None  # set once `final` is written
 
     @classmethod
-    def create(cls, config: Config, fingerprint: str) -> "RunManifest":
+    def create(cls, config: TrainConfig, fingerprint: str) -> "RunManifest":
         """Returns the manifest of a run that starts now, on this machine."""
-        versions = {"jaxworld": release(), "behaviour": str(BEHAVIOUR_VERSION), "python": platform.python_version()}
+        versions = {
+            "jaxworld": package_version(),
+            "behaviour": str(BEHAVIOUR_VERSION),
+            "python": platform.python_version(),
+        }
         for name in _RECORDED_LIBRARIES:
             with contextlib.suppress(importlib.metadata.PackageNotFoundError):
                 versions[name] = importlib.metadata.version(name)
@@ -99,7 +103,7 @@ class RunManifest(BaseModel):
             return cls.model_validate(content)
         except ValidationError as error:
             raise JaxworldValueError(
-                f"{path}: this run has settings that jaxworld {release()} does not know. "
+                f"{path}: this run has settings that jaxworld {package_version()} does not know. "
                 "Go on with the release that is named in that file."
             ) from error
 
@@ -109,7 +113,7 @@ class RunManifest(BaseModel):
         text = json.dumps(content | {"checksum": checksum(content)}, indent=2) + "\n"
         write_bytes(folder / MANIFEST, text.encode())
 
-    def check_same_run(self, config: Config, fingerprint: str, folder: Path) -> None:
+    def check_same_run(self, config: TrainConfig, fingerprint: str, folder: Path) -> None:
         """Raises unless the config and the fingerprint are those of the stored run, so that it can be resumed."""
         is_same_content = fingerprint == self.fingerprint
         may_change = ["checkpoint_seconds"]

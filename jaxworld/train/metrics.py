@@ -14,14 +14,14 @@ import numpy as np
 from jaxtyping import Float
 
 from jaxworld.errors import warn
-from jaxworld.storage.atomic import os_errors, recover, write_bytes
+from jaxworld.storage.atomic import clean_up_interrupted_writes, wrap_os_errors, write_bytes
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
 METRICS_FILE = "metrics.jsonl"
 TENSORBOARD_FOLDER = "tensorboard"
-PLOT = "progress.png"
+PLOT_FILE = "progress.png"
 _EVENTS_FILE = "events.out.tfevents.{}.jaxworld"
 
 PROGRESS_KEYS = ("update", "steps", "seconds")  # the loop adds these to a learner's metrics
@@ -33,15 +33,15 @@ _SMOOTHED_POINTS = 60
 MetricsRow = dict[str, Any]  # one update's metrics, with None for NaN
 
 
-def as_json(metrics: Mapping[str, float]) -> MetricsRow:
+def metrics_to_json(metrics: Mapping[str, float]) -> MetricsRow:
     """Replaces NaN and infinity, which JSON lacks, with None."""
     return {name: value if math.isfinite(value) else None for name, value in metrics.items()}
 
 
-def read_rows(folder: Path) -> list[MetricsRow]:
+def read_metrics(folder: Path) -> list[MetricsRow]:
     """Returns the metrics of each update that a run has logged. A line that a kill cut short is skipped."""
     path = folder / METRICS_FILE
-    with os_errors(path, "read"):
+    with wrap_os_errors(path, "read"):
         lines = path.read_bytes().splitlines() if path.exists() else []
     rows = []
     for line in lines:
@@ -79,15 +79,15 @@ class MetricsLog:
 
     def rewind(self, updates: int) -> None:
         """Rewrites both files with only the first `updates` updates. Those after the checkpoint will run again."""
-        rows = [row for row in read_rows(self._folder) if row["update"] <= updates]
+        rows = [row for row in read_metrics(self._folder) if row["update"] <= updates]
         if len(rows) < updates:
             warn(f"{self._jsonl_path} has lost {updates - len(rows):,} of its {updates:,} lines. Training goes on.")
         write_bytes(self._jsonl_path, _encode_lines(rows))
 
         events_folder = self._events_path.parent
-        with os_errors(self._events_path, "written"):
+        with wrap_os_errors(self._events_path, "written"):
             events_folder.mkdir(exist_ok=True)
-            recover(events_folder)
+            clean_up_interrupted_writes(events_folder)
             for old_file in events_folder.glob(_EVENTS_FILE.format("*")):
                 old_file.unlink()
         header = _encode_event(wall_time=self._start_time, file_version="brain.Event:2")
@@ -101,7 +101,7 @@ class MetricsLog:
     def flush(self) -> None:
         """Syncs both files to disk. Call it before a checkpoint, which relies on the earlier lines being there."""
         for path in (self._jsonl_path, self._events_path):
-            with os_errors(path, "written"), path.open("ab") as file:
+            with wrap_os_errors(path, "written"), path.open("ab") as file:
                 os.fsync(file.fileno())
 
     def _encode_events(self, rows: Iterable[MetricsRow]) -> bytes:
@@ -113,7 +113,7 @@ class MetricsLog:
 
 
 def _append_bytes(path: Path, data: bytes) -> None:
-    with os_errors(path, "written"), path.open("ab") as file:
+    with wrap_os_errors(path, "written"), path.open("ab") as file:
         file.write(data)
 
 

@@ -9,17 +9,17 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 
-from jaxworld.backend.hosts import on_all, on_first
+from jaxworld.backend.hosts import run_on_all, run_on_main
 from jaxworld.ops.trees import is_float
-from jaxworld.train.config import Config
+from jaxworld.train.config import TrainConfig
 from jaxworld.train.learner import Learner, Metrics
 from jaxworld.train.manifest import Progress
-from jaxworld.train.metrics import as_json
+from jaxworld.train.metrics import metrics_to_json
 from jaxworld.train.run_folder import CHECKPOINT_FOLDER, RunFolder
 
 
 @dataclass(frozen=True)
-class Result:
+class TrainResult:
     """What `train` returns: how far a run has come.
 
     Attributes:
@@ -55,21 +55,21 @@ class Run:
         is_active: Whether the run still takes updates. It is False once it has finished, stopped or diverged.
     """
 
-    def __init__(self, config: Config, folder: RunFolder, learner: Learner, start_time: float) -> None:
+    def __init__(self, config: TrainConfig, folder: RunFolder, learner: Learner, start_time: float) -> None:
         self.folder = folder
         self._config = config
         self._learner = learner
         self._start_time = start_time
         self._error: str | None = None
 
-        final_progress = on_all(folder.read_result)
+        final_progress = run_on_all(folder.read_result)
         self._is_finished = final_progress is not None
         self.is_active = not self._is_finished
         self.carry: Any = None
         self._progress = final_progress or Progress()
         if self.is_active and folder.has_checkpoint():
             abstract_carry = learner.abstract_carry()
-            self.carry, self._progress = on_all(lambda: folder.read_checkpoint(abstract_carry))
+            self.carry, self._progress = run_on_all(lambda: folder.read_checkpoint(abstract_carry))
         self._initial_progress = self._progress
         self._checkpoint_progress = self._progress
         self._checkpoint_time = time.monotonic()
@@ -83,7 +83,7 @@ class Run:
         """Rewinds the metrics to the checkpoint. Finishes a run that was killed after its last checkpoint."""
         if not self.is_active:
             return
-        on_first(lambda: self.folder.metrics_log.rewind(self._progress.updates))
+        run_on_main(lambda: self.folder.metrics_log.rewind(self._progress.updates))
         if self.has_done_all_updates:
             self.stop()
 
@@ -102,9 +102,9 @@ class Run:
         seconds = round(self._initial_progress.seconds + time.monotonic() - self._start_time, 3)
         metrics = {"update": update, "steps": steps, "seconds": seconds}
         metrics |= {name: float(value) for name, value in learner_metrics.items()}
-        row = as_json(metrics)
+        row = metrics_to_json(metrics)
         self._progress = Progress(updates=update, steps=steps, seconds=seconds, metrics=row)
-        on_first(lambda: self.folder.metrics_log.append(row))
+        run_on_main(lambda: self.folder.metrics_log.append(row))
         return metrics
 
     def is_checkpoint_due(self) -> bool:
@@ -134,9 +134,9 @@ class Run:
             self.folder.write_final(self._learner.export_model(self.carry), self._progress)
             self._is_finished = True
 
-    def result(self) -> Result:
+    def result(self) -> TrainResult:
         """Returns how far the run has come."""
-        return Result(
+        return TrainResult(
             out=self.folder.path,
             steps=self._progress.steps,
             seconds=self._progress.seconds,

@@ -11,17 +11,17 @@ from typing import Any
 
 from filelock import FileLock, Timeout
 
-from jaxworld.backend.hosts import on_all, on_first
-from jaxworld.errors import JaxworldError, JaxworldFileNotFoundError, JaxworldValueError, listing
-from jaxworld.storage.atomic import check_writable, is_leftover, os_errors, recover
+from jaxworld.backend.hosts import run_on_all, run_on_main
+from jaxworld.errors import JaxworldError, JaxworldFileNotFoundError, JaxworldValueError, join_names
+from jaxworld.storage.atomic import check_writable, clean_up_interrupted_writes, is_leftover, wrap_os_errors
 from jaxworld.storage.checkpoints.checkpoint import load, save
 from jaxworld.storage.checkpoints.manifest import MANIFEST, read_manifest
-from jaxworld.train.config import Config
+from jaxworld.train.config import TrainConfig
 from jaxworld.train.manifest import Progress, RunManifest
-from jaxworld.train.metrics import PLOT, MetricsLog, read_rows, write_plot
+from jaxworld.train.metrics import PLOT_FILE, MetricsLog, read_metrics, write_plot
 
 CHECKPOINT_FOLDER = "checkpoint"
-FINAL = "final"
+FINAL_FOLDER = "final"
 _LOCK_FILE = ".lock"
 
 _IGNORED_ENTRIES = (_LOCK_FILE, ".DS_Store", "lost+found")  # a folder that has only these counts as empty
@@ -44,20 +44,20 @@ class RunFolder:
         locks: The folder stays locked until this stack is closed.
     """
 
-    def __init__(self, path: Path, config: Config, fingerprint: str, locks: contextlib.ExitStack) -> None:
+    def __init__(self, path: Path, config: TrainConfig, fingerprint: str, locks: contextlib.ExitStack) -> None:
         self.path = path
         self._plot_time = time.monotonic()
-        on_first(lambda: self._open(config, fingerprint, locks))
-        self._manifest = on_all(self._read_manifest)
+        run_on_main(lambda: self._open(config, fingerprint, locks))
+        self._manifest = run_on_all(self._read_manifest)
         self._manifest.warn_if_simulator_changed(path)
         self.metrics_log = MetricsLog(path, self._manifest.started)
 
     def read_result(self) -> Progress | None:
         """Returns the run's final progress if it has finished and its final model is still there, or else None."""
-        final = self.path / FINAL
+        final = self.path / FINAL_FOLDER
         if self._manifest.result is None or not final.exists():
             return None
-        with os_errors(final, "read"):
+        with wrap_os_errors(final, "read"):
             try:
                 read_manifest(final)
             except JaxworldError as error:
@@ -78,14 +78,14 @@ class RunFolder:
 
     def write_checkpoint(self, carry: Any, progress: Progress) -> None:
         """Syncs the metrics to disk, and then replaces the checkpoint."""
-        on_first(self.metrics_log.flush)
+        run_on_main(self.metrics_log.flush)
         checkpoint = {"run": self._run_id, "progress": progress.model_dump_json(), "carry": carry}
         save(self.path / CHECKPOINT_FOLDER, checkpoint, overwrite=True)
 
     def write_final(self, model: Any, progress: Progress) -> None:
         """Saves the trained model, and then marks the run as finished in its manifest."""
-        save(self.path / FINAL, model, overwrite=True)
-        on_first(lambda: self._manifest.model_copy(update={"result": progress}).write(self.path))
+        save(self.path / FINAL_FOLDER, model, overwrite=True)
+        run_on_main(lambda: self._manifest.model_copy(update={"result": progress}).write(self.path))
 
     def plot(self, force: bool = True) -> None:
         """Plots the metrics. Without `force`, it does nothing if the last plot is recent."""
@@ -93,19 +93,19 @@ class RunFolder:
         def write() -> None:
             if force or time.monotonic() - self._plot_time >= _MIN_SECONDS_BETWEEN_PLOTS:
                 title = f"{self.path.name}: {self._manifest.config.display_name}"
-                write_plot(self.path / PLOT, read_rows(self.path), title)
+                write_plot(self.path / PLOT_FILE, read_metrics(self.path), title)
                 self._plot_time = time.monotonic()
 
-        on_first(write)
+        run_on_main(write)
 
     @property
     def _run_id(self) -> str:
         """Ties a checkpoint to the manifest that it was written beside."""
         return f"{self._manifest.fingerprint} {self._manifest.started!r}"
 
-    def _open(self, config: Config, fingerprint: str, locks: contextlib.ExitStack) -> None:
+    def _open(self, config: TrainConfig, fingerprint: str, locks: contextlib.ExitStack) -> None:
         """Locks the folder, cleans up after a killed process, and writes the manifest if the run is new."""
-        with os_errors(self.path, "written"):
+        with wrap_os_errors(self.path, "written"):
             # Check before locking too, or the lock file would be left in a folder that is not ours.
             self._check_contents(config, fingerprint)
             check_writable(self.path / _LOCK_FILE)
@@ -116,12 +116,12 @@ class RunFolder:
                 raise RunLockedError(
                     f"{self.path} is in use: another process is training there. Stop it, or choose another folder."
                 ) from None
-            recover(self.path)
+            clean_up_interrupted_writes(self.path)
             has_run = self._check_contents(config, fingerprint)
             if not has_run:
                 RunManifest.create(config, fingerprint).write(self.path)
 
-    def _check_contents(self, config: Config, fingerprint: str) -> bool:
+    def _check_contents(self, config: TrainConfig, fingerprint: str) -> bool:
         """Returns True if the folder holds this run, and False if it is new or empty. Raises for anything else."""
         if not self.path.exists():
             return False
@@ -136,7 +136,7 @@ class RunFolder:
         )
         if foreign:
             raise JaxworldValueError(
-                f"{self.path} holds {listing(foreign)} and no {MANIFEST} of a training run. "
+                f"{self.path} holds {join_names(foreign)} and no {MANIFEST} of a training run. "
                 "Choose a new or empty folder."
             )
         return False
@@ -146,11 +146,11 @@ class RunFolder:
             raise JaxworldFileNotFoundError(
                 f"{self.path}: process 0's files are not here. Use a folder that all hosts share."
             )
-        with os_errors(self.path / MANIFEST, "read"):
+        with wrap_os_errors(self.path / MANIFEST, "read"):
             return RunManifest.read(self.path)
 
 
-def with_stored_slots(config: Config, path: Path) -> Config:
+def with_stored_slots(config: TrainConfig, path: Path) -> TrainConfig:
     """Returns the config with the `world.slots` of the run that is in `path`, unless the config sets its own.
 
     The migration of an old run's manifest pins that number, so that the states in its checkpoint still fit the world.

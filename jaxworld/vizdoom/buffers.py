@@ -7,7 +7,7 @@ import numpy as np
 from jaxtyping import Float, Shaped, UInt8
 
 from jaxworld.core.frame import FAR, Semantic
-from jaxworld.render.camera import FOCAL
+from jaxworld.render.camera import FOCAL_RATIOS
 from jaxworld.vizdoom.process import RESOLUTION
 
 _DEPTH_OFFSET = 10.0  # map units at level 0 of the depth buffer
@@ -77,7 +77,7 @@ def read_annotations(
             id_by_label[label.value] = entity_id
 
     height = resolution[0]
-    is_above_horizon = np.arange(height)[:, None] + 1 < height * (0.5 + FOCAL[0] * np.tan(pitch))
+    is_above_horizon = np.arange(height)[:, None] + 1 < height * (0.5 + FOCAL_RATIOS[0] * np.tan(pitch))
     flat_class = np.where(is_above_horizon, Semantic.CEILING, Semantic.FLOOR)
     semantic = np.where(labels == _FLAT_LABEL, flat_class, semantic_by_label[labels])
     is_sky = (depth >= MAX_DEPTH) & (labels < FIRST_SPRITE_LABEL)

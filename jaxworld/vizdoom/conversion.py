@@ -11,7 +11,7 @@ from jaxtyping import Array, Bool, Float, Int
 from jaxworld.core.kinds import Activity, Pool
 from jaxworld.core.protocols import MAX_SPEED, Body
 from jaxworld.core.state import State
-from jaxworld.core.step import refresh
+from jaxworld.core.step import update_footing
 from jaxworld.core.world import World
 from jaxworld.ops.indexing import take
 from jaxworld.ops.trees import named_leaves
@@ -233,7 +233,7 @@ def replace_leaves(world: World, previous: State, leaves: dict[str, Array]) -> S
     old = previous.entities
     new = state.entities
     moved = jnp.any(new.position != old.position, axis=1) | (new.kind != old.kind) | ~old.active
-    state = refresh(world, state, (moved & new.active).at[0].set(True))
+    state = update_footing(world, state, (moved & new.active).at[0].set(True))
     # The player can also stand on other entities.
     body = Body(take(world.kinds.radius, new.kind[0]), take(world.kinds.height, new.kind[0]))
     support = Boxes.solid(world.kinds, new).without(jnp.int32(0)).support_height(new.position[0], body)

@@ -11,10 +11,10 @@ from jaxtyping import Bool, Float, Shaped, UInt8
 
 from jaxworld.config.files import SCENARIO_PREFIX
 from jaxworld.core.action import BUTTONS, Action
-from jaxworld.errors import JaxworldFileNotFoundError, JaxworldValueError, listing, match_name
+from jaxworld.errors import JaxworldFileNotFoundError, JaxworldValueError, join_names, match_name
 from jaxworld.vizdoom import buffers
 from jaxworld.vizdoom.process import RESOLUTION, import_vizdoom, run_game
-from jaxworld.worlds.formats.cfg import listed_values
+from jaxworld.worlds.formats.cfg import read_raw_settings
 
 # For each of an action's mouse fields: ViZDoom's button, and that button's value for one radian.
 _MOUSE = {"yaw": ("turn_left_right_delta", -math.degrees(1)), "pitch": ("look_up_down_delta", math.degrees(1))}
@@ -180,7 +180,7 @@ def action_to_buttons(settings: TaskSettings, action: Action) -> Float[np.ndarra
         if button is None:
             raise JaxworldValueError(f"{prefix}, which no key can do: in ViZDoom a key is either held or not.")
         if button not in settings.buttons:
-            available = listing(settings.buttons).upper()
+            available = join_names(settings.buttons).upper()
             raise JaxworldValueError(f"{prefix}, which needs {button.upper()}. The available_buttons are {available}.")
         values[settings.buttons.index(button)] = value
     return values
@@ -218,7 +218,7 @@ def _check_parsed_alike(path: Path, game: Any) -> None:
 
     ViZDoom silently skips a value that it cannot parse, and would then play another task under this one's name.
     """
-    texts = listed_values(path)
+    texts = read_raw_settings(path)
     for key in _NUMERIC_KEYS:
         if key not in texts:
             continue
@@ -235,5 +235,5 @@ def _check_parsed_alike(path: Path, game: Any) -> None:
     parsed = {button.name.replace("_", "") for button in game.get_available_buttons()}
     if skipped := sorted(listed - parsed):
         raise JaxworldValueError(
-            f"{path}: ViZDoom does not read {listing(skipped)} among the buttons. {_SYNTAX_ADVICE}"
+            f"{path}: ViZDoom does not read {join_names(skipped)} among the buttons. {_SYNTAX_ADVICE}"
         )

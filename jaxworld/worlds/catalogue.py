@@ -5,7 +5,7 @@ import tomllib
 from pathlib import Path
 from typing import Literal, NamedTuple
 
-from jaxworld.config.files import SCENARIO_PREFIX, WAD_MAGIC, find_file, find_ignoring_case, locate, read_bytes
+from jaxworld.config.files import SCENARIO_PREFIX, WAD_MAGIC, expand_path, find_file, find_ignoring_case, read_bytes
 from jaxworld.errors import JaxworldValueError, match_name
 
 Format = Literal["toml", "cfg", "wad", "vox"]
@@ -22,7 +22,7 @@ _FORMAT_BY_SUFFIX: dict[str, Format] = {".toml": "toml", ".cfg": "cfg", ".wad": 
 _ARCHIVE_SUFFIXES = (".zip", ".pk3", ".pk7", ".7z", ".gz")
 
 
-class Entry(NamedTuple):
+class CatalogueEntry(NamedTuple):
     """What a world's name or path stands for."""
 
     name: str  # a built-in name in its canonical spelling, or a path as the user wrote it
@@ -57,7 +57,7 @@ def _built_in_files() -> dict[str, Path]:
     }
 
 
-def find_entry(source: str, folder: Path = Path(), where: str = "") -> Entry:
+def resolve_source(source: str, folder: Path = Path(), where: str = "") -> CatalogueEntry:
     """Resolves a built-in name or a path. A built-in name takes precedence over a file of the same name.
 
     Args:
@@ -68,28 +68,28 @@ def find_entry(source: str, folder: Path = Path(), where: str = "") -> Entry:
     name = source.strip().casefold().replace("\\", "/")
     built_in_files = _built_in_files()
     if name in built_in_files:
-        return Entry(name, "toml", str(built_in_files[name]), built_in=True)
+        return CatalogueEntry(name, "toml", str(built_in_files[name]), built_in=True)
 
     game, _, map_name = name.partition("/")
     suffix = Path(name).suffix
     if game in GAMES and not suffix:
         if not map_name:
-            return Entry(game, "wad", game, built_in=True)
+            return CatalogueEntry(game, "wad", game, built_in=True)
         map_name = match_name(map_name.upper(), GAMES[game], "map", where or game)
-        return Entry(f"{game}/{map_name}", "wad", game, map_name, built_in=True)
+        return CatalogueEntry(f"{game}/{map_name}", "wad", game, map_name, built_in=True)
 
     if suffix in _FORMAT_BY_SUFFIX or name.startswith(SCENARIO_PREFIX):
         file = find_file(source, folder, where)
-        return Entry(source, _FORMAT_BY_SUFFIX.get(suffix) or _FORMAT_BY_SUFFIX[file.suffix], str(file))
+        return CatalogueEntry(source, _FORMAT_BY_SUFFIX.get(suffix) or _FORMAT_BY_SUFFIX[file.suffix], str(file))
 
     # A file with any other suffix can only be a WAD, which its first bytes tell.
     prefix = f"{where}: " if where else ""
-    path = find_ignoring_case(locate(source, folder)) if name else None
+    path = find_ignoring_case(expand_path(source, folder)) if name else None
     if path is None or path.is_dir():
         cause = f"{source!r} is a directory, not a world" if path else f"unknown world {source!r}"
         raise JaxworldValueError(f"{prefix}{cause}. {_unknown_world_advice(name, folder / source)}")
     if read_bytes(path, 4) in WAD_MAGIC:
-        return Entry(source, "wad", str(path))
+        return CatalogueEntry(source, "wad", str(path))
     advice = " If it is an archive, unpack it first." if suffix in _ARCHIVE_SUFFIXES else ""
     raise JaxworldValueError(
         f"{prefix}{path}: this is not a WAD, and its name does not end in .cfg, .vox or .toml.{advice}"

@@ -6,16 +6,16 @@ from typing import NamedTuple
 import numpy as np
 from jaxtyping import Float
 
-from jaxworld.stages.level.triggers import Cause
+from jaxworld.stages.level.triggers import Activation
 from jaxworld.terrain.sectors.layout import NO_SECTOR, Layout
 from jaxworld.terrain.voxels.volume import Volume
 from jaxworld.worlds.spec import SpecialSpec
 
 # By a special's `on`: the cause for a player, and the cause for a monster
 _CAUSES = {
-    "walk": (Cause.PLAYER_WALK, Cause.MONSTER_WALK),
-    "use": (Cause.PLAYER_USE, Cause.MONSTER_USE),
-    "shoot": (Cause.SHOT, 0),
+    "walk": (Activation.PLAYER_WALK, Activation.MONSTER_WALK),
+    "use": (Activation.PLAYER_USE, Activation.MONSTER_USE),
+    "shoot": (Activation.SHOT, 0),
 }
 
 
@@ -41,7 +41,7 @@ class Trigger(NamedTuple):
 
     special: SpecialSpec
     lines: tuple[tuple[int, bool], ...] = ()  # each line's index, and whether its front is the layout's side 1
-    causes: int = 0  # the `Cause` bits that its lines respond to
+    causes: int = 0  # the `Activation` bits that its lines respond to
     targets: tuple[int, ...] = ()  # the sectors that it moves
     front: int = NO_SECTOR  # the sector in front of its lines
     # A teleport goes to the first of these that lies in a target sector, or simply to the first if it has no targets.
@@ -53,7 +53,7 @@ class Trigger(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Wiring:
+class LevelSpecials:
     """All the specials of a level."""
 
     triggers: list[Trigger] = field(default_factory=list)
@@ -74,11 +74,11 @@ class Level:
     metadata: dict[str, object] = field(default_factory=dict)
     unsimulated: list[str] = field(default_factory=list)  # everything in the source that has no effect here
     omissions: list[str] = field(default_factory=list)  # the part of `unsimulated` that would change play
-    specials: Wiring = field(default_factory=Wiring)
+    specials: LevelSpecials = field(default_factory=LevelSpecials)
 
 
-def causes_of(special: SpecialSpec) -> int:
-    """Returns the `Cause` bits that a line with this special responds to."""
+def trigger_causes(special: SpecialSpec) -> int:
+    """Returns the `Activation` bits that a line with this special responds to."""
     player_cause, monster_cause = _CAUSES.get(special.on, (0, 0))
     causes = 0
     if special.by != "monsters":
@@ -86,5 +86,5 @@ def causes_of(special: SpecialSpec) -> int:
     if special.by != "players":
         causes |= monster_cause
     if special.teleport:
-        causes |= Cause.FRONT_ONLY
+        causes |= Activation.FRONT_ONLY
     return int(causes)

@@ -21,7 +21,7 @@ _Spec = TypeVar("_Spec", KindSpec, WeaponSpec, SpecialSpec)
 _Entries = dict[str, dict[str, Any]]  # by name, each entry's keys as plain values
 
 
-def all_kinds(source: Source) -> dict[str, KindSpec]:
+def resolve_kinds(source: Source) -> dict[str, KindSpec]:
     """Returns every kind that a world can name, with inheritance applied.
 
     On a WAD's map the player is Doom's. Elsewhere it is unarmed, so that the world needs no IWAD.
@@ -30,12 +30,12 @@ def all_kinds(source: Source) -> dict[str, KindSpec]:
     return _resolve(source, "kinds", _load_library()["kinds"] | {"player": player}, source.spec.kinds, KindSpec)
 
 
-def all_weapons(source: Source) -> dict[str, WeaponSpec]:
+def resolve_weapons(source: Source) -> dict[str, WeaponSpec]:
     """Returns every weapon that a world can name, with inheritance applied."""
     return _resolve(source, "weapons", _load_library()["weapons"], source.spec.weapons, WeaponSpec)
 
 
-def all_specials(source: Source) -> dict[str, SpecialSpec]:
+def resolve_specials(source: Source) -> dict[str, SpecialSpec]:
     """Returns every special that a world can name, with inheritance applied."""
     return _resolve(source, "specials", _load_library()["specials"], source.spec.specials, SpecialSpec)
 

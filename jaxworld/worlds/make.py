@@ -17,15 +17,15 @@ from typing import Annotated, Any, NamedTuple, get_args, get_origin
 
 from jaxworld.config.files import shareable_path
 from jaxworld.core.world import World
-from jaxworld.errors import JaxworldValueError, suggestion
+from jaxworld.errors import JaxworldValueError, suggest_name
 from jaxworld.validation import as_resolution
 from jaxworld.worlds.build.assemble import assemble
 from jaxworld.worlds.catalogue import GAMES
 from jaxworld.worlds.recorded_files import resolve_recorded_name
-from jaxworld.worlds.sources import open_source, wad_path
-from jaxworld.worlds.spec import MAX_LEVELS, MAX_TEXTURE_POOL, OPTION_SYNONYMS, Source, WorldSpec, check_tables
+from jaxworld.worlds.sources import open_source, resolve_wad_path
+from jaxworld.worlds.spec import MAX_LEVELS, MAX_TEXTURE_POOL, OPTION_SYNONYMS, Source, WorldSpec, validate_world_tables
 
-USUAL_RESOLUTION = (120, 160)
+DEFAULT_RESOLUTION = (120, 160)
 
 # For each option that takes an iterable, the most items that are read from it
 _MAX_ITEMS = {"map": MAX_LEVELS, "levels": MAX_LEVELS, "textures": MAX_TEXTURE_POOL, "biomes": MAX_TEXTURE_POOL}
@@ -37,7 +37,7 @@ def make(
     *,
     map: Annotated[str | Iterable[str] | None, "terrain"] = None,
     levels: Annotated[int | Iterable[int] | None, "terrain"] = None,
-    resolution: tuple[int, int] = USUAL_RESOLUTION,
+    resolution: tuple[int, int] = DEFAULT_RESOLUTION,
     monsters: Annotated[bool | None, "terrain"] = None,
     players: Annotated[int | None, "episode"] = None,
     bots: Annotated[int | None, "episode"] = None,
@@ -148,12 +148,12 @@ def open_with_options(source: Any, options: Mapping[str, Any]) -> tuple[Source, 
             raise JaxworldValueError(f"unknown option {option!r}. {_unknown_option_advice(option)}")
 
     options = {option: value for option, value in options.items() if value is not None}
-    resolution = options.pop("resolution", USUAL_RESOLUTION)
+    resolution = options.pop("resolution", DEFAULT_RESOLUTION)
     resolution = as_resolution(resolution.tolist() if hasattr(resolution, "tolist") else resolution)
 
     overrides = options_to_tables(options, name)
     if "iwad" in options:
-        overrides["terrain"]["iwad"] = wad_path(overrides["terrain"]["iwad"], Path(), f"{name}: `iwad`")
+        overrides["terrain"]["iwad"] = resolve_wad_path(overrides["terrain"]["iwad"], Path(), f"{name}: `iwad`")
     if not overrides.get("ignore_scripts"):  # False is the default, so it must not override the file
         overrides.pop("ignore_scripts", None)
     opened = open_source(name, overrides)
@@ -178,13 +178,13 @@ def options_to_tables(options: Mapping[str, Any], where: str) -> dict[str, Any]:
             tables.setdefault(table, {})[name] = value
         else:
             tables[name] = value
-    return check_tables(tables, lambda key: where)
+    return validate_world_tables(tables, lambda key: where)
 
 
 def _unknown_option_advice(name: str) -> str:
     ours = OPTION_SYNONYMS.get(name)
     if ours is None:
-        return suggestion(name, OPTIONS)
+        return suggest_name(name, OPTIONS)
     return f"Here it is called `{ours}`." if ours in OPTIONS else ours
 
 

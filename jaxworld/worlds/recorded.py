@@ -11,7 +11,7 @@ from jaxtyping import Array
 from jaxworld.core.state import State
 from jaxworld.core.world import World
 from jaxworld.errors import JaxworldError, JaxworldFileNotFoundError, JaxworldValueError, warn
-from jaxworld.ops.trees import in_batches
+from jaxworld.ops.trees import map_in_batches
 from jaxworld.storage.recordings.fields import Fields
 from jaxworld.storage.recordings.states import states_of
 from jaxworld.worlds.build.capacity import DEFAULT_SLOTS
@@ -35,7 +35,7 @@ def first_release_options(about: Mapping[str, Any]) -> dict[str, Any]:
     return {"slots": DEFAULT_SLOTS} if is_world_file and is_from_first_release(about) else {}
 
 
-def recorded_world(about: Mapping[str, Any], path: object, **overrides: Any) -> World:
+def make_recorded_world(about: Mapping[str, Any], path: object, **overrides: Any) -> World:
     """Makes the world whose states a recording holds. Its parameters are the world's defaults, not the recorded ones.
 
     Args:
@@ -86,7 +86,7 @@ def recorded_world(about: Mapping[str, Any], path: object, **overrides: Any) -> 
     return world
 
 
-def drawn_channels(world: World, like: State, states: Fields, names: tuple[str, ...]) -> Fields:
+def render_recorded_states(world: World, like: State, states: Fields, names: tuple[str, ...]) -> Fields:
     """Renders the first player's view of recorded states.
 
     Args:
@@ -95,12 +95,12 @@ def drawn_channels(world: World, like: State, states: Fields, names: tuple[str, 
         states: The `state/...` fields of an episode, with a row for each step.
         names: The channels of `Frame` to return, such as ("rgb", "depth").
     """
-    return for_rows(_channel_renderer(names), world, like, states)
+    return map_recorded_states(_channel_renderer(names), world, like, states)
 
 
-def for_rows(function: Callable[..., Any], world: World, like: State, states: Fields) -> Any:
+def map_recorded_states(function: Callable[..., Any], world: World, like: State, states: Fields) -> Any:
     """Calls `function(world, like, rows)` on recorded states in batches of one size, and concatenates the results."""
-    return in_batches(functools.partial(function, world, like), _BATCH_SIZE, states)
+    return map_in_batches(functools.partial(function, world, like), _BATCH_SIZE, states)
 
 
 @functools.cache

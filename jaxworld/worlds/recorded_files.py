@@ -10,7 +10,7 @@ from pathlib import Path
 from jaxworld.backend import cache
 from jaxworld.config.files import SCENARIO_PREFIX, shareable_path
 from jaxworld.errors import JaxworldError
-from jaxworld.worlds.catalogue import GAMES, find_entry
+from jaxworld.worlds.catalogue import GAMES, resolve_source
 
 
 def shareable_source(source: str, fingerprint: str) -> str:
@@ -55,7 +55,7 @@ def _is_user_file(name: str) -> bool:
     if name in GAMES or name.casefold().startswith(SCENARIO_PREFIX):
         return False
     try:
-        return not find_entry(name).built_in
+        return not resolve_source(name).built_in
     except JaxworldError:
         return True
 

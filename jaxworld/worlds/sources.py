@@ -5,15 +5,15 @@ from pathlib import Path
 from typing import Any
 
 from jaxworld.config.files import find_file, find_ignoring_case
-from jaxworld.config.tables import Key, merge
+from jaxworld.config.tables import KeyPath, merge
 from jaxworld.config.validation import build_model
 from jaxworld.core.action import WALKING_BUTTONS
 from jaxworld.errors import JaxworldValueError, match_name, warn
 from jaxworld.worlds.build.learned_stages import resolve_model_paths
-from jaxworld.worlds.catalogue import GAMES, Entry, Format, find_entry
+from jaxworld.worlds.catalogue import GAMES, CatalogueEntry, Format, resolve_source
 from jaxworld.worlds.formats.cfg import read_cfg
-from jaxworld.worlds.formats.world_file import Layer, read_world_file, stack
-from jaxworld.worlds.library import all_kinds
+from jaxworld.worlds.formats.world_file import Layer, read_world_file, stack_layers
+from jaxworld.worlds.library import resolve_kinds
 from jaxworld.worlds.spec import FORMAT_VERSION, Source, WorldSpec
 
 MAX_EXTENDS = 16  # files in a chain of `extends`
@@ -26,7 +26,7 @@ def open_source(name: str, overrides: Mapping[str, Any] | None = None) -> Source
         name: A built-in name or a path.
         overrides: Tables in the shape of a world file, which are applied last.
     """
-    entry = find_entry(name)
+    entry = resolve_source(name)
     overrides = dict(overrides or {})
     terrain_overrides = overrides.get("terrain", {})
     layer, base_format = _read_layers(entry, (), set(terrain_overrides))
@@ -35,9 +35,9 @@ def open_source(name: str, overrides: Mapping[str, Any] | None = None) -> Source
         overrides = _choose_cfg_wad(name, layer, overrides)
 
     override_keys = [(table, key) for table, values in overrides.items() if isinstance(values, dict) for key in values]
-    layer = stack(layer, Layer(overrides, dict.fromkeys(override_keys, name)))
+    layer = stack_layers(layer, Layer(overrides, dict.fromkeys(override_keys, name)))
 
-    def where(key: Key) -> str:
+    def where(key: KeyPath) -> str:
         return layer.where(key, name)
 
     tables = merge(_bare_map_defaults(layer.tables), layer.tables) if base_format == "wad" else layer.tables
@@ -47,9 +47,9 @@ def open_source(name: str, overrides: Mapping[str, Any] | None = None) -> Source
     return source
 
 
-def lineage(name: str) -> Iterator[Entry]:
+def extends_chain(name: str) -> Iterator[CatalogueEntry]:
     """Yields a world's entry, then the entry that it extends, and so on. Each is yielded before its file is read."""
-    chain: tuple[Entry, ...] = (find_entry(name),)
+    chain: tuple[CatalogueEntry, ...] = (resolve_source(name),)
     while True:
         entry = chain[-1]
         yield entry
@@ -61,7 +61,7 @@ def lineage(name: str) -> Iterator[Entry]:
         chain = (*chain, _find_parent(layer, chain))
 
 
-def wad_path(value: str, folder: Path, where: str) -> str:
+def resolve_wad_path(value: str, folder: Path, where: str) -> str:
     """Resolves the value of `wad` or `iwad` to a key of `GAMES`, or to a path from the working directory.
 
     Args:
@@ -77,7 +77,9 @@ def wad_path(value: str, folder: Path, where: str) -> str:
     return str(find_file(value, folder, where))
 
 
-def _read_layers(entry: Entry, descendants: tuple[Entry, ...], overridden: set[str]) -> tuple[Layer, Format]:
+def _read_layers(
+    entry: CatalogueEntry, descendants: tuple[CatalogueEntry, ...], overridden: set[str]
+) -> tuple[Layer, Format]:
     """Reads an entry on top of everything that it extends.
 
     Args:
@@ -95,8 +97,8 @@ def _read_layers(entry: Entry, descendants: tuple[Entry, ...], overridden: set[s
             terrain["map"] = entry.map
         return Layer({"terrain": terrain}), "wad"
     if entry.format == "vox":
-        blocks, _ = _read_layers(find_entry("blocks"), (), set())
-        return stack(blocks, Layer({"description": "", "terrain": {"vox": entry.file}})), "vox"
+        blocks, _ = _read_layers(resolve_source("blocks"), (), set())
+        return stack_layers(blocks, Layer({"description": "", "terrain": {"vox": entry.file}})), "vox"
     if entry.format == "cfg":
         is_built_in_task = bool(descendants) and descendants[-1].built_in
         return read_cfg(path, quiet=is_built_in_task), "cfg"
@@ -105,7 +107,7 @@ def _read_layers(entry: Entry, descendants: tuple[Entry, ...], overridden: set[s
     terrain = layer.tables.get("terrain", {})
     for key in ("iwad", "wad"):
         if key in terrain and key not in overridden:
-            terrain[key] = wad_path(terrain[key], path.parent, layer.places["terrain", key])
+            terrain[key] = resolve_wad_path(terrain[key], path.parent, layer.places["terrain", key])
     if "vox" in terrain and "vox" not in overridden:
         terrain["vox"] = str(find_file(terrain["vox"], path.parent, layer.places["terrain", "vox"]))
     resolve_model_paths(layer, path.parent)
@@ -114,13 +116,13 @@ def _read_layers(entry: Entry, descendants: tuple[Entry, ...], overridden: set[s
 
     chain = (*descendants, entry)
     base, base_format = _read_layers(_find_parent(layer, chain), chain, overridden | set(terrain))
-    return stack(base, layer), base_format
+    return stack_layers(base, layer), base_format
 
 
-def _find_parent(layer: Layer, chain: tuple[Entry, ...]) -> Entry:
+def _find_parent(layer: Layer, chain: tuple[CatalogueEntry, ...]) -> CatalogueEntry:
     """Resolves the `extends` of `layer`, which was read from the last entry of `chain`."""
     where = layer.places["extends",]
-    parent = find_entry(layer.tables["extends"], Path(chain[-1].file).parent, where)
+    parent = resolve_source(layer.tables["extends"], Path(chain[-1].file).parent, where)
     if any(Path(parent.file).resolve() == Path(entry.file).resolve() for entry in chain):
         circle = " -> ".join(entry.name for entry in (*chain, parent))
         raise JaxworldValueError(f"{where}: `extends` goes in a circle: {circle}")
@@ -167,6 +169,6 @@ def _check_legend_kinds(source: Source) -> None:
     kind_by_symbol = {symbol: cell.kind for symbol, cell in legend.items() if cell.kind is not None}
     if not kind_by_symbol:
         return
-    kinds = all_kinds(source)
+    kinds = resolve_kinds(source)
     for symbol, kind in kind_by_symbol.items():
         match_name(kind, kinds, "kind", source.where(("terrain", "legend", symbol, "kind")))

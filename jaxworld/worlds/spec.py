@@ -14,8 +14,8 @@ from typing import Annotated, Any, ClassVar, Literal, NoReturn, Self
 from pydantic import Field, model_validator
 
 from jaxworld.config.messages import describe_wrong_value, format_key, format_value
-from jaxworld.config.tables import Key, Normaliser, Table
-from jaxworld.config.validation import Where, validate_fields
+from jaxworld.config.tables import KeyPath, Normaliser, Table
+from jaxworld.config.validation import PlaceFinder, validate_fields
 from jaxworld.core.action import BUTTONS, WALKING_BUTTONS
 from jaxworld.core.protocols import MAX_RADIUS, MAX_SPEED
 from jaxworld.errors import JaxworldError, JaxworldValueError, match_name
@@ -69,15 +69,15 @@ OPTION_SYNONYMS = {  # for the options of `jw.make`
 }
 
 
-def _lower_case(value: Any, key: Key) -> Any:
+def _lower_case(value: Any, key: KeyPath) -> Any:
     return value.strip().lower() if isinstance(value, str) else value
 
 
-def _match_button(value: Any, key: Key) -> Any:
+def _match_button(value: Any, key: KeyPath) -> Any:
     return match_name(value, BUTTONS, "button") if isinstance(value, str) else value
 
 
-def _check_identifier(name: Any, key: Key) -> Any:
+def _check_identifier(name: Any, key: KeyPath) -> Any:
     if not re.fullmatch(r"[a-z_][a-z0-9_]*", str(name)):
         raise JaxworldValueError(
             f"{format_value(name)} cannot be a name in {format_key(key[:-1])}: use the letters a to z, digits and "
@@ -86,7 +86,7 @@ def _check_identifier(name: Any, key: Key) -> Any:
     return name
 
 
-def _expand_level_count(value: Any, key: Key) -> Any:
+def _expand_level_count(value: Any, key: KeyPath) -> Any:
     """Turns `levels = 3` into [0, 1, 2]."""
     if isinstance(value, list | tuple):
         return value
@@ -466,16 +466,18 @@ class Source:
 
     name: str
     spec: WorldSpec
-    where: Callable[[Key], str]  # gives "game.toml, line 12" for a key, or else for the nearest table that encloses it
+    where: Callable[
+        [KeyPath], str
+    ]  # gives "game.toml, line 12" for a key, or else for the nearest table that encloses it
     omissions: tuple[str, ...] = ()  # the settings of its .cfg that change play and are not simulated
     options: dict[str, Any] = dataclasses.field(default_factory=dict)  # that `jw.make` was given, as JSON values
 
-    def fail(self, key: Key, cause: str) -> NoReturn:
+    def fail(self, key: KeyPath, cause: str) -> NoReturn:
         """Raises a `JaxworldValueError` that gives the key's file and line, and then the cause."""
         raise JaxworldValueError(f"{self.where(key)}: {cause}")
 
     @contextlib.contextmanager
-    def errors_at(self, key: Key) -> Iterator[None]:
+    def errors_at(self, key: KeyPath) -> Iterator[None]:
         """Prefixes the key's file and line to any `JaxworldError` that the block raises."""
         try:
             yield
@@ -483,7 +485,7 @@ class Source:
             raise error.with_prefix(self.where(key)) from None
 
 
-def check_tables(tables: dict[str, Any], where: Where) -> dict[str, Any]:
+def validate_world_tables(tables: dict[str, Any], where: PlaceFinder) -> dict[str, Any]:
     """Validates the tables of one world file, which may extend another, and returns them normalised.
 
     Names come back in lower case, and `levels = N` as a list.

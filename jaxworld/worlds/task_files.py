@@ -5,20 +5,20 @@ from collections.abc import Collection
 from pathlib import Path
 
 from jaxworld.config.files import SCENARIO_PREFIX
-from jaxworld.worlds.catalogue import Entry
+from jaxworld.worlds.catalogue import CatalogueEntry
 from jaxworld.worlds.formats.world_file import read_world_file
-from jaxworld.worlds.sources import lineage
+from jaxworld.worlds.sources import extends_chain
 
 _METADATA_KEYS = {"version", "description", "extends", "ignore_scripts"}  # of a world file; they do not change play
 
 
-def find_config(source: str | os.PathLike[str]) -> Path | None:
+def find_vizdoom_config(source: str | os.PathLike[str]) -> Path | None:
     """Returns the path of the .cfg that `source` is or extends, or None if there is none."""
-    *_, base = lineage(os.fspath(source))
+    *_, base = extends_chain(os.fspath(source))
     return Path(base.file) if base.format == "cfg" else None
 
 
-def played_source(source: str | os.PathLike[str], supported_tables: Collection[str] = ()) -> str:
+def source_played_by_vizdoom(source: str | os.PathLike[str], supported_tables: Collection[str] = ()) -> str:
     """Returns the name of the world that ViZDoom really plays when it is given `source`.
 
     ViZDoom cannot apply a world file's own rules or kinds. So this is the outermost of `source` and the files that it
@@ -29,12 +29,12 @@ def played_source(source: str | os.PathLike[str], supported_tables: Collection[s
         supported_tables: The tables of a world file that the caller does pass on to ViZDoom.
     """
 
-    def changes_play(entry: Entry) -> bool:
+    def changes_play(entry: CatalogueEntry) -> bool:
         if entry.built_in or entry.format != "toml":
             return False
         return bool(read_world_file(Path(entry.file)).tables.keys() - _METADATA_KEYS - set(supported_tables))
 
-    entries = list(lineage(os.fspath(source)))
+    entries = list(extends_chain(os.fspath(source)))
     base = entries[-1]
     played = base
     for entry in reversed(entries[:-1]):

@@ -8,12 +8,12 @@ import pytest
 
 import jaxworld as jw
 from jaxworld.author.drafts import Draft
-from jaxworld.author.replies import read_change
+from jaxworld.author.replies import parse_change
 from jaxworld.worlds.sources import open_source
 
 
 def apply_answer(draft, **answer):
-    return draft.apply_change(read_change(json.dumps(answer)))
+    return draft.apply_change(parse_change(json.dumps(answer)))
 
 
 def test_an_edit_touches_only_its_own_lines():

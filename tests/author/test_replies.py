@@ -12,7 +12,7 @@ import jaxworld as jw
 from jaxworld.author.drafts import Draft
 from jaxworld.author.examples import read_examples_file
 from jaxworld.author.prompts import initial_messages, read_image
-from jaxworld.author.replies import read_change
+from jaxworld.author.replies import parse_change
 from jaxworld.author.schemas import full_schema, small_schema
 
 EXAMPLES = read_examples_file()["examples"]
@@ -27,7 +27,7 @@ EXAMPLES = read_examples_file()["examples"]
     ],
 )
 def test_the_object_is_found_in_a_reply(reply):
-    assert read_change(reply).tables == {"episode": {"timeout": 5}}
+    assert parse_change(reply).tables == {"episode": {"timeout": 5}}
 
 
 @pytest.mark.parametrize(
@@ -57,11 +57,11 @@ def test_the_object_is_found_in_a_reply(reply):
 )
 def test_files_sizes_and_nonsense_are_refused(answer, message):
     with pytest.raises(jw.JaxworldError, match=message):
-        read_change(answer if isinstance(answer, str) else json.dumps(answer))
+        parse_change(answer if isinstance(answer, str) else json.dumps(answer))
 
 
 def test_built_in_names_are_allowed():
-    change = read_change('{"extends": "Freedoom2/map01", "terrain": {"iwad": "FREEDOOM1"}}')
+    change = parse_change('{"extends": "Freedoom2/map01", "terrain": {"iwad": "FREEDOOM1"}}')
     assert change.tables == {"extends": "freedoom2/MAP01", "terrain": {"iwad": "freedoom1"}}
 
 
@@ -73,7 +73,7 @@ def test_every_example_fits_its_schemas_and_loads(world_from):
         assert jsonschema.Draft202012Validator(small_schema(world)).is_valid(answer) == example.get("small", True)
         draft = Draft.new("")
         for text in filter(None, (example.get("world"), example["answer"])):
-            draft = draft.apply_change(read_change(text))
+            draft = draft.apply_change(parse_change(text))
         assert isinstance(world_from(draft.to_toml(None)), jw.World)
 
 

@@ -15,9 +15,9 @@ from jax.sharding import PartitionSpec as P
 
 import jaxworld as jw
 from jaxworld.backend.devices import batch_mesh, join_processes
-from jaxworld.backend.hosts import gather
+from jaxworld.backend.hosts import all_gather
 from jaxworld.train import train
-from jaxworld.train.metrics import read_rows
+from jaxworld.train.metrics import read_metrics
 from tests.conftest import as_numpy
 
 WORLD = """
@@ -76,7 +76,7 @@ def assert_split(result, shards):
 
 def assert_trained_alike(run, reference):
     assert_close(jw.load(run / "final").weights, jw.load(reference / "final").weights, 1e-4)
-    losses = [[row["loss"] for row in read_rows(folder)] for folder in (run, reference)]
+    losses = [[row["loss"] for row in read_metrics(folder)] for folder in (run, reference)]
     assert len(losses[0]) == 3
     np.testing.assert_allclose(*losses, rtol=1e-3, atol=1e-5)
 
@@ -117,7 +117,7 @@ def pair(folder, coordinator, process):
     first = process == "0"
     join_processes(coordinator, 2, int(process))
     assert jax.config.values["jax_cuda_visible_devices"] == process  # two on one host take a card each
-    assert gather("x" * 300 * first) == ["x" * 300, ""]
+    assert all_gather("x" * 300 * first) == ["x" * 300, ""]
     with pytest.raises(jw.JaxworldError, match="multiple of 4, such as 8"):
         batch_mesh(6)
     split = NamedSharding(batch_mesh(BATCH), P("worlds"))

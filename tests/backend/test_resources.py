@@ -50,14 +50,14 @@ def test_control_groups_limit_cores_and_memory(tmp_path, files, cores, free):
     for name, text in files.items():
         (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
         (tmp_path / name).write_text(text)
-    assert (resources.cores(), resources.free_host_bytes()) == (cores, free * GB)
+    assert (resources.usable_cores(), resources.free_host_bytes()) == (cores, free * GB)
 
 
 @pytest.mark.parametrize("memory", [{"MEM_PER_NODE": "40000"}, {"MEM_PER_CPU": "10000", "CPUS_ON_NODE": "4"}])
 def test_a_slurm_job_has_what_it_asked_for(monkeypatch, memory):
     for name, value in (memory | {"CPUS_PER_TASK": "4"}).items():
         monkeypatch.setenv(f"SLURM_{name}", value)
-    assert resources.cores() == 4 and 25 * GB < resources.free_host_bytes() < 42 * GB
+    assert resources.usable_cores() == 4 and 25 * GB < resources.free_host_bytes() < 42 * GB
 
 
 def test_a_check_asks_the_memory_that_the_arrays_go_to():

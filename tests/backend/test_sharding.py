@@ -10,7 +10,7 @@ import pytest
 
 import jaxworld as jw
 from jaxworld.backend.devices import join_processes
-from jaxworld.backend.resources import cores
+from jaxworld.backend.resources import usable_cores
 from tests.backend.sharded_jobs import WORLD, assert_trained_alike
 
 ROOT = Path(__file__).parents[2]
@@ -49,7 +49,11 @@ def test_more_devices_and_processes_agree_with_one_device(tmp_path):
 
 @pytest.mark.parametrize(
     ("settings", "count"),
-    [({}, cores()), ({"JAX_NUM_CPU_DEVICES": "5"}, 5), ({"XLA_FLAGS": "--xla_force_host_platform_device_count=3"}, 3)],
+    [
+        ({}, usable_cores()),
+        ({"JAX_NUM_CPU_DEVICES": "5"}, 5),
+        ({"XLA_FLAGS": "--xla_force_host_platform_device_count=3"}, 3),
+    ],
 )
 def test_every_core_is_used_unless_the_user_chose(settings, count):
     clean = {name: value for name, value in os.environ.items() if name not in ("JAX_NUM_CPU_DEVICES", "XLA_FLAGS")}

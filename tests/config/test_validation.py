@@ -6,7 +6,7 @@ from typing import ClassVar, Literal
 import pytest
 from pydantic import Field, model_validator
 
-from jaxworld.config.documents import read_setting
+from jaxworld.config.documents import parse_override
 from jaxworld.config.tables import Table
 from jaxworld.config.validation import build_model, validate_fields
 from jaxworld.errors import JaxworldValueError
@@ -84,4 +84,4 @@ def test_tables_that_will_be_merged_skip_the_checks_between_keys():
 
 def test_an_override_that_is_nested_too_deeply_says_so():
     with pytest.raises(JaxworldValueError, match="nested too deeply"):
-        read_setting("a=" + "[" * 40, "--set")
+        parse_override("a=" + "[" * 40, "--set")

@@ -12,7 +12,7 @@ from jaxworld.cli import main
 from jaxworld.evaluate import compare
 from jaxworld.evaluate.comparison import Statistic, StatisticPair
 from jaxworld.evaluate.episodes import EpisodeConfig, play_vizdoom
-from jaxworld.rollouts.scripted import columns_of, random_player, scripted_player
+from jaxworld.rollouts.scripted import column_features, random_player, scripted_player
 from jaxworld.vizdoom.tasks import open_task, read_settings
 from tests.wadkit import Room, Thing, box, write_map
 
@@ -66,8 +66,8 @@ def test_players_choose_alike_in_numpy_and_jax():
     def policy():
         uniform = np.float32(rng.random())
         view = task.semantic_view()
-        pressed = scripted_player(np, settings.buttons, uniform, columns_of(np, *view))
-        assert (scripted_player(jnp, settings.buttons, uniform, columns_of(jnp, *view)) == pressed).all()
+        pressed = scripted_player(np, settings.buttons, uniform, column_features(np, *view))
+        assert (scripted_player(jnp, settings.buttons, uniform, column_features(jnp, *view)) == pressed).all()
         assert (random_player(jnp, settings.buttons, uniform) == random_player(np, settings.buttons, uniform)).all()
         chosen.add(tuple(pressed))
         return pressed

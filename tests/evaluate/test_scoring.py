@@ -8,7 +8,7 @@ import pytest
 from scipy import stats
 
 import jaxworld as jw
-from jaxworld.core.action import press
+from jaxworld.core.action import action_from_buttons
 from jaxworld.evaluate import episodes, score, scoring
 from jaxworld.vizdoom.tasks import TaskSettings, action_to_buttons, read_settings
 
@@ -140,7 +140,7 @@ def test_action_to_buttons_is_the_inverse_of_press():
     buttons = ("attack", "move_left", "turn_left", "move_backward", "speed", "select_weapon3")
     settings = TaskSettings("task.cfg", buttons, 0)
     for pressed in itertools.product((0, 1), repeat=len(buttons)):
-        assert tuple(action_to_buttons(settings, press(buttons, np.array(pressed)))) == pressed
+        assert tuple(action_to_buttons(settings, action_from_buttons(buttons, np.array(pressed)))) == pressed
     mouse = TaskSettings("task.cfg", ("look_up_down_delta", "turn_left_right_delta"), 0)
     np.testing.assert_allclose(
         action_to_buttons(mouse, jw.Action(yaw=np.pi / 18, pitch=np.pi / 36, use=np.nan)), [5, -10]

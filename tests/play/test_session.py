@@ -14,7 +14,7 @@ from jaxworld.play import recorder
 from jaxworld.play.compiled_world import CompiledWorld
 from jaxworld.storage.pretrained import PRETRAINED_DIR
 from jaxworld.storage.recordings.states import actions_of, states_of
-from jaxworld.worlds.recorded import recorded_world
+from jaxworld.worlds.recorded import make_recorded_world
 from tests.conftest import assert_same
 from tests.play.room import RESOLUTION, ROOM, Client, room_game_loop
 
@@ -55,7 +55,7 @@ def test_a_recording_is_cut_at_each_jump_and_replays_to_the_same_state(client, t
     assert first["rgb"].shape == (5, 120, 160, 3)
     assert (first["rgb"][0] != first["rgb"][4]).any()
 
-    assert recorded_world(recording.about, "my walk").fingerprint == recording.about["fingerprint"]
+    assert make_recorded_world(recording.about, "my walk").fingerprint == recording.about["fingerprint"]
     compiled = CompiledWorld(jw.make(client.path, resolution=RESOLUTION))
     final = save_and_load(client)
     state = compiled.import_state(states_of({name: field[0] for name, field in last.items()}, final))

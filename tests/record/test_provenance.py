@@ -11,7 +11,7 @@ import jaxworld as jw
 from jaxworld.cli import main
 from jaxworld.evaluate import score
 from jaxworld.record import record
-from jaxworld.worlds.recorded import recorded_world
+from jaxworld.worlds.recorded import make_recorded_world
 
 pytestmark = pytest.mark.filterwarnings("ignore::jaxworld.JaxworldWarning")
 
@@ -57,16 +57,16 @@ def test_a_second_writer_is_refused_and_the_first_goes_on(source, tmp_path, intr
 def test_it_names_no_folder_and_still_finds_its_world(source, tmp_path):
     recording = record(source, tmp_path / "walks", episodes=1, **SHORT)
     assert not any(b"alice" in file.read_bytes() for file in (tmp_path / "walks").rglob("*") if file.is_file())
-    assert recorded_world(recording.about, recording.name).fingerprint == recording.about["fingerprint"]
+    assert make_recorded_world(recording.about, recording.name).fingerprint == recording.about["fingerprint"]
     assert jw.make(recording.about["source"]).fingerprint == recording.about["fingerprint"]
     shutil.move(source, tmp_path / "elsewhere.toml")
     with pytest.raises(jw.JaxworldError, match=r"room\.toml, which is not here"):
-        recorded_world(recording.about, recording.name)
+        make_recorded_world(recording.about, recording.name)
     (tmp_path / "room.toml").write_text(ROOM.replace("= 1", "= 2"))
     with pytest.raises(jw.JaxworldError, match="is not the world that this was recorded in"):
-        recorded_world(recording.about, recording.name)
+        make_recorded_world(recording.about, recording.name)
     (tmp_path / "room.toml").write_text(ROOM)
-    assert recorded_world(recording.about, recording.name).fingerprint == recording.about["fingerprint"]
+    assert make_recorded_world(recording.about, recording.name).fingerprint == recording.about["fingerprint"]
 
 
 def test_a_world_that_is_already_made_is_noted_with_its_options(tmp_path):
@@ -80,7 +80,7 @@ def test_what_vizdoom_played_is_not_labelled_with_rules_that_it_did_not(tmp_path
     assert score("random", path, engine="vizdoom", episodes=1).world == "doom/basic"
     recording = record(path, tmp_path / "walks", engine="vizdoom", episodes=1, **SHORT)
     assert (recording.about["source"], recording.about["state_of"]) == ("doom/basic", "rich.toml")
-    assert recorded_world(recording.about, recording.name).fingerprint == jw.make(path).fingerprint
+    assert make_recorded_world(recording.about, recording.name).fingerprint == jw.make(path).fingerprint
 
 
 def test_info_shows_how_often_each_button_was_pressed_and_each_players_return(tmp_path, capsys):

@@ -8,7 +8,7 @@ from scipy.ndimage import gaussian_filter
 
 import jaxworld as jw
 from jaxworld.render.pictures import Picture
-from jaxworld.render.smooth.filtering import build_mipmaps
+from jaxworld.render.smooth.mipmaps import build_mipmaps
 
 HALL = '''
 [terrain]

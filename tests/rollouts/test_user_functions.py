@@ -10,7 +10,7 @@ from flax import linen
 
 import jaxworld as jw
 from jaxworld.evaluate import score
-from jaxworld.rollouts.user_functions import Held
+from jaxworld.rollouts.user_functions import JitArgument
 
 KEY = jax.random.key(0)
 ROOM = """
@@ -77,7 +77,7 @@ def test_a_function_keeps_its_cache_key_until_what_it_reads_changes(world):
         return jax.lax.cond(state.tick > 0, lambda: network.apply(weights, pixels), lambda: jnp.zeros(1))
 
     def cache_key():
-        return jax.tree.structure(Held.wrap(apply_network, operator.call, world, world.reset(KEY)))
+        return jax.tree.structure(JitArgument.wrap(apply_network, operator.call, world, world.reset(KEY)))
 
     first = cache_key()
     assert cache_key() == first

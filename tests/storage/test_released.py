@@ -15,7 +15,7 @@ from jaxworld.record import record
 from jaxworld.storage.recordings.importing import import_videos
 from jaxworld.storage.recordings.states import states_of
 from jaxworld.train import sweep, train
-from jaxworld.worlds.recorded import recorded_world
+from jaxworld.worlds.recorded import make_recorded_world
 from tests.conftest import as_numpy, assert_same
 
 RELEASED = Path(__file__).with_name("released")
@@ -82,7 +82,7 @@ def test_a_recording_opens_and_goes_on():
     assert len(grown) == 3
     np.testing.assert_equal(grown.episode(1), first)
     recording = record("coins.toml", "states_recording", episodes=2, steps=20, channels="state")
-    world = recorded_world(recording.about, recording.name)
+    world = make_recorded_world(recording.about, recording.name)
     assert [states_of(episode, world.reset(KEY)).tick[-1] for episode in recording] == [20, 20]
 
 

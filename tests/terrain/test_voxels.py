@@ -10,7 +10,7 @@ import jaxworld as jw
 from jaxworld.core.protocols import STOPS_SIGHT, Body
 from jaxworld.terrain.voxels.terrain import pack_volumes
 from jaxworld.terrain.voxels.volume import Material, Volume
-from jaxworld.worlds.generators.landscapes import BLOCKS, landscape
+from jaxworld.worlds.generators.landscapes import BLOCK_IDS, generate_landscape
 
 pytestmark = pytest.mark.usefixtures("inside_jaxworld")
 
@@ -174,9 +174,11 @@ def test_a_landscape_depends_on_its_number_alone_and_has_biomes_caves_and_trees(
     )
     chex.assert_trees_all_equal(first[1], second[0])
     assert np.mean(first[0] != first[1]) > 0.1
-    voxels = landscape(0, 128, 32.0, None).layout.voxels
-    assert {BLOCKS[name] for name in ("grass", "sand", "ochre", "snowy_dirt", "log", "ore")} <= set(np.unique(voxels))
-    assert ((voxels[..., :-1] == 0) & (voxels[..., 1:] == BLOCKS["stone"])).any()
-    assert BLOCKS["grass"] not in jw.make("blocks", biomes="Desert").terrain.voxels.material
+    voxels = generate_landscape(0, 128, 32.0, None).layout.voxels
+    assert {BLOCK_IDS[name] for name in ("grass", "sand", "ochre", "snowy_dirt", "log", "ore")} <= set(
+        np.unique(voxels)
+    )
+    assert ((voxels[..., :-1] == 0) & (voxels[..., 1:] == BLOCK_IDS["stone"])).any()
+    assert BLOCK_IDS["grass"] not in jw.make("blocks", biomes="Desert").terrain.voxels.material
     with pytest.raises(jw.JaxworldError, match="A world holds at most"):
         jw.make("blocks", levels=4000)

@@ -16,7 +16,7 @@ from tensorboardX.proto.event_pb2 import Event
 import jaxworld as jw
 from jaxworld.cli import main
 from jaxworld.train import loop, run_folder, train
-from jaxworld.train.metrics import read_rows, write_plot
+from jaxworld.train.metrics import read_metrics, write_plot
 from tests.train.toy_learner import CONFIG, ToyLearner
 
 ROOT = Path(__file__).parents[2]
@@ -56,8 +56,8 @@ def read_events(run):
 
 def assert_ends_like(run, uninterrupted):
     np.testing.assert_array_equal(jw.load(run / "final"), jw.load(uninterrupted / "final"))
-    assert [row | {"seconds": 0} for row in read_rows(run)] == [
-        row | {"seconds": 0} for row in read_rows(uninterrupted)
+    assert [row | {"seconds": 0} for row in read_metrics(run)] == [
+        row | {"seconds": 0} for row in read_metrics(uninterrupted)
     ]
     assert read_events(run) == read_events(uninterrupted)
     assert not list(run.rglob("*.partial"))
@@ -71,7 +71,7 @@ def test_a_run_leaves_its_model_metrics_plot_and_manifest(tmp_path, monkeypatch)
     monkeypatch.setattr(run_folder, "write_plot", write_plot)
     reported = []
     result = train(CONFIG, tmp_path, callback=reported.append)
-    rows = read_rows(tmp_path)
+    rows = read_metrics(tmp_path)
     assert (result.steps, result.finished) == (60, True)
     assert [row["loss"] for row in rows] == [metrics["loss"] for metrics in reported]
     assert [row["return"] for row in rows] == [None, 1, None, 3, None, 5]

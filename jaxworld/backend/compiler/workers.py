@@ -9,7 +9,7 @@ import threading
 from concurrent.futures import Future
 
 from jaxworld.backend.compiler import native
-from jaxworld.backend.resources import cores
+from jaxworld.backend.resources import usable_cores
 
 _MAX_WORKERS = 4
 _LEVELS = (2, 1, 0)  # of optimisation, in turn: LLVM's faults on unusual vector code mostly lie in its optimisers
@@ -29,7 +29,7 @@ class Workers:
         future = Future[bytes]()
         with self._lock:
             self._jobs.put((module, future))
-            if self._running < min(cores(), _MAX_WORKERS):
+            if self._running < min(usable_cores(), _MAX_WORKERS):
                 self._running += 1
                 threading.Thread(target=self._serve, name="jaxworld compiler", daemon=True).start()
         return future

@@ -13,26 +13,26 @@ from jaxworld.backend.promotion import standard_promotion
 from jaxworld.backend.resources import require_memory, tree_bytes
 from jaxworld.core.action import Action
 from jaxworld.core.state import State
-from jaxworld.core.traced_errors import require_room
+from jaxworld.core.traced_errors import check_overflow
 from jaxworld.core.world import World, at_resolution
 from jaxworld.errors import JaxworldValueError, match_name
-from jaxworld.evaluate.comparison import MOST_REPEAT
+from jaxworld.evaluate.comparison import MAX_REPEAT
 from jaxworld.evaluate.video.action_scripts import MOVES, ActionScript, idle_script, random_script
-from jaxworld.ops.trees import in_batches
+from jaxworld.ops.trees import map_in_batches
 from jaxworld.rollouts.transition import transition
 from jaxworld.storage.recordings.fields import Fields
 from jaxworld.storage.recordings.states import fields_of, states_of
 from jaxworld.validation import as_count, as_seed
 from jaxworld.worlds.make import make
-from jaxworld.worlds.recorded import drawn_channels
+from jaxworld.worlds.recorded import render_recorded_states
 
 ARENA = "doom/arena"
 CONTEXT_FRAMES = 4  # true frames that a model is conditioned on
-USUAL_CLIPS = 64
-USUAL_FRAMES = 48
-USUAL_REPEAT = 3
-MOST_CLIPS = 10_000
-MOST_FRAMES = 10_000
+DEFAULT_CLIPS = 64
+DEFAULT_FRAMES = 48
+DEFAULT_REPEAT = 3
+MAX_CLIPS = 10_000
+MAX_FRAMES = 10_000
 
 _BATCH_SIZE = 16  # clips in one call
 _BYTES_PER_PIXEL = 32  # kept for a true frame: its channels, its optical flow, and one model's frame
@@ -126,7 +126,7 @@ class VideoClips:
         require_memory(needed_bytes, f"{len(self):,} clips of {self.frames:,} frames", "Use fewer or shorter clips.")
         flat = {name: values.reshape(clips * rows, *values.shape[2:]) for name, values in self.fields.items()}
         template = jax.tree.map(lambda leaf: jnp.zeros(leaf.shape, leaf.dtype), _abstract_state(self.world))
-        images = drawn_channels(at_resolution(self.world, resolution), template, flat, TrueFrames._fields)
+        images = render_recorded_states(at_resolution(self.world, resolution), template, flat, TrueFrames._fields)
         return TrueFrames(**{name: image.reshape(clips, rows, *image.shape[1:]) for name, image in images.items()})
 
 
@@ -135,9 +135,9 @@ def make_clips(
     world: World | str | os.PathLike[str] = ARENA,
     moves: str | Action = "play",
     *,
-    count: int = USUAL_CLIPS,
-    frames: int = USUAL_FRAMES,
-    repeat: int = USUAL_REPEAT,
+    count: int = DEFAULT_CLIPS,
+    frames: int = DEFAULT_FRAMES,
+    repeat: int = DEFAULT_REPEAT,
     seed: int = 0,
     caption: str | None = None,
 ) -> VideoClips:
@@ -160,9 +160,9 @@ def make_clips(
         JaxworldValueError: If an argument is wrong, or the world has several players.
         JaxworldError: If the clips would not fit in memory.
     """
-    count = as_count(count, "count", 2, MOST_CLIPS)
-    frames = as_count(frames, "frames", most=MOST_FRAMES)
-    repeat = as_count(repeat, "repeat", most=MOST_REPEAT)
+    count = as_count(count, "count", 2, MAX_CLIPS)
+    frames = as_count(frames, "frames", most=MAX_FRAMES)
+    repeat = as_count(repeat, "repeat", most=MAX_REPEAT)
     seed = as_seed(seed)
     if not isinstance(caption, str | None):
         raise JaxworldValueError(f"caption must be a string or None, not {caption!r:.60}")
@@ -187,7 +187,9 @@ def make_clips(
     if script is None:
         steps = CONTEXT_FRAMES - 1 + frames
         script = _stack([random_script(moves_name, world.buttons, steps, repeat, rng) for rng in rngs], axis=0)
-    initial = in_batches(lambda seeds: _state_fields(_reset(_without_frames(world), seeds)), _BATCH_SIZE, reset_seeds)
+    initial = map_in_batches(
+        lambda seeds: _state_fields(_reset(_without_frames(world), seeds)), _BATCH_SIZE, reset_seeds
+    )
     fields = _extend(world, {name: values[:, None] for name, values in initial.items()}, script, repeat)
     after_context = {name: values[:, CONTEXT_FRAMES - 1 :] for name, values in script.items()}
     return VideoClips(world, repeat, moves_name, seed, caption, after_context, fields)
@@ -224,10 +226,10 @@ def _extend(world: World, prefix: Fields, script: ActionScript, repeat: int) -> 
             actions = Action(**{name: values[:, step] for name, values in script.items()})
             states = _step(_without_frames(world), states, actions, repeat)
             rows.append(_state_fields(states))
-        require_room(world.name, states.overflow)
+        check_overflow(world.name, states.overflow)
         return _stack(rows, axis=1)
 
-    new_rows = in_batches(play_batch, _BATCH_SIZE, {name: values[:, -1] for name, values in prefix.items()}, script)
+    new_rows = map_in_batches(play_batch, _BATCH_SIZE, {name: values[:, -1] for name, values in prefix.items()}, script)
     return {name: np.concatenate([prefix[name], new_rows[name]], axis=1) for name in prefix}
 
 

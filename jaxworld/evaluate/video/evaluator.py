@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from jaxtyping import Float, Int
 
-from jaxworld.core.state import TICKS_A_SECOND
+from jaxworld.core.state import TICKS_PER_SECOND
 from jaxworld.evaluate.video import image_metrics, judge_metrics
 from jaxworld.evaluate.video.action_scripts import LOOK_BACK_FRAMES, turning_frames
 from jaxworld.evaluate.video.clips import CONTEXT_FRAMES, VideoClips
@@ -103,7 +103,7 @@ def score_resumption(resumption: Resumption) -> dict[str, Scores]:
 
 def score_latency(call_seconds: Float[np.ndarray, " clips"], model: Any) -> dict[str, Scores]:
     """Scores latency, by metric. In live play, the first action of a call also waits for the rest of the stride."""
-    wait_seconds = (model.stride - 1) * model.repeat / TICKS_A_SECOND
+    wait_seconds = (model.stride - 1) * model.repeat / TICKS_PER_SECOND
     return {
         "frame_time": Scores.from_values(1000 * call_seconds / model.stride),
         "response_time": Scores.from_values(1000 * (call_seconds + wait_seconds)),

@@ -9,8 +9,8 @@ from typing import Any, NamedTuple
 import numpy as np
 from jaxtyping import Bool, Float, Int
 
-from jaxworld.core.frame import Semantic, centres_of
-from jaxworld.core.kinds import Activity, clip_of
+from jaxworld.core.frame import Semantic, resample_indices
+from jaxworld.core.kinds import Activity, clip_index
 from jaxworld.evaluate.video.action_scripts import LOOK_BACK_FRAMES, look_away_script, turning_frames
 from jaxworld.evaluate.video.clips import CONTEXT_FRAMES, VideoClips
 from jaxworld.learned.judges import CONTROLS, SIDE, true_motion
@@ -54,7 +54,7 @@ class MonsterStates(NamedTuple):
 
 def label_frames(clips: VideoClips, resolution: tuple[int, int]) -> list[list[FrameLabels]]:
     """Returns the labels of each clip's rows, context included."""
-    instance = clips.true_frames(resolution).instance[:, :, *centres_of((SIDE, SIDE), resolution)]
+    instance = clips.true_frames(resolution).instance[:, :, *resample_indices((SIDE, SIDE), resolution)]
     monsters = _monster_states(clips)
     ids = clips.fields["state/entities/id"]
 
@@ -129,7 +129,7 @@ def _monster_states(clips: VideoClips) -> MonsterStates:
     kinds = clips.world.kinds
     present = active & (np.asarray(kinds.semantic)[kind] == Semantic.MONSTER)
     has_died = activity >= Activity.DEATH
-    animation_ticks = np.asarray(kinds.clips.length)[clip_of(kind, activity)]  # type: ignore[arg-type]
+    animation_ticks = np.asarray(kinds.clips.length)[clip_index(kind, activity)]  # type: ignore[arg-type]
     has_fallen = clips.fields["state/tick"][..., None] - since >= animation_ticks
     east, north = np.moveaxis(position[..., :2] - position[..., :1, :2], -1, 0)
     return MonsterStates(

@@ -17,10 +17,10 @@ from typing import Any
 import numpy as np
 from PIL import Image
 
-from jaxworld.core.state import TICKS_A_SECOND
+from jaxworld.core.state import TICKS_PER_SECOND
 from jaxworld.evaluate.video.action_scripts import ActionScript
 from jaxworld.evaluate.video.clips import CONTEXT_FRAMES
-from jaxworld.evaluate.video.metrics import DIMENSIONS, MEASURES
+from jaxworld.evaluate.video.metrics import DIMENSIONS, METRICS
 
 _MODEL_COLOURS = ("#0072b2", "#d55e00", "#009e73", "#cc79a7", "#e69f00", "#56b4e9", "#7a4fbf", "#8c6d31")
 _REFERENCE_COLOURS = ("#000000", "#999999")  # of the true frames and the baseline
@@ -55,12 +55,12 @@ def render_page(
     return template.substitute(
         world=escape(summary["world"]),
         lead=escape(lead),
-        gate=MEASURES[summary["ranked_by"]].title,
+        gate=METRICS[summary["ranked_by"]].title,
         notes="".join(f"<li>{escape(note)}</li>" for note in summary["notes"]),
         dimensions="\n".join(_dimension_section(summary, dimension, colours) for dimension in DIMENSIONS),
         clips="\n".join(clip_sections),
         last=CONTEXT_FRAMES + summary["frames"] - 1,
-        delay=round(1000 * summary["repeat"] / TICKS_A_SECOND),
+        delay=round(1000 * summary["repeat"] / TICKS_PER_SECOND),
     )
 
 
@@ -81,14 +81,14 @@ def _dimension_section(summary: Summary, dimension: str, colours: dict[str, str]
     """Returns the heading, table and chart of one dimension, or nothing if it was not measured."""
     models = summary["models"]
     measured = {metric for model in models.values() for metric in model["figures"]}
-    metrics = [name for name, metric in MEASURES.items() if metric.dimension == dimension and name in measured]
+    metrics = [name for name, metric in METRICS.items() if metric.dimension == dimension and name in measured]
     if not metrics:
         return ""
 
     header = ""
     for metric in metrics:
-        arrow = "&uarr;" if MEASURES[metric].higher_is_better else "&darr;"
-        header += f"<th>{MEASURES[metric].label} {arrow}</th>"
+        arrow = "&uarr;" if METRICS[metric].higher_is_better else "&darr;"
+        header += f"<th>{METRICS[metric].label} {arrow}</th>"
     rows = ""
     for name, model in models.items():
         if model["figures"].keys() & metrics:
@@ -118,7 +118,7 @@ def _table_cell(metric: str, result: Summary | None) -> str:
     if result is None:
         return "<td></td>"
     rank = f"<b>#{result['rank']}</b> " if result["rank"] else ""
-    value, low, high = map(MEASURES[metric].show, (result["value"], *result["interval"]))
+    value, low, high = map(METRICS[metric].show, (result["value"], *result["interval"]))
     return f"<td>{rank}{value}<small>{low} to {high}<br>of {result['asked']:,}</small></td>"
 
 
@@ -132,7 +132,7 @@ def _chart(models: Summary, metrics: list[str], colours: dict[str, str]) -> str:
     figure = Figure(figsize=(3.6 * _CHART_COLUMNS, 2.5 * rows), layout="constrained")
     for panel, metric in enumerate(metrics, 1):
         axes = figure.add_subplot(rows, _CHART_COLUMNS, panel)
-        scale = 100 if MEASURES[metric].unit == "%" else 1
+        scale = 100 if METRICS[metric].unit == "%" else 1
         for name, model in models.items():
             if spans := _time_series(model, metric):
                 frames = [np.mean(span["frames"]) for span in spans]
@@ -140,8 +140,8 @@ def _chart(models: Summary, metrics: list[str], colours: dict[str, str]) -> str:
                 line_style = line_styles[tuple(model["resolution"])]
                 axes.plot(frames, value, marker=".", linestyle=line_style, color=colours[name])
                 axes.fill_between(frames, low, high, color=colours[name], alpha=0.15, linewidth=0)
-        axes.set_title(MEASURES[metric].title, fontsize=10)
-        axes.set(xlabel="frame", ylabel=MEASURES[metric].unit)
+        axes.set_title(METRICS[metric].title, fontsize=10)
+        axes.set(xlabel="frame", ylabel=METRICS[metric].unit)
         axes.spines[["top", "right"]].set_visible(False)
     png = io.BytesIO()
     figure.savefig(png, format="png", dpi=130, metadata={"Software": None})

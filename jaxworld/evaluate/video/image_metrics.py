@@ -22,7 +22,7 @@ _EPSILON = 1e-3  # map units or radians; less than this counts as no motion
 Flow = Float[np.ndarray, "clips frames height width 2"]  # pixels, rightwards and downwards
 
 
-def libraries() -> tuple[Any, Any]:
+def import_image_libraries() -> tuple[Any, Any]:
     """Imports and returns `cv2` and `skimage.metrics`, or raises an error that names the extra to install."""
     try:
         return importlib.import_module("cv2"), importlib.import_module("skimage.metrics")
@@ -45,7 +45,7 @@ def ssim(video: Video, target: Video) -> Float[np.ndarray, "clips frames"]:
     For speed, a clip is passed as one tall image. The windows that span two frames all lie in the margins, which SSIM
     leaves out anyway.
     """
-    _, skimage_metrics = libraries()
+    _, skimage_metrics = import_image_libraries()
     margin = _SSIM_WINDOW // 2
     scores = []
     for clip, target_clip in zip(video, target, strict=True):
@@ -63,7 +63,7 @@ def ssim(video: Video, target: Video) -> Float[np.ndarray, "clips frames"]:
 
 def optical_flow(last_context: UInt8[np.ndarray, "clips height width 3"], video: Video) -> Flow:
     """Returns the flow into each frame from the one before, by OpenCV's dense inverse search (DIS)."""
-    cv2, _ = libraries()
+    cv2, _ = import_image_libraries()
     height, width = video.shape[2:4]
     scale = max(_MIN_FLOW_SIDE / min(height, width), 1)
     estimator = cv2.DISOpticalFlow_create(cv2.DISOPTICAL_FLOW_PRESET_MEDIUM)

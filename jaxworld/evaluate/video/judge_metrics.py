@@ -10,7 +10,7 @@ from jaxworld.evaluate.video.ground_truth import BodyLabel, FrameLabels, Mask, c
 from jaxworld.evaluate.video.metrics import Scores
 from jaxworld.evaluate.video.runner import Video
 from jaxworld.learned.judges import BodyJudge, MotionJudge
-from jaxworld.ops.trees import in_batches
+from jaxworld.ops.trees import map_in_batches
 
 _BATCH_SIZE = 64  # frames in one call of a judge
 _MIN_DETECTION_PIXELS = 5
@@ -28,7 +28,7 @@ class Detections(NamedTuple):
 
 def detect_bodies(judge: BodyJudge, video: Video) -> Detections:
     """Runs the judge on every frame."""
-    probabilities, flash = in_batches(judge, _BATCH_SIZE, np.concatenate(video))
+    probabilities, flash = map_in_batches(judge, _BATCH_SIZE, np.concatenate(video))
     batch_shape = video.shape[:2]
     return Detections(probabilities.reshape(*batch_shape, *probabilities.shape[1:]), flash.reshape(batch_shape) > 0.5)
 
@@ -38,7 +38,7 @@ def score_actions(
 ) -> Scores:
     """Scores action following: whether the judge recognises each control from the change between two frames."""
     previous = np.concatenate([last_context[:, None], video[:, :-1]], axis=1)
-    predicted = in_batches(judge, _BATCH_SIZE, np.concatenate(previous), np.concatenate(video))
+    predicted = map_in_batches(judge, _BATCH_SIZE, np.concatenate(previous), np.concatenate(video))
     labels = control_labels(clips)
     return Scores(np.sum(predicted.reshape(labels.shape) == labels, -1), np.sum(~np.isnan(labels), -1))
 

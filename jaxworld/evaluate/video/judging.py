@@ -8,17 +8,17 @@ import jax
 import numpy as np
 
 from jaxworld.backend.promotion import standard_promotion
-from jaxworld.errors import JaxworldError, JaxworldValueError, listing, match_name
-from jaxworld.evaluate.models import WRITTEN
-from jaxworld.evaluate.video.clips import ARENA, USUAL_REPEAT, VideoClips, make_clips
+from jaxworld.errors import JaxworldError, JaxworldValueError, join_names, match_name
+from jaxworld.evaluate.models import RULE_BASED
+from jaxworld.evaluate.video.clips import ARENA, DEFAULT_REPEAT, VideoClips, make_clips
 from jaxworld.evaluate.video.evaluator import Evaluator, Judges, score_latency, score_resumption
 from jaxworld.evaluate.video.ground_truth import make_look_away_clips
-from jaxworld.evaluate.video.image_metrics import libraries
+from jaxworld.evaluate.video.image_metrics import import_image_libraries
 from jaxworld.evaluate.video.metrics import DIMENSIONS
 from jaxworld.evaluate.video.models import (
-    Redrawing,
+    RuleBasedRenderer,
     StateAndRenderer,
-    WrittenRenderer,
+    TeacherForcedRenderer,
     model_resolution,
     open_models,
     shared_repeat,
@@ -64,12 +64,12 @@ def judge(
             judges disagree on `repeat`.
         JaxworldError: If the `judge` extra is not installed.
     """
-    libraries()
-    dimensions = choose_dimensions(dimensions)
+    import_image_libraries()
+    dimensions = parse_dimensions(dimensions)
     models = open_models(models)
     repeat = shared_repeat(models.values())
     if clips is None:
-        clips = make_clips(repeat=repeat or USUAL_REPEAT)
+        clips = make_clips(repeat=repeat or DEFAULT_REPEAT)
     elif not isinstance(clips, VideoClips):
         raise JaxworldValueError(f"clips must come from make_clips, and not be a {type(clips).__name__}")
     if repeat not in (None, clips.repeat):
@@ -83,7 +83,7 @@ def judge(
     suffixes = [f" at {height}x{width}" for height, width in resolutions] if len(resolutions) > 1 else [""]
     reserved_names = {name + suffix for name in (TRUTH, BASELINE) for suffix in suffixes}
     if clashes := sorted(models.keys() & reserved_names):
-        raise JaxworldValueError(f"a report has its own {listing(clashes)}. Give the model another name.")
+        raise JaxworldValueError(f"a report has its own {join_names(clashes)}. Give the model another name.")
 
     benchmark = _Benchmark(clips, _open_judges(judges, clips), dimensions, len(models), report)
     entries = []
@@ -104,7 +104,7 @@ def judge(
     return Report(metadata, entries, benchmark.notes, benchmark.sample_scripts)
 
 
-def choose_dimensions(names: str | Iterable[str]) -> tuple[str, ...]:
+def parse_dimensions(names: str | Iterable[str]) -> tuple[str, ...]:
     """Checks the dimensions that a user listed, and returns them after "control", which is always measured."""
     words = names.replace(",", " ").split() if isinstance(names, str) else names
     return ("control", *(match_name(str(word), DIMENSIONS, "dimension") for word in words))
@@ -165,7 +165,7 @@ class _Benchmark:
         if isinstance(model, StateAndRenderer):
             role = "explicit state with a renderer"
             if model.traceable:  # the clips already hold the states that it would step to
-                generator = Redrawing(model.renderer)
+                generator = TeacherForcedRenderer(model.renderer)
         elif getattr(model, "reads_state", False):
             role = "model given the true state"
         else:
@@ -214,10 +214,10 @@ def _omission_notes(clips: VideoClips, judges: Judges, dimensions: tuple[str, ..
 
 def _resolve_rule_based(models: dict[str, Any], clips: VideoClips) -> dict[str, Any]:
     """Replaces the name "written" by the simulator's renderer, at the first other model's resolution or the world's."""
-    others = [model for model in models.values() if model is not WRITTEN]
+    others = [model for model in models.values() if model is not RULE_BASED]
     resolution = model_resolution(others[0]) if others else clips.world.resolution
-    renderer = WrittenRenderer(resolution, clips.repeat)
-    return open_models({name: renderer if model is WRITTEN else model for name, model in models.items()})
+    renderer = RuleBasedRenderer(resolution, clips.repeat)
+    return open_models({name: renderer if model is RULE_BASED else model for name, model in models.items()})
 
 
 def _open_judges(sources: Iterable[Any] | None, clips: VideoClips) -> Judges:

@@ -35,7 +35,7 @@ class Metric(NamedTuple):
 
 
 # docs/judging.md defines each of these.
-MEASURES = {
+METRICS = {
     "action_following": Metric("control", "Action following", "%", True),
     "flow_mse": Metric("control", "Flow-MSE", "px\u00b2", False),
     "count": Metric("state", "Count accuracy", "%", True),

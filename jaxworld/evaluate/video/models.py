@@ -17,9 +17,9 @@ from jaxworld.core.action import Action
 from jaxworld.core.frame import Frame
 from jaxworld.core.state import State
 from jaxworld.core.world import World
-from jaxworld.errors import JaxworldError, JaxworldValueError, listing
-from jaxworld.evaluate.comparison import MOST_REPEAT
-from jaxworld.evaluate.models import WRITTEN, names_written
+from jaxworld.errors import JaxworldError, JaxworldValueError, join_names
+from jaxworld.evaluate.comparison import MAX_REPEAT
+from jaxworld.evaluate.models import RULE_BASED, is_rule_based_name
 from jaxworld.ops.trees import is_pytree
 from jaxworld.rollouts.transition import transition
 from jaxworld.storage.pretrained import find_model_source, open_model
@@ -33,7 +33,7 @@ _MIN_SIDE = 16  # pixels; in a smaller frame, neither optical flow nor SSIM has 
 Carry = dict[str, Any]  # the "world", its "state", and the "renderer"'s own carry
 
 
-class WrittenRenderer(struct.PyTreeNode):
+class RuleBasedRenderer(struct.PyTreeNode):
     """The simulator's own rule-based renderer, behind the protocol of a neural one."""
 
     resolution: tuple[int, int] = struct.field(pytree_node=False)
@@ -85,7 +85,7 @@ class StateAndRenderer(struct.PyTreeNode):
         return jnp.asarray(rgb)[None], carry | {"state": state, "renderer": renderer_carry}
 
 
-class Redrawing(StateAndRenderer):
+class TeacherForcedRenderer(StateAndRenderer):
     """The same model with teacher forcing: it takes each state from the clip, which spares it stepping the world."""
 
     reads_state = True
@@ -115,42 +115,46 @@ def open_models(sources: Any) -> dict[str, Any]:
     names = [name for name, _ in named]
     as_count(len(names), "the number of models", most=MAX_MODELS)
     if duplicates := sorted({name for name in names if names.count(name) > 1}):
-        raise JaxworldValueError(f"two models are called {listing(duplicates)}. Leave one out, or name them in a dict.")
+        raise JaxworldValueError(
+            f"two models are called {join_names(duplicates)}. Leave one out, or name them in a dict."
+        )
     models = {}
     for name, source in named:
-        model = open_named(os.fsdecode(source)) if isinstance(source, str | os.PathLike) else source
+        model = open_named_model(os.fsdecode(source)) if isinstance(source, str | os.PathLike) else source
         models[name] = _as_video_model(name, model)
     return models
 
 
-def open_named(name: str) -> Any:
+def open_named_model(name: str) -> Any:
     """Loads a pretrained model or a checkpoint, or calls the function that `module:name` or `file.py:name` names."""
-    if names_written(name):
-        return WRITTEN
+    if is_rule_based_name(name):
+        return RULE_BASED
     try:
         find_model_source(name)
     except JaxworldError:
-        if not names_a_function(name):
+        if not is_function_name(name):
             raise
         return load_function(name, Path.cwd())()  # type: ignore[call-arg]
     return open_model(name)
 
 
-def names_a_function(name: str) -> bool:
+def is_function_name(name: str) -> bool:
     """Returns whether a name has the form `module:function` or `file.py:function`."""
     return ":" in name and name.rpartition(":")[2].isidentifier()
 
 
 def makes_frames(model: Any) -> bool:
     """Returns whether an object is a video model or a renderer, as opposed to an agent or a stage."""
-    return model is WRITTEN or hasattr(model, "advance") or hasattr(model, "draw")
+    return model is RULE_BASED or hasattr(model, "advance") or hasattr(model, "draw")
 
 
 def shared_repeat(models: Iterable[Any]) -> int | None:
     """Returns the ticks between frames that all the models have, or None if there is only "written"."""
-    repeats = sorted({int(model.repeat) for model in models if model is not WRITTEN})
+    repeats = sorted({int(model.repeat) for model in models if model is not RULE_BASED})
     if len(repeats) > 1:
-        raise JaxworldValueError(f"these models' frames are {listing(repeats)} ticks apart, so they cannot share clips")
+        raise JaxworldValueError(
+            f"these models' frames are {join_names(repeats)} ticks apart, so they cannot share clips"
+        )
     return repeats[0] if repeats else None
 
 
@@ -165,7 +169,7 @@ def _default_name(source: Any) -> str:
 
 def _as_video_model(name: str, model: Any) -> Any:
     """Checks a model against the protocol, and wraps it in StateAndRenderer if it is only a renderer."""
-    if model is WRITTEN:
+    if model is RULE_BASED:
         return model
     if isinstance(model, type) or not makes_frames(model):
         what = f"the class {model.__name__}" if isinstance(model, type) else f"a {type(model).__name__}"
@@ -173,11 +177,11 @@ def _as_video_model(name: str, model: Any) -> Any:
     is_renderer = not hasattr(model, "advance")
     required = ("resolution", "repeat", "start") if is_renderer else ("resolution", "repeat", "stride", "begin")
     if missing := [member for member in required if not hasattr(model, member)]:
-        raise JaxworldValueError(f"{name} has no {listing(missing)}. See the protocol in docs/judging.md.")
+        raise JaxworldValueError(f"{name} has no {join_names(missing)}. See the protocol in docs/judging.md.")
     if is_renderer:
         model = StateAndRenderer(model)
     try:
-        as_count(model.repeat, "repeat", most=MOST_REPEAT)
+        as_count(model.repeat, "repeat", most=MAX_REPEAT)
         as_count(model.stride, "stride", most=MAX_STRIDE)
         as_count(min(model_resolution(model)), "each side of the resolution", _MIN_SIDE)
     except JaxworldError as error:

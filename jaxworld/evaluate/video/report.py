@@ -11,8 +11,8 @@ from jaxtyping import UInt8
 from jaxworld.errors import JaxworldValueError
 from jaxworld.evaluate.video.action_scripts import ActionScript
 from jaxworld.evaluate.video.html_report import render_page
-from jaxworld.evaluate.video.metrics import MEASURES, Scores, beats
-from jaxworld.storage.atomic import PathLike, as_path, check_free, replacing
+from jaxworld.evaluate.video.metrics import METRICS, Scores, beats
+from jaxworld.storage.atomic import PathLike, as_path, atomic_replace, check_can_create
 
 VERSION = 1  # of the summary's format
 
@@ -88,13 +88,13 @@ class Report:
         Raises:
             JaxworldError: If the name does not end in .html, the file exists, or it cannot be written.
         """
-        with replacing(as_path(path), lambda: check_report_path(path, overwrite)) as temporary:
+        with atomic_replace(as_path(path), lambda: check_report_path(path, overwrite)) as temporary:
             page = render_page(self.summary(), self._sample_scripts, [entry.samples for entry in self._entries])
             temporary.write_text(page, encoding="utf-8", errors="backslashreplace")
 
     def _entry_figures(self, entry: ReportEntry) -> dict[str, dict[str, Any]]:
         figures = {}
-        for metric in MEASURES:
+        for metric in METRICS:
             if metric in entry.scores and (summary := entry.scores[metric].summary()):
                 rank = self._ranks[metric].get(entry.name)
                 figures[metric] = summary | {"rank": rank, "over_time": entry.scores[metric].over_time()}
@@ -110,7 +110,7 @@ class Report:
         if entry.role in (TRUTH, BASELINE):
             return False
         name = self._qualifying_metric
-        metric = MEASURES[name]
+        metric = METRICS[name]
         baseline = self._baseline_scores(entry)[name]
         summary = baseline.summary()
         if not summary:
@@ -126,7 +126,7 @@ class Report:
 
     def _beats_baseline(self, entry: ReportEntry, metric: str) -> bool:
         baseline = self._baseline_scores(entry)
-        return metric not in baseline or beats(entry.scores[metric], baseline[metric], MEASURES[metric])
+        return metric not in baseline or beats(entry.scores[metric], baseline[metric], METRICS[metric])
 
     @functools.cached_property
     def _ranks(self) -> dict[str, dict[str, int]]:
@@ -137,7 +137,7 @@ class Report:
         """
         qualified = [entry for entry in self._entries if self._is_ranked(entry)]
         ranks: dict[str, dict[str, int]] = {}
-        for name, metric in MEASURES.items():
+        for name, metric in METRICS.items():
             ranked = [entry for entry in qualified if name in entry.scores and self._beats_baseline(entry, name)]
             ranks[name] = {}
             for entry in ranked:
@@ -152,4 +152,4 @@ def check_report_path(path: PathLike, overwrite: bool = False) -> None:
     target = as_path(path)
     if Path(path).suffix.lower() not in (".html", ".htm"):
         raise JaxworldValueError(f"{target}: a report is a web page. End the name in .html.")
-    check_free(target, overwrite)
+    check_can_create(target, overwrite)

@@ -20,8 +20,8 @@ from jaxworld.errors import JaxworldError, JaxworldValueError
 from jaxworld.evaluate.video.action_scripts import ActionScript
 from jaxworld.evaluate.video.clips import CONTEXT_FRAMES, VideoClips, fields_to_states
 from jaxworld.evaluate.video.models import model_resolution
-from jaxworld.ops.trees import first_difference, in_batches, strong_array
-from jaxworld.rollouts.user_functions import Held
+from jaxworld.ops.trees import first_difference, map_in_batches, strong_array
+from jaxworld.rollouts.user_functions import JitArgument
 from jaxworld.storage.checkpoints.checkpoint import load, save
 from jaxworld.storage.recordings.fields import Fields
 
@@ -72,7 +72,7 @@ class Runner:
 
     def __init__(self, model: Any, clips: VideoClips) -> None:
         self._model = model
-        self._traced_model = Held.wrap(model) if getattr(model, "traceable", False) else None
+        self._traced_model = JitArgument.wrap(model) if getattr(model, "traceable", False) else None
         self._clips = clips
         self._world = at_resolution(clips.world, model_resolution(model))
         self._inputs = _make_inputs(model, clips)
@@ -99,7 +99,7 @@ class Runner:
             remaining -= batch_size
             return video
 
-        return in_batches(generate_batch, batch_size, self._inputs)[:, : self._clips.frames]
+        return map_in_batches(generate_batch, batch_size, self._inputs)[:, : self._clips.frames]
 
     def time_calls(self) -> Float[np.ndarray, " clips"]:
         """Returns the median seconds of a call of `advance`, for each of a few clips that run alone."""
@@ -205,11 +205,11 @@ def _checked_advance(model: Any, carry: Any, actions: Action, states: Any, key: 
     return frames, carry
 
 
-def _traced_begin(model: Held, world: World, state: Fields, context: Any, caption: str | None) -> Any:
+def _traced_begin(model: JitArgument, world: World, state: Fields, context: Any, caption: str | None) -> Any:
     return jax.tree.map(strong_array, model.value.begin(world, fields_to_states(world, state), context, caption))
 
 
-def _traced_advance(model: Held, carry: Any, *arguments: Any) -> tuple[Array, Any]:
+def _traced_advance(model: JitArgument, carry: Any, *arguments: Any) -> tuple[Array, Any]:
     frames, next_carry = _checked_advance(model.value, carry, *arguments)
     next_carry = jax.tree.map(strong_array, next_carry)
     if difference := first_difference(carry, next_carry):
@@ -222,7 +222,7 @@ _compiled_advance = jax.jit(_traced_advance)
 
 
 @jax.jit(static_argnums=3)
-def _generate_batch(model: Held, world: World, batch: _ClipInputs, caption: str | None) -> Array:
+def _generate_batch(model: JitArgument, world: World, batch: _ClipInputs, caption: str | None) -> Array:
     """Generates whole clips in one program, so that a world in the carry is never copied for each clip."""
 
     def step(carry: Any, call: _CallInputs) -> tuple[Any, Array]:

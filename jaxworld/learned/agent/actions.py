@@ -6,14 +6,14 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Int
 
-from jaxworld.core.action import Action, press
+from jaxworld.core.action import Action, action_from_buttons
 from jaxworld.errors import JaxworldValueError, match_name
 from jaxworld.ops.indexing import take
 
 ActionSet = tuple[tuple[str, ...], ...]  # for each action, the names of the buttons that it holds
 
 
-def usual_actions(buttons: tuple[str, ...]) -> ActionSet:
+def default_actions(buttons: tuple[str, ...]) -> ActionSet:
     """Returns the default action set: a no-op, followed by each button on its own."""
     return ((), *((button,) for button in buttons))
 
@@ -40,8 +40,8 @@ def parse_actions(names: Iterable[str], buttons: tuple[str, ...]) -> ActionSet:
     return tuple(actions)
 
 
-def action_at(actions: ActionSet, index: Int[Array, "*n"]) -> Action:
+def index_to_action(actions: ActionSet, index: Int[Array, "*n"]) -> Action:
     """Converts an index into the action set to an `Action`. An index that is out of range is clipped."""
     buttons = tuple(dict.fromkeys(button for held in actions for button in held))
     is_held = np.array([[button in held for button in buttons] for held in actions], bool)
-    return press(buttons, take(is_held, jnp.clip(index, 0, len(actions) - 1)))
+    return action_from_buttons(buttons, take(is_held, jnp.clip(index, 0, len(actions) - 1)))

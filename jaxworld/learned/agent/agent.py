@@ -11,11 +11,11 @@ from jaxtyping import Array, Float, Int, PRNGKeyArray, Shaped
 from jaxworld.backend.promotion import standard_promotion
 from jaxworld.core.action import Action
 from jaxworld.core.checks import as_key
-from jaxworld.core.frame import centres_of
+from jaxworld.core.frame import resample_indices
 from jaxworld.core.state import State
 from jaxworld.core.world import World
 from jaxworld.errors import JaxworldValueError
-from jaxworld.learned.agent.actions import ActionSet, action_at
+from jaxworld.learned.agent.actions import ActionSet, index_to_action
 from jaxworld.learned.agent.features import state_features
 from jaxworld.learned.agent.network import Policy
 
@@ -136,7 +136,7 @@ class Agent(struct.PyTreeNode):
             )
         if shape == self.shape:
             return observation
-        return observation[centres_of(self.shape[:2], shape[:2])]
+        return observation[resample_indices(self.shape[:2], shape[:2])]
 
 
 @jax.jit
@@ -147,4 +147,4 @@ def _sample_action(
     done = jnp.zeros((1, 1), bool)
     logits, _, memory = agent.network.run(agent.weights, observation[None, None], carry[None], done)
     index = jax.random.categorical(key, logits[0, 0])
-    return action_at(agent.actions, index), memory[0]
+    return index_to_action(agent.actions, index), memory[0]

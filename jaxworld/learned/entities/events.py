@@ -12,7 +12,7 @@ from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray
 from jaxworld.core.action import Action
 from jaxworld.core.kinds import Activity, Pool
 from jaxworld.core.state import State, overwrite_rows
-from jaxworld.core.step import footing_of
+from jaxworld.core.step import find_footing
 from jaxworld.core.world import World
 from jaxworld.learned.binding import Binding, read_memory
 from jaxworld.learned.entities.event_networks import (
@@ -30,7 +30,7 @@ from jaxworld.learned.entities.features import (
     WAKING_RANGE,
     EntityFeatures,
     EntityObservation,
-    Perception,
+    ObservationConfig,
     nearest_direction,
     observe_entity,
     player_distance,
@@ -54,7 +54,7 @@ _SPAWN_SCALES = np.array(SPAWN_SCALES, np.float32)
 _LABEL = "the events stage"
 
 
-class Lull(NamedTuple):
+class SpawnTimer(NamedTuple):
     """What the stage remembers between ticks."""
 
     ticks: Int[Array, ""]  # since the last entity spawned without a parent
@@ -102,7 +102,7 @@ class LearnedEvents(struct.PyTreeNode):
     least_chance: Float[Array, ""]
     timeout: Float[Array, ""]
     binding: Binding = struct.field(pytree_node=False)
-    perception: Perception = struct.field(pytree_node=False)
+    perception: ObservationConfig = struct.field(pytree_node=False)
     width: int = struct.field(pytree_node=False)
     depth: int = struct.field(pytree_node=False)
     offspring: tuple[str, ...] = struct.field(pytree_node=False)
@@ -131,9 +131,9 @@ class LearnedEvents(struct.PyTreeNode):
         binding = self.binding.bind(world, _LABEL, (Pool.ACTORS, Pool.PROJECTILES), self.offspring)
         return self.replace(binding=binding, slots=world.kinds.pool_ends[-1])
 
-    def init(self, world: World, state: State) -> Lull:
+    def init(self, world: World, state: State) -> SpawnTimer:
         """Returns the stage's memory at the start of an episode."""
-        return Lull(jnp.int32(0))
+        return SpawnTimer(jnp.int32(0))
 
     def entity_mask(self, world: World, entities: EntityFeatures) -> Bool[Array, "*ticks slots"]:
         """Marks the entities that the network runs on.
@@ -173,7 +173,7 @@ class LearnedEvents(struct.PyTreeNode):
 
         terminated = state.terminated | (terminates > 0)
         times_out = ~terminated & (self.timeout > 0) & (state.tick + 1 >= self.timeout)
-        timer = Lull(jnp.where(arrival > 0, 0, timer.ticks + 1))
+        timer = SpawnTimer(jnp.where(arrival > 0, 0, timer.ticks + 1))
         return state.replace(
             memory=state.memory | {stage_name: timer}, terminated=terminated, truncated=state.truncated | times_out
         )
@@ -274,7 +274,7 @@ class LearnedEvents(struct.PyTreeNode):
         spawn_ids = jnp.append(take(requests.child, parents) * parent_exists, requests.arrival)
         offspring_kinds = [world.kinds.names.index(name) for name in self.offspring]
         kind = take(np.array([0, *offspring_kinds], np.int32), spawn_ids)
-        footing = jax.vmap(functools.partial(footing_of, frozen_world, frozen_state))(kind, position)
+        footing = jax.vmap(functools.partial(find_footing, frozen_world, frozen_state))(kind, position)
 
         fields = {"velocity": velocity, "yaw": wrap_angle(yaw)}
         if ATTACKER.is_in(state.entities):  # keeps rule-based projectiles from hitting their own parents

@@ -39,7 +39,7 @@ _FAR = 1e12  # the squared distance of a slot that cannot be a neighbour
 
 
 @dataclasses.dataclass(frozen=True)
-class Perception:
+class ObservationConfig:
     """Configures what an entity observes."""
 
     neighbours: int  # how many of the nearest entities it attends to
@@ -101,7 +101,7 @@ class EntityObservation(NamedTuple):
 
 
 def observe_entity(
-    config: Perception,
+    config: ObservationConfig,
     binding: Binding,
     world: World,
     terrain_state: Any,

@@ -11,7 +11,7 @@ from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray
 from jaxworld.core.action import Action
 from jaxworld.core.kinds import Pool
 from jaxworld.core.state import State
-from jaxworld.core.step import refresh
+from jaxworld.core.step import update_footing
 from jaxworld.core.world import World
 from jaxworld.learned.binding import Binding, read_memory
 from jaxworld.learned.entities.features import (
@@ -23,7 +23,7 @@ from jaxworld.learned.entities.features import (
     WAKING_RANGE,
     EntityFeatures,
     EntityObservation,
-    Perception,
+    ObservationConfig,
     nearest_direction,
     observe_entity,
     player_distance,
@@ -52,7 +52,7 @@ _NUM_CHOICES = FIRST_DIRECTION + NUM_DIRECTIONS
 _LABEL = "the entities stage"
 
 
-class Gait(NamedTuple):
+class EntityMotionMemory(NamedTuple):
     """What the stage remembers about each slot."""
 
     id: Int[Array, "*slots"]  # of the entity that the row describes; a slot's next entity starts afresh
@@ -60,7 +60,7 @@ class Gait(NamedTuple):
     rested: Int[Array, "*slots"]  # ticks since that step
 
 
-class Deed(NamedTuple):
+class EntityAction(NamedTuple):
     """What an entity does in one tick."""
 
     pose: Int[Array, "*n"]  # an index into POSES
@@ -81,7 +81,7 @@ class MotionNetwork(nn.Module):
     depth: int
 
     @nn.compact
-    def __call__(self, observation: EntityObservation, rest_ticks: Int[Array, ""], sampler: Sampler) -> Deed:
+    def __call__(self, observation: EntityObservation, rest_ticks: Int[Array, ""], sampler: Sampler) -> EntityAction:
         rest_embedding = Embedding(MAX_REST_TICKS + 1, self.width, name="rested")(rest_ticks)
         hidden = EntityEncoder(self.num_kinds, self.width, self.depth, name="trunk")(observation, rest_embedding)
 
@@ -95,7 +95,7 @@ class MotionNetwork(nn.Module):
         # Each kind has a typical stride, which the situation adjusts.
         typical = Embedding(self.num_kinds + 1, 3, name="usual_stride")(observation.kind) + jnp.array([1.0, 0.0, 0.0])
         stride = typical + nn.Dense(3, kernel_init=nn.initializers.zeros, name="stride")(hidden) / STRIDE_SCALE
-        return Deed(pose, step, turn, lands, STRIDE_SCALE * stride)
+        return EntityAction(pose, step, turn, lands, STRIDE_SCALE * stride)
 
 
 class LearnedEntities(struct.PyTreeNode):
@@ -117,7 +117,7 @@ class LearnedEntities(struct.PyTreeNode):
     temperature: Float[Array, ""]
     least_chance: Float[Array, ""]
     binding: Binding = struct.field(pytree_node=False)
-    perception: Perception = struct.field(pytree_node=False)
+    perception: ObservationConfig = struct.field(pytree_node=False)
     width: int = struct.field(pytree_node=False)
     depth: int = struct.field(pytree_node=False)
     projectiles: bool = struct.field(pytree_node=False)
@@ -146,9 +146,9 @@ class LearnedEntities(struct.PyTreeNode):
         """Returns how many of the world's leading slots the stage covers."""
         return world.kinds.pool_ends[Pool.PROJECTILES if self.projectiles else Pool.OBSTACLES]
 
-    def init(self, world: World, state: State) -> Gait:
+    def init(self, world: World, state: State) -> EntityMotionMemory:
         """Returns the stage's memory at the start of an episode."""
-        return Gait(*(jnp.zeros(self.slots, jnp.int32) for _ in Gait._fields))
+        return EntityMotionMemory(*(jnp.zeros(self.slots, jnp.int32) for _ in EntityMotionMemory._fields))
 
     def entity_mask(self, world: World, entities: EntityFeatures) -> Bool[Array, "*ticks slots"]:
         """Marks the entities that the network runs on: projectiles, and actors that are awake or near a player."""
@@ -190,12 +190,12 @@ class LearnedEntities(struct.PyTreeNode):
 
         # Find the floor at each new position, and put the entities that land on it.
         moved = jnp.pad(steps | coasts, (0, len(entities.id) - self.slots))
-        entities = refresh(world, state.replace(entities=entities), moved).entities
+        entities = update_footing(world, state.replace(entities=entities), moved).entities
         new = entities.head(self.slots)
         z = jnp.where(steps & (actions.lands > 0), new.floor, new.position[:, 2])
         entities = entities.with_head(position=new.position.at[:, 2].set(z))
 
-        memory = Gait(
+        memory = EntityMotionMemory(
             id=new.id,
             heading=jnp.where(steps, direction, heading),
             rested=jnp.where(steps, 0, jnp.minimum(rest_ticks + 1, MAX_REST_TICKS)),
@@ -211,7 +211,7 @@ class LearnedEntities(struct.PyTreeNode):
         heading: Int[Array, " slots"],
         rest_ticks: Int[Array, " slots"],
         key: PRNGKeyArray,
-    ) -> tuple[Deed, Float[Array, " slots"]]:
+    ) -> tuple[EntityAction, Float[Array, " slots"]]:
         """Returns the action of each entity that `acts`, and the bearing of its nearest player."""
         sampler = RandomSampler(HashRng.from_key(key), self.temperature, self.least_chance)
 
@@ -222,5 +222,5 @@ class LearnedEntities(struct.PyTreeNode):
             return self.network.apply({"params": self.weights}, *inputs), observation.player_bearing
 
         zeros = jnp.zeros(self.slots, jnp.int32)
-        no_action = Deed(zeros, zeros, zeros, zeros, jnp.zeros((self.slots, 3), jnp.float32))
+        no_action = EntityAction(zeros, zeros, zeros, zeros, jnp.zeros((self.slots, 3), jnp.float32))
         return search_where(acts, sample, (no_action, jnp.zeros_like(features.yaw)))

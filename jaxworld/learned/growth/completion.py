@@ -11,12 +11,12 @@ from jaxworld.core.action import Action
 from jaxworld.core.state import State
 from jaxworld.core.world import World
 from jaxworld.learned.growth.first_view import UnexploredTerrain, require_unexplored
-from jaxworld.learned.growth.network import CropDesign, CropNetwork, VoxelMasks
+from jaxworld.learned.growth.network import CropNetwork, CropNetworkConfig, VoxelMasks
 from jaxworld.learned.growth.visibility import shift
 from jaxworld.ops.masks import if_any_in_batch
-from jaxworld.terrain.voxels.crops import Crop, CropShape, Flags
+from jaxworld.terrain.voxels.crops import Crop, CropFlags, CropShape
 from jaxworld.terrain.voxels.storage import VoxelState
-from jaxworld.terrain.voxels.volume import AIR, MATERIALS
+from jaxworld.terrain.voxels.volume import AIR, MAX_MATERIALS
 
 # The surfaces that a solid voxel can be part of
 _NUM_SURFACES = 4
@@ -42,7 +42,7 @@ class Completion(struct.PyTreeNode):
 
     weights: dict[str, Any]
     openness: Float[Array, ""]
-    design: CropDesign = struct.field(pytree_node=False)
+    design: CropNetworkConfig = struct.field(pytree_node=False)
     shape: CropShape = struct.field(pytree_node=False)
     voxel: float = struct.field(pytree_node=False)
     period: int = struct.field(pytree_node=False, default=4)
@@ -93,7 +93,7 @@ class Completion(struct.PyTreeNode):
         return terrain_state, overflow + num_refused
 
 
-def _choose_materials(solid: Flags, material: Int[Array, "side side layers"]) -> Int[Array, "side side layers"]:
+def _choose_materials(solid: CropFlags, material: Int[Array, "side side layers"]) -> Int[Array, "side side layers"]:
     """Gives floors, ceilings and walls the commonest material among the known voxels of the same surface.
 
     A surface with no known voxel takes the commonest material of the whole crop. A buried voxel gets the walls'
@@ -105,7 +105,7 @@ def _choose_materials(solid: Flags, material: Int[Array, "side side layers"]) ->
     beside_air = sum(shift(air, axis, step) for axis in range(2) for step in (1, -1)) > 0
     surface = jnp.select([below_air, above_air, beside_air], [_FLOOR, _CEILING, _WALL], _BURIED)
     # The first material is air, which unknown voxels also have. It gets no votes.
-    votes = jnp.zeros((_NUM_SURFACES, MATERIALS), jnp.int32).at[surface, material].add(1)[:, 1:]
+    votes = jnp.zeros((_NUM_SURFACES, MAX_MATERIALS), jnp.int32).at[surface, material].add(1)[:, 1:]
     visible_votes = votes[:_BURIED]
     votes = jnp.where(visible_votes.any(axis=1, keepdims=True), visible_votes, votes.sum(axis=0, keepdims=True))
     winners = jnp.argmax(votes, axis=1).astype(jnp.int32) + 1

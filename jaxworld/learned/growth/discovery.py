@@ -14,12 +14,12 @@ from jaxworld.core.action import Action
 from jaxworld.core.kinds import Activity, Pool
 from jaxworld.core.protocols import Body, Footing
 from jaxworld.core.state import State
-from jaxworld.core.step import footing_of
+from jaxworld.core.step import find_footing
 from jaxworld.core.world import World
-from jaxworld.errors import JaxworldValueError, listing
+from jaxworld.errors import JaxworldValueError, join_names
 from jaxworld.learned.binding import Binding, kinds_with_slots
 from jaxworld.learned.growth.first_view import UnexploredTerrain, require_unexplored
-from jaxworld.learned.growth.network import Cells, CropDesign, CropNetwork, VoxelMasks
+from jaxworld.learned.growth.network import Cells, CropNetwork, CropNetworkConfig, VoxelMasks
 from jaxworld.ops.bits import nth_true
 from jaxworld.ops.indexing import take
 from jaxworld.ops.masks import if_any_in_batch
@@ -27,7 +27,7 @@ from jaxworld.ops.random import HashRng
 from jaxworld.stages.collision import Boxes
 from jaxworld.stages.spawning import SPAWN_WRITES, spawn
 from jaxworld.terrain.voxels.crops import Crop, CropShape
-from jaxworld.terrain.voxels.ray_casting import floor_of
+from jaxworld.terrain.voxels.ray_casting import floor_to_voxel
 
 DISCOVERABLE_POOLS = (Pool.ACTORS, Pool.OBSTACLES, Pool.ITEMS)  # what a level holds at the start of an episode
 NO_ENTITY = -1
@@ -57,7 +57,7 @@ class Discovery(struct.PyTreeNode):
     weights: dict[str, Any]
     abundance: Float[Array, ""]
     temperature: Float[Array, ""]
-    design: CropDesign = struct.field(pytree_node=False)
+    design: CropNetworkConfig = struct.field(pytree_node=False)
     shape: CropShape = struct.field(pytree_node=False)
     voxel: float = struct.field(pytree_node=False)
     binding: Binding = struct.field(pytree_node=False)
@@ -71,7 +71,7 @@ class Discovery(struct.PyTreeNode):
         require_unexplored(world, "discovery", self.voxel)
         if not self._spawnable_kinds(world).any():
             raise JaxworldValueError(
-                f"discovery knows no kind for which {world.name} has slots. It knows {listing(self.binding.kinds)}."
+                f"discovery knows no kind for which {world.name} has slots. It knows {join_names(self.binding.kinds)}."
             )
         return self.replace(binding=self.binding.bind(world, "discovery"))
 
@@ -138,7 +138,7 @@ class Discovery(struct.PyTreeNode):
         # Stand each entity on the floor, in the middle of its voxel.
         voxel = jnp.stack([x + 0.5, y + 0.5, z], axis=1) + crop.corner[None]
         position = terrain.level_origin(state.terrain)[None] + voxel * terrain.size
-        footing = jax.vmap(lambda kind, position: footing_of(world, frozen_state, kind, position))(kind, position)
+        footing = jax.vmap(lambda kind, position: find_footing(world, frozen_state, kind, position))(kind, position)
         position = position.at[:, 2].set(footing.floor)
         spawns &= _has_room(world, frozen_state, kind, position, footing)
 
@@ -167,7 +167,7 @@ class Discovery(struct.PyTreeNode):
         """Returns the model id of a living entity in each column of the crop, or `NO_ENTITY`."""
         entities = state.entities
         side = self.shape.side
-        x, y, _ = (floor_of(terrain.feet(state)) - crop.corner[None]).T
+        x, y, _ = (floor_to_voxel(terrain.feet(state)) - crop.corner[None]).T
         model_ids = self.binding.to_model_ids(entities.kind)
         included = entities.active & (entities.activity < Activity.DEATH) & (model_ids < len(self.binding.kinds))
         x = jnp.where(included & (x >= 0) & (y >= 0), x, side)  # out of range, so it is dropped

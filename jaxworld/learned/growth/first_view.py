@@ -21,9 +21,9 @@ from jaxworld.ops.indexing import take
 from jaxworld.ops.searching import for_each_true
 from jaxworld.render.voxels.renderer import VoxelRenderer
 from jaxworld.stages.spawning import Spawner
-from jaxworld.terrain.voxels.crops import Crop, CropShape, Flags, Mask
-from jaxworld.terrain.voxels.ray_casting import floor_of
-from jaxworld.terrain.voxels.storage import CHUNK, SOLID, VoxelState
+from jaxworld.terrain.voxels.crops import Crop, CropFlags, CropShape, VoxelMask
+from jaxworld.terrain.voxels.ray_casting import floor_to_voxel
+from jaxworld.terrain.voxels.storage import CHUNK_SIDE, SOLID_WORD, VoxelState
 from jaxworld.terrain.voxels.terrain import VoxelTerrain
 from jaxworld.terrain.voxels.volume import AIR
 from jaxworld.validation import as_count
@@ -57,7 +57,7 @@ def unexplored(world: World, chunks: int | None = None) -> World:
     if not isinstance(terrain, VoxelTerrain):
         raise JaxworldValueError(f"{world.name}: only voxels can be unknown. Make the world with voxels=16.")
 
-    level_chunks = int(np.prod(terrain.voxels.shape)) // CHUNK**2
+    level_chunks = int(np.prod(terrain.voxels.shape)) // CHUNK_SIDE**2
     requested = MAX_CHUNKS if chunks is None else as_count(chunks, "chunks", most=MAX_CHUNKS)
     pool = min(level_chunks, requested)
     fields = {field.name: getattr(terrain, field.name) for field in dataclasses.fields(terrain)}
@@ -83,19 +83,19 @@ class UnexploredTerrain(VoxelTerrain):
         """Returns the height of the lowest known air, since the map's own ground says nothing of generated geometry."""
         if ground.edits is None or ground.edits.known is None:
             return super().surface(ground, xy)
-        x, y, _ = map(floor_of, self.to_voxel_coordinates(ground, jnp.append(xy, 0)))
+        x, y, _ = map(floor_to_voxel, self.to_voxel_coordinates(ground, jnp.append(xy, 0)))
         air_words = [~word for word in self.column_words(ground, x, y)]
         lowest_air = self.column_span(ground, air_words, jnp.int32(0))[1]
         bottom = self.level_origin(ground)[2]
         height = self.voxels.layers * self.size
         return jnp.where(lowest_air < bottom + height, lowest_air, bottom - height)
 
-    def masks(self, ground: VoxelState) -> tuple[Mask, Mask]:
+    def masks(self, ground: VoxelState) -> tuple[VoxelMask, VoxelMask]:
         """Returns the bit masks of the known voxels, and of those that have been searched for entities."""
         edits = cast(Any, ground.edits)
         return edits.known, edits.searched
 
-    def with_masks(self, ground: VoxelState, **masks: Mask) -> VoxelState:
+    def with_masks(self, ground: VoxelState, **masks: VoxelMask) -> VoxelState:
         """Returns the terrain's state with `known`, `searched` or both replaced."""
         return ground.replace(edits=cast(Any, ground.edits).replace(**masks))
 
@@ -137,7 +137,7 @@ class FirstView(struct.PyTreeNode):
         if self.opening is not None:
             state = self.opening(world, state, key)
         terrain = cast(UnexploredTerrain, world.terrain)
-        known = jnp.zeros(int(np.prod(terrain.voxels.shape)), SOLID.dtype)
+        known = jnp.zeros(int(np.prod(terrain.voxels.shape)), SOLID_WORD.dtype)
         visible = jnp.arange(len(state.entities.id)) < world.seats
         for player in range(world.seats):
             known, visible_to_player = _reveal_view(*lax.stop_gradient((world, state)), player, known)
@@ -148,7 +148,7 @@ class FirstView(struct.PyTreeNode):
         )
 
 
-def _reveal_view(world: World, state: State, player: int, known: Mask) -> tuple[Mask, Bool[Array, " slots"]]:
+def _reveal_view(world: World, state: State, player: int, known: VoxelMask) -> tuple[VoxelMask, Bool[Array, " slots"]]:
     """Marks as known what a player sees, and the voxels that its body and the visible entities occupy.
 
     Returns:
@@ -158,23 +158,25 @@ def _reveal_view(world: World, state: State, player: int, known: Mask) -> tuple[
     entities = state.entities
     crop = terrain.crop(state, player, _FIRST_VIEW_CROP)
     camera = cast(VoxelRenderer, world.renderer).camera(state, player)
-    eye = jnp.stack(terrain.to_voxel_coordinates(state.terrain, jnp.stack([camera.x, camera.y, camera.z]))) - crop.corner
+    eye = (
+        jnp.stack(terrain.to_voxel_coordinates(state.terrain, jnp.stack([camera.x, camera.y, camera.z]))) - crop.corner
+    )
     seen = visible_voxels(crop.solid(state.terrain), eye, camera.yaw, entities.pitch[player])
 
     # An entity is visible if the voxel at its centre is.
     feet = jnp.stack(terrain.to_voxel_coordinates(state.terrain, entities.position), axis=-1) - crop.corner[None]
     radius = take(world.kinds.radius, entities.kind) / terrain.size
     height = take(world.kinds.height, entities.kind) / terrain.size
-    centre = floor_of(feet.at[:, 2].add(height / 2))
+    centre = floor_to_voxel(feet.at[:, 2].add(height / 2))
     visible = entities.active & (_lookup(seen, centre) | (jnp.arange(len(feet)) == player))
 
-    def add_body(slot: Int[Array, ""], exists: Bool[Array, ""], seen: Flags) -> Flags:
+    def add_body(slot: Int[Array, ""], exists: Bool[Array, ""], seen: CropFlags) -> CropFlags:
         return seen | (exists & body_voxels(seen.shape, take(feet, slot), take(radius, slot), take(height, slot)))
 
     return crop.mark(known, for_each_true(visible, add_body, seen)), visible
 
 
-def _lookup(flags: Flags, voxel: Int[Array, "n 3"]) -> Bool[Array, " n"]:
+def _lookup(flags: CropFlags, voxel: Int[Array, "n 3"]) -> Bool[Array, " n"]:
     """Returns the flag of each voxel, counted from the crop's corner, or False for one outside the crop."""
     inside = jnp.all((voxel >= 0) & (voxel < np.array([flags.shape])), axis=1)
     return inside & take(flags, tuple(jnp.where(inside[:, None], voxel, 0).T))

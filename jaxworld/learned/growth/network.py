@@ -27,7 +27,7 @@ Cells = UInt8[Array, "batch channels x y layers"]  # how many of a cell's voxels
 
 
 @dataclasses.dataclass(frozen=True)
-class CropDesign:
+class CropNetworkConfig:
     """The size of a `CropNetwork`, and of the cells that it works on."""
 
     width: int
@@ -61,7 +61,7 @@ class CropNetwork(nn.Module):
     have to learn to extend a plane across a room.
     """
 
-    design: CropDesign
+    design: CropNetworkConfig
     num_classes: int = 0  # predicted for each token
 
     @nn.compact

@@ -50,7 +50,7 @@ class Ground(NamedTuple):
     ceiling: Float[Array, ""]  # units, in the world's frame
 
 
-def body_of(world: World, state: State, slot: Slot) -> Body:
+def collision_body(world: World, state: State, slot: Slot) -> Body:
     """Returns the collision body of the entity in `slot`, which can step up to the height of the middle rays."""
     kind = state.entities.kind[slot]
     return Body(take(world.kinds.radius, kind), take(world.kinds.height, kind), _KNEE_HEIGHT)
@@ -59,7 +59,7 @@ def body_of(world: World, state: State, slot: Slot) -> Body:
 def scan_rays(world: World, state: State, slot: Slot) -> RayScan:
     """Casts the ring of rays from the entity in `slot`, against the terrain and the other solid entities."""
     position = state.entities.position[slot]
-    body = body_of(world, state, slot)
+    body = collision_body(world, state, slot)
     distance, normal_angle = _scan_terrain(world, state, position, state.entities.cell[slot], body)
     body_distance, body_angle = _scan_bodies(_other_bodies(world, state, slot), position, body)
     is_body = body_distance < distance
@@ -71,7 +71,7 @@ def find_ground(world: World, state: State, slot: Slot, xy: Float[Array, "2"]) -
 
     Anything between those two heights is a wall. A footprint that overlaps a wall is shrunk until it does not.
     """
-    body = body_of(world, state, slot)
+    body = collision_body(world, state, slot)
     position = jnp.append(xy, state.entities.position[slot, 2])
     nearby = world.terrain.nearby(state.terrain, position)
     radii = body.radius * jnp.array(_FOOTPRINT_SCALES)

@@ -182,24 +182,24 @@ def _multiscale(length: Array) -> list[Array]:
     return [softsign(length / scale) for scale in _HORIZONTAL_SCALES]
 
 
-class Footwork(NamedTuple):
+class LandingMemory(NamedTuple):
     """What a body remembers of its last landing. Games let it jump again only some time after that."""
 
     rested: Float[Array, "*n"]  # ticks on the ground since the landing
     landing: Float[Array, "*n"]  # its last vertical velocity in the air, in units a tick
 
     @classmethod
-    def at_rest(cls, shape: tuple[int, ...] = ()) -> "Footwork":
+    def at_rest(cls, shape: tuple[int, ...] = ()) -> "LandingMemory":
         """Returns the memory of bodies that have stood on the ground for a long time."""
         return cls(jnp.full(shape, _MAX_GROUND_TICKS, float), jnp.zeros(shape))
 
-    def update(self, grounded: Bool[Array, "*n"], vertical_velocity: Float[Array, "*n"]) -> "Footwork":
+    def update(self, grounded: Bool[Array, "*n"], vertical_velocity: Float[Array, "*n"]) -> "LandingMemory":
         """Returns the memory after one more tick."""
         ground_ticks = jnp.where(grounded, jnp.minimum(self.rested + 1, _MAX_GROUND_TICKS), 0)
-        return Footwork(ground_ticks, jnp.where(grounded, self.landing, vertical_velocity))
+        return LandingMemory(ground_ticks, jnp.where(grounded, self.landing, vertical_velocity))
 
 
-class Heights(NamedTuple):
+class VerticalInputs(NamedTuple):
     """The input of `FallNetwork`. The floor and the ceiling are those where the horizontal move ends."""
 
     floor: Float[Array, "*n"]  # units above the feet
@@ -207,10 +207,10 @@ class Heights(NamedTuple):
     rise: Float[Array, "*n"]  # the vertical velocity, in units a tick
     grounded: Bool[Array, "*n"]  # whether the body stood on the floor before the move
     jump: Bool[Array, "*n"]  # whether the jump button is held, and the player can move
-    footwork: Footwork  # the memory of the last landing
+    footwork: LandingMemory  # the memory of the last landing
 
 
-class Falls(NamedTuple):
+class VerticalPrediction(NamedTuple):
     """The output of `FallNetwork`, with a column for each of `ON_FLOOR`, `AIRBORNE` and `AT_CEILING`."""
 
     logits: Float[Array, "n 3"]
@@ -224,7 +224,7 @@ class FallNetwork(nn.Module):
     width: int
 
     @nn.compact
-    def __call__(self, inputs: Heights) -> Falls:
+    def __call__(self, inputs: VerticalInputs) -> VerticalPrediction:
         floor, headroom, velocity, grounded, jump, (ground_ticks, landing_velocity) = inputs
         lengths = (
             floor,
@@ -246,4 +246,4 @@ class FallNetwork(nn.Module):
         zero = jnp.zeros_like(velocity)
         moves = jnp.stack([floor, velocity + move_offset, headroom], axis=1)
         velocities = jnp.stack([zero, velocity + acceleration, zero], axis=1)
-        return Falls(logits, moves, velocities)
+        return VerticalPrediction(logits, moves, velocities)

@@ -12,15 +12,15 @@ from jaxworld.core.state import EYE_ATTRIBUTES, Entities, State
 from jaxworld.core.world import World
 from jaxworld.errors import JaxworldValueError
 from jaxworld.learned.binding import Binding
-from jaxworld.learned.movement.features import Ground, RayScan, Slot, body_of, find_ground, scan_rays
+from jaxworld.learned.movement.features import Ground, RayScan, Slot, collision_body, find_ground, scan_rays
 from jaxworld.learned.movement.networks import (
     ON_FLOOR,
     ContactNetwork,
     FallNetwork,
-    Falls,
-    Footwork,
-    Heights,
     HorizontalPrediction,
+    LandingMemory,
+    VerticalInputs,
+    VerticalPrediction,
 )
 from jaxworld.learned.movement.planes import HitPoints
 from jaxworld.ops.numerics import clip_to_unit
@@ -30,7 +30,7 @@ _REQUIREMENTS = Binding(attributes=(FROZEN_UNTIL.name, *EYE_ATTRIBUTES))
 _GROUND_TOLERANCE = 0.01  # units above the floor within which a body stands on it
 
 
-class Stride(NamedTuple):
+class HorizontalInputs(NamedTuple):
     """What the horizontal move of a player is predicted from."""
 
     # A vector in the world's frame for each source of thrust: forward and strafe, when walking and when running, on the
@@ -41,7 +41,7 @@ class Stride(NamedTuple):
     scan: RayScan
 
     @classmethod
-    def from_state(cls, world: World, state: State, action: Action, slot: Slot) -> "Stride":
+    def from_state(cls, world: World, state: State, action: Action, slot: Slot) -> "HorizontalInputs":
         """Computes the inputs for the player in `slot`. `action` is that player's alone."""
         player = jax.tree.map(lambda field: field[slot], state.entities.head(world.seats))
         cos = jnp.cos(player.yaw)
@@ -56,18 +56,18 @@ class Stride(NamedTuple):
             for pace in (~sprints, sprints):
                 applies = is_free & footing & pace
                 keys += [forward * applies, strafe * applies]
-        radius = body_of(world, state, slot).radius
+        radius = collision_body(world, state, slot).radius
         return cls(jnp.stack(keys), player.velocity[:2], radius, scan_rays(world, state, slot))
 
 
 def vertical_inputs(
-    world: World, state: State, action: Action, slot: Slot, ground: Ground, memory: Footwork
-) -> Heights:
+    world: World, state: State, action: Action, slot: Slot, ground: Ground, memory: LandingMemory
+) -> VerticalInputs:
     """Computes what a player's vertical move is predicted from. `ground` is where its horizontal move ends."""
     z = state.entities.position[slot, 2]
-    return Heights(
+    return VerticalInputs(
         floor=ground.floor - z,
-        headroom=ground.ceiling - body_of(world, state, slot).height - z,
+        headroom=ground.ceiling - collision_body(world, state, slot).height - z,
         rise=state.entities.velocity[slot, 2],
         grounded=_is_grounded(state, slot),
         jump=(action.jump > 0.5) & can_move(state.entities.head(world.seats), state.tick)[slot],
@@ -75,7 +75,7 @@ def vertical_inputs(
     )
 
 
-def has_ground_friction(inputs: Heights) -> Bool[Array, "*n"]:
+def has_ground_friction(inputs: VerticalInputs) -> Bool[Array, "*n"]:
     """Returns whether the body touches the floor where its horizontal move ends."""
     return inputs.floor >= -_GROUND_TOLERANCE
 
@@ -113,22 +113,22 @@ class LearnedMovement(struct.PyTreeNode):
         _REQUIREMENTS.bind(world, "the learned movement")
         return self.replace(slots=world.seats)
 
-    def init(self, world: World, state: State) -> Footwork:
+    def init(self, world: World, state: State) -> LandingMemory:
         """Returns the stage's memory at the start of an episode."""
-        return Footwork.at_rest((self.slots,))
+        return LandingMemory.at_rest((self.slots,))
 
-    def free_move(self, inputs: Stride) -> Float[Array, "n 2"]:
+    def free_move(self, inputs: HorizontalInputs) -> Float[Array, "n 2"]:
         """Returns the free move: how far each body would go if nothing were in its way."""
         return inputs.velocity + jnp.sum(inputs.keys * self.thrust[None, :, None], axis=1)
 
-    def predict_horizontal(self, inputs: Stride, points: HitPoints) -> HorizontalPrediction:
+    def predict_horizontal(self, inputs: HorizontalInputs, points: HitPoints) -> HorizontalPrediction:
         """Runs `ContactNetwork` on a batch. `points` are those of `inputs.scan`, which training may have perturbed."""
         network = ContactNetwork(self.width, self.depth)
         is_thrusting = jnp.any(inputs.keys != 0, axis=(1, 2))
         params = {"params": self.weights["contacts"]}
         return cast(Any, network.apply(params, points, self.free_move(inputs), inputs.radius, is_thrusting))
 
-    def predict_vertical(self, inputs: Heights) -> Falls:
+    def predict_vertical(self, inputs: VerticalInputs) -> VerticalPrediction:
         """Runs `FallNetwork` on a batch."""
         return cast(Any, FallNetwork(self.width // 2).apply({"params": self.weights["falls"]}, inputs))
 
@@ -138,7 +138,9 @@ class LearnedMovement(struct.PyTreeNode):
         if self.slots != world.seats or stage_name not in state.memory:
             raise JaxworldValueError("the learned movement runs as a stage of a world. Add it with world.with_stage.")
 
-        def move(entities: Entities, player: tuple[Int[Array, ""], Action, Footwork]) -> tuple[Entities, Footwork]:
+        def move(
+            entities: Entities, player: tuple[Int[Array, ""], Action, LandingMemory]
+        ) -> tuple[Entities, LandingMemory]:
             return self._move_player(world, state.replace(entities=entities), *player)
 
         # The players move one after another, so that each sees where the others have gone.
@@ -147,11 +149,11 @@ class LearnedMovement(struct.PyTreeNode):
         return state.replace(entities=entities, memory=state.memory | {stage_name: memory})
 
     def _move_player(
-        self, world: World, state: State, slot: Int[Array, ""], action: Action, memory: Footwork
-    ) -> tuple[Entities, Footwork]:
+        self, world: World, state: State, slot: Int[Array, ""], action: Action, memory: LandingMemory
+    ) -> tuple[Entities, LandingMemory]:
         position = state.entities.position[slot]
 
-        inputs = _add_batch_axis(Stride.from_state(world, state, action, slot))
+        inputs = _add_batch_axis(HorizontalInputs.from_state(world, state, action, slot))
         horizontal = self.predict_horizontal(inputs, HitPoints.from_scan(inputs.scan, inputs.radius))
         xy = position[:2] + horizontal.move.mode[0]
 

@@ -9,7 +9,7 @@ import optax
 from jaxtyping import Array, Float
 
 from jaxworld.learned.video.action_conditioning import Controls
-from jaxworld.learned.video.state_conditioning import YAW_COLUMN, Sketch, Sketcher
+from jaxworld.learned.video.state_conditioning import YAW_COLUMN, EncodedState, StateEncoder
 from jaxworld.ops.angles import wrap_angle
 
 
@@ -23,7 +23,7 @@ class Forecaster(nn.Module):
 
     @nn.compact
     def __call__(
-        self, encoder: Sketcher, state: Sketch, controls: Controls
+        self, encoder: StateEncoder, state: EncodedState, controls: Controls
     ) -> tuple[Float[Array, "slots numbers"], list[Float[Array, "slots values"]]]:
         """Returns the change in the continuous values, in units of `encoder.change`, and the logits of each label."""
         hidden = nn.Dense(self.width, name="own")(encoder.features(state))
@@ -36,15 +36,22 @@ class Forecaster(nn.Module):
         return delta, logits
 
     @nn.nowrap
-    def predict(self, weights: dict[str, Any], encoder: Sketcher, state: Sketch, controls: Controls) -> Sketch:
+    def predict(
+        self, weights: dict[str, Any], encoder: StateEncoder, state: EncodedState, controls: Controls
+    ) -> EncodedState:
         """Returns the next encoded state, with the likeliest value of each label."""
         delta, logits = cast(Any, self.apply({"params": weights}, encoder, state, controls))
         labels = jnp.stack([label_logits.argmax(axis=1) for label_logits in logits], axis=1).astype(jnp.int32)
-        return Sketch(state.numbers + delta * encoder.change[None], labels)
+        return EncodedState(state.numbers + delta * encoder.change[None], labels)
 
     @nn.nowrap
     def loss(
-        self, weights: dict[str, Any], encoder: Sketcher, state: Sketch, controls: Controls, next_state: Sketch
+        self,
+        weights: dict[str, Any],
+        encoder: StateEncoder,
+        state: EncodedState,
+        controls: Controls,
+        next_state: EncodedState,
     ) -> Float[Array, ""]:
         """Returns the L1 error of the continuous values plus the cross-entropy of the labels, averaged over slots."""
         delta, logits = cast(Any, self.apply({"params": weights}, encoder, state, controls))

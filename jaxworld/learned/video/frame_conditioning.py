@@ -10,7 +10,7 @@ from jaxtyping import Array, Bool, Float, UInt8
 from jaxworld.core.frame import Semantic
 from jaxworld.learned.video.tokenizer import Patches, Tiling
 from jaxworld.ops.numerics import clip, floor_to_int, safe_divide
-from jaxworld.render.camera import FOCAL
+from jaxworld.render.camera import FOCAL_RATIOS
 
 _MIN_DEPTH = 8.0  # units
 _MAX_DEPTH = 2048.0  # units
@@ -108,7 +108,7 @@ def _pixel_heights(
     is_horizontal = _is_in(classes[1:-1], (Semantic.FLOOR, Semantic.CEILING)) & is_linear
     horizons = clip(rows[1:-1] - safe_divide(inverse_depth[1:-1], step_below), -num_rows, 2 * num_rows)
     horizon = _weighted_mean(horizons, is_horizontal, default=(num_rows - 1) / 2)
-    height = (horizon - rows) * depth / (FOCAL[0] * num_rows) + _EYE_HEIGHT
+    height = (horizon - rows) * depth / (FOCAL_RATIOS[0] * num_rows) + _EYE_HEIGHT
 
     # The nearest floor at about the level of the feet should have the height 0. Any offset is the bobbing of the eye.
     is_own_floor = (classes == Semantic.FLOOR) & (jnp.abs(height[:, ::4]) < _MAX_BOB)

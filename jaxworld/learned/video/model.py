@@ -17,15 +17,15 @@ from jaxworld.core.action import Action
 from jaxworld.core.checks import as_key
 from jaxworld.core.state import State
 from jaxworld.core.world import World
-from jaxworld.errors import JaxworldValueError, listing
+from jaxworld.errors import JaxworldValueError, join_names
 from jaxworld.learned.video.action_conditioning import NUM_CONTROLS, Controls, action_windows, encode_actions
 from jaxworld.learned.video.diffusion import MAX_SAMPLING_STEPS, sample_latent
 from jaxworld.learned.video.forecasting import Forecaster
 from jaxworld.learned.video.lora import Weights, merge_adapters
 from jaxworld.learned.video.renderer import check_frames
-from jaxworld.learned.video.state_conditioning import Sketch, Sketcher
+from jaxworld.learned.video.state_conditioning import EncodedState, StateEncoder
 from jaxworld.learned.video.tokenizer import Latents, Tokenizer
-from jaxworld.learned.video.transformer import Conditions, VideoDesign, VideoTransformer
+from jaxworld.learned.video.transformer import ConditioningInputs, TransformerConfig, VideoTransformer
 from jaxworld.validation import as_count
 
 Injection = Literal["attention", "concatenation", "none"]  # how an input enters the transformer's blocks
@@ -33,7 +33,7 @@ StateMode = Literal["none", "given", "predicted", "skeletons"]
 
 
 @dataclasses.dataclass(frozen=True)
-class Conditioning:
+class ConditioningConfig:
     """Configures what a video model is conditioned on."""
 
     keys: Injection
@@ -54,7 +54,7 @@ class VideoWindow(NamedTuple):
     prompted: Float[Array, "*batch"]  # 1 if that first latent is known, and 0 if it is blank
     style: Float[Array, "*batch words"]  # the caption, as a bag of words
     controls: Float[Array, "*batch window frames keys+mouse"]  # the actions that lead to each frame
-    sketches: Sketch | None  # the encoded state at each frame of `latents`
+    sketches: EncodedState | None  # the encoded state at each frame of `latents`
     made: Int[Array, "*batch"]  # how many of the window's latents are clean
 
 
@@ -82,10 +82,10 @@ class VideoModel(struct.PyTreeNode):
     adapters: Weights
     forecaster: Weights
     tokenizer: Tokenizer
-    sketcher: Sketcher | None
+    sketcher: StateEncoder | None
     temperature: Float[Array, ""]
-    design: VideoDesign = struct.field(pytree_node=False)
-    conditioning: Conditioning = struct.field(pytree_node=False)
+    design: TransformerConfig = struct.field(pytree_node=False)
+    conditioning: ConditioningConfig = struct.field(pytree_node=False)
     window: int = struct.field(pytree_node=False)
     repeat: int = struct.field(pytree_node=False)
     steps: int = struct.field(pytree_node=False)
@@ -150,7 +150,7 @@ class VideoModel(struct.PyTreeNode):
             latents = latents.at[0].set(tokenizer.encode(jnp.asarray(frames)[last]))
         elif caption is not None and not style.any():
             raise JaxworldValueError(
-                f"the caption {caption!r:.80} has no word that this model knows: {listing(vocabulary)}"
+                f"the caption {caption!r:.80} has no word that this model knows: {join_names(vocabulary)}"
             )
         encoded_states = None
         if self.sketcher is not None:
@@ -198,7 +198,7 @@ class VideoModel(struct.PyTreeNode):
         as_count(self.steps, "a video model's steps", most=MAX_SAMPLING_STEPS)
         return _advance(self, carry, actions, states if self.reads_state else None, as_key(key))
 
-    def build_conditioning(self, window: VideoWindow) -> Conditions:
+    def build_conditioning(self, window: VideoWindow) -> ConditioningInputs:
         """Returns the transformer's conditioning for a batch of windows."""
         config = self.conditioning
         batch, num_latents = window.controls.shape[:2]
@@ -222,7 +222,7 @@ class VideoModel(struct.PyTreeNode):
                 injected.append(("concatenation", slots[:, 0].reshape(batch, num_latents, -1)))  # the first player
                 injected.append(("attention", slots.reshape(batch, num_latents, -1, slots.shape[-1])))
 
-        return Conditions(
+        return ConditioningInputs(
             earlier=window.latents[:, :-1, None],
             mood=global_features,
             maps=pixel_features,
@@ -232,15 +232,15 @@ class VideoModel(struct.PyTreeNode):
             ),
         )
 
-    def denoise(self, noisy: Latents, level: Float[Array, "batch window"], conditioning: Conditions) -> Latents:
+    def denoise(self, noisy: Latents, level: Float[Array, "batch window"], conditioning: ConditioningInputs) -> Latents:
         """Predicts the clean latents of a batch of windows, each latent at its own noise level."""
         weights = merge_adapters(self.weights, self.adapters)
         return VideoTransformer(self.design).run(weights, self.tokenizer, noisy, level, conditioning)
 
-    def forecast(self, state: Sketch, controls: Controls) -> Sketch:
+    def forecast(self, state: EncodedState, controls: Controls) -> EncodedState:
         """Predicts the encoded state after each row of `controls`, autoregressively."""
 
-        def step(state: Sketch, frame_controls: Controls) -> tuple[Sketch, Sketch]:
+        def step(state: EncodedState, frame_controls: Controls) -> tuple[EncodedState, EncodedState]:
             assert self.sketcher is not None
             next_state = Forecaster(self.design.width).predict(self.forecaster, self.sketcher, state, frame_controls)
             return next_state, next_state

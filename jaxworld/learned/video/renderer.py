@@ -16,7 +16,7 @@ from jaxworld.errors import JaxworldValueError
 from jaxworld.learned.video.diffusion import MAX_SAMPLING_STEPS, sample_latent
 from jaxworld.learned.video.frame_conditioning import encode_frame
 from jaxworld.learned.video.tokenizer import Latents, Tokenizer
-from jaxworld.learned.video.transformer import Conditions, VideoDesign, VideoTransformer
+from jaxworld.learned.video.transformer import ConditioningInputs, TransformerConfig, VideoTransformer
 from jaxworld.ops.masks import tree_where
 from jaxworld.validation import as_count
 
@@ -25,16 +25,16 @@ REAL = 1.0
 GENERATED = -1.0
 
 
-class DrawnFrames(NamedTuple):
+class FrameHistory(NamedTuple):
     """A renderer's carry: its most recent frames, oldest first. In training, each field has a leading batch axis."""
 
     latents: Float[Array, "*batch history tokens width"]  # 0 where there is no frame
     known: Float[Array, "*batch history"]  # REAL, GENERATED, or 0 where there is no frame
 
-    def push(self, latent: Latents, source: Float[Array, "*batch"]) -> "DrawnFrames":
+    def push(self, latent: Latents, source: Float[Array, "*batch"]) -> "FrameHistory":
         """Drops the oldest frame and appends one that is `REAL` or `GENERATED`. It also fills any empty places."""
-        new = DrawnFrames(latent[..., None, :, :], source[..., None])
-        old = DrawnFrames(self.latents[..., 1:, :, :], self.known[..., 1:])
+        new = FrameHistory(latent[..., None, :, :], source[..., None])
+        old = FrameHistory(self.latents[..., 1:, :, :], self.known[..., 1:])
         old = tree_where(old.known == 0, new, old)
         return jax.tree.map(lambda *parts: jnp.concatenate(parts, axis=source.ndim), old, new)
 
@@ -58,7 +58,7 @@ class NeuralRenderer(struct.PyTreeNode):
     weights: dict[str, Any]
     tokenizer: Tokenizer
     temperature: Float[Array, ""]
-    design: VideoDesign = struct.field(pytree_node=False)
+    design: TransformerConfig = struct.field(pytree_node=False)
     history: int = struct.field(pytree_node=False)
     repeat: int = struct.field(pytree_node=False)
     steps: int = struct.field(pytree_node=False)
@@ -71,7 +71,7 @@ class NeuralRenderer(struct.PyTreeNode):
         """The height and the width of its frames."""
         return self.tokenizer.tiling.resolution
 
-    def start(self, frames: UInt8[Array, "n height width 3"] | None = None) -> DrawnFrames:
+    def start(self, frames: UInt8[Array, "n height width 3"] | None = None) -> FrameHistory:
         """Returns the first carry.
 
         Args:
@@ -82,7 +82,7 @@ class NeuralRenderer(struct.PyTreeNode):
             JaxworldValueError: If the frames are not uint8, or not of the renderer's resolution.
         """
         shape = (self.history, self.tokenizer.tiling.tokens, self.tokenizer.width)
-        carry = DrawnFrames(jnp.zeros(shape, jnp.float32), jnp.zeros(self.history, jnp.float32))
+        carry = FrameHistory(jnp.zeros(shape, jnp.float32), jnp.zeros(self.history, jnp.float32))
         if frames is not None:
             check_frames(frames, self.resolution)
             for latent in self.tokenizer.encode(jnp.asarray(frames)[-self.history :, None]):
@@ -91,8 +91,8 @@ class NeuralRenderer(struct.PyTreeNode):
 
     @standard_promotion()
     def draw(
-        self, frame: Frame, carry: DrawnFrames, key: PRNGKeyArray
-    ) -> tuple[UInt8[Array, "height width 3"], DrawnFrames]:
+        self, frame: Frame, carry: FrameHistory, key: PRNGKeyArray
+    ) -> tuple[UInt8[Array, "height width 3"], FrameHistory]:
         """Draws one frame. For a batch, use `jax.vmap`.
 
         Args:
@@ -115,7 +115,7 @@ class NeuralRenderer(struct.PyTreeNode):
                 f"this renderer draws one frame of {self.resolution} pixels, not shape {shape}. "
                 f"Make the world with resolution={self.resolution}, and use jax.vmap for a batch."
             )
-        if not isinstance(carry, DrawnFrames) or np.shape(carry.known) != (self.history,):
+        if not isinstance(carry, FrameHistory) or np.shape(carry.known) != (self.history,):
             raise JaxworldValueError("the carry must come from this renderer's start() or draw()")
         as_count(self.steps, "a renderer's steps", most=MAX_SAMPLING_STEPS)
         return _draw(self, frame.depth, frame.semantic, carry, as_key(key))
@@ -124,18 +124,18 @@ class NeuralRenderer(struct.PyTreeNode):
         self,
         depth: Float[Array, "batch height width"],
         semantic: UInt8[Array, "batch height width"],
-        history: DrawnFrames,
-    ) -> Conditions:
+        history: FrameHistory,
+    ) -> ConditioningInputs:
         """Returns the transformer's conditioning for a batch of frames."""
         pixel_features, height_codes = jax.vmap(functools.partial(encode_frame, self.tokenizer.tiling))(depth, semantic)
-        return Conditions(
+        return ConditioningInputs(
             earlier=history.latents[:, None],
             mood=history.known[:, None],
             maps=pixel_features[:, None],
             marks=height_codes[:, None],
         )
 
-    def denoise(self, noisy: Latents, level: Float[Array, " batch"], conditioning: Conditions) -> Latents:
+    def denoise(self, noisy: Latents, level: Float[Array, " batch"], conditioning: ConditioningInputs) -> Latents:
         """Predicts the clean latent of each frame in a batch."""
         network = VideoTransformer(self.design)
         return network.run(self.weights, self.tokenizer, noisy[:, None], level[:, None], conditioning)[:, 0]
@@ -158,9 +158,9 @@ def _draw(
     renderer: NeuralRenderer,
     depth: Float[Array, "height width"],
     semantic: UInt8[Array, "height width"],
-    carry: DrawnFrames,
+    carry: FrameHistory,
     key: PRNGKeyArray,
-) -> tuple[UInt8[Array, "height width 3"], DrawnFrames]:
+) -> tuple[UInt8[Array, "height width 3"], FrameHistory]:
     batch_of_one = jax.tree.map(lambda field: field[None], (depth, semantic, carry))
     conditioning = renderer.build_conditioning(*batch_of_one)
 

@@ -9,9 +9,9 @@ from flax import struct
 from jaxtyping import Array, Float, Int
 
 from jaxworld.core.kinds import Activity
-from jaxworld.core.state import TICKS_A_SECOND, State
+from jaxworld.core.state import TICKS_PER_SECOND, State
 from jaxworld.core.world import World
-from jaxworld.errors import JaxworldValueError, listing
+from jaxworld.errors import JaxworldValueError, join_names
 from jaxworld.render.camera import Camera
 
 YAW_COLUMN = 3  # of the continuous values, after the position
@@ -23,7 +23,7 @@ _KEYPOINTS = np.array([(0, 0.9), (0, 0.05), (-1, 0.65), (1, 0.65)], np.float32)
 _KEYPOINT_SIGMA = 1 / 32  # as a fraction of the frame's width
 
 
-class Sketch(NamedTuple):
+class EncodedState(NamedTuple):
     """A state as a video model sees it. The rows of empty slots are zero."""
 
     # The continuous values, in the state's own units: x, y, z, yaw, pitch, the horizontal velocity, health, the ticks
@@ -32,7 +32,7 @@ class Sketch(NamedTuple):
     labels: Int[Array, "*n slots labels"]  # the kind plus 1, the activity, and then each discrete attribute plus 1
 
 
-class Sketcher(struct.PyTreeNode):
+class StateEncoder(struct.PyTreeNode):
     """Encodes the states of one world, and holds the statistics with which their values are normalised.
 
     Attributes:
@@ -65,34 +65,34 @@ class Sketcher(struct.PyTreeNode):
             raise JaxworldValueError("this video model is conditioned on the state, so it needs a world and a State")
         if world.kinds.names != self.kinds:
             raise JaxworldValueError(
-                f"this video model was trained on a world with the kinds {listing(self.kinds)}, "
+                f"this video model was trained on a world with the kinds {join_names(self.kinds)}, "
                 f"and {world.name} has others"
             )
 
-    def encode(self, state: State) -> Sketch:
+    def encode(self, state: State) -> EncodedState:
         """Encodes one state."""
         entities = state.entities.head(self.slots)
         missing = [name for name in self.continuous + self.discrete if name not in entities.attributes]
         if missing:
             raise JaxworldValueError(
-                f"the world has no attribute {listing(missing)}, only {listing(entities.attributes)}"
+                f"the world has no attribute {join_names(missing)}, only {join_names(entities.attributes)}"
             )
 
         def read_attribute(name: str) -> Float[Array, " slots"]:
             values = entities.attributes[name]
             return jnp.pad(values, (0, self.slots - len(values)))
 
-        activity_ticks = jnp.minimum(state.tick - entities.since, TICKS_A_SECOND)
+        activity_ticks = jnp.minimum(state.tick - entities.since, TICKS_PER_SECOND)
         numbers = [entities.position, entities.yaw, entities.pitch, entities.velocity[:, :2], entities.health]
         numbers += [activity_ticks, *map(read_attribute, self.continuous)]
         labels = [entities.kind + 1, entities.activity, *(read_attribute(name) + 1 for name in self.discrete)]
         active = entities.active[:, None]
-        return Sketch(
+        return EncodedState(
             jnp.column_stack(numbers).astype(jnp.float32) * active,
             jnp.column_stack(labels).astype(jnp.int32).clip(0) * active,
         )
 
-    def features(self, state: Sketch) -> Float[Array, "slots features"]:
+    def features(self, state: EncodedState) -> Float[Array, "slots features"]:
         """Turns one encoded state into a network's input.
 
         Each slot has its standardised values, Fourier features that resolve its yaw and position sharply, its position
@@ -113,7 +113,9 @@ class Sketcher(struct.PyTreeNode):
         features = jnp.column_stack([without_yaw, jnp.cos(phases), jnp.sin(phases), *egocentric, *one_hots])
         return features.astype(jnp.float32) * (state.labels[:, :1] > 0)
 
-    def keypoint_heatmaps(self, state: Sketch, resolution: tuple[int, int]) -> Float[Array, "height width keypoints"]:
+    def keypoint_heatmaps(
+        self, state: EncodedState, resolution: tuple[int, int]
+    ) -> Float[Array, "height width keypoints"]:
         """Draws a Gaussian at each key point of every other entity, from the first player's view and through walls.
 
         Sprites have no skeletons, so the key points are taken from each entity's box.
@@ -140,7 +142,7 @@ class Sketcher(struct.PyTreeNode):
         horizontal = gaussian(columns, resolution[1])
         return 2 * jnp.einsum("pey,pex->yxp", vertical, horizontal).astype(jnp.float32)
 
-    def _camera(self, state: Sketch, resolution: tuple[int, int]) -> Camera:
+    def _camera(self, state: EncodedState, resolution: tuple[int, int]) -> Camera:
         """Returns the first player's camera."""
         x, y, z, yaw, pitch = state.numbers[0, :5]
         return Camera(x, y, z + self.eye_height, yaw, jnp.tan(pitch), *resolution)

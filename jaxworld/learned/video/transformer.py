@@ -26,7 +26,7 @@ Tokens = Float[Array, "batch*latents*tokens width"]
 
 
 @dataclasses.dataclass(frozen=True)
-class VideoDesign:
+class TransformerConfig:
     """The size of a `VideoTransformer`."""
 
     width: int
@@ -34,7 +34,7 @@ class VideoDesign:
     precision: str = "float32"  # of the matrix products in the blocks and in attention; the tokens stay float32
 
 
-class Conditions(NamedTuple):
+class ConditioningInputs(NamedTuple):
     """What the transformer is conditioned on. A field that a model does not use is None or empty."""
 
     earlier: Float[Array, "batch latents history tokens width"]  # the latents before each, oldest first; 0 if unknown
@@ -49,11 +49,15 @@ class Conditions(NamedTuple):
 class VideoTransformer(nn.Module):
     """Predicts clean latents from noisy ones. A token attends to those of its own latent and of earlier latents."""
 
-    design: VideoDesign
+    design: TransformerConfig
 
     @nn.compact
     def __call__(
-        self, tokenizer: Tokenizer, noisy: Latents, level: Float[Array, "batch latents"], conditioning: Conditions
+        self,
+        tokenizer: Tokenizer,
+        noisy: Latents,
+        level: Float[Array, "batch latents"],
+        conditioning: ConditioningInputs,
     ) -> Latents:
         batch, latents = noisy.shape[:2]
         groups = batch * latents
@@ -90,7 +94,9 @@ class VideoTransformer(nn.Module):
         return cast(Array, self.apply({"params": jax.tree.map(jnp.float32, weights)}, *inputs))
 
     @nn.nowrap
-    def _embed_tokens(self, noisy: Latents, level: Float[Array, "batch latents"], conditioning: Conditions) -> Tokens:
+    def _embed_tokens(
+        self, noisy: Latents, level: Float[Array, "batch latents"], conditioning: ConditioningInputs
+    ) -> Tokens:
         """Sums a projection of each input that has a value for every token, and the position embeddings."""
         batch, latents, tokens, _ = noisy.shape
         width = self.design.width

@@ -16,14 +16,14 @@ from jaxworld.errors import JaxworldValueError
 from jaxworld.ops.indexing import level_row, take
 from jaxworld.ops.masks import select_first
 from jaxworld.ops.random import hash32
-from jaxworld.ops.trees import from_numpy, padded_rows
+from jaxworld.ops.trees import from_numpy, pad_rows
 from jaxworld.render.atlas import AtlasBuilder
 from jaxworld.render.pictures import Picture
-from jaxworld.terrain.sectors.plan import Plan
+from jaxworld.terrain.sectors.combined_mesh import CombinedMesh
 from jaxworld.terrain.sectors.terrain import SectorState
 
 # A "beat" is a strobe that is synchronised across sectors.
-PATTERNS = ("steady", "flicker", "strobe", "slow_strobe", "beat", "slow_beat", "glow", "fire")
+LIGHT_PATTERNS = ("steady", "flicker", "strobe", "slow_strobe", "beat", "slow_beat", "glow", "fire")
 MAX_EFFECTS = 4095  # in one level
 
 _STROBE_BRIGHT_TICKS = 5
@@ -44,10 +44,10 @@ _LIGHT_BITS = 9
 _LIGHT_BIAS = 256
 
 
-class Lamps(struct.PyTreeNode):
+class LightEffects(struct.PyTreeNode):
     """The light effect of each sector."""
 
-    pattern: Int[Array, " sectors"]  # into `PATTERNS`
+    pattern: Int[Array, " sectors"]  # into `LIGHT_PATTERNS`
     depth: Float[Array, " sectors"]  # the amplitude: by how many levels the light falls at its darkest
     mover: Int[Array, " sectors"] | None  # the mover that shifts the light level, or 0 for none
 
@@ -65,7 +65,7 @@ class Lamps(struct.PyTreeNode):
 
         phase_counter = jnp.uint32(2**31)  # no clock reaches this
         flicker_clock = clock + random_int(phase_counter, _FLICKER_PERIOD)
-        is_unsynchronised = pattern < PATTERNS.index("beat")
+        is_unsynchronised = pattern < LIGHT_PATTERNS.index("beat")
         strobe_phase = is_unsynchronised * random_int(phase_counter, _MAX_RANDOM_TICKS)
         strobe_clock = clock + _STROBE_BRIGHT_TICKS - 1 - strobe_phase
         glow_steps = jnp.maximum(jnp.ceil(amplitude / _GLOW_RATE) - 2, 0)
@@ -88,7 +88,7 @@ class Lamps(struct.PyTreeNode):
             "glow": glow,
             "fire": fire,
         }
-        offset = -select_first([pattern == PATTERNS.index(name) for name in dimming], list(dimming.values()), 0.0)
+        offset = -select_first([pattern == LIGHT_PATTERNS.index(name) for name in dimming], list(dimming.values()), 0.0)
         if self.mover is None or terrain_state.shift is None:
             return offset
         return offset + take(terrain_state.shift, take(self.mover, sector))
@@ -116,7 +116,7 @@ class Effects(struct.PyTreeNode):
     scroll: Float[Array, "levels effects"]  # texels per tick
 
     def evaluate(
-        self, lights: Lamps | None, terrain_state: SectorState, tick: Int[Array, ""], clock: Int[Array, ""]
+        self, lights: LightEffects | None, terrain_state: SectorState, tick: Int[Array, ""], clock: Int[Array, ""]
     ) -> Int[Array, " effects"]:
         """Evaluates the current level's effects, each to a word that `unpack_effect` reads.
 
@@ -149,7 +149,7 @@ def unpack_effect(word: Int[Array, "*n"]) -> tuple[Int[Array, "*n"], Int[Array, 
     return light_offset, frame, scroll
 
 
-class Changes(NamedTuple):
+class SurfaceChanges(NamedTuple):
     """What can change about the look of each sector and line."""
 
     lit: Bool[np.ndarray, " sectors"]  # whether its light level changes
@@ -160,7 +160,7 @@ class Changes(NamedTuple):
     once: Bool[np.ndarray, " lines"]  # whether the switch stays pressed
 
 
-class Reels(NamedTuple):
+class FrameLookup(NamedTuple):
     """Two functions that look up a texture's frames, given its name and whether it is a flat."""
 
     frames: Callable[[str, bool], Sequence[Picture]]  # its animation, starting from itself; only itself if it has none
@@ -180,9 +180,9 @@ class _Effect(NamedTuple):
 
 
 def build_effects(
-    plan: Plan,
-    changes: Changes,
-    lookup: Reels,
+    plan: CombinedMesh,
+    changes: SurfaceChanges,
+    lookup: FrameLookup,
     names: Shaped[np.ndarray, "faces parts"],
     is_flat: Bool[np.ndarray, "faces parts"],
     is_floor: Bool[np.ndarray, " parts"],
@@ -248,14 +248,14 @@ def build_effects(
 
 
 def _is_animated(
-    names: Shaped[np.ndarray, "faces parts"], is_flat: Bool[np.ndarray, "faces parts"], lookup: Reels
+    names: Shaped[np.ndarray, "faces parts"], is_flat: Bool[np.ndarray, "faces parts"], lookup: FrameLookup
 ) -> Bool[np.ndarray, "faces parts"]:
     textures = list(zip(names.ravel().tolist(), is_flat.ravel().tolist(), strict=True))
     animated = {(name, flat) for name, flat in set(textures) if name and len(lookup.frames(name, flat)) > 1}
     return np.reshape([texture in animated for texture in textures], names.shape)
 
 
-def _stack_effects(plan: Plan, level_effects: Sequence[dict[_Effect, int]]) -> Effects:
+def _stack_effects(plan: CombinedMesh, level_effects: Sequence[dict[_Effect, int]]) -> Effects:
     """Stacks the effects of all levels into one table, padded with the effect that changes nothing."""
     for layout, effects in zip(plan.layouts, level_effects, strict=True):
         if len(effects) > MAX_EFFECTS + 1:
@@ -266,5 +266,5 @@ def _stack_effects(plan: Plan, level_effects: Sequence[dict[_Effect, int]]) -> E
     columns = []
     for field, padding in enumerate(_Effect()):
         rows = [[effect[field] for effect in effects] for effects in level_effects]
-        columns.append(padded_rows(rows, padding))
+        columns.append(pad_rows(rows, padding))
     return from_numpy(Effects)(*columns)

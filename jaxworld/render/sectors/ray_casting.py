@@ -17,7 +17,7 @@ from jaxworld.ops.numerics import clip
 from jaxworld.render.atlas import Atlas, shade_at_depth, wrap_texel
 from jaxworld.render.camera import Camera
 from jaxworld.render.depth_buffer import MID_TEXTURE_OWNER, Strips, first_pixel
-from jaxworld.render.sectors.surfaces import HAS_MID_TEXTURE, MID_TEXTURE, OPEN_SKY, PARTS, Paint, Surfaces
+from jaxworld.render.sectors.surfaces import HAS_MID_TEXTURE, MID_TEXTURE, OPEN_SKY, PARTS, Surfaces, SurfaceTexture
 from jaxworld.terrain.sectors.terrain import VOID, SectorTerrain
 
 MIN_DEPTH = 0.05  # world units; a nearer face is drawn at this depth
@@ -145,7 +145,7 @@ def project_face(
 
 def project_mid_texture(
     terrain: SectorTerrain, surfaces: Surfaces, camera: Camera, rays: Rays2D, face: Int[Array, "*n"]
-) -> tuple[Strips, Float[Array, "*n"], Paint]:
+) -> tuple[Strips, Float[Array, "*n"], SurfaceTexture]:
     """Projects a face's mid texture, which is clipped to the opening and does not repeat vertically.
 
     Returns:

@@ -12,8 +12,8 @@ from jaxworld.core.state import State
 from jaxworld.core.world import World
 from jaxworld.ops.indexing import take
 from jaxworld.render.depth_buffer import DepthBuffer
-from jaxworld.render.renderer import PictureRenderer, TerrainPass
-from jaxworld.render.sectors.animation import Lamps
+from jaxworld.render.renderer import BaseRenderer, TerrainPass
+from jaxworld.render.sectors.animation import LightEffects
 from jaxworld.render.sectors.ray_casting import ColumnHits, cast_columns
 from jaxworld.render.sectors.scalar import draw_sectors
 from jaxworld.render.sectors.surfaces import Surfaces
@@ -32,18 +32,18 @@ from jaxworld.render.top_down import MapSamples
 from jaxworld.terrain.sectors.terrain import VOID, SectorTerrain
 
 
-class SectorRenderer(PictureRenderer):
+class SectorRenderer(BaseRenderer):
     """Renders sector terrain, with one ray for each screen column."""
 
     surfaces: Surfaces
     light: Float[Array, " sectors"]  # from 0 to 255
-    lamps: Lamps | None  # the light effects, or None if no light changes
+    lamps: LightEffects | None  # the light effects, or None if no light changes
 
     tunable = ("eye_height", "light", "extra_light", "textures")
 
     def derived(self, changed: Collection[str]) -> Self:
         """Rebuilds the tables that depend on the `changed` tunable parameters."""
-        renderer = PictureRenderer.derived(self, changed)
+        renderer = BaseRenderer.derived(self, changed)
         if "light" in changed:
             return renderer.replace(surfaces=self.surfaces.with_light(self.light))
         return renderer

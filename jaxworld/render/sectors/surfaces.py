@@ -14,9 +14,9 @@ from jaxworld.ops.random import hash32
 from jaxworld.ops.trees import from_numpy
 from jaxworld.render.atlas import MAX_LIGHT, AtlasBuilder
 from jaxworld.render.pictures import Picture
-from jaxworld.render.sectors.animation import Changes, Effects, Reels, build_effects, unpack_effect
+from jaxworld.render.sectors.animation import Effects, FrameLookup, SurfaceChanges, build_effects, unpack_effect
+from jaxworld.terrain.sectors.combined_mesh import CombinedMesh
 from jaxworld.terrain.sectors.layout import LOWER, MIDDLE, SKY, UPPER
-from jaxworld.terrain.sectors.plan import Plan
 
 # The parts of a face, each of which is a surface. The floor and the ceiling are those of its near sector.
 PARTS = 5
@@ -34,7 +34,7 @@ _OFFSET_STEPS = 16  # per texel: offsets are stored in fixed point
 _BLANK_TEXTURE = Picture(np.zeros((1, 1), np.uint8), np.zeros((1, 1), bool))
 
 
-class Paint(NamedTuple):
+class SurfaceTexture(NamedTuple):
     """The texture and light of a surface, unpacked. On a wall, `v = (anchor's height - z) * scale_v + offset_v`."""
 
     # An index into the terrain's flattened heights: the plane that a wall's texture is pegged to, or a flat's own.
@@ -80,7 +80,7 @@ class Surfaces(struct.PyTreeNode):
         levels = _light_levels(jnp, face_light, self.contrast).astype(jnp.uint32)
         return self.replace(words=words.at[..., 0].set(words[..., 0] >> 8 << 8 | levels).ravel())
 
-    def look_up(self, surface: Int[Array, "*n"], texture_seed: UInt32[Array, ""] | None = None) -> Paint:
+    def look_up(self, surface: Int[Array, "*n"], texture_seed: UInt32[Array, ""] | None = None) -> SurfaceTexture:
         """Unpacks surfaces and applies their effects.
 
         Args:
@@ -115,7 +115,7 @@ class Surfaces(struct.PyTreeNode):
             has_frames = self.pool is None  # the pool's textures are not animated
             start = start + has_frames * frame * width * height
             offset_u = offset_u + scroll
-        return Paint(
+        return SurfaceTexture(
             anchor=anchor,
             light=light + light_offset,
             is_sky=is_sky,
@@ -139,7 +139,7 @@ def _light_levels(xp: Any, light: Float[Any, " faces"], contrast: Float[Any, " f
 class _Faces:
     """What the plan says about each face. Every array has one row per face."""
 
-    def __init__(self, plan: Plan) -> None:
+    def __init__(self, plan: CombinedMesh) -> None:
         edges = plan.order[: plan.faces]
         self.level = plan.level[edges]
         self.near_sector = plan.near[edges]
@@ -164,12 +164,12 @@ class _Faces:
 
 
 def build_surfaces(
-    plan: Plan,
+    plan: CombinedMesh,
     find_texture: Callable[[str, bool], Picture],
     pool: Sequence[Picture],
     atlas: AtlasBuilder,
-    changes: Changes,
-    frame_lookup: Reels,
+    changes: SurfaceChanges,
+    frame_lookup: FrameLookup,
 ) -> Surfaces:
     """Builds the table of surfaces, and adds their textures to the atlas.
 
@@ -223,7 +223,7 @@ def build_surfaces(
 
 
 def _texture_names(
-    plan: Plan, faces: _Faces
+    plan: CombinedMesh, faces: _Faces
 ) -> tuple[Shaped[np.ndarray, "faces PARTS"], Bool[np.ndarray, "faces PARTS"]]:
     """Returns the name of each surface's texture, which is "" for none, and whether it names a flat."""
     floor, ceiling = plan.sectors("texture", "").astype(object)[faces.near_sector].T
@@ -255,7 +255,7 @@ def _add_textures(
 
 
 def _texture_offsets(
-    plan: Plan, faces: _Faces, scale: Float[np.ndarray, "faces PARTS 2"]
+    plan: CombinedMesh, faces: _Faces, scale: Float[np.ndarray, "faces PARTS 2"]
 ) -> Float[np.ndarray, "faces PARTS 2"]:
     """Returns each surface's u and v offsets, in texels."""
     offset = np.zeros(scale.shape)

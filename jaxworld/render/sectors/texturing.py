@@ -10,14 +10,14 @@ import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float, Int, UInt, UInt32
 
 from jaxworld.core.frame import FAR, Semantic
-from jaxworld.ops.angles import bearing_of
+from jaxworld.ops.angles import vector_angle
 from jaxworld.ops.indexing import take
 from jaxworld.ops.numerics import clip, floor_to_int, safe_divide
 from jaxworld.render.atlas import FULLBRIGHT, TRANSPARENT, Atlas, shade_at_inverse_depth
 from jaxworld.render.camera import Camera
 from jaxworld.render.depth_buffer import DepthBuffer, encode_depth
 from jaxworld.render.sectors.ray_casting import MIN_DEPTH
-from jaxworld.render.sectors.surfaces import CEILING, FLOOR, LOWER_WALL, PARTS, UPPER_WALL, Paint, Surfaces
+from jaxworld.render.sectors.surfaces import CEILING, FLOOR, LOWER_WALL, PARTS, UPPER_WALL, Surfaces, SurfaceTexture
 from jaxworld.terrain.sectors.terrain import SectorTerrain
 
 SKY_TEXELS_PER_SLOPE = 160.0  # rows of the sky per unit of a ray's slope
@@ -79,7 +79,7 @@ class ColumnTerms(NamedTuple):
     @classmethod
     def from_camera(cls, camera: Camera) -> "ColumnTerms":
         """Returns the terms of all of a camera's columns."""
-        bearing = camera.yaw - bearing_of(jnp.ones(()), camera.column_slopes)
+        bearing = camera.yaw - vector_angle(jnp.ones(()), camera.column_slopes)
         dx, dy = camera.column_rays()
         flat_dx, flat_dy = camera.column_rays(camera.doom_pixel_slopes[1])
         return cls(dx, dy, flat_dx, flat_dy, bearing)
@@ -91,7 +91,7 @@ class SurfaceMapping(NamedTuple):
     face: Int[Array, "n width"]
     is_wall: Bool[Array, "n width"]
     is_upper: Bool[Array, "n width"]  # a ceiling or an upper wall
-    texture: Paint
+    texture: SurfaceTexture
     anchor_height: Float[Array, "n width"]  # of the texture's anchor, in world units above the eye
     u: Linear  # texels, in `RowTerms.uv_term`
     v: Linear

@@ -9,7 +9,7 @@ import jax.numpy as jnp
 from jax import lax
 from jaxtyping import Array, Bool, Float
 
-from jaxworld.render.smooth.filtering import ColourImage
+from jaxworld.render.smooth.mipmaps import ColourImage
 
 
 class SurfaceEdge(NamedTuple):

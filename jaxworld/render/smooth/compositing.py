@@ -13,15 +13,15 @@ from jaxworld.core.state import State
 from jaxworld.core.world import World
 from jaxworld.ops.indexing import take
 from jaxworld.ops.masks import select_first
-from jaxworld.render.atlas import brightness_of
+from jaxworld.render.atlas import smooth_brightness
 from jaxworld.render.camera import Camera
 from jaxworld.render.depth_buffer import ADDITIVE, BLEND_SHIFT, SHADOW, TRANSLUCENT
-from jaxworld.render.smooth.filtering import ColourImage, Pyramids, TextureSample
 from jaxworld.render.smooth.layers import Layers
+from jaxworld.render.smooth.mipmaps import ColourImage, Mipmaps, TextureSample
 from jaxworld.render.sprites import Billboards, hide_player, project_entities
 
 if TYPE_CHECKING:
-    from jaxworld.render.renderer import PictureRenderer
+    from jaxworld.render.renderer import BaseRenderer
 
 
 class LayerSample(NamedTuple):
@@ -46,7 +46,7 @@ class SmoothTerrainPass(NamedTuple):
 
 
 def draw_smooth(
-    renderer: "PictureRenderer", world: World, state: State, player: Int[Array, ""] | int
+    renderer: "BaseRenderer", world: World, state: State, player: Int[Array, ""] | int
 ) -> Float[Array, "height width 3"]:
     """Returns RGB from 0 to 1, as a differentiable function of the state and the world.
 
@@ -106,12 +106,12 @@ def _sample_sprites(billboards: Billboards, camera: Camera, item: Int[Array, "#h
     return LayerSample(sample, strips.depth, billboard.light, blend_mode, (billboard.width > 0).astype(float))
 
 
-def _blend_over(mipmaps: Pyramids, layer: LayerSample, background: ColourImage) -> ColourImage:
+def _blend_over(mipmaps: Mipmaps, layer: LayerSample, background: ColourImage) -> ColourImage:
     """Lights a layer and composites it over the background, by its blend mode."""
     rgba = mipmaps.sample(layer.sample)
     modes = [layer.blend_mode == mode for mode in (TRANSLUCENT, ADDITIVE, SHADOW)]
     colour_factor = select_first(modes, [0.5, 1.0, 0.0], 1.0)
     alpha_factor = select_first(modes, [0.5, 0.0, 0.25], 1.0)
-    gain = layer.coverage * colour_factor * brightness_of(layer.light, 1 / layer.depth)
+    gain = layer.coverage * colour_factor * smooth_brightness(layer.light, 1 / layer.depth)
     transmittance = 1 - layer.coverage * alpha_factor * rgba[3]
     return rgba[:3] * gain[None] + background * transmittance[None]

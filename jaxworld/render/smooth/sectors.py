@@ -7,15 +7,15 @@ from jaxtyping import Array, Bool, Float, Int
 
 from jaxworld.ops.indexing import take
 from jaxworld.ops.numerics import clip, safe_divide
-from jaxworld.render.atlas import MAX_LIGHT, brightness_of
+from jaxworld.render.atlas import MAX_LIGHT, smooth_brightness
 from jaxworld.render.camera import Camera
 from jaxworld.render.depth_buffer import MID_TEXTURE_OWNER, OPAQUE
 from jaxworld.render.sectors.ray_casting import MIN_DEPTH, ColumnHits, project_mid_texture
-from jaxworld.render.sectors.surfaces import Paint, Surfaces
+from jaxworld.render.sectors.surfaces import Surfaces, SurfaceTexture
 from jaxworld.render.sectors.texturing import SKY_TEXELS_PER_SLOPE, RowTerms, SurfaceMapping
 from jaxworld.render.smooth.antialiasing import SurfaceEdge, blend_edges
 from jaxworld.render.smooth.compositing import LayerSample, SmoothTerrainPass
-from jaxworld.render.smooth.filtering import ColourImage, TextureSample
+from jaxworld.render.smooth.mipmaps import ColourImage, TextureSample
 from jaxworld.terrain.sectors.terrain import SectorTerrain
 
 if TYPE_CHECKING:
@@ -64,7 +64,7 @@ def _shade_surfaces(
     )
     light = _light_level(renderer, camera, mapping.face, mapping.is_wall, texture)
     inverse_depth = mapping.inverse_depth.at(RowTerms.from_camera(camera).flat_inverse_depth)
-    brightness = jnp.where(texture.is_sky, 1, brightness_of(light, inverse_depth))
+    brightness = jnp.where(texture.is_sky, 1, smooth_brightness(light, inverse_depth))
     return renderer.pyramids.sample(sample)[:3] * brightness[None]
 
 
@@ -121,7 +121,7 @@ def _light_level(
     camera: Camera,
     face: Int[Array, "height width"],
     is_wall: Bool[Array, "height width"] | bool,
-    texture: Paint,
+    texture: SurfaceTexture,
 ) -> Float[Array, "height width"]:
     """Computes a surface's light level again from the sector's, since the packed one is an integer with no gradient."""
     surfaces = renderer.surfaces

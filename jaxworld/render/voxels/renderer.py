@@ -13,28 +13,28 @@ from jaxtyping import Array, Bool, Float, Int, UInt8
 from jaxworld.core.frame import FAR, Semantic
 from jaxworld.core.state import State
 from jaxworld.core.world import World
-from jaxworld.ops.angles import bearing_of
+from jaxworld.ops.angles import vector_angle
 from jaxworld.ops.indexing import level_row, take
 from jaxworld.ops.masks import select_first
 from jaxworld.ops.numerics import clip, floor_to_int, safe_divide
 from jaxworld.ops.trees import from_numpy
-from jaxworld.render.atlas import TRANSPARENT, AtlasBuilder, brightness_of, wrap_texel
+from jaxworld.render.atlas import TRANSPARENT, AtlasBuilder, smooth_brightness, wrap_texel
 from jaxworld.render.camera import Camera
 from jaxworld.render.depth_buffer import DepthBuffer, encode_depth
 from jaxworld.render.packets import PACKET_SIZE
 from jaxworld.render.pictures import Picture
-from jaxworld.render.renderer import PictureRenderer, TerrainPass
+from jaxworld.render.renderer import BaseRenderer, TerrainPass
 from jaxworld.render.sectors.ray_casting import MIN_DEPTH
 from jaxworld.render.sectors.texturing import SKY_TEXELS_PER_SLOPE, map_sky
 from jaxworld.render.smooth.antialiasing import SurfaceEdge, blend_edges
 from jaxworld.render.smooth.compositing import SmoothTerrainPass
-from jaxworld.render.smooth.filtering import TextureSample
 from jaxworld.render.smooth.layers import Layers
+from jaxworld.render.smooth.mipmaps import TextureSample
 from jaxworld.render.top_down import MapSamples
-from jaxworld.terrain.voxels.ray_casting import Triple, march, strike
+from jaxworld.terrain.voxels.ray_casting import Vec3, intersect_voxel, march
 from jaxworld.terrain.voxels.storage import Voxels, VoxelState
 from jaxworld.terrain.voxels.terrain import VoxelTerrain
-from jaxworld.terrain.voxels.volume import MATERIALS, Material, Volume
+from jaxworld.terrain.voxels.volume import MAX_MATERIALS, Material, Volume
 
 _TOP, _SIDE, _BOTTOM = range(3)  # the faces of a voxel that can have different textures
 _FACE_BRIGHTNESS = (0.8, 0.65, 1.0, 0.55)  # of a face whose normal is along x, along y, up and down
@@ -43,7 +43,7 @@ _MIN_OCCLUDER_DEPTH = 2.0  # beyond the held weapon, so that no voxel hides it
 _CHANNEL_SHIFTS = (0, 8, 16)  # of red, green and blue in a packed colour
 
 
-class Coats(struct.PyTreeNode):
+class MaterialTextures(struct.PyTreeNode):
     """The textures of each material's top, side and bottom. Those of air, which is material 0, are the sky."""
 
     start: Int[Array, "levels materials*3"]  # the atlas address
@@ -56,20 +56,20 @@ class _VoxelHits(NamedTuple):
     """The face of a voxel that each pixel's ray hits."""
 
     is_hit: Bool[Array, "height width"]  # otherwise the pixel shows the sky
-    voxel: Triple  # its x, y and z indices
+    voxel: Vec3  # its x, y and z indices
     axis: Int[Array, "height width"]  # of the face's normal
     depth: Float[Array, "height width"]  # world units
     sample: TextureSample
     sky_sample: TextureSample
     gain: tuple[Float[Array, "height width"], ...]  # what light and tint multiply red, green and blue by
     fog: Float[Array, "height width"]  # the sky's weight in the colour, from 0 to 1
-    rays: Triple  # their directions in the world, per unit of depth
+    rays: Vec3  # their directions in the world, per unit of depth
 
 
-class VoxelRenderer(PictureRenderer):
+class VoxelRenderer(BaseRenderer):
     """Renders voxel terrain, with one ray for each pixel."""
 
-    coats: Coats  # the materials' textures
+    coats: MaterialTextures  # the materials' textures
     tint: Float[Array, "levels materials 3"]  # multiplies a material's RGB
     light: UInt8[Array, " levels*x*y"]  # the light level of each column of voxels
     view_distance: Float[Array, ""]  # world units
@@ -78,7 +78,7 @@ class VoxelRenderer(PictureRenderer):
 
     def camera(self, state: State, player: Int[Array, ""] | int) -> Camera:
         """Returns the camera at a player's eye. It rotates by the player's pitch instead of shearing."""
-        camera = PictureRenderer.camera(self, state, player)
+        camera = BaseRenderer.camera(self, state, player)
         return camera._replace(shear=jnp.zeros(()), pitch=state.entities.pitch[player])
 
     def draw_terrain(self, world: World, state: State, player: Int[Array, ""] | int) -> TerrainPass:
@@ -134,7 +134,7 @@ class VoxelRenderer(PictureRenderer):
             max_depth = self.view_distance / terrain.size / ray_length  # in voxels
             voxels, voxel_state = terrain.voxels.merge_edits(state.terrain)
             is_hit, voxel = march_rays(voxels, voxel_state, eye, tuple(component * max_depth for component in rays))
-        depth_in_voxels, axis = strike(voxel, eye, rays)
+        depth_in_voxels, axis = intersect_voxel(voxel, eye, rays)
         is_hit = is_hit & terrain.voxels.contains_column(*voxel[:2]) & (voxel[2] >= 0)
         depth = jnp.where(is_hit, clip(depth_in_voxels * terrain.size, MIN_DEPTH, FAR), MIN_DEPTH)
 
@@ -159,7 +159,7 @@ class VoxelRenderer(PictureRenderer):
         light = take(self.light, terrain.column_index(state.terrain, lit_x, lit_y)) + camera.extra_light
         orientations = [axis == 0, axis == 1, normal_component < 0]
         face_brightness = select_first(orientations, _FACE_BRIGHTNESS[:3], _FACE_BRIGHTNESS[3])
-        brightness = face_brightness * brightness_of(light, 1 / depth)
+        brightness = face_brightness * smooth_brightness(light, 1 / depth)
         tint = level_row(self.tint, state.terrain.index).ravel()
         gain = tuple(take(tint, 3 * material + channel) * brightness for channel in range(3))
 
@@ -204,7 +204,7 @@ class VoxelRenderer(PictureRenderer):
         return lax.stop_gradient(depth)
 
 
-def _eye_in_voxels(terrain: VoxelTerrain, state: State, camera: Camera) -> Triple:
+def _eye_in_voxels(terrain: VoxelTerrain, state: State, camera: Camera) -> Vec3:
     return terrain.to_voxel_coordinates(state.terrain, jnp.stack([camera.x, camera.y, camera.z]))
 
 
@@ -213,7 +213,7 @@ def _select_axis(axis: Int[Array, "height width"], vector: Sequence[Array]) -> A
     return jnp.where(axis == 0, vector[0], jnp.where(axis == 1, vector[1], vector[2]))
 
 
-def _march_in_packets(voxels: Voxels, voxel_state: VoxelState, eye: Triple, rays: Triple) -> tuple[Array, Triple]:
+def _march_in_packets(voxels: Voxels, voxel_state: VoxelState, eye: Vec3, rays: Vec3) -> tuple[Array, Vec3]:
     """Like `march`, but a packet of rays at a time, so that short rays do not wait for the longest in the frame."""
     shape = rays[0].shape
     count = rays[0].size
@@ -223,21 +223,21 @@ def _march_in_packets(voxels: Voxels, voxel_state: VoxelState, eye: Triple, rays
     return jax.tree.map(lambda field: field.ravel()[:count].reshape(shape), results)
 
 
-def _sample_sky(textures: Coats, camera: Camera, rays: Triple) -> TextureSample:
+def _sample_sky(textures: MaterialTextures, camera: Camera, rays: Vec3) -> TextureSample:
     """Returns where each ray samples the sky. Unlike Doom's, this sky does not repeat vertically."""
     horizontal_length = jnp.sqrt(rays[0] ** 2 + rays[1] ** 2 + 1e-6)
     shape = horizontal_length.shape
     start = jnp.full(shape, textures.start[0])
     width = jnp.full(shape, textures.width[0])
     height = jnp.full(shape, textures.height[0])
-    u, v_by_slope = map_sky(height, bearing_of(*rays[:2]))
+    u, v_by_slope = map_sky(height, vector_angle(*rays[:2]))
     v = clip(v_by_slope.at(rays[2] / horizontal_length), 2, height - 2)
     footprint_u = jnp.full(shape, SKY_TEXELS_PER_SLOPE / camera.focal_x)
     footprint_v = jnp.full(shape, SKY_TEXELS_PER_SLOPE / camera.focal_y)
     return TextureSample(start, width, height, u, v, footprint_u, footprint_v, repeats=True)
 
 
-def _face_edge(hits: _VoxelHits, eye: Triple, image_axis: int, step: int) -> SurfaceEdge:
+def _face_edge(hits: _VoxelHits, eye: Vec3, image_axis: int, step: int) -> SurfaceEdge:
     """Finds where each pixel's ray leaves its voxel's face, as it sweeps towards the pixel `step` along an axis."""
 
     def along_normal(vector: Sequence[Array]) -> Array:
@@ -258,9 +258,9 @@ def _face_edge(hits: _VoxelHits, eye: Triple, image_axis: int, step: int) -> Sur
     return SurfaceEdge(position, hits.is_hit & (fraction <= 1))
 
 
-def build_coats(
+def build_material_textures(
     volumes: Sequence[Volume], find_texture: Callable[[str, bool], Picture], atlas: AtlasBuilder
-) -> tuple[Coats, Float[np.ndarray, "levels materials 3"]]:
+) -> tuple[MaterialTextures, Float[np.ndarray, "levels materials 3"]]:
     """Adds the materials' textures to the atlas. Returns their table and the materials' tints.
 
     Args:
@@ -270,7 +270,7 @@ def build_coats(
     tints = []
     for volume in volumes:
         materials = [Material.from_texture(volume.sky), *volume.materials[1:]]
-        materials += [materials[-1]] * (MATERIALS - len(materials))
+        materials += [materials[-1]] * (MAX_MATERIALS - len(materials))
         table = []
         for material in materials:
             for name in material[:3]:  # the top, the side and the bottom
@@ -280,5 +280,5 @@ def build_coats(
         tables.append(table)
         tints.append([material.tint for material in materials])
     starts, widths, heights, scales = np.moveaxis(np.array(tables), -1, 0)
-    textures = from_numpy(Coats)(starts.astype(int), widths.astype(int), heights.astype(int), scales)
+    textures = from_numpy(MaterialTextures)(starts.astype(int), widths.astype(int), heights.astype(int), scales)
     return textures, np.array(tints, float)

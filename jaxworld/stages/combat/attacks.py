@@ -19,15 +19,15 @@ from jaxworld.core.kinds import Activity, Pool
 from jaxworld.core.protocols import STOPS_SHOTS, UP, Footing
 from jaxworld.core.state import State
 from jaxworld.core.world import World
-from jaxworld.ops.angles import facing_of
+from jaxworld.ops.angles import cos_sin
 from jaxworld.ops.indexing import add_at, fast_argmin, take
 from jaxworld.ops.masks import if_any_in_batch
 from jaxworld.ops.numerics import safe_divide
 from jaxworld.ops.random import HashRng
 from jaxworld.ops.searching import search_where
-from jaxworld.ops.trees import from_numpy, padded_rows
+from jaxworld.ops.trees import from_numpy, pad_rows
 from jaxworld.stages.attributes import ATTACKER, HOMING_TARGET, HURT, STRUCK, TARGET
-from jaxworld.stages.collision import Boxes, in_sight
+from jaxworld.stages.collision import Boxes, has_line_of_sight
 from jaxworld.stages.context import BuildContext
 from jaxworld.stages.spawning import SPAWN_READS, SPAWN_WRITES, spawn
 from jaxworld.stages.surrogates import add_soft_hits
@@ -172,7 +172,7 @@ class Attacks(struct.PyTreeNode):
         victim, hits = hitscan(world, state, shooter, is_shot, yaw, rise, reach)
         if world.softness:
             nearest, margin = _nearest_miss(world, state, shooter, yaw, reach, jnp.where(hits, victim, -1))
-            attempted = in_sight(world, state, shooter, nearest, is_shot & (margin > -_MISS))
+            attempted = has_line_of_sight(world, state, shooter, nearest, is_shot & (margin > -_MISS))
             state = add_soft_hits(state, attempted, nearest, world.softness.degree(margin), damage)
         return inflict(state, hits, victim, damage, shooter)
 
@@ -221,7 +221,7 @@ def _pack_volleys(attacks: Sequence[list[list[float]]]) -> Float[np.ndarray, "n 
     for volleys in attacks:
         volleys = volleys or [[0]]
         rows += volleys * (count // len(volleys))
-    return np.radians(padded_rows(rows, np.inf)).reshape(len(attacks), count, -1)
+    return np.radians(pad_rows(rows, np.inf)).reshape(len(attacks), count, -1)
 
 
 def knockback_masses(context: BuildContext) -> Float[np.ndarray, " kinds"]:
@@ -250,7 +250,9 @@ def inflict(
 def shootable_boxes(world: World, state: State) -> Boxes:
     """Returns the boxes of the players and actors that can be hurt."""
     actors = state.entities.head(world.kinds.pool_ends[Pool.ACTORS])
-    return Boxes.from_entities(world.kinds, actors, actors.active & (actors.activity < Activity.DEATH) & (actors.health > 0))
+    return Boxes.from_entities(
+        world.kinds, actors, actors.active & (actors.activity < Activity.DEATH) & (actors.health > 0)
+    )
 
 
 def muzzle_position(world: World, state: State, slot: Int[Array, "*n"]) -> Float[Array, "*n 3"]:
@@ -262,7 +264,7 @@ def muzzle_position(world: World, state: State, slot: Int[Array, "*n"]) -> Float
 
 def aim_direction(yaw: Float[Array, "*n"], slope: Float[Array, "*n"]) -> Float[Array, "*n 3"]:
     """Returns a direction whose horizontal part has length 1."""
-    return jnp.stack([*facing_of(yaw), slope], axis=-1)
+    return jnp.stack([*cos_sin(yaw), slope], axis=-1)
 
 
 def slope_to(

@@ -20,7 +20,7 @@ from jaxworld.ops.random import HashRng
 from jaxworld.ops.searching import for_each_true, search_where
 from jaxworld.ops.trees import from_numpy
 from jaxworld.stages.attributes import ATTACKED, ATTACKER, TARGET
-from jaxworld.stages.collision import Boxes, in_sight
+from jaxworld.stages.collision import Boxes, has_line_of_sight
 from jaxworld.stages.combat.attacks import (
     INFLICT_WRITES,
     KNOCKBACK,
@@ -178,7 +178,7 @@ class Explosions(struct.PyTreeNode):
         entities = state.entities
         is_alive = exists & (take(entities.activity, slot) < Activity.DEATH)
         target = jnp.maximum(take(TARGET.read(entities), jnp.minimum(slot, self.slots - 1)), 0).astype(jnp.int32)
-        hits = in_sight(world, state, slot[None], target[None], is_alive[None])[0]
+        hits = has_line_of_sight(world, state, slot[None], target[None], is_alive[None])[0]
 
         yaw = take(entities.yaw, slot)
         in_front = take(entities.position, target) - _SIGHT_ATTACK_OFFSET * jnp.stack([jnp.cos(yaw), jnp.sin(yaw), 0])

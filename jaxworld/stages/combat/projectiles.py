@@ -16,7 +16,7 @@ from jaxworld.core.kinds import Activity, Kinds, Pool
 from jaxworld.core.protocols import STOPS_PROJECTILES, Body
 from jaxworld.core.state import Entities, State
 from jaxworld.core.world import World
-from jaxworld.ops.angles import bearing_of, facing_of, wrap_angle
+from jaxworld.ops.angles import cos_sin, vector_angle, wrap_angle
 from jaxworld.ops.indexing import add_at, take
 from jaxworld.ops.masks import if_any_in_batch, tree_where
 from jaxworld.ops.random import HashRng, hash32
@@ -151,12 +151,12 @@ class Projectiles(struct.PyTreeNode):
         homes &= take(entities.activity, target) < Activity.DEATH
 
         dx, dy, dz = (take(entities.position, target) - projectiles.position).T
-        yaw = projectiles.yaw + jnp.clip(wrap_angle(bearing_of(dx, dy) - projectiles.yaw), -max_turn, max_turn)
+        yaw = projectiles.yaw + jnp.clip(wrap_angle(vector_angle(dx, dy) - projectiles.yaw), -max_turn, max_turn)
         speed = jnp.sqrt(jnp.sum(projectiles.velocity[:, :2] ** 2, axis=1) + 1e-6)
         ideal_climb = (dz + _HOMING_AIM_HEIGHT) * speed * lax.rsqrt(dx**2 + dy**2 + speed**2)
         climb = projectiles.velocity[:, 2]
         climb += _HOMING_CLIMB * jnp.sign(ideal_climb - climb)
-        cos, sin = facing_of(yaw)
+        cos, sin = cos_sin(yaw)
         velocity = jnp.stack([speed * cos, speed * sin, climb], axis=1)
         return projectiles.replace(
             yaw=jnp.where(homes, yaw, projectiles.yaw), velocity=tree_where(homes, velocity, projectiles.velocity)

@@ -18,7 +18,7 @@ from jaxworld.core.action import Action
 from jaxworld.core.attributes import paths
 from jaxworld.core.kinds import Activity, Pool
 from jaxworld.core.state import State
-from jaxworld.core.step import footing_of
+from jaxworld.core.step import find_footing
 from jaxworld.core.world import World
 from jaxworld.ops.indexing import level_row, take
 from jaxworld.ops.masks import if_any_in_batch
@@ -349,7 +349,7 @@ class _Tick:
             body_height = take(kinds.height, kind)
             z = take(bodies.z, slot)
             floor = take(bodies.floor, slot)
-            footing = footing_of(self.world, state_after, kind, take(entities.position, slot))
+            footing = find_footing(self.world, state_after, kind, take(entities.position, slot))
             limit = jnp.where(is_floor, footing.floor, footing.ceiling)
             mover_is_limit = jnp.abs(limit - height - travel) < _HEIGHT_TOLERANCE
             floor_changes = is_floor & (mover_is_limit | (jnp.abs(floor - height) < _HEIGHT_TOLERANCE))

@@ -13,7 +13,7 @@ from jaxworld.core.attributes import by_name, paths
 from jaxworld.core.kinds import Pool
 from jaxworld.core.protocols import Body
 from jaxworld.core.state import EYE_ATTRIBUTES, State
-from jaxworld.core.step import footing_of
+from jaxworld.core.step import find_footing
 from jaxworld.core.world import World
 from jaxworld.ops.indexing import level_row, take
 from jaxworld.ops.masks import if_any_in_batch
@@ -113,7 +113,7 @@ class TeleportsAndExits(struct.PyTreeNode):
         kind = take(entities.kind, slot)
 
         pose = take(level_row(jnp.asarray(self.destination), state.terrain.index), trigger)
-        footing = footing_of(world, state, kind, pose.at[2].set(0))
+        footing = find_footing(world, state, kind, pose.at[2].set(0))
         position = pose.at[2].set(footing.floor)
         body = Body(take(world.kinds.radius, kind), take(world.kinds.height, kind))
         is_in_the_way = lax.stop_gradient(shootable_boxes(world, state)).without(slot).overlaps(position, body)

@@ -27,7 +27,7 @@ from jaxworld.ops.indexing import level_row, take
 from jaxworld.ops.masks import if_any_in_batch
 from jaxworld.ops.numerics import safe_divide
 from jaxworld.ops.searching import for_each_true
-from jaxworld.ops.trees import from_numpy, padded_rows
+from jaxworld.ops.trees import from_numpy, pad_rows
 from jaxworld.stages.attributes import SECRETS
 from jaxworld.stages.combat.attacks import muzzle_position
 from jaxworld.stages.context import BuildContext, padded_columns
@@ -50,7 +50,7 @@ _MAX_WALK = 64.0  # units along an axis; an entity that moved farther in one tic
 _LINE_TOLERANCE = 0.25  # units by which a line may lie behind the wall that it is on
 
 
-class Cause(enum.IntFlag):
+class Activation(enum.IntFlag):
     """The ways in which a line can be activated."""
 
     PLAYER_WALK = enum.auto()
@@ -183,13 +183,13 @@ class Triggers(struct.PyTreeNode):
     ) -> Int[Array, " triggers"]:
         lines = level_row(self.lines, state.terrain.index)
         players = state.entities.head(world.seats)
-        if self.causes & (Cause.PLAYER_WALK | Cause.MONSTER_WALK | Cause.MONSTER_USE):
+        if self.causes & (Activation.PLAYER_WALK | Activation.MONSTER_WALK | Activation.MONSTER_USE):
             triggered = _activate_by_walking(world, state, lines, triggered)
-        if self.causes & Cause.PLAYER_USE:
+        if self.causes & Activation.PLAYER_USE:
             presses = (players.activity < Activity.DEATH) & holds_use & (USE_HELD.read(players) == 0)
-            triggered = _activate_line_ahead(world, state, lines, Cause.PLAYER_USE, presses, triggered)
-        if self.causes & Cause.SHOT and FIRED.is_in(state):
-            triggered = _activate_line_ahead(world, state, lines, Cause.SHOT, FIRED.read(state), triggered)
+            triggered = _activate_line_ahead(world, state, lines, Activation.PLAYER_USE, presses, triggered)
+        if self.causes & Activation.SHOT and FIRED.is_in(state):
+            triggered = _activate_line_ahead(world, state, lines, Activation.SHOT, FIRED.read(state), triggered)
         return triggered
 
     def _activate_sectors(
@@ -256,7 +256,7 @@ def _death_table(kinds: Kinds, levels: Sequence[Sequence[str | None]]) -> Int[np
         [(kinds.index(name), trigger) for trigger, name in enumerate(names) if name and name in kinds.names]
         for names in levels
     ]
-    return padded_rows(rows, (-1, 0)) if any(rows) else None
+    return pad_rows(rows, (-1, 0)) if any(rows) else None
 
 
 def _activate_by_walking(
@@ -273,13 +273,13 @@ def _activate_by_walking(
         is_player = slot < world.seats
         is_in_front = lines.side(start) <= 0
 
-        walk_flag = jnp.where(is_player, int(Cause.PLAYER_WALK), int(Cause.MONSTER_WALK))
-        is_valid_side = is_in_front | (lines.causes & int(Cause.FRONT_ONLY) == 0)
+        walk_flag = jnp.where(is_player, int(Activation.PLAYER_WALK), int(Activation.MONSTER_WALK))
+        is_valid_side = is_in_front | (lines.causes & int(Activation.FRONT_ONLY) == 0)
         crosses = (lines.causes & walk_flag != 0) & is_valid_side & (lines.crossing(start, move) <= 1)
 
         bumps = is_in_front & lines.overlap(start + 2 * move, take(world.kinds.radius, take(actors.kind, slot)))
         is_walking_monster = ~is_player & (take(actors.activity, slot) == Activity.MOVE)
-        return crosses | (bumps & is_walking_monster & (lines.causes & int(Cause.MONSTER_USE) != 0))
+        return crosses | (bumps & is_walking_monster & (lines.causes & int(Activation.MONSTER_USE) != 0))
 
     def keep_lowest_slot(slot: Int[Array, ""], exists: Bool[Array, ""], activator: Array) -> Int[Array, " lines"]:
         return jnp.where(activated_lines(slot) & exists, jnp.minimum(activator, slot), activator)
@@ -295,14 +295,14 @@ def _activate_by_walking(
 
 
 def _activate_line_ahead(
-    world: World, state: State, lines: TriggerLines, cause: Cause, acts: Bool[Array, " players"], triggered: Array
+    world: World, state: State, lines: TriggerLines, cause: Activation, acts: Bool[Array, " players"], triggered: Array
 ) -> Int[Array, " triggers"]:
     """Activates the nearest line ahead of each player who shoots or presses use.
 
     A shot needs a free path at its own height. Using a line needs any opening, and works only from the front.
     """
     terrain = cast(SectorTerrain, world.terrain)
-    reach = _SHOT_RANGE if cause == Cause.SHOT else _USE_RANGE
+    reach = _SHOT_RANGE if cause == Activation.SHOT else _USE_RANGE
 
     def activate(triggered: Int[Array, " triggers"]) -> Int[Array, " triggers"]:
         players = state.entities.head(len(acts))
@@ -317,7 +317,7 @@ def _activate_line_ahead(
         distance = jnp.where(in_range, jnp.maximum(fraction * reach - _LINE_TOLERANCE, 0), 0)[:, None]
 
         def keep_unobstructed(in_range: Bool[Array, " players"]) -> Bool[Array, " players"]:
-            if cause == Cause.SHOT:
+            if cause == Activation.SHOT:
                 ray = jnp.column_stack([ahead, jnp.tan(players.pitch)]) * distance
                 muzzle = muzzle_position(world, state, slots)
                 return in_range & (terrain.trace(state.terrain, players.cell, muzzle, ray, STOPS_SHOTS) >= 1)

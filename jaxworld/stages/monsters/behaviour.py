@@ -9,12 +9,12 @@ from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray
 
 from jaxworld.core.action import Action
 from jaxworld.core.attributes import Attribute, by_name, paths
-from jaxworld.core.kinds import Activity, Pool, clip_of
+from jaxworld.core.kinds import Activity, Pool, clip_index
 from jaxworld.core.protocols import MAX_SPEED, STOPS_MONSTERS
 from jaxworld.core.state import Entities, State
 from jaxworld.core.step import with_floor_gradient
 from jaxworld.core.world import World
-from jaxworld.ops.angles import bearing_of, facing_of, wrap_angle
+from jaxworld.ops.angles import cos_sin, vector_angle, wrap_angle
 from jaxworld.ops.indexing import take
 from jaxworld.ops.masks import select_first
 from jaxworld.ops.numerics import clip
@@ -22,7 +22,7 @@ from jaxworld.ops.random import HashRng
 from jaxworld.ops.trees import from_numpy
 from jaxworld.stages.attributes import ATTACKED, TARGET
 from jaxworld.stages.clips import Clip, Cue
-from jaxworld.stages.collision import in_sight
+from jaxworld.stages.collision import has_line_of_sight
 from jaxworld.stages.combat.attacks import Attacks, inflict, slope_to
 from jaxworld.stages.context import BuildContext
 from jaxworld.stages.monsters.charging import CHARGING
@@ -189,7 +189,7 @@ class Behaviour(struct.PyTreeNode):
     def __call__(self, world: World, state: State, action: Action, key: PRNGKeyArray) -> State:
         rng = HashRng.from_key(key)
         actors = state.entities.head(self.actors)
-        row = world.kinds.clips.row(clip_of(actors.kind, actors.activity), state.tick - actors.since)
+        row = world.kinds.clips.row(clip_index(actors.kind, actors.activity), state.tick - actors.since)
         is_monster = take(self.hunts, actors.kind) & (jnp.arange(self.actors) >= world.seats)
         is_alive = actors.active & (actors.activity < Activity.DEATH)
         cue = jnp.where(is_monster & is_alive, take(self.cues, row), Cue.NONE)
@@ -211,7 +211,7 @@ class Behaviour(struct.PyTreeNode):
         """Hears and looks. A line of sight is costly, so it is traced only where a decision depends on it."""
         is_alerted = world.terrain.is_alert(state.terrain, actors.cell)
         hears = is_alerted & (DEAF.read(actors) == 0)
-        cos, sin = facing_of(actors.yaw)
+        cos, sin = cos_sin(actors.yaw)
         is_ahead = enemy.offset[:, 0] * cos + enemy.offset[:, 1] * sin >= 0
         is_in_view = is_ahead | (enemy.distance <= _NOTICE_BEHIND_RANGE) | is_alerted
 
@@ -219,7 +219,7 @@ class Behaviour(struct.PyTreeNode):
         makes_decision = (cue != Cue.NONE) & (cue != Cue.FACE)
         needs_sight = makes_decision & (enemy.is_close | could_shoot | ~enemy.is_target)
         needs_sight = jnp.where(cue == Cue.LOOK, hears | is_in_view, needs_sight)
-        sees = in_sight(world, state, jnp.arange(self.actors), enemy.slot, needs_sight & enemy.is_alive)
+        sees = has_line_of_sight(world, state, jnp.arange(self.actors), enemy.slot, needs_sight & enemy.is_alive)
         return _Perception(
             sees=sees,
             notices=enemy.is_alive & (hears | (is_in_view & sees)),
@@ -430,7 +430,7 @@ def _approximate_length(offset: Float[Array, "*n 2"]) -> Float[Array, "*n"]:
 
 def _perceived_bearing(world: World, rng: HashRng, actors: Entities, enemy: _Enemy) -> Float[Array, " actors"]:
     """Returns the direction to each enemy, with a random error for an invisible player."""
-    bearing = bearing_of(*enemy.offset.T)
+    bearing = vector_angle(*enemy.offset.T)
     if not INVISIBILITY.is_in(actors):
         return bearing
     ticks_left = INVISIBILITY.read(actors)[jnp.minimum(enemy.slot, world.seats - 1)]

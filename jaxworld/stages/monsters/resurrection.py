@@ -77,7 +77,9 @@ class Resurrection(struct.PyTreeNode):
         solids = Boxes.solid(kinds, state.entities)
 
         def find_corpse(slot: Int[Array, ""]) -> Int[Array, ""]:
-            in_range = corpses.overlaps_xy(take(actors.position, slot), take(corpses.radius, slot) + _RESURRECTION_RANGE)
+            in_range = corpses.overlaps_xy(
+                take(actors.position, slot), take(corpses.radius, slot) + _RESURRECTION_RANGE
+            )
             corpse = jnp.argmax(in_range).astype(jnp.int32)
             body = Body(take(corpses.radius, corpse), take(corpses.top - corpses.bottom, corpse))
             has_room = ~jnp.any(solids.overlaps(take(actors.position, corpse), body))
@@ -116,7 +118,9 @@ class MonsterRespawn(struct.PyTreeNode):
         corpse_age = state.tick - actors.since - world.kinds.clip_length(actors.kind, actors.activity)
         kind = take(self.rises_as, actors.kind)
         is_due = actors.active & (actors.activity >= Activity.DEATH) & (kind >= 0) & (corpse_age >= self.delay)
-        is_due &= (state.tick % _RESPAWN_INTERVAL == 0) & (HashRng.from_key(key).uniform("rise", is_due.shape) < self.chance)
+        is_due &= (state.tick % _RESPAWN_INTERVAL == 0) & (
+            HashRng.from_key(key).uniform("rise", is_due.shape) < self.chance
+        )
         return if_any_in_batch(is_due, lambda state: _respawn(world, state, is_due, jnp.maximum(kind, 0)), state)
 
 

@@ -15,11 +15,11 @@ from jaxworld.core.kinds import Activity, Pool
 from jaxworld.core.protocols import STOPS_PLAYERS
 from jaxworld.core.state import State
 from jaxworld.core.world import World
-from jaxworld.ops.angles import bearing_of, wrap_angle
+from jaxworld.ops.angles import vector_angle, wrap_angle
 from jaxworld.ops.indexing import take
 from jaxworld.ops.random import HashRng
 from jaxworld.stages.attributes import ATTACKER
-from jaxworld.stages.collision import in_sight
+from jaxworld.stages.collision import has_line_of_sight
 
 _PROBE_ANGLES = np.radians([0.0, 25.0, -25.0, 70.0, -70.0])  # of the rays that look for walls; left is positive
 _PROBE_RANGE = 192.0  # units
@@ -61,7 +61,9 @@ class Bot(struct.PyTreeNode):
 
         # Fighting
         enemy = _find_enemy(world, state, slot)
-        error = wrap_angle(enemy.bearing - take(state.entities.yaw, slot) + self.aim_error * period_rng.triangular("aim"))
+        error = wrap_angle(
+            enemy.bearing - take(state.entities.yaw, slot) + self.aim_error * period_rng.triangular("aim")
+        )
         approaches = (enemy.distance > _FIGHTING_DISTANCE) & (jnp.abs(error) < _HALF_FIELD_OF_VIEW)
         aiming_turn = jnp.sign(error) * (jnp.abs(error) > _AIM_TOLERANCE)
         is_on_target = jnp.abs(error) < enemy.half_width + 2 * _AIM_TOLERANCE
@@ -99,7 +101,7 @@ def _find_enemy(world: World, state: State, slot: Int[Array, ""]) -> _Enemy:
     slots = jnp.arange(len(actors.id))
     dx, dy, _ = (actors.position - take(actors.position, slot)[None]).T
     distance = jnp.hypot(dx, dy)
-    bearing = bearing_of(dx, dy)
+    bearing = vector_angle(dx, dy)
     is_noticed = jnp.abs(wrap_angle(bearing - take(actors.yaw, slot))) < _HALF_FIELD_OF_VIEW
     if ATTACKER.is_in(actors):
         is_noticed |= slots == take(ATTACKER.read(actors), slot)
@@ -108,7 +110,7 @@ def _find_enemy(world: World, state: State, slot: Int[Array, ""]) -> _Enemy:
     is_enemy = ((semantic == Semantic.PLAYER) | (semantic == Semantic.MONSTER)) & (slots != slot)
     is_alive = actors.active & (actors.activity < Activity.DEATH)
     candidates = is_enemy & is_alive & is_noticed & (distance < _SIGHT_RANGE)
-    is_visible = in_sight(world, state, jnp.full_like(slots, slot), slots, candidates)
+    is_visible = has_line_of_sight(world, state, jnp.full_like(slots, slot), slots, candidates)
     nearest = jnp.argmin(jnp.where(is_visible, distance, jnp.inf))
-    half_width = bearing_of(take(distance, nearest), take(world.kinds.radius, take(actors.kind, nearest)))
+    half_width = vector_angle(take(distance, nearest), take(world.kinds.radius, take(actors.kind, nearest)))
     return _Enemy(jnp.any(is_visible), take(bearing, nearest), take(distance, nearest), half_width)

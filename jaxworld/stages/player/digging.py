@@ -13,7 +13,7 @@ from jaxworld.core.attributes import EYE_OFFSET, Attribute, by_name, paths
 from jaxworld.core.kinds import Pool
 from jaxworld.core.protocols import Body
 from jaxworld.core.state import State
-from jaxworld.core.step import refresh
+from jaxworld.core.step import update_footing
 from jaxworld.core.world import World
 from jaxworld.ops.indexing import take
 from jaxworld.ops.masks import if_any_in_batch
@@ -22,7 +22,7 @@ from jaxworld.stages.collision import Boxes
 from jaxworld.stages.context import BuildContext
 from jaxworld.stages.player.control import FROZEN_UNTIL, can_move
 from jaxworld.stages.player.weapons import WEAPON
-from jaxworld.terrain.voxels.ray_casting import march, strike
+from jaxworld.terrain.voxels.ray_casting import intersect_voxel, march
 from jaxworld.terrain.voxels.terrain import VoxelTerrain
 from jaxworld.terrain.voxels.volume import AIR
 
@@ -120,7 +120,7 @@ class Digging(struct.PyTreeNode):
         origin = terrain.to_voxel_coordinates(state.terrain, eye)
         ray = tuple(direction * (attempts * self.reach / terrain.size))
         hits, hit_voxel = march(terrain.voxels, state.terrain, origin, ray)
-        normal = (jnp.arange(3) == strike(hit_voxel, origin, ray).axis) * jnp.where(direction > 0, -1, 1)
+        normal = (jnp.arange(3) == intersect_voxel(hit_voxel, origin, ray).axis) * jnp.where(direction > 0, -1, 1)
         voxel = (jnp.stack(hit_voxel) + ~digs * normal).astype(jnp.int32)
 
         bottom_centre = terrain.level_origin(state.terrain) + (voxel + jnp.array([0.5, 0.5, 0])) * terrain.size
@@ -138,7 +138,7 @@ def _update_floors(world: World, state: State, voxel: Int[Array, "3"], was_edite
     centre = terrain.level_origin(state.terrain) + (voxel + 0.5) * terrain.size
     boxes = Boxes.from_entities(world.kinds, state.entities, state.entities.active & was_edited)
     in_column = boxes.overlaps_xy(centre, jnp.asarray(terrain.size / 2))
-    entities = refresh(world, state, in_column).entities
+    entities = update_footing(world, state, in_column).entities
 
     # Players and actors fall in their own stages. Other things that were at rest drop at once.
     is_passive = jnp.arange(len(in_column)) >= world.kinds.pool_ends[Pool.ACTORS]

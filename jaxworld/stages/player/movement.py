@@ -16,7 +16,7 @@ from jaxworld.core.kinds import Pool
 from jaxworld.core.protocols import STOPS_PLAYERS, Body, Footing, Nearby
 from jaxworld.core.state import Entities, State
 from jaxworld.core.world import World
-from jaxworld.ops.angles import facing_of
+from jaxworld.ops.angles import cos_sin
 from jaxworld.ops.indexing import take
 from jaxworld.ops.masks import if_any_in_batch, tree_where
 from jaxworld.ops.numerics import clip, clip_to_unit
@@ -71,7 +71,7 @@ class ViewBob(struct.PyTreeNode):
         sink = jnp.clip(EYE_SINK.read(player) - rise, 0, max_sink)
         rise = jnp.where(sink == max_sink, jnp.maximum(rise, 0), rise)
         rise = jnp.where(sink == 0, 0, rise + _EYE_RECOVERY_ACCELERATION)
-        _, sine = facing_of(tick % _BOB_PERIOD * (2 * jnp.pi / _BOB_PERIOD))
+        _, sine = cos_sin(tick % _BOB_PERIOD * (2 * jnp.pi / _BOB_PERIOD))
         bob = bob_amplitude(self.bob, velocity) / 2 * sine
         offset = old_z - z - sink - crouch * self.height + bob
 

@@ -13,7 +13,7 @@ from jaxworld.core.action import Action
 from jaxworld.core.attributes import Attribute, paths
 from jaxworld.core.kinds import Activity, Pool
 from jaxworld.core.state import State
-from jaxworld.core.step import footing_of
+from jaxworld.core.step import find_footing
 from jaxworld.core.world import World
 from jaxworld.ops.indexing import level_row, take
 from jaxworld.ops.masks import if_any_in_batch, select_first
@@ -23,7 +23,7 @@ from jaxworld.stages.attributes import ATTACKER, DIED, SECRETS
 from jaxworld.stages.collision import Boxes
 from jaxworld.stages.context import BuildContext
 from jaxworld.stages.player.weapons import FIRED
-from jaxworld.stages.rules.scope import Marks
+from jaxworld.stages.rules.scope import PlaceSet
 
 FRAGS = Attribute("frags", Pool.PLAYERS, "kills of other players, minus deaths that were nobody else's doing")
 DEATHS = Attribute("deaths", Pool.PLAYERS, "deaths")
@@ -66,7 +66,7 @@ class Respawning(struct.PyTreeNode):
     Killing another player is worth one frag. A suicide, or a death without an attacker, costs one.
     """
 
-    starts: Marks
+    starts: PlaceSet
     delay: Float[Array, ""]  # ticks for which a dead player lies
     slots: int = struct.field(pytree_node=False)  # the players
 
@@ -105,7 +105,7 @@ class Respawning(struct.PyTreeNode):
         slot = jnp.argmax(is_due)
         kind = take(state.entities.kind, slot)
         pose, has_start = self._choose_start(world, state, rng, kind)
-        footing = footing_of(world, state, kind, pose.at[2].set(world.terrain.surface(state.terrain, pose[:2])))
+        footing = find_footing(world, state, kind, pose.at[2].set(world.terrain.surface(state.terrain, pose[:2])))
         attributes = {
             name: take(initial, kind) for name, initial in kinds.attributes.items() if name not in _KEPT_ON_RESPAWN
         }

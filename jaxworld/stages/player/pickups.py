@@ -20,7 +20,7 @@ from jaxworld.ops.trees import from_numpy
 from jaxworld.stages.attributes import TAKEN
 from jaxworld.stages.collision import Boxes
 from jaxworld.stages.context import BuildContext
-from jaxworld.stages.surrogates import reached
+from jaxworld.stages.surrogates import soft_contact
 
 # A world has a power only if an item gives it or a kind starts with it.
 INVULNERABILITY = Attribute("invulnerable", Pool.PLAYERS, "ticks left")
@@ -109,7 +109,7 @@ class Pickups(struct.PyTreeNode):
 
         active, taken, raised = if_any_in_batch(is_touched, pick_up, (entities.active, TAKEN.read(state), inventory))
         if world.softness:
-            contact = gradient_only(reached(world.softness, world, state)[player, pool.start : pool.stop])
+            contact = gradient_only(soft_contact(world.softness, world, state)[player, pool.start : pool.stop])
             gains = self._gains(inventory)
             raised = {name: raised[name] + contact @ take(gains[name], items.kind) for name in gains}
         entities = entities.replace(active=active).with_slot(player, **raised)

@@ -13,7 +13,7 @@ from jaxworld.core.attributes import FLASH_ROW, WEAPON_ROW, WEAPON_X, WEAPON_Y, 
 from jaxworld.core.kinds import Activity, Clips, Pool
 from jaxworld.core.state import Entities, State
 from jaxworld.core.world import World
-from jaxworld.ops.angles import facing_of
+from jaxworld.ops.angles import cos_sin
 from jaxworld.ops.indexing import take
 from jaxworld.ops.masks import if_any_in_batch, select_first
 from jaxworld.ops.random import HashRng
@@ -272,7 +272,7 @@ class Weapons(struct.PyTreeNode):
         flash_is_over = take(self.cues, flash_row) == Cue.END
 
         bob = (hand.phase == WeaponPhase.READY) * bob_amplitude(self.bob, players.velocity[:, :2].T)
-        cos, sin = facing_of((tick + world.spawner.head_start) % _BOB_PERIOD * (2 * jnp.pi / _BOB_PERIOD))
+        cos, sin = cos_sin((tick + world.spawner.head_start) % _BOB_PERIOD * (2 * jnp.pi / _BOB_PERIOD))
         ticks_lowered = select_first(
             [hand.phase == WeaponPhase.RAISING, hand.phase == WeaponPhase.LOWERING],
             [_SWITCH_TICKS - elapsed, elapsed + 1],

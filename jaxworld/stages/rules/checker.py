@@ -10,11 +10,11 @@ from collections.abc import Collection, Mapping
 from typing import NamedTuple
 
 from jaxworld.core.kinds import Pool
-from jaxworld.errors import JaxworldValueError, match_name, suggestion
+from jaxworld.errors import JaxworldValueError, match_name, suggest_name
 from jaxworld.stages.rules import state_keys
 from jaxworld.stages.rules.parser import parse_name, parse_names, quote
 from jaxworld.stages.rules.program import MAX_NUMBER, KindGroup, NamedTerms, RuleEffect, Term
-from jaxworld.stages.rules.vocabulary import (
+from jaxworld.stages.rules.symbols import (
     EFFECTS,
     FUNCTIONS,
     RESERVED,
@@ -185,7 +185,7 @@ class TypeChecker:
         if name in symbols.attributes:
             raise JaxworldValueError(f"{name!r} is an attribute. Say whose it is, as in player.{name}.")
         known = [*symbols.variables, *symbols.params, *self.locals, *RESERVED]
-        raise JaxworldValueError(f"unknown name {name!r}. {suggestion(name, known)}")
+        raise JaxworldValueError(f"unknown name {name!r}. {suggest_name(name, known)}")
 
     def _lower_comparison(self, node: ast.Compare) -> Term:
         """A chain such as `0 < a <= 5` becomes `0 < a and a <= 5`."""
@@ -322,7 +322,7 @@ def _lower_assignment(checker: TypeChecker, op: str, target: ast.expr, value: as
         case ast.Name(id=name) if name in symbols.params or name in checker.locals:
             raise JaxworldValueError(f"{name!r} cannot change: only what is declared under [variables] can")
         case ast.Name(id=name):
-            hint = suggestion(name, symbols.variables)
+            hint = suggest_name(name, symbols.variables)
             raise JaxworldValueError(f"unknown variable {name!r}. {hint} Variables are declared under [variables].")
     raise JaxworldValueError(f"{quote(target)} cannot be set: only a variable or an entity's field can")
 

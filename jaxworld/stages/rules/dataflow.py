@@ -3,7 +3,7 @@
 from jaxworld.core.state import EYE_ATTRIBUTES
 from jaxworld.stages.rules import state_keys
 from jaxworld.stages.rules.program import Rule, RuleEffect
-from jaxworld.stages.rules.vocabulary import FIELDS
+from jaxworld.stages.rules.symbols import FIELDS
 from jaxworld.stages.spawning import SPAWN_WRITES
 
 _TELEPORT_WRITES = (

@@ -13,7 +13,7 @@ from jaxtyping import Array, Bool, Float, Int
 from jaxworld.core.state import State
 from jaxworld.core.world import World
 from jaxworld.ops.numerics import clip_to_unit
-from jaxworld.ops.surrogates import Softness, gradient_only, overlap
+from jaxworld.ops.surrogates import Softness, gradient_only, penetration_depth
 from jaxworld.stages import surrogates
 from jaxworld.stages.rules import queries, state_keys
 from jaxworld.stages.rules.program import MAX_NUMBER, Term
@@ -88,8 +88,8 @@ _GROUP_QUERIES: dict[str, Callable[..., Any]] = {
 # The booleans and the events that have a surrogate gradient in a world with softness
 _SOFT_OPS = {"<", "<=", ">", ">=", "and", "or", "not", "touching", "chance", "pressed", "event"}
 _SOFT_EVENTS: dict[str, Callable[[Softness, World, State], Array]] = {
-    state_keys.TAKEN: lambda softness, world, state: surrogates.reached(softness, world, state).max(axis=0),
-    state_keys.DIED: lambda softness, world, state: surrogates.dying(softness, state),
+    state_keys.TAKEN: lambda softness, world, state: surrogates.soft_contact(softness, world, state).max(axis=0),
+    state_keys.DIED: lambda softness, world, state: surrogates.soft_death(softness, state),
     state_keys.DAMAGE: lambda softness, world, state: 2 * softness.degree(state.events[state_keys.DAMAGE]) - 1,
 }
 
@@ -182,7 +182,7 @@ def evaluate_soft(scope: Scope, term: Term) -> Float[Array, "..."]:
             return all_false if term.op == "not" else 1 - all_false
         case "touching":
             contact = queries.contact(scope, evaluate(scope, args[0]), evaluate(scope, args[1]))
-            return contact.is_possible * softness.degree(overlap(contact.dx, contact.dy, contact.reach))
+            return contact.is_possible * softness.degree(penetration_depth(contact.dx, contact.dy, contact.reach))
         case "chance":
             return _clip_to_probability(evaluate_finite(scope, args[0]))
         case "pressed":

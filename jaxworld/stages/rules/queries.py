@@ -135,7 +135,7 @@ def in_sight(scope: Scope, a: EntityRef, b: EntityRef) -> Bool[Array, "rows colu
     wanted = scope.mask & _both_exist(a, b)
     viewer = jnp.broadcast_to(jnp.maximum(a.slot, 0), wanted.shape)
     target = jnp.broadcast_to(jnp.maximum(b.slot, 0), wanted.shape)
-    return collision.in_sight(scope.world, scope.state, viewer, target, wanted)
+    return collision.has_line_of_sight(scope.world, scope.state, viewer, target, wanted)
 
 
 def sees(scope: Scope, a: EntityRef, b: EntityRef) -> Bool[Array, "rows columns"]:

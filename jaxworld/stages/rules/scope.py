@@ -20,7 +20,7 @@ from jaxworld.ops.indexing import add_at, level_row, take
 from jaxworld.ops.random import HashRng
 
 
-class Marks(struct.PyTreeNode):
+class PlaceSet(struct.PyTreeNode):
     """The places in each level that have any of a set of tags."""
 
     pose: Float[Array, "levels places 3"]  # x and y in world units, and yaw in radians; padded with zeros
@@ -85,7 +85,7 @@ class Scope:
     world: World
     state: State  # as the effects so far have left it
     action: Action
-    place_sets: Mapping[str, Marks]
+    place_sets: Mapping[str, PlaceSet]
     rng: HashRng
     event_ids: Int[Array, " slots"]  # the id in each slot when this tick's events happened
     entities_before: Entities  # as they were when the rule began
@@ -99,7 +99,7 @@ class Scope:
 
     @classmethod
     def create(
-        cls, world: World, state: State, action: Action, place_sets: Mapping[str, Marks], key: PRNGKeyArray
+        cls, world: World, state: State, action: Action, place_sets: Mapping[str, PlaceSet], key: PRNGKeyArray
     ) -> "Scope":
         """Returns a scope with a single match and no bindings."""
         return cls(

@@ -25,16 +25,16 @@ from jaxworld.stages.rules.expressions import (
     evaluate_soft,
 )
 from jaxworld.stages.rules.program import Rule
-from jaxworld.stages.rules.scope import EntityRef, Marks, Scope
+from jaxworld.stages.rules.scope import EntityRef, PlaceSet, Scope
 
 # Effects that use any of these are skipped in a tick without a match. The others cost less than the branch would.
 _COSTLY_OPS = {"spawn", "teleport", "killer", "nearest", "gap"}
 
 
-class WrittenRules(struct.PyTreeNode):
+class RuleStage(struct.PyTreeNode):
     """The stage that runs a world file's rules, in order. Their numbers are in `world.numbers`."""
 
-    marks: dict[str, Marks]  # the sets of tagged places, by name
+    marks: dict[str, PlaceSet]  # the sets of tagged places, by name
     wires: dict[str, Bool[Array, "levels triggers"]]  # the sets of tagged triggers, by name
     rules: tuple[Rule, ...] = struct.field(pytree_node=False)
 
@@ -91,10 +91,10 @@ class WrittenRules(struct.PyTreeNode):
         return state
 
 
-class OpeningSpawns(struct.PyTreeNode):
+class InitialSpawns(struct.PyTreeNode):
     """Runs a world file's `[[spawns]]` at a reset. Each is a rule that runs once; one with `each` places players."""
 
-    marks: dict[str, Marks]  # the sets of tagged places, by name
+    marks: dict[str, PlaceSet]  # the sets of tagged places, by name
     rules: tuple[Rule, ...] = struct.field(pytree_node=False)
 
     def __call__(self, world: World, state: State, key: PRNGKeyArray) -> State:

@@ -6,9 +6,9 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-from jaxworld.backend.hosts import gather, is_first, on_all, on_first
-from jaxworld.errors import JaxworldError, JaxworldFileNotFoundError, JaxworldOSError, JaxworldValueError, listing
-from jaxworld.storage.atomic import PathLike, as_path, os_errors, replacing, surviving
+from jaxworld.backend.hosts import all_gather, is_main_process, run_on_all, run_on_main
+from jaxworld.errors import JaxworldError, JaxworldFileNotFoundError, JaxworldOSError, JaxworldValueError, join_names
+from jaxworld.storage.atomic import PathLike, as_path, atomic_replace, find_surviving_copy, wrap_os_errors
 from jaxworld.storage.checkpoints.deserialise import deserialise_tree
 from jaxworld.storage.checkpoints.leaves import is_multi_host, to_host
 from jaxworld.storage.checkpoints.manifest import (
@@ -20,7 +20,7 @@ from jaxworld.storage.checkpoints.manifest import (
     write_manifest,
 )
 from jaxworld.storage.checkpoints.orbax_store import read_arrays, write_arrays
-from jaxworld.storage.checkpoints.serialise import describe
+from jaxworld.storage.checkpoints.serialise import serialise_tree
 
 
 def save(path: PathLike, tree: Any, *, overwrite: bool = False, notes: Any = None) -> None:
@@ -39,24 +39,24 @@ def save(path: PathLike, tree: Any, *, overwrite: bool = False, notes: Any = Non
         ValueError: The tree holds something that cannot be saved, such as a function or a tracer.
         OSError: `path` is taken or cannot be written.
     """
-    folder = on_all(lambda: as_path(path))
+    folder = run_on_all(lambda: as_path(path))
     with _prefix_errors(folder):
-        structure, leaves = on_all(lambda: describe(tree))
+        structure, leaves = run_on_all(lambda: serialise_tree(tree))
         _check_processes_agree(folder, leaves)
     arrays = {}
     for name, leaf in leaves.items():
         data = to_host(leaf)
-        if is_first():
+        if is_main_process():
             arrays[name] = data
 
     def write() -> None:
-        with replacing(folder, lambda: _check_target(folder, overwrite)) as new, _prefix_errors(folder):
+        with atomic_replace(folder, lambda: _check_target(folder, overwrite)) as new, _prefix_errors(folder):
             new.mkdir()
             if arrays:
                 write_arrays(new / ARRAY_FOLDER, arrays)
             write_manifest(new, structure, notes)
 
-    on_first(write)
+    run_on_main(write)
 
 
 def load(path: PathLike, like: Any = None) -> Any:
@@ -77,11 +77,11 @@ def load(path: PathLike, like: Any = None) -> Any:
         ValueError: `path` is not a checkpoint, is damaged or is in a newer format, or the tree differs from `like`.
     """
     folder = as_path(path)
-    with os_errors(folder, "read"), _prefix_errors(folder):
-        folder = surviving(folder)
+    with wrap_os_errors(folder, "read"), _prefix_errors(folder):
+        folder = find_surviving_copy(folder)
         if not folder.exists():
             raise JaxworldFileNotFoundError("there is no such checkpoint")
-        if not is_checkpoint(folder) and is_checkpoint(surviving(folder / "final")):
+        if not is_checkpoint(folder) and is_checkpoint(find_surviving_copy(folder / "final")):
             raise JaxworldValueError(f"this is a training run. Its model is the checkpoint {folder / 'final'}")
         manifest = read_manifest(folder)
         arrays = read_arrays(folder / ARRAY_FOLDER) if manifest["files"] else {}
@@ -96,7 +96,7 @@ def load(path: PathLike, like: Any = None) -> Any:
 def _check_processes_agree(folder: Path, leaves: dict[str, Any]) -> None:
     """Raises unless all processes save the same multi-host arrays to the same folder. Otherwise they would hang."""
     signatures = [f"{name} {leaf.dtype}{leaf.shape}" for name, leaf in leaves.items() if is_multi_host(leaf)]
-    calls = gather([str(folder), signatures])
+    calls = all_gather([str(folder), signatures])
     first_folder, first_signatures = calls[0]
     for process, (other_folder, other_signatures) in enumerate(calls):
         if other_folder != first_folder:
@@ -123,7 +123,9 @@ def _check_target(folder: Path, overwrite: bool) -> None:
     if not overwrite:
         raise JaxworldOSError(f"{folder} already exists. Pass overwrite=True to replace it.")
     if others := sorted({entry.name for entry in folder.iterdir()} - {MANIFEST, ARRAY_FOLDER, ".DS_Store"}):
-        raise JaxworldOSError(f"{folder} also holds {listing(others)}, which overwriting would delete. Move that out.")
+        raise JaxworldOSError(
+            f"{folder} also holds {join_names(others)}, which overwriting would delete. Move that out."
+        )
 
 
 @contextlib.contextmanager

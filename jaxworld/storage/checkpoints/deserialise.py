@@ -8,7 +8,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jaxworld.core.registry import family_of, field_names, find_class, stored_name
+from jaxworld.core.registry import class_category, constructor_fields, find_class, stored_name
 from jaxworld.core.world import World
 from jaxworld.errors import JaxworldValueError
 from jaxworld.ops.trees import is_pytree
@@ -141,7 +141,7 @@ class _Deserialiser:
                 _raise_mismatch(path, f"jaxworld's {node['type']}", _describe(like))
             return type(like)
         cls = find_class(node["type"])
-        if cls is None or family_of(cls) != node["kind"]:
+        if cls is None or class_category(cls) != node["kind"]:
             raise JaxworldValueError(
                 f"{path} is a {node['type']} of jaxworld {self.saved_version}, and this release has no such class. "
                 "Upgrade jaxworld, or pass `like`."
@@ -150,7 +150,7 @@ class _Deserialiser:
 
     def _check_fields(self, class_name: str, saved: dict[str, Node], cls: type, path: TreePath) -> None:
         """Raises if the class has lost a saved field, or has gained one without a default."""
-        fields = field_names(cls)
+        fields = constructor_fields(cls)
         if unknown := [name for name in saved if name not in fields]:
             raise JaxworldValueError(
                 f"{path.child(unknown[0])} was saved by jaxworld {self.saved_version}, and this release's "

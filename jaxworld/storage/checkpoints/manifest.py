@@ -9,7 +9,7 @@ from typing import Any
 from jaxworld.errors import JaxworldError, JaxworldValueError
 from jaxworld.storage.checkpoints.leaves import Node
 from jaxworld.storage.checkpoints.orbax_store import is_array_store
-from jaxworld.storage.versions import Format, Header, release
+from jaxworld.storage.versions import Format, Header, package_version
 
 MANIFEST = "manifest.json"
 ARRAY_FOLDER = "arrays"
@@ -65,7 +65,7 @@ def write_manifest(folder: Path, tree: Node, notes: Any) -> None:
     manifest = {
         "format": FORMAT.name,
         "format_version": FORMAT.version,
-        "jaxworld_version": release(),
+        "jaxworld_version": package_version(),
         "tree": tree,
         "notes": notes,
         "files": {name: _file_checksum(file) for name, file in _list_array_files(folder).items()},

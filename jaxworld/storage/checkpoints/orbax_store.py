@@ -13,7 +13,7 @@ import jax
 import numpy as np
 
 from jaxworld.backend.forking import require_threads
-from jaxworld.backend.hosts import is_alone
+from jaxworld.backend.hosts import is_single_process
 
 _GLOB_CHARACTERS = set("[]*?\\")
 
@@ -21,7 +21,7 @@ _GLOB_CHARACTERS = set("[]*?\\")
 def write_arrays(folder: Path, arrays: dict[str, np.ndarray]) -> None:
     """Writes the arrays and reads them back. Under `jax.distributed`, only process 0 calls this."""
     with _orbax() as orbax, _glob_safe_path(folder) as path:
-        if is_alone():
+        if is_single_process():
             orbax.save(path, arrays)
         else:
             _save_from_process_zero(path, arrays)

@@ -20,7 +20,7 @@ from typing import Any
 import jax
 import numpy as np
 
-from jaxworld.core.registry import family_of, field_names, stored_name
+from jaxworld.core.registry import class_category, constructor_fields, stored_name
 from jaxworld.errors import JaxworldValueError
 from jaxworld.ops.trees import is_pytree
 from jaxworld.storage.checkpoints.leaves import ARRAY_TYPES, Node, pack_array
@@ -45,7 +45,7 @@ class TreePath:
         return TreePath((*self.keys, str(key)), self.static or static)
 
 
-def describe(tree: Any) -> tuple[Node, dict[str, Any]]:
+def serialise_tree(tree: Any) -> tuple[Node, dict[str, Any]]:
     """Serialises a tree. Returns its root node, and its non-empty arrays by the names that the nodes give them."""
     serialiser = _Serialiser()
     root = serialiser.visit(tree, TreePath())
@@ -71,7 +71,7 @@ def static_field_names(value: Any) -> list[str]:
     if not dataclasses.is_dataclass(value) or not is_pytree(value):
         return []
     child_names = set(flatten_one_level(value)[0])
-    fields = field_names(type(value))
+    fields = constructor_fields(type(value))
     if not child_names <= fields.keys():
         return []  # a class that flattens itself may number its children, and then nothing tells which fields they are
     return [name for name in fields if name not in child_names]
@@ -129,11 +129,11 @@ class _Serialiser:
         return node
 
     def _visit_registered(self, class_name: str, value: Any, path: TreePath) -> Node:
-        node: Node = {"kind": family_of(type(value)), "type": class_name}
+        node: Node = {"kind": class_category(type(value)), "type": class_name}
         if node["kind"] == "enum":
             return node | {"value": self.visit(value.value, path.child("value", static=True))}
         static = static_field_names(value)
-        dynamic = [name for name in field_names(type(value)) if name not in static]
+        dynamic = [name for name in constructor_fields(type(value)) if name not in static]
         return node | {
             "static": self._visit_fields(value, static, path, static=True),
             "fields": self._visit_fields(value, dynamic, path, static=False),

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from jaxworld.errors import JaxworldValueError, suggestion
+from jaxworld.errors import JaxworldValueError, suggest_name
 from jaxworld.ops.trees import is_under
 
 Fields = dict[str, np.ndarray]  # arrays with time first, by names such as "action/forward"
@@ -114,7 +114,7 @@ def select_fields(fields: Collection[str], requested: Iterable[str] | None) -> l
     known = {*fields, *parent_groups(fields), *FLAGS}
     for name in requested:
         if name not in known:
-            raise JaxworldValueError(f"{name!r} was not recorded. {suggestion(name, sorted(known))}")
+            raise JaxworldValueError(f"{name!r} was not recorded. {suggest_name(name, sorted(known))}")
     return [name for name in fields if is_under(name, requested, "/")]
 
 

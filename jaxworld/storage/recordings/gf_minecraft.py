@@ -5,7 +5,7 @@ from pathlib import Path
 
 import numpy as np
 
-from jaxworld.errors import JaxworldValueError, listing, warn
+from jaxworld.errors import JaxworldValueError, join_names, warn
 from jaxworld.storage.recordings.cells import Table
 from jaxworld.storage.recordings.columns import PITCH, POSITION, YAW, cast_to_simulator_dtypes, extra_fields
 from jaxworld.storage.recordings.fields import Fields
@@ -108,4 +108,4 @@ def _find_column(table: Table, pattern: str) -> str:
         if re.search(rf"(^|_)({pattern})(_|$)", name):
             return name
     words = pattern.replace("|", " or ")
-    raise JaxworldValueError(f"{table.path}: no column has {words} in its name: {listing(table.columns)}")
+    raise JaxworldValueError(f"{table.path}: no column has {words} in its name: {join_names(table.columns)}")

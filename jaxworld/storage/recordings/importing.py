@@ -14,8 +14,8 @@ from typing import IO, NamedTuple
 import numpy as np
 
 from jaxworld.backend.resources import require_memory
-from jaxworld.errors import JaxworldError, JaxworldFileNotFoundError, JaxworldValueError, listing
-from jaxworld.storage.atomic import PathLike, as_path, os_errors
+from jaxworld.errors import JaxworldError, JaxworldFileNotFoundError, JaxworldValueError, join_names
+from jaxworld.storage.atomic import PathLike, as_path, wrap_os_errors
 from jaxworld.storage.media import Frames, find_ffmpeg
 from jaxworld.storage.recordings.columns import find_episode_ends, is_known_column, is_numeric_column, table_to_fields
 from jaxworld.storage.recordings.fields import MAX_TEXT_BYTES, Fields
@@ -30,7 +30,7 @@ from jaxworld.storage.recordings.gf_minecraft import (
 from jaxworld.storage.recordings.reader import Recording
 from jaxworld.storage.recordings.store import ANOTHER_WRITER, Location
 from jaxworld.storage.recordings.tables import read_table
-from jaxworld.storage.recordings.writer import Recorder, stored_about
+from jaxworld.storage.recordings.writer import Recorder, read_about
 from jaxworld.validation import MAX_SIDE, as_resolution
 
 VIDEO_SUFFIXES = (".mp4", ".m4v", ".mov", ".mkv", ".webm", ".avi", ".gif")
@@ -86,11 +86,11 @@ def import_videos(
     path = as_path(source)
     if resolution is not None:
         resolution = as_resolution(resolution)
-    with os_errors(path, "read"):
+    with wrap_os_errors(path, "read"):
         pairs = _pair_videos_with_tables(path, None if table is None else as_path(table))
         annotation = _find_child(path, "annotation.csv")
     captions = None if annotation is None else read_annotation(annotation)
-    recording_fps = (stored_about(out) or {}).get("fps")
+    recording_fps = (read_about(out) or {}).get("fps")
     clips = _read_imported_clips(out)
     recorder = None  # opened only once a video has passed its checks, so that a mistake creates nothing
     with contextlib.ExitStack() as stack:
@@ -142,7 +142,9 @@ def _pair_videos_with_tables(source: Path, table: Path | None) -> list[tuple[Pat
         video_folder = source.parent
         videos = [video for video in _list_files(video_folder, VIDEO_SUFFIXES) if video == source]
     if not videos:
-        raise JaxworldValueError(f"{source}: expected a video ({listing(VIDEO_SUFFIXES)}) or a folder that holds some")
+        raise JaxworldValueError(
+            f"{source}: expected a video ({join_names(VIDEO_SUFFIXES)}) or a folder that holds some"
+        )
     if table is not None:
         if len(videos) > 1:
             raise JaxworldValueError(f"{source}: it holds {len(videos):,} videos, and one table can serve only one")
@@ -161,7 +163,7 @@ def _pair_videos_with_tables(source: Path, table: Path | None) -> list[tuple[Pat
         if not tables:
             raise JaxworldFileNotFoundError(f"{video}: it has no table. {advice}")
         if len(tables) > 1:
-            raise JaxworldValueError(f"{video}: it has several tables: {listing(t.name for t in tables)}. {advice}")
+            raise JaxworldValueError(f"{video}: it has several tables: {join_names(t.name for t in tables)}. {advice}")
         pairs.append((video, tables[0]))
     return pairs
 
@@ -202,7 +204,7 @@ def _read_fields(video: Path, table_path: Path, captions: Captions | None) -> tu
 
 def _compute_digest(video: Path, fields: Fields, resolution: tuple[int, int] | None) -> int:
     """Returns a 64-bit hash of an import. It depends neither on the files' folder nor on the table's layout."""
-    with os_errors(video, "read"), video.open("rb") as file:
+    with wrap_os_errors(video, "read"), video.open("rb") as file:
         digest = hashlib.file_digest(file, "sha256")
     digest.update(repr((video.name, resolution)).encode())
     for name, array in sorted(fields.items()):
@@ -213,7 +215,7 @@ def _compute_digest(video: Path, fields: Fields, resolution: tuple[int, int] | N
 
 def _read_imported_clips(out: Location) -> list[_Clip]:
     """Returns the clip of each episode that the recording already holds."""
-    if stored_about(out) is None:
+    if read_about(out) is None:
         return []
     recording = Recording(out)
     if _DIGEST_FIELD not in recording.fields:
@@ -247,7 +249,7 @@ def _read_video(path: Path, rows: int, table: Path, resolution: tuple[int, int] 
     command = (ffmpeg, *_LOG_OPTIONS, *_INPUT_OPTIONS, "-i", f"file:{path}", *scaling, *_OUTPUT_OPTIONS, "-")
     frames = np.empty(0, np.uint8)
     count = 0
-    with os_errors(path, "read"), tempfile.TemporaryFile() as log_file:
+    with wrap_os_errors(path, "read"), tempfile.TemporaryFile() as log_file:
         with subprocess.Popen(command, stdout=subprocess.PIPE, stderr=log_file) as process:
             assert process.stdout is not None
             for count, frame in enumerate(_read_ppm_stream(process.stdout), 1):

@@ -9,7 +9,7 @@ from jaxworld.errors import JaxworldError, JaxworldValueError
 from jaxworld.storage.checkpoints.manifest import checksum
 from jaxworld.storage.recordings.fields import INDEX_GROUP, FieldSpec, check_field_names
 from jaxworld.storage.recordings.store import ZARR_JSON, Store, damage_error
-from jaxworld.storage.versions import Format, release
+from jaxworld.storage.versions import Format, package_version
 
 FORMAT = Format("jaxworld-recording")
 MAX_ABOUT_BYTES = 2**22
@@ -89,7 +89,7 @@ def read_metadata(store: Store) -> tuple[RecordingMetadata | None, bytes]:
 
 def write_metadata(store: Store, metadata: RecordingMetadata, generation: bytes) -> None:
     """Replaces the metadata. It raises if another writer has done so since `generation` was read."""
-    attributes = {"format": FORMAT.name, "format_version": FORMAT.version, "jaxworld_version": release()}
+    attributes = {"format": FORMAT.name, "format_version": FORMAT.version, "jaxworld_version": package_version()}
     attributes |= dict(metadata)
     attributes["checksum"] = checksum(attributes)
     group = {"zarr_format": 3, "node_type": "group", "attributes": attributes}

@@ -10,7 +10,7 @@ import numpy as np
 from jaxworld.backend.resources import require_memory
 from jaxworld.errors import JaxworldFileNotFoundError, JaxworldValueError
 from jaxworld.ops.trees import is_under
-from jaxworld.storage.atomic import os_errors
+from jaxworld.storage.atomic import wrap_os_errors
 from jaxworld.storage.recordings.fields import INDEX_GROUP, Fields, crc32, decode_field, select_fields
 from jaxworld.storage.recordings.metadata import (
     EPISODE_CHECKSUMS,
@@ -171,7 +171,7 @@ def find_recordings(path: Path) -> list[Path]:
 
     So `path` may be one recording or a folder of them. If it is neither, `Recording` will say what is wrong with it.
     """
-    with os_errors(path, "read"):
+    with wrap_os_errors(path, "read"):
         if not path.is_dir() or (path / ZARR_JSON).exists():
             return [path]
         groups = sorted(file.parent for file in path.glob(f"[!.]*/{ZARR_JSON}"))

@@ -8,7 +8,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jaxworld.backend.keys import is_key, without_key
+from jaxworld.backend.keys import is_key, unwrap_key
 from jaxworld.core.action import Action
 from jaxworld.core.state import State
 from jaxworld.errors import JaxworldValueError
@@ -36,7 +36,7 @@ def fields_of(states: State, actions: Action | None = None) -> Fields:
     Raises:
         ValueError: The shape of an action field does not fit the states.
     """
-    fields = {f"state/{name}": np.asarray(without_key(leaf)) for name, leaf in named_leaves(states, "/").items()}
+    fields = {f"state/{name}": np.asarray(unwrap_key(leaf)) for name, leaf in named_leaves(states, "/").items()}
     fields |= {standard: fields[name] for name, standard in _STANDARD_NAMES.items()}
     if actions is None:
         return fields
@@ -108,7 +108,7 @@ def actions_of(fields: Mapping[str, Any]) -> Action:
     return Action(**{name: fields.get(f"action/{name}") for name in ACTION_FIELDS})
 
 
-def followed_fields(recording: Recording) -> list[str]:
+def teacher_forced_fields(recording: Recording) -> list[str]:
     """Lists the fields of a recording that teacher forcing may copy into a simulated state.
 
     Args:
@@ -127,7 +127,7 @@ def followed_fields(recording: Recording) -> list[str]:
     ]
 
 
-def held_to(state: State, row: Mapping[str, Any]) -> State:
+def teacher_force(state: State, row: Mapping[str, Any]) -> State:
     """Applies teacher forcing: overwrites a simulated state with one recorded row.
 
     Args:

@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import Any
 
 from jaxworld.errors import JaxworldFileNotFoundError, JaxworldValueError
-from jaxworld.storage.atomic import os_errors
+from jaxworld.storage.atomic import wrap_os_errors
 from jaxworld.storage.recordings.cells import Row, Table, normalise_name
 from jaxworld.storage.recordings.json_tables import read_json_rows
 
@@ -50,7 +50,7 @@ def read_table(path: Path, is_known: Callable[[str], bool], is_numeric: Callable
 
 def _read_text(path: Path) -> str:
     """Decodes UTF-8, UTF-16 or Windows-1252, drops byte order marks, and makes every line end in a newline."""
-    with os_errors(path, "read"):
+    with wrap_os_errors(path, "read"):
         if not path.is_file():
             raise JaxworldFileNotFoundError(f"{path}: no such table")
         if path.stat().st_size > MAX_TABLE_BYTES:

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from jaxworld.errors import JaxworldError, JaxworldOSError, JaxworldValueError, listing
+from jaxworld.errors import JaxworldError, JaxworldOSError, JaxworldValueError, join_names
 from jaxworld.storage.recordings.fields import Fields, FieldSpec, as_episode, as_field_names, crc32, encode_episode
 from jaxworld.storage.recordings.metadata import (
     EPISODE_CHECKSUMS,
@@ -138,7 +138,7 @@ class Recorder:
         self._metadata = metadata
 
 
-def stored_about(location: Location) -> dict[str, Any] | None:
+def read_about(location: Location) -> dict[str, Any] | None:
     """Returns the `about` of the recording that a writer would append to, or None if there is no recording yet."""
     store = Store(location)
     with store.wrap_errors("written"):
@@ -155,7 +155,7 @@ def _check_same_source(
         raise JaxworldValueError(f"it was recorded with {name} = {old!r:.100}, not {new!r:.100}. {advice}")
     if observed is not None and observed != metadata.observed:
         different = sorted(set(observed) ^ set(metadata.observed or ()))
-        raise JaxworldValueError(f"it was recorded with other fields observed ({listing(different)}). {advice}")
+        raise JaxworldValueError(f"it was recorded with other fields observed ({join_names(different)}). {advice}")
 
 
 def _first_difference(old: dict[str, Any], new: dict[str, Any]) -> tuple[str, Any, Any]:

@@ -8,11 +8,11 @@ from jaxtyping import Float, Int, UInt32
 from jaxworld.core.protocols import MAX_SPEED
 from jaxworld.ops.trees import from_numpy
 from jaxworld.terrain.sectors.collision import Walls
+from jaxworld.terrain.sectors.combined_mesh import CombinedMesh
 from jaxworld.terrain.sectors.edges import Edges
 from jaxworld.terrain.sectors.mesh import MARGIN, locate
-from jaxworld.terrain.sectors.plan import Plan
 from jaxworld.terrain.sectors.sound import build_sound_zones
-from jaxworld.terrain.sectors.terrain import VOID, VOID_HEIGHT, Grid, Moving, SectorTerrain
+from jaxworld.terrain.sectors.terrain import VOID, VOID_HEIGHT, MoverMap, SectorTerrain, TileGrid
 
 _MIN_TILE_SIZE = 48.0  # world units; tiles are larger only where a level would have too many
 _MAX_TILES = 2**16  # in one level
@@ -21,7 +21,7 @@ _VECTOR_WIDTH = 8  # wall lists are padded to whole vectors
 
 
 def pack_terrain(
-    mesh: Plan, damage: Float[np.ndarray, " sectors"], radius: float, moving: Moving | None = None
+    mesh: CombinedMesh, damage: Float[np.ndarray, " sectors"], radius: float, moving: MoverMap | None = None
 ) -> SectorTerrain:
     """Builds the terrain, with NumPy arrays as its leaves.
 
@@ -54,7 +54,7 @@ def pack_terrain(
     )
 
 
-def _select_wall_edges(mesh: Plan) -> Int[np.ndarray, " walls"]:
+def _select_wall_edges(mesh: CombinedMesh) -> Int[np.ndarray, " walls"]:
     """Returns one edge for each wall, which is a border between two sectors or a line that stops something."""
     near = mesh.near
     far = mesh.far
@@ -69,7 +69,7 @@ def _pack_sector_pair(low: Int[np.ndarray, " n"], high: Int[np.ndarray, " n"]) -
     return (low.astype(np.int64) | high.astype(np.int64) << 16).astype(np.uint32)
 
 
-def _pack_edges(mesh: Plan) -> Edges:
+def _pack_edges(mesh: CombinedMesh) -> Edges:
     order = mesh.order
     leaving = np.argsort(order)[mesh.twin].reshape(-1, 3)
     direction = mesh.end - mesh.start
@@ -91,8 +91,8 @@ def _pack_edges(mesh: Plan) -> Edges:
 
 
 def _build_grid(
-    mesh: Plan, wall_ends: Float[np.ndarray, "walls 2 2"], wall_level: Int[np.ndarray, " walls"], reach: float
-) -> Grid:
+    mesh: CombinedMesh, wall_ends: Float[np.ndarray, "walls 2 2"], wall_level: Int[np.ndarray, " walls"], reach: float
+) -> TileGrid:
     """Lays tiles over each level. Each lists the walls within `reach` of it."""
     level_points = [level_mesh.corners.reshape(-1, 2) for level_mesh in mesh.meshes]
     box = np.array([[points.min(axis=0) + MARGIN, points.max(axis=0) - MARGIN] for points in level_points])
@@ -114,7 +114,7 @@ def _build_grid(
     max_walls = int(walls_per_tile.max())
     if max_walls > _VECTOR_WIDTH:
         max_walls = math.ceil(max_walls / _VECTOR_WIDTH) * _VECTOR_WIDTH
-    return from_numpy(Grid)(
+    return from_numpy(TileGrid)(
         box=box,
         size=size,
         shape=shape,

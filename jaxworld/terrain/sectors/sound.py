@@ -13,13 +13,13 @@ from scipy.sparse.csgraph import connected_components
 
 from jaxworld.ops.indexing import level_row, take
 from jaxworld.ops.masks import any_in_batch, if_any_in_batch
-from jaxworld.ops.trees import from_numpy, padded_rows
-from jaxworld.terrain.sectors.plan import Plan
+from jaxworld.ops.trees import from_numpy, pad_rows
+from jaxworld.terrain.sectors.combined_mesh import CombinedMesh
 
 _INAUDIBLE = 2  # a noise that has crossed this many muffling lines is not heard
 
 
-class Acoustics(struct.PyTreeNode):
+class SoundZones(struct.PyTreeNode):
     """The graph that noise floods over.
 
     Its nodes are zones: sets of sectors between which a noise always carries. The void is zone 0. Its directed edges
@@ -77,11 +77,11 @@ class Acoustics(struct.PyTreeNode):
 
 
 def build_sound_zones(
-    mesh: Plan,
+    mesh: CombinedMesh,
     floor: Float[np.ndarray, " sectors"],
     ceiling: Float[np.ndarray, " sectors"],
     can_move: Bool[np.ndarray, " sectors"],
-) -> Acoustics:
+) -> SoundZones:
     """Groups sectors into zones and finds the gates. `can_move` marks sectors whose floor or ceiling can move."""
     near = mesh.near
     far = mesh.far
@@ -104,5 +104,5 @@ def build_sound_zones(
     gates = np.column_stack([near, far, muffles])[gate_edges]
     gate_level = mesh.level[gate_edges]
     gates_by_level = [gates[gate_level == level].tolist() for level in range(len(mesh.layouts))]
-    gate_table = padded_rows(gates_by_level, (0, 0, 0)) if len(gates) else None
-    return from_numpy(Acoustics)(zone, gate_table, int(zone.max()) + 1)
+    gate_table = pad_rows(gates_by_level, (0, 0, 0)) if len(gates) else None
+    return from_numpy(SoundZones)(zone, gate_table, int(zone.max()) + 1)

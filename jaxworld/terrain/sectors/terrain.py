@@ -15,7 +15,7 @@ from jaxworld.ops.numerics import clip, floor_to_int, safe_divide
 from jaxworld.terrain.sectors.collision import NearbyWalls, Walls
 from jaxworld.terrain.sectors.edges import Coordinate, EdgeIndex, Edges
 from jaxworld.terrain.sectors.ray_casting import find_blocking_edge
-from jaxworld.terrain.sectors.sound import Acoustics
+from jaxworld.terrain.sectors.sound import SoundZones
 
 VOID = 0  # the sector of everything outside a level
 VOID_HEIGHT = -1e6  # of its floor and its ceiling
@@ -35,7 +35,7 @@ class SectorState(struct.PyTreeNode):
     fired_at: Int[Array, " triggers"] | None = None  # the tick after each trigger last had an effect; 0 for never
 
 
-class Moving(struct.PyTreeNode):
+class MoverMap(struct.PyTreeNode):
     """Maps each floor and ceiling to its mover, which is its index in `SectorState.shift`."""
 
     mover: Int[Array, " 2*sectors"]  # the floor's and the ceiling's; 0 for one that never moves
@@ -44,7 +44,7 @@ class Moving(struct.PyTreeNode):
     triggers: int = struct.field(pytree_node=False)  # the most in any level
 
 
-class Grid(struct.PyTreeNode):
+class TileGrid(struct.PyTreeNode):
     """A spatial index: square tiles over each level, each with a triangle to start from and a list of walls."""
 
     box: Float[Array, "levels 2 2"]  # the minimum and the maximum x and y of the level's lines, in world units
@@ -69,12 +69,12 @@ class SectorTerrain(struct.PyTreeNode):
 
     heights: Float[Array, "sectors 2"]  # of the floor and the ceiling at the start, in world units
     damage: Float[Array, " sectors"]  # that the floor does at a time
-    acoustics: Acoustics
+    acoustics: SoundZones
     cell_sector: Int[Array, " cells"]  # each triangle's sector
     edges: Edges
     walls: Walls
-    grid: Grid
-    moving: Moving | None = None
+    grid: TileGrid
+    moving: MoverMap | None = None
     shift: Float[Array, " movers"] | None = None  # a state's shifts, in a terrain that has been given a state
 
     tunable = ("heights", "damage")

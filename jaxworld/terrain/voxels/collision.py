@@ -9,7 +9,7 @@ from jaxtyping import Array, Bool, Float, UInt32
 from jaxworld.core.protocols import Body, Footing
 from jaxworld.ops.indexing import take
 from jaxworld.ops.numerics import safe_divide
-from jaxworld.terrain.voxels.ray_casting import floor_of
+from jaxworld.terrain.voxels.ray_casting import floor_to_voxel
 from jaxworld.terrain.voxels.storage import VoxelState
 
 if TYPE_CHECKING:
@@ -86,7 +86,7 @@ class NearbyColumns(NamedTuple):
         """
         waist = feet + jnp.minimum(jnp.maximum(body.height / 2, body.step + 2 * _EPSILON), body.height) - _EPSILON
         _, _, waist_in_voxels = self.terrain.to_voxel_coordinates(self.ground, jnp.full(3, waist))
-        floor, ceiling = self.terrain.column_span(self.ground, self.words, floor_of(waist_in_voxels) + 1)
+        floor, ceiling = self.terrain.column_span(self.ground, self.words, floor_to_voxel(waist_in_voxels) + 1)
         return floor, jnp.where(self.inside, ceiling, floor)
 
     def _contact_distance(self, body: Body) -> Float[Array, ""]:

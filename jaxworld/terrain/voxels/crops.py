@@ -9,11 +9,11 @@ from jaxtyping import Array, Bool, Float, Int, UInt32
 
 from jaxworld.ops.bits import pack_bits
 from jaxworld.ops.indexing import take
-from jaxworld.terrain.voxels.ray_casting import floor_of
-from jaxworld.terrain.voxels.storage import CHUNK, WORD_BITS, Voxels, VoxelState
+from jaxworld.terrain.voxels.ray_casting import floor_to_voxel
+from jaxworld.terrain.voxels.storage import CHUNK_SIDE, WORD_BITS, Voxels, VoxelState
 
-Flags = Bool[Array, "side side layers"]  # a flag for each voxel of a crop
-Mask = UInt32[Array, " x*y*words"]  # a bit for each voxel of a level
+CropFlags = Bool[Array, "side side layers"]  # a flag for each voxel of a crop
+VoxelMask = UInt32[Array, " x*y*words"]  # a bit for each voxel of a level
 
 
 @dataclasses.dataclass(frozen=True)
@@ -26,9 +26,9 @@ class CropShape:
 
     def corner(self, feet: Float[Array, "3"]) -> Int[Array, "3"]:
         """Returns the minimum corner of the crop round a position in voxels. It is aligned to chunks along x and y."""
-        alignment = np.array([CHUNK, CHUNK, 1], np.int32)
+        alignment = np.array([CHUNK_SIDE, CHUNK_SIDE, 1], np.int32)
         offset = np.array([self.side // 2, self.side // 2, self.below], np.int32)
-        return floor_of(feet / alignment + 0.5) * alignment - offset
+        return floor_to_voxel(feet / alignment + 0.5) * alignment - offset
 
 
 class Crop(NamedTuple):
@@ -43,7 +43,7 @@ class Crop(NamedTuple):
         x, y, z = np.indices((self.shape.side, self.shape.side, self.shape.layers), np.int32, sparse=True)
         return self.corner[0] + x, self.corner[1] + y, self.corner[2] + z
 
-    def solid(self, ground: VoxelState) -> Flags:
+    def solid(self, ground: VoxelState) -> CropFlags:
         """Returns whether each voxel is solid."""
         x, y, z = self.indices()
         return _test_bit(self.voxels.word_at(ground, x, y, z >> 5), z)
@@ -52,24 +52,24 @@ class Crop(NamedTuple):
         """Returns each voxel's material."""
         return self.voxels.material_at(ground, *self.indices())
 
-    def read(self, mask: Mask) -> Flags:
+    def read(self, mask: VoxelMask) -> CropFlags:
         """Returns each voxel's bit of a mask."""
         _, _, z = self.indices()
         word_index = jnp.clip(z[0, 0] >> 5, 0, self.voxels.shape[2] - 1)
         words = jnp.take(self._mask_words(mask), word_index, axis=2)
         return _test_bit(words, z) & (z >= 0) & (z < self.voxels.layers)
 
-    def has_any(self, mask: Mask) -> Bool[Array, ""]:
+    def has_any(self, mask: VoxelMask) -> Bool[Array, ""]:
         """Returns `read(mask).any()`, without unpacking the bits."""
         crop_bits = self._pack(jnp.ones((1, 1, self.shape.layers), bool))
         return jnp.any(self._mask_words(mask) & crop_bits != 0)
 
-    def mark(self, mask: Mask, flags: Flags) -> Mask:
+    def mark(self, mask: VoxelMask, flags: CropFlags) -> VoxelMask:
         """Returns the mask with the bits of the flagged voxels set too."""
         return mask.at[self._mask_indices()].set(self._mask_words(mask) | self._pack(flags), mode="drop")
 
     def write(
-        self, ground: VoxelState, material: Int[Array, "side side layers"], wanted: Flags
+        self, ground: VoxelState, material: Int[Array, "side side layers"], wanted: CropFlags
     ) -> tuple[VoxelState, Int[Array, ""]]:
         """Sets the material of the wanted voxels, which become known.
 
@@ -78,9 +78,9 @@ class Crop(NamedTuple):
         """
         x, y, _ = self.indices()
         width, depth, words = self.voxels.shape
-        chunk_x = jnp.clip(x, 0, width - 1)[::CHUNK, ::CHUNK] // CHUNK
-        chunk_y = jnp.clip(y, 0, depth - 1)[::CHUNK, ::CHUNK] // CHUNK
-        chunks = (chunk_x * (depth // CHUNK) + chunk_y) * words + np.arange(words, dtype=np.int32)[None, None]
+        chunk_x = jnp.clip(x, 0, width - 1)[::CHUNK_SIDE, ::CHUNK_SIDE] // CHUNK_SIDE
+        chunk_y = jnp.clip(y, 0, depth - 1)[::CHUNK_SIDE, ::CHUNK_SIDE] // CHUNK_SIDE
+        chunks = (chunk_x * (depth // CHUNK_SIDE) + chunk_y) * words + np.arange(words, dtype=np.int32)[None, None]
         ground, is_refused = self.voxels.with_chunks(
             ground,
             chunks.ravel(),
@@ -96,7 +96,7 @@ class Crop(NamedTuple):
         indices = (x * depth + y) * words + np.arange(words, dtype=np.int32)[None, None]
         return jnp.where(self.voxels.contains_column(x, y), indices, width * depth * words)
 
-    def _mask_words(self, mask: Mask) -> UInt32[Array, "side side words"]:
+    def _mask_words(self, mask: VoxelMask) -> UInt32[Array, "side side words"]:
         indices = self._mask_indices()
         return jnp.where(indices < len(mask), take(mask, jnp.minimum(indices, len(mask) - 1)), 0)
 
@@ -109,16 +109,18 @@ class Crop(NamedTuple):
 
     def _split_into_chunks(self, values: Array) -> Array:
         """Rearranges a value for each of the crop's voxels to the shape `[chunks, 16, 32]`."""
-        chunks_per_side = self.shape.side // CHUNK
+        chunks_per_side = self.shape.side // CHUNK_SIDE
         words = self.voxels.shape[2]
-        blocks = self._to_grid_layers(values).reshape(chunks_per_side, CHUNK, chunks_per_side, CHUNK, words, WORD_BITS)
-        return blocks.transpose(0, 2, 4, 1, 3, 5).reshape(-1, CHUNK**2, WORD_BITS)
+        blocks = self._to_grid_layers(values).reshape(
+            chunks_per_side, CHUNK_SIDE, chunks_per_side, CHUNK_SIDE, words, WORD_BITS
+        )
+        return blocks.transpose(0, 2, 4, 1, 3, 5).reshape(-1, CHUNK_SIDE**2, WORD_BITS)
 
     def _pack(self, flags: Bool[Array, "x y layers"]) -> UInt32[Array, "x y words"]:
-        return words_of(self._to_grid_layers(flags))
+        return pack_layers(self._to_grid_layers(flags))
 
 
-def words_of(flags: Bool[Array, "x y layers"]) -> UInt32[Array, "x y words"]:
+def pack_layers(flags: Bool[Array, "x y layers"]) -> UInt32[Array, "x y words"]:
     """Packs each column's flags into words, with the lowest layer in the lowest bit."""
     padded = jnp.pad(flags, ((0, 0), (0, 0), (0, -flags.shape[2] % WORD_BITS)))
     return pack_bits(jnp.moveaxis(padded.reshape(*flags.shape[:2], -1, WORD_BITS), -1, 0))

@@ -12,13 +12,13 @@ from jaxtyping import Array, Bool, Float, Int, UInt32
 
 from jaxworld.ops.masks import any_in_batch
 from jaxworld.ops.numerics import clip, floor_to_int, safe_divide
-from jaxworld.terrain.voxels.storage import SOLID, WORD_BITS, Voxels, VoxelState
+from jaxworld.terrain.voxels.storage import SOLID_WORD, WORD_BITS, Voxels, VoxelState
 
 _NEVER = 1e9  # as a fraction of a ray
 _MAX_COORDINATE = 2.0**20
 _CELL_SIZE = (1, 1, WORD_BITS)
 
-Triple = tuple[Array, ...]  # x, y and z, each [*rays]
+Vec3 = tuple[Array, ...]  # x, y and z, each [*rays]
 
 
 class VoxelHit(NamedTuple):
@@ -33,20 +33,20 @@ class _MarchState(NamedTuple):
     is_active: Bool[Array, "*rays"]
     fraction: Float[Array, "*rays"]  # at which the ray enters its cell
     hit_bits: UInt32[Array, "*rays"]  # the solid voxels that it passed in the last cell that it tested
-    cell: Triple  # x, y and the word
+    cell: Vec3  # x, y and the word
 
 
-def march(voxels: Voxels, ground: VoxelState, origin: Triple, ray: Triple) -> tuple[Bool[Array, "*rays"], Triple]:
+def march(voxels: Voxels, ground: VoxelState, origin: Vec3, ray: Vec3) -> tuple[Bool[Array, "*rays"], Vec3]:
     """Returns whether each ray hits a solid voxel within its own length, and the first that it hits. No gradient."""
     voxels, ground, origin, ray = lax.stop_gradient((voxels, ground, origin, ray))
     inverse_ray = [jnp.where(component == 0, _NEVER, safe_divide(1.0, component)) for component in ray]
     max_steps = sum(voxels.shape) + WORD_BITS  # ends a march on NaN
 
-    def exit_fraction(cell: Triple, axis: int) -> Float[Array, "*rays"]:
+    def exit_fraction(cell: Vec3, axis: int) -> Float[Array, "*rays"]:
         boundary = (cell[axis] + (ray[axis] > 0)) * _CELL_SIZE[axis]
         return jnp.where(ray[axis] == 0, _NEVER, (boundary - origin[axis]) * inverse_ray[axis])
 
-    def bit_at(cell: Triple, fraction: Float[Array, "*rays"]) -> Int[Array, "*rays"]:
+    def bit_at(cell: Vec3, fraction: Float[Array, "*rays"]) -> Int[Array, "*rays"]:
         return floor_to_int(clip(origin[2] + fraction * ray[2] - cell[2] * WORD_BITS, 0, WORD_BITS - 1))
 
     def advance(state: _MarchState) -> _MarchState:
@@ -59,7 +59,7 @@ def march(voxels: Voxels, ground: VoxelState, origin: Triple, ray: Triple) -> tu
         exit_bit = bit_at(cell, jnp.minimum(end, 1))
         low = jnp.minimum(entry_bit, exit_bit).astype(jnp.uint32)
         high = jnp.maximum(entry_bit, exit_bit).astype(jnp.uint32)
-        hit_bits = voxels.word_at(ground, *cell) & (SOLID << low) & (SOLID >> (31 - high))
+        hit_bits = voxels.word_at(ground, *cell) & (SOLID_WORD << low) & (SOLID_WORD >> (31 - high))
 
         # A ray stops at a hit, at its end, or when it is above the grid and rising.
         is_active = state.is_active & (hit_bits == 0) & (end < 1) & ((cell[2] < voxels.shape[2]) | (ray[2] <= 0))
@@ -74,7 +74,7 @@ def march(voxels: Voxels, ground: VoxelState, origin: Triple, ray: Triple) -> tu
         return _MarchState(state.steps + 1, is_active, end, hit_bits, next_cell)
 
     shape = ray[0].shape
-    x, y, z = (jnp.broadcast_to(floor_of(coordinate), shape) for coordinate in origin)
+    x, y, z = (jnp.broadcast_to(floor_to_voxel(coordinate), shape) for coordinate in origin)
     initial = _MarchState(
         steps=jnp.int32(0),
         is_active=(ray[0] != 0) | (ray[1] != 0) | (ray[2] != 0),
@@ -88,7 +88,7 @@ def march(voxels: Voxels, ground: VoxelState, origin: Triple, ray: Triple) -> tu
     return final.hit_bits != 0, (x, y, word * WORD_BITS + first_bit)
 
 
-def strike(voxel: Triple, origin: Triple, ray: Triple) -> VoxelHit:
+def intersect_voxel(voxel: Vec3, origin: Vec3, ray: Vec3) -> VoxelHit:
     """Returns where each ray enters a voxel that it hits, by the slab method, which has a gradient.
 
     The fraction is 0 or less for a ray that starts inside the voxel.
@@ -101,7 +101,7 @@ def strike(voxel: Triple, origin: Triple, ray: Triple) -> VoxelHit:
     return VoxelHit(jnp.where(axis == 2, enter_z, jnp.where(axis == 1, enter_y, enter_x)), axis)
 
 
-def floor_of(value: Float[Array, "*n"]) -> Int[Array, "*n"]:
+def floor_to_voxel(value: Float[Array, "*n"]) -> Int[Array, "*n"]:
     """Rounds a coordinate of either sign down to the index of its voxel. It is clipped to within 2**20 of zero."""
     shifted = clip(jnp.floor(value), -_MAX_COORDINATE, _MAX_COORDINATE) + _MAX_COORDINATE
     return floor_to_int(shifted) - int(_MAX_COORDINATE)

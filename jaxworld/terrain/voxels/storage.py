@@ -17,8 +17,8 @@ from jaxworld.ops.trees import from_numpy
 from jaxworld.terrain.voxels.volume import AIR, Volume, check_extent
 
 WORD_BITS = 32  # layers in a word
-CHUNK = 4  # columns along each side of a chunk
-SOLID = np.uint32(2**32 - 1)  # a word whose voxels are all solid
+CHUNK_SIDE = 4  # columns along each side of a chunk
+SOLID_WORD = np.uint32(2**32 - 1)  # a word whose voxels are all solid
 
 Index = Int[Array, "*n"]
 
@@ -61,10 +61,10 @@ class Voxels(struct.PyTreeNode):
         if not self.pool:
             return None
         return Edits(
-            slot=jnp.zeros(int(np.prod(self.shape)) // CHUNK**2, jnp.int16),
+            slot=jnp.zeros(int(np.prod(self.shape)) // CHUNK_SIDE**2, jnp.int16),
             chunk=jnp.full(self.pool, -1, jnp.int32),
-            words=jnp.zeros((self.pool, CHUNK**2), jnp.uint32),
-            material=jnp.zeros((self.pool, CHUNK**2, WORD_BITS), jnp.uint8),
+            words=jnp.zeros((self.pool, CHUNK_SIDE**2), jnp.uint32),
+            material=jnp.zeros((self.pool, CHUNK_SIDE**2, WORD_BITS), jnp.uint8),
         )
 
     def contains_column(self, x: Index, y: Index) -> Bool[Array, "*n"]:
@@ -79,11 +79,11 @@ class Voxels(struct.PyTreeNode):
         if edits is not None:
             chunk, column = self._find_chunk(*clamped)
             slot = take(edits.slot, chunk).astype(jnp.int32)
-            edited = take(edits.words.ravel(), jnp.maximum(slot - 1, 0) * CHUNK**2 + column)
+            edited = take(edits.words.ravel(), jnp.maximum(slot - 1, 0) * CHUNK_SIDE**2 + column)
             bits = jnp.where(slot > 0, edited, bits)
             if edits.known is not None:
                 bits |= ~take(edits.known, self._word_index(0, *clamped))
-        return jnp.where(self.contains_column(x, y) & (word >= 0), jnp.where(word < self.shape[2], bits, 0), SOLID)
+        return jnp.where(self.contains_column(x, y) & (word >= 0), jnp.where(word < self.shape[2], bits, 0), SOLID_WORD)
 
     def material_at(self, ground: VoxelState, x: Index, y: Index, z: Index) -> Int[Array, "*n"]:
         """Returns a voxel's material, with the state's edits. It is `AIR` outside the grid, and where unknown."""
@@ -93,7 +93,7 @@ class Voxels(struct.PyTreeNode):
         if edits is not None:
             chunk, column = self._find_chunk(*clamped)
             slot = take(edits.slot, chunk).astype(jnp.int32)
-            index = (jnp.maximum(slot - 1, 0) * CHUNK**2 + column) * WORD_BITS + (z & 31)
+            index = (jnp.maximum(slot - 1, 0) * CHUNK_SIDE**2 + column) * WORD_BITS + (z & 31)
             material = jnp.where(slot > 0, take(edits.material.ravel(), index), material)
             if edits.known is not None:
                 is_known = take(edits.known, self._word_index(0, *clamped)) & _layer_bit(z) != 0
@@ -188,15 +188,15 @@ class Voxels(struct.PyTreeNode):
 
     def _find_chunk(self, x: Index, y: Index, word: Index) -> tuple[Index, Index]:
         """Returns the chunk that holds a word, and the word's column within that chunk."""
-        chunk = ((x >> 2) * (self.shape[1] // CHUNK) + (y >> 2)) * self.shape[2] + word
-        return chunk, (x & 3) * CHUNK + (y & 3)
+        chunk = ((x >> 2) * (self.shape[1] // CHUNK_SIDE) + (y >> 2)) * self.shape[2] + word
+        return chunk, (x & 3) * CHUNK_SIDE + (y & 3)
 
     def _chunk_columns(self, chunk: Index) -> tuple[Index, Index, Index]:
         """Returns the x, y and word of a chunk's 16 columns, along a new last axis."""
         chunk_xy, word = jnp.divmod(chunk[..., None], self.shape[2])
-        chunk_x, chunk_y = jnp.divmod(chunk_xy, self.shape[1] // CHUNK)
-        column = jnp.expand_dims(jnp.arange(CHUNK**2, dtype=jnp.int32), range(chunk.ndim))
-        return chunk_x * CHUNK + column // CHUNK, chunk_y * CHUNK + column % CHUNK, word
+        chunk_x, chunk_y = jnp.divmod(chunk_xy, self.shape[1] // CHUNK_SIDE)
+        column = jnp.expand_dims(jnp.arange(CHUNK_SIDE**2, dtype=jnp.int32), range(chunk.ndim))
+        return chunk_x * CHUNK_SIDE + column // CHUNK_SIDE, chunk_y * CHUNK_SIDE + column % CHUNK_SIDE, word
 
 
 def _layer_bit(z: Index) -> UInt32[Array, "*n"]:
@@ -220,13 +220,13 @@ def _store_chunks(
 def common_shape(volumes: Sequence[Volume]) -> tuple[int, int, int]:
     """Returns the smallest shape of whole chunks, in voxels, that holds each volume. Raises if that is too large."""
     largest = np.max([volume.voxels.shape for volume in volumes], axis=0)
-    chunk_shape = np.array([CHUNK, CHUNK, WORD_BITS])
+    chunk_shape = np.array([CHUNK_SIDE, CHUNK_SIDE, WORD_BITS])
     x, y, z = (largest + -largest % chunk_shape).tolist()
     check_extent(volumes[0].name, (x, y, z), len(volumes))
     return x, y, z
 
 
-def padded_to(shape: Sequence[int], table: np.ndarray, value: float = 0) -> np.ndarray:
+def pad_to_shape(shape: Sequence[int], table: np.ndarray, value: float = 0) -> np.ndarray:
     """Pads the end of each of a table's axes to the size in `shape`, which may have more axes than the table."""
     padding = [(0, target - size) for target, size in zip(shape, table.shape, strict=False)]
     return np.pad(table, padding, constant_values=value)
@@ -235,6 +235,6 @@ def padded_to(shape: Sequence[int], table: np.ndarray, value: float = 0) -> np.n
 def pack_voxels(volumes: Sequence[Volume], pool: int) -> Voxels:
     """Packs the levels' voxels into one base, with NumPy arrays as its leaves. A state can change `pool` chunks."""
     x, y, z = common_shape(volumes)
-    material = np.concatenate([padded_to((x, y, z), volume.voxels).ravel() for volume in volumes])
+    material = np.concatenate([pad_to_shape((x, y, z), volume.voxels).ravel() for volume in volumes])
     words = np.packbits(material != AIR, bitorder="little").view("<u4")
     return from_numpy(Voxels)(words, material, (x, y, z // WORD_BITS), pool)

@@ -13,9 +13,9 @@ from jaxworld.core.protocols import MAX_SPEED, Footing
 from jaxworld.ops.indexing import level_row, take
 from jaxworld.ops.trees import from_numpy
 from jaxworld.terrain.voxels.collision import NearbyColumns
-from jaxworld.terrain.voxels.ray_casting import floor_of, highest_bit, lowest_bit, march, strike
-from jaxworld.terrain.voxels.storage import SOLID, WORD_BITS, Voxels, VoxelState, pack_voxels, padded_to
-from jaxworld.terrain.voxels.volume import MATERIALS, NO_GROUND, Volume
+from jaxworld.terrain.voxels.ray_casting import floor_to_voxel, highest_bit, intersect_voxel, lowest_bit, march
+from jaxworld.terrain.voxels.storage import SOLID_WORD, WORD_BITS, Voxels, VoxelState, pack_voxels, pad_to_shape
+from jaxworld.terrain.voxels.volume import MAX_MATERIALS, NO_GROUND, Volume
 
 _HEADROOM = 1024.0  # world units from the top of the grid to the ceiling of an open column
 _EPSILON = 1e-3  # of a voxel, so that feet on a floor are in the air above it
@@ -58,9 +58,9 @@ class VoxelTerrain(struct.PyTreeNode):
     def find_cell(self, ground: VoxelState, position: Float[Array, "*n 3"]) -> Int[Array, "*n"]:
         """Returns the cell that contains a position, or -1 beside or under the grid."""
         coordinates = self.to_voxel_coordinates(ground, position)
-        x = floor_of(coordinates[0])
-        y = floor_of(coordinates[1])
-        z = floor_of(coordinates[2] + _EPSILON)
+        x = floor_to_voxel(coordinates[0])
+        y = floor_to_voxel(coordinates[1])
+        z = floor_to_voxel(coordinates[2] + _EPSILON)
         cell = (x * self.voxels.shape[1] + y) * (self.voxels.layers + 1) + jnp.minimum(z, self.voxels.layers)
         return jnp.where(self.voxels.contains_column(x, y) & (z >= 0), cell, _OUTSIDE)
 
@@ -93,7 +93,7 @@ class VoxelTerrain(struct.PyTreeNode):
         ceiling = jnp.full(words[0].shape, self.voxels.layers + _HEADROOM / self.size)
         for index, word in enumerate(words):
             first_layer = index * WORD_BITS
-            upper_layers = SOLID << jnp.clip(layer - first_layer, 0, WORD_BITS).astype(jnp.uint32)
+            upper_layers = SOLID_WORD << jnp.clip(layer - first_layer, 0, WORD_BITS).astype(jnp.uint32)
             below = word & ~upper_layers
             above = word & upper_layers
             floor = jnp.where(below != 0, first_layer + highest_bit(below) + 1, floor)
@@ -111,7 +111,7 @@ class VoxelTerrain(struct.PyTreeNode):
 
         For a column in which nothing can stand, it is a height under the grid.
         """
-        x, y, _ = map(floor_of, self.to_voxel_coordinates(ground, jnp.append(xy, 0)))
+        x, y, _ = map(floor_to_voxel, self.to_voxel_coordinates(ground, jnp.append(xy, 0)))
         layer = take(self.standing, self.column_index(ground, x, y)).astype(jnp.int32)
         # With solid and air exchanged, the first air is the ceiling.
         _, air = self.column_span(ground, [~word for word in self.column_words(ground, x, y)], layer)
@@ -146,8 +146,8 @@ class VoxelTerrain(struct.PyTreeNode):
         side = 2 * self.reach + 1
         offset_x, offset_y = np.indices((side, side), np.int32).reshape(2, -1) - self.reach
         body_x, body_y, _ = self.to_voxel_coordinates(ground, position)
-        x = floor_of(body_x) + offset_x
-        y = floor_of(body_y) + offset_y
+        x = floor_to_voxel(body_x) + offset_x
+        y = floor_to_voxel(body_y) + offset_y
         origin_x, origin_y, origin_z = self.level_origin(ground)
         centre_x = origin_x + (x + 0.5) * self.size
         centre_y = origin_y + (y + 0.5) * self.size
@@ -166,7 +166,7 @@ class VoxelTerrain(struct.PyTreeNode):
         start = self.to_voxel_coordinates(ground, origin)
         direction = tuple(jnp.moveaxis(ray, -1, 0) / self.size)
         hits, voxel = march(self.voxels, ground, start, direction)
-        return jnp.where(hits, jnp.clip(strike(voxel, start, direction).fraction, 0.0, 1.0), 1.0)
+        return jnp.where(hits, jnp.clip(intersect_voxel(voxel, start, direction).fraction, 0.0, 1.0), 1.0)
 
 
 def pack_volumes(volumes: Sequence[Volume], radius: float, pool: int) -> VoxelTerrain:
@@ -179,13 +179,13 @@ def pack_volumes(volumes: Sequence[Volume], radius: float, pool: int) -> VoxelTe
     """
     voxels = pack_voxels(volumes, pool)
     size = volumes[0].size
-    standing = [padded_to(voxels.shape, volume.ground.astype(np.int16), NO_GROUND) for volume in volumes]
+    standing = [pad_to_shape(voxels.shape, volume.ground.astype(np.int16), NO_GROUND) for volume in volumes]
     damage = [np.array([material.damage for material in volume.materials], float) for volume in volumes]
     return from_numpy(VoxelTerrain)(
         voxels=voxels,
         origin=np.array([volume.origin for volume in volumes], float),
         standing=np.ravel(standing),
-        damage=np.array([padded_to([MATERIALS], row) for row in damage]),
+        damage=np.array([pad_to_shape([MAX_MATERIALS], row) for row in damage]),
         size=float(size),
         reach=math.ceil((radius + MAX_SPEED) / size),
     )

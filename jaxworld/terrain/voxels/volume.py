@@ -10,7 +10,7 @@ from jaxtyping import Float, Int, UInt8
 from jaxworld.errors import JaxworldValueError
 
 AIR = 0  # the material of an empty voxel
-MATERIALS = 256  # the most that a level can have, air included
+MAX_MATERIALS = 256  # the most that a level can have, air included
 MAX_LAYERS = 512
 MAX_VOXELS = 2**28  # over all of a world's levels
 NO_GROUND = -1  # marks a column in which nothing can stand
@@ -57,6 +57,6 @@ def check_extent(name: str, shape: Sequence[int], levels: int = 1) -> None:
         )
 
 
-def skyline_of(voxels: UInt8[np.ndarray, "x y z"]) -> Int[np.ndarray, "x y"]:
+def height_map(voxels: UInt8[np.ndarray, "x y z"]) -> Int[np.ndarray, "x y"]:
     """Returns the height map: the layer just above each column's highest solid voxel. No column may be empty."""
     return voxels.shape[2] - np.argmax(voxels[..., ::-1] != AIR, axis=2)

@@ -8,13 +8,13 @@ from scipy.ndimage import distance_transform_edt, maximum_filter
 
 from jaxworld.terrain.sectors.layout import LOWER, MIDDLE, NO_SECTOR, SKY, UPPER, Layout
 from jaxworld.terrain.sectors.mesh import Mesh, locate
-from jaxworld.terrain.voxels.volume import AIR, MATERIALS, NO_GROUND, Material, Volume, check_extent
+from jaxworld.terrain.voxels.volume import AIR, MAX_MATERIALS, NO_GROUND, Material, Volume, check_extent
 
 _WALL_DEPTH = 0.25  # world units behind a line at which its wall's columns are sampled
 _BORDER = 2  # columns round the map
 
 
-def extent_of(layout: Layout, size: float) -> tuple[Float[np.ndarray, "3"], tuple[int, int, int]]:
+def grid_extent(layout: Layout, size: float) -> tuple[Float[np.ndarray, "3"], tuple[int, int, int]]:
     """Returns the origin, in world units, and the shape of a grid that holds a map in voxels of a given size.
 
     The origin is a multiple of the size, so the voxels line up with the world's axes, as most walls do.
@@ -39,7 +39,7 @@ def voxelise(layout: Layout, mesh: Mesh, damage: Float[np.ndarray, " sectors"], 
         size: The side of a voxel, in world units.
     """
     sectors = layout.sectors
-    origin, shape = extent_of(layout, size)
+    origin, shape = grid_extent(layout, size)
     check_extent(layout.name, shape)
 
     # Give each column a sector, and a side of a line for its wall textures. One without takes the nearest.
@@ -124,7 +124,8 @@ def _flat_materials(layout: Layout, damage: Float[np.ndarray, " sectors"]) -> li
     """Returns the material of each sector's floor, and that of each sector's ceiling."""
     floor_names, ceiling_names = layout.sectors.texture.T.tolist()
     floors = [
-        Material.from_texture(name, amount, is_flat=True) for name, amount in zip(floor_names, damage.tolist(), strict=True)
+        Material.from_texture(name, amount, is_flat=True)
+        for name, amount in zip(floor_names, damage.tolist(), strict=True)
     ]
     ceilings = [Material.from_texture(name, is_flat=True) for name in ceiling_names]
     return [floors, ceilings]
@@ -166,7 +167,7 @@ def _build_palette(
             if table[row].top not in ("", SKY):
                 uses[table[row]] += count
     by_priority = sorted(uses, key=lambda material: (not material.damage, -uses[material]))
-    palette = by_priority[: MATERIALS - 1] or [Material()]
+    palette = by_priority[: MAX_MATERIALS - 1] or [Material()]
     index = {material: number for number, material in enumerate(palette, 1)}
     default = next((index[material] for material in palette if not material.damage), 1)
 

@@ -14,7 +14,7 @@ _CRITIC_WIDTH = 128
 Weights = dict[str, Any]  # the Flax parameters of the "policy" and of the "critic"
 
 
-class Seen(NamedTuple):
+class Observation(NamedTuple):
     """What the actor and the critic observe."""
 
     agent_input: Shaped[Array, "*batch shape"]  # the agent's input: a uint8 frame, or a float32 vector
@@ -46,7 +46,7 @@ class _Critic(nn.Module):
         return value, nn.Dense(features.shape[-1], name="guess")(embedding)
 
 
-def init_weights(agent: Agent, obs: Seen, key: PRNGKeyArray) -> Weights:
+def init_weights(agent: Agent, obs: Observation, key: PRNGKeyArray) -> Weights:
     """Initialises the actor and the critic. `agent` gives the architecture, and `obs` is a single observation."""
     policy_key, critic_key = jax.random.split(key)
     rnn_state = agent.start()[None]
@@ -60,7 +60,7 @@ def init_weights(agent: Agent, obs: Seen, key: PRNGKeyArray) -> Weights:
 def apply_network(
     agent: Agent,
     weights: Weights,
-    obs: Seen,
+    obs: Observation,
     rnn_state: Float[Array, "batch width"],
     is_reset: Bool[Array, "batch time"],
 ) -> NetworkOutput:

@@ -11,17 +11,17 @@ from jax.sharding import Mesh, NamedSharding, PartitionSpec
 from jaxtyping import Array, PRNGKeyArray
 
 from jaxworld.backend.devices import AXIS
-from jaxworld.train.ppo.returns import Tally
-from jaxworld.train.ppo.rollout import Lane, TrainingEnv, collect_rollout, decide, init_rollout_state
-from jaxworld.train.ppo.update import ArrayMetrics, Course, Hyperparams, Pupil, first_pupil, learn
+from jaxworld.train.ppo.returns import RunningReturns
+from jaxworld.train.ppo.rollout import RolloutState, TrainingEnv, collect_rollout, init_rollout_state, sample_action
+from jaxworld.train.ppo.update import ArrayMetrics, Hyperparams, TrainState, UpdateConfig, init_train_state, ppo_update
 
 
-class Carry(NamedTuple):
+class RunnerState(NamedTuple):
     """All that one run needs to continue. This is what its checkpoint holds."""
 
-    train_state: Pupil  # replicated on every device
-    rollout_state: Lane  # sharded along its leading axis
-    running_returns: Tally  # [envs], sharded likewise
+    train_state: TrainState  # replicated on every device
+    rollout_state: RolloutState  # sharded along its leading axis
+    running_returns: RunningReturns  # [envs], sharded likewise
 
 
 class TracedConfig(NamedTuple):
@@ -43,23 +43,23 @@ class StaticConfig(NamedTuple):
 
 _REPLICATED = PartitionSpec()
 _SHARDED = PartitionSpec(AXIS)
-_RUNNER_STATE_SPECS = Carry(_REPLICATED, _SHARDED, _SHARDED)  # type: ignore[arg-type]
+_RUNNER_STATE_SPECS = RunnerState(_REPLICATED, _SHARDED, _SHARDED)  # type: ignore[arg-type]
 
 
-def runner_state_shardings(mesh: Mesh) -> Carry:
+def runner_state_shardings(mesh: Mesh) -> RunnerState:
     """Returns the shardings of a runner state, as a pytree prefix with one for each field."""
     return jax.tree.map(lambda spec: NamedSharding(mesh, spec), _RUNNER_STATE_SPECS)
 
 
 @functools.partial(jax.jit, static_argnums=0)
-def init_runner_state(static: StaticConfig, env: TrainingEnv, key: PRNGKeyArray) -> Carry:
+def init_runner_state(static: StaticConfig, env: TrainingEnv, key: PRNGKeyArray) -> RunnerState:
     """Returns a run's state before its first update."""
     train_key, worlds_key = jax.random.split(key)
     rollout_state = init_rollout_state(env, jax.random.split(worlds_key, static.worlds))
     example_obs = jax.tree.map(lambda leaf: leaf[0], rollout_state.obs)
-    train_state = first_pupil(env.agent, example_obs, train_key)
+    train_state = init_train_state(env.agent, example_obs, train_key)
     num_envs = static.worlds * env.world.players
-    runner_state = Carry(train_state, rollout_state, Tally(jnp.zeros(num_envs), jnp.zeros(num_envs)))
+    runner_state = RunnerState(train_state, rollout_state, RunningReturns(jnp.zeros(num_envs), jnp.zeros(num_envs)))
     return lax.with_sharding_constraint(runner_state, runner_state_shardings(static.mesh))
 
 
@@ -73,8 +73,8 @@ def make_train_step(static: StaticConfig, num_runs: int) -> jax.stages.Wrapped:
     """
 
     def step_all_runs(
-        env: TrainingEnv, traced_configs: list[TracedConfig], runner_states: list[Carry]
-    ) -> tuple[list[Carry], ArrayMetrics]:
+        env: TrainingEnv, traced_configs: list[TracedConfig], runner_states: list[RunnerState]
+    ) -> tuple[list[RunnerState], ArrayMetrics]:
         step_run = functools.partial(_train_step, static, env)
         if num_runs == 1:  # vmap over one run would turn each matrix product into a slower, batched one
             runner_state, metrics = step_run(traced_configs[0], runner_states[0])
@@ -95,13 +95,13 @@ def make_train_step(static: StaticConfig, num_runs: int) -> jax.stages.Wrapped:
     return jax.jit(sharded_step, donate_argnums=2)
 
 
-def _select_run(stacked_states: Carry, index: int) -> Carry:
+def _select_run(stacked_states: RunnerState, index: int) -> RunnerState:
     return jax.tree.map(lambda leaf: leaf[index], stacked_states)
 
 
 def _train_step(
-    static: StaticConfig, env: TrainingEnv, traced: TracedConfig, runner_state: Carry
-) -> tuple[Carry, ArrayMetrics]:
+    static: StaticConfig, env: TrainingEnv, traced: TracedConfig, runner_state: RunnerState
+) -> tuple[RunnerState, ArrayMetrics]:
     """Collects a rollout in this device's worlds, and updates the weights together with the other devices."""
     train_state, rollout_state, running_returns = runner_state
     env = env.replace(world=env.world.with_params(traced.world_params))
@@ -111,19 +111,19 @@ def _train_step(
     uniforms = jax.vmap(lambda key: jax.random.uniform(key, (static.horizon,)), out_axes=1)(action_keys)
     rollout_state, transitions = collect_rollout(env, train_state.weights, rollout_state, uniforms)
     is_reset = rollout_state.state.ended.repeat(players)
-    _, _, last_value, _ = decide(
+    _, _, last_value, _ = sample_action(
         env.agent, train_state.weights, rollout_state.obs, rollout_state.rnn_state, is_reset, uniforms[0]
     )
 
-    config = Course(static.epochs, static.minibatches, lambda tree: lax.psum(tree, AXIS), players)
-    train_state, running_returns, metrics = learn(
+    config = UpdateConfig(static.epochs, static.minibatches, lambda tree: lax.psum(tree, AXIS), players)
+    train_state, running_returns, metrics = ppo_update(
         env.agent, config, traced.hyperparams, train_state, running_returns, transitions, last_value, shuffle_keys
     )
     metrics["overflow"] = lax.pmax(jnp.max(rollout_state.state.overflow), AXIS)
-    return Carry(train_state, rollout_state, running_returns), metrics
+    return RunnerState(train_state, rollout_state, running_returns), metrics
 
 
-def _make_env_keys(train_state: Pupil, num_local_envs: int) -> tuple[PRNGKeyArray, PRNGKeyArray]:
+def _make_env_keys(train_state: TrainState, num_local_envs: int) -> tuple[PRNGKeyArray, PRNGKeyArray]:
     """Returns this update's keys for sampling actions and for shuffling, each of shape [num_local_envs].
 
     An environment's keys depend on its index in the whole batch, so they are the same on any number of devices.

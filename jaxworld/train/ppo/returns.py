@@ -6,7 +6,7 @@ import jax.numpy as jnp
 from jax import lax
 from jaxtyping import Array, Float, Int
 
-from jaxworld.train.ppo.rollout import Experience
+from jaxworld.train.ppo.rollout import Transition
 
 EPSILON = 1e-8
 
@@ -17,7 +17,7 @@ _MIN_RELATIVE_STD = 0.1
 ReturnMoments = Float[Array, "3"]  # the count, the mean and the mean square of all discounted returns so far
 
 
-class Tally(NamedTuple):
+class RunningReturns(NamedTuple):
     """The return of each environment's episode so far."""
 
     episode_return: Float[Array, "*batch"]  # the sum of the world's own rewards, for the metrics
@@ -26,22 +26,22 @@ class Tally(NamedTuple):
 
 
 def accumulate_returns(
-    running_returns: Tally,
-    transitions: Experience,
+    running_returns: RunningReturns,
+    transitions: Transition,
     shaped_reward: Float[Array, "time envs"],
     discount: Float[Array, ""],
-) -> tuple[Tally, Tally]:
+) -> tuple[RunningReturns, RunningReturns]:
     """Adds a rollout's rewards to the running returns.
 
     Returns:
         The running returns after the last step, of shape [envs], and after every step, of shape [time, envs].
     """
 
-    def add_step(before: Tally, step: tuple[Array, Array, Array]) -> tuple[Tally, Tally]:
+    def add_step(before: RunningReturns, step: tuple[Array, Array, Array]) -> tuple[RunningReturns, RunningReturns]:
         reward, shaped_reward, is_reset = step
         episode_return = jnp.where(is_reset, 0, before.episode_return + reward)
         discounted_return = jnp.where(is_reset, 0, discount * before.discounted_return + shaped_reward)
-        after = Tally(episode_return, discounted_return)
+        after = RunningReturns(episode_return, discounted_return)
         return after, after
 
     return lax.scan(add_step, running_returns, (transitions.reward, shaped_reward, transitions.is_reset))
@@ -65,7 +65,7 @@ def scale_rewards(reward: Float[Array, "time envs"], moments: ReturnMoments) -> 
 
 
 def compute_gae(
-    transitions: Experience, last_value: Float[Array, " envs"], discount: Float[Array, ""], gae_lambda: Float[Array, ""]
+    transitions: Transition, last_value: Float[Array, " envs"], discount: Float[Array, ""], gae_lambda: Float[Array, ""]
 ) -> Float[Array, "time envs"]:
     """Returns the generalised advantage estimate of every step.
 

@@ -17,13 +17,13 @@ from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray
 
 from jaxworld.core.state import State
 from jaxworld.core.world import World
-from jaxworld.learned.agent.actions import action_at
+from jaxworld.learned.agent.actions import index_to_action
 from jaxworld.learned.agent.agent import Agent
 from jaxworld.learned.agent.features import state_features
 from jaxworld.ops.masks import tree_where
-from jaxworld.rollouts.policies import each_player
+from jaxworld.rollouts.policies import map_players
 from jaxworld.rollouts.transition import AutoReset, transition
-from jaxworld.train.ppo.actor_critic import Seen, Weights, apply_network
+from jaxworld.train.ppo.actor_critic import Observation, Weights, apply_network
 from jaxworld.train.reward_shaping import game_scores, potential
 
 
@@ -35,23 +35,23 @@ class TrainingEnv(struct.PyTreeNode):
     agent: Agent  # without weights: it gives the observation, the actions and the architecture
     privileged: bool = struct.field(pytree_node=False)  # whether the critic sees the state features
 
-    def observe(self, world: World, state: State) -> Seen:
+    def observe(self, world: World, state: State) -> Observation:
         """Returns each player's observation, with a leading [players] axis. `world` has the episode's parameters."""
 
-        def observe_player(player: Any) -> Seen:
+        def observe_player(player: Any) -> Observation:
             features = state_features(world, state, player) if self.privileged else jnp.zeros(0)
-            return Seen(self.agent.observe(world, state, player), features)
+            return Observation(self.agent.observe(world, state, player), features)
 
-        return each_player(world, observe_player)
+        return map_players(world, observe_player)
 
     def step(
         self, state: State, episode_params: Mapping[str, Array], action: Int[Array, " players"]
-    ) -> tuple[State, Mapping[str, Array], Seen]:
+    ) -> tuple[State, Mapping[str, Array], Observation]:
         """Steps one world. If its episode has ended, it takes no ticks, and instead draws new parameters and resets."""
         params_key, _ = jax.random.split(state.key)  # the reset uses the second key
         episode_params = tree_where(state.ended, self._sample_params(params_key), episode_params)
         world = self.world.with_params(episode_params)
-        buttons = action_at(self.agent.actions, action)
+        buttons = index_to_action(self.agent.actions, action)
         _, state = transition(world, state, buttons, self.agent.repeat, AutoReset(when=state.ended))
         return state, episode_params, self.observe(world, state)
 
@@ -63,19 +63,19 @@ class TrainingEnv(struct.PyTreeNode):
         return params
 
 
-class Lane(NamedTuple):
+class RolloutState(NamedTuple):
     """Where the batch of worlds stands between two steps."""
 
     state: State  # [worlds, ...]
     episode_params: Mapping[str, Float[Array, " worlds"]]  # the randomised parameters of each world's current episode
-    obs: Seen  # [envs, ...], the latest observation
+    obs: Observation  # [envs, ...], the latest observation
     rnn_state: Float[Array, "envs width"]  # the recurrent state; its width is 0 for an agent that has none
 
 
-class Experience(NamedTuple):
+class Transition(NamedTuple):
     """The transitions of a rollout. Every field has leading [time, envs] axes."""
 
-    obs: Seen  # before the step
+    obs: Observation  # before the step
     rnn_state: Float[Array, "time envs width"]  # before the step
     is_reset: Bool[Array, "time envs"]  # `obs` is an episode's final observation, so this step only resets
     action: Int[Array, "time envs"]
@@ -89,25 +89,25 @@ class Experience(NamedTuple):
     potential_change: Float[Array, "time envs"] | None = None  # for reward shaping; 0 in a step that only resets
 
 
-def init_rollout_state(env: TrainingEnv, keys: PRNGKeyArray) -> Lane:
+def init_rollout_state(env: TrainingEnv, keys: PRNGKeyArray) -> RolloutState:
     """Returns a placeholder world for each key. They are marked as terminated, so their first step resets them."""
 
-    def init_world(key: PRNGKeyArray) -> tuple[State, dict[str, Array], Seen, Array]:
+    def init_world(key: PRNGKeyArray) -> tuple[State, dict[str, Array], Observation, Array]:
         abstract_state = jax.eval_shape(World.reset, env.world, key)
         abstract_obs = jax.eval_shape(TrainingEnv.observe, env, env.world, abstract_state)
         state = _zeros_like(abstract_state.replace(key=None)).replace(key=key, terminated=jnp.array(True))
         episode_params = {name: bounds[0] for name, bounds in env.param_ranges.items()}
-        rnn_state = each_player(env.world, lambda _: env.agent.start())
+        rnn_state = map_players(env.world, lambda _: env.agent.start())
         return state, episode_params, _zeros_like(abstract_obs), rnn_state
 
     state, episode_params, obs, rnn_state = jax.vmap(init_world)(keys)
-    return Lane(state, episode_params, _flatten_players(obs), _flatten_players(rnn_state))
+    return RolloutState(state, episode_params, _flatten_players(obs), _flatten_players(rnn_state))
 
 
-def decide(
+def sample_action(
     agent: Agent,
     weights: Weights,
-    obs: Seen,
+    obs: Observation,
     rnn_state: Float[Array, "envs width"],
     is_reset: Bool[Array, " envs"],
     uniform: Float[Array, " envs"],
@@ -129,22 +129,24 @@ def decide(
 
 
 def collect_rollout(
-    env: TrainingEnv, weights: Weights, rollout_state: Lane, uniforms: Float[Array, "time envs"]
-) -> tuple[Lane, Experience]:
+    env: TrainingEnv, weights: Weights, rollout_state: RolloutState, uniforms: Float[Array, "time envs"]
+) -> tuple[RolloutState, Transition]:
     """Takes a step for each row of `uniforms`, which are the random numbers that sample the actions."""
     players = env.world.players
 
     def for_each_env(function: Any, states: State) -> Any:
         return _flatten_players(jax.vmap(functools.partial(function, env.world))(states))
 
-    def step(before: Lane, uniform: Float[Array, " envs"]) -> tuple[Lane, Experience]:
+    def step(before: RolloutState, uniform: Float[Array, " envs"]) -> tuple[RolloutState, Transition]:
         is_reset = before.state.ended.repeat(players)
-        action, log_prob, value, rnn_state = decide(env.agent, weights, before.obs, before.rnn_state, is_reset, uniform)
+        action, log_prob, value, rnn_state = sample_action(
+            env.agent, weights, before.obs, before.rnn_state, is_reset, uniform
+        )
         state, episode_params, obs = jax.vmap(env.step)(
             before.state, before.episode_params, action.reshape(-1, players)
         )
         potential_change = for_each_env(potential, state) - for_each_env(potential, before.state)
-        step_data = Experience(
+        step_data = Transition(
             obs=before.obs,
             rnn_state=before.rnn_state,
             is_reset=is_reset,
@@ -158,7 +160,7 @@ def collect_rollout(
             scores=for_each_env(game_scores, state),
             potential_change=potential_change * ~is_reset,
         )
-        return Lane(state, episode_params, _flatten_players(obs), rnn_state), step_data
+        return RolloutState(state, episode_params, _flatten_players(obs), rnn_state), step_data
 
     return lax.scan(step, rollout_state, uniforms)
 

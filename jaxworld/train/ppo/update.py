@@ -14,17 +14,17 @@ from jax import lax
 from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray
 
 from jaxworld.learned.agent.agent import Agent
-from jaxworld.train.ppo.actor_critic import Seen, Weights, apply_network, init_weights
+from jaxworld.train.ppo.actor_critic import Observation, Weights, apply_network, init_weights
 from jaxworld.train.ppo.returns import (
     EPSILON,
     ReturnMoments,
-    Tally,
+    RunningReturns,
     accumulate_returns,
     compute_gae,
     scale_rewards,
     update_return_moments,
 )
-from jaxworld.train.ppo.rollout import Experience
+from jaxworld.train.ppo.rollout import Transition
 
 # The learning rate and the gradient clipping are applied apart from this, because they are traced.
 _ADAM = optax.scale_by_adam(eps=1e-5)
@@ -35,7 +35,7 @@ ArrayMetrics = dict[str, Array]
 _WeightsAndOptState = tuple[Weights, optax.OptState]
 
 
-class Pupil(NamedTuple):
+class TrainState(NamedTuple):
     """The state of learning, of which every device holds a copy."""
 
     weights: Weights
@@ -45,7 +45,7 @@ class Pupil(NamedTuple):
     key: PRNGKeyArray  # constant; each update folds its number into it
 
 
-class Course(NamedTuple):
+class UpdateConfig(NamedTuple):
     """The settings of an update that are static."""
 
     epochs: int
@@ -57,28 +57,28 @@ class Course(NamedTuple):
 class _Batch(NamedTuple):
     """What the loss needs. A whole batch has leading [time, envs] axes, and a minibatch [sequences, time]."""
 
-    transitions: Experience
+    transitions: Transition
     advantage: Float[Array, "_ _"]  # normalised
     value_target: Float[Array, "_ _"]
 
 
-def first_pupil(agent: Agent, obs: Seen, key: PRNGKeyArray) -> Pupil:
+def init_train_state(agent: Agent, obs: Observation, key: PRNGKeyArray) -> TrainState:
     """Initialises the weights and the optimiser. `agent` gives the architecture, and `obs` is a single observation."""
     weights_key, key = jax.random.split(key)
     weights = init_weights(agent, obs, weights_key)
-    return Pupil(weights, _ADAM.init(weights), jnp.zeros(3), jnp.int32(0), key)
+    return TrainState(weights, _ADAM.init(weights), jnp.zeros(3), jnp.int32(0), key)
 
 
-def learn(
+def ppo_update(
     agent: Agent,
-    config: Course,
+    config: UpdateConfig,
     hyperparams: Hyperparams,
-    train_state: Pupil,
-    running_returns: Tally,
-    transitions: Experience,
+    train_state: TrainState,
+    running_returns: RunningReturns,
+    transitions: Transition,
     last_value: Float[Array, " envs"],
     shuffle_keys: PRNGKeyArray,
-) -> tuple[Pupil, Tally, ArrayMetrics]:
+) -> tuple[TrainState, RunningReturns, ArrayMetrics]:
     """Runs one PPO update on a rollout.
 
     Args:
@@ -117,15 +117,15 @@ def learn(
     batch = _Batch(transitions, centred_advantage / jnp.sqrt(mean(centred_advantage**2) + EPSILON), value_target)
 
     (weights, opt_state), losses = _run_epochs(agent, config, hyperparams, train_state, batch, num_valid, shuffle_keys)
-    train_state = Pupil(weights, opt_state, moments, train_state.num_updates + 1, train_state.key)
+    train_state = TrainState(weights, opt_state, moments, train_state.num_updates + 1, train_state.key)
     return train_state, running_returns, _episode_metrics(config, transitions, returns.episode_return) | losses
 
 
 def _run_epochs(
     agent: Agent,
-    config: Course,
+    config: UpdateConfig,
     hyperparams: Hyperparams,
-    train_state: Pupil,
+    train_state: TrainState,
     batch: _Batch,
     num_valid: Int[Array, ""],
     shuffle_keys: PRNGKeyArray,
@@ -160,7 +160,7 @@ def _run_epochs(
 
 
 def _shuffle_steps(
-    key: PRNGKeyArray, config: Course, horizon: int, recurrent: bool
+    key: PRNGKeyArray, config: UpdateConfig, horizon: int, recurrent: bool
 ) -> Int[Array, "epochs minibatches sequences length"]:
     """Shuffles one environment's steps into minibatches, afresh for each epoch.
 
@@ -215,7 +215,7 @@ def _ppo_loss(
 
 
 def _episode_metrics(
-    config: Course, transitions: Experience, episode_return: Float[Array, "time envs"]
+    config: UpdateConfig, transitions: Transition, episode_return: Float[Array, "time envs"]
 ) -> ArrayMetrics:
     """Averages over the episodes that ended in the rollout. If none did, those metrics are NaN."""
     is_valid = ~transitions.is_reset
@@ -234,7 +234,9 @@ def _episode_metrics(
     return metrics
 
 
-def _masked_mean(config: Course, values: Float[Array, "time envs"], mask: Bool[Array, "time envs"]) -> Float[Array, ""]:
+def _masked_mean(
+    config: UpdateConfig, values: Float[Array, "time envs"], mask: Bool[Array, "time envs"]
+) -> Float[Array, ""]:
     """Returns the mean, over all devices, of the values where the mask is true. It is 0 if there are none."""
     total, count = config.sum_over_devices((jnp.sum(values, where=mask), jnp.maximum(jnp.sum(mask), EPSILON)))
     return jnp.divide(total, count)

@@ -13,13 +13,13 @@ import numpy as np
 
 from jaxworld.core.state import State
 from jaxworld.core.world import World
-from jaxworld.errors import JaxworldError, JaxworldValueError, listing
+from jaxworld.errors import JaxworldError, JaxworldValueError, join_names
 from jaxworld.ops.trees import is_under
 from jaxworld.storage.recordings.reader import Recording, find_recordings
-from jaxworld.worlds.recorded import recorded_world
+from jaxworld.worlds.recorded import make_recorded_world
 
 
-class Data:
+class Dataset:
     """A set of recordings to train or to validate on.
 
     Attributes:
@@ -53,7 +53,7 @@ class Data:
     def world(self, index: int = 0) -> World:
         """Returns the world in which the recording of that index was made."""
         if index not in self._worlds:
-            self._worlds[index] = recorded_world(self.recordings[index].about, self.paths[index])
+            self._worlds[index] = make_recorded_world(self.recordings[index].about, self.paths[index])
         return self._worlds[index]
 
     def template_state(self, index: int = 0) -> State:
@@ -68,7 +68,7 @@ class Data:
             missing = [field for field in fields if not _has_observed(recording, field)]
             if missing:
                 raise JaxworldValueError(
-                    f"{self.where}: {path} has no {listing(missing)}, which this model learns from"
+                    f"{self.where}: {path} has no {join_names(missing)}, which this model learns from"
                 )
             recorded_repeat = recording.about.get("repeat", 1)
             if repeat is not None and recorded_repeat != repeat:

@@ -12,10 +12,10 @@ from jaxtyping import Array, Float, PRNGKeyArray
 
 from jaxworld.backend.resources import require_device_memory, tree_bytes
 from jaxworld.errors import JaxworldValueError
-from jaxworld.train.config import Config
+from jaxworld.train.config import TrainConfig
 from jaxworld.train.learner import Metrics
 from jaxworld.train.supervised.config import OptimiserTable
-from jaxworld.train.supervised.data import Data
+from jaxworld.train.supervised.data import Dataset
 from jaxworld.train.supervised.model import BatchMetrics
 from jaxworld.train.supervised.registry import resolve_model
 
@@ -30,14 +30,14 @@ TrainState = dict[str, Any]
 class SupervisedLearner:
     """Trains the model that a config names, on one device. Several runs differ only in their seeds."""
 
-    def __init__(self, configs: Sequence[Config]) -> None:
+    def __init__(self, configs: Sequence[TrainConfig]) -> None:
         config = configs[0]
         self._settings = config.optimiser
         self._seeds = [run_config.seed for run_config in configs]
         model_class, model_settings = resolve_model(config.model, config.document)
 
-        self._data = Data(config.data.recordings, config.where("data", "recordings"))
-        self._held_out = Data(config.data.held_out, config.where("data", "held_out"))
+        self._data = Dataset(config.data.recordings, config.where("data", "recordings"))
+        self._held_out = Dataset(config.data.held_out, config.where("data", "held_out"))
         in_both = {path.resolve() for path in self._data.paths} & {path.resolve() for path in self._held_out.paths}
         if in_both:
             raise JaxworldValueError(

@@ -6,7 +6,7 @@ from typing import Any, ClassVar, Protocol
 from jaxtyping import Array, Float, PRNGKeyArray
 
 from jaxworld.train.supervised.config import ModelSettings
-from jaxworld.train.supervised.data import Data
+from jaxworld.train.supervised.data import Dataset
 
 BatchMetrics = dict[str, Float[Array, ""]]
 
@@ -26,10 +26,10 @@ class Model(Protocol):
     Settings: ClassVar[type[ModelSettings]]
     presets: ClassVar[Mapping[str, Mapping[str, Any]]]
 
-    def __init__(self, settings: Any, data: Data) -> None:
+    def __init__(self, settings: Any, data: Dataset) -> None:
         """Checks the training set, and fits whatever needs no gradient descent, such as normalisation statistics."""
 
-    def batches(self, data: Data, batch_size: int, seed: int, start: int) -> Iterator[Any]:
+    def batches(self, data: Dataset, batch_size: int, seed: int, start: int) -> Iterator[Any]:
         """Yields batches without end, as pytrees of arrays.
 
         Args:

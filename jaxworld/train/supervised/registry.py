@@ -6,7 +6,7 @@ from typing import Any
 
 from jaxworld.config.documents import Document
 from jaxworld.config.validation import build_model
-from jaxworld.errors import JaxworldError, JaxworldValueError, listing, match_name
+from jaxworld.errors import JaxworldError, JaxworldValueError, join_names, match_name
 from jaxworld.storage.pretrained import find_model_source
 from jaxworld.train.supervised.config import ModelSettings
 from jaxworld.train.supervised.model import Model
@@ -34,7 +34,7 @@ def resolve_model(table: dict[str, Any], document: Document) -> tuple[type[Model
     return model_class, build_model(model_class.Settings, values, lambda key: document.where(("model", *key)), 1)
 
 
-def anchored_model(table: dict[str, Any], document: Document) -> dict[str, Any]:
+def resolve_checkpoint_paths(table: dict[str, Any], document: Document) -> dict[str, Any]:
     """Returns a `[model]` table whose checkpoint paths no longer depend on the working directory."""
     try:
         checkpoint_keys = getattr(_named_model(table, document).Settings, "checkpoint_keys", ())
@@ -64,6 +64,6 @@ def _read_choice(
     value = table.get(key, default)
     if value is None:
         raise JaxworldValueError(
-            f"{document.where(('model',))}: [model] needs a `{key}`. Choose from: {listing(choices)}."
+            f"{document.where(('model',))}: [model] needs a `{key}`. Choose from: {join_names(choices)}."
         )
     return match_name(str(value), choices, noun, document.where(("model", key)))

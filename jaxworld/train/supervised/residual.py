@@ -16,14 +16,14 @@ from jaxworld.core.kinds import Pool
 from jaxworld.core.state import State
 from jaxworld.core.step import call_stage
 from jaxworld.core.world import World
-from jaxworld.errors import JaxworldValueError, listing, match_name
+from jaxworld.errors import JaxworldValueError, join_names, match_name
 from jaxworld.learned.binding import Binding, state_shapes
 from jaxworld.learned.residual import ATTRIBUTE_PREFIX, CORRECTABLE_FIELDS, REWARD, Residual, ResidualNetwork
 from jaxworld.ops.trees import is_float, is_under, named_leaves
 from jaxworld.storage.recordings.fields import Fields
-from jaxworld.storage.recordings.states import actions_of, followed_fields, held_to
+from jaxworld.storage.recordings.states import actions_of, teacher_force, teacher_forced_fields
 from jaxworld.train.supervised.config import ModelSettings
-from jaxworld.train.supervised.data import Data, concatenate_rows, sample_batches, take_rows
+from jaxworld.train.supervised.data import Dataset, concatenate_rows, sample_batches, take_rows
 from jaxworld.train.supervised.model import BatchMetrics
 
 _CHUNK_TICKS = 256  # episodes are replayed in chunks of this length, so that one compilation serves them all
@@ -63,7 +63,7 @@ class ResidualModel:
         "full": {"width": 512, "depth": 4, "examples": 20_000_000},
     }
 
-    def __init__(self, settings: ResidualSettings, data: Data) -> None:
+    def __init__(self, settings: ResidualSettings, data: Dataset) -> None:
         self.settings = settings
         self._data = data
         data.require(["action", "state/entities"], repeat=1)
@@ -92,7 +92,7 @@ class ResidualModel:
             scale=jnp.asarray(np.abs(errors).mean(axis=0)),
         )
 
-    def batches(self, data: Data, batch_size: int, seed: int, start: int) -> Iterator[Examples]:
+    def batches(self, data: Dataset, batch_size: int, seed: int, start: int) -> Iterator[Examples]:
         """Yields uniformly sampled examples."""
         examples = self._examples if data is self._data else self._load_examples(data)
         return sample_batches(examples, batch_size, seed, start)
@@ -116,10 +116,10 @@ class ResidualModel:
         """Returns the residual, which has no rule yet."""
         return self._residual.replace(weights=weights)
 
-    def _world(self, data: Data, index: int) -> World:
+    def _world(self, data: Dataset, index: int) -> World:
         return data.world(index).with_params(self.settings.params)
 
-    def _choose_kinds(self, data: Data, world: World, fields: tuple[str, ...]) -> tuple[str, ...]:
+    def _choose_kinds(self, data: Dataset, world: World, fields: tuple[str, ...]) -> tuple[str, ...]:
         """Returns every recorded world's kinds, or only the players' if a field was observed for the player alone."""
         player_only: set[str] = set()
         for recording in data.recordings:
@@ -130,7 +130,7 @@ class ResidualModel:
         names = [name for index in range(len(data.recordings)) for name in data.world(index).kinds.names]
         return tuple(dict.fromkeys(names))
 
-    def _load_examples(self, data: Data) -> Examples:
+    def _load_examples(self, data: Dataset) -> Examples:
         """Replays the recorded episodes in a random order, until each recording has given its share of examples."""
         data.require(["action", *map(_recording_field, self._residual.fields)], repeat=1)
         stage_name = self._residual.replaces
@@ -139,7 +139,7 @@ class ResidualModel:
             world = self._world(data, index)
             probe = _Probe(self._residual.bind(world))
             world = world.with_stage(stage_name, probe)
-            fields = ["action", *followed_fields(recording)]
+            fields = ["action", *teacher_forced_fields(recording)]
             remaining = -(-self.settings.examples // len(data.recordings))
             for episode in np.random.default_rng(index).permutation(len(recording)).tolist():
                 if remaining <= 0:
@@ -184,7 +184,7 @@ def _recording_field(field: str) -> str:
     return field if field == REWARD else "state/" + field.replace(".", "/")
 
 
-def _choose_fields(settings: ResidualSettings, world: World, stage_name: str, data: Data) -> tuple[str, ...]:
+def _choose_fields(settings: ResidualSettings, world: World, stage_name: str, data: Dataset) -> tuple[str, ...]:
     """Returns the fields that the settings list, or else every correctable field that was observed."""
     writes = tuple(world.stages[stage_name].writes)
     correctable = []
@@ -198,7 +198,7 @@ def _choose_fields(settings: ResidualSettings, world: World, stage_name: str, da
     observed = tuple(field for field in correctable if _recording_field(field) in data.recordings[0].observed)
     if not observed:
         raise JaxworldValueError(
-            f"{data.where}: {stage_name!r} writes no recorded float of an entity, nor the reward, but {listing(writes)}"
+            f"{data.where}: {stage_name!r} writes no recorded float of an entity, nor the reward, but {join_names(writes)}"
         )
     return observed
 
@@ -227,11 +227,11 @@ def _replay(world: World, probe: _Probe, state: State, rows: Fields) -> tuple[St
 
     def tick(state: State, pair: tuple[Fields, Fields]) -> tuple[State, tuple[Array, Array, Bool[Array, " slots"]]]:
         row, next_row = pair
-        before = held_to(state, row)
+        before = teacher_force(state, row)
         after = world.step(_with_probe_variable(before, blank), actions_of(row))
         features, mask, yaw = after.variables[_PROBE_VARIABLE]
         after = after.replace(variables={name: after.variables[name] for name in before.variables})
-        target = held_to(after, next_row)
+        target = teacher_force(after, next_row)
         reference = before.replace(entities=before.entities.replace(yaw=yaw))  # the yaw with which the stage began
         errors = residual.difference(reference, after, target)
         return after, (features, errors, mask & residual.entity_mask(before, target))

@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 from typing import Any, Protocol
 
 from jaxworld.errors import JaxworldError, JaxworldOSError
-from jaxworld.storage.atomic import os_errors
+from jaxworld.storage.atomic import wrap_os_errors
 from jaxworld.train.sweeps.claims import Claim
 from jaxworld.train.sweeps.folder import Curve, Settings, SweepFolder, TrialOutcome, TrialState
 
@@ -64,7 +64,7 @@ class Attempt:
         if self.is_over:
             return
         path = self.folder.trial_path(self.number) / "error.txt"
-        with os_errors(path, "written"):
+        with wrap_os_errors(path, "written"):
             path.write_text(trace, encoding="utf-8", errors="backslashreplace")
         self._end("failed", [], [], _summarise_error(error))
 

@@ -16,7 +16,7 @@ from typing import Any, Self
 
 import psutil
 
-from jaxworld.storage.atomic import os_errors
+from jaxworld.storage.atomic import wrap_os_errors
 from jaxworld.train.sweeps import records
 
 LEASE_SECONDS = 30.0  # a process on another host counts as dead after this long without a heartbeat
@@ -109,7 +109,7 @@ class ClaimHolder:
             except psutil.AccessDenied:
                 pass
         # Both times are the file system's, so the hosts' clocks need not agree.
-        with os_errors(self._clock_path, "written"):
+        with wrap_os_errors(self._clock_path, "written"):
             self._clock_path.touch()
             return _modification_time(self._clock_path) - _modification_time(path) < LEASE_SECONDS
 

@@ -13,7 +13,7 @@ from pathlib import Path
 from typing import Any, Literal
 
 from jaxworld.errors import JaxworldValueError
-from jaxworld.storage.atomic import os_errors, replacing
+from jaxworld.storage.atomic import atomic_replace, wrap_os_errors
 from jaxworld.storage.versions import Format, Header
 from jaxworld.train.sweeps import records
 
@@ -97,7 +97,7 @@ class SweepFolder:
                 + _format_differences(differences)
             )
         if num_trials > stored["trials"]:
-            with replacing(path, lambda: None) as new_path:
+            with atomic_replace(path, lambda: None) as new_path:
                 new_path.write_text(json.dumps(manifest) + "\n", encoding="utf-8")
 
     def trial_path(self, number: int) -> Path:
@@ -142,13 +142,13 @@ class SweepFolder:
     def refresh(self) -> list[int]:
         """Reads the outcomes that other workers have written. Returns the trials that have begun and not ended."""
         trials_path = self.path / "trials"
-        with os_errors(self.path, "read"):
+        with wrap_os_errors(self.path, "read"):
             names = [path.name for path in trials_path.iterdir()] if trials_path.exists() else []
         numbers = sorted(int(name) for name in names if name.isdecimal())
         return [number for number in numbers if self.read_outcome(number) is None]
 
     def _check_is_sweep_or_empty(self) -> None:
-        with os_errors(self.path, "used"):
+        with wrap_os_errors(self.path, "used"):
             if self.path.is_file():
                 raise JaxworldValueError(f"{self.path}: this is a file. A sweep needs a folder.")
             visible_names = [entry.name for entry in self.path.glob("[!.]*")]

@@ -12,7 +12,7 @@ from types import ModuleType
 from typing import Any
 
 from jaxworld.config.files import find_file
-from jaxworld.errors import JaxworldValueError, suggestion
+from jaxworld.errors import JaxworldValueError, suggest_name
 
 
 def load_function(name: str, folder: Path, where: str = "") -> Callable[[Any], Any]:
@@ -49,7 +49,7 @@ def load_function(name: str, folder: Path, where: str = "") -> Callable[[Any], A
     if not callable(function):
         known = [key for key, value in vars(module).items() if callable(value) and not key.startswith("_")]
         raise JaxworldValueError(
-            f"{prefix}{source} has no function {function_name!r}. {suggestion(function_name, known)}"
+            f"{prefix}{source} has no function {function_name!r}. {suggest_name(function_name, known)}"
         )
     return function
 

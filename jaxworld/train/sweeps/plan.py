@@ -12,7 +12,7 @@ from typing import Any
 
 from jaxworld.config.documents import Document, read_document
 from jaxworld.config.files import find_file, read_text
-from jaxworld.config.tables import Key
+from jaxworld.config.tables import KeyPath
 from jaxworld.config.validation import build_model
 from jaxworld.errors import JaxworldError, JaxworldValueError, match_name
 from jaxworld.storage.atomic import PathLike
@@ -131,7 +131,7 @@ def _as_config_key(entry: Entry, document: Document) -> Entry:
 def _plan_function_sweep(table: SweepTable, function: Any, source: ConfigSource, document: Document) -> SweepPlan:
     tables = {"space": table.space, "fixed": table.fixed} | _read_with_original_case(source, document)
 
-    def where(key: Key) -> str:
+    def where(key: KeyPath) -> str:
         return document.where(tuple(part.lower() if isinstance(part, str) else part for part in key))
 
     swept = list(read_space(tables["space"], where, is_float=lambda _: False))
@@ -175,7 +175,7 @@ def _to_json(value: Any) -> Any:
     return value.tolist() if hasattr(value, "tolist") else list(value)
 
 
-def _check_is_json(value: Any, key: Key, document: Document) -> None:
+def _check_is_json(value: Any, key: KeyPath, document: Document) -> None:
     """Raises unless a value can be stored as JSON, as settings are."""
     if isinstance(value, dict | list):
         children = value.items() if isinstance(value, dict) else enumerate(value)

@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from jaxworld.errors import JaxworldValueError
-from jaxworld.storage.atomic import os_errors
+from jaxworld.storage.atomic import wrap_os_errors
 
 
 def write_once(path: Path, record: dict[str, Any]) -> dict[str, Any]:
@@ -17,7 +17,7 @@ def write_once(path: Path, record: dict[str, Any]) -> dict[str, Any]:
     atomic and exclusive on network file systems too.
     """
     temporary_path = path.with_name(f".{uuid.uuid4().hex}.partial")
-    with os_errors(path, "written"):
+    with wrap_os_errors(path, "written"):
         path.parent.mkdir(parents=True, exist_ok=True)
         try:
             with temporary_path.open("w", encoding="utf-8") as file:
@@ -39,7 +39,7 @@ def read(path: Path, *required_keys: str) -> dict[str, Any] | None:
     Raises:
         JaxworldValueError: If the file is not a JSON object, or lacks one of the required keys.
     """
-    with os_errors(path, "read"):
+    with wrap_os_errors(path, "read"):
         try:
             data = path.read_bytes()
         except FileNotFoundError:

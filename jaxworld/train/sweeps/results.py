@@ -9,11 +9,11 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple
 
-from jaxworld.errors import printable
-from jaxworld.storage.atomic import replacing
+from jaxworld.errors import escape_control_characters
+from jaxworld.storage.atomic import atomic_replace
 from jaxworld.train.sweeps.folder import SweepFolder, TrialOutcome, mean_curve
 from jaxworld.train.sweeps.plan import SweepPlan
-from jaxworld.train.sweeps.space import Dimension, Range, SearchSpace, shown
+from jaxworld.train.sweeps.space import Dimension, Range, SearchSpace, format_value
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -46,7 +46,7 @@ _Series = dict[str, list[TrialOutcome]]  # the trials that are drawn in each of 
 
 
 @dataclass(frozen=True)
-class Row:
+class TrialResult:
     """A trial that has ended.
 
     Attributes:
@@ -82,14 +82,14 @@ class SweepResult:
         plot: The path of `results.png`.
     """
 
-    trials: list[Row]
+    trials: list[TrialResult]
     metric: str
     seeds: list[int]
     table: Path
     plot: Path
 
     @property
-    def best(self) -> Row | None:
+    def best(self) -> TrialResult | None:
         """The best complete trial, or None if no trial was completed."""
         return self.trials[0] if self.trials[0].state == "complete" else None
 
@@ -122,15 +122,15 @@ def write_results(plan: SweepPlan, folder: SweepFolder) -> SweepResult:
     result = SweepResult(
         trials, plan.metric, list(plan.seeds), folder.path / "results.csv", folder.path / "results.png"
     )
-    with replacing(result.table, lambda: None) as new_path:
+    with atomic_replace(result.table, lambda: None) as new_path:
         _write_csv(new_path, result, list(plan.space))
-    with replacing(result.plot, lambda: None) as new_path:
+    with atomic_replace(result.plot, lambda: None) as new_path:
         plot_sweep(ranked, plan.space, plan.metric).savefig(new_path, format="png")
     return result
 
 
-def _make_trial_result(outcome: TrialOutcome, folder: SweepFolder) -> Row:
-    return Row(
+def _make_trial_result(outcome: TrialOutcome, folder: SweepFolder) -> TrialResult:
+    return TrialResult(
         number=outcome.number,
         state=outcome.state,
         settings=outcome.settings,
@@ -169,7 +169,7 @@ def _format_setting(value: Any) -> str:
 def _escape_cell(text: str) -> str:
     """Escapes text that a spreadsheet would run as a formula, or that a terminal would obey as a control code."""
     prefix = "'" if text.lstrip().startswith(_FORMULA_PREFIXES) else ""
-    return prefix + printable(text)
+    return prefix + escape_control_characters(text)
 
 
 # The plot
@@ -247,7 +247,7 @@ def _plot_by_setting(name: str, dimension: Dimension, axes: "Axes", series: _Ser
     # The values of a list are spaced evenly, in their order.
     _plot_values(axes, series, lambda outcome: dimension.index(outcome.settings[name]))
     ticks = range(0, len(dimension), math.ceil(len(dimension) / _MAX_TICKS))
-    labels = [shown(dimension[tick])[:_MAX_TICK_LENGTH] for tick in ticks]
+    labels = [format_value(dimension[tick])[:_MAX_TICK_LENGTH] for tick in ticks]
     is_crowded = sum(map(len, labels)) > 2 * _MAX_TICK_LENGTH
     axes.set_xticks(ticks, labels, parse_math=False, rotation=45 if is_crowded else 0)
     axes.set_xlim(-0.5, len(dimension) - 0.5)

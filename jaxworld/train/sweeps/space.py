@@ -7,8 +7,8 @@ from typing import Any, ClassVar, NamedTuple, Self
 
 from pydantic import model_validator
 
-from jaxworld.config.tables import Key, Table
-from jaxworld.config.validation import Where, build_model
+from jaxworld.config.tables import KeyPath, Table
+from jaxworld.config.validation import PlaceFinder, build_model
 from jaxworld.errors import JaxworldValueError
 from jaxworld.train.sweeps.config import CONFIG_VERSION, MAX_TRIALS
 
@@ -51,12 +51,12 @@ class Entry(NamedTuple):
     """One setting of [space] or [fixed]."""
 
     name: str  # dotted, such as "ppo.clip"
-    key: Key  # where it is in the config, such as ("space", "ppo", "clip")
+    key: KeyPath  # where it is in the config, such as ("space", "ppo", "clip")
     value: Any
 
 
 def flatten_table(
-    table: dict[str, Any], key: Key, is_leaf: Callable[[dict[str, Any]], bool] = lambda _: False
+    table: dict[str, Any], key: KeyPath, is_leaf: Callable[[dict[str, Any]], bool] = lambda _: False
 ) -> Iterator[Entry]:
     """Yields the entries of nested tables under dotted names, so that `a.b = 1` and `"a.b" = 1` mean the same.
 
@@ -73,7 +73,7 @@ def flatten_table(
             yield Entry(".".join(map(str, child_key[1:])), child_key, value)
 
 
-def read_space(table: dict[str, Any], where: Where, is_float: Callable[[str], bool]) -> Iterator[Entry]:
+def read_space(table: dict[str, Any], where: PlaceFinder, is_float: Callable[[str], bool]) -> Iterator[Entry]:
     """Checks the [space] table, and yields an entry for each setting, with its `Dimension` as the value.
 
     Args:
@@ -98,13 +98,13 @@ def read_space(table: dict[str, Any], where: Where, is_float: Callable[[str], bo
             raise _single_value_error(f"{name}.{first_name}", where((*key, first_name)))
 
 
-def _is_meant_as_range(table: dict[str, Any], key: Key) -> bool:
+def _is_meant_as_range(table: dict[str, Any], key: KeyPath) -> bool:
     """Tells a range, even a misspelt one, from a mistake such as `ppo.clip = 0.1`, which is also a table of scalars."""
     is_nested = len(key) > 2
     return is_nested or not table or any(name in table for name in ("low", "high", "min", "max"))
 
 
-def _read_range(table: dict[str, Any], key: Key, where: Where, is_float: bool) -> Range:
+def _read_range(table: dict[str, Any], key: KeyPath, where: PlaceFinder, is_float: bool) -> Range:
     fields = {name.lower(): value for name, value in table.items()}
     has_integer_ends = all(isinstance(fields.get(end), int) for end in ("low", "high"))
     defaults = {"whole": has_integer_ends and not is_float}
@@ -122,7 +122,7 @@ def _read_choices(values: Any, name: str, place: str) -> list[Any]:
         hashable = json.dumps(value) if isinstance(value, dict | list) else (value,)
         if hashable in seen:
             raise JaxworldValueError(
-                f"{place}: {name} lists {shown(value):.60} twice. To repeat a trial, raise `seeds`."
+                f"{place}: {name} lists {format_value(value):.60} twice. To repeat a trial, raise `seeds`."
             )
         seen.add(hashable)
     return values
@@ -161,7 +161,7 @@ def values_to_check(dimension: Dimension) -> list[Any]:
     return dimension
 
 
-def shown(value: Any) -> str:
+def format_value(value: Any) -> str:
     """Formats a setting or a metric for display. A float gets four significant digits."""
     if isinstance(value, str):
         return value

@@ -19,9 +19,9 @@ from jaxworld.backend.devices import use_every_core
 from jaxworld.backend.promotion import standard_promotion
 from jaxworld.errors import JaxworldError, JaxworldValueError
 from jaxworld.train import loop
-from jaxworld.train.config import Config, is_traced
-from jaxworld.train.metrics import read_rows
-from jaxworld.train.run import Result
+from jaxworld.train.config import TrainConfig, is_traced
+from jaxworld.train.metrics import read_metrics
+from jaxworld.train.run import TrainResult
 from jaxworld.train.run_folder import RunLockedError
 from jaxworld.train.sweeps.attempt import Attempt
 from jaxworld.train.sweeps.folder import Curve, Settings
@@ -48,7 +48,7 @@ class TrainingObjective:
         group_size: The largest number of trials that train together.
     """
 
-    base_config: Config
+    base_config: TrainConfig
     fixed: Settings
     config_folder: Path
     fingerprints: list[str]
@@ -95,7 +95,7 @@ class TrainingObjective:
             own_results = [result for run, result in zip(runs, results, strict=True) if run.attempt is attempt]
             self._end_attempt(attempt, runs_by_trial[attempt.number], own_results)
 
-    def _end_attempt(self, attempt: Attempt, runs: list["_SeedRun"], results: list[Result]) -> None:
+    def _end_attempt(self, attempt: Attempt, runs: list["_SeedRun"], results: list[TrainResult]) -> None:
         """Fails an attempt if any of its seeds diverged, and completes it if all of them finished."""
         errors = [result.error for result in results if result.error]
         if errors:
@@ -138,7 +138,7 @@ class _SeedRun:
     def read_curve(self) -> Curve:
         """Returns the metric's mean over each interval so far. An update in which no episode ended may have none."""
         values_by_interval = defaultdict(list)
-        for row in read_rows(self.out):
+        for row in read_metrics(self.out):
             if row.get(self._metric) is not None:
                 values_by_interval[self._interval_end(row["steps"])].append(row[self._metric])
         return {step: statistics.fmean(values) for step, values in values_by_interval.items()}
@@ -154,7 +154,7 @@ class _SeedRun:
 
 @standard_promotion()
 def check_space(
-    base_config: Config, fixed: Settings, space: SearchSpace, places: dict[str, str], config_folder: Path
+    base_config: TrainConfig, fixed: Settings, space: SearchSpace, places: dict[str, str], config_folder: Path
 ) -> list[str]:
     """Raises if a setting has a value that is not valid with any combination of the others. This starts JAX.
 
@@ -185,8 +185,8 @@ def check_space(
 
 
 def _find_valid_config(
-    base_config: Config, name: str, candidates: dict[str, list[Any]], places: dict[str, str], config_folder: Path
-) -> Config:
+    base_config: TrainConfig, name: str, candidates: dict[str, list[Any]], places: dict[str, str], config_folder: Path
+) -> TrainConfig:
     """Returns the config of the first valid combination of the candidates. `name` is the setting being checked."""
     for combination in itertools.islice(itertools.product(*candidates.values()), _MAX_COMBINATIONS):
         overrides = dict(zip(candidates, combination, strict=True))
@@ -203,7 +203,9 @@ def _find_valid_config(
     return base_config.with_overrides(first_combination, places[name], config_folder)
 
 
-def _attach_param_places(config: Config, overrides: Settings, places: dict[str, str], config_folder: Path) -> Config:
+def _attach_param_places(
+    config: TrainConfig, overrides: Settings, places: dict[str, str], config_folder: Path
+) -> TrainConfig:
     """Sets each world parameter again from its own line, which the error then names if the world lacks it."""
     for key, value in overrides.items():
         if key.startswith(("params.", "randomise.")):

@@ -4,19 +4,19 @@ import dataclasses
 import functools
 from collections.abc import Sequence
 
-from jaxworld.errors import listing, suggestion, warn
+from jaxworld.errors import join_names, suggest_name, warn
 from jaxworld.render.pictures import Palette, Picture
 from jaxworld.worlds.art import textures
 from jaxworld.worlds.art.palette import default_palette, quantise
 from jaxworld.worlds.art.sprites import shape_sprite
-from jaxworld.worlds.formats.wad.graphics import Art
+from jaxworld.worlds.formats.wad.graphics import WadGraphics
 
-INVISIBLE = "TNT1"  # the name of the sprite that shows nothing
+INVISIBLE_SPRITE = "TNT1"  # the name of the sprite that shows nothing
 # The prefix of a switch's texture, and that of its other state.
 _SWITCH_PREFIXES = {"SW1": "SW2", "SW2": "SW1", "SWITCH_OFF": "switch_on", "SWITCH_ON": "switch_off"}
 
 
-class Gallery:
+class Assets:
     """The pictures that a world can use. A name that is not found gives a placeholder, and is noted for a warning.
 
     Attributes:
@@ -28,7 +28,7 @@ class Gallery:
         shape: `shape_sprite` in this palette, cached in the same way.
     """
 
-    def __init__(self, art: Art | None, prefer_generated: bool) -> None:
+    def __init__(self, art: WadGraphics | None, prefer_generated: bool) -> None:
         """With `prefer_generated`, generated textures take precedence over the WADs' textures of the same name."""
         self.art = art
         self.palette: Palette = art.palette if art else default_palette()
@@ -71,7 +71,7 @@ class Gallery:
 
     def sprite(self, name: str, frame: str) -> tuple[Picture, ...]:
         """Returns the views of one frame of a WAD's sprite."""
-        if name == INVISIBLE:
+        if name == INVISIBLE_SPRITE:
             return ()
         views = self.art.sprite(name, frame) if self.art else None
         if views:
@@ -87,9 +87,9 @@ class Gallery:
         known = list(textures.NAMES) if self._prefer_generated else []
         if self.art:
             known += self.art.texture_names() + self.art.flat_names()
-        hint = suggestion(names[0], known)
+        hint = suggest_name(names[0], known)
         hint = f" For {names[0]}: {hint}" if hint.startswith("Did") else ""
-        warn(f"{where}: no picture is called {listing(names)}; a placeholder stands in.{hint}")
+        warn(f"{where}: no picture is called {join_names(names)}; a placeholder stands in.{hint}")
 
     def _find_texture(self, name: str | int, is_flat: bool = False) -> Picture:
         generated: Picture | None

@@ -52,7 +52,7 @@ def ramp_indices(ramp: str, tone: Float[np.ndarray, "*shape"]) -> UInt8[np.ndarr
     return (RAMPS.index(ramp) * _RAMP_LENGTH + np.round(tone.clip(0, 1) * (_RAMP_LENGTH - 1))).astype(np.uint8)
 
 
-def greyed(colours: Shaped[np.ndarray, "*shape 3"]) -> Float[np.ndarray, "*shape 3"]:
+def to_greyscale(colours: Shaped[np.ndarray, "*shape 3"]) -> Float[np.ndarray, "*shape 3"]:
     """Converts colours to greyscale, with the luminance in all three channels."""
     return np.repeat(colours @ np.array(_LUMINANCE_WEIGHTS)[:, None], 3, axis=-1)
 

@@ -8,7 +8,7 @@ import numpy as np
 from PIL import ImageColor
 from scipy.ndimage import binary_erosion
 
-from jaxworld.errors import JaxworldValueError, match_name, suggestion
+from jaxworld.errors import JaxworldValueError, match_name, suggest_name
 from jaxworld.render.pictures import Palette, Picture
 from jaxworld.worlds.art.palette import quantise
 from jaxworld.worlds.art.solids import Ellipsoid, Material, Polyhedron, Solid, Vector, box, prism, ray_trace
@@ -178,6 +178,6 @@ def _parse_colour(colour: str) -> Vector:
     try:
         red, green, blue = ImageColor.getrgb(str(colour).strip())[:3]
     except ValueError:
-        hint = suggestion(str(colour), ImageColor.colormap)
+        hint = suggest_name(str(colour), ImageColor.colormap)
         raise JaxworldValueError(f"unknown colour {colour!r}: give a name or '#rrggbb'. {hint}") from None
     return red, green, blue

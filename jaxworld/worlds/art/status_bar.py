@@ -2,7 +2,7 @@
 
 from typing import NamedTuple
 
-from jaxworld.render.hud import Gauge
+from jaxworld.render.hud import Widget
 
 
 class _Font(NamedTuple):
@@ -25,13 +25,13 @@ _MAX_AMMO = {"bullets": 200, "shells": 50, "rockets": 50, "cells": 300}  # witho
 _KEY_COLOURS = ("blue", "yellow", "red")
 
 
-def doom_widgets() -> list[Gauge]:
+def doom_widgets() -> list[Widget]:
     """Returns the widgets of Doom's status bar, in the order in which they are drawn."""
     widgets = [
-        Gauge(0, 0, ("STBAR",), "still"),
-        Gauge(104, 0, ("STARMS",), "still"),
-        Gauge(90, 3, ("STTPRCNT",), "still"),
-        Gauge(221, 3, ("STTPRCNT",), "still"),
+        Widget(0, 0, ("STBAR",), "still"),
+        Widget(104, 0, ("STARMS",), "still"),
+        Widget(90, 3, ("STTPRCNT",), "still"),
+        Widget(221, 3, ("STTPRCNT",), "still"),
         *_number_widgets(44, 3, _LARGE_FONT, "ammo"),
         *_number_widgets(90, 3, _LARGE_FONT, "health"),
         *_number_widgets(221, 3, _LARGE_FONT, "armour"),
@@ -46,21 +46,21 @@ def doom_widgets() -> list[Gauge]:
         x = 111 + 12 * (index % 3)
         y = 4 + 10 * (index // 3)
         attributes = tuple(f"has_{weapon}" for weapon in weapons)
-        widgets.append(Gauge(x, y, (f"STGNUM{slot}",), "still"))
-        widgets.append(Gauge(x, y, (_SMALL_FONT.digits[slot],) * len(attributes), "flag", attributes))
+        widgets.append(Widget(x, y, (f"STGNUM{slot}",), "still"))
+        widgets.append(Widget(x, y, (_SMALL_FONT.digits[slot],) * len(attributes), "flag", attributes))
 
     for row, colour in enumerate(_KEY_COLOURS):
         pictures = (f"STKEYS{row}", f"STKEYS{row + 3}")
         attributes = (f"has_{colour}_card", f"has_{colour}_skull")
-        widgets.append(Gauge(239, 3 + 10 * row, pictures, "flag", attributes))
+        widgets.append(Widget(239, 3 + 10 * row, pictures, "flag", attributes))
 
-    widgets.append(Gauge(143, 0, _FACES, "face", ("health",)))
+    widgets.append(Widget(143, 0, _FACES, "face", ("health",)))
     return widgets
 
 
-def _number_widgets(right: int, y: int, font: _Font, value: str, minimum: int = -1) -> list[Gauge]:
+def _number_widgets(right: int, y: int, font: _Font, value: str, minimum: int = -1) -> list[Widget]:
     """Returns the three digits of a number that ends at x = `right`."""
     return [
-        Gauge(right - font.width * (digit + 1), y, font.digits, "digit", (value,), place=10**digit, least=minimum)
+        Widget(right - font.width * (digit + 1), y, font.digits, "digit", (value,), place=10**digit, least=minimum)
         for digit in range(3)
     ]

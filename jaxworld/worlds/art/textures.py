@@ -44,7 +44,7 @@ _MATERIALS: dict[str, tuple[Pattern, int, _Colour, _Colour]] = {
     "lava": (patterns.cracks, 4, ("clay", 0.17), ("fire", 0.62)),
 }
 # Domain randomisation draws from the textures above. Those below tell a player something, so they are left out.
-POOL = tuple(_MATERIALS)
+RANDOMISATION_POOL = tuple(_MATERIALS)
 _MATERIALS |= {
     "door": (patterns.panels, 4, ("slate", 0.7), ("yellow", 0.5)),
     "switch_off": (patterns.dots, 2, ("slate", 0.35), ("red", 0.55)),

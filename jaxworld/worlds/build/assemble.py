@@ -25,18 +25,18 @@ from jaxworld.stages.monsters.behaviour import DEAF
 from jaxworld.stages.order import build_stages
 from jaxworld.stages.player.bot import Bot
 from jaxworld.stages.spawning import Spawner
-from jaxworld.worlds.build.capacity import DEFAULT_SLOTS, estimate_demand
-from jaxworld.worlds.build.kind_table import Cast, choose_pool, select_kinds
-from jaxworld.worlds.build.learned_stages import restage
+from jaxworld.worlds.build.capacity import DEFAULT_SLOTS, estimate_capacity
+from jaxworld.worlds.build.kind_table import KindTable, choose_pool, select_kinds
+from jaxworld.worlds.build.learned_stages import apply_stages_table
 from jaxworld.worlds.build.levels import read_levels
 from jaxworld.worlds.build.placement import find_usable_starts, place_things
-from jaxworld.worlds.build.renderer import build_renderer, needs_wads, open_gallery
-from jaxworld.worlds.build.rules import CompiledRules, build_script, mentions, pack_marks
-from jaxworld.worlds.build.terrain import Land, make_terrain_builder
-from jaxworld.worlds.build.unused_keys import check_other_keys
+from jaxworld.worlds.build.renderer import build_renderer, needs_wads, open_assets
+from jaxworld.worlds.build.rules import CompiledRules, find_references, pack_place_set
+from jaxworld.worlds.build.terrain import TerrainBuilder, make_terrain_builder
+from jaxworld.worlds.build.unused_keys import check_unused_keys
 from jaxworld.worlds.formats.wad.container import Wad
 from jaxworld.worlds.level import Level
-from jaxworld.worlds.library import all_kinds, all_specials, all_weapons
+from jaxworld.worlds.library import resolve_kinds, resolve_specials, resolve_weapons
 from jaxworld.worlds.spec import MAX_PLAYERS, Source, WorldSpec
 
 # The first thing that a fingerprint hashes. It must stay as it is, or stored states, runs and recordings stop matching.
@@ -59,9 +59,9 @@ class Assembly:
     """A world and what it was built from."""
 
     world: World
-    kind_table: Cast
+    kind_table: KindTable
     levels: list[Level]
-    terrain_builder: Land
+    terrain_builder: TerrainBuilder
     missing_pictures: list[str]
     max_seats: int  # the most players for which every level has a start
 
@@ -73,14 +73,14 @@ def assemble(source: Source, resolution: tuple[int, int]) -> Assembly:
     spec = source.spec
 
     # The levels, and the kinds that they and the rules use
-    library = all_kinds(source)
-    mentioned_kinds, _, rule_words = mentions(source, library)
+    library = resolve_kinds(source)
+    mentioned_kinds, _, rule_words = find_references(source, library)
     levels_by_number, wad = read_levels(source, library)
     levels = list(levels_by_number.values())
     placed_kinds = {thing.kind for level in levels for thing in level.things}
-    table = select_kinds(source, library, all_weapons(source), mentioned_kinds | placed_kinds)
-    check_other_keys(source, table.kinds, all_specials(source))
-    demand = estimate_demand(source, library, levels)
+    table = select_kinds(source, library, resolve_weapons(source), mentioned_kinds | placed_kinds)
+    check_unused_keys(source, table.kinds, resolve_specials(source))
+    demand = estimate_capacity(source, library, levels)
     kinds = _build_kinds(table, levels, demand.spawn_slots)
     terrain_builder = make_terrain_builder(source, levels)
     starts = find_usable_starts(terrain_builder, levels, kinds)
@@ -88,13 +88,15 @@ def assemble(source: Source, resolution: tuple[int, int]) -> Assembly:
     # The stages. The rules are compiled when their turn comes, against the attributes that exist by then.
     @functools.cache
     def compile_rules() -> CompiledRules:
-        return build_script(source, context.kinds_with_attributes(), levels, context.attribute_slots, demand.queue_slots)
+        return compile_rules(
+            source, context.kinds_with_attributes(), levels, context.attribute_slots, demand.queue_slots
+        )
 
     context: BuildContext = BuildContext(
         kind_table=table,
         kinds=kinds,
         terrain=terrain_builder.features,
-        starts=pack_marks(starts),
+        starts=pack_place_set(starts),
         rule_words=rule_words,
         build_rules=lambda: compile_rules().stage,
     )
@@ -116,7 +118,7 @@ def assemble(source: Source, resolution: tuple[int, int]) -> Assembly:
         head_start=spec.episode.start_tick,
     )
 
-    assets = open_gallery(table, wad)
+    assets = open_assets(table, wad)
     world = World(
         terrain=terrain_builder.build_terrain(_max_moving_radius(table, mentioned_kinds)),
         kinds=context.kinds_with_attributes(),
@@ -139,7 +141,7 @@ def assemble(source: Source, resolution: tuple[int, int]) -> Assembly:
     if spec.terrain.unexplored:
         world = _hide_unexplored(world, source)
     return Assembly(
-        world=restage(world, source),
+        world=apply_stages_table(world, source),
         kind_table=table,
         levels=levels,
         terrain_builder=terrain_builder,
@@ -148,7 +150,7 @@ def assemble(source: Source, resolution: tuple[int, int]) -> Assembly:
     )
 
 
-def _build_kinds(table: Cast, levels: Sequence[Level], spare_slots: Mapping[str, int]) -> Kinds:
+def _build_kinds(table: KindTable, levels: Sequence[Level], spare_slots: Mapping[str, int]) -> Kinds:
     """Returns the kinds' arrays without their attributes, which depend on the stages."""
     pool_ends = table.pool_ends(levels, spare_slots)
     # jaxworld 0.1 gave DEFAULT_SLOTS to each kind that rules spawn. Its saved states are padded to the larger pools.
@@ -173,7 +175,7 @@ def _build_kinds(table: Cast, levels: Sequence[Level], spare_slots: Mapping[str,
     )
 
 
-def _max_moving_radius(table: Cast, mentioned_kinds: set[str]) -> float:
+def _max_moving_radius(table: KindTable, mentioned_kinds: set[str]) -> float:
     """Returns the radius of the widest kind that can move. Rules can move any kind that they mention."""
     has_combat = table.source.spec.episode.combat
     return max(
@@ -212,7 +214,7 @@ def _without_capacities(spec: WorldSpec) -> WorldSpec:
     return spec.model_copy(update=updates)
 
 
-def _fingerprint(table: Cast, levels: Sequence[Level], wads: Sequence[Wad]) -> str:
+def _fingerprint(table: KindTable, levels: Sequence[Level], wads: Sequence[Wad]) -> str:
     """Hashes the world's content. Paths and defaults are left out, so it survives a moved file or a new format key."""
 
     def dump_entries(entries: Mapping[str, Any]) -> dict[str, Any]:

@@ -13,7 +13,7 @@ from typing import NamedTuple
 
 from jaxworld.errors import JaxworldValueError
 from jaxworld.stages.rules.parser import parse_expression, parse_name, parse_statement
-from jaxworld.stages.rules.vocabulary import EFFECTS, bind_arguments, find_kind_arguments
+from jaxworld.stages.rules.symbols import EFFECTS, bind_arguments, find_kind_arguments
 from jaxworld.worlds.level import Level
 from jaxworld.worlds.spec import MAX_ENTITIES, KindSpec, RuleSpec, Source
 
@@ -43,7 +43,7 @@ class _Schedule(NamedTuple):
     is_exact: bool  # the clock alone decides the condition
 
 
-def estimate_demand(source: Source, kinds: Mapping[str, KindSpec], levels: Sequence[Level]) -> Capacity:
+def estimate_capacity(source: Source, kinds: Mapping[str, KindSpec], levels: Sequence[Level]) -> Capacity:
     """Estimates the slots that the rules need. `slots` under `[episode]` replaces every estimate."""
     spec = source.spec
     estimator = _Estimator(source, kinds, levels)

@@ -8,13 +8,13 @@ from dataclasses import dataclass
 import numpy as np
 from jaxtyping import Bool, Float, Int
 
-from jaxworld.config.tables import Key
+from jaxworld.config.tables import KeyPath
 from jaxworld.core.frame import Semantic
 from jaxworld.core.kinds import Activity, Pool
 from jaxworld.errors import match_name
 from jaxworld.stages.clips import Clip, Cue, parse_clip
 from jaxworld.stages.player.weapons import CLIPS, ownership
-from jaxworld.worlds.art.assets import INVISIBLE
+from jaxworld.worlds.art.assets import INVISIBLE_SPRITE
 from jaxworld.worlds.build.capacity import DEFAULT_SLOTS
 from jaxworld.worlds.level import Level
 from jaxworld.worlds.spec import MAX_ENTITIES, AttackSpec, KindSpec, Source, WeaponSpec
@@ -40,10 +40,10 @@ _DEFAULT_CLIPS = {
     "pain": "{}*:4",
     "heal": "{}*:30",
     "rise": "{}:1",
-    "death": "{}*:4 " + INVISIBLE + " A:1",
+    "death": "{}*:4 " + INVISIBLE_SPRITE + " A:1",
 }
 _DEFAULT_IDLE_CLIP = "-:10"
-_DEFAULT_WEAPON_CLIPS = {"ready": "-:1", "fire": "-:2 -*:4:attack -:6 -:2:again", "flash": f"{INVISIBLE} A:1"}
+_DEFAULT_WEAPON_CLIPS = {"ready": "-:1", "fire": "-:2 -*:4:attack -:6 -:2:again", "flash": f"{INVISIBLE_SPRITE} A:1"}
 
 
 def choose_pool(name: str, kind: KindSpec) -> Pool:
@@ -58,7 +58,7 @@ def choose_pool(name: str, kind: KindSpec) -> Pool:
 
 
 @dataclass(frozen=True)
-class Cast:
+class KindTable:
     """The specs of the kinds and weapons that one world uses. Its arrays and lists have one entry per kind.
 
     Attributes:
@@ -141,7 +141,7 @@ class Cast:
     @property
     def leaves_no_corpse(self) -> Bool[np.ndarray, " kinds"]:
         """Whether each kind's death clip ends on the invisible sprite."""
-        return np.array([clip.rows[-1].sprite == INVISIBLE for clip in self.clips_for(Activity.DEATH)])
+        return np.array([clip.rows[-1].sprite == INVISIBLE_SPRITE for clip in self.clips_for(Activity.DEATH)])
 
     @property
     def pickup_fields(self) -> set[str]:
@@ -286,7 +286,7 @@ def _largest_volley(attack: AttackSpec) -> int:
 
 def select_kinds(
     source: Source, kinds: Mapping[str, KindSpec], weapons: Mapping[str, WeaponSpec], used: Iterable[str]
-) -> Cast:
+) -> KindTable:
     """Selects a world's kinds and weapons from all that are defined.
 
     They are the player, the `used` kinds, those to which the world file gives `slots`, and everything that these can
@@ -300,7 +300,7 @@ def select_kinds(
         for name in source.spec.weapons:
             selection.add_weapon(name)
     by_rank = dict(sorted(selection.weapons.items(), key=lambda item: item[1].rank))
-    return Cast(source, selection.kinds, by_rank)
+    return KindTable(source, selection.kinds, by_rank)
 
 
 class _Selection:
@@ -315,7 +315,7 @@ class _Selection:
         self.kinds: dict[str, KindSpec] = {}
         self.weapons: dict[str, WeaponSpec] = {}
 
-    def add_kind(self, name: str, key: Key) -> KindSpec:
+    def add_kind(self, name: str, key: KeyPath) -> KindSpec:
         """Adds the kind that the world file names at `key`, and returns its spec."""
         name = match_name(name, self._all_kinds, "kind", self._source.where(key))
         if name not in self.kinds:
@@ -365,6 +365,6 @@ class _Selection:
             where = self._source.where(("kinds", name, "weapons"))
             self.add_weapon(match_name(weapon, self._all_weapons, "weapon", where))
 
-    def _add_projectile(self, attack: AttackSpec, key: Key) -> None:
+    def _add_projectile(self, attack: AttackSpec, key: KeyPath) -> None:
         if attack.projectile and not self.add_kind(attack.projectile, key).impact:
             self._source.fail(key, f"{attack.projectile!r} is no projectile: give that kind an `impact`")

@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 
 from jaxworld.core.world import World
-from jaxworld.errors import JaxworldValueError, suggestion
+from jaxworld.errors import JaxworldValueError, suggest_name
 from jaxworld.worlds.formats.world_file import Layer
 from jaxworld.worlds.spec import Source, StageSpec
 
@@ -28,7 +28,7 @@ def resolve_model_paths(layer: Layer, folder: Path) -> None:
         stages[name] = table | {"model": find_model_source(table["model"], folder, layer.places["stages", name])}
 
 
-def restage(world: World, source: Source) -> World:
+def apply_stages_table(world: World, source: Source) -> World:
     """Applies the entries of [stages] in order.
 
     The changes become part of the world's fingerprint, which hashes each model's weights and not its path.
@@ -61,16 +61,16 @@ def _load_stage(model: str) -> Any:
 def _insert_stage(world: World, name: str, stage: Any, after: str | None) -> World:
     if after is None and name not in world.stages:
         raise JaxworldValueError(
-            f"there is no stage {name!r} to replace. {suggestion(name, world.stages)} "
+            f"there is no stage {name!r} to replace. {suggest_name(name, world.stages)} "
             f'To add one, say where: {name} = {{ model = "...", after = "movement" }}'
         )
     return world.with_stage(name, stage, after)
 
 
 def _hash_stage(stage: Any) -> str:
-    from jaxworld.storage.checkpoints.serialise import describe
+    from jaxworld.storage.checkpoints.serialise import serialise_tree
 
-    description, arrays = describe(stage)
+    description, arrays = serialise_tree(stage)
     digest = hashlib.sha256(json.dumps(description, sort_keys=True).encode())
     for array in arrays.values():
         digest.update(np.asarray(array).tobytes())

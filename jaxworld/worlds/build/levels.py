@@ -7,7 +7,7 @@ from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
 from typing import NamedTuple
 
-from jaxworld.config.tables import Key
+from jaxworld.config.tables import KeyPath
 from jaxworld.errors import JaxworldError, JaxworldValueError, warn
 from jaxworld.terrain.voxels.volume import check_extent
 from jaxworld.worlds.build.unused_keys import check_terrain_keys
@@ -16,11 +16,11 @@ from jaxworld.worlds.doom.levels import build_doom_level
 from jaxworld.worlds.formats.vox import read_vox_level
 from jaxworld.worlds.formats.wad.container import Wad, installed_iwad
 from jaxworld.worlds.formats.wad.maps import read_map
-from jaxworld.worlds.generators.landscapes import BLOCK, LAYERS, landscape
-from jaxworld.worlds.generators.levels import grid_level, maze_level
-from jaxworld.worlds.generators.mazes import LARGEST_SIZE
-from jaxworld.worlds.level import Level, Wiring
-from jaxworld.worlds.library import all_specials
+from jaxworld.worlds.generators.landscapes import DEFAULT_BLOCK_SIZE, LAYERS, generate_landscape
+from jaxworld.worlds.generators.levels import build_grid_level, build_maze_level
+from jaxworld.worlds.generators.mazes import MAX_MAZE_SIZE
+from jaxworld.worlds.level import Level, LevelSpecials
+from jaxworld.worlds.library import resolve_specials
 from jaxworld.worlds.spec import KindSpec, Source, TerrainSpec
 
 MAX_ROOMS = 2**19  # in all the levels of a maze together
@@ -34,7 +34,7 @@ class _SizeRange(NamedTuple):
     maximum: int
 
 
-_SIZE_BY_GENERATOR = {"maze": _SizeRange(2, 4, LARGEST_SIZE), "blocks": _SizeRange(16, 128, 512)}
+_SIZE_BY_GENERATOR = {"maze": _SizeRange(2, 4, MAX_MAZE_SIZE), "blocks": _SizeRange(16, 128, 512)}
 
 
 def read_levels(source: Source, kinds: Mapping[str, KindSpec]) -> tuple[dict[int, Level], Wad | None]:
@@ -53,7 +53,7 @@ def read_levels(source: Source, kinds: Mapping[str, KindSpec]) -> tuple[dict[int
         with _errors_at_key(source, ("terrain", "vox")):
             levels = {0: read_vox_level(Path(terrain.vox), _voxel_size(terrain))}
     else:
-        levels = {0: grid_level(source)}
+        levels = {0: build_grid_level(source)}
     _check_omissions(source, levels.values(), wad)
 
     if terrain.is_static:
@@ -78,7 +78,7 @@ def _open_installed_iwad(name: str) -> Wad:
 
 
 @contextlib.contextmanager
-def _errors_at_key(source: Source, key: Key) -> Iterator[None]:
+def _errors_at_key(source: Source, key: KeyPath) -> Iterator[None]:
     """Prefixes the key's file and line to an error, if a file set the key. Otherwise the error says enough."""
     try:
         yield
@@ -101,7 +101,7 @@ def _check_terrain_type(source: Source) -> None:
 
 
 def _voxel_size(terrain: TerrainSpec) -> float:
-    return BLOCK if isinstance(terrain.voxels, bool) else terrain.voxels
+    return DEFAULT_BLOCK_SIZE if isinstance(terrain.voxels, bool) else terrain.voxels
 
 
 def _read_maps(source: Source, wad: Wad, kinds: Mapping[str, KindSpec]) -> dict[int, Level]:
@@ -111,7 +111,7 @@ def _read_maps(source: Source, wad: Wad, kinds: Mapping[str, KindSpec]) -> dict[
     for number, name in enumerate(names if isinstance(names, list) else [names]):
         with _errors_at_key(source, ("terrain", "map")):
             doom_map = read_map(wad, name)
-        levels[number] = build_doom_level(doom_map, kinds, all_specials(source), source.spec)
+        levels[number] = build_doom_level(doom_map, kinds, resolve_specials(source), source.spec)
         num_lines += len(doom_map.layout.lines.ends)
         if num_lines > MAX_LINES:
             source.fail(("terrain", "map"), f"these maps have too many lines; the limit is {MAX_LINES:,} in all")
@@ -127,7 +127,9 @@ def _generate_levels(source: Source, generator: str) -> dict[int, Level]:
 
     if generator == "blocks":
         check_extent(source.where(("terrain", "levels")), (size, size, LAYERS), len(terrain.levels))
-        return {number: landscape(number, size, _voxel_size(terrain), terrain.biomes) for number in terrain.levels}
+        return {
+            number: generate_landscape(number, size, _voxel_size(terrain), terrain.biomes) for number in terrain.levels
+        }
 
     num_rooms = size**2 * len(terrain.levels)
     if num_rooms > MAX_ROOMS:
@@ -135,7 +137,7 @@ def _generate_levels(source: Source, generator: str) -> dict[int, Level]:
             ("terrain", "levels"),
             f"these mazes have {num_rooms:,} rooms in all; the limit is {MAX_ROOMS:,}. Use fewer or smaller ones.",
         )
-    return {number: maze_level(number, size) for number in terrain.levels}
+    return {number: build_maze_level(number, size) for number in terrain.levels}
 
 
 def _check_omissions(source: Source, levels: Iterable[Level], wad: Wad | None) -> None:
@@ -159,9 +161,9 @@ def _check_omissions(source: Source, levels: Iterable[Level], wad: Wad | None) -
 
 def _remove_specials(level: Level) -> Level:
     unsimulated = list(level.unsimulated)
-    if level.specials != Wiring():
+    if level.specials != LevelSpecials():
         unsimulated.append("doors, lifts, switches, teleports, exits and changing lights")
-    return dataclasses.replace(level, specials=Wiring(), unsimulated=unsimulated)
+    return dataclasses.replace(level, specials=LevelSpecials(), unsimulated=unsimulated)
 
 
 def _remove_monsters(level: Level, kinds: Mapping[str, KindSpec]) -> Level:

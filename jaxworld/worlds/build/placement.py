@@ -9,11 +9,11 @@ from jaxworld.errors import JaxworldValueError
 from jaxworld.ops.trees import from_numpy
 from jaxworld.stages.monsters.behaviour import DEAF
 from jaxworld.stages.spawning import Placements
-from jaxworld.worlds.build.terrain import Land
+from jaxworld.worlds.build.terrain import TerrainBuilder
 from jaxworld.worlds.level import Level, Spot, Thing
 
 
-def find_usable_starts(terrain: Land, levels: Sequence[Level], kinds: Kinds) -> list[list[Spot]]:
+def find_usable_starts(terrain: TerrainBuilder, levels: Sequence[Level], kinds: Kinds) -> list[list[Spot]]:
     """Returns for each level the player starts that lie inside it."""
     usable = []
     for index, level in enumerate(levels):
@@ -25,7 +25,7 @@ def find_usable_starts(terrain: Land, levels: Sequence[Level], kinds: Kinds) -> 
 
 
 def place_things(
-    terrain: Land,
+    terrain: TerrainBuilder,
     levels: Sequence[Level],
     kinds: Kinds,
     starts: Sequence[list[Spot]],

@@ -6,26 +6,26 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from jaxworld.config.tables import Key
+from jaxworld.config.tables import KeyPath
 from jaxworld.core.kinds import Activity
 from jaxworld.errors import JaxworldError
 from jaxworld.render.atlas import AtlasBuilder
 from jaxworld.render.depth_buffer import ADDITIVE, OPAQUE, SHADOW, TRANSLUCENT
-from jaxworld.render.hud import HUD_HEIGHT, HUD_WIDTH, WEAPON_ORIGIN, Hands, build_status_bar
+from jaxworld.render.hud import HUD_HEIGHT, HUD_WIDTH, WEAPON_ORIGIN, WeaponSprites, build_status_bar
 from jaxworld.render.pictures import Palette, Picture
-from jaxworld.render.renderer import PictureRenderer
-from jaxworld.render.smooth.filtering import build_mipmaps
-from jaxworld.render.sprites import Pose, build_sprites
+from jaxworld.render.renderer import BaseRenderer
+from jaxworld.render.smooth.mipmaps import build_mipmaps
+from jaxworld.render.sprites import SpriteFrame, build_sprites
 from jaxworld.stages.clips import Clip
 from jaxworld.stages.player import weapons
-from jaxworld.worlds.art.assets import INVISIBLE, Gallery
-from jaxworld.worlds.art.palette import greyed
+from jaxworld.worlds.art.assets import INVISIBLE_SPRITE, Assets
+from jaxworld.worlds.art.palette import to_greyscale
 from jaxworld.worlds.art.status_bar import doom_widgets
-from jaxworld.worlds.build.kind_table import Cast
+from jaxworld.worlds.build.kind_table import KindTable
 from jaxworld.worlds.build.levels import open_wad
-from jaxworld.worlds.build.terrain import Land
+from jaxworld.worlds.build.terrain import TerrainBuilder
 from jaxworld.worlds.formats.wad.container import Wad
-from jaxworld.worlds.formats.wad.graphics import Art
+from jaxworld.worlds.formats.wad.graphics import WadGraphics
 
 _BLEND_MODES = {"opaque": OPAQUE, "half": TRANSLUCENT, "additive": ADDITIVE, "shadow": SHADOW}
 
@@ -36,38 +36,38 @@ _WEAPON_HEIGHT = 90.0
 _WEAPON_VISIBLE_HEIGHT = 60.0  # the rest is below the screen
 
 
-def open_gallery(kind_table: Cast, wad: Wad | None) -> Gallery:
+def open_assets(kind_table: KindTable, wad: Wad | None) -> Assets:
     """Opens the sources of a world's pictures, given the WAD of its levels if it has one.
 
     The IWAD is opened only if something needs it, so a world with only generated art needs no extra to be installed.
     """
     if wad and wad.is_game and not _sets_iwad(kind_table):
-        return Gallery(Art([wad]), prefer_generated=False)
+        return Assets(WadGraphics([wad]), prefer_generated=False)
     hud_needs_wads = _has_sprites(_held_weapon_clips(kind_table)) or kind_table.source.spec.view.status_bar
     if not hud_needs_wads and not needs_wads(kind_table, wad):
-        return Gallery(None, prefer_generated=wad is None)
+        return Assets(None, prefer_generated=wad is None)
     iwad = open_wad(kind_table.source, "iwad")
-    return Gallery(Art([wad, iwad] if wad else [iwad]), prefer_generated=wad is None)
+    return Assets(WadGraphics([wad, iwad] if wad else [iwad]), prefer_generated=wad is None)
 
 
-def needs_wads(kind_table: Cast, wad: Wad | None) -> bool:
+def needs_wads(kind_table: KindTable, wad: Wad | None) -> bool:
     """Returns whether the terrain or the entities take pictures from WADs. What the HUD needs does not count."""
     return bool(wad) or _sets_iwad(kind_table) or _has_sprites(kind_table.clips)
 
 
 def build_renderer(
-    kind_table: Cast, terrain_builder: Land, assets: Gallery, resolution: tuple[int, int]
-) -> PictureRenderer:
+    kind_table: KindTable, terrain_builder: TerrainBuilder, assets: Assets, resolution: tuple[int, int]
+) -> BaseRenderer:
     """Builds the renderer that suits a world's terrain."""
     spec = kind_table.source.spec
     palette = assets.palette
     if spec.view.greyscale:
-        palette = Palette(greyed(palette.colours).astype(np.uint8))
+        palette = Palette(to_greyscale(palette.colours).astype(np.uint8))
     atlas = AtlasBuilder(kind_table.source.name, palette)
     make_renderer = terrain_builder.renderer(assets, atlas)
     sprites = build_sprites(_entity_frames(kind_table, assets), atlas)
     weapon_frames = _held_weapon_frames(kind_table, assets)
-    weapon_sprites = Hands(build_sprites(weapon_frames, atlas)) if weapon_frames else None
+    weapon_sprites = WeaponSprites(build_sprites(weapon_frames, atlas)) if weapon_frames else None
     mipmaps = build_mipmaps(atlas.pictures, palette.colours[0], spec.gradients.float_textures)
     status_bar = None
     if spec.view.status_bar:
@@ -88,21 +88,21 @@ def build_renderer(
     )
 
 
-def _sets_iwad(kind_table: Cast) -> bool:
+def _sets_iwad(kind_table: KindTable) -> bool:
     return "iwad" in kind_table.source.spec.terrain.model_fields_set
 
 
 def _has_sprites(clips: Sequence[Clip]) -> bool:
     """Returns whether any of the animation clips shows a WAD's sprite."""
-    return any(row.sprite not in ("", INVISIBLE) for clip in clips for row in clip.rows)
+    return any(row.sprite not in ("", INVISIBLE_SPRITE) for clip in clips for row in clip.rows)
 
 
-def _held_weapon_clips(kind_table: Cast) -> list[Clip]:
+def _held_weapon_clips(kind_table: KindTable) -> list[Clip]:
     return kind_table.weapon_clips if kind_table.source.spec.view.weapon else []
 
 
 def _generate_sprite(
-    kind_table: Cast, assets: Gallery, key: Key, shape: str, colour: str, width: float, height: float
+    kind_table: KindTable, assets: Assets, key: KeyPath, shape: str, colour: str, width: float, height: float
 ) -> tuple[Picture, ...]:
     """Generates the views of a shape. An error names its place in the world file, under `key`."""
     try:
@@ -112,18 +112,18 @@ def _generate_sprite(
         kind_table.source.fail((*key, field), str(error))
 
 
-def _entity_frames(kind_table: Cast, assets: Gallery) -> list[Pose]:
+def _entity_frames(kind_table: KindTable, assets: Assets) -> list[SpriteFrame]:
     """Returns the sprite frame of each row of the entities' animation clips."""
 
     @functools.cache  # so that equal rows share one frame
-    def make_frame(kind_name: str, sprite: str, frame: str, bright: bool) -> Pose:
+    def make_frame(kind_name: str, sprite: str, frame: str, bright: bool) -> SpriteFrame:
         kind = kind_table.kinds[kind_name]
         if sprite:
             views = assets.sprite(sprite, frame)
         else:
             key = ("kinds", kind_name)
             views = _generate_sprite(kind_table, assets, key, kind.shape, kind.colour, 2 * kind.radius, kind.height)
-        return Pose(views, kind.scale, kind.bright or bright, _BLEND_MODES[kind.blend])
+        return SpriteFrame(views, kind.scale, kind.bright or bright, _BLEND_MODES[kind.blend])
 
     clip_kinds = np.repeat(list(kind_table.kinds), len(Activity)).tolist()
     frames = []
@@ -132,13 +132,13 @@ def _entity_frames(kind_table: Cast, assets: Gallery) -> list[Pose]:
     return frames
 
 
-def _held_weapon_frames(kind_table: Cast, assets: Gallery) -> list[Pose]:
+def _held_weapon_frames(kind_table: KindTable, assets: Assets) -> list[SpriteFrame]:
     """Returns the sprite frame of each row of the weapons' animation clips, or none if the view hides the weapon."""
 
     @functools.cache  # so that equal rows share one frame
-    def make_frame(weapon_name: str, sprite: str, frame: str, bright: bool) -> Pose:
+    def make_frame(weapon_name: str, sprite: str, frame: str, bright: bool) -> SpriteFrame:
         if sprite:
-            return Pose(assets.sprite(sprite, frame), bright=bright)
+            return SpriteFrame(assets.sprite(sprite, frame), bright=bright)
         key = ("weapons", weapon_name)
         colour = kind_table.weapons[weapon_name].colour
         (picture,) = _generate_sprite(kind_table, assets, key, _WEAPON_SHAPE, colour, _WEAPON_WIDTH, _WEAPON_HEIGHT)
@@ -146,7 +146,7 @@ def _held_weapon_frames(kind_table: Cast, assets: Gallery) -> list[Pose]:
         origin_x = WEAPON_ORIGIN[0] - (HUD_WIDTH - _WEAPON_WIDTH) / 2
         origin_y = WEAPON_ORIGIN[1] - HUD_HEIGHT + _WEAPON_VISIBLE_HEIGHT
         origin = np.array([origin_x, origin_y]) * picture.scale
-        return Pose((dataclasses.replace(picture, origin=tuple(origin)),), bright=bright)
+        return SpriteFrame((dataclasses.replace(picture, origin=tuple(origin)),), bright=bright)
 
     clip_weapons = np.repeat(list(kind_table.weapons), len(weapons.CLIPS)).tolist()
     frames = []

@@ -5,17 +5,17 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from jaxworld.config.tables import Key
+from jaxworld.config.tables import KeyPath
 from jaxworld.core.kinds import Kinds
 from jaxworld.core.stage import Stage
 from jaxworld.errors import match_name
-from jaxworld.ops.trees import from_numpy, padded_rows
+from jaxworld.ops.trees import from_numpy, pad_rows
 from jaxworld.stages.rules.checker import TypeChecker, check_effect, check_spawn_setting
 from jaxworld.stages.rules.parser import find_identifiers, parse_expression, parse_statement
 from jaxworld.stages.rules.program import KindGroup, NamedTerms, Rule, RuleEffect, Term, capture_values
-from jaxworld.stages.rules.scope import Marks
-from jaxworld.stages.rules.stage import OpeningSpawns, WrittenRules
-from jaxworld.stages.rules.vocabulary import CATEGORIES, SymbolTable, check_new_name, find_kind_arguments
+from jaxworld.stages.rules.scope import PlaceSet
+from jaxworld.stages.rules.stage import InitialSpawns, RuleStage
+from jaxworld.stages.rules.symbols import CATEGORIES, SymbolTable, check_new_name, find_kind_arguments
 from jaxworld.worlds.level import Level, Spot
 from jaxworld.worlds.spec import Expression, RuleSpec, Source, SpawnSpec
 
@@ -27,7 +27,7 @@ class CompiledRules(NamedTuple):
     """What a world file's spawns and rules compile to."""
 
     numbers: dict[str, Any]  # becomes `world.numbers`
-    initial_spawns: OpeningSpawns | None  # what runs at a reset, if the file has spawns
+    initial_spawns: InitialSpawns | None  # what runs at a reset, if the file has spawns
     stage: Stage | None  # what runs in every tick, if it has rules
 
 
@@ -39,7 +39,7 @@ class References(NamedTuple):
     identifiers: set[str]  # every name, field and function
 
 
-def mentions(source: Source, known: Collection[str]) -> References:
+def find_references(source: Source, known: Collection[str]) -> References:
     """Finds the names that the spawns and rules use, before there is a world to check them against.
 
     Args:
@@ -75,7 +75,7 @@ def mentions(source: Source, known: Collection[str]) -> References:
     return references
 
 
-def build_script(
+def compile_rules(
     source: Source, kinds: Kinds, levels: Sequence[Level], attributes: Mapping[str, int], queue_slots: Sequence[int]
 ) -> CompiledRules:
     """Compiles the spawns and rules of a world file.
@@ -95,7 +95,9 @@ def build_script(
         attributes=attributes,
         params=spec.params,
         variables=spec.variables,
-        place_tags={level.layout.name if spec.terrain.grid is None else "the grid": level.tagged_spots for level in levels},
+        place_tags={
+            level.layout.name if spec.terrain.grid is None else "the grid": level.tagged_spots for level in levels
+        },
         default_reach=spec.terrain.cell / 2,
         trigger_tags=sorted({tag for level_tags in trigger_tags for tag in level_tags} - {""}),
     )
@@ -104,7 +106,7 @@ def build_script(
     for index in range(len(spec.spawns)):
         if spawn := _compile_spawn(source, symbols, index):
             spawns.append(spawn)
-    initial_spawns = OpeningSpawns(_pop_place_sets(symbols, levels), tuple(spawns)) if spawns else None
+    initial_spawns = InitialSpawns(_pop_place_sets(symbols, levels), tuple(spawns)) if spawns else None
     if symbols.trigger_sets:
         source.fail(("spawns",), "a spawn cannot ask whether a special was activated")
 
@@ -116,24 +118,26 @@ def build_script(
             rules.append(rule)
     trigger_sets: Any = {}
     for name, tags in symbols.trigger_sets.items():
-        trigger_sets[name] = padded_rows([[tag in tags for tag in level_tags] for level_tags in trigger_tags], False)
-    stage = WrittenRules(_pop_place_sets(symbols, levels), trigger_sets, tuple(rules)) if rules else None
+        trigger_sets[name] = pad_rows([[tag in tags for tag in level_tags] for level_tags in trigger_tags], False)
+    stage = RuleStage(_pop_place_sets(symbols, levels), trigger_sets, tuple(rules)) if rules else None
 
     numbers = {name: np.float64(value) for name, value in (spec.params | symbols.literals).items()}
     return CompiledRules(numbers, initial_spawns, stage)
 
 
-def pack_marks(places: Sequence[Sequence[Spot]]) -> Marks:
+def pack_place_set(places: Sequence[Sequence[Spot]]) -> PlaceSet:
     """Packs a list of places for each level into padded arrays."""
-    poses = padded_rows([[place[:3] for place in level_places] for level_places in places], (0.0, 0.0, 0.0))
-    return from_numpy(Marks)(poses, np.array([len(level_places) for level_places in places]))
+    poses = pad_rows([[place[:3] for place in level_places] for level_places in places], (0.0, 0.0, 0.0))
+    return from_numpy(PlaceSet)(poses, np.array([len(level_places) for level_places in places]))
 
 
-def _pop_place_sets(symbols: SymbolTable, levels: Sequence[Level]) -> dict[str, Marks]:
+def _pop_place_sets(symbols: SymbolTable, levels: Sequence[Level]) -> dict[str, PlaceSet]:
     """Packs the place sets that were collected since the last call, so that spawns and rules hold only their own."""
     packed = {}
     for name, tags in symbols.place_sets.items():
-        packed[name] = pack_marks([[place for tag in tags for place in level.tagged_spots[tag]] for level in levels])
+        packed[name] = pack_place_set(
+            [[place for tag in tags for place in level.tagged_spots[tag]] for level in levels]
+        )
     symbols.place_sets.clear()
     return packed
 
@@ -147,14 +151,14 @@ def _check_declarations(source: Source) -> None:
             check_new_name(name, taken=source.spec.params)
 
 
-def _list_entries(key: Key, value: Any) -> list[tuple[Key, Any]]:
+def _list_entries(key: KeyPath, value: Any) -> list[tuple[KeyPath, Any]]:
     """Returns the key and the value of each entry of a setting that may be absent, a single value or a list."""
     if isinstance(value, list):
         return [((*key, index), item) for index, item in enumerate(value)]
     return [] if value is None else [(key, value)]
 
 
-def _all_code(source: Source) -> Iterator[tuple[Key, Expression]]:
+def _all_code(source: Source) -> Iterator[tuple[KeyPath, Expression]]:
     """Yields every expression and effect in the file, with its key."""
     for index, spawn in enumerate(source.spec.spawns):
         for field in ("at", "angle"):
@@ -184,12 +188,14 @@ def _rule_labels(source: Source) -> list[str]:
     return labels
 
 
-def _compile_number(source: Source, key: Key, checker: TypeChecker, text: Expression) -> Term:
+def _compile_number(source: Source, key: KeyPath, checker: TypeChecker, text: Expression) -> Term:
     with source.errors_at(key):
         return checker.check_number(parse_expression(str(text)))
 
 
-def _resolve_kinds(source: Source, key: Key, symbols: SymbolTable, names: str | list[str] | None) -> KindGroup | None:
+def _resolve_kinds(
+    source: Source, key: KeyPath, symbols: SymbolTable, names: str | list[str] | None
+) -> KindGroup | None:
     if names is None:
         return None
     if names == []:
@@ -257,7 +263,7 @@ def _compile_spawn(source: Source, symbols: SymbolTable, index: int) -> Rule | N
     return Rule(checker.label, tuple(effects), players) if players.slots else None
 
 
-def _compile_pose(source: Source, key: Key, checker: TypeChecker, entry: SpawnSpec) -> NamedTerms:
+def _compile_pose(source: Source, key: KeyPath, checker: TypeChecker, entry: SpawnSpec) -> NamedTerms:
     """Compiles whichever of x, y, z and angle a spawn gives."""
     pose = []
     for axis, (axis_key, text) in zip("xyz", _list_entries((*key, "at"), entry.at), strict=False):

@@ -9,17 +9,17 @@ from jaxtyping import Float, Int
 
 from jaxworld.render.atlas import AtlasBuilder
 from jaxworld.render.pictures import Picture
-from jaxworld.render.sectors.animation import Reels
+from jaxworld.render.sectors.animation import FrameLookup
 from jaxworld.render.sectors.renderer import SectorRenderer
 from jaxworld.render.sectors.surfaces import build_surfaces
 from jaxworld.stages.context import TerrainFeatures
+from jaxworld.terrain.sectors.combined_mesh import CombinedMesh, join_levels
 from jaxworld.terrain.sectors.layout import NO_SECTOR, SKY, Layout
 from jaxworld.terrain.sectors.mesh import locate, triangulate
 from jaxworld.terrain.sectors.packing import pack_terrain
-from jaxworld.terrain.sectors.plan import Plan, join_levels
 from jaxworld.terrain.sectors.terrain import SectorTerrain
 from jaxworld.worlds.art import textures
-from jaxworld.worlds.art.assets import Gallery
+from jaxworld.worlds.art.assets import Assets
 from jaxworld.worlds.build.specials import pack_specials
 from jaxworld.worlds.doom.specials import game_animations
 from jaxworld.worlds.level import Level, Spot
@@ -80,12 +80,14 @@ class SectorTerrainBuilder:
         """Packs the mesh for bodies up to `radius`."""
         return pack_terrain(self._plan, self._damage, radius, self._specials.moving_planes)
 
-    def renderer(self, assets: Gallery, atlas: AtlasBuilder) -> Callable[..., Any]:
+    def renderer(self, assets: Assets, atlas: AtlasBuilder) -> Callable[..., Any]:
         """Adds the walls' and floors' textures to the atlas, and returns the renderer's constructor."""
         terrain = self._source.spec.terrain
         pool = _texture_pool(self._source, self._plan, assets)
         animations = terrain.animations + game_animations() if terrain.specials else []
-        animated_textures = Reels(functools.cache(functools.partial(assets.animation_frames, animations)), assets.switch_frames)
+        animated_textures = FrameLookup(
+            functools.cache(functools.partial(assets.animation_frames, animations)), assets.switch_frames
+        )
         fields: dict[str, Any] = {
             "surfaces": build_surfaces(
                 self._plan, assets.texture, pool, atlas, self._specials.surface_changes, animated_textures
@@ -96,7 +98,7 @@ class SectorTerrainBuilder:
         return functools.partial(SectorRenderer, **fields)
 
 
-def _texture_pool(source: Source, plan: Plan, assets: Gallery) -> list[Picture]:
+def _texture_pool(source: Source, plan: CombinedMesh, assets: Assets) -> list[Picture]:
     """Returns the textures that each episode draws from at random. It is empty if the world keeps its own."""
     terrain = source.spec.terrain
     if isinstance(terrain.textures, list):
@@ -104,7 +106,7 @@ def _texture_pool(source: Source, plan: Plan, assets: Gallery) -> list[Picture]:
     if not terrain.textures:
         return []
     if terrain.wad is None:
-        return [assets.texture(name) for name in [*textures.POOL, *range(_DEFAULT_GENERATED_TEXTURES)]]
+        return [assets.texture(name) for name in [*textures.RANDOMISATION_POOL, *range(_DEFAULT_GENERATED_TEXTURES)]]
 
     pictures = []
     for names, is_flat in [(plan.lines("texture"), False), (plan.sectors("texture", ""), True)]:

@@ -11,12 +11,12 @@ import numpy as np
 from jaxtyping import Bool, Float, Int
 
 from jaxworld.ops.trees import from_numpy
-from jaxworld.render.sectors.animation import PATTERNS, Changes, Lamps
+from jaxworld.render.sectors.animation import LIGHT_PATTERNS, LightEffects, SurfaceChanges
 from jaxworld.stages.level.movers import CEILING, FLOOR, LIGHT, HeightReference, MoverCommands, MoverFlag
+from jaxworld.terrain.sectors.combined_mesh import CombinedMesh
 from jaxworld.terrain.sectors.layout import NO_SECTOR, Layout
 from jaxworld.terrain.sectors.mesh import Mesh, locate
-from jaxworld.terrain.sectors.plan import Plan
-from jaxworld.terrain.sectors.terrain import Moving
+from jaxworld.terrain.sectors.terrain import MoverMap
 from jaxworld.worlds.level import Level, Spot, Trigger
 from jaxworld.worlds.spec import SpecialSpec
 
@@ -160,12 +160,12 @@ class PackedSpecials(NamedTuple):
     """The specials of all levels."""
 
     levels: list[LevelSpecials]  # for the stages
-    moving_planes: Moving | None  # for the terrain; None if no level has a trigger
-    lights: Lamps | None  # for the renderer; None if no light changes
-    surface_changes: Changes  # for the renderer
+    moving_planes: MoverMap | None  # for the terrain; None if no level has a trigger
+    lights: LightEffects | None  # for the renderer; None if no light changes
+    surface_changes: SurfaceChanges  # for the renderer
 
 
-def pack_specials(plan: Plan, levels: Sequence[Level], damage: Float[np.ndarray, " sectors"]) -> PackedSpecials:
+def pack_specials(plan: CombinedMesh, levels: Sequence[Level], damage: Float[np.ndarray, " sectors"]) -> PackedSpecials:
     """Resolves and packs the specials of all levels. `damage` has no entry for sector 0, the void."""
     specials = [
         LevelSpecials(level, mesh, first_sector)
@@ -185,16 +185,16 @@ def pack_specials(plan: Plan, levels: Sequence[Level], damage: Float[np.ndarray,
     if max_triggers:
         max_movers = 1 + max(len(level.movers) for level in specials)
         damage_when_resurfaced = np.append(0.0, damage)[model]
-        moving_planes = from_numpy(Moving)(mover[:, :LIGHT].ravel(), damage_when_resurfaced, max_movers, max_triggers)
+        moving_planes = from_numpy(MoverMap)(mover[:, :LIGHT].ravel(), damage_when_resurfaced, max_movers, max_triggers)
 
     lights = None
     pattern, dimming = _pack_light_patterns(levels, specials, sector_count)
     light_mover = mover[:, LIGHT]
     light_changes = (pattern > 0) | (light_mover > 0)
     if light_changes.any():
-        lights = from_numpy(Lamps)(pattern, dimming, light_mover if light_mover.any() else None)
+        lights = from_numpy(LightEffects)(pattern, dimming, light_mover if light_mover.any() else None)
 
-    surface_changes = Changes(light_changes, model, mover[:, FLOOR], *_pack_line_effects(plan, levels))
+    surface_changes = SurfaceChanges(light_changes, model, mover[:, FLOOR], *_pack_line_effects(plan, levels))
     return PackedSpecials(specials, moving_planes, lights, surface_changes)
 
 
@@ -210,13 +210,13 @@ def _pack_light_patterns(
             amount = lights[0] - lights.min()
             if not amount and name not in _PATTERNS_WITHOUT_BLACK:
                 amount = lights[0]
-            pattern[level_specials.first_sector + sector] = PATTERNS.index(name)
+            pattern[level_specials.first_sector + sector] = LIGHT_PATTERNS.index(name)
             dimming[level_specials.first_sector + sector] = amount
     return pattern, dimming
 
 
 def _pack_line_effects(
-    plan: Plan, levels: Sequence[Level]
+    plan: CombinedMesh, levels: Sequence[Level]
 ) -> tuple[Float[np.ndarray, " lines"], Int[np.ndarray, " lines"], Bool[np.ndarray, " lines"]]:
     """Returns each line's scroll rate, the trigger whose switch it is or -1, and whether that works only once."""
     first_lines = np.cumsum([0, *(len(layout.lines.stops) for layout in plan.layouts)])

@@ -10,14 +10,14 @@ from jaxworld.core.protocols import Terrain
 from jaxworld.render.atlas import AtlasBuilder
 from jaxworld.stages.context import TerrainFeatures
 from jaxworld.terrain.voxels.volume import Volume
-from jaxworld.worlds.art.assets import Gallery
+from jaxworld.worlds.art.assets import Assets
 from jaxworld.worlds.build.sectors import SectorTerrainBuilder
 from jaxworld.worlds.build.voxels import VoxelTerrainBuilder
 from jaxworld.worlds.level import Level, Spot
 from jaxworld.worlds.spec import Source
 
 
-class Land(Protocol):
+class TerrainBuilder(Protocol):
     """Builds one type of terrain, and its renderer, from a world's levels. `index` is a level's place in that list."""
 
     features: TerrainFeatures
@@ -36,7 +36,7 @@ class Land(Protocol):
     def build_terrain(self, radius: float) -> Terrain:
         """Builds the terrain. `radius` is that of the widest body that will move."""
 
-    def renderer(self, assets: Gallery, atlas: AtlasBuilder) -> Callable[..., Any]:
+    def renderer(self, assets: Assets, atlas: AtlasBuilder) -> Callable[..., Any]:
         """Adds the terrain's pictures to the atlas.
 
         Returns:
@@ -44,7 +44,7 @@ class Land(Protocol):
         """
 
 
-def make_terrain_builder(source: Source, levels: Sequence[Level]) -> Land:
+def make_terrain_builder(source: Source, levels: Sequence[Level]) -> TerrainBuilder:
     """Returns the builder for the type of terrain that a world asks for."""
     if source.spec.terrain.voxels or isinstance(levels[0].layout, Volume):
         return VoxelTerrainBuilder(source, levels)

@@ -34,7 +34,7 @@ def check_terrain_keys(source: Source) -> None:
             source.fail(("terrain", key), f"`{key}` does nothing without {prerequisite}, and this world has none")
 
 
-def check_other_keys(source: Source, kinds: Mapping[str, KindSpec], specials: Mapping[str, SpecialSpec]) -> None:
+def check_unused_keys(source: Source, kinds: Mapping[str, KindSpec], specials: Mapping[str, SpecialSpec]) -> None:
     """Raises for a key of a kind, a special or a rule that has no effect.
 
     Args:

@@ -8,16 +8,16 @@ import numpy as np
 from jaxtyping import Float, Int
 
 from jaxworld.render.atlas import AtlasBuilder
-from jaxworld.render.voxels.renderer import VoxelRenderer, build_coats
+from jaxworld.render.voxels.renderer import VoxelRenderer, build_material_textures
 from jaxworld.stages.context import TerrainFeatures
 from jaxworld.terrain.sectors.layout import Layout
 from jaxworld.terrain.sectors.mesh import triangulate
-from jaxworld.terrain.voxels.storage import common_shape, padded_to
+from jaxworld.terrain.voxels.storage import common_shape, pad_to_shape
 from jaxworld.terrain.voxels.terrain import VoxelTerrain, pack_volumes
 from jaxworld.terrain.voxels.volume import NO_GROUND, Volume
-from jaxworld.terrain.voxels.voxelising import extent_of, voxelise
-from jaxworld.worlds.art.assets import Gallery
-from jaxworld.worlds.art.palette import greyed
+from jaxworld.terrain.voxels.voxelising import grid_extent, voxelise
+from jaxworld.worlds.art.assets import Assets
+from jaxworld.worlds.art.palette import to_greyscale
 from jaxworld.worlds.level import Level, Spot
 from jaxworld.worlds.spec import Source
 
@@ -80,14 +80,16 @@ class VoxelTerrainBuilder:
         """Packs the volumes for bodies up to `radius`."""
         return pack_volumes(self._volumes, radius, self._source.spec.terrain.edit_chunks)
 
-    def renderer(self, assets: Gallery, atlas: AtlasBuilder) -> Callable[..., Any]:
+    def renderer(self, assets: Assets, atlas: AtlasBuilder) -> Callable[..., Any]:
         """Adds the materials' textures to the atlas, and returns the renderer's constructor."""
         view = self._source.spec.view
-        materials, tint = build_coats(self._volumes, lambda name, flat: assets.texture(name or "white", flat), atlas)
+        materials, tint = build_material_textures(
+            self._volumes, lambda name, flat: assets.texture(name or "white", flat), atlas
+        )
         fields: dict[str, Any] = {
             "coats": materials,
-            "tint": greyed(tint) if view.greyscale else tint,
-            "light": np.ravel([padded_to(self._shape, volume.light.astype(np.uint8)) for volume in self._volumes]),
+            "tint": to_greyscale(tint) if view.greyscale else tint,
+            "light": np.ravel([pad_to_shape(self._shape, volume.light.astype(np.uint8)) for volume in self._volumes]),
             "view_distance": np.float64(view.distance or _DEFAULT_VIEW_DISTANCE),
         }
         return functools.partial(VoxelRenderer, **fields)
@@ -104,7 +106,7 @@ def _default_voxel_size(levels: Sequence[Level]) -> float:
     layouts = [level.layout for level in levels if isinstance(level.layout, Layout)]
 
     def count_voxels(size: float) -> int:
-        return len(layouts) * np.max([extent_of(layout, size)[1] for layout in layouts], axis=0).prod()
+        return len(layouts) * np.max([grid_extent(layout, size)[1] for layout in layouts], axis=0).prod()
 
     size = _DEFAULT_VOXEL_SIZE
     while layouts and count_voxels(size) > _MAX_DEFAULT_VOXELS:

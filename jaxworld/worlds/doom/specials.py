@@ -15,20 +15,20 @@ from typing import Any, NamedTuple
 import numpy as np
 from jaxtyping import Int
 
-from jaxworld.stages.level.triggers import Cause
+from jaxworld.stages.level.triggers import Activation
 from jaxworld.terrain.sectors.layout import NO_SECTOR
 from jaxworld.worlds.formats.wad.maps import DoomMap
-from jaxworld.worlds.level import Spot, Trigger, Wiring, causes_of
+from jaxworld.worlds.level import LevelSpecials, Spot, Trigger, trigger_causes
 from jaxworld.worlds.spec import SpecialSpec
 
 # A special's `on`, by the first letter of a code such as "W1" or "SR": walk, switch, door or gun
 _DOOM_ACTIVATIONS = {"W": "walk", "S": "use", "D": "use", "G": "shoot"}
 _HEXEN_CAUSES = {
-    "playercross": Cause.PLAYER_WALK,
-    "monstercross": Cause.MONSTER_WALK,
-    "playeruse": Cause.PLAYER_USE,
-    "monsteruse": Cause.MONSTER_USE,
-    "impact": Cause.SHOT,
+    "playercross": Activation.PLAYER_WALK,
+    "monstercross": Activation.MONSTER_WALK,
+    "playeruse": Activation.PLAYER_USE,
+    "monsteruse": Activation.MONSTER_USE,
+    "impact": Activation.SHOT,
 }
 # The meaning of a Hexen argument: `key*factor+offset`, of which the last two are optional, or "-" if it is unused
 _ARGUMENT_FORMAT = re.compile(r"([a-z_]+|-)(?:\*(-?[\d.]+))?([-+]\d+)?")
@@ -40,7 +40,7 @@ class _LineAction(NamedTuple):
     """What a line's special does, in either numbering."""
 
     special: SpecialSpec
-    causes: int  # `Cause` bits
+    causes: int  # `Activation` bits
     sector_tag: int  # of the sectors that it acts on; 0 for none
     thing_tag: int = 0  # of a teleport's destination; 0 for any
     is_manual: bool = False  # without a sector tag, it acts on the sector behind the line
@@ -52,14 +52,14 @@ class _DoomLineType(NamedTuple):
 
 
 @functools.cache
-def numbering() -> dict[str, Any]:
+def load_special_numbers() -> dict[str, Any]:
     """Returns the contents of specials.toml, which says what each special's number means."""
     return tomllib.loads(Path(__file__).with_name("specials.toml").read_text(encoding="utf-8"))
 
 
 def game_animations() -> list[list[str]]:
     """Returns Doom's animated textures and flats, each as the names of its frames."""
-    return [names.split() for names in numbering()["pictures"]["animations"]]
+    return [names.split() for names in load_special_numbers()["pictures"]["animations"]]
 
 
 def translate_specials(
@@ -68,7 +68,7 @@ def translate_specials(
     sector_types: Int[np.ndarray, " sectors"],
     sector_flags: Int[np.ndarray, " sectors"],
     kinds: Collection[str],
-) -> tuple[Wiring, Counter[int], Counter[int]]:
+) -> tuple[LevelSpecials, Counter[int], Counter[int]]:
     """Translates the specials of a map's lines and sectors, and those that the deaths of its bosses run.
 
     Args:
@@ -81,11 +81,11 @@ def translate_specials(
     Returns:
         The level's specials, and counts of the line specials and of the sector types that were not translated.
     """
-    wiring = Wiring()
+    wiring = LevelSpecials()
     unsupported_lines = _add_line_specials(wiring, doom_map, specials)
     unsupported_sectors = _add_sector_specials(wiring, doom_map, specials, sector_types, sector_flags)
 
-    bosses = numbering()["bosses"]
+    bosses = load_special_numbers()["bosses"]
     for kind, special_name, tag in bosses.get(doom_map.name, []) + bosses["anywhere"]:
         if kind in kinds:
             special = specials[special_name].model_copy(update={"repeat": False})
@@ -109,9 +109,9 @@ def death_trigger(doom_map: DoomMap, thing: int, kind: str, specials: Mapping[st
     return Trigger(action.special, targets=targets, victim=kind, tag=str(action.sector_tag or ""))
 
 
-def _add_line_specials(wiring: Wiring, doom_map: DoomMap, specials: Mapping[str, SpecialSpec]) -> Counter[int]:
+def _add_line_specials(wiring: LevelSpecials, doom_map: DoomMap, specials: Mapping[str, SpecialSpec]) -> Counter[int]:
     """Adds the lines' triggers and scrolling, and counts the specials that are unsupported."""
-    scroll_rates = numbering()[doom_map.numbering]["scroll"]
+    scroll_rates = load_special_numbers()[doom_map.numbering]["scroll"]
     doom_line_types = _doom_line_types(specials)
     unsupported: Counter[int] = Counter()
     for line in np.flatnonzero(doom_map.line_special).tolist():
@@ -132,14 +132,14 @@ def _add_line_specials(wiring: Wiring, doom_map: DoomMap, specials: Mapping[str,
 
 
 def _add_sector_specials(
-    wiring: Wiring,
+    wiring: LevelSpecials,
     doom_map: DoomMap,
     specials: Mapping[str, SpecialSpec],
     sector_types: Int[np.ndarray, " sectors"],
     sector_flags: Int[np.ndarray, " sectors"],
 ) -> Counter[int]:
     """Adds the sectors' secrets and light patterns, and counts all other sector types."""
-    table = numbering()[doom_map.numbering]
+    table = load_special_numbers()[doom_map.numbering]
     secret_type = table["secret"].get("special")  # Hexen's numbering has only the flag
     is_secret = (sector_types == secret_type) | (sector_flags & table["secret"]["flag"] != 0)
     for sector in np.flatnonzero(is_secret).tolist():
@@ -157,7 +157,7 @@ def _add_sector_specials(
 
 def _doom_line_types(specials: Mapping[str, SpecialSpec]) -> dict[int, _DoomLineType]:
     """Returns the line types of Doom's numbering. A special with a `number` of its own overrides Doom's."""
-    table = numbering()["doom"]
+    table = load_special_numbers()["doom"]
     activators = {number: activator for activator, numbers in table["by"].items() for number in numbers}
     locks = {number: _key_attributes(lock) for lock, numbers in table["locks"].items() for number in numbers}
     line_types = {}
@@ -181,7 +181,7 @@ def _doom_line_types(specials: Mapping[str, SpecialSpec]) -> dict[int, _DoomLine
 
 def _key_attributes(lock: int | str) -> list[str]:
     """Returns the attributes, such as "has_red_card", of which any one opens a numbered lock."""
-    return [f"has_{key}" for key in numbering()["locks"][str(lock)]]
+    return [f"has_{key}" for key in load_special_numbers()["locks"][str(lock)]]
 
 
 def _doom_line_action(doom_map: DoomMap, line: int, line_types: Mapping[int, _DoomLineType]) -> _LineAction | None:
@@ -189,9 +189,9 @@ def _doom_line_action(doom_map: DoomMap, line: int, line_types: Mapping[int, _Do
     if line_type is None:
         return None
     special, is_manual = line_type
-    causes = causes_of(special)
+    causes = trigger_causes(special)
     if doom_map.line_fields["secret"][line]:  # monsters do not open secret doors
-        causes &= ~int(Cause.MONSTER_USE)
+        causes &= ~int(Activation.MONSTER_USE)
     # Doom's own manual doors ignore their tag, and a world file's specials do not.
     ignores_tag = is_manual and not special.number
     return _LineAction(special, causes, 0 if ignores_tag else int(doom_map.line_tag[line]), is_manual=is_manual)
@@ -206,7 +206,7 @@ def _hexen_line_action(doom_map: DoomMap, line: int, specials: Mapping[str, Spec
 
 def _hexen_action(number: int, fields: Mapping[str, Any], specials: Mapping[str, SpecialSpec]) -> _LineAction | None:
     """Translates a special in Hexen's numbering. `fields` has its arguments and flags, by their UDMF names."""
-    definition = numbering()["hexen"]["lines"].get(str(number))
+    definition = load_special_numbers()["hexen"]["lines"].get(str(number))
     if definition is None:
         return None
     name, *argument_formats = definition.split()
@@ -214,7 +214,7 @@ def _hexen_action(number: int, fields: Mapping[str, Any], specials: Mapping[str,
     sector_tag = int(changes.pop("tag", 0))
     thing_tag = int(changes.pop("thing", 0))
     lock = int(changes.pop("lock", fields["locknumber"]))
-    if lock and str(lock) not in numbering()["locks"]:
+    if lock and str(lock) not in load_special_numbers()["locks"]:
         return None
 
     if "wait" in changes:
@@ -227,9 +227,9 @@ def _hexen_action(number: int, fields: Mapping[str, Any], specials: Mapping[str,
 
     causes: int = sum(cause for key, cause in _HEXEN_CAUSES.items() if fields[key])
     if fields["monsteractivate"]:  # each of a monster's causes is the bit above the player's
-        causes |= (causes & (Cause.PLAYER_WALK | Cause.PLAYER_USE)) << 1
+        causes |= (causes & (Activation.PLAYER_WALK | Activation.PLAYER_USE)) << 1
     if special.teleport or fields["firstsideonly"]:
-        causes |= Cause.FRONT_ONLY
+        causes |= Activation.FRONT_ONLY
     return _LineAction(special, int(causes), sector_tag, thing_tag, is_manual=True)
 
 
@@ -239,7 +239,7 @@ def _decode_arguments(argument_formats: list[str], fields: Mapping[str, Any]) ->
     for index, argument_format in enumerate(argument_formats):
         key, factor, offset = _ARGUMENT_FORMAT.findall(argument_format)[0]
         if key != "-":
-            unit = numbering()["hexen"]["speed_unit"] if key.endswith("speed") else 1
+            unit = load_special_numbers()["hexen"]["speed_unit"] if key.endswith("speed") else 1
             values[key] = int(fields[f"arg{index}"]) * unit * float(factor or 1) + int(offset or 0)
     return values
 

@@ -8,13 +8,13 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from jaxworld.config.files import find_file, find_ignoring_case, locate, read_text
-from jaxworld.config.tables import Key, find_place
+from jaxworld.config.files import expand_path, find_file, find_ignoring_case, read_text
+from jaxworld.config.tables import KeyPath, find_place
 from jaxworld.core.action import BUTTONS
 from jaxworld.errors import JaxworldValueError, warn
 from jaxworld.worlds.formats.wad.tables import omission_table
 from jaxworld.worlds.formats.world_file import Layer
-from jaxworld.worlds.spec import check_tables
+from jaxworld.worlds.spec import validate_world_tables
 
 MAX_LINES = 4096  # not counting blank lines and comments
 
@@ -72,7 +72,7 @@ def read_cfg(path: Path, quiet: bool = False) -> Layer:
     """Reads a .cfg. Unless `quiet` is set, one warning names everything that is ignored and does not change play."""
     ignored = _Ignored()
     tables: dict[str, Any] = {"terrain": {}, "episode": {"start_tick": 1}, "view": {}, "params": {}}
-    places: dict[Key, str] = {}
+    places: dict[KeyPath, str] = {}
     for (table, name), setting in _effective_settings(path, ignored).items():
         tables[table][name] = _parse_value(setting, path.parent, ignored)
         places[table, name] = setting.place
@@ -92,19 +92,19 @@ def read_cfg(path: Path, quiet: bool = False) -> Layer:
         terrain["wad"] = terrain.setdefault("iwad", "freedoom2")
         places["terrain", "wad"] = places.get(("terrain", "iwad"), str(path))
 
-    tables = check_tables(tables, lambda key: find_place(places, key, str(path)))
+    tables = validate_world_tables(tables, lambda key: find_place(places, key, str(path)))
     if ignored.harmless and not quiet:
         warn(f"{path}: these have no effect in jaxworld: {', '.join(dict.fromkeys(ignored.harmless))}.")
     omissions = "; ".join(dict.fromkeys(ignored.omissions))
     return Layer(tables, places, (f"{path.name} has {omissions}",) if omissions else ())
 
 
-def listed_values(path: Path) -> dict[str, str]:
+def read_raw_settings(path: Path) -> dict[str, str]:
     """Returns the unparsed value of each setting of a .cfg that jaxworld reads, by its key."""
     return {setting.key: setting.text for setting in _effective_settings(path, _Ignored()).values()}
 
 
-def listed_variables(path: Path) -> list[str]:
+def read_game_variables(path: Path) -> list[str]:
     """Returns the names under `available_game_variables` in a .cfg."""
     names: list[str] = []
     for setting in _parse_settings(path, _Ignored()):
@@ -218,7 +218,7 @@ def _parse_game_path(text: str, folder: Path) -> str:
     """Returns a path or an installed game's name. A missing file is no error yet, since `iwad=` may replace it."""
     if not text:
         return "freedoom2"
-    path = locate(text.replace("\\", "/"), folder)
+    path = expand_path(text.replace("\\", "/"), folder)
     return str(find_ignoring_case(path) or _GAME_BY_FILE.get(path.name.lower(), path))
 
 

@@ -16,7 +16,7 @@ from jaxtyping import Int, UInt8
 
 from jaxworld.config.files import read_bytes
 from jaxworld.errors import JaxworldValueError
-from jaxworld.terrain.voxels.volume import AIR, MATERIALS, Material, Volume, check_extent, skyline_of
+from jaxworld.terrain.voxels.volume import AIR, MAX_MATERIALS, Material, Volume, check_extent, height_map
 from jaxworld.worlds.level import Level, Spot
 
 MAX_BYTES = 2**26
@@ -106,14 +106,14 @@ def read_vox_level(path: Path, voxel_size: float) -> Level:
 
     # The ground takes the least used material, and recolours it only if the scene does not use it at all.
     materials = [Material(), *(Material(tint=(red, green, blue)) for red, green, blue in (palette[:-1] / 255).tolist())]
-    counts = np.sum([np.bincount(model.colours, minlength=MATERIALS) for model in models], axis=0)
+    counts = np.sum([np.bincount(model.colours, minlength=MAX_MATERIALS) for model in models], axis=0)
     ground_material = 1 + int(np.argmin(counts[1:]))
     if not counts[ground_material]:
         materials[ground_material] = _GROUND
     voxels[..., 0] = ground_material
 
     full_light = np.full((width, depth), 255.0)
-    volume = Volume(str(path), voxels, materials, voxel_size, np.zeros(3), skyline_of(voxels), full_light)
+    volume = Volume(str(path), voxels, materials, voxel_size, np.zeros(3), height_map(voxels), full_light)
     starts = _player_starts(width, voxel_size)
     facts: dict[str, object] = {"map": path.stem, "format": "vox", "digest": hashlib.sha256(data).hexdigest()}
     return Level(volume, np.zeros(0), starts, tagged_spots={"start": starts}, metadata=facts)
@@ -143,7 +143,7 @@ def _read_scene(path: Path, data: bytes) -> tuple[list[_PlacedModel], UInt8[np.n
             models.append(_read_model(chunk, model_size))
             model_size = None
         elif chunk.name == "RGBA":
-            palette = np.frombuffer(chunk.read_bytes(4 * MATERIALS), np.uint8).reshape(-1, 4)[:, :3]
+            palette = np.frombuffer(chunk.read_bytes(4 * MAX_MATERIALS), np.uint8).reshape(-1, 4)[:, :3]
         elif chunk.name in ("nTRN", "nGRP", "nSHP", "LAYR"):
             identifier = chunk.read_int()
             is_hidden = chunk.read_dict().get("_hidden") == "1"

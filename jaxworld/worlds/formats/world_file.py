@@ -6,9 +6,9 @@ from pathlib import Path
 from typing import Any
 
 from jaxworld.config.documents import read_toml
-from jaxworld.config.tables import Key, find_place, key_prefixes, merge
+from jaxworld.config.tables import KeyPath, find_place, key_prefixes, merge
 from jaxworld.errors import JaxworldValueError
-from jaxworld.worlds.spec import check_tables
+from jaxworld.worlds.spec import validate_world_tables
 
 # By the key that chooses a type of terrain, the other keys that belong to that type
 _TERRAIN_TYPES = {"wad": ("map",), "grid": ("cell", "legend"), "generator": ("size", "levels", "biomes"), "vox": ()}
@@ -20,10 +20,10 @@ class Layer:
     """The settings from one file, from the options of one call, or from several of those stacked."""
 
     tables: dict[str, Any]  # in the shape of a world file
-    places: dict[Key, str] = field(default_factory=dict)  # of each key, such as "game.toml, line 12"
+    places: dict[KeyPath, str] = field(default_factory=dict)  # of each key, such as "game.toml, line 12"
     omissions: tuple[str, ...] = ()  # the settings of a .cfg that change play and are not simulated
 
-    def where(self, key: Key, default: str) -> str:
+    def where(self, key: KeyPath, default: str) -> str:
         """Returns the place of a key, or else of the nearest table that encloses it, or else `default`."""
         return find_place(self.places, key, default)
 
@@ -31,7 +31,7 @@ class Layer:
 def read_world_file(path: Path) -> Layer:
     """Reads and validates one world file, without following its `extends`."""
     document = read_toml(path)
-    tables = check_tables(document.tables, document.where)
+    tables = validate_world_tables(document.tables, document.where)
     rule_names: set[str] = set()
     for index, rule in enumerate(tables.get("rules", [])):
         name = rule.get("name", "").casefold()
@@ -42,7 +42,7 @@ def read_world_file(path: Path) -> Layer:
     return Layer(tables, document.places)
 
 
-def stack(base: Layer, top: Layer) -> Layer:
+def stack_layers(base: Layer, top: Layer) -> Layer:
     """Returns `base` with `top` applied to it.
 
     Tables merge key by key, and any other value is replaced. Spawns and rules are appended, but a rule with the name of
@@ -63,7 +63,7 @@ def stack(base: Layer, top: Layer) -> Layer:
     if "wad" in top_terrain and "ignore_scripts" not in top.tables:
         tables.pop("ignore_scripts", None)  # the base opted out only for its own maps
 
-    new_entry_keys: dict[Key, Key] = {}  # by the key of a spawn or a rule in `top`, its key in the result
+    new_entry_keys: dict[KeyPath, KeyPath] = {}  # by the key of a spawn or a rule in `top`, its key in the result
     for section in top.tables.keys() & _APPENDED_SECTIONS:
         tables[section], indices = _append_entries(base.tables.get(section, []), top.tables[section])
         new_entry_keys |= {(section, old): (section, new) for old, new in enumerate(indices)}
@@ -92,7 +92,7 @@ def _append_entries(base: list[dict[str, Any]], top: list[dict[str, Any]]) -> tu
     return entries, indices
 
 
-def _replaced_keys(base: dict[str, Any], top: dict[str, Any], prefix: Key) -> Iterator[Key]:
+def _replaced_keys(base: dict[str, Any], top: dict[str, Any], prefix: KeyPath) -> Iterator[KeyPath]:
     """Yields the keys whose values `merge` replaces."""
     for name in base.keys() & top.keys():
         if isinstance(base[name], dict) and isinstance(top[name], dict):

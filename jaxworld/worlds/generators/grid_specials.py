@@ -8,8 +8,8 @@ from scipy.ndimage import label
 
 from jaxworld.errors import match_name
 from jaxworld.terrain.sectors.layout import NO_SECTOR, Layout
-from jaxworld.worlds.level import Spot, Trigger, Wiring, causes_of
-from jaxworld.worlds.library import all_specials
+from jaxworld.worlds.level import LevelSpecials, Spot, Trigger, trigger_causes
+from jaxworld.worlds.library import resolve_specials
 from jaxworld.worlds.spec import CellSpec, Source, SpecialSpec
 
 
@@ -34,7 +34,7 @@ class GridSectors:
         self._cell_size = source.spec.terrain.cell
         self._specials: dict[int, SpecialSpec] = {}  # by sector
 
-        known_specials = all_specials(source) if any(cell.special for cell in legend.values()) else {}
+        known_specials = resolve_specials(source) if any(cell.special for cell in legend.values()) else {}
         open_tags = [
             _normalise_tag(cell.tag)
             for index, cell in enumerate(legend.values())
@@ -61,7 +61,7 @@ class GridSectors:
             if special.moves:
                 self.moving.update(self._find_targets(sector))
 
-    def build_wiring(self, layout: Layout, marks: Mapping[str, list[Spot]]) -> Wiring:
+    def build_wiring(self, layout: Layout, marks: Mapping[str, list[Spot]]) -> LevelSpecials:
         """Returns the grid's triggers, light effects and scrolling walls.
 
         Args:
@@ -70,7 +70,7 @@ class GridSectors:
         """
         right, left = self._sectors_beside_lines(layout)
         is_two_sided = layout.lines.sector[:, 1] >= 0
-        wiring = Wiring()
+        wiring = LevelSpecials()
         for sector, special in self._specials.items():
             cell = self.specs[sector]
             lines = np.flatnonzero((left == sector) | ((right == sector) & is_two_sided))
@@ -78,7 +78,7 @@ class GridSectors:
             trigger = Trigger(
                 special,
                 lines=tuple((line, bool(right[line] == sector)) for line in lines.tolist()),
-                causes=causes_of(special),
+                causes=trigger_causes(special),
                 targets=() if special.teleport and not special.moves else self._find_targets(sector),
                 front=neighbours[0] if neighbours else NO_SECTOR,
                 destinations=tuple(marks[_normalise_tag(cell.target)]) if special.teleport else (),
@@ -133,9 +133,7 @@ def _resolve_special(
     if cell.target is not None:
         match_name(_normalise_tag(cell.target), open_tags, "tag of open cells", source.where((*key, "target")))
     elif special.teleport or (special.moves and cell.solid):
-        source.fail(
-            key, f"{symbol!r} needs a `target`: the tag of the cells that {cell.special!r} acts on or goes to"
-        )
+        source.fail(key, f"{symbol!r} needs a `target`: the tag of the cells that {cell.special!r} acts on or goes to")
     if cell.solid and special.on in ("walk", "enter"):
         source.fail(key, f"{symbol!r} is solid, so nobody can {special.on} it to set {cell.special!r} off")
     return special

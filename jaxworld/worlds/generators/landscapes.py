@@ -7,11 +7,11 @@ import numpy as np
 from jaxtyping import Bool, Float, Int, UInt8
 from scipy.ndimage import gaussian_filter, maximum_filter, minimum_filter, zoom
 
-from jaxworld.terrain.voxels.volume import AIR, Material, Volume, skyline_of
+from jaxworld.terrain.voxels.volume import AIR, Material, Volume, height_map
 from jaxworld.worlds.art.patterns import hash_uniform, value_noise
 from jaxworld.worlds.level import Level, Spot
 
-BLOCK = 32.0  # the side of a block unless the world sets another, in world units
+DEFAULT_BLOCK_SIZE = 32.0  # the side of a block unless the world sets another, in world units
 LAYERS = 32  # the height of a landscape, in blocks
 
 _BIOME_WIDTH = 40  # blocks
@@ -51,7 +51,7 @@ _MATERIALS = {
     "snowy_dirt": Material("block_snow", "block_snow_side", "block_dirt"),
     "lava": _uniform_material("lava", damage=10),
 }
-BLOCKS = {name: number for number, name in enumerate(_MATERIALS)}
+BLOCK_IDS = {name: number for number, name in enumerate(_MATERIALS)}
 
 
 class _Biome(NamedTuple):
@@ -73,7 +73,7 @@ _BIOMES = {
 }
 
 
-def landscape(number: int, size: int, block_size: float, biome_names: Sequence[str] | None) -> Level:
+def generate_landscape(number: int, size: int, block_size: float, biome_names: Sequence[str] | None) -> Level:
     """Generates a landscape that depends only on the arguments. Its player starts are also marks, tagged "start".
 
     Args:
@@ -87,14 +87,14 @@ def landscape(number: int, size: int, block_size: float, biome_names: Sequence[s
     biome_map = _generate_biome_map(seed, size, len(biomes))
     height = _generate_height_map(seed, biomes, biome_map)
 
-    surface = np.array([BLOCKS[biome.surface] for biome in biomes])[biome_map]
-    soil = np.array([BLOCKS[biome.soil] for biome in biomes])[biome_map]
-    is_lake = (surface == BLOCKS["snowy_dirt"]) & (height < _ICE_LEVEL)
-    surface = np.select([is_lake, height >= _SNOW_LINE], [BLOCKS["ice"], BLOCKS["snow"]], surface)
+    surface = np.array([BLOCK_IDS[biome.surface] for biome in biomes])[biome_map]
+    soil = np.array([BLOCK_IDS[biome.soil] for biome in biomes])[biome_map]
+    is_lake = (surface == BLOCK_IDS["snowy_dirt"]) & (height < _ICE_LEVEL)
+    surface = np.select([is_lake, height >= _SNOW_LINE], [BLOCK_IDS["ice"], BLOCK_IDS["snow"]], surface)
     height = np.where(is_lake, _ICE_LEVEL - 1, height)
     voxels = _fill_columns(seed, height, surface, soil)
 
-    ground = skyline_of(voxels)  # lower than `height` where a cave breaks the surface
+    ground = height_map(voxels)  # lower than `height` where a cave breaks the surface
     _add_plants(seed, voxels, biomes, biome_map, ground, is_fertile=(ground == height) & ~is_lake)
 
     light = np.full((size, size), _DAYLIGHT)
@@ -146,20 +146,20 @@ def _fill_columns(
 
     # A tunnel runs where two noise fields are both near zero.
     is_cave = (_noise_3d(seed + 20, shape, 12) ** 2 + _noise_3d(seed + 21, shape, 12) ** 2 < 0.008) & (depth >= 0)
-    is_stratum = (soil == BLOCKS["clay"])[..., None] & (layer % 3 == 0)  # the badlands' bands of ochre
+    is_stratum = (soil == BLOCK_IDS["clay"])[..., None] & (layer % 3 == 0)  # the badlands' bands of ochre
     is_ore = hash_uniform(seed + 22, np.arange(depth.size).reshape(shape)) > 0.96
     # The first case that holds decides.
     cases = [
-        (layer == 0, BLOCKS["bedrock"]),
-        (is_cave & (layer < _LAVA_LEVEL), BLOCKS["lava"]),
+        (layer == 0, BLOCK_IDS["bedrock"]),
+        (is_cave & (layer < _LAVA_LEVEL), BLOCK_IDS["lava"]),
         (is_cave | (depth < 0), AIR),
         (depth == 0, surface[..., None]),
-        (is_stratum & (depth < 9), BLOCKS["ochre"]),
+        (is_stratum & (depth < 9), BLOCK_IDS["ochre"]),
         (depth < 3, soil[..., None]),
-        (is_ore, BLOCKS["ore"]),
+        (is_ore, BLOCK_IDS["ore"]),
     ]
     conditions, materials = zip(*cases, strict=True)
-    return np.select(conditions, materials, BLOCKS["stone"]).astype(np.uint8)
+    return np.select(conditions, materials, BLOCK_IDS["stone"]).astype(np.uint8)
 
 
 def _add_plants(
@@ -187,16 +187,16 @@ def _grow_plant(region: UInt8[np.ndarray, "5 5 z"], plant: str, extra_height: in
     x, y, z = np.indices(region.shape) - np.array([2, 2, 0])[:, None, None, None]
     if plant == "tree":
         crown = x**2 + y**2 + 2 * (z - trunk_height + 0.5) ** 2 < 6.6
-        region[crown & (region == AIR)] = BLOCKS["leaves"]
+        region[crown & (region == AIR)] = BLOCK_IDS["leaves"]
     elif plant == "fir":
         cone = (np.abs(x) + np.abs(y) <= (trunk_height + 1 - z) // 2) & (z >= 2)
-        region[cone & (region == AIR)] = BLOCKS["needles"]
-    region[2, 2, :trunk_height] = BLOCKS["cactus" if plant == "cactus" else "log"]
+        region[cone & (region == AIR)] = BLOCK_IDS["needles"]
+    region[2, 2, :trunk_height] = BLOCK_IDS["cactus" if plant == "cactus" else "log"]
 
 
 def _choose_starts(seed: int, volume: Volume, height: Int[np.ndarray, "x y"]) -> list[Spot]:
     """Chooses player starts under the open sky, as near to the middle and on ground as even as possible."""
-    skyline = skyline_of(volume.voxels)
+    skyline = height_map(volume.voxels)
     x, y = np.indices(height.shape)
     from_middle = np.hypot(x - len(height) / 2, y - len(height) / 2)
     unevenness = maximum_filter(skyline, 3) - minimum_filter(skyline, 3)

@@ -5,7 +5,7 @@ import math
 
 import numpy as np
 
-from jaxworld.errors import suggestion
+from jaxworld.errors import suggest_name
 from jaxworld.terrain.sectors.layout import SKY
 from jaxworld.worlds.generators.grid import CellStyle, cell_centre, grid_layout
 from jaxworld.worlds.generators.grid_specials import GridSectors
@@ -18,7 +18,7 @@ _DEFAULT_LEGEND = {"#": CellSpec(solid=True), ".": CellSpec(), "@": CellSpec(kin
 _UNINHERITED_FIELDS = {"tag", "kind", "angle", "solid", "special", "target"}  # which other symbols do not take from "."
 
 
-def maze_level(number: int, size: int) -> Level:
+def build_maze_level(number: int, size: int) -> Level:
     """Builds a maze. Its goal room is tagged "goal". Every other room is a player start, and is tagged "room"."""
     maze = generate_maze(number, size)
     rooms = [Spot(x, y) for x, y in maze.room_centres.tolist() if (x, y) != maze.goal]
@@ -27,7 +27,7 @@ def maze_level(number: int, size: int) -> Level:
     return Level(maze.layout, floor_damage, starts=rooms, tagged_spots=marks)
 
 
-def grid_level(source: Source) -> Level:
+def build_grid_level(source: Source) -> Level:
     """Builds the level that a world file draws in `terrain.grid`, with its starts, things, tags and specials."""
     cell_size = source.spec.terrain.cell
     legend = _resolve_legend(source)
@@ -87,7 +87,7 @@ def _parse_rows(source: Source, legend: dict[str, CellSpec]) -> list[str]:
     for line_number, row in rows.items():
         for symbol in row:
             if symbol not in legend:
-                source.fail((*key, line_number), f"{symbol!r} is not in the legend. {suggestion(symbol, legend)}")
+                source.fail((*key, line_number), f"{symbol!r} is not in the legend. {suggest_name(symbol, legend)}")
         if len(row) != width:
             source.fail((*key, line_number), f"this row of the grid has {len(row)} cells, and the first has {width}")
     return list(rows.values())

@@ -18,7 +18,7 @@ from jaxworld.terrain.sectors.layout import SKY, Layout
 from jaxworld.worlds.generators.grid import CellStyle, cell_centre, grid_layout
 
 CELL_SIZE = 96.0  # world units
-LARGEST_SIZE = 64  # rooms along a side
+MAX_MAZE_SIZE = 64  # rooms along a side
 
 _CEILING_HEIGHT = 128.0
 _WALLS = ("brick", "blue_brick", "stone", "sandstone", "moss", "wood", "metal", "copper", "teal_tiles", "wallpaper")
@@ -49,8 +49,8 @@ def generate_maze(number: int, size: int = 4) -> Maze:
     """Generates a connected maze of `size` by `size` rooms, with a few loops. It depends only on the arguments."""
     if not isinstance(number, Integral) or number < 0:
         raise JaxworldValueError(f"there is no maze {number!r}. Mazes have whole numbers from 0 up.")
-    if not isinstance(size, Integral) or not 2 <= size <= LARGEST_SIZE:
-        raise JaxworldValueError(f"a maze's size must be a whole number from 2 to {LARGEST_SIZE}, not {size!r}.")
+    if not isinstance(size, Integral) or not 2 <= size <= MAX_MAZE_SIZE:
+        raise JaxworldValueError(f"a maze's size must be a whole number from 2 to {MAX_MAZE_SIZE}, not {size!r}.")
     rng = Random(int(number))
     rooms = [(row, column) for row in range(1, 2 * size, 2) for column in range(1, 2 * size, 2)]
     is_open = _carve_passages(rng, rooms, size)

@@ -13,8 +13,8 @@ from jaxworld.cli import main
 from jaxworld.evaluate.video import image_metrics, judge, make_clips
 from jaxworld.evaluate.video.action_scripts import random_script
 from jaxworld.evaluate.video.ground_truth import MonsterStates, _label_frame
-from jaxworld.evaluate.video.metrics import MEASURES, Scores, beats
-from jaxworld.evaluate.video.models import Redrawing
+from jaxworld.evaluate.video.metrics import METRICS, Scores, beats
+from jaxworld.evaluate.video.models import TeacherForcedRenderer
 from jaxworld.evaluate.video.runner import Runner
 from jaxworld.record.config import RecordingConfig
 from jaxworld.record.players import inputs_to_action, random_inputs
@@ -110,7 +110,7 @@ def test_a_renderer_that_redraws_a_clip_gets_the_state_after_each_action(clips):
     fewer = make_clips(clips.world, count=2, frames=3)
     with pytest.MonkeyPatch.context() as patch:  # a frame that costs no compiling
         patch.setattr(jw.World, "render", lambda _, state: jw.Frame(np.full((*SIZE, 3), state.tick, "u1"), 0, 0, 0))
-        video = Runner(Redrawing(faulty.TrueRenderer()), fewer).generate(int)
+        video = Runner(TeacherForcedRenderer(faulty.TrueRenderer()), fewer).generate(int)
     np.testing.assert_array_equal(video[:, :, 0, 0, 0], [[12, 15, 18]] * 2)
 
 
@@ -233,5 +233,5 @@ def test_intervals_are_over_clips_and_comparisons_are_paired():
     values = np.random.default_rng(0).normal(size=(400, 1)).repeat(12, axis=1)
     assert np.ptp(Scores.from_values(values).summary()["interval"]) == pytest.approx(2 * 1.96 / 20, rel=0.15)
     assert [span["frames"] for span in Scores.from_values(values).over_time()][-1] == [11, 12]
-    assert beats(Scores.from_values(values + 0.01), Scores.from_values(values), MEASURES["psnr"])
-    assert not beats(Scores.from_values(values[::-1] + 0.01), Scores.from_values(values), MEASURES["psnr"])
+    assert beats(Scores.from_values(values + 0.01), Scores.from_values(values), METRICS["psnr"])
+    assert not beats(Scores.from_values(values[::-1] + 0.01), Scores.from_values(values), METRICS["psnr"])

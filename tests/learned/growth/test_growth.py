@@ -9,7 +9,7 @@ import jaxworld as jw
 from jaxworld.backend.promotion import standard_promotion
 from jaxworld.learned.binding import Binding
 from jaxworld.learned.growth import Completion, Discovery, unexplored
-from jaxworld.learned.growth.network import CropDesign, CropNetwork
+from jaxworld.learned.growth.network import CropNetwork, CropNetworkConfig
 from jaxworld.learned.growth.visibility import visible_voxels
 from jaxworld.terrain.voxels.crops import Crop, CropShape
 from tests.accelerators import colliding_sums, export
@@ -19,7 +19,7 @@ from tests.learned.growth.rooms import known_voxels, rooms, solid_voxels, voxel_
 KEY = jax.random.key(0)
 KINDS = ("dragon", "gem")
 SHAPE = CropShape(side=16, layers=8, below=2)
-DESIGN = CropDesign(width=8, depth=1, grain=2)
+DESIGN = CropNetworkConfig(width=8, depth=1, grain=2)
 NOTHING = np.zeros((1, 16, 16, 8), bool)
 
 

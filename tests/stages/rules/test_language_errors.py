@@ -8,7 +8,7 @@ import pytest
 from jaxworld.config.tables import merge
 from jaxworld.errors import JaxworldError
 from jaxworld.worlds.build.assemble import Assembly, assemble
-from jaxworld.worlds.build.rules import CompiledRules, build_script, mentions
+from jaxworld.worlds.build.rules import CompiledRules, compile_rules, find_references
 from jaxworld.worlds.spec import Source, WorldSpec
 
 BASE = {
@@ -35,8 +35,8 @@ def base_assembly() -> Assembly:
 def compile_tables(**tables: Any) -> CompiledRules:
     kinds = base_assembly().world.kinds
     source = make_source(**tables)
-    mentions(source, [*kinds.names, "imp"])
-    return build_script(source, kinds, base_assembly().levels, {"stamina": 1}, [8] * len(source.spec.rules))
+    find_references(source, [*kinds.names, "imp"])
+    return compile_rules(source, kinds, base_assembly().levels, {"stamina": 1}, [8] * len(source.spec.rules))
 
 
 def error_message(**tables: Any) -> str:
@@ -171,7 +171,7 @@ def test_a_bad_table_is_refused(tables: dict[str, Any], start: str) -> None:
 
 def test_references_tell_named_kinds_from_spawned_ones() -> None:
     rule = {"each": ["Imp", "monster"], "when": "DIED(self) and count(demon) > 0", "then": "spawn(clip, health=2)"}
-    references = mentions(
+    references = find_references(
         make_source(rules=[rule], spawns=[{"kind": "cell"}]), ["imp", "demon", "clip", "cell", "baron"]
     )
     assert references.kinds == {"imp", "demon", "clip", "cell"}

@@ -26,7 +26,7 @@ from jaxworld.core.kinds import Clips
 from jaxworld.core.protocols import Body
 from jaxworld.errors import JaxworldError
 from jaxworld.storage.checkpoints.checkpoint import load, save
-from jaxworld.storage.checkpoints.serialise import describe
+from jaxworld.storage.checkpoints.serialise import serialise_tree
 
 
 @pytest.fixture(scope="module")
@@ -260,7 +260,9 @@ def test_no_world_needs_like_whatever_has_been_imported(source, options):
     world = jw.make(source, **options)
     shapes = jax.eval_shape(jw.World.reset, world, jax.random.key(0))
     state = jax.tree.map(lambda _: 0, shapes)
-    assert not re.findall(r'"kind": "(?:foreign|opaque)", "type": "(\w+)"', json.dumps(describe((world, state))[0]))
+    assert not re.findall(
+        r'"kind": "(?:foreign|opaque)", "type": "(\w+)"', json.dumps(serialise_tree((world, state))[0])
+    )
 
 
 @pytest.mark.parametrize(

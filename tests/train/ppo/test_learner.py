@@ -8,7 +8,7 @@ import pytest
 import jaxworld as jw
 from jaxworld.evaluate import score
 from jaxworld.train import train
-from jaxworld.train.metrics import read_rows
+from jaxworld.train.metrics import read_metrics
 
 # The cue is in the state for one step. Two steps later, it says whether pressing `use` wins the prize or loses it.
 RECALL = """
@@ -80,7 +80,7 @@ def test_a_recurrent_agent_learns_to_remember(recall):
 
 
 def test_each_episode_draws_its_own_parameters(recall):
-    returns = [row["return"] for row in read_rows(recall[1])[-8:]]
+    returns = [row["return"] for row in read_metrics(recall[1])[-8:]]
     assert np.mean(returns) == pytest.approx(3, abs=0.25) and np.std(returns) < 0.25
 
 

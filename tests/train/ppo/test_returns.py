@@ -3,7 +3,7 @@
 import numpy as np
 
 from jaxworld.train.ppo.returns import compute_gae
-from jaxworld.train.ppo.rollout import Experience
+from jaxworld.train.ppo.rollout import Transition
 
 STEPS = 40
 DISCOUNT = 0.9
@@ -29,7 +29,7 @@ def test_gae_bootstraps_through_a_truncation_and_not_through_a_termination():
             lambda_return += weight * (discounted_rewards + bootstrap)
         return lambda_return - value[start]
 
-    transitions = Experience(**dict.fromkeys(Experience._fields))._replace(
+    transitions = Transition(**dict.fromkeys(Transition._fields))._replace(
         value=value[:-1, None], reward=reward[:, None], done=done[:, None], terminated=terminated[:, None]
     )
     advantages = compute_gae(transitions, value[-1:], DISCOUNT, GAE_LAMBDA)

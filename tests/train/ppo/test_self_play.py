@@ -8,7 +8,7 @@ import pytest
 import jaxworld as jw
 from jaxworld.learned.agent.features import state_features
 from jaxworld.train import train
-from jaxworld.train.metrics import read_rows
+from jaxworld.train.metrics import read_metrics
 
 # Each player has a cue of its own for one step. Whoever answers it rightly two steps later takes the other's point.
 QUIZ = """
@@ -70,7 +70,7 @@ def test_every_player_learns_from_its_own_view_memory_and_reward(quiz):
 
 
 def test_metrics_show_progress_when_returns_cancel(quiz):
-    rows = read_rows(quiz[1])
+    rows = read_metrics(quiz[1])
     assert {row["return"] for row in rows} == {0} and {row["episodes"] for row in rows} == {16 * 20 // 5}
     # Guessing, one of the two wins in half of the episodes. Knowing, they draw.
     assert rows[0]["best_return"] == pytest.approx(0.5, abs=0.2) and rows[-1]["best_return"] < 0.15

@@ -9,8 +9,8 @@ from jaxworld.evaluate.growth import nearest_known, score_completion, score_disc
 from jaxworld.learned.growth import unexplored
 from jaxworld.terrain.voxels.crops import CropShape
 from jaxworld.train import train
-from jaxworld.train.supervised.data import Data
-from jaxworld.train.supervised.growth.dataset import gather_scenes
+from jaxworld.train.supervised.data import Dataset
+from jaxworld.train.supervised.growth.dataset import load_crops
 from tests.learned.growth.rooms import rooms
 
 pytestmark = pytest.mark.usefixtures("inside_jaxworld")
@@ -46,8 +46,8 @@ def config(recording, name, **settings):
 
 def test_an_example_is_what_the_stage_sees_in_a_world(recording):
     shape = CropShape(48, 16, 4)
-    data = Data([recording], "data")
-    example = jax.tree.map(lambda field: field[0], gather_scenes(data, shape, 16.0, 1, ("gem",)))
+    data = Dataset([recording], "data")
+    example = jax.tree.map(lambda field: field[0], load_crops(data, shape, 16.0, 1, ("gem",)))
     solid, seen, inside = example.unpack_masks()
     truth = jw.make(recording.parent / "rooms.toml", voxels=16)
     world = unexplored(truth)

@@ -9,7 +9,7 @@ import jaxworld as jw
 from jaxworld.evaluate import open_loop
 from jaxworld.train import train
 from jaxworld.train.config import read_config
-from jaxworld.train.supervised.data import Data
+from jaxworld.train.supervised.data import Dataset
 from jaxworld.train.supervised.movement.model import MovementModel, MovementSettings
 from tests.icy import ICE, icy_recording
 
@@ -68,7 +68,7 @@ def test_a_residual_keeps_its_rules_parameters_and_wraps_it_once(walks, run):
 
 
 def test_the_movement_finds_the_recorded_thrust_and_drag_and_has_a_gradient(walks):
-    data = Data([walks], "the test")
+    data = Dataset([walks], "the test")
     model = MovementModel(MovementSettings(width=4, depth=1, ticks=500), data)
     weights = jax.jit(model.init)(jax.random.key(0))
     batch = next(model.batches(data, 16, 0, 0))

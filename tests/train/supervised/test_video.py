@@ -15,7 +15,7 @@ from jaxworld.learned.video.transformer import CONTROL_PREFIX
 from jaxworld.record import record
 from jaxworld.train import train
 from jaxworld.train.config import read_config
-from jaxworld.train.supervised.data import Data
+from jaxworld.train.supervised.data import Dataset
 from jaxworld.train.supervised.video.action_model import ActionVideoModel, VideoSettings
 from jaxworld.train.supervised.video.dataset import ClipSampler
 
@@ -75,7 +75,7 @@ def renderer(folder):
 @pytest.fixture(scope="module")
 def untrained(folder):
     """A function from a state mode to a training model, nonzero random weights like trained ones, and a batch."""
-    data = Data([folder / "room"], "the test")
+    data = Dataset([folder / "room"], "the test")
     sizes = {name: value for name, value in VIDEO.items() if name != "name"}
 
     @functools.cache
@@ -234,7 +234,7 @@ def test_clips_stay_in_one_episode_and_resume_when_the_frames_do_not_fit(tmp_pat
         recorder.add({"row": 100 * episode + np.arange(rows)})
 
     def sample(start, count):
-        sampler = ClipSampler(Data([tmp_path], "the test"), ["row"], 3, 8, lambda _, episode: episode["row"])
+        sampler = ClipSampler(Dataset([tmp_path], "the test"), ["row"], 3, 8, lambda _, episode: episode["row"])
         batches = sampler.batches(8, 0, start)
         return np.array([next(batches) for _ in range(count)])
 

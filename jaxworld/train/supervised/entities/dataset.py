@@ -28,15 +28,15 @@ from jaxworld.learned.entities.features import (
     IDLE_POSE,
     EntityFeatures,
     EntityObservation,
-    Perception,
+    ObservationConfig,
     nearest_direction,
     observe_entity,
     player_distance,
 )
-from jaxworld.ops.trees import in_batches
+from jaxworld.ops.trees import map_in_batches
 from jaxworld.storage.recordings.states import states_of
 from jaxworld.train.supervised.config import ModelSettings
-from jaxworld.train.supervised.data import Data, concatenate_rows, take_rows
+from jaxworld.train.supervised.data import Dataset, concatenate_rows, take_rows
 from jaxworld.train.supervised.entities.episode import REQUIRED_FIELDS, Episode, read_episodes
 from jaxworld.train.supervised.model import BatchMetrics
 
@@ -81,9 +81,9 @@ class EntityModelSettings(ModelSettings):
         return self.examples // 16 + 1
 
     @property
-    def perception(self) -> Perception:
+    def perception(self) -> ObservationConfig:
         """What each entity observes."""
-        return Perception(self.neighbours, tuple(self.probes), self.sight)
+        return ObservationConfig(self.neighbours, tuple(self.probes), self.sight)
 
     @property
     def stage_fields(self) -> dict[str, Any]:
@@ -123,7 +123,7 @@ class Candidates(NamedTuple):
 CandidateSource = Callable[[Episode], Candidates]
 
 
-def recorded_kinds(data: Data) -> tuple[str, ...]:
+def recorded_kinds(data: Dataset) -> tuple[str, ...]:
     """Returns the kinds of all the recordings' worlds, after checking that the recordings can be trained on."""
     data.require(REQUIRED_FIELDS, repeat=1)
     names = [name for index in range(len(data.recordings)) for name in data.world(index).kinds.names]
@@ -145,7 +145,7 @@ def sampling_priority(
 
 
 def sample_examples(
-    data: Data, settings: EntityModelSettings, binding: Binding, sources: Sequence[tuple[CandidateSource, int]]
+    data: Dataset, settings: EntityModelSettings, binding: Binding, sources: Sequence[tuple[CandidateSource, int]]
 ) -> list[Examples]:
     """Reads every episode once, and samples a set of examples for each source.
 
@@ -185,7 +185,7 @@ def weighted_losses(losses: dict[str, Float[Array, " batch"]], weight: Float[Arr
 
 
 def _estimate_sampling_rates(
-    data: Data, settings: EntityModelSettings, binding: Binding, sources: Sequence[tuple[CandidateSource, int]]
+    data: Dataset, settings: EntityModelSettings, binding: Binding, sources: Sequence[tuple[CandidateSource, int]]
 ) -> Float[np.ndarray, " sources"]:
     """Returns the probability of keeping a candidate of priority 1 that gives each source about its count."""
     total_weight = np.zeros(len(sources))
@@ -203,7 +203,7 @@ def _estimate_sampling_rates(
 
 
 def _build_observations(
-    config: Perception,
+    config: ObservationConfig,
     binding: Binding,
     episode: Episode,
     candidates: Candidates,
@@ -223,12 +223,12 @@ def _build_observations(
         rows = take_rows((fields, entities), tick)
         return _observe_batch(config, binding, episode.world, episode.template_state, *rows, slot, direction)
 
-    return in_batches(observe_chunk, _CHUNK_SIZE, tick, slot, direction)
+    return map_in_batches(observe_chunk, _CHUNK_SIZE, tick, slot, direction)
 
 
 @jax.jit(static_argnums=(0, 1))
 def _observe_batch(
-    config: Perception, binding: Binding, world: World, template_state: State, *batch: Any
+    config: ObservationConfig, binding: Binding, world: World, template_state: State, *batch: Any
 ) -> EntityObservation:
     def observe(fields: dict[str, Array], entities: EntityFeatures, slot: Array, direction: Array) -> EntityObservation:
         terrain_state = states_of(fields, template_state).terrain

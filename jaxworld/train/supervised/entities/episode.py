@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from jaxtyping import Bool, Float, Int
 
-from jaxworld.core.kinds import Activity, Pool, clip_of
+from jaxworld.core.kinds import Activity, Pool, clip_index
 from jaxworld.core.state import State
 from jaxworld.core.world import World
 from jaxworld.learned.entities.features import (
@@ -20,7 +20,7 @@ from jaxworld.learned.entities.features import (
     slot_pools,
 )
 from jaxworld.storage.recordings.reader import Recording
-from jaxworld.train.supervised.data import Data
+from jaxworld.train.supervised.data import Dataset
 
 ENTITY_PREFIX = "state/entities/"
 _ENTITY_FIELDS = ("id", "kind", "active", "position", "velocity", "yaw", "health", "cell", "floor")
@@ -144,7 +144,7 @@ class Episode:
             if parent < self.world.seats or self.pools[slot] != Pool.PROJECTILES:
                 continue
             start = tick + 1 - wind_up
-            end = start + max(clip_lengths[clip_of(self["kind"][tick, parent], Activity.RANGED)], wind_up + 1)
+            end = start + max(clip_lengths[clip_index(self["kind"][tick, parent], Activity.RANGED)], wind_up + 1)
             is_alive = (self["id"][:, parent] == self["id"][tick, parent]) & (self.pose[:, parent] != DEAD_POSE)
             self.pose[is_alive & (rows >= start) & (rows < end), parent] = ATTACK_POSE
             # A monster that has attacked stays awake.
@@ -152,7 +152,7 @@ class Episode:
 
 
 def read_episodes(
-    data: Data, wind_up: int, attributes: tuple[str, ...] = (), max_episodes: int | None = None
+    data: Dataset, wind_up: int, attributes: tuple[str, ...] = (), max_episodes: int | None = None
 ) -> Iterator[tuple[int, Episode]]:
     """Yields the first `max_episodes` of each recording, by default all, each with the index of its recording."""
     for index, recording in enumerate(data.recordings):

@@ -24,7 +24,7 @@ from jaxworld.learned.entities.event_networks import (
 from jaxworld.learned.entities.events import LearnedEvents
 from jaxworld.learned.entities.features import DEAD_POSE, EntityObservation, angle_between, rotate_xy
 from jaxworld.learned.entities.sampling import TeacherForcing
-from jaxworld.train.supervised.data import Data, sample_batches, take_rows
+from jaxworld.train.supervised.data import Dataset, sample_batches, take_rows
 from jaxworld.train.supervised.entities.dataset import (
     Candidates,
     EntityModelSettings,
@@ -68,7 +68,7 @@ class EventsModel:
         "full": {"width": 384, "depth": 4, "neighbours": 8, "probes": [], "amounts": 64, "examples": 20_000_000},
     }
 
-    def __init__(self, settings: EventsSettings, data: Data) -> None:
+    def __init__(self, settings: EventsSettings, data: Dataset) -> None:
         self._settings = settings
         self._data = data
         binding = Binding(recorded_kinds(data), tuple(settings.attributes))
@@ -87,7 +87,7 @@ class EventsModel:
         self._examples = functools.cache(self._load_examples)
         self._examples(data)  # reports a fault in the recordings before the run starts
 
-    def batches(self, data: Data, batch_size: int, seed: int, start: int) -> Iterator[tuple[Examples, Examples]]:
+    def batches(self, data: Dataset, batch_size: int, seed: int, start: int) -> Iterator[tuple[Examples, Examples]]:
         """Yields a batch of entity examples together with a smaller one of scene examples."""
         entities, scenes = self._examples(data)
         entity_batches = sample_batches(entities, batch_size, seed, start)
@@ -130,7 +130,7 @@ class EventsModel:
         """Returns the stage, which is not yet bound to a world."""
         return self._stage.replace(weights=weights)
 
-    def _survey(self, data: Data, binding: Binding) -> tuple[Float[np.ndarray, "quantities bins"], tuple[str, ...]]:
+    def _survey(self, data: Dataset, binding: Binding) -> tuple[Float[np.ndarray, "quantities bins"], tuple[str, ...]]:
         """Returns the changes that the stage will choose from, and the kinds that spawn in the recordings."""
         deltas_by_episode = []
         offspring = set()
@@ -142,7 +142,7 @@ class EventsModel:
         amounts = np.array([_choose_bins(deltas, self._settings.amounts) for deltas in deltas_by_quantity])
         return amounts, tuple(sorted(offspring))
 
-    def _load_examples(self, data: Data) -> list[Examples]:
+    def _load_examples(self, data: Dataset) -> list[Examples]:
         count = self._settings.examples if data is self._data else self._settings.held_out_examples
         sources = [(self._entity_candidates, count), (self._scene_candidates, count // _ENTITIES_PER_SCENE + 1)]
         return sample_examples(data, self._settings, self._stage.binding, sources)

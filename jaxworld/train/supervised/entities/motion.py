@@ -33,7 +33,7 @@ from jaxworld.learned.entities.motion import (
     LearnedEntities,
 )
 from jaxworld.learned.entities.sampling import TeacherForcing
-from jaxworld.train.supervised.data import Data, sample_batches
+from jaxworld.train.supervised.data import Dataset, sample_batches
 from jaxworld.train.supervised.entities.dataset import (
     Candidates,
     EntityModelSettings,
@@ -71,7 +71,7 @@ class EntitiesModel:
         "full": {"width": 384, "depth": 4, "neighbours": 8, "probes": [4, 8, 10, 12, 16, 24], "examples": 20_000_000},
     }
 
-    def __init__(self, settings: EntitiesSettings, data: Data) -> None:
+    def __init__(self, settings: EntitiesSettings, data: Dataset) -> None:
         self._settings = settings
         self._data = data
         binding = Binding(recorded_kinds(data))
@@ -79,7 +79,7 @@ class EntitiesModel:
         self._examples = functools.cache(self._load_examples)
         self._examples(data)  # reports a fault in the recordings before the run starts
 
-    def batches(self, data: Data, batch_size: int, seed: int, start: int) -> Iterator[Examples]:
+    def batches(self, data: Dataset, batch_size: int, seed: int, start: int) -> Iterator[Examples]:
         """Yields batches from the examples that are kept in memory."""
         return sample_batches(self._examples(data), batch_size, seed, start)
 
@@ -106,7 +106,7 @@ class EntitiesModel:
         """Returns the stage, which is not yet bound to a world."""
         return self._stage.replace(weights=weights)
 
-    def _load_examples(self, data: Data) -> Examples:
+    def _load_examples(self, data: Dataset) -> Examples:
         count = self._settings.examples if data is self._data else self._settings.held_out_examples
         return sample_examples(data, self._settings, self._stage.binding, [(self._candidates, count)])[0]
 

@@ -16,11 +16,11 @@ from jaxworld.learned.growth.visibility import body_voxels, visible_voxels
 from jaxworld.render.voxels.renderer import VoxelRenderer
 from jaxworld.storage.recordings.fields import Fields
 from jaxworld.storage.recordings.reader import Recording
-from jaxworld.terrain.voxels.crops import CropShape, Flags
-from jaxworld.terrain.voxels.storage import CHUNK
+from jaxworld.terrain.voxels.crops import CropFlags, CropShape
+from jaxworld.terrain.voxels.storage import CHUNK_SIDE
 from jaxworld.terrain.voxels.terrain import VoxelTerrain
-from jaxworld.train.supervised.data import Data
-from jaxworld.worlds.recorded import recorded_world
+from jaxworld.train.supervised.data import Dataset
+from jaxworld.worlds.recorded import make_recorded_world
 
 _ENTITY_PREFIX = "state/entities/"
 _POSE_FIELDS = (_ENTITY_PREFIX + "position", _ENTITY_PREFIX + "yaw")
@@ -31,7 +31,7 @@ _MAX_CROP_SHIFT = 3  # chunks between a crop and the one that was completed befo
 _crop_corner = jax.jit(CropShape.corner, static_argnums=0)
 
 
-class Scenes(NamedTuple):
+class VoxelCrops(NamedTuple):
     """Crops of a map, as NumPy arrays. The voxel masks are packed along the layers, eight to a byte."""
 
     solid: UInt8[np.ndarray, "*n side side bytes"]
@@ -46,7 +46,7 @@ class Scenes(NamedTuple):
         return [np.unpackbits(mask.ravel()).reshape(*mask.shape[:-1], -1).view(bool) for mask in masks]
 
 
-def gather_scenes(data: Data, shape: CropShape, voxel: float, views: int, kinds: Sequence[str] = ()) -> Scenes:
+def load_crops(data: Dataset, shape: CropShape, voxel: float, views: int, kinds: Sequence[str] = ()) -> VoxelCrops:
     """Cuts crops round evenly spaced poses of each recording.
 
     Args:
@@ -60,9 +60,9 @@ def gather_scenes(data: Data, shape: CropShape, voxel: float, views: int, kinds:
     crop_bytes = shape.side**2 * (3 * shape.layers // 8 + 3)
     needed = 2 * views * len(data.recordings) * crop_bytes
     require_memory(needed, f"{data.where}: the crops of these recordings", "Use fewer `views`.")
-    crops: list[Scenes] = []
+    crops: list[VoxelCrops] = []
     for path, recording in zip(data.paths, data.recordings, strict=True):
-        world = recorded_world(recording.about, path, voxels=voxel)
+        world = make_recorded_world(recording.about, path, voxels=voxel)
         size = cast(VoxelTerrain, world.terrain).size
         if size != voxel:
             raise JaxworldValueError(f"{data.where}: {path} has voxels of {size:g} units. Set `voxel` to that.")
@@ -74,17 +74,17 @@ def gather_scenes(data: Data, shape: CropShape, voxel: float, views: int, kinds:
     return stack_crops(crops)
 
 
-def stack_crops(crops: Sequence[Scenes]) -> Scenes:
+def stack_crops(crops: Sequence[VoxelCrops]) -> VoxelCrops:
     """Stacks single crops into a batch."""
-    return Scenes(*map(np.stack, zip(*crops, strict=True)))
+    return VoxelCrops(*map(np.stack, zip(*crops, strict=True)))
 
 
-def discoverable_kinds(data: Data) -> tuple[str, ...]:
+def discoverable_kinds(data: Dataset) -> tuple[str, ...]:
     """Returns the kinds that stand on the floor at the start of each recording's first episode."""
     data.require(_KIND_FIELDS)
     names: set[str] = set()
     for path, recording in zip(data.paths, data.recordings, strict=True):
-        kinds = recorded_world(recording.about, path).kinds
+        kinds = make_recorded_world(recording.about, path).kinds
         episode = recording.episode(0, list(_KIND_FIELDS))
         is_active = episode[_ENTITY_PREFIX + "active"][0]
         present = set(episode[_ENTITY_PREFIX + "kind"][0][is_active].tolist())
@@ -93,7 +93,7 @@ def discoverable_kinds(data: Data) -> tuple[str, ...]:
     return tuple(sorted(names))
 
 
-def augment_crop(crop: Scenes, onward_probability: float, rng: np.random.Generator) -> Scenes:
+def augment_crop(crop: VoxelCrops, onward_probability: float, rng: np.random.Generator) -> VoxelCrops:
     """Applies a random one of the square's eight symmetries to a single crop.
 
     With `onward_probability`, a whole shifted crop is marked as seen in place of the view. That is what the stages meet
@@ -102,7 +102,7 @@ def augment_crop(crop: Scenes, onward_probability: float, rng: np.random.Generat
     if rng.random() < onward_probability:
         side, _, num_bytes = crop.seen.shape
         seen = np.zeros((side, side, 8 * num_bytes), bool)
-        shift_x, shift_y = CHUNK * rng.integers(-_MAX_CROP_SHIFT, _MAX_CROP_SHIFT + 1, 2)
+        shift_x, shift_y = CHUNK_SIDE * rng.integers(-_MAX_CROP_SHIFT, _MAX_CROP_SHIFT + 1, 2)
         shifts = (shift_x, shift_y, round(rng.normal(0, 0.5)))
         overlap = [slice(max(shift, 0), max(size + shift, 0)) for shift, size in zip(shifts, seen.shape, strict=True)]
         seen[tuple(overlap)] = True
@@ -111,7 +111,7 @@ def augment_crop(crop: Scenes, onward_probability: float, rng: np.random.Generat
     fields = [field[::step_x, ::step_y] for field in crop]
     if transpose_sign < 0:
         fields = [field.swapaxes(0, 1) for field in fields]
-    return Scenes(*fields)
+    return VoxelCrops(*fields)
 
 
 def _required_fields(kinds: Sequence[str]) -> tuple[str, ...]:
@@ -132,7 +132,7 @@ def _evenly_spaced_rows(recording: Recording, count: int, fields: Sequence[str])
 
 def _recording_crops(
     recording: Recording, world: World, shape: CropShape, views: int, kinds: Sequence[str]
-) -> Iterator[Scenes]:
+) -> Iterator[VoxelCrops]:
     """Yields single crops. They are cut with NumPy, because JAX would compile again for each map's shape."""
     terrain = cast(VoxelTerrain, world.terrain)
     words = np.asarray(terrain.voxels.words).reshape(-1, *terrain.voxels.shape)
@@ -160,13 +160,15 @@ def _recording_crops(
         pitch = row["pitch"][0] if "pitch" in row else np.float32(0)
         seen = _revealed_voxels(solid, eye, row["yaw"][0], pitch, feet[0], radius, height) & inside
         kind, layer = _entity_columns(row, model_ids, feet, solid) if kinds else _empty_columns(shape.side)
-        yield Scenes(np.packbits(solid, axis=-1), np.packbits(seen, axis=-1), np.packbits(inside, axis=-1), kind, layer)
+        yield VoxelCrops(
+            np.packbits(solid, axis=-1), np.packbits(seen, axis=-1), np.packbits(inside, axis=-1), kind, layer
+        )
 
 
 @jax.jit
 def _revealed_voxels(
-    solid: Flags, eye: Array, yaw: Array, pitch: Array, feet: Array, radius: Array, height: Array
-) -> Flags:
+    solid: CropFlags, eye: Array, yaw: Array, pitch: Array, feet: Array, radius: Array, height: Array
+) -> CropFlags:
     return visible_voxels(solid, eye, yaw, pitch) | body_voxels(solid.shape, feet, radius, height)
 
 

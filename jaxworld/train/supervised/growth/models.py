@@ -14,16 +14,16 @@ from jaxworld.errors import JaxworldValueError
 from jaxworld.learned.binding import Binding
 from jaxworld.learned.growth.completion import Completion
 from jaxworld.learned.growth.discovery import NO_ENTITY, Discovery, candidate_voxels
-from jaxworld.learned.growth.network import NUM_GROUPS, Cells, CropDesign, CropNetwork
+from jaxworld.learned.growth.network import NUM_GROUPS, Cells, CropNetwork, CropNetworkConfig
 from jaxworld.terrain.voxels.crops import CropShape
-from jaxworld.terrain.voxels.storage import CHUNK
+from jaxworld.terrain.voxels.storage import CHUNK_SIDE
 from jaxworld.train.supervised.config import ModelSettings
-from jaxworld.train.supervised.data import Data, take_rows
+from jaxworld.train.supervised.data import Dataset, take_rows
 from jaxworld.train.supervised.growth.dataset import (
-    Scenes,
+    VoxelCrops,
     augment_crop,
     discoverable_kinds,
-    gather_scenes,
+    load_crops,
     stack_crops,
 )
 from jaxworld.train.supervised.model import BatchMetrics
@@ -61,7 +61,7 @@ class CropSettings(ModelSettings):
 
     @model_validator(mode="after")
     def _check_sizes(self) -> "CropSettings":
-        for name, multiple in {"side": 2 * CHUNK, "layers": 8, "width": NUM_GROUPS}.items():
+        for name, multiple in {"side": 2 * CHUNK_SIDE, "layers": 8, "width": NUM_GROUPS}.items():
             if getattr(self, name) % multiple:
                 raise ValueError(f"`{name}` must be a multiple of {multiple}, not {getattr(self, name)}")
         if self.below >= self.layers:
@@ -84,16 +84,16 @@ class _CropModel:
 
     Settings: ClassVar[type[ModelSettings]] = CropSettings
 
-    def __init__(self, settings: CropSettings, data: Data, kinds: tuple[str, ...] = ()) -> None:
+    def __init__(self, settings: CropSettings, data: Dataset, kinds: tuple[str, ...] = ()) -> None:
         self.settings = settings
         self.kinds = kinds
         self.shape = CropShape(settings.side, settings.layers, settings.below)
-        self.design = CropDesign(settings.width, settings.depth, settings.grain)
-        self._crops = {data: gather_scenes(data, self.shape, settings.voxel, settings.views, kinds)}
+        self.design = CropNetworkConfig(settings.width, settings.depth, settings.grain)
+        self._crops = {data: load_crops(data, self.shape, settings.voxel, settings.views, kinds)}
 
-    def _crop_batches(self, data: Data, batch_size: int, seed: int, start: int) -> Iterator[Scenes]:
+    def _crop_batches(self, data: Dataset, batch_size: int, seed: int, start: int) -> Iterator[VoxelCrops]:
         if data not in self._crops:
-            self._crops[data] = gather_scenes(data, self.shape, self.settings.voxel, _HELD_OUT_VIEWS, self.kinds)
+            self._crops[data] = load_crops(data, self.shape, self.settings.voxel, _HELD_OUT_VIEWS, self.kinds)
         crops = self._crops[data]
         for step in itertools.count(start):
             rng = np.random.default_rng([seed, step])
@@ -115,7 +115,7 @@ class CompletionModel(_CropModel):
         "full": {"side": 64, "layers": 24, "below": 8, "grain": 1, "width": 512, "depth": 16, "views": 4000},
     }
 
-    def batches(self, data: Data, batch_size: int, seed: int, start: int) -> Iterator[Cells]:
+    def batches(self, data: Dataset, batch_size: int, seed: int, start: int) -> Iterator[Cells]:
         """Yields cells with two input channels, known solid and known air, and two targets: unknown solid and air."""
         for crops in self._crop_batches(data, batch_size, seed, start):
             solid, known, inside = crops.unpack_masks()
@@ -142,7 +142,7 @@ class CompletionModel(_CropModel):
         return Completion(weights, jnp.float32(self.settings.openness), self.design, self.shape, self.settings.voxel)
 
 
-class Search(NamedTuple):
+class DiscoveryBatch(NamedTuple):
     """A batch of examples for discovery. All of the geometry is known, as it is after completion."""
 
     cells: Cells  # discovery's three input channels, and then the target: the entities on the candidate voxels
@@ -150,7 +150,7 @@ class Search(NamedTuple):
     hidden: Int[Array, "batch side side"]  # the same for the entities that are to be predicted
 
     @classmethod
-    def from_crops(cls, crops: Scenes, stage: Discovery) -> "Search":
+    def from_crops(cls, crops: VoxelCrops, stage: Discovery) -> "DiscoveryBatch":
         """Builds a batch in which the voxels that each view revealed count as searched."""
         solid, searched, known = crops.unpack_masks()
         candidates = candidate_voxels(solid, known, searched)
@@ -188,7 +188,7 @@ class DiscoveryModel(_CropModel):
         "full": {"side": 64, "layers": 24, "below": 8, "grain": 1, "width": 256, "depth": 8, "views": 2000},
     }
 
-    def __init__(self, settings: CropSettings, data: Data) -> None:
+    def __init__(self, settings: CropSettings, data: Dataset) -> None:
         kinds = discoverable_kinds(data)
         if not kinds:
             raise JaxworldValueError(
@@ -196,18 +196,18 @@ class DiscoveryModel(_CropModel):
             )
         super().__init__(settings, data, kinds)
 
-    def batches(self, data: Data, batch_size: int, seed: int, start: int) -> Iterator[Search]:
+    def batches(self, data: Dataset, batch_size: int, seed: int, start: int) -> Iterator[DiscoveryBatch]:
         """Yields batches of augmented crops."""
         stage = self.export({})
         for crops in self._crop_batches(data, batch_size, seed, start):
-            yield Search.from_crops(crops, stage)
+            yield DiscoveryBatch.from_crops(crops, stage)
 
     def init(self, key: PRNGKeyArray) -> Any:
         """Returns the initial weights."""
         counts = self.export({}).count_entities(jnp.full((1, self.shape.side, self.shape.side), NO_ENTITY))
         return CropNetwork(self.design, len(self.kinds)).init(key, self._blank_cells(3), counts)["params"]
 
-    def loss(self, weights: Any, batch: Search, key: PRNGKeyArray) -> tuple[Float[Array, ""], BatchMetrics]:
+    def loss(self, weights: Any, batch: DiscoveryBatch, key: PRNGKeyArray) -> tuple[Float[Array, ""], BatchMetrics]:
         """Returns the negative log-likelihood per crop. A mean per entity would favour the batches that have few."""
         place_loss, kind_loss, _ = batch.losses(self.export(weights))
         place_loss = place_loss / len(batch.cells)

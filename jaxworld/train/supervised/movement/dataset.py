@@ -13,11 +13,11 @@ from jaxworld.core.state import State
 from jaxworld.core.world import World
 from jaxworld.errors import JaxworldValueError
 from jaxworld.learned.movement.features import find_ground
-from jaxworld.learned.movement.networks import Footwork, Heights
-from jaxworld.learned.movement.stage import Stride, vertical_inputs
+from jaxworld.learned.movement.networks import LandingMemory, VerticalInputs
+from jaxworld.learned.movement.stage import HorizontalInputs, vertical_inputs
 from jaxworld.storage.recordings.fields import Fields
 from jaxworld.storage.recordings.states import actions_of, states_of
-from jaxworld.train.supervised.data import Data, concatenate_rows, take_rows
+from jaxworld.train.supervised.data import Dataset, concatenate_rows, take_rows
 
 _REQUIRED_FIELDS = ("action", *(f"state/entities/{name}" for name in ("position", "velocity", "yaw")))
 _ENTITY_FIELDS = ("position", "velocity", "yaw", "kind", "active", "activity", "attributes/still_until")
@@ -29,13 +29,13 @@ _CROUCH_TICKS = 8  # for which a body may still be low after the crouch button
 class Transitions(NamedTuple):
     """Ticks of the first player: the networks' inputs, and the recorded result."""
 
-    horizontal: Stride
-    vertical: Heights
+    horizontal: HorizontalInputs
+    vertical: VerticalInputs
     move: Float[Array, "*n 3"]  # units, in the world's frame
     velocity: Float[Array, "*n 3"]  # after the tick, in units a tick
 
 
-def load_transitions(data: Data, max_ticks: int) -> Transitions:
+def load_transitions(data: Dataset, max_ticks: int) -> Transitions:
     """Reads up to about `max_ticks` ticks of random episodes as NumPy arrays, equally many from each recording."""
     data.require(_REQUIRED_FIELDS, repeat=1)
     parts: list[Transitions] = []
@@ -57,7 +57,7 @@ def _episode_transitions(world: World, template_state: State, episode: Fields, m
     num_rows = len(episode["state/entities/position"])
     ticks = min(num_rows - 1, max_ticks)
     episode.setdefault("state/tick", np.arange(num_rows, dtype=np.int32))
-    memory = Footwork.at_rest()
+    memory = LandingMemory.at_rest()
     chunks = []
     for start in range(0, ticks, _CHUNK_TICKS):
         rows = np.minimum(np.arange(start, start + _CHUNK_TICKS + 1), ticks)  # the last chunk is padded
@@ -78,8 +78,8 @@ def _is_usable(transitions: Transitions, episode: Fields) -> Bool[np.ndarray, " 
 
 @jax.jit
 def _chunk_transitions(
-    world: World, template_state: State, rows: Fields, memory: Footwork
-) -> tuple[Transitions, Footwork]:
+    world: World, template_state: State, rows: Fields, memory: LandingMemory
+) -> tuple[Transitions, LandingMemory]:
     """Returns the transitions between consecutive rows, and the stage's memory after the last of them."""
     states = states_of(rows, template_state)
     actions = jax.tree.map(lambda field: field[:-1, 0], actions_of(rows))
@@ -87,18 +87,22 @@ def _chunk_transitions(
     velocity = states.entities.velocity[:, 0]
     yaw = states.entities.yaw[:, 0]
 
-    def inputs(state: State, action: Action, next_position: Array, next_yaw: Array) -> tuple[Stride, Heights]:
+    def inputs(
+        state: State, action: Action, next_position: Array, next_yaw: Array
+    ) -> tuple[HorizontalInputs, VerticalInputs]:
         action = jax.tree.map(lambda field: field[0], action.for_players(1))
         ground = find_ground(world, state, 0, state.entities.position[0, :2])
         # A player has already turned when the movement stage runs.
         state = state.replace(entities=state.entities.with_slot(0, yaw=next_yaw, cell=ground.cell, floor=ground.floor))
         next_ground = find_ground(world, state, 0, next_position[:2])
-        return Stride.from_state(world, state, action, 0), vertical_inputs(world, state, action, 0, next_ground, memory)
+        return HorizontalInputs.from_state(world, state, action, 0), vertical_inputs(
+            world, state, action, 0, next_ground, memory
+        )
 
     horizontal, vertical = jax.vmap(inputs)(take_rows(states, slice(-1)), actions, position[1:], yaw[1:])
 
     # The memory depends on the earlier ticks, so it is filled in afterwards.
-    def remember(memory: Footwork, tick: tuple[Array, Array]) -> tuple[Footwork, Footwork]:
+    def remember(memory: LandingMemory, tick: tuple[Array, Array]) -> tuple[LandingMemory, LandingMemory]:
         return memory.update(*tick), memory
 
     last_memory, memories = jax.lax.scan(remember, memory, (vertical.grounded, vertical.rise))

@@ -26,7 +26,7 @@ from jaxworld.learned.movement.planes import HitPoints
 from jaxworld.learned.movement.stage import LearnedMovement, has_ground_friction
 from jaxworld.ops.masks import tree_where
 from jaxworld.train.supervised.config import ModelSettings
-from jaxworld.train.supervised.data import Data, take_rows
+from jaxworld.train.supervised.data import Dataset, take_rows
 from jaxworld.train.supervised.model import BatchMetrics
 from jaxworld.train.supervised.movement.dataset import Transitions, load_transitions
 
@@ -69,14 +69,14 @@ class MovementModel:
         "full": {"width": 512, "depth": 6, "ticks": 20_000_000},
     }
 
-    def __init__(self, settings: MovementSettings, data: Data) -> None:
+    def __init__(self, settings: MovementSettings, data: Dataset) -> None:
         self.settings = settings
         self._data = data
         self._transitions = load_transitions(data, settings.ticks)
         thrust, retention = _fit_thrust_and_retention(self._transitions)
         self._stage = LearnedMovement(thrust, retention, {}, settings.width, settings.depth)
 
-    def batches(self, data: Data, batch_size: int, seed: int, start: int) -> Iterator[Transitions]:
+    def batches(self, data: Dataset, batch_size: int, seed: int, start: int) -> Iterator[Transitions]:
         """Yields batches that favour the ticks near walls."""
         if data is self._data:
             transitions = self._transitions
@@ -112,7 +112,9 @@ class MovementModel:
     def _horizontal_loss(
         self, stage: LearnedMovement, batch: Transitions, key: PRNGKeyArray
     ) -> tuple[Float[Array, ""], BatchMetrics]:
-        points, target_move = _augment_with_overlaps(batch, stage.free_move(batch.horizontal), self.settings.overlap, key)
+        points, target_move = _augment_with_overlaps(
+            batch, stage.free_move(batch.horizontal), self.settings.overlap, key
+        )
         retention = jnp.maximum(stage.retention[has_ground_friction(batch.vertical).astype(int)], _MIN_RETENTION)
         target_velocity = batch.velocity[:, :2] / retention[:, None]
         prediction = stage.predict_horizontal(batch.horizontal, points)

@@ -17,7 +17,7 @@ from jaxworld.learned.video.diffusion import add_noise, sample_noise_levels
 from jaxworld.learned.video.forecasting import Forecaster
 from jaxworld.learned.video.lora import Weights, init_adapters
 from jaxworld.learned.video.model import (
-    Conditioning,
+    ConditioningConfig,
     Injection,
     StateMode,
     VideoModel,
@@ -25,14 +25,14 @@ from jaxworld.learned.video.model import (
     caption_words,
     encode_caption,
 )
-from jaxworld.learned.video.state_conditioning import Sketch
+from jaxworld.learned.video.state_conditioning import EncodedState
 from jaxworld.learned.video.tokenizer import Latents, Tiling, Tokenizer, capped_psnr
 from jaxworld.learned.video.transformer import CONTROL_PREFIX, VideoTransformer
-from jaxworld.storage.media import box_resized
+from jaxworld.storage.media import resize_box
 from jaxworld.storage.pretrained import open_model
 from jaxworld.storage.recordings.fields import Fields
 from jaxworld.storage.recordings.states import actions_of
-from jaxworld.train.supervised.data import Data, take_rows
+from jaxworld.train.supervised.data import Dataset, take_rows
 from jaxworld.train.supervised.model import BatchMetrics
 from jaxworld.train.supervised.video.config import DiffusionSettings
 from jaxworld.train.supervised.video.dataset import ClipSampler, common_repeat
@@ -118,7 +118,7 @@ class VideoClips(NamedTuple):
     rgb: UInt8[Any, "*n height width 3"]
     controls: Float[Any, "*n keys+mouse"]  # of the action that led to the frame
     style: Shaped[Any, "*n words"]  # the caption, as a bag of words
-    states: Sketch | None  # None unless the model is conditioned on the state
+    states: EncodedState | None  # None unless the model is conditioned on the state
 
 
 class ActionVideoModel:
@@ -130,9 +130,9 @@ class ActionVideoModel:
         "full": {"resolution": [120, 160], "channels": 256, "width": 768, "depth": 16, "window": 8, "frames": 400_000},
     }
 
-    def __init__(self, settings: VideoSettings, data: Data) -> None:
+    def __init__(self, settings: VideoSettings, data: Dataset) -> None:
         self.settings = settings
-        self._samplers: dict[Data, ClipSampler] = {}
+        self._samplers: dict[Dataset, ClipSampler] = {}
         base = self._open_base(data)
         self._model = self._initial_model(data, base)
 
@@ -146,7 +146,7 @@ class ActionVideoModel:
         base_weights = jax.tree.leaves((self._model.weights, self._model.adapters, self._model.forecaster))
         self.fingerprint = hashlib.sha256(b"".join(np.asarray(leaf).tobytes() for leaf in base_weights)).hexdigest()
 
-    def batches(self, data: Data, batch_size: int, seed: int, start: int) -> Iterator[VideoClips]:
+    def batches(self, data: Dataset, batch_size: int, seed: int, start: int) -> Iterator[VideoClips]:
         """Yields clips that span the window and one latent before it."""
         if data not in self._samplers:
             self._samplers[data] = self._make_sampler(data)
@@ -199,7 +199,7 @@ class ActionVideoModel:
         fields = weights | {"weights": self._model.weights | weights["weights"]}
         return self._model.replace(**fields)
 
-    def _open_base(self, data: Data) -> VideoModel | None:
+    def _open_base(self, data: Dataset) -> VideoModel | None:
         """Loads the model to fine-tune, and checks that it agrees with the settings and the recordings."""
         settings = self.settings
         if settings.base is None:
@@ -226,7 +226,7 @@ class ActionVideoModel:
         data.require(["rgb"], base.repeat)
         return base
 
-    def _initial_model(self, data: Data, base: VideoModel | None) -> VideoModel:
+    def _initial_model(self, data: Dataset, base: VideoModel | None) -> VideoModel:
         """Returns a model with the base's weights, tokenizer and vocabulary, or else with no weights."""
         settings = self.settings
         state_encoder = base.sketcher if base else None
@@ -242,13 +242,13 @@ class ActionVideoModel:
             sketcher=state_encoder,
             temperature=jnp.float32(settings.temperature),
             design=settings.design,
-            conditioning=Conditioning(settings.keys, settings.mouse, settings.state, vocabulary),
+            conditioning=ConditioningConfig(settings.keys, settings.mouse, settings.state, vocabulary),
             window=settings.window,
             repeat=common_repeat(data),
             steps=settings.sampling_steps,
         )
 
-    def _make_sampler(self, data: Data) -> ClipSampler:
+    def _make_sampler(self, data: Dataset) -> ClipSampler:
         settings = self.settings
         state_encoder = self._model.sketcher
         vocabulary = self._model.conditioning.words
@@ -257,7 +257,7 @@ class ActionVideoModel:
             num_frames = len(episode["rgb"])
             style = encode_caption(vocabulary, recording_caption(data.recordings[index].about))
             return VideoClips(
-                rgb=box_resized(episode["rgb"], settings.resolution),
+                rgb=resize_box(episode["rgb"], settings.resolution),
                 # A row holds the action that follows its frame.
                 controls=np.roll(encode_actions(actions_of(episode), num_frames, np), 1, axis=0),
                 style=np.tile(style.astype(np.uint8), (num_frames, 1)),
@@ -313,7 +313,7 @@ def recording_caption(about: Mapping[str, Any]) -> str:
 def _forecast_loss(model: VideoModel, batch: VideoClips) -> Float[Array, ""]:
     """Returns the forecaster's mean loss over each pair of consecutive frames, with teacher forcing."""
 
-    def frame_loss(state: Sketch, controls: Array, next_state: Sketch) -> Float[Array, ""]:
+    def frame_loss(state: EncodedState, controls: Array, next_state: EncodedState) -> Float[Array, ""]:
         assert model.sketcher is not None
         return Forecaster(model.design.width).loss(model.forecaster, model.sketcher, state, controls, next_state)
 

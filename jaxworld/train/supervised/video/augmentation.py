@@ -14,7 +14,7 @@ from jaxworld.learned.judges import SIDE, Images
 from jaxworld.learned.video.tokenizer import Patches, normalise_pixels
 from jaxworld.ops.masks import select_first
 from jaxworld.ops.numerics import clip
-from jaxworld.render.atlas import brightness_of
+from jaxworld.render.atlas import smooth_brightness
 
 BODY_CLASSES = (Semantic.MONSTER, Semantic.CORPSE)
 
@@ -52,7 +52,7 @@ def colour_swap_gains(
     masks = jnp.stack([semantic == surface for surface in _SURFACES], axis=1).astype(jnp.float32)
 
     # Divide out the shading by distance, to estimate each surface's own colour.
-    shading = brightness_of(jnp.float32(_TYPICAL_LIGHT), 1 / jnp.maximum(depth, 1))
+    shading = smooth_brightness(jnp.float32(_TYPICAL_LIGHT), 1 / jnp.maximum(depth, 1))
     total_shading = jnp.einsum("bsyx,byx->bs", masks, shading)
     total_colour = jnp.einsum("bsyx,byxc->bsc", masks, rgb.astype(jnp.float32))
     albedo = total_colour / jnp.maximum(total_shading, 1e-3)[..., None] + _ALBEDO_OFFSET

@@ -6,7 +6,7 @@ from pydantic import Field, model_validator
 
 from jaxworld.learned.video.attention import HEAD_WIDTH
 from jaxworld.learned.video.diffusion import MAX_SAMPLING_STEPS
-from jaxworld.learned.video.transformer import VideoDesign
+from jaxworld.learned.video.transformer import TransformerConfig
 from jaxworld.train.supervised.config import ModelSettings
 from jaxworld.train.world_config import Side
 
@@ -59,6 +59,6 @@ class DiffusionSettings(ModelSettings):
         return self
 
     @property
-    def design(self) -> VideoDesign:
+    def design(self) -> TransformerConfig:
         """The size of the transformer."""
-        return VideoDesign(self.width, self.depth, self.precision)
+        return TransformerConfig(self.width, self.depth, self.precision)

@@ -11,7 +11,7 @@ from jaxworld.backend.resources import require_memory, tree_bytes
 from jaxworld.errors import JaxworldValueError
 from jaxworld.ops.trees import is_under
 from jaxworld.storage.recordings.fields import Fields
-from jaxworld.train.supervised.data import Data, concatenate_rows, take_rows
+from jaxworld.train.supervised.data import Dataset, concatenate_rows, take_rows
 
 _CLIPS_PER_ROW = 4  # that are sampled from a buffer before it is refilled
 
@@ -33,7 +33,9 @@ class ClipSampler:
     Unlike with a recording's own windows, every batch mixes all the recordings, and a row is preprocessed only once.
     """
 
-    def __init__(self, data: Data, fields: Sequence[str], length: int, max_rows: int, preprocess: Preprocess) -> None:
+    def __init__(
+        self, data: Dataset, fields: Sequence[str], length: int, max_rows: int, preprocess: Preprocess
+    ) -> None:
         """Lists the episodes that are long enough. None is read yet.
 
         Args:
@@ -94,7 +96,7 @@ def clip_starts(episode_lengths: Sequence[int], clip_length: int) -> Int[np.ndar
     return np.flatnonzero(rows_left >= clip_length)
 
 
-def common_repeat(data: Data) -> int:
+def common_repeat(data: Dataset) -> int:
     """Returns the ticks between rows, after checking that every recording has RGB frames at that same rate."""
     repeat = int(data.recordings[0].about.get("repeat", 1))
     data.require(["rgb"], repeat)

@@ -29,7 +29,7 @@ from jaxworld.learned.judges import (
 from jaxworld.rollouts.rollout import rollout
 from jaxworld.storage.recordings.states import states_of
 from jaxworld.train.supervised.config import ModelSettings
-from jaxworld.train.supervised.data import Data, concatenate_rows, sample_batches, take_rows
+from jaxworld.train.supervised.data import Dataset, concatenate_rows, sample_batches, take_rows
 from jaxworld.train.supervised.model import BatchMetrics
 from jaxworld.train.supervised.video.augmentation import BODY_CLASSES, degrade_images
 from jaxworld.train.supervised.video.dataset import clip_starts
@@ -75,19 +75,19 @@ class JudgeModel:
         "full": {"width": 256, "views": 2_000_000},
     }
 
-    def __init__(self, settings: JudgeSettings, data: Data) -> None:
+    def __init__(self, settings: JudgeSettings, data: Dataset) -> None:
         self._settings = settings
         self._world = data.world()
         self._repeat = data.recordings[0].about.get("repeat", 1)
         self._reads_bodies = settings.reads == "bodies"
         self._num_frames = 1 if self._reads_bodies else 2  # in an example
         self._network = BodyNetwork(settings.width) if self._reads_bodies else CameraMotionNetwork(settings.width)
-        self._clips: dict[Data, LabelledClips] = {}
+        self._clips: dict[Dataset, LabelledClips] = {}
         if self._world.players != 1:
             raise JaxworldValueError(f"{data.where}: a judge learns from a world with one player")
         require_memory(2 * settings.views * 4 * SIDE**2, f"{data.where}: {settings.views:,} views", "Use fewer views.")
 
-    def batches(self, data: Data, batch_size: int, seed: int, start: int) -> Iterator[LabelledClips]:
+    def batches(self, data: Dataset, batch_size: int, seed: int, start: int) -> Iterator[LabelledClips]:
         """Yields single frames for the body judge, or pairs of consecutive frames for the motion judge."""
         if data not in self._clips:
             self._clips[data] = _render_clips(self._world, data, self._repeat, self._settings.views)
@@ -146,7 +146,7 @@ class JudgeModel:
         return loss, {"accuracy": jnp.mean(jnp.argmax(logits, axis=-1) == labels, where=has_label)}
 
 
-def _render_clips(world: World, data: Data, repeat: int, views: int) -> LabelledClips:
+def _render_clips(world: World, data: Dataset, repeat: int, views: int) -> LabelledClips:
     """Renders about `views` frames, as short rollouts from recorded states.
 
     Each rollout starts with a random yaw, and replays the actions from another random part of the recordings.

@@ -11,20 +11,20 @@ from jaxtyping import Array, Bool, Float, PRNGKeyArray, UInt8
 from pydantic import Field
 
 from jaxworld.core.world import at_resolution
-from jaxworld.errors import JaxworldValueError, listing
+from jaxworld.errors import JaxworldValueError, join_names
 from jaxworld.learned.video.diffusion import add_noise, sample_noise_levels
-from jaxworld.learned.video.renderer import GENERATED, REAL, DrawnFrames, NeuralRenderer
+from jaxworld.learned.video.renderer import GENERATED, REAL, FrameHistory, NeuralRenderer
 from jaxworld.learned.video.tokenizer import Latents, Patches, Tiling, Tokenizer, capped_psnr, normalise_pixels
 from jaxworld.learned.video.transformer import VideoTransformer
 from jaxworld.ops.masks import tree_where
-from jaxworld.storage.media import box_resized, nearest_resized
+from jaxworld.storage.media import resize_box, resize_nearest
 from jaxworld.storage.recordings.fields import Fields
-from jaxworld.train.supervised.data import Data, take_rows
+from jaxworld.train.supervised.data import Dataset, take_rows
 from jaxworld.train.supervised.model import BatchMetrics
 from jaxworld.train.supervised.video.augmentation import Gains, apply_gains, colour_jitter_gains, colour_swap_gains
 from jaxworld.train.supervised.video.config import DiffusionSettings
 from jaxworld.train.supervised.video.dataset import ClipSampler, common_repeat
-from jaxworld.worlds.recorded import drawn_channels
+from jaxworld.worlds.recorded import render_recorded_states
 
 _INPUT_CHANNELS = ("depth", "semantic")
 
@@ -50,7 +50,7 @@ class RendererSettings(DiffusionSettings):
     }
 
 
-class Shots(NamedTuple):
+class RendererFrames(NamedTuple):
     """RGB frames, with the depth and the semantic classes that the renderer draws them from."""
 
     rgb: UInt8[Any, "*n height width 3"]
@@ -58,10 +58,10 @@ class Shots(NamedTuple):
     semantic: UInt8[Any, "*n height width"]
 
 
-Examples = tuple[Shots, Bool[Any, "*n"]]  # the frames, and whether each is to be recoloured
+Examples = tuple[RendererFrames, Bool[Any, "*n"]]  # the frames, and whether each is to be recoloured
 
 
-def shots_of(data: Data, index: int, episode: Fields, resolution: tuple[int, int]) -> Shots:
+def load_frames(data: Dataset, index: int, episode: Fields, resolution: tuple[int, int]) -> RendererFrames:
     """Resizes an episode's frames, and pairs them with their depth and their semantic classes.
 
     Those two channels come from the recording, or are rendered from its states. If a ViZDoom recording allows both, the
@@ -71,16 +71,16 @@ def shots_of(data: Data, index: int, episode: Fields, resolution: tuple[int, int
     has_channels = all(name in episode for name in _INPUT_CHANNELS)
     channels = {}
     if has_channels:
-        channels = {name: nearest_resized(episode[name], resolution) for name in _INPUT_CHANNELS}
+        channels = {name: resize_nearest(episode[name], resolution) for name in _INPUT_CHANNELS}
     is_already_ours = has_channels and data.recordings[index].about.get("engine") == "jaxworld"
     if "state/tick" in episode and not is_already_ours:
         world = at_resolution(data.world(index), resolution)
         states = {name: field for name, field in episode.items() if name.startswith("state/")}
-        rendered = drawn_channels(world, data.template_state(index), states, _INPUT_CHANNELS)
+        rendered = render_recorded_states(world, data.template_state(index), states, _INPUT_CHANNELS)
         channels = rendered | channels
         channels["depth"] = np.where(rendered["semantic"] == channels["semantic"], rendered["depth"], channels["depth"])
-    rgb = box_resized(episode["rgb"], resolution)
-    return Shots(rgb, channels["depth"].astype(np.float32), channels["semantic"].astype(np.uint8))
+    rgb = resize_box(episode["rgb"], resolution)
+    return RendererFrames(rgb, channels["depth"].astype(np.float32), channels["semantic"].astype(np.uint8))
 
 
 class RendererModel:
@@ -92,18 +92,18 @@ class RendererModel:
         "full": {"resolution": [120, 160], "patch": 4, "width": 512, "depth": 12, "history": 4, "frames": 200_000},
     }
 
-    def __init__(self, settings: RendererSettings, data: Data) -> None:
+    def __init__(self, settings: RendererSettings, data: Dataset) -> None:
         self.settings = settings
         self.repeat = common_repeat(data)
         sources = {str(recording.about.get("source")) for recording in data.recordings}
         unknown = sorted(set(settings.remembered or ()) - sources)
         if unknown:
             raise JaxworldValueError(
-                f"{data.where}: `remembered` names {listing(unknown)}, and these are of {listing(sorted(sources))}"
+                f"{data.where}: `remembered` names {join_names(unknown)}, and these are of {join_names(sorted(sources))}"
             )
         self._samplers = {data: self._make_sampler(data)}
 
-    def batches(self, data: Data, batch_size: int, seed: int, start: int) -> Iterator[Examples]:
+    def batches(self, data: Dataset, batch_size: int, seed: int, start: int) -> Iterator[Examples]:
         """Yields clips of `history` context frames, followed by `history + 1` frames to draw."""
         if data not in self._samplers:
             self._samplers[data] = self._make_sampler(data)
@@ -145,7 +145,7 @@ class RendererModel:
         # The few clips with a real history come last in the batch, so they are among the first to stop.
         num_dropped = round(settings.dropped * batch_size)
         context = jnp.stack([real_latent(slice(num_dropped, None), time) for time in range(settings.history)], axis=1)
-        history = DrawnFrames(context, jnp.full(context.shape[:2], REAL))
+        history = FrameHistory(context, jnp.full(context.shape[:2], REAL))
         history = jax.tree.map(lambda field: jnp.pad(field, [(num_dropped, 0)] + [(0, 0)] * (field.ndim - 1)), history)
 
         errors = []
@@ -181,7 +181,7 @@ class RendererModel:
         """Returns the renderer, with its weights in half precision."""
         return self._make_renderer(jax.tree.map(jnp.float16, weights))
 
-    def _make_sampler(self, data: Data) -> ClipSampler:
+    def _make_sampler(self, data: Dataset) -> ClipSampler:
         settings = self.settings
         data.require(["rgb"], self.repeat)
         data.require_either(_INPUT_CHANNELS, ["state/tick"])
@@ -189,7 +189,7 @@ class RendererModel:
         def preprocess(index: int, episode: Fields) -> Examples:
             source = data.recordings[index].about.get("source")
             is_recoloured = settings.remembered is not None and source not in settings.remembered
-            return shots_of(data, index, episode, settings.resolution), np.full(len(episode["rgb"]), is_recoloured)
+            return load_frames(data, index, episode, settings.resolution), np.full(len(episode["rgb"]), is_recoloured)
 
         fields = ("rgb", *_INPUT_CHANNELS, "state")
         return ClipSampler(data, fields, 2 * settings.history + 1, settings.frames, preprocess)

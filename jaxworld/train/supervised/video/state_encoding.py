@@ -8,13 +8,13 @@ import numpy as np
 
 from jaxworld.core.kinds import Activity, Pool
 from jaxworld.core.state import State
-from jaxworld.errors import JaxworldError, JaxworldValueError, listing
+from jaxworld.errors import JaxworldError, JaxworldValueError, join_names
 from jaxworld.learned.video.forecasting import state_delta
-from jaxworld.learned.video.state_conditioning import Sketch, Sketcher
+from jaxworld.learned.video.state_conditioning import EncodedState, StateEncoder
 from jaxworld.storage.recordings.fields import Fields
 from jaxworld.storage.recordings.states import states_of
-from jaxworld.train.supervised.data import Data, concatenate_rows
-from jaxworld.worlds.recorded import for_rows
+from jaxworld.train.supervised.data import Dataset, concatenate_rows
+from jaxworld.worlds.recorded import map_recorded_states
 
 MAX_SLOTS = 64  # players and actors
 MAX_LABEL_VALUES = 256
@@ -23,7 +23,7 @@ _SURVEY_EPISODES = 64  # of each recording, from which the statistics are comput
 _MIN_STD = 1e-3
 
 
-def fit_state_encoder(data: Data, continuous: Sequence[str], discrete: Sequence[str]) -> Sketcher:
+def fit_state_encoder(data: Dataset, continuous: Sequence[str], discrete: Sequence[str]) -> StateEncoder:
     """Returns an encoder for the recordings' world, with the statistics of their states.
 
     Args:
@@ -50,7 +50,7 @@ def fit_state_encoder(data: Data, continuous: Sequence[str], discrete: Sequence[
     too_large = [name for name, size in zip(discrete, attribute_sizes, strict=True) if size > MAX_LABEL_VALUES]
     if too_large:
         raise JaxworldValueError(
-            f"{data.where}: {listing(too_large)} has values past {MAX_LABEL_VALUES - 2}, so it is not discrete"
+            f"{data.where}: {join_names(too_large)} has values past {MAX_LABEL_VALUES - 2}, so it is not discrete"
         )
     std = numbers[is_active].std(axis=0)
     return encoder.replace(
@@ -61,7 +61,7 @@ def fit_state_encoder(data: Data, continuous: Sequence[str], discrete: Sequence[
     )
 
 
-def encode_states(encoder: Sketcher, data: Data, index: int, episode: Fields) -> Sketch:
+def encode_states(encoder: StateEncoder, data: Dataset, index: int, episode: Fields) -> EncodedState:
     """Encodes every state of an episode from the recording numbered `index`."""
     try:
         world = data.world(index)
@@ -70,10 +70,12 @@ def encode_states(encoder: Sketcher, data: Data, index: int, episode: Fields) ->
     except JaxworldError as error:
         raise error.with_prefix(f"{data.where}: {data.paths[index]}") from None
     states = {name: field for name, field in episode.items() if name.startswith("state/")}
-    return for_rows(lambda _, template, rows: _encode_rows(encoder, template, rows), world, template_state, states)
+    return map_recorded_states(
+        lambda _, template, rows: _encode_rows(encoder, template, rows), world, template_state, states
+    )
 
 
-def _unfitted_encoder(data: Data, continuous: Sequence[str], discrete: Sequence[str]) -> Sketcher:
+def _unfitted_encoder(data: Dataset, continuous: Sequence[str], discrete: Sequence[str]) -> StateEncoder:
     data.require(["state/entities/position"])
     world = data.world()
     slots = world.kinds.pool_ends[Pool.ACTORS]
@@ -85,10 +87,10 @@ def _unfitted_encoder(data: Data, continuous: Sequence[str], discrete: Sequence[
     missing = [name for name in (*continuous, *discrete) if name not in attributes]
     if missing:
         raise JaxworldValueError(
-            f"{data.where}: {world.name} has no attribute {listing(missing)}, only {listing(attributes)}"
+            f"{data.where}: {world.name} has no attribute {join_names(missing)}, only {join_names(attributes)}"
         )
     placeholder = jnp.zeros(1)
-    return Sketcher(
+    return StateEncoder(
         middle=placeholder,
         spread=placeholder,
         change=placeholder,
@@ -103,5 +105,5 @@ def _unfitted_encoder(data: Data, continuous: Sequence[str], discrete: Sequence[
 
 
 @jax.jit
-def _encode_rows(encoder: Sketcher, template_state: State, rows: Fields) -> Sketch:
+def _encode_rows(encoder: StateEncoder, template_state: State, rows: Fields) -> EncodedState:
     return jax.vmap(encoder.encode)(states_of(rows, template_state))

@@ -8,7 +8,7 @@ from functools import cached_property
 import numpy as np
 from jaxtyping import UInt8
 
-from jaxworld.errors import JaxworldValueError, listing, warn
+from jaxworld.errors import JaxworldValueError, join_names, warn
 from jaxworld.render.pictures import SHADES, Palette, Picture
 from jaxworld.worlds.formats.wad.composites import Composite, compose, read_binary_composites, read_text_composites
 from jaxworld.worlds.formats.wad.container import Lump, Namespace, Wad
@@ -20,7 +20,7 @@ _Definition = Lump | Composite  # of a picture that is not yet decoded
 _SpriteView = tuple[_Definition, bool]  # a picture, and whether it is mirrored
 
 
-class Art:
+class WadGraphics:
     """The pictures of a stack of WADs, in which an earlier WAD overrides a later one.
 
     Each picture is decoded on first use. A lookup returns None if no WAD has the picture.
@@ -98,7 +98,7 @@ class Art:
         if missing := [name for name, patch in patches.items() if patch is None]:
             if not layers:
                 return None
-            warn(f"{composite.place}: drawn without patch {listing(missing)}, which no file has.")
+            warn(f"{composite.place}: drawn without patch {join_names(missing)}, which no file has.")
         return compose(composite, layers)
 
     def _decode_patch(self, name: str) -> Picture | None:
@@ -129,7 +129,7 @@ class Art:
     def _read_byte_table(self, name: str, rows: int, columns: int) -> UInt8[np.ndarray, "rows columns"]:
         lump = _find_global_lump(self.wads, name)
         if lump is None:
-            files = listing(wad.path for wad in self.wads)
+            files = join_names(wad.path for wad in self.wads)
             raise JaxworldValueError(
                 f"{files}: no {name} lump. Pictures need an IWAD such as freedoom2.wad or doom2.wad."
             )

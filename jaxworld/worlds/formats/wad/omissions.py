@@ -12,7 +12,7 @@ from collections.abc import Iterator
 import numpy as np
 from jaxtyping import Int
 
-from jaxworld.errors import listing
+from jaxworld.errors import join_names
 from jaxworld.worlds.formats.wad.container import Lump, Wad
 from jaxworld.worlds.formats.wad.tables import PLANES, MapTables, omission_table
 from jaxworld.worlds.formats.wad.text_lumps import MapInfo, read_lump_text, read_words
@@ -89,7 +89,7 @@ def find_lump_omissions(wad: Wad, info: MapInfo, thing_types: Int[np.ndarray, " 
     }
     for name, parts in parts_by_lump.items():
         if parts:
-            yield f"{name} ({listing(dict.fromkeys(parts))})"
+            yield f"{name} ({join_names(dict.fromkeys(parts))})"
 
 
 def _dehacked_sections(wad: Wad) -> list[str]:

@@ -9,7 +9,7 @@ from PIL import Image, PngImagePlugin
 
 from jaxworld.errors import JaxworldError, JaxworldWarning
 from jaxworld.worlds.formats.wad.container import Wad, installed_iwad
-from jaxworld.worlds.formats.wad.graphics import Art
+from jaxworld.worlds.formats.wad.graphics import WadGraphics
 from tests import wadkit
 from tests.wadkit import in_namespace, patch, texture_lumps
 
@@ -24,7 +24,7 @@ def load_graphics(tmp_path):
 
     def load_graphics(*files):
         paths = [wadkit.write_wad(tmp_path / f"{n}.wad", lumps) for n, lumps in enumerate([*files, PALETTE])]
-        return Art([Wad.open(path) for path in paths])
+        return WadGraphics([Wad.open(path) for path in paths])
 
     return load_graphics
 
@@ -164,11 +164,11 @@ def test_damage_is_named_by_file_and_lump(load_graphics, lumps, message):
 
 def test_without_a_palette_the_message_asks_for_an_iwad(tmp_path):
     with pytest.raises(JaxworldError, match=r"no PLAYPAL lump\. Pictures need an IWAD"):
-        _ = Art([Wad.open(wadkit.write_wad(tmp_path / "a.wad", []))]).palette
+        _ = WadGraphics([Wad.open(wadkit.write_wad(tmp_path / "a.wad", []))]).palette
 
 
 def test_freedoom_has_the_standard_pictures():
-    freedoom = Art([Wad.open(installed_iwad("freedoom2"))])
+    freedoom = WadGraphics([Wad.open(installed_iwad("freedoom2"))])
     brightness = freedoom.palette.colours.mean(axis=(1, 2))
     assert (np.diff(brightness) < 0).all()
     assert freedoom.texture("STARTAN2").indices.shape == (128, 128)

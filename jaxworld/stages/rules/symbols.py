@@ -9,7 +9,7 @@ import numpy as np
 
 from jaxworld.core.frame import Semantic
 from jaxworld.core.kinds import Kinds, Pool
-from jaxworld.errors import JaxworldValueError, match_name, suggestion
+from jaxworld.errors import JaxworldValueError, match_name, suggest_name
 from jaxworld.stages.rules.parser import parse_names, quote
 from jaxworld.stages.rules.program import KindGroup
 
@@ -82,7 +82,7 @@ class SymbolTable:
         """Registers the set of triggers that have any of the tags, and returns its name."""
         for tag in tags:
             if tag not in self.trigger_tags:
-                raise JaxworldValueError(f"no special has the tag {tag!r}. {suggestion(tag, self.trigger_tags)}")
+                raise JaxworldValueError(f"no special has the tag {tag!r}. {suggest_name(tag, self.trigger_tags)}")
         return _add_tag_set(self.trigger_sets, tags)
 
     def add_place_set(self, tags: Sequence[str]) -> str:
@@ -90,7 +90,7 @@ class SymbolTable:
         for level, level_tags in self.place_tags.items():
             for tag in tags:
                 if tag not in level_tags:
-                    raise JaxworldValueError(f"{level} has no place tagged {tag!r}. {suggestion(tag, level_tags)}")
+                    raise JaxworldValueError(f"{level} has no place tagged {tag!r}. {suggest_name(tag, level_tags)}")
         return _add_tag_set(self.place_sets, tags)
 
     def resolve_kinds(self, names: Iterable[str]) -> KindGroup:
@@ -121,7 +121,7 @@ class SymbolTable:
             return
         if name not in self.attributes:
             fields = _WRITABLE_FIELDS if writing else FIELDS
-            raise JaxworldValueError(f"unknown attribute {name!r}. {suggestion(name, [*fields, *self.attributes])}")
+            raise JaxworldValueError(f"unknown attribute {name!r}. {suggest_name(name, [*fields, *self.attributes])}")
         covered_pools = [pool for pool in Pool if self.kinds.pool_ends[pool] <= self.attributes[name]]
         if kind := self.find_kind_outside(kinds, covered_pools):
             raise JaxworldValueError(f"{kind!r} has no attribute {name!r}. Add it to that kind's `attributes`.")

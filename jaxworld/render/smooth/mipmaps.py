@@ -37,7 +37,7 @@ class TextureSample(NamedTuple):
     repeats: Bool[Array, "*n"] | bool  # whether the picture tiles; otherwise it is transparent beyond its edges
 
 
-class Links(NamedTuple):
+class MipFilter(NamedTuple):
     """The sparse box filter that computes one level of all mipmaps from the level before."""
 
     source: Int[Array, " n"]  # the address of a texel of the finer level
@@ -45,19 +45,19 @@ class Links(NamedTuple):
     weight: Float[Array, " n"]
 
 
-class Pyramids(struct.PyTreeNode):
+class Mipmaps(struct.PyTreeNode):
     """The mipmaps of every picture in the atlas. They hold floats if textures are tunable, and bytes otherwise."""
 
     texels: UInt32[Array, " 2*texels"] | Float[Array, "2*texels 4"]  # RGBA, packed or from 0 to 1
     base: Int[Array, " texels"] | None = None  # with floats: the address in `texels` of each texel of the atlas
-    links: tuple[Links, ...] = ()  # with floats: the filter of each level after the first
+    links: tuple[MipFilter, ...] = ()  # with floats: the filter of each level after the first
 
     @property
     def textures(self) -> Float[Array, "texels 3"] | None:
         """The RGB of the atlas's texels, or None if textures are not tunable."""
         return None if self.base is None else self.texels[self.base, :3]
 
-    def with_textures(self, textures: Float[Array, "texels 3"]) -> "Pyramids":
+    def with_textures(self, textures: Float[Array, "texels 3"]) -> "Mipmaps":
         """Rebuilds all levels, differentiably, from new RGB for the atlas's texels. Their alpha stays."""
         alpha = take(self.texels, self.base)[:, 3:]
         rgba = jnp.concatenate([textures * alpha, alpha], axis=1)
@@ -128,7 +128,7 @@ def _bilinear_taps(
             yield start + column * height + row, column_weight * row_weight
 
 
-def build_mipmaps(pictures: Sequence[Picture], colours: UInt8[np.ndarray, "256 3"], tunable: bool) -> Pyramids:
+def build_mipmaps(pictures: Sequence[Picture], colours: UInt8[np.ndarray, "256 3"], tunable: bool) -> Mipmaps:
     """Builds the mipmaps of an atlas.
 
     Args:
@@ -152,15 +152,15 @@ def build_mipmaps(pictures: Sequence[Picture], colours: UInt8[np.ndarray, "256 3
             image = image.resize((level_height, level_width), Image.Resampling.BOX)
             texels[address : address + level_width * level_height] = np.frombuffer(image.tobytes(), "<u4")
     if not tunable:
-        return from_numpy(Pyramids)(texels)
+        return from_numpy(Mipmaps)(texels)
 
     first_levels = [chain[0] for chain in chains]
     base = np.concatenate([address + np.arange(width * height) for address, width, height in first_levels])
     filters = tuple(_build_filter(chains, level) for level in range(1, max(map(len, chains))))
-    return from_numpy(Pyramids)(texels.view(np.uint8).reshape(-1, 4) / 255, base, filters)
+    return from_numpy(Mipmaps)(texels.view(np.uint8).reshape(-1, 4) / 255, base, filters)
 
 
-def _build_filter(chains: Sequence[_MipChain], level: int) -> Links:
+def _build_filter(chains: Sequence[_MipChain], level: int) -> MipFilter:
     """Builds the filter that computes one level, for all pictures that have it."""
     sources = []
     targets = []
@@ -174,7 +174,7 @@ def _build_filter(chains: Sequence[_MipChain], level: int) -> Links:
         sources.append(fine_address + np.arange(fine_width * fine_height))
         targets.append(coarse_address + (columns[:, None] * coarse_height + rows).ravel())
     target = np.concatenate(targets)
-    return from_numpy(Links)(np.concatenate(sources), target, 1 / np.bincount(target)[target])
+    return from_numpy(MipFilter)(np.concatenate(sources), target, 1 / np.bincount(target)[target])
 
 
 def _coarse_indices(fine_size: int, coarse_size: int) -> Int[np.ndarray, " fine_size"]:

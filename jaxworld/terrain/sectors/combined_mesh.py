@@ -15,7 +15,7 @@ MAX_SECTORS = 65_535  # over all of a world's levels, since a sector's index has
 
 
 @dataclass(frozen=True)
-class Plan:
+class CombinedMesh:
     """All of a world's levels as one mesh, with triangles, lines and sectors numbered across them.
 
     Sector 0 is the void. Edge h is half-edge h, crossed from its twin's triangle (the near one) into its own (the far
@@ -74,7 +74,7 @@ class Plan:
         return np.concatenate([np.full((1, *tables[0].shape[1:]), void), *tables])
 
 
-def join_levels(layouts: Sequence[Layout], meshes: Sequence[Mesh]) -> Plan:
+def join_levels(layouts: Sequence[Layout], meshes: Sequence[Mesh]) -> CombinedMesh:
     """Joins levels, each given by its layout and its triangulation."""
     first_cell = np.cumsum([0, *(len(mesh.sector) for mesh in meshes)])
     first_line = np.cumsum([0, *(len(layout.lines.stops) for layout in layouts)])
@@ -99,7 +99,7 @@ def join_levels(layouts: Sequence[Layout], meshes: Sequence[Mesh]) -> Plan:
     stops = np.where(line < 0, 0, np.concatenate([layout.lines.stops for layout in layouts])[line])
     stops = np.where((near == 0) | (far == 0), STOPS_ALL, stops)
     is_face = (near != 0) & ((near != far) | (line >= 0))
-    return Plan(
+    return CombinedMesh(
         layouts=layouts,
         meshes=meshes,
         first_cell=first_cell,
