@@ -2,13 +2,13 @@
 
 import contextlib
 import dataclasses
+import itertools
 from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple, NoReturn
 
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax.interpreters.partial_eval import dce_jaxpr
 from jaxtyping import Array, Bool
 
 from jaxworld.backend import use_backend
@@ -161,8 +161,8 @@ def _check_tracing(world: World, name: str, state: State) -> Any:
 def check_reads(world: World, name: str, state: State) -> None:
     """Raises if a stage that declares `reads` uses an attribute, event or variable that it does not declare.
 
-    A field is used if it survives dead code elimination of the stage's jaxpr, with only the fields in `writes` as
-    outputs. Nothing is compiled, and `state` may hold only shapes.
+    A field is used if, in the stage's jaxpr, one of the fields in `writes` depends on it. Nothing is compiled, and
+    `state` may hold only shapes.
     """
     stage = world.stages[name]
     if not hasattr(stage, "reads"):
@@ -173,13 +173,42 @@ def check_reads(world: World, name: str, state: State) -> None:
         jaxpr = jax.jit(_stage_function(name)).trace(world, state, action).jaxpr.jaxpr
 
     paths = list(named_leaves(state))
-    _, is_used = dce_jaxpr(jaxpr, [is_under(path, tuple(stage.writes)) for path in paths])
+    is_used = _live_inputs(jaxpr, [is_under(path, tuple(stage.writes)) for path in paths])
     first_input = len(jax.tree.leaves(world))
     used = [path for index, path in enumerate(paths, first_input) if is_used[index]]
     declared = (*stage.reads, *stage.writes)
     undeclared = [path for path in used if is_under(path, _COVERED_BY_READS) and not is_under(path, declared)]
     if undeclared:
         _fail(name, f"uses {listing(undeclared)}, but declares only reads = {stage.reads}")
+
+
+def _live_inputs(jaxpr: Any, live_outputs: list[bool]) -> list[bool]:
+    """Returns which inputs the given outputs depend on. JAX's own dead code elimination skips while loops."""
+    live = {id(variable) for variable in itertools.compress(jaxpr.outvars, live_outputs)}
+    for equation in reversed(jaxpr.eqns):
+        live_results = [id(variable) in live for variable in equation.outvars]
+        if any(live_results):
+            live.update(map(id, itertools.compress(equation.invars, _live_operands(equation, live_results))))
+    return [id(variable) in live for variable in jaxpr.invars]
+
+
+def _live_operands(equation: Any, live_results: list[bool]) -> list[bool]:
+    """Returns which operands the given results depend on. All results of a loop count as live."""
+    params = equation.params
+    all_results = [True] * len(live_results)
+    match equation.primitive.name:
+        case "jit":
+            return _live_inputs(params["jaxpr"].jaxpr, live_results)
+        case "cond":
+            branches = [_live_inputs(branch.jaxpr, live_results) for branch in params["branches"]]
+            return [True, *map(any, zip(*branches, strict=True))]
+        case "while":
+            test_constants = _live_inputs(params["cond_jaxpr"].jaxpr, [True])[: params["cond_nconsts"]]
+            body_constants = _live_inputs(params["body_jaxpr"].jaxpr, all_results)[: params["body_nconsts"]]
+            return test_constants + body_constants + all_results
+        case "scan":
+            return _live_inputs(params["jaxpr"].jaxpr, all_results)
+    return [True] * len(equation.invars)
 
 
 def _warn_of_recomputed_fields(world: World, name: str, state: State, jaxpr: Any) -> None:

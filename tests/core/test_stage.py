@@ -76,6 +76,13 @@ def test_a_declared_attribute_reaches_every_slot_and_every_spawn(draining):
     assert state.entities.active.all() and charge(state) == [7, 9]
 
 
+def test_auto_reset_restores_a_declared_attribute(start, draining):
+    world = draining.with_params({"outcome/timeout": 2})
+    states = jax.vmap(world.adopt)(jax.tree.map(lambda field: field[None], start))
+    last, _ = jw.rollout(world, states, jw.Action(), KEY, steps=3)
+    assert charge(last) == [[9, 9]]
+
+
 def test_adopt_adds_keeps_and_drops_a_declared_attribute(room, start, draining):
     with pytest.raises(jw.JaxworldError, match=r"lacks attributes.*charge.*world\.adopt"):
         draining.step(start, jw.Action())

@@ -32,7 +32,10 @@ def test_a_level_out_of_range_never_becomes_another(world):
 
 
 @pytest.mark.parametrize("backend", ["kernels", "accelerator"])
-def test_an_action_out_of_range_never_becomes_another(world, state, backend):
+def test_an_action_out_of_range_never_becomes_another(world_from, backend):
+    # Without random placement and movement, which would take XLA most of the time to compile.
+    world = world_from('terrain.grid = "@."', resolution=(8, 8)).without_stage("movement")
+    state = world.reset(KEY)
     env = jw.Env(world)
     actions = jnp.array([6, 7, -1])
     step = jax.vmap(env.step, (None, None, 0))

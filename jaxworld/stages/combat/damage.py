@@ -25,11 +25,8 @@ from jaxworld.stages.combat.explosions import SPLASH_DAMAGE
 from jaxworld.stages.combat.projectiles import IMPACT_DIRECTION
 from jaxworld.stages.context import BuildContext
 from jaxworld.stages.monsters.behaviour import JUST_HIT, REACTION_TIME, TARGET_LOCK
-from jaxworld.stages.player.pickups import INVULNERABILITY
+from jaxworld.stages.player.pickups import ARMOUR, ARMOUR_FRACTION, INVULNERABILITY
 from jaxworld.stages.spawning import SPAWN_READS, SPAWN_WRITES, spawn
-
-ARMOUR = Attribute("armour", Pool.PLAYERS, "points")
-ARMOUR_FRACTION = Attribute("armour_share", Pool.PLAYERS, "fraction of the damage that the armour absorbs")
 
 _RETALIATION_STRIDES = 100  # for which a monster keeps hunting whoever hurt it
 _EASY_DAMAGE_FACTOR = 0.5  # for the player, on the easiest skill
@@ -72,15 +69,10 @@ class Damage(struct.PyTreeNode):
         """Builds the stage if anything can be hurt."""
         if not context.has_combat:
             return None
-        table = context.kind_table
-        # The two armour attributes always come together, even in a world where nothing can be hurt.
-        can_find_armour = context.has_slots(Pool.ITEMS) and ARMOUR.name in table.pickup_fields
-        if context.has(ARMOUR) or can_find_armour:
-            context.add(ARMOUR, ARMOUR_FRACTION)
-
         has_damage_source = context.is_written(HURT) or context.terrain.has_crushers
         if not (has_damage_source or context.spec.episode.respawn or _DAMAGE_WORDS.intersection(context.rule_words)):
             return None
+        table = context.kind_table
         vulnerability = table.column("vulnerability")
         if table.is_easiest:
             vulnerability[0] *= _EASY_DAMAGE_FACTOR

@@ -11,7 +11,7 @@ from jax import lax
 from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray
 
 from jaxworld.core.action import Action
-from jaxworld.core.attributes import Event, paths
+from jaxworld.core.attributes import Attribute, Event, paths
 from jaxworld.core.kinds import Activity, Kinds, Pool
 from jaxworld.core.protocols import STOPS_PROJECTILES, Body
 from jaxworld.core.state import Entities, State
@@ -64,7 +64,6 @@ class Projectiles(struct.PyTreeNode):
     slots: int = struct.field(pytree_node=False)
 
     tunable = ("impact/damage",)
-    adds = (SHOOTER, IMPACT_DIRECTION)
     reads = paths(HOMING_TARGET)
     writes = paths(
         "entities.active",
@@ -79,6 +78,12 @@ class Projectiles(struct.PyTreeNode):
         *INFLICT_WRITES,
     )
 
+    @property
+    def adds(self) -> tuple[Attribute | Event, ...]:
+        """The attributes and events that the stage needs in the state."""
+        adds = (SHOOTER, IMPACT_DIRECTION)
+        return adds if self.homing is None else (*adds, HOMING_TARGET)
+
     @classmethod
     def build(cls, context: BuildContext) -> Self | None:
         """Builds the stage if the world has slots for projectiles."""
@@ -88,7 +93,6 @@ class Projectiles(struct.PyTreeNode):
         homing = None
         if table.any("homing"):
             homing = np.column_stack([np.radians(table.column("homing")), table.column("homing_chance")])
-            context.add(HOMING_TARGET)
         return from_numpy(cls)(
             impact=Attacks.from_specs(context, [kind.impact for kind in table.kinds.values()]),
             species=np.array([table.index(attack.projectile) for attack in table.ranged_attacks]),

@@ -130,14 +130,9 @@ class Triggers(struct.PyTreeNode):
     writes = paths(TRIGGERED, USE_HELD)
 
     @property
-    def adds(self) -> tuple[Attribute, ...]:
-        """The attributes that the stage needs in the state."""
-        return (USE_HELD, *self._key_attributes())
-
-    @property
     def reads(self) -> tuple[str, ...]:
         """The attributes and events that the stage uses without writing them."""
-        return paths(START_X, START_Y, FIRED, *self._key_attributes())
+        return paths(START_X, START_Y, FIRED, *_key_attributes(self.keys))
 
     @classmethod
     def build(cls, context: BuildContext) -> Self | None:
@@ -152,6 +147,7 @@ class Triggers(struct.PyTreeNode):
         lock, once, sector = padded_columns([_trigger_records(level, keys) for level in levels], (0, False, -1))
 
         context.add_event(TRIGGERED, rows=lock.shape[1])
+        context.add(USE_HELD, *_key_attributes(keys))
         if any(trigger.special.secret for level in levels for trigger in level.triggers):
             context.add(SECRETS)  # here, because its own stage is built after the rules, which may mention it
         return from_numpy(cls)(
@@ -174,9 +170,6 @@ class Triggers(struct.PyTreeNode):
         triggered = stage._activate_by_deaths(world, detached, triggered)
         triggered *= stage._is_allowed(world, detached, triggered)
         return TRIGGERED.write(state.replace(entities=USE_HELD.write(state.entities, holds_use)), triggered)
-
-    def _key_attributes(self) -> list[Attribute]:
-        return [Attribute(name, Pool.PLAYERS) for name in self.keys]
 
     def _activate_lines(
         self, world: World, state: State, holds_use: Bool[Array, " players"], triggered: Int[Array, " triggers"]
@@ -224,10 +217,14 @@ class Triggers(struct.PyTreeNode):
         if not self.keys:
             return is_allowed
         players = state.entities.head(world.seats)
-        keys_held = sum((key.read(players) > 0) << bit for bit, key in enumerate(self._key_attributes()))
+        keys_held = sum((key.read(players) > 0) << bit for bit, key in enumerate(_key_attributes(self.keys)))
         activator_keys = take(jnp.append(keys_held, 0), jnp.clip(triggered - 1, 0, world.seats))
         lock = level_row(self.lock, level)
         return is_allowed & ((lock == 0) | (lock & activator_keys != 0))
+
+
+def _key_attributes(keys: tuple[str, ...]) -> list[Attribute]:
+    return [Attribute(name, Pool.PLAYERS) for name in keys]
 
 
 def _line_records(level: LevelSpecials) -> list[tuple[Float[np.ndarray, "4"], int, int]]:

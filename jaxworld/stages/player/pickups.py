@@ -22,7 +22,9 @@ from jaxworld.stages.collision import Boxes
 from jaxworld.stages.context import BuildContext
 from jaxworld.stages.surrogates import reached
 
-# A world has a power only if an item gives it or a kind starts with it.
+# A world has armour, or a power, only if an item gives it or a kind starts with it.
+ARMOUR = Attribute("armour", Pool.PLAYERS, "points")
+ARMOUR_FRACTION = Attribute("armour_share", Pool.PLAYERS, "fraction of the damage that the armour absorbs")
 INVULNERABILITY = Attribute("invulnerable", Pool.PLAYERS, "ticks left")
 INVISIBILITY = Attribute("invisible", Pool.PLAYERS, "ticks left")
 RADIATION_SUIT = Attribute("shielded", Pool.PLAYERS, "ticks left")
@@ -58,6 +60,13 @@ class Pickups(struct.PyTreeNode):
     @classmethod
     def build(cls, context: BuildContext) -> Self | None:
         """Builds the stage if some item can be picked up. Without combat, only keys can."""
+        stage = cls._from_items(context)
+        if context.has_combat and context.has(ARMOUR):  # the two come together, whether an item or a kind gives it
+            context.add(ARMOUR, ARMOUR_FRACTION)
+        return stage
+
+    @classmethod
+    def _from_items(cls, context: BuildContext) -> Self | None:
         table = context.kind_table
         names = table.pickup_fields
         if context.has_combat:

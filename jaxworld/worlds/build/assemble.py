@@ -52,6 +52,10 @@ _NOT_IN_FINGERPRINT: dict[str, Any] = {
     "kinds": True,
     "weapons": True,
 }
+# A saved world lists its attributes and events, and `jw.load(path, like=world)` needs the same order. So these names
+# come first, and the others follow in the order in which they were added.
+_FIRST_ATTRIBUTES = ("still_until", "turn_held", "crouch", "jump_wait", "eye_offset", "eye_sink", "eye_rise")
+_FIRST_EVENTS = ("fired", "attacked", "shove", "blasted", "origin_x", "origin_y")
 
 
 @dataclass(frozen=True)
@@ -111,8 +115,8 @@ def assemble(source: Source, resolution: tuple[int, int]) -> Assembly:
         placements=place_things(terrain_builder, levels, kinds, starts, needs_starts, has_deaf=context.has(DEAF)),
         variables={name: np.float64(value) for name, value in spec.variables.items()},
         opening=script.opening,
-        attribute_slots=tuple(context.attribute_slots.items()),
-        events=tuple((name, shape, dtype) for name, (shape, dtype) in context.events.items()),
+        attribute_slots=tuple(_in_stored_order(context.attribute_slots, _FIRST_ATTRIBUTES)),
+        events=tuple((name, shape, dtype) for name, (shape, dtype) in _in_stored_order(context.events, _FIRST_EVENTS)),
         head_start=spec.episode.start_tick,
     )
 
@@ -171,6 +175,11 @@ def _build_kinds(table: Cast, levels: Sequence[Level], spare_slots: Mapping[str,
         caps=table.caps(levels),
         earlier_pool_ends=() if released_pool_ends == pool_ends else released_pool_ends,
     )
+
+
+def _in_stored_order(entries: dict[str, Any], first: tuple[str, ...]) -> list[tuple[str, Any]]:
+    names = dict.fromkeys([*first, *entries])
+    return [(name, entries[name]) for name in names if name in entries]
 
 
 def _max_moving_radius(table: Cast, mentioned_kinds: set[str]) -> float:
