@@ -92,7 +92,8 @@ def play_round(page: Page, server: psutil.Process, seconds: float) -> dict[str, 
 def main(options: Options) -> None:
     """Prints a row for each view."""
     print(
-        f"{options.world} at {options.resolution}, on {usable_cores()} cores that were {psutil.cpu_percent(1):.0f}% busy."
+        f"{options.world} at {options.resolution}, "
+        f"on {usable_cores()} cores that were {psutil.cpu_percent(1):.0f}% busy."
     )
     start = time.perf_counter()
     with open_page(options) as (page, server):

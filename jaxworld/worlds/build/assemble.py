@@ -52,6 +52,10 @@ _NOT_IN_FINGERPRINT: dict[str, Any] = {
     "kinds": True,
     "weapons": True,
 }
+# A saved world lists its attributes and events, and `jw.load(path, like=world)` needs the same order. So these names
+# come first, and the others follow in the order in which they were added.
+_FIRST_ATTRIBUTES = ("still_until", "turn_held", "crouch", "jump_wait", "eye_offset", "eye_sink", "eye_rise")
+_FIRST_EVENTS = ("fired", "attacked", "shove", "blasted", "origin_x", "origin_y")
 
 
 @dataclass(frozen=True)
@@ -80,16 +84,16 @@ def assemble(source: Source, resolution: tuple[int, int]) -> Assembly:
     placed_kinds = {thing.kind for level in levels for thing in level.things}
     table = select_kinds(source, library, resolve_weapons(source), mentioned_kinds | placed_kinds)
     check_unused_keys(source, table.kinds, resolve_specials(source))
-    demand = estimate_capacity(source, library, levels)
-    kinds = _build_kinds(table, levels, demand.spawn_slots)
+    capacity = estimate_capacity(source, library, levels)
+    kinds = _build_kinds(table, levels, capacity.spawn_slots)
     terrain_builder = make_terrain_builder(source, levels)
     starts = find_usable_starts(terrain_builder, levels, kinds)
 
     # The stages. The rules are compiled when their turn comes, against the attributes that exist by then.
     @functools.cache
-    def compile_rules() -> CompiledRules:
+    def compiled_rules() -> CompiledRules:
         return compile_rules(
-            source, context.kinds_with_attributes(), levels, context.attribute_slots, demand.queue_slots
+            source, context.kinds_with_attributes(), levels, context.attribute_slots, capacity.queue_slots
         )
 
     context: BuildContext = BuildContext(
@@ -98,12 +102,12 @@ def assemble(source: Source, resolution: tuple[int, int]) -> Assembly:
         terrain=terrain_builder.features,
         starts=pack_place_set(starts),
         rule_words=rule_words,
-        build_rules=lambda: compile_rules().stage,
+        build_rules=lambda: compiled_rules().stage,
     )
     for name, kind in table.kinds.items():
         context.add(*(Attribute(attribute, choose_pool(name, kind)) for attribute in kind.attributes))
     stages = build_stages(context)
-    script = compile_rules()
+    rules = compiled_rules()
 
     # The initial state
     if spec.episode.respawn and not all(starts):
@@ -112,9 +116,9 @@ def assemble(source: Source, resolution: tuple[int, int]) -> Assembly:
     spawner = from_numpy(Spawner)(
         placements=place_things(terrain_builder, levels, kinds, starts, needs_starts, has_deaf=context.has(DEAF)),
         variables={name: np.float64(value) for name, value in spec.variables.items()},
-        opening=script.initial_spawns,
-        attribute_slots=tuple(context.attribute_slots.items()),
-        events=tuple((name, shape, dtype) for name, (shape, dtype) in context.events.items()),
+        opening=rules.initial_spawns,
+        attribute_slots=tuple(_in_stored_order(context.attribute_slots, _FIRST_ATTRIBUTES)),
+        events=tuple((name, shape, dtype) for name, (shape, dtype) in _in_stored_order(context.events, _FIRST_EVENTS)),
         head_start=spec.episode.start_tick,
     )
 
@@ -124,7 +128,7 @@ def assemble(source: Source, resolution: tuple[int, int]) -> Assembly:
         kinds=context.kinds_with_attributes(),
         renderer=build_renderer(table, terrain_builder, assets, resolution),
         spawner=spawner,
-        numbers=script.numbers,
+        numbers=rules.numbers,
         stage_table=stages,
         stage_order=tuple(stages),
         name=source.name,
@@ -140,8 +144,10 @@ def assemble(source: Source, resolution: tuple[int, int]) -> Assembly:
     world = jax.device_put(jax.tree.map(_narrow_integers, world))
     if spec.terrain.unexplored:
         world = _hide_unexplored(world, source)
+    world = apply_stages_table(world, source)
+    register_kind_names(world)
     return Assembly(
-        world=apply_stages_table(world, source),
+        world=world,
         kind_table=table,
         levels=levels,
         terrain_builder=terrain_builder,
@@ -173,6 +179,11 @@ def _build_kinds(table: KindTable, levels: Sequence[Level], spare_slots: Mapping
         caps=table.caps(levels),
         earlier_pool_ends=() if released_pool_ends == pool_ends else released_pool_ends,
     )
+
+
+def _in_stored_order(entries: dict[str, Any], first: tuple[str, ...]) -> list[tuple[str, Any]]:
+    names = dict.fromkeys([*first, *entries])
+    return [(name, entries[name]) for name in names if name in entries]
 
 
 def _max_moving_radius(table: KindTable, mentioned_kinds: set[str]) -> float:
