@@ -172,7 +172,8 @@ def compare(
     notes = []
     if set(world.buttons) != set(settings.buttons):
         notes.append(
-            f"The world's buttons ({join_names(world.buttons)}) differ from the .cfg's ({join_names(settings.buttons)}). "
+            f"The world's buttons ({join_names(world.buttons)}) differ from the .cfg's "
+            f"({join_names(settings.buttons)}). "
             "Both played the .cfg's."
         )
     if not settings.timeout:

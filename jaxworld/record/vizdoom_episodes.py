@@ -108,7 +108,8 @@ class VizdoomCollector:
         if names := self._env.tracker.unknown_names - self._warned_names:
             self._warned_names |= names
             warn(
-                f"{self._world.name} has no kind for ViZDoom's {join_names(sorted(names))}, so the states leave that out."
+                f"{self._world.name} has no kind for ViZDoom's {join_names(sorted(names))}, so the "
+                "states leave that out."
             )
 
     def _read_frame(self) -> Fields:

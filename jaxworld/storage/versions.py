@@ -41,7 +41,8 @@ class Format(NamedTuple):
         if version > self.version:
             source = f", from jaxworld {writer}" if writer else ""
             raise JaxworldValueError(
-                f"it is in a newer format (version {version}{source}), and jaxworld {package_version()} reads up to version "
+                f"it is in a newer format (version {version}{source}), and jaxworld {package_version()} "
+                "reads up to version "
                 f"{self.version}. Upgrade jaxworld."
             )
 

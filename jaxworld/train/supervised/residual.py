@@ -198,7 +198,8 @@ def _choose_fields(settings: ResidualSettings, world: World, stage_name: str, da
     observed = tuple(field for field in correctable if _recording_field(field) in data.recordings[0].observed)
     if not observed:
         raise JaxworldValueError(
-            f"{data.where}: {stage_name!r} writes no recorded float of an entity, nor the reward, but {join_names(writes)}"
+            f"{data.where}: {stage_name!r} writes no recorded float of an entity, nor the reward, but "
+            f"{join_names(writes)}"
         )
     return observed
 

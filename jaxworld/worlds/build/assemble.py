@@ -25,13 +25,14 @@ from jaxworld.stages.monsters.behaviour import DEAF
 from jaxworld.stages.order import build_stages
 from jaxworld.stages.player.bot import Bot
 from jaxworld.stages.spawning import Spawner
+from jaxworld.storage.kind_names import register_kind_names
 from jaxworld.worlds.build.capacity import DEFAULT_SLOTS, estimate_capacity
 from jaxworld.worlds.build.kind_table import KindTable, choose_pool, select_kinds
 from jaxworld.worlds.build.learned_stages import apply_stages_table
 from jaxworld.worlds.build.levels import read_levels
 from jaxworld.worlds.build.placement import find_usable_starts, place_things
 from jaxworld.worlds.build.renderer import build_renderer, needs_wads, open_assets
-from jaxworld.worlds.build.rules import CompiledRules, find_references, pack_place_set
+from jaxworld.worlds.build.rules import CompiledRules, compile_rules, find_references, pack_place_set
 from jaxworld.worlds.build.terrain import TerrainBuilder, make_terrain_builder
 from jaxworld.worlds.build.unused_keys import check_unused_keys
 from jaxworld.worlds.formats.wad.container import Wad

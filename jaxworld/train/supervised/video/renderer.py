@@ -99,7 +99,8 @@ class RendererModel:
         unknown = sorted(set(settings.remembered or ()) - sources)
         if unknown:
             raise JaxworldValueError(
-                f"{data.where}: `remembered` names {join_names(unknown)}, and these are of {join_names(sorted(sources))}"
+                f"{data.where}: `remembered` names {join_names(unknown)}, and these are of "
+                f"{join_names(sorted(sources))}"
             )
         self._samplers = {data: self._make_sampler(data)}
 
