@@ -9,6 +9,23 @@ theme:
 
 markdown_extensions: [pymdownx.highlight, pymdownx.superfences]
 
+plugins:
+  - search
+  - mkdocstrings:
+      handlers:
+        python:
+          options:
+            docstring_style: google
+            docstring_options: { warn_missing_types: false }
+            filters: ["!^_"]
+            members_order: source
+            separate_signature: true
+            show_bases: false
+            show_root_heading: true
+            show_signature_annotations: true
+            show_source: false
+            unwrap_annotated: true
+
 validation:
   omitted_files: warn
   unrecognized_links: warn
@@ -23,7 +40,10 @@ not_in_nav: /worlds/*
 nav:
   - Quick start: index.md
   - Guides:
+      - api.md
       - rollouts.md
+      - stages.md
+      - camera.md
       - backend.md
       - accelerators.md
       - play.md
@@ -54,7 +74,11 @@ nav:
       - neural-frames.md
       - judging.md
   - Reference:
-      - api.md
+      - reference/worlds.md
+      - reference/rollouts.md
+      - reference/training.md
+      - reference/world-models.md
+      - reference/storage.md
       - cli.md
       - storage.md
       - recordings.md
