@@ -41,9 +41,9 @@ _COLUMNS = {
     "outside": ("outside", ".0f"),
 }
 _LEGEND = """
-depth, worst: pixels within 16 units or 5% of the engine's depth, on average and in the worst view (97.5%, 90%)
+depth, worst: pixels within 16 units or 5% of ViZDoom's depth, on average and in the worst view (97.5%, 90%)
 PSNR, corr.: of 4x4 block means; the median in dB (34) and the 10th percentile (0.94)
-bright.: our mean brightness over the engine's (within 5%); same: pixels of the very same colour
+bright.: our mean brightness over ViZDoom's (within 5%); same: pixels of the very same colour
 35 ticks, 350 ticks: the median distance between the two players under the same keys (0.5, 5)
 specials: walks that crossed a line with a special; they count like the rest
 crossings, outside: ticks in which a body passed a wall, and bodies that ended outside the map (0, 0)
@@ -157,9 +157,9 @@ def _notes(total: dict[str, Any], skipped: list[str]) -> Iterator[str]:
             if (error := total[f"error_350_{label}"]) is not None:
                 yield f"The median error after 350 ticks of the walks that {words}: {error:.3g}."
     yield f"{total['ticks']:,} ticks of the containment check."
-    yield f"{total['unscored']} poses have no score: the engine would not stand there, or saw only sprites and sky."
+    yield f"{total['unscored']} poses have no score: ViZDoom would not stand there, or saw only sprites and sky."
     if skipped:
-        yield f"Left out, as the engine needs a start for player 1: {', '.join(skipped)}."
+        yield f"Left out, as ViZDoom needs a start for player 1: {', '.join(skipped)}."
 
 
 def _row(label: str, summary: dict[str, Any]) -> str:

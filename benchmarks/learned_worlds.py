@@ -74,7 +74,7 @@ def report_pursuit(options: Options) -> None:
                 if pursue_in_vizdoom(world, chaser, trial, seed)[0]:
                     trials.append(trial)
                     arrives_again.append(pursue_in_vizdoom(world, chaser, trial, other_seed)[0])
-    print(f"The engine's monster arrives in {len(trials)} of {options.trials * len(options.maps)} trials. Of those:\n")
+    print(f"ViZDoom's monster arrives in {len(trials)} of {options.trials * len(options.maps)} trials. Of those:\n")
     print("| Monster | Arrives, crossing no wall | Crosses a wall | Fails, of each kind's trials |\n|", "--- |" * 4)
     print(f"| ViZDoom, with another seed | {_format_share(np.array(arrives_again))} | | |", flush=True)
 
