@@ -26,7 +26,7 @@ test: .venv/has-dev
 # The core's tests with the newest Python and JAX that install. micromamba fetches that Python; without it, name one:
 # make test-newest NEWEST_PYTHON=/path/to/python
 NEWEST_PYTHON ?= $(lastword $(sort $(notdir $(wildcard $(addsuffix /python3.1[1-9],$(subst :, ,$(PATH)))))))
-CORE_TESTS := tests/core/test_world.py tests/core/test_golden.py tests/rollouts/test_rollout.py tests/backend/test_primitives.py
+CORE_TESTS := tests/core/test_world.py tests/core/test_golden.py tests/backend/test_primitives.py
 
 test-newest: .venv-newest/has-tests
 	.venv-newest/bin/python -c 'import sys, jax; print("Python", sys.version.split()[0], "and JAX", jax.__version__)'

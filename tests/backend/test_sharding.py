@@ -57,7 +57,7 @@ def test_more_devices_and_processes_agree_with_one_device(tmp_path):
 )
 def test_every_core_is_used_unless_the_user_chose(settings, count):
     clean = {name: value for name, value in os.environ.items() if name not in ("JAX_NUM_CPU_DEVICES", "XLA_FLAGS")}
-    code = "from jaxworld.core.devices import *; use_every_core(); print(len(jax.devices('cpu'))); use_every_core()"
+    code = "from jaxworld.backend.devices import *; use_every_core(); print(len(jax.devices('cpu'))); use_every_core()"
     assert int(subprocess.check_output([sys.executable, "-c", code], env=clean | settings)) == count
 
 

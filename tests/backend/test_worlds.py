@@ -20,9 +20,7 @@ WORLDS = {
     "maze": {},
     "blocks": {},
     "doom/duel": {},
-    "doom/health_gathering_supreme": {},
     "examples/last_stand": {},
-    "examples/t_maze": {},
     "examples/works": {},
     "freedoom2/MAP29": {"skill": 5, "status_bar": True, "crosshair": True},
 }

@@ -36,8 +36,8 @@ def pack_terrain(
     sector_pair = _pack_sector_pair(np.where(mesh.far == VOID, mesh.near, mesh.far), mesh.near)
     walls = from_numpy(Walls)(
         ends=np.append(np.full(4, _FAR_AWAY), wall_ends),
-        sector_pair=np.append(0, sector_pair[wall_edges]).astype(np.uint32),
-        stops=np.append(0, mesh.stops[wall_edges]),
+        sector_pair=np.concatenate([[0], sector_pair[wall_edges]]).astype(np.uint32),
+        stops=np.concatenate([[0], mesh.stops[wall_edges]]),
     )
     floor = mesh.sectors("floor", VOID_HEIGHT)
     ceiling = mesh.sectors("ceiling", VOID_HEIGHT)
