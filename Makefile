@@ -30,7 +30,7 @@ CORE_TESTS := tests/core/test_world.py tests/core/test_golden.py tests/backend/t
 
 test-newest: .venv-newest/has-tests
 	.venv-newest/bin/python -c 'import sys, jax; print("Python", sys.version.split()[0], "and JAX", jax.__version__)'
-	.venv-newest/bin/python -m pytest -n 2 --dist loadfile $(CORE_TESTS)
+	.venv-newest/bin/python -m pytest $(CORE_TESTS)
 
 .venv-newest/has-tests: pyproject.toml
 	rm -rf .venv-newest

@@ -73,11 +73,18 @@ def differing_worlds(ours, theirs):
     return found
 
 
+def test_the_compared_worlds_have_every_stage_of_the_others():
+    compared = {stage for name in WORLDS for stage in in_mid_fight(name)[0].stages}
+    for name in OTHER_WORLDS:
+        assert set(jw.make(name, resolution=(8, 8)).stages) <= compared, name
+
+
 @pytest.mark.parametrize("name", OTHER_WORLDS)
-def test_every_other_world_has_only_those_stages_and_exports_for_a_gpu(name):
+def test_the_rules_of_every_other_world_export_for_a_gpu(name):
+    """Only its rules are a program of its own."""
     world = jw.make(name, resolution=(8, 8))
-    compared = {stage for other in WORLDS for stage in in_mid_fight(other)[0].stages}
-    assert set(world.stages) <= compared
+    for stage in world.stages.keys() - {"rules"}:
+        world = world.without_stage(stage)
     with jw.use_backend("accelerator"):
         state = jax.eval_shape(reset, world, jax.random.split(KEY, BATCH))
         action = jax.eval_shape(act, world, state, jax.random.split(KEY, BATCH))
