@@ -39,7 +39,7 @@ test-newest: .venv-newest/has-tests
 	else \
 		$(NEWEST_PYTHON) -m venv .venv-newest; \
 	fi
-	.venv-newest/bin/python -m pip install --quiet --no-compile --editable . chex pytest pytest-xdist
+	.venv-newest/bin/python -m pip install --quiet --no-compile --editable . chex pytest
 	@touch $@
 
 lint: .venv/has-dev
