@@ -362,6 +362,8 @@ class KindSpec(Table):
     homing_chance: float = Field(1, ge=0, le=1)
     gives: dict[Identifier, NonNegative | tuple[NonNegative, NonNegative]] = Field({})  # amount or [amount, limit]
     always_taken: bool = False  # it is picked up even if it would add nothing
+    counts_as_kill: bool | None = None  # for KILLCOUNT; by default, if its category is "monster"
+    counts_as_item: bool = False  # for ITEMCOUNT
     weapons: list[Name] = Field([])  # a player's, who starts with the first in hand
 
     synonyms: ClassVar[dict[str, str]] = {

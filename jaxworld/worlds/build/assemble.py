@@ -53,6 +53,7 @@ _NOT_IN_FINGERPRINT: dict[str, Any] = {
     "kinds": True,
     "weapons": True,
 }
+_KEYS_NOT_IN_FINGERPRINT = {"capped", "counts_as_kill", "counts_as_item"}  # of kinds; they change no entity's fate
 # A saved world lists its attributes and events, and `jw.load(path, like=world)` needs the same order. So these names
 # come first, and the others follow in the order in which they were added.
 _FIRST_ATTRIBUTES = ("still_until", "turn_held", "crouch", "jump_wait", "eye_offset", "eye_sink", "eye_rise")
@@ -231,7 +232,7 @@ def _fingerprint(table: KindTable, levels: Sequence[Level], wads: Sequence[Wad])
 
     def dump_entries(entries: Mapping[str, Any]) -> dict[str, Any]:
         return {
-            name: entry.model_dump(mode="json", exclude={"capped"}, exclude_defaults=True)
+            name: entry.model_dump(mode="json", exclude=_KEYS_NOT_IN_FINGERPRINT, exclude_defaults=True)
             for name, entry in entries.items()
         }
 
