@@ -143,7 +143,7 @@ def spawn(
     kind, position, footing, fields = jax.tree.map(
         lambda value: take(value, request) if jnp.ndim(value) else value, (kind, position, footing, fields)
     )
-    defaults = _initial_fields(kinds, state, slots, kind)
+    defaults = initial_fields(kinds, state, slots, kind)
     placed = {"id": state.next_id + rank, "position": position, "cell": footing.cell, "floor": footing.floor}
     entities = state.entities.with_rows_where(filled, slots.start, **(defaults | placed | fields))
 
@@ -167,7 +167,7 @@ def _apply_caps(
     return wanted
 
 
-def _initial_fields(kinds: Kinds, state: State, slots: range, kind: Int[Array, " slots"]) -> dict[str, Any]:
+def initial_fields(kinds: Kinds, state: State, slots: range, kind: Int[Array, " slots"]) -> dict[str, Any]:
     """Returns the fields and attributes of new entities that follow from their kinds."""
     fields: dict[str, Any] = dict.fromkeys(("velocity", "yaw", "pitch", "activity"), 0)
     for name, values in state.entities.attributes.items():
