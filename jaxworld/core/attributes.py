@@ -12,6 +12,7 @@ The attributes that the renderer reads are declared at the end of this file, bec
 from __future__ import annotations
 
 import dataclasses
+import enum
 from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any
 
@@ -117,3 +118,32 @@ WEAPON_Y = Attribute("weapon_y", Pool.PLAYERS, "pixels down, on a 320x200 screen
 
 # Owned by the powers stage.
 NIGHT_VISION = Attribute("night_vision", Pool.PLAYERS, "ticks left")
+
+
+class RenderStyle(enum.IntEnum):
+    """How a sprite combines with what is behind it. The numbers are those of ViZDoom's scripts."""
+
+    NONE = 0
+    NORMAL = 1
+    FUZZY = 2
+    SOUL_TRANS = 3
+    OPT_FUZZY = 4
+    STENCIL = 5
+    ADD_STENCIL = 6
+    ADD_SHADED = 7
+    TRANSLUCENT = 64
+    ADD = 65
+    SHADED = 66
+    TRANSLUCENT_STENCIL = 67
+    SHADOW = 68
+    SUBTRACT = 69
+
+
+# Properties, which `stages/properties.py` adds. A world file cannot give its own attributes a name with a hyphen, so
+# one that it calls `height` or `speed` is never taken for a property.
+RENDER_STYLE = Attribute("render-style", Pool.ITEMS, "a RenderStyle")
+ALPHA = Attribute("render-alpha", Pool.ITEMS, "opacity from 0 to 1, in the render styles that use it")
+SCALE_X = Attribute("scale-x", Pool.ITEMS, "multiplies the width of its sprite")
+SCALE_Y = Attribute("scale-y", Pool.ITEMS, "multiplies the height of its sprite")
+VIEW_HEIGHT = Attribute("view-height", Pool.PLAYERS, "units from the feet to the eye, when standing")
+HEIGHT = Attribute("body-height", Pool.ITEMS, "units")

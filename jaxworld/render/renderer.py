@@ -14,7 +14,7 @@ from jaxtyping import Array, Bool, Float, Int, UInt8, UInt32
 
 from jaxworld.backend import kernel
 from jaxworld.backend.chunks import in_chunks
-from jaxworld.core.attributes import EYE_OFFSET, NIGHT_VISION
+from jaxworld.core.attributes import EYE_OFFSET, NIGHT_VISION, RENDER_STYLE, VIEW_HEIGHT
 from jaxworld.core.frame import Frame, Semantic
 from jaxworld.core.kinds import Activity
 from jaxworld.core.state import State
@@ -29,9 +29,11 @@ from jaxworld.render.packets import draw_sprites_in_packets
 from jaxworld.render.smooth.compositing import SmoothTerrainPass, draw_smooth
 from jaxworld.render.smooth.mipmaps import Mipmaps
 from jaxworld.render.sprites import Sprites, cull_sprites, draw_sprites, hide_player
+from jaxworld.render.styles import Blends
 from jaxworld.render.top_down import MapSamples, draw_top_down
 
 _CROSSHAIR_COLOUR = np.uint32(0xFFFFFF)
+_MIN_EYE_HEIGHT = 4.0  # units above the floor
 _CPU_CHUNK_PIXELS = 2**14  # the array renderer draws this many at a time on a CPU, so that they stay in its cache
 
 
@@ -73,7 +75,11 @@ class BaseRenderer(struct.PyTreeNode):
         """Returns the camera at a player's eye."""
         entities = state.entities
         x, y, z = entities.position[player]
-        eye_z = z + self.eye_height + EYE_OFFSET.read(entities)[player]
+        if VIEW_HEIGHT.is_in(entities):
+            eye_z = z + VIEW_HEIGHT.read(entities)[player] + EYE_OFFSET.read(entities)[player]
+            eye_z = jnp.maximum(eye_z, entities.floor[player] + _MIN_EYE_HEIGHT)
+        else:
+            eye_z = z + self.eye_height + EYE_OFFSET.read(entities)[player]
         extra_light = self.extra_light + (self.hands.flash_light(state, player) if self.hands else 0.0)
         if NIGHT_VISION.is_in(entities):
             extra_light += MAX_LIGHT * (NIGHT_VISION.read(entities)[player] > 0)
@@ -118,10 +124,10 @@ class BaseRenderer(struct.PyTreeNode):
             frozen_world, frozen_state, player, max_depth, terrain.mid_textures, scalar
         )
         is_foreground = buffer.is_nearer_than(terrain.occluders)
-        colour = self._composite(terrain, buffer, is_foreground)
-
         is_entity = is_foreground & (owner >= 0) & (owner != EMPTY)
         slot = jnp.where(is_entity, owner, 0)
+        colour = self._composite(frozen_state, terrain, buffer, is_foreground, slot)
+
         foreground_class = jnp.where(owner == WEAPON_OWNER, Semantic.HELD_WEAPON, Semantic.WALL)
         entity_class = take(_semantic_classes(world, state), slot)
         semantic = jnp.where(is_entity, entity_class, jnp.where(is_foreground, foreground_class, terrain.semantic))
@@ -162,16 +168,26 @@ class BaseRenderer(struct.PyTreeNode):
             return draw(camera, self.atlas, visible, max_depth, buffer)
 
     def _composite(
-        self, terrain: TerrainPass, buffer: DepthBuffer, is_foreground: Bool[Array, "height width"]
+        self,
+        state: State,
+        terrain: TerrainPass,
+        buffer: DepthBuffer,
+        is_foreground: Bool[Array, "height width"],
+        slot: Int[Array, "height width"],
     ) -> UInt32[Array, "height width"]:
-        """Returns the packed colours of the depth buffer over the terrain."""
+        """Returns the packed colours of the depth buffer over the terrain. `slot` is each pixel's entity."""
         colour = terrain.composite(is_foreground, buffer.shaded_index)
-        if not self.blends:
+        has_styles = RENDER_STYLE.is_in(state.entities)
+        if not (self.blends or has_styles):
             return colour
         mode = jnp.where(is_foreground, buffer.blend_mode, OPAQUE)
 
         def blend_with_terrain(front: UInt32[Array, "height width"]) -> UInt32[Array, "height width"]:
-            return _blend(mode, front, terrain.composite(False, buffer.shaded_index))
+            back = terrain.composite(False, buffer.shaded_index)
+            if not has_styles:
+                return _blend(mode, front, back)
+            blended = Blends.of(state.entities).apply(slot, buffer.shaded_index, front, back)
+            return jnp.where(mode == OPAQUE, front, blended)
 
         return if_any_in_batch(mode.max(axis=0) != OPAQUE, blend_with_terrain, colour)
 

@@ -10,6 +10,7 @@ from flax import struct
 from jax import lax
 from jaxtyping import Array, Bool, Float, Int
 
+from jaxworld.core.attributes import RENDER_STYLE, SCALE_X, SCALE_Y, Attribute
 from jaxworld.core.frame import FAR
 from jaxworld.core.kinds import Kinds, clip_index
 from jaxworld.core.state import State
@@ -21,8 +22,9 @@ from jaxworld.ops.numerics import clip, floor_to_int, safe_divide
 from jaxworld.ops.trees import from_numpy
 from jaxworld.render.atlas import FULLBRIGHT, Atlas, AtlasBuilder, shade_at_depth
 from jaxworld.render.camera import Camera
-from jaxworld.render.depth_buffer import BLEND_SHIFT, EMPTY, OPAQUE, DepthBuffer, Strips, rasterise
+from jaxworld.render.depth_buffer import BLEND_SHIFT, EMPTY, OPAQUE, TRANSLUCENT, DepthBuffer, Strips, rasterise
 from jaxworld.render.pictures import Picture
+from jaxworld.render.styles import Blends, relative_scale
 
 VIEWS = 8  # directions from which a sprite is pictured, which Doom calls rotations
 _NEAR_PLANE = 4.0  # world units; a nearer sprite is not drawn
@@ -162,17 +164,33 @@ def project_entities(
     turns = (bearing - take(entities.yaw, slots)) / (2 * jnp.pi)
     view = frame * VIEWS + jnp.floor(turns * VIEWS + (VIEWS + 1) / 2).astype(jnp.int32) % VIEWS
 
-    top = camera.project_row(feet_z + take(sprites.above, view), depth)
-    texels_per_row = depth * take(sprites.scale_v, view) / camera.focal_y
+    def measure(
+        offsets: Float[Array, " views"], densities: Float[Array, " views"], scale: Attribute
+    ) -> tuple[Float[Array, " items"], Float[Array, " items"]]:
+        """Returns, along one axis, the distance from the feet to the picture's edge, and the texels per unit."""
+        if not scale.is_in(entities):
+            return take(offsets, view), take(densities, view)
+        factor = relative_scale(scale, kinds, entities, slots)
+        return take(offsets, view) * factor, take(densities, view) / factor
+
+    above, scale_v = measure(sprites.above, sprites.scale_v, SCALE_Y)
+    top = camera.project_row(feet_z + above, depth)
+    texels_per_row = depth * scale_v / camera.focal_y
     height = take(sprites.height, view)
 
     is_fullbright = take(sprites.bright, frame)
     light = jnp.where(is_fullbright, FULLBRIGHT, cell_light(take(entities.cell, slots)) + camera.extra_light)
-    style = take(sprites.blend, frame) << BLEND_SHIFT | shade_at_depth(light, depth)
+    blend_mode = take(sprites.blend, frame)
+    if RENDER_STYLE.is_in(entities):  # the mode then only says whether to look up the entity's own blend
+        blends = Blends.of(entities, slots)
+        blend_mode = jnp.where(blends.is_opaque, OPAQUE, TRANSLUCENT)
+        exists &= blends.is_visible
+    style = blend_mode << BLEND_SHIFT | shade_at_depth(light, depth)
 
     width = take(sprites.width, view)
-    left_edge = right - take(sprites.left, view)
-    right_edge = left_edge + width / take(sprites.scale_u, view)
+    left, scale_u = measure(sprites.left, sprites.scale_u, SCALE_X)
+    left_edge = right - left
+    right_edge = left_edge + width / scale_u
     left_column = camera.project_column(left_edge, depth, rounded)
     right_column = camera.project_column(right_edge, depth, rounded)
     return Billboards(
@@ -209,14 +227,17 @@ def cull_sprites(
     band_width = -(-camera.width // _CULLING_BANDS)
     padded_max_depth = jnp.pad(max_depth, (0, band_width * _CULLING_BANDS - camera.width))
     band_max_depth = padded_max_depth.reshape(_CULLING_BANDS, band_width).max(1)
+    widest = sprites.widest
+    if SCALE_X.is_in(entities):
+        widest *= relative_scale(SCALE_X, kinds, entities, slice(None))
     mask = jnp.zeros(depth.shape, bool)
     for band in range(_CULLING_BANDS):
         left_slope = (band * band_width - camera.centre) / camera.focal_x
         right_slope = ((band + 1) * band_width - camera.centre) / camera.focal_x
         mask |= (
             (depth < band_max_depth[band])
-            & (right + sprites.widest > left_slope * depth)
-            & (right - sprites.widest < right_slope * depth)
+            & (right + widest > left_slope * depth)
+            & (right - widest < right_slope * depth)
         )
     mask &= entities.active & (depth >= _NEAR_PLANE)
     slot_count = len(mask)

@@ -16,6 +16,7 @@ DIED = Event("died", Pool.ACTORS, "bool")
 
 # Owned by the behaviour stage. Its ATTACKED event exists only if an ability that reacts to it adds it.
 TARGET = Attribute("target", Pool.ACTORS, "slot of the entity that a monster hunts, or -1", initial=-1)
+REACTION_TIME = Attribute("wait", Pool.ACTORS, "strides until it may shoot; on patrol, the level's tick that it awaits")
 ATTACKED = Event("attacked", Pool.ACTORS, "bool")  # a monster made its ranged attack
 
 # Owned by the projectiles stage.
@@ -26,3 +27,13 @@ TAKEN = Event("taken", Pool.ITEMS, "bool")  # a player picked the item up
 
 # Owned by the stage for teleports and exits.
 SECRETS = Attribute("secrets", Pool.PLAYERS, "secrets found")
+
+# Properties, which `properties.py` adds. Those that the renderer reads are in `core/attributes.py`.
+SPEED = Attribute("walk-speed", Pool.ACTORS, "a monster's units per stride, or a factor on a player's thrust")
+DAMAGE_FACTOR = Attribute("damage-factor", Pool.ACTORS, "multiplies the damage that it takes", initial=1)
+IS_INVULNERABLE = Attribute("is-invulnerable", Pool.ACTORS, "not 0 if nothing hurts it")
+MASS = Attribute("body-mass", Pool.ACTORS, "divides the knockback that it takes")
+JUMP_SPEED = Attribute("jump-speed", Pool.PLAYERS, "units per tick at which a jump starts")
+GRAVITY = Attribute("gravity-factor", Pool.ITEMS, "multiplies the gravity that pulls it", initial=1)
+# Scripts, hate and patrol routes refer to entities by this number, which several may share.
+TID = Attribute("thing-id", Pool.ITEMS, "0 for none")

@@ -5,6 +5,7 @@ from typing import NamedTuple
 import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float, Int
 
+from jaxworld.core.attributes import HEIGHT
 from jaxworld.core.kinds import Activity, Kinds, Pool
 from jaxworld.core.protocols import STOPS_SIGHT, UP, Body
 from jaxworld.core.state import Entities, State
@@ -14,6 +15,13 @@ from jaxworld.ops.searching import search_where
 
 _NO_SUPPORT = -1e9  # a height below every floor
 _EYE_FRACTION = 0.75  # of a body's height
+
+
+def body_height(kinds: Kinds, entities: Entities, slots: Int[Array, "*n"] | slice | int | None = None) -> Array:
+    """Returns the heights of some slots, or of all: their property `height` if they have it, else their kinds'."""
+    if HEIGHT.is_in(entities):
+        return HEIGHT.read(entities) if slots is None else take(HEIGHT.read(entities), slots)
+    return take(kinds.height, entities.kind if slots is None else take(entities.kind, slots))
 
 
 class Boxes(NamedTuple):
@@ -30,7 +38,7 @@ class Boxes(NamedTuple):
     def from_entities(cls, kinds: Kinds, entities: Entities, present: Bool[Array, " boxes"]) -> "Boxes":
         """Returns the boxes of `entities`."""
         x, y, z = entities.position.T
-        return cls(x, y, z, z + take(kinds.height, entities.kind), take(kinds.radius, entities.kind), present)
+        return cls(x, y, z, z + body_height(kinds, entities), take(kinds.radius, entities.kind), present)
 
     @classmethod
     def solid(cls, kinds: Kinds, entities: Entities) -> "Boxes":
@@ -71,7 +79,7 @@ def has_line_of_sight(
     targets = target.ravel()
 
     def eye_position(slot: Int[Array, ""]) -> Float[Array, "3"]:
-        height = take(world.kinds.height, take(entities.kind, slot))
+        height = body_height(world.kinds, entities, slot)
         return take(entities.position, slot) + _EYE_FRACTION * height * UP
 
     def is_visible(pair: Int[Array, ""]) -> Bool[Array, ""]:

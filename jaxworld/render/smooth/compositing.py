@@ -9,6 +9,7 @@ import jax.numpy as jnp
 from jax import lax
 from jaxtyping import Array, Float, Int
 
+from jaxworld.core.attributes import RENDER_STYLE
 from jaxworld.core.state import State
 from jaxworld.core.world import World
 from jaxworld.ops.indexing import take
@@ -19,6 +20,7 @@ from jaxworld.render.depth_buffer import ADDITIVE, BLEND_SHIFT, SHADOW, TRANSLUC
 from jaxworld.render.smooth.layers import Layers
 from jaxworld.render.smooth.mipmaps import ColourImage, Mipmaps, TextureSample
 from jaxworld.render.sprites import Billboards, hide_player, project_entities
+from jaxworld.render.styles import Blends
 
 if TYPE_CHECKING:
     from jaxworld.render.renderer import BaseRenderer
@@ -71,7 +73,14 @@ def draw_smooth(
             mid_textures = terrain.sample_mid_textures(owner)
             layer = jax.tree.map(lambda mid, sprite: jnp.where(owner < 0, mid, sprite), mid_textures, layer)
         layer = layer._replace(coverage=layer.coverage * visible)
-        return _blend_over(renderer.pyramids, layer, colour), None
+        if not RENDER_STYLE.is_in(state.entities):
+            return _blend_over(renderer.pyramids, layer, colour), None
+        blends = Blends.of(state.entities)
+        factors = (
+            jnp.where(owner < 0, 1, take(factor, jnp.maximum(owner, 0)))
+            for factor in (blends.colour, blends.mean_opacity)
+        )
+        return _composite(renderer.pyramids, layer, colour, *factors), None
 
     # Empty layers are drawn too: a branch round them costs a backward pass more than it saves.
     visible = layers.depth < lax.stop_gradient(terrain.occluder_depth)[None]
@@ -107,11 +116,18 @@ def _sample_sprites(billboards: Billboards, camera: Camera, item: Int[Array, "#h
 
 
 def _blend_over(mipmaps: Mipmaps, layer: LayerSample, background: ColourImage) -> ColourImage:
-    """Lights a layer and composites it over the background, by its blend mode."""
-    rgba = mipmaps.sample(layer.sample)
+    """Composites a layer over the background, by its blend mode."""
     modes = [layer.blend_mode == mode for mode in (TRANSLUCENT, ADDITIVE, SHADOW)]
     colour_factor = select_first(modes, [0.5, 1.0, 0.0], 1.0)
     alpha_factor = select_first(modes, [0.5, 0.0, 0.25], 1.0)
+    return _composite(mipmaps, layer, background, colour_factor, alpha_factor)
+
+
+def _composite(
+    mipmaps: Mipmaps, layer: LayerSample, background: ColourImage, colour_factor: Array, alpha_factor: Array
+) -> ColourImage:
+    """Lights a layer and composites it over the background, with its colour and its alpha scaled at each pixel."""
+    rgba = mipmaps.sample(layer.sample)
     gain = layer.coverage * colour_factor * smooth_brightness(layer.light, 1 / layer.depth)
     transmittance = 1 - layer.coverage * alpha_factor * rgba[3]
     return rgba[:3] * gain[None] + background * transmittance[None]

@@ -13,11 +13,11 @@ from flax import struct
 from jax import lax
 from jaxtyping import Array, Bool, Float, Int
 
-from jaxworld.core.attributes import by_name, paths
+from jaxworld.core.attributes import HEIGHT, by_name, paths
 from jaxworld.core.frame import FAR
 from jaxworld.core.kinds import Activity, Pool
 from jaxworld.core.protocols import STOPS_SHOTS, UP, Footing
-from jaxworld.core.state import State
+from jaxworld.core.state import Entities, State
 from jaxworld.core.world import World
 from jaxworld.ops.angles import cos_sin
 from jaxworld.ops.indexing import add_at, fast_argmin, take
@@ -26,8 +26,8 @@ from jaxworld.ops.numerics import safe_divide
 from jaxworld.ops.random import HashRng
 from jaxworld.ops.searching import search_where
 from jaxworld.ops.trees import from_numpy, pad_rows
-from jaxworld.stages.attributes import ATTACKER, HOMING_TARGET, HURT, STRUCK, TARGET
-from jaxworld.stages.collision import Boxes, has_line_of_sight
+from jaxworld.stages.attributes import ATTACKER, HOMING_TARGET, HURT, MASS, SPEED, STRUCK, TARGET
+from jaxworld.stages.collision import Boxes, body_height, has_line_of_sight
 from jaxworld.stages.context import BuildContext
 from jaxworld.stages.spawning import SPAWN_READS, SPAWN_WRITES, spawn
 from jaxworld.stages.surrogates import add_soft_hits
@@ -87,7 +87,7 @@ class Attacks(struct.PyTreeNode):
     @property
     def reads(self) -> tuple[str, ...]:
         """What a stage that calls `fire` must declare in `reads`."""
-        return paths(TARGET, *SPAWN_READS) if self.launches else ()
+        return paths(HEIGHT, TARGET, *SPAWN_READS) if self.launches else paths(HEIGHT)
 
     @property
     def writes(self) -> tuple[str, ...]:
@@ -198,7 +198,7 @@ class Attacks(struct.PyTreeNode):
             launching &= jnp.isfinite(angles)
             yaw_offset = jnp.where(jnp.isfinite(angles), angles, 0)
 
-        height = jnp.minimum(_LAUNCH_FRACTION * take(world.kinds.height, shooters.kind), _MAX_LAUNCH_HEIGHT)
+        height = jnp.minimum(_LAUNCH_FRACTION * body_height(world.kinds, shooters), _MAX_LAUNCH_HEIGHT)
         position = shooters.position.at[:, 2].add(height)
         yaw = shooters.yaw + yaw_offset
         horizontal_speed = take(self.speed, row) * lax.rsqrt(1 + slope**2)
@@ -224,12 +224,25 @@ def _pack_volleys(attacks: Sequence[list[list[float]]]) -> Float[np.ndarray, "n 
     return np.radians(pad_rows(rows, np.inf)).reshape(len(attacks), count, -1)
 
 
+def moves_actors(context: BuildContext) -> bool:
+    """Returns whether the behaviour stage moves actors, which it does if some monster walks or can be made to."""
+    return context.has_walking_monsters or (context.has_monsters and context.has(SPEED))
+
+
 def knockback_masses(context: BuildContext) -> Float[np.ndarray, " kinds"]:
     """Returns each kind's mass. It is infinite for a kind that no stage would move if it were pushed."""
     mass = context.kind_table.column("mass")
-    if not context.has_walking_monsters:
+    if not moves_actors(context):
         mass[1:] = np.inf  # kind 0 is the player
     return mass
+
+
+def actor_masses(masses: Float[Array, " kinds"], entities: Entities, count: int) -> Float[Array, " actors"]:
+    """Returns the masses in the first `count` slots, from the `knockback_masses` and the property `mass`."""
+    mass = take(masses, entities.kind[:count])
+    if not MASS.is_in(entities):
+        return mass
+    return jnp.where(jnp.isfinite(mass), jnp.maximum(MASS.read(entities), 1), mass)
 
 
 def inflict(
@@ -257,7 +270,7 @@ def shootable_boxes(world: World, state: State) -> Boxes:
 
 def muzzle_position(world: World, state: State, slot: Int[Array, "*n"]) -> Float[Array, "*n 3"]:
     """Returns where the bullets of an entity start."""
-    height = take(world.kinds.height, take(state.entities.kind, slot))
+    height = body_height(world.kinds, state.entities, slot)
     offset = jnp.outer(height / 2 + _MUZZLE_OFFSET, jnp.asarray(UP)).reshape(*height.shape, 3)
     return take(state.entities.position, slot) + offset
 
@@ -276,8 +289,8 @@ def slope_to(
     shooter's.
     """
     entities = state.entities
-    shooter_height = take(world.kinds.height, take(entities.kind, shooter))
-    target_height = take(world.kinds.height, take(entities.kind, target))
+    shooter_height = body_height(world.kinds, entities, shooter)
+    target_height = body_height(world.kinds, entities, target)
     dx, dy, dz = (take(entities.position, target) - take(entities.position, shooter)).T
     rise = jnp.where(is_projectile, dz, dz + (target_height - shooter_height) / 2 - _MUZZLE_OFFSET)
     return rise * lax.rsqrt(dx**2 + dy**2 + 1)

@@ -19,16 +19,29 @@ from jaxworld.ops.masks import if_any_in_batch, select_first, tree_where
 from jaxworld.ops.random import HashRng
 from jaxworld.ops.surrogates import straight_through
 from jaxworld.ops.trees import from_numpy
-from jaxworld.stages.attributes import ATTACKER, DAMAGE, DIED, HURT, STRUCK, TARGET
-from jaxworld.stages.combat.attacks import KNOCKBACK, knockback_masses
+from jaxworld.stages.attributes import (
+    ATTACKER,
+    DAMAGE,
+    DAMAGE_FACTOR,
+    DIED,
+    HURT,
+    IS_INVULNERABLE,
+    REACTION_TIME,
+    STRUCK,
+    TARGET,
+    TID,
+)
+from jaxworld.stages.combat.attacks import KNOCKBACK, actor_masses, knockback_masses
 from jaxworld.stages.combat.explosions import SPLASH_DAMAGE
 from jaxworld.stages.combat.projectiles import IMPACT_DIRECTION
 from jaxworld.stages.context import BuildContext
-from jaxworld.stages.monsters.behaviour import JUST_HIT, REACTION_TIME, TARGET_LOCK
+from jaxworld.stages.monsters.behaviour import JUST_HIT, TARGET_LOCK
+from jaxworld.stages.monsters.goals import HATED, forgives
 from jaxworld.stages.player.pickups import ARMOUR, ARMOUR_FRACTION, INVULNERABILITY
 from jaxworld.stages.spawning import SPAWN_READS, SPAWN_WRITES, spawn
 
 _RETALIATION_STRIDES = 100  # for which a monster keeps hunting whoever hurt it
+_LOYALTY = 0.5  # the probability that a monster keeps a target that it hates, when another hurts it
 _EASY_DAMAGE_FACTOR = 0.5  # for the player, on the easiest skill
 _DAMAGE_WORDS = {"damage", "died", "hurt", "killer", "health"}  # a rule that mentions one of these needs this stage
 
@@ -37,6 +50,7 @@ class _Hits(NamedTuple):
     """The damage that the players and actors receive in this tick."""
 
     amount: Float[Array, " actors"]  # before armour
+    impulse: Float[Array, " actors"]  # the damage that pushes it, which includes what an invulnerable player is spared
     is_hurt: Bool[Array, " actors"]
     is_struck: Bool[Array, " actors"]  # hurt by an attacker, as opposed to a floor or a rule
     attacker: Float[Array, " actors"]  # a slot, or -1
@@ -98,9 +112,11 @@ class Damage(struct.PyTreeNode):
         health = actors.health - hits.amount + absorbed
         dies = is_mortal & (health <= 0)
         is_monster = take(self.hunts, actors.kind)
-        feels_pain = HashRng.from_key(key).uniform("pain", health.shape) < take(self.pain_chance, actors.kind)
+        rng = HashRng.from_key(key)
+        feels_pain = rng.uniform("pain", health.shape) < take(self.pain_chance, actors.kind)
         flinches = hits.is_hurt & is_monster & feels_pain
-        wakes = hits.is_struck & is_monster & (actors.activity == Activity.IDLE)
+        is_provoked = _find_provoked(world, rng, actors, hits)
+        wakes = is_provoked & is_monster & (actors.activity == Activity.IDLE)
         activity = select_first(
             [dies & (health < -full_health), dies, flinches, wakes],
             [Activity.GIB, Activity.DEATH, Activity.PAIN, Activity.MOVE],
@@ -109,7 +125,7 @@ class Damage(struct.PyTreeNode):
 
         attributes: dict[Attribute, Array] = {HURT: jnp.zeros(health.shape), ATTACKER: hits.attacker}
         attributes |= armour_updates
-        attributes |= _retaliate(actors, hits, flinches)
+        attributes |= _retaliate(actors, hits, is_provoked, flinches)
         entities = state.entities.with_head(
             active=actors.active & ~self._has_vanished(world, state, actors),
             health=health,
@@ -127,10 +143,18 @@ class Damage(struct.PyTreeNode):
         amount = is_mortal * HURT.read(actors) * take(self.vulnerability, actors.kind)
         if INVULNERABILITY.is_in(actors):
             amount = amount.at[: world.seats].multiply(INVULNERABILITY.read(actors)[: world.seats] <= 0)
+        if DAMAGE_FACTOR.is_in(actors):
+            factor = DAMAGE_FACTOR.read(actors)
+            scaled = amount * jnp.maximum(factor, 0)
+            amount = jnp.where(factor == 1, scaled, straight_through(jnp.floor(scaled), scaled))
+        impulse = amount
+        if IS_INVULNERABLE.is_in(actors):
+            amount *= IS_INVULNERABLE.read(actors) == 0
+            impulse = jnp.where(jnp.arange(len(amount)) < world.seats, impulse, amount)
         is_hurt = amount > 0
         is_struck = is_hurt & STRUCK.read(state)
         attacker = jnp.where(is_hurt & ~is_struck, -1, ATTACKER.read(actors))
-        return _Hits(amount, is_hurt, is_struck, attacker)
+        return _Hits(amount, impulse, is_hurt, is_struck, attacker)
 
     def _knock_back(self, state: State, actors: Entities, hits: _Hits) -> Float[Array, "actors 3"]:
         """Returns the velocities after each victim is pushed away from its attacker."""
@@ -139,10 +163,12 @@ class Damage(struct.PyTreeNode):
         if IMPACT_DIRECTION.is_in(state):  # a projectile pushes away from itself, not from its shooter
             impact = IMPACT_DIRECTION.read(state)
             away = tree_where(jnp.any(impact != 0, axis=1), impact, away)
-        amount = hits.amount
+        impulse = hits.impulse
         if SPLASH_DAMAGE.is_in(state):  # an explosion has already pushed its victims
-            amount = jnp.maximum(amount - SPLASH_DAMAGE.read(state), 0)
-        speed = jnp.minimum(hits.is_struck * amount * KNOCKBACK / take(self.mass, actors.kind), MAX_SPEED)
+            impulse = jnp.maximum(impulse - SPLASH_DAMAGE.read(state), 0)
+        is_pushed = STRUCK.read(state) if IS_INVULNERABLE.is_in(actors) else hits.is_struck
+        speed = is_pushed * impulse * KNOCKBACK / actor_masses(self.mass, actors, len(impulse))
+        speed = jnp.minimum(speed, MAX_SPEED)
         return actors.velocity.at[:, :2].add(away * (speed * lax.rsqrt(jnp.sum(away**2, axis=1) + 1e-6))[:, None])
 
     def _has_vanished(self, world: World, state: State, actors: Entities) -> Bool[Array, " actors"]:
@@ -180,13 +206,27 @@ def _absorb_with_armour(
     return jnp.pad(absorbed, (0, len(amount) - len(absorbed))), updates
 
 
-def _retaliate(actors: Entities, hits: _Hits, flinches: Bool[Array, " actors"]) -> dict[Attribute, Array]:
+def _find_provoked(world: World, rng: HashRng, actors: Entities, hits: _Hits) -> Bool[Array, " actors"]:
+    """Returns which actors were struck by an attacker that their hate does not make them overlook."""
+    if not (HATED.is_in(actors) and TARGET.is_in(actors)):
+        return hits.is_struck
+    target = TARGET.read(actors).astype(jnp.int32)
+    hated = HATED.read(actors)
+    hates_target = (target >= 0) & (hated != 0) & (take(TID.read(actors), jnp.maximum(target, 0)) == hated)
+    is_loyal = hates_target & (rng.uniform("loyalty", target.shape) < _LOYALTY)
+    attacker = jnp.maximum(hits.attacker, 0).astype(jnp.int32)
+    return hits.is_struck & ((attacker == target) | ~(is_loyal | forgives(world, actors, attacker)))
+
+
+def _retaliate(
+    actors: Entities, hits: _Hits, is_provoked: Bool[Array, " actors"], flinches: Bool[Array, " actors"]
+) -> dict[Attribute, Array]:
     """Returns the attributes that turn a monster on its attacker, unless it is locked on to another target."""
     if not TARGET.is_in(actors):
         return {}
     target = TARGET.read(actors)
     lock = TARGET_LOCK.read(actors)
-    retaliates = hits.is_struck & ((lock == 0) | (target == hits.attacker))
+    retaliates = is_provoked & ((lock == 0) | (target == hits.attacker))
     retaliates &= hits.attacker != jnp.arange(len(target))
     return {
         TARGET: jnp.where(retaliates, hits.attacker, target),

@@ -9,7 +9,7 @@ from jax import lax
 from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray
 
 from jaxworld.core.action import Action
-from jaxworld.core.attributes import Event, paths
+from jaxworld.core.attributes import HEIGHT, Event, paths
 from jaxworld.core.kinds import Activity, Pool
 from jaxworld.core.protocols import MAX_SPEED, STOPS_SIGHT
 from jaxworld.core.state import State
@@ -19,12 +19,13 @@ from jaxworld.ops.masks import if_any_in_batch
 from jaxworld.ops.random import HashRng
 from jaxworld.ops.searching import for_each_true, search_where
 from jaxworld.ops.trees import from_numpy
-from jaxworld.stages.attributes import ATTACKED, ATTACKER, TARGET
-from jaxworld.stages.collision import Boxes, has_line_of_sight
+from jaxworld.stages.attributes import ATTACKED, ATTACKER, DAMAGE_FACTOR, IS_INVULNERABLE, MASS, TARGET
+from jaxworld.stages.collision import Boxes, body_height, has_line_of_sight
 from jaxworld.stages.combat.attacks import (
     INFLICT_WRITES,
     KNOCKBACK,
     Attacks,
+    actor_masses,
     hitscan,
     inflict,
     knockback_masses,
@@ -53,7 +54,7 @@ class _Totals(NamedTuple):
     """The summed effects of a tick's explosions."""
 
     damage: Float[Array, " actors"]
-    splash: Float[Array, " actors"]  # the part of `damage` that `push` accounts for
+    splash: Float[Array, " actors"]  # the damage that `push` accounts for, after the property `damage_factor`
     push: Float[Array, "actors 3"]  # units per tick
     attacker: Int[Array, " actors"]  # of the last explosion that did damage, or -1
 
@@ -75,7 +76,7 @@ class Explosions(struct.PyTreeNode):
 
     tunable = ()
     adds = (SPLASH_DAMAGE,)
-    reads = paths(ATTACKED, TARGET)
+    reads = paths(ATTACKED, TARGET, DAMAGE_FACTOR, IS_INVULNERABLE, MASS, HEIGHT)
     writes = paths("entities.velocity", SPLASH_DAMAGE, *INFLICT_WRITES)
 
     @classmethod
@@ -145,14 +146,17 @@ class Explosions(struct.PyTreeNode):
         splash = self._splash_damage(world, state, slot, explosion, boxes)
         dx = boxes.x - explosion.centre[0]
         dy = boxes.y - explosion.centre[1]
-        mass = take(self.mass, state.entities.kind[: self.slots])
-        push_scale = splash * KNOCKBACK / mass * lax.rsqrt(dx**2 + dy**2 + 1e-6)
+        mass = actor_masses(self.mass, state.entities, self.slots)
+        impulse = splash * DAMAGE_FACTOR.read(state.entities) if DAMAGE_FACTOR.is_in(state.entities) else splash
+        push_scale = impulse * KNOCKBACK / mass * lax.rsqrt(dx**2 + dy**2 + 1e-6)
+        if IS_INVULNERABLE.is_in(state.entities):  # which keeps only a monster from being pushed
+            push_scale *= (IS_INVULNERABLE.read(state.entities) == 0) | (jnp.arange(self.slots) < world.seats)
         push = jnp.stack([dx * push_scale, dy * push_scale, explosion.upward_push], axis=1)
 
         direct = self._add_spray_damage(world, state, rng, slot, exists, explosion)
         return _Totals(
             damage=totals.damage + splash + direct,
-            splash=totals.splash + splash,
+            splash=totals.splash + impulse,
             push=totals.push + push,
             attacker=jnp.where(splash + direct > 0, explosion.attacker, totals.attacker),
         )
@@ -192,7 +196,7 @@ class Explosions(struct.PyTreeNode):
             strength=strength,
             attacker=jnp.where(is_alive, slot, death.attacker),
             direct_damage=damage * is_target,
-            upward_push=hits * is_target * _SIGHT_ATTACK_MOMENTUM / take(self.mass, entities.kind[: self.slots]),
+            upward_push=hits * is_target * _SIGHT_ATTACK_MOMENTUM / actor_masses(self.mass, entities, self.slots),
         )
 
     def _splash_damage(
@@ -207,7 +211,7 @@ class Explosions(struct.PyTreeNode):
         damage = jnp.floor(explosion.strength - jnp.hypot(horizontal_gap, vertical_gap))
 
         # The sight lines run from eye to eye. That of a projectile starts at its position.
-        source_height = take(world.kinds.height, take(state.entities.kind, slot))
+        source_height = body_height(world.kinds, state.entities, slot)
         origin = centre.at[2].add(0.75 * source_height * (slot < self.slots))
         rays = jnp.stack([dx, dy, 0.25 * boxes.bottom + 0.75 * boxes.top - origin[2]], axis=1)
 

@@ -11,7 +11,7 @@ from jax import lax
 from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray
 
 from jaxworld.core.action import Action
-from jaxworld.core.attributes import Attribute, Event, paths
+from jaxworld.core.attributes import HEIGHT, Attribute, Event, paths
 from jaxworld.core.kinds import Activity, Kinds, Pool
 from jaxworld.core.protocols import STOPS_PROJECTILES, Body
 from jaxworld.core.state import Entities, State
@@ -64,7 +64,7 @@ class Projectiles(struct.PyTreeNode):
     slots: int = struct.field(pytree_node=False)
 
     tunable = ("impact/damage",)
-    reads = paths(HOMING_TARGET)
+    reads = paths(HOMING_TARGET, HEIGHT)
     writes = paths(
         "entities.active",
         "entities.position",

@@ -8,7 +8,7 @@ from flax import struct
 from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray
 
 from jaxworld.core.action import Action
-from jaxworld.core.attributes import Attribute, by_name, paths
+from jaxworld.core.attributes import HEIGHT, Attribute, by_name, paths
 from jaxworld.core.kinds import Activity, Pool, clip_index
 from jaxworld.core.protocols import MAX_SPEED, STOPS_MONSTERS
 from jaxworld.core.state import Entities, State
@@ -16,30 +16,41 @@ from jaxworld.core.step import with_floor_gradient
 from jaxworld.core.world import World
 from jaxworld.ops.angles import cos_sin, vector_angle, wrap_angle
 from jaxworld.ops.indexing import take
-from jaxworld.ops.masks import select_first
+from jaxworld.ops.masks import select_first, tree_where
 from jaxworld.ops.numerics import clip
 from jaxworld.ops.random import HashRng
 from jaxworld.ops.trees import from_numpy
-from jaxworld.stages.attributes import ATTACKED, TARGET
+from jaxworld.stages.attributes import ATTACKED, GRAVITY, REACTION_TIME, SPEED, TARGET, TID
 from jaxworld.stages.clips import Clip, Cue
-from jaxworld.stages.collision import has_line_of_sight
-from jaxworld.stages.combat.attacks import Attacks, inflict, slope_to
+from jaxworld.stages.collision import body_height, has_line_of_sight
+from jaxworld.stages.combat.attacks import Attacks, inflict, moves_actors, slope_to
 from jaxworld.stages.context import BuildContext
 from jaxworld.stages.monsters.charging import CHARGING
+from jaxworld.stages.monsters.goals import (
+    GOAL,
+    HATE_ATTRIBUTES,
+    HATED,
+    HUNTS_PLAYERS,
+    KEEPS_ROUTE,
+    NOTICE_BEHIND_RANGE,
+    PATROL_ATTRIBUTES,
+    Goals,
+    find_goals,
+    find_hated,
+)
 from jaxworld.stages.monsters.steering import COMPASS, HEADINGS, NO_HEADING, HeadingPreference, find_steps, find_turns
 from jaxworld.stages.player.pickups import INVISIBILITY
 from jaxworld.stages.surrogates import add_soft_hits
 
 HEADING = Attribute("heading", Pool.ACTORS, "eighths of a turn from +x, or NO_HEADING", initial=NO_HEADING)
 MOVE_COUNT = Attribute("strides", Pool.ACTORS, "strides until it chooses a new heading")
-REACTION_TIME = Attribute("wait", Pool.ACTORS, "strides until it may shoot")
 TARGET_LOCK = Attribute("focus", Pool.ACTORS, "strides until another attacker can become its target")
 JUST_HIT = Attribute("provoked", Pool.ACTORS, "1 if it flinched, and will shoot back at the next opportunity")
 JUST_ATTACKED = Attribute("spent", Pool.ACTORS, "1 if it shot at its last stride")
 DEAF = Attribute("deaf", Pool.ACTORS, "1 if a noise wakes it only when it also has a line of sight")
 
 _MELEE_RANGE = 44.0  # units beyond the target's radius
-_NOTICE_BEHIND_RANGE = 64.0  # units within which a player is noticed even from behind
+_GOAL_RANGE = 52.0  # units within which a patrol point is reached
 _POINT_BLANK_RANGE = 64.0  # units within which a monster never hesitates to shoot
 _NO_MELEE_EXTRA_RANGE = 128.0  # added to that for a monster without a melee attack
 _HESITATION_RANGE = 256  # units over which the probability of not shooting would grow from 0 to 1
@@ -66,7 +77,7 @@ class _Enemy(NamedTuple):
     """For each actor, its living target or else the nearest living player."""
 
     slot: Int[Array, " actors"]
-    is_alive: Bool[Array, " actors"]
+    is_alive: Bool[Array, " actors"]  # False also for a player whom it overlooks because it hates others
     is_target: Bool[Array, " actors"]  # the actor already hunts it
     offset: Float[Array, "actors 2"]  # units, from the actor to the enemy
     distance: Float[Array, " actors"]
@@ -89,12 +100,21 @@ class _Decision(NamedTuple):
     resumes: Bool[Array, " actors"]  # it starts its move clip, after waking or at the end of another clip
     strides: Bool[Array, " actors"]  # it makes the choice at a stride
     has_target: Bool[Array, " actors"]
+    gives_up: Bool[Array, " actors"]  # it has nowhere to go, and becomes idle
     recovers: Bool[Array, " actors"]  # it shot at its last stride, so it does not attack at this one
     melees: Bool[Array, " actors"]
     considers_shot: Bool[Array, " actors"]
     shoots: Bool[Array, " actors"]
     steps: Bool[Array, " actors"]
     reaction_time: Float[Array, " actors"]  # what is left after this tick
+
+
+class _Course(NamedTuple):
+    """Where each actor is heading: for its enemy, or for a patrol point."""
+
+    offset: Float[Array, "actors 2"]  # units
+    distance: Float[Array, " actors"]
+    z: Float[Array, " actors"]  # of the enemy's feet, or of the point
 
 
 # A monster follows Doom's state machine. Its state is its activity, and it acts only at the cues in that activity's
@@ -114,6 +134,9 @@ class _Decision(NamedTuple):
 #
 # A monster that enters MOVE takes its first stride in the same tick. The damage stage sets PAIN, DEATH and GIB, and
 # the resurrection stage sets HEAL and RISE.
+#
+# `goals.py` adds two things. A monster that hates a TID looks for those actors instead of the players. One that has a
+# goal wakes by itself, and steps towards that patrol point where it would otherwise become IDLE.
 
 
 class Behaviour(struct.PyTreeNode):
@@ -121,7 +144,7 @@ class Behaviour(struct.PyTreeNode):
 
     cues: Int[Array, " rows"]  # the Cue at each row of the kinds' clips
     volleys: Int[Array, " rows"]  # how many attack cues come earlier in the same clip
-    speed: Float[Array, " kinds"]  # units per stride
+    speed: Float[Array, " kinds"] | None  # units per stride; None if each monster has the property `speed`
     hunts: Bool[Array, " kinds"]
     hover: Float[Array, " kinds"] | None  # units that it can rise or sink per stride; 0 if it does not float
     pauses: Bool[Array, " kinds"] | None  # its move clip does not begin with a stride
@@ -141,13 +164,14 @@ class Behaviour(struct.PyTreeNode):
     @property
     def reads(self) -> tuple[str, ...]:
         """The attributes and events of other stages that this one uses."""
-        return paths(INVISIBILITY, CHARGING, *self.ranged.reads)
+        properties = (SPEED, HEIGHT, GRAVITY, TID, *HATE_ATTRIBUTES, *PATROL_ATTRIBUTES)
+        return paths(INVISIBILITY, CHARGING, *properties, *self.ranged.reads)
 
     @property
     def writes(self) -> tuple[str, ...]:
         """The fields that the stage may change."""
         fields = ("position", "velocity", "cell", "floor", "yaw", "activity", "since")
-        return paths(*(f"entities.{name}" for name in fields), *self.adds, ATTACKED, *self.ranged.writes)
+        return paths(*(f"entities.{name}" for name in fields), *self.adds, ATTACKED, GOAL, *self.ranged.writes)
 
     @classmethod
     def build(cls, context: BuildContext) -> Self | None:
@@ -171,7 +195,7 @@ class Behaviour(struct.PyTreeNode):
         return from_numpy(cls)(
             cues=np.array([row.cue for animation in table.clips for row in animation.rows]),
             volleys=np.concatenate([_count_earlier_attacks(animation) for animation in table.clips]),
-            speed=table.monster_speeds,
+            speed=None if context.has(SPEED) else table.monster_speeds,
             hunts=hunts,
             hover=hover if hover.any() else None,
             pauses=pauses if pauses.any() else None,
@@ -181,7 +205,7 @@ class Behaviour(struct.PyTreeNode):
             melee=Attacks.from_specs(context, [kind.melee for kind in kinds]),
             ranged=ranged,
             eager=table.is_nightmare,
-            walks=context.has_walking_monsters,
+            walks=moves_actors(context),
             actors=context.pool_end(Pool.ACTORS),
             slots=context.pool_end(ranged.last_pool),
         )
@@ -194,11 +218,20 @@ class Behaviour(struct.PyTreeNode):
         is_alive = actors.active & (actors.activity < Activity.DEATH)
         cue = jnp.where(is_monster & is_alive, take(self.cues, row), Cue.NONE)
 
+        if HATED.is_in(actors):
+            state = _look_for_hated(world, state, actors, cue)
+            actors = state.entities.head(self.actors)
         enemy = _find_enemy(world, actors)
         perception = self._perceive(world, state, actors, cue, enemy)
         decision = self._decide(rng, actors, cue, enemy, perception)
+        course = _Course(enemy.offset, enemy.distance, take(actors.position[:, 2] + actors.velocity[:, 2], enemy.slot))
+        if GOAL.is_in(actors):
+            goals = find_goals(world, state, cue != Cue.NONE)
+            decision, course, arrives = self._patrol(world, state, cue, decision, course, goals)
         state = self._apply_decision(world, state, rng, cue, enemy, decision)
-        state = self._move(world, state, rng, enemy, decision)
+        if GOAL.is_in(actors):
+            state = _arrive(world, state, arrives, decision.has_target, goals)
+        state = self._move(world, state, rng, course, decision)
         return self._attack(world, state, rng, actors, cue, row, enemy, perception)
 
     def _may_shoot(self, actors: Entities) -> Bool[Array, " actors"]:
@@ -210,19 +243,24 @@ class Behaviour(struct.PyTreeNode):
     ) -> _Perception:
         """Hears and looks. A line of sight is costly, so it is traced only where a decision depends on it."""
         is_alerted = world.terrain.is_alert(state.terrain, actors.cell)
+        if HATED.is_in(actors):
+            is_alerted &= HATED.read(actors) == 0
         hears = is_alerted & (DEAF.read(actors) == 0)
         cos, sin = cos_sin(actors.yaw)
         is_ahead = enemy.offset[:, 0] * cos + enemy.offset[:, 1] * sin >= 0
-        is_in_view = is_ahead | (enemy.distance <= _NOTICE_BEHIND_RANGE) | is_alerted
+        is_in_view = is_ahead | (enemy.distance <= NOTICE_BEHIND_RANGE) | is_alerted
 
         could_shoot = (take(self.ranged.dice, actors.kind) > 0) & (self._may_shoot(actors) | (cue != Cue.STRIDE))
         makes_decision = (cue != Cue.NONE) & (cue != Cue.FACE)
         needs_sight = makes_decision & (enemy.is_close | could_shoot | ~enemy.is_target)
         needs_sight = jnp.where(cue == Cue.LOOK, hears | is_in_view, needs_sight)
         sees = has_line_of_sight(world, state, jnp.arange(self.actors), enemy.slot, needs_sight & enemy.is_alive)
+        notices = enemy.is_alive & (hears | (is_in_view & sees))
+        if HATED.is_in(actors):
+            notices |= enemy.is_target & (HATED.read(actors) != 0)
         return _Perception(
             sees=sees,
-            notices=enemy.is_alive & (hears | (is_in_view & sees)),
+            notices=notices,
             can_melee=sees & enemy.is_close & (take(self.melee.dice, actors.kind) > 0),
         )
 
@@ -250,9 +288,48 @@ class Behaviour(struct.PyTreeNode):
         dares = (reaction_time == 0) & self._dares_to_shoot(rng, actors, enemy)
         shoots = considers_shot & ((JUST_HIT.read(actors) > 0) | dares)
         steps = (is_ready & ~melees & ~shoots) | (recovers & (not self.eager))
+        gives_up = strides & ~has_target
         return _Decision(
-            wakes, resumes, strides, has_target, recovers, melees, considers_shot, shoots, steps, reaction_time
+            wakes,
+            resumes,
+            strides,
+            has_target,
+            gives_up,
+            recovers,
+            melees,
+            considers_shot,
+            shoots,
+            steps,
+            reaction_time,
         )
+
+    def _patrol(
+        self, world: World, state: State, cue: Int[Array, " actors"], decision: _Decision, course: _Course, goals: Goals
+    ) -> tuple[_Decision, _Course, Bool[Array, " actors"]]:
+        """Amends the decisions and the courses of the monsters that have a goal. Also returns which reach it."""
+        actors = state.entities.head(self.actors)
+        is_time = REACTION_TIME.read(actors) <= state.tick + world.spawner.head_start
+        sets_out = goals.exists & (cue == Cue.LOOK) & ~decision.wakes & is_time
+        strides = decision.strides | (sets_out if self.pauses is None else sets_out & ~take(self.pauses, actors.kind))
+        patrols = goals.exists & strides & ~decision.has_target
+        heads_for_goal = patrols | (goals.exists & strides & (KEEPS_ROUTE.read(actors) > 0))
+
+        offset = goals.position[:, :2] - actors.position[:, :2]
+        to_goal = _Course(offset, _approximate_length(offset), goals.position[:, 2])
+        recovers = patrols & (JUST_ATTACKED.read(actors) > 0)
+        arrives = heads_for_goal & (JUST_ATTACKED.read(actors) == 0) & (to_goal.distance < _GOAL_RANGE)
+        decision = decision._replace(
+            resumes=decision.resumes | sets_out,
+            strides=strides,
+            gives_up=decision.gives_up & ~patrols,
+            recovers=decision.recovers | recovers,
+            melees=decision.melees & ~arrives,
+            shoots=decision.shoots & ~arrives,
+            steps=(decision.steps | (patrols & ~(recovers & self.eager))) & ~arrives,
+            # The tick that it awaited must not keep it from shooting.
+            reaction_time=jnp.where(goals.exists & decision.has_target, 0, decision.reaction_time),
+        )
+        return decision, tree_where(heads_for_goal, to_goal, course), arrives
 
     def _refires(
         self, rng: HashRng, actors: Entities, enemy: _Enemy, perception: _Perception
@@ -276,7 +353,7 @@ class Behaviour(struct.PyTreeNode):
         """Writes each actor's new activity, yaw, target and counters."""
         actors = state.entities.head(self.actors)
         activity = select_first(
-            [decision.strides & ~decision.has_target, decision.melees, decision.shoots, decision.resumes],
+            [decision.gives_up, decision.melees, decision.shoots, decision.resumes],
             [Activity.IDLE, Activity.MELEE, Activity.RANGED, Activity.MOVE],
             actors.activity,
         )
@@ -288,7 +365,7 @@ class Behaviour(struct.PyTreeNode):
         yaw = jnp.where(faces_enemy, _perceived_bearing(world, rng, actors, enemy), yaw)
 
         new_target = jnp.where(decision.has_target, enemy.slot, -1)
-        chases = decision.strides & decision.has_target
+        chases = decision.strides & ~decision.gives_up
         attributes = {
             TARGET: jnp.where(decision.strides | decision.wakes, new_target, TARGET.read(actors)),
             REACTION_TIME: decision.reaction_time,
@@ -299,17 +376,17 @@ class Behaviour(struct.PyTreeNode):
         entities = state.entities.with_head(activity=activity, since=since, yaw=yaw, **by_name(attributes))
         return state.replace(entities=entities)
 
-    def _move(self, world: World, state: State, rng: HashRng, enemy: _Enemy, decision: _Decision) -> State:
+    def _move(self, world: World, state: State, rng: HashRng, course: _Course, decision: _Decision) -> State:
         """Takes the steps. A monster keeps its heading until that is blocked or its MOVE_COUNT runs out."""
         actors = state.entities.head(self.actors)
         steps = decision.steps
         heading = HEADING.read(actors).astype(jnp.int32)
         strides_left = MOVE_COUNT.read(actors) - 1
         kept_heading = jnp.where(decision.recovers | (strides_left < 0), NO_HEADING, heading)
-        preference = HeadingPreference.sample(rng, heading, kept_heading, enemy.offset)
+        preference = HeadingPreference.sample(rng, heading, kept_heading, course.offset)
 
         if self.walks:
-            entities, new_heading, is_new_heading = self._move_bodies(world, state, enemy, steps, preference)
+            entities, new_heading, is_new_heading = self._move_bodies(world, state, course, steps, preference)
         else:
             entities = state.entities
             new_heading, is_new_heading = find_turns(steps, preference)
@@ -321,7 +398,7 @@ class Behaviour(struct.PyTreeNode):
         return state.replace(entities=entities)
 
     def _move_bodies(
-        self, world: World, state: State, enemy: _Enemy, steps: Bool[Array, " actors"], preference: HeadingPreference
+        self, world: World, state: State, course: _Course, steps: Bool[Array, " actors"], preference: HeadingPreference
     ) -> tuple[Entities, Int[Array, " actors"], Bool[Array, " actors"]]:
         """Moves the monsters that step, and lets all actors but the players slide and fall.
 
@@ -336,27 +413,35 @@ class Behaviour(struct.PyTreeNode):
         floats = (hover > 0) & (actors.activity < Activity.DEATH)
 
         # Horizontally. The stride and the momentum together stay within MAX_SPEED.
-        stride = steps * take(self.speed, actors.kind)
+        speed = jnp.clip(SPEED.read(actors), 0, MAX_SPEED) if self.speed is None else take(self.speed, actors.kind)
+        stride = steps * speed
         velocity = jnp.clip(actors.velocity[:, :2], (stride - MAX_SPEED)[:, None], (MAX_SPEED - stride)[:, None])
         momentum = has_physics[:, None] * velocity
-        moving = steps | jnp.any(momentum != 0, axis=1)
+        is_pushed = jnp.any(momentum != 0, axis=1)
+        moving = is_pushed | (steps if self.speed is not None else stride > 0)
         result = find_steps(world, state, moving, stride, momentum, floats, preference)
+        if self.speed is None:  # scripts pin many monsters to the spot, and turning alone is cheaper
+            turning = steps & ~moving
+            turns = tree_where(turning, find_turns(turning, preference), (result.heading, result.is_new_heading))
+            result = result._replace(heading=turns[0], is_new_heading=turns[1])
         momentum *= result.slides[:, None]
         xy = actors.position[:, :2] + momentum + _stride_vectors(result.heading, stride)
         is_stopping = jnp.all(jnp.abs(momentum) < _STOP_SPEED, axis=1, keepdims=True)
         velocity_xy = jnp.where(is_stopping, 0, momentum * _FRICTION)
 
-        # Vertically. What floats drifts to the height of its enemy, and everything else falls.
+        # Vertically. What floats drifts to the height of its enemy unless it rests on the floor, and everything else falls.
         moved = state.replace(entities=state.entities.with_head(position=actors.position.at[:, :2].set(xy)))
         floor = jnp.where(moving, with_floor_gradient(world, moved, result.floor, STOPS_MONSTERS), actors.floor)
         z = actors.position[:, 2] + actors.velocity[:, 2]
         if self.hover is not None:
-            height = take(world.kinds.height, actors.kind)
-            dz = take(z, enemy.slot) + height / 2 - z
-            z += steps * hover * jnp.sign(dz) * (enemy.distance < _FLOAT_RANGE_RATIO * jnp.abs(dz))
+            height = body_height(world.kinds, actors)
+            dz = course.z + height / 2 - z
+            drifts = steps & moving & (actors.position[:, 2] != actors.floor)
+            z += drifts * hover * jnp.sign(dz) * (course.distance < _FLOAT_RANGE_RATIO * jnp.abs(dz))
             z = jnp.where(floats & moving, jnp.minimum(z, result.ceiling - height), z)
         z = clip(z, floor, jnp.inf)
-        velocity_z = jnp.where((z > floor) & ~floats, actors.velocity[:, 2] - _GRAVITY, 0)
+        gravity = _GRAVITY * GRAVITY.read(actors) if GRAVITY.is_in(actors) else _GRAVITY
+        velocity_z = jnp.where((z > floor) & ~floats, actors.velocity[:, 2] - gravity, 0)
 
         entities = state.entities.with_head(
             position=jnp.where(has_physics[:, None], jnp.column_stack([xy, z]), actors.position),
@@ -401,6 +486,38 @@ def _count_earlier_attacks(animation: Clip) -> Int[np.ndarray, " rows"]:
     return np.cumsum([0] + [row.cue == Cue.ATTACK for row in animation.rows[:-1]])
 
 
+def _look_for_hated(world: World, state: State, actors: Entities, cue: Int[Array, " actors"]) -> State:
+    """Gives the monsters that have no living target one that they hate, if they notice any."""
+    looks = (cue == Cue.LOOK) | (cue == Cue.STRIDE) | (cue == Cue.END)
+    found = find_hated(world, state, looks & ~_find_enemy(world, actors).is_target, looks_all_round=cue != Cue.LOOK)
+    return state.replace(entities=TARGET.write(state.entities, jnp.where(found >= 0, found, TARGET.read(actors))))
+
+
+def _arrive(
+    world: World, state: State, arrives: Bool[Array, " actors"], has_target: Bool[Array, " actors"], goals: Goals
+) -> State:
+    """Gives the monsters that have reached a patrol point the next one, for which they may have to wait."""
+    actors = state.entities.head(len(arrives))
+    goes_on = (goals.next_tid != 0) & ~has_target
+    waits = goes_on & (goals.next_delay > 0)
+    departure = state.tick + world.spawner.head_start + goals.next_delay
+    usual_reaction = take(world.kinds.attributes[REACTION_TIME.name], actors.kind)
+    attributes = {
+        GOAL: goals.next_tid,
+        REACTION_TIME: jnp.where(goes_on, departure, usual_reaction),
+        JUST_ATTACKED: 1,  # so that it chooses a new heading at its next stride
+    }
+    entities = state.entities.with_rows_where(
+        arrives,
+        0,
+        activity=jnp.where(waits, Activity.IDLE, actors.activity),
+        since=jnp.where(waits, state.tick, actors.since),
+        yaw=jnp.where(goes_on, actors.yaw, goals.yaw),
+        **by_name(attributes),
+    )
+    return state.replace(entities=entities)
+
+
 def _find_enemy(world: World, actors: Entities) -> _Enemy:
     kinds = world.kinds
     is_alive = actors.active & (actors.activity < Activity.DEATH)
@@ -412,13 +529,16 @@ def _find_enemy(world: World, actors: Entities) -> _Enemy:
         distances = jnp.where(is_alive[None, : world.seats], distances, jnp.inf)
         nearest_player = jnp.argmin(distances, axis=1).astype(jnp.int32)
     slot = jnp.where(has_target, target, nearest_player)
+    enemy_is_alive = take(is_alive, slot)
+    if HATED.is_in(actors):
+        enemy_is_alive &= has_target | (HATED.read(actors) == 0) | (HUNTS_PLAYERS.read(actors) > 0)
 
     enemy_kind = take(actors.kind, slot)
     offset = take(actors.position, slot) - actors.position
     distance = _approximate_length(offset[:, :2])
-    overlaps_z = (offset[:, 2] <= take(kinds.height, actors.kind)) & (-offset[:, 2] <= take(kinds.height, enemy_kind))
+    overlaps_z = (offset[:, 2] <= body_height(kinds, actors)) & (-offset[:, 2] <= body_height(kinds, actors, slot))
     margin = _MELEE_RANGE + take(kinds.radius, enemy_kind) - distance
-    return _Enemy(slot, take(is_alive, slot), has_target, offset[:, :2], distance, overlaps_z & (margin > 0), margin)
+    return _Enemy(slot, enemy_is_alive, has_target, offset[:, :2], distance, overlaps_z & (margin > 0), margin)
 
 
 def _approximate_length(offset: Float[Array, "*n 2"]) -> Float[Array, "*n"]:

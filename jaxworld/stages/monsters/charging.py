@@ -9,7 +9,7 @@ from jax import lax
 from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray
 
 from jaxworld.core.action import Action
-from jaxworld.core.attributes import Attribute, paths
+from jaxworld.core.attributes import HEIGHT, Attribute, paths
 from jaxworld.core.kinds import Activity, Pool
 from jaxworld.core.protocols import STOPS_MONSTERS, Body
 from jaxworld.core.state import Entities, State
@@ -20,7 +20,7 @@ from jaxworld.ops.random import HashRng
 from jaxworld.ops.searching import search_where
 from jaxworld.ops.trees import from_numpy
 from jaxworld.stages.attributes import ATTACKED, TARGET
-from jaxworld.stages.collision import Boxes
+from jaxworld.stages.collision import Boxes, body_height
 from jaxworld.stages.combat.attacks import INFLICT_WRITES, Attacks, aim_direction, inflict
 from jaxworld.stages.context import BuildContext
 from jaxworld.stages.monsters.steering import MONSTER_STEP_HEIGHT
@@ -47,7 +47,7 @@ class Charges(struct.PyTreeNode):
 
     tunable = ("speed", "impact/damage")
     adds = (CHARGING, ATTACKED)
-    reads = paths(ATTACKED, TARGET)
+    reads = paths(ATTACKED, TARGET, HEIGHT)
     writes = paths(
         "entities.position",
         "entities.velocity",
@@ -80,7 +80,7 @@ class Charges(struct.PyTreeNode):
         self, world: World, state: State, rng: HashRng, starts: Bool[Array, " actors"], charging: Bool[Array, " actors"]
     ) -> State:
         actors = state.entities.head(self.slots)
-        height = take(world.kinds.height, actors.kind)
+        height = body_height(world.kinds, actors)
         velocity = tree_where(starts, self._launch_velocity(actors, height), actors.velocity)
         destination = actors.position + velocity
         flying = charging & actors.active & (actors.activity == Activity.RANGED)

@@ -9,7 +9,7 @@ from flax import struct
 from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray
 
 from jaxworld.core.action import Action
-from jaxworld.core.attributes import by_name, paths
+from jaxworld.core.attributes import HEIGHT, by_name, paths
 from jaxworld.core.kinds import Activity, Pool
 from jaxworld.core.protocols import Body
 from jaxworld.core.state import State
@@ -19,10 +19,11 @@ from jaxworld.ops.masks import if_any_in_batch
 from jaxworld.ops.random import HashRng
 from jaxworld.ops.searching import search_where
 from jaxworld.ops.trees import from_numpy
-from jaxworld.stages.attributes import TARGET
+from jaxworld.stages.attributes import REACTION_TIME, TARGET, TID
 from jaxworld.stages.collision import Boxes
 from jaxworld.stages.context import BuildContext
-from jaxworld.stages.monsters.behaviour import REACTION_TIME
+from jaxworld.stages.monsters.goals import GOAL
+from jaxworld.stages.properties import PROPERTY_ATTRIBUTES
 
 _RESURRECTION_RANGE = 16.0  # units between the healer's body and the corpse
 _RESPAWN_DELAY = 420  # ticks
@@ -38,7 +39,7 @@ class Resurrection(struct.PyTreeNode):
     revives: Bool[Array, " kinds"]  # its corpse can be revived
     slots: int = struct.field(pytree_node=False)  # the players and actors
 
-    reads = ()
+    reads = paths(HEIGHT)
     writes = paths("entities.activity", "entities.since", "entities.health", TARGET)
 
     @classmethod
@@ -133,6 +134,8 @@ def _respawn(world: World, state: State, is_due: Bool[Array, " actors"], kind: I
 
     position = state.entities.position[: len(is_due)]
     respawns = is_due & ~jax.vmap(is_blocked)(position, take(kinds.radius, kind), take(kinds.height, kind))
+    # The new monster hates what the old one did, but has its kind's properties, no TID and no goal.
+    renewed = [attribute.name for attribute in (*PROPERTY_ATTRIBUTES.values(), TID, GOAL)]
     entities = state.entities.with_slot(
         jnp.where(respawns, jnp.arange(len(respawns)), len(state.entities.id)),
         id=state.next_id + jnp.cumsum(respawns, dtype=jnp.int32) - 1,
@@ -141,5 +144,6 @@ def _respawn(world: World, state: State, is_due: Bool[Array, " actors"], kind: I
         activity=Activity.IDLE,
         since=state.tick,
         **by_name({TARGET: -1, REACTION_TIME: _RESPAWN_REACTION_TIME}),
+        **{name: take(kinds.attributes[name], kind) for name in renewed if name in kinds.attributes},
     )
     return state.replace(entities=entities, next_id=state.next_id + jnp.sum(respawns, dtype=jnp.int32))

@@ -14,7 +14,7 @@ from jaxworld.ops.indexing import take
 from jaxworld.ops.masks import update_if
 from jaxworld.ops.random import HashRng
 from jaxworld.ops.searching import search_where
-from jaxworld.stages.collision import Boxes
+from jaxworld.stages.collision import Boxes, body_height
 
 HEADINGS = 8  # heading h points h eighths of a turn counter-clockwise from +x
 NO_HEADING = HEADINGS
@@ -122,7 +122,9 @@ def find_steps(
         position = take(entities.position, slot)
         kind = take(entities.kind, slot)
         step_height = jnp.where(take(floats, slot), _FLOATING_STEP_HEIGHT, MONSTER_STEP_HEIGHT)
-        body = Body(take(world.kinds.radius, kind), take(world.kinds.height, kind), step_height, STOPS_MONSTERS)
+        body = Body(
+            take(world.kinds.radius, kind), body_height(world.kinds, entities, slot), step_height, STOPS_MONSTERS
+        )
         # What floats gets through any opening that is tall enough, at whatever height.
         feet = jnp.where(take(floats, slot), take(entities.floor, slot), position[2])
         walls = world.terrain.nearby(state.terrain, position)

@@ -21,6 +21,7 @@ from jaxworld.stages.attributes import ATTACKED, TARGET
 from jaxworld.stages.collision import Boxes
 from jaxworld.stages.combat.attacks import aim_direction
 from jaxworld.stages.context import BuildContext
+from jaxworld.stages.monsters.goals import HATE_ATTRIBUTES, HATED
 from jaxworld.stages.spawning import SPAWN_READS, SPAWN_WRITES, spawn
 
 _SPAWN_GAP = 4.0  # units added to the distance between the summoner and the new monster
@@ -90,6 +91,8 @@ class Summoning(struct.PyTreeNode):
             "since": state.tick + 1 - attacks * windup,
             **by_name({TARGET: TARGET.read(actors)}),
         }
+        if HATED.is_in(actors):
+            fields |= by_name({attribute: attribute.read(actors) for attribute in HATE_ATTRIBUTES})
         return spawn(kinds, state, Pool.ACTORS, footing.clear, kind, position, footing, **fields)
 
     def _find_room(

@@ -15,5 +15,6 @@ When a tick is traced, the compiled rules are interpreted as array operations:
 - `effects` applies effects, with `spawning` for spawns and teleports and `placement` to find room for them.
 - `queues` keeps delayed matches and blocked spawns in the stage's memory.
 
-`state_keys` names the attributes and events of other stages that the language uses.
+`state_keys` names the attributes and events of other stages that the language uses, and `properties` the fields for
+properties, hate and patrol routes.
 """

@@ -14,6 +14,7 @@ from jaxworld.errors import JaxworldValueError, match_name, suggest_name
 from jaxworld.stages.rules import state_keys
 from jaxworld.stages.rules.parser import parse_name, parse_names, quote
 from jaxworld.stages.rules.program import MAX_NUMBER, KindGroup, NamedTerms, RuleEffect, Term
+from jaxworld.stages.rules.properties import PROPERTY_FIELDS, STYLE_NUMBERS
 from jaxworld.stages.rules.symbols import (
     EFFECTS,
     FUNCTIONS,
@@ -126,7 +127,7 @@ class TypeChecker:
                 return self._resolve_name(name)
             case ast.Attribute(value=owner, attr=name):
                 entity = self.check_entity(owner)
-                self.symbols.check_field(name, _static_kinds(entity), writing=False)
+                name = self.symbols.check_field(name, _static_kinds(entity), writing=False)
                 return TypedTerm(Term("field", (entity,), name), BOOLEAN if name == "alive" else NUMBER)
             case ast.UnaryOp(op=ast.Not(), operand=operand):
                 return TypedTerm(Term("not", (self.check_boolean(operand),)), BOOLEAN)
@@ -182,9 +183,13 @@ class TypeChecker:
             return TypedTerm(Term("variable", name=name), NUMBER)
         if name in symbols.kinds.names:
             raise JaxworldValueError(f"{name!r} is a kind, not a value. Use count({name}), nearest({name}) or `each`.")
-        if name in symbols.attributes:
+        if name in STYLE_NUMBERS:
+            return TypedTerm(self._add_literal(STYLE_NUMBERS[name]), NUMBER)
+        if name in symbols.stored_names:
             raise JaxworldValueError(f"{name!r} is an attribute. Say whose it is, as in player.{name}.")
         known = [*symbols.variables, *symbols.params, *self.locals, *RESERVED]
+        if name.startswith("style"):
+            known += STYLE_NUMBERS
         raise JaxworldValueError(f"unknown name {name!r}. {suggest_name(name, known)}")
 
     def _lower_comparison(self, node: ast.Compare) -> Term:
@@ -299,10 +304,14 @@ def check_effect(checker: TypeChecker, node: ast.stmt) -> RuleEffect:
     )
 
 
-def check_spawn_setting(checker: TypeChecker, group: KindGroup, name: str) -> None:
-    """Raises unless a spawn of these kinds can set this field, which must be `health` or one of their attributes."""
-    match_name(name, ["health", *checker.symbols.attributes], "attribute")
-    checker.symbols.check_field(name, group.kinds, writing=True)
+def check_spawn_setting(checker: TypeChecker, group: KindGroup, name: str) -> str:
+    """Returns the stored name of a field that a spawn sets, which must be `health`, a property or an attribute."""
+    match_name(name, _spawn_settings(checker.symbols), "attribute")
+    return checker.symbols.check_field(name, group.kinds, writing=True)
+
+
+def _spawn_settings(symbols: SymbolTable) -> list[str]:
+    return list(dict.fromkeys(["health", *symbols.stored_names, *PROPERTY_FIELDS]))
 
 
 def _static_kinds(entity: Term) -> tuple[int, ...]:
@@ -315,7 +324,7 @@ def _lower_assignment(checker: TypeChecker, op: str, target: ast.expr, value: as
     match target:
         case ast.Attribute(value=owner, attr=name):
             entity = checker.check_entity(owner)
-            symbols.check_field(name, _static_kinds(entity), writing=True)
+            name = symbols.check_field(name, _static_kinds(entity), writing=True)
             return RuleEffect(op, entity, name, (("value", checker.check_number(value)),))
         case ast.Name(id=name) if name in symbols.variables:
             return RuleEffect(op, None, name, (("value", checker.check_number(value)),))
@@ -359,10 +368,16 @@ def _lower_effect_call(checker: TypeChecker, name: str, arguments: Arguments) ->
         case "give":
             target = checker.check_entity(arguments["entity"])
             field = parse_name(arguments["attribute"], "an attribute")
-            checker.symbols.check_field(field, _static_kinds(target), writing=True)
+            field = checker.symbols.check_field(field, _static_kinds(target), writing=True)
             return RuleEffect(name, target, field, check_numbers("amount", "limit"))
         case "push":
             return RuleEffect(name, checker.check_entity(arguments["entity"]), values=check_numbers("x", "y", "z"))
+        case "hunt":
+            hunter = checker.check_entity_in(arguments["entity"], [Pool.ACTORS], "is not a monster")
+            victim = checker.check_damageable(arguments["target"])
+            if state_keys.TARGET not in checker.symbols.attributes:
+                raise JaxworldValueError("hunt() needs combat, and a kind that `hunts`")
+            return RuleEffect(name, hunter, values=(("target", victim),))
         case "activate":
             return RuleEffect(name, name=checker.symbols.add_trigger_set(parse_names(arguments["tag"], "a tag")))
         case "reward":
@@ -388,7 +403,7 @@ def _lower_spawn(checker: TypeChecker, arguments: Arguments) -> RuleEffect:
         raise JaxworldValueError("a rule cannot spawn a player. Use teleport(), or set `players` under [episode].")
     group = symbols.resolve_kinds([kind])
     for parameter in arguments:
-        match_name(parameter, [*_SPAWN_PARAMETERS, "health", *symbols.attributes], "argument of spawn")
+        match_name(parameter, [*_SPAWN_PARAMETERS, *_spawn_settings(symbols)], "argument of spawn")
         if parameter not in _SPAWN_PARAMETERS:
             check_spawn_setting(checker, group, parameter)
 
@@ -402,7 +417,7 @@ def _lower_spawn(checker: TypeChecker, arguments: Arguments) -> RuleEffect:
         if parameter in _PLACEMENT_PARAMETERS:
             values.append((parameter, checker.check_number(node)))
         elif parameter not in _SPAWN_PARAMETERS:
-            settings.append((parameter, checker.check_number(node)))
+            settings.append((symbols.stored_names.get(parameter, parameter), checker.check_number(node)))
     return RuleEffect(
         "spawn",
         name=_check_destination(checker, arguments),

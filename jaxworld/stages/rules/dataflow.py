@@ -18,6 +18,7 @@ _WRITES_BY_EFFECT = {  # the other effects write the variable or the field that 
     "reward": ("reward",),
     "remove": ("entities.active",),
     "push": ("entities.velocity",),
+    "hunt": ("entities.activity", "entities.since", f"entities.attributes.{state_keys.TARGET}"),
     "teleport": _TELEPORT_WRITES,
     "spawn": SPAWN_WRITES,
 }

@@ -9,7 +9,8 @@ import jax.numpy as jnp
 from jaxtyping import Array, Float
 
 from jaxworld.core.state import State
-from jaxworld.stages.rules import spawning, state_keys
+from jaxworld.stages.monsters.goals import start_chase
+from jaxworld.stages.rules import queries, spawning, state_keys
 from jaxworld.stages.rules.expressions import evaluate, evaluate_finite
 from jaxworld.stages.rules.program import MAX_NUMBER, RuleEffect
 from jaxworld.stages.rules.scope import EntityRef, Scope
@@ -45,6 +46,8 @@ def _apply_effect(scope: Scope, effect: RuleEffect) -> State:
     scope = _where_exists(scope, target)
     if effect.op == "teleport":
         return spawning.teleport(scope, effect, target)
+    if effect.op == "hunt":
+        return _hunt(scope, target, evaluate(scope, dict(effect.values)["target"]))
     return _apply_to_entity(scope, effect, target)
 
 
@@ -56,6 +59,18 @@ def _where_exists(scope: Scope, target: EntityRef) -> Scope:
     if scope.mask_gradient is not None:
         scope = scope.replace(mask_gradient=scope.mask_gradient * exists)
     return scope.where(exists)
+
+
+def _hunt(scope: Scope, hunter: EntityRef, victim: EntityRef) -> State:
+    """Sets living monsters on living victims. One that already hunts its victim goes on undisturbed."""
+    scope = _where_exists(scope, victim)
+    are_alive = queries.field(scope, hunter, "alive") & queries.field(scope, victim, "alive")
+    match, has_match = hunter.first_match(scope.mask & are_alive & (victim.slot != hunter.slot))
+    before = (hunter.slot_range.start, 0)
+    new_target = jnp.pad(scope.gather(victim.slot, match), before)
+    old_target = scope.state.entities.attributes[state_keys.TARGET][: len(new_target)]
+    is_monster = jnp.arange(len(new_target)) >= scope.world.seats
+    return start_chase(scope.state, jnp.pad(has_match, before) & is_monster & (new_target != old_target), new_target)
 
 
 def _apply_to_entity(scope: Scope, effect: RuleEffect, target: EntityRef) -> State:

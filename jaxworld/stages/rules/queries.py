@@ -11,6 +11,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Bool, Float, Int
 
+from jaxworld.core.attributes import HEIGHT
 from jaxworld.core.kinds import Activity, Pool
 from jaxworld.core.state import Entities
 from jaxworld.ops.indexing import take
@@ -126,7 +127,7 @@ def contact(scope: Scope, a: EntityRef, b: EntityRef) -> Contact:
     gap = _SOLID_GAP + _ACTOR_GAP * (take(is_actor, kind_a) | take(is_actor, kind_b))
     both_solid = take(kinds.solid, kind_a) & take(kinds.solid, kind_b)
     reach = take(kinds.radius, kind_a) + take(kinds.radius, kind_b) + jnp.where(both_solid, gap, 0)
-    heights_overlap = (dz <= take(kinds.height, kind_a)) & (-dz <= take(kinds.height, kind_b))
+    heights_overlap = (dz <= _read_height(scope, a, kind_a)) & (-dz <= _read_height(scope, b, kind_b))
     return Contact(_both_exist(a, b) & (a.slot != b.slot) & heights_overlap, dx, dy, reach)
 
 
@@ -171,6 +172,12 @@ def _read(scope: Scope, entity: EntityRef, get_field: Callable[[Entities], Array
 
 def _read_kind(scope: Scope, entity: EntityRef) -> Int[Array, "#rows #columns"]:
     return _read(scope, entity, lambda entities: entities.kind)
+
+
+def _read_height(scope: Scope, entity: EntityRef, kind: Int[Array, "#rows #columns"]) -> Float[Array, "#rows #columns"]:
+    if HEIGHT.is_in(scope.state.entities):
+        return field(scope, entity, HEIGHT.name)
+    return take(scope.world.kinds.height, kind)
 
 
 def _is_in_group(kind: Int[Array, "*n"], group: KindGroup) -> Bool[Array, "*n"]:

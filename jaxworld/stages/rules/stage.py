@@ -11,6 +11,7 @@ from flax import struct
 from jaxtyping import Array, Bool, PRNGKeyArray
 
 from jaxworld.core.action import Action
+from jaxworld.core.attributes import HEIGHT
 from jaxworld.core.state import State
 from jaxworld.core.world import World
 from jaxworld.ops.masks import if_any_in_batch
@@ -37,6 +38,7 @@ class RuleStage(struct.PyTreeNode):
     marks: dict[str, PlaceSet]  # the sets of tagged places, by name
     wires: dict[str, Bool[Array, "levels triggers"]]  # the sets of tagged triggers, by name
     rules: tuple[Rule, ...] = struct.field(pytree_node=False)
+    has_heights: bool = struct.field(pytree_node=False, default=False)  # queries and placement read that property
 
     tunable = ()
 
@@ -53,6 +55,8 @@ class RuleStage(struct.PyTreeNode):
         A state may lack an event, or the attribute behind `killer()`. The rules then read it as false, or as no entity.
         """
         paths = {path for rule in self.rules for path in dataflow.read_set(rule)}
+        if self.has_heights:
+            paths.add(HEIGHT.path)
         return tuple(sorted(paths.difference(self.writes)))
 
     @property

@@ -10,6 +10,7 @@ from jaxworld.stages.player import weapons
 # Keys of `state.entities.attributes`
 HURT = attributes.HURT.name  # damage that lands in the next tick; `damage()` adds to it
 ATTACKER = attributes.ATTACKER.name  # the slot of whoever last hurt the entity; `killer()` reads it
+TARGET = attributes.TARGET.name  # the slot that a monster hunts; `hunt()` sets it
 
 # Keys of `state.events`
 DAMAGE = attributes.DAMAGE.name

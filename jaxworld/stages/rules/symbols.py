@@ -1,6 +1,7 @@
 """The names that rules can use: the language's built-ins, and the symbol table of one world."""
 
 import ast
+import functools
 import keyword
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
@@ -10,14 +11,18 @@ import numpy as np
 from jaxworld.core.frame import Semantic
 from jaxworld.core.kinds import Kinds, Pool
 from jaxworld.errors import JaxworldValueError, match_name, suggest_name
-from jaxworld.stages.rules.parser import parse_names, quote
+from jaxworld.stages.rules.parser import parse_name, parse_names, quote
 from jaxworld.stages.rules.program import KindGroup
+from jaxworld.stages.rules.properties import PROPERTY_FIELDS, find_stored_names
 
 CATEGORIES = {semantic.name.lower(): int(semantic) for semantic in Semantic if semantic >= Semantic.PLAYER}
 RESERVED = ("true", "false", "tick", "level", "self", "other", "player")
 FIELDS = ("x", "y", "z", "angle", "speed", "health", "alive", "id")  # which every entity has, beside its attributes
 _WRITABLE_FIELDS = ("angle", "health")
-_READ_ONLY_HINTS = dict.fromkeys("xyz", " Use teleport().") | {"speed": " Use push().", "alive": " Use damage()."}
+_READ_ONLY_HINTS = dict.fromkeys("xyz", " Use teleport().") | {
+    "speed": " Use push(), or set walk_speed.",
+    "alive": " Use damage().",
+}
 
 # The signatures of the built-ins. A parameter that ends in "?" is optional, those after "*" are keyword-only, and "..."
 # accepts any other keyword.
@@ -44,6 +49,7 @@ EFFECTS = {
     "give": "entity attribute amount limit?",
     "teleport": "entity * x? y? z? tag? angle?",
     "push": "entity * x? y? z?",
+    "hunt": "entity target",
     "reward": "amount player?",
     "activate": "tag",
     "end": "",
@@ -77,6 +83,11 @@ class SymbolTable:
     literals: dict[str, float] = field(default_factory=dict)
     trigger_sets: dict[str, tuple[str, ...]] = field(default_factory=dict)
     place_sets: dict[str, tuple[str, ...]] = field(default_factory=dict)
+
+    @functools.cached_property
+    def stored_names(self) -> Mapping[str, str]:
+        """The key in `attributes` for each name that rules can use. The two differ for a property."""
+        return find_stored_names(self.attributes)
 
     def add_trigger_set(self, tags: Sequence[str]) -> str:
         """Registers the set of triggers that have any of the tags, and returns its name."""
@@ -113,18 +124,23 @@ class SymbolTable:
         """Returns the name of the first kind that is in none of the pools, if there is one."""
         return next((self.kinds.names[kind] for kind in kinds if self.kinds.pools[kind] not in pools), None)
 
-    def check_field(self, name: str, kinds: Iterable[int], writing: bool) -> None:
-        """Raises unless all the kinds have this field or attribute, and a rule may set it if it is `writing`."""
+    def check_field(self, name: str, kinds: Iterable[int], writing: bool) -> str:
+        """Returns a field's stored name. Raises unless all the kinds have it, and it can be set if `writing`."""
         if name in FIELDS:
             if writing and name not in _WRITABLE_FIELDS:
                 raise JaxworldValueError(f"`{name}` cannot be set.{_READ_ONLY_HINTS.get(name, '')}")
-            return
-        if name not in self.attributes:
-            fields = _WRITABLE_FIELDS if writing else FIELDS
-            raise JaxworldValueError(f"unknown attribute {name!r}. {suggest_name(name, [*fields, *self.attributes])}")
-        covered_pools = [pool for pool in Pool if self.kinds.pool_ends[pool] <= self.attributes[name]]
+            return name
+        if name not in self.stored_names:
+            known = dict.fromkeys([*(_WRITABLE_FIELDS if writing else FIELDS), *self.stored_names, *PROPERTY_FIELDS])
+            raise JaxworldValueError(f"unknown attribute {name!r}. {suggest_name(name, known)}")
+        stored_name = self.stored_names[name]
+        covered_pools = [pool for pool in Pool if self.kinds.pool_ends[pool] <= self.attributes[stored_name]]
         if kind := self.find_kind_outside(kinds, covered_pools):
+            if stored_name != name:
+                owners = " and ".join(pool.name.lower() for pool in covered_pools[: Pool.ACTORS + 1])
+                raise JaxworldValueError(f"{kind!r} has no property {name!r}: only {owners} do")
             raise JaxworldValueError(f"{kind!r} has no attribute {name!r}. Add it to that kind's `attributes`.")
+        return stored_name
 
     def _make_group(self, kinds: Collection[int]) -> KindGroup:
         ranges = [self.kinds.slots(self.kinds.pools[kind]) for kind in kinds]
@@ -197,6 +213,17 @@ def _format_usage(name: str, signature: Sequence[str]) -> str:
     """Returns a signature as the manual writes it, such as `nearest(kind, entity=)`."""
     parameters = [token.replace("?", "=") for token in signature if token != "*"]
     return f"{name}({', '.join(parameters)})"
+
+
+def find_fields(root: ast.AST) -> Iterator[str]:
+    """Yields the name of each field or attribute that a syntax tree reads, sets, gives or spawns with."""
+    for node in ast.walk(root):
+        if isinstance(node, ast.Attribute):
+            yield node.attr
+        elif isinstance(node, ast.Call) and callee_name(node) == "spawn":
+            yield from (argument.arg for argument in node.keywords if argument.arg)
+        elif isinstance(node, ast.Call) and callee_name(node) == "give":
+            yield parse_name(bind_arguments(node, EFFECTS, "effect")["attribute"], "an attribute")
 
 
 def find_kind_arguments(root: ast.AST) -> Iterator[tuple[str, str]]:

@@ -6,16 +6,19 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from jaxworld.config.tables import KeyPath
+from jaxworld.core.attributes import HEIGHT
 from jaxworld.core.kinds import Kinds
 from jaxworld.core.stage import Stage
 from jaxworld.errors import match_name
 from jaxworld.ops.trees import from_numpy, pad_rows
+from jaxworld.stages.context import BuildContext
 from jaxworld.stages.rules.checker import TypeChecker, check_effect, check_spawn_setting
 from jaxworld.stages.rules.parser import find_identifiers, parse_expression, parse_statement
 from jaxworld.stages.rules.program import KindGroup, NamedTerms, Rule, RuleEffect, Term, capture_values
+from jaxworld.stages.rules.properties import add_property_fields
 from jaxworld.stages.rules.scope import PlaceSet
 from jaxworld.stages.rules.stage import InitialSpawns, RuleStage
-from jaxworld.stages.rules.symbols import CATEGORIES, SymbolTable, check_new_name, find_kind_arguments
+from jaxworld.stages.rules.symbols import CATEGORIES, SymbolTable, check_new_name, find_fields, find_kind_arguments
 from jaxworld.worlds.level import Level, Spot
 from jaxworld.worlds.spec import Expression, RuleSpec, Source, SpawnSpec
 
@@ -75,6 +78,16 @@ def find_references(source: Source, known: Collection[str]) -> References:
     return references
 
 
+def add_rule_properties(context: BuildContext) -> None:
+    """Adds the properties that the spawns and rules read or set, before the stages are built."""
+    source = context.source
+    fields = {name.casefold() for spawn in source.spec.spawns for name in spawn.set}
+    for key, text in _all_code(source):
+        with source.errors_at(key):
+            fields.update(find_fields(parse_statement(str(text))))
+    add_property_fields(context, fields)
+
+
 def compile_rules(
     source: Source, kinds: Kinds, levels: Sequence[Level], attributes: Mapping[str, int], queue_slots: Sequence[int]
 ) -> CompiledRules:
@@ -119,7 +132,8 @@ def compile_rules(
     trigger_sets: Any = {}
     for name, tags in symbols.trigger_sets.items():
         trigger_sets[name] = pad_rows([[tag in tags for tag in level_tags] for level_tags in trigger_tags], False)
-    stage = RuleStage(_pop_place_sets(symbols, levels), trigger_sets, tuple(rules)) if rules else None
+    place_sets = _pop_place_sets(symbols, levels)
+    stage = RuleStage(place_sets, trigger_sets, tuple(rules), HEIGHT.name in attributes) if rules else None
 
     numbers = {name: np.float64(value) for name, value in (spec.params | symbols.literals).items()}
     return CompiledRules(numbers, initial_spawns, stage)
@@ -247,8 +261,8 @@ def _compile_spawn(source: Source, symbols: SymbolTable, index: int) -> Rule | N
     settings = []
     for name, text in entry.set.items():
         with source.errors_at((*key, "set", name)):
-            check_spawn_setting(checker, group, name.casefold())
-        settings.append((name.casefold(), _compile_number(source, (*key, "set", name), checker, text)))
+            stored_name = check_spawn_setting(checker, group, name.casefold())
+        settings.append((stored_name, _compile_number(source, (*key, "set", name), checker, text)))
     site = checker.new_site()
 
     if not _is_player(entry):
