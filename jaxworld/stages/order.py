@@ -8,6 +8,7 @@ from jaxworld.stages.combat.damage import Damage
 from jaxworld.stages.combat.explosions import Explosions
 from jaxworld.stages.combat.projectiles import Projectiles
 from jaxworld.stages.context import BuildContext
+from jaxworld.stages.falling import Falling
 from jaxworld.stages.level.hazards import Hazards
 from jaxworld.stages.level.movers import SectorMovers
 from jaxworld.stages.level.teleports_and_exits import TeleportsAndExits
@@ -38,6 +39,8 @@ STAGES: dict[str, Callable[[BuildContext], Any]] = {
     "charges": Charges.build,
     "summoning": Summoning.build,
     "healing": Resurrection.build,
+    # What neither "movement" nor "behaviour" moves can still fall.
+    "falling": Falling.build,
     # What was fired flies and explodes.
     "projectiles": Projectiles.build,
     "blasts": Explosions.build,

@@ -9,7 +9,7 @@ from jax import lax
 from jaxtyping import Array, Bool, Float, PRNGKeyArray
 
 from jaxworld.core.action import Action
-from jaxworld.core.attributes import by_name, paths
+from jaxworld.core.attributes import HEIGHT, by_name, paths
 from jaxworld.core.kinds import Pool
 from jaxworld.core.protocols import Body
 from jaxworld.core.state import EYE_ATTRIBUTES, State
@@ -43,7 +43,7 @@ class TeleportsAndExits(struct.PyTreeNode):
     slots: int = struct.field(pytree_node=False)  # the players and actors
 
     tunable = ("exit_reward",)
-    reads = paths(TRIGGERED)
+    reads = paths(TRIGGERED, HEIGHT)
     writes = paths(
         "entities.position",
         "entities.velocity",

@@ -18,7 +18,7 @@ from jax import lax
 from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray
 
 from jaxworld.core.action import Action
-from jaxworld.core.attributes import Attribute, Event, paths
+from jaxworld.core.attributes import HEIGHT, Attribute, Event, paths
 from jaxworld.core.kinds import Activity, Kinds, Pool
 from jaxworld.core.protocols import STOPS_SHOTS
 from jaxworld.core.state import State
@@ -132,7 +132,7 @@ class Triggers(struct.PyTreeNode):
     @property
     def reads(self) -> tuple[str, ...]:
         """The attributes and events that the stage uses without writing them."""
-        return paths(START_X, START_Y, FIRED, *_key_attributes(self.keys))
+        return paths(START_X, START_Y, FIRED, HEIGHT, *_key_attributes(self.keys))
 
     @classmethod
     def build(cls, context: BuildContext) -> Self | None:

@@ -429,7 +429,7 @@ class Behaviour(struct.PyTreeNode):
         is_stopping = jnp.all(jnp.abs(momentum) < _STOP_SPEED, axis=1, keepdims=True)
         velocity_xy = jnp.where(is_stopping, 0, momentum * _FRICTION)
 
-        # Vertically. What floats drifts to the height of its enemy unless it rests on the floor, and everything else falls.
+        # Vertically. What floats drifts to the height of its enemy, if it is off the floor. Everything else falls.
         moved = state.replace(entities=state.entities.with_head(position=actors.position.at[:, :2].set(xy)))
         floor = jnp.where(moving, with_floor_gradient(world, moved, result.floor, STOPS_MONSTERS), actors.floor)
         z = actors.position[:, 2] + actors.velocity[:, 2]

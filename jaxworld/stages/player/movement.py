@@ -11,7 +11,7 @@ from flax import struct
 from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray
 
 from jaxworld.core.action import Action
-from jaxworld.core.attributes import EYE_OFFSET, EYE_RISE, EYE_SINK, Attribute, by_name, paths
+from jaxworld.core.attributes import EYE_OFFSET, EYE_RISE, EYE_SINK, HEIGHT, VIEW_HEIGHT, Attribute, by_name, paths
 from jaxworld.core.kinds import Pool
 from jaxworld.core.protocols import STOPS_PLAYERS, Body, Footing, Nearby
 from jaxworld.core.state import Entities, State
@@ -22,7 +22,8 @@ from jaxworld.ops.masks import if_any_in_batch, tree_where
 from jaxworld.ops.numerics import clip, clip_to_unit
 from jaxworld.ops.surrogates import straight_through, with_gradient_of
 from jaxworld.ops.trees import from_numpy
-from jaxworld.stages.collision import Boxes
+from jaxworld.stages.attributes import GRAVITY, JUMP_SPEED, SPEED
+from jaxworld.stages.collision import Boxes, body_height
 from jaxworld.stages.context import BuildContext
 from jaxworld.stages.player.control import FROZEN_UNTIL, can_move
 from jaxworld.stages.player.sliding import slide_move
@@ -114,7 +115,7 @@ class Movement(struct.PyTreeNode):
     slots: int = struct.field(pytree_node=False)  # the players
 
     adds = (CROUCH, JUMP_COOLDOWN, EYE_OFFSET, EYE_SINK, EYE_RISE)
-    reads = paths(FROZEN_UNTIL)
+    reads = paths(FROZEN_UNTIL, SPEED, JUMP_SPEED, GRAVITY, HEIGHT, VIEW_HEIGHT)
     writes = paths("entities.position", "entities.velocity", "entities.cell", "entities.floor", *adds)
 
     @classmethod
@@ -143,15 +144,32 @@ class Movement(struct.PyTreeNode):
         for slot in range(self.slots):
             others = Boxes.solid(world.kinds, entities).without(jnp.int32(slot))
             player, player_action = jax.tree.map(operator.itemgetter(slot), (entities, action))
-            entities = entities.with_slot(slot, **self._move(world, state, others, player, player_action))
+            moved = self._with_properties(player)._move(world, state, others, player, player_action)
+            entities = entities.with_slot(slot, **moved)
         return state.replace(entities=entities)
+
+    def _with_properties(self, player: Entities) -> Self:
+        """Returns the stage with the settings that one player's properties change."""
+        stage = self
+        if SPEED.is_in(player):
+            speed = SPEED.read(player)
+            stage = stage.replace(thrust=self.thrust * speed, strafe_thrust=self.strafe_thrust * speed)
+            # The view bobs as it would at the usual speed.
+            stage = stage.replace(head=self.head.replace(bob=self.head.bob / jnp.maximum(speed**2, 1e-6)))
+        if JUMP_SPEED.is_in(player):
+            stage = stage.replace(jump_speed=JUMP_SPEED.read(player))
+        if GRAVITY.is_in(player):
+            stage = stage.replace(gravity=self.gravity * GRAVITY.read(player))
+        if VIEW_HEIGHT.is_in(player):
+            stage = stage.replace(head=stage.head.replace(height=VIEW_HEIGHT.read(player)))
+        return stage
 
     def _move(self, world: World, state: State, others: Boxes, player: Entities, action: Action) -> dict[str, Array]:
         """Returns the new fields and attributes of one player."""
         walls = world.terrain.nearby(state.terrain, player.position)
         has_control = can_move(player, state.tick)
         radius = take(world.kinds.radius, player.kind)
-        standing = Body(radius, take(world.kinds.height, player.kind), self.step_height, STOPS_PLAYERS)
+        standing = Body(radius, body_height(world.kinds, player), self.step_height, STOPS_PLAYERS)
 
         crouches = has_control & (action.crouch > 0.5) & (action.jump <= 0.5)
         crouch = _update_crouch(walls, standing, player, crouches)

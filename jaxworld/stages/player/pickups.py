@@ -8,7 +8,7 @@ from flax import struct
 from jaxtyping import Array, Bool, Float, PRNGKeyArray
 
 from jaxworld.core.action import Action
-from jaxworld.core.attributes import NIGHT_VISION, Attribute, by_name, paths
+from jaxworld.core.attributes import HEIGHT, NIGHT_VISION, Attribute, by_name, paths
 from jaxworld.core.kinds import Activity, Pool
 from jaxworld.core.protocols import Body
 from jaxworld.core.state import Entities, State
@@ -18,7 +18,7 @@ from jaxworld.ops.masks import if_any_in_batch
 from jaxworld.ops.surrogates import gradient_only
 from jaxworld.ops.trees import from_numpy
 from jaxworld.stages.attributes import TAKEN
-from jaxworld.stages.collision import Boxes
+from jaxworld.stages.collision import Boxes, body_height
 from jaxworld.stages.context import BuildContext
 from jaxworld.stages.surrogates import soft_contact
 
@@ -49,7 +49,7 @@ class Pickups(struct.PyTreeNode):
 
     tunable = ("amount", "limit")
     adds = (TAKEN,)
-    reads = ()
+    reads = paths(HEIGHT)
 
     @property
     def writes(self) -> tuple[str, ...]:
@@ -101,7 +101,7 @@ class Pickups(struct.PyTreeNode):
         entities = state.entities
         pool = kinds.slots(Pool.ITEMS)
         items = entities.in_range(pool)
-        body = Body(take(kinds.radius, entities.kind[player]), take(kinds.height, entities.kind[player]))
+        body = Body(take(kinds.radius, entities.kind[player]), body_height(kinds, entities, player))
         is_touched = Boxes.from_entities(kinds, items, items.active).overlaps(entities.position[player], body)
         is_touched &= entities.activity[player] < Activity.DEATH
         inventory = self._read_inventory(entities, player)

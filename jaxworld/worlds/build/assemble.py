@@ -32,7 +32,13 @@ from jaxworld.worlds.build.learned_stages import apply_stages_table
 from jaxworld.worlds.build.levels import read_levels
 from jaxworld.worlds.build.placement import find_usable_starts, place_things
 from jaxworld.worlds.build.renderer import build_renderer, needs_wads, open_assets
-from jaxworld.worlds.build.rules import CompiledRules, compile_rules, find_references, pack_place_set
+from jaxworld.worlds.build.rules import (
+    CompiledRules,
+    add_rule_properties,
+    compile_rules,
+    find_references,
+    pack_place_set,
+)
 from jaxworld.worlds.build.terrain import TerrainBuilder, make_terrain_builder
 from jaxworld.worlds.build.unused_keys import check_unused_keys
 from jaxworld.worlds.formats.wad.container import Wad
@@ -108,6 +114,7 @@ def assemble(source: Source, resolution: tuple[int, int]) -> Assembly:
     )
     for name, kind in table.kinds.items():
         context.add(*(Attribute(attribute, choose_pool(name, kind)) for attribute in kind.attributes))
+    add_rule_properties(context)
     stages = build_stages(context)
     rules = compiled_rules()
 
