@@ -12,19 +12,24 @@ from typing import Any
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jaxtyping import PRNGKeyArray
 
 from jaxworld.backend import kernel
-from jaxworld.core.action import Action, action_from_buttons
+from jaxworld.core.action import DELTA_BUTTONS, Action, action_from_buttons
 from jaxworld.core.state import State
 from jaxworld.core.world import World
 from jaxworld.errors import JaxworldValueError
 from jaxworld.ops.trees import named_leaves
 from jaxworld.rollouts.user_functions import JitArgument
 
+_RANDOM_BITS = 32  # in one draw
+
 
 def random_policy(world: World, state: State, key: PRNGKeyArray) -> Action:
     """Presses each of the world's buttons with probability one half, independently for each player.
+
+    A delta is uniform, up to twice what the matching key does in either direction.
 
     Args:
         world: The world, which gives the buttons and the number of players.
@@ -34,9 +39,13 @@ def random_policy(world: World, state: State, key: PRNGKeyArray) -> Action:
     Returns:
         The action of every player.
     """
+    count = len(world.buttons)
+    if count > _RANDOM_BITS or DELTA_BUTTONS.keys() & set(world.buttons):
+        limit = np.array([[2 * DELTA_BUTTONS.get(button, 0.0) for button in world.buttons]])
+        signed = jax.random.uniform(key, (world.players, count), minval=-1.0)
+        return action_from_buttons(world.buttons, jnp.where(limit > 0, signed * limit, (signed > 0).astype(float)))
     bits = jax.random.bits(key, (world.players, 1), jnp.uint32)
-    button_index = jnp.arange(len(world.buttons), dtype=jnp.uint32)
-    return action_from_buttons(world.buttons, (bits >> button_index[None]) & 1)
+    return action_from_buttons(world.buttons, (bits >> jnp.arange(count, dtype=jnp.uint32)[None]) & 1)
 
 
 def is_agent(policy: Any) -> bool:
