@@ -23,6 +23,7 @@ COMMAND_BUTTONS = (
     "select_next_weapon",
     "select_prev_weapon",
     "drop_selected_weapon",
+    "activate_selected_item",  # there is never such an item, so it only cancels the choice of a weapon
     "turn180",
 )
 # Doom has no use for these: its weapons have one mode, its items act when they are picked up, and nobody flies.
@@ -33,7 +34,6 @@ INERT_BUTTONS = (
     "move_up",
     "move_down",
     "land",
-    "activate_selected_item",
     "select_next_item",
     "select_prev_item",
     "drop_selected_item",

@@ -1,4 +1,4 @@
-"""The living reward, the death penalty, and the ends of an episode that need no rule."""
+"""The rewards of [episode], and the ends of an episode that need no rule."""
 
 from typing import Self
 
@@ -16,6 +16,7 @@ from jaxworld.ops.surrogates import gradient_only
 from jaxworld.ops.trees import from_numpy
 from jaxworld.stages.attributes import DAMAGE, DIED
 from jaxworld.stages.context import BuildContext
+from jaxworld.stages.player.rewards import Rewards
 from jaxworld.stages.surrogates import soft_death
 
 
@@ -26,9 +27,14 @@ class Outcome(struct.PyTreeNode):
     death_penalty: Float[Array, ""]
     timeout: Float[Array, ""]  # ticks; 0 for none
     mortal: bool = struct.field(pytree_node=False)  # False if players respawn
+    rewards: Rewards | None = None
 
-    reads = paths(DIED, DAMAGE)
-    writes = ("reward", "terminated", "truncated")
+    reads = paths(DIED, DAMAGE, *Rewards.reads)
+
+    @property
+    def writes(self) -> tuple[str, ...]:
+        """The fields that the stage may change."""
+        return ("reward", "terminated", "truncated", *(self.rewards.writes if self.rewards else ()))
 
     @classmethod
     def build(cls, context: BuildContext) -> Self:
@@ -39,9 +45,12 @@ class Outcome(struct.PyTreeNode):
             death_penalty=np.float64(episode.death_penalty),
             timeout=np.float64(episode.timeout),
             mortal=episode.respawn is None,
+            rewards=Rewards.build(context),
         )
 
     def __call__(self, world: World, state: State, action: Action, key: PRNGKeyArray) -> State:
+        if self.rewards:
+            state = self.rewards.pay(state)
         is_dead = state.entities.activity[: world.players] >= Activity.DEATH
         just_died = DIED.read(state)[: world.players] if DIED.is_in(state) else jnp.zeros_like(is_dead)
         reward = state.reward + self.living_reward * (~is_dead | just_died) - self.death_penalty * just_died

@@ -7,7 +7,7 @@ import numpy as np
 from flax import struct
 from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray
 
-from jaxworld.core.action import Action
+from jaxworld.core.action import KEY_BITS, Action
 from jaxworld.core.attributes import Attribute, paths
 from jaxworld.core.kinds import Activity, Pool
 from jaxworld.core.state import Entities, State
@@ -19,8 +19,14 @@ from jaxworld.stages.context import BuildContext
 
 FROZEN_UNTIL = Attribute("still_until", Pool.PLAYERS, "first tick at which the player can move")
 TURN_HELD = Attribute("turn_held", Pool.PLAYERS, "ticks for which a turn key has been held")
+# Only for the game variable ON_GROUND
+WAS_GROUNDED = Attribute("was_grounded", Pool.PLAYERS, "1 if the player stood when it last had control")
+# Only in a world that has the button TURN180
+HALF_TURN_LEFT = Attribute("half_turn_left", Pool.PLAYERS, "ticks for which the player goes on turning round")
+HALF_TURN_HELD = Attribute("half_turn_held", Pool.PLAYERS, "1 if the button was held a tick ago")
 
-_FIRST_MOVE_TICK = 8  # on the level's own clock; players cannot move before it
+FIRST_MOVE_TICK = 8  # on the level's own clock; players cannot move before it
+_HALF_TURN_TICKS = 9
 _MAX_PITCH = 89.9  # degrees; the pitch needs a finite tangent
 
 
@@ -34,13 +40,15 @@ class Control(struct.PyTreeNode):
 
     adds = (FROZEN_UNTIL, TURN_HELD)
     reads = paths(FROZEN_UNTIL)
-    writes = paths("entities.yaw", "entities.pitch", TURN_HELD)
+    writes = paths("entities.yaw", "entities.pitch", TURN_HELD, HALF_TURN_LEFT, HALF_TURN_HELD, WAS_GROUNDED)
 
     @classmethod
     def build(cls, context: BuildContext) -> Self:
         """Builds the stage, which every world has."""
         movement = context.spec.movement
-        context.set_initial(FROZEN_UNTIL, max(_FIRST_MOVE_TICK - context.spec.episode.start_tick, 0))
+        context.set_initial(FROZEN_UNTIL, max(FIRST_MOVE_TICK - context.spec.episode.start_tick, 0))
+        if "turn180" in context.spec.episode.buttons:
+            context.add(HALF_TURN_LEFT, HALF_TURN_HELD)
         return from_numpy(cls)(
             turn_speed=np.radians(movement.turn_speed),
             slow_ticks=np.float64(movement.slow_turn_ticks),
@@ -55,10 +63,30 @@ class Control(struct.PyTreeNode):
         speed = jnp.where(ticks_held <= self.slow_ticks, self.turn_speed[0], speed)
 
         has_control = can_move(players, state.tick)
-        yaw = players.yaw + has_control * (clip_to_unit(action.turn) * speed + action.yaw)
-        pitch = jnp.clip(players.pitch + has_control * action.pitch, *self.pitch_range)
-        entities = state.entities.with_head(yaw=wrap_angle(yaw), pitch=pitch)
-        return state.replace(entities=TURN_HELD.write(entities, ticks_held))
+        turn = clip_to_unit(action.turn) * speed + action.yaw
+        entities = TURN_HELD.write(state.entities, ticks_held)
+        if HALF_TURN_LEFT.is_in(players):
+            entities, turn = _turn_round(entities, action, has_control, turn)
+        if WAS_GROUNDED.is_in(players):
+            entities = WAS_GROUNDED.write(
+                entities, jnp.where(has_control, players.grounded, WAS_GROUNDED.read(players))
+            )
+
+        is_alive = players.activity < Activity.DEATH  # a frozen player can still look up and down
+        pitch = jnp.clip(players.pitch + is_alive * action.pitch, *self.pitch_range)
+        return state.replace(entities=entities.with_head(yaw=wrap_angle(players.yaw + has_control * turn), pitch=pitch))
+
+
+def _turn_round(
+    entities: Entities, action: Action, has_control: Bool[Array, " players"], turn: Float[Array, " players"]
+) -> tuple[Entities, Float[Array, " players"]]:
+    """A press of TURN180 starts half a turn to the left. While that lasts, it takes the place of `turn`."""
+    is_held = jnp.zeros_like(has_control) if action.keys is None else action.keys & KEY_BITS["turn180"] != 0
+    is_pressed = is_held & (HALF_TURN_HELD.read(entities) == 0)
+    ticks_left = jnp.where(is_pressed, _HALF_TURN_TICKS, HALF_TURN_LEFT.read(entities))
+    is_turning = has_control & (ticks_left > 0)
+    entities = HALF_TURN_LEFT.write(HALF_TURN_HELD.write(entities, is_held), ticks_left - is_turning)
+    return entities, jnp.where(is_turning, jnp.pi / _HALF_TURN_TICKS, turn)
 
 
 def can_move(players: Entities, tick: Int[Array, ""]) -> Bool[Array, "*players"]:

@@ -10,9 +10,9 @@ import numpy as np
 from flax import struct
 from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray
 
-from jaxworld.core.action import Action
+from jaxworld.core.action import MAX_MOVE, WALK_FORWARD, WALK_SIDEWAYS, Action
 from jaxworld.core.attributes import EYE_OFFSET, EYE_RISE, EYE_SINK, Attribute, by_name, paths
-from jaxworld.core.kinds import Pool
+from jaxworld.core.kinds import Activity, Pool
 from jaxworld.core.protocols import STOPS_PLAYERS, Body, Footing, Nearby
 from jaxworld.core.state import Entities, State
 from jaxworld.core.world import World
@@ -28,9 +28,12 @@ from jaxworld.stages.player.control import FROZEN_UNTIL, can_move
 from jaxworld.stages.player.sliding import slide_move
 
 CROUCH = Attribute("crouch", Pool.PLAYERS, "fraction of the standing height that is lost")
-JUMP_COOLDOWN = Attribute("jump_wait", Pool.PLAYERS, "ticks until it can jump; -1 until it next stands on the ground")
+# Its whole part is the ticks until the player can jump, or -1 until it next stands on the ground. A jump out of a
+# crouch adds _STANDS_UP, and the player then stands up until one tick after it next presses crouch.
+JUMP_COOLDOWN = Attribute("jump_wait", Pool.PLAYERS, "ticks")
+_STANDS_UP = 0.5
 
-_CROUCH_RATE = 1 / 12  # of the standing height, per tick
+_CROUCH_RATE = 5461 / 65536  # of the standing height, per tick
 _MAX_CROUCH = 0.5  # of the standing height
 _HARD_LANDING_SPEED = 8.0  # units per tick
 
@@ -153,26 +156,31 @@ class Movement(struct.PyTreeNode):
         radius = take(world.kinds.radius, player.kind)
         standing = Body(radius, take(world.kinds.height, player.kind), self.step_height, STOPS_PLAYERS)
 
-        crouches = has_control & (action.crouch > 0.5) & (action.jump <= 0.5)
+        presses_crouch = (player.activity < Activity.DEATH) & (action.crouch > 0.5) & (action.jump <= 0.5)
+        stands_up = JUMP_COOLDOWN.read(player) > jnp.floor(JUMP_COOLDOWN.read(player))
+        crouches = presses_crouch & ~stands_up
         crouch = _update_crouch(walls, standing, player, crouches)
         body = standing._replace(height=standing.height * (1 - crouch))
 
         thrust = self._thrust(player.yaw, action) * has_control * (1 - crouch)
         velocity = player.velocity[:2] + thrust * jnp.where(player.grounded, 1, self.air_control)
-        jumps, cooldown = self._try_jump(player, has_control & (action.jump > 0.5))
+        presses_jump = has_control & (action.jump > 0.5)
+        jumps, cooldown = self._try_jump(player, presses_jump & (crouch == 0))
+        stands_up = (stands_up & ~presses_crouch) | (presses_jump & (crouch > 0))
 
         xy, slid_velocity, footing = self._move_horizontally(world, walls, others, body, player, velocity, crouches)
         floor = jnp.maximum(footing.floor, others.support_height(jnp.append(xy, player.position[2]), body))
         z, velocity_z, landing_speed = self._move_vertically(player, jumps, floor, footing.ceiling - body.height)
 
-        holds_key = has_control & ((action.forward != 0) | (action.strafe != 0))
+        holds_key = has_control & self._is_pushed(action)
         slowed = self._apply_friction(slid_velocity, holds_key)
         velocity_xy = jnp.where(player.position[2] <= floor, slowed, slid_velocity)
 
         level_tick = state.tick + world.spawner.head_start
         attributes = self.head.update_eye(player, level_tick, velocity, z, floor, landing_speed, crouch)
         attributes[CROUCH] = crouch
-        attributes[JUMP_COOLDOWN] = jnp.where(jumps | (landing_speed > _HARD_LANDING_SPEED), -1.0, cooldown)
+        cooldown = jnp.where(jumps | (landing_speed > _HARD_LANDING_SPEED), -1.0, cooldown)
+        attributes[JUMP_COOLDOWN] = cooldown + _STANDS_UP * stands_up
         return {
             "position": jnp.append(xy, z),
             "velocity": jnp.append(velocity_xy, velocity_z),
@@ -184,17 +192,23 @@ class Movement(struct.PyTreeNode):
     def _thrust(self, yaw: Float[Array, ""], action: Action) -> Float[Array, "2"]:
         """Returns the acceleration along x and y that the keys ask for."""
         gain = jnp.where(action.sprint > 0.5, self.sprint, 1)
-        forward = clip_to_unit(action.forward) * self.thrust * gain[0]
-        strafe = clip_to_unit(action.strafe) * self.strafe_thrust * gain[1]
+        forward = _thrust_along(action.forward, action.forward_delta, self.thrust, gain[0], WALK_FORWARD)
+        strafe = _thrust_along(action.strafe, action.strafe_delta, self.strafe_thrust, gain[1], WALK_SIDEWAYS)
         cos, sin, minus_cos = _table_sine(yaw, np.array([1, 0, -1], np.int32))
         return _round_down(forward * jnp.stack([cos, sin])) + _round_down(strafe * jnp.stack([sin, minus_cos]))
 
+    def _is_pushed(self, action: Action) -> Bool[Array, ""]:
+        """Returns whether the keys and the deltas ask for any move."""
+        if action.forward_delta is None and action.strafe_delta is None:
+            return (action.forward != 0) | (action.strafe != 0)
+        return jnp.any(self._thrust(jnp.zeros(()), action) != 0)
+
     def _try_jump(self, player: Entities, presses_jump: Bool[Array, ""]) -> tuple[Bool[Array, ""], Float[Array, ""]]:
         """Returns whether the player jumps, and its cooldown after this tick's countdown."""
-        cooldown = JUMP_COOLDOWN.read(player)
+        cooldown = jnp.floor(JUMP_COOLDOWN.read(player))
         cooldown = jnp.where(player.grounded & (cooldown < 0), self.jump_delay, cooldown)
         cooldown = jnp.where(cooldown > 0, cooldown - 1, cooldown)
-        return presses_jump & player.grounded & (cooldown == 0) & (CROUCH.read(player) == 0), cooldown
+        return presses_jump & player.grounded & (cooldown == 0), cooldown
 
     def _move_horizontally(
         self,
@@ -243,11 +257,17 @@ class Movement(struct.PyTreeNode):
         return straight_through(jnp.where(stops, 0.0, _round_down(slowed)), slowed)
 
 
+def _thrust_along(keys: Array, delta: Array | None, thrust: Array, gain: Array, walk: int) -> Float[Array, ""]:
+    """Returns the acceleration along one axis. A `delta` of `walk` adds as much as a key does without running."""
+    if delta is None:
+        return clip_to_unit(keys) * thrust * gain
+    return clip(clip_to_unit(keys) * (gain * walk) + delta, -MAX_MOVE, MAX_MOVE) * (thrust / walk)
+
+
 def _update_crouch(walls: Nearby, standing: Body, player: Entities, crouches: Bool[Array, ""]) -> Float[Array, ""]:
     """Returns the player's new CROUCH."""
     old = CROUCH.read(player)
     new = jnp.clip(old + jnp.where(crouches, _CROUCH_RATE, -_CROUCH_RATE), 0, _MAX_CROUCH)
-    new = jnp.where(new < _CROUCH_RATE / 2, 0, new)
 
     def stand_up_if_room(new: Float[Array, ""]) -> Float[Array, ""]:
         headroom = walls.footing(player.position, standing).ceiling - player.position[2]

@@ -22,13 +22,16 @@ from jaxworld.ops.trees import from_numpy
 from jaxworld.stages.attributes import ATTACKER, DIED, SECRETS
 from jaxworld.stages.collision import Boxes
 from jaxworld.stages.context import BuildContext
+from jaxworld.stages.player.counters import COUNTERS, paid_up_to
 from jaxworld.stages.player.weapons import FIRED
 from jaxworld.stages.rules.scope import PlaceSet
 
 FRAGS = Attribute("frags", Pool.PLAYERS, "kills of other players, minus deaths that were nobody else's doing")
 DEATHS = Attribute("deaths", Pool.PLAYERS, "deaths")
 
-_KEPT_ON_RESPAWN = (FRAGS.name, DEATHS.name, SECRETS.name)
+_KEPT_ON_RESPAWN = {
+    score.name for kept in (FRAGS, DEATHS, SECRETS, *COUNTERS) for score in (kept, paid_up_to(kept.name))
+}
 _MIN_WALKING_SPEED = 1.0  # units per tick
 
 

@@ -20,6 +20,8 @@ from jaxworld.ops.trees import from_numpy
 from jaxworld.stages.attributes import TAKEN
 from jaxworld.stages.collision import Boxes
 from jaxworld.stages.context import BuildContext
+from jaxworld.stages.player.counters import ITEM_COUNT, is_listed
+from jaxworld.stages.player.weapons import PENDING_WEAPON, Weapons, switch_to_reloaded
 from jaxworld.stages.surrogates import soft_contact
 
 # A world has armour, or a power, only if an item gives it or a kind starts with it.
@@ -49,13 +51,12 @@ class Pickups(struct.PyTreeNode):
 
     tunable = ("amount", "limit")
     adds = (TAKEN,)
-    reads = ()
 
     @property
     def writes(self) -> tuple[str, ...]:
         """The fields that the stage may change."""
         fields = ("entities.health" if name == _HEALTH else Attribute(name, Pool.PLAYERS) for name in self.amount)
-        return paths("entities.active", TAKEN, *fields)
+        return paths("entities.active", TAKEN, ITEM_COUNT, PENDING_WEAPON, *fields)
 
     @classmethod
     def build(cls, context: BuildContext) -> Self | None:
@@ -91,8 +92,12 @@ class Pickups(struct.PyTreeNode):
         return from_numpy(cls)(amount, limit, table.column("always_taken", bool) & context.has_combat)
 
     def __call__(self, world: World, state: State, action: Action, key: PRNGKeyArray) -> State:
+        before = state
         for player in range(world.seats):
             state = self._collect(world, state, player)
+        weapons = world.stage_table.get("weapons")
+        if isinstance(weapons, Weapons) and len(weapons.names) > 1 and self.amount.keys() & set(weapons.ammo):
+            state = switch_to_reloaded(world, before, state)
         return state
 
     def _collect(self, world: World, state: State, player: int) -> State:
@@ -121,6 +126,9 @@ class Pickups(struct.PyTreeNode):
             contact = gradient_only(soft_contact(world.softness, world, state)[player, pool.start : pool.stop])
             gains = self._gains(inventory)
             raised = {name: raised[name] + contact @ take(gains[name], items.kind) for name in gains}
+        if ITEM_COUNT.is_in(entities):
+            counts = take(is_listed(world, kinds.counted_items), entities.kind)
+            raised[ITEM_COUNT.name] = ITEM_COUNT.read(entities)[player] + jnp.sum(counts & entities.active & ~active)
         entities = entities.replace(active=active).with_slot(player, **raised)
         return TAKEN.write(state.replace(entities=entities), taken)
 

@@ -1,14 +1,15 @@
 """The stage for the weapon in a player's hand: raising, firing, running out of ammunition and switching."""
 
 import enum
-from typing import NamedTuple, Self
+from collections.abc import Callable
+from typing import NamedTuple, Self, cast
 
 import jax.numpy as jnp
 import numpy as np
 from flax import struct
 from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray
 
-from jaxworld.core.action import Action
+from jaxworld.core.action import COMMAND_BUTTONS, KEY_BITS, Action
 from jaxworld.core.attributes import FLASH_ROW, WEAPON_ROW, WEAPON_X, WEAPON_Y, Attribute, Event, by_name, paths
 from jaxworld.core.kinds import Activity, Clips, Pool
 from jaxworld.core.state import Entities, State
@@ -28,16 +29,18 @@ PENDING_WEAPON = Attribute("weapon_next", Pool.PLAYERS, "index of the weapon to 
 PHASE = Attribute("weapon_phase", Pool.PLAYERS, "a WeaponPhase")
 PHASE_START = Attribute("weapon_since", Pool.PLAYERS, "tick at which the phase began")
 FLASH_START = Attribute("flash_since", Pool.PLAYERS, "tick of the last shot", initial=-(2**24))
-REFIRE = Attribute("burst", Pool.PLAYERS, "1 if the trigger has been held since the previous shot")
+HELD = Attribute("burst", Pool.PLAYERS, "bit mask of what the player has kept holding; see _Hand")
 OWNED = Attribute("owned", Pool.PLAYERS, "bit mask of the weapons that the player had a tick ago")
 FIRED = Event("fired", Pool.PLAYERS, "bool")
 
 CLIPS = ("ready", "fire", "flash")  # of each weapon
 
-_STATE_ATTRIBUTES = (WEAPON, PENDING_WEAPON, PHASE, PHASE_START, FLASH_START, REFIRE, OWNED)
+_STATE_ATTRIBUTES = (WEAPON, PENDING_WEAPON, PHASE, PHASE_START, FLASH_START, HELD, OWNED)
 _DISPLAY_ATTRIBUTES = (WEAPON_ROW, FLASH_ROW, WEAPON_X, WEAPON_Y)
-_SWITCH_TICKS = 14  # to lower one weapon, and as many again to raise the next
+_SWITCH_TICKS = 15  # to lower one weapon, and as many again to raise the next
+_COMMAND_MASK = sum(KEY_BITS[button] for button in COMMAND_BUTTONS)
 _LOWERING_SPEED = 6.0  # pixels per tick
+_WEAK_WEAPONS = ("fist", "pistol")
 _BOB_PERIOD = 64  # ticks
 _BOOST_FACTOR = 10.0  # for the damage of a boosted weapon, such as the fist under berserk
 _AUTOAIM_ANGLES = np.radians([0.0, 5.625, -5.625])  # tried in this order
@@ -61,7 +64,25 @@ class _Hand(NamedTuple):
     pending: Int[Array, " players"]
     phase: Int[Array, " players"]
     phase_start: Int[Array, " players"]
-    refire: Int[Array, " players"]
+    # HELD stores these three, from its lowest bit up.
+    refire: Int[Array, " players"]  # 1 if the trigger has been held since the previous shot
+    released: Int[Array, " players"]  # 1 if it has been let go since; kept only if some weapon has no autofire
+    keys: Int[Array, " players"]  # the COMMAND_BUTTONS that were held a tick ago, as in Action.keys
+
+    @classmethod
+    def read(cls, players: Entities) -> Self:
+        held = _read_int(HELD, players)
+        fields = (_read_int(field, players) for field in (WEAPON, PENDING_WEAPON, PHASE, PHASE_START))
+        return cls(*fields, refire=held & 1, released=held >> 1 & 1, keys=held >> 2)
+
+    def attributes(self) -> dict[Attribute, Array]:
+        return {
+            WEAPON: self.weapon,
+            PENDING_WEAPON: self.pending,
+            PHASE: self.phase,
+            PHASE_START: self.phase_start,
+            HELD: self.refire | self.released << 1 | self.keys << 2,
+        }
 
 
 class _Inventory(NamedTuple):
@@ -75,7 +96,12 @@ class _Inventory(NamedTuple):
     def is_loaded(self) -> Bool[Array, " players"]:
         return jnp.any(self.usable & self.in_hand, axis=1)
 
-    def best(self, candidates: Bool[Array, "players weapons"], default: Array) -> Int[Array, " players"]:
+    @property
+    def owned_bits(self) -> Int[Array, " players"]:
+        """The value for OWNED."""
+        return jnp.sum(self.owned << jnp.arange(self.owned.shape[1], dtype=jnp.int32)[None], axis=1)
+
+    def best(self, candidates: Bool[Array, "players weapons"], default: Array | int) -> Int[Array, " players"]:
         """Returns the highest-ranking candidate that is not in hand, or else `default`."""
         weapons = jnp.arange(candidates.shape[1], dtype=jnp.int32)[None]
         best = jnp.max(jnp.where(candidates & ~self.in_hand, weapons, -1), axis=1)
@@ -91,14 +117,16 @@ def ownership(weapon: str) -> Attribute:
 #
 #   Phase      When                                                     Next phase
 #   RAISING    after _SWITCH_TICKS                                      READY
+#              a switch is pending                                      LOWERING, from as high as it has come
 #   READY      a switch is pending, or the player is dead or lost it    LOWERING
 #              the trigger is held and there is ammunition              FIRING
 #   FIRING     at an ATTACK cue of the fire clip                        it fires
 #              at an AGAIN cue, with the trigger held and ammunition    FIRING, from the start of the clip
+#              at an AGAIN cue, without ammunition                      LOWERING, if another weapon has some
 #              at the END cue                                           READY
 #   LOWERING   after _SWITCH_TICKS                                      RAISING, with the pending weapon
 #
-# A switch becomes pending when the player gets a new weapon, presses a number key, or pulls the trigger without
+# A switch becomes pending when the player gets a new weapon, presses a weapon key, or pulls the trigger without
 # ammunition. A weapon that becomes READY can leave that phase in the same tick.
 
 
@@ -117,6 +145,9 @@ class Weapons(struct.PyTreeNode):
     bob: Float[Array, ""]  # pixels of amplitude per unit of squared speed
     heard: bool = struct.field(pytree_node=False)  # the world has monsters that a shot can alert
     slots: int = struct.field(pytree_node=False)
+    autoaim: bool = struct.field(pytree_node=False, default=True)
+    # The weapons that start to fire only at a new pull of the trigger
+    no_autofire: tuple[int, ...] = struct.field(pytree_node=False, default=())
 
     tunable = ("ammo_use", "attack/damage", "attack/spread", "attack/speed")
 
@@ -143,6 +174,12 @@ class Weapons(struct.PyTreeNode):
         table = context.kind_table
         if not (context.has_combat and table.weapons):
             return None
+        episode = context.spec.episode
+        if "drop_selected_weapon" in episode.buttons and not context.spec.ignore_scripts:
+            context.source.fail(
+                ("episode", "buttons"),
+                "jaxworld does not simulate the button DROP_SELECTED_WEAPON. With ignore_scripts=True it does nothing.",
+            )
         weapons = table.weapons.values()
         obtainable = {name for kind in table.kinds.values() for name in (*kind.gives, *kind.attributes)}
         clips, rows = pack_clips(table.weapon_clips)
@@ -152,7 +189,7 @@ class Weapons(struct.PyTreeNode):
             names=tuple(table.weapons),
             ammo=tuple(weapon.ammo and weapon.ammo.casefold() for weapon in weapons),
             boosts=tuple(weapon.boost if weapon.boost in obtainable else None for weapon in weapons),
-            ammo_use=np.array([weapon.ammo_use for weapon in weapons], float),
+            ammo_use=np.array([weapon.ammo_use for weapon in weapons], float) * (not episode.infinite_ammo),
             key_number=np.array([weapon.slot for weapon in weapons]),
             steady=np.array([weapon.steady for weapon in weapons]),
             attack=attack,
@@ -161,29 +198,23 @@ class Weapons(struct.PyTreeNode):
             bob=np.float64(context.spec.movement.bob),
             heard=context.has_monsters,
             slots=context.pool_end(attack.last_pool),
+            autoaim=episode.autoaim,
+            no_autofire=tuple(index for index, weapon in enumerate(weapons) if not weapon.autofire),
         )
 
     def __call__(self, world: World, state: State, action: Action, key: PRNGKeyArray) -> State:
         players = state.entities.head(world.seats)
         is_alive = players.activity < Activity.DEATH
-        hand = _Hand(*(_read_int(field, players) for field in (WEAPON, PENDING_WEAPON, PHASE, PHASE_START, REFIRE)))
+        hand = _Hand.read(players)
         inventory = self._read_inventory(players, hand.weapon)
 
-        hand = hand._replace(pending=self._choose_weapon(players, action, inventory, hand.pending))
-        hand, pulls_trigger = self._advance_phase(state.tick, hand, inventory, is_alive, action.attack > 0.5)
+        hand = self._choose_weapon(players, action, inventory, hand)
+        hand, pulls_trigger = self._advance_phase(state.tick, hand, inventory, is_alive, action)
         is_attack_cue = self._fire_cue(hand.weapon, state.tick - hand.phase_start) == Cue.ATTACK
         fires = is_alive & inventory.is_loaded & (hand.phase == WeaponPhase.FIRING) & is_attack_cue
 
         flash_start = jnp.where(fires, state.tick, _read_int(FLASH_START, players))
-        attributes = {
-            WEAPON: hand.weapon,
-            PENDING_WEAPON: hand.pending,
-            PHASE: hand.phase,
-            PHASE_START: hand.phase_start,
-            REFIRE: hand.refire,
-            FLASH_START: flash_start,
-            OWNED: jnp.sum(inventory.owned << self._indices(), axis=1),
-        }
+        attributes = hand.attributes() | {FLASH_START: flash_start, OWNED: inventory.owned_bits}
         attributes |= self._spend_ammo(players, hand.weapon, fires)
         attributes |= self._display(world, state.tick, players, hand, flash_start)
         state = FIRED.write(state.replace(entities=state.entities.with_head(**by_name(attributes))), fires)
@@ -200,19 +231,48 @@ class Weapons(struct.PyTreeNode):
     def _fire_cue(self, weapon: Int[Array, " players"], elapsed: Int[Array, " players"]) -> Int[Array, " players"]:
         return take(self.cues, self._clip_row(weapon, CLIPS.index("fire"), elapsed))
 
+    def _read_ammo(self, players: Entities) -> Float[Array, "players weapons"]:
+        unlimited = jnp.full(players.id.shape, jnp.inf)
+        return jnp.stack([players.attributes[name] if name else unlimited for name in self.ammo], axis=1)
+
     def _read_inventory(self, players: Entities, weapon: Int[Array, " players"]) -> _Inventory:
         owned = jnp.stack([ownership(name).read(players) > 0 for name in self.names], axis=1)
-        unlimited = jnp.full(weapon.shape, jnp.inf)
-        ammo = jnp.stack([players.attributes[name] if name else unlimited for name in self.ammo], axis=1)
-        return _Inventory(owned, owned & (ammo >= self.ammo_use[None]), self._indices() == weapon[:, None])
+        usable = owned & (self._read_ammo(players) >= self.ammo_use[None])
+        return _Inventory(owned, usable, self._indices() == weapon[:, None])
 
-    def _choose_weapon(
-        self, players: Entities, action: Action, inventory: _Inventory, pending: Int[Array, " players"]
-    ) -> Int[Array, " players"]:
-        """Returns the pending weapon. A number key takes precedence over a weapon that was just picked up."""
+    def _choose_weapon(self, players: Entities, action: Action, inventory: _Inventory, hand: _Hand) -> _Hand:
+        """Sets the pending weapon. A key takes precedence over a weapon that was just picked up."""
         is_new = (_read_int(OWNED, players)[:, None] >> self._indices()) & 1 == 0
-        pending = inventory.best(inventory.usable & is_new, pending)
-        return inventory.best(inventory.usable & (self.key_number[None] == action.weapon[:, None]), pending)
+        hand = hand._replace(pending=inventory.best(inventory.usable & is_new, hand.pending))
+        if action.keys is None:
+            return hand._replace(pending=self._pick_in_slot(inventory, action.weapon, hand.pending))
+
+        # Only a key that is newly pressed counts, and of several only the last.
+        keys = action.keys & _COMMAND_MASK
+        pressed = {button: keys & ~hand.keys & KEY_BITS[button] != 0 for button in COMMAND_BUTTONS}
+        slot = jnp.where(keys == 0, action.weapon, 0)
+        for number in (*range(1, 10), 0):
+            slot = jnp.where(pressed[f"select_weapon{number}"], number, slot)
+        backwards = pressed["select_prev_weapon"]
+        cycles = pressed["select_next_weapon"] | backwards
+        choice = jnp.where(cycles, self._cycle(inventory, hand, backwards), self._pick_in_slot(inventory, slot, -1))
+        switches = (choice >= 0) & (choice != hand.weapon) & ~pressed["activate_selected_item"]
+        return hand._replace(pending=jnp.where(switches, choice, hand.pending), keys=keys)
+
+    def _pick_in_slot(
+        self, inventory: _Inventory, slot: Int[Array, " players"], default: Array | int
+    ) -> Int[Array, " players"]:
+        return inventory.best(inventory.usable & (self.key_number[None] == slot[:, None]), default)
+
+    def _cycle(self, inventory: _Inventory, hand: _Hand, backwards: Bool[Array, " players"]) -> Int[Array, " players"]:
+        """Returns the usable weapon that follows the one chosen last, by slot and then by rank, or -1."""
+        place = self.key_number[None] * len(self.names) + self._indices()
+        period = 10 * len(self.names)
+        latest = jnp.where(hand.pending >= 0, hand.pending, hand.weapon)
+        start = jnp.where(latest >= 0, take(place[0], jnp.maximum(latest, 0)), 0)
+        distance = (jnp.where(backwards, -1, 1)[:, None] * (place - start[:, None]) - 1) % period
+        nearest = jnp.argmin(jnp.where(inventory.usable, distance, period), axis=1).astype(jnp.int32)
+        return jnp.where(jnp.any(inventory.usable, axis=1), nearest, -1)
 
     def _advance_phase(
         self,
@@ -220,23 +280,39 @@ class Weapons(struct.PyTreeNode):
         hand: _Hand,
         inventory: _Inventory,
         is_alive: Bool[Array, " players"],
-        presses_attack: Bool[Array, " players"],
+        action: Action,
     ) -> tuple[_Hand, Bool[Array, " players"]]:
         """Takes one step of the state machine. Also returns which players start the fire clip."""
+        is_interrupted = (hand.phase == WeaponPhase.RAISING) & (hand.pending >= 0)
+        ticks_to_lower = jnp.minimum(tick - hand.phase_start - 1, _SWITCH_TICKS)
+        hand = hand._replace(
+            phase=jnp.where(is_interrupted, int(WeaponPhase.LOWERING), hand.phase),
+            phase_start=jnp.where(is_interrupted, tick + ticks_to_lower - _SWITCH_TICKS, hand.phase_start),
+        )
+
         elapsed = tick - hand.phase_start
         switch_is_over = elapsed >= _SWITCH_TICKS
         is_lost = ~jnp.any(inventory.owned & inventory.in_hand, axis=1)
         is_hand_empty = ((hand.phase == WeaponPhase.LOWERING) & switch_is_over) | (hand.weapon < 0)
-        swaps = is_hand_empty & is_alive & ((hand.pending >= 0) | is_lost)
+        swaps = is_hand_empty & is_alive
 
         cue = jnp.where(hand.phase == WeaponPhase.FIRING, self._fire_cue(hand.weapon, elapsed), Cue.NONE)
         is_raised = (hand.phase == WeaponPhase.RAISING) & switch_is_over
-        is_ready = (hand.weapon >= 0) & ((hand.phase == WeaponPhase.READY) | is_raised | (cue == Cue.END))
-        holds_trigger = is_alive & presses_attack
-        checks_ammo = (is_ready & holds_trigger) | (cue == Cue.AGAIN)
-        runs_dry = checks_ammo & ~inventory.is_loaded & (hand.pending < 0)
-        pending = jnp.where(runs_dry, inventory.best(inventory.usable, hand.pending), hand.pending)
-        lowers = is_ready & ((pending >= 0) | ~is_alive | is_lost)
+        # A clip has no frame of 0 ticks, so an AGAIN cue in its last tick stands for one.
+        is_last_tick = (cue == Cue.AGAIN) & (self._fire_cue(hand.weapon, elapsed + 1) == Cue.END)
+        is_ready = (hand.weapon >= 0) & (
+            (hand.phase == WeaponPhase.READY) | is_raised | (cue == Cue.END) | is_last_tick
+        )
+        holds_trigger = is_alive & (action.attack > 0.5)
+        starts_burst = is_ready & holds_trigger & (hand.pending < 0)
+        if self.no_autofire:
+            has_autofire = ~jnp.any(inventory.in_hand[:, np.array(self.no_autofire)], axis=1)
+            starts_burst &= has_autofire | (hand.released == 1)
+        checks_ammo = starts_burst | (cue == Cue.AGAIN)
+        spare = inventory.best(inventory.usable, -1)
+        runs_dry = checks_ammo & ~inventory.is_loaded & (spare >= 0)
+        pending = jnp.where(runs_dry, spare, hand.pending)
+        lowers = runs_dry | (is_ready & ((pending >= 0) | ~is_alive | is_lost))
         pulls_trigger = checks_ammo & holds_trigger & inventory.is_loaded & (pending < 0)
 
         phase = select_first(
@@ -244,13 +320,18 @@ class Weapons(struct.PyTreeNode):
             [WeaponPhase.RAISING, WeaponPhase.LOWERING, WeaponPhase.FIRING, WeaponPhase.READY],
             hand.phase,
         )
-        new_hand = _Hand(
-            weapon=jnp.where(swaps, pending, hand.weapon),
+        new_hand = hand._replace(
+            weapon=jnp.where(swaps & ((pending >= 0) | is_lost), pending, hand.weapon),
             pending=jnp.where(swaps, -1, pending),
             phase=phase,
             phase_start=jnp.where(swaps | pulls_trigger | (phase != hand.phase), tick, hand.phase_start),
             refire=jnp.where(cue == Cue.AGAIN, pulls_trigger, hand.refire * ~is_ready),
         )
+        if self.no_autofire:  # the trigger is only looked at while the weapon stays ready
+            if action.keys is not None:
+                holds_trigger |= action.keys & KEY_BITS["altattack"] != 0
+            is_released = jnp.where(is_ready & ~lowers, ~holds_trigger, hand.released == 1)
+            new_hand = new_hand._replace(released=is_released.astype(jnp.int32))
         return new_hand, pulls_trigger
 
     def _spend_ammo(
@@ -312,23 +393,101 @@ class Weapons(struct.PyTreeNode):
         self, world: World, state: State, fires: Bool[Array, " players"], weapon: Int[Array, " players"]
     ) -> Float[Array, " players"]:
         """Returns the slope to a target straight ahead or just beside, or else the player's own. The yaw is kept."""
+        view_slope = jnp.tan(state.entities.pitch[: world.seats])
+        if not self.autoaim:
+            return view_slope
         tries = len(_AUTOAIM_ANGLES)
         shooter = jnp.arange(world.seats).repeat(tries)
         yaw = take(state.entities.yaw, shooter) + np.tile(_AUTOAIM_ANGLES, world.seats)
         reach = jnp.full(yaw.shape, _AUTOAIM_RANGE)
         target, has_target = hitscan(world, state, shooter, fires.repeat(tries), yaw, None, reach)
         slope = slope_to(world, state, shooter, target, take(self.attack.projectile, weapon).repeat(tries) >= 0)
-        view_slope = jnp.tan(state.entities.pitch[: world.seats])
         has_target &= jnp.abs(slope - view_slope.repeat(tries)) < _MAX_AUTOAIM_SLOPE
         return select_first(list(has_target.reshape(-1, tries).T), list(slope.reshape(-1, tries).T), view_slope)
 
 
+# What scripts do to the weapon in hand. Each function changes only the players in `mask`, and only WEAPON_WRITES.
+
+WEAPON_WRITES = paths(*_STATE_ATTRIBUTES, *_DISPLAY_ATTRIBUTES)
+
+
+def drop_weapons_at_once(world: World, state: State, mask: Bool[Array, " players"]) -> State:
+    """Call it after taking weapons away. One that was in hand vanishes, and the best that is left is raised."""
+
+    def drop(hand: _Hand, inventory: _Inventory) -> _Hand:
+        is_lost = (hand.weapon >= 0) & ~jnp.any(inventory.owned & inventory.in_hand, axis=1)
+        pending = jnp.where(inventory.owned_bits >> jnp.maximum(hand.pending, 0) & 1 == 1, hand.pending, -1)
+        return hand._replace(
+            weapon=jnp.where(is_lost, -1, hand.weapon),
+            pending=jnp.where(is_lost & (pending < 0), inventory.best(inventory.usable, -1), pending),
+            phase=jnp.where(is_lost, int(WeaponPhase.RAISING), hand.phase),
+            refire=jnp.where(is_lost, 0, hand.refire),
+        )
+
+    return _change_hand(world, state, mask, drop)
+
+
+def receive_weapons(world: World, state: State, mask: Bool[Array, " players"]) -> State:
+    """Call it after giving a weapon. Unlike one that is picked up, it is raised only if the player's hands are empty."""
+    if not OWNED.is_in(state.entities):
+        return state
+    had = _read_int(OWNED, state.entities.head(world.seats))
+
+    def receive(hand: _Hand, inventory: _Inventory) -> _Hand:
+        is_new = had[:, None] >> jnp.arange(inventory.owned.shape[1], dtype=jnp.int32)[None] & 1 == 0
+        newest = inventory.best(inventory.owned & is_new, hand.pending)
+        return hand._replace(pending=jnp.where(hand.weapon < 0, newest, hand.pending))
+
+    return _change_hand(world, state, mask, receive)
+
+
+def select_weapon(world: World, state: State, mask: Bool[Array, " players"], weapon: Int[Array, ""] | int) -> State:
+    """Switches to the weapon with an index in `Weapons.names`, if the player has it and its ammunition."""
+
+    def select(hand: _Hand, inventory: _Inventory) -> _Hand:
+        is_chosen = jnp.arange(inventory.owned.shape[1], dtype=jnp.int32)[None] == weapon
+        pending = inventory.best(inventory.usable & is_chosen, hand.pending)
+        return hand._replace(pending=jnp.where(jnp.any(inventory.in_hand & is_chosen, axis=1), -1, pending))
+
+    return _change_hand(world, state, mask, select)
+
+
+def switch_to_reloaded(world: World, before: State, after: State) -> State:
+    """A player who holds a weak weapon, or none, switches to a better one whose ammunition has just risen from 0."""
+    stage = cast(Weapons, world.stage_table["weapons"])
+    was_empty = stage._read_ammo(before.entities.head(world.seats)) <= 0
+    is_weak = np.isin(stage.names, _WEAK_WEAPONS)[None]
+
+    def switch(hand: _Hand, inventory: _Inventory) -> _Hand:
+        best = inventory.best(inventory.usable & was_empty, -1)
+        switches = (hand.pending < 0) & (best > hand.weapon) & ~jnp.any(inventory.in_hand & ~is_weak, axis=1)
+        return hand._replace(pending=jnp.where(switches, best, hand.pending))
+
+    switched = _change_hand(world, after, jnp.ones(world.seats, bool), switch)
+    return after.replace(entities=PENDING_WEAPON.write(after.entities, PENDING_WEAPON.read(switched.entities)))
+
+
+def _change_hand(
+    world: World, state: State, mask: Bool[Array, " players"], change: Callable[[_Hand, _Inventory], _Hand]
+) -> State:
+    stage = world.stage_table.get("weapons")
+    if not isinstance(stage, Weapons):
+        return state
+    players = state.entities.head(world.seats)
+    hand = _Hand.read(players)
+    inventory = stage._read_inventory(players, hand.weapon)
+    hand = change(hand, inventory)
+    changes = hand.attributes() | {OWNED: inventory.owned_bits}
+    changes |= {row: jnp.where(hand.weapon < 0, -1, row.read(players)) for row in (WEAPON_ROW, FLASH_ROW)}
+    return state.replace(entities=state.entities.with_rows_where(mask, 0, **by_name(changes)))
+
+
 def _set_initial_attributes(context: BuildContext, clips: Clips) -> None:
-    """A player starts with its kind's `weapons`, and began to raise the first when the level's own clock started."""
+    """A player starts with its kind's `weapons`, and began to raise the first just before the level's clock started."""
     table = context.kind_table
     start_tick = context.spec.episode.start_tick
-    context.set_initial(PHASE_START, -start_tick)
-    context.set_initial(WEAPON_Y, _LOWERING_SPEED * max(_SWITCH_TICKS + 1 - start_tick, 0))
+    context.set_initial(PHASE_START, -start_tick - 1)
+    context.set_initial(WEAPON_Y, _LOWERING_SPEED * max(_SWITCH_TICKS - start_tick, 0))
 
     names = list(table.weapons)
     carried = [names.index(name.casefold()) for name in table.kinds["player"].weapons]

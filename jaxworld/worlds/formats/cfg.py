@@ -1,5 +1,6 @@
 """Reads a ViZDoom .cfg as the tables of a world file."""
 
+import copy
 import difflib
 import re
 from collections import deque
@@ -10,11 +11,12 @@ from typing import Any, NamedTuple
 
 from jaxworld.config.files import expand_path, find_file, find_ignoring_case, read_text
 from jaxworld.config.tables import KeyPath, find_place
-from jaxworld.core.action import BUTTONS
+from jaxworld.core.action import BUTTONS, DELTA_BUTTONS, KEY_BITS
 from jaxworld.errors import JaxworldValueError, warn
-from jaxworld.worlds.formats.wad.tables import omission_table
+from jaxworld.stages.player.rewards import REWARD_KEYS
+from jaxworld.worlds.formats.game_args import parse_game_args
 from jaxworld.worlds.formats.world_file import Layer
-from jaxworld.worlds.spec import validate_world_tables
+from jaxworld.worlds.spec import RuleSpec, WorldSpec, validate_world_tables
 
 MAX_LINES = 4096  # not counting blank lines and comments
 
@@ -30,23 +32,60 @@ _WORLD_KEYS = {
     "death_reward": ("episode", "death_penalty"),
     "map_exit_reward": ("episode", "exit_reward"),
     "kill_reward": ("params", "kill_reward"),
+    "item_reward": ("episode", "item_reward"),
+    "secret_reward": ("episode", "secret_reward"),
+    "frag_reward": ("episode", "frag_reward"),
+    "hit_reward": ("episode", "hit_reward"),
+    "hit_taken_penalty": ("episode", "hit_taken_penalty"),
+    "hit_taken_reward": ("episode", "hit_taken_penalty"),
+    "damage_made_reward": ("episode", "damage_made_reward"),
+    "damage_taken_penalty": ("episode", "damage_taken_penalty"),
+    "damage_taken_reward": ("episode", "damage_taken_penalty"),
+    "health_reward": ("episode", "health_reward"),
+    "armor_reward": ("episode", "armour_reward"),
     "episode_timeout": ("episode", "timeout"),
     "episode_start_time": ("episode", "start_tick"),
     "available_buttons": ("episode", "buttons"),
     "render_weapon": ("view", "weapon"),
     "render_crosshair": ("view", "crosshair"),
+    "render_hud": ("view", "status_bar"),
     "screen_format": ("view", "greyscale"),
 }
 _LIST_KEYS = ("available_buttons", "game_args")
-# ViZDoom ignores letter case and underscores, so these two are indexed by the result of `_fold`.
+# The environments read these keys, or they concern only ViZDoom's window and process.
+_QUIET_KEYS = (
+    "available_game_variables", "screen_resolution", "depth_buffer_enabled", "labels_buffer_enabled",
+    "automap_buffer_enabled", "window_visible", "mode", "ticrate", "console_enabled", "sound_enabled",
+    "render_all_frames", "vizdoom_path", "audio_buffer_size", "audio_sampling_rate", "notifications_buffer_size",
+)  # fmt: skip
+# The value that jaxworld always has
+_FIXED_SWITCHES = {
+    "render_corpses": True,
+    "render_decals": False,
+    "render_particles": False,
+    "render_effects_sprites": False,
+    "render_messages": False,
+    "render_screen_flashes": False,
+    "render_minimal_hud": False,
+    "objects_info_enabled": False,
+    "sectors_info_enabled": False,
+}
+_MISSING_BUFFERS = {"audio_buffer_enabled": "audio buffer", "notifications_buffer_enabled": "notifications buffer"}
+_FROM_GAME_ARGS = ", in game_args"  # ends the place of a key that they set
+# ViZDoom ignores letter case and underscores, so these three are indexed by the result of `_fold`.
 _KEY_BY_FOLDED = {key.replace("_", ""): key for key in _WORLD_KEYS}
+_OTHER_KEY_BY_FOLDED = {key.replace("_", ""): key for key in (*_QUIET_KEYS, *_FIXED_SWITCHES, *_MISSING_BUFFERS)}
 _BUTTON_BY_FOLDED = {button.replace("_", ""): button for button in BUTTONS}
 _GAME_BY_FILE = {"freedoom1.wad": "freedoom1", "freedoom2.wad": "freedoom2"}
-_KILL_RULE = {"name": "kill_reward", "each": "monster", "when": "died(self)", "then": "reward(kill_reward)"}
+_KILL_RULE: dict[str, Any] = {
+    "name": "kill_reward",
+    "each": "monster",
+    "when": "died(self)",
+    "then": "reward(kill_reward)",
+}
 _BOOLEANS = {"true": True, "1": True, "false": False, "0": False}
 _SETTING = re.compile(r"(\w+)\s*(\+?=)\s*(.*)")
 _COMMENT = re.compile(r"(?:^|\s)#.*")
-_ZERO = re.compile(r"[-+]?0*\.?0*")
 _QUOTES = "\"'\u2018\u2019\u201c\u201d"
 
 
@@ -65,17 +104,19 @@ class _Ignored:
     """Collects descriptions of what a file has that has no effect here."""
 
     harmless: list[str] = field(default_factory=list)
+    buffers: set[str] = field(default_factory=set)  # of _MISSING_BUFFERS
     omissions: list[str] = field(default_factory=list)  # these would change play in ViZDoom
 
 
 def read_cfg(path: Path, quiet: bool = False) -> Layer:
-    """Reads a .cfg. Unless `quiet` is set, one warning names everything that is ignored and does not change play."""
+    """Reads a .cfg. Unless `quiet` is set, it warns of what is lost and does not change play."""
     ignored = _Ignored()
-    tables: dict[str, Any] = {"terrain": {}, "episode": {"start_tick": 1}, "view": {}, "params": {}}
+    tables: dict[str, Any] = {"terrain": {}, "episode": {"start_tick": 1}, "movement": {}, "view": {}, "params": {}}
     places: dict[KeyPath, str] = {}
     for (table, name), setting in _effective_settings(path, ignored).items():
         tables[table][name] = _parse_value(setting, path.parent, ignored)
         places[table, name] = setting.place
+    _apply_game_args(tables, places, ignored)
     if tables["params"].get("kill_reward"):
         tables["rules"] = [dict(_KILL_RULE)]
     else:
@@ -95,8 +136,46 @@ def read_cfg(path: Path, quiet: bool = False) -> Layer:
     tables = validate_world_tables(tables, lambda key: find_place(places, key, str(path)))
     if ignored.harmless and not quiet:
         warn(f"{path}: these have no effect in jaxworld: {', '.join(dict.fromkeys(ignored.harmless))}.")
+    if ignored.buffers and not quiet:
+        warn(
+            f"{path}: jaxworld simulates no sound and no messages, so it has no {' and no '.join(sorted(ignored.buffers))}."
+        )
     omissions = "; ".join(dict.fromkeys(ignored.omissions))
     return Layer(tables, places, (f"{path.name} has {omissions}",) if omissions else ())
+
+
+def without_game_rules(layer: Layer) -> Layer:
+    """Removes what `game_args` have set, other than -nomonsters. `ignore_scripts` leaves that out with the scripts."""
+    tables = copy.deepcopy(layer.tables)
+    for key, place in layer.places.items():
+        if place.endswith(_FROM_GAME_ARGS):
+            del tables[key[0]][key[1]]
+    return Layer(tables, layer.places, layer.omissions)
+
+
+def fingerprinted_spec(spec: WorldSpec) -> WorldSpec:
+    """Returns a spec without the rewards and buttons that its fingerprint must leave out.
+
+    With `ignore_scripts`, jaxworld 0.1 loaded a .cfg without them, and what it stored has that fingerprint.
+    """
+    if not spec.ignore_scripts:
+        return spec
+    added_buttons = {*KEY_BITS, *DELTA_BUTTONS} - {f"select_weapon{slot}" for slot in range(1, 10)}
+    buttons = [button for button in spec.episode.buttons if button not in added_buttons]
+    episode = spec.episode.model_copy(update={**dict.fromkeys(REWARD_KEYS, 0), "buttons": buttons})
+    return spec.model_copy(update={"episode": episode})
+
+
+def with_counted_kills(spec: WorldSpec) -> WorldSpec:
+    """Pays a .cfg's `kill_reward` by KILLCOUNT, in place of the rule that `read_cfg` writes for it.
+
+    A world with ACS or DECORATE needs that: a script can remove a monster before the rule sees it die.
+    """
+    rules = [rule for rule in spec.rules if rule != RuleSpec(**_KILL_RULE)]
+    if len(rules) == len(spec.rules):
+        return spec
+    episode = spec.episode.model_copy(update={"kill_reward": spec.episode.kill_reward + spec.params["kill_reward"]})
+    return spec.model_copy(update={"episode": episode, "rules": rules})
 
 
 def read_raw_settings(path: Path) -> dict[str, str]:
@@ -120,20 +199,16 @@ def _effective_settings(path: Path, ignored: _Ignored) -> dict[tuple[str, str], 
     all_settings = list(_parse_settings(path, ignored))
     if not all_settings:
         raise JaxworldValueError(f"{path}: no line has the form `key = value`, so this is not a ViZDoom .cfg.")
-    unsimulated_rewards = {_fold(name) for name in omission_table()["cfg"]["rewards"]}
 
     settings: dict[tuple[str, str], _Setting] = {}
     for setting in all_settings:
         folded_key = _fold(setting.key)
-        if folded_key in unsimulated_rewards:
-            if not _ZERO.fullmatch(setting.text):
-                ignored.omissions.append(setting.key)
-            continue
         key = _KEY_BY_FOLDED.get(folded_key)
         if key is None:
-            close_keys = difflib.get_close_matches(folded_key, _KEY_BY_FOLDED, n=1, cutoff=0.85)
-            advice = f" (did you mean {_KEY_BY_FOLDED[close_keys[0]]}?)" if close_keys else ""
-            ignored.harmless.append(setting.key + advice)
+            _note_other_setting(setting, ignored)
+            continue
+        if setting.has_comment and key == "render_hud":
+            ignored.harmless.append(f"{key} (ViZDoom too ignores a value with a comment after it)")
             continue
         if setting.appends and key not in _LIST_KEYS:
             raise JaxworldValueError(f"{setting.place}: {key} is not a list, so it takes `=` and not `+=`")
@@ -145,6 +220,35 @@ def _effective_settings(path: Path, ignored: _Ignored) -> dict[tuple[str, str], 
         text = f"{earlier.text} {setting.text}" if earlier and setting.appends else setting.text
         settings[_WORLD_KEYS[key]] = setting._replace(key=key, text=text)
     return settings
+
+
+def _note_other_setting(setting: _Setting, ignored: _Ignored) -> None:
+    """Notes a setting that is no key of a world file, unless nothing is lost without it."""
+    key = _OTHER_KEY_BY_FOLDED.get(_fold(setting.key))
+    value = _BOOLEANS.get(setting.text.lower())
+    if key in _MISSING_BUFFERS:
+        if value:
+            ignored.buffers.add(_MISSING_BUFFERS[key])
+    elif key in _FIXED_SWITCHES:
+        if value != _FIXED_SWITCHES[key]:
+            ignored.harmless.append(setting.key)
+    elif key is None:
+        known = _KEY_BY_FOLDED | _OTHER_KEY_BY_FOLDED
+        close_keys = difflib.get_close_matches(_fold(setting.key), known, n=1, cutoff=0.85)
+        ignored.harmless.append(setting.key + (f" (did you mean {known[close_keys[0]]}?)" if close_keys else ""))
+
+
+def _apply_game_args(tables: dict[str, Any], places: dict[KeyPath, str], ignored: _Ignored) -> None:
+    """Replaces the text of `game_args`, which stands at terrain.monsters, with the keys that it comes to."""
+    if "monsters" not in tables["terrain"]:
+        return
+    arguments = parse_game_args(tables["terrain"]["monsters"], tables["episode"].get("buttons", ()))
+    tables["terrain"]["monsters"] = arguments.has_monsters
+    for (table, key), value in arguments.rules.items():
+        tables[table][key] = value
+        places[table, key] = places["terrain", "monsters"] + _FROM_GAME_ARGS
+    ignored.harmless += arguments.harmless
+    ignored.omissions += arguments.omissions
 
 
 def _parse_settings(path: Path, ignored: _Ignored) -> Iterator[_Setting]:
@@ -184,21 +288,19 @@ def _parse_value(setting: _Setting, folder: Path, ignored: _Ignored) -> Any:
             return str(find_file(text.replace("\\", "/"), folder, setting.place)) if text else ""
         case "doom_game_path":
             return _parse_game_path(text, folder)
-        case "doom_map":
+        case "doom_map" | "game_args":
             return text
-        case "game_args":
-            return _allows_monsters(text, ignored)
         case "available_buttons":
             return _parse_buttons(text, ignored)
         case "screen_format":
-            if text.upper() not in ("GRAY8", "RGB24"):
+            if text.upper() == "DOOM_256_COLORS8":
                 ignored.harmless.append(f"screen_format {text}")
             return text.upper() == "GRAY8"
-        case "render_weapon" | "render_crosshair":
+        case "render_weapon" | "render_crosshair" | "render_hud":
             if text.lower() not in _BOOLEANS:
                 raise JaxworldValueError(f"{setting.place}: {setting.key} must be true or false, not {text!r}")
             return _BOOLEANS[text.lower()]
-        case "death_reward":
+        case "death_reward" | "hit_taken_reward" | "damage_taken_reward":
             return -_parse_number(setting)
         case _:
             return _parse_number(setting)
@@ -220,21 +322,6 @@ def _parse_game_path(text: str, folder: Path) -> str:
         return "freedoom2"
     path = expand_path(text.replace("\\", "/"), folder)
     return str(find_ignoring_case(path) or _GAME_BY_FILE.get(path.name.lower(), path))
-
-
-def _allows_monsters(game_args: str, ignored: _Ignored) -> bool:
-    """Returns whether `-nomonsters` is absent from `game_args`, and notes every other argument as ignored."""
-    harmless_prefixes = tuple(omission_table()["harmless"]["arguments"])
-    has_monsters = True
-    for argument in re.split(r"\s(?=[-+][A-Za-z])", game_args):
-        argument = argument.strip()
-        if argument.lower() == "-nomonsters":
-            has_monsters = False
-        elif argument.lower().startswith(harmless_prefixes):
-            ignored.harmless.append(f"game_args {argument}")
-        elif argument:
-            ignored.omissions.append(f"game_args {argument}")
-    return has_monsters
 
 
 def _parse_buttons(text: str, ignored: _Ignored) -> list[str]:
