@@ -76,6 +76,9 @@ class Kinds(struct.PyTreeNode):
     caps: tuple[tuple[int, int], ...] = struct.field(pytree_node=False, default=())
     # The pool_ends that jaxworld 0.1 gave this world, if they were smaller
     earlier_pool_ends: tuple[int, ...] = struct.field(pytree_node=False, default=())
+    # For the counters: the monsters that are no kill and the other kinds that are one, and the items that count
+    kill_exceptions: tuple[int, ...] = struct.field(pytree_node=False, default=())
+    counted_items: tuple[int, ...] = struct.field(pytree_node=False, default=())
 
     tunable = ("radius", "height", "health")
 

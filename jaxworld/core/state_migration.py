@@ -34,10 +34,28 @@ def migrate_state(world: World, state: State) -> State:
                 "Make the world with the `slots` that the state was made with."
             )
         state = _pad_pools(world, state)
+    state = _add_missing(world, state)
     for name, stage in world.stage_table.items():
         if hasattr(stage, "widened") and name in state.memory:
             state = stage.widened(world, state)
     return state
+
+
+def _add_missing(world: World, state: State) -> State:
+    """Gives initial values to the attributes and events, such as counters, that the state's own world did without."""
+    entities = state.entities
+    attributes = {
+        name: world.kinds.attributes[name][entities.kind[..., :slots]]
+        for name, slots in world.spawner.attribute_slots
+        if name not in entities.attributes
+    }
+    events = {
+        name: jnp.zeros((*jnp.shape(state.tick), *np.atleast_1d(shape)), float if dtype == "float" else dtype)
+        for name, shape, dtype in world.spawner.events
+        if name not in state.events
+    }
+    entities = entities.replace(attributes=entities.attributes | attributes)
+    return state.replace(entities=entities, events=state.events | events) if attributes or events else state
 
 
 def _pad_pools(world: World, state: State) -> State:

@@ -13,7 +13,7 @@ from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray
 
 from jaxworld.backend import kernel
 from jaxworld.backend.promotion import standard_promotion
-from jaxworld.core.action import Action
+from jaxworld.core.action import Action, join_actions
 from jaxworld.core.protocols import STOPS_PLAYERS, Body, Footing, Terrain
 from jaxworld.core.stage import Stage, name_keyword
 from jaxworld.core.state import State
@@ -68,7 +68,7 @@ def _append_bot_actions(world: World, state: State, action: Action) -> Action:
     assert world.bots is not None
     slots = jnp.arange(world.players, world.seats, dtype=jnp.int32)
     bot_action = world.bots(world, state, slots, stage_key(state, "bots")).for_players(len(slots))
-    return jax.tree.map(jnp.append, action, bot_action)
+    return join_actions(action, bot_action)
 
 
 def stage_key(state: State, name: str) -> PRNGKeyArray:

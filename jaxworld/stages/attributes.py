@@ -11,6 +11,7 @@ from jaxworld.core.kinds import Pool
 HURT = Attribute("hurt", Pool.ACTORS, "damage not yet applied")
 ATTACKER = Attribute("attacker", Pool.ACTORS, "slot of the last attacker, or -1", initial=-1)
 STRUCK = Event("struck", Pool.ACTORS, "bool")  # an attacker hit it, as opposed to a floor or a rule
+HITS = Event("hits", Pool.ACTORS, "float", "hits by attackers")  # only where the counters need it
 DAMAGE = Event("damage", Pool.ACTORS, "float", "health lost")
 DIED = Event("died", Pool.ACTORS, "bool")
 

@@ -22,6 +22,7 @@ from jaxworld.stages.player.digging import Digging
 from jaxworld.stages.player.movement import Movement
 from jaxworld.stages.player.multiplayer import PlayerAnimation, Respawning
 from jaxworld.stages.player.pickups import Pickups, Powers
+from jaxworld.stages.player.rewards import build_counters
 from jaxworld.stages.player.weapons import Weapons
 
 # Each stage's name, and the function that builds it or returns None. A name seeds the stage's random numbers and
@@ -47,6 +48,7 @@ STAGES: dict[str, Callable[[BuildContext], Any]] = {
     "hazards": Hazards.build,
     # The consequences. "damage" applies what the stages above have dealt.
     "damage": Damage.build,
+    "counters": build_counters,
     "rising": MonsterRespawn.build,
     "pickups": Pickups.build,
     "powers": Powers.build,

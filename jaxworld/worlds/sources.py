@@ -11,7 +11,7 @@ from jaxworld.core.action import WALKING_BUTTONS
 from jaxworld.errors import JaxworldValueError, match_name, warn
 from jaxworld.worlds.build.learned_stages import resolve_model_paths
 from jaxworld.worlds.catalogue import GAMES, CatalogueEntry, Format, resolve_source
-from jaxworld.worlds.formats.cfg import read_cfg
+from jaxworld.worlds.formats.cfg import read_cfg, without_game_rules
 from jaxworld.worlds.formats.world_file import Layer, read_world_file, stack_layers
 from jaxworld.worlds.library import resolve_kinds
 from jaxworld.worlds.spec import FORMAT_VERSION, Source, WorldSpec
@@ -36,6 +36,8 @@ def open_source(name: str, overrides: Mapping[str, Any] | None = None) -> Source
 
     override_keys = [(table, key) for table, values in overrides.items() if isinstance(values, dict) for key in values]
     layer = stack_layers(layer, Layer(overrides, dict.fromkeys(override_keys, name)))
+    if layer.tables.get("ignore_scripts"):
+        layer = without_game_rules(layer)
 
     def where(key: KeyPath) -> str:
         return layer.where(key, name)

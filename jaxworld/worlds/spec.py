@@ -222,6 +222,19 @@ class EpisodeSpec(Table):
     living_reward: Number = 0
     death_penalty: Number = 0
     exit_reward: Number = 0
+    # For each point by which a player's count, health or armour rises
+    kill_reward: Number = 0
+    item_reward: Number = 0
+    secret_reward: Number = 0
+    frag_reward: Number = 0
+    hit_reward: Number = 0
+    hit_taken_penalty: Number = 0
+    damage_made_reward: Number = 0
+    damage_taken_penalty: Number = 0
+    health_reward: Number = 0
+    armour_reward: Number = 0
+    infinite_ammo: bool = False
+    autoaim: bool = True  # a player's shots are aimed up or down at a target that is nearly straight ahead
     skill: int = Field(3, ge=1, le=5)
     slots: int | None = Field(None, ge=1, le=MAX_ENTITIES)  # for each kind that rules spawn, and each delayed rule
     combat: bool = True  # without it, nothing acts or is hurt, and only keys are picked up
@@ -233,6 +246,9 @@ class EpisodeSpec(Table):
         **dict.fromkeys(("available_buttons", "actions", "action_space"), "buttons"),
         "episode_start_time": "start_tick",
         "map_exit_reward": "exit_reward",
+        "armor_reward": "armour_reward",
+        "hit_taken_reward": "hit_taken_penalty",
+        "damage_taken_reward": "damage_taken_penalty",
         "step_reward": "living_reward",
     }
 
@@ -387,6 +403,7 @@ class WeaponSpec(Table):
     attack: AttackSpec = AttackSpec()
     boost: Name | None = None  # while this attribute is above 0, its bullets do ten times the damage
     steady: bool = False  # the first shot of a burst has no spread
+    autofire: bool = True  # without it, a trigger that is still held when the weapon becomes ready does nothing
     clips: dict[Identifier, str] = Field({})
     colour: Name = "grey"  # used if its clips name no sprite
 

@@ -26,7 +26,7 @@ from jaxworld.ops.numerics import safe_divide
 from jaxworld.ops.random import HashRng
 from jaxworld.ops.searching import search_where
 from jaxworld.ops.trees import from_numpy, pad_rows
-from jaxworld.stages.attributes import ATTACKER, HOMING_TARGET, HURT, STRUCK, TARGET
+from jaxworld.stages.attributes import ATTACKER, HITS, HOMING_TARGET, HURT, STRUCK, TARGET
 from jaxworld.stages.collision import Boxes, has_line_of_sight
 from jaxworld.stages.context import BuildContext
 from jaxworld.stages.spawning import SPAWN_READS, SPAWN_WRITES, spawn
@@ -35,7 +35,7 @@ from jaxworld.stages.surrogates import add_soft_hits
 if TYPE_CHECKING:
     from jaxworld.worlds.spec import AttackSpec
 
-INFLICT_WRITES = paths(HURT, ATTACKER, STRUCK)  # what a stage that calls `inflict` must declare
+INFLICT_WRITES = paths(HURT, ATTACKER, STRUCK, HITS)  # what a stage that calls `inflict` must declare
 KNOCKBACK = 12.5  # a hit adds this speed, times its damage, divided by the victim's mass
 
 _MUZZLE_OFFSET = 8.0  # units above the middle of a body, where bullets start
@@ -244,6 +244,8 @@ def inflict(
 
     entities = HURT.write(entities, add_at(hurt, victim, jnp.broadcast_to(damage, victim.shape)))
     entities = ATTACKER.write(entities, jnp.where(is_struck, new_attacker, ATTACKER.read(entities)[: len(hurt)]))
+    if HITS.is_in(state):
+        state = HITS.write(state, add_at(HITS.read(state), victim, jnp.ones(victim.shape)))
     return STRUCK.write(state.replace(entities=entities), STRUCK.read(state) | is_struck)
 
 

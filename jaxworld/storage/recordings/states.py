@@ -9,14 +9,15 @@ import jax.numpy as jnp
 import numpy as np
 
 from jaxworld.backend.keys import is_key, unwrap_key
-from jaxworld.core.action import Action
+from jaxworld.core.action import INTEGER_FIELDS, OPTIONAL_FIELDS, Action
 from jaxworld.core.state import State
 from jaxworld.errors import JaxworldValueError
 from jaxworld.ops.trees import is_under, named_leaves
 from jaxworld.storage.recordings.fields import Fields
 from jaxworld.storage.recordings.reader import Recording
 
-ACTION_FIELDS = tuple(field.name for field in dataclasses.fields(Action))
+# Every recording with actions has these. It has the optional fields only if its actions had them.
+ACTION_FIELDS = tuple(field.name for field in dataclasses.fields(Action) if field.name not in OPTIONAL_FIELDS)
 
 _STANDARD_NAMES = {"state/reward": "reward", "state/terminated": "is_terminal"}  # these are stored under both
 _FILLED_IN_GROUPS = ("state/entities/attributes", "state/variables", "state/key")  # by a source that cannot see them
@@ -41,9 +42,10 @@ def fields_of(states: State, actions: Action | None = None) -> Fields:
     if actions is None:
         return fields
     shape = fields["reward"].shape  # [T, players]
-    for name in ACTION_FIELDS:
-        value = getattr(actions, name)
-        array = np.asarray(0 if value is None else value, np.int32 if name == "weapon" else np.float32)
+    for name, value in vars(actions).items():
+        if value is None and name in OPTIONAL_FIELDS:
+            continue
+        array = np.asarray(0 if value is None else value, np.int32 if name in INTEGER_FIELDS else np.float32)
         if array.shape not in ((), shape[:-1], shape):
             raise JaxworldValueError(
                 f"Action.{name} has shape {array.shape}, and these states need {shape[:-1]} or {shape}"
@@ -105,7 +107,7 @@ def actions_of(fields: Mapping[str, Any]) -> Action:
     Returns:
         An `Action` of the `action/...` arrays. A field that was not recorded is None, which means 0.
     """
-    return Action(**{name: fields.get(f"action/{name}") for name in ACTION_FIELDS})
+    return Action(**{name: fields.get(f"action/{name}") for name in (*ACTION_FIELDS, *OPTIONAL_FIELDS)})
 
 
 def teacher_forced_fields(recording: Recording) -> list[str]:

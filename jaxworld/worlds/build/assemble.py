@@ -35,6 +35,7 @@ from jaxworld.worlds.build.renderer import build_renderer, needs_wads, open_asse
 from jaxworld.worlds.build.rules import CompiledRules, compile_rules, find_references, pack_place_set
 from jaxworld.worlds.build.terrain import TerrainBuilder, make_terrain_builder
 from jaxworld.worlds.build.unused_keys import check_unused_keys
+from jaxworld.worlds.formats.cfg import fingerprinted_spec
 from jaxworld.worlds.formats.wad.container import Wad
 from jaxworld.worlds.level import Level
 from jaxworld.worlds.library import resolve_kinds, resolve_specials, resolve_weapons
@@ -53,7 +54,7 @@ _NOT_IN_FINGERPRINT: dict[str, Any] = {
     "kinds": True,
     "weapons": True,
 }
-_KEYS_NOT_IN_FINGERPRINT = {"capped", "counts_as_kill", "counts_as_item"}  # of kinds; they change no entity's fate
+_KEYS_NOT_IN_FINGERPRINT = {"capped", "counts_as_kill", "counts_as_item", "autofire"}  # of kinds and weapons
 # A saved world lists its attributes and events, and `jw.load(path, like=world)` needs the same order. So these names
 # come first, and the others follow in the order in which they were added.
 _FIRST_ATTRIBUTES = ("still_until", "turn_held", "crouch", "jump_wait", "eye_offset", "eye_sink", "eye_rise")
@@ -180,6 +181,12 @@ def _build_kinds(table: KindTable, levels: Sequence[Level], spare_slots: Mapping
         clips=clips,
         caps=table.caps(levels),
         earlier_pool_ends=() if released_pool_ends == pool_ends else released_pool_ends,
+        kill_exceptions=tuple(
+            index
+            for index, kind in enumerate(table.kinds.values())
+            if kind.counts_as_kill not in (None, kind.category == "monster")
+        ),
+        counted_items=tuple(np.flatnonzero(table.column("counts_as_item", bool)).tolist()),
     )
 
 
@@ -236,7 +243,7 @@ def _fingerprint(table: KindTable, levels: Sequence[Level], wads: Sequence[Wad])
             for name, entry in entries.items()
         }
 
-    spec = _without_capacities(table.source.spec)
+    spec = fingerprinted_spec(_without_capacities(table.source.spec))
     parts = [
         _FINGERPRINT_VERSION,
         spec.model_dump(mode="json", exclude=_NOT_IN_FINGERPRINT, exclude_defaults=True),
