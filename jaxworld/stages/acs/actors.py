@@ -107,7 +107,9 @@ def count(call: Call) -> Word:
     entities = call.state.entities
     strings = call.stage.strings
     kind = call.look_up(strings.kind, name)
-    is_of_kind = (kind == ANY_KIND) | (entities.kind == kind) | (entities.kind == call.look_up(strings.replacement, name))
+    is_of_kind = (
+        (kind == ANY_KIND) | (entities.kind == kind) | (entities.kind == call.look_up(strings.replacement, name))
+    )
     is_tagged = jnp.where(tid == 0, entities.active, call.select(tid))
     return jnp.sum(is_of_kind & is_tagged & (entities.activity < Activity.DEATH), dtype=jnp.int32)
 

@@ -6,7 +6,6 @@ import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float, Int
 
 from jaxworld.core.attributes import by_name
-from jaxworld.core.kinds import Activity, Pool
 from jaxworld.core.protocols import STOPS_MONSTERS, STOPS_PLAYERS, Body, Footing
 from jaxworld.core.state import State
 from jaxworld.core.world import World
@@ -148,7 +147,9 @@ def _add_entity(
     entities = state.entities
     if call.stage.lifetimes is not None:
         lifetime = take(call.stage.lifetimes, entities.kind)
-        entities = entities.replace(active=entities.active & ((lifetime == 0) | (state.tick - entities.since < lifetime)))
+        entities = entities.replace(
+            active=entities.active & ((lifetime == 0) | (state.tick - entities.since < lifetime))
+        )
     end = len(entities.id)
     slots = jnp.arange(end, dtype=jnp.int32)
     pool = take(jnp.array(kinds.pools, jnp.int32), kind)

@@ -11,7 +11,6 @@ from jax import lax
 from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray
 
 from jaxworld.core.action import Action
-from jaxworld.core.kinds import Activity
 from jaxworld.core.state import State
 from jaxworld.core.traced_errors import SCRIPT_FAULT
 from jaxworld.core.world import World
@@ -88,7 +87,9 @@ class Scripts(struct.PyTreeNode):
         result = result.replace(memory=memory, overflow=result.overflow + machine.dropped)
         result = jax.tree.map(_keep_gradient_if_unchanged, result, state)
         exits = result.terminated & ~state.terminated
-        return self._publish_globals(result.replace(reward=state.reward + exits * self.exit_reward), old_machine, machine)
+        return self._publish_globals(
+            result.replace(reward=state.reward + exits * self.exit_reward), old_machine, machine
+        )
 
     def _publish_globals(self, state: State, before: Machine, after: Machine) -> State:
         addresses = level_row(self.code.global_address, state.terrain.index)
@@ -159,7 +160,9 @@ class _Tick(NamedTuple):
                 continue
             scripts = level_row(numbers, state.terrain.index)
 
-            def start(pair: Int[Array, ""], exists: Bool[Array, ""], machine: Machine, scripts: Array = scripts) -> Machine:
+            def start(
+                pair: Int[Array, ""], exists: Bool[Array, ""], machine: Machine, scripts: Array = scripts
+            ) -> Machine:
                 player, script = jnp.divmod(pair, len(scripts))
                 row = jnp.zeros(START_ROW, jnp.int32).at[0].set(take(scripts, script))
                 return self._start(state, machine, exists, row, player)
@@ -211,7 +214,9 @@ class _Tick(NamedTuple):
 
         instruction = decode(call, registers)
         running_thread = jnp.where(is_running, thread, code.threads)
-        threads = machine.threads.with_slot(running_thread, address=registers.address + 1, frame=registers.frame - stack)
+        threads = machine.threads.with_slot(
+            running_thread, address=registers.address + 1, frame=registers.frame - stack
+        )
         machine = machine.replace(cells=registers.cells, threads=threads)
         call = with_arguments(call._replace(machine=machine), registers, instruction)
         opcode = jnp.where(is_running, instruction.opcode, -1)

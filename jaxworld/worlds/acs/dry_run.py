@@ -369,7 +369,9 @@ class _DryRun:
             case "set_position":
                 pass
             case _:
-                return self._rng.randint(-_LEVEL_SIZE, _LEVEL_SIZE) if operation in _LENGTHS else self._rng.randint(0, 2)
+                return (
+                    self._rng.randint(-_LEVEL_SIZE, _LEVEL_SIZE) if operation in _LENGTHS else self._rng.randint(0, 2)
+                )
         return 1
 
     def _present(self) -> list[Thing]:
@@ -384,10 +386,14 @@ class _DryRun:
         if kind is None:
             return 1
         self._instructions += len(self._things)  # what the next lines cost
-        in_pool: Iterable[Thing] = [thing for thing in self._present() if thing.is_spawned and thing.kind.pool == kind.pool]
+        in_pool: Iterable[Thing] = [
+            thing for thing in self._present() if thing.is_spawned and thing.kind.pool == kind.pool
+        ]
         population = Counter(thing.kind.name for thing in in_pool)
         count = min(count, MAX_SPAWNED - population.total())
-        self._things += [Thing(kind, tid, is_spawned=True, frees_slot_at=self._tick + kind.lifetime) for _ in range(count)]
+        self._things += [
+            Thing(kind, tid, is_spawned=True, frees_slot_at=self._tick + kind.lifetime) for _ in range(count)
+        ]
         population[kind.name] += count
         self._peaks.entities[kind.pool] = max(self._peaks.entities[kind.pool], population, key=Counter.total)
         return max(count, 1)

@@ -59,7 +59,9 @@ class Emitter:
     def emit(self, opcode: Opcode | str, destination: Operand, a: Operand, b: Operand = ZERO, extra: int = 0) -> int:
         """Appends an instruction, and returns its address."""
         if self.address >= MAX_INSTRUCTIONS:
-            raise JaxworldValueError(f"{self.title}: the scripts exceed the limit of {MAX_INSTRUCTIONS:,} instructions.")
+            raise JaxworldValueError(
+                f"{self.title}: the scripts exceed the limit of {MAX_INSTRUCTIONS:,} instructions."
+            )
         self._instructions.append(Instruction(opcode, destination, a, b, extra))
         return self.address - 1
 

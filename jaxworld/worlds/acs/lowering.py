@@ -79,7 +79,15 @@ _PUSHES = ("PushNumber", "PushByte", "PushBytes", "Push2Bytes", "Push3Bytes", "P
 _JUMPS = ("Goto", "IfGoto", "IfNotGoto", "CaseGoto")
 _ENDS = ("Terminate", "Goto", "Restart", "ReturnVoid", "ReturnVal")  # the next instruction does not follow these
 _HUD_MESSAGE = ("MoreHudMessage", "EndHudMessage", "EndHudMessageBold")
-_CALLS = ("Call", "CallDiscard", "CallFunc", "SetActorProperty", "GetActorProperty", "GetPlayerInput", "SetThingSpecial")
+_CALLS = (
+    "Call",
+    "CallDiscard",
+    "CallFunc",
+    "SetActorProperty",
+    "GetActorProperty",
+    "GetPlayerInput",
+    "SetThingSpecial",
+)
 _WAITS = ("TagWait", "ScriptWait", "NamedScriptWait")
 _OTHERS = ("Drop", "Dup", "Swap", "TagString")
 _KNOWN = {*_BINARY, *_SWAPPED_BINARY, *_UNARY, *_PUSHES, *_JUMPS, *_ENDS, *_HUD_MESSAGE, *_CALLS, *_WAITS, *_OTHERS}

@@ -3,15 +3,14 @@
 import dataclasses
 import math
 from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from typing import Any, cast
 
 import numpy as np
 
-from jaxworld.core.attributes import Attribute
 from jaxworld.core.kinds import Activity, Pool
 from jaxworld.ops.trees import from_numpy, pad_rows
-from jaxworld.stages.acs.instructions import TERMINATE_ADDRESS, ZERO_CELL, Instruction, Opcode, ScriptType, StartMode
+from jaxworld.stages.acs.instructions import TERMINATE_ADDRESS, ZERO_CELL, Instruction, Opcode, ScriptType
 from jaxworld.stages.acs.interpreter import FIRST_OPERATION
 from jaxworld.stages.acs.machine import NOBODY, START_ROW
 from jaxworld.stages.acs.operations import QUERIES, is_registered

@@ -1,20 +1,17 @@
 """Compiles a map's ACS, and connects it to the level: its lines, things, classes and sectors."""
 
-import math
 import re
 from collections import Counter
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
 
 import numpy as np
 from jaxtyping import Bool
 
 from jaxworld.stages.acs.sectors import NEEDED_CHANGES
-from jaxworld.stages.clips import parse_clip
 from jaxworld.terrain.sectors.changes import MAX_TEXTURES, SectorChanges
 from jaxworld.worlds.acs.calls import is_machine_special
 from jaxworld.worlds.acs.lowering import compile_modules
-from jaxworld.worlds.acs.program import Program, Role, Special, StartRow
+from jaxworld.worlds.acs.program import Program, Role, Special
 from jaxworld.worlds.doom.actors.classes import ActorClass
 from jaxworld.worlds.doom.specials import script_line_trigger, special_trigger
 from jaxworld.worlds.formats.wad.behavior import Module
