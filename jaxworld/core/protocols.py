@@ -145,5 +145,9 @@ class Spawner(Protocol):
     def head_start(self) -> int:
         """The time on the level's own clock when `state.tick` is 0, in ticks."""
 
+    @property
+    def warm_up(self) -> tuple[str, ...]:
+        """The stages that run during that time, with no button held."""
+
     def __call__(self, world: World, index: Int[Array, ""], key: PRNGKeyArray) -> State:
         """Returns the initial state on the level with that index. `World.adopt` then adds what the stages need."""

@@ -181,7 +181,7 @@ class State(struct.PyTreeNode, Shown):
         key: Together with `tick`, the source of all randomness. Replace it to draw another future.
         next_id: The id of the next entity to spawn.
         overflow: How many spawns, delayed effects and voxel edits were dropped for lack of room since `world.reset`.
-            Auto-reset keeps the count.
+            Auto-reset keeps the count. It is at least 2**30 if an ACS script could not go on.
         reward: Each player's reward for this tick, float `[players]`.
         terminated: Whether the episode has reached an end of the task, such as a death or an exit.
         truncated: Whether the episode has reached its time limit.

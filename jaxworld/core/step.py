@@ -39,7 +39,21 @@ def reset(world: World, key: PRNGKeyArray, level: Int[Array, ""], any_level: Boo
     if len(world.levels) > 1:
         random_index = jax.random.randint(level_key, (), 0, len(world.levels))
         index = jnp.where(any_level, random_index, jnp.argmax(jnp.array(world.levels) == level)).astype(jnp.int32)
-    return world.adopt(world.spawner(world, index, key)).replace(fingerprint="")
+    return _warm_up(world, world.adopt(world.spawner(world, index, key))).replace(fingerprint="")
+
+
+def _warm_up(world: World, state: State) -> State:
+    """Simulates the ticks between the level's start and the first state, if the world asks for that."""
+    names = tuple(name for name in world.stage_order if name in world.spawner.warm_up)
+    if not names:
+        return state
+    action = Action().for_players(world.players)
+
+    def tick(state: State, _: None) -> tuple[State, None]:
+        return run_stages(world, state, action, names)[-1].replace(tick=state.tick + 1).cleared(), None
+
+    ticks = world.spawner.head_start
+    return jax.lax.scan(tick, state.replace(tick=state.tick - ticks), length=ticks)[0]
 
 
 @kernel
@@ -52,12 +66,13 @@ def step(world: World, state: State, action: Action) -> State:
     return update_if(~state.ended, tick, state.cleared())
 
 
-def run_stages(world: World, state: State, action: Action) -> list[State]:
-    """Runs all stages once. Returns the input of each stage, followed by the output of the last."""
+def run_stages(world: World, state: State, action: Action, names: tuple[str, ...] | None = None) -> list[State]:
+    """Runs the named stages, or all, once. Returns the input of each stage, followed by the output of the last."""
+    names = world.stage_order if names is None else names
     if world.bots is not None:
         action = _append_bot_actions(world, state, action)
     states = [state]
-    for name, key in zip(world.stage_order, _stage_keys(state, world.stage_order), strict=True):
+    for name, key in zip(names, _stage_keys(state, names), strict=True):
         with jax.named_scope(name):
             states.append(_run_stage(world, states[-1], action, key, name=name))
     return states

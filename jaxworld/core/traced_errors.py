@@ -11,11 +11,13 @@ import jax
 import jax.extend
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, Bool, Float
+from jaxtyping import Array, Bool, Float, Int
 
 from jaxworld.core.state import State
 from jaxworld.errors import JaxworldValueError
 from jaxworld.ops.masks import any_in_batch
+
+SCRIPT_FAULT = 2**30  # a bit of `state.overflow`, which an ACS script sets if it cannot go on
 
 _jitted_any_in_batch = jax.jit(any_in_batch)
 
@@ -50,8 +52,13 @@ def nan_state_where(is_bad: Bool[Array, ""], state: State) -> State:
     return state.replace(entities=entities, reward=nan_where(is_bad, state.reward))
 
 
+def add_overflows(first: Int[Array, ""], second: Int[Array, ""]) -> Int[Array, ""]:
+    """Returns the `state.overflow` that stands for two episodes."""
+    return (first % SCRIPT_FAULT + second % SCRIPT_FAULT) | ((first | second) & SCRIPT_FAULT)
+
+
 def check_overflow(world_name: str, overflow: Any) -> None:
-    """Raises if any world ran out of room.
+    """Raises if any world ran out of room, or one of its scripts could not go on.
 
     Args:
         world_name: For the message.
@@ -61,9 +68,15 @@ def check_overflow(world_name: str, overflow: Any) -> None:
     shards = getattr(overflow, "addressable_shards", None)
     local_counts = [overflow] if shards is None else [shard.data for shard in shards]
     dropped = max(int(np.max(np.asarray(counts), initial=0)) for counts in local_counts)
+    if dropped >= SCRIPT_FAULT:
+        raise JaxworldValueError(
+            f"{world_name}: an ACS script never yields, recurses too deeply, or uses a cell beyond a world or global "
+            'array. Its episode was ended. See "Limits" in docs/scenarios.md.'
+        )
     if dropped:
         raise JaxworldValueError(
             f"{world_name}: {dropped:,} of one world's spawns, delayed effects or edits found no room, so it no longer "
-            "follows its rules. Raise `slots` of that kind or rule, or `terrain.edit_chunks`; or, if the limit is "
+            "follows its rules. Raise `slots` of that kind or rule, the option `slots` for ACS scripts, or "
+            "`terrain.edit_chunks`; or, if the limit is "
             'meant, set `capped = true` beside it. See "Room" in docs/rules.md.'
         )

@@ -17,6 +17,7 @@ from jaxworld.backend import kernel
 from jaxworld.core import step
 from jaxworld.core.action import Action
 from jaxworld.core.checks import check_action, validate_state
+from jaxworld.core.traced_errors import add_overflows
 from jaxworld.core.state import State
 from jaxworld.core.world import World
 from jaxworld.ops.masks import update_if
@@ -102,7 +103,7 @@ def _reset_if_due(world: World, state: State, auto_reset: AutoReset, *, keep_ove
         if not keep_overflow:
             return first_state
         # A loop's caller sees only its last state, so that state must still count the overflows of earlier episodes.
-        return first_state.replace(overflow=first_state.overflow + final_state.overflow)
+        return first_state.replace(overflow=add_overflows(first_state.overflow, final_state.overflow))
 
     is_due = state.ended if auto_reset.when is None else auto_reset.when
     return update_if(is_due, start_next_episode, state)

@@ -26,6 +26,9 @@ HOMING_TARGET = Attribute("quarry", Pool.PROJECTILES, "slot of the entity that i
 # Owned by the pickups stage.
 TAKEN = Event("taken", Pool.ITEMS, "bool")  # a player picked the item up
 
+# Owned by the respawning stage. It exists only if a script reacts to it.
+RESPAWNED = Event("respawned", Pool.PLAYERS, "bool")
+
 # Owned by the stage for teleports and exits.
 SECRETS = Attribute("secrets", Pool.PLAYERS, "secrets found")
 

@@ -44,6 +44,7 @@ class BuildContext:
         starts: Each level's player starts.
         rule_words: Every name, field and function that the world file's rules and spawns mention.
         build_rules: Builds the stage that runs the world file's rules.
+        build_scripts: Builds the stage that runs the levels' ACS.
         stages: The stages built so far, in running order.
         attribute_slots: The length of each attribute's array.
         initial_values: By kind, the initial value of each attribute that does not start at 0.
@@ -56,6 +57,7 @@ class BuildContext:
     starts: PlaceSet
     rule_words: Collection[str]
     build_rules: Callable[[], Stage | None]
+    build_scripts: Callable[[], Stage | None] = lambda: None
     stages: dict[str, Stage] = field(default_factory=dict)
     attribute_slots: dict[str, int] = field(default_factory=dict)
     initial_values: dict[str, Float[np.ndarray, " kinds"]] = field(default_factory=dict)

@@ -57,6 +57,8 @@ STAGES: dict[str, Callable[[BuildContext], Any]] = {
     "powers": Powers.build,
     "posture": PlayerAnimation.build,
     "respawning": Respawning.build,
+    # A map's ACS runs when everything else has moved, as in ViZDoom.
+    "scripts": lambda context: context.build_scripts(),
     # The world file's rules see all of this tick's events. The stages below must add no attributes.
     "rules": lambda context: context.build_rules(),
     # Specials take effect after the rules, which can activate them too.

@@ -43,6 +43,8 @@ class Spawner(struct.PyTreeNode):
     attribute_slots: tuple[tuple[str, int], ...] = struct.field(pytree_node=False)  # each one's name and length
     events: tuple[tuple[str, Any, str], ...] = struct.field(pytree_node=False)  # each one's name, shape and dtype
     head_start: int = struct.field(pytree_node=False)  # the time on the level's own clock at tick 0
+    # The stages that run in the ticks before the first state. Without any, those ticks are only accounted for.
+    warm_up: tuple[str, ...] = struct.field(pytree_node=False, default=())
 
     tunable = ("variables",)
 

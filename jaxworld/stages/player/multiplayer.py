@@ -19,7 +19,7 @@ from jaxworld.ops.indexing import level_row, take
 from jaxworld.ops.masks import if_any_in_batch, select_first
 from jaxworld.ops.random import HashRng
 from jaxworld.ops.trees import from_numpy
-from jaxworld.stages.attributes import ATTACKER, DIED, SECRETS
+from jaxworld.stages.attributes import ATTACKER, DIED, RESPAWNED, SECRETS, TID
 from jaxworld.stages.collision import Boxes
 from jaxworld.stages.context import BuildContext
 from jaxworld.stages.player.counters import COUNTERS, paid_up_to
@@ -30,7 +30,7 @@ FRAGS = Attribute("frags", Pool.PLAYERS, "kills of other players, minus deaths t
 DEATHS = Attribute("deaths", Pool.PLAYERS, "deaths")
 
 _KEPT_ON_RESPAWN = {
-    score.name for kept in (FRAGS, DEATHS, SECRETS, *COUNTERS) for score in (kept, paid_up_to(kept.name))
+    score.name for kept in (FRAGS, DEATHS, SECRETS, TID, *COUNTERS) for score in (kept, paid_up_to(kept.name))
 }
 _MIN_WALKING_SPEED = 1.0  # units per tick
 
@@ -76,7 +76,7 @@ class Respawning(struct.PyTreeNode):
     tunable = ("delay",)
     adds = (FRAGS, DEATHS)
     reads = paths(DIED, ATTACKER)
-    writes = ("entities", "entities.cell")
+    writes = paths("entities", "entities.cell", RESPAWNED)
 
     @classmethod
     def build(cls, context: BuildContext) -> Self | None:
@@ -112,8 +112,11 @@ class Respawning(struct.PyTreeNode):
         attributes = {
             name: take(initial, kind) for name, initial in kinds.attributes.items() if name not in _KEPT_ON_RESPAWN
         }
+        slot = jnp.where(jnp.any(is_due) & has_start, slot, len(state.entities.id))
+        if RESPAWNED.is_in(state):
+            state = RESPAWNED.write(state, jnp.arange(self.slots) == slot)
         entities = state.entities.with_slot(
-            jnp.where(jnp.any(is_due) & has_start, slot, len(state.entities.id)),
+            slot,
             position=pose.at[2].set(footing.floor),
             velocity=0,
             yaw=pose[2],

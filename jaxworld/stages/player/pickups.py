@@ -1,6 +1,8 @@
 """The stages for items that players pick up by walking over them, and for the powers that some items give."""
 
-from typing import Self
+from __future__ import annotations
+
+from typing import TYPE_CHECKING, Self
 
 import jax.numpy as jnp
 import numpy as np
@@ -23,6 +25,9 @@ from jaxworld.stages.context import BuildContext
 from jaxworld.stages.player.counters import ITEM_COUNT, is_listed
 from jaxworld.stages.player.weapons import PENDING_WEAPON, Weapons, switch_to_reloaded
 from jaxworld.stages.surrogates import soft_contact
+
+if TYPE_CHECKING:
+    from jaxworld.worlds.build.kind_table import KindTable
 
 # A world has armour, or a power, only if an item gives it or a kind starts with it.
 ARMOUR = Attribute("armour", Pool.PLAYERS, "points")
@@ -78,15 +83,10 @@ class Pickups(struct.PyTreeNode):
         if not is_needed:
             return None
 
-        ammo_names = {weapon.ammo for weapon in table.weapons.values()}
         amount = {}
         limit = {}
         for name in sorted(names):
-            gifts = [kind.gives.get(name, (0, 0)) for kind in table.kinds.values()]
-            pairs = [gift if isinstance(gift, tuple) else (gift, _NO_LIMIT) for gift in gifts]
-            amount[name], limit[name] = np.array(pairs, float).T
-            if name in ammo_names and (table.is_easiest or table.is_nightmare):
-                amount[name] = amount[name] * _AMMO_BONUS
+            amount[name], limit[name] = read_gifts(table, name)
             if name != _HEALTH:
                 context.add(Attribute(name, Pool.PLAYERS))
         return from_numpy(cls)(amount, limit, table.column("always_taken", bool) & context.has_combat)
@@ -145,6 +145,14 @@ class Pickups(struct.PyTreeNode):
                 limit = jnp.maximum(limit, inventory[f"most_{name}"])
             gains[name] = jnp.clip(limit - held, 0, self.amount[name])
         return gains
+
+
+def read_gifts(table: KindTable, name: str) -> tuple[Float[np.ndarray, " kinds"], Float[np.ndarray, " kinds"]]:
+    """Returns how much health, or of an attribute, each kind gives on the world's skill, and up to what limit."""
+    gifts = [kind.gives.get(name, (0, 0)) for kind in table.kinds.values()]
+    amount, limit = np.array([gift if isinstance(gift, tuple) else (gift, _NO_LIMIT) for gift in gifts], float).T
+    is_ammo = any(weapon.ammo == name for weapon in table.weapons.values())
+    return amount * _AMMO_BONUS if is_ammo and (table.is_easiest or table.is_nightmare) else amount, limit
 
 
 class Powers(struct.PyTreeNode):

@@ -1,6 +1,6 @@
 """Puts each level's players and things into entity slots."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 import numpy as np
 
@@ -30,7 +30,7 @@ def place_things(
     kinds: Kinds,
     starts: Sequence[list[Spot]],
     needs_starts: bool,
-    has_deaf: bool,
+    attribute_slots: Mapping[str, int],
 ) -> Placements:
     """Assigns a slot to every player and thing of every level. Things outside their level are left out.
 
@@ -40,14 +40,15 @@ def place_things(
         kinds: The world's kinds and pools.
         starts: Each level's usable player starts.
         needs_starts: Whether every player needs a start. If not, the world file's spawns will place them.
-        has_deaf: Whether the world has the attribute for deaf monsters.
+        attribute_slots: The length of each of the world's attributes. A thing's other attributes are left out.
     """
     shape = (len(levels), kinds.pool_ends[-1])
     kind = np.full(shape, -1)
     position = np.zeros((*shape, 3))
     yaw = np.zeros(shape)
     cell = np.zeros(shape, int)
-    deaf = np.zeros(shape)
+    names = {DEAF.name, *(name for level in levels for thing in level.things for name in thing.attributes)}
+    attributes = {name: np.zeros(shape) for name in sorted(names) if name in attribute_slots}
     kind_indices = {name: index for index, name in enumerate(kinds.names)}
     seats = kinds.pool_ends[Pool.PLAYERS]
 
@@ -70,10 +71,15 @@ def place_things(
             position[index, slots] = np.column_stack([xy, z])[members]
             yaw[index, slots] = yaws[members]
             cell[index, slots] = cells[members]
-            deaf[index, slots] = [things[member].deaf for member in members]
+            for name, values in attributes.items():
+                values[index, slots] = [_read_attribute(things[member], name) for member in members]
 
-    attributes = {DEAF.name: deaf[:, : kinds.pool_ends[DEAF.pool]]} if has_deaf else {}
+    attributes = {name: values[:, : attribute_slots[name]] for name, values in attributes.items()}
     return from_numpy(Placements)(kind, position, yaw, cell, attributes)
+
+
+def _read_attribute(thing: Thing, name: str) -> float:
+    return thing.deaf if name == DEAF.name else thing.attributes.get(name, 0)
 
 
 def _check_enough_starts(level: Level, starts: int, seats: int) -> None:

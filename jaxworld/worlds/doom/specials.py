@@ -8,7 +8,7 @@ import functools
 import re
 import tomllib
 from collections import Counter
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Mapping, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -97,16 +97,33 @@ def death_trigger(doom_map: DoomMap, thing: int, kind: str, specials: Mapping[st
     """Returns a thing's special as a trigger for the death of any entity of its kind, or None if it is unsupported."""
     if not doom_map.hexen_numbering:
         return None
-    number, *arguments = doom_map.things.special[thing].tolist()
-    # It is translated as a repeatable line that nothing activates.
+    trigger = special_trigger(doom_map, doom_map.things.special[thing].tolist(), specials)
+    return None if trigger is None or trigger.special.teleport else trigger._replace(victim=kind)
+
+
+def special_trigger(doom_map: DoomMap, special: Sequence[int], specials: Mapping[str, SpecialSpec]) -> Trigger | None:
+    """Returns a special's number and arguments, in Hexen's numbering, as a trigger without a cause of its own.
+
+    It is None if the special is unsupported.
+    """
+    number, *arguments = special
     fields = dict.fromkeys(doom_map.line_fields, 0)
     fields |= {f"arg{index}": value for index, value in enumerate(arguments)}
     fields["repeatspecial"] = True
     action = _hexen_action(number, fields, specials)
-    if action is None or action.special.teleport:
+    if action is None:
         return None
     targets = _tagged_sectors(doom_map, action.sector_tag)
-    return Trigger(action.special, targets=targets, victim=kind, tag=str(action.sector_tag or ""))
+    destinations = _teleport_destinations(doom_map, action, targets)
+    return Trigger(action.special, targets=targets, destinations=destinations, tag=str(action.sector_tag or ""))
+
+
+def script_line_trigger(doom_map: DoomMap, line: int) -> Trigger:
+    """Returns a trigger that only detects a line's activation, for a special that the scripts' stage carries out."""
+    fields = {key: column[line] for key, column in doom_map.line_fields.items()}
+    lock = _key_attributes(fields["locknumber"]) if str(fields["locknumber"]) in load_special_numbers()["locks"] else []
+    special = SpecialSpec(repeat=bool(fields["repeatspecial"]), lock=lock)
+    return _line_trigger(doom_map, line, _LineAction(special, _hexen_causes(fields), sector_tag=0))
 
 
 def _add_line_specials(wiring: LevelSpecials, doom_map: DoomMap, specials: Mapping[str, SpecialSpec]) -> Counter[int]:
@@ -225,12 +242,18 @@ def _hexen_action(number: int, fields: Mapping[str, Any], specials: Mapping[str,
     changes["toggles"] = specials[name].toggles and not sector_tag
     special = specials[name].model_copy(update=changes)
 
+    causes = _hexen_causes(fields) | (int(Activation.FRONT_ONLY) if special.teleport else 0)
+    return _LineAction(special, causes, sector_tag, thing_tag, is_manual=True)
+
+
+def _hexen_causes(fields: Mapping[str, Any]) -> int:
+    """Returns the `Activation` bits for a line's flags."""
     causes: int = sum(cause for key, cause in _HEXEN_CAUSES.items() if fields[key])
     if fields["monsteractivate"]:  # each of a monster's causes is the bit above the player's
         causes |= (causes & (Activation.PLAYER_WALK | Activation.PLAYER_USE)) << 1
-    if special.teleport or fields["firstsideonly"]:
+    if fields["firstsideonly"]:
         causes |= Activation.FRONT_ONLY
-    return _LineAction(special, int(causes), sector_tag, thing_tag, is_manual=True)
+    return int(causes)
 
 
 def _decode_arguments(argument_formats: list[str], fields: Mapping[str, Any]) -> dict[str, Any]:
@@ -251,22 +274,21 @@ def _tagged_sectors(doom_map: DoomMap, tag: int) -> tuple[int, ...]:
 def _line_trigger(doom_map: DoomMap, line: int, action: _LineAction) -> Trigger:
     front, back = doom_map.layout.lines.sector[line].tolist()
     targets = _tagged_sectors(doom_map, action.sector_tag)
-    destinations: tuple[Spot, ...] = ()
-    if action.special.teleport:
-        # A teleport needs sectors with its sector tag or, if it has no such tag, a thing tag.
-        if targets or (action.thing_tag and not action.sector_tag):
-            destinations = _teleport_destinations(doom_map, action.thing_tag)
-    elif action.is_manual and not action.sector_tag and back != NO_SECTOR:
+    destinations = _teleport_destinations(doom_map, action, targets)
+    if action.is_manual and not action.special.teleport and not action.sector_tag and back != NO_SECTOR:
         targets = (back,)
     tag = str(action.sector_tag or "")
     return Trigger(action.special, ((line, False),), action.causes, targets, front, destinations, tag=tag)
 
 
-def _teleport_destinations(doom_map: DoomMap, thing_tag: int) -> tuple[Spot, ...]:
+def _teleport_destinations(doom_map: DoomMap, action: _LineAction, targets: tuple[int, ...]) -> tuple[Spot, ...]:
+    # A teleport needs sectors with its sector tag or, if it has no such tag, a thing tag.
+    if not (action.special.teleport and (targets or (action.thing_tag and not action.sector_tag))):
+        return ()
     things = doom_map.things
     is_destination = np.isin(things.type, _TELEPORT_DESTINATION_TYPES)
-    if thing_tag:
-        is_destination &= things.tag == thing_tag
+    if action.thing_tag:
+        is_destination &= things.tag == action.thing_tag
     return tuple(
         Spot(things.position[index, 0], things.position[index, 1], things.angle[index])
         for index in np.flatnonzero(is_destination)
