@@ -14,9 +14,9 @@ from jaxtyping import Float
 
 from jaxworld.core.kinds import Kinds, Pool
 from jaxworld.core.state import Entities
+from jaxworld.worlds.doom.actors.stock import DROPPED_PREFIX, class_table
 
 _CORPSE_PREFIX = "Dead"  # ViZDoom puts this before the name of a monster that has died
-_DROPPED_PREFIX = "dropped"  # an item that appears during an episode takes the kind with this prefix, if there is one
 _MAX_START_DISTANCE = 128.0  # map units between a thing in the first step and the place where the level puts it
 
 # A row for each object: slot, id, kind, whether it is dead, position (3), velocity (3), and angle in degrees.
@@ -52,7 +52,7 @@ class ObjectTracker:
 
     def __init__(self, kinds: Kinds, initial_entities: Entities) -> None:
         self._kinds = kinds
-        self._kind_by_name = {name.replace("_", ""): kind for kind, name in enumerate(kinds.names)}
+        self._kind_by_name = {_fold(name): kind for kind, name in enumerate(kinds.names)}
         self._initial_entities = initial_entities  # as NumPy arrays
         self._is_first_step = True
         self._overflowed_ids: set[int] = set()
@@ -94,12 +94,15 @@ class ObjectTracker:
     def _find_kind(self, name: str) -> int | None:
         """Returns the kind for one of ViZDoom's names, or None for an effect or a name that the world lacks."""
         names = vizdoom_names()
-        if name in names["effects"]:
+        if name in names["untracked"] or name in class_table()["effects"]:
             return None
-        normalised = names["kinds"].get(name, name).replace("_", "").casefold()
-        kind = self._kind_by_name.get(normalised)
-        if not self._is_first_step:
-            kind = self._kind_by_name.get(_DROPPED_PREFIX + normalised, kind)
+        candidates = (class_table()["kinds"].get(name, name), name, names["ported_classes"].get(name, name))
+        kind_name = next(
+            (candidate for candidate in candidates if _fold(candidate) in self._kind_by_name), candidates[0]
+        )
+        kind = self._kind_by_name.get(_fold(kind_name))
+        if not self._is_first_step:  # an item that appears during an episode has probably been dropped
+            kind = self._kind_by_name.get(_fold(DROPPED_PREFIX + kind_name), kind)
         if kind is None:
             self.unknown_names.add(name)
         return kind
@@ -139,6 +142,10 @@ class ObjectTracker:
             self.tracked[thing.id] = TrackedObject(slot, self.next_id, kind, thing.name)
             self.next_id += 1
             used_slots.add(slot)
+
+
+def _fold(name: str) -> str:
+    return name.replace("_", "").casefold()
 
 
 def _table_row(thing: Any, entity: TrackedObject, is_dead: bool) -> tuple[float, ...]:

@@ -1,4 +1,4 @@
-"""Resolves the kinds, weapons and specials that a world can name: Doom's, overridden and extended by its own file."""
+"""Resolves the kinds, weapons and specials that a world can name: Doom's, its WADs', and those of its own file."""
 
 import functools
 import tomllib
@@ -11,7 +11,10 @@ from pydantic import ValidationError
 from jaxworld.config.tables import merge
 from jaxworld.config.validation import validator_message
 from jaxworld.errors import match_name
-from jaxworld.worlds.spec import KindSpec, Source, SpecialSpec, WeaponSpec
+from jaxworld.worlds.doom.actors.classes import Actors, read_actors
+from jaxworld.worlds.doom.actors.stock import Stock
+from jaxworld.worlds.spec import KindSpec, Source, SpecialSpec, WeaponSpec, WorldSpec
+from jaxworld.worlds.wads import open_wads
 
 MAX_ANCESTORS = 16  # in a chain of `inherits`
 
@@ -27,12 +30,19 @@ def resolve_kinds(source: Source) -> dict[str, KindSpec]:
     On a WAD's map the player is Doom's. Elsewhere it is unarmed, so that the world needs no IWAD.
     """
     player = {"inherits": "doom_player"} if source.spec.terrain.wad else _UNARMED_PLAYER
-    return _resolve(source, "kinds", _load_library()["kinds"] | {"player": player}, source.spec.kinds, KindSpec)
+    built_in = _load_library(_has_zdoom(source))["kinds"] | {"player": player} | resolve_actors(source).kinds.entries
+    return _resolve(source, "kinds", built_in, source.spec.kinds, KindSpec)
 
 
 def resolve_weapons(source: Source) -> dict[str, WeaponSpec]:
     """Returns every weapon that a world can name, with inheritance applied."""
-    return _resolve(source, "weapons", _load_library()["weapons"], source.spec.weapons, WeaponSpec)
+    built_in = _load_library()["weapons"] | resolve_actors(source).weapons.entries
+    return _resolve(source, "weapons", built_in, source.spec.weapons, WeaponSpec)
+
+
+def resolve_actors(source: Source) -> Actors:
+    """Returns ZDoom's actor classes in each of a world's WADs, and the kinds and weapons that DECORATE defines."""
+    return read_actors(open_wads(source), _load_stock(_has_zdoom(source)), source.spec.ignore_scripts)
 
 
 def resolve_specials(source: Source) -> dict[str, SpecialSpec]:
@@ -40,12 +50,25 @@ def resolve_specials(source: Source) -> dict[str, SpecialSpec]:
     return _resolve(source, "specials", _load_library()["specials"], source.spec.specials, SpecialSpec)
 
 
+def _has_zdoom(source: Source) -> bool:
+    return bool(source.spec.terrain.wad) and not source.spec.ignore_scripts
+
+
 @functools.cache
-def _load_library() -> dict[str, _Entries]:
+def _load_library(has_zdoom: bool = False) -> dict[str, _Entries]:
     library: dict[str, _Entries] = {}
     for file in sorted((Path(__file__).parent / "doom" / "library").glob("*.toml")):
-        library = merge(library, tomllib.loads(file.read_text(encoding="utf-8")))
+        if has_zdoom or file.stem != "zdoom":
+            library = merge(library, tomllib.loads(file.read_text(encoding="utf-8")))
     return library
+
+
+@functools.cache
+def _load_stock(has_zdoom: bool) -> Stock:
+    source = Source("the library", WorldSpec(), str)
+    library = _load_library(has_zdoom)
+    kinds = _resolve(source, "kinds", library["kinds"], {}, KindSpec)
+    return Stock(kinds, _resolve(source, "weapons", library["weapons"], {}, WeaponSpec))
 
 
 def _resolve(

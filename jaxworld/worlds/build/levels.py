@@ -1,27 +1,29 @@
-"""Reads or generates the levels that a world's [terrain] names, and opens its WADs."""
+"""Reads or generates the levels that a world's [terrain] names."""
 
-import contextlib
 import dataclasses
-import functools
-from collections.abc import Iterable, Iterator, Mapping
+import itertools
+from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
-from jaxworld.config.tables import KeyPath
-from jaxworld.errors import JaxworldError, JaxworldValueError, warn
+import numpy as np
+
+from jaxworld.errors import JaxworldValueError, warn
+from jaxworld.terrain.sectors.layout import SKY, Layout
 from jaxworld.terrain.voxels.volume import check_extent
+from jaxworld.worlds.art.assets import qualify_name
 from jaxworld.worlds.build.unused_keys import check_terrain_keys
-from jaxworld.worlds.catalogue import GAMES
 from jaxworld.worlds.doom.levels import build_doom_level
 from jaxworld.worlds.formats.vox import read_vox_level
-from jaxworld.worlds.formats.wad.container import Wad, installed_iwad
+from jaxworld.worlds.formats.wad.container import Wad
 from jaxworld.worlds.formats.wad.maps import read_map
 from jaxworld.worlds.generators.landscapes import DEFAULT_BLOCK_SIZE, LAYERS, generate_landscape
 from jaxworld.worlds.generators.levels import build_grid_level, build_maze_level
 from jaxworld.worlds.generators.mazes import MAX_MAZE_SIZE
 from jaxworld.worlds.level import Level, LevelSpecials
-from jaxworld.worlds.library import resolve_specials
-from jaxworld.worlds.spec import KindSpec, Source, TerrainSpec
+from jaxworld.worlds.library import resolve_actors, resolve_specials
+from jaxworld.worlds.spec import MAX_LEVELS, KindSpec, Source, TerrainSpec
+from jaxworld.worlds.wads import errors_at_terrain_key, open_wads
 
 MAX_ROOMS = 2**19  # in all the levels of a maze together
 MAX_LINES = 2**19  # in all the maps of a world together
@@ -37,55 +39,29 @@ class _SizeRange(NamedTuple):
 _SIZE_BY_GENERATOR = {"maze": _SizeRange(2, 4, MAX_MAZE_SIZE), "blocks": _SizeRange(16, 128, 512)}
 
 
-def read_levels(source: Source, kinds: Mapping[str, KindSpec]) -> tuple[dict[int, Level], Wad | None]:
-    """Returns a world's levels by number, and the WAD that they are from, if any."""
+def read_levels(source: Source, kinds: Mapping[str, KindSpec]) -> tuple[dict[int, Level], list[Wad]]:
+    """Returns a world's levels by number, and the WADs that they are from, if any."""
     _check_terrain_type(source)
     check_terrain_keys(source)
 
     terrain = source.spec.terrain
-    wad = None
-    if terrain.wad:
-        wad = open_wad(source, "wad")
-        levels = _read_maps(source, wad, kinds)
+    wads = open_wads(source)
+    if wads:
+        levels = _read_maps(source, wads, kinds)
     elif terrain.generator:
         levels = _generate_levels(source, terrain.generator)
     elif terrain.vox:
-        with _errors_at_key(source, ("terrain", "vox")):
+        with errors_at_terrain_key(source, "vox"):
             levels = {0: read_vox_level(Path(terrain.vox), _voxel_size(terrain))}
     else:
         levels = {0: build_grid_level(source)}
-    _check_omissions(source, levels.values(), wad)
+    _check_omissions(source, levels.values(), wads)
 
     if terrain.is_static:
         levels = {number: _remove_specials(level) for number, level in levels.items()}
     if not terrain.monsters:
         levels = {number: _remove_monsters(level, kinds) for number, level in levels.items()}
-    return levels, wad
-
-
-def open_wad(source: Source, key: str) -> Wad:
-    """Opens the file that a key of [terrain] names. The key is "wad" or "iwad"."""
-    name = getattr(source.spec.terrain, key)
-    with _errors_at_key(source, ("terrain", key)):
-        if name.casefold() in GAMES:
-            return _open_installed_iwad(name.casefold())
-        return Wad.open(Path(name).expanduser())
-
-
-@functools.cache
-def _open_installed_iwad(name: str) -> Wad:
-    return Wad.open(installed_iwad(name))
-
-
-@contextlib.contextmanager
-def _errors_at_key(source: Source, key: KeyPath) -> Iterator[None]:
-    """Prefixes the key's file and line to an error, if a file set the key. Otherwise the error says enough."""
-    try:
-        yield
-    except JaxworldError as error:
-        if source.where(key) == source.name:
-            raise
-        raise error.with_prefix(source.where(key)) from None
+    return levels, wads
 
 
 def _check_terrain_type(source: Source) -> None:
@@ -104,18 +80,44 @@ def _voxel_size(terrain: TerrainSpec) -> float:
     return DEFAULT_BLOCK_SIZE if isinstance(terrain.voxels, bool) else terrain.voxels
 
 
-def _read_maps(source: Source, wad: Wad, kinds: Mapping[str, KindSpec]) -> dict[int, Level]:
+def _read_maps(source: Source, wads: Sequence[Wad], kinds: Mapping[str, KindSpec]) -> dict[int, Level]:
+    """Reads each of the maps that `map` names from the first WAD, then from the second, and so on."""
     names = source.spec.terrain.map
+    map_names = names if isinstance(names, list) else [names]
+    if len(wads) * len(map_names) > MAX_LEVELS:
+        source.fail(("terrain", "map"), f"these WADs and maps give too many levels; the limit is {MAX_LEVELS:,}")
+    actors = resolve_actors(source)
+    specials = resolve_specials(source)
     levels = {}
     num_lines = 0
-    for number, name in enumerate(names if isinstance(names, list) else [names]):
-        with _errors_at_key(source, ("terrain", "map")):
-            doom_map = read_map(wad, name)
-        levels[number] = build_doom_level(doom_map, kinds, resolve_specials(source), source.spec)
+    for number, (index, name) in enumerate(itertools.product(range(len(wads)), map_names)):
+        with errors_at_terrain_key(source, "map"):
+            doom_map = read_map(wads[index], name)
+        level = build_doom_level(doom_map, kinds, specials, source.spec, actors.classes[index])
+        levels[number] = dataclasses.replace(
+            level,
+            layout=_qualify_textures(doom_map.layout, index),
+            omissions=level.omissions + actors.omissions[index],
+            wad_index=index,
+        )
         num_lines += len(doom_map.layout.lines.ends)
         if num_lines > MAX_LINES:
             source.fail(("terrain", "map"), f"these maps have too many lines; the limit is {MAX_LINES:,} in all")
     return levels
+
+
+def _qualify_textures(layout: Layout, wad_index: int) -> Layout:
+    """Makes a layout's names of textures mean those of its own WAD."""
+    if wad_index == 0:
+        return layout
+
+    def qualify(name: str) -> str:
+        return name if name in ("", SKY) else qualify_name(name, wad_index)
+
+    qualify_all = np.vectorize(qualify, otypes=[object])
+    lines = dataclasses.replace(layout.lines, texture=qualify_all(layout.lines.texture))
+    sectors = dataclasses.replace(layout.sectors, texture=qualify_all(layout.sectors.texture))
+    return dataclasses.replace(layout, lines=lines, sectors=sectors, sky=qualify(layout.sky))
 
 
 def _generate_levels(source: Source, generator: str) -> dict[int, Level]:
@@ -140,17 +142,19 @@ def _generate_levels(source: Source, generator: str) -> dict[int, Level]:
     return {number: build_maze_level(number, size) for number in terrain.levels}
 
 
-def _check_omissions(source: Source, levels: Iterable[Level], wad: Wad | None) -> None:
+def _check_omissions(source: Source, levels: Iterable[Level], wads: Sequence[Wad]) -> None:
     """Raises if the files hold something that changes play and is not simulated. For Freedoom's maps it only warns."""
     if source.spec.ignore_scripts:
         return
-    prefix = f"{wad.path.name}, map" if wad else ""
-    map_omissions = [
-        f"{prefix} {level.metadata['map']} has {'; '.join(level.omissions)}" for level in levels if level.omissions
-    ]
-    if map_omissions and wad and wad.is_freedoom:
-        warn(f"{'. '.join(map_omissions)}, which jaxworld does not simulate.")
-        map_omissions = []
+    map_omissions: list[str] = []
+    freedoom_omissions: list[str] = []
+    for level in levels:
+        if level.omissions:
+            wad = wads[level.wad_index]
+            notes = freedoom_omissions if wad.is_freedoom else map_omissions
+            notes.append(f"{wad.path.name}, map {level.metadata['map']} has {'; '.join(level.omissions)}")
+    if freedoom_omissions:
+        warn(f"{'. '.join(freedoom_omissions)}, which jaxworld does not simulate.")
     if omissions := [*source.omissions, *map_omissions[:_MAX_MAPS_IN_MESSAGE]]:
         raise JaxworldValueError(
             f"{source.name}: jaxworld does not simulate all of this task, and the rest is a different one. "

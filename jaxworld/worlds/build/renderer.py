@@ -2,7 +2,7 @@
 
 import dataclasses
 import functools
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 import numpy as np
 
@@ -22,10 +22,11 @@ from jaxworld.worlds.art.assets import INVISIBLE_SPRITE, Assets
 from jaxworld.worlds.art.palette import to_greyscale
 from jaxworld.worlds.art.status_bar import doom_widgets
 from jaxworld.worlds.build.kind_table import KindTable
-from jaxworld.worlds.build.levels import open_wad
 from jaxworld.worlds.build.terrain import TerrainBuilder
 from jaxworld.worlds.formats.wad.container import Wad
 from jaxworld.worlds.formats.wad.graphics import WadGraphics
+from jaxworld.worlds.library import resolve_actors
+from jaxworld.worlds.wads import open_iwad
 
 _BLEND_MODES = {"opaque": OPAQUE, "half": TRANSLUCENT, "additive": ADDITIVE, "shadow": SHADOW}
 
@@ -36,23 +37,22 @@ _WEAPON_HEIGHT = 90.0
 _WEAPON_VISIBLE_HEIGHT = 60.0  # the rest is below the screen
 
 
-def open_assets(kind_table: KindTable, wad: Wad | None) -> Assets:
-    """Opens the sources of a world's pictures, given the WAD of its levels if it has one.
+def open_assets(kind_table: KindTable, wads: Sequence[Wad]) -> Assets:
+    """Opens the sources of a world's pictures, given the WADs of its levels.
 
     The IWAD is opened only if something needs it, so a world with only generated art needs no extra to be installed.
     """
-    if wad and wad.is_game and not _sets_iwad(kind_table):
-        return Assets(WadGraphics([wad]), prefer_generated=False)
+    if wads:
+        return Assets([_open_graphics(kind_table, wad) for wad in wads], prefer_generated=False)
     hud_needs_wads = _has_sprites(_held_weapon_clips(kind_table)) or kind_table.source.spec.view.status_bar
-    if not hud_needs_wads and not needs_wads(kind_table, wad):
-        return Assets(None, prefer_generated=wad is None)
-    iwad = open_wad(kind_table.source, "iwad")
-    return Assets(WadGraphics([wad, iwad] if wad else [iwad]), prefer_generated=wad is None)
+    if not hud_needs_wads and not needs_wads(kind_table):
+        return Assets([], prefer_generated=True)
+    return Assets([WadGraphics([open_iwad(kind_table.source)])], prefer_generated=True)
 
 
-def needs_wads(kind_table: KindTable, wad: Wad | None) -> bool:
+def needs_wads(kind_table: KindTable) -> bool:
     """Returns whether the terrain or the entities take pictures from WADs. What the HUD needs does not count."""
-    return bool(wad) or _sets_iwad(kind_table) or _has_sprites(kind_table.clips)
+    return bool(kind_table.source.spec.terrain.wad) or _sets_iwad(kind_table) or _has_sprites(kind_table.clips)
 
 
 def build_renderer(
@@ -65,8 +65,9 @@ def build_renderer(
         palette = Palette(to_greyscale(palette.colours).astype(np.uint8))
     atlas = AtlasBuilder(kind_table.source.name, palette)
     make_renderer = terrain_builder.renderer(assets, atlas)
-    sprites = build_sprites(_entity_frames(kind_table, assets), atlas)
-    weapon_frames = _held_weapon_frames(kind_table, assets)
+    actors = resolve_actors(kind_table.source)
+    sprites = build_sprites(_entity_frames(kind_table, assets, actors.kinds.wad_index), atlas)
+    weapon_frames = _held_weapon_frames(kind_table, assets, actors.weapons.wad_index)
     weapon_sprites = WeaponSprites(build_sprites(weapon_frames, atlas)) if weapon_frames else None
     mipmaps = build_mipmaps(atlas.pictures, palette.colours[0], spec.gradients.float_textures)
     status_bar = None
@@ -86,6 +87,11 @@ def build_renderer(
         blends=bool(sprites.blend.any()),
         crosshair=spec.view.crosshair,
     )
+
+
+def _open_graphics(kind_table: KindTable, wad: Wad) -> WadGraphics:
+    is_complete = wad.is_game and not _sets_iwad(kind_table)
+    return WadGraphics([wad] if is_complete else [wad, open_iwad(kind_table.source)])
 
 
 def _sets_iwad(kind_table: KindTable) -> bool:
@@ -112,14 +118,14 @@ def _generate_sprite(
         kind_table.source.fail((*key, field), str(error))
 
 
-def _entity_frames(kind_table: KindTable, assets: Assets) -> list[SpriteFrame]:
+def _entity_frames(kind_table: KindTable, assets: Assets, wad_index: Mapping[str, int]) -> list[SpriteFrame]:
     """Returns the sprite frame of each row of the entities' animation clips."""
 
     @functools.cache  # so that equal rows share one frame
     def make_frame(kind_name: str, sprite: str, frame: str, bright: bool) -> SpriteFrame:
         kind = kind_table.kinds[kind_name]
         if sprite:
-            views = assets.sprite(sprite, frame)
+            views = assets.sprite(sprite, frame, wad_index.get(kind_name, 0))
         else:
             key = ("kinds", kind_name)
             views = _generate_sprite(kind_table, assets, key, kind.shape, kind.colour, 2 * kind.radius, kind.height)
@@ -132,13 +138,13 @@ def _entity_frames(kind_table: KindTable, assets: Assets) -> list[SpriteFrame]:
     return frames
 
 
-def _held_weapon_frames(kind_table: KindTable, assets: Assets) -> list[SpriteFrame]:
+def _held_weapon_frames(kind_table: KindTable, assets: Assets, wad_index: Mapping[str, int]) -> list[SpriteFrame]:
     """Returns the sprite frame of each row of the weapons' animation clips, or none if the view hides the weapon."""
 
     @functools.cache  # so that equal rows share one frame
     def make_frame(weapon_name: str, sprite: str, frame: str, bright: bool) -> SpriteFrame:
         if sprite:
-            return SpriteFrame(assets.sprite(sprite, frame), bright=bright)
+            return SpriteFrame(assets.sprite(sprite, frame, wad_index.get(weapon_name, 0)), bright=bright)
         key = ("weapons", weapon_name)
         colour = kind_table.weapons[weapon_name].colour
         (picture,) = _generate_sprite(kind_table, assets, key, _WEAPON_SHAPE, colour, _WEAPON_WIDTH, _WEAPON_HEIGHT)
