@@ -22,9 +22,9 @@ from jaxworld.errors import JaxworldError
 from jaxworld.record.random_starts import player_fits
 from jaxworld.stages.collision import has_line_of_sight
 from jaxworld.vizdoom.env import START_TICK, Pose
-from jaxworld.vizdoom.objects import vizdoom_names
 from jaxworld.vizdoom.process import import_vizdoom, run_game, wad_path
 from jaxworld.vizdoom.static_maps import strip_specials
+from jaxworld.worlds.doom.actors.stock import class_table
 from jaxworld.worlds.formats.wad.container import Wad
 
 # This is PlayGen2's trial: the monster must come within 30 units in 200 steps of 3 ticks. Here the distance is that
@@ -68,8 +68,8 @@ class Chaser:
     ) -> Iterator[Float[np.ndarray, "2"]]:
         """Summons a monster, and yields its x and y after every step until it is gone."""
         game = self._game
-        class_by_kind = {ours: theirs for theirs, ours in vizdoom_names()["kinds"].items()}
-        class_name = class_by_kind.get(kind, kind.replace("_", "")).casefold()
+        class_by_kind = {ours: theirs for theirs, ours in class_table()["kinds"].items()}
+        class_name = class_by_kind[kind].casefold()
         place_player = f"warp {round(player.x)} {round(player.y)}"
         game.set_seed(seed)
         game.new_episode()

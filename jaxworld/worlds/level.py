@@ -1,5 +1,6 @@
 """One level as plain Python and NumPy, before it is packed into a world's arrays: its geometry, things and specials."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
@@ -9,6 +10,7 @@ from jaxtyping import Float
 from jaxworld.stages.level.triggers import Activation
 from jaxworld.terrain.sectors.layout import NO_SECTOR, Layout
 from jaxworld.terrain.voxels.volume import Volume
+from jaxworld.worlds.doom.actors.classes import ActorClass
 from jaxworld.worlds.spec import SpecialSpec
 
 # By a special's `on`: the cause for a player, and the cause for a monster
@@ -75,6 +77,8 @@ class Level:
     unsimulated: list[str] = field(default_factory=list)  # everything in the source that has no effect here
     omissions: list[str] = field(default_factory=list)  # the part of `unsimulated` that would change play
     specials: LevelSpecials = field(default_factory=LevelSpecials)
+    classes: Mapping[str, ActorClass] = field(default_factory=dict)  # ZDoom's and its WAD's, by lower-case name
+    wad_index: int = 0  # of its WAD among the world's
 
 
 def trigger_causes(special: SpecialSpec) -> int:

@@ -26,6 +26,7 @@ MAX_KINDS = 512
 MAX_PLAYERS = 16
 MAX_RULES = 128
 MAX_LEVELS = 4096
+MAX_WADS = 128
 MAX_TEXTURE_POOL = 4096  # textures that a reset draws from
 MAX_TICKS = 2**24
 
@@ -181,7 +182,8 @@ class CellSpec(Table):
 class TerrainSpec(Table):
     """[terrain]: the levels' geometry. It needs exactly one of `wad`, `grid`, `generator` and `vox`."""
 
-    wad: str | None = None  # a path, or "freedoom1" or "freedoom2"
+    # A path, or "freedoom1" or "freedoom2". Several give a level each.
+    wad: str | Annotated[list[str], Field(min_length=1, max_length=MAX_WADS)] | None = None
     map: str | Annotated[list[str], Field(min_length=1, max_length=MAX_LEVELS)] | None = None
     iwad: str = "freedoom2"
     monsters: bool = True  # whether the level's own monsters are placed
@@ -202,6 +204,11 @@ class TerrainSpec(Table):
     textures: bool | Annotated[list[Seed | Name], Field(min_length=1, max_length=MAX_TEXTURE_POOL)] = False
 
     synonyms: ClassVar[dict[str, str]] = {**_TERRAIN_SYNONYMS, "doom_scenario_path": "wad", "cell_size": "cell"}
+
+    @property
+    def wads(self) -> list[str]:
+        """The value of `wad` as a list, which is empty for another type of terrain."""
+        return [self.wad] if isinstance(self.wad, str) else self.wad or []
 
     @property
     def is_static(self) -> bool:

@@ -81,7 +81,7 @@ def assemble(source: Source, resolution: tuple[int, int]) -> Assembly:
     # The levels, and the kinds that they and the rules use
     library = resolve_kinds(source)
     mentioned_kinds, _, rule_words = find_references(source, library)
-    levels_by_number, wad = read_levels(source, library)
+    levels_by_number, wads = read_levels(source, library)
     levels = list(levels_by_number.values())
     placed_kinds = {thing.kind for level in levels for thing in level.things}
     table = select_kinds(source, library, resolve_weapons(source), mentioned_kinds | placed_kinds)
@@ -124,7 +124,7 @@ def assemble(source: Source, resolution: tuple[int, int]) -> Assembly:
         head_start=spec.episode.start_tick,
     )
 
-    assets = open_assets(table, wad)
+    assets = open_assets(table, wads)
     world = World(
         terrain=terrain_builder.build_terrain(_max_moving_radius(table, mentioned_kinds)),
         kinds=context.kinds_with_attributes(),
@@ -138,7 +138,7 @@ def assemble(source: Source, resolution: tuple[int, int]) -> Assembly:
         players=spec.episode.players,
         levels=tuple(levels_by_number),
         buttons=_resolve_buttons(source),
-        origin=_fingerprint(table, levels, assets.art.wads if assets.art and needs_wads(table, wad) else ()),
+        origin=_fingerprint(table, levels, assets.wads if needs_wads(table) else ()),
         softness=from_numpy(Softness)(np.float64(spec.gradients.softness)) if spec.gradients.softness else None,
         bots=Bot() if spec.episode.total_players > spec.episode.players else None,
     )

@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from jaxtyping import Bool, Float, Int
 
+from jaxworld.worlds.doom.actors.classes import ActorClass, resolve_editor_numbers
 from jaxworld.worlds.doom.specials import death_trigger, translate_specials
 from jaxworld.worlds.formats.wad.maps import DoomMap
 from jaxworld.worlds.formats.wad.omissions import EFFECTS_ON_PLAY, drop_harmless
@@ -33,7 +34,11 @@ def _load_numbers() -> dict[str, Any]:
 
 
 def build_doom_level(
-    doom_map: DoomMap, kinds: Mapping[str, KindSpec], specials: Mapping[str, SpecialSpec], spec: WorldSpec
+    doom_map: DoomMap,
+    kinds: Mapping[str, KindSpec],
+    specials: Mapping[str, SpecialSpec],
+    spec: WorldSpec,
+    classes: Mapping[str, ActorClass],
 ) -> Level:
     """Builds the level of one map, with the things that appear at the spec's skill and number of players."""
     things = doom_map.things
@@ -41,11 +46,12 @@ def build_doom_level(
         Spot(x, y, yaw, height)
         for (x, y, height), yaw in zip(things.position.tolist(), things.angle.tolist(), strict=True)
     ]
-    kind_by_type = {kind.number: name for name, kind in kinds.items() if kind.number is not None}
+    kind_by_type, refused_by_type = resolve_editor_numbers(classes, kinds, spec)
     in_game_mode = things.single | (spec.episode.total_players > 1)
     on_skill = (things.skills >> (spec.episode.skill - 1)) & 1 == 1
     is_present = in_game_mode & on_skill
     placed_things, unknown_types = _place_things(doom_map, spots, is_present, kind_by_type)
+    refused = [note for thing_type, note in refused_by_type.items() if unknown_types.pop(thing_type, 0)]
 
     # A sector's special has a type in its low bits, and Boom's generalised flags above those.
     floors = _load_numbers()["floors"][doom_map.numbering]
@@ -72,9 +78,10 @@ def build_doom_level(
             "repairs": list(doom_map.repairs),
             "coverage": _coverage(doom_map, unsupported),
         },
-        unsimulated=_list_unsimulated(doom_map, unsupported),
-        omissions=_list_omissions(doom_map, unsupported, has_specials=not spec.terrain.is_static),
+        unsimulated=_list_unsimulated(doom_map, unsupported, spec.ignore_scripts) + refused,
+        omissions=_list_omissions(doom_map, unsupported, has_specials=not spec.terrain.is_static) + refused,
         specials=wiring,
+        classes=classes,
     )
 
 
@@ -157,7 +164,7 @@ def _translate_thing_specials(
     return triggers, unsupported
 
 
-def _list_unsimulated(doom_map: DoomMap, unsupported: _Unsupported) -> list[str]:
+def _list_unsimulated(doom_map: DoomMap, unsupported: _Unsupported, ignore_scripts: bool) -> list[str]:
     """Lists everything in the map that has no effect here, even if it would change only the picture."""
     notes = list(doom_map.unsupported_effects)
     notes += _format_counts("line specials", unsupported.line_specials)
@@ -165,7 +172,7 @@ def _list_unsimulated(doom_map: DoomMap, unsupported: _Unsupported) -> list[str]
     notes += _format_counts("things of unknown types", unsupported.thing_types)
     if doom_map.has_scripts:
         notes.append("ACS scripts")
-    if doom_map.has_decorate:
+    if doom_map.has_decorate and ignore_scripts:
         notes.append("DECORATE actors")
     if doom_map.has_animations:
         notes.append("the file's own animations and switches")

@@ -123,7 +123,7 @@ def read_map(wad: Wad, name: str | None = None) -> DoomMap:
         has_animations=any(wad.lump(lump_name) for lump_name in ("ANIMATED", "ANIMDEFS", "SWITCHES")),
         repairs=(*tables.repairs, *line_repairs, *sector_repairs),
         unsupported_effects=tuple(find_unsupported_effects(tables)),
-        omissions=(*find_field_omissions(tables), *find_lump_omissions(wad, info, tables.things["type"])),
+        omissions=(*find_field_omissions(tables), *find_lump_omissions(wad, info)),
     )
 
 

@@ -10,7 +10,6 @@ from collections import Counter
 from collections.abc import Iterator
 
 import numpy as np
-from jaxtyping import Int
 
 from jaxworld.errors import join_names
 from jaxworld.worlds.formats.wad.container import Lump, Wad
@@ -76,15 +75,14 @@ def find_field_omissions(tables: MapTables) -> Iterator[str]:
         yield f"the {tables.namespace.title()} namespace"
 
 
-def find_lump_omissions(wad: Wad, info: MapInfo, thing_types: Int[np.ndarray, " things"]) -> Iterator[str]:
-    """Describes each omission in the lumps outside a map, given its MAPINFO and the things that it places."""
+def find_lump_omissions(wad: Wad, info: MapInfo) -> Iterator[str]:
+    """Describes each omission in the lumps outside a map, given its MAPINFO."""
     for name, description in omission_table()["lumps"].items():
         lump = wad.lump(name)
         if lump and read_words(lump):
             yield f"{name} ({description})"
     parts_by_lump = {
         "DEHACKED": _dehacked_sections(wad),
-        "DECORATE": _decorate_actors(wad, set(thing_types.tolist())),
         "MAPINFO": info.omitted_keys,
     }
     for name, parts in parts_by_lump.items():
@@ -99,38 +97,6 @@ def _dehacked_sections(wad: Wad) -> list[str]:
         return []
     headings = re.findall(r"^[ \t]*([\[\]a-z]+)(?:[ \t]+[^=\n]*)?$", read_lump_text(lump).lower(), re.MULTILINE)
     return [heading.title() for heading in headings if heading in omission_table()["dehacked"]["sections"]]
-
-
-def _decorate_actors(wad: Wad, placed_types: set[int]) -> list[str]:
-    """Lists the DECORATE actors that replace another or that the map places, and any `#include`.
-
-    Any other actor can only be spawned by a script or another lump, which is an omission itself.
-    """
-    names = []
-    header: list[str] = []  # the words before a brace, such as ACTOR NAME : PARENT REPLACES OTHER 3004
-    depth = 0
-    for lump in wad.lumps_named("DECORATE"):
-        for word in read_words(lump):
-            if word == "#INCLUDE":
-                names.append("#include")
-            elif word in ("{", "}"):
-                if name := _actor_in_use(header, placed_types):
-                    names.append(name)
-                header = []
-                depth += 1 if word == "{" else -1
-            elif depth == 0:
-                header.append(word)
-    return names
-
-
-def _actor_in_use(header: list[str], placed_types: set[int]) -> str | None:
-    """Returns an actor's name, if its header says that it replaces another or has a type that is placed."""
-    words = " ".join(header[-8:]).replace(":", " : ").split()
-    is_placed = bool(words) and words[-1].isdecimal() and int(words[-1][:10]) in placed_types
-    if not is_placed and "REPLACES" not in words:
-        return None
-    name_index = words.index("ACTOR") + 1 if "ACTOR" in words[:-1] else 0
-    return words[name_index].title()
 
 
 def drop_harmless(counts: Counter[int], harmless: list[int | list[int]]) -> Counter[int]:
