@@ -50,6 +50,7 @@ class LightEffects(struct.PyTreeNode):
     pattern: Int[Array, " sectors"]  # into `LIGHT_PATTERNS`
     depth: Float[Array, " sectors"]  # the amplitude: by how many levels the light falls at its darkest
     mover: Int[Array, " sectors"] | None  # the mover that shifts the light level, or 0 for none
+    member: Int[Array, " sectors"] | None = None  # its index in the state's fades, if scripts or rules change lights
 
     def light_offset(
         self, terrain_state: SectorState, clock: Int[Array, ""], sector: Int[Array, "*n"]
@@ -89,6 +90,8 @@ class LightEffects(struct.PyTreeNode):
             "fire": fire,
         }
         offset = -select_first([pattern == LIGHT_PATTERNS.index(name) for name in dimming], list(dimming.values()), 0.0)
+        if self.member is not None and terrain_state.changes is not None and terrain_state.changes.fades is not None:
+            offset += terrain_state.changes.fades.offset(take(self.member, sector), clock)
         if self.mover is None or terrain_state.shift is None:
             return offset
         return offset + take(terrain_state.shift, take(self.mover, sector))
@@ -181,6 +184,7 @@ class _Effect(NamedTuple):
 
 def build_effects(
     plan: CombinedMesh,
+    faces: Int[np.ndarray, " faces"],
     changes: SurfaceChanges,
     lookup: FrameLookup,
     names: Shaped[np.ndarray, "faces parts"],
@@ -192,6 +196,7 @@ def build_effects(
     """Finds the effect of each surface, and adds the frames of animated ones to the atlas.
 
     Args:
+        faces: Each face's edge in the plan.
         names: Each surface's texture. A surface whose name is "" gets no effect.
         start: The atlas address of each surface's texture.
 
@@ -199,7 +204,6 @@ def build_effects(
         The effects, or None if nothing changes; each surface's effect number; and `start`, in which animated surfaces
         now have the address of their sequence of frames.
     """
-    faces = plan.order[: plan.faces]
     near = plan.near[faces]
     line = plan.line[faces]
     level = plan.level[faces]

@@ -107,13 +107,16 @@ class SectorRenderer(BaseRenderer):
         return MapSamples(floor, closed=ceiling <= floor, inside=take(terrain.cell_sector, cells) != VOID)
 
     def _current_scene(self, world: World, state: State) -> tuple[SectorTerrain, Surfaces]:
-        """Returns the terrain with the state's moving planes, and the surfaces with their effects evaluated."""
+        """Returns the terrain with the state's moving planes, and the surfaces with its textures and effects."""
         terrain = cast(SectorTerrain, world.terrain).with_state(state.terrain)
-        if self.surfaces.effects is None:
-            return terrain, self.surfaces
+        surfaces = self.surfaces
+        if surfaces.variants is not None:
+            surfaces = surfaces.replace(chosen=state.terrain.changes.textures)
+        if surfaces.effects is None:
+            return terrain, surfaces
         clock = _level_clock(world, state)
-        effects, lights, terrain_state = lax.stop_gradient((self.surfaces.effects, self.lamps, state.terrain))
-        return terrain, self.surfaces.replace(now=effects.evaluate(lights, terrain_state, state.tick, clock))
+        effects, lights, terrain_state = lax.stop_gradient((surfaces.effects, self.lamps, state.terrain))
+        return terrain, surfaces.replace(now=effects.evaluate(lights, terrain_state, state.tick, clock))
 
     def _cast_rays(
         self, world: World, state: State, player: Int[Array, ""] | int, buffer: DepthBuffer | Layers

@@ -7,7 +7,7 @@ import jax.numpy as jnp
 import numpy as np
 from flax import struct
 from jax import lax
-from jaxtyping import Array, Bool, Float, Int, Shaped, UInt32
+from jaxtyping import Array, Bool, Float, Int, Shaped, UInt8, UInt32
 
 from jaxworld.ops.indexing import take
 from jaxworld.ops.random import hash32
@@ -51,6 +51,15 @@ class SurfaceTexture(NamedTuple):
     change: Int[Array, "*n"] | int = 0  # the part of `light` that a light effect adds
 
 
+class TextureChanges(NamedTuple):
+    """The textures that scripts and rules may change. An entry is an index into `ChangeState.textures`, or 0."""
+
+    flat_entry: Int[np.ndarray, "sectors 2"]  # of the floor and the ceiling
+    wall_entry: Int[np.ndarray, "lines 2 3"]  # by side and part
+    flats: Sequence[Sequence[str]]  # for each level, the names to choose from
+    wall_textures: Sequence[Sequence[str]]
+
+
 class Surfaces(struct.PyTreeNode):
     """The surfaces of every face. Surface `face * PARTS + part` is packed into four words:
 
@@ -58,6 +67,8 @@ class Surfaces(struct.PyTreeNode):
     1. the atlas address of its texture
     2. `(effect & 63) << 26 | width << 13 | height`
     3. `offset_u << 16 | offset_v`
+
+    After the mesh's faces come their variants: a face whose textures may change is there again for each new texture.
     """
 
     words: UInt32[Array, " faces*PARTS*4"]
@@ -72,6 +83,9 @@ class Surfaces(struct.PyTreeNode):
     ends: Float[Array, " faces*4"]  # the world x and y of its left end, and then of its right
     effects: Effects | None
     now: Int[Array, " effects"] | None = None  # the effects, evaluated for the frame that is being drawn
+    # Of each of the mesh's surfaces: its index in `chosen`, and its first variant. None if no texture can be replaced.
+    variants: Int[Array, " faces*PARTS*2"] | None = None
+    chosen: UInt8[Array, " entries"] | None = None  # the state's `ChangeState.textures`, while a frame is being drawn
 
     def with_light(self, light: Float[Array, " sectors"]) -> "Surfaces":
         """Returns the surfaces under new sector light levels."""
@@ -87,6 +101,9 @@ class Surfaces(struct.PyTreeNode):
             surface: `face * PARTS + part`.
             texture_seed: The episode's seed. If given, textures from the pool replace all but the sky.
         """
+        if self.variants is not None and self.chosen is not None:
+            choice = take(self.chosen, take(self.variants, 2 * surface)).astype(jnp.int32)
+            surface = jnp.where(choice > 0, take(self.variants, 2 * surface + 1) + (choice - 1) * PARTS, surface)
         header, start, size, offset = (
             take(self.words, _WORDS_PER_SURFACE * surface + word) for word in range(_WORDS_PER_SURFACE)
         )
@@ -139,8 +156,8 @@ def _light_levels(xp: Any, light: Float[Any, " faces"], contrast: Float[Any, " f
 class _Faces:
     """What the plan says about each face. Every array has one row per face."""
 
-    def __init__(self, plan: CombinedMesh) -> None:
-        edges = plan.order[: plan.faces]
+    def __init__(self, plan: CombinedMesh, edges: Int[np.ndarray, " faces"]) -> None:
+        self.edges = edges
         self.level = plan.level[edges]
         self.near_sector = plan.near[edges]
         self.far_sector = plan.far[edges]
@@ -163,6 +180,39 @@ class _Faces:
         self.wall_index = (self.line[:, None], self.side[:, None], sidedef_parts)
 
 
+class _Variants:
+    """The copies of the faces whose textures may change.
+
+    Attributes:
+        original: The face that each variant copies.
+        table: `Surfaces.variants`, by face and part.
+    """
+
+    def __init__(self, faces: _Faces, changes: TextureChanges) -> None:
+        entry = np.zeros((len(faces.edges), PARTS), int)
+        entry[:, [FLOOR, CEILING]] = changes.flat_entry[faces.near_sector]
+        entry[:, _WALL_PARTS] = changes.wall_entry[faces.wall_index] * faces.has_line[:, None]
+        can_change = entry.any(axis=1)
+        count = max(map(len, [*changes.flats, *changes.wall_textures]))
+        first_variant = len(entry) + (np.cumsum(can_change) - 1) * count
+        self.original = np.flatnonzero(can_change).repeat(count)
+        self.table = np.stack([entry, first_variant[:, None] * PARTS + np.arange(PARTS)], axis=-1)
+        self._changes = changes
+        self._count = count
+        self._entry = entry[self.original]
+        self._level = faces.level[self.original]
+
+    def rename(self, flats: Shaped[np.ndarray, "variants 2"], walls: Shaped[np.ndarray, "variants 3"]) -> None:
+        """Writes each variant's new textures over those of its original."""
+        choice = np.arange(len(self.original)) % self._count
+        for names, parts, choices in (
+            (flats, [FLOOR, CEILING], self._changes.flats),
+            (walls, _WALL_PARTS, self._changes.wall_textures),
+        ):
+            padded = np.array([[*level, *[""] * (self._count - len(level))] for level in choices], object)
+            names[:] = np.where(self._entry[:, parts] > 0, padded[self._level, choice][:, None], names)
+
+
 def build_surfaces(
     plan: CombinedMesh,
     find_texture: Callable[[str, bool], Picture],
@@ -170,6 +220,7 @@ def build_surfaces(
     atlas: AtlasBuilder,
     changes: SurfaceChanges,
     frame_lookup: FrameLookup,
+    texture_changes: TextureChanges | None = None,
 ) -> Surfaces:
     """Builds the table of surfaces, and adds their textures to the atlas.
 
@@ -177,8 +228,15 @@ def build_surfaces(
         find_texture: Returns a texture, given its name and whether it is a flat.
         pool: The textures for domain randomisation, or none.
     """
-    faces = _Faces(plan)
-    names, is_flat = _texture_names(plan, faces)
+    faces = _Faces(plan, plan.order[: plan.faces])
+    variants = None if texture_changes is None else _Variants(faces, texture_changes)
+    if variants:
+        faces = _Faces(plan, np.concatenate([faces.edges, faces.edges[variants.original]]))
+    flats = plan.sectors("texture", "").astype(object)[faces.near_sector]
+    walls = np.where(faces.has_line[:, None], plan.lines("texture")[faces.wall_index], "").astype(object)
+    if variants:
+        variants.rename(flats[plan.faces :], walls[plan.faces :])
+    names, is_flat = _texture_names(faces, flats, walls)
     is_sky = names == SKY
     sky_names = np.array([layout.sky for layout in plan.layouts], object)[faces.level]
     names_with_sky = np.where(is_sky, sky_names[:, None], names)
@@ -186,7 +244,7 @@ def build_surfaces(
 
     is_floor = np.arange(PARTS) == FLOOR
     effects, effect, start = build_effects(
-        plan, changes, frame_lookup, np.where(is_sky, "", names), is_flat, is_floor, start, atlas
+        plan, faces.edges, changes, frame_lookup, np.where(is_sky, "", names), is_flat, is_floor, start, atlas
     )
 
     scale[:, _WALL_PARTS] *= plan.lines("scale")[faces.wall_index]
@@ -194,6 +252,8 @@ def build_surfaces(
     mid_texture_raise = offset[:, MID_TEXTURE, 1] / scale[:, MID_TEXTURE, 1]
     mid_textures = np.stack([mid_texture_raise, faces.is_lower_unpegged], axis=1)
     has_mid_texture = names[:, MID_TEXTURE] != ""
+    if variants:
+        np.logical_or.at(has_mid_texture, variants.original, has_mid_texture[plan.faces :].copy())
 
     contrast = plan.lines("light")[faces.line, faces.side].astype(float)
     light = _light_levels(np, plan.sectors("light", 0.0)[faces.near_sector], contrast).astype(int)
@@ -219,15 +279,15 @@ def build_surfaces(
         contrast=contrast,
         ends=np.column_stack([faces.left_end, faces.right_end]).ravel(),
         effects=effects,
+        variants=variants.table.ravel() if variants else None,
     )
 
 
 def _texture_names(
-    plan: CombinedMesh, faces: _Faces
+    faces: _Faces, flats: Shaped[np.ndarray, "faces 2"], walls: Shaped[np.ndarray, "faces 3"]
 ) -> tuple[Shaped[np.ndarray, "faces PARTS"], Bool[np.ndarray, "faces PARTS"]]:
     """Returns the name of each surface's texture, which is "" for none, and whether it names a flat."""
-    floor, ceiling = plan.sectors("texture", "").astype(object)[faces.near_sector].T
-    walls = np.where(faces.has_line[:, None], plan.lines("texture")[faces.wall_index], "").astype(object)
+    floor, ceiling = flats.T
     upper, lower, middle = walls.T
     names = np.stack([ceiling, upper, lower, floor, np.where(faces.is_one_sided, "", middle)], axis=1)
     # A missing upper or lower texture shows the flat beside it, much as in Doom.

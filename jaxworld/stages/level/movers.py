@@ -17,7 +17,7 @@ from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray
 from jaxworld.core.action import Action
 from jaxworld.core.attributes import paths
 from jaxworld.core.kinds import Activity, Pool
-from jaxworld.core.state import State
+from jaxworld.core.state import Entities, State
 from jaxworld.core.step import find_footing
 from jaxworld.core.world import World
 from jaxworld.ops.indexing import level_row, take
@@ -26,7 +26,8 @@ from jaxworld.ops.searching import for_each_true
 from jaxworld.ops.surrogates import gradient_only
 from jaxworld.stages.attributes import HURT
 from jaxworld.stages.context import BuildContext, padded_columns
-from jaxworld.stages.level.triggers import TRIGGERED
+from jaxworld.stages.level.triggers import TRIGGERED, firing_time
+from jaxworld.terrain.sectors.changes import AT_REST
 from jaxworld.terrain.sectors.terrain import SectorTerrain
 
 if TYPE_CHECKING:
@@ -36,9 +37,9 @@ Table = TypeVar("Table", "MoverTable", "MoverCommands")
 
 FLOOR, CEILING, LIGHT = range(3)  # what a mover moves
 
-_CRUSH_INTERVAL = 4  # ticks between two hits of a crusher
+CRUSH_INTERVAL = 4  # ticks between two hits of a crusher
 _SLOW_CRUSH_SPEED = 1 / 8  # units per tick, of a crusher that slows down on a body
-_HEIGHT_TOLERANCE = 1e-2  # units within which two heights count as equal
+HEIGHT_TOLERANCE = 1e-2  # units within which two heights count as equal
 _UNBOUNDED = 1e6  # units
 _OUT_OF_RANGE = 2**30  # an index at which a scatter writes nothing
 _PADDING_COMMAND = (0, 0, 0, 0.0, 0, 0.0, 0.0, 0.0, 0, 0.0, 0)  # the fields of MoverCommands
@@ -137,8 +138,8 @@ class _Movers(NamedTuple):
     fired_at: Int[Array, " triggers"]
 
 
-class _Bodies(NamedTuple):
-    """What the stage changes of the entities."""
+class Bodies(NamedTuple):
+    """What moving planes change of the entities."""
 
     z: Float[Array, " slots"]
     floor: Float[Array, " slots"]
@@ -201,7 +202,7 @@ class SectorMovers(struct.PyTreeNode):
         movers = movers._replace(memory=movers.memory._replace(progress=phase))
 
         actors = world.kinds.pool_ends[Pool.ACTORS]
-        bodies = _Bodies(detached.entities.position[:, 2], detached.entities.floor, jnp.zeros(actors))
+        bodies = Bodies(detached.entities.position[:, 2], detached.entities.floor, jnp.zeros(actors))
         movers, bodies = for_each_true(is_moving, tick.move, (movers, bodies))
 
         # The entities' heights keep the gradients that they came with.
@@ -250,6 +251,8 @@ class _Tick:
         # An idle mover starts.
         is_stop = _has_flag(command, MoverFlag.STOPS)
         starts = ~is_stop & (old.progress == MoverPhase.IDLE)
+        if _has_called_moves(self.state):
+            starts &= ~_follows_call(self.state, command.mover)
         goal, home = self._goal_and_home(movers, command)
         started = MoverState(jnp.int32(MoverPhase.GOING), index, goal, home, old.until)
 
@@ -273,22 +276,22 @@ class _Tick:
         return movers._replace(
             memory=jax.tree.map(write, movers.memory, started, continued),
             resurfaced=movers.resurfaced.at[mover].max(_has_flag(command, MoverFlag.RESURFACES_FIRST), mode="drop"),
-            fired_at=movers.fired_at.at[trigger].set(self.state.tick + 1, mode="drop"),
+            fired_at=movers.fired_at.at[trigger].set(firing_time(self.state), mode="drop"),
         )
 
     def _goal_and_home(self, movers: _Movers, command: MoverCommands) -> tuple[Float[Array, ""], Float[Array, ""]]:
         """Returns a command's two heights, limited so that a floor and its ceiling never cross."""
         mover = self._row(self.stage.movers, command.mover)
         height = self._height(movers, mover, command.mover)
-        references = _reference_heights(self.terrain.replace(shift=movers.shift), mover, height)
+        references = reference_heights(self.terrain.replace(shift=movers.shift), mover.sector, mover.neighbours, height)
         lowest = jnp.where(mover.plane == CEILING, references[HeightReference.FLOOR], -_UNBOUNDED)
         highest = jnp.where(mover.plane == FLOOR, references[HeightReference.CEILING], _UNBOUNDED)
         goal = jnp.clip(take(references, command.to) + command.offset, lowest, highest)
         return goal, jnp.clip(take(references, command.back), lowest, highest)
 
     def move(
-        self, index: Int[Array, ""], exists: Bool[Array, ""], carry: tuple[_Movers, _Bodies]
-    ) -> tuple[_Movers, _Bodies]:
+        self, index: Int[Array, ""], exists: Bool[Array, ""], carry: tuple[_Movers, Bodies]
+    ) -> tuple[_Movers, Bodies]:
         """Advances one mover that is GOING or RETURNING."""
         movers, bodies = carry
         memory = jax.tree.map(lambda field: take(field, index), movers.memory)
@@ -303,7 +306,7 @@ class _Tick:
         carried, is_squeezed = self._carry_bodies(bodies, mover, height, travel, shift)
         hits_body = jnp.any(is_squeezed)
         is_blocked = hits_body & (command.crush == 0)
-        is_crush_tick = (self.state.tick + self.world.spawner.head_start) % _CRUSH_INTERVAL == 0
+        is_crush_tick = (self.state.tick + self.world.spawner.head_start) % CRUSH_INTERVAL == 0
         carried = carried._replace(crush_damage=bodies.crush_damage + is_crush_tick * is_squeezed * command.crush)
         bodies = jax.tree.map(lambda old, new: jnp.where(is_blocked, old, new), bodies, carried)
 
@@ -312,7 +315,7 @@ class _Tick:
         phase = jnp.where(bounces, MoverPhase.GOING + MoverPhase.RETURNING - memory.progress, memory.progress)
         phase = jnp.where(arrives, _phase_on_arrival(command, memory.progress), phase)
         until = jnp.where(hits_body & _has_flag(command, MoverFlag.SLOWS), -1, memory.until)
-        until = jnp.where(arrives, self.state.tick + command.wait, until)
+        until = jnp.where(arrives, jnp.maximum(self.state.tick + command.wait, 0), until)
 
         at = jnp.where(exists, index, _OUT_OF_RANGE)
         resurfaces = arrives & _has_flag(command, MoverFlag.RESURFACES_LAST)
@@ -327,8 +330,8 @@ class _Tick:
         return movers, bodies
 
     def _carry_bodies(
-        self, bodies: _Bodies, mover: MoverTable, height: Float[Array, ""], travel: Float[Array, ""], shift: Array
-    ) -> tuple[_Bodies, Bool[Array, " actors"]]:
+        self, bodies: Bodies, mover: MoverTable, height: Float[Array, ""], travel: Float[Array, ""], shift: Array
+    ) -> tuple[Bodies, Bool[Array, " actors"]]:
         """Returns the entities' heights after a mover has travelled, and which living ones it leaves no room for."""
         kinds = self.world.kinds
         entities = self.state.entities
@@ -339,20 +342,19 @@ class _Tick:
         is_alive = (
             (jnp.arange(len(entities.id)) < actors) & (entities.activity < Activity.DEATH) & (entities.health > 0)
         )
-        may_ride = (travel != 0) & (bodies.floor <= jnp.maximum(height, height + travel) + _HEIGHT_TOLERANCE)
-        is_affected = self._is_in_sector_box(mover) & jnp.where(is_floor, may_ride, is_closing & is_alive)
+        may_ride = (travel != 0) & (bodies.floor <= jnp.maximum(height, height + travel) + HEIGHT_TOLERANCE)
+        is_affected = is_in_box(self.world, entities, mover.box) & (mover.plane != LIGHT)
+        is_affected &= jnp.where(is_floor, may_ride, is_closing & is_alive)
 
-        def adjust(
-            slot: Int[Array, ""], exists: Bool[Array, ""], carry: tuple[_Bodies, Array]
-        ) -> tuple[_Bodies, Array]:
+        def adjust(slot: Int[Array, ""], exists: Bool[Array, ""], carry: tuple[Bodies, Array]) -> tuple[Bodies, Array]:
             kind = take(entities.kind, slot)
             body_height = take(kinds.height, kind)
             z = take(bodies.z, slot)
             floor = take(bodies.floor, slot)
             footing = find_footing(self.world, state_after, kind, take(entities.position, slot))
             limit = jnp.where(is_floor, footing.floor, footing.ceiling)
-            mover_is_limit = jnp.abs(limit - height - travel) < _HEIGHT_TOLERANCE
-            floor_changes = is_floor & (mover_is_limit | (jnp.abs(floor - height) < _HEIGHT_TOLERANCE))
+            mover_is_limit = jnp.abs(limit - height - travel) < HEIGHT_TOLERANCE
+            floor_changes = is_floor & (mover_is_limit | (jnp.abs(floor - height) < HEIGHT_TOLERANCE))
             new_floor = jnp.where(floor_changes, footing.floor, floor)
             z_in_air = jnp.maximum(jnp.minimum(z, footing.ceiling - body_height), new_floor)
             new_z = jnp.where(z <= floor, new_floor, z_in_air)
@@ -368,26 +370,49 @@ class _Tick:
 
         return for_each_true(is_affected, adjust, (bodies, jnp.zeros(actors, bool)))
 
-    def _is_in_sector_box(self, mover: MoverTable) -> Bool[Array, " slots"]:
-        """Returns which entities overlap the bounding box of a mover's sector. Projectiles and lights never count."""
-        entities = self.state.entities
-        x, y, _ = entities.position.T
-        radius = take(self.world.kinds.radius, entities.kind)
-        overlaps = (x + radius > mover.box[0]) & (y + radius > mover.box[1])
-        overlaps &= (x - radius < mover.box[2]) & (y - radius < mover.box[3])
-        slots = jnp.arange(len(x))
-        projectiles = self.world.kinds.slots(Pool.PROJECTILES)
-        is_body = entities.active & ((slots < projectiles.start) | (slots >= projectiles.stop))
-        return overlaps & is_body & (mover.plane != LIGHT)
+
+def is_in_box(world: World, entities: Entities, box: Float[Array, "4"]) -> Bool[Array, " slots"]:
+    """Returns which entities, apart from projectiles, overlap a box: its minimum x and y, and then its maximum."""
+    x, y, _ = entities.position.T
+    radius = take(world.kinds.radius, entities.kind)
+    overlaps = (x + radius > box[0]) & (y + radius > box[1])
+    overlaps &= (x - radius < box[2]) & (y - radius < box[3])
+    slots = jnp.arange(len(x))
+    projectiles = world.kinds.slots(Pool.PROJECTILES)
+    is_body = entities.active & ((slots < projectiles.start) | (slots >= projectiles.stop))
+    return overlaps & is_body
+
+
+def is_busy(state: State, mover: Int[Array, "*n"]) -> Bool[Array, "*n"]:
+    """Returns whether movers are following a trigger's command, or a call from a script or a rule."""
+    busy = _follows_call(state, mover) if _has_called_moves(state) else jnp.zeros(mover.shape, bool)
+    for memory in state.memory.values():
+        if isinstance(memory, MoverState):
+            busy |= _entry_or(memory.progress, mover, MoverPhase.IDLE.value) != MoverPhase.IDLE
+    return busy
+
+
+def _has_called_moves(state: State) -> bool:
+    return state.terrain.changes is not None and state.terrain.changes.moves is not None
+
+
+def _follows_call(state: State, mover: Int[Array, "*n"]) -> Bool[Array, "*n"]:
+    return _entry_or(state.terrain.changes.moves.age, mover, AT_REST) != AT_REST
+
+
+def _entry_or(field: Int[Array, " leading"], mover: Int[Array, "*n"], default: int) -> Int[Array, "*n"]:
+    """Reads a field that only the leading movers have."""
+    return jnp.where(mover < len(field), take(field, jnp.minimum(mover, len(field) - 1)), default)
 
 
 def _mover_records(level: LevelSpecials, max_neighbours: int) -> list[tuple[Any, ...]]:
     """Returns the fields of `MoverTable` for each mover of one level."""
+    boxes = level.layout.sector_boxes().tolist()
     records = []
     for sector, plane in level.movers:
         neighbours = [level.first_sector + neighbour for neighbour in level.neighbours[sector]]
         neighbours += [0] * (max_neighbours - len(neighbours))
-        records.append((plane, level.first_sector + sector, level.bounding_box(sector), neighbours))
+        records.append((plane, level.first_sector + sector, boxes[sector], neighbours))
     return records
 
 
@@ -419,13 +444,13 @@ def _phase_on_arrival(command: MoverCommands, phase: Int[Array, ""]) -> Int[Arra
     return jnp.where((phase > 0) & (command.wait == 0), _phase_after_wait(phase), phase)
 
 
-def _reference_heights(
-    terrain: SectorTerrain, mover: MoverTable, height: Float[Array, ""]
+def reference_heights(
+    terrain: SectorTerrain, sector: Int[Array, ""], neighbours: Int[Array, " neighbours"], height: Float[Array, ""]
 ) -> Float[Array, " references"]:
     """Returns the height of every HeightReference. Where no neighbour qualifies, the sector's own height stands in."""
-    floor, ceiling = terrain.span(mover.sector)
-    floors, ceilings = terrain.span(mover.neighbours)
-    exists = mover.neighbours > 0
+    floor, ceiling = terrain.span(sector)
+    floors, ceilings = terrain.span(neighbours)
+    exists = neighbours > 0
 
     def lowest(heights: Array, mask: Array, default: Array) -> Array:
         return jnp.where(jnp.any(mask), jnp.min(jnp.where(mask, heights, _UNBOUNDED)), default)
@@ -440,8 +465,8 @@ def _reference_heights(
         HeightReference.CEILING: ceiling,
         HeightReference.LOWEST_FLOOR: jnp.minimum(lowest(floors, exists, floor), floor),
         HeightReference.HIGHEST_FLOOR: highest(floors, exists, floor),
-        HeightReference.NEXT_FLOOR_UP: lowest(floors, exists & (floors > floor + _HEIGHT_TOLERANCE), floor),
-        HeightReference.NEXT_FLOOR_DOWN: highest(floors, exists & (floors < floor - _HEIGHT_TOLERANCE), floor),
+        HeightReference.NEXT_FLOOR_UP: lowest(floors, exists & (floors > floor + HEIGHT_TOLERANCE), floor),
+        HeightReference.NEXT_FLOOR_DOWN: highest(floors, exists & (floors < floor - HEIGHT_TOLERANCE), floor),
         HeightReference.LOWEST_CEILING: lowest(ceilings, exists, ceiling),
         HeightReference.HIGHEST_CEILING: highest(ceilings, exists, ceiling),
     }

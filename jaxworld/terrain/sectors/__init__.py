@@ -13,6 +13,7 @@ It is queried in JAX:
 - `terrain` implements the `Terrain` protocol.
 - `edges` holds the mesh's adjacency, and `ray_casting` walks rays through it.
 - `collision` tests boxes against walls.
+- `changes` holds what scripts and rules change by tag.
 - `sound` propagates noise between sectors.
 
 A cell is a triangle of the mesh. The void is everything outside a level's sectors.

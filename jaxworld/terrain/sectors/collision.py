@@ -9,7 +9,7 @@ from flax import struct
 from jax import lax
 from jaxtyping import Array, Bool, Float, Int, UInt32
 
-from jaxworld.core.protocols import MAX_SPEED, STOPS_ALL, Body, Footing
+from jaxworld.core.protocols import MAX_SPEED, STOPS_ALL, STOPS_PLAYERS, Body, Footing
 from jaxworld.ops.indexing import fast_argmin, take
 from jaxworld.ops.numerics import safe_divide
 from jaxworld.terrain.sectors.edges import unpack_sector_pair
@@ -118,6 +118,10 @@ class NearbyWalls(NamedTuple):
             drop=jnp.min(jnp.where(is_straddled, self.lower_floor, _HUGE).clip(max=centre.floor)),
             clear=centre.clear & ~jnp.any(is_stopping),
         )
+
+    def straddles(self, position: Float[Array, "3"], radius: Float[Array, ""]) -> Bool[Array, " walls"]:
+        """Returns which walls pass through a body's box, among those that a player could stand across."""
+        return self._intersects_box(position, radius, radius) & (self.stops & STOPS_PLAYERS == 0)
 
     def _orientation(self, point: Float[Array, "*n"]) -> Float[Array, " walls"]:
         """Returns how far a point is to the left of each wall, times the wall's length: a cross product."""

@@ -7,9 +7,11 @@ from jaxtyping import Float, Int, UInt32
 
 from jaxworld.core.protocols import MAX_SPEED
 from jaxworld.ops.trees import from_numpy
+from jaxworld.terrain.sectors.changes import ChangeTables
 from jaxworld.terrain.sectors.collision import Walls
 from jaxworld.terrain.sectors.combined_mesh import CombinedMesh
 from jaxworld.terrain.sectors.edges import Edges
+from jaxworld.terrain.sectors.layout import DAMAGE_INTERVAL
 from jaxworld.terrain.sectors.mesh import MARGIN, locate
 from jaxworld.terrain.sectors.sound import build_sound_zones
 from jaxworld.terrain.sectors.terrain import VOID, VOID_HEIGHT, MoverMap, SectorTerrain, TileGrid
@@ -21,7 +23,11 @@ _VECTOR_WIDTH = 8  # wall lists are padded to whole vectors
 
 
 def pack_terrain(
-    mesh: CombinedMesh, damage: Float[np.ndarray, " sectors"], radius: float, moving: MoverMap | None = None
+    mesh: CombinedMesh,
+    damage: Float[np.ndarray, " sectors"],
+    radius: float,
+    moving: MoverMap | None = None,
+    changes: ChangeTables | None = None,
 ) -> SectorTerrain:
     """Builds the terrain, with NumPy arrays as its leaves.
 
@@ -30,6 +36,7 @@ def pack_terrain(
         damage: The damage of each sector's floor, without a row for the void.
         radius: The radius of the widest body that will move.
         moving: Which floors and ceilings can move, if any can.
+        changes: What scripts and rules can change, if anything.
     """
     wall_edges = _select_wall_edges(mesh)
     wall_ends = np.stack([mesh.start[wall_edges], mesh.end[wall_edges]], axis=1)
@@ -51,7 +58,20 @@ def pack_terrain(
         walls=walls,
         grid=_build_grid(mesh, wall_ends, mesh.level[wall_edges], reach=radius + MAX_SPEED + 1),
         moving=moving,
+        changes=changes,
+        damage_interval=_optional_column(mesh, "damage_interval", DAMAGE_INTERVAL),
+        leakiness=_optional_column(mesh, "leakiness", 0.0),
     )
+
+
+def _optional_column(mesh: CombinedMesh, field: str, default: float) -> np.ndarray | None:
+    """Returns an optional field of `Sectors` for all levels and the void, or None if no level has it."""
+    columns = [getattr(layout.sectors, field) for layout in mesh.layouts]
+    if all(column is None for column in columns):
+        return None
+    sizes = np.diff(mesh.first_sector)
+    filled = [np.full(size, default) if column is None else column for column, size in zip(columns, sizes, strict=True)]
+    return np.concatenate([[default], *filled])
 
 
 def _select_wall_edges(mesh: CombinedMesh) -> Int[np.ndarray, " walls"]:

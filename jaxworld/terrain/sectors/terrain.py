@@ -1,6 +1,7 @@
 """The terrain of sectors: its tables, its state, and its implementation of the `Terrain` protocol."""
 
 import functools
+from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -11,9 +12,12 @@ from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray, UInt32
 
 from jaxworld.core.protocols import Footing
 from jaxworld.ops.indexing import level_row, take
+from jaxworld.ops.masks import tree_where
 from jaxworld.ops.numerics import clip, floor_to_int, safe_divide
+from jaxworld.terrain.sectors.changes import ChangeState, ChangeTables, FloorDamage
 from jaxworld.terrain.sectors.collision import NearbyWalls, Walls
-from jaxworld.terrain.sectors.edges import Coordinate, EdgeIndex, Edges
+from jaxworld.terrain.sectors.edges import Coordinate, EdgeIndex, Edges, unpack_sector_pair
+from jaxworld.terrain.sectors.layout import DAMAGE_INTERVAL
 from jaxworld.terrain.sectors.ray_casting import find_blocking_edge
 from jaxworld.terrain.sectors.sound import SoundZones
 
@@ -29,10 +33,11 @@ class SectorState(struct.PyTreeNode):
     index: Int[Array, ""]  # which of the terrain's levels
     skin: UInt32[Array, ""]  # seeds this episode's textures, if the world has a pool, and its lights' flicker
     alert: Bool[Array, " zones"]  # whether a noise has reached each sound zone
-    # The rest are None in a world without specials.
+    # The next three are None in a world where nothing moves and no level has a special.
     shift: Float[Array, " movers"] | None = None  # how far each floor, ceiling or light has moved; 0 for mover 0
     resurfaced: Bool[Array, " movers"] | None = None  # whether the floor has taken another's texture and damage
     fired_at: Int[Array, " triggers"] | None = None  # the tick after each trigger last had an effect; 0 for never
+    changes: ChangeState | None = None  # what scripts and rules have changed, if they can
 
 
 class MoverMap(struct.PyTreeNode):
@@ -76,12 +81,17 @@ class SectorTerrain(struct.PyTreeNode):
     grid: TileGrid
     moving: MoverMap | None = None
     shift: Float[Array, " movers"] | None = None  # a state's shifts, in a terrain that has been given a state
+    changes: ChangeTables | None = None  # None if no script or rule changes a sector
+    damage_interval: Int[Array, " sectors"] | None = None  # ticks; this and the next are None if no floor has its own
+    leakiness: Float[Array, " sectors"] | None = None  # the probability that a hit gets through a radiation suit
 
     tunable = ("heights", "damage")
 
     def start(self, index: Int[Array, ""], key: PRNGKeyArray) -> SectorState:
         """Returns the first `state.terrain` of an episode on the index-th level."""
         ground = SectorState(index, jax.random.bits(key, (), jnp.uint32), jnp.zeros(self.acoustics.zones, bool))
+        if self.changes is not None:
+            ground = ground.replace(changes=self.changes.start())
         if self.moving is None:
             return ground
         return ground.replace(
@@ -128,13 +138,25 @@ class SectorTerrain(struct.PyTreeNode):
 
     def hazard(self, ground: SectorState, cell: Int[Array, "*n"], z: Float[Array, "*n"]) -> Float[Array, "*n"]:
         """Returns the damage that a cell's floor does at a time to feet at height `z`."""
-        sector = take(self.cell_sector, cell)
-        damage = take(self.damage, sector)
-        if self.moving is not None and ground.resurfaced is not None:
-            is_resurfaced = take(ground.resurfaced, take(self.moving.mover, 2 * sector))
-            damage = jnp.where(is_resurfaced, take(self.moving.later_damage, sector), damage)
+        damage = self.floor_damage(ground, cell).amount
         floor, _ = self.span_at(ground, cell)
         return jnp.where(z <= floor + _TOLERANCE, damage, 0.0)
+
+    def floor_damage(self, ground: SectorState, cell: Int[Array, "*n"]) -> FloorDamage:
+        """Returns how a cell's floor hurts now."""
+        sector = take(self.cell_sector, cell)
+        amount = take(self.damage, sector)
+        if self.moving is not None and ground.resurfaced is not None:
+            is_resurfaced = take(ground.resurfaced, take(self.moving.mover, 2 * sector))
+            amount = jnp.where(is_resurfaced, take(self.moving.later_damage, sector), amount)
+        interval: Any = DAMAGE_INTERVAL if self.damage_interval is None else take(self.damage_interval, sector)
+        leakiness: Any = 0.0 if self.leakiness is None else take(self.leakiness, sector)
+        own = FloorDamage(amount, interval, leakiness)
+        if self.changes is None or ground.changes is None or ground.changes.damage is None:
+            return own
+        group = take(self.changes.sector_group, sector)
+        changed = jax.tree.map(lambda field: take(field, group), ground.changes.damage)
+        return tree_where(changed.interval > 0, changed, own)
 
     def with_noise(self, ground: SectorState, cell: Int[Array, " n"], made: Bool[Array, " n"]) -> SectorState:
         """Returns the state after noises are `made` in some cells. Every zone that hears one stays alert."""
@@ -170,11 +192,23 @@ class SectorTerrain(struct.PyTreeNode):
 
     def nearby(self, ground: SectorState, position: Float[Array, "3"]) -> NearbyWalls:
         """Returns the walls that a body at a position can reach within a tick."""
+        return NearbyWalls.gather(self.with_state(ground), ground, self._list_walls(ground, position))
+
+    def sectors_under(
+        self, ground: SectorState, cell: Int[Array, ""], position: Float[Array, "3"], radius: Float[Array, ""]
+    ) -> Int[Array, " n"]:
+        """Returns the sectors that a body overlaps, with repeats. `cell` is the triangle at its centre."""
+        walls = self._list_walls(ground, position)
+        is_straddled = NearbyWalls.gather(self, ground, walls).straddles(position, radius)
+        sides = unpack_sector_pair(take(self.walls.sector_pair, walls))
+        centre = take(self.cell_sector, cell)
+        return jnp.concatenate([*(jnp.where(is_straddled, side, centre) for side in sides), centre[None]])
+
+    def _list_walls(self, ground: SectorState, position: Float[Array, "3"]) -> Int[Array, " walls"]:
         tile, _ = self.grid.find_tile(ground.index, lax.stop_gradient(position[:2]))
         entries = take(self.grid.wall_start, tile) + jnp.arange(self.grid.most_walls)
         is_listed = entries < take(self.grid.wall_start, tile + 1)
-        walls = jnp.where(is_listed, take(self.grid.wall_list, jnp.where(is_listed, entries, 0)), 0)
-        return NearbyWalls.gather(self.with_state(ground), ground, walls)
+        return jnp.where(is_listed, take(self.grid.wall_list, jnp.where(is_listed, entries, 0)), 0)
 
     def trace(
         self,

@@ -41,9 +41,14 @@ class SectorTerrainBuilder:
         self._specials = pack_specials(self._plan, levels, self._damage)
 
         specials = [trigger.special for level in levels for trigger in level.specials.triggers]
+        tables = self._specials.changes.tables
+        changes_damage = tables is not None and tables.has_damage
+        has_own_intervals = any(layout.sectors.damage_interval is not None for layout in layouts)
         self.features = TerrainFeatures(
-            has_damaging_floors=bool(self._damage.any()),
-            has_crushers=any(special.crush for special in specials),
+            has_damaging_floors=bool(self._damage.any()) or changes_damage,
+            has_timed_damage=changes_damage or has_own_intervals,
+            has_crushers=any(special.crush for special in specials) or (tables is not None and tables.has_crush),
+            changing_planes=self._specials.changes.planes,
             keys=tuple(sorted({key for special in specials for key in special.lock})),
             specials=self._specials.levels if specials else (),
         )
@@ -78,7 +83,9 @@ class SectorTerrainBuilder:
 
     def build_terrain(self, radius: float) -> SectorTerrain:
         """Packs the mesh for bodies up to `radius`."""
-        return pack_terrain(self._plan, self._damage, radius, self._specials.moving_planes)
+        return pack_terrain(
+            self._plan, self._damage, radius, self._specials.moving_planes, self._specials.changes.tables
+        )
 
     def renderer(self, assets: Assets, atlas: AtlasBuilder) -> Callable[..., Any]:
         """Adds the walls' and floors' textures to the atlas, and returns the renderer's constructor."""
@@ -90,7 +97,13 @@ class SectorTerrainBuilder:
         )
         fields: dict[str, Any] = {
             "surfaces": build_surfaces(
-                self._plan, assets.texture, pool, atlas, self._specials.surface_changes, animated_textures
+                self._plan,
+                assets.texture,
+                pool,
+                atlas,
+                self._specials.surface_changes,
+                animated_textures,
+                self._specials.changes.textures,
             ),
             "light": self._plan.sectors("light", 0.0),
             "lamps": self._specials.lights,

@@ -17,6 +17,7 @@ from jaxworld.terrain.sectors.combined_mesh import CombinedMesh
 from jaxworld.terrain.sectors.layout import NO_SECTOR, Layout
 from jaxworld.terrain.sectors.mesh import Mesh, locate
 from jaxworld.terrain.sectors.terrain import MoverMap
+from jaxworld.worlds.build.sector_changes import LevelChanges, PackedChanges, pack_changes
 from jaxworld.worlds.level import Level, Spot, Trigger
 from jaxworld.worlds.spec import SpecialSpec
 
@@ -36,7 +37,8 @@ class LevelSpecials:
         triggers: The level's triggers.
         destinations: For each trigger, where it teleports to, or None.
         neighbours: For each sector, the sectors next to it in the order of the lines, as the keys of a dict.
-        movers: The number of each mover, from 1, by its sector and plane.
+        movers: The number of each mover that a trigger moves, from 1, by its sector and plane.
+        changes: What scripts and rules may change.
         commands: Rows of `MoverCommands`, with Python numbers as fields.
         surface_models: For a sector whose floor changes its surface, the sector that it copies.
     """
@@ -45,11 +47,12 @@ class LevelSpecials:
         self.layout = cast(Layout, level.layout)
         self.first_sector = first_sector
         self.triggers = level.specials.triggers
+        self.changes = LevelChanges(self.layout, level.changes)
         self.destinations = [_find_destination(trigger, mesh) for trigger in self.triggers]
 
         self.neighbours: dict[int, dict[int, None]] = defaultdict(dict)
         self._back_sectors: dict[int, list[int]] = defaultdict(list)  # across the lines that face a sector
-        if self.triggers or level.specials.lights:
+        if self.triggers or level.specials.lights or level.changes.neighbours:
             self._find_neighbours()
 
         self.movers: dict[tuple[int, int], int] = {}
@@ -61,15 +64,17 @@ class LevelSpecials:
                     self._add_commands(index, trigger.special, sector)
                     self._add_surface_model(trigger, sector)
 
+    def all_movers(self) -> dict[tuple[int, int], int]:
+        """Returns `movers`, followed by the planes and then the lights that only scripts and rules change."""
+        lights = [(sector, LIGHT) for sector in self.changes.members if self.changes.allowed.lights]
+        movers = dict(self.movers)
+        for mover in self.changes.planes + lights:
+            movers.setdefault(mover, len(movers) + 1)
+        return movers
+
     def nearby_lights(self, sector: int) -> Float[np.ndarray, " n"]:
         """Returns the light level of a sector, followed by those of its neighbours."""
         return self.layout.sectors.light[[sector, *self.neighbours[sector]]]
-
-    def bounding_box(self, sector: int) -> list[float]:
-        """Returns a sector's minimum x and y, and then its maximum."""
-        lines = self.layout.lines
-        corners = lines.ends[(lines.sector == sector).any(axis=1)].reshape(-1, 2)
-        return [*corners.min(axis=0), *corners.max(axis=0)] if len(corners) else [0.0] * 4
 
     def _find_neighbours(self) -> None:
         for front, back in self.layout.lines.sector.tolist():
@@ -160,9 +165,10 @@ class PackedSpecials(NamedTuple):
     """The specials of all levels."""
 
     levels: list[LevelSpecials]  # for the stages
-    moving_planes: MoverMap | None  # for the terrain; None if no level has a trigger
+    moving_planes: MoverMap | None  # for the terrain; None if no level has a trigger or a mover
     lights: LightEffects | None  # for the renderer; None if no light changes
     surface_changes: SurfaceChanges  # for the renderer
+    changes: PackedChanges  # what scripts and rules may change
 
 
 def pack_specials(plan: CombinedMesh, levels: Sequence[Level], damage: Float[np.ndarray, " sectors"]) -> PackedSpecials:
@@ -175,27 +181,32 @@ def pack_specials(plan: CombinedMesh, levels: Sequence[Level], damage: Float[np.
     mover = np.zeros((sector_count, len(_PLANES)), int)
     model = np.arange(sector_count)
     for level in specials:
-        for (sector, plane), number in level.movers.items():
+        for (sector, plane), number in level.all_movers().items():
             mover[level.first_sector + sector, plane] = number
         for sector, model_sector in level.surface_models.items():
             model[level.first_sector + sector] = level.first_sector + model_sector
 
+    neighbours = [level.neighbours for level in specials]
+    changes = pack_changes([level.changes for level in specials], plan.first_sector, mover, neighbours)
+
     moving_planes = None
     max_triggers = max(len(level.triggers) for level in specials)
-    if max_triggers:
-        max_movers = 1 + max(len(level.movers) for level in specials)
+    if max_triggers or changes.planes is not None or changes.member is not None:
+        max_movers = 1 + int(mover.max())
         damage_when_resurfaced = np.append(0.0, damage)[model]
-        moving_planes = from_numpy(MoverMap)(mover[:, :LIGHT].ravel(), damage_when_resurfaced, max_movers, max_triggers)
+        moving_planes = from_numpy(MoverMap)(
+            mover[:, :LIGHT].ravel(), damage_when_resurfaced, max_movers, max(max_triggers, 1)
+        )
 
     lights = None
     pattern, dimming = _pack_light_patterns(levels, specials, sector_count)
     light_mover = mover[:, LIGHT]
     light_changes = (pattern > 0) | (light_mover > 0)
     if light_changes.any():
-        lights = from_numpy(LightEffects)(pattern, dimming, light_mover if light_mover.any() else None)
+        lights = from_numpy(LightEffects)(pattern, dimming, light_mover if light_mover.any() else None, changes.member)
 
     surface_changes = SurfaceChanges(light_changes, model, mover[:, FLOOR], *_pack_line_effects(plan, levels))
-    return PackedSpecials(specials, moving_planes, lights, surface_changes)
+    return PackedSpecials(specials, moving_planes, lights, surface_changes, changes)
 
 
 def _pack_light_patterns(
