@@ -16,6 +16,7 @@ from jaxworld.core.stage import Stage
 from jaxworld.ops.trees import pad_rows
 
 if TYPE_CHECKING:
+    from jaxworld.stages.level.plane_motion import PlaneTable
     from jaxworld.stages.rules.scope import PlaceSet
     from jaxworld.worlds.build.kind_table import KindTable
     from jaxworld.worlds.build.specials import LevelSpecials
@@ -27,7 +28,9 @@ class TerrainFeatures:
     """What the terrain offers to the stages."""
 
     has_damaging_floors: bool
+    has_timed_damage: bool = False  # floors have their own intervals and leakiness, or a script or a rule sets them
     has_crushers: bool = False
+    changing_planes: PlaneTable | None = None  # the floors and ceilings that scripts and rules can move
     keys: tuple[str, ...] = ()  # the attributes that open its locks
     specials: Sequence[LevelSpecials] = ()  # one for each level; empty if no level has a trigger
     voxel_materials: int = 0  # how many materials every level has, air included; 0 for sectors
@@ -44,6 +47,7 @@ class BuildContext:
         starts: Each level's player starts.
         rule_words: Every name, field and function that the world file's rules and spawns mention.
         build_rules: Builds the stage that runs the world file's rules.
+        simulates_start: Whether the ticks before the first state are simulated, at negative `state.tick`.
         stages: The stages built so far, in running order.
         attribute_slots: The length of each attribute's array.
         initial_values: By kind, the initial value of each attribute that does not start at 0.
@@ -56,6 +60,7 @@ class BuildContext:
     starts: PlaceSet
     rule_words: Collection[str]
     build_rules: Callable[[], Stage | None]
+    simulates_start: bool = False
     stages: dict[str, Stage] = field(default_factory=dict)
     attribute_slots: dict[str, int] = field(default_factory=dict)
     initial_values: dict[str, Float[np.ndarray, " kinds"]] = field(default_factory=dict)

@@ -10,6 +10,7 @@ from jaxworld.stages.combat.projectiles import Projectiles
 from jaxworld.stages.context import BuildContext
 from jaxworld.stages.level.hazards import Hazards
 from jaxworld.stages.level.movers import SectorMovers
+from jaxworld.stages.level.plane_motion import PlaneMotion
 from jaxworld.stages.level.teleports_and_exits import TeleportsAndExits
 from jaxworld.stages.level.triggers import StartPositions, Triggers
 from jaxworld.stages.monsters.behaviour import Behaviour
@@ -29,6 +30,7 @@ from jaxworld.stages.player.weapons import Weapons
 STAGES: dict[str, Callable[[BuildContext], Any]] = {
     # Before anything moves
     "footprints": StartPositions.build,
+    "floor_damage": Hazards.build_timed,
     # Players act. They shoot before they move.
     "control": Control.build,
     "weapons": Weapons.build,
@@ -44,6 +46,7 @@ STAGES: dict[str, Callable[[BuildContext], Any]] = {
     # The level responds to where the bodies are now.
     "triggers": Triggers.build,
     "digging": Digging.build,
+    "planes": PlaneMotion.build,
     "hazards": Hazards.build,
     # The consequences. "damage" applies what the stages above have dealt.
     "damage": Damage.build,
@@ -57,6 +60,7 @@ STAGES: dict[str, Callable[[BuildContext], Any]] = {
     # Specials take effect after the rules, which can activate them too.
     "transits": TeleportsAndExits.build,
     "machinery": SectorMovers.build,
+    "new_planes": PlaneMotion.build_for_new,
     "outcome": Outcome.build,
 }
 

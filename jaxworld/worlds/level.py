@@ -7,6 +7,7 @@ import numpy as np
 from jaxtyping import Float
 
 from jaxworld.stages.level.triggers import Activation
+from jaxworld.terrain.sectors.changes import SectorChanges
 from jaxworld.terrain.sectors.layout import NO_SECTOR, Layout
 from jaxworld.terrain.voxels.volume import Volume
 from jaxworld.worlds.spec import SpecialSpec
@@ -75,6 +76,7 @@ class Level:
     unsimulated: list[str] = field(default_factory=list)  # everything in the source that has no effect here
     omissions: list[str] = field(default_factory=list)  # the part of `unsimulated` that would change play
     specials: LevelSpecials = field(default_factory=LevelSpecials)
+    changes: SectorChanges = field(default_factory=SectorChanges)  # what scripts and rules may change
 
 
 def trigger_causes(special: SpecialSpec) -> int:

@@ -21,7 +21,7 @@ from jaxworld.ops.trees import from_numpy
 from jaxworld.stages.attributes import HURT, SECRETS
 from jaxworld.stages.combat.attacks import INFLICT_WRITES, inflict, shootable_boxes
 from jaxworld.stages.context import BuildContext, padded_columns
-from jaxworld.stages.level.triggers import TRIGGERED
+from jaxworld.stages.level.triggers import TRIGGERED, firing_time
 from jaxworld.stages.player.control import FROZEN_UNTIL
 
 _FREEZE_TICKS = 18  # for which a player cannot move after a teleport
@@ -96,7 +96,9 @@ class TeleportsAndExits(struct.PyTreeNode):
 
         is_exiting = jnp.any(exits)
         return state.replace(
-            terrain=state.terrain.replace(fired_at=jnp.where(exits | secrets, state.tick + 1, state.terrain.fired_at)),
+            terrain=state.terrain.replace(
+                fired_at=jnp.where(exits | secrets, firing_time(state), state.terrain.fired_at)
+            ),
             reward=state.reward + is_exiting * self.exit_reward,
             terminated=state.terminated | is_exiting,
         )
@@ -130,7 +132,7 @@ class TeleportsAndExits(struct.PyTreeNode):
             **dict.fromkeys(EYE_ATTRIBUTES, 0.0),
         )
         fires = succeeds & (jnp.arange(len(activators)) == trigger)
-        terrain_state = state.terrain.replace(fired_at=jnp.where(fires, state.tick + 1, state.terrain.fired_at))
+        terrain_state = state.terrain.replace(fired_at=jnp.where(fires, firing_time(state), state.terrain.fired_at))
         state = state.replace(entities=entities, terrain=terrain_state)
         if HURT.is_in(entities):
             damage = jnp.full(actors, _TELEFRAG_DAMAGE)

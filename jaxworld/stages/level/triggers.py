@@ -223,6 +223,11 @@ class Triggers(struct.PyTreeNode):
         return is_allowed & ((lock == 0) | (lock & activator_keys != 0))
 
 
+def firing_time(state: State) -> Int[Array, ""]:
+    """Returns `fired_at` for a trigger that has an effect now. It is positive even before the episode's first state."""
+    return jnp.maximum(state.tick, 0) + 1
+
+
 def _key_attributes(keys: tuple[str, ...]) -> list[Attribute]:
     return [Attribute(name, Pool.PLAYERS) for name in keys]
 

@@ -14,7 +14,7 @@ from jaxworld.core.protocols import (
     STOPS_SIGHT,
 )
 from jaxworld.errors import JaxworldValueError
-from jaxworld.terrain.sectors.layout import NO_SECTOR, SKY, Layout, Lines, Sectors
+from jaxworld.terrain.sectors.layout import DAMAGE_INTERVAL, NO_SECTOR, SKY, Layout, Lines, Sectors
 from jaxworld.worlds.formats.wad.binary_maps import read_binary_map
 from jaxworld.worlds.formats.wad.container import Wad
 from jaxworld.worlds.formats.wad.omissions import (
@@ -37,6 +37,7 @@ from jaxworld.worlds.formats.wad.udmf import read_udmf_map
 
 FAKE_CONTRAST = 16  # light added to walls along y and taken from walls along x, so that corners stand out
 _SKY_FLAT = "F_SKY1"
+_LINE_SET_IDENTIFICATION = 121
 _STOPS_BY_FLAG = {
     "blocking": STOPS_PLAYERS | STOPS_MONSTERS,
     "blockplayers": STOPS_PLAYERS,
@@ -133,12 +134,19 @@ def _build_sectors(table: MapTable) -> tuple[Sectors, list[str]]:
     ceiling = table["heightceiling"]
     light = table["lightlevel"]
     texture = _texture_names(table.stack("texturefloor", "textureceiling"))
+    has_damage = table["damageamount"] > 0
+    is_timed = has_damage.any() and table.uses("damageinterval", "leakiness")
     sectors = Sectors(
         floor=floor,
         ceiling=np.maximum(floor, ceiling),
         light=light.clip(0, 255),
         texture=np.where(texture == _SKY_FLAT, SKY, texture),
         offset=np.stack([table.stack(f"xpanning{plane}", f"ypanning{plane}") for plane in PLANES], axis=1),
+        tag=np.maximum(table["id"], 0),
+        damage_interval=np.where(has_damage, np.maximum(table["damageinterval"], 1), DAMAGE_INTERVAL)
+        if is_timed
+        else None,
+        leakiness=has_damage * table["leakiness"] / 256 if is_timed else None,
     )
     return sectors, [
         *count_note((floor > ceiling).sum(), "sector{s} with the floor above the ceiling"),
@@ -218,7 +226,16 @@ def _build_lines(
         light=np.where(has_side, light, 0),
         upper_from_top=tables.lines["dontpegtop"][kept],
         lower_from_bottom=tables.lines["dontpegbottom"][kept],
+        id=_line_ids(tables)[kept],
     )
+
+
+def _line_ids(tables: MapTables) -> Int[np.ndarray, " stored"]:
+    """Returns each line's id, or 0. Hexen's format has no field for it, and gives it by a special."""
+    lines = tables.lines
+    if tables.format == "hexen":
+        return np.where(lines["special"] == _LINE_SET_IDENTIFICATION, lines["arg0"] + 256 * lines["arg4"], 0)
+    return np.maximum(lines["id"], 0)
 
 
 def _build_things(table: MapTable) -> Things:

@@ -59,7 +59,8 @@ COLUMN_DEFAULTS: dict[str, dict[str, Value]] = {
         **dict.fromkeys(("lightabsolute", "nofakecontrast", "wrapmidtex"), False),
     },
     "sector": {
-        **dict.fromkeys(("special", "id", "fadecolor", "damageamount"), 0),
+        **dict.fromkeys(("special", "id", "fadecolor", "damageamount", "leakiness"), 0),
+        "damageinterval": 32,
         **omission_table()["fields"]["sector"],
         "lightlevel": 160.0,
         "lightcolor": WHITE,
