@@ -8,6 +8,7 @@ import numpy as np
 from jaxtyping import Float
 
 from jaxworld.stages.level.triggers import Activation
+from jaxworld.terrain.sectors.changes import SectorChanges
 from jaxworld.terrain.sectors.layout import NO_SECTOR, Layout
 from jaxworld.terrain.voxels.volume import Volume
 from jaxworld.worlds.doom.actors.classes import ActorClass
@@ -79,6 +80,7 @@ class Level:
     specials: LevelSpecials = field(default_factory=LevelSpecials)
     classes: Mapping[str, ActorClass] = field(default_factory=dict)  # ZDoom's and its WAD's, by lower-case name
     wad_index: int = 0  # of its WAD among the world's
+    changes: SectorChanges = field(default_factory=SectorChanges)  # what scripts and rules may change
 
 
 def trigger_causes(special: SpecialSpec) -> int:
