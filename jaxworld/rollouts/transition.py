@@ -17,8 +17,8 @@ from jaxworld.backend import kernel
 from jaxworld.core import step
 from jaxworld.core.action import Action
 from jaxworld.core.checks import check_action, validate_state
-from jaxworld.core.traced_errors import add_overflows
 from jaxworld.core.state import State
+from jaxworld.core.traced_errors import add_overflows
 from jaxworld.core.world import World
 from jaxworld.ops.masks import update_if
 

@@ -1,7 +1,9 @@
 """One level as plain Python and NumPy, before it is packed into a world's arrays: its geometry, things and specials."""
 
-from collections.abc import Mapping
+from collections import Counter
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
+from types import MappingProxyType
 from typing import NamedTuple
 
 import numpy as np
@@ -11,6 +13,7 @@ from jaxworld.stages.level.triggers import Activation
 from jaxworld.terrain.sectors.changes import SectorChanges
 from jaxworld.terrain.sectors.layout import NO_SECTOR, Layout
 from jaxworld.terrain.voxels.volume import Volume
+from jaxworld.worlds.acs.program import Program, Role, Special, StartRow
 from jaxworld.worlds.doom.actors.classes import ActorClass
 from jaxworld.worlds.spec import SpecialSpec
 
@@ -37,6 +40,7 @@ class Thing(NamedTuple):
     kind: str
     spot: Spot
     deaf: bool = False  # Doom's ambush flag: a noise wakes it only if it also has a line of sight
+    attributes: Mapping[str, float] = MappingProxyType({})  # that scripts need, such as its thing id
 
 
 class Trigger(NamedTuple):
@@ -65,6 +69,21 @@ class LevelSpecials:
 
 
 @dataclass(frozen=True)
+class LevelScripts:
+    """A level's compiled ACS, and what connects it to the level."""
+
+    program: Program
+    classes: Mapping[Role, Mapping[int, ActorClass]] = field(default_factory=dict)  # by the index of their names
+    line_starts: Mapping[int, StartRow] = field(default_factory=dict)  # by trigger
+    thing_specials: Sequence[Special] = ()  # a thing's attribute PLACED_SPECIAL counts these from 1
+    first_trigger: int = 0  # of those that the scripts activate
+    changes: SectorChanges = field(default_factory=SectorChanges)  # what they may do to sectors
+    # The room that they need, which is known once the world's kinds are
+    entities: Counter[str] = field(default_factory=Counter)
+    threads: int = 1
+
+
+@dataclass(frozen=True)
 class Level:
     """One level, from a WAD, a grid, a generator or a .vox file."""
 
@@ -79,6 +98,7 @@ class Level:
     omissions: list[str] = field(default_factory=list)  # the part of `unsimulated` that would change play
     specials: LevelSpecials = field(default_factory=LevelSpecials)
     classes: Mapping[str, ActorClass] = field(default_factory=dict)  # ZDoom's and its WAD's, by lower-case name
+    scripts: LevelScripts | None = None
     wad_index: int = 0  # of its WAD among the world's
     changes: SectorChanges = field(default_factory=SectorChanges)  # what scripts and rules may change
 

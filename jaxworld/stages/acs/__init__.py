@@ -6,3 +6,14 @@
 - `stage` starts the threads, decides which runs next, and carries out those operations.
 - `operations` registers them. `threads`, `players`, `actors`, `spawning`, `inventory` and `sectors` implement them.
 """
+
+from jaxworld.stages.acs import actors, inventory, players, sectors, spawning, threads
+
+__all__ = [
+    "actors",
+    "inventory",
+    "players",
+    "sectors",
+    "spawning",
+    "threads",
+]  # importing them registers their operations

@@ -1,6 +1,7 @@
 """Runs one thread's instructions, up to the first that changes the world or the threads."""
 
 import functools
+from collections.abc import Callable
 from typing import NamedTuple
 
 import jax.numpy as jnp
@@ -122,7 +123,13 @@ def _execute(call: Call, queries: list[str], registers: Registers, runs: Bool[Ar
 
 def _calculate(opcode: Word, a: Word, b: Word, counter: Array) -> Word:
     """Returns the result of an arithmetic instruction, and `a` for any other."""
-    branches = [lambda a, b, _, function=ARITHMETIC[Opcode(i)]: as_word(function(a, b)) for i in range(Opcode.RANDOM)]
+
+    def apply(function: Callable[[Word, Word], Array], a: Word, b: Word, _: Array) -> Word:
+        return as_word(function(a, b))
+
+    branches: list[Callable[..., Word]] = [
+        functools.partial(apply, ARITHMETIC[Opcode(i)]) for i in range(Opcode.RANDOM)
+    ]
     branches.append(lambda a, b, counter: random_between(a, b, hash32(hash32(counter))))
     branches.append(lambda a, b, _: a)
     return lax.switch(opcode, branches, a, b, counter)

@@ -20,12 +20,12 @@ from jaxworld.ops.random import HashRng
 from jaxworld.ops.searching import for_each_true
 from jaxworld.ops.surrogates import with_gradient_of
 from jaxworld.ops.trees import is_float
-from jaxworld.stages.acs import actors, inventory, players, sectors, spawning, threads  # noqa: F401  # they register
 from jaxworld.stages.acs.arithmetic import from_fixed
 from jaxworld.stages.acs.instructions import MAX_INSTRUCTIONS_PER_TICK
 from jaxworld.stages.acs.interpreter import FIRST_OPERATION, Registers, compute, decode, with_arguments
 from jaxworld.stages.acs.machine import FREE, NOBODY, START_ROW, Machine, initial_machine, stack_address, start_script
 from jaxworld.stages.acs.operations import CONTROLS, EFFECTS, Call, as_word, branch, is_registered, run_operation
+from jaxworld.stages.acs.players import button_bits
 from jaxworld.stages.acs.tables import NO_SCRIPT, Code, Items, Starts, Strings
 from jaxworld.stages.attributes import ATTACKER, DIED, RESPAWNED, TAKEN
 from jaxworld.stages.level.triggers import TRIGGERED
@@ -81,7 +81,7 @@ class Scripts(struct.PyTreeNode):
         tick = _Tick(stage, world, action, HashRng.from_key(key), old_machine.next_serial)
         result, machine = tick.run(detached.replace(memory=others), old_machine)
         if machine.old_buttons is not None:
-            machine = machine.replace(old_buttons=players.button_bits(action))
+            machine = machine.replace(old_buttons=button_bits(action))
 
         memory = result.memory | {stage_name: machine.replace(dropped=jnp.int32(0))}
         result = result.replace(memory=memory, overflow=result.overflow + machine.dropped)

@@ -194,7 +194,8 @@ class _DryRun:
         for _ in range(self._setting.players):
             self._start_all(ScriptType.ENTER)
         self._start_all(ScriptType.OPEN)
-        for self._tick in range(self._setting.ticks):
+        for tick in range(self._setting.ticks):
+            self._tick = tick
             if self._is_busy and self._tick and self._tick % _EVENT_INTERVAL == 0:
                 self._play()
             for thread in self._threads[::-1]:

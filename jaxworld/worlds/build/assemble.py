@@ -21,7 +21,6 @@ from jaxworld.ops.surrogates import Softness
 from jaxworld.ops.trees import from_numpy
 from jaxworld.stages.clips import pack_clips
 from jaxworld.stages.context import BuildContext
-from jaxworld.stages.monsters.behaviour import DEAF
 from jaxworld.stages.order import build_stages
 from jaxworld.stages.player.bot import Bot
 from jaxworld.stages.spawning import Spawner
@@ -38,6 +37,13 @@ from jaxworld.worlds.build.rules import (
     compile_rules,
     find_references,
     pack_place_set,
+)
+from jaxworld.worlds.build.scripts import (
+    adapt_to_scripts,
+    build_scripts,
+    find_script_kinds,
+    prepare_for_scripts,
+    with_room_for_scripts,
 )
 from jaxworld.worlds.build.terrain import TerrainBuilder, make_terrain_builder
 from jaxworld.worlds.build.unused_keys import check_unused_keys
@@ -83,15 +89,19 @@ class Assembly:
 def assemble(source: Source, resolution: tuple[int, int]) -> Assembly:
     """Builds the world that a source describes, with frames of the given height and width."""
     require_threads()
-    spec = source.spec
 
-    # The levels, and the kinds that they and the rules use
+    # The levels, and the kinds that they, their scripts and the rules use
     library = resolve_kinds(source)
     mentioned_kinds, _, rule_words = find_references(source, library)
     levels_by_number, wads = read_levels(source, library)
     levels = list(levels_by_number.values())
+    source = adapt_to_scripts(source, levels)
+    spec = source.spec
+    moved_kinds, given_kinds = find_script_kinds(levels)
+    mentioned_kinds |= moved_kinds
     placed_kinds = {thing.kind for level in levels for thing in level.things}
-    table = select_kinds(source, library, resolve_weapons(source), mentioned_kinds | placed_kinds)
+    table = select_kinds(source, library, resolve_weapons(source), mentioned_kinds | placed_kinds | given_kinds)
+    levels = [with_room_for_scripts(table, level) for level in levels]
     check_unused_keys(source, table.kinds, resolve_specials(source))
     capacity = estimate_capacity(source, library, levels)
     kinds = _build_kinds(table, levels, capacity.spawn_slots)
@@ -112,10 +122,13 @@ def assemble(source: Source, resolution: tuple[int, int]) -> Assembly:
         starts=pack_place_set(starts),
         rule_words=rule_words,
         build_rules=lambda: compiled_rules().stage,
+        build_scripts=lambda: build_scripts(context, levels),
+        simulates_start=any(level.scripts for level in levels),
     )
     for name, kind in table.kinds.items():
         context.add(*(Attribute(attribute, choose_pool(name, kind)) for attribute in kind.attributes))
     add_rule_properties(context)
+    prepare_for_scripts(context, levels)
     stages = build_stages(context)
     rules = compiled_rules()
 
@@ -124,12 +137,13 @@ def assemble(source: Source, resolution: tuple[int, int]) -> Assembly:
         source.fail(("episode", "respawn"), "players come back at a level's starts, and this one has none")
     needs_starts = all(spawn.kind.casefold() != "player" for spawn in spec.spawns)
     spawner = from_numpy(Spawner)(
-        placements=place_things(terrain_builder, levels, kinds, starts, needs_starts, has_deaf=context.has(DEAF)),
+        placements=place_things(terrain_builder, levels, kinds, starts, needs_starts, context.attribute_slots),
         variables={name: np.float64(value) for name, value in spec.variables.items()},
         opening=rules.initial_spawns,
         attribute_slots=tuple(_in_stored_order(context.attribute_slots, _FIRST_ATTRIBUTES)),
         events=tuple((name, shape, dtype) for name, (shape, dtype) in _in_stored_order(context.events, _FIRST_EVENTS)),
         head_start=spec.episode.start_tick,
+        warm_up=tuple(name for name in stages if name != "rules") if context.simulates_start else (),
     )
 
     assets = open_assets(table, wads)
@@ -258,4 +272,6 @@ def _fingerprint(table: KindTable, levels: Sequence[Level], wads: Sequence[Wad])
         [level.metadata.get("digest", level.metadata.get("map")) for level in levels],
         [wad.digest for wad in wads],
     ]
+    if any(level.scripts for level in levels):  # the same files also make a world without them
+        parts.append("scripts")
     return hashlib.sha256(json.dumps(parts, sort_keys=True).encode()).hexdigest()[:16]

@@ -231,7 +231,9 @@ class KindTable:
             extra[spawn.kind.casefold()] += spawn.count
         for name, kind in self.kinds.items():
             extra[name] += spare.get(name, 0) if kind.slots is None else kind.slots
-        return [extra + Counter(thing.kind for thing in level.things) for level in levels]
+        spawned = [level.scripts.entities if level.scripts else Counter() for level in levels]
+        placed = [Counter(thing.kind for thing in level.things) for level in levels]
+        return [extra + by_scripts + by_map for by_scripts, by_map in zip(spawned, placed, strict=True)]
 
     def _pool_sizes(self, population: Counter[str]) -> Int[np.ndarray, " pools"]:
         episode = self.source.spec.episode

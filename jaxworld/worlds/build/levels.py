@@ -1,6 +1,7 @@
 """Reads or generates the levels that a world's [terrain] names."""
 
 import dataclasses
+import functools
 import itertools
 from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
@@ -9,6 +10,7 @@ from typing import NamedTuple
 import numpy as np
 
 from jaxworld.errors import JaxworldValueError, warn
+from jaxworld.terrain.sectors.changes import SectorChanges
 from jaxworld.terrain.sectors.layout import SKY, Layout
 from jaxworld.terrain.voxels.volume import check_extent
 from jaxworld.worlds.art.assets import qualify_name
@@ -98,6 +100,7 @@ def _read_maps(source: Source, wads: Sequence[Wad], kinds: Mapping[str, KindSpec
             level,
             layout=_qualify_textures(doom_map.layout, index),
             omissions=level.omissions + actors.omissions[index],
+            changes=_qualify_changes(level.changes, index),
             wad_index=index,
         )
         num_lines += len(doom_map.layout.lines.ends)
@@ -111,13 +114,22 @@ def _qualify_textures(layout: Layout, wad_index: int) -> Layout:
     if wad_index == 0:
         return layout
 
-    def qualify(name: str) -> str:
-        return name if name in ("", SKY) else qualify_name(name, wad_index)
-
+    qualify = functools.partial(_qualify, wad_index=wad_index)
     qualify_all = np.vectorize(qualify, otypes=[object])
     lines = dataclasses.replace(layout.lines, texture=qualify_all(layout.lines.texture))
     sectors = dataclasses.replace(layout.sectors, texture=qualify_all(layout.sectors.texture))
     return dataclasses.replace(layout, lines=lines, sectors=sectors, sky=qualify(layout.sky))
+
+
+def _qualify_changes(changes: SectorChanges, wad_index: int) -> SectorChanges:
+    """Does the same for the textures that scripts can set."""
+    flats = tuple(_qualify(name, wad_index) for name in changes.flats)
+    wall_textures = tuple(_qualify(name, wad_index) for name in changes.wall_textures)
+    return dataclasses.replace(changes, flats=flats, wall_textures=wall_textures)
+
+
+def _qualify(name: str, wad_index: int) -> str:
+    return name if name in ("", SKY) else qualify_name(name, wad_index)
 
 
 def _generate_levels(source: Source, generator: str) -> dict[int, Level]:

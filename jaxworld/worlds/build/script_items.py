@@ -1,6 +1,7 @@
 """Works out what each class means to a script that gives it to a player, takes it away or counts it."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from types import MappingProxyType
 from typing import NamedTuple
 
 import numpy as np
@@ -26,9 +27,9 @@ _AMMO_PACKS = ("clipbox", "shellbox", "rocketbox", "cellpack")
 class _Item(NamedTuple):
     """One string's row of `Items`, by field."""
 
-    amount: dict[str, float] = {}
-    amount_each: dict[str, float] = {}
-    limit: dict[str, float] = {}
+    amount: Mapping[str, float] = MappingProxyType({})
+    amount_each: Mapping[str, float] = MappingProxyType({})
+    limit: Mapping[str, float] = MappingProxyType({})
     counted: str | None = None
     weapon: int = -1
 

@@ -27,7 +27,9 @@ from jaxworld.worlds.art.assets import INVISIBLE_SPRITE
 from jaxworld.worlds.build.kind_table import KindTable, choose_pool
 from jaxworld.worlds.build.script_items import add_inventory, build_items
 from jaxworld.worlds.doom.scripts import picture_name
+from jaxworld.worlds.formats.cfg import with_counted_kills
 from jaxworld.worlds.level import Level, LevelScripts
+from jaxworld.worlds.spec import Source
 
 DEFAULT_EPISODE_TICKS = 4200  # for which a task without a timeout gets room
 MAX_USER_VARIABLE = 60
@@ -87,9 +89,13 @@ def with_room_for_scripts(table: KindTable, level: Level) -> Level:
     return dataclasses.replace(level, scripts=dataclasses.replace(scripts, entities=entities, threads=threads))
 
 
-def user_variables(levels: Sequence[Level]) -> dict[str, float]:
-    """Returns the initial values of the variables that show the scripts' globals."""
-    return {user_variable(number): 0.0 for number in _global_numbers(levels) if number}
+def adapt_to_scripts(source: Source, levels: Sequence[Level]) -> Source:
+    """Adds the variables that show the scripts' globals, and pays `kill_reward` for monsters that they remove."""
+    if not any(level.scripts for level in levels):
+        return source
+    variables = {user_variable(number): 0.0 for number in _global_numbers(levels) if number}
+    spec = source.spec.model_copy(update={"variables": source.spec.variables | variables})
+    return dataclasses.replace(source, spec=with_counted_kills(spec))
 
 
 def prepare_for_scripts(context: BuildContext, levels: Sequence[Level]) -> None:

@@ -10,13 +10,19 @@ from typing import Any, NamedTuple
 import numpy as np
 from jaxtyping import Bool, Float, Int
 
+from jaxworld.errors import JaxworldValueError, join_names
+from jaxworld.terrain.sectors.changes import SectorChanges
 from jaxworld.worlds.doom.actors.classes import ActorClass, resolve_editor_numbers
+from jaxworld.worlds.doom.scripts import compile_level_scripts, with_script_attributes
 from jaxworld.worlds.doom.specials import death_trigger, translate_specials
+from jaxworld.worlds.formats.wad.behavior import Module
 from jaxworld.worlds.formats.wad.maps import DoomMap
 from jaxworld.worlds.formats.wad.omissions import EFFECTS_ON_PLAY, drop_harmless
 from jaxworld.worlds.formats.wad.tables import omission_table
 from jaxworld.worlds.level import Level, Spot, Thing, Trigger
 from jaxworld.worlds.spec import KindSpec, SpecialSpec, WorldSpec
+
+_MARKER_KIND = "map_spot"
 
 
 class _Unsupported(NamedTuple):
@@ -50,7 +56,9 @@ def build_doom_level(
     in_game_mode = things.single | (spec.episode.total_players > 1)
     on_skill = (things.skills >> (spec.episode.skill - 1)) & 1 == 1
     is_present = in_game_mode & on_skill
-    placed_things, unknown_types = _place_things(doom_map, spots, is_present, kind_by_type)
+    modules, script_notes = _read_scripts(doom_map, spec)
+    placed, unknown_types = _place_things(doom_map, spots, is_present, kind_by_type)
+    placed_things = list(placed.values())
     refused = [note for thing_type, note in refused_by_type.items() if unknown_types.pop(thing_type, 0)]
 
     # A sector's special has a type in its low bits, and Boom's generalised flags above those.
@@ -62,8 +70,23 @@ def build_doom_level(
     )
     for damage_only_type in floors["whole"]:  # the floor's damage is all that such a type does
         sector_specials.pop(damage_only_type, None)
-    death_triggers, thing_specials = _translate_thing_specials(doom_map, is_present, kind_by_type, kinds, specials)
-    wiring.triggers.extend(death_triggers)
+
+    scripts = None
+    thing_specials: Counter[int] = Counter()
+    if modules:
+        scripts = compile_level_scripts(
+            doom_map, modules, is_present, classes, specials, wiring.triggers, line_specials
+        )
+        placed |= _place_markers(doom_map, spots, is_present)
+        placed_things = [with_script_attributes(doom_map, index, thing, scripts) for index, thing in placed.items()]
+        if scripts.program.unsupported:
+            script_notes.append(f"ACS scripts that use {join_names(scripts.program.unsupported)}")
+    else:
+        death_triggers, thing_specials = _translate_thing_specials(doom_map, is_present, kind_by_type, kinds, specials)
+        wiring.triggers.extend(death_triggers)
+    refused = script_notes + refused
+    has_sound_or_text = scripts is not None and scripts.program.has_sound_or_text
+    notes = [*refused, "the sounds and messages of ACS scripts"] if has_sound_or_text else refused
 
     unsupported = _Unsupported(line_specials, sector_specials, unknown_types, thing_specials)
     return Level(
@@ -78,11 +101,37 @@ def build_doom_level(
             "repairs": list(doom_map.repairs),
             "coverage": _coverage(doom_map, unsupported),
         },
-        unsimulated=_list_unsimulated(doom_map, unsupported, spec.ignore_scripts) + refused,
+        unsimulated=_list_unsimulated(doom_map, unsupported, spec.ignore_scripts) + notes,
         omissions=_list_omissions(doom_map, unsupported, has_specials=not spec.terrain.is_static) + refused,
         specials=wiring,
         classes=classes,
+        scripts=scripts,
+        changes=scripts.changes if scripts else SectorChanges(),
     )
+
+
+def _read_scripts(doom_map: DoomMap, spec: WorldSpec) -> tuple[list[Module], list[str]]:
+    """Returns the compiled ACS that is to run, and a note if the map has some that is not."""
+    try:
+        modules = doom_map.read_scripts()
+    except JaxworldValueError:
+        if not spec.ignore_scripts:
+            raise
+        return [], ["damaged ACS scripts"]
+    if not any(module.scripts for module in modules):
+        return [], []
+    if spec.ignore_scripts:
+        return [], ["ACS scripts"]
+    if spec.terrain.is_static:
+        return [], ["ACS scripts, which cannot run among voxels or without specials"]
+    return modules, []
+
+
+def _place_markers(doom_map: DoomMap, spots: list[Spot], is_present: Bool[np.ndarray, " things"]) -> dict[int, Thing]:
+    """Returns the invisible things that scripts can find by their ids, by their indices in the map."""
+    things = doom_map.things
+    is_marker = is_present & np.isin(things.type, _load_numbers()["markers"]) & (things.tag != 0)
+    return {index: Thing(_MARKER_KIND, spots[index]) for index in np.flatnonzero(is_marker).tolist()}
 
 
 def _floor_damage(
@@ -121,16 +170,16 @@ def _tagged_spots(doom_map: DoomMap, spots: list[Spot]) -> dict[str, list[Spot]]
 
 def _place_things(
     doom_map: DoomMap, spots: list[Spot], is_present: Bool[np.ndarray, " things"], kind_by_type: Mapping[int, str]
-) -> tuple[list[Thing], Counter[int]]:
-    """Returns the things that have a kind, and counts of the types that have none."""
+) -> tuple[dict[int, Thing], Counter[int]]:
+    """Returns the things that have a kind, by their indices in the map, and counts of the types that have none."""
     non_entity_types = _load_numbers()["starts"] + _load_numbers()["markers"]
-    placed = []
+    placed = {}
     unknown_types: Counter[int] = Counter()
     for index, thing_type in enumerate(doom_map.things.type.tolist()):
         if not is_present[index]:
             continue
         if thing_type in kind_by_type:
-            placed.append(Thing(kind_by_type[thing_type], spots[index], bool(doom_map.things.ambush[index])))
+            placed[index] = Thing(kind_by_type[thing_type], spots[index], bool(doom_map.things.ambush[index]))
         elif thing_type not in non_entity_types:
             unknown_types[thing_type] += 1
     return placed, unknown_types
@@ -170,8 +219,6 @@ def _list_unsimulated(doom_map: DoomMap, unsupported: _Unsupported, ignore_scrip
     notes += _format_counts("line specials", unsupported.line_specials)
     notes += _format_counts("sector specials", unsupported.sector_specials)
     notes += _format_counts("things of unknown types", unsupported.thing_types)
-    if doom_map.has_scripts:
-        notes.append("ACS scripts")
     if doom_map.has_decorate and ignore_scripts:
         notes.append("DECORATE actors")
     if doom_map.has_animations:
@@ -184,8 +231,7 @@ def _list_unsimulated(doom_map: DoomMap, unsupported: _Unsupported, ignore_scrip
 def _list_omissions(doom_map: DoomMap, unsupported: _Unsupported, has_specials: bool) -> list[str]:
     """Lists what has no effect here and would change play. Specials count only if the user has not turned them off."""
     harmless = omission_table()["harmless"]
-    notes = ["ACS scripts"] if doom_map.has_scripts else []
-    notes += doom_map.omissions
+    notes = list(doom_map.omissions)
     notes += [effect for effect in EFFECTS_ON_PLAY if effect in doom_map.unsupported_effects]
     notes += _format_counts("things of unknown types", drop_harmless(unsupported.thing_types, harmless["things"]))
     if has_specials:

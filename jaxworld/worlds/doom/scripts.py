@@ -7,19 +7,25 @@ from collections.abc import Mapping, Sequence
 import numpy as np
 from jaxtyping import Bool
 
+from jaxworld.core.attributes import by_name
 from jaxworld.stages.acs.sectors import NEEDED_CHANGES
+from jaxworld.stages.acs.tables import PLACED_SPECIAL
+from jaxworld.stages.attributes import TID
+from jaxworld.stages.monsters.goals import GOAL_DELAY, NEXT_GOAL
 from jaxworld.terrain.sectors.changes import MAX_TEXTURES, SectorChanges
+from jaxworld.terrain.sectors.layout import SKY
 from jaxworld.worlds.acs.calls import is_machine_special
 from jaxworld.worlds.acs.lowering import compile_modules
 from jaxworld.worlds.acs.program import Program, Role, Special
 from jaxworld.worlds.doom.actors.classes import ActorClass
 from jaxworld.worlds.doom.specials import script_line_trigger, special_trigger
 from jaxworld.worlds.formats.wad.behavior import Module
-from jaxworld.worlds.formats.wad.maps import DoomMap
-from jaxworld.worlds.level import LevelScripts, Trigger
+from jaxworld.worlds.formats.wad.maps import SKY_FLAT, DoomMap
+from jaxworld.worlds.level import LevelScripts, Thing, Trigger
 from jaxworld.worlds.spec import SpecialSpec
 
 _PICTURE_NAME = re.compile(r"[!-~]{1,8}")
+_PATROL_POINT = 9024  # a thing type
 _CLASS_ROLES = (Role.SPAWNED_CLASS, Role.COUNTED_CLASS, Role.ITEM)
 
 
@@ -70,6 +76,17 @@ def compile_level_scripts(
     )
 
 
+def with_script_attributes(doom_map: DoomMap, index: int, thing: Thing, scripts: LevelScripts) -> Thing:
+    """Gives the thing at an index of the map its thing id, and its special or else the rest of its patrol route."""
+    special = tuple(doom_map.things.special[index].tolist())
+    attributes = {TID: int(doom_map.things.tag[index])}
+    if special[0]:
+        attributes[PLACED_SPECIAL] = 1 + scripts.thing_specials.index(special)
+    elif doom_map.things.type[index] == _PATROL_POINT:
+        attributes |= {NEXT_GOAL: special[1], GOAL_DELAY: special[2]}
+    return thing._replace(attributes=by_name(attributes))
+
+
 def _find_classes(program: Program, role: Role, classes: Mapping[str, ActorClass]) -> dict[int, ActorClass]:
     """Returns the class of each string that can have a role. If the scripts compute that string, any can."""
     found = {}
@@ -80,6 +97,8 @@ def _find_classes(program: Program, role: Role, classes: Mapping[str, ActorClass
             found[index] = actor
             if actor.unsupported:
                 program.unsupported[f"the actor class {actor.name} ({', '.join(actor.unsupported)})"] = None
+            elif is_named and role == Role.SPAWNED_CLASS and not actor.spawns:
+                program.unsupported[f"the actor class {actor.name}, as a thing to spawn"] = None
         elif is_named and string:
             program.unsupported[f"the unknown actor class {string[:64]!r}"] = None
     return found

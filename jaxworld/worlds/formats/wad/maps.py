@@ -1,5 +1,7 @@
 """Reads one map of a WAD, in any format, repairs it, and returns it as a layout with things and specials."""
 
+import functools
+from collections.abc import Callable
 from dataclasses import dataclass
 
 import numpy as np
@@ -15,13 +17,13 @@ from jaxworld.core.protocols import (
 )
 from jaxworld.errors import JaxworldValueError
 from jaxworld.terrain.sectors.layout import DAMAGE_INTERVAL, NO_SECTOR, SKY, Layout, Lines, Sectors
+from jaxworld.worlds.formats.wad.behavior import Module, read_modules
 from jaxworld.worlds.formats.wad.binary_maps import read_binary_map
 from jaxworld.worlds.formats.wad.container import Wad
 from jaxworld.worlds.formats.wad.omissions import (
     find_field_omissions,
     find_lump_omissions,
     find_unsupported_effects,
-    has_acs_scripts,
 )
 from jaxworld.worlds.formats.wad.tables import (
     ACTIVATION_FLAGS,
@@ -36,7 +38,7 @@ from jaxworld.worlds.formats.wad.text_lumps import read_map_info, read_words
 from jaxworld.worlds.formats.wad.udmf import read_udmf_map
 
 FAKE_CONTRAST = 16  # light added to walls along y and taken from walls along x, so that corners stand out
-_SKY_FLAT = "F_SKY1"
+SKY_FLAT = "F_SKY1"
 _LINE_SET_IDENTIFICATION = 121
 _STOPS_BY_FLAG = {
     "blocking": STOPS_PLAYERS | STOPS_MONSTERS,
@@ -81,7 +83,7 @@ class DoomMap:
     sector_tag: Int[np.ndarray, " sectors"]  # 0 for none
     sector_damage: Int[np.ndarray, " sectors"]  # UDMF's `damageamount`, which overrides its special's; 0 for none
     hexen_numbering: bool  # specials have Hexen's and ZDoom's numbers rather than Doom's
-    has_scripts: bool
+    read_scripts: Callable[[], list[Module]]  # reads its compiled ACS and its libraries, and fails if they are damaged
     has_decorate: bool
     has_animations: bool  # the WAD defines animated textures or switches of its own
     repairs: tuple[str, ...]  # a note on each kind of fault that was repaired
@@ -119,7 +121,7 @@ def read_map(wad: Wad, name: str | None = None) -> DoomMap:
         sector_tag=np.maximum(tables.sectors["id"], 0),
         sector_damage=np.maximum(tables.sectors["damageamount"], 0),
         hexen_numbering=tables.hexen_numbering,
-        has_scripts="BEHAVIOR" in lumps and has_acs_scripts(lumps["BEHAVIOR"]),
+        read_scripts=functools.partial(read_modules, wad, lumps.get("BEHAVIOR")),
         has_decorate=decorate is not None and bool(read_words(decorate)),
         has_animations=any(wad.lump(lump_name) for lump_name in ("ANIMATED", "ANIMDEFS", "SWITCHES")),
         repairs=(*tables.repairs, *line_repairs, *sector_repairs),
@@ -140,7 +142,7 @@ def _build_sectors(table: MapTable) -> tuple[Sectors, list[str]]:
         floor=floor,
         ceiling=np.maximum(floor, ceiling),
         light=light.clip(0, 255),
-        texture=np.where(texture == _SKY_FLAT, SKY, texture),
+        texture=np.where(texture == SKY_FLAT, SKY, texture),
         offset=np.stack([table.stack(f"xpanning{plane}", f"ypanning{plane}") for plane in PLANES], axis=1),
         tag=np.maximum(table["id"], 0),
         damage_interval=np.where(has_damage, np.maximum(table["damageinterval"], 1), DAMAGE_INTERVAL)

@@ -5,14 +5,13 @@ map is an error unless `ignore_scripts` is set. omissions.toml has the lists.
 """
 
 import re
-import struct
 from collections import Counter
 from collections.abc import Iterator
 
 import numpy as np
 
 from jaxworld.errors import join_names
-from jaxworld.worlds.formats.wad.container import Lump, Wad
+from jaxworld.worlds.formats.wad.container import Wad
 from jaxworld.worlds.formats.wad.tables import PLANES, MapTables, omission_table
 from jaxworld.worlds.formats.wad.text_lumps import MapInfo, read_lump_text, read_words
 
@@ -32,7 +31,6 @@ _EFFECT_NUMBERS: dict[str, tuple[tuple[int, ...], tuple[int, ...], tuple[int, ..
     "skyboxes": ((), (), (9080, 9081)),
 }
 _PLAYER_1_START = 1  # a thing type
-_ENHANCED_ACS_MAGIC = (b"ACSE", b"ACSe")
 
 
 def find_unsupported_effects(tables: MapTables) -> list[str]:
@@ -105,34 +103,3 @@ def drop_harmless(counts: Counter[int], harmless: list[int | list[int]]) -> Coun
     return Counter(
         {number: count for number, count in counts.items() if not any(low <= number <= high for low, high in ranges)}
     )
-
-
-def has_acs_scripts(behavior: Lump) -> bool:
-    """Returns whether a BEHAVIOR lump, which is compiled ACS, has any script. Editors write one even if it has none."""
-    data = behavior.data
-    try:
-        magic, directory = struct.unpack_from("<4sI", data)
-        if magic in _ENHANCED_ACS_MAGIC:
-            return _has_script_chunk(data, directory)
-        if magic != b"ACS\0":
-            return False
-        # The enhanced format may pose as the old one. Its real offset and magic then lie before a dummy directory.
-        if directory >= 16 and data[directory - 4 : directory] in _ENHANCED_ACS_MAGIC:
-            (first_chunk,) = struct.unpack_from("<I", data, directory - 8)
-            return _has_script_chunk(data[: directory - 8], first_chunk)
-        (num_scripts,) = struct.unpack_from("<I", data, directory)
-        return num_scripts > 0
-    except struct.error:
-        return False
-
-
-def _has_script_chunk(data: bytes, position: int) -> bool:
-    """Returns whether the chunks from `position` on include a non-empty SPTR, the table of scripts."""
-    while position + 8 <= len(data):
-        name, size = struct.unpack_from("<4sI", data, position)
-        if name == b"SPTR":
-            return bool(size)
-        if not name.isalpha():
-            break
-        position += 8 + size
-    return False
