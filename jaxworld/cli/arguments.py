@@ -4,7 +4,7 @@ import dataclasses
 import itertools
 import os
 import re
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from typing import Annotated, Any, NamedTuple
 
 import tyro
@@ -47,8 +47,11 @@ def _parse_range(word: str) -> range:
 
 
 def _parse_names(text: str) -> str | list[str]:
-    names = _split_words(text)
-    return names[0] if len(names) == 1 else names
+    return _unwrap_single(_split_words(text))
+
+
+def _unwrap_single(names: Sequence[str]) -> str | list[str]:
+    return names[0] if len(names) == 1 else list(names)
 
 
 def _parse_textures(arguments: list[str]) -> bool | list[str | int]:
@@ -72,6 +75,7 @@ class _Syntax(NamedTuple):
     metavar: str
     parse: Callable[[Any], Any]  # from that to the option's value
     help: str = ""
+    default: Any = None
 
 
 # By an option's types. An option that takes True or False and is not listed here becomes a switch.
@@ -79,6 +83,9 @@ _SYNTAXES: dict[tuple[Any, ...], _Syntax] = {
     (int,): _Syntax(int, "N", int),
     (float,): _Syntax(float, "X", float),
     (str, os.PathLike[str]): _Syntax(str, "FILE", str),
+    (str, os.PathLike[str], Iterable[str | os.PathLike[str]]): _Syntax(
+        tyro.conf.UseAppendAction[tuple[str, ...]], "FILE", _unwrap_single, "Repeat the flag for each.", default=()
+    ),
     (str, Iterable[str]): _Syntax(str, "NAME[,NAME...]", _parse_names),
     (int, Iterable[int]): _Syntax(
         str, "START:STOP", parse_levels, "Write a range such as 0:200, a count such as 200, or a list: 3,7,10:20."
@@ -100,7 +107,8 @@ class _Flag(NamedTuple):
 def _flags_for(option: Option) -> list[_Flag]:
     if syntax := _SYNTAXES.get(option.types):
         argument = tyro.conf.arg(metavar=syntax.metavar, help=f"{option.help} {syntax.help}".strip())
-        return [_Flag(option.name, option.name, Annotated[syntax.annotation | None, argument], None, syntax.parse)]
+        annotation = syntax.annotation | None if syntax.default is None else syntax.annotation
+        return [_Flag(option.name, option.name, Annotated[annotation, argument], syntax.default, syntax.parse)]
 
     assert bool in option.types, f"the option {option.name} has no syntax on the command line"
     negated_help = f"Do not {option.help[:1].lower()}{option.help[1:]}"
@@ -129,7 +137,7 @@ class WorldOptions(_FlagFields):
         options: dict[str, Any] = dict.fromkeys(flag.option for flag in _FLAGS)
         for flag in _FLAGS:
             value = getattr(self, flag.field_name)
-            if value is flag.default:
+            if value == flag.default:
                 continue
             if options[flag.option] is not None:
                 raise JaxworldValueError(f"--{flag.option} and --no-{flag.option} contradict each other. Keep one.")

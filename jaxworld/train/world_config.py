@@ -21,7 +21,8 @@ def _toml_annotation(option: Option) -> Any:
     members: list[Any] = []
     for member in option.types:
         if get_origin(member) is Iterable:
-            members.append(list[get_args(member)[0]])  # type: ignore[misc]
+            (item,) = get_args(member)
+            members.append(list[str if item == str | os.PathLike[str] else item])  # type: ignore[misc]
         elif get_origin(member) is tuple:
             members.append(tuple[Side, Side])
         elif get_origin(member) is not os.PathLike:

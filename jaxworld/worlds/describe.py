@@ -3,6 +3,7 @@
 import os
 from collections import Counter
 from collections.abc import Callable
+from pathlib import Path
 from typing import Any
 
 import jax
@@ -66,7 +67,7 @@ def _describe_level(assembly: Assembly, index: int) -> dict[str, Any]:
     level = assembly.levels[index]
     return {
         "level": number,
-        "name": level.metadata.get("map", f"{generator} {number}" if generator else "grid"),
+        "name": _level_name(assembly, index),
         "format": level.metadata.get("format", "generated" if generator else "text"),
         **assembly.terrain_builder.sizes(index),
         "specials": len(level.specials.triggers),
@@ -74,12 +75,21 @@ def _describe_level(assembly: Assembly, index: int) -> dict[str, Any]:
     }
 
 
+def _level_name(assembly: Assembly, index: int) -> str:
+    terrain = assembly.kind_table.source.spec.terrain
+    level = assembly.levels[index]
+    if len(terrain.wads) > 1:
+        return f"{Path(terrain.wads[level.wad_index]).name} {level.metadata['map']}"
+    default = f"{terrain.generator} {assembly.world.levels[index]}" if terrain.generator else "grid"
+    return str(level.metadata.get("map", default))
+
+
 def _collect_notes(assembly: Assembly, get_notes: Callable[[Level], Any]) -> list[str]:
     """Gathers the notes of all levels. If there are several levels, each note begins with its map's name."""
     notes = []
-    for level in assembly.levels:
+    for index, level in enumerate(assembly.levels):
         for note in get_notes(level):
-            notes.append(f"{level.metadata['map']}: {note}" if len(assembly.levels) > 1 else note)
+            notes.append(f"{_level_name(assembly, index)}: {note}" if len(assembly.levels) > 1 else note)
     return notes
 
 

@@ -15,26 +15,40 @@ from pathlib import Path
 from types import NoneType
 from typing import Annotated, Any, NamedTuple, get_args, get_origin
 
-from jaxworld.config.files import shareable_path
 from jaxworld.core.world import World
 from jaxworld.errors import JaxworldValueError, suggest_name
 from jaxworld.validation import as_resolution
 from jaxworld.worlds.build.assemble import assemble
 from jaxworld.worlds.catalogue import GAMES
-from jaxworld.worlds.recorded_files import resolve_recorded_name
-from jaxworld.worlds.sources import open_source, resolve_wad_path
-from jaxworld.worlds.spec import MAX_LEVELS, MAX_TEXTURE_POOL, OPTION_SYNONYMS, Source, WorldSpec, validate_world_tables
+from jaxworld.worlds.recorded_files import FILE_OPTIONS, resolve_recorded_name, shareable_names
+from jaxworld.worlds.sources import open_source, resolve_wad_paths
+from jaxworld.worlds.spec import (
+    MAX_LEVELS,
+    MAX_TEXTURE_POOL,
+    MAX_WADS,
+    OPTION_SYNONYMS,
+    Source,
+    WorldSpec,
+    validate_world_tables,
+)
 
 DEFAULT_RESOLUTION = (120, 160)
 
 # For each option that takes an iterable, the most items that are read from it
-_MAX_ITEMS = {"map": MAX_LEVELS, "levels": MAX_LEVELS, "textures": MAX_TEXTURE_POOL, "biomes": MAX_TEXTURE_POOL}
+_MAX_ITEMS = {
+    "wad": MAX_WADS,
+    "map": MAX_LEVELS,
+    "levels": MAX_LEVELS,
+    "textures": MAX_TEXTURE_POOL,
+    "biomes": MAX_TEXTURE_POOL,
+}
 
 
 # The string in each `Annotated` is the table of a world file in which the option sets the key of its name.
 def make(
     source: str | os.PathLike[str],
     *,
+    wad: Annotated[str | os.PathLike[str] | Iterable[str | os.PathLike[str]] | None, "terrain"] = None,
     map: Annotated[str | Iterable[str] | None, "terrain"] = None,
     levels: Annotated[int | Iterable[int] | None, "terrain"] = None,
     resolution: tuple[int, int] = DEFAULT_RESOLUTION,
@@ -64,6 +78,7 @@ def make(
 
     Args:
         source: A built-in name such as "maze", "freedoom2/MAP01" or "doom/basic", or a .wad, .cfg, .vox or .toml file.
+        wad: The WAD that a .cfg plays, in place of any that it names, or several, which become levels 0, 1 and so on.
         map: One map of a WAD, or several, which become levels 0, 1 and so on.
         levels: The numbers of the procedurally generated levels. A single number means that many, from 0.
         resolution: The height and width of a frame, in pixels. It does not change the field of view.
@@ -152,12 +167,13 @@ def open_with_options(source: Any, options: Mapping[str, Any]) -> tuple[Source, 
     resolution = as_resolution(resolution.tolist() if hasattr(resolution, "tolist") else resolution)
 
     overrides = options_to_tables(options, name)
-    if "iwad" in options:
-        overrides["terrain"]["iwad"] = resolve_wad_path(overrides["terrain"]["iwad"], Path(), f"{name}: `iwad`")
+    typed_files = {key: overrides["terrain"][key] for key in FILE_OPTIONS if key in options}
+    for key, value in typed_files.items():
+        overrides["terrain"][key] = resolve_wad_paths(value, Path(), f"{name}: `{key}`")
     if not overrides.get("ignore_scripts"):  # False is the default, so it must not override the file
         overrides.pop("ignore_scripts", None)
     opened = open_source(name, overrides)
-    return dataclasses.replace(opened, options=_shareable_options(opened.spec, options)), resolution
+    return dataclasses.replace(opened, options=_shareable_options(opened.spec, options, typed_files)), resolution
 
 
 def options_to_tables(options: Mapping[str, Any], where: str) -> dict[str, Any]:
@@ -188,14 +204,15 @@ def _unknown_option_advice(name: str) -> str:
     return f"Here it is called `{ours}`." if ours in OPTIONS else ours
 
 
-def _shareable_options(spec: WorldSpec, options: Mapping[str, Any]) -> dict[str, Any]:
+def _shareable_options(spec: WorldSpec, options: Mapping[str, Any], typed_files: Mapping[str, Any]) -> dict[str, Any]:
     """Returns the options as the spec normalised them: JSON values that name no folder of this machine."""
     values = {}
     for name in sorted(options):
         if table := OPTIONS[name].table:
             values[name] = getattr(getattr(spec, table), name)
-    if "iwad" in values and values["iwad"] not in GAMES:
-        values["iwad"] = shareable_path(_to_python(options["iwad"]))
+    for name, typed in typed_files.items():
+        if isinstance(typed, list) or values[name] not in GAMES:
+            values[name] = shareable_names(typed)
     if options.get("ignore_scripts"):
         values["ignore_scripts"] = True
     return values

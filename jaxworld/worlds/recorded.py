@@ -16,7 +16,7 @@ from jaxworld.storage.recordings.fields import Fields
 from jaxworld.storage.recordings.states import states_of
 from jaxworld.worlds.build.capacity import DEFAULT_SLOTS
 from jaxworld.worlds.make import make
-from jaxworld.worlds.recorded_files import candidate_paths
+from jaxworld.worlds.recorded_files import candidate_paths, find_option_files
 
 _BATCH_SIZE = 64  # rows of a recording in one call
 
@@ -55,9 +55,7 @@ def make_recorded_world(about: Mapping[str, Any], path: object, **overrides: Any
     options = first_release_options(about) | options
     if is_from_first_release(about):  # 0.1 loaded any task that had rules, whatever else in it was not simulated
         options.setdefault("ignore_scripts", True)
-    iwad = options.get("iwad")
-    if isinstance(iwad, str):
-        options["iwad"] = next(iter(candidate_paths(iwad, fingerprint, folder)), str(iwad))
+    options = find_option_files(options, fingerprint, folder)
 
     candidates = candidate_paths(source, fingerprint, folder)
     if not candidates:

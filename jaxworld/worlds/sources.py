@@ -61,14 +61,20 @@ def extends_chain(name: str) -> Iterator[CatalogueEntry]:
         chain = (*chain, _find_parent(layer, chain))
 
 
-def resolve_wad_path(value: str, folder: Path, where: str) -> str:
-    """Resolves the value of `wad` or `iwad` to a key of `GAMES`, or to a path from the working directory.
+def resolve_wad_paths(value: str | list[str], folder: Path, where: str) -> str | list[str]:
+    """Resolves each file in the value of `wad` or `iwad` to a key of `GAMES`, or a path from the working directory.
 
     Args:
-        value: The name of a game, or a path relative to `folder`.
+        value: The name of a game, a path relative to `folder`, or a list of those.
         folder: The folder of the file that sets the key.
         where: The place of the key, for messages.
     """
+    if isinstance(value, list):
+        return [_resolve_wad_path(item, folder, where) for item in value]
+    return _resolve_wad_path(value, folder, where)
+
+
+def _resolve_wad_path(value: str, folder: Path, where: str) -> str:
     name = value.strip().casefold()
     if name.partition("/")[0] in GAMES and not Path(name).suffix and name not in GAMES:
         raise JaxworldValueError(f"{where}: {value!r} is a map. Name only the game here, and the map in `map`.")
@@ -101,13 +107,13 @@ def _read_layers(
         return stack_layers(blocks, Layer({"description": "", "terrain": {"vox": entry.file}})), "vox"
     if entry.format == "cfg":
         is_built_in_task = bool(descendants) and descendants[-1].built_in
-        return read_cfg(path, quiet=is_built_in_task), "cfg"
+        return read_cfg(path, quiet=is_built_in_task, has_other_wad="wad" in overridden), "cfg"
 
     layer = read_world_file(path)
     terrain = layer.tables.get("terrain", {})
     for key in ("iwad", "wad"):
         if key in terrain and key not in overridden:
-            terrain[key] = resolve_wad_path(terrain[key], path.parent, layer.places["terrain", key])
+            terrain[key] = resolve_wad_paths(terrain[key], path.parent, layer.places["terrain", key])
     if "vox" in terrain and "vox" not in overridden:
         terrain["vox"] = str(find_file(terrain["vox"], path.parent, layer.places["terrain", "vox"]))
     resolve_model_paths(layer, path.parent)
@@ -132,16 +138,18 @@ def _find_parent(layer: Layer, chain: tuple[CatalogueEntry, ...]) -> CatalogueEn
 
 
 def _choose_cfg_wad(name: str, layer: Layer, overrides: dict[str, Any]) -> dict[str, Any]:
-    """Handles a .cfg without a scenario, which plays its IWAD's own maps. Returns the overrides to apply."""
+    """Returns the overrides to apply to a .cfg. Unless some WAD is its scenario, it plays its IWAD's own maps."""
     terrain = layer.tables.get("terrain", {})
     terrain_overrides = overrides.get("terrain", {})
+    if "wad" in terrain_overrides:
+        return merge({"terrain": {} if "map" in terrain else {"map": "MAP01"}}, overrides)
     if "iwad" in terrain_overrides and terrain.get("wad") == terrain.get("iwad", ""):
         return merge({"terrain": {"wad": terrain_overrides["iwad"]}}, overrides)
     if terrain.get("wad") == "freedoom2" and ("terrain", "iwad") not in layer.places:
         map_name = terrain_overrides.get("map") or terrain.get("map", "MAP01")
         warn(
             f"{name} names no doom_scenario_path, so it plays {map_name} of Freedoom 2. "
-            "To play your own WAD, set that key, or extend the .cfg in a world file with `terrain.wad`."
+            "To play your own WAD, set that key, or pass it: wad=..., --wad."
         )
     return overrides
 

@@ -5,6 +5,7 @@ from collections.abc import Collection
 from pathlib import Path
 
 from jaxworld.config.files import SCENARIO_PREFIX
+from jaxworld.errors import join_names
 from jaxworld.worlds.catalogue import CatalogueEntry
 from jaxworld.worlds.formats.world_file import read_world_file
 from jaxworld.worlds.sources import extends_chain
@@ -44,7 +45,8 @@ def source_played_by_vizdoom(source: str | os.PathLike[str], supported_tables: C
 
     if played is base and changes_play(base):  # a world file that extends nothing: only its map is played
         tables = read_world_file(Path(base.file)).tables
-        return str(tables.get("terrain", {}).get("wad", base.name))
+        wad = tables.get("terrain", {}).get("wad", base.name)
+        return wad if isinstance(wad, str) else join_names(wad)
     # The name of an extended file is relative to the file that extends it, so its path is returned instead.
     if played.built_in or played is entries[0] or played.name.casefold().startswith(SCENARIO_PREFIX):
         return played.name

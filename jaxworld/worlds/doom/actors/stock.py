@@ -73,7 +73,7 @@ class Stock:
             kind=kind,
             weapon=weapon,
             values=values,
-            flags=_flags(spec, family),
+            flags=_flags(spec, family, weapon),
             labels=labels,
             is_stock=True,
             stock_kind=kind_name,
@@ -111,7 +111,7 @@ def _abstract(name: str, family: str, flags: tuple[str, ...] = (), values: Mappi
     return Blueprint(name, family, values=all_values, flags=frozenset(flags), labels=labels, is_stock=True)
 
 
-def _flags(spec: KindSpec, family: str) -> frozenset[str]:
+def _flags(spec: KindSpec, family: str, weapon: Entry) -> frozenset[str]:
     is_set = {
         "solid": spec.solid,
         "shootable": spec.health,
@@ -127,6 +127,7 @@ def _flags(spec: KindSpec, family: str) -> frozenset[str]:
         "missilemore": spec.boldness == 2,
         "alwayspickup": spec.always_taken,
         "autoactivate": family == "powerup",
+        "noautofire": not weapon.get("autofire", True),
     }
     return frozenset(flag for flag in is_set if is_set[flag])
 

@@ -23,6 +23,7 @@ def build_weapon(blueprint: Blueprint, classes: Mapping[str, Blueprint]) -> Entr
         "rank": sum(order > values["weapon.selectionorder"] for order in SELECTION_ORDERS),
         "ammo": ammo[0] if ammo else None,
         "ammo_use": values["weapon.ammouse"],
+        "autofire": "noautofire" not in blueprint.flags,
         "clips": dict(blueprint.weapon.get("clips", {})),
     }
     for label, mark in (("select", "raise"), ("deselect", "lower")):
