@@ -25,7 +25,14 @@ from jaxworld.worlds.spec import FORMAT_VERSION
 EMPTY_ROOM = Path(__file__).with_name("room.toml")
 
 _KEYS_HIDDEN_FROM_MODEL = (*FILE_KEYS, *GAME_KEYS, ("extends",), ("version",), ("terrain", "levels"))
-_PATH_KEYS = (("extends",), *GAME_KEYS, ("terrain", "vox"), ("stages", "*"), ("stages", "*", "model"))
+_PATH_KEYS = (
+    ("extends",),
+    *GAME_KEYS,
+    ("terrain", "wad", "*"),
+    ("terrain", "vox"),
+    ("stages", "*"),
+    ("stages", "*", "model"),
+)
 
 
 @dataclass(frozen=True)

@@ -129,7 +129,7 @@ def _forbid_file_names(tables: dict[str, Any]) -> None:
             raise JaxworldValueError(f"{format_key(key)}: this key names files, and an answer cannot. Leave it out.")
     for pattern in GAME_KEYS:
         for key, name in find_matches(tables, pattern):
-            game = match_name(name, GAMES, "game (an answer cannot name a file):", format_key(key))
+            game = match_name(str(name), GAMES, "game (an answer cannot name a file):", format_key(key))
             tables["terrain"][key[-1]] = game
     if "extends" in tables:
         known = [*list_worlds(), *(f"{game}/{name}" for game, maps in GAMES.items() for name in maps)]

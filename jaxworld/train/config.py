@@ -27,12 +27,13 @@ from jaxworld.train.world_config import WorldTable
 from jaxworld.validation import MAX_SEED
 from jaxworld.worlds.catalogue import GAMES, resolve_source
 from jaxworld.worlds.make import make
-from jaxworld.worlds.sources import resolve_wad_path
+from jaxworld.worlds.recorded_files import FILE_OPTIONS
+from jaxworld.worlds.sources import resolve_wad_paths
 
 CONFIG_VERSION = 1
 
 # The keys that hold paths, by table. These files may move during a run, since its fingerprint covers their content.
-PATH_KEYS = {"world": {"source", "iwad", "model"}, "data": {"recordings", "held_out"}}
+PATH_KEYS = {"world": {"source", "wad", "iwad", "model"}, "data": {"recordings", "held_out"}}
 
 _FREE_FORM_TABLES = ("params", "randomise", "model")  # the world or the model decides which keys these may have
 _COMMON_KEYS = ("version", "learner", "seed", "steps", "checkpoint_seconds")
@@ -251,11 +252,17 @@ def _resolve_world_paths(world: WorldTable, document: Document) -> WorldTable:
         raise JaxworldValueError(f"{document.where(('world',))}: [world] needs the key `source`, or else `model`")
     entry = resolve_source(world.source, document.folder, document.where(("world", "source")))
     is_name = entry.built_in or entry.name.casefold().startswith(SCENARIO_PREFIX)
-    paths = {"source": entry.name if is_name else str(Path(entry.file).absolute())}
-    if world.iwad is not None:
-        iwad = resolve_wad_path(world.iwad, document.folder, document.where(("world", "iwad")))
-        paths["iwad"] = iwad if iwad in GAMES else str(Path(iwad).absolute())
+    paths: dict[str, Any] = {"source": entry.name if is_name else str(Path(entry.file).absolute())}
+    for key in FILE_OPTIONS:
+        if (value := getattr(world, key)) is not None:
+            paths[key] = _absolute_wads(resolve_wad_paths(value, document.folder, document.where(("world", key))))
     return world.model_copy(update=paths)
+
+
+def _absolute_wads(value: str | list[str]) -> Any:
+    if isinstance(value, list):
+        return [_absolute_wads(name) for name in value]
+    return value if value in GAMES else str(Path(value).absolute())
 
 
 # Dotted keys, such as "ppo.learning_rate"
