@@ -19,7 +19,7 @@ def list_source_files(name: str) -> list[Path]:
     spec = open_source(name).spec
     world_files = [entry.file for entry in extends_chain(name)]
     models = [entry.model for entry in spec.stages.values() if isinstance(entry, StageSpec)]
-    sources = [*world_files, spec.terrain.wad, spec.terrain.iwad, spec.terrain.vox, *models]
+    sources = [*world_files, *spec.terrain.wads, spec.terrain.iwad, spec.terrain.vox, *models]
     return [Path(source) for source in sources if source and source not in GAMES]
 
 

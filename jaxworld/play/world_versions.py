@@ -132,7 +132,7 @@ def _source_files(name: str, version: WorldVersion) -> list[Path]:
     if version.source is None:
         return []
     terrain = version.source.spec.terrain
-    files = [Path(file) for file in (terrain.wad, terrain.vox) if file and file not in GAMES]
+    files = [Path(file) for file in (*terrain.wads, terrain.vox) if file and file not in GAMES]
     with contextlib.suppress(JaxworldError):  # a broken file ends the chain, and is still watched
         for entry in itertools.takewhile(lambda entry: not entry.built_in, extends_chain(name)):
             files.append(Path(entry.file))

@@ -328,6 +328,7 @@ class AttackSpec(Table):
     projectile: Name | None = None
     # For each attack cue of the clip in turn, each projectile's angle from the aim
     volleys: list[Annotated[list[Number], Field(min_length=1, max_length=8)]] = Field([], max_length=8)
+    in_flight: int | None = Field(None, ge=1, le=256)  # slots for one monster's projectiles; by default 3 for each shot
     blast: float = Field(0, ge=0, le=4096)  # splash damage at the centre, which is also the radius
     charge: float = Field(0, ge=0, le=MAX_SPEED)  # the speed at which the attacker itself flies at its target
     summons: Name | None = None

@@ -34,7 +34,7 @@ class RecordingMetadata(pydantic.BaseModel, frozen=True):
 
 
 class RecordedName(str):
-    """The name of a world or an IWAD in `Recording.about`.
+    """The name of a world or a WAD in `Recording.about`.
 
     A recording stores file names without their folders. This string carries what `jw.make` needs to find the file.
 
@@ -48,19 +48,25 @@ class RecordedName(str):
 
 
 def tag_recorded_names(about: dict[str, Any], recording: str) -> dict[str, Any]:
-    """Returns a copy of `about` in which the names of worlds and IWADs are `RecordedName`s."""
+    """Returns a copy of `about` in which the names of worlds and WADs are `RecordedName`s."""
     fingerprint = str(about.get("fingerprint", ""))
 
+    def tag_value(value: Any) -> Any:
+        if isinstance(value, list):
+            return [tag_value(item) for item in value]
+        if not isinstance(value, str):
+            return value
+        name = RecordedName(value)
+        name.recording = recording
+        name.fingerprint = fingerprint
+        return name
+
     def tag(table: dict[str, Any], *keys: str) -> dict[str, Any]:
-        names = {key: RecordedName(table[key]) for key in keys if isinstance(table.get(key), str)}
-        for name in names.values():
-            name.recording = recording
-            name.fingerprint = fingerprint
-        return table | names
+        return table | {key: tag_value(table[key]) for key in keys if key in table}
 
     about = tag(about, "source", "state_of")
     if isinstance(about.get("options"), dict):
-        about["options"] = tag(about["options"], "iwad")
+        about["options"] = tag(about["options"], "wad", "iwad")
     return about
 
 

@@ -63,6 +63,8 @@ class TrainingObjective:
         for key in ("source", "iwad"):
             if train["world"][key]:
                 train["world"][key] = Path(train["world"][key]).name
+        if wad := train["world"].pop("wad"):
+            train["world"]["wad"] = [Path(file).name for file in ([wad] if isinstance(wad, str) else wad)]
         fixed = {key: value for key, value in self.fixed.items() if key != "checkpoint_seconds"}
         return {"train": train, "fixed": fixed, "the world's fingerprint": " ".join(self.fingerprints)}
 

@@ -1,5 +1,7 @@
 """Turns a blueprint into the keys of a kind: its body, its looks, and the clips and attacks of its states."""
 
+import math
+
 from jaxworld.stages.clips import Cue
 from jaxworld.worlds.art.assets import INVISIBLE_SPRITE
 from jaxworld.worlds.doom.actors.actions import Timeline, build_timeline
@@ -10,6 +12,9 @@ from jaxworld.worlds.doom.actors.states import INVISIBLE_CLIP, Step, follow, for
 _MIN_SIZE = 1 / 64  # units; a kind's radius and height must be positive
 _MIN_OPAQUE_ALPHA = 0.875  # a translucent actor with more is nearer to opaque than to half
 _PAIN_CHANCE_RANGE = 256
+_PROJECTILE_LIFETIME = 128  # ticks for which a projectile is assumed to keep its slot
+_MIN_PAUSE = 8  # ticks between two attacks of a monster that does not refire
+_MAX_IN_FLIGHT = 256
 _RESTING_LABELS = ("see", "spawn", "idle")  # at which a monster's other sequences end
 _VANISHED = Step(INVISIBLE_SPRITE, "A", 1, False, Cue.NONE)
 
@@ -152,6 +157,17 @@ def _add_attacks(kind: Entry, blueprint: Blueprint) -> None:
             kind |= timeline.keys
             kind |= {name: attack for name, attack in timeline.attacks.items() if name in (key, "melee")}
             kind["clips"][key] = format_clip(timeline.steps, timeline.loop_start)
+            if "projectile" in timeline.attacks[key]:
+                kind[key] = {"in_flight": _projectiles_in_flight(timeline)} | kind[key]
+
+
+def _projectiles_in_flight(timeline: Timeline) -> int:
+    """Estimates how many projectiles exist at once, if the monster fires without a break."""
+    steps = timeline.steps[timeline.loop_start or 0 :]
+    ticks = sum(step.ticks for step in steps) + (_MIN_PAUSE if timeline.loop_start is None else 0)
+    volley = max(map(len, timeline.attacks["ranged"].get("volleys", [[0]])))
+    shots = volley * max(sum(step.cue == Cue.ATTACK for step in steps), 1)
+    return min(shots * max(math.ceil(_PROJECTILE_LIFETIME / ticks), 3), _MAX_IN_FLIGHT)
 
 
 def _add_pain(kind: Entry, blueprint: Blueprint) -> None:
