@@ -25,6 +25,7 @@ from jaxworld.stages.player.movement import Movement
 from jaxworld.stages.player.multiplayer import PlayerAnimation, Respawning
 from jaxworld.stages.player.pickups import Pickups, Powers
 from jaxworld.stages.player.rewards import build_counters
+from jaxworld.stages.player.voodoo_dolls import VoodooDolls
 from jaxworld.stages.player.weapons import Weapons
 
 # Each stage's name, and the function that builds it or returns None. A name seeds the stage's random numbers and
@@ -52,6 +53,7 @@ STAGES: dict[str, Callable[[BuildContext], Any]] = {
     "digging": Digging.build,
     "planes": PlaneMotion.build,
     "hazards": Hazards.build,
+    "voodoo_dolls": VoodooDolls.build,
     # The consequences. "damage" applies what the stages above have dealt.
     "damage": Damage.build,
     "counters": build_counters,

@@ -68,8 +68,9 @@ def _fixed_divide(a: Word, b: Word) -> Word:
 
 
 def _sine(a: Word, b: Word) -> Word:
-    """Like ViZDoom's table, it rounds the angle down and the result towards zero."""
+    """ViZDoom's table rounds the angle down in the first and third quarter of a turn, and up in the others."""
     step = (a + b) % FIXED_ONE // (FIXED_ONE // _SINE_STEPS)
+    step += step // (_SINE_STEPS // 4) % 2
     return (jnp.sin(step.astype(jnp.float32) * (2 * jnp.pi / _SINE_STEPS)) * FIXED_ONE).astype(jnp.int32)
 
 

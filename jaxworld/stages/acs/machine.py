@@ -52,6 +52,7 @@ class Machine(struct.PyTreeNode):
     threads: Threads
     next_serial: Int[Array, ""]
     dropped: Int[Array, ""]  # the scripts of this tick that found no free thread
+    is_leaving: Bool[Array, ""]  # a script has taken the exit, so the next tick is the last
     things: ThingSpecials | None
     old_buttons: Int[Array, " players"] | None  # ACS's bits for the buttons of the previous tick, if a script asks
 
@@ -90,6 +91,7 @@ def initial_machine(code: Code, starts: Starts, state: State, players: int) -> M
         threads=threads,
         next_serial=jnp.int32(code.threads),
         dropped=jnp.int32(0),
+        is_leaving=jnp.array(False),
         things=things,
         old_buttons=jnp.zeros(players, jnp.int32) if "player_input:old_buttons" in code.operations else None,
     )

@@ -4,10 +4,10 @@ import jax.numpy as jnp
 from jaxtyping import Array, Bool, Int
 
 from jaxworld.core.action import Action
-from jaxworld.core.state import State
+from jaxworld.stages.acs.machine import Machine
 from jaxworld.ops.indexing import take
 from jaxworld.stages.acs.arithmetic import Word
-from jaxworld.stages.acs.operations import Call, effect, query
+from jaxworld.stages.acs.operations import Call, control, query
 from jaxworld.stages.player.pickups import ARMOUR
 
 _SINGLE_PLAYER = 0
@@ -127,10 +127,10 @@ def vector_length(call: Call) -> Array:
     return jnp.sqrt(x * x + y * y)
 
 
-@effect
-def exit_level(call: Call) -> State:
-    """Ends the episode."""
-    return call.state.replace(terminated=jnp.array(True))
+@control
+def exit_level(call: Call) -> Machine:
+    """Ends the episode. As in ViZDoom, that takes one more tick, in which no script runs."""
+    return call.machine.replace(is_leaving=jnp.array(True))
 
 
 def _is_player(call: Call, slot: Int[Array, ""]) -> Bool[Array, ""]:

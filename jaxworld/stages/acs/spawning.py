@@ -2,6 +2,7 @@
 
 from typing import NamedTuple
 
+import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float, Int
 
@@ -43,7 +44,7 @@ def spawn(call: Call) -> tuple[State, Bool[Array, ""]]:
 def spawn_at_spots(call: Call) -> tuple[State, Word]:
     """Spawns a thing at each entity with a thing id, and returns how many."""
     name, tid, spot_tid, byte_angle, faces_like_spot, is_forced, *_ = call.arguments
-    spots = call.state.entities
+    spots = jax.tree.map(lambda field: field[::-1], call.state.entities)  # ViZDoom begins with the last
 
     def spawn_at(spot: Int[Array, ""], exists: Bool[Array, ""], carry: tuple[State, Word]) -> tuple[State, Word]:
         state, count = carry
@@ -51,7 +52,7 @@ def spawn_at_spots(call: Call) -> tuple[State, Word]:
         state, succeeds = _try_spawn(call, state, name, tid, take(spots.position, spot), yaw, is_forced != 0)
         return tree_where(exists, (state, count + succeeds), carry)
 
-    return for_each_true(call.select(spot_tid), spawn_at, (call.state, jnp.int32(0)))
+    return for_each_true(call.select(spot_tid)[::-1], spawn_at, (call.state, jnp.int32(0)))
 
 
 @effect

@@ -78,7 +78,8 @@ class Scripts(struct.PyTreeNode):
         stage, world, action, detached = lax.stop_gradient((self, world, action, state))
         old_machine = detached.memory[stage_name]
         others = {name: memory for name, memory in detached.memory.items() if name != stage_name}
-        tick = _Tick(stage, world, action, HashRng.from_key(key), old_machine.next_serial)
+        was_spent = _find_spent_things(detached, old_machine)
+        tick = _Tick(stage, world, action, HashRng.from_key(key), old_machine.next_serial, was_spent, old_machine.is_leaving)
         result, machine = tick.run(detached.replace(memory=others), old_machine)
         if machine.old_buttons is not None:
             machine = machine.replace(old_buttons=button_bits(action))
@@ -86,10 +87,9 @@ class Scripts(struct.PyTreeNode):
         memory = result.memory | {stage_name: machine.replace(dropped=jnp.int32(0))}
         result = result.replace(memory=memory, overflow=result.overflow + machine.dropped)
         result = jax.tree.map(_keep_gradient_if_unchanged, result, state)
-        exits = result.terminated & ~state.terminated
-        return self._publish_globals(
-            result.replace(reward=state.reward + exits * self.exit_reward), old_machine, machine
-        )
+        exits = old_machine.is_leaving
+        result = result.replace(reward=state.reward + exits * self.exit_reward, terminated=state.terminated | exits)
+        return self._publish_globals(result, old_machine, machine)
 
     def _publish_globals(self, state: State, before: Machine, after: Machine) -> State:
         addresses = level_row(self.code.global_address, state.terrain.index)
@@ -122,6 +122,8 @@ class _Tick(NamedTuple):
     action: Action
     rng: HashRng
     first_serial: Int[Array, ""]  # that a thread which starts in this tick gets
+    was_spent: Bool[Array, " slots"]  # the things with a special that died or were picked up before any script ran
+    is_over: Bool[Array, ""]  # the level is being left
 
     def run(self, state: State, machine: Machine) -> tuple[State, Machine]:
         state, machine = self._start_by_lines(state, machine)
@@ -138,7 +140,7 @@ class _Tick(NamedTuple):
     def _has_work(self, progress: _Progress) -> Bool[Array, ""]:
         state, machine, steps = progress
         has_work = jnp.any(machine.threads.wake <= state.tick) | jnp.any(_find_spent_things(state, machine))
-        return has_work & (steps < MAX_INSTRUCTIONS_PER_TICK)
+        return has_work & ~self.is_over & (steps < MAX_INSTRUCTIONS_PER_TICK)
 
     def _start_by_lines(self, state: State, machine: Machine) -> tuple[State, Machine]:
         if self.stage.starts.lines is None:
@@ -186,7 +188,8 @@ class _Tick(NamedTuple):
             slot = jnp.max(jnp.where(is_spent, slots, 0))
             machine = machine.replace(things=things.replace(owner=jnp.where(slots == slot, -1, things.owner)))
             activator = _find_killer_or_taker(self.world, state, slot)
-            return start_script(self.stage.code, state, machine, take(things.start, slot), activator, state.tick)[0]
+            wake = state.tick + ~take(self.was_spent, slot)  # what a script sets off waits for the next tick
+            return start_script(self.stage.code, state, machine, take(things.start, slot), activator, wake)[0]
 
         return branch(jnp.any(is_spent) & ~is_busy, start, machine)
 
@@ -204,13 +207,14 @@ class _Tick(NamedTuple):
         serials = jnp.where(machine.threads.wake <= state.tick, machine.threads.serial, -1)
         newest = jnp.max(serials)
         thread = jnp.max(jnp.where(serials == newest, jnp.arange(code.threads, dtype=jnp.int32), 0))
+        is_due = (newest >= 0) & ~self.is_over
         stack = stack_address(code, thread)
 
         call = Call(self.stage, self.world, state, self.action, machine, thread, self.rng)
         address = take(machine.threads.address, thread)
         frame = stack + take(machine.threads.frame, thread)
-        registers = compute(call, Registers(machine.cells, address, frame, steps), newest >= 0)
-        is_running = (newest >= 0) & (registers.steps < MAX_INSTRUCTIONS_PER_TICK)
+        registers = compute(call, Registers(machine.cells, address, frame, steps), is_due)
+        is_running = is_due & (registers.steps < MAX_INSTRUCTIONS_PER_TICK)
 
         instruction = decode(call, registers)
         running_thread = jnp.where(is_running, thread, code.threads)

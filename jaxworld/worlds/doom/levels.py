@@ -4,6 +4,7 @@ import functools
 import tomllib
 from collections import Counter
 from collections.abc import Mapping
+from dataclasses import replace
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -11,13 +12,14 @@ import numpy as np
 from jaxtyping import Bool, Float, Int
 
 from jaxworld.errors import JaxworldValueError, join_names
+from jaxworld.stages.player.voodoo_dolls import DOLL_KIND
 from jaxworld.terrain.sectors.changes import SectorChanges
 from jaxworld.worlds.doom.actors.classes import ActorClass, resolve_editor_numbers
 from jaxworld.worlds.doom.scripts import compile_level_scripts, with_script_attributes
 from jaxworld.worlds.doom.specials import death_trigger, translate_specials
 from jaxworld.worlds.formats.wad.behavior import Module
 from jaxworld.worlds.formats.wad.maps import DoomMap
-from jaxworld.worlds.formats.wad.omissions import EFFECTS_ON_PLAY, drop_harmless
+from jaxworld.worlds.formats.wad.omissions import EFFECTS_ON_PLAY, VOODOO_DOLLS, drop_harmless
 from jaxworld.worlds.formats.wad.tables import omission_table
 from jaxworld.worlds.level import Level, Spot, Thing, Trigger
 from jaxworld.worlds.spec import KindSpec, SpecialSpec, WorldSpec
@@ -78,6 +80,10 @@ def build_doom_level(
             doom_map, modules, is_present, classes, specials, wiring.triggers, line_specials
         )
         placed |= _place_markers(doom_map, spots, is_present)
+        if spec.episode.total_players == 1:
+            spare_starts = np.flatnonzero(things.type == _load_numbers()["starts"][0])[:-1]
+            placed |= {index: Thing(DOLL_KIND, spots[index]) for index in spare_starts.tolist()}
+        doom_map = replace(doom_map, omissions=tuple(note for note in doom_map.omissions if note != VOODOO_DOLLS))
         placed_things = [with_script_attributes(doom_map, index, thing, scripts) for index, thing in placed.items()]
         if scripts.program.unsupported:
             script_notes.append(f"ACS scripts that use {join_names(scripts.program.unsupported)}")

@@ -6,9 +6,9 @@ import struct
 import jax
 import numpy as np
 import pytest
-from acskit import CLOSED, DEATH, ENTER, OPEN, assemble, exports
-from conftest import assert_same
-from wadkit import Room, Thing, box, draw, in_namespace, map_lumps, write_wad
+from tests.acskit import CLOSED, DEATH, ENTER, OPEN, assemble, exports
+from tests.conftest import assert_same
+from tests.wadkit import Room, Thing, box, draw, in_namespace, map_lumps, write_wad
 
 import jaxworld as jw
 from jaxworld.core.action import action_from_buttons
@@ -224,11 +224,10 @@ def test_rewards_and_globals_are_vizdooms_in_every_tick(world, folder, level):
     states = play_here(world, level)
     actual = np.array([[state.reward[0], *(state.variables.get(f"user{n + 1}", 0) for n in range(USERS))] for state in states])
     assert expected[:, 1:].any()
-    assert len(actual) == len(expected)
     differences = {}
-    for tick, column in np.argwhere(actual != expected).tolist():
+    for tick, column in np.argwhere(actual[: len(expected)] != expected[: len(actual)]).tolist():
         differences.setdefault(column, (tick, actual[tick, column].item(), expected[tick, column].item()))
-    assert not differences
+    assert (differences, len(actual)) == ({}, len(expected))
     assert not states[-1].overflow
 
 
@@ -237,7 +236,7 @@ def test_a_script_that_stops_yielding_ends_its_episode_in_an_error(world):
     assert state.truncated
     assert state.tick == 11
     with pytest.raises(jw.JaxworldError, match="never yields"):
-        jw.Env(world).step(state, 0)
+        jw.Env(world).step(jax.random.key(0), state.replace(truncated=False), 0)
 
 
 def test_a_saved_state_goes_on_in_the_middle_of_its_scripts(world, tmp_path):

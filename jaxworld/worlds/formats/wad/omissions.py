@@ -30,6 +30,7 @@ _EFFECT_NUMBERS: dict[str, tuple[tuple[int, ...], tuple[int, ...], tuple[int, ..
     "portals": ((), (57, 156), (9077, 9078)),
     "skyboxes": ((), (), (9080, 9081)),
 }
+VOODOO_DOLLS = "voodoo dolls (several starts for player 1)"  # a map with scripts has them
 _PLAYER_1_START = 1  # a thing type
 
 
@@ -68,7 +69,7 @@ def find_field_omissions(tables: MapTables) -> Iterator[str]:
     if (tables.sectors["damageamount"] < 0).any():
         yield "floors that heal"
     if np.count_nonzero(tables.things["type"] == _PLAYER_1_START) > 1:
-        yield "voodoo dolls (several starts for player 1)"
+        yield VOODOO_DOLLS
     if tables.namespace in ("heretic", "strife"):
         yield f"the {tables.namespace.title()} namespace"
 
