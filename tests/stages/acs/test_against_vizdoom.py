@@ -132,8 +132,9 @@ def things():
         '"Stimpack" 5 24 0 SpawnSpot',
         "20 100.0 400.0 0 0 SetActorPosition",
         "20 10.0 400.0 0 0 SetActorPosition",
+        "20 GetActorAngle",
     ]
-    watched = ["20 GetActorX", "20 GetActorAngle", "22 GetActorZ", "24 GetActorY", f"20 {HEALTH} GetActorProperty"]
+    watched = ["20 GetActorX", "22 GetActorZ", "24 GetActorY", f"20 {HEALTH} GetActorProperty"]
     watched += ['"Demon" 0 ThingCountName', "0 24 ThingCount", "20 ClassifyActor", "0 ClassifyActor", "99 GetActorX"]
     watched += [f'"{name}" CheckInventory' for name in ("Clip", "ClipBox", "Shell", "Shotgun", "Fist", "Health", "Armor")]
     watched += ['"Shotgun" CheckWeapon', "-1 1 GetPlayerInput", "-1 0 GetPlayerInput", "ActivatorTID", "0 GetActorPitch"]
