@@ -11,6 +11,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from jaxworld.backend.resources import usable_cores
+from jaxworld.learned.agent.actions import button_values
 from jaxworld.learned.agent.agent import Agent
 from jaxworld.train.config import TrainConfig
 from jaxworld.train.ppo.actor_critic import Observation
@@ -30,7 +31,7 @@ VectorStep = Callable[[np.ndarray], list[np.ndarray]]
 
 def _worker(task: TaskSettings, agent: Agent, seeds: list[int], pipe: Connection) -> None:
     """Steps some ViZDoom games in turn, at 160x120. As in the trainer, the step after an episode's last only resets."""
-    buttons = [[button in action for button in task.buttons] for action in agent.actions]
+    buttons = button_values(agent.actions, task.buttons).tolist()
     with contextlib.ExitStack() as stack:
         games = [import_vizdoom().DoomGame() for _ in seeds]
         for game, seed in zip(games, seeds, strict=True):

@@ -9,7 +9,6 @@ import tyro
 
 import jaxworld as jw
 from jaxworld.evaluate import Comparison, compare
-from jaxworld.evaluate.comparison import StatisticPair
 from jaxworld.storage.media import write_media
 from published import read_experiment
 
@@ -64,9 +63,9 @@ def main(options: Options) -> int:
 
 
 def _row(task: str, result: Comparison) -> str:
-    pairs: dict[str, StatisticPair] = {"return": result.returns, "length": result.lengths}
-    means = [f"{side.mean:.4g} ± {side.error:.3g}" for pair in pairs.values() for side in pair]
-    differing = " and ".join(name for name, pair in pairs.items() if not pair.agrees)
+    sides = [side for pair in (result.returns, result.lengths) for side in (pair.ours, pair.engine)]
+    means = [f"{side.mean:.4g} ± {side.error:.3g}" for side in sides]
+    differing = " and ".join(result.differences)
     return _line((task, result.player, *means, f"{differing} DIFFERS" if differing else "agrees"))
 
 

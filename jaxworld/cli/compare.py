@@ -13,27 +13,28 @@ from jaxworld.errors import JaxworldValueError, match_name
 from jaxworld.evaluate.comparison import DEFAULT_CAP, MAX_EPISODES, MAX_REPEAT, PLAYERS, Comparison, compare
 from jaxworld.storage.media import check_media_path, write_media
 from jaxworld.validation import as_count, as_seed
-from jaxworld.vizdoom.tasks import read_settings
-from jaxworld.worlds.make import make
 
 EXIT_DISAGREE = 1
 
 
 @dataclass(frozen=True)
 class Compare:
-    """Compare a world's returns and episode lengths with those of a ViZDoom task.
+    """Compare a world's returns, episode lengths and game variables with those of a ViZDoom task.
 
-    Two means agree if they are within 10% or three standard errors of each other. If they differ, the exit status is 1.
+    Two means agree if they are within 10% or a few standard errors of each other. If any differ, the exit status is 1.
     """
 
     world: Annotated[tyro.conf.Positional[str], tyro.conf.arg(metavar="WORLD")]
     """A built-in name, or a .wad, .cfg or .toml file."""
-    against: Annotated[str, tyro.conf.arg(metavar="FILE")]
-    """A ViZDoom .cfg file, or one that ships with ViZDoom, as in vizdoom:basic.cfg."""
+    against: Annotated[str | None, tyro.conf.arg(metavar="FILE")] = None
+    """A ViZDoom .cfg file, or one that ships with ViZDoom, as in vizdoom:basic.cfg. By default, the .cfg that WORLD is
+    or extends, on the same WAD, map and skill."""
     episodes: int = 200
     """How many episodes each simulator plays."""
     player: Annotated[str, tyro.conf.arg(metavar="{" + ",".join(PLAYERS) + "}")] = "random"
     """The policy: one random button in each step, or a script that aims, dodges and collects."""
+    variables: Annotated[str, tyro.conf.arg(metavar="NAME[,NAME...]")] = ""
+    """Game variables to compare besides the .cfg's own, HEALTH, KILLCOUNT and the world's USER variables."""
     repeat: int = 4
     """The action repeat: for how many ticks each action is held."""
     cap: int = DEFAULT_CAP
@@ -59,20 +60,21 @@ class Compare:
             if Path(self.out).suffix.lower() != ".png":
                 raise JaxworldValueError(f"{self.out}: the frames go in one picture, so end the name in .png.")
             check_media_path(self.out, self.overwrite)
-        read_settings(self.against)  # so that a mistake in it is reported before the world is made
-        world = make(self.world, **self.options.for_make())
         with progress_bar() as bar:
-            task = bar.add_task("episodes in both", total=2 * episodes)
+            # The bar is hidden until play begins, so that a mistake prints nothing but its error.
+            task = bar.add_task("episodes in both", total=2 * episodes, visible=False)
             result = compare(
-                world,
+                self.world,
                 self.against,
                 episodes,
                 player,
                 seed,
                 repeat,
+                variables=self.variables,
                 cap=cap,
                 picture=self.out is not None,
-                advance=lambda count: bar.advance(task, count),
+                advance=lambda count: bar.update(task, advance=count, visible=True),
+                **self.options.for_make(),
             )
         if self.out is not None and result.picture is not None:
             write_media(self.out, result.picture[None], fps=1, overwrite=self.overwrite)
@@ -91,5 +93,8 @@ def _result_rows(result: Comparison) -> Iterator[Row]:
         yield label, "agrees" if pair.agrees else "DIFFERS"
         yield "  ours", pair.ours
         yield "  ViZDoom", pair.engine
+    for label, pair in result.variables.items():
+        verdict = "agrees" if pair.agrees else "DIFFERS"
+        yield label, f"{verdict}: ours {pair.ours}, ViZDoom {pair.engine}"
     for note in result.notes:
         yield "note", note

@@ -10,10 +10,11 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import PRNGKeyArray
 
-from jaxworld.core.action import BUTTONS, Action, action_from_buttons
+from jaxworld.core.action import Action, action_from_buttons
 from jaxworld.core.state import State
 from jaxworld.core.world import World
 from jaxworld.errors import JaxworldError, JaxworldValueError, join_names, suggest_name
+from jaxworld.learned.agent.actions import split_press
 from jaxworld.ops.trees import first_difference, strong_array
 from jaxworld.rollouts.policies import is_agent
 from jaxworld.rollouts.scripted import random_player
@@ -101,13 +102,13 @@ def match_buttons(agent: Any, name: str, buttons: tuple[str, ...], task: str) ->
         JaxworldValueError: If the agent's `actions` name a button that the task lacks.
     """
     if isinstance(agent, RandomAgent):
-        return RandomAgent(tuple(button for button in buttons if button in BUTTONS))
+        return RandomAgent(buttons)
     actions = getattr(agent, "actions", None)
     if not isinstance(actions, tuple | list):
         return agent
     # A user's own agent may keep anything under `actions`, so only tuples of names count.
     combinations = [action for action in actions if isinstance(action, tuple)]
-    used = dict.fromkeys(button for action in combinations for button in action if isinstance(button, str))
+    used = dict.fromkeys(split_press(press)[0] for action in combinations for press in action if isinstance(press, str))
     if missing := [button for button in used if button not in buttons]:
         raise JaxworldValueError(
             f"{name} presses {join_names(missing)}, which {task} lacks. Its buttons are {join_names(buttons)}."

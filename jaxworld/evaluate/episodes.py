@@ -18,15 +18,19 @@ from jaxtyping import Array, Float, Int, PRNGKeyArray, Shaped
 from jaxworld.backend.promotion import standard_promotion
 from jaxworld.backend.resources import usable_cores
 from jaxworld.core.action import Action, action_from_buttons
+from jaxworld.core.kinds import Kinds
 from jaxworld.core.state import State
 from jaxworld.core.traced_errors import check_overflow
 from jaxworld.core.world import World
+from jaxworld.envs.game_variables import read_variables
 from jaxworld.evaluate import agents
 from jaxworld.rollouts.policies import observe, wrap_policy
-from jaxworld.rollouts.scripted import ColumnFeatures, column_features, random_player, scripted_player
+from jaxworld.rollouts.scripted import ColumnFeatures, column_features, has_status_bar, random_player, scripted_player
 from jaxworld.rollouts.transition import transition
 from jaxworld.rollouts.user_functions import JitArgument
-from jaxworld.vizdoom.tasks import Task, TaskSettings, action_to_buttons, open_task
+from jaxworld.vizdoom.buttons import action_to_buttons
+from jaxworld.vizdoom.process import import_vizdoom
+from jaxworld.vizdoom.tasks import Task, TaskSettings, open_task
 
 BuiltInPlayer = Literal["random", "scripted"]
 ProgressCallback = Callable[[int], None]  # receives the number of newly finished episodes
@@ -35,6 +39,7 @@ _CHUNK_STEPS = 16  # steps in one compiled call; between calls, finished episode
 _CPU_BATCH = 16
 _ACCELERATOR_BATCH = 1024
 _MAX_VIZDOOM_PROCESSES = 8
+_MAX_ANGLE = 359.9  # degrees
 
 
 @dataclasses.dataclass(frozen=True)
@@ -48,6 +53,7 @@ class EpisodeConfig:
     repeat: int  # ticks in a step
     seed: int
     video_steps: int = 0  # the number of steps to keep for a video, from the first episodes in order
+    variables: tuple[str, ...] = ()  # the game variables to summarise, by ViZDoom's names
 
     @property
     def has_built_in_player(self) -> bool:
@@ -55,11 +61,20 @@ class EpisodeConfig:
         return isinstance(self.player, str)
 
 
+class VariableSummary(NamedTuple):
+    """The game variables of each episode. A variable is read before the first step, and after every step."""
+
+    first: Float[np.ndarray, "episodes variables"]
+    mean: Float[np.ndarray, "episodes variables"]  # of the readings after the steps
+    final: Float[np.ndarray, "episodes variables"]
+
+
 class EpisodeResults(NamedTuple):
     """The outcome of each episode."""
 
     returns: Float[np.ndarray, " episodes"]
     lengths: Int[np.ndarray, " episodes"]  # ticks
+    variables: VariableSummary
     snapshots: tuple[Any, ...] = ()  # for each step of the video: a state from jaxworld, or a frame from ViZDoom
 
 
@@ -68,20 +83,26 @@ def play_jaxworld(world: World, config: EpisodeConfig, advance: ProgressCallback
     reset_key, key = jax.random.split(jax.random.key(np.uint32(config.seed)))
     states = _reset_batch(world, jax.random.split(reset_key, config.episodes))
     agent = _BuiltInAgent(config.player, config.buttons) if config.has_built_in_player else config.player
-    if agents.is_traceable(agent, lambda: observe(agent, world, _take(states, 0))):
+    if config.has_built_in_player or agents.is_traceable(agent, lambda: observe(agent, world, _take(states, 0))):
         return _play_batched(world, agent, states, key, config, advance)
     return _play_untraced(world, agent, states, key, config, advance)
 
 
 def play_vizdoom(
-    settings: TaskSettings, config: EpisodeConfig, advance: ProgressCallback = lambda _: None
+    settings: TaskSettings,
+    config: EpisodeConfig,
+    advance: ProgressCallback = lambda _: None,
+    kinds: Kinds | None = None,
 ) -> EpisodeResults:
     """Plays each episode to its end in ViZDoom, with one process for each core.
 
-    An episode depends only on the seed and its number, and not on which process plays it.
+    An episode depends only on the seed and its number, and not on which process plays it. `kinds` tell the scripted
+    player what the WAD's own classes are.
     """
     idle_tasks: SimpleQueue[Task] = SimpleQueue()
     video = _VideoBuffer(config)
+    log = _VariableLog(config)
+    variables = [getattr(import_vizdoom().GameVariable, name) for name in config.variables]
     is_built_in = config.has_built_in_player
     is_scripted = is_built_in and config.player == "scripted"
     frame_shape = (*settings.resolution, 3)
@@ -95,21 +116,27 @@ def play_vizdoom(
         key = None if is_built_in else jax.random.key(seed)
         carry = None if is_built_in else config.player.start()
         step_numbers = itertools.count()
+        readings = []
 
         def policy() -> Shaped[np.ndarray, " buttons"]:
             nonlocal carry
+            readings.append(task.read_variables(variables))
             if video.needs(number):
                 video.add(number, task.screen())
             if key is None:
-                columns = column_features(np, *task.semantic_view()) if is_scripted else None
+                columns = column_features(np, *task.semantic_view(kinds), settings.status_bar) if is_scripted else None
                 player = _BuiltInAgent(config.player, config.buttons)
                 return player.choose_buttons(np, np.float64(rng.random()), columns)
             action, carry = act(task.screen(), carry, key, next(step_numbers))
-            return action_to_buttons(settings, action)
+            return action_to_buttons(settings.buttons, jax.device_get(action), settings.path)
 
         task = idle_tasks.get()
         try:
-            return task.episode(policy, seed=seed, steps=config.max_steps, repeat=config.repeat)
+            outcome = task.episode(policy, seed=seed, steps=config.max_steps, repeat=config.repeat)
+            readings.append(task.read_variables(variables))
+            log.start(number, np.array(readings[0]))
+            log.add(number, np.array(readings[1:] or readings))
+            return outcome
         finally:
             idle_tasks.put(task)
             advance(1)
@@ -122,7 +149,35 @@ def play_vizdoom(
         pool = ThreadPoolExecutor(processes)
         stack.callback(pool.shutdown, cancel_futures=True)
         returns, lengths = zip(*pool.map(play_episode, range(config.episodes)), strict=True)
-    return EpisodeResults(np.array(returns), np.array(lengths), video.snapshots())
+    return EpisodeResults(np.array(returns), np.array(lengths), log.summary(), video.snapshots())
+
+
+class _VariableLog:
+    """Accumulates a `VariableSummary`. Different episodes may be added from different threads."""
+
+    def __init__(self, config: EpisodeConfig) -> None:
+        self._is_angle = np.array([name.endswith("ANGLE") for name in config.variables], bool)
+        self._first = np.zeros((config.episodes, len(config.variables)))
+        self._final = np.zeros_like(self._first)
+        self._sum = np.zeros_like(self._first)
+        self._count = np.zeros((config.episodes, 1))
+
+    def start(self, episodes: int | slice, readings: Float[np.ndarray, "*episodes variables"]) -> None:
+        self._first[episodes] = self._unwrap(readings)
+
+    def add(self, episode: int, readings: Float[np.ndarray, "steps variables"]) -> None:
+        readings = self._unwrap(readings)
+        self._final[episode] = readings[-1]
+        self._sum[episode] += readings.sum(axis=0)
+        self._count[episode] += len(readings)
+
+    def summary(self) -> VariableSummary:
+        return VariableSummary(self._first, self._sum / self._count, self._final)
+
+    def _unwrap(self, readings: np.ndarray) -> np.ndarray:
+        """A player who turns back to 0 degrees may miss it by a rounding error, which must not count as 360."""
+        readings = readings.astype(float)
+        return np.where(self._is_angle & (readings > _MAX_ANGLE), readings - 360, readings)
 
 
 class _VideoBuffer:
@@ -157,13 +212,13 @@ class _BuiltInAgent:
         if self.player == "random":
             return None
         frame = world.render(state)
-        return column_features(jnp, frame.semantic, frame.depth)
+        return column_features(jnp, frame.semantic, frame.depth, has_status_bar(world))
 
     def act(self, columns: ColumnFeatures | None, carry: None, key: PRNGKeyArray) -> tuple[Action, None]:
         return action_from_buttons(self.buttons, self.choose_buttons(jnp, jax.random.uniform(key), columns)), None
 
     def choose_buttons(self, xp: Any, uniform: Any, columns: ColumnFeatures | None) -> Any:
-        """Returns a flag for each button. `xp` is NumPy or `jax.numpy`, and `uniform` a random number in [0, 1)."""
+        """Returns each button's value. `xp` is NumPy or `jax.numpy`, and `uniform` a random number in [0, 1)."""
         if columns is None:
             return random_player(xp, self.buttons, uniform)
         return scripted_player(xp, self.buttons, uniform, columns)
@@ -178,6 +233,7 @@ class _Chunk(struct.PyTreeNode):
     key: PRNGKeyArray
     repeat: int = struct.field(pytree_node=False)
     keeps_states: bool = struct.field(pytree_node=False)
+    variables: tuple[str, ...] = struct.field(pytree_node=False)
 
     def __call__(self, index: Int[Array, ""]) -> tuple[Any, Any]:
         """Steps one member of the batch. Returns its last state and carry, and the outputs of each step."""
@@ -189,7 +245,8 @@ class _Chunk(struct.PyTreeNode):
             observation = observe(agent, self.world, state)
             action, carry = agents.call_agent(agent, observation, carry, jax.random.fold_in(key, number))
             next_state = transition(self.world, state, action, self.repeat).state
-            outcome = next_state.reward[0], next_state.tick, next_state.overflow, next_state.ended
+            readings = _read_variables(self.world, next_state, self.variables)
+            outcome = next_state.reward[0], next_state.tick, next_state.overflow, next_state.ended, readings
             return (next_state, carry), (outcome, state if self.keeps_states else None)
 
         return lax.scan(step, _take(self.runners, index), jnp.arange(_CHUNK_STEPS))
@@ -211,6 +268,8 @@ def _play_batched(
     runners = (states, carries)
     policy = wrap_policy(agent, world, _take(states, 0))
     video = _VideoBuffer(config)
+    log = _VariableLog(config)
+    log.start(slice(None), np.asarray(_read_batch(world, states, config.variables)))
     first_tick = np.asarray(states.tick)
     returns = np.zeros(config.episodes)
     lengths = np.zeros(config.episodes, int)
@@ -220,22 +279,27 @@ def _play_batched(
     while not done.all():
         batch = np.argsort(done, kind="stable")[:batch_size]  # unfinished episodes first; finished ones are padding
         key, chunk_key = jax.random.split(key)
-        chunk = _Chunk(world, policy, _take(runners, batch), chunk_key, config.repeat, config.video_steps > 0)
+        keeps_states = config.video_steps > 0
+        chunk = _Chunk(world, policy, _take(runners, batch), chunk_key, config.repeat, keeps_states, config.variables)
         batch_runners, (outcomes, visited) = _play_chunk(chunk)
         runners = _put(runners, batch, batch_runners)
-        for step, (reward, tick, overflow, ended) in enumerate(zip(*jax.device_get(outcomes), strict=True)):
-            is_running = ~done[batch]
-            running = batch[is_running]
-            for index, episode in enumerate(batch.tolist()):
-                if is_running[index] and video.needs(episode):
-                    video.add(episode, _take(visited, (step, index)))
-            check_overflow(world.name, overflow[is_running])
-            returns[running] += reward[is_running]
-            lengths[running] = tick[is_running] - first_tick[running]
-            steps[running] += 1
-            done[running] = ended[is_running] | (steps[running] >= config.max_steps)
-            advance(int(done[running].sum()))
-    return EpisodeResults(returns, lengths, video.snapshots())
+        reward, tick, overflow, ended, readings = jax.device_get(outcomes)
+        for index in np.flatnonzero(~done[batch]).tolist():
+            episode = int(batch[index])
+            is_last = ended[:, index] | (steps[episode] + np.arange(1, _CHUNK_STEPS + 1) >= config.max_steps)
+            done[episode] = is_last.any()
+            count = int(is_last.argmax()) + 1 if done[episode] else _CHUNK_STEPS
+            for step in range(count):
+                if not video.needs(episode):
+                    break
+                video.add(episode, _take(visited, (step, index)))
+            check_overflow(world.name, overflow[count - 1, index])
+            returns[episode] += reward[:count, index].sum(dtype=float)
+            lengths[episode] = tick[count - 1, index] - first_tick[episode]
+            steps[episode] += count
+            log.add(episode, readings[:count, index])
+            advance(int(done[episode]))
+    return EpisodeResults(returns, lengths, log.summary(), video.snapshots())
 
 
 def _play_untraced(
@@ -244,6 +308,8 @@ def _play_untraced(
     """Plays one episode at a time in Python. The agent gets NumPy arrays, as it does from ViZDoom."""
     act = agents.make_actor(agent, traceable=False)
     video = _VideoBuffer(config)
+    log = _VariableLog(config)
+    log.start(slice(None), np.asarray(_read_batch(world, states, config.variables)))
     returns = np.zeros(config.episodes)
     lengths = np.zeros(config.episodes, int)
     for number in range(config.episodes):
@@ -258,12 +324,18 @@ def _play_untraced(
             action, carry = act(observation, carry, episode_key, step)
             state = _transition(world, state, action, config.repeat).state
             returns[number] += float(state.reward[0])
+            log.add(number, np.asarray(_read_variables(world, state, config.variables))[None])
             if state.ended:
                 break
         check_overflow(world.name, state.overflow)
         lengths[number] = state.tick - first_tick
         advance(1)
-    return EpisodeResults(returns, lengths, video.snapshots())
+    return EpisodeResults(returns, lengths, log.summary(), video.snapshots())
+
+
+@jax.jit(static_argnums=2)
+def _read_variables(world: World, state: State, names: tuple[str, ...]) -> Float[Array, " variables"]:
+    return read_variables(world, state, 0, names) if names else jnp.zeros(0)
 
 
 @jax.jit
@@ -277,4 +349,5 @@ def _put(tree: Any, index: Any, values: Any) -> Any:
 
 
 _reset_batch = jax.jit(jax.vmap(World.reset, in_axes=(None, 0)))
+_read_batch = jax.jit(jax.vmap(_read_variables, in_axes=(None, 0, None)), static_argnums=2)
 _transition = jax.jit(transition, static_argnums=3)

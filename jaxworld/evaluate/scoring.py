@@ -21,11 +21,15 @@ from jaxworld.errors import JaxworldValueError, join_names, match_name
 from jaxworld.evaluate.agents import match_buttons, observation_type, open_agent
 from jaxworld.evaluate.comparison import MAX_EPISODES, MAX_REPEAT
 from jaxworld.evaluate.episodes import EpisodeConfig, play_jaxworld, play_vizdoom
+from jaxworld.evaluate.references import WorldSource, find_task
+from jaxworld.learned.agent.agent import Agent
 from jaxworld.validation import as_count, as_seed
-from jaxworld.vizdoom.tasks import TaskSettings, read_settings
+from jaxworld.vizdoom.env import SCREEN_SIZES
+from jaxworld.vizdoom.map_settings import MAP_OPTIONS
+from jaxworld.vizdoom.tasks import TaskSettings
 from jaxworld.worlds.catalogue import resolve_source
 from jaxworld.worlds.make import make
-from jaxworld.worlds.task_files import find_vizdoom_config, source_played_by_vizdoom
+from jaxworld.worlds.task_files import source_played_by_vizdoom
 
 ENGINES = ("jaxworld", "vizdoom")
 DEFAULT_CAP = 10_500  # ticks, which is five minutes
@@ -34,8 +38,7 @@ _CONFIDENCE = 0.95
 _VIDEO_STEPS = 525  # a minute, at four ticks a step
 _VIDEO_RESOLUTION = (240, 320)
 _SEED_SALT = zlib.crc32(b"score")  # keeps the episodes apart from those of a training run with the same seed
-
-WorldSource = str | os.PathLike[str]
+_VIZDOOM_OPTIONS = (*MAP_OPTIONS, "status_bar", "ignore_scripts")
 
 
 @dataclasses.dataclass(frozen=True)
@@ -106,7 +109,8 @@ def score(
         video: Whether to keep frames of the first episodes, up to 525 steps in all.
         advance: A progress callback, given the number of newly finished episodes. It is first called with 0, once the
             arguments have been accepted.
-        **options: Options for `jw.make`. The default resolution is the agent's own.
+        **options: Options for `jw.make`. The default resolution is the agent's own. ViZDoom takes `wad`, `iwad`,
+            `map`, `skill`, `monsters` and `status_bar`.
 
     Returns:
         The returns and lengths of the episodes, and their statistics.
@@ -134,7 +138,10 @@ def score(
         timeout = task.timeout
         label = source_played_by_vizdoom(world_name)
         if label != resolve_source(world_name).name:
-            notes.append(f"ViZDoom played {label}, without what {world_name} adds to it.")
+            notes.append(f"ViZDoom played {label}, without what {world_name} adds to it besides its map and skill.")
+        if isinstance(agent, Agent) and (screen := _usual_screen(task.resolution)) != task.resolution:
+            notes.append("ViZDoom drew {}x{}, as jaxworld has the field of view of a 4:3 screen.".format(*screen))
+            task = task._replace(resolution=screen)
     else:
         task = _make_world(agent, world, options)
         timeout = math.ceil(task.params.get("outcome/timeout", 0))
@@ -204,15 +211,17 @@ def _read_vizdoom_task(agent: Any, name: str, world: World | WorldSource, option
         )
     if isinstance(world, World):
         raise JaxworldValueError(f"ViZDoom cannot play a jw.World. Pass its source instead, as in {world.name!r}.")
-    if options:
-        raise JaxworldValueError(f"ViZDoom plays the .cfg as it is, so leave out {join_names(options)}.")
-    config = find_vizdoom_config(world)
-    if config is None:
-        raise JaxworldValueError(
-            f"{os.fsdecode(world)}: ViZDoom needs a .cfg. Pass one, a world file that extends one, or a name such as "
-            "doom/basic."
-        )
-    return read_settings(config)
+    if unsupported := [option for option in options if option not in _VIZDOOM_OPTIONS]:
+        raise JaxworldValueError(f"ViZDoom plays the .cfg as it is, so leave out {join_names(unsupported)}.")
+    return find_task(world, options)
+
+
+def _usual_screen(resolution: tuple[int, int]) -> tuple[int, int]:
+    """Returns this screen if it is 4:3, or else the next larger that is. A wider screen sees more to the sides."""
+    height, width = resolution
+    if 3 * width == 4 * height:
+        return resolution
+    return next((screen for screen in SCREEN_SIZES if screen[0] >= height), SCREEN_SIZES[-1])
 
 
 def _world_label(world: World) -> str:

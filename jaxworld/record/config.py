@@ -13,6 +13,7 @@ from jaxworld.errors import JaxworldValueError, match_name
 FRAME_CHANNELS = ("rgb", "depth", "semantic", "instance")  # the channels that are images
 CHANNELS = ("state", "camera", *FRAME_CHANNELS, "caption")
 MOUSE = "mouse"  # users list it among the buttons
+MOUSE_DELTAS = ("turn_left_right_delta", "look_up_down_delta")  # the buttons that the mouse stands for
 
 
 @dataclasses.dataclass(frozen=True)
@@ -33,6 +34,11 @@ class RecordingConfig:
         """Those of the channels that are images."""
         return tuple(name for name in self.channels if name in FRAME_CHANNELS)
 
+    @property
+    def buttons_with_mouse(self) -> tuple[str, ...]:
+        """The buttons, followed by the mouse's deltas if there is a mouse."""
+        return self.buttons + MOUSE_DELTAS if self.mouse else self.buttons
+
     def player_is(self, name: str) -> bool:
         """Returns whether the player is the built-in one of this name."""
         return isinstance(self.player, str) and self.player == name
@@ -51,12 +57,13 @@ def parse_channels(names: str | Iterable[str] | None) -> tuple[str, ...]:
 def parse_buttons(world: World, names: str | Iterable[str] | None) -> tuple[tuple[str, ...], bool]:
     """Checks the buttons that a user listed, and returns the keys and whether there is a mouse.
 
-    The default is the world's buttons, with a mouse if any of them turns the player.
+    The default is the world's buttons, with a mouse if any of them turns the player. A delta that turns or looks counts
+    as the mouse.
     """
-    if names is None:
-        return world.buttons, any(BUTTONS[button][0] == "turn" for button in world.buttons)
-    buttons = _parse_names(names, (*BUTTONS, MOUSE), "button")
-    return tuple(button for button in buttons if button != MOUSE), MOUSE in buttons
+    buttons = world.buttons if names is None else _parse_names(names, (*BUTTONS, MOUSE), "button")
+    keys = tuple(button for button in buttons if button not in (MOUSE, *MOUSE_DELTAS))
+    has_default_mouse = names is None and any(BUTTONS[key][0] == "turn" for key in keys)
+    return keys, has_default_mouse or keys != buttons
 
 
 def _parse_names(names: Any, known: tuple[str, ...], what: str) -> tuple[str, ...]:

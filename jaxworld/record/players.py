@@ -8,14 +8,13 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray
 
-from jaxworld.core.action import BUTTONS, Action, action_from_buttons
+from jaxworld.core.action import BUTTONS, DELTA_BUTTONS, MOUSE_STEP, Action, action_from_buttons
 from jaxworld.core.state import State
 from jaxworld.core.world import World, at_resolution
 from jaxworld.record.config import RecordingConfig
 from jaxworld.rollouts.policies import map_players
-from jaxworld.rollouts.scripted import column_features, scripted_player
+from jaxworld.rollouts.scripted import column_features, has_status_bar, scripted_player
 from jaxworld.stages.player.bot import Bot
-from jaxworld.vizdoom.env import MOUSE_STEP
 from jaxworld.vizdoom.process import RESOLUTION
 
 BUILT_IN_PLAYERS = ("random", "bot", "scripted")
@@ -24,8 +23,9 @@ _MAX_HOLD_TICKS = 35
 _MIN_YAW_RATE = np.radians(0.2)  # of the mouse, in a tick
 _MAX_YAW_RATE = np.radians(8.0)
 _MAX_PITCH = np.radians(25.0)
+_MAX_MOVE_DELTA = 2  # as a multiple of walking
 
-# A player's input in each step: 1 or 0 for each button, and then the mouse's yaw and pitch in radians a tick.
+# A player's input in each step: each button's value, and then the mouse's yaw and pitch in radians a tick.
 Inputs = Float[np.ndarray, "*steps buttons+2"]
 
 
@@ -40,6 +40,11 @@ def random_inputs(config: RecordingConfig, rng: np.random.Generator) -> Inputs:
         choices = rng.integers(len(columns) + 1, size=config.steps)  # one of the control's buttons, or none
         hold_of_step, _ = _sample_holds(config, rng)
         inputs[:, columns] = choices[hold_of_step, None] == np.arange(len(columns))
+    for column, button in enumerate(config.buttons):
+        if button in DELTA_BUTTONS:
+            hold_of_step, _ = _sample_holds(config, rng)
+            limit = round(_MAX_MOVE_DELTA * DELTA_BUTTONS[button])
+            inputs[:, column] *= rng.integers(-limit, limit + 1, config.steps)[hold_of_step]
     if config.mouse:
         inputs[:, -2] = _random_yaw_rates(config, rng)
         inputs[:, -1] = _random_pitch_rates(config, rng)
@@ -49,7 +54,7 @@ def random_inputs(config: RecordingConfig, rng: np.random.Generator) -> Inputs:
 
 def inputs_to_action(buttons: tuple[str, ...], inputs: Any) -> Action:
     """Converts `Inputs`, with any leading axes, to an action."""
-    action = action_from_buttons(buttons, inputs[..., :-2] > 0)
+    action = action_from_buttons(buttons, inputs[..., :-2])
     key_pitch = 0 if action.pitch is None else action.pitch
     return action.replace(yaw=inputs[..., -2], pitch=inputs[..., -1] + key_pitch)
 
@@ -59,9 +64,13 @@ def bot_inputs(
 ) -> Float[Array, "players buttons+2"]:
     """Returns the bot's inputs for each player. It has no mouse, and what needs any other button is left undone."""
     action = Bot()(world, state, jnp.arange(world.players, dtype=jnp.int32), key).for_players(world.players)
-    pressed = [getattr(action, field) == amount for field, amount in (BUTTONS[button] for button in buttons)]
-    no_mouse = jnp.zeros(world.players, bool)
-    return jnp.stack([*pressed, no_mouse, no_mouse], axis=1).astype(float)
+    never = jnp.zeros(world.players, bool)
+    pressed = []
+    for button in buttons:
+        field, amount = BUTTONS[button]
+        value = getattr(action, field)
+        pressed.append(never if value is None or button in DELTA_BUTTONS else value == amount)
+    return jnp.stack([*pressed, never, never], axis=1).astype(float)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -84,7 +93,8 @@ class ScriptedPolicy:
         def player_buttons(player: Any) -> Any:
             frame = at_resolution(world, RESOLUTION).render(state, player)
             uniform = jax.random.uniform(jax.random.fold_in(key, player))
-            return scripted_player(jnp, self.buttons, uniform, column_features(jnp, frame.semantic, frame.depth))
+            columns = column_features(jnp, frame.semantic, frame.depth, has_status_bar(world))
+            return scripted_player(jnp, self.buttons, uniform, columns)
 
         return action_from_buttons(self.buttons, map_players(world, player_buttons))
 

@@ -24,6 +24,7 @@ _MAX_LISTED_VALUES = 16  # a parameter with more values than this is noted by it
 _NEWER_KEYS = ("params", "view", "player_digest", "state_of", "episode")
 # Options of `jw.make` that do not change what happens in an episode.
 _NEUTRAL_OPTIONS = ("slots", "ignore_scripts")
+_FILE_OPTIONS = {"wad", "iwad"}
 
 
 def describe_world(world: World, source: str, options: Mapping[str, Any]) -> dict[str, Any]:
@@ -31,8 +32,8 @@ def describe_world(world: World, source: str, options: Mapping[str, Any]) -> dic
     noted = json.loads(world.options)
     if "resolution" in options:
         noted["resolution"] = world.resolution
-    if "iwad" in options:
-        shareable_source(str(options["iwad"]), world.origin)  # notes in the user's cache where that file is
+    for name in options.keys() & _FILE_OPTIONS:
+        shareable_source(str(options[name]), world.origin)  # notes in the user's cache where that file is
     return {"source": shareable_source(source, world.origin), "options": dict(sorted(noted.items()))}
 
 
@@ -75,8 +76,8 @@ def reconcile(about: dict[str, Any], stored: Mapping[str, Any] | None, from_worl
         if is_old or "state_of" not in about:
             about["source"] = stored["source"]
         stored_options = dict(stored.get("options", {}))
-        if "iwad" in about["options"] and "iwad" in stored_options:
-            about["options"] = about["options"] | {"iwad": stored_options["iwad"]}
+        for name in about["options"].keys() & stored_options.keys() & _FILE_OPTIONS:
+            about["options"] = about["options"] | {name: stored_options[name]}
         if is_old and (from_world_object or _effective_options(stored_options) == _effective_options(about["options"])):
             about["options"] = stored_options
 

@@ -182,7 +182,7 @@ def _open_world(
 def _check_config(world: World, config: RecordingConfig, player_name: str, state_bytes: int) -> None:
     """Raises if the player cannot play with these settings, or if an episode would not fit in memory."""
     if not isinstance(config.player, str):
-        match_buttons(config.player, player_name, config.buttons, world.name)
+        match_buttons(config.player, player_name, config.buttons_with_mouse, world.name)
     elif not config.buttons and not (config.mouse and config.player_is("random")):
         raise JaxworldValueError(f"{world.name}: the {player_name} player needs at least one button.")
     if config.random_starts:

@@ -41,7 +41,7 @@ def simulate_episodes(world: World, config: RecordingConfig, numbers: range) -> 
     player = config.player
     if isinstance(player, str):
         # The random player needs no policy, as its inputs are sampled beforehand.
-        policy = {"bot": BotPolicy(config.buttons), "scripted": ScriptedPolicy(config.buttons)}.get(player)
+        policy = {"bot": BotPolicy(config.buttons), "scripted": ScriptedPolicy(config.buttons_with_mouse)}.get(player)
     elif agents.is_traceable(player, lambda: observe(player, world, template)):
         policy = player
     elif world.players == 1:

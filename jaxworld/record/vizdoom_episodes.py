@@ -9,23 +9,22 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, PRNGKeyArray
+from jaxtyping import Array, Float, PRNGKeyArray
 
+from jaxworld.core.action import MOUSE_STEP
 from jaxworld.core.state import State
 from jaxworld.core.world import World
 from jaxworld.errors import JaxworldValueError, join_names, warn
 from jaxworld.evaluate import agents
-from jaxworld.record.config import RecordingConfig
+from jaxworld.record.config import MOUSE_DELTAS, RecordingConfig
 from jaxworld.record.players import Inputs, bot_inputs, inputs_to_action, random_inputs
 from jaxworld.record.random_starts import sample_start
-from jaxworld.rollouts.scripted import column_features, scripted_player
+from jaxworld.rollouts.scripted import column_features, has_status_bar, scripted_player
 from jaxworld.storage.recordings.fields import Fields
-from jaxworld.storage.recordings.states import ACTION_FIELDS
 from jaxworld.vizdoom import buffers
+from jaxworld.vizdoom.buttons import action_to_buttons
 from jaxworld.vizdoom.conversion import StateConverter, replace_leaves
 from jaxworld.vizdoom.env import (
-    MOUSE_BUTTONS,
-    MOUSE_STEP,
     SCREEN_SIZES,
     SensorConfig,
     TimeStep,
@@ -34,7 +33,6 @@ from jaxworld.vizdoom.env import (
     open_env,
 )
 from jaxworld.vizdoom.process import RESOLUTION
-from jaxworld.vizdoom.tasks import TaskSettings, action_to_buttons
 from jaxworld.worlds.spec import Source
 
 _MIN_DEPTH_SCREEN = (480, 640)  # the smallest screen whose depth buffer tells the sky from a wall across a room
@@ -95,7 +93,8 @@ class VizdoomCollector:
     def _to_fields(self, time_steps: list[TimeStep], inputs: Inputs) -> Fields:
         # The inputs have the same padded shape in every episode, so this compiles once.
         action = inputs_to_action(self._config.buttons, inputs).for_players(len(inputs))
-        actions = {name: np.asarray(getattr(action, name))[: len(time_steps), None] for name in ACTION_FIELDS}
+        given = {name: np.asarray(values) for name, values in vars(action).items() if values is not None}
+        actions = {name: values[: len(time_steps), None] for name, values in given.items()}
         leaves = self._converter.convert(time_steps, actions["turn"][:, 0])
         leaves |= self._converter.find_floors(leaves)
         leaves["truncated"] = (leaves["tick"] >= self._timeout) & ~leaves["terminated"]
@@ -139,12 +138,11 @@ class VizdoomCollector:
 
     def _scripted_inputs(self, rng: np.random.Generator) -> Inputs:
         game_state = self._env.game_state
-        semantic = buffers.resample(buffers.read_semantic(game_state), RESOLUTION)
+        semantic = buffers.resample(buffers.read_semantic(game_state, self._world.kinds), RESOLUTION)
         depth = buffers.decode_depth(buffers.resample(game_state.depth_buffer, RESOLUTION))
-        pressed = scripted_player(
-            np, self._config.buttons, np.float64(rng.random()), column_features(np, semantic, depth)
-        )
-        return np.append(pressed, [0, 0])
+        columns = column_features(np, semantic, depth, has_status_bar(self._world))
+        values = scripted_player(np, self._config.buttons_with_mouse, np.float64(rng.random()), columns)
+        return _buttons_to_inputs(values if self._config.mouse else np.append(values, [0, 0]))
 
     def _bot_controller(self, key: PRNGKeyArray) -> Controller:
         """The bot reads a jaxworld state, so each time step is converted as it comes."""
@@ -161,16 +159,12 @@ class VizdoomCollector:
 
     def _agent_controller(self, key: PRNGKeyArray) -> Controller:
         carry = self._config.player.start()
-        buttons = self._config.buttons + tuple(name.lower() for name in MOUSE_BUTTONS)
-        settings = TaskSettings(Path(self._source.name), buttons, timeout=0)
+        buttons = self._config.buttons + MOUSE_DELTAS
 
         def control(time_steps: list[TimeStep]) -> Inputs:
             nonlocal carry
             action, carry = self._act(buffers.read_rgb(self._env.game_state), carry, key, len(time_steps) - 1)
-            inputs = action_to_buttons(settings, action)
-            # ViZDoom's mouse is in degrees with right being positive, and `Inputs` in radians with left.
-            inputs[-2:] = np.round(np.radians(inputs[-2:] * [-1, 1]) / MOUSE_STEP) * MOUSE_STEP
-            return inputs
+            return _buttons_to_inputs(action_to_buttons(buttons, action, self._source.name))
 
         return control
 
@@ -204,6 +198,12 @@ def open_collector(
     template = world.reset(jax.random.key(0))
     with open_env(source, world, jax.device_get(template.entities), config_file, config.buttons, sensors) as env:
         yield VizdoomCollector(source, world, config, env, StateConverter(world, template, sensors.objects))
+
+
+def _buttons_to_inputs(values: Float[np.ndarray, " buttons+2"]) -> Inputs:
+    """The last two values are the mouse's deltas, in degrees to the right and up. `Inputs` has radians to the left."""
+    mouse = np.round(np.radians(values[-2:] * [-1, 1]) / MOUSE_STEP) * MOUSE_STEP
+    return np.append(values[:-2], mouse)
 
 
 def _choose_screen(resolution: tuple[int, int], needs_depth: bool) -> tuple[int, int]:

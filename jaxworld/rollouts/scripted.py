@@ -6,13 +6,29 @@ and in jaxworld.
 
 from typing import Any, NamedTuple
 
+from jaxworld.core.action import DELTA_BUTTONS
 from jaxworld.core.frame import Semantic
+from jaxworld.core.world import World
 
 _HORIZON_ROW = 59  # the row of a 160x120 frame whose rays are horizontal
+_HORIZON_ROW_OVER_STATUS_BAR = 49
+_MODIFIERS = ("speed", "strafe")  # these do nothing but change other buttons
+_MAX_RANDOM_DELTA = 2.0  # as a multiple of what a key does
+
+# For each key: the delta that does the same in a task that lacks the key, and its sign.
+_DELTA_BY_KEY = {
+    "move_forward": ("move_forward_backward_delta", 1),
+    "move_left": ("move_left_right_delta", -1),
+    "move_right": ("move_left_right_delta", 1),
+    "turn_left": ("turn_left_right_delta", -1),
+    "turn_right": ("turn_left_right_delta", 1),
+}
+_TURN_PER_COLUMN = 0.125  # degrees a tick; four ticks of it cover most of the angle to that column
 
 # Distances, in map units
 _MAX_DEPTH = 400.0  # ViZDoom's depth buffer saturates soon after this
 _MIN_FRONT_CLEARANCE = 56.0  # a nearer wall ahead blocks the way
+_MIN_RUNNING_CLEARANCE = 200.0  # the player runs only towards a farther wall
 _MIN_SIDE_CLEARANCE = 72.0  # the player does not dodge towards a nearer wall at the edge of the frame
 
 # Half-widths of bands round the centre of the frame, in columns
@@ -37,7 +53,12 @@ class ColumnFeatures(NamedTuple):
     depth: Any  # float [width], map units, at eye level
 
 
-def column_features(xp: Any, semantic: Any, depth: Any) -> ColumnFeatures:
+def has_status_bar(world: World) -> bool:
+    """Returns whether the world's frames show the status bar, which moves their horizon up."""
+    return getattr(world.renderer, "status_bar", None) is not None
+
+
+def column_features(xp: Any, semantic: Any, depth: Any, has_status_bar: bool = False) -> ColumnFeatures:
     """Reduces the segmentation and the depth of a 160x120 frame, each [height, width], to features of its columns."""
 
     def count_pixels(mask: Any) -> Any:
@@ -48,12 +69,12 @@ def column_features(xp: Any, semantic: Any, depth: Any) -> ColumnFeatures:
         monsters=count_pixels(semantic == Semantic.MONSTER),
         projectiles=count_pixels(semantic == Semantic.PROJECTILE),
         pickups=count_pixels(is_item | (semantic == Semantic.GOAL)),
-        depth=xp.minimum(depth[_HORIZON_ROW], _MAX_DEPTH),
+        depth=xp.minimum(depth[_HORIZON_ROW_OVER_STATUS_BAR if has_status_bar else _HORIZON_ROW], _MAX_DEPTH),
     )
 
 
 def random_player(xp: Any, buttons: tuple[str, ...], uniform: Any) -> Any:
-    """Presses one button at random.
+    """Presses one button at random. A delta gets a random value, and SPEED and STRAFE are each added half of the time.
 
     Args:
         xp: `numpy` or `jax.numpy`.
@@ -61,14 +82,31 @@ def random_player(xp: Any, buttons: tuple[str, ...], uniform: Any) -> Any:
         uniform: A random number in [0, 1).
 
     Returns:
-        A bool [buttons] array of the buttons that are pressed.
+        A float [buttons] array of the buttons' values, as ViZDoom takes them.
     """
-    index = xp.minimum(xp.floor(uniform * len(buttons)), len(buttons) - 1).astype(xp.int32)
-    return xp.arange(len(buttons)) == index
+    modifiers = [button for button in buttons if button in _MODIFIERS]
+    choices = [button for button in buttons if button not in modifiers]
+    values = {}
+    chosen, uniform = _draw(xp, uniform, len(choices))
+    for button in modifiers:
+        values[button], uniform = _draw(xp, uniform, 2)
+    for index, button in enumerate(choices):
+        value = (2 * uniform - 1) * _MAX_RANDOM_DELTA * DELTA_BUTTONS[button] if button in DELTA_BUTTONS else 1.0
+        values[button] = xp.where(chosen == index, value, 0.0)
+    return xp.asarray([values[button] for button in buttons], xp.float32)
+
+
+def _draw(xp: Any, uniform: Any, count: int) -> tuple[Any, Any]:
+    """Splits a random number in [0, 1) into a whole number below `count`, and an independent number in [0, 1)."""
+    count = max(count, 1)
+    number = xp.minimum(xp.floor(uniform * count), count - 1)
+    return number, uniform * count - number
 
 
 def scripted_player(xp: Any, buttons: tuple[str, ...], uniform: Any, columns: ColumnFeatures) -> Any:
     """Shoots monsters if it can, else dodges projectiles, else walks to pickups, else explores. It has no memory.
+
+    It uses a delta where the task lacks the key for that move. It never looks up or down, or selects a weapon.
 
     Args:
         xp: `numpy` or `jax.numpy`.
@@ -77,7 +115,7 @@ def scripted_player(xp: Any, buttons: tuple[str, ...], uniform: Any, columns: Co
         columns: What the player sees.
 
     Returns:
-        A bool [buttons] array of the buttons that are pressed.
+        A float [buttons] array of the buttons' values, as ViZDoom takes them.
     """
     player = _ScriptedPlayer(xp, buttons, uniform, columns)
     # Each behaviour overrides those before it.
@@ -92,26 +130,30 @@ def scripted_player(xp: Any, buttons: tuple[str, ...], uniform: Any, columns: Co
 
 
 class _ScriptedPlayer:
-    """The behaviours of `scripted_player` for one step. Each returns a bool [buttons] array."""
+    """The behaviours of `scripted_player` for one step. Each returns the buttons' values."""
 
     def __init__(self, xp: Any, buttons: tuple[str, ...], uniform: Any, columns: ColumnFeatures) -> None:
         self.xp = xp
         self.buttons = buttons
         self.columns = columns
-        self.can_turn = "turn_left" in buttons or "turn_right" in buttons
-        self.can_walk = "move_forward" in buttons
-        self.can_strafe = "move_left" in buttons or "move_right" in buttons
+        self.can_turn = self._can("turn_left") or self._can("turn_right")
+        self.can_walk = self._can("move_forward")
+        self.can_strafe = self._can("move_left") or self._can("move_right")
 
         self.width = len(columns.depth)
         self.offsets = xp.arange(self.width) - self.width // 2  # of each column from the centre; negative is left
         depth_ahead = xp.min(xp.where(xp.abs(self.offsets) <= _FRONT_BAND, columns.depth, _MAX_DEPTH))
         self.is_blocked = depth_ahead < _MIN_FRONT_CLEARANCE
+        self.has_room_to_run = depth_ahead > _MIN_RUNNING_CLEARANCE
         self.wants_to_wander = uniform < _WANDER_PROBABILITY
         # Turning speeds up while the button is held, so releasing it now and then keeps the aim fine.
         self.may_steer = (uniform >= _RELEASE_TURN_PROBABILITY) | (not self.can_turn)
 
     def explore(self) -> Any:
-        """Walks forward, turns away from a wall ahead, and drifts towards the side with more open space."""
+        """Walks forward, turns away from a wall ahead, and drifts towards the side with more open space.
+
+        It runs where there is room. At a wall it also tries to use it and to jump.
+        """
         xp = self.xp
         openness = xp.sum(xp.sign(self.offsets) * xp.floor(self.columns.depth / 32).astype(xp.int32))  # right - left
         if self.can_turn and self.can_walk:
@@ -120,6 +162,9 @@ class _ScriptedPlayer:
                 move_forward=~self.is_blocked,
                 turn_left=self.is_blocked | (wanders & (openness < 0)),
                 turn_right=wanders & (openness > 0),
+                speed=self.has_room_to_run,
+                use=self.is_blocked,
+                jump=self.is_blocked,
             )
         if self.can_turn:
             return self._press(turn_left=True)
@@ -152,14 +197,32 @@ class _ScriptedPlayer:
         pressed = self._press(attack=is_aimed, **self._steer(offset, steers))
         return xp.where(xp.any(self.columns.monsters > 0), pressed, otherwise)
 
-    def _press(self, **is_pressed: Any) -> Any:
-        """Turns flags by button name into an array. A button that the world lacks is ignored."""
-        return self.xp.stack([self.xp.asarray(is_pressed.get(button, False)) for button in self.buttons])
+    def _can(self, key: str) -> bool:
+        return key in self.buttons or _DELTA_BY_KEY[key][0] in self.buttons
+
+    def _press(self, **amounts: Any) -> Any:
+        """Turns flags by key into the buttons' values. A number in place of a flag scales the key's delta.
+
+        A key is ignored if the task has neither it nor its delta.
+        """
+        xp = self.xp
+        values: dict[str, Any] = dict.fromkeys(self.buttons, 0.0)
+        for key, amount in amounts.items():
+            if key in values:
+                values[key] = xp.asarray(amount, bool).astype(xp.float32)
+            elif key in _DELTA_BY_KEY and self._can(key):
+                delta, sign = _DELTA_BY_KEY[key]
+                values[delta] += sign * DELTA_BUTTONS[delta] * xp.asarray(amount, xp.float32)
+        return xp.asarray([values[button] for button in self.buttons], xp.float32)
 
     def _steer(self, offset: Any, enabled: Any) -> dict[str, Any]:
-        """Returns the flags that turn towards a column, or strafe towards it if the player cannot turn."""
-        left, right = ("turn_left", "turn_right") if self.can_turn else ("move_left", "move_right")
-        return {left: enabled & (offset < 0), right: enabled & (offset > 0)}
+        """Returns the keys that turn towards a column, or strafe towards it if the player cannot turn."""
+        if not self.can_turn:
+            return {"move_left": enabled & (offset < 0), "move_right": enabled & (offset > 0)}
+        xp = self.xp
+        gain = _TURN_PER_COLUMN / DELTA_BUTTONS["turn_left_right_delta"]
+        turn = xp.where(enabled, gain * offset.astype(xp.float32), 0.0)
+        return {"turn_left": xp.maximum(-turn, 0.0), "turn_right": xp.maximum(turn, 0.0)}
 
     def _find_tallest(self, pixel_counts: Any) -> Any:
         """Returns the offset of the tallest object, which is usually the nearest. Central columns weigh a bit more."""

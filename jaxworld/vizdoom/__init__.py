@@ -5,6 +5,8 @@ This package is `jaxworld.vizdoom`. The `vizdoom` library is an optional depende
 
 - `process`: starts a ViZDoom process without a window, and cleans up after it.
 - `tasks`: plays a task as its .cfg describes it, for scoring and comparing.
+- `buttons`: turns an action into the values of ViZDoom's buttons.
+- `map_settings`: gives ViZDoom a world's WADs, map and skill.
 - `env`: plays the map and the settings of a jaxworld world, for recording.
 - `objects`: tracks ViZDoom's objects, and gives them jaxworld's kinds, slots and ids.
 - `conversion`: turns ViZDoom's time steps into the fields of jaxworld states.

@@ -7,7 +7,9 @@ import numpy as np
 from jaxtyping import Float, Shaped, UInt8
 
 from jaxworld.core.frame import FAR, Semantic
+from jaxworld.core.kinds import Kinds
 from jaxworld.render.camera import FOCAL_RATIOS
+from jaxworld.vizdoom.objects import vizdoom_names
 from jaxworld.vizdoom.process import RESOLUTION
 
 _DEPTH_OFFSET = 10.0  # map units at level 0 of the depth buffer
@@ -33,6 +35,7 @@ _SEMANTIC_BY_CATEGORY = {
     "Gibs": Semantic.EFFECT,
     "SFX": Semantic.EFFECT,
 }
+_UNKNOWN_CATEGORIES = ("Internal", "Unknown")
 
 
 def decode_depth(levels: UInt8[np.ndarray, "height width"]) -> Float[np.ndarray, "height width"]:
@@ -49,9 +52,12 @@ def read_rgb(state: Any) -> UInt8[np.ndarray, "height width 3"]:
     return screen if screen.ndim == 3 else screen[..., None].repeat(3, axis=2)
 
 
-def read_semantic(state: Any) -> UInt8[np.ndarray, "height width"]:
-    """Returns the semantic segmentation of the sprites. All terrain is labelled WALL."""
-    return _semantic_by_label(state)[state.labels_buffer]
+def read_semantic(state: Any, kinds: Kinds | None = None) -> UInt8[np.ndarray, "height width"]:
+    """Returns the semantic segmentation of the sprites. All terrain is labelled WALL.
+
+    A WAD's own class for which ViZDoom has no category takes the semantic class of its namesake among `kinds`.
+    """
+    return _semantic_by_label(state, kinds)[state.labels_buffer]
 
 
 def read_annotations(
@@ -102,10 +108,18 @@ def resample(buffer: Shaped[np.ndarray, "..."], resolution: tuple[int, int]) -> 
     return buffer[np.round(rows).astype(int).clip(0)][:, np.round(columns).astype(int).clip(0, source_width - 1)]
 
 
-def _semantic_by_label(state: Any) -> UInt8[np.ndarray, " 256"]:
+def _semantic_by_label(state: Any, kinds: Kinds | None = None) -> UInt8[np.ndarray, " 256"]:
     table = np.full(256, Semantic.WALL, np.uint8)
     for label in state.labels:
-        # ViZDoom files a bullet's puff under the missiles.
-        category = "SFX" if label.object_name == "BulletPuff" else label.object_category
-        table[label.value] = _SEMANTIC_BY_CATEGORY.get(category, Semantic.DECORATION)
+        table[label.value] = _classify(label.object_name, label.object_category, kinds)
     return table
+
+
+def _classify(name: str, category: str, kinds: Kinds | None) -> int:
+    if category == "Explosive" and name in vizdoom_names()["effects"]:  # such as a bullet's puff
+        return Semantic.EFFECT
+    if category in _UNKNOWN_CATEGORIES and kinds is not None:
+        for kind, kind_name in enumerate(kinds.names):
+            if kind_name.replace("_", "") == name.replace("_", "").casefold():
+                return int(np.asarray(kinds.semantic)[kind])
+    return _SEMANTIC_BY_CATEGORY.get(category, Semantic.DECORATION)

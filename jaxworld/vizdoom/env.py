@@ -10,12 +10,14 @@ from typing import Any, NamedTuple, cast
 import numpy as np
 from jaxtyping import Float
 
+from jaxworld.core.action import MOUSE_STEP
 from jaxworld.core.state import Entities
 from jaxworld.core.world import World
 from jaxworld.errors import JaxworldValueError
 from jaxworld.terrain.sectors.terrain import SectorTerrain
+from jaxworld.vizdoom.map_settings import MapSettings
 from jaxworld.vizdoom.objects import ObjectTable, ObjectTracker, vizdoom_names
-from jaxworld.vizdoom.process import RESOLUTION, import_vizdoom, run_game, wad_path
+from jaxworld.vizdoom.process import RESOLUTION, import_vizdoom, run_game
 from jaxworld.vizdoom.static_maps import strip_specials
 from jaxworld.vizdoom.tasks import load_config
 from jaxworld.worlds.formats.wad.container import Wad
@@ -23,7 +25,6 @@ from jaxworld.worlds.spec import Source
 
 START_TICK = 15  # well after the first ticks, in which ViZDoom ignores the player's input
 MOUSE_BUTTONS = ("TURN_LEFT_RIGHT_DELTA", "LOOK_UP_DOWN_DELTA")
-MOUSE_STEP = 2 * math.pi / 65536  # radians; ViZDoom turns by whole multiples of this
 SCREEN_SIZES = (RESOLUTION, (240, 320), (480, 640), (600, 800), (768, 1024), (960, 1280), (1200, 1600))
 GAME_VARIABLES = (
     "POSITION_X",
@@ -113,7 +114,7 @@ class VizdoomEnv:
         """Holds an action for some ticks.
 
         Args:
-            pressed: 1 or 0 for each button.
+            pressed: The value of each button.
             yaw: The mouse's turn to the left, in radians a tick. It is rounded to MOUSE_STEP.
             pitch: Its turn upwards, likewise.
             ticks: How long to hold the action.
@@ -217,11 +218,8 @@ def open_env(
     """
     terrain = source.spec.terrain
     game = load_config(config) if config else import_vizdoom().DoomGame()
-    wad = Wad.open(wad_path(cast(str, terrain.wad)))
-    map_name, _ = wad.find_map(terrain.map[0] if isinstance(terrain.map, list) else terrain.map)
-    game.set_doom_game_path(str(wad.path if wad.is_game else wad_path(terrain.iwad)))
-    game.set_doom_scenario_path("" if wad.is_game else str(wad.path))
-    game.set_doom_map(map_name)
+    map_settings = MapSettings.of(source)
+    map_settings.configure(game)
     _configure_episode(game, source)
     _configure_buttons(game, buttons)
     _configure_rendering(game, source)
@@ -230,8 +228,9 @@ def open_env(
     with tempfile.TemporaryDirectory(prefix="jaxworld-vizdoom-") as folder:
         if terrain.is_static:
             is_damaging = np.asarray(getattr(world.terrain, "damage", [0]))[1:] > 0
+            wad = Wad.open(cast(Path, map_settings.wad))
             static_wad = Path(folder) / wad.path.name
-            static_wad.write_bytes(strip_specials(wad, map_name, is_damaging))
+            static_wad.write_bytes(strip_specials(wad, cast(str, map_settings.map), is_damaging))
             game.set_doom_scenario_path(str(static_wad))
         with run_game(game, source.name, sensors.screen, source.spec.view.greyscale):
             yield VizdoomEnv(game, source, world, initial_entities)
@@ -239,15 +238,12 @@ def open_env(
 
 def _configure_episode(game: Any, source: Source) -> None:
     episode = source.spec.episode
-    game.set_doom_skill(episode.skill)
     game.set_episode_start_time(episode.start_tick)
     game.set_episode_timeout(0)
     game.set_living_reward(episode.living_reward)
     game.set_death_penalty(episode.death_penalty)
     game.set_map_exit_reward(episode.exit_reward)
     game.add_game_args("+sv_cheats 1 +cl_showsecretmessage 0")
-    if not source.spec.terrain.monsters:
-        game.add_game_args("-nomonsters")
 
 
 def _configure_buttons(game: Any, buttons: Sequence[str]) -> None:

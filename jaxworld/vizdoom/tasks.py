@@ -2,23 +2,21 @@
 
 import contextlib
 import math
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
-from jaxtyping import Bool, Float, Shaped, UInt8
+from jaxtyping import Float, Shaped, UInt8
 
 from jaxworld.config.files import SCENARIO_PREFIX
-from jaxworld.core.action import BUTTONS, Action
+from jaxworld.core.kinds import Kinds
 from jaxworld.errors import JaxworldFileNotFoundError, JaxworldValueError, join_names, match_name
 from jaxworld.vizdoom import buffers
+from jaxworld.vizdoom.map_settings import MapSettings
 from jaxworld.vizdoom.process import RESOLUTION, import_vizdoom, run_game
 from jaxworld.worlds.formats.cfg import read_raw_settings
 
-# For each of an action's mouse fields: ViZDoom's button, and that button's value for one radian.
-_MOUSE = {"yaw": ("turn_left_right_delta", -math.degrees(1)), "pitch": ("look_up_down_delta", math.degrees(1))}
-_SIGNED_FIELDS = ("forward", "strafe", "turn")
 # The settings of a .cfg that ViZDoom and jaxworld must read as the same number.
 _NUMERIC_KEYS = (
     "living_reward",
@@ -40,6 +38,9 @@ class TaskSettings(NamedTuple):
     timeout: int  # ticks, or 0 for none
     resolution: tuple[int, int] = RESOLUTION
     greyscale: bool = False
+    variables: tuple[str, ...] = ()  # the names of its game variables
+    status_bar: bool = False  # whatever the .cfg says, since it must be as the world has it
+    map_settings: MapSettings = MapSettings()
 
 
 class SemanticView(NamedTuple):
@@ -59,10 +60,14 @@ class Task:
         """Returns the current frame."""
         return buffers.read_rgb(self._game.get_state())
 
-    def semantic_view(self) -> SemanticView:
+    def read_variables(self, variables: Sequence[Any]) -> list[float]:
+        """Returns the present value of each `vizdoom.GameVariable`, also once the episode has ended."""
+        return [self._game.get_game_variable(variable) for variable in variables]
+
+    def semantic_view(self, kinds: Kinds | None = None) -> SemanticView:
         """Returns the current frame's segmentation and depth. The task must have been opened with `labels`."""
         state = self._game.get_state()
-        return SemanticView(buffers.read_semantic(state), buffers.decode_depth(state.depth_buffer))
+        return SemanticView(buffers.read_semantic(state, kinds), buffers.decode_depth(state.depth_buffer))
 
     def episode(
         self, policy: Callable[[], Shaped[np.ndarray, " buttons"]], *, seed: int, steps: int, repeat: int
@@ -87,7 +92,7 @@ class Task:
         return game.get_total_reward(), tick - first_tick
 
     def record_frames(
-        self, pressed: Bool[np.ndarray, "steps buttons"], *, seed: int, repeat: int
+        self, pressed: Float[np.ndarray, "steps buttons"], *, seed: int, repeat: int
     ) -> UInt8[np.ndarray, "steps+1 height width 3"]:
         """Plays these buttons, and returns the first frame and one after each step. Those after the end are black."""
         game = self._game
@@ -108,11 +113,11 @@ class Task:
 
 @contextlib.contextmanager
 def open_task(settings: TaskSettings, *, labels: bool = False) -> Iterator[Task]:
-    """Starts a ViZDoom process for a task. `labels` turns on the label and depth buffers.
-
-    The status bar is off whatever the .cfg says, since jaxworld draws none.
-    """
+    """Starts a ViZDoom process for a task. `labels` turns on the label and depth buffers."""
     game = load_config(settings.path)
+    settings.map_settings.configure(game)
+    if labels:
+        game.set_render_crosshair(False)  # which would be drawn into the depth buffer
     game.set_depth_buffer_enabled(labels)
     game.set_labels_buffer_enabled(labels)
     game.clear_available_game_variables()
@@ -120,7 +125,7 @@ def open_task(settings: TaskSettings, *, labels: bool = False) -> Iterator[Task]
     game.set_notifications_buffer_enabled(False)
     game.set_objects_info_enabled(False)
     game.set_sectors_info_enabled(False)
-    game.set_render_hud(False)
+    game.set_render_hud(settings.status_bar)
     game.set_render_all_frames(False)
     with run_game(game, str(settings.path), settings.resolution, settings.greyscale):
         yield Task(game)
@@ -141,6 +146,7 @@ def read_settings(config: str | Path) -> TaskSettings:
         timeout=game.get_episode_timeout(),
         resolution=(game.get_screen_height(), game.get_screen_width()),
         greyscale=game.get_screen_format() == import_vizdoom().ScreenFormat.GRAY8,
+        variables=tuple(variable.name for variable in game.get_available_game_variables()),
     )
 
 
@@ -158,52 +164,6 @@ def load_config(path: Path) -> Any:
     game.load_config(str(path))
     _check_parsed_alike(path, game)
     return game
-
-
-def action_to_buttons(settings: TaskSettings, action: Action) -> Float[np.ndarray, " buttons"]:
-    """Returns the value of each of the task's buttons for one player's action. This is the inverse of `press`.
-
-    Raises:
-        JaxworldValueError: If the action does something that none of the task's buttons can do.
-    """
-    values = np.zeros(len(settings.buttons))
-    for field, raw in vars(action).items():
-        amount = _effective_amount(field, raw)
-        if not amount:
-            continue
-        button = _find_key(field, amount)
-        value = 1.0
-        if field in _MOUSE and button not in settings.buttons:
-            button, per_radian = _MOUSE[field]
-            value = per_radian * amount
-        prefix = f"{settings.path}: the agent chose Action({field}={amount:g})"
-        if button is None:
-            raise JaxworldValueError(f"{prefix}, which no key can do: in ViZDoom a key is either held or not.")
-        if button not in settings.buttons:
-            available = join_names(settings.buttons).upper()
-            raise JaxworldValueError(f"{prefix}, which needs {button.upper()}. The available_buttons are {available}.")
-        values[settings.buttons.index(button)] = value
-    return values
-
-
-def _effective_amount(field: str, raw: Any) -> float:
-    """Returns one field of an action as jaxworld would apply it: clipped or thresholded, and 0 unless finite."""
-    amount = 0.0 if raw is None else np.asarray(raw, float).item()
-    if not math.isfinite(amount):
-        return 0.0
-    if field in _SIGNED_FIELDS:
-        return min(max(amount, -1.0), 1.0)
-    if field in _MOUSE or field == "weapon":
-        return amount
-    return float(amount > 0.5)
-
-
-def _find_key(field: str, amount: float) -> str | None:
-    """Returns the button that sets an action's field to this amount, if there is one."""
-    for button, (button_field, button_amount) in BUTTONS.items():
-        if button_field == field and np.isclose(button_amount, amount):
-            return button
-    return None
 
 
 def _find_scenario(name: str) -> Path:

@@ -1,6 +1,5 @@
 """Scoring agents in jaxworld and in ViZDoom."""
 
-import itertools
 
 import jax.numpy as jnp
 import numpy as np
@@ -8,9 +7,8 @@ import pytest
 from scipy import stats
 
 import jaxworld as jw
-from jaxworld.core.action import action_from_buttons
 from jaxworld.evaluate import episodes, score, scoring
-from jaxworld.vizdoom.tasks import TaskSettings, action_to_buttons, read_settings
+from jaxworld.vizdoom.tasks import read_settings
 
 # An episode lasts for a random number of ticks, and pays for each tick of `use`.
 LOTTERY = """
@@ -136,22 +134,22 @@ def test_vizdoom_keeps_a_configs_size_and_greyscale(tmp_path):
     assert video.shape[1:] == (150, 200, 3) and video.std() > 5 and (video[..., 0] == video[..., 2]).all()
 
 
-def test_action_to_buttons_is_the_inverse_of_press():
-    buttons = ("attack", "move_left", "turn_left", "move_backward", "speed", "select_weapon3")
-    settings = TaskSettings("task.cfg", buttons, 0)
-    for pressed in itertools.product((0, 1), repeat=len(buttons)):
-        assert tuple(action_to_buttons(settings, action_from_buttons(buttons, np.array(pressed)))) == pressed
-    mouse = TaskSettings("task.cfg", ("look_up_down_delta", "turn_left_right_delta"), 0)
-    np.testing.assert_allclose(
-        action_to_buttons(mouse, jw.Action(yaw=np.pi / 18, pitch=np.pi / 36, use=np.nan)), [5, -10]
+@pytest.mark.usefixtures("_needs_vizdoom")
+def test_vizdoom_plays_an_agent_with_deltas_on_the_wad_that_it_is_given(tmp_path):
+    wad = read_settings("vizdoom:deadly_corridor").path.with_suffix(".wad")  # its reward is the distance gained
+    lines = (
+        "available_buttons = { MOVE_FORWARD_BACKWARD_DELTA }",
+        "episode_timeout = 20",
+        "screen_resolution = RES_256X144",
     )
-    for action, message in [
-        (jw.Action(strafe=1.0), r"task.cfg: .*strafe=1.*MOVE_RIGHT.*are ATTACK, MOVE_LEFT"),
-        (jw.Action(yaw=0.1), "TURN_LEFT_RIGHT_DELTA"),
-        (jw.Action(turn=0.3), "held or not"),
-    ]:
-        with pytest.raises(jw.JaxworldError, match=message):
-            action_to_buttons(settings, action)
+    (tmp_path / "wide.cfg").write_text("\n".join(lines))
+    agent = jw.Agent({}, (6, 8, 3), (("move_forward_backward_delta=25",),) * 2, 4, (), (4,), recurrent=False)
+    blank = jnp.zeros((1, 1, *agent.shape), jnp.uint8), agent.start()[None], jnp.zeros((1, 1), bool)
+    shapes = jax.eval_shape(agent.network.init, jax.random.key(0), *blank)["params"]
+    agent = agent.replace(weights=jax.tree.map(lambda leaf: np.zeros(leaf.shape, np.float32), shapes))
+    result = score(agent, tmp_path / "wide.cfg", engine="vizdoom", episodes=1, wad=wad, skill=1)
+    assert result.mean_return > 50
+    assert result.resolution == (240, 320) and "4:3" in result.notes[0]
 
 
 @pytest.mark.usefixtures("_needs_vizdoom")
@@ -162,7 +160,7 @@ def test_action_to_buttons_is_the_inverse_of_press():
         (Gunner(), "doom/health_gathering", {}, "health_gathering.cfg: the agent chose"),
         (Gunner(), "maze", {}, "maze: ViZDoom needs a .cfg"),
         (Gunner(), "doom/basci", {}, "Did you mean 'doom/basic'"),
-        (Gunner(), "doom/basic", {"skill": 1}, "leave out skill"),
+        (Gunner(), "doom/basic", {"bots": 1}, "leave out bots"),
     ],
 )
 def test_what_vizdoom_cannot_play_is_refused(agent, world, options, message):

@@ -1,47 +1,100 @@
 """Discrete action sets, in which each action is a combination of buttons."""
 
+import itertools
+import math
+import re
 from collections.abc import Iterable
 
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, Int
+from jaxtyping import Array, Float, Int
 
-from jaxworld.core.action import Action, action_from_buttons
+from jaxworld.core.action import DELTA_BUTTONS, Action, action_from_buttons
 from jaxworld.errors import JaxworldValueError, match_name
 from jaxworld.ops.indexing import take
 
-ActionSet = tuple[tuple[str, ...], ...]  # for each action, the names of the buttons that it holds
+# For each action, its presses: the name of a key, or a delta with its value, such as "turn_left_right_delta=-5".
+ActionSet = tuple[tuple[str, ...], ...]
+
+MAX_ACTIONS = 1024
+
+_PLUS = re.compile(r"(?<!=)\+")  # between buttons, and not the sign of a value
 
 
 def default_actions(buttons: tuple[str, ...]) -> ActionSet:
-    """Returns the default action set: a no-op, followed by each button on its own."""
-    return ((), *((button,) for button in buttons))
+    """Returns the default action set: a no-op, then each button on its own. A delta has an action for each sign."""
+    presses = []
+    for button in buttons:
+        size = DELTA_BUTTONS.get(button)
+        presses += [button] if size is None else [_format_press(button, -size), _format_press(button, size)]
+    return ((), *((press,) for press in presses))
 
 
 def parse_actions(names: Iterable[str], buttons: tuple[str, ...]) -> ActionSet:
     """Parses action names into an action set.
 
     Args:
-        names: One name for each action, such as "move_forward+turn_left". "none" or "" is the no-op.
+        names: Names such as "move_forward+turn_left" or "attack+turn_left_right_delta=-5". "none" or "" is the no-op.
+            A name with alternatives, such as "none|attack + turn_left|turn_right", stands for all their combinations.
         buttons: The buttons that a name may use. Each action lists its buttons in this order.
 
     Raises:
-        JaxworldValueError: If there are no names, or a name is not a string or has an unknown button.
+        JaxworldValueError: If there are no names, a name is not a string, or it has an unknown button or a wrong value.
     """
     actions = []
     for name in names:
         if not isinstance(name, str):
             raise JaxworldValueError(f'an action must be a name such as "move_forward+turn_left", not {name!r}')
-        words = [] if name.strip().casefold() in ("", "none") else name.split("+")
-        held = {match_name(word, buttons, "button", f"action {name!r}") for word in words}
-        actions.append(tuple(button for button in buttons if button in held))
+        where = f"action {name!r}"
+        parts = _PLUS.split(name) if name.strip() else []
+        groups = [[_parse_press(word, buttons, where) for word in part.split("|")] for part in parts]
+        if (count := math.prod(map(len, groups))) > MAX_ACTIONS:
+            raise JaxworldValueError(f"{where}: it has {count:,} combinations; the limit is {MAX_ACTIONS:,}.")
+        for combination in itertools.product(*groups):
+            values = {button: value for press in combination for button, value in press.items()}
+            actions.append(tuple(_format_press(button, values[button]) for button in buttons if button in values))
     if not actions:
         raise JaxworldValueError("the list of actions is empty")
     return tuple(actions)
 
 
+def split_press(press: str) -> tuple[str, float]:
+    """Returns the button and the value of one press of an action."""
+    button, _, value = press.partition("=")
+    return button, float(value or 1)
+
+
+def button_values(actions: ActionSet, buttons: tuple[str, ...]) -> Float[np.ndarray, "actions buttons"]:
+    """Returns the value that each action gives each button, as ViZDoom takes it."""
+    presses = [dict(map(split_press, action)) for action in actions]
+    return np.array([[values.get(button, 0) for button in buttons] for values in presses], np.float32)
+
+
 def index_to_action(actions: ActionSet, index: Int[Array, "*n"]) -> Action:
     """Converts an index into the action set to an `Action`. An index that is out of range is clipped."""
-    buttons = tuple(dict.fromkeys(button for held in actions for button in held))
-    is_held = np.array([[button in held for button in buttons] for held in actions], bool)
-    return action_from_buttons(buttons, take(is_held, jnp.clip(index, 0, len(actions) - 1)))
+    buttons = tuple(dict.fromkeys(split_press(press)[0] for action in actions for press in action))
+    values = button_values(actions, buttons)
+    return action_from_buttons(buttons, take(values, jnp.clip(index, 0, len(actions) - 1)))
+
+
+def _format_press(button: str, value: float) -> str:
+    return f"{button}={value:g}" if button in DELTA_BUTTONS else button
+
+
+def _parse_press(word: str, buttons: tuple[str, ...], where: str) -> dict[str, float]:
+    """Returns the value by button for a word such as "attack" or "turn_left_right_delta=5". "none" has no button."""
+    if word.strip().casefold() == "none":
+        return {}
+    name, has_value, text = word.partition("=")
+    button = match_name(name, buttons, "button", where)
+    if button not in DELTA_BUTTONS:
+        if has_value:
+            raise JaxworldValueError(f"{where}: {button} is either held or not, so it takes no value.")
+        return {button: 1.0}
+    try:
+        value = float(text)
+    except ValueError:
+        value = math.nan
+    if not math.isfinite(value):
+        raise JaxworldValueError(f"{where}: {button} needs a number, as in {button}={-DELTA_BUTTONS[button]:g}.")
+    return {button: value}

@@ -29,7 +29,8 @@ class Agent(struct.PyTreeNode):
     Attributes:
         weights: The Flax parameters of `network`.
         shape: The shape of the network's input: `(height, width, 3)` for frames, or `(n,)` for state features.
-        actions: For each action, the names of the buttons that it holds.
+        actions: For each action, the buttons that it holds. A delta comes with its value, as in
+            "turn_left_right_delta=-5".
         repeat: The action repeat in ticks.
         patches: The patch height, patch width and channels of each layer of the "patches" encoder.
         hidden: The widths of the dense layers.

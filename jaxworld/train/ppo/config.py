@@ -5,6 +5,7 @@ from typing import Annotated, ClassVar, Literal, Self
 from pydantic import Field, model_validator
 
 from jaxworld.config.tables import Table
+from jaxworld.learned.agent.actions import MAX_ACTIONS
 from jaxworld.train.reward_shaping import RewardShapingTable
 
 Fraction = Annotated[float, Field(ge=0, le=1)]
@@ -20,7 +21,8 @@ class AgentTable(Table):
     Attributes:
         observe: "pixels" for RGB frames, or "state" for a feature vector.
         repeat: The action repeat: the number of ticks in a step.
-        actions: The discrete actions, such as "move_forward+turn_left". By default: no button, then each button alone.
+        actions: The discrete actions, such as "move_forward+turn_left", "turn_left_right_delta=-5", or
+            "none|attack + turn_left|turn_right" for four. By default: no button, then each button alone.
         encoder: The network for frames: non-overlapping patches, DQN's Nature CNN, or IMPALA's residual network.
         patches: For the "patches" encoder, each layer's patch height, patch width and channels.
         hidden: The widths of the dense layers.
@@ -47,7 +49,7 @@ class AgentTable(Table):
 
     observe: Literal["pixels", "state"] = "pixels"
     repeat: ActionRepeat = 4
-    actions: Annotated[list[str], Field(min_length=2, max_length=1024)] | None = None
+    actions: Annotated[list[str], Field(min_length=1, max_length=MAX_ACTIONS)] | None = None
     encoder: Literal["patches", "nature", "impala"] = "patches"
     patches: list[tuple[LayerSize, LayerSize, LayerSize]] = Field(default=[(4, 4, 32), (2, 2, 64)], max_length=8)
     hidden: list[LayerSize] = Field(default=[128], min_length=1, max_length=8)

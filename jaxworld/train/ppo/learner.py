@@ -13,7 +13,7 @@ from jaxworld.backend.sharding import BatchSharding
 from jaxworld.core.traced_errors import check_overflow
 from jaxworld.core.world import World
 from jaxworld.errors import JaxworldError, JaxworldValueError
-from jaxworld.learned.agent.actions import default_actions, parse_actions
+from jaxworld.learned.agent.actions import MAX_ACTIONS, default_actions, parse_actions
 from jaxworld.learned.agent.agent import Agent
 from jaxworld.learned.agent.features import state_features
 from jaxworld.learned.agent.network import MIN_NATURE_SIDE
@@ -128,6 +128,9 @@ def make_untrained_agent(config: TrainConfig, world: World) -> Agent:
         )
     except JaxworldError as error:
         raise error.with_prefix(config.where("agent", "actions")) from None
+    if table.actions is not None and not 2 <= len(actions) <= MAX_ACTIONS:
+        where = config.where("agent", "actions")
+        raise JaxworldValueError(f"{where}: an agent needs from 2 to {MAX_ACTIONS:,} actions, not {len(actions):,}.")
     return Agent(
         weights={},
         shape=_observation_shape(config, world),
