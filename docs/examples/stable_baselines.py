@@ -24,8 +24,9 @@ def small(env):
     return gymnasium.wrappers.TransformObservation(env, sample, space)
 
 
+# Both draw the frame at the same size and shrink it alike. A frame drawn at 24x32 would sample other texels.
 def ours():
-    return small(gymnasium.make("jaxworld/DoomBasic-v0", frame_skip=4, resolution=(HEIGHT, WIDTH)))
+    return small(gymnasium.make("jaxworld/DoomBasic-v0", frame_skip=4))
 
 
 def real():

@@ -48,7 +48,8 @@ class Env:
         observe: What the agent sees: "pixels" (the default) for the RGB frame, "state" for a feature vector, the name
             of a channel of `Frame`, or a function `observe(world, state)` that returns any pytree.
         actions: The discrete actions, as strings such as "move_forward+turn_left" and "none", or as `jw.Action`s. By
-            default, action 0 presses nothing and each further action presses one of `world.buttons`.
+            default, action 0 presses nothing and each further action presses one of `world.buttons`. A delta button
+            has an action for each direction, and takes its value in a name, as in "turn_left_right_delta=-5".
 
     Raises:
         JaxworldValueError: If the world has several players, or an argument is wrong.

@@ -13,7 +13,15 @@ from gymnasium.vector.utils import batch_space
 from jaxtyping import Bool, Float, UInt8
 
 from jaxworld.core.state import TICKS_PER_SECOND
-from jaxworld.envs.env_core import EnvCore, Observation, check_seed, make_single_core, require_reset, select_observation
+from jaxworld.envs.env_core import (
+    EnvCore,
+    Observation,
+    check_seed,
+    make_single_core,
+    require_reset,
+    screen_to_rgb,
+    select_observation,
+)
 from jaxworld.envs.world_batch import BatchOutput
 from jaxworld.errors import JaxworldValueError, match_name
 from jaxworld.validation import as_count
@@ -25,8 +33,8 @@ class GymnasiumEnv(gymnasium.Env[Observation, Any]):
     """A single-player world as a Gymnasium environment, with the spaces of ViZDoom's own wrapper.
 
     Args:
-        **options: `source`, `frame_skip`, `max_buttons_pressed`, `game_variables`, `render_mode`, and the options of
-            `jw.make`.
+        **options: `source`, the arguments of ViZDoom's wrapper, `game_variables`, `endings`, the options of `jw.make`
+            and the keys of a .cfg.
 
     Attributes:
         world: The `jw.World`.
@@ -40,10 +48,10 @@ class GymnasiumEnv(gymnasium.Env[Observation, Any]):
         self.world = self._core.world
         self.game_variables = self._core.game_variables
         self.observation_space = self._core.observation_space
-        self.action_space = self._core.action_space
+        self.action_space = self._core.actions.space
         self.metadata = self._core.metadata
         self.render_mode = self._core.render_mode
-        self._screen: UInt8[np.ndarray, "height width 3"] | None = None
+        self._screen: UInt8[np.ndarray, "height width channels"] | None = None
 
     def reset(
         self, *, seed: int | None = None, options: dict[str, Any] | None = None
@@ -56,13 +64,13 @@ class GymnasiumEnv(gymnasium.Env[Observation, Any]):
     def step(self, action: Any) -> tuple[Observation, float, bool, bool, dict[str, Any]]:
         """Repeats an action for `frame_skip` ticks. Returns `observation, reward, terminated, truncated, info`."""
         require_reset(self._screen)
-        output = self._core.advance(self._core.decode_actions(action, ()), {})
+        output = self._core.advance(self._core.actions.decode(action), {})
         observation, info = self._observe(output)
         return observation, float(output.reward[0]), bool(output.terminated[0]), bool(output.truncated[0]), info
 
     def render(self) -> Any:
         """Returns the latest frame, or None if there is no `render_mode`."""
-        return None if self.render_mode is None else require_reset(self._screen).copy()
+        return None if self.render_mode is None else screen_to_rgb(require_reset(self._screen))
 
     def _observe(self, output: BatchOutput) -> tuple[Observation, dict[str, Any]]:
         """Keeps the frame for `render`, and returns the observation and the info."""
@@ -99,7 +107,7 @@ class GymnasiumVectorEnv(VectorEnv):
         self.world = self._core.world
         self.game_variables = self._core.game_variables
         self.single_observation_space = self._core.observation_space
-        self.single_action_space = self._core.action_space
+        self.single_action_space = self._core.actions.space
         self.observation_space = batch_space(self.single_observation_space, self.num_envs)
         self.action_space = batch_space(self.single_action_space, self.num_envs)
         self.metadata = self._core.metadata | {"autoreset_mode": self._autoreset_mode}
@@ -137,13 +145,13 @@ class GymnasiumVectorEnv(VectorEnv):
     def step(self, actions: Any) -> tuple[Observation, Float[np.ndarray, " envs"], EnvMask, EnvMask, dict[str, Any]]:
         """Steps every world. Returns `observations, rewards, terminations, truncations, infos`."""
         previous = require_reset(self._latest)
-        pressed = self._core.decode_actions(actions, (self.num_envs,))
+        buttons = self._core.actions.decode(actions, (self.num_envs,))
         needs_reset = previous.terminated | previous.truncated
         if self._autoreset_mode == AutoresetMode.DISABLED and needs_reset.any():
             raise JaxworldValueError(
                 f"world {needs_reset.argmax()} has ended. Reset it with options={{'reset_mask': ...}}."
             )
-        output = self._advance(pressed, needs_reset)
+        output = self._advance(buttons, needs_reset)
 
         done = output.terminated | output.truncated
         final_info = {}
@@ -156,19 +164,21 @@ class GymnasiumVectorEnv(VectorEnv):
 
     def render(self) -> Any:
         """Returns a tuple of each world's latest frame, or None if there is no `render_mode`."""
-        return None if self.render_mode is None else tuple(require_reset(self._latest).observation["screen"].copy())
+        if self.render_mode is None:
+            return None
+        return tuple(screen_to_rgb(require_reset(self._latest).observation["screen"]))
 
     def _copy_observations(self) -> Observation:
         """Returns a copy of the latest observations, which the caller may change."""
         return {name: array.copy() for name, array in require_reset(self._latest).observation.items()}
 
     def _advance(
-        self, pressed: Bool[np.ndarray, "envs buttons"] | None, reset_mask: EnvMask, level: int | None = None
+        self, buttons: Float[np.ndarray, "envs buttons"] | None, reset_mask: EnvMask, level: int | None = None
     ) -> BatchOutput:
-        """Steps the worlds unless `pressed` is None, resets some, applies the step limit, and keeps the result."""
+        """Steps the worlds unless `buttons` is None, resets some, applies the step limit, and keeps the result."""
         reset_rngs = {int(index): self._rngs[index] for index in np.flatnonzero(reset_mask)}
-        output = self._core.advance(pressed, reset_rngs, level)
-        if pressed is not None:
+        output = self._core.advance(buttons, reset_rngs, level)
+        if buttons is not None:
             self._episode_steps += 1
         self._episode_steps[reset_mask] = 0
         self._latest = output._replace(truncated=output.truncated | (self._episode_steps >= self._max_steps))

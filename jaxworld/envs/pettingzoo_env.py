@@ -6,7 +6,7 @@ from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
-from jaxtyping import Bool
+from jaxtyping import Float
 
 from jaxworld.core.world import World
 from jaxworld.errors import JaxworldError, JaxworldValueError, install_advice, join_names, warn
@@ -18,7 +18,7 @@ try:
 except ImportError as error:
     raise ImportError(f"this adapter needs {error.name}. {install_advice('envs')}.", name=error.name) from error
 
-from jaxworld.envs.env_core import EnvCore, Observation, check_seed, require_reset, select_observation
+from jaxworld.envs.env_core import EnvCore, Observation, check_seed, require_reset, screen_to_rgb, select_observation
 from jaxworld.envs.world_batch import BatchOutput
 
 Infos = dict[str, dict[str, Any]]
@@ -29,8 +29,8 @@ def parallel_env(source: World | str | os.PathLike[str], **options: Any) -> "Pet
 
     Args:
         source: A `jw.World`, or a name or a file for `jw.make`.
-        **options: The options of the Gymnasium environments (`frame_skip`, `max_buttons_pressed`, `game_variables` and
-            `render_mode`), and those of `jw.make`.
+        **options: The options of the Gymnasium environments (such as `frame_skip`, `max_buttons_pressed` and
+            `game_variables`), those of `jw.make`, and the keys of a .cfg.
 
     Returns:
         An environment whose agents are "player_0", "player_1" and so on. Each has the spaces of the Gymnasium
@@ -64,7 +64,7 @@ class PettingZooEnv(ParallelEnv):
         self.agents: list[str] = []
         # A space holds a random generator, so each agent needs its own copy to seed.
         self.observation_spaces = {agent: copy.deepcopy(self._core.observation_space) for agent in self.possible_agents}
-        self.action_spaces = {agent: copy.deepcopy(self._core.action_space) for agent in self.possible_agents}
+        self.action_spaces = {agent: copy.deepcopy(self._core.actions.space) for agent in self.possible_agents}
         self._rng = seeding.np_random()[0]
         self._latest: BatchOutput | None = None
 
@@ -124,8 +124,8 @@ class PettingZooEnv(ParallelEnv):
             raise JaxworldValueError(
                 f"step takes a dict with an action for each of {join_names(agents)}, not {actions!r:.120}"
             )
-        pressed = np.stack([self._decode_action(agent, actions[agent]) for agent in agents])
-        output = self._core.advance(pressed, {})
+        buttons = np.stack([self._decode_action(agent, actions[agent]) for agent in agents])
+        output = self._core.advance(buttons, {})
 
         terminated = bool(output.terminated[0])
         truncated = bool(output.truncated[0])
@@ -139,7 +139,7 @@ class PettingZooEnv(ParallelEnv):
         """Returns the players' latest frames side by side, or None if there is no `render_mode`."""
         if self.render_mode is None:
             return None
-        return np.concatenate(require_reset(self._latest).observation["screen"], axis=1)
+        return np.concatenate(screen_to_rgb(require_reset(self._latest).observation["screen"]), axis=1)
 
     def _check_agent(self, agent: str) -> None:
         if agent not in self.possible_agents:
@@ -147,9 +147,9 @@ class PettingZooEnv(ParallelEnv):
                 f"{self.world.name} has no player {agent!r}. It has {join_names(self.possible_agents)}."
             )
 
-    def _decode_action(self, agent: str, action: Any) -> Bool[np.ndarray, " buttons"]:
+    def _decode_action(self, agent: str, action: Any) -> Float[np.ndarray, " buttons"]:
         try:
-            return self._core.decode_actions(action, ())
+            return self._core.actions.decode(action)
         except JaxworldError as error:
             raise error.with_prefix(agent) from None
 

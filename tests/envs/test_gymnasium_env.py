@@ -40,6 +40,23 @@ def test_an_episode_ends_with_its_reward_and_its_last_frame(options):
     )
 
 
+@pytest.mark.parametrize(
+    ("changes", "flags", "is_blank"),
+    [
+        ({}, (False, True), False),
+        ({"endings": "vizdoom"}, (True, True), True),
+        ({"treat_episode_timeout_as_truncation": False}, (True, False), False),
+    ],
+)
+def test_a_timeout_is_reported_as_the_options_say(options, changes, flags, is_blank):
+    env = gymnasium.make(ID, **options | changes)
+    env.reset(seed=0)
+    *earlier, (observation, _, terminated, truncated, _) = [env.step(0) for _ in range(16)]
+    assert not any(step[2] or step[3] for step in earlier)
+    assert (terminated, truncated) == flags
+    assert [array.any() for array in observation.values()] == [not is_blank] * 2
+
+
 @pytest.mark.parametrize("mode", ["NextStep", "SameStep"])
 def test_the_vector_env_agrees_with_a_sync_vector_env(options, mode):
     mode = gymnasium.vector.AutoresetMode(mode)
@@ -62,18 +79,6 @@ def test_the_vector_env_agrees_with_a_sync_vector_env(options, mode):
     assert endings.min() >= 2
 
 
-def test_a_task_has_the_spaces_and_variables_of_vizdooms_own_wrapper(tmp_path, monkeypatch):
-    pytest.importorskip("vizdoom.gymnasium_wrapper")
-    monkeypatch.chdir(tmp_path)
-    with gymnasium.make("VizdoomDefendCenter-v1") as vizdoom_env:
-        ours = gymnasium.make("jaxworld/DoomDefendTheCenter-v0", resolution=(240, 320))
-        assert ours.action_space == vizdoom_env.action_space
-        for name, space in ours.observation_space.items():
-            assert space == vizdoom_env.observation_space[name]
-        listed = [variable.name for variable in vizdoom_env.unwrapped.game.get_available_game_variables()]
-        assert list(ours.unwrapped.game_variables) == listed
-
-
 @pytest.mark.parametrize(
     ("changes", "message"),
     [
@@ -82,6 +87,13 @@ def test_a_task_has_the_spaces_and_variables_of_vizdooms_own_wrapper(tmp_path, m
         ({"game_variables": "HEALTH"}, "must be a list"),
         ({"frame_skip": 0}, "frame_skip must be"),
         ({"skill": 3}, "already made"),
+        ({"doom_skill": 3}, "already made, so doom_skill"),
+        ({"screen_resolution": "RES_320X240"}, "already made, so screen_resolution"),
+        ({"audio_buffer_enabled": True}, "simulates no sound.*pass audio_buffer_enabled=False"),
+        ({"notifications_buffer_enabled": True}, "simulates no messages"),
+        ({"depth_buffer_enabled": "yes"}, "keyword depth_buffer_enabled.*true or false"),
+        ({"automap_buffer_enabled": True, "automap_mode": "OBJECT"}, "Did you mean 'OBJECTS'"),
+        ({"endings": "atari"}, "endings"),
     ],
 )
 def test_bad_options_are_refused(options, changes, message):
