@@ -186,7 +186,7 @@ class BaseRenderer(struct.PyTreeNode):
             back = terrain.composite(False, buffer.shaded_index)
             if not has_styles:
                 return _blend(mode, front, back)
-            blended = Blends.of(state.entities).apply(slot, buffer.shaded_index, front, back)
+            blended = Blends.of(state.entities).apply(slot, buffer.shaded_index, front, back, state.tick)
             return jnp.where(mode == OPAQUE, front, blended)
 
         return if_any_in_batch(mode.max(axis=0) != OPAQUE, blend_with_terrain, colour)

@@ -1,5 +1,6 @@
 """The properties that change how an entity is drawn during an episode: its render style, its alpha and its scale."""
 
+import math
 from typing import NamedTuple
 
 import jax.numpy as jnp
@@ -10,9 +11,11 @@ from jaxworld.core.kinds import Kinds
 from jaxworld.core.state import Entities
 from jaxworld.ops.indexing import take
 from jaxworld.ops.masks import select_first
+from jaxworld.ops.random import hash32
 from jaxworld.render.pictures import SHADES
 
-_FUZZ_OPACITY = 0.25  # how much ViZDoom's shimmer darkens the background, on average
+_FUZZ_OPACITY = 0.29  # how much the shimmer darkens the background, on average
+_FUZZ_STEP = 0.1875  # ViZDoom darkens a pixel by this much, once or several times over
 _SHADOW_OPACITY = 0.3
 _SOUL_OPACITY = 0.75
 _MEAN_SHADED_OPACITY = 0.4  # what a smooth frame uses, since its mipmaps have no palette indices
@@ -26,6 +29,7 @@ class Blends(NamedTuple):
     colour: Float[Array, " n"]
     opacity: Float[Array, " n"]
     is_shaded: Bool[Array, " n"]  # each texel's palette index and light multiply the opacity
+    is_fuzzy: Bool[Array, " n"]  # the opacity varies at random from pixel to pixel
 
     @classmethod
     def of(cls, entities: Entities, slots: Int[Array, " n"] | slice = slice(None)) -> "Blends":
@@ -50,7 +54,8 @@ class Blends(NamedTuple):
         }
         conditions = [style == int(candidate) for candidate in weights]
         colour, opacity = (select_first(conditions, column, 1.0) for column in zip(*weights.values(), strict=True))
-        return cls(colour, opacity, style == int(RenderStyle.SHADED))
+        is_fuzzy = (style == int(RenderStyle.FUZZY)) | (style == int(RenderStyle.OPT_FUZZY))
+        return cls(colour, opacity, style == int(RenderStyle.SHADED), is_fuzzy)
 
     @property
     def is_visible(self) -> Bool[Array, " n"]:
@@ -73,13 +78,15 @@ class Blends(NamedTuple):
         shaded_index: Int[Array, "*pixels"],
         front: UInt32[Array, "*pixels"],
         back: UInt32[Array, "*pixels"],
+        tick: Int[Array, ""],
     ) -> UInt32[Array, "*pixels"]:
         """Blends packed colours. Each pixel has the blend at `index`, and the texel `shade << 8 | palette index`."""
-        # A gather is the costly part, so one word holds all three fields.
+        # A gather is the costly part, so one word holds all the fields.
         colour, opacity = (jnp.round(weight * _WEIGHT_ONE).astype(jnp.int32) for weight in (self.colour, self.opacity))
-        word = take(colour << 10 | opacity << 1 | self.is_shaded.astype(jnp.int32), index)
-        colour = word >> 10
-        opacity = word >> 1 & 0x1FF
+        flags = self.is_fuzzy.astype(jnp.int32) << 1 | self.is_shaded.astype(jnp.int32)
+        word = take(colour << 11 | opacity << 2 | flags, index)
+        colour = word >> 11
+        opacity = jnp.where((word & 2) == 2, _fuzz_opacity(index.shape, tick), word >> 2 & 0x1FF)
         shaded_opacity = opacity * (shaded_index & 0xFF) * (SHADES - (shaded_index >> 8)) // (256 * SHADES)
         transmittance = _WEIGHT_ONE - jnp.where((word & 1) == 1, shaded_opacity, opacity)
 
@@ -89,6 +96,14 @@ class Blends(NamedTuple):
             channel = jnp.clip((colour * sprite + transmittance * background) >> 8, 0, 255)
             blended |= channel.astype(jnp.uint32) << shift
         return blended
+
+
+def _fuzz_opacity(shape: tuple[int, ...], tick: Int[Array, ""]) -> Int[Array, "*pixels"]:
+    """Returns a random opacity for each pixel. Half are darkened once, a quarter twice and the rest three times."""
+    pixel = jnp.arange(math.prod(shape), dtype=jnp.uint32).reshape(shape)
+    draw = hash32(pixel + hash32(tick.astype(jnp.uint32))) & 3
+    once, twice, thrice = (round(_WEIGHT_ONE * (1 - (1 - _FUZZ_STEP) ** times)) for times in (1, 2, 3))
+    return select_first([draw == 0, draw == 1], [thrice, twice], once).astype(jnp.int32)
 
 
 def relative_scale(

@@ -2,8 +2,9 @@
 
 - `order`: the list of all stages, in running order.
 - `context`: what a stage's `build` method is given.
-- `player/`, `monsters/`, `combat/`, `level/`, `outcome`: the stages themselves.
+- `player/`, `monsters/`, `combat/`, `level/`, `falling`, `outcome`: the stages themselves.
 - `rules/`: the rule language of world files, and the stage that runs it.
+- `properties`: what scripts and rules change for single entities, such as their speed.
 - `attributes`, `clips`, `collision`, `spawning`, `surrogates`: what several stages share.
 
 Besides `reads`, `writes` and `__call__`, each built-in stage has a classmethod `build(context)`. It returns the stage

@@ -38,7 +38,15 @@ from jaxworld.stages.monsters.goals import (
     find_goals,
     find_hated,
 )
-from jaxworld.stages.monsters.steering import COMPASS, HEADINGS, NO_HEADING, HeadingPreference, find_steps, find_turns
+from jaxworld.stages.monsters.steering import (
+    COMPASS,
+    EAST,
+    HEADINGS,
+    NO_HEADING,
+    HeadingPreference,
+    find_steps,
+    find_turns,
+)
 from jaxworld.stages.player.pickups import INVISIBILITY
 from jaxworld.stages.surrogates import add_soft_hits
 
@@ -157,6 +165,7 @@ class Behaviour(struct.PyTreeNode):
     walks: bool = struct.field(pytree_node=False)  # some kind walks; otherwise no actor is moved at all
     actors: int = struct.field(pytree_node=False)  # the number of slots of players and actors
     slots: int = struct.field(pytree_node=False)
+    takes_off: bool = struct.field(pytree_node=False, default=True)  # what floats can rise from the floor
 
     tunable = ("speed", "melee/damage", "ranged/damage", "ranged/spread", "ranged/speed")
     adds = (TARGET, HEADING, MOVE_COUNT, REACTION_TIME, TARGET_LOCK, JUST_HIT, JUST_ATTACKED, DEAF)
@@ -181,6 +190,11 @@ class Behaviour(struct.PyTreeNode):
         table = context.kind_table
         kinds = table.kinds.values()
         context.set_initial(REACTION_TIME, 0 if table.is_nightmare else table.column("reaction"))
+        # A WAD whose things have TIDs gets two quirks of ViZDoom. What floats never rises from the floor. And a new
+        # monster is heading east, so it walks away from a target that is due west rather than turn around.
+        has_quirks = context.has(TID) and context.spec.terrain.wad is not None
+        if has_quirks:
+            context.set_initial(HEADING, EAST)
 
         hunts = table.column("hunts", bool)
         move_clips = table.clips_for(Activity.MOVE)
@@ -208,6 +222,7 @@ class Behaviour(struct.PyTreeNode):
             walks=moves_actors(context),
             actors=context.pool_end(Pool.ACTORS),
             slots=context.pool_end(ranged.last_pool),
+            takes_off=not has_quirks,
         )
 
     def __call__(self, world: World, state: State, action: Action, key: PRNGKeyArray) -> State:
@@ -249,6 +264,8 @@ class Behaviour(struct.PyTreeNode):
         cos, sin = cos_sin(actors.yaw)
         is_ahead = enemy.offset[:, 0] * cos + enemy.offset[:, 1] * sin >= 0
         is_in_view = is_ahead | (enemy.distance <= NOTICE_BEHIND_RANGE) | is_alerted
+        if GOAL.is_in(actors):  # one that sets out looks all round, as at any stride
+            is_in_view |= _is_due_to_set_out(world, state, actors)
 
         could_shoot = (take(self.ranged.dice, actors.kind) > 0) & (self._may_shoot(actors) | (cue != Cue.STRIDE))
         makes_decision = (cue != Cue.NONE) & (cue != Cue.FACE)
@@ -308,8 +325,7 @@ class Behaviour(struct.PyTreeNode):
     ) -> tuple[_Decision, _Course, Bool[Array, " actors"]]:
         """Amends the decisions and the courses of the monsters that have a goal. Also returns which reach it."""
         actors = state.entities.head(self.actors)
-        is_time = REACTION_TIME.read(actors) <= state.tick + world.spawner.head_start
-        sets_out = goals.exists & (cue == Cue.LOOK) & ~decision.wakes & is_time
+        sets_out = goals.exists & (cue == Cue.LOOK) & ~decision.wakes & _is_due_to_set_out(world, state, actors)
         strides = decision.strides | (sets_out if self.pauses is None else sets_out & ~take(self.pauses, actors.kind))
         patrols = goals.exists & strides & ~decision.has_target
         heads_for_goal = patrols | (goals.exists & strides & (KEEPS_ROUTE.read(actors) > 0))
@@ -429,14 +445,16 @@ class Behaviour(struct.PyTreeNode):
         is_stopping = jnp.all(jnp.abs(momentum) < _STOP_SPEED, axis=1, keepdims=True)
         velocity_xy = jnp.where(is_stopping, 0, momentum * _FRICTION)
 
-        # Vertically. What floats drifts to the height of its enemy unless it rests on the floor, and everything else falls.
+        # Vertically. What floats drifts to the height of its enemy, and everything else falls.
         moved = state.replace(entities=state.entities.with_head(position=actors.position.at[:, :2].set(xy)))
         floor = jnp.where(moving, with_floor_gradient(world, moved, result.floor, STOPS_MONSTERS), actors.floor)
         z = actors.position[:, 2] + actors.velocity[:, 2]
         if self.hover is not None:
             height = body_height(world.kinds, actors)
             dz = course.z + height / 2 - z
-            drifts = steps & moving & (actors.position[:, 2] != actors.floor)
+            drifts = steps if self.speed is not None else steps & moving
+            if not self.takes_off:
+                drifts &= ~actors.grounded
             z += drifts * hover * jnp.sign(dz) * (course.distance < _FLOAT_RANGE_RATIO * jnp.abs(dz))
             z = jnp.where(floats & moving, jnp.minimum(z, result.ceiling - height), z)
         z = clip(z, floor, jnp.inf)
@@ -491,6 +509,10 @@ def _look_for_hated(world: World, state: State, actors: Entities, cue: Int[Array
     looks = (cue == Cue.LOOK) | (cue == Cue.STRIDE) | (cue == Cue.END)
     found = find_hated(world, state, looks & ~_find_enemy(world, actors).is_target, looks_all_round=cue != Cue.LOOK)
     return state.replace(entities=TARGET.write(state.entities, jnp.where(found >= 0, found, TARGET.read(actors))))
+
+
+def _is_due_to_set_out(world: World, state: State, actors: Entities) -> Bool[Array, " actors"]:
+    return (GOAL.read(actors) != 0) & (REACTION_TIME.read(actors) <= state.tick + world.spawner.head_start)
 
 
 def _arrive(

@@ -21,7 +21,7 @@ NO_HEADING = HEADINGS
 COMPASS = np.array([[np.cos(angle), np.sin(angle)] for angle in np.arange(HEADINGS) * np.pi / 4]).round(12)
 MONSTER_STEP_HEIGHT = 24.0  # units
 
-_EAST, _NORTH_EAST, _NORTH, _NORTH_WEST, _WEST, _SOUTH_WEST, _SOUTH, _SOUTH_EAST = range(HEADINGS)
+EAST, _NORTH_EAST, _NORTH, _NORTH_WEST, _WEST, _SOUTH_WEST, _SOUTH, _SOUTH_EAST = range(HEADINGS)
 _DEAD_ZONE = 10.0  # units along an axis within which a monster stops closing in along it
 _Y_FIRST_PROBABILITY = 55 / 256  # of trying the y axis first even if the target is farther along x
 _FLOATING_STEP_HEIGHT = 1e6  # no ledge stops what floats
@@ -59,7 +59,7 @@ class HeadingPreference(NamedTuple):
         """
         dx = self.dx
         dy = self.dy
-        along_x = jnp.where(jnp.abs(dx) > _DEAD_ZONE, jnp.where(dx > 0, _EAST, _WEST), -1)
+        along_x = jnp.where(jnp.abs(dx) > _DEAD_ZONE, jnp.where(dx > 0, EAST, _WEST), -1)
         along_y = jnp.where(jnp.abs(dy) > _DEAD_ZONE, jnp.where(dy > 0, _NORTH, _SOUTH), -1)
         diagonal = jnp.where(
             dy > 0, jnp.where(dx > 0, _NORTH_EAST, _NORTH_WEST), jnp.where(dx > 0, _SOUTH_EAST, _SOUTH_WEST)
