@@ -5,6 +5,7 @@ import pytest
 
 from jaxworld.core.conformance import check_reads
 from jaxworld.stages.order import STAGES
+from jaxworld.stages.rules.properties import PROPERTY_FIELDS
 
 SPECIALS = """
 [terrain]
@@ -32,13 +33,16 @@ inherits = "doom_player"
 weapons = ["fist", "bfg"]
 """
 KINDS = ("pain_elemental", "archvile", "revenant", "green_armour", "berserk", "invulnerability", "blur_sphere")
+PROPERTIES = '[[spawns]]\nkind = "player"\n' + "".join(f"set.{name} = 1\n" for name in PROPERTY_FIELDS)
 WORLDS = {
-    "everything": SPECIALS + "".join(f'[[spawns]]\nkind = "{kind}"\n' for kind in (*KINDS, "radiation_suit")),
+    "everything": SPECIALS
+    + PROPERTIES
+    + "".join(f'[[spawns]]\nkind = "{kind}"\n' for kind in (*KINDS, "radiation_suit")),
     # Nothing here spawns during an episode, so no stage may write all of `entities`.
     "no projectiles": """
         terrain = { grid = "@...", voxels = true, edit_chunks = 1 }
         kinds.player = { inherits = "doom_player" }
-        spawns = [{ kind = "lost_soul" }, { kind = "blur_sphere" }, { kind = "berserk" }]
+        spawns = [{ kind = "lost_soul" }, { kind = "blur_sphere" }, { kind = "berserk", set = { height = 8 } }]
     """,
 }
 
