@@ -36,6 +36,7 @@ class SoundZones(struct.PyTreeNode):
         sector: Int[Array, " n"],
         is_noisy: Bool[Array, " n"],
         span: Callable[[Array], tuple[Array, Array]],
+        alert: Bool[Array, " zones"] | None = None,
     ) -> Bool[Array, " zones"]:
         """Returns the zones in which some noise is heard.
 
@@ -44,6 +45,8 @@ class SoundZones(struct.PyTreeNode):
             sector: The sector of each possible source.
             is_noisy: Whether each source makes a noise.
             span: Gives the current floor and ceiling heights of sectors.
+            alert: Zones that the result may leave out. If a noise cannot get beyond them, it is not followed. That pays
+                where hundreds of sectors can move, and so are zones of their own.
         """
         is_in_zone = take(self.zone, sector)[:, None] == jnp.arange(self.zones)[None]
         sources = jnp.any(is_noisy[:, None] & is_in_zone, axis=0)
@@ -70,7 +73,11 @@ class SoundZones(struct.PyTreeNode):
                 return any_in_batch(changed)
 
             initial_cost = jnp.where(sources, 0, _INAUDIBLE).astype(gate_cost.dtype)
-            cost, _ = lax.while_loop(has_changed, relax, (initial_cost, jnp.any(sources)))
+            spreads = jnp.any(sources)
+            if alert is not None:
+                known = alert | sources
+                spreads &= jnp.any(is_open & take(known, near_zone) & ~take(known, far_zone))
+            cost, _ = lax.while_loop(has_changed, relax, (initial_cost, spreads))
             return cost < _INAUDIBLE
 
         return if_any_in_batch(is_noisy, flood, sources)

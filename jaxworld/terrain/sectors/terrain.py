@@ -161,7 +161,8 @@ class SectorTerrain(struct.PyTreeNode):
     def with_noise(self, ground: SectorState, cell: Int[Array, " n"], made: Bool[Array, " n"]) -> SectorState:
         """Returns the state after noises are `made` in some cells. Every zone that hears one stays alert."""
         span = lax.stop_gradient(self.with_state(ground)).span
-        reached = self.acoustics.propagate(ground.index, take(self.cell_sector, cell), made, span)
+        alert = ground.alert if self.changes is not None and self.changes.planes else None
+        reached = self.acoustics.propagate(ground.index, take(self.cell_sector, cell), made, span, alert)
         return ground.replace(alert=ground.alert | reached)
 
     def is_alert(self, ground: SectorState, cell: Int[Array, "*n"]) -> Bool[Array, "*n"]:

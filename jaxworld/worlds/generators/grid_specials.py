@@ -1,15 +1,18 @@
 """Wires up the specials of a text grid: its doors, lifts, switches and teleporters, and its light effects."""
 
-from collections.abc import Mapping
+import dataclasses
+from collections.abc import Collection, Mapping, Sequence
 
 import numpy as np
 from jaxtyping import Int
 from scipy.ndimage import label
 
 from jaxworld.errors import match_name
+from jaxworld.stages.rules.sector_calls import MOVES
 from jaxworld.terrain.sectors.layout import NO_SECTOR, Layout
 from jaxworld.worlds.level import LevelSpecials, Spot, Trigger, trigger_causes
 from jaxworld.worlds.library import resolve_specials
+from jaxworld.worlds.sector_rules import SectorCall
 from jaxworld.worlds.spec import CellSpec, Source, SpecialSpec
 
 
@@ -17,18 +20,24 @@ class GridSectors:
     """Divides a text grid into sectors.
 
     All cells of a symbol usually form one sector. If the symbol has a special or is the target of one, each connected
-    region of its cells is a sector of its own, so that two doors open separately.
+    region of its cells is a sector of its own, so that two doors open separately. Otherwise, if a rule may change each
+    of its cells differently, each cell is a sector.
 
     Attributes:
         cells: The sector of each cell.
         specs: The settings of each sector. The first are those of the legend's symbols, in order.
-        moving: The sectors that some special moves.
+        moving: The sectors that some special or rule moves.
+        tag_numbers: For each tag, the integer tags that stand for it in the layout.
     """
 
     def __init__(
-        self, source: Source, symbols: Int[np.ndarray, "rows columns"], legend: Mapping[str, CellSpec]
+        self,
+        source: Source,
+        symbols: Int[np.ndarray, "rows columns"],
+        legend: Mapping[str, CellSpec],
+        calls: Sequence[SectorCall],
     ) -> None:
-        """`symbols` holds the position in `legend` of each cell's symbol."""
+        """`symbols` holds the position in `legend` of each cell's symbol. `calls` are those of the rules."""
         self.cells = symbols.copy()
         self.specs = list(legend.values())
         self._cell_size = source.spec.terrain.cell
@@ -41,9 +50,14 @@ class GridSectors:
             if cell.tag is not None and not cell.solid and index in symbols
         ]
         targeted_tags = {_normalise_tag(cell.target) for cell in legend.values()} - {""}
+        varying_tags = {tag for call in calls if call.varies for tag in call.tags}
         for index, (symbol, cell) in enumerate(legend.items()):
             special = _resolve_special(source, symbol, cell, known_specials, open_tags)
             if special is None and _normalise_tag(cell.tag) not in targeted_tags:
+                if _normalise_tag(cell.tag) in varying_tags:
+                    count = np.count_nonzero(symbols == index)
+                    self.cells[symbols == index] = len(self.specs) + np.arange(count)
+                    self.specs += [cell] * count
                 continue
             is_door = special and special.moves == "ceiling" and special.direction == "up" and cell.target is None
             if is_door and "ceiling" not in source.spec.terrain.legend[symbol].model_fields_set:
@@ -60,6 +74,36 @@ class GridSectors:
         for sector, special in self._specials.items():
             if special.moves:
                 self.moving.update(self._find_targets(sector))
+
+        self._tags = np.zeros(len(self.specs), int)  # by sector
+        self.tag_numbers: dict[str, list[int]] = {}
+        self._number_tags(varying_tags)
+        moving_tags = {tag for call in calls if call.name in MOVES for tag in call.tags}
+        for sector, cell in enumerate(self.specs):
+            if _normalise_tag(cell.tag) in moving_tags:
+                self.moving.add(sector)
+
+    def _number_tags(self, varying_tags: Collection[str]) -> None:
+        """Gives a number to each tag in use. One that varies gets a number for each of its sectors."""
+        count = 0
+        for sector in np.unique(self.cells).tolist():
+            if tag := _normalise_tag(self.specs[sector].tag):
+                numbers = self.tag_numbers.setdefault(tag, [])
+                if not numbers or tag in varying_tags:
+                    count += 1
+                    numbers.append(count)
+                self._tags[sector] = numbers[-1]
+
+    def with_tags(self, layout: Layout) -> Layout:
+        """Returns the layout that was built from `cells`, with the tags of open cells and of solid cells' faces."""
+        is_solid = np.array([cell.solid for cell in self.specs])
+        _, behind = self._sectors_beside_lines(layout)
+        line_ids = np.where(behind == NO_SECTOR, 0, (self._tags * is_solid)[behind])
+        return dataclasses.replace(
+            layout,
+            lines=dataclasses.replace(layout.lines, id=line_ids),
+            sectors=dataclasses.replace(layout.sectors, tag=self._tags * ~is_solid),
+        )
 
     def build_wiring(self, layout: Layout, marks: Mapping[str, list[Spot]]) -> LevelSpecials:
         """Returns the grid's triggers, light effects and scrolling walls.

@@ -2,6 +2,7 @@
 
 import dataclasses
 import math
+from collections.abc import Collection
 
 import numpy as np
 
@@ -11,6 +12,7 @@ from jaxworld.worlds.generators.grid import CellStyle, cell_centre, grid_layout
 from jaxworld.worlds.generators.grid_specials import GridSectors
 from jaxworld.worlds.generators.mazes import generate_maze
 from jaxworld.worlds.level import Level, Spot, Thing
+from jaxworld.worlds.sector_rules import find_sector_calls
 from jaxworld.worlds.spec import CellSpec, Source
 
 MAX_GRID_SIDE = 256  # cells
@@ -30,15 +32,16 @@ def build_maze_level(number: int, size: int) -> Level:
 def build_grid_level(source: Source) -> Level:
     """Builds the level that a world file draws in `terrain.grid`, with its starts, things, tags and specials."""
     cell_size = source.spec.terrain.cell
-    legend = _resolve_legend(source)
+    calls = find_sector_calls(source)
+    legend = _resolve_legend(source, {tag for call in calls if call.name == "set_wall_texture" for tag in call.tags})
     rows = _parse_rows(source, legend)
     symbol_numbers = {symbol: number for number, symbol in enumerate(legend)}
     symbols = np.array([[symbol_numbers[symbol] for symbol in row] for row in rows])
-    sectors = GridSectors(source, symbols, legend)
+    sectors = GridSectors(source, symbols, legend, calls)
     styles = [_cell_style(cell, moves=sector in sectors.moving) for sector, cell in enumerate(sectors.specs)]
-    layout = grid_layout(source.where(("terrain", "grid")), sectors.cells, styles, cell_size)
+    layout = sectors.with_tags(grid_layout(source.where(("terrain", "grid")), sectors.cells, styles, cell_size))
 
-    level = Level(layout, np.array([cell.damage for cell in sectors.specs]))
+    level = Level(layout, np.array([cell.damage for cell in sectors.specs]), tag_numbers=sectors.tag_numbers)
     for row, column in np.ndindex(symbols.shape):
         cell = legend[rows[row][column]]
         if cell.tag is None and cell.kind is None:
@@ -54,8 +57,11 @@ def build_grid_level(source: Source) -> Level:
     return dataclasses.replace(level, specials=sectors.build_wiring(layout, level.tagged_spots))
 
 
-def _resolve_legend(source: Source) -> dict[str, CellSpec]:
-    """Merges the file's legend into the default one. A symbol looks like "." in whatever it does not set itself."""
+def _resolve_legend(source: Source, wall_tags: Collection[str]) -> dict[str, CellSpec]:
+    """Merges the file's legend into the default one. A symbol looks like "." in whatever it does not set itself.
+
+    `wall_tags` are those whose walls a rule changes.
+    """
     file_legend = source.spec.terrain.legend
     inherited = file_legend.get(".", CellSpec()).model_dump(exclude_unset=True, exclude=_UNINHERITED_FIELDS)
     legend = {}
@@ -68,8 +74,12 @@ def _resolve_legend(source: Source) -> dict[str, CellSpec]:
         cell = CellSpec(**settings)
         if cell.ceiling < cell.floor:
             source.fail(key, f"the floor of {symbol!r} is above its ceiling")
-        if cell.solid and (cell.kind is not None or (cell.tag is not None and cell.special is None)):
-            source.fail(key, f"{symbol!r} is solid, so it can hold no kind, and a tag only with a special")
+        has_idle_tag = cell.tag is not None and cell.special is None and str(cell.tag).casefold() not in wall_tags
+        if cell.solid and (cell.kind is not None or has_idle_tag):
+            source.fail(
+                key,
+                f"{symbol!r} is solid, so it can hold no kind, and a tag only with a special or for set_wall_texture()",
+            )
         legend[symbol] = cell
     return legend
 
