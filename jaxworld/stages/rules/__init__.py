@@ -13,6 +13,7 @@ When a tick is traced, the compiled rules are interpreted as array operations:
 - `scope` is the environment in which a rule is evaluated.
 - `expressions` evaluates expressions, with `queries` for the functions about entities.
 - `effects` applies effects, with `spawning` for spawns and teleports and `placement` to find room for them.
+- `sector_effects` changes sectors, for the calls that `sector_calls` checks.
 - `queues` keeps delayed matches and blocked spawns in the stage's memory.
 
 `state_keys` names the attributes and events of other stages that the language uses.

@@ -1,8 +1,10 @@
 """Finds the fields of the state that a compiled rule reads and writes, by the paths that stages declare."""
 
 from jaxworld.core.state import EYE_ATTRIBUTES
+from jaxworld.stages.level import sector_changes
 from jaxworld.stages.rules import state_keys
 from jaxworld.stages.rules.program import Rule, RuleEffect
+from jaxworld.stages.rules.sector_calls import SECTOR_EFFECTS
 from jaxworld.stages.rules.symbols import FIELDS
 from jaxworld.stages.spawning import SPAWN_WRITES
 
@@ -20,6 +22,7 @@ _WRITES_BY_EFFECT = {  # the other effects write the variable or the field that 
     "push": ("entities.velocity",),
     "teleport": _TELEPORT_WRITES,
     "spawn": SPAWN_WRITES,
+    **dict.fromkeys(SECTOR_EFFECTS, sector_changes.WRITES),
 }
 _FIELD_PATHS = {"health": "entities.health", "angle": "entities.yaw"}  # any other writable field is an attribute
 

@@ -12,6 +12,7 @@ from jaxworld.core.kinds import Kinds, Pool
 from jaxworld.errors import JaxworldValueError, match_name, suggest_name
 from jaxworld.stages.rules.parser import parse_names, quote
 from jaxworld.stages.rules.program import KindGroup
+from jaxworld.stages.rules.sector_calls import SECTOR_EFFECTS, SECTOR_FUNCTIONS, SectorNames
 
 CATEGORIES = {semantic.name.lower(): int(semantic) for semantic in Semantic if semantic >= Semantic.PLAYER}
 RESERVED = ("true", "false", "tick", "level", "self", "other", "player")
@@ -36,6 +37,7 @@ FUNCTIONS = {
     "activated": "tag",
     "fired": "player?",
     "pressed": "button player?",
+    **SECTOR_FUNCTIONS,
 }
 EFFECTS = {
     "spawn": "kind * x? y? z? tag? angle? count? retry? ...",
@@ -47,6 +49,7 @@ EFFECTS = {
     "reward": "amount player?",
     "activate": "tag",
     "end": "",
+    **SECTOR_EFFECTS,
 }
 
 
@@ -65,6 +68,7 @@ class SymbolTable:
         literals: Collected: the value of each literal, by its name in `world.numbers`.
         trigger_sets: Collected: the tags in each set of triggers, by the set's name.
         place_sets: Collected: the tags in each set of places, by the set's name.
+        sectors: The tags and textures that calls about sectors can name.
     """
 
     kinds: Kinds
@@ -77,6 +81,7 @@ class SymbolTable:
     literals: dict[str, float] = field(default_factory=dict)
     trigger_sets: dict[str, tuple[str, ...]] = field(default_factory=dict)
     place_sets: dict[str, tuple[str, ...]] = field(default_factory=dict)
+    sectors: SectorNames = field(default_factory=SectorNames)
 
     def add_trigger_set(self, tags: Sequence[str]) -> str:
         """Registers the set of triggers that have any of the tags, and returns its name."""

@@ -17,6 +17,7 @@ from jaxworld.stages.rules.scope import PlaceSet
 from jaxworld.stages.rules.stage import InitialSpawns, RuleStage
 from jaxworld.stages.rules.symbols import CATEGORIES, SymbolTable, check_new_name, find_kind_arguments
 from jaxworld.worlds.level import Level, Spot
+from jaxworld.worlds.sector_rules import sector_names
 from jaxworld.worlds.spec import Expression, RuleSpec, Source, SpawnSpec
 
 MAX_EFFECTS = 32  # in one rule
@@ -110,6 +111,7 @@ def compile_rules(
     if symbols.trigger_sets:
         source.fail(("spawns",), "a spawn cannot ask whether a special was activated")
 
+    symbols.sectors = sector_names(levels)
     rules = []
     for index, label in enumerate(_rule_labels(source)):
         rule = _compile_rule(source, symbols, index, label, queue_slots[index])
