@@ -101,6 +101,7 @@ class Level:
     scripts: LevelScripts | None = None
     wad_index: int = 0  # of its WAD among the world's
     changes: SectorChanges = field(default_factory=SectorChanges)  # what scripts and rules may change
+    tag_numbers: dict[str, list[int]] = field(default_factory=dict)  # the layout's tags behind each of a grid's
 
 
 def trigger_causes(special: SpecialSpec) -> int:

@@ -15,9 +15,11 @@ from jaxworld.core.world import World
 from jaxworld.ops.numerics import clip_to_unit
 from jaxworld.ops.surrogates import Softness, gradient_only, penetration_depth
 from jaxworld.stages import surrogates
+from jaxworld.stages.level.sector_changes import is_any_moving
 from jaxworld.stages.rules import queries, state_keys
 from jaxworld.stages.rules.program import MAX_NUMBER, Term
 from jaxworld.stages.rules.scope import EntityRef, Scope
+from jaxworld.stages.rules.sector_calls import decode_tags
 
 _MIN_DIVISOR = 1e-9  # anything smaller counts as zero
 
@@ -131,6 +133,8 @@ def evaluate(scope: Scope, term: Term) -> Any:
             return scope.state.tick % evaluate_integer(scope, args[0], minimum=1) == 0
         case "activated":
             return jnp.any(scope.triggers(term.name) & (scope.state.events[state_keys.TRIGGERED] > 0))
+        case "moving":
+            return is_any_moving(scope.world, scope.state, decode_tags(term.name))
         case "player":
             return EntityRef.over_range(range(1), axis=0)
         case "self" | "other":

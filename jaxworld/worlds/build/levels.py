@@ -24,6 +24,7 @@ from jaxworld.worlds.generators.levels import build_grid_level, build_maze_level
 from jaxworld.worlds.generators.mazes import MAX_MAZE_SIZE
 from jaxworld.worlds.level import Level, LevelSpecials
 from jaxworld.worlds.library import resolve_actors, resolve_specials
+from jaxworld.worlds.sector_rules import allow_rule_changes
 from jaxworld.worlds.spec import MAX_LEVELS, KindSpec, Source, TerrainSpec
 from jaxworld.worlds.wads import errors_at_terrain_key, open_wads
 
@@ -63,7 +64,7 @@ def read_levels(source: Source, kinds: Mapping[str, KindSpec]) -> tuple[dict[int
         levels = {number: _remove_specials(level) for number, level in levels.items()}
     if not terrain.monsters:
         levels = {number: _remove_monsters(level, kinds) for number, level in levels.items()}
-    return levels, wads
+    return allow_rule_changes(source, levels), wads
 
 
 def _check_terrain_type(source: Source) -> None:

@@ -33,7 +33,7 @@ def write_task(folder, settings="", drawing=None):
     ("drawing", "lump", "message"),
     [
         (room(sector={"gravity": 0.5}), None, "sector field `gravity`"),
-        (room(sector={"damageamount": 5, "damageinterval": 4}), None, "`damageinterval`"),
+        (room(sector={"damageamount": 5, "damagehazard": True}), None, "`damagehazard`"),
         (room(sector={"special": 40}), None, r"sector specials: 40 \(x1\)"),
         (room(line={"special": 243, "playerpush": True}), None, "`playerpush`"),
         (room(line={"special": 72, "playercross": True}), None, "line specials: 72"),
