@@ -12,7 +12,7 @@ from jaxtyping import Array, ArrayLike, Bool, Float, Int, PRNGKeyArray
 
 from jaxworld.backend import kernel
 from jaxworld.backend.jit_cache import jit_for
-from jaxworld.core.action import Action
+from jaxworld.core.action import Action, join_actions
 from jaxworld.core.checks import as_key, check_index, validate_state
 from jaxworld.core.frame import Frame
 from jaxworld.core.state import State
@@ -277,7 +277,7 @@ def _parse_action_list(actions: Any, buttons: tuple[str, ...]) -> tuple[ButtonSe
     if isinstance(actions, list | tuple) and actions:
         if all(isinstance(action, Action) for action in actions):
             rows = [action.for_players(1) for action in actions]
-            return (), jax.tree.map(lambda *fields: jnp.concatenate(fields), *rows)
+            return (), functools.reduce(join_actions, rows)
         # The `actions` of another Env, or of an agent, are tuples of button names.
         names = ["+".join(map(str, action)) if isinstance(action, list | tuple) else action for action in actions]
         if all(isinstance(name, str) for name in names):

@@ -9,6 +9,7 @@ import numpy as np
 from flax import struct
 from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray
 
+from jaxworld.backend.promotion import standard_promotion
 from jaxworld.core.action import COMMAND_BUTTONS, KEY_BITS, Action
 from jaxworld.core.attributes import FLASH_ROW, WEAPON_ROW, WEAPON_X, WEAPON_Y, Attribute, Event, by_name, paths
 from jaxworld.core.kinds import Activity, Clips, Pool
@@ -206,6 +207,8 @@ class Weapons(struct.PyTreeNode):
         players = state.entities.head(world.seats)
         is_alive = players.activity < Activity.DEATH
         hand = _Hand.read(players)
+        if self.no_autofire:  # the trigger counts as held when a level begins
+            hand = hand._replace(released=hand.released * (state.tick > -world.spawner.head_start))
         inventory = self._read_inventory(players, hand.weapon)
 
         hand = self._choose_weapon(players, action, inventory, hand)
@@ -411,6 +414,7 @@ class Weapons(struct.PyTreeNode):
 WEAPON_WRITES = paths(*_STATE_ATTRIBUTES, *_DISPLAY_ATTRIBUTES)
 
 
+@standard_promotion()
 def drop_weapons_at_once(world: World, state: State, mask: Bool[Array, " players"]) -> State:
     """Call it after taking weapons away. One that was in hand vanishes, and the best that is left is raised."""
 
@@ -427,8 +431,9 @@ def drop_weapons_at_once(world: World, state: State, mask: Bool[Array, " players
     return _change_hand(world, state, mask, drop)
 
 
+@standard_promotion()
 def receive_weapons(world: World, state: State, mask: Bool[Array, " players"]) -> State:
-    """Call it after giving a weapon. Unlike one that is picked up, it is raised only if the player's hands are empty."""
+    """Call it after giving a weapon. Unlike one that is picked up, it is raised only into empty hands."""
     if not OWNED.is_in(state.entities):
         return state
     had = _read_int(OWNED, state.entities.head(world.seats))
@@ -441,6 +446,7 @@ def receive_weapons(world: World, state: State, mask: Bool[Array, " players"]) -
     return _change_hand(world, state, mask, receive)
 
 
+@standard_promotion()
 def select_weapon(world: World, state: State, mask: Bool[Array, " players"], weapon: Int[Array, ""] | int) -> State:
     """Switches to the weapon with an index in `Weapons.names`, if the player has it and its ammunition."""
 
@@ -488,6 +494,9 @@ def _set_initial_attributes(context: BuildContext, clips: Clips) -> None:
     start_tick = context.spec.episode.start_tick
     context.set_initial(PHASE_START, -start_tick - 1)
     context.set_initial(WEAPON_Y, _LOWERING_SPEED * max(_SWITCH_TICKS - start_tick, 0))
+
+    if start_tick >= _SWITCH_TICKS and not all(weapon.autofire for weapon in table.weapons.values()):
+        context.set_initial(HELD, 0b10)  # the weapon has been ready for a tick, with the trigger released
 
     names = list(table.weapons)
     carried = [names.index(name.casefold()) for name in table.kinds["player"].weapons]
