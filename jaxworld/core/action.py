@@ -72,6 +72,12 @@ BUTTONS: dict[str, tuple[str, float]] = {
     "move_forward_backward_delta": ("forward_delta", 1),
     "move_left_right_delta": ("strafe_delta", 1),
 }
+# The keys that set one of an Action's own fields. Only these have a column of their own in a table of actions.
+PLAIN_BUTTONS = {
+    button: (name, amount)
+    for button, (name, amount) in BUTTONS.items()
+    if name != "keys" and button not in DELTA_BUTTONS
+}
 WALKING_BUTTONS = ("move_forward", "move_backward", "move_left", "move_right", "turn_left", "turn_right")
 OPTIONAL_FIELDS = ("forward_delta", "strafe_delta", "keys")  # of an Action; they stay None unless they are given
 INTEGER_FIELDS = ("weapon", "keys")

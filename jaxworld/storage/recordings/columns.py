@@ -6,7 +6,7 @@ import re
 
 import numpy as np
 
-from jaxworld.core.action import BUTTONS
+from jaxworld.core.action import PLAIN_BUTTONS
 from jaxworld.errors import JaxworldValueError, warn
 from jaxworld.storage.recordings.cells import Table
 from jaxworld.storage.recordings.fields import Fields
@@ -34,7 +34,7 @@ _ALIASES = {
     "caption": ("caption", "prompt"),
     "frame": ("frame",),
     "episode": ("episode",),
-    **{button: (button, f"action_{button}") for button in BUTTONS.keys() - ACTION_FIELDS},
+    **{button: (button, f"action_{button}") for button in PLAIN_BUTTONS.keys() - ACTION_FIELDS},
 }
 _TARGETS = {alias: target for target, aliases in _ALIASES.items() for alias in aliases}
 _UNIT_SUFFIX = re.compile(r"(?:(?<=yaw)|(?<=pitch)|(?<=delta))_(deg|degrees|rad|radians)$")
@@ -59,8 +59,8 @@ def table_to_fields(table: Table) -> Fields:
     for target, name in columns.items():
         if _is_simulator_field(target):
             fields[target] = _parse_column(table, name, target)[:, None]
-    for button in sorted(columns.keys() & BUTTONS.keys()):
-        action, amount = BUTTONS[button]
+    for button in sorted(columns.keys() & PLAIN_BUTTONS.keys()):
+        action, amount = PLAIN_BUTTONS[button]
         pressed = table.parse_numbers(columns[button], blank=0)[:, None]
         previous = fields.get(f"action/{action}", 0)
         if action == "weapon":  # a choice, which does not add up

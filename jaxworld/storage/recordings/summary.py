@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from jaxworld.core.action import BUTTONS
+from jaxworld.core.action import PLAIN_BUTTONS
 from jaxworld.storage.recordings.fields import TEXT, Fields
 from jaxworld.storage.recordings.reader import Recording
 
@@ -72,11 +72,11 @@ def _find_pressed_buttons(episode: Fields, rows: slice) -> dict[str, np.ndarray]
         name.removeprefix("action/"): array[rows] for name, array in episode.items() if name.startswith("action/")
     }
     pressed = {}
-    for button, (field, amount) in BUTTONS.items():
+    for button, (field, amount) in PLAIN_BUTTONS.items():
         if field not in actions:
             continue
         if field in ("weapon", "pitch"):  # the mouse changes the pitch too, so only the exact amount counts
-            pressed[button] = np.isclose(actions[field], amount)
+            pressed[button] = np.isclose(actions[field], amount, rtol=2e-3)
         else:
             pressed[button] = actions[field] * amount > 0.5
     if "yaw" in actions:
