@@ -51,6 +51,9 @@ nav:
       - gradients.md
       - environments.md
       - vizdoom.md
+      - scenarios.md
+      - decorate.md
+      - levdoom.md
       - porting.md
   - Worlds:
       - worlds/index.md
