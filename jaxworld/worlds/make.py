@@ -167,7 +167,7 @@ def open_with_options(source: Any, options: Mapping[str, Any]) -> tuple[Source, 
     resolution = as_resolution(resolution.tolist() if hasattr(resolution, "tolist") else resolution)
 
     overrides = options_to_tables(options, name)
-    typed_files = {key: overrides["terrain"][key] for key in FILE_OPTIONS if key in options}
+    typed_files = {key: overrides["terrain"][key] for key in options if key in FILE_OPTIONS}
     for key, value in typed_files.items():
         overrides["terrain"][key] = resolve_wad_paths(value, Path(), f"{name}: `{key}`")
     if not overrides.get("ignore_scripts"):  # False is the default, so it must not override the file

@@ -14,7 +14,7 @@ from jaxworld.config.files import SCENARIO_PREFIX, shareable_path
 from jaxworld.errors import JaxworldError
 from jaxworld.worlds.catalogue import GAMES, resolve_source
 
-FILE_OPTIONS = ("wad", "iwad")  # the options of `jw.make` that name a file, or a list of files
+FILE_OPTIONS = frozenset({"wad", "iwad"})  # the options of `jw.make` that name a file, or a list of files
 
 
 def shareable_names(paths: str | list[str]) -> str | list[str]:

@@ -13,6 +13,7 @@ from jaxworld.render.pictures import Palette, Picture
 from jaxworld.worlds.art import textures
 from jaxworld.worlds.art.palette import default_palette, quantise
 from jaxworld.worlds.art.sprites import shape_sprite
+from jaxworld.worlds.formats.wad.container import engine_sprites
 from jaxworld.worlds.formats.wad.graphics import WadGraphics
 
 INVISIBLE_SPRITE = "TNT1"  # the name of the sprite that shows nothing
@@ -100,7 +101,9 @@ class Assets:
         """Returns the views of one frame of a sprite, as the levels of one WAD show it."""
         if name == INVISIBLE_SPRITE:
             return ()
-        views = self._graphics[wad_index].sprite(name, frame) if self._graphics else None
+        views = None
+        if self._graphics:
+            views = self._graphics[wad_index].sprite(name, frame) or self._engine_graphics.sprite(name, frame)
         if views:
             return tuple(map(self._share, views))
         self.missing.append(name + frame)
@@ -117,6 +120,12 @@ class Assets:
         hint = suggest_name(names[0], known)
         hint = f" For {names[0]}: {hint}" if hint.startswith("Did") else ""
         warn(f"{where}: no picture is called {join_names(names)}; a placeholder stands in.{hint}")
+
+    @functools.cached_property
+    def _engine_graphics(self) -> WadGraphics:
+        sprites = engine_sprites()
+        games = [wad for wad in self._graphics[0].wads if wad.is_game]  # for the palette
+        return WadGraphics([sprites, *games] if sprites else [])
 
     def _find_texture(self, name: str | int, is_flat: bool = False) -> Picture:
         generated: Picture | None

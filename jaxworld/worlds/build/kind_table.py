@@ -267,7 +267,8 @@ class KindTable:
         if not (kind.hunts and kind.ranged and kind.ranged.projectile and self._needs_estimate(kind.ranged.projectile)):
             return 0
         attacks_per_clip = self.clips_for(Activity.RANGED)[self.index(name)].count_cues(Cue.ATTACK)
-        return _PROJECTILES_PER_MONSTER * max(_largest_volley(kind.ranged) * attacks_per_clip, 1)
+        shots_per_clip = max(_largest_volley(kind.ranged) * attacks_per_clip, 1)
+        return kind.ranged.in_flight or _PROJECTILES_PER_MONSTER * shots_per_clip
 
     def _weapon_projectile_slots(self, weapon: WeaponSpec) -> int:
         if not (weapon.attack.projectile and self._needs_estimate(weapon.attack.projectile)):

@@ -43,7 +43,10 @@ def open_assets(kind_table: KindTable, wads: Sequence[Wad]) -> Assets:
     The IWAD is opened only if something needs it, so a world with only generated art needs no extra to be installed.
     """
     if wads:
-        return Assets([_open_graphics(kind_table, wad) for wad in wads], prefer_generated=False)
+        needs_iwad = [not wad.is_game or _sets_iwad(kind_table) for wad in wads]
+        iwads = [open_iwad(kind_table.source)] if any(needs_iwad) else []
+        stacks = [[wad, *iwads] if is_needed else [wad] for wad, is_needed in zip(wads, needs_iwad, strict=True)]
+        return Assets([WadGraphics(stack) for stack in stacks], prefer_generated=False)
     hud_needs_wads = _has_sprites(_held_weapon_clips(kind_table)) or kind_table.source.spec.view.status_bar
     if not hud_needs_wads and not needs_wads(kind_table):
         return Assets([], prefer_generated=True)
@@ -87,11 +90,6 @@ def build_renderer(
         blends=bool(sprites.blend.any()),
         crosshair=spec.view.crosshair,
     )
-
-
-def _open_graphics(kind_table: KindTable, wad: Wad) -> WadGraphics:
-    is_complete = wad.is_game and not _sets_iwad(kind_table)
-    return WadGraphics([wad] if is_complete else [wad, open_iwad(kind_table.source)])
 
 
 def _sets_iwad(kind_table: KindTable) -> bool:

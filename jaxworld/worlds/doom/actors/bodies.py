@@ -1,5 +1,7 @@
 """Turns a blueprint into the keys of a kind: its body, its looks, and the clips and attacks of its states."""
 
+import math
+
 from jaxworld.stages.clips import Cue
 from jaxworld.worlds.art.assets import INVISIBLE_SPRITE
 from jaxworld.worlds.doom.actors.actions import Timeline, build_timeline
@@ -9,7 +11,11 @@ from jaxworld.worlds.doom.actors.states import INVISIBLE_CLIP, Step, follow, for
 
 _MIN_SIZE = 1 / 64  # units; a kind's radius and height must be positive
 _MIN_OPAQUE_ALPHA = 0.875  # a translucent actor with more is nearer to opaque than to half
-_PAIN_CHANCE_RANGE = 256
+_RANDOM_RANGE = 256  # ZDoom's probabilities are out of this
+_UNLIMITED_RANGE = 65536
+_PROJECTILE_LIFETIME = 128  # ticks for which a projectile is assumed to keep its slot
+_MIN_PAUSE = 8  # ticks between two attacks of a monster that does not refire
+_MAX_IN_FLIGHT = 256
 _RESTING_LABELS = ("see", "spawn", "idle")  # at which a monster's other sequences end
 _VANISHED = Step(INVISIBLE_SPRITE, "A", 1, False, Cue.NONE)
 
@@ -25,6 +31,7 @@ def build_kind(blueprint: Blueprint) -> Entry:
     if kind["hunts"]:
         _add_chase(kind, blueprint)
         _add_attacks(kind, blueprint)
+        kind["fast_clips"] = _find_fast_clips(blueprint)
     if kind["health"]:
         _add_pain(kind, blueprint)
     if kind["health"] or kind["impact"]:
@@ -68,7 +75,7 @@ def _body(blueprint: Blueprint) -> Entry:
         "health": blueprint.values["health"] if is_shootable else 0,
         "hunts": hunts,
         "hangs": "spawnceiling" in flags,
-        "floats": hunts and {"float", "nogravity"} <= flags,
+        "floats": "nogravity" in flags and not is_missile and ("float" in flags or not hunts),
         "impact": blueprint.values["damage"]._asdict() if is_missile else None,
         "blast_proof": "noradiusdmg" in flags,
         "boldness": 2 if "missilemore" in flags else 1,
@@ -111,8 +118,26 @@ def _add_chase(kind: Entry, blueprint: Blueprint) -> None:
             raise UnsupportedError("See states that do not loop", start.place)
         kind["clips"]["move"] = format_clip(timeline.steps, timeline.loop_start, Cue.STRIDE)
         kind["heals"] = False
+    values = blueprint.values
+    kind["reluctance"] = min(values["minmissilechance"] / _RANDOM_RANGE, 1)
+    kind["shoots_within"] = (values["meleethreshold"], values["maxtargetrange"] or _UNLIMITED_RANGE)
     if "raise" in blueprint.labels or not blueprint.kind.get("hunts"):
         kind["revives"] = blueprint.labels.get("raise") is not None
+
+
+def _find_fast_clips(blueprint: Blueprint) -> list[str]:
+    fast_clips = []
+    for clip, label in {"move": "see", "melee": "melee", "ranged": "missile", "pain": "pain"}.items():
+        start = blueprint.labels.get(label)
+        if blueprint.inherits_label(label):
+            fast_clips += [clip] if clip in blueprint.kind.get("fast_clips", ()) else []
+        elif start:
+            states = follow(start, () if label == "see" else _RESTING_LABELS).states
+            is_fast = {state.is_fast for state in states if state.ticks}
+            if len(is_fast) > 1:
+                raise UnsupportedError(f"{label.title()} states of which only some are Fast", start.place)
+            fast_clips += [clip] if is_fast == {True} else []
+    return fast_clips
 
 
 def _interlude(blueprint: Blueprint, label: str, allowed: list[Cue | str]) -> Timeline | None:
@@ -152,11 +177,22 @@ def _add_attacks(kind: Entry, blueprint: Blueprint) -> None:
             kind |= timeline.keys
             kind |= {name: attack for name, attack in timeline.attacks.items() if name in (key, "melee")}
             kind["clips"][key] = format_clip(timeline.steps, timeline.loop_start)
+            if "projectile" in timeline.attacks[key]:
+                kind[key] = {"in_flight": _projectiles_in_flight(timeline)} | kind[key]
+
+
+def _projectiles_in_flight(timeline: Timeline) -> int:
+    """Estimates how many projectiles exist at once, if the monster fires without a break."""
+    steps = timeline.steps[timeline.loop_start or 0 :]
+    ticks = sum(step.ticks for step in steps) + (_MIN_PAUSE if timeline.loop_start is None else 0)
+    volley = max(map(len, timeline.attacks["ranged"].get("volleys", [[0]])))
+    shots = volley * max(sum(step.cue == Cue.ATTACK for step in steps), 1)
+    return min(shots * max(math.ceil(_PROJECTILE_LIFETIME / ticks), 3), _MAX_IN_FLIGHT)
 
 
 def _add_pain(kind: Entry, blueprint: Blueprint) -> None:
     flinches = "nopain" not in blueprint.flags and blueprint.labels.get("pain") is not None
-    kind["pain_chance"] = min(blueprint.values["painchance"] / _PAIN_CHANCE_RANGE, 1) if flinches else 0
+    kind["pain_chance"] = min(blueprint.values["painchance"] / _RANDOM_RANGE, 1) if flinches else 0
     if not blueprint.inherits_label("pain") and (timeline := _interlude(blueprint, "pain", [Cue.FACE])):
         kind["clips"]["pain"] = format_clip(timeline.steps, timeline.loop_start)
 
@@ -204,7 +240,7 @@ def _death_timeline(kind: Entry, blueprint: Blueprint, label: str) -> Timeline:
 
 def _add_looks(kind: Entry, blueprint: Blueprint) -> None:
     style = blueprint.values["renderstyle"]
-    if "invisible" in blueprint.flags or style == "invisible":
+    if blueprint.flags & {"invisible", "nosector"} or style == "invisible":
         kind["clips"] = {name: _hide_sprites(clip) for name, clip in kind["clips"].items()}
         style = "opaque"
     if style == "half" and blueprint.values["alpha"] >= _MIN_OPAQUE_ALPHA:

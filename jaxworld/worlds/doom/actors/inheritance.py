@@ -78,6 +78,8 @@ def _apply_property(child: Blueprint, flags: set[str], arguments: Arguments) -> 
     elif name in words["numbers"] or name == "explosionradius":
         arguments.limit(1)
         child.values[name] = arguments.number(0)
+    elif name in words["fixed"]:
+        arguments.require(0, words["fixed"][name], f"a value other than {words['fixed'][name]}")
     elif name == "inventory.defmaxamount":
         child.values["inventory.maxamount"] = _DEFAULT_MAX_AMOUNT
     elif name == "damage":

@@ -62,7 +62,7 @@ def _find_gifts(blueprint: Blueprint, classes: Mapping[str, Blueprint], count: f
         case "armour" | "armour_bonus":
             limit = values["armor.saveamount" if blueprint.family == "armour" else "armor.maxsaveamount"]
             share = round(min(values["armor.savepercent"], 100) / 100, 6)
-            return {"armour": (values["armor.saveamount"] * (count or 1), limit), "armour_share": (1, share)}
+            return {"armour": (values["armor.saveamount"], limit), "armour_share": (1, share)}
         case "powerup":
             return _power_gifts(blueprint)
         case "custom" if not blueprint.inherits_label("pickup"):

@@ -38,6 +38,7 @@ class State:
     bright: bool
     action: Arguments | Effect | None  # a stock class's states have effects in place of actions
     place: str = ""
+    is_fast: bool = False  # it lasts half as long on skill 5
     labels: set[str] = field(default_factory=set)
     next: "State | None" = None  # None removes the actor
     below: "State | None" = None  # the one that is written next, which `Goto Label+1` means
@@ -115,11 +116,10 @@ def _make_state(frame: Frame, previous: State | None, constants: Mapping[str, Ex
         sprite = previous.sprite
     if not sprite.isalnum() or letter == "#":
         raise UnsupportedError(f"the frame {sprite} {letter}", frame.place)
-    if frame.keywords & {"fast", "slow"}:
-        raise UnsupportedError("a state that is `Fast` or `Slow`", frame.place)
     ticks = Arguments(Call("a duration", (frame.ticks,), frame.place), constants).number(0)
     action = Arguments(frame.action, constants) if frame.action else None
-    return State(sprite, letter, max(int(ticks), FOREVER), "bright" in frame.keywords, action, frame.place)
+    is_bright = "bright" in frame.keywords
+    return State(sprite, letter, max(int(ticks), FOREVER), is_bright, action, frame.place, "fast" in frame.keywords)
 
 
 def _find_target(jump: Jump, labels: Labels) -> State | None:
@@ -130,6 +130,8 @@ def _find_target(jump: Jump, labels: Labels) -> State | None:
         target = target.below if target else None
     if jump.offset and (target is None or jump.offset > _MAX_SEQUENCE):
         raise UnsupportedError("a jump into the middle of a stock class's states, or past the last", jump.place)
+    if target and jump.label == "see":  # `Goto See+1` also goes back to the chase
+        target.labels.add("see")
     return target
 
 

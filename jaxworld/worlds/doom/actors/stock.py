@@ -59,6 +59,8 @@ class Stock:
         family, item_values = _item_values(spec, weapon)
         values = _default_values() | item_values
         values |= {"painchance": spec.pain_chance * 256, "renderstyle": spec.blend}
+        values |= {"minmissilechance": spec.reluctance * 256}
+        values |= dict(zip(("meleethreshold", "maxtargetrange"), spec.shoots_within, strict=True))
         if spec.health:
             values["health"] = spec.health
         if spec.drops:
@@ -189,7 +191,7 @@ def _weapon_labels(weapon: Entry) -> dict[str, State | None]:
         return labels
     clips = weapon["clips"]
     ready = states_from_clip(clips["ready"], "ready", Effect(marks=frozenset(["ready"])), loops=True)
-    keys = {key: weapon[key] for key in ("steady", "boost") if key in weapon}
+    keys: Entry = {key: weapon[key] for key in ("steady", "boost") if key in weapon}
     shot = Effect(attacks={"attack": weapon["attack"]}, keys=keys, marks=frozenset(["ammo", "flash"]))
     labels |= {"ready": ready, "fire": states_from_clip(clips["fire"], "fire", shot, ready)}
     for label, mark in (("select", "raise"), ("deselect", "lower")):

@@ -18,7 +18,7 @@ def build_weapon(blueprint: Blueprint, classes: Mapping[str, Blueprint]) -> Entr
     """Returns the keys of a class's weapon."""
     values = blueprint.values
     ammo = find_ammo(blueprint, classes)
-    weapon = blueprint.weapon | {
+    weapon: Entry = blueprint.weapon | {
         "slot": int(values["weapon.slotnumber"]) or _SPARE_SLOT,
         "rank": sum(order > values["weapon.selectionorder"] for order in SELECTION_ORDERS),
         "ammo": ammo[0] if ammo else None,

@@ -1,7 +1,9 @@
 """Reads and writes the WAD container: a directory of named lumps, some of which form maps."""
 
 import hashlib
+import re
 import struct
+import zipfile
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
@@ -153,6 +155,18 @@ def installed_iwad(name: str) -> Path:
         if (folder / file).is_file():
             return folder / file
     raise JaxworldError(f"{file} is not installed. {install_advice('doom')}, or pass your own IWAD.")
+
+
+def engine_sprites() -> Wad | None:
+    """Returns the sprites that come with the installed ViZDoom and not with a game, such as a pistol on the floor."""
+    for folder in vizdoom_folders():
+        path = folder / "vizdoom.pk3"
+        if zipfile.is_zipfile(path):
+            with zipfile.ZipFile(path) as archive:
+                names = [name for name in archive.namelist() if re.fullmatch(r"sprites/\w{6,8}\.png", name)]
+                lumps = [(Path(name).stem, archive.read(name)) for name in names]
+            return Wad(path, pack_wad([("S_START", b""), *lumps, ("S_END", b"")]))
+    return None
 
 
 def pack_wad(lumps: Sequence[tuple[str, bytes]]) -> bytes:

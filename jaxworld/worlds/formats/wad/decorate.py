@@ -21,8 +21,11 @@ MAX_INCLUDE_DEPTH = 16
 _TOKEN = re.compile(
     r"""
     (?P<space>[\s\0]+|//[^\n]*|/\*.*?\*/)
-    |(?P<unclosed>/\*|"(?!(?:[^"\\]|\\.)*+"))
-    |(?P<token>"(?:[^"\\]|\\.)*+"|'[^'\n]*'|[\w.\[\]\\\#$]+|::|<<|>>|[!-~])
+    |(?P<token>
+        "[A-Za-z\[\]\\]++"(?=[ \t]+-?\d)  # frames, among which a backslash escapes nothing
+        |"(?:[^"\\]|\\.)*+"|'[^'\n]*'|[\w.\[\]\\\#$]+|::|<<|>>|(?!"|/\*)[!-~]
+    )
+    |(?P<unclosed>/\*|")
     |(?P<stray>.)
     """,
     re.VERBOSE | re.DOTALL | re.ASCII,
