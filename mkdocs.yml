@@ -51,6 +51,7 @@ nav:
       - gradients.md
       - environments.md
       - vizdoom.md
+      - decorate.md
       - porting.md
   - Worlds:
       - worlds/index.md

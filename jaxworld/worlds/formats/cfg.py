@@ -68,13 +68,14 @@ class _Ignored:
     omissions: list[str] = field(default_factory=list)  # these would change play in ViZDoom
 
 
-def read_cfg(path: Path, quiet: bool = False) -> Layer:
+def read_cfg(path: Path, quiet: bool = False, has_other_wad: bool = False) -> Layer:
     """Reads a .cfg. Unless `quiet` is set, one warning names everything that is ignored and does not change play."""
     ignored = _Ignored()
     tables: dict[str, Any] = {"terrain": {}, "episode": {"start_tick": 1}, "view": {}, "params": {}}
     places: dict[KeyPath, str] = {}
     for (table, name), setting in _effective_settings(path, ignored).items():
-        tables[table][name] = _parse_value(setting, path.parent, ignored)
+        is_replaced = has_other_wad and name == "wad"  # so the file need not exist
+        tables[table][name] = setting.text if is_replaced else _parse_value(setting, path.parent, ignored)
         places[table, name] = setting.place
     if tables["params"].get("kill_reward"):
         tables["rules"] = [dict(_KILL_RULE)]
@@ -84,6 +85,7 @@ def read_cfg(path: Path, quiet: bool = False) -> Layer:
     terrain = tables["terrain"]
     if terrain.get("wad"):
         terrain.setdefault("map", "MAP01")
+    if terrain.get("wad") or has_other_wad:
         iwad = Path(terrain.get("iwad", ""))
         if iwad.name.lower() == "doom2.wad" and not find_ignoring_case(iwad):
             terrain["iwad"] = "freedoom2"
