@@ -253,7 +253,7 @@ def _resolve_world_paths(world: WorldTable, document: Document) -> WorldTable:
     entry = resolve_source(world.source, document.folder, document.where(("world", "source")))
     is_name = entry.built_in or entry.name.casefold().startswith(SCENARIO_PREFIX)
     paths: dict[str, Any] = {"source": entry.name if is_name else str(Path(entry.file).absolute())}
-    for key in FILE_OPTIONS:
+    for key in sorted(FILE_OPTIONS):
         if (value := getattr(world, key)) is not None:
             paths[key] = _absolute_wads(resolve_wad_paths(value, document.folder, document.where(("world", key))))
     return world.model_copy(update=paths)

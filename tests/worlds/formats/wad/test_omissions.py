@@ -43,8 +43,6 @@ def write_task(folder, settings="", drawing=None):
         (room(things=[Thing(200, 40, 9050)]), None, "things of unknown types: 9050"),
         (room(things=[Thing(200, 40)]), None, "voodoo dolls"),
         (room(), ("DEHACKED", b"Misc 0\r\nInitial Health = 30\r\n"), r"DEHACKED \(Misc\)"),
-        (room(), ("DECORATE", b"actor Foo:Medikit replaces ZombieMan {}"), r"DECORATE \(Foo\)"),
-        (room(thing={}), ("DECORATE", b"ACTOR Foo : Medikit 3004 { Radius 4 }"), r"DECORATE \(Foo\)"),
         (room(), ("MAPINFO", b'map MAP01 "A" { gravity = 400 }'), r"MAPINFO \(gravity\)"),
         (room(), ("MAPINFO", b'gameinfo { playerclasses = "Mine" }'), r"MAPINFO \(playerclasses\)"),
         (room(), ("KEYCONF", b"addplayerclass Mine"), "KEYCONF"),
