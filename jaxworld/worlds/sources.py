@@ -44,7 +44,8 @@ def open_source(name: str, overrides: Mapping[str, Any] | None = None) -> Source
 
     tables = merge(_bare_map_defaults(layer.tables), layer.tables) if base_format == "wad" else layer.tables
     # Each file was validated alone. The merged tables are validated again, since together they can exceed a limit.
-    source = Source(name, build_model(WorldSpec, tables, where, FORMAT_VERSION), where, layer.omissions)
+    spec = build_model(WorldSpec, tables, where, FORMAT_VERSION)
+    source = Source(name, spec, where, layer.omissions, is_port=layer.is_port)
     _check_legend_kinds(source)
     return source
 

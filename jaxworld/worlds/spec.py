@@ -498,6 +498,7 @@ class Source:
     ]  # gives "game.toml, line 12" for a key, or else for the nearest table that encloses it
     omissions: tuple[str, ...] = ()  # the settings of its .cfg that change play and are not simulated
     options: dict[str, Any] = dataclasses.field(default_factory=dict)  # that `jw.make` was given, as JSON values
+    is_port: bool = False  # its rules stand in for the scripts of a WAD that it no longer uses
 
     def fail(self, key: KeyPath, cause: str) -> NoReturn:
         """Raises a `JaxworldValueError` that gives the key's file and line, and then the cause."""

@@ -9,6 +9,7 @@ from typing import Any, cast
 import numpy as np
 
 from jaxworld.core.kinds import Activity, Pool
+from jaxworld.errors import warn
 from jaxworld.ops.trees import from_numpy, pad_rows
 from jaxworld.stages.acs.instructions import TERMINATE_ADDRESS, ZERO_CELL, Instruction, Opcode, ScriptType
 from jaxworld.stages.acs.interpreter import FIRST_OPERATION
@@ -17,6 +18,7 @@ from jaxworld.stages.acs.operations import QUERIES, is_registered
 from jaxworld.stages.acs.stage import Scripts, user_variable
 from jaxworld.stages.acs.tables import ANY_KIND, LEFT_OUT, NO_KIND, NO_SCRIPT, PLACED_SPECIAL, Code, Starts, Strings
 from jaxworld.stages.attributes import RESPAWNED, TID
+from jaxworld.stages.clips import Cue
 from jaxworld.stages.context import BuildContext
 from jaxworld.stages.level.triggers import TRIGGERED
 from jaxworld.stages.monsters.goals import add_goals
@@ -34,6 +36,8 @@ from jaxworld.worlds.spec import Source
 DEFAULT_EPISODE_TICKS = 4200  # for which a task without a timeout gets room
 MAX_USER_VARIABLE = 60
 
+_SLOTS_PER_STREAM = 8
+_MAX_STREAMS = 8
 _NO_START = (NO_SCRIPT, *[0] * (START_ROW - 1))
 _SPAWNING_OPERATIONS = {"spawn", "spawn_at_spots", "set_position"}
 
@@ -86,13 +90,34 @@ def with_room_for_scripts(table: KindTable, level: Level) -> Level:
     if episode.slots is not None:
         entities = Counter({kind.name: episode.slots for kind in setting.kinds.values()})
         threads = max(threads, min(episode.slots, dry_run.MAX_THREADS))
+    entities += _count_streams(table, entities + Counter(thing.kind for thing in level.things))
     return dataclasses.replace(level, scripts=dataclasses.replace(scripts, entities=entities, threads=threads))
+
+
+def _count_streams(table: KindTable, population: Counter[str]) -> Counter[str]:
+    """Returns further projectile slots for monsters that keep firing, since a scenario may have them and no others."""
+    extra: Counter[str] = Counter()
+    for (name, kind), clip in zip(table.kinds.items(), table.clips_for(Activity.RANGED), strict=True):
+        if kind.ranged and kind.ranged.projectile in table.kinds and clip.count_cues(Cue.AGAIN):
+            extra[kind.ranged.projectile] += min(population[name], _MAX_STREAMS) * _SLOTS_PER_STREAM
+    return extra
 
 
 def adapt_to_scripts(source: Source, levels: Sequence[Level]) -> Source:
     """Adds the variables that show the scripts' globals, and pays `kill_reward` for monsters that they remove."""
     if not any(level.scripts for level in levels):
         return source
+    if source.is_port:
+        source.fail(
+            ("terrain", "wad"),
+            "this WAD has ACS scripts, and the world's rules stand in for those of another. To run the WAD's own, give "
+            "it to the task's .cfg. To keep the rules instead, set `ignore_scripts`.",
+        )
+    if source.spec.spawns and "ignore_scripts" not in source.spec.model_fields_set:
+        warn(
+            f"{source.name} has [[spawns]], and its map's ACS scripts run too. If it is a port of them, set "
+            "`ignore_scripts = true`. If it adds to them, set that to false."
+        )
     variables = {user_variable(number): 0.0 for number in _global_numbers(levels) if number}
     spec = source.spec.model_copy(update={"variables": source.spec.variables | variables})
     return dataclasses.replace(source, spec=with_counted_kills(spec))

@@ -22,6 +22,7 @@ class Layer:
     tables: dict[str, Any]  # in the shape of a world file
     places: dict[KeyPath, str] = field(default_factory=dict)  # of each key, such as "game.toml, line 12"
     omissions: tuple[str, ...] = ()  # the settings of a .cfg that change play and are not simulated
+    is_port: bool = False  # its rules stand in for the scripts of a WAD that it no longer uses
 
     def where(self, key: KeyPath, default: str) -> str:
         """Returns the place of a key, or else of the nearest table that encloses it, or else `default`."""
@@ -60,8 +61,10 @@ def stack_layers(base: Layer, top: Layer) -> Layer:
                 tables["terrain"] = {key: value for key, value in tables["terrain"].items() if key not in stale_keys}
                 replaced_keys |= {("terrain", key) for key in stale_keys}
 
+    is_port = base.is_port
     if "wad" in top_terrain and "ignore_scripts" not in top.tables:
-        tables.pop("ignore_scripts", None)  # the base opted out only for its own maps
+        was_ignoring = tables.pop("ignore_scripts", False)  # the base opted out only for its own maps
+        is_port |= was_ignoring and bool(base.tables.keys() & _APPENDED_SECTIONS)
 
     new_entry_keys: dict[KeyPath, KeyPath] = {}  # by the key of a spawn or a rule in `top`, its key in the result
     for section in top.tables.keys() & _APPENDED_SECTIONS:
@@ -73,7 +76,7 @@ def stack_layers(base: Layer, top: Layer) -> Layer:
     for key, place in top.places.items():
         entry_key = new_entry_keys.get(key[:2], key[:2])
         places[*entry_key, *key[2:]] = place
-    return Layer(tables, places, base.omissions + top.omissions)
+    return Layer(tables, places, base.omissions + top.omissions, is_port)
 
 
 def _append_entries(base: list[dict[str, Any]], top: list[dict[str, Any]]) -> tuple[list[dict[str, Any]], list[int]]:
