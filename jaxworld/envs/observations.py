@@ -1,7 +1,7 @@
 """The observations of ViZDoom's Gymnasium wrapper: the screen, depth, labels and automap, in its encodings."""
 
 import functools
-from typing import NamedTuple, cast
+from typing import Any, NamedTuple, cast
 
 import jax.numpy as jnp
 import numpy as np
@@ -62,9 +62,9 @@ class ObservationSpec(NamedTuple):
         """Whether the automap shows only what a player has seen, which must then be kept between steps."""
         return self.automap is not None and not self.automap.shows("WHOLE")
 
-    def make_space(self) -> spaces.Dict:
+    def make_space(self) -> spaces.Space[Any]:
         """Returns the observation space."""
-        boxes: dict[str, spaces.Space[np.ndarray]] = {
+        boxes: dict[str, spaces.Space[Any]] = {
             name: spaces.Box(0, 255, (*self.resolution, channels), np.uint8)
             for name, channels in self.image_channels.items()
         }
