@@ -20,6 +20,7 @@ from jaxworld.core.world import World
 from jaxworld.ops.indexing import take
 from jaxworld.ops.masks import if_any_in_batch, select_first
 from jaxworld.render.atlas import TRANSPARENT, pack_colours, shade_at_depth, unpack_colours, wrap_texel
+from jaxworld.render.hud import StatusBar
 from jaxworld.render.packets import PACKET_SIZE
 from jaxworld.render.sectors.renderer import SectorRenderer
 from jaxworld.render.sectors.surfaces import FLOOR, PARTS, Surfaces
@@ -135,9 +136,9 @@ draw_automap = kernel(_draw, static=["player", "style"], cpu_version=_draw_in_pa
 
 def _fit_view(world: World, state: State, player: int, style: AutomapStyle) -> _View:
     height, width = world.resolution
-    bar_rows = 32 if width == 320 else 0.16 * height  # ViZDoom leaves this room, whether or not it draws a status bar
+    rows = max(StatusBar.top_row(height, width), 1)  # ViZDoom leaves room for the bar, whether or not it draws one
     low, high = world.terrain.bounds(state.terrain)
-    scale = _ZOOM * jnp.min(jnp.array([width, max(height - bar_rows, 1)], float) / (high - low))
+    scale = _ZOOM * jnp.min(jnp.array([width, rows], float) / (high - low))
     angle = state.entities.yaw[player] - jnp.pi / 2 if style.rotates else jnp.zeros(())
     return _View(state.entities.position[player, :2], jnp.cos(angle), jnp.sin(angle), scale)
 
