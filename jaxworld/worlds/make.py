@@ -15,6 +15,7 @@ from pathlib import Path
 from types import NoneType
 from typing import Annotated, Any, NamedTuple, get_args, get_origin
 
+from jaxworld.config.tables import merge
 from jaxworld.core.world import World
 from jaxworld.errors import JaxworldValueError, suggest_name
 from jaxworld.validation import as_resolution
@@ -153,8 +154,13 @@ def _read_options() -> dict[str, Option]:
 OPTIONS = _read_options()
 
 
-def open_with_options(source: Any, options: Mapping[str, Any]) -> tuple[Source, tuple[int, int]]:
-    """Returns the validated source and the resolution for `jw.make(source, **options)`, without building the world."""
+def open_with_options(
+    source: Any, options: Mapping[str, Any], tables: Mapping[str, Any] | None = None
+) -> tuple[Source, tuple[int, int]]:
+    """Returns the validated source and the resolution for `jw.make(source, **options)`, without building the world.
+
+    `tables`, in the shape of a world file, override the source, and the options override those.
+    """
     name = _to_python(source)
     if not isinstance(name, str):
         raise JaxworldValueError(f'the source must be a name such as "maze" or the path of a file, not {source!r}')
@@ -172,7 +178,7 @@ def open_with_options(source: Any, options: Mapping[str, Any]) -> tuple[Source, 
         overrides["terrain"][key] = resolve_wad_paths(value, Path(), f"{name}: `{key}`")
     if not overrides.get("ignore_scripts"):  # False is the default, so it must not override the file
         overrides.pop("ignore_scripts", None)
-    opened = open_source(name, overrides)
+    opened = open_source(name, merge(dict(tables or {}), overrides))
     return dataclasses.replace(opened, options=_shareable_options(opened.spec, options, typed_files)), resolution
 
 

@@ -69,7 +69,7 @@ class SectorRenderer(BaseRenderer):
 
     def draw_terrain_scalar(self, world: World, state: State, player: Int[Array, ""] | int) -> TerrainPass:
         """Draws the terrain with the scalar renderer."""
-        terrain, surfaces = self._current_scene(world, state)
+        terrain, surfaces = self.current_scene(world, state)
         cell = terrain.locate(state.terrain, state.entities.position[player, :2])
         camera = self.camera(state, player)
         pixels, mid_textures, max_depth = draw_sectors(terrain, surfaces, self.atlas, camera, cell, state.terrain.skin)
@@ -106,7 +106,7 @@ class SectorRenderer(BaseRenderer):
         floor, ceiling = terrain.span_at(state.terrain, cells)
         return MapSamples(floor, closed=ceiling <= floor, inside=take(terrain.cell_sector, cells) != VOID)
 
-    def _current_scene(self, world: World, state: State) -> tuple[SectorTerrain, Surfaces]:
+    def current_scene(self, world: World, state: State) -> tuple[SectorTerrain, Surfaces]:
         """Returns the terrain with the state's moving planes, and the surfaces with its textures and effects."""
         terrain = cast(SectorTerrain, world.terrain).with_state(state.terrain)
         surfaces = self.surfaces
@@ -126,7 +126,7 @@ class SectorRenderer(BaseRenderer):
         Returns:
             The current terrain, prepared for reading many heights; its surfaces; the hits; and each pixel's mapping.
         """
-        terrain, surfaces = self._current_scene(world, state)
+        terrain, surfaces = self.current_scene(world, state)
         terrain = terrain.with_shifts_applied()
         renderer, frozen_terrain, frozen_surfaces, frozen_state = lax.stop_gradient((self, terrain, surfaces, state))
         with jax.named_scope("columns"):

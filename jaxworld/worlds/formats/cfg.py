@@ -4,7 +4,7 @@ import copy
 import difflib
 import re
 from collections import deque
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -57,6 +57,7 @@ _QUIET_KEYS = (
     "available_game_variables", "screen_resolution", "depth_buffer_enabled", "labels_buffer_enabled",
     "automap_buffer_enabled", "window_visible", "mode", "ticrate", "console_enabled", "sound_enabled",
     "render_all_frames", "vizdoom_path", "audio_buffer_size", "audio_sampling_rate", "notifications_buffer_size",
+    "automap_mode", "automap_rotate", "automap_render_textures",
 )  # fmt: skip
 # The value that jaxworld always has
 _FIXED_SWITCHES = {
@@ -92,7 +93,7 @@ _COMMENT = re.compile(r"(?:^|\s)#.*")
 _QUOTES = "\"'\u2018\u2019\u201c\u201d"
 
 
-class _Setting(NamedTuple):
+class Setting(NamedTuple):
     """One `key = value` or `key += value`."""
 
     key: str
@@ -186,24 +187,64 @@ def read_raw_settings(path: Path) -> dict[str, str]:
     return {setting.key: setting.text for setting in _effective_settings(path, _Ignored()).values()}
 
 
-def read_game_variables(path: Path) -> list[str]:
-    """Returns the names under `available_game_variables` in a .cfg."""
-    names: list[str] = []
-    for setting in _parse_settings(path, _Ignored()):
-        if _fold(setting.key) == "availablegamevariables":
-            if not setting.appends:
-                names.clear()
-            names += _split_list(setting.text)
-    return names
+def is_cfg_key(name: str) -> bool:
+    """Returns whether a name is a key of a .cfg that jaxworld knows."""
+    return _fold(name) in _KEY_BY_FOLDED | _OTHER_KEY_BY_FOLDED
 
 
-def _effective_settings(path: Path, ignored: _Ignored) -> dict[tuple[str, str], _Setting]:
+def read_settings(path: Path | None, keywords: Mapping[str, str]) -> dict[str, Setting]:
+    """Returns the setting that counts for each known key of a .cfg, if there is one, once `keywords` override it."""
+    known = _KEY_BY_FOLDED | _OTHER_KEY_BY_FOLDED
+    settings: dict[str, Setting] = {}
+    for setting in (*(_parse_settings(path, _Ignored()) if path else ()), *_keyword_settings(keywords)):
+        key = known.get(_fold(setting.key))
+        if key is None or (setting.has_comment and key not in (*_LIST_KEYS, "available_game_variables")):
+            continue  # ViZDoom too ignores a value with a comment after it
+        text = f"{settings[key].text} {setting.text}" if setting.appends and key in settings else setting.text
+        settings[key] = setting._replace(key=key, text=text)
+    return settings
+
+
+def read_keyword_tables(keywords: Mapping[str, str]) -> dict[str, Any]:
+    """Returns what keys of a .cfg set in a world file, when they are given as keywords and not in a file."""
+    ignored = _Ignored()
+    tables: dict[str, Any] = {"terrain": {}, "episode": {}, "movement": {}, "view": {}, "params": {}}
+    places: dict[KeyPath, str] = {}
+    for (table, name), setting in _last_settings(_keyword_settings(keywords), ignored).items():
+        tables[table][name] = _parse_value(setting, Path(), ignored)
+        places[table, name] = setting.place
+    _apply_game_args(tables, places, ignored)
+    if tables["params"]:
+        tables["rules"] = [dict(_KILL_RULE)]
+    if ignored.omissions:
+        raise JaxworldValueError(f"the keywords have {'; '.join(ignored.omissions)}, which jaxworld does not simulate.")
+    if ignored.harmless:
+        warn(f"these keywords have no effect in jaxworld: {', '.join(ignored.harmless)}.")
+    tables = {name: table for name, table in tables.items() if table}
+    return validate_world_tables(tables, lambda key: find_place(places, key, "the keywords"))
+
+
+def parse_switch(setting: Setting) -> bool:
+    """Returns the value of a setting that is true or false."""
+    if setting.text.lower() not in _BOOLEANS:
+        raise JaxworldValueError(f"{setting.place}: {setting.key} must be true or false, not {setting.text!r}")
+    return _BOOLEANS[setting.text.lower()]
+
+
+def _keyword_settings(keywords: Mapping[str, str]) -> list[Setting]:
+    return [Setting(key, False, text, f"the keyword {key}", False) for key, text in keywords.items()]
+
+
+def _effective_settings(path: Path, ignored: _Ignored) -> dict[tuple[str, str], Setting]:
     """Returns the last setting for each key of a world file, with `+=` applied and its own key spelt canonically."""
     all_settings = list(_parse_settings(path, ignored))
     if not all_settings:
         raise JaxworldValueError(f"{path}: no line has the form `key = value`, so this is not a ViZDoom .cfg.")
+    return _last_settings(all_settings, ignored)
 
-    settings: dict[tuple[str, str], _Setting] = {}
+
+def _last_settings(all_settings: Iterable[Setting], ignored: _Ignored) -> dict[tuple[str, str], Setting]:
+    settings: dict[tuple[str, str], Setting] = {}
     for setting in all_settings:
         folded_key = _fold(setting.key)
         key = _KEY_BY_FOLDED.get(folded_key)
@@ -225,7 +266,7 @@ def _effective_settings(path: Path, ignored: _Ignored) -> dict[tuple[str, str], 
     return settings
 
 
-def _note_other_setting(setting: _Setting, ignored: _Ignored) -> None:
+def _note_other_setting(setting: Setting, ignored: _Ignored) -> None:
     """Notes a setting that is no key of a world file, unless nothing is lost without it."""
     key = _OTHER_KEY_BY_FOLDED.get(_fold(setting.key))
     value = _BOOLEANS.get(setting.text.lower())
@@ -254,7 +295,7 @@ def _apply_game_args(tables: dict[str, Any], places: dict[KeyPath, str], ignored
     ignored.omissions += arguments.omissions
 
 
-def _parse_settings(path: Path, ignored: _Ignored) -> Iterator[_Setting]:
+def _parse_settings(path: Path, ignored: _Ignored) -> Iterator[Setting]:
     """Yields every setting in the file. A list in braces may span lines, and may begin on the line after its key."""
     raw_lines = read_text(path).split("\n")
     stripped_lines = (_COMMENT.sub("", line).strip() for line in raw_lines)
@@ -280,10 +321,10 @@ def _parse_settings(path: Path, ignored: _Ignored) -> Iterator[_Setting]:
                 parts.append(lines.popleft()[1])
             text = " ".join(parts).partition("}")[0]
         has_comment = bool(_COMMENT.search(raw_lines[number - 1]))
-        yield _Setting(key, operator == "+=", text.strip().strip(_QUOTES), place, has_comment)
+        yield Setting(key, operator == "+=", text.strip().strip(_QUOTES), place, has_comment)
 
 
-def _parse_value(setting: _Setting, folder: Path, ignored: _Ignored) -> Any:
+def _parse_value(setting: Setting, folder: Path, ignored: _Ignored) -> Any:
     """Returns a setting's value as the world file's key takes it."""
     text = setting.text
     match setting.key:
@@ -300,16 +341,14 @@ def _parse_value(setting: _Setting, folder: Path, ignored: _Ignored) -> Any:
                 ignored.harmless.append(f"screen_format {text}")
             return text.upper() == "GRAY8"
         case "render_weapon" | "render_crosshair" | "render_hud":
-            if text.lower() not in _BOOLEANS:
-                raise JaxworldValueError(f"{setting.place}: {setting.key} must be true or false, not {text!r}")
-            return _BOOLEANS[text.lower()]
+            return parse_switch(setting)
         case "death_reward" | "hit_taken_reward" | "damage_taken_reward":
             return -_parse_number(setting)
         case _:
             return _parse_number(setting)
 
 
-def _parse_number(setting: _Setting) -> int | float:
+def _parse_number(setting: Setting) -> int | float:
     try:
         number = float(setting.text)
     except ValueError:
