@@ -44,8 +44,8 @@ class EnvCore:
         use_multi_binary_action_space: If False, `MultiDiscrete` takes the place of `MultiBinary`.
         game_variables: The names of the game variables to observe. By default they are those that the .cfg lists.
         render_mode: None or "rgb_array".
-        endings: With "vizdoom", the default for a source with a .cfg, a timeout also terminates an episode, and the
-            last observation is all zeros. With "gymnasium", a timeout only truncates, and the last observation is real.
+        endings: With "gymnasium", a timeout only truncates an episode, and the last observation is real. With
+            "vizdoom", a timeout also terminates it, and the last observation is all zeros, as in ViZDoom's wrapper.
         treat_episode_timeout_as_truncation: If False, a timeout terminates an episode and does not truncate it.
         **options: The options of `jw.make`, and keys of a .cfg.
     """
@@ -61,7 +61,7 @@ class EnvCore:
         use_multi_binary_action_space: bool = True,
         game_variables: Sequence[str] | None = None,
         render_mode: str | None = None,
-        endings: str | None = None,
+        endings: str = "gymnasium",
         treat_episode_timeout_as_truncation: bool = True,
         **options: Any,
     ) -> None:
@@ -70,9 +70,7 @@ class EnvCore:
         self.render_mode = None if render_mode is None else match_name(str(render_mode), ["rgb_array"], "render_mode")
         self.metadata = {"render_modes": ["rgb_array"], "render_fps": TICKS_PER_SECOND / frame_skip}
         settings = read_env_settings(source, game_variables, options)
-        self._ends_like_vizdoom = (
-            settings.has_cfg if endings is None else match_name(str(endings), _ENDINGS, "endings") == "vizdoom"
-        )
+        self._ends_like_vizdoom = match_name(str(endings), _ENDINGS, "endings") == "vizdoom"
         self._timeout_truncates = bool(treat_episode_timeout_as_truncation)
 
         world = _make_world(settings)
