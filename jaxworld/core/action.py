@@ -72,6 +72,12 @@ BUTTONS: dict[str, tuple[str, float]] = {
     "move_forward_backward_delta": ("forward_delta", 1),
     "move_left_right_delta": ("strafe_delta", 1),
 }
+# The keys that set one of an Action's own fields. Only these have a column of their own in a table of actions.
+PLAIN_BUTTONS = {
+    button: (name, amount)
+    for button, (name, amount) in BUTTONS.items()
+    if name != "keys" and button not in DELTA_BUTTONS
+}
 WALKING_BUTTONS = ("move_forward", "move_backward", "move_left", "move_right", "turn_left", "turn_right")
 OPTIONAL_FIELDS = ("forward_delta", "strafe_delta", "keys")  # of an Action; they stay None unless they are given
 INTEGER_FIELDS = ("weapon", "keys")
@@ -155,13 +161,13 @@ class Action(struct.PyTreeNode):
 def join_actions(first: Action, second: Action) -> Action:
     """Concatenates the actions of two groups of players, each as `for_players` returns it."""
     joined = {}
-    for name in vars(first):
-        parts = [getattr(action, name) for action in (first, second)]
-        if given := [part for part in parts if part is not None]:
-            zeros = [jnp.zeros(action.forward.shape, given[0].dtype) for action in (first, second)]
-            joined[name] = jnp.append(
-                *(zero if part is None else part for part, zero in zip(parts, zeros, strict=True))
-            )
+    for name, left in vars(first).items():
+        right = getattr(second, name)
+        if left is not None or right is not None:
+            dtype = jnp.int32 if name in INTEGER_FIELDS else float
+            left = jnp.zeros(first.forward.shape, dtype) if left is None else left
+            right = jnp.zeros(second.forward.shape, dtype) if right is None else right
+            joined[name] = jnp.append(left, right)
     return Action(**joined)
 
 

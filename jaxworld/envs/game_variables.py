@@ -103,6 +103,7 @@ def _read_at_start(world: World) -> tuple[dict[str, Any], dict[str, Any]]:
     return _read_own(state, 0), _read_vizdooms(world, state, 0)
 
 
+@standard_promotion()
 def read_variables(
     world: World, state: State, player: Int[Array, ""] | int, names: tuple[str, ...]
 ) -> Float[Array, " variables"]:

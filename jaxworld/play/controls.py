@@ -4,7 +4,7 @@ from collections.abc import Collection, Sequence
 
 import numpy as np
 
-from jaxworld.core.action import BUTTONS, Action
+from jaxworld.core.action import BUTTONS, PLAIN_BUTTONS, Action
 from jaxworld.errors import match_name
 from jaxworld.play.messages import Input
 from jaxworld.storage.recordings.states import ACTION_FIELDS
@@ -45,7 +45,7 @@ class Controls:
         if use_mouse:
             action["yaw"] = self._yaw
             action["pitch"] = self._pitch
-        for button in sorted((self._held | self._pressed_since_tick) & set(buttons)):
+        for button in sorted((self._held | self._pressed_since_tick) & set(buttons) & PLAIN_BUTTONS.keys()):
             field, amount = BUTTONS[button]
             action[field] = amount if field == "weapon" else action[field] + amount
         self.clear()

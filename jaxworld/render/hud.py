@@ -24,6 +24,7 @@ HUD_HEIGHT = 200
 HUD_WIDTH = 320
 WEAPON_ORIGIN = (0.0, 31.7)  # the x and y on that screen of the origin of a weapon's sprite at rest
 _BAR_HEIGHT = 32  # rows of that screen
+_MIN_UNSCALED_HEIGHT = 180
 
 _MUZZLE_FLASH_LIGHT = 16.0
 _ALPHA_BIT = np.uint32(1 << 24)  # set in the packed colour of an opaque pixel
@@ -112,14 +113,25 @@ class StatusBar(struct.PyTreeNode):
     gauges: tuple[tuple[Widget, int], ...] = struct.field(pytree_node=False)
     ammo: tuple[str | None, ...] = struct.field(pytree_node=False)  # the attribute that holds each weapon's ammo
 
-    height_fraction = _BAR_HEIGHT / HUD_HEIGHT
+    @staticmethod
+    def top_row(height: int, width: int) -> int:
+        """Returns the first row of a frame that the bar covers. As in ViZDoom, it is not scaled at its own width."""
+        if width == HUD_WIDTH and height >= _MIN_UNSCALED_HEIGHT:
+            return height - _BAR_HEIGHT
+        return height * (HUD_HEIGHT - _BAR_HEIGHT) // HUD_HEIGHT
+
+    def view_shift(self, height: int, width: int) -> float:
+        """Returns how far the view moves up to be centred above the bar, as a fraction of the height."""
+        return 0.5 - self.top_row(height, width) // 2 / height
 
     def draw(self, frame: Frame, state: State, player: Int[Array, ""] | int) -> Frame:
-        """Draws the bar into every channel of a frame, scaled by nearest neighbour."""
+        """Draws the bar into every channel of a frame. Each pixel shows what lies at its top left corner."""
         height, width = frame.depth.shape
-        bar_rows = ((np.arange(height) + 0.5) * HUD_HEIGHT / height).astype(int) - (HUD_HEIGHT - _BAR_HEIGHT)
-        bar_rows = bar_rows[bar_rows >= 0]
-        bar_columns = ((np.arange(width) + 0.5) * HUD_WIDTH / width).astype(int)
+        top = self.top_row(height, width)
+        bar_rows = np.arange(height - top)
+        if len(bar_rows) != _BAR_HEIGHT:
+            bar_rows = np.minimum(bar_rows * HUD_HEIGHT // height, _BAR_HEIGHT - 1)
+        bar_columns = np.arange(width) * HUD_WIDTH // width
         pixels = np.ix_(bar_rows, bar_columns)
 
         selected = [self._select_picture(widget, first, state, player) for widget, first in self.gauges]
@@ -128,7 +140,6 @@ class StatusBar(struct.PyTreeNode):
         foreground = take(self.sheets, (take(pictures, widget_number), row, column))
         rgb = unpack_colours(jnp.where(foreground >= _ALPHA_BIT, foreground, take(self.background, pixels)))
 
-        top = height - len(bar_rows)
         return Frame(
             rgb=frame.rgb.at[top:].set(rgb if frame.rgb.dtype == jnp.uint8 else rgb / 255),
             depth=frame.depth.at[top:].set(0),

@@ -51,6 +51,7 @@ class Pickups(struct.PyTreeNode):
 
     tunable = ("amount", "limit")
     adds = (TAKEN,)
+    reads = ("entities.attributes",)  # ammunition may make a player switch weapons, which depends on all that it has
 
     @property
     def writes(self) -> tuple[str, ...]:

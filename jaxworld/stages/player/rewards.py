@@ -56,7 +56,7 @@ class Rewards(struct.PyTreeNode):
         values = {}
         for key, amount in self.per_point.items():
             source = REWARD_KEYS[key]
-            if source and not source.is_in(players):
+            if source and not source.is_in(players):  # such as secrets, in a level without any
                 continue
             value = source.read(players) if source else players.health
             rise = jnp.maximum(value - _last_value(key).read(players), 0)

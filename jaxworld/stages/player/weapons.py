@@ -9,6 +9,7 @@ import numpy as np
 from flax import struct
 from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray
 
+from jaxworld.backend.promotion import standard_promotion
 from jaxworld.core.action import COMMAND_BUTTONS, KEY_BITS, Action
 from jaxworld.core.attributes import FLASH_ROW, WEAPON_ROW, WEAPON_X, WEAPON_Y, Attribute, Event, by_name, paths
 from jaxworld.core.kinds import Activity, Clips, Pool
@@ -38,6 +39,7 @@ CLIPS = ("ready", "fire", "flash")  # of each weapon
 _STATE_ATTRIBUTES = (WEAPON, PENDING_WEAPON, PHASE, PHASE_START, FLASH_START, HELD, OWNED)
 _DISPLAY_ATTRIBUTES = (WEAPON_ROW, FLASH_ROW, WEAPON_X, WEAPON_Y)
 _SWITCH_TICKS = 15  # to lower one weapon, and as many again to raise the next
+_RAISE_TICKS = _SWITCH_TICKS - 1  # the phase RAISING is timed from the tick after the weapons are swapped
 _COMMAND_MASK = sum(KEY_BITS[button] for button in COMMAND_BUTTONS)
 _LOWERING_SPEED = 6.0  # pixels per tick
 _WEAK_WEAPONS = ("fist", "pistol")
@@ -72,8 +74,15 @@ class _Hand(NamedTuple):
     @classmethod
     def read(cls, players: Entities) -> Self:
         held = _read_int(HELD, players)
-        fields = (_read_int(field, players) for field in (WEAPON, PENDING_WEAPON, PHASE, PHASE_START))
-        return cls(*fields, refire=held & 1, released=held >> 1 & 1, keys=held >> 2)
+        return cls(
+            weapon=_read_int(WEAPON, players),
+            pending=_read_int(PENDING_WEAPON, players),
+            phase=_read_int(PHASE, players),
+            phase_start=_read_int(PHASE_START, players),
+            refire=held & 1,
+            released=held >> 1 & 1,
+            keys=held >> 2,
+        )
 
     def attributes(self) -> dict[Attribute, Array]:
         return {
@@ -116,7 +125,7 @@ def ownership(weapon: str) -> Attribute:
 # The weapon in hand follows this state machine:
 #
 #   Phase      When                                                     Next phase
-#   RAISING    after _SWITCH_TICKS                                      READY
+#   RAISING    after _RAISE_TICKS                                       READY
 #              a switch is pending                                      LOWERING, from as high as it has come
 #   READY      a switch is pending, or the player is dead or lost it    LOWERING
 #              the trigger is held and there is ammunition              FIRING
@@ -206,6 +215,8 @@ class Weapons(struct.PyTreeNode):
         players = state.entities.head(world.seats)
         is_alive = players.activity < Activity.DEATH
         hand = _Hand.read(players)
+        if self.no_autofire:  # the trigger counts as held when a level begins
+            hand = hand._replace(released=hand.released * (state.tick > -world.spawner.head_start))
         inventory = self._read_inventory(players, hand.weapon)
 
         hand = self._choose_weapon(players, action, inventory, hand)
@@ -226,7 +237,7 @@ class Weapons(struct.PyTreeNode):
         return jnp.arange(len(self.names), dtype=jnp.int32)[None]
 
     def _clip_row(self, weapon: Int[Array, " players"], clip: Array | int, elapsed: Int[Array, " players"]) -> Array:
-        return self.clips.row(jnp.maximum(weapon, 0) * len(CLIPS) + clip, elapsed)
+        return self.clips.row(jnp.maximum(weapon, 0) * len(CLIPS) + clip, jnp.maximum(elapsed, 0))
 
     def _fire_cue(self, weapon: Int[Array, " players"], elapsed: Int[Array, " players"]) -> Int[Array, " players"]:
         return take(self.cues, self._clip_row(weapon, CLIPS.index("fire"), elapsed))
@@ -284,20 +295,19 @@ class Weapons(struct.PyTreeNode):
     ) -> tuple[_Hand, Bool[Array, " players"]]:
         """Takes one step of the state machine. Also returns which players start the fire clip."""
         is_interrupted = (hand.phase == WeaponPhase.RAISING) & (hand.pending >= 0)
-        ticks_to_lower = jnp.minimum(tick - hand.phase_start - 1, _SWITCH_TICKS)
+        ticks_to_lower = jnp.minimum(tick - hand.phase_start, _SWITCH_TICKS)
         hand = hand._replace(
             phase=jnp.where(is_interrupted, int(WeaponPhase.LOWERING), hand.phase),
             phase_start=jnp.where(is_interrupted, tick + ticks_to_lower - _SWITCH_TICKS, hand.phase_start),
         )
 
         elapsed = tick - hand.phase_start
-        switch_is_over = elapsed >= _SWITCH_TICKS
         is_lost = ~jnp.any(inventory.owned & inventory.in_hand, axis=1)
-        is_hand_empty = ((hand.phase == WeaponPhase.LOWERING) & switch_is_over) | (hand.weapon < 0)
+        is_hand_empty = ((hand.phase == WeaponPhase.LOWERING) & (elapsed >= _SWITCH_TICKS)) | (hand.weapon < 0)
         swaps = is_hand_empty & is_alive
 
         cue = jnp.where(hand.phase == WeaponPhase.FIRING, self._fire_cue(hand.weapon, elapsed), Cue.NONE)
-        is_raised = (hand.phase == WeaponPhase.RAISING) & switch_is_over
+        is_raised = (hand.phase == WeaponPhase.RAISING) & (elapsed >= _RAISE_TICKS)
         # A clip has no frame of 0 ticks, so an AGAIN cue in its last tick stands for one.
         is_last_tick = (cue == Cue.AGAIN) & (self._fire_cue(hand.weapon, elapsed + 1) == Cue.END)
         is_ready = (hand.weapon >= 0) & (
@@ -324,7 +334,7 @@ class Weapons(struct.PyTreeNode):
             weapon=jnp.where(swaps & ((pending >= 0) | is_lost), pending, hand.weapon),
             pending=jnp.where(swaps, -1, pending),
             phase=phase,
-            phase_start=jnp.where(swaps | pulls_trigger | (phase != hand.phase), tick, hand.phase_start),
+            phase_start=jnp.where(swaps | pulls_trigger | (phase != hand.phase), tick + swaps, hand.phase_start),
             refire=jnp.where(cue == Cue.AGAIN, pulls_trigger, hand.refire * ~is_ready),
         )
         if self.no_autofire:  # the trigger is only looked at while the weapon stays ready
@@ -356,7 +366,7 @@ class Weapons(struct.PyTreeNode):
         cos, sin = cos_sin((tick + world.spawner.head_start) % _BOB_PERIOD * (2 * jnp.pi / _BOB_PERIOD))
         ticks_lowered = select_first(
             [hand.phase == WeaponPhase.RAISING, hand.phase == WeaponPhase.LOWERING],
-            [_SWITCH_TICKS - elapsed, elapsed + 1],
+            [_RAISE_TICKS - elapsed, elapsed + 1],
             0,
         )
         return {
@@ -411,6 +421,7 @@ class Weapons(struct.PyTreeNode):
 WEAPON_WRITES = paths(*_STATE_ATTRIBUTES, *_DISPLAY_ATTRIBUTES)
 
 
+@standard_promotion()
 def drop_weapons_at_once(world: World, state: State, mask: Bool[Array, " players"]) -> State:
     """Call it after taking weapons away. One that was in hand vanishes, and the best that is left is raised."""
 
@@ -427,8 +438,9 @@ def drop_weapons_at_once(world: World, state: State, mask: Bool[Array, " players
     return _change_hand(world, state, mask, drop)
 
 
+@standard_promotion()
 def receive_weapons(world: World, state: State, mask: Bool[Array, " players"]) -> State:
-    """Call it after giving a weapon. Unlike one that is picked up, it is raised only if the player's hands are empty."""
+    """Call it after giving a weapon. Unlike one that is picked up, it is raised only into empty hands."""
     if not OWNED.is_in(state.entities):
         return state
     had = _read_int(OWNED, state.entities.head(world.seats))
@@ -441,6 +453,7 @@ def receive_weapons(world: World, state: State, mask: Bool[Array, " players"]) -
     return _change_hand(world, state, mask, receive)
 
 
+@standard_promotion()
 def select_weapon(world: World, state: State, mask: Bool[Array, " players"], weapon: Int[Array, ""] | int) -> State:
     """Switches to the weapon with an index in `Weapons.names`, if the player has it and its ammunition."""
 
@@ -483,11 +496,14 @@ def _change_hand(
 
 
 def _set_initial_attributes(context: BuildContext, clips: Clips) -> None:
-    """A player starts with its kind's `weapons`, and began to raise the first just before the level's clock started."""
+    """A player starts with its kind's `weapons`, and began to raise the first when the level's own clock started."""
     table = context.kind_table
     start_tick = context.spec.episode.start_tick
-    context.set_initial(PHASE_START, -start_tick - 1)
+    context.set_initial(PHASE_START, -start_tick)
     context.set_initial(WEAPON_Y, _LOWERING_SPEED * max(_SWITCH_TICKS - start_tick, 0))
+
+    if start_tick >= _SWITCH_TICKS and not all(weapon.autofire for weapon in table.weapons.values()):
+        context.set_initial(HELD, 0b10)  # the weapon has been ready for a tick, with the trigger released
 
     names = list(table.weapons)
     carried = [names.index(name.casefold()) for name in table.kinds["player"].weapons]

@@ -1,8 +1,10 @@
 """The layout of Doom's status bar. Positions are in HUD pixels from its top left corner."""
 
+from collections.abc import Callable
 from typing import NamedTuple
 
 from jaxworld.render.hud import Widget
+from jaxworld.render.pictures import Picture
 
 
 class _Font(NamedTuple):
@@ -10,7 +12,7 @@ class _Font(NamedTuple):
     width: int  # of a digit
 
 
-_LARGE_FONT = _Font(tuple(f"STTNUM{digit}" for digit in range(10)), 14)
+_LARGE_DIGITS = tuple(f"STTNUM{digit}" for digit in range(10))
 _SMALL_FONT = _Font(tuple(f"STYSNUM{digit}" for digit in range(10)), 4)
 _FACES = (*(f"STFST{pain}1" for pain in range(5)), "STFDEAD0")
 _WEAPON_SLOTS = {
@@ -25,16 +27,17 @@ _MAX_AMMO = {"bullets": 200, "shells": 50, "rockets": 50, "cells": 300}  # witho
 _KEY_COLOURS = ("blue", "yellow", "red")
 
 
-def doom_widgets() -> list[Widget]:
+def doom_widgets(find_picture: Callable[[str], Picture]) -> list[Widget]:
     """Returns the widgets of Doom's status bar, in the order in which they are drawn."""
+    large_font = _Font(_LARGE_DIGITS, find_picture(_LARGE_DIGITS[0]).indices.shape[1])  # it differs between the games
     widgets = [
         Widget(0, 0, ("STBAR",), "still"),
         Widget(104, 0, ("STARMS",), "still"),
         Widget(90, 3, ("STTPRCNT",), "still"),
         Widget(221, 3, ("STTPRCNT",), "still"),
-        *_number_widgets(44, 3, _LARGE_FONT, "ammo"),
-        *_number_widgets(90, 3, _LARGE_FONT, "health"),
-        *_number_widgets(221, 3, _LARGE_FONT, "armour"),
+        *_number_widgets(44, 3, large_font, "ammo"),
+        *_number_widgets(90, 3, large_font, "health"),
+        *_number_widgets(221, 3, large_font, "armour"),
     ]
     for row, (ammo, max_ammo) in enumerate(_MAX_AMMO.items()):
         y = 5 + 6 * row

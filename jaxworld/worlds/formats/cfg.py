@@ -70,7 +70,10 @@ _FIXED_SWITCHES = {
     "objects_info_enabled": False,
     "sectors_info_enabled": False,
 }
-_MISSING_BUFFERS = {"audio_buffer_enabled": "audio buffer", "notifications_buffer_enabled": "notifications buffer"}
+_MISSING_BUFFERS = {
+    "audio_buffer_enabled": "there is no sound",
+    "notifications_buffer_enabled": "there are no messages",
+}
 _FROM_GAME_ARGS = ", in game_args"  # ends the place of a key that they set
 # ViZDoom ignores letter case and underscores, so these three are indexed by the result of `_fold`.
 _KEY_BY_FOLDED = {key.replace("_", ""): key for key in _WORLD_KEYS}
@@ -104,7 +107,7 @@ class _Ignored:
     """Collects descriptions of what a file has that has no effect here."""
 
     harmless: list[str] = field(default_factory=list)
-    buffers: set[str] = field(default_factory=set)  # of _MISSING_BUFFERS
+    has_minimal_hud: bool = False
     omissions: list[str] = field(default_factory=list)  # these would change play in ViZDoom
 
 
@@ -116,6 +119,8 @@ def read_cfg(path: Path, quiet: bool = False) -> Layer:
     for (table, name), setting in _effective_settings(path, ignored).items():
         tables[table][name] = _parse_value(setting, path.parent, ignored)
         places[table, name] = setting.place
+    if ignored.has_minimal_hud:  # it takes the status bar's place, and leaves the view whole
+        tables["view"]["status_bar"] = False
     _apply_game_args(tables, places, ignored)
     if tables["params"].get("kill_reward"):
         tables["rules"] = [dict(_KILL_RULE)]
@@ -136,10 +141,6 @@ def read_cfg(path: Path, quiet: bool = False) -> Layer:
     tables = validate_world_tables(tables, lambda key: find_place(places, key, str(path)))
     if ignored.harmless and not quiet:
         warn(f"{path}: these have no effect in jaxworld: {', '.join(dict.fromkeys(ignored.harmless))}.")
-    if ignored.buffers and not quiet:
-        warn(
-            f"{path}: jaxworld simulates no sound and no messages, so it has no {' and no '.join(sorted(ignored.buffers))}."
-        )
     omissions = "; ".join(dict.fromkeys(ignored.omissions))
     return Layer(tables, places, (f"{path.name} has {omissions}",) if omissions else ())
 
@@ -149,7 +150,7 @@ def without_game_rules(layer: Layer) -> Layer:
     tables = copy.deepcopy(layer.tables)
     for key, place in layer.places.items():
         if place.endswith(_FROM_GAME_ARGS):
-            del tables[key[0]][key[1]]
+            del tables[str(key[0])][key[1]]
     return Layer(tables, layer.places, layer.omissions)
 
 
@@ -226,12 +227,12 @@ def _note_other_setting(setting: _Setting, ignored: _Ignored) -> None:
     """Notes a setting that is no key of a world file, unless nothing is lost without it."""
     key = _OTHER_KEY_BY_FOLDED.get(_fold(setting.key))
     value = _BOOLEANS.get(setting.text.lower())
-    if key in _MISSING_BUFFERS:
-        if value:
-            ignored.buffers.add(_MISSING_BUFFERS[key])
-    elif key in _FIXED_SWITCHES:
-        if value != _FIXED_SWITCHES[key]:
-            ignored.harmless.append(setting.key)
+    if key == "render_minimal_hud":
+        ignored.has_minimal_hud = bool(value)
+    if key in _FIXED_SWITCHES and value != _FIXED_SWITCHES[key]:
+        ignored.harmless.append(setting.key)
+    elif key in _MISSING_BUFFERS and value:
+        ignored.harmless.append(f"{setting.key} ({_MISSING_BUFFERS[key]})")
     elif key is None:
         known = _KEY_BY_FOLDED | _OTHER_KEY_BY_FOLDED
         close_keys = difflib.get_close_matches(_fold(setting.key), known, n=1, cutoff=0.85)

@@ -28,7 +28,7 @@ class GameArgs:
 
     has_monsters: bool = True
     rules: dict[tuple[str, str], Any] = field(default_factory=dict)  # by the table and the key of a world file
-    harmless: list[str] = field(default_factory=list)  # the arguments that change only the picture or the sound
+    harmless: list[str] = field(default_factory=list)  # what is left out with only a warning
     omissions: list[str] = field(default_factory=list)  # those that change play and are not simulated
 
 
@@ -41,6 +41,8 @@ def parse_game_args(text: str, buttons: Collection[str]) -> GameArgs:
             arguments[name.lower()] = value
     result = GameArgs(has_monsters=arguments.pop("-nomonsters", None) is None)
     result.rules |= _take_multiplayer_rules(arguments)
+    if ("episode", "respawn") in result.rules:
+        result.harmless.append("the part of -deathmatch by which items respawn and weapons stay")
 
     tables = omission_table()["harmless"]
     for name, value in arguments.items():

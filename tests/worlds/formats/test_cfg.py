@@ -29,7 +29,7 @@ def test_a_shipped_cfg_reads_as_vizdoom_reads_it(path):
     game.load_config(str(path))
     episode = open_source(str(path)).spec.episode
     buttons = [button.name.lower() for button in game.get_available_buttons()]
-    assert episode.buttons == [button for button in buttons if button in BUTTONS]
+    assert episode.buttons == buttons
     assert (episode.timeout, episode.start_tick) == (game.get_episode_timeout(), game.get_episode_start_time())
     assert (episode.living_reward, episode.death_penalty) == (game.get_living_reward(), game.get_death_penalty())
     assert episode.skill == game.get_doom_skill()
@@ -71,12 +71,49 @@ def test_every_spelling_that_vizdoom_takes_is_read(tmp_path):
     assert (spec.view.weapon, spec.view.crosshair, spec.view.greyscale) == (False, True, True)
 
 
+def test_every_button_of_vizdoom_is_known():
+    assert set(BUTTONS) == {name.lower() for name in vizdoom.Button.__members__}
+
+
+@pytest.mark.filterwarnings("error")
+def test_game_args_become_rules_unless_the_user_opts_out(tmp_path):
+    text = """
+        doom_scenario_path = room.wad
+        game_args = +sv_noautoaim 1 +sv_nojump 0 +freelook 1
+        game_args += +sv_infiniteammo true
+        window_visible = false
+        render_decals = false
+        render_hud = true
+    """
+    path = write_cfg(tmp_path, text)
+    spec = open_source(path).spec
+    assert (spec.episode.autoaim, spec.episode.infinite_ammo, spec.movement.jump_speed) == (False, True, 8)
+    assert spec.view.status_bar
+    assert open_with_options(path, {"ignore_scripts": True})[0].spec.episode.autoaim
+
+
+def test_what_the_release_left_out_of_a_cfg_stays_out_of_its_fingerprint(tmp_path):
+    base = "doom_scenario_path = room.wad\navailable_buttons = { ATTACK }\n"
+    more = base + "available_buttons += { TURN180 }\nhit_reward = 2\ngame_args = +sv_noautoaim 1"
+    old, new = (
+        jw.make(write_cfg(tmp_path, text), ignore_scripts=True, resolution=(8, 8)).fingerprint for text in (base, more)
+    )
+    assert old == new != jw.make(write_cfg(tmp_path, more), resolution=(8, 8)).fingerprint
+
+
+def test_sound_is_said_to_be_missing(tmp_path):
+    with pytest.warns(jw.JaxworldWarning, match="there is no sound"):
+        open_source(write_cfg(tmp_path, "doom_scenario_path = room.wad\naudio_buffer_enabled = true"))
+
+
 def test_one_warning_names_all_that_is_ignored(tmp_path):
-    text = "doom_scenario_path = room.wad\nrender_hud = true\nepisode_timout = 5\navailable_buttons = { ATTACK }\nhello"
+    text = (
+        "doom_scenario_path = room.wad\nrender_decals = true\nepisode_timout = 5\navailable_buttons = { ATTACK }\nhello"
+    )
     with pytest.warns(jw.JaxworldWarning) as caught:
         open_source(write_cfg(tmp_path, text))
     (message,) = (str(warning.message) for warning in caught)
-    assert all(part in message for part in ("render_hud", "mean episode_timeout", "line 5"))
+    assert all(part in message for part in ("render_decals", "mean episode_timeout", "line 5"))
     assert "ATTACK" not in message
 
 
