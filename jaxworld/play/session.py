@@ -4,7 +4,7 @@ import dataclasses
 from collections.abc import Callable, Hashable
 from typing import Any
 
-from jaxworld.core.action import BUTTONS
+from jaxworld.core.action import PLAIN_BUTTONS
 from jaxworld.core.state import TICKS_PER_SECOND
 from jaxworld.core.traced_errors import check_overflow
 from jaxworld.errors import JaxworldError, JaxworldFileNotFoundError
@@ -121,7 +121,7 @@ class Session:
     @property
     def human_controls(self) -> tuple[tuple[str, ...], bool]:
         """The buttons that people have, and whether they have the mouse."""
-        return parse_buttons(self.version.world, None) if self.task_buttons_only else (tuple(BUTTONS), True)
+        return parse_buttons(self.version.world, None) if self.task_buttons_only else (tuple(PLAIN_BUTTONS), True)
 
     def _step_or_restart(self, game: Game) -> None:
         if not game.current.ended:

@@ -87,7 +87,7 @@ class BaseRenderer(struct.PyTreeNode):
             height=height,
             width=width,
             extra_light=extra_light,
-            view_shift=self.status_bar.height_fraction / 2 if self.status_bar else 0.0,
+            view_shift=self.status_bar.view_shift(height, width) if self.status_bar else 0.0,
         )
 
     def render(self, world: World, state: State, player: Int[Array, ""] | int, smooth: bool) -> Frame:
@@ -222,7 +222,7 @@ _render_kernel = kernel(_array_frame, cpu_version=_scalar_frame, optional_result
 
 
 def _crosshair_mask(camera: Camera) -> Bool[np.ndarray, "height width"]:
-    middle = np.array([int(camera.height * (0.5 - camera.view_shift)), camera.width // 2])
+    middle = np.array([int(camera.height * (0.5 - camera.view_shift) + 1e-6), camera.width // 2])
     dy, dx = np.abs(np.indices((camera.height, camera.width)) - middle[:, None, None])
     arm_length = max(camera.height // 60, 1)
     return ((dy == 0) | (dx == 0)) & (dy + dx <= arm_length)

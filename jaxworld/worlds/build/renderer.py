@@ -72,7 +72,7 @@ def build_renderer(
     status_bar = None
     if spec.view.status_bar:
         ammo = [weapon.ammo for weapon in kind_table.weapons.values()]
-        status_bar = build_status_bar(doom_widgets(), assets.graphic, palette.colours[0], ammo)
+        status_bar = build_status_bar(doom_widgets(assets.graphic), assets.graphic, palette.colours[0], ammo)
     return make_renderer(
         atlas=atlas.build(),
         pyramids=mipmaps,

@@ -72,9 +72,8 @@ def test_what_does_not_change_play_loads(tmp_path, drawing, lump):
 @pytest.mark.parametrize(
     ("settings", "message"),
     [
-        ("hit_reward = 2", "hit_reward"),
-        ("available_buttons += { STRAFE }", "the button STRAFE"),
-        ("game_args = +name me +sv_noautoaim 1", r"has game_args \+sv_noautoaim 1\."),
+        ("available_buttons += { STRIFE }", "the button STRIFE"),
+        ("game_args = +name me +sv_fastmonsters 1", r"has game_args \+sv_fastmonsters 1\."),
         ("living_reward = -1 # cost", "a comment after the value of living_reward"),
     ],
 )
