@@ -67,6 +67,8 @@ _NOT_IN_FINGERPRINT: dict[str, Any] = {
     "weapons": True,
 }
 _KEYS_NOT_IN_FINGERPRINT = {"capped", "counts_as_kill", "counts_as_item", "autofire"}  # of kinds and weapons
+# The super shotgun's clip has gained a cue, and is hashed as it was released.
+_CORRECTED_CLIP = ("BCDEF:7 G:6 H:6:again A:5:again", "BCDEF:7 GH:6 A:5:again")
 # A saved world lists its attributes and events, and `jw.load(path, like=world)` needs the same order. So these names
 # come first, and the others follow in the order in which they were added.
 _FIRST_ATTRIBUTES = ("still_until", "turn_held", "crouch", "jump_wait", "eye_offset", "eye_sink", "eye_rise")
@@ -274,4 +276,4 @@ def _fingerprint(table: KindTable, levels: Sequence[Level], wads: Sequence[Wad])
     ]
     if any(level.scripts for level in levels):  # the same files also make a world without them
         parts.append("scripts")
-    return hashlib.sha256(json.dumps(parts, sort_keys=True).encode()).hexdigest()[:16]
+    return hashlib.sha256(json.dumps(parts, sort_keys=True).replace(*_CORRECTED_CLIP).encode()).hexdigest()[:16]

@@ -153,7 +153,7 @@ def without_game_rules(layer: Layer) -> Layer:
     tables = copy.deepcopy(layer.tables)
     for key, place in layer.places.items():
         if place.endswith(_FROM_GAME_ARGS):
-            del tables[key[0]][key[1]]
+            del tables[str(key[0])][key[1]]
     return Layer(tables, layer.places, layer.omissions)
 
 
