@@ -92,7 +92,9 @@ def _names(chunk, names):
     return _chunk(chunk, _string_table(names, struct.pack("<i", len(names)))) if names else b""
 
 
-def assemble(scripts, functions=None, *, format="ACSe", values=(), arrays=None, local_arrays=None, strings=(), chunks=()):
+def assemble(
+    scripts, functions=None, *, format="ACSe", values=(), arrays=None, local_arrays=None, strings=(), chunks=()
+):
     """Returns a BEHAVIOR lump or a library.
 
     Args:

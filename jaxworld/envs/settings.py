@@ -4,17 +4,17 @@ As in ViZDoom's wrapper, any key of a .cfg can be a keyword, which overrides the
 """
 
 import os
-import re
 from collections.abc import Iterable, Mapping
 from typing import Any, NamedTuple
 
 from jaxworld.core.world import World
 from jaxworld.envs.observations import ObservationSpec
-from jaxworld.errors import JaxworldValueError, join_names, match_name, warn
+from jaxworld.errors import JaxworldValueError, join_names, match_name
 from jaxworld.render.sectors.automap import AUTOMAP_MODES, AutomapStyle
 from jaxworld.worlds.formats.cfg import (
     Setting,
     is_cfg_key,
+    parse_resolution,
     parse_switch,
     read_keyword_tables,
     read_settings,
@@ -24,7 +24,6 @@ from jaxworld.worlds.spec import Source
 from jaxworld.worlds.task_files import find_vizdoom_config
 
 _DEFAULT_CFG_RESOLUTION = (240, 320)  # ViZDoom's
-_RESOLUTION = re.compile(r"RES_(\d{1,5})X(\d{1,5})", re.IGNORECASE)
 _SCREEN_FORMATS = (
     "RGB24", "GRAY8", "CRCGCB", "CBCGCR", "BGR24", "RGBA32", "ARGB32", "BGRA32", "ABGR32", "DOOM_256_COLORS8",
 )  # fmt: skip
@@ -65,7 +64,9 @@ def read_env_settings(source: Any, game_variables: Any, options: Mapping[str, An
         is_grey = False
     else:
         if make_options.get("resolution") is None:
-            make_options["resolution"] = _read_resolution(settings, _DEFAULT_CFG_RESOLUTION if cfg_path else None)
+            default = _DEFAULT_CFG_RESOLUTION if cfg_path else None
+            screen = settings.get("screen_resolution")
+            make_options["resolution"] = default if screen is None else parse_resolution(screen)
         source, resolution = open_with_options(source, make_options, read_keyword_tables(keywords))
         is_grey = screen_format == "GRAY8" and source.spec.view.greyscale
 
@@ -119,24 +120,6 @@ def _read_switch(settings: Mapping[str, Setting], key: str, default: bool = Fals
 def _read_choice(settings: Mapping[str, Setting], key: str, choices: tuple[str, ...]) -> str:
     """Returns the value of a key that names one of ViZDoom's constants. The first choice is the default."""
     return match_name(settings[key].text, choices, key, settings[key].place) if key in settings else choices[0]
-
-
-def _read_resolution(settings: Mapping[str, Setting], default: tuple[int, int] | None) -> tuple[int, int] | None:
-    setting = settings.get("screen_resolution")
-    if setting is None:
-        return default
-    match = _RESOLUTION.fullmatch(setting.text)
-    if match is None:
-        raise JaxworldValueError(
-            f"{setting.place}: screen_resolution must be a name such as RES_320X240, not {setting.text!r}"
-        )
-    width, height = map(int, match.groups())
-    if 3 * width != 4 * height:
-        warn(
-            f"{setting.place}: at {setting.text}, ViZDoom's field of view differs from jaxworld's, which is always "
-            "that of a 4:3 screen. For frames that match, use a 4:3 resolution in both."
-        )
-    return height, width
 
 
 def _read_automap(settings: Mapping[str, Setting], is_grey: bool) -> AutomapStyle | None:

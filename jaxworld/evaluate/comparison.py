@@ -201,6 +201,7 @@ def compare(
         raise JaxworldValueError(f"{world.name} has {world.players} players; only a world with one can be compared.")
     settings = settings._replace(resolution=RESOLUTION)
     world = at_resolution(world, RESOLUTION)
+    world = world.replace(renderer=cast(Any, world.renderer).replace(widening=1.0))  # as ViZDoom's is at that size
     names = _choose_variables(world, settings, requested)
     notes = _describe_caveats(world, settings, names, cap)
     world = with_game_variables(world, names)

@@ -22,9 +22,7 @@ from jaxworld.evaluate.agents import match_buttons, observation_type, open_agent
 from jaxworld.evaluate.comparison import MAX_EPISODES, MAX_REPEAT
 from jaxworld.evaluate.episodes import EpisodeConfig, play_jaxworld, play_vizdoom
 from jaxworld.evaluate.references import WorldSource, find_task
-from jaxworld.learned.agent.agent import Agent
 from jaxworld.validation import as_count, as_seed
-from jaxworld.vizdoom.env import SCREEN_SIZES
 from jaxworld.vizdoom.map_settings import MAP_OPTIONS
 from jaxworld.vizdoom.tasks import TaskSettings
 from jaxworld.worlds.catalogue import resolve_source
@@ -139,9 +137,6 @@ def score(
         label = source_played_by_vizdoom(world_name)
         if label != resolve_source(world_name).name:
             notes.append(f"ViZDoom played {label}, without what {world_name} adds to it besides its map and skill.")
-        if isinstance(agent, Agent) and (screen := _usual_screen(task.resolution)) != task.resolution:
-            notes.append("ViZDoom drew {}x{}, as jaxworld has the field of view of a 4:3 screen.".format(*screen))
-            task = task._replace(resolution=screen)
     else:
         task = _make_world(agent, world, options)
         timeout = math.ceil(task.params.get("outcome/timeout", 0))
@@ -214,14 +209,6 @@ def _read_vizdoom_task(agent: Any, name: str, world: World | WorldSource, option
     if unsupported := [option for option in options if option not in _VIZDOOM_OPTIONS]:
         raise JaxworldValueError(f"ViZDoom plays the .cfg as it is, so leave out {join_names(unsupported)}.")
     return find_task(world, options)
-
-
-def _usual_screen(resolution: tuple[int, int]) -> tuple[int, int]:
-    """Returns this screen if it is 4:3, or else the next larger that is. A wider screen sees more to the sides."""
-    height, width = resolution
-    if 3 * width == 4 * height:
-        return resolution
-    return next((screen for screen in SCREEN_SIZES if screen[0] >= height), SCREEN_SIZES[-1])
 
 
 def _world_label(world: World) -> str:

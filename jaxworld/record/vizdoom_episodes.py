@@ -25,12 +25,12 @@ from jaxworld.vizdoom import buffers
 from jaxworld.vizdoom.buttons import action_to_buttons
 from jaxworld.vizdoom.conversion import StateConverter, replace_leaves
 from jaxworld.vizdoom.env import (
-    SCREEN_SIZES,
     SensorConfig,
     TimeStep,
     VizdoomEnv,
     has_moving_planes,
     open_env,
+    screen_sizes,
 )
 from jaxworld.vizdoom.process import RESOLUTION
 from jaxworld.worlds.spec import Source
@@ -190,7 +190,7 @@ def open_collector(
     has_frames = bool(config.frame_channels)
     has_annotations = bool(set(config.frame_channels) - {"rgb"})
     sensors = SensorConfig(
-        screen=_choose_screen(world.resolution if has_frames else RESOLUTION, has_annotations),
+        screen=_choose_screen(world, world.resolution if has_frames else RESOLUTION, has_annotations),
         # Where nothing but the player can move, asking for the objects would take most of the time.
         objects=source.spec.episode.combat or has_moving_planes(world) or has_frames,
         labels=has_annotations or config.player_is("scripted"),
@@ -206,14 +206,14 @@ def _buttons_to_inputs(values: Float[np.ndarray, " buttons+2"]) -> Inputs:
     return np.append(values[:-2], mouse)
 
 
-def _choose_screen(resolution: tuple[int, int], needs_depth: bool) -> tuple[int, int]:
+def _choose_screen(world: World, resolution: tuple[int, int], needs_depth: bool) -> tuple[int, int]:
     """Returns the smallest of ViZDoom's screens from which frames of this resolution can be sampled."""
     min_height, min_width = np.maximum(resolution, _MIN_DEPTH_SCREEN) if needs_depth else resolution
-    for height, width in SCREEN_SIZES:
+    for height, width in screen_sizes(world):
         if height >= min_height and width >= min_width:
             return height, width
     raise JaxworldValueError(
-        "ViZDoom draws frames of at most {}x{}. Choose a lower resolution.".format(*SCREEN_SIZES[-1])
+        "ViZDoom draws frames of at most {}x{}. Choose a lower resolution.".format(*screen_sizes(world)[-1])
     )
 
 

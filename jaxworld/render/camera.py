@@ -9,7 +9,9 @@ from typing import NamedTuple
 import jax.numpy as jnp
 from jaxtyping import Array, Float
 
-# At every resolution the view is Doom's at 4:3, which is 90 degrees wide and stretches the world vertically by 1.2.
+# Doom's view on a 4:3 screen is 90 degrees wide, and stretches the world vertically by 1.2. A wider screen adds to its
+# sides. The resolution changes neither.
+DOOM_ASPECT_RATIO = 4 / 3
 FOCAL_RATIOS = (0.8, 0.5)  # the vertical and horizontal focal lengths, as fractions of the frame's height and width
 _REFERENCE_RESOLUTION = (120, 160)  # ViZDoom's smallest. A smaller frame samples like one resized from this.
 
@@ -31,6 +33,7 @@ class Camera(NamedTuple):
     extra_light: Float[Array, ""] | float = 0.0  # added to every light level
     view_shift: float = 0.0  # how far the status bar moves the view up, as a fraction of the height
     pitch: Float[Array, ""] | None = None  # radians, up is positive; set only for a camera that really rotates
+    widening: float = 1.0  # the screen's aspect ratio divided by Doom's
 
     @property
     def focal_y(self) -> float:
@@ -40,7 +43,7 @@ class Camera(NamedTuple):
     @property
     def focal_x(self) -> float:
         """The horizontal focal length, in pixels."""
-        return FOCAL_RATIOS[1] * self.width
+        return FOCAL_RATIOS[1] * self.width / self.widening
 
     @property
     def _doom_pixel_size(self) -> tuple[float, float]:

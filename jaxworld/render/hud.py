@@ -25,10 +25,16 @@ HUD_WIDTH = 320
 WEAPON_ORIGIN = (0.0, 31.7)  # the x and y on that screen of the origin of a weapon's sprite at rest
 _BAR_HEIGHT = 32  # rows of that screen
 _MIN_UNSCALED_HEIGHT = 180
+_SMALLEST_WIDE_SCREEN = (144, 256)
 
 _MUZZLE_FLASH_LIGHT = 16.0
 _ALPHA_BIT = np.uint32(1 << 24)  # set in the packed colour of an opaque pixel
 _MAX_NUMBER = 999
+
+
+def _side_margin(widening: float) -> float:
+    """Returns the HUD pixels on each side of Doom's screen, which lies in the middle of a wider one."""
+    return HUD_WIDTH * (widening - 1) / 2
 
 
 class WeaponSprites(struct.PyTreeNode):
@@ -61,8 +67,9 @@ class WeaponSprites(struct.PyTreeNode):
         shade = shade_at_depth(light, depth)
         owner = jnp.full(2, WEAPON_OWNER)
 
-        hud_pixels_per_column = HUD_WIDTH / camera.width
-        hud_left = WEAPON_ORIGIN[0] + WEAPON_X.read(state.entities)[player] - take(sprites.left, view)
+        hud_pixels_per_column = HUD_WIDTH * camera.widening / camera.width
+        rest_x = WEAPON_ORIGIN[0] + _side_margin(camera.widening)
+        hud_left = rest_x + WEAPON_X.read(state.entities)[player] - take(sprites.left, view)
         return Billboards(
             left=hud_left / hud_pixels_per_column - 0.5,
             texels_per_column=hud_pixels_per_column * take(sprites.scale_u, view),
@@ -112,6 +119,7 @@ class StatusBar(struct.PyTreeNode):
     # The widgets that change, each with the index of its first picture in `sheets`.
     gauges: tuple[tuple[Widget, int], ...] = struct.field(pytree_node=False)
     ammo: tuple[str | None, ...] = struct.field(pytree_node=False)  # the attribute that holds each weapon's ammo
+    border: UInt32[Array, "rows columns"] | None = None  # packed colours that are tiled beside it on a wide screen
 
     @staticmethod
     def top_row(height: int, width: int) -> int:
@@ -124,21 +132,29 @@ class StatusBar(struct.PyTreeNode):
         """Returns how far the view moves up to be centred above the bar, as a fraction of the height."""
         return 0.5 - self.top_row(height, width) // 2 / height
 
-    def draw(self, frame: Frame, state: State, player: Int[Array, ""] | int) -> Frame:
+    def draw(self, frame: Frame, state: State, player: Int[Array, ""] | int, widening: float) -> Frame:
         """Draws the bar into every channel of a frame. Each pixel shows what lies at its top left corner."""
         height, width = frame.depth.shape
         top = self.top_row(height, width)
         bar_rows = np.arange(height - top)
         if len(bar_rows) != _BAR_HEIGHT:
             bar_rows = np.minimum(bar_rows * HUD_HEIGHT // height, _BAR_HEIGHT - 1)
-        bar_columns = np.arange(width) * HUD_WIDTH // width
-        pixels = np.ix_(bar_rows, bar_columns)
+        bar_columns = np.floor(np.arange(width) * HUD_WIDTH * widening / width - _side_margin(widening)).astype(int)
+        pixels = np.ix_(bar_rows, bar_columns.clip(0, HUD_WIDTH - 1))
 
         selected = [self._select_picture(widget, first, state, player) for widget, first in self.gauges]
         pictures = jnp.stack([jnp.int32(0), *selected])
         widget_number, row, column = (take(table, pixels) for table in self.cover)
         foreground = take(self.sheets, (take(pictures, widget_number), row, column))
-        rgb = unpack_colours(jnp.where(foreground >= _ALPHA_BIT, foreground, take(self.background, pixels)))
+        colours = jnp.where(foreground >= _ALPHA_BIT, foreground, take(self.background, pixels))
+        if self.border is not None:
+            # A frame below the smallest wide screen looks like one that was resized from it.
+            rows = np.arange(top, height) * max(height, _SMALLEST_WIDE_SCREEN[0]) // height
+            columns = np.arange(width) * max(width, _SMALLEST_WIDE_SCREEN[1]) // width
+            tiled = np.ix_(rows % self.border.shape[0], columns % self.border.shape[1])
+            is_beside = (bar_columns < 0) | (bar_columns >= HUD_WIDTH)
+            colours = jnp.where(is_beside[None], take(self.border, tiled), colours)
+        rgb = unpack_colours(colours)
 
         return Frame(
             rgb=frame.rgb.at[top:].set(rgb if frame.rgb.dtype == jnp.uint8 else rgb / 255),
@@ -178,6 +194,7 @@ def build_status_bar(
     find_picture: Callable[[str], Picture],
     colours: UInt8[np.ndarray, "256 3"],
     ammo: Sequence[str | None],
+    border: Picture | None = None,
 ) -> StatusBar:
     """Builds the status bar. The "still" widgets are painted into its background, in order.
 
@@ -185,6 +202,7 @@ def build_status_bar(
         find_picture: Returns the picture with a name.
         colours: The palette at full brightness.
         ammo: The attribute that holds each weapon's ammo, or None for a weapon that needs none.
+        border: The flat that fills the rest of its rows, if the screen is wider than Doom's.
     """
     packed_colours = pack_colours(colours) | _ALPHA_BIT
     bar_shape = (_BAR_HEIGHT, HUD_WIDTH)
@@ -212,7 +230,10 @@ def build_status_bar(
         columns = columns[fits]
         widget_number = np.full(len(rows), len(dynamic_widgets))
         cover[:, rows + widget.y, columns + widget.x] = np.stack([widget_number, rows, columns])
-    return from_numpy(StatusBar)(np.array(sheets), background, cover, tuple(dynamic_widgets), tuple(ammo))
+    border_colours = None if border is None else packed_colours[border.indices]
+    return from_numpy(StatusBar)(
+        np.array(sheets), background, cover, tuple(dynamic_widgets), tuple(ammo), border_colours
+    )
 
 
 def _blit(

@@ -64,6 +64,7 @@ class BaseRenderer(struct.PyTreeNode):
     resolution: tuple[int, int] = struct.field(pytree_node=False)  # height and width
     blends: bool = struct.field(pytree_node=False)  # whether any sprite has a blend mode other than OPAQUE
     crosshair: bool = struct.field(pytree_node=False)
+    widening: float = struct.field(pytree_node=False, default=1.0, kw_only=True)  # as in `Camera`
 
     def derived(self, changed: Collection[str]) -> Self:
         """Rebuilds the tables that depend on the `changed` tunable parameters."""
@@ -94,6 +95,7 @@ class BaseRenderer(struct.PyTreeNode):
             width=width,
             extra_light=extra_light,
             view_shift=self.status_bar.view_shift(height, width) if self.status_bar else 0.0,
+            widening=self.widening,
         )
 
     def render(self, world: World, state: State, player: Int[Array, ""] | int, smooth: bool) -> Frame:
@@ -194,7 +196,7 @@ class BaseRenderer(struct.PyTreeNode):
     def _draw_status_bar(self, frame: Frame, state: State, player: Int[Array, ""] | int) -> Frame:
         if self.status_bar is None:
             return frame
-        return self.status_bar.draw(frame, lax.stop_gradient(state), player)
+        return self.status_bar.draw(frame, lax.stop_gradient(state), player, self.widening)
 
     def draw_terrain(self, world: World, state: State, player: Int[Array, ""] | int) -> TerrainPass:
         """Draws the terrain with the array renderer. Its depth has gradients."""

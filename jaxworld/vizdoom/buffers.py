@@ -9,8 +9,8 @@ from jaxtyping import Float, Shaped, UInt8
 from jaxworld.core.frame import FAR, Semantic
 from jaxworld.core.kinds import Kinds
 from jaxworld.render.camera import FOCAL_RATIOS
-from jaxworld.worlds.doom.actors.stock import class_table
 from jaxworld.vizdoom.process import RESOLUTION
+from jaxworld.worlds.doom.actors.stock import class_table
 
 _DEPTH_OFFSET = 10.0  # map units at level 0 of the depth buffer
 _DEPTH_SCALE = 7.1875  # map units for each further level

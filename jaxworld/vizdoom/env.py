@@ -14,6 +14,7 @@ from jaxworld.core.action import MOUSE_STEP
 from jaxworld.core.state import Entities
 from jaxworld.core.world import World
 from jaxworld.errors import JaxworldValueError
+from jaxworld.render.camera import DOOM_ASPECT_RATIO
 from jaxworld.terrain.sectors.terrain import SectorTerrain
 from jaxworld.vizdoom.map_settings import MapSettings
 from jaxworld.vizdoom.objects import ObjectTable, ObjectTracker, vizdoom_names
@@ -25,7 +26,12 @@ from jaxworld.worlds.spec import Source
 
 START_TICK = 15  # well after the first ticks, in which ViZDoom ignores the player's input
 MOUSE_BUTTONS = ("TURN_LEFT_RIGHT_DELTA", "LOOK_UP_DOWN_DELTA")
-SCREEN_SIZES = (RESOLUTION, (240, 320), (480, 640), (600, 800), (768, 1024), (960, 1280), (1200, 1600))
+# Some of ViZDoom's heights and widths, by their aspect ratio
+_SCREEN_SIZES = {
+    4 / 3: (RESOLUTION, (240, 320), (480, 640), (600, 800), (768, 1024), (960, 1280), (1200, 1600)),
+    16 / 10: ((125, 200), (250, 400), (500, 800), (640, 1024), (800, 1280), (1000, 1600)),
+    16 / 9: ((144, 256), (288, 512), (576, 1024), (720, 1280), (900, 1600), (1080, 1920)),
+}
 GAME_VARIABLES = (
     "POSITION_X",
     "POSITION_Y",
@@ -69,7 +75,7 @@ class TimeStep(NamedTuple):
 class SensorConfig(NamedTuple):
     """What ViZDoom is to report. Each costs time in every step."""
 
-    screen: tuple[int, int] = RESOLUTION  # one of SCREEN_SIZES
+    screen: tuple[int, int] = RESOLUTION  # one of `screen_sizes`
     objects: bool = True
     labels: bool = False  # the label buffer and the depth buffer
 
@@ -173,6 +179,12 @@ class _MovingPlanes:
         shift = np.zeros(self._mover_count, np.float32)
         shift[self._movers] = heights - self._initial_heights
         return shift
+
+
+def screen_sizes(world: World) -> tuple[tuple[int, int], ...]:
+    """Returns ViZDoom's screens whose field of view is nearest to a world's, from the smallest to the largest."""
+    aspect_ratio = DOOM_ASPECT_RATIO * getattr(world.renderer, "widening", 1)
+    return _SCREEN_SIZES[min(_SCREEN_SIZES, key=lambda ratio: abs(ratio - aspect_ratio))]
 
 
 def has_moving_planes(world: World) -> bool:

@@ -4,9 +4,9 @@ import jax.numpy as jnp
 from jaxtyping import Array, Bool, Int
 
 from jaxworld.core.action import Action
-from jaxworld.stages.acs.machine import Machine
 from jaxworld.ops.indexing import take
 from jaxworld.stages.acs.arithmetic import Word
+from jaxworld.stages.acs.machine import Machine
 from jaxworld.stages.acs.operations import Call, control, query
 from jaxworld.stages.player.pickups import ARMOUR
 

@@ -79,7 +79,9 @@ class Scripts(struct.PyTreeNode):
         old_machine = detached.memory[stage_name]
         others = {name: memory for name, memory in detached.memory.items() if name != stage_name}
         was_spent = _find_spent_things(detached, old_machine)
-        tick = _Tick(stage, world, action, HashRng.from_key(key), old_machine.next_serial, was_spent, old_machine.is_leaving)
+        tick = _Tick(
+            stage, world, action, HashRng.from_key(key), old_machine.next_serial, was_spent, old_machine.is_leaving
+        )
         result, machine = tick.run(detached.replace(memory=others), old_machine)
         if machine.old_buttons is not None:
             machine = machine.replace(old_buttons=button_bits(action))

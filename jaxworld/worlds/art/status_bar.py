@@ -1,6 +1,7 @@
 """The layout of Doom's status bar. Positions are in HUD pixels from its top left corner."""
 
 from collections.abc import Callable
+from pathlib import Path
 from typing import NamedTuple
 
 from jaxworld.render.hud import Widget
@@ -25,6 +26,11 @@ _WEAPON_SLOTS = {
 }
 _MAX_AMMO = {"bullets": 200, "shells": 50, "rockets": 50, "cells": 300}  # without a backpack
 _KEY_COLOURS = ("blue", "yellow", "red")
+
+
+def border_flat(iwad: str) -> str:
+    """Returns the name of the flat beside the bar on a wide screen, which differs between Doom and Doom II."""
+    return "FLOOR7_2" if Path(iwad).stem.casefold() in ("freedoom1", "doom", "doom1") else "GRNROCK"
 
 
 def doom_widgets(find_picture: Callable[[str], Picture]) -> list[Widget]:

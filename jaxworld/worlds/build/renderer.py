@@ -10,6 +10,7 @@ from jaxworld.config.tables import KeyPath
 from jaxworld.core.kinds import Activity
 from jaxworld.errors import JaxworldError
 from jaxworld.render.atlas import AtlasBuilder
+from jaxworld.render.camera import DOOM_ASPECT_RATIO
 from jaxworld.render.depth_buffer import ADDITIVE, OPAQUE, SHADOW, TRANSLUCENT
 from jaxworld.render.hud import HUD_HEIGHT, HUD_WIDTH, WEAPON_ORIGIN, WeaponSprites, build_status_bar
 from jaxworld.render.pictures import Palette, Picture
@@ -20,7 +21,7 @@ from jaxworld.stages.clips import Clip
 from jaxworld.stages.player import weapons
 from jaxworld.worlds.art.assets import INVISIBLE_SPRITE, Assets
 from jaxworld.worlds.art.palette import to_greyscale
-from jaxworld.worlds.art.status_bar import doom_widgets
+from jaxworld.worlds.art.status_bar import border_flat, doom_widgets
 from jaxworld.worlds.build.kind_table import KindTable
 from jaxworld.worlds.build.terrain import TerrainBuilder
 from jaxworld.worlds.formats.wad.container import Wad
@@ -73,10 +74,12 @@ def build_renderer(
     weapon_frames = _held_weapon_frames(kind_table, assets, actors.weapons.wad_index)
     weapon_sprites = WeaponSprites(build_sprites(weapon_frames, atlas)) if weapon_frames else None
     mipmaps = build_mipmaps(atlas.pictures, palette.colours[0], spec.gradients.float_textures)
+    widening = spec.view.aspect_ratio / DOOM_ASPECT_RATIO
     status_bar = None
     if spec.view.status_bar:
         ammo = [weapon.ammo for weapon in kind_table.weapons.values()]
-        status_bar = build_status_bar(doom_widgets(assets.graphic), assets.graphic, palette.colours[0], ammo)
+        border = assets.texture(border_flat(spec.terrain.iwad), True) if widening > 1 else None
+        status_bar = build_status_bar(doom_widgets(assets.graphic), assets.graphic, palette.colours[0], ammo, border)
     return make_renderer(
         atlas=atlas.build(),
         pyramids=mipmaps,
@@ -89,6 +92,7 @@ def build_renderer(
         resolution=resolution,
         blends=bool(sprites.blend.any()),
         crosshair=spec.view.crosshair,
+        widening=widening,
     )
 
 

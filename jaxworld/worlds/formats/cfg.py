@@ -50,11 +50,12 @@ _WORLD_KEYS = {
     "render_crosshair": ("view", "crosshair"),
     "render_hud": ("view", "status_bar"),
     "screen_format": ("view", "greyscale"),
+    "screen_resolution": ("view", "aspect_ratio"),
 }
 _LIST_KEYS = ("available_buttons", "game_args")
 # The environments read these keys, or they concern only ViZDoom's window and process.
 _QUIET_KEYS = (
-    "available_game_variables", "screen_resolution", "depth_buffer_enabled", "labels_buffer_enabled",
+    "available_game_variables", "depth_buffer_enabled", "labels_buffer_enabled",
     "automap_buffer_enabled", "window_visible", "mode", "ticrate", "console_enabled", "sound_enabled",
     "render_all_frames", "vizdoom_path", "audio_buffer_size", "audio_sampling_rate", "notifications_buffer_size",
     "automap_mode", "automap_rotate", "automap_render_textures",
@@ -88,6 +89,8 @@ _KILL_RULE: dict[str, Any] = {
     "then": "reward(kill_reward)",
 }
 _BOOLEANS = {"true": True, "1": True, "false": False, "0": False}
+_TALL_PIXEL_SCREENS = ((200, 320), (400, 640))  # Doom's own, which filled a 4:3 monitor
+_RESOLUTION = re.compile(r"RES_?(\d{1,5})X(\d{1,5})", re.IGNORECASE)
 _SETTING = re.compile(r"(\w+)\s*(\+?=)\s*(.*)")
 _COMMENT = re.compile(r"(?:^|\s)#.*")
 _QUOTES = "\"'\u2018\u2019\u201c\u201d"
@@ -231,6 +234,24 @@ def parse_switch(setting: Setting) -> bool:
     return _BOOLEANS[setting.text.lower()]
 
 
+def parse_resolution(setting: Setting) -> tuple[int, int]:
+    """Returns the height and the width that `screen_resolution` names."""
+    match = _RESOLUTION.fullmatch(setting.text)
+    if match is None:
+        raise JaxworldValueError(
+            f"{setting.place}: screen_resolution must be a name such as RES_320X240, not {setting.text!r}"
+        )
+    return int(match[2]), int(match[1])
+
+
+def _screen_aspect_ratio(resolution: tuple[int, int]) -> float:
+    """Returns the aspect ratio for which ViZDoom draws a screen of this height and width."""
+    height, width = resolution
+    if resolution in _TALL_PIXEL_SCREENS:
+        return 4 / 3
+    return min((4 / 3, 16 / 10, 16 / 9), key=lambda ratio: abs(ratio * height - width))
+
+
 def _keyword_settings(keywords: Mapping[str, str]) -> list[Setting]:
     return [Setting(key, False, text, f"the keyword {key}", False) for key, text in keywords.items()]
 
@@ -251,7 +272,7 @@ def _last_settings(all_settings: Iterable[Setting], ignored: _Ignored) -> dict[t
         if key is None:
             _note_other_setting(setting, ignored)
             continue
-        if setting.has_comment and key == "render_hud":
+        if setting.has_comment and key in ("render_hud", "screen_resolution"):
             ignored.harmless.append(f"{key} (ViZDoom too ignores a value with a comment after it)")
             continue
         if setting.appends and key not in _LIST_KEYS:
@@ -340,6 +361,8 @@ def _parse_value(setting: Setting, folder: Path, ignored: _Ignored) -> Any:
             if text.upper() == "DOOM_256_COLORS8":
                 ignored.harmless.append(f"screen_format {text}")
             return text.upper() == "GRAY8"
+        case "screen_resolution":
+            return _screen_aspect_ratio(parse_resolution(setting))
         case "render_weapon" | "render_crosshair" | "render_hud":
             return parse_switch(setting)
         case "death_reward" | "hit_taken_reward" | "damage_taken_reward":

@@ -6,14 +6,14 @@ import struct
 import jax
 import numpy as np
 import pytest
-from tests.acskit import CLOSED, DEATH, ENTER, OPEN, assemble, exports
-from tests.conftest import assert_same
-from tests.wadkit import Room, Thing, box, draw, in_namespace, map_lumps, write_wad
 
 import jaxworld as jw
 from jaxworld.core.action import action_from_buttons
 from jaxworld.vizdoom.process import run_game
 from jaxworld.vizdoom.tasks import load_config
+from tests.acskit import CLOSED, DEATH, ENTER, OPEN, assemble, exports
+from tests.conftest import assert_same
+from tests.wadkit import Room, Thing, box, draw, in_namespace, map_lumps, write_wad
 
 vizdoom = pytest.importorskip("vizdoom")
 
@@ -48,19 +48,32 @@ def arithmetic():
     rng = np.random.default_rng(0)
     pairs = [(7, 2), (-7, 2), (7, -2), (3, 3), (0, 5), (1, 2**31 - 1), (2**30, 3), (-98304, 163840)]
     pairs += (rng.integers(-(2**31), 2**31, (6, 2)) >> rng.integers(0, 20, (6, 2))).tolist()
-    names = "Add Subtract Multiply Divide Modulus Eq Ne Lt Gt Le Ge AndLogical OrLogical AndBitwise OrBitwise EorBitwise"
+    names = (
+        "Add Subtract Multiply Divide Modulus Eq Ne Lt Gt Le Ge AndLogical OrLogical AndBitwise OrBitwise EorBitwise"
+    )
     values = [mix(f"{a} {b} {name}" for a, b in pairs) for name in [*names.split(), "FixedMul", "FixedDiv"]]
     values += [mix(f"{a} {b % 32} {name}" for a, b in pairs) for name in ("LShift", "RShift")]
     values += [mix(f"{a} 0 Add {name}" for a, _ in pairs) for name in ("UnaryMinus", "NegateLogical", "NegateBinary")]
     values += [f"{angle} {name} 16 Divide" for angle in (0.1, -0.3) for name in ("Sin", "Cos")]
     values += ["1.0 2.0 VectorAngle 16 Divide", "-3.0 -1.0 VectorAngle 16 Divide", "3.0 4.0 Function:50:2"]
-    values += ["5 0 FixedDiv", "9 9 Random", "1 2 Swap Subtract", "6 Dup Multiply", '"seven" StrLen', "150 Function:48:1"]
-    values += ["Push3Bytes:1:2:3 PushBytes:2:4:5 PushByte:200 Add Multiply Add Multiply Add", "GameSkill", "PlayerCount"]
+    values += [
+        "5 0 FixedDiv",
+        "9 9 Random",
+        "1 2 Swap Subtract",
+        "6 Dup Multiply",
+        '"seven" StrLen',
+        "150 Function:48:1",
+    ]
+    values += [
+        "Push3Bytes:1:2:3 PushBytes:2:4:5 PushByte:200 Add Multiply Add Multiply Add",
+        "GameSkill",
+        "PlayerCount",
+    ]
     return [("BEHAVIOR", assemble({(1, OPEN): report(*values) + "1 0 Divide " + report(1, first=60) + "Terminate"}))]
 
 
 def variables_and_functions():
-    updates = "Add Sub Mul Div Mod And Eor Or Ls Rs".split()
+    updates = ["Add", "Sub", "Mul", "Div", "Mod", "And", "Eor", "Or", "Ls", "Rs"]
     text = ""
     values = []
     for scope, shape in itertools.product(("Script", "Map", "World", "Global"), ("Var", "Array")):
@@ -73,13 +86,22 @@ def variables_and_functions():
             if (name, scope, shape) != ("Or", "Global", "Array"):
                 text += f"{cell}{operand} {name}{place} "
         values.append(f"{cell}Push{place}")
-    values += ["0 PushMapArray:5", "9 PushMapArray:5", "-1 PushScriptArray:1", "PushMapVar:0 IncMapVar:0 PushMapVar:0 Add"]
+    values += [
+        "0 PushMapArray:5",
+        "9 PushMapArray:5",
+        "-1 PushScriptArray:1",
+        "PushMapVar:0 IncMapVar:0 PushMapVar:0 Add",
+    ]
     values += ["100 7 Call:0 Add", "PushMapVar:0 5 3 Call:1 PushMapVar:0 Add Add"]
     values += [f"{value} Call:2" for value in (1, 5, 6, 9)]
     functions = {
         ("fibonacci", 1, 0): """PushScriptVar:0 2 Lt IfNotGoto:more PushScriptVar:0 ReturnVal
             @more PushScriptVar:0 1 Subtract Call:0 PushScriptVar:0 2 Subtract Call:0 Add ReturnVal""",
-        ("change", 2, 1): "1000 AddMapVar:0 IncScriptVar:2 PushScriptVar:0 PushScriptVar:1 Subtract PushScriptVar:2 Add ReturnVal",
+        (
+            "change",
+            2,
+            1,
+        ): "1000 AddMapVar:0 IncScriptVar:2 PushScriptVar:0 PushScriptVar:1 Subtract PushScriptVar:2 Add ReturnVal",
         ("choose", 1, 0): """PushScriptVar:0 CaseGoto:1:one CaseGotoSorted:2:5:five:6:six Drop 40 ReturnVal
             @one 10 ReturnVal @five 20 ReturnVal @six 30 ReturnVal""",
     }
@@ -92,7 +114,10 @@ def variables_and_functions():
 def threads():
     scripts = {
         (1, OPEN): log(1) + f"10 0 Special:{EXECUTE}:2 10 0 Special:{EXECUTE}:2 12 Delay " + log(1) + "Terminate",
-        (2, OPEN): log(2) + "DelayDirectB:12 " + log(2) + f"11 0 6 Special:{ALWAYS}:3 11 0 7 Special:{ALWAYS}:3 Terminate",
+        (2, OPEN): log(2)
+        + "DelayDirectB:12 "
+        + log(2)
+        + f"11 0 6 Special:{ALWAYS}:3 11 0 7 Special:{ALWAYS}:3 Terminate",
         (3, ENTER): log(3) + "0 Delay 12 Delay " + log(3) + report("PlayerNumber", "Timer", first=2) + "Terminate",
         (4, ENTER): f"""{log(4)} 20 Delay 12 5 6 0 0 LSpec5Result:{WITH_RESULT} AssignGlobalVar:4
             "by name" 0 9 Function:45:3 Drop 10 0 Special:{SUSPEND}:2 9 Delay 10 0 Special:{EXECUTE}:2
@@ -108,18 +133,32 @@ def threads():
 
 
 def hexen_format():
-    text = 'DelayDirect:15 GiveInventoryDirect:0:7 CheckInventoryDirect:0 AssignGlobalVar:1 RandomDirect:3:3 AssignGlobalVar:2 '
-    scripts = {(1, ENTER): text + f"LSpec3Direct:{ALWAYS}:2:0:5 Terminate", (2, CLOSED, 1): report("PushScriptVar:0", first=3) + "Terminate"}
+    text = "DelayDirect:15 GiveInventoryDirect:0:7 CheckInventoryDirect:0 AssignGlobalVar:1 RandomDirect:3:3 AssignGlobalVar:2 "
+    scripts = {
+        (1, ENTER): text + f"LSpec3Direct:{ALWAYS}:2:0:5 Terminate",
+        (2, CLOSED, 1): report("PushScriptVar:0", first=3) + "Terminate",
+    }
     return [("BEHAVIOR", assemble(scripts, format="ACS0", strings=["Clip"]))]
 
 
 def libraries():
-    shared = assemble({}, {("twice", 1, 0): "IncMapVar:0 PushScriptVar:0 2 Multiply ReturnVal"}, values=[40], chunks=[exports("calls")])
-    loaded = assemble({(7, ENTER): report('"Shell" TagString Dup 3 GiveInventory CheckInventory', first=5) + "Terminate"})
+    shared = assemble(
+        {},
+        {("twice", 1, 0): "IncMapVar:0 PushScriptVar:0 2 Multiply ReturnVal"},
+        values=[40],
+        chunks=[exports("calls")],
+    )
+    loaded = assemble(
+        {(7, ENTER): report('"Shell" TagString Dup 3 GiveInventory CheckInventory', first=5) + "Terminate"}
+    )
     imports = [("LOAD", b"shared\0"), ("MIMP", struct.pack("<i", 3) + b"calls\0")]
     text = report("21 Call:0", "PushMapVar:3", '"Clip" CheckInventory') + "Terminate"
     behavior = assemble({(1, ENTER): text}, {("twice", 1, 0): None}, format="ACSE", chunks=imports)
-    return [("BEHAVIOR", behavior), ("LOADACS", b"loaded"), *in_namespace("A", [("SHARED", shared), ("LOADED", loaded)])]
+    return [
+        ("BEHAVIOR", behavior),
+        ("LOADACS", b"loaded"),
+        *in_namespace("A", [("SHARED", shared), ("LOADED", loaded)]),
+    ]
 
 
 def things():
@@ -136,10 +175,19 @@ def things():
     ]
     watched = ["20 GetActorX", "22 GetActorZ", "24 GetActorY", f"20 {HEALTH} GetActorProperty"]
     watched += ['"Demon" 0 ThingCountName', "0 24 ThingCount", "20 ClassifyActor", "0 ClassifyActor", "99 GetActorX"]
-    watched += [f'"{name}" CheckInventory' for name in ("Clip", "ClipBox", "Shell", "Shotgun", "Fist", "Health", "Armor")]
-    watched += ['"Shotgun" CheckWeapon', "-1 1 GetPlayerInput", "-1 0 GetPlayerInput", "ActivatorTID", "0 GetActorPitch"]
+    watched += [
+        f'"{name}" CheckInventory' for name in ("Clip", "ClipBox", "Shell", "Shotgun", "Fist", "Health", "Armor")
+    ]
+    watched += [
+        '"Shotgun" CheckWeapon',
+        "-1 1 GetPlayerInput",
+        "-1 0 GetPlayerInput",
+        "ActivatorTID",
+        "0 GetActorPitch",
+    ]
     scripts = {
-        (1, OPEN): report(*spawns) + f"""20 {SPEED} 0 SetActorProperty 20 99 6 Special:177:3
+        (1, OPEN): report(*spawns)
+        + f"""20 {SPEED} 0 SetActorProperty 20 99 6 Special:177:3
             20 {ALWAYS} 5 0 3 4 0 SetThingSpecial 20 Delay 20 100 0 Special:119:3 5 Delay 20 100 0 Special:119:3 Terminate""",
         (2, ENTER): "@again " + report(*watched, first=10) + "1 Delay Goto:again",
         (3, ENTER): """12 Delay "Fist" 1 TakeInventory "ClipBox" 6 GiveInventory "Clip" 9 TakeInventory 2 Delay
@@ -223,7 +271,9 @@ def play_there(folder, level):
 def test_rewards_and_globals_are_vizdooms_in_every_tick(world, folder, level):
     expected = play_there(folder, level)
     states = play_here(world, level)
-    actual = np.array([[state.reward[0], *(state.variables.get(f"user{n + 1}", 0) for n in range(USERS))] for state in states])
+    actual = np.array(
+        [[state.reward[0], *(state.variables.get(f"user{n + 1}", 0) for n in range(USERS))] for state in states]
+    )
     assert expected[:, 1:].any()
     differences = {}
     for tick, column in np.argwhere(actual[: len(expected)] != expected[: len(actual)]).tolist():

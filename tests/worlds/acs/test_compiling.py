@@ -34,7 +34,10 @@ def estimate(behavior, ticks=100):
 
 def test_everything_that_is_lacking_is_named_at_once(tmp_path):
     scripts = {
-        (1, OPEN): '"Minotaur" 0 0 0 0 0 Spawn Drop 0 16 1 SetActorProperty 1 Special:173:1 0 0 Function:75:2 Terminate',
+        (
+            1,
+            OPEN,
+        ): '"Minotaur" 0 0 0 0 0 Spawn Drop 0 16 1 SetActorProperty 1 Special:173:1 0 0 Function:75:2 Terminate',
         (2, ENTER): "0 PushMapVar:0 1 SetActorProperty PushMapVar:0 16 Special:11:2 0 0 ReplaceTextures Terminate",
     }
     with pytest.raises(jw.JaxworldError) as error:
