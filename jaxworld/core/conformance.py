@@ -14,7 +14,7 @@ from jaxtyping import Array, Bool
 from jaxworld.backend import use_backend
 from jaxworld.backend.keys import is_key, unwrap_key
 from jaxworld.backend.promotion import standard_promotion
-from jaxworld.core.action import Action
+from jaxworld.core.action import OPTIONAL_FIELDS, Action
 from jaxworld.core.stage import check_declarations
 from jaxworld.core.state import State
 from jaxworld.core.step import call_stage, run_stages
@@ -257,7 +257,8 @@ def _random_actions(players: int, episode: int, ticks: int = _EPISODE_TICKS) -> 
     rng = np.random.default_rng(episode)
     actions = []
     for _ in range(0, ticks, _ACTION_REPEAT):
-        fields: dict[str, Any] = {field.name: np.ones(players) for field in dataclasses.fields(Action)}
+        names = [field.name for field in dataclasses.fields(Action) if field.name not in OPTIONAL_FIELDS]
+        fields: dict[str, Any] = {name: np.ones(players) for name in names}
         for axis, limit in _AXIS_LIMITS.items():
             fields[axis] = rng.uniform(-limit, limit, players)
         fields["weapon"] = rng.integers(1, 10, players)
