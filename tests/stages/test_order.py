@@ -22,6 +22,7 @@ legend."?" = { special = "secret" }
 [episode]
 players = 2
 respawn = 35
+hit_reward = 1
 skill = 5
 
 [specials]

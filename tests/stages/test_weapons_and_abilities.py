@@ -90,7 +90,7 @@ def count(world, run, kind):
     ("weapon", "ticks", "ammo", "spent"),
     [
         ("chainsaw", [0, 4, 8], "cells", 0),
-        ("super_shotgun", [3, 60, 117], "shells", 2),
+        ("super_shotgun", [3, 54, 105], "shells", 2),
         ("rocket_launcher", [8, 28, 48], "rockets", 1),
         ("plasma_rifle", [0, 3, 6], "cells", 1),
         ("bfg", [30, 70, 110], "cells", 40),
