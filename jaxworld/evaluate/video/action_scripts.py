@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 from jaxtyping import Float, Int
 
-from jaxworld.core.action import BUTTONS
+from jaxworld.core.action import PLAIN_BUTTONS
 from jaxworld.storage.recordings.states import ACTION_FIELDS
 
 ActionScript = dict[str, np.ndarray]  # every field of an Action, with the steps on the last axis
@@ -57,7 +57,8 @@ def random_script(
         return np.repeat(values, rng.integers(1, max_hold_steps + 1, steps))[:steps]
 
     script = idle_script(steps)
-    keys = [BUTTONS[name] for name in buttons if moves == "play" or (moves == "keys" and name.startswith("move_"))]
+    names = [name for name in buttons if moves == "play" or (moves == "keys" and name.startswith("move_"))]
+    keys = [PLAIN_BUTTONS[name] for name in names if name in PLAIN_BUTTONS]
     for control in dict.fromkeys(control for control, _ in keys):
         choices = [0, *(amount for name, amount in keys if name == control)]
         script[control][:] = hold(rng.choice(choices, steps))
