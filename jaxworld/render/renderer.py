@@ -33,7 +33,7 @@ from jaxworld.render.styles import Blends
 from jaxworld.render.top_down import MapSamples, draw_top_down
 
 _CROSSHAIR_COLOUR = np.uint32(0xFFFFFF)
-_MIN_EYE_HEIGHT = 4.0  # units above the floor
+MIN_EYE_HEIGHT = 4.0  # units above the floor
 _CPU_CHUNK_PIXELS = 2**14  # the array renderer draws this many at a time on a CPU, so that they stay in its cache
 
 
@@ -77,7 +77,7 @@ class BaseRenderer(struct.PyTreeNode):
         x, y, z = entities.position[player]
         if VIEW_HEIGHT.is_in(entities):
             eye_z = z + VIEW_HEIGHT.read(entities)[player] + EYE_OFFSET.read(entities)[player]
-            eye_z = jnp.maximum(eye_z, entities.floor[player] + _MIN_EYE_HEIGHT)
+            eye_z = jnp.maximum(eye_z, entities.floor[player] + MIN_EYE_HEIGHT)
         else:
             eye_z = z + self.eye_height + EYE_OFFSET.read(entities)[player]
         extra_light = self.extra_light + (self.hands.flash_light(state, player) if self.hands else 0.0)

@@ -22,7 +22,7 @@ spawns = [
     {{ kind = "guard", at = [400, 384], set = {{ tid = 5, walk_speed = 20, hates = 99, goal = 1, height = 50 }} }},
     {{ kind = "guard", at = [600, 100], set = {{ damage_factor = 0.7, is_invulnerable = 0, mass = 50 }} }},
     {{ kind = "flag", at = [700, 384, 200], set = {{ tid = 1, next_goal = 2, gravity = 1 }} }},
-    {{ kind = "flag", at = [300, 300, 0], set = {{ tid = 2, next_goal = 1, goal_delay = 1, scale_x = 1 }} }},
+    {{ kind = "flag", at = [460, 184, 0], set = {{ tid = 2, next_goal = 1, goal_delay = 1, scale_x = 1 }} }},
 ]
 
 [[rules]]
@@ -68,13 +68,13 @@ def play(world, state, ticks, forward=0.0):
 
 
 def test_a_monster_turns_within_52_units_of_each_patrol_point_and_waits_for_the_next(world, start):
-    run = play(world, start, 200)
+    run = play(world, start, 140)
     goal = run.attributes["goal-tid"][:, WALKER]
     first, second = np.flatnonzero(np.diff(goal))[:2] + 1
     assert run.position[first, WALKER, :2].tolist() == [660, 384]  # the first stride of 20 that ends within 52
     assert (run.activity[first : first + 35, WALKER] == Activity.IDLE).all()
     assert run.activity[first + 45, WALKER] == Activity.MOVE
-    assert 20 < np.linalg.norm(run.position[second, WALKER, :2] - [300, 300]) < 52
+    np.testing.assert_allclose(run.position[second, WALKER, :2], [660, 384] - 12 * np.full(2, 200**0.5), atol=0.01)
     assert (run.attributes["target"][:, WALKER] == -1).all()  # although it faced the player on the way back
 
 
@@ -123,8 +123,11 @@ def test_a_rule_reads_and_sets_properties_and_starts_a_hunt(world, start):
 
 
 def test_frames_show_scale_and_render_style(world, start):
+    entities = start.entities.with_slot(NEAR_FLAG, position=[300, 384, 0])
+    in_view = start.replace(entities=entities.replace(active=only(PLAYER) | only(NEAR_FLAG)))
+
     def render(**properties):
-        state = start
+        state = in_view
         for name, value in properties.items():
             state = set_property(world, state, name, only(NEAR_FLAG), value)
         frame = world.render(state)

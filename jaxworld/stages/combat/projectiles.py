@@ -62,6 +62,7 @@ class Projectiles(struct.PyTreeNode):
     species: Int[Array, " kinds"]  # monsters that fire the same projectile are one species
     homing: Float[Array, "kinds 2"] | None  # the largest turn in radians, and the probability that it homes at all
     slots: int = struct.field(pytree_node=False)
+    homes_by_parity: bool = struct.field(pytree_node=False, default=False)  # as in ViZDoom; see `_homing_probability`
 
     tunable = ("impact/damage",)
     reads = paths(HOMING_TARGET, HEIGHT)
@@ -98,6 +99,7 @@ class Projectiles(struct.PyTreeNode):
             species=np.array([table.index(attack.projectile) for attack in table.ranged_attacks]),
             homing=homing,
             slots=context.pool_end(Pool.PROJECTILES),
+            homes_by_parity=context.simulates_start,
         )
 
     def __call__(self, world: World, state: State, action: Action, key: PRNGKeyArray) -> State:
@@ -109,7 +111,7 @@ class Projectiles(struct.PyTreeNode):
         projectiles = state.entities.in_range(pool)
         flying = projectiles.active & (projectiles.activity < Activity.DEATH)
         if self.homing is not None:
-            projectiles = self._home(state, projectiles, flying)
+            projectiles = self._home(world, state, projectiles, flying)
         scale = flying * jnp.where(projectiles.since == state.tick, _FIRST_TICK_SCALE, 1)
         move = projectiles.velocity * scale[:, None]
         obstacles = _find_obstacles(world, state)
@@ -143,10 +145,12 @@ class Projectiles(struct.PyTreeNode):
 
         return if_any_in_batch(flight.hurts, hurt_victims, state)
 
-    def _home(self, state: State, projectiles: Entities, flying: Bool[Array, " projectiles"]) -> Entities:
+    def _home(self, world: World, state: State, projectiles: Entities, flying: Bool[Array, " projectiles"]) -> Entities:
         """Steers the projectiles that follow a living target towards its chest."""
         entities = state.entities
         max_turn, probability = take(jnp.asarray(self.homing), projectiles.kind).T
+        if self.homes_by_parity:
+            probability = _homing_probability(probability, projectiles.since + world.spawner.head_start)
         target = HOMING_TARGET.read(projectiles).astype(jnp.int32)
         # Drawn from the episode's key and the id, so that a projectile homes either always or never.
         draw = hash32(HashRng.from_key(state.key).seed + projectiles.id.astype(jnp.uint32)) >> 8
@@ -236,6 +240,14 @@ class Projectiles(struct.PyTreeNode):
         attempted = flight.arrives[:, None] & obstacles.is_shootable[None]
         attempted &= ~self._is_immune(world, state, victim, shooters[:, None])
         return add_soft_hits(state, attempted, victim, degree, damage[:, None])
+
+
+def _homing_probability(mean: Float[Array, " n"], launch_tick: Int[Array, " n"]) -> Float[Array, " n"]:
+    """In ViZDoom, a revenant's missile homes one time in four if it is fired on an odd tick, and otherwise three.
+
+    A revenant acts only on every other tick, so those that a script spawns together all fire the same mix.
+    """
+    return mean + jnp.minimum(mean, 1 - mean) * jnp.where(launch_tick % 2 == 1, -0.5, 0.5)
 
 
 def _find_obstacles(world: World, state: State) -> _Obstacles:

@@ -190,9 +190,9 @@ class Behaviour(struct.PyTreeNode):
         table = context.kind_table
         kinds = table.kinds.values()
         context.set_initial(REACTION_TIME, 0 if table.is_nightmare else table.column("reaction"))
-        # A WAD whose things have TIDs gets two quirks of ViZDoom. What floats never rises from the floor. And a new
-        # monster is heading east, so it walks away from a target that is due west rather than turn around.
-        has_quirks = context.has(TID) and context.spec.terrain.wad is not None
+        # A world that runs ACS has two quirks of ViZDoom. What floats never rises from the floor. And a new monster is
+        # heading east, so it walks away from a target that is due west rather than turn around.
+        has_quirks = context.simulates_start
         if has_quirks:
             context.set_initial(HEADING, EAST)
 
