@@ -5,10 +5,12 @@ import numpy as np
 from jax import lax
 from jaxtyping import Array, Float
 
+from jaxworld.core.attributes import VIEW_HEIGHT
 from jaxworld.core.state import State
 from jaxworld.core.world import World
 from jaxworld.record.captions import make_captions, visible_entities
 from jaxworld.record.config import FRAME_CHANNELS
+from jaxworld.render.renderer import MIN_EYE_HEIGHT
 from jaxworld.storage.recordings.fields import Fields
 from jaxworld.storage.recordings.states import states_of
 from jaxworld.worlds.recorded import map_recorded_states, render_recorded_states
@@ -40,8 +42,14 @@ def _camera_poses(world: World, states: Fields) -> Float[np.ndarray, "rows 5"]:
     position = states["state/entities/position"][:, 0]
     yaw = states["state/entities/yaw"][:, 0]
     pitch = states["state/entities/pitch"][:, 0]
-    eye_height = states["state/entities/attributes/eye_offset"][:, 0] + np.asarray(world.params["renderer/eye_height"])
-    return np.column_stack([position[:, :2], position[:, 2] + eye_height, yaw, pitch])
+    eye_offset = states["state/entities/attributes/eye_offset"][:, 0]
+    view_height = states.get(f"state/entities/attributes/{VIEW_HEIGHT.name}")
+    if view_height is None:
+        eye_z = position[:, 2] + (eye_offset + np.asarray(world.params["renderer/eye_height"]))
+    else:
+        lowest = states["state/entities/floor"][:, 0] + MIN_EYE_HEIGHT
+        eye_z = np.maximum(position[:, 2] + view_height[:, 0] + eye_offset, lowest)
+    return np.column_stack([position[:, :2], eye_z, yaw, pitch])
 
 
 @jax.jit

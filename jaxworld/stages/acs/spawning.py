@@ -163,6 +163,7 @@ def _add_entity(
 
     fields = initial_fields(kinds, state, range(end), kind)
     fields |= {"id": state.next_id, "position": position, "yaw": yaw, "cell": footing.cell, "floor": footing.floor}
+    fields["since"] = state.tick - 1  # in ViZDoom, its first frame counts down in the tick of the spawn already
     return state.replace(
         entities=entities.with_slot(slot, **(fields | by_name({TID: tid}))),
         next_id=state.next_id + (slot < end),

@@ -9,7 +9,7 @@ from jax import lax
 from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray
 
 from jaxworld.core.action import Action
-from jaxworld.core.attributes import EYE_OFFSET, Attribute, by_name, paths
+from jaxworld.core.attributes import EYE_OFFSET, HEIGHT, VIEW_HEIGHT, Attribute, by_name, paths
 from jaxworld.core.kinds import Pool
 from jaxworld.core.protocols import Body
 from jaxworld.core.state import State
@@ -49,7 +49,7 @@ class Digging(struct.PyTreeNode):
 
     tunable = ("reach", "delay")
     adds = (HELD_MATERIAL, DUG, PLACED, NEXT_EDIT_TICK)
-    reads = paths(FROZEN_UNTIL, EYE_OFFSET)
+    reads = paths(FROZEN_UNTIL, EYE_OFFSET, HEIGHT, VIEW_HEIGHT)
     writes = paths("terrain.edits", "overflow", "entities.position", "entities.cell", "entities.floor", *adds)
 
     @classmethod
@@ -113,7 +113,8 @@ class Digging(struct.PyTreeNode):
         """Returns the voxel that the player would change, and whether that is allowed."""
         terrain = cast(VoxelTerrain, world.terrain)
         entities = state.entities
-        eye = entities.position[player].at[2].add(self.eye_height + EYE_OFFSET.read(entities)[player])
+        eye_height = VIEW_HEIGHT.read(entities)[player] if VIEW_HEIGHT.is_in(entities) else self.eye_height
+        eye = entities.position[player].at[2].add(eye_height + EYE_OFFSET.read(entities)[player])
         yaw = entities.yaw[player]
         pitch = entities.pitch[player]
         direction = jnp.stack([jnp.cos(yaw) * jnp.cos(pitch), jnp.sin(yaw) * jnp.cos(pitch), jnp.sin(pitch)])

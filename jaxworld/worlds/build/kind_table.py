@@ -24,6 +24,7 @@ _NIGHTMARE_SKILL = 5
 
 # Slots for what appears during an episode
 _PROJECTILES_PER_MONSTER = 3  # times the projectiles of one ranged clip
+_PROJECTILES_PER_REFIRING_MONSTER = 12  # an arachnotron's, over 2,048 units
 _MAX_MONSTER_PROJECTILES = 256
 _PLAYER_PROJECTILE_LIFETIME = 256  # ticks for which a player's projectile is assumed to keep its slot
 _SLOTS_PER_SUMMONER = 8
@@ -216,7 +217,8 @@ class KindTable:
         There is room for the fullest level, the world file's spawns, the `spare` slots of the kinds that rules spawn,
         and for what all of these drop, fire and summon.
         """
-        sizes = np.max([self._pool_sizes(counts) for counts in self._populations(levels, spare)], axis=0)
+        has_scripts = any(level.scripts for level in levels)
+        sizes = np.max([self._pool_sizes(counts, has_scripts) for counts in self._populations(levels, spare)], axis=0)
         sizes[Pool.PLAYERS] = self.source.spec.episode.total_players
         if sizes.sum() > MAX_ENTITIES:
             self.source.fail(
@@ -235,7 +237,7 @@ class KindTable:
         placed = [Counter(thing.kind for thing in level.things) for level in levels]
         return [extra + by_scripts + by_map for by_scripts, by_map in zip(spawned, placed, strict=True)]
 
-    def _pool_sizes(self, population: Counter[str]) -> Int[np.ndarray, " pools"]:
+    def _pool_sizes(self, population: Counter[str], has_scripts: bool) -> Int[np.ndarray, " pools"]:
         episode = self.source.spec.episode
         sizes = np.zeros(len(Pool), int)
         for name, count in population.items():
@@ -253,7 +255,7 @@ class KindTable:
                 sizes[Pool.ITEMS] += count * _DROPS_PER_HEALER
             if any(attack and attack.summons for attack in (kind.ranged, kind.burst)):
                 summoners += count
-            monster_projectiles += count * self._monster_projectile_slots(name)
+            monster_projectiles += count * self._monster_projectile_slots(name, has_scripts)
         player_projectiles = max(map(self._weapon_projectile_slots, self.weapons.values()), default=0)
         sizes[Pool.ACTORS] += min(summoners * _SLOTS_PER_SUMMONER, _MAX_SUMMONED)
         sizes[Pool.PROJECTILES] += episode.total_players * player_projectiles
@@ -264,13 +266,16 @@ class KindTable:
         """Returns whether a kind leaves its number of slots open."""
         return self.kinds[name.casefold()].slots is None
 
-    def _monster_projectile_slots(self, name: str) -> int:
+    def _monster_projectile_slots(self, name: str, has_scripts: bool) -> int:
         kind = self.kinds[name]
         if not (kind.hunts and kind.ranged and kind.ranged.projectile and self._needs_estimate(kind.ranged.projectile)):
             return 0
-        attacks_per_clip = self.clips_for(Activity.RANGED)[self.index(name)].count_cues(Cue.ATTACK)
-        shots_per_clip = max(_largest_volley(kind.ranged) * attacks_per_clip, 1)
-        return kind.ranged.in_flight or _PROJECTILES_PER_MONSTER * shots_per_clip
+        clip = self.clips_for(Activity.RANGED)[self.index(name)]
+        shots_per_clip = max(_largest_volley(kind.ranged) * clip.count_cues(Cue.ATTACK), 1)
+        # Worlds without scripts keep the smaller estimate, because their saved states have its shapes.
+        refires = has_scripts and clip.count_cues(Cue.AGAIN) > 0
+        slots_per_shot = _PROJECTILES_PER_REFIRING_MONSTER if refires else _PROJECTILES_PER_MONSTER
+        return kind.ranged.in_flight or slots_per_shot * shots_per_clip
 
     def _weapon_projectile_slots(self, weapon: WeaponSpec) -> int:
         if not (weapon.attack.projectile and self._needs_estimate(weapon.attack.projectile)):
