@@ -50,7 +50,6 @@ class PlaneMotion(struct.PyTreeNode):
     planes: PlaneTable
     only_new: bool = struct.field(pytree_node=False)  # it moves only the planes that have taken no step yet
     crushes: bool = struct.field(pytree_node=False)
-    falling: int = struct.field(pytree_node=False)  # the leading slots to which another stage applies gravity
 
     tunable = ()
     reads = paths(CROUCH)
@@ -67,8 +66,7 @@ class PlaneMotion(struct.PyTreeNode):
         planes = context.terrain.changing_planes
         if planes is None:
             return None
-        falling = context.pool_end(Pool.ACTORS if context.has_monsters else Pool.PLAYERS)
-        return from_numpy(cls)(planes, only_new, context.terrain.has_crushers, falling)
+        return from_numpy(cls)(planes, only_new, context.terrain.has_crushers)
 
     @classmethod
     def build_for_new(cls, context: BuildContext) -> Self | None:
@@ -134,7 +132,6 @@ class _Step:
     def __init__(
         self, stage: PlaneMotion, world: World, state: State, scene: _Scene, is_ceiling: Bool[Array, ""]
     ) -> None:
-        self.stage = stage
         self.world = world
         self.state = state
         self.scene = scene
@@ -149,15 +146,14 @@ class _Step:
         scene = self.scene
         is_on_side = (self.planes.plane & 1 == 1) == self.is_ceiling
         is_due &= is_on_side
-        travel, arrives, is_waggle = self._plan_travel()
+        travel, arrives, is_waggle = self._plan_travel(is_due)
         travel = jnp.where(is_due, travel, 0)
         is_near = self._is_near(travel != 0)
 
         # A body holds up a plane that does not crush. It also stops a crusher from taking its last step.
         is_squeezing, crush_damage = self._find_squeezes(is_near, travel)
-        is_held = arrives if self.moves.crush is None else arrives | (self.moves.crush <= 0)
-        is_held |= self.moves.crush is None
-        travel = jnp.where(is_squeezing & is_held & ~is_waggle, 0, travel)
+        is_held = is_squeezing if self.moves.crush is None else is_squeezing & (arrives | (self.moves.crush <= 0))
+        travel = jnp.where(is_held & ~is_waggle, 0, travel)
 
         bodies = self._carry_bodies(is_near, travel)._replace(crush_damage=crush_damage)
         age = jnp.where(is_due, jnp.where(arrives, AT_REST, scene.age + 1), scene.age)
@@ -165,13 +161,19 @@ class _Step:
         has_moving = scene.has_moving.at[side].set(jnp.any(is_on_side & (age != AT_REST)))
         return _Scene(scene.shift + jnp.pad(travel, (0, len(scene.shift) - len(travel))), age, has_moving, bodies)
 
-    def _plan_travel(self) -> tuple[Float[Array, " planes"], Bool[Array, " planes"], Bool[Array, " planes"]]:
+    def _plan_travel(
+        self, is_due: Bool[Array, " planes"]
+    ) -> tuple[Float[Array, " planes"], Bool[Array, " planes"], Bool[Array, " planes"]]:
         """Returns how far each plane goes if nothing blocks it, whether its move then ends, and whether it waggles."""
         moves = self.moves
         to_goal = moves.goal - self.scene.shift[: len(moves.goal)]
-        floor, ceiling = self.terrain.span(self.planes.plane >> 1)
-        is_closing = moves.velocity * self.closing > 0
-        remaining = jnp.where(is_closing, self.closing * jnp.minimum(self.closing * to_goal, ceiling - floor), to_goal)
+        is_closing = is_due & (moves.velocity * self.closing > 0)
+
+        def stop_at_other_plane(to_goal: Float[Array, " planes"]) -> Float[Array, " planes"]:
+            floor, ceiling = self.terrain.span(self.planes.plane >> 1)
+            return jnp.where(is_closing, self.closing * jnp.minimum(self.closing * to_goal, ceiling - floor), to_goal)
+
+        remaining = if_any_in_batch(is_closing, stop_at_other_plane, to_goal)
         arrives = remaining * jnp.sign(moves.velocity) <= jnp.abs(moves.velocity)
         travel = jnp.where(arrives, remaining, moves.velocity)
         if moves.waggles is None:
@@ -251,7 +253,7 @@ class _Step:
             floor = jnp.maximum(jnp.max(after.floor), jnp.where(is_on_body, old_floor, -_FAR))
 
             is_dropped = jnp.any((step <= -_MAX_RIDING_SPEED) & (before.floor >= old_floor - HEIGHT_TOLERANCE))
-            falls = is_dropped & ~self.is_ceiling & (slot < self.stage.falling)
+            falls = is_dropped & ~self.is_ceiling & (slot < _count_falling_slots(self.world))
             z_in_air = jnp.maximum(jnp.minimum(z, jnp.min(after.ceiling) - after.height), floor)
             z = jnp.where((z <= old_floor) & ~falls, floor, z_in_air)
 
@@ -261,6 +263,13 @@ class _Step:
             )
 
         return for_each_true(is_near, carry, self.scene.bodies)
+
+
+def _count_falling_slots(world: World) -> int:
+    """Returns the leading slots to which some stage applies gravity. The others never leave their floor."""
+    if "falling" in world.stage_table:
+        return world.kinds.pool_ends[Pool.ITEMS]
+    return world.kinds.pool_ends[Pool.ACTORS if "behaviour" in world.stage_table else Pool.PLAYERS]
 
 
 def _evaluate_waggles(waggles: Waggles, step: Int[Array, " planes"]) -> tuple[Float[Array, " planes"], Array]:

@@ -4,11 +4,12 @@ Each takes scalars, which may be traced, and has no gradient. The level's `Secto
 sector has changes nothing, so a caller masks a call by passing `NO_TAG`. `plane_motion.py` carries out the moves.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any, TypeVar, cast
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import lax
 from jaxtyping import Array, ArrayLike, Bool, Float, Int
 
@@ -33,10 +34,10 @@ T = TypeVar("T")
 
 NO_TAG = -1
 WRITES = ("terrain.changes", "terrain.shift")  # what a stage that makes these calls declares
+LEAKINESS_STEPS = 256  # the leakiness at which every hit gets through a radiation suit
 
 _OUT_OF_RANGE = 2**30  # an index at which a scatter writes nothing
 _MIN_SPEED = 1e-20  # units per tick; it keeps the direction of a move with no speed
-_LEAKINESS_STEPS = 256
 # Without an interval, damage from the first amount up leaks a little. From the second it leaks fully, in every tick.
 _LEAKING_DAMAGE = 20
 _DEADLY_DAMAGE = 50
@@ -78,7 +79,7 @@ def move_plane(
         velocity = jnp.where(is_upwards, 1, -1) * jnp.maximum(speed, _MIN_SPEED)
         mover = _mover(world, sector, side)
         goal = take(state.terrain.shift, mover) + distance
-        return _start_move(state, moves, mover * exists, side, goal, velocity, crush, Waggles(0.0, 0.0, 0.0, 0))  # type: ignore[arg-type]
+        return _start_move(state, moves, mover * exists, side, goal, velocity, crush, None)
 
     return _with_changes(state, moves=_for_each_member(world, state, tag, start, state.terrain.changes.moves))
 
@@ -100,7 +101,7 @@ def waggle_floor(
         offset: The wave's phase at the start, in turns.
         seconds: For how long it keeps its full amplitude; 0 for ever.
     """
-    ticks = (jnp.asarray(seconds) * TICKS_PER_SECOND).astype(jnp.int32)
+    ticks = jnp.round(jnp.asarray(seconds, float) * TICKS_PER_SECOND).astype(jnp.int32)
     wave = Waggles(jnp.asarray(amplitude, float), jnp.asarray(frequency, float), jnp.asarray(offset, float), ticks)
     floor = jnp.int32(0)
 
@@ -110,6 +111,16 @@ def waggle_floor(
         return _start_move(state, moves, mover, floor, take(state.terrain.shift, mover), 0.0, 1.0, wave)
 
     return _with_changes(state, moves=_for_each_member(world, state, tag, start, state.terrain.changes.moves))
+
+
+def is_any_moving(world: World, state: State, tags: Sequence[int]) -> Bool[Array, ""]:
+    """Returns whether `is_moving` holds for any of some tags."""
+    tag_array = np.array(tags, np.int32)
+
+    def check(index: Int[Array, ""], found: Bool[Array, ""]) -> Bool[Array, ""]:
+        return found | is_moving(world, state, take(tag_array, index))
+
+    return lax.fori_loop(0, len(tags), check, jnp.array(False))
 
 
 def is_moving(world: World, state: State, tag: ArrayLike) -> Bool[Array, ""]:
@@ -124,7 +135,7 @@ def is_moving(world: World, state: State, tag: ArrayLike) -> Bool[Array, ""]:
 
 def set_flat(world: World, state: State, tag: ArrayLike, is_ceiling: ArrayLike, index: ArrayLike) -> State:
     """Gives the floors or the ceilings that have a tag the texture with that index in the level's `flats`."""
-    group = _find_group(_tables(world).tag_group, state, tag)
+    group = find_group(world, state, tag)
     return _set_texture(state, group > 0, 2 * group + jnp.asarray(is_ceiling, jnp.int32), index)
 
 
@@ -139,7 +150,7 @@ def set_wall_texture(
     """
     tables = _tables(world)
     assert tables.line_group is not None
-    group = _find_group(tables.line_group, state, line_id)
+    group = _look_up_group(tables.line_group, state, line_id)
     part = jnp.asarray(part, jnp.int32)
     surface = 2 * tables.groups + SURFACES_PER_LINE * group + jnp.where(jnp.asarray(side) != 0, 3 + part, part)
     return _set_texture(state, (group > 0) & (part >= 0) & (part < 3), surface, index)
@@ -158,15 +169,13 @@ def set_damage(
     amount = jnp.asarray(amount, float)
     interval = jnp.asarray(interval, jnp.int32)
     is_deadly = amount >= _DEADLY_DAMAGE
-    default_leakiness = jnp.where(
-        is_deadly, _LEAKINESS_STEPS, jnp.where(amount < _LEAKING_DAMAGE, 0, _SLIGHT_LEAKINESS)
-    )
+    default_leakiness = jnp.where(is_deadly, LEAKINESS_STEPS, jnp.where(amount < _LEAKING_DAMAGE, 0, _SLIGHT_LEAKINESS))
     damage = FloorDamage(
         amount=amount,
         interval=jnp.where(interval > 0, interval, jnp.where(is_deadly, 1, DAMAGE_INTERVAL)),
-        leakiness=jnp.where(interval > 0, jnp.asarray(leakiness, float), default_leakiness) / _LEAKINESS_STEPS,
+        leakiness=jnp.where(interval > 0, jnp.asarray(leakiness, float), default_leakiness) / LEAKINESS_STEPS,
     )
-    group = _find_group(_tables(world).tag_group, state, tag)
+    group = find_group(world, state, tag)
     return _with_changes(state, damage=_write(state.terrain.changes.damage, group > 0, group, damage))
 
 
@@ -202,6 +211,11 @@ def glow_light(
         return jnp.asarray(ticks) > 0, jnp.maximum(*ends), jnp.minimum(*ends)
 
     return _change_lights(world, state, tag, change, ticks, cycles=True)
+
+
+def find_group(world: World, state: State, tag: ArrayLike) -> Int[Array, "*n"]:
+    """Returns the group of the sectors that have a tag, or 0 if there are none that can change."""
+    return _look_up_group(_tables(world).tag_group, state, tag)
 
 
 def _change_lights(
@@ -243,11 +257,13 @@ def _start_move(
     goal: Float[Array, ""],
     velocity: ArrayLike,
     crush: ArrayLike,
-    wave: Waggles,
+    wave: Waggles | None,
 ) -> PlaneMoves:
     """Starts one plane, unless it is mover 0 or is busy. `side` is 0 for a floor and 1 for a ceiling."""
     starts = (mover > 0) & ~is_busy(_with_changes(state, moves=moves), mover)
     is_started = starts & (jnp.arange(2, dtype=jnp.int32) == side)
+    if wave is None:
+        wave = jax.tree.map(lambda field: 0, moves.waggles)
     return PlaneMoves(
         age=_write(moves.age, starts, mover, AT_REST + 1),
         goal=_write(moves.goal, starts, mover, goal),
@@ -269,7 +285,7 @@ def _for_each_member(
 ) -> T:
     """Folds `value = update(member, exists, value)` over the sectors that have a tag, as `for_each_true` would."""
     tables = _tables(world)
-    group = _find_group(tables.tag_group, state, tag)
+    group = find_group(world, state, tag)
     end = _entry(tables.first_member, state, group + 1)
 
     def has_more(carry: tuple[Int[Array, ""], T]) -> Bool[Array, ""]:
@@ -283,7 +299,7 @@ def _for_each_member(
     return lax.while_loop(has_more, visit, (_entry(tables.first_member, state, group), lax.stop_gradient(value)))[1]
 
 
-def _find_group(groups: Int[Array, "levels tags"], state: State, tag: ArrayLike) -> Int[Array, ""]:
+def _look_up_group(groups: Int[Array, "levels tags"], state: State, tag: ArrayLike) -> Int[Array, ""]:
     tag = jnp.asarray(tag, jnp.int32)
     unknown = groups.shape[1] - 1
     return _entry(groups, state, jnp.where(tag < 0, unknown, jnp.minimum(tag, unknown)))
