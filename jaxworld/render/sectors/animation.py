@@ -51,11 +51,22 @@ class LightEffects(struct.PyTreeNode):
     depth: Float[Array, " sectors"]  # the amplitude: by how many levels the light falls at its darkest
     mover: Int[Array, " sectors"] | None  # the mover that shifts the light level, or 0 for none
     member: Int[Array, " sectors"] | None = None  # its index in the state's fades, if scripts or rules change lights
+    has_patterns: bool = struct.field(pytree_node=False, default=True)  # if False, every sector is steady
 
     def light_offset(
         self, terrain_state: SectorState, clock: Int[Array, ""], sector: Int[Array, "*n"]
     ) -> Float[Array, "*n"]:
         """Returns what is added to the light level of some sectors at this time."""
+        offset = self._pattern_offset(terrain_state, clock, sector) if self.has_patterns else jnp.zeros(sector.shape)
+        if self.member is not None and terrain_state.changes is not None and terrain_state.changes.fades is not None:
+            offset += terrain_state.changes.fades.offset(take(self.member, sector), clock)
+        if self.mover is None or terrain_state.shift is None:
+            return offset
+        return offset + take(terrain_state.shift, take(self.mover, sector))
+
+    def _pattern_offset(
+        self, terrain_state: SectorState, clock: Int[Array, ""], sector: Int[Array, "*n"]
+    ) -> Float[Array, "*n"]:
         pattern = take(self.pattern, sector)
         amplitude = take(self.depth, sector)
 
@@ -89,12 +100,7 @@ class LightEffects(struct.PyTreeNode):
             "glow": glow,
             "fire": fire,
         }
-        offset = -select_first([pattern == LIGHT_PATTERNS.index(name) for name in dimming], list(dimming.values()), 0.0)
-        if self.member is not None and terrain_state.changes is not None and terrain_state.changes.fades is not None:
-            offset += terrain_state.changes.fades.offset(take(self.member, sector), clock)
-        if self.mover is None or terrain_state.shift is None:
-            return offset
-        return offset + take(terrain_state.shift, take(self.mover, sector))
+        return -select_first([pattern == LIGHT_PATTERNS.index(name) for name in dimming], list(dimming.values()), 0.0)
 
 
 def _triangle_wave(clock: Int[Array, ""], peak: Float[Array, "*n"]) -> Float[Array, "*n"]:

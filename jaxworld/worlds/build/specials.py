@@ -203,7 +203,11 @@ def pack_specials(plan: CombinedMesh, levels: Sequence[Level], damage: Float[np.
     light_mover = mover[:, LIGHT]
     light_changes = (pattern > 0) | (light_mover > 0)
     if light_changes.any():
-        lights = from_numpy(LightEffects)(pattern, dimming, light_mover if light_mover.any() else None, changes.member)
+        # Scripts can light every sector, and evaluating hundreds of steady patterns would slow each frame.
+        has_patterns = changes.member is None or bool(pattern.any())
+        lights = from_numpy(LightEffects)(
+            pattern, dimming, light_mover if light_mover.any() else None, changes.member, has_patterns
+        )
 
     surface_changes = SurfaceChanges(light_changes, model, mover[:, FLOOR], *_pack_line_effects(plan, levels))
     return PackedSpecials(specials, moving_planes, lights, surface_changes, changes)
