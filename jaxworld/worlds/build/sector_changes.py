@@ -110,14 +110,14 @@ def pack_changes(
         neighbour_table = _pack_neighbours(levels, first_sector, neighbours, member_sector.shape[1])
 
     tables = from_numpy(ChangeTables)(
-        tag_group=pad_rows([level.tag_group for level in levels], 0),
+        tag_group=pad_rows([level.tag_group.tolist() for level in levels], 0),
         first_member=np.array([_first_members(level, groups) for level in levels]),
         member_sector=member_sector,
         sector_group=sector_group,
         neighbours=neighbour_table,
         light=light[member_sector] if has_lights else None,
         light_mover=mover[member_sector, LIGHT] if has_lights else None,
-        line_group=pad_rows([level.id_group for level in levels], 0) if has_walls else None,
+        line_group=pad_rows([level.id_group.tolist() for level in levels], 0) if has_walls else None,
         planes=0 if planes is None else planes.plane.shape[1],
         surfaces=int(2 * groups + SURFACES_PER_LINE * line_groups) if has_textures else 0,
         has_crush=any(changes.crush or changes.waggle for changes in allowed),
