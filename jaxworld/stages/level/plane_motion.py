@@ -78,11 +78,30 @@ class PlaneMotion(struct.PyTreeNode):
         only_new = jnp.array(self.only_new)
         stage = self.replace(only_new=False)  # so that both stages share one kernel
         is_due = moves.has_new if self.only_new else moves.has_moving
-        return if_any_in_batch(is_due, lambda state: _advance(stage, world, state, only_new), state)
+        entities = state.entities
+        hurt = HURT.read(entities) if self.crushes and HURT.is_in(entities) else None
+        outputs = _Outputs(entities.position, entities.floor, hurt, state.terrain.shift, moves)
+        outputs = if_any_in_batch(is_due, lambda old: _advance(stage, world, state, only_new, old), outputs)
+
+        entities = entities.replace(position=outputs.position, floor=outputs.floor)
+        if outputs.hurt is not None:
+            entities = HURT.write(entities, outputs.hurt)
+        changes = state.terrain.changes.replace(moves=outputs.moves)
+        return state.replace(entities=entities, terrain=state.terrain.replace(shift=outputs.shift, changes=changes))
+
+
+class _Outputs(NamedTuple):
+    """The fields of the state that the stage changes."""
+
+    position: Float[Array, "slots 3"]
+    floor: Float[Array, " slots"]
+    hurt: Float[Array, " actors"] | None
+    shift: Float[Array, " movers"]
+    moves: PlaneMoves
 
 
 class _Scene(NamedTuple):
-    """What the stage changes."""
+    """What the step of the floors hands to that of the ceilings."""
 
     shift: Float[Array, " movers"]
     age: Int[Array, " planes"]
@@ -91,7 +110,7 @@ class _Scene(NamedTuple):
 
 
 @kernel
-def _advance(stage: PlaneMotion, world: World, state: State, only_new: Bool[Array, ""]) -> State:
+def _advance(stage: PlaneMotion, world: World, state: State, only_new: Bool[Array, ""], old: _Outputs) -> _Outputs:
     stage, world, detached = lax.stop_gradient((stage, world, state))
     moves = detached.terrain.changes.moves
     actors = world.kinds.pool_ends[Pool.ACTORS]
@@ -99,22 +118,19 @@ def _advance(stage: PlaneMotion, world: World, state: State, only_new: Bool[Arra
 
     def step(side: Int[Array, ""], exists: Bool[Array, ""], scene: _Scene) -> _Scene:
         is_due = exists & jnp.where(only_new, scene.age == 0, scene.age != AT_REST)
-        return _Step(stage, world, detached, scene, is_ceiling=side == 1).run(is_due)
+        return _Step(world, detached, stage.planes, scene, is_ceiling=side == 1).run(is_due)
 
     scene = _Scene(detached.terrain.shift, moves.age, moves.has_moving, bodies)
     scene = for_each_true(jnp.where(only_new, moves.has_new, moves.has_moving), step, scene)
 
     # The entities' heights keep the gradients that they came with.
-    entities = state.entities
-    z = scene.bodies.z + gradient_only(entities.position[:, 2])
-    floor = scene.bodies.floor + gradient_only(entities.floor)
-    entities = entities.replace(position=entities.position.at[:, 2].set(z), floor=floor)
-    if stage.crushes and HURT.is_in(entities):
-        entities = HURT.write(entities, HURT.read(entities)[:actors] + scene.bodies.crush_damage)
-    changes = state.terrain.changes
-    moves = changes.moves.replace(age=scene.age, has_moving=scene.has_moving, has_new=jnp.zeros(2, bool))
-    terrain_state = state.terrain.replace(shift=scene.shift, changes=changes.replace(moves=moves))
-    return state.replace(entities=entities, terrain=terrain_state)
+    return _Outputs(
+        position=old.position.at[:, 2].set(scene.bodies.z + gradient_only(old.position[:, 2])),
+        floor=scene.bodies.floor + gradient_only(old.floor),
+        hurt=None if old.hurt is None else old.hurt.at[:actors].add(scene.bodies.crush_damage),
+        shift=scene.shift,
+        moves=old.moves.replace(age=scene.age, has_moving=scene.has_moving, has_new=jnp.zeros(2, bool)),
+    )
 
 
 class _Footprint(NamedTuple):
@@ -130,7 +146,7 @@ class _Step:
     """One step of the floors, or of the ceilings. Nothing that it holds has a gradient."""
 
     def __init__(
-        self, stage: PlaneMotion, world: World, state: State, scene: _Scene, is_ceiling: Bool[Array, ""]
+        self, world: World, state: State, planes: PlaneTable, scene: _Scene, is_ceiling: Bool[Array, ""]
     ) -> None:
         self.world = world
         self.state = state
@@ -139,7 +155,7 @@ class _Step:
         self.closing = jnp.where(is_ceiling, -1.0, 1.0)  # the direction in which these planes leave less room
         self.terrain = cast(SectorTerrain, world.terrain).replace(shift=scene.shift)
         self.moves: PlaneMoves = state.terrain.changes.moves
-        self.planes = level_row(stage.planes, state.terrain.index)
+        self.planes = level_row(planes, state.terrain.index)
 
     def run(self, is_due: Bool[Array, " planes"]) -> _Scene:
         """Moves those of the due planes that are on this side."""

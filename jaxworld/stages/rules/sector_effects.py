@@ -24,10 +24,12 @@ from jaxworld.stages.rules.scope import Scope
 from jaxworld.stages.rules.sector_calls import ROLL, decode_tags
 from jaxworld.terrain.sectors.changes import ChangeTables
 from jaxworld.terrain.sectors.layout import DAMAGE_INTERVAL, MIDDLE
-from jaxworld.terrain.sectors.terrain import SectorState, SectorTerrain
+from jaxworld.terrain.sectors.terrain import SectorTerrain
 
 _MAX_HEIGHT = 32_767.0  # units; of a goal, and of a waggle
 _MAX_LIGHT = 255.0
+
+_Fields = dict[str, Any]  # those of `state.terrain` that the effects write
 
 
 def apply_sector_effect(scope: Scope, effect: RuleEffect) -> State:
@@ -35,17 +37,25 @@ def apply_sector_effect(scope: Scope, effect: RuleEffect) -> State:
     tags = np.array(decode_tags(effect.name), np.int32)
     world, state = lax.stop_gradient((scope.world, scope.state))
 
-    def apply(terrain_state: SectorState) -> SectorState:
+    def apply(fields: _Fields) -> _Fields:
         is_wanted, columns = _evaluate_arguments(scope, effect, tags)
 
-        def change(rows: Int[Array, "1"], exists: Bool[Array, "1"], terrain_state: SectorState) -> SectorState:
+        def change(rows: Int[Array, "1"], exists: Bool[Array, "1"], fields: _Fields) -> _Fields:
             tag = jnp.where(exists[0], take(tags, rows[0]), sector_changes.NO_TAG)
             arguments = {name: take(column, rows[0]) for name, column in columns.items()}
-            return _call(world, state.replace(terrain=terrain_state), effect.op, tag, arguments.get).terrain
+            return _read_fields(_call(world, _with_fields(state, fields), effect.op, tag, arguments.get))
 
-        return for_each_group(is_wanted, 1, change, terrain_state)
+        return for_each_group(is_wanted, 1, change, fields)
 
-    return scope.state.replace(terrain=if_any_in_batch(scope.mask, apply, state.terrain))
+    return _with_fields(scope.state, if_any_in_batch(scope.mask, apply, _read_fields(state)))
+
+
+def _read_fields(state: State) -> _Fields:
+    return {"shift": state.terrain.shift, "changes": state.terrain.changes}
+
+
+def _with_fields(state: State, fields: _Fields) -> State:
+    return state.replace(terrain=state.terrain.replace(**fields))
 
 
 def _evaluate_arguments(
