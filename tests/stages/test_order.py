@@ -40,6 +40,10 @@ WORLDS = {
         kinds.player = { inherits = "doom_player" }
         spawns = [{ kind = "lost_soul" }, { kind = "blur_sphere" }, { kind = "berserk" }]
     """,
+    "changing sectors": """
+        terrain = { grid = "@t", legend.t.tag = "tile" }
+        rules = [{ then = ["move_floor(tile, by=8, crush=1)", "set_floor_damage(tile, 1)"] }]
+    """,
 }
 
 
@@ -51,7 +55,7 @@ def worlds(world_from):
 def test_worlds_run_their_stages_in_the_listed_order(worlds):
     for world in worlds.values():
         assert list(world.stages) == [name for name in STAGES if name in world.stages]
-    assert {name for world in worlds.values() for name in world.stages} == STAGES.keys() - {"rules"}
+    assert {name for world in worlds.values() for name in world.stages} == STAGES.keys()
 
 
 @pytest.mark.parametrize("world_name", WORLDS)

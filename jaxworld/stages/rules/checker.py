@@ -11,7 +11,7 @@ from typing import NamedTuple
 
 from jaxworld.core.kinds import Pool
 from jaxworld.errors import JaxworldValueError, match_name, suggest_name
-from jaxworld.stages.rules import state_keys
+from jaxworld.stages.rules import sector_calls, state_keys
 from jaxworld.stages.rules.parser import parse_name, parse_names, quote
 from jaxworld.stages.rules.program import MAX_NUMBER, KindGroup, NamedTerms, RuleEffect, Term
 from jaxworld.stages.rules.symbols import (
@@ -231,6 +231,8 @@ class TypeChecker:
                 return TypedTerm(Term(name, (victim,), group=self.symbols.damageable_kinds), ENTITY)
             case "inside":
                 return TypedTerm(self._lower_inside(arguments), BOOLEAN)
+            case "moving":
+                return TypedTerm(sector_calls.lower_moving(self.symbols.sectors, arguments), BOOLEAN)
             case "pressed":
                 button = match_name(parse_name(arguments["button"], "a button"), _BUTTONS, "button")
                 return TypedTerm(Term(name, (self.check_player(arguments.get("player")),), button), BOOLEAN)
@@ -340,6 +342,8 @@ def _lower_effect_call(checker: TypeChecker, name: str, arguments: Arguments) ->
     def check_numbers(*parameters: str) -> NamedTerms:
         return tuple((key, checker.check_number(node)) for key, node in arguments.items() if key in parameters)
 
+    if name in sector_calls.SECTOR_EFFECTS:
+        return sector_calls.lower_sector_effect(checker, name, arguments, NUMBER)
     match name:
         case "spawn":
             return _lower_spawn(checker, arguments)

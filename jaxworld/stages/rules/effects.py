@@ -13,6 +13,8 @@ from jaxworld.stages.rules import spawning, state_keys
 from jaxworld.stages.rules.expressions import evaluate, evaluate_finite
 from jaxworld.stages.rules.program import MAX_NUMBER, RuleEffect
 from jaxworld.stages.rules.scope import EntityRef, Scope
+from jaxworld.stages.rules.sector_calls import SECTOR_EFFECTS
+from jaxworld.stages.rules.sector_effects import apply_sector_effect
 
 
 def apply_effects(scope: Scope, effects: Iterable[RuleEffect]) -> State:
@@ -29,6 +31,8 @@ def _apply_effect(scope: Scope, effect: RuleEffect) -> State:
     state = scope.state
     if effect.op == "spawn":
         return spawning.spawn(scope, effect)
+    if effect.op in SECTOR_EFFECTS:
+        return apply_sector_effect(scope, effect)
     if effect.op == "end":
         return state.replace(terminated=state.terminated | jnp.any(scope.mask))
     if effect.op == "activate":

@@ -21,6 +21,7 @@ from jaxworld.worlds.generators.levels import build_grid_level, build_maze_level
 from jaxworld.worlds.generators.mazes import MAX_MAZE_SIZE
 from jaxworld.worlds.level import Level, LevelSpecials
 from jaxworld.worlds.library import resolve_specials
+from jaxworld.worlds.sector_rules import allow_rule_changes
 from jaxworld.worlds.spec import KindSpec, Source, TerrainSpec
 
 MAX_ROOMS = 2**19  # in all the levels of a maze together
@@ -60,7 +61,7 @@ def read_levels(source: Source, kinds: Mapping[str, KindSpec]) -> tuple[dict[int
         levels = {number: _remove_specials(level) for number, level in levels.items()}
     if not terrain.monsters:
         levels = {number: _remove_monsters(level, kinds) for number, level in levels.items()}
-    return levels, wad
+    return allow_rule_changes(source, levels), wad
 
 
 def open_wad(source: Source, key: str) -> Wad:
