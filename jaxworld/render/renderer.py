@@ -17,6 +17,7 @@ from jaxworld.backend.chunks import in_chunks
 from jaxworld.core.attributes import EYE_OFFSET, NIGHT_VISION, RENDER_STYLE, VIEW_HEIGHT
 from jaxworld.core.frame import Frame, Semantic
 from jaxworld.core.kinds import Activity
+from jaxworld.core.splashes import with_splashes_as_entities
 from jaxworld.core.state import State
 from jaxworld.core.world import World
 from jaxworld.ops.indexing import take
@@ -64,6 +65,7 @@ class BaseRenderer(struct.PyTreeNode):
     resolution: tuple[int, int] = struct.field(pytree_node=False)  # height and width
     blends: bool = struct.field(pytree_node=False)  # whether any sprite has a blend mode other than OPAQUE
     crosshair: bool = struct.field(pytree_node=False)
+    splashes: bool = struct.field(pytree_node=False, default=True, kw_only=True)  # drawn if the state has any
     widening: float = struct.field(pytree_node=False, default=1.0, kw_only=True)  # as in `Camera`
 
     def derived(self, changed: Collection[str]) -> Self:
@@ -103,6 +105,7 @@ class BaseRenderer(struct.PyTreeNode):
         world = world.replace(renderer=self)
         if not smooth:
             return _render_kernel(world, state, player)
+        state = self._with_splashes(world, state)
         rgb = draw_smooth(self, world, state, player)
         if self.crosshair:
             rgb = jnp.where(_crosshair_mask(self.camera(state, player))[..., None], 1, rgb)
@@ -193,6 +196,9 @@ class BaseRenderer(struct.PyTreeNode):
 
         return if_any_in_batch(mode.max(axis=0) != OPAQUE, blend_with_terrain, colour)
 
+    def _with_splashes(self, world: World, state: State) -> State:
+        return with_splashes_as_entities(world.kinds, state) if self.splashes else state
+
     def _draw_status_bar(self, frame: Frame, state: State, player: Int[Array, ""] | int) -> Frame:
         if self.status_bar is None:
             return frame
@@ -223,7 +229,7 @@ class BaseRenderer(struct.PyTreeNode):
 
 def _render_frame(world: World, state: State, player: Int[Array, ""] | int, scalar: bool) -> Frame:
     renderer = cast(BaseRenderer, world.renderer)
-    frame = renderer._draw_view(world, state, player, scalar)
+    frame = renderer._draw_view(world, renderer._with_splashes(world, state), player, scalar)
     return renderer._draw_status_bar(frame, state, player)
 
 

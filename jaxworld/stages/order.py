@@ -7,6 +7,7 @@ from jaxworld.core.stage import Stage
 from jaxworld.stages.combat.damage import Damage
 from jaxworld.stages.combat.explosions import Explosions
 from jaxworld.stages.combat.projectiles import Projectiles
+from jaxworld.stages.combat.splashes import SplashMemory
 from jaxworld.stages.context import BuildContext
 from jaxworld.stages.falling import Falling
 from jaxworld.stages.level.hazards import Hazards
@@ -48,6 +49,7 @@ STAGES: dict[str, Callable[[BuildContext], Any]] = {
     # What was fired flies and explodes.
     "projectiles": Projectiles.build,
     "blasts": Explosions.build,
+    "splashes": SplashMemory.build,
     # The level responds to where the bodies are now.
     "triggers": Triggers.build,
     "digging": Digging.build,

@@ -25,6 +25,7 @@ from jaxworld.stages.attributes import (
     DAMAGE_FACTOR,
     DIED,
     GRAVITY,
+    HITS,
     HURT,
     IS_INVULNERABLE,
     JUMP_SPEED,
@@ -158,6 +159,10 @@ def _apply_damage(
         after = STRUCK.write(before.replace(entities=entities), struck)
         action = Action().for_players(world.seats)
         after = call_stage(world, "damage", world.stage_table["damage"], after, action, stage_key(after, "hurt_now"))
+        if "counters" in world.stage_table:
+            counted = HITS.write(after, jnp.zeros_like(HITS.read(after))) if HITS.is_in(after) else after
+            counted = call_stage(world, "counters", world.stage_table["counters"], counted, action)
+            after = after.replace(entities=counted.entities)
 
         velocity = before.entities.velocity[: len(victims)]
         entities = HURT.write(after.entities.with_head(velocity=velocity), HURT.read(before.entities))

@@ -28,7 +28,7 @@ from jaxworld.stages.acs.operations import CONTROLS, EFFECTS, Call, as_word, bra
 from jaxworld.stages.acs.players import button_bits
 from jaxworld.stages.acs.tables import NO_SCRIPT, Code, Items, Starts, Strings
 from jaxworld.stages.attributes import ATTACKER, DIED, RESPAWNED, TAKEN
-from jaxworld.stages.level.triggers import TRIGGERED
+from jaxworld.stages.level.triggers import TRIGGERED, firing_time
 
 
 class _Progress(NamedTuple):
@@ -154,7 +154,7 @@ class _Tick(NamedTuple):
         def start(trigger: Int[Array, ""], exists: Bool[Array, ""], machine: Machine) -> Machine:
             return self._start(state, machine, exists, take(rows, trigger), take(activators, trigger))
 
-        terrain = state.terrain.replace(fired_at=jnp.where(fires, state.tick + 1, state.terrain.fired_at))
+        terrain = state.terrain.replace(fired_at=jnp.where(fires, firing_time(state), state.terrain.fired_at))
         return state.replace(terrain=terrain), for_each_true(fires, start, machine)
 
     def _start_by_players(self, state: State, machine: Machine) -> Machine:

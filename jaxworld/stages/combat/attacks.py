@@ -17,6 +17,7 @@ from jaxworld.core.attributes import HEIGHT, by_name, paths
 from jaxworld.core.frame import FAR
 from jaxworld.core.kinds import Activity, Pool
 from jaxworld.core.protocols import STOPS_SHOTS, UP, Footing
+from jaxworld.core.splashes import MEMORY_KEY
 from jaxworld.core.state import Entities, State
 from jaxworld.core.world import World
 from jaxworld.ops.angles import cos_sin
@@ -28,6 +29,7 @@ from jaxworld.ops.searching import search_where
 from jaxworld.ops.trees import from_numpy, pad_rows
 from jaxworld.stages.attributes import ATTACKER, HITS, HOMING_TARGET, HURT, MASS, SPEED, STRUCK, TARGET
 from jaxworld.stages.collision import Boxes, body_height, has_line_of_sight
+from jaxworld.stages.combat.splashes import SPLASH_WRITES, add_splashes
 from jaxworld.stages.context import BuildContext
 from jaxworld.stages.spawning import SPAWN_READS, SPAWN_WRITES, spawn
 from jaxworld.stages.surrogates import add_soft_hits
@@ -92,7 +94,7 @@ class Attacks(struct.PyTreeNode):
     @property
     def writes(self) -> tuple[str, ...]:
         """What a stage that calls `fire` must declare in `writes`."""
-        return INFLICT_WRITES + SPAWN_WRITES if self.launches else INFLICT_WRITES
+        return INFLICT_WRITES + SPLASH_WRITES + (SPAWN_WRITES if self.launches else ())
 
     @property
     def last_pool(self) -> Pool:
@@ -174,6 +176,12 @@ class Attacks(struct.PyTreeNode):
             nearest, margin = _nearest_miss(world, state, shooter, yaw, reach, jnp.where(hits, victim, -1))
             attempted = has_line_of_sight(world, state, shooter, nearest, is_shot & (margin > -_MISS))
             state = add_soft_hits(state, attempted, nearest, world.softness.degree(margin), damage)
+        if MEMORY_KEY in state.memory:
+            origin = muzzle_position(world, state, shooter)
+            direction = aim_direction(yaw, rise)
+            distance = _distance_to_body(world, state, origin, direction, victim)
+            ray = direction * jnp.where(hits, distance, reach)[:, None]
+            state = add_splashes(world, state, rng, is_shot, shooter, origin, ray, jnp.where(hits, victim, -1), damage)
         return inflict(state, hits, victim, damage, shooter)
 
     def _launch_projectiles(
@@ -332,6 +340,16 @@ def hitscan(
         return victim, in_range & (world.terrain.trace(state.terrain, cell, origin, path * in_range, STOPS_SHOTS) >= 1)
 
     return search_where(mask, cast_ray, (jnp.zeros(mask.shape, jnp.int32), mask))
+
+
+def _distance_to_body(
+    world: World, state: State, origin: Float[Array, "n 3"], direction: Float[Array, "n 3"], slot: Int[Array, " n"]
+) -> Float[Array, " n"]:
+    """Returns where each ray enters the square of one body, seen from above."""
+    radius = take(world.kinds.radius, take(state.entities.kind, slot))[:, None]
+    near_sides = take(state.entities.position, slot)[:, :2] - jnp.sign(direction[:, :2]) * radius
+    distances = jnp.where(direction[:, :2] == 0, 0, safe_divide(near_sides - origin[:, :2], direction[:, :2]))
+    return jnp.max(distances, axis=1).clip(0)
 
 
 def _entry_distances(

@@ -37,6 +37,7 @@ from jaxworld.stages.combat.projectiles import IMPACT_DIRECTION
 from jaxworld.stages.context import BuildContext
 from jaxworld.stages.monsters.behaviour import JUST_HIT, TARGET_LOCK
 from jaxworld.stages.monsters.goals import HATED, forgives
+from jaxworld.stages.player.control import FROZEN_UNTIL
 from jaxworld.stages.player.pickups import ARMOUR, ARMOUR_FRACTION, INVULNERABILITY
 from jaxworld.stages.spawning import SPAWN_READS, SPAWN_WRITES, spawn
 
@@ -66,6 +67,9 @@ class Damage(struct.PyTreeNode):
     vanishes: Bool[Array, " kinds"]  # it leaves no corpse, so its slot is freed
     drops: Int[Array, " kinds"] | None  # the kind of the item that it drops, or -1
     slots: int = struct.field(pytree_node=False)
+    # Two of ViZDoom's details, for worlds with ACS. On the easiest skill, a hit of 1 stays 1, and others round down.
+    halves_in_whole_points: bool = struct.field(pytree_node=False, default=False)
+    frees_players: bool = struct.field(pytree_node=False, default=False)  # a hit lets a frozen player move
 
     tunable = ("vulnerability", "pain_chance")
     adds = (HURT, ATTACKER, STRUCK, DAMAGE, DIED)
@@ -88,7 +92,7 @@ class Damage(struct.PyTreeNode):
             return None
         table = context.kind_table
         vulnerability = table.column("vulnerability")
-        if table.is_easiest:
+        if table.is_easiest and not context.simulates_start:
             vulnerability[0] *= _EASY_DAMAGE_FACTOR
         drops = np.array([table.index(kind.drops) for kind in table.kinds.values()])
         has_drops = (drops >= 0).any()
@@ -99,6 +103,8 @@ class Damage(struct.PyTreeNode):
             hunts=table.column("hunts", bool),
             vanishes=table.leaves_no_corpse,
             drops=drops if has_drops else None,
+            halves_in_whole_points=table.is_easiest and context.simulates_start,
+            frees_players=context.simulates_start,
             slots=context.pool_end(Pool.ITEMS if has_drops else Pool.ACTORS),
         )
 
@@ -125,6 +131,10 @@ class Damage(struct.PyTreeNode):
 
         attributes: dict[Attribute, Array] = {HURT: jnp.zeros(health.shape), ATTACKER: hits.attacker}
         attributes |= armour_updates
+        if self.frees_players:
+            frozen_until = FROZEN_UNTIL.read(actors)
+            is_freed = hits.is_hurt[: len(frozen_until)]
+            attributes[FROZEN_UNTIL] = jnp.where(is_freed, jnp.minimum(frozen_until, state.tick), frozen_until)
         attributes |= _retaliate(actors, hits, is_provoked, flinches)
         entities = state.entities.with_head(
             active=actors.active & ~self._has_vanished(world, state, actors),
@@ -141,6 +151,10 @@ class Damage(struct.PyTreeNode):
 
     def _collect_hits(self, world: World, state: State, actors: Entities, is_mortal: Bool[Array, " actors"]) -> _Hits:
         amount = is_mortal * HURT.read(actors) * take(self.vulnerability, actors.kind)
+        if self.halves_in_whole_points:
+            damage = amount[: world.seats]
+            halved = straight_through(jnp.floor(damage * _EASY_DAMAGE_FACTOR), damage * _EASY_DAMAGE_FACTOR)
+            amount = amount.at[: world.seats].set(jnp.where(damage > 1, halved, damage))
         if INVULNERABILITY.is_in(actors):
             amount = amount.at[: world.seats].multiply(INVULNERABILITY.read(actors)[: world.seats] <= 0)
         if DAMAGE_FACTOR.is_in(actors):

@@ -32,6 +32,7 @@ SHOOTER = dataclasses.replace(ATTACKER, pool=Pool.PROJECTILES)  # a projectile's
 IMPACT_DIRECTION = Event("shove", Pool.ACTORS, "float", "x and y from a projectile to its victim", columns=2)
 
 _FIRST_TICK_SCALE = 1.5  # a projectile flies this many ticks' distance in its first tick
+_POINT_RADIUS = 1 / 64  # units; what a radius of 0 in DECORATE becomes
 _HOMING_INTERVAL = 4  # ticks
 _HOMING_CLIMB = 0.125  # units per tick by which one correction changes the vertical speed
 _HOMING_AIM_HEIGHT = 40.0  # units above the target's feet
@@ -63,6 +64,7 @@ class Projectiles(struct.PyTreeNode):
     homing: Float[Array, "kinds 2"] | None  # the largest turn in radians, and the probability that it homes at all
     slots: int = struct.field(pytree_node=False)
     homes_by_parity: bool = struct.field(pytree_node=False, default=False)  # as in ViZDoom; see `_homing_probability`
+    is_point: Bool[Array, " kinds"] | None = None  # it has no radius, so no wall stops it
 
     tunable = ("impact/damage",)
     reads = paths(HOMING_TARGET, HEIGHT)
@@ -91,6 +93,9 @@ class Projectiles(struct.PyTreeNode):
         if not (context.has_combat and context.has_slots(Pool.PROJECTILES)):
             return None
         table = context.kind_table
+        is_point = (table.column("radius") <= _POINT_RADIUS) & [
+            kind.impact is not None for kind in table.kinds.values()
+        ]
         homing = None
         if table.any("homing"):
             homing = np.column_stack([np.radians(table.column("homing")), table.column("homing_chance")])
@@ -100,6 +105,7 @@ class Projectiles(struct.PyTreeNode):
             homing=homing,
             slots=context.pool_end(Pool.PROJECTILES),
             homes_by_parity=context.simulates_start,
+            is_point=is_point if is_point.any() else None,
         )
 
     def __call__(self, world: World, state: State, action: Action, key: PRNGKeyArray) -> State:
@@ -121,9 +127,14 @@ class Projectiles(struct.PyTreeNode):
         explodes = flight.explodes
         position = jnp.where(explodes[:, None], projectiles.position, projectiles.position + move)
         explosion_ticks = world.kinds.clip_length(projectiles.kind, Activity.DEATH) - 1
+        active = projectiles.active & (flying | (state.tick - projectiles.since < explosion_ticks))
+        if self.is_point is not None:  # in ViZDoom it leaves the level, unless it hits a floor, a ceiling or a body
+            floor, ceiling = world.terrain.span_at(state.terrain, projectiles.cell)
+            z = projectiles.position[:, 2] + move[:, 2]
+            active &= ~(take(self.is_point, projectiles.kind) & explodes & ~flight.hurts & (z > floor) & (z < ceiling))
         entities = state.entities.with_range(
             pool,
-            active=projectiles.active & (flying | (state.tick - projectiles.since < explosion_ticks)),
+            active=active,
             position=position,
             velocity=jnp.where(explodes[:, None], 0, projectiles.velocity),
             yaw=projectiles.yaw,

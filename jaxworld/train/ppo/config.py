@@ -78,6 +78,7 @@ class PpoTable(RewardShapingTable):
         epochs: The number of passes over each rollout.
         privileged: Whether the critic of a pixel agent also sees the state features, and the agent learns to predict
             them.
+        pixel_noise: In training, up to this share of each frame's pixels get random colours.
         learning_rate: Adam's learning rate, which decays linearly to 0.
         discount: The discount factor, gamma, for one step.
         trace_decay: GAE's lambda.
@@ -118,6 +119,7 @@ class PpoTable(RewardShapingTable):
     minibatches: Annotated[int, Field(ge=1)] = 4
     epochs: Annotated[int, Field(ge=1, le=1000)] = 2
     privileged: bool = False
+    pixel_noise: Annotated[float, Field(ge=0, le=1)] = 0.0
     learning_rate: NonNegative = 1e-3
     discount: Fraction = 0.99
     trace_decay: Fraction = 0.95

@@ -13,7 +13,7 @@ import jax
 import jax.numpy as jnp
 from flax import struct
 from jax import lax
-from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray
+from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray, UInt8
 
 from jaxworld.core.state import State
 from jaxworld.core.world import World
@@ -21,6 +21,8 @@ from jaxworld.learned.agent.actions import index_to_action
 from jaxworld.learned.agent.agent import Agent
 from jaxworld.learned.agent.features import state_features
 from jaxworld.ops.masks import tree_where
+from jaxworld.ops.random import HashRng, hash32
+from jaxworld.render.atlas import unpack_colours
 from jaxworld.rollouts.policies import map_players
 from jaxworld.rollouts.transition import AutoReset, transition
 from jaxworld.train.ppo.actor_critic import Observation, Weights, apply_network
@@ -40,7 +42,11 @@ class TrainingEnv(struct.PyTreeNode):
 
         def observe_player(player: Any) -> Observation:
             features = state_features(world, state, player) if self.privileged else jnp.zeros(0)
-            return Observation(self.agent.observe(world, state, player), features)
+            observation = self.agent.observe(world, state, player)
+            if self.pixel_noise:
+                rng = HashRng.from_key(state.key).fold_in(state.tick).fold_in(jnp.asarray(player))
+                observation = _add_pixel_noise(observation, rng, self.pixel_noise)
+            return Observation(observation, features)
 
         return map_players(world, observe_player)
 
@@ -61,6 +67,15 @@ class TrainingEnv(struct.PyTreeNode):
         for uniform, (name, (low, high)) in zip(uniforms, self.param_ranges.items(), strict=True):
             params[name] = low + uniform * (high - low)
         return params
+
+
+@functools.partial(jax.jit, static_argnums=2)
+def _add_pixel_noise(frame: UInt8[Array, "height width 3"], rng: HashRng, max_share: float) -> Array:
+    """Gives a random share of the pixels, up to `max_share`, random colours."""
+    height, width, _ = frame.shape
+    bits = hash32(rng.seed + jnp.arange(height * width, dtype=jnp.uint32).reshape(height, width))
+    is_noise = (bits >> 24).astype(float) < 256 * max_share * rng.uniform("share")
+    return jnp.where(is_noise[..., None], unpack_colours(bits), frame)
 
 
 class RolloutState(NamedTuple):

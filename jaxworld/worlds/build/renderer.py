@@ -92,6 +92,7 @@ def build_renderer(
         resolution=resolution,
         blends=bool(sprites.blend.any()),
         crosshair=spec.view.crosshair,
+        splashes=spec.view.splashes,
         widening=widening,
     )
 

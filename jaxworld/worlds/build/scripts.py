@@ -3,12 +3,13 @@
 import dataclasses
 import math
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any, cast
 
 import numpy as np
 
 from jaxworld.core.kinds import Activity, Pool
+from jaxworld.core.splashes import BLOOD_KIND, PUFF_KIND
 from jaxworld.errors import warn
 from jaxworld.ops.trees import from_numpy, pad_rows
 from jaxworld.stages.acs.instructions import TERMINATE_ADDRESS, ZERO_CELL, Instruction, Opcode, ScriptType
@@ -18,7 +19,6 @@ from jaxworld.stages.acs.operations import QUERIES, is_registered
 from jaxworld.stages.acs.stage import Scripts, user_variable
 from jaxworld.stages.acs.tables import ANY_KIND, LEFT_OUT, NO_KIND, NO_SCRIPT, PLACED_SPECIAL, Code, Starts, Strings
 from jaxworld.stages.attributes import RESPAWNED, TID
-from jaxworld.stages.clips import Cue
 from jaxworld.stages.context import BuildContext
 from jaxworld.stages.level.triggers import TRIGGERED
 from jaxworld.stages.monsters.goals import add_goals
@@ -31,13 +31,11 @@ from jaxworld.worlds.build.script_items import add_inventory, build_items
 from jaxworld.worlds.doom.scripts import picture_name
 from jaxworld.worlds.formats.cfg import with_counted_kills
 from jaxworld.worlds.level import Level, LevelScripts
-from jaxworld.worlds.spec import Source
+from jaxworld.worlds.spec import KindSpec, Source
 
 DEFAULT_EPISODE_TICKS = 4200  # for which a task without a timeout gets room
 MAX_USER_VARIABLE = 60
 
-_SLOTS_PER_STREAM = 8
-_MAX_STREAMS = 8
 _NO_START = (NO_SCRIPT, *[0] * (START_ROW - 1))
 _SPAWNING_OPERATIONS = {"spawn", "spawn_at_spots", "set_position"}
 
@@ -55,6 +53,15 @@ def find_script_kinds(levels: Sequence[Level]) -> tuple[set[str], set[str]]:
         if "set_position" in level.scripts.program.operations:
             placed |= {thing.kind for thing in level.things if thing.attributes.get(TID.name)}
     return placed, named
+
+
+def with_splashes(table: KindTable, library: Mapping[str, KindSpec], levels: Sequence[Level]) -> KindTable:
+    """Adds the kinds of blood and of bullets' puffs to a world that has scripts and bullets."""
+    attacks = [*table.ranged_attacks, *(weapon.attack for weapon in table.weapons.values())]
+    has_bullets = table.source.spec.episode.combat and any(attack.bullets for attack in attacks)
+    if not (has_bullets and any(level.scripts for level in levels)):
+        return table
+    return dataclasses.replace(table, kinds=table.kinds | {name: library[name] for name in (BLOOD_KIND, PUFF_KIND)})
 
 
 def with_room_for_scripts(table: KindTable, level: Level) -> Level:
@@ -90,17 +97,7 @@ def with_room_for_scripts(table: KindTable, level: Level) -> Level:
     if episode.slots is not None:
         entities = Counter({kind.name: episode.slots for kind in setting.kinds.values()})
         threads = max(threads, min(episode.slots, dry_run.MAX_THREADS))
-    entities += _count_streams(table, entities + Counter(thing.kind for thing in level.things))
     return dataclasses.replace(level, scripts=dataclasses.replace(scripts, entities=entities, threads=threads))
-
-
-def _count_streams(table: KindTable, population: Counter[str]) -> Counter[str]:
-    """Returns further projectile slots for monsters that keep firing, since a scenario may have them and no others."""
-    extra: Counter[str] = Counter()
-    for (name, kind), clip in zip(table.kinds.items(), table.clips_for(Activity.RANGED), strict=True):
-        if kind.ranged and kind.ranged.projectile in table.kinds and clip.count_cues(Cue.AGAIN):
-            extra[kind.ranged.projectile] += min(population[name], _MAX_STREAMS) * _SLOTS_PER_STREAM
-    return extra
 
 
 def adapt_to_scripts(source: Source, levels: Sequence[Level]) -> Source:
@@ -140,7 +137,7 @@ def prepare_for_scripts(context: BuildContext, levels: Sequence[Level]) -> None:
         properties.add("damage")
     add_properties(context, properties)
     add_goals(context, hate="hate" in operations, patrol="set_goal" in operations)
-    if operations & _SPAWNING_OPERATIONS:
+    if operations & _SPAWNING_OPERATIONS or any(level.changes.floors and level.things for level in levels):
         add_falling(context)
     add_inventory(context, scripted)
 

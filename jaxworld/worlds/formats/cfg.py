@@ -49,6 +49,7 @@ _WORLD_KEYS = {
     "render_weapon": ("view", "weapon"),
     "render_crosshair": ("view", "crosshair"),
     "render_hud": ("view", "status_bar"),
+    "render_effects_sprites": ("view", "splashes"),
     "screen_format": ("view", "greyscale"),
     "screen_resolution": ("view", "aspect_ratio"),
 }
@@ -65,7 +66,6 @@ _FIXED_SWITCHES = {
     "render_corpses": True,
     "render_decals": False,
     "render_particles": False,
-    "render_effects_sprites": False,
     "render_messages": False,
     "render_screen_flashes": False,
     "render_minimal_hud": False,
@@ -272,7 +272,7 @@ def _last_settings(all_settings: Iterable[Setting], ignored: _Ignored) -> dict[t
         if key is None:
             _note_other_setting(setting, ignored)
             continue
-        if setting.has_comment and key in ("render_hud", "screen_resolution"):
+        if setting.has_comment and key in ("render_hud", "render_effects_sprites", "screen_resolution"):
             ignored.harmless.append(f"{key} (ViZDoom too ignores a value with a comment after it)")
             continue
         if setting.appends and key not in _LIST_KEYS:
@@ -363,7 +363,7 @@ def _parse_value(setting: Setting, folder: Path, ignored: _Ignored) -> Any:
             return text.upper() == "GRAY8"
         case "screen_resolution":
             return _screen_aspect_ratio(parse_resolution(setting))
-        case "render_weapon" | "render_crosshair" | "render_hud":
+        case "render_weapon" | "render_crosshair" | "render_hud" | "render_effects_sprites":
             return parse_switch(setting)
         case "death_reward" | "hit_taken_reward" | "damage_taken_reward":
             return -_parse_number(setting)
