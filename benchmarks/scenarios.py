@@ -49,6 +49,8 @@ class Options:
     ignore_scripts: bool = False
     pictures: Path | None = None
     """A folder for each scenario's frames, ours above ViZDoom's."""
+    cache: Path | None = None
+    """A folder that keeps ViZDoom's episodes, so that another run plays only jaxworld's."""
     log: Path | None = None
     """A file to which every comparison's statistics are appended, as a line of JSON."""
 
@@ -170,6 +172,7 @@ def _compare(scenario: Scenario, player: str, options: Options) -> Comparison:
         repeat=options.repeat,
         cap=options.cap,
         picture=options.pictures is not None and player == options.players[0],
+        cache=options.cache,
         wad=scenario.wad,
         ignore_scripts=options.ignore_scripts,
     )

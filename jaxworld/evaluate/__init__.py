@@ -4,6 +4,7 @@
 - `comparison`: `compare`, which tests whether a world plays like a ViZDoom task.
 - `episodes`: plays whole episodes in either simulator, for both of those.
 - `references`: finds the ViZDoom task for a world, for both too.
+- `reference_cache`: keeps ViZDoom's side of a comparison on disk.
 - `agents`: loads the agent that a user names, and calls it.
 - `drift`: `open_loop`, the error of a model's open-loop rollouts against a recording.
 - `models`: turns the model that `open_loop` is given into a world.

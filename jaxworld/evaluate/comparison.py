@@ -19,6 +19,7 @@ from jaxworld.core.world import World, at_resolution
 from jaxworld.envs.game_variables import match_variables, with_game_variables
 from jaxworld.errors import JaxworldValueError, join_names, match_name
 from jaxworld.evaluate.episodes import BuiltInPlayer, EpisodeConfig, VariableSummary, play_jaxworld, play_vizdoom
+from jaxworld.evaluate.reference_cache import play_vizdoom_cached
 from jaxworld.evaluate.references import open_world_and_task
 from jaxworld.rollouts.scripted import random_player
 from jaxworld.rollouts.transition import transition
@@ -159,6 +160,7 @@ def compare(
     variables: str | Iterable[str] = (),
     cap: int = DEFAULT_CAP,
     picture: bool = True,
+    cache: str | Path | None = None,
     advance: Callable[[int], None] = lambda _: None,
     **options: Any,
 ) -> Comparison:
@@ -179,6 +181,7 @@ def compare(
             They may be a list, or separated by commas.
         cap: The ticks after which an episode is truncated, if the config has no timeout.
         picture: Whether to also draw frames of both simulators side by side.
+        cache: A folder that keeps ViZDoom's episodes, for the next comparison with the same task and arguments.
         advance: A progress callback, given the number of newly finished episodes. These add up to twice `episodes`.
         **options: Options for `jw.make`. ViZDoom is given `wad`, `iwad`, `map`, `skill` and `monsters` too.
 
@@ -209,7 +212,10 @@ def compare(
     max_steps = math.ceil((2 * settings.timeout if settings.timeout else cap) / repeat)
     engine_config = EpisodeConfig(player, settings.buttons, episodes, max_steps, repeat, seed, variables=names)
     our_config = dataclasses.replace(engine_config, variables=match_variables(world, names, "variables"))
-    reference = play_vizdoom(settings, engine_config, advance, world.kinds)
+    if cache is None:
+        reference = play_vizdoom(settings, engine_config, advance, world.kinds)
+    else:
+        reference = play_vizdoom_cached(Path(cache).expanduser(), settings, engine_config, advance, world.kinds)
     ours = play_jaxworld(world, our_config, advance)
     return Comparison(
         world=world.name,

@@ -227,6 +227,7 @@ class _ScriptedPlayer:
     def _find_tallest(self, pixel_counts: Any) -> Any:
         """Returns the offset of the tallest object, which is usually the nearest. Central columns weigh a bit more."""
         xp = self.xp
-        padded = xp.pad(pixel_counts, 2)
+        margin = xp.zeros(2, pixel_counts.dtype)
+        padded = xp.concatenate([margin, pixel_counts, margin])  # NumPy's `pad` would take a third of a step's time
         blurred = sum(padded[shift : shift + self.width] for shift in range(5))
         return self.offsets[xp.argmax(blurred * (2 * self.width - xp.abs(self.offsets)))]

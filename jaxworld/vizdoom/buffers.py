@@ -57,7 +57,7 @@ def read_semantic(state: Any, kinds: Kinds | None = None) -> UInt8[np.ndarray, "
 
     A WAD's own class for which ViZDoom has no category takes the semantic class of its namesake among `kinds`.
     """
-    return _semantic_by_label(state, kinds)[state.labels_buffer]
+    return _semantic_by_label(state, kinds).take(state.labels_buffer)
 
 
 def read_annotations(

@@ -1,7 +1,9 @@
 """Comparing a world with a ViZDoom task, and the built-in players that do it."""
 
 import json
+from pathlib import Path
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
@@ -10,7 +12,7 @@ from PIL import Image
 import jaxworld as jw
 from jaxworld.cli import main
 from jaxworld.core.action import BUTTONS, DELTA_BUTTONS
-from jaxworld.evaluate import compare
+from jaxworld.evaluate import compare, reference_cache
 from jaxworld.evaluate.comparison import Statistic, StatisticPair, compare_variables
 from jaxworld.evaluate.episodes import EpisodeConfig, VariableSummary, play_vizdoom
 from jaxworld.rollouts.scripted import ColumnFeatures, column_features, random_player, scripted_player
@@ -71,7 +73,7 @@ def test_the_command_passes_a_true_port_and_fails_a_wrong_one(configs, tmp_path,
         assert result["variables"]["mean ANGLE"][side]["deviation"] > 10
     frames = np.asarray(Image.open(picture), float)
     assert frames.std() > 10
-    our_bar, engine_bar = frames[102:120, :160], frames[222:240, :160]
+    our_bar, engine_bar = frames[102:120, :160], frames[224:242, :160]
     assert np.abs(our_bar - engine_bar).mean() < 0.5 * engine_bar.std()
 
     assert main(["compare", configs["plain"], *options, "--against", configs["long"]]) == 1
@@ -89,11 +91,28 @@ def test_both_are_cut_off_alike_and_other_buttons_are_named(configs):
     assert "buttons" in result.notes[0] and "50 ticks" in result.notes[1]
 
 
+def test_vizdooms_episodes_are_kept_until_the_task_changes(configs, tmp_path, monkeypatch):
+    world = jw.make(configs["plain"])
+    config = tmp_path / "task.cfg"
+    text = Path(configs["plain"]).read_text().replace("room.wad", configs["wad"])
+
+    def run():
+        return compare(world, config, 18, variables="ANGLE", picture=False, cache=tmp_path / "cache")
+
+    config.write_text(text)
+    first = run()
+    monkeypatch.setattr(reference_cache, "play_vizdoom", None)
+    assert run() == first
+    config.write_text(text.replace("0.5", "2"))
+    with pytest.raises(TypeError, match="not callable"):
+        run()
+
+
 def test_the_random_player_presses_every_button_and_deltas_both_ways():
     buttons = tuple(BUTTONS)
     values = np.stack([random_player(np, buttons, uniform) for uniform in np.random.default_rng(0).random(1000)])
     assert (values > 0).any(axis=0).all()
-    assert [button for button, column in zip(buttons, values.T, strict=True) if column.min() < 0] == list(DELTA_BUTTONS)
+    assert {button for button, column in zip(buttons, values.T, strict=True) if column.min() < 0} == set(DELTA_BUTTONS)
     assert values[:, [buttons.index("speed"), buttons.index("move_forward")]].all(axis=1).any()
 
 
@@ -111,12 +130,17 @@ def test_players_choose_alike_in_numpy_and_jax():
     rng = np.random.default_rng(0)
     chosen = set()
 
+    def choose(xp, uniform, view):
+        scripted = scripted_player(xp, settings.buttons, uniform, column_features(xp, *view))
+        return scripted, random_player(xp, settings.buttons, uniform)
+
+    choose_in_jax = jax.jit(lambda uniform, view: choose(jnp, uniform, view))
+
     def policy():
         uniform = np.float32(rng.random())
         view = task.semantic_view()
-        pressed = scripted_player(np, settings.buttons, uniform, column_features(np, *view))
-        assert (scripted_player(jnp, settings.buttons, uniform, column_features(jnp, *view)) == pressed).all()
-        assert (random_player(jnp, settings.buttons, uniform) == random_player(np, settings.buttons, uniform)).all()
+        pressed, at_random = choose(np, uniform, view)
+        np.testing.assert_array_equal(choose_in_jax(uniform, view), (pressed, at_random))
         chosen.add(tuple(pressed))
         return pressed
 

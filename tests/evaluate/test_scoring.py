@@ -1,6 +1,7 @@
 """Scoring agents in jaxworld and in ViZDoom."""
 
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
