@@ -1,5 +1,6 @@
 """Finds the ViZDoom task that a world is scored in or compared with, and puts it on the world's own map."""
 
+import contextlib
 import json
 import os
 import warnings
@@ -8,18 +9,16 @@ from pathlib import Path
 from typing import Any
 
 from jaxworld.core.world import World
-from jaxworld.errors import JaxworldValueError, JaxworldWarning, join_names
+from jaxworld.errors import JaxworldError, JaxworldValueError, JaxworldWarning, join_names
 from jaxworld.rollouts.scripted import has_status_bar
 from jaxworld.vizdoom.map_settings import MAP_OPTIONS, MapSettings
 from jaxworld.vizdoom.tasks import TaskSettings, read_settings
 from jaxworld.worlds.make import make, open_with_options
-from jaxworld.worlds.recorded_files import candidate_paths
+from jaxworld.worlds.recorded_files import FILE_OPTIONS, find_option_files
 from jaxworld.worlds.spec import Source
 from jaxworld.worlds.task_files import find_vizdoom_config
 
 WorldSource = str | os.PathLike[str]
-
-_FILE_OPTIONS = ("wad", "iwad")
 
 
 def find_task(world: WorldSource, options: Mapping[str, Any]) -> TaskSettings:
@@ -74,16 +73,14 @@ def _open_quietly(world: WorldSource, options: Mapping[str, Any]) -> Source:
 def _recover_options(world: World, config_folder: Path) -> dict[str, Any]:
     """Returns the options that a world was made with. It may keep only the names of files, so they are looked for."""
     options = json.loads(world.options)
-    files = [name for name in _FILE_OPTIONS if isinstance(options.get(name), str)]
+    files = sorted(options.keys() & FILE_OPTIONS)
     if not files:
         return options
-    paths = {name: candidate_paths(options[name], world.origin, config_folder) for name in files}
-    if all(paths.values()):
-        options |= {name: candidates[0] for name, candidates in paths.items()}
-        with warnings.catch_warnings(action="ignore", category=JaxworldWarning):
-            if make(world.name, **options).origin == world.origin:
-                return options
+    options = find_option_files(options, world.origin, config_folder)
+    with contextlib.suppress(JaxworldError), warnings.catch_warnings(action="ignore", category=JaxworldWarning):
+        if make(world.name, **options).origin == world.origin:
+            return options
     raise JaxworldValueError(
         f"{world.name}: the files that this world was made from are not in the working directory or beside the .cfg. "
-        f"Pass its source and its options in place of the world, as in compare({world.name!r}, {files[0]}=PATH)."
+        f"Pass its source and its options in place of the world, as in compare({world.name!r}, {files[-1]}=PATH)."
     )

@@ -8,10 +8,10 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray
 
-from jaxworld.core.action import BUTTONS, DELTA_BUTTONS, MOUSE_STEP, Action, action_from_buttons
+from jaxworld.core.action import BUTTONS, DELTA_BUTTONS, MOUSE_STEP, PLAIN_BUTTONS, Action, action_from_buttons
 from jaxworld.core.state import State
 from jaxworld.core.world import World, at_resolution
-from jaxworld.record.config import RecordingConfig
+from jaxworld.record.config import MOUSE_DELTAS, RecordingConfig
 from jaxworld.rollouts.policies import map_players
 from jaxworld.rollouts.scripted import column_features, has_status_bar, scripted_player
 from jaxworld.stages.player.bot import Bot
@@ -54,7 +54,7 @@ def random_inputs(config: RecordingConfig, rng: np.random.Generator) -> Inputs:
 
 def inputs_to_action(buttons: tuple[str, ...], inputs: Any) -> Action:
     """Converts `Inputs`, with any leading axes, to an action."""
-    action = action_from_buttons(buttons, inputs[..., :-2])
+    action = _recorded_action(buttons, inputs[..., :-2])
     key_pitch = 0 if action.pitch is None else action.pitch
     return action.replace(yaw=inputs[..., -2], pitch=inputs[..., -1] + key_pitch)
 
@@ -96,7 +96,14 @@ class ScriptedPolicy:
             columns = column_features(jnp, frame.semantic, frame.depth, has_status_bar(world))
             return scripted_player(jnp, self.buttons, uniform, columns)
 
-        return action_from_buttons(self.buttons, map_players(world, player_buttons))
+        return _recorded_action(self.buttons, map_players(world, player_buttons))
+
+
+def _recorded_action(buttons: tuple[str, ...], values: Any) -> Action:
+    """Leaves out `Action.keys` unless a button needs it, since a recording without that field could not be resumed."""
+    action = action_from_buttons(buttons, values)
+    needs_keys = any(button not in PLAIN_BUTTONS and button not in MOUSE_DELTAS for button in buttons)
+    return action if needs_keys else action.replace(keys=None)
 
 
 def _sample_holds(

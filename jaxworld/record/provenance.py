@@ -17,14 +17,13 @@ from jaxworld.backend.keys import unwrap_key
 from jaxworld.core.world import World
 from jaxworld.ops.trees import is_pytree
 from jaxworld.worlds.recorded import is_from_first_release
-from jaxworld.worlds.recorded_files import shareable_source
+from jaxworld.worlds.recorded_files import FILE_OPTIONS, remember_option_files, shareable_source
 
 _MAX_LISTED_VALUES = 16  # a parameter with more values than this is noted by its digest
 # A recording from jaxworld 0.1 has none of these keys.
 _NEWER_KEYS = ("params", "view", "player_digest", "state_of", "episode")
 # Options of `jw.make` that do not change what happens in an episode.
 _NEUTRAL_OPTIONS = ("slots", "ignore_scripts")
-_FILE_OPTIONS = {"wad", "iwad"}
 
 
 def describe_world(world: World, source: str, options: Mapping[str, Any]) -> dict[str, Any]:
@@ -32,8 +31,7 @@ def describe_world(world: World, source: str, options: Mapping[str, Any]) -> dic
     noted = json.loads(world.options)
     if "resolution" in options:
         noted["resolution"] = world.resolution
-    for name in options.keys() & _FILE_OPTIONS:
-        shareable_source(str(options[name]), world.origin)  # notes in the user's cache where that file is
+    remember_option_files(options, noted, world.origin)
     return {"source": shareable_source(source, world.origin), "options": dict(sorted(noted.items()))}
 
 
@@ -76,7 +74,7 @@ def reconcile(about: dict[str, Any], stored: Mapping[str, Any] | None, from_worl
         if is_old or "state_of" not in about:
             about["source"] = stored["source"]
         stored_options = dict(stored.get("options", {}))
-        for name in about["options"].keys() & stored_options.keys() & _FILE_OPTIONS:
+        for name in about["options"].keys() & stored_options.keys() & FILE_OPTIONS:
             about["options"] = about["options"] | {name: stored_options[name]}
         if is_old and (from_world_object or _effective_options(stored_options) == _effective_options(about["options"])):
             about["options"] = stored_options

@@ -9,8 +9,8 @@ from jaxtyping import Float, Shaped, UInt8
 from jaxworld.core.frame import FAR, Semantic
 from jaxworld.core.kinds import Kinds
 from jaxworld.render.camera import FOCAL_RATIOS
-from jaxworld.vizdoom.objects import vizdoom_names
 from jaxworld.vizdoom.process import RESOLUTION
+from jaxworld.worlds.doom.actors.stock import class_table
 
 _DEPTH_OFFSET = 10.0  # map units at level 0 of the depth buffer
 _DEPTH_SCALE = 7.1875  # map units for each further level
@@ -116,7 +116,7 @@ def _semantic_by_label(state: Any, kinds: Kinds | None = None) -> UInt8[np.ndarr
 
 
 def _classify(name: str, category: str, kinds: Kinds | None) -> int:
-    if category == "Explosive" and name in vizdoom_names()["effects"]:  # such as a bullet's puff
+    if category == "Explosive" and name in class_table()["effects"]:  # such as a bullet's puff
         return Semantic.EFFECT
     if category in _UNKNOWN_CATEGORIES and kinds is not None:
         for kind, kind_name in enumerate(kinds.names):

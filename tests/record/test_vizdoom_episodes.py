@@ -123,6 +123,20 @@ def test_a_door_is_followed_as_it_opens_unless_specials_are_off(tmp_path, format
         assert episode["state/terrain/shift"][[0, -1]].max(axis=1).tolist() == [0, 124]
 
 
+def test_vizdoom_records_deltas_and_other_keys_on_the_wad_that_it_is_given(tmp_path):
+    buttons = "STRAFE TURN_LEFT TURN_LEFT_RIGHT_DELTA MOVE_LEFT_RIGHT_DELTA"
+    (tmp_path / "task.cfg").write_text(f"available_buttons = {{ {buttons} }}\nepisode_start_time = 15")
+    write_map(tmp_path / "room.wad", [Room(box(0, 0, 2048, 2048))], [Thing(1000, 1100)])
+    options = {"episodes": 1, "steps": 100, "channels": "state", "wad": tmp_path / "room.wad"}
+    recording = record(tmp_path / "task.cfg", tmp_path / "out", engine="vizdoom", **options)
+    episode = recording.episode(0)
+    position = episode["state/entities/position"][:, 0, :2]
+    assert position[0].tolist() == [1000, 1100]
+    assert all(episode[f"action/{name}"].any() for name in ("keys", "strafe_delta", "yaw"))
+    has_moved = (position[1:] != position[0]).any(axis=1)
+    assert has_moved.argmax() == np.flatnonzero(episode["action/strafe_delta"])[0]
+
+
 def test_a_timeout_truncates_and_the_scripted_player_ends_a_task(tmp_path):
     idle = record("doom/basic", tmp_path / "idle", player=ConstantAgent(), repeat=7, episodes=1, **STATES).episode(0)
     assert (idle["state/tick"][-1], idle["reward"].sum()) == (300, -300)
