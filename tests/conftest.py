@@ -1,7 +1,9 @@
 import gc
 import os
+import runpy
 import subprocess
 import sys
+from pathlib import Path
 
 import jax
 import numpy as np
@@ -9,10 +11,12 @@ import pytest
 from jax.extend.core import subjaxprs
 
 import jaxworld as jw
+from jaxworld.backend.compiler import workers
 from jaxworld.backend.progress import PROGRESS
 from jaxworld.backend.promotion import standard_promotion
 
-gc.set_threshold(200_000, 20, 100)  # tracing makes millions of objects, and collecting them took a sixth of its time
+STARTUP = Path(__file__).with_name("startup")  # its sitecustomize.py runs first in every Python that a test starts
+MIN_CACHED_COMPILE_SECONDS = 0.3
 
 # XLA would spend far longer optimising the tests' machine code than running it. Its passes over the graph stay on.
 QUICK_COMPILES = "--xla_backend_optimization_level=0 --xla_cpu_parallel_codegen_split_count=1"
@@ -24,15 +28,29 @@ def pytest_configure(config):
     os.environ.setdefault("XLA_FLAGS", QUICK_COMPILES)
     folder = os.environ.setdefault("JAX_COMPILATION_CACHE_DIR", str(config.rootpath / ".pytest_cache" / "compiled"))
     jax.config.update("jax_compilation_cache_dir", folder)
-    jax.config.update("jax_persistent_cache_min_compile_time_secs", 0.3)
+    jax.config.update("jax_persistent_cache_min_compile_time_secs", MIN_CACHED_COMPILE_SECONDS)
     jax.config.update("jax_numpy_dtype_promotion", "strict")
     jax.config.update("jax_numpy_rank_promotion", "raise")
+
+    runpy.run_path(str(STARTUP / "sitecustomize.py"))
+    os.environ["PYTHONPATH"] = os.pathsep.join(filter(None, [os.environ.get("PYTHONPATH"), str(STARTUP)]))
+    os.environ.setdefault("JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS", str(MIN_CACHED_COMPILE_SECONDS))
+    os.environ.pop("PYTHONDONTWRITEBYTECODE", None)  # or each new process spends a second on compiling jaxworld
+    workers._IDLE_SECONDS = 60.0  # or most tests start their own compilers
 
 
 @pytest.fixture(autouse=True)
 def no_progress(monkeypatch):
     """Whether a compile is long enough to show it depends on the machine, and tests read what commands print."""
     monkeypatch.setattr(PROGRESS, "note", lambda activity: None)
+
+
+@pytest.fixture
+def quick_collections():
+    """For tests that call `gc.collect`. It skips all that earlier tests left, which would take it several seconds."""
+    gc.freeze()
+    yield
+    gc.unfreeze()
 
 
 @pytest.fixture(scope="module")

@@ -22,6 +22,7 @@ from tests.conftest import as_numpy
 
 WORLD = """
 terrain.grid = "@..\\n..@"
+stages.movement = false
 [episode]
 combat = false
 timeout = 5
@@ -45,7 +46,7 @@ def facts(world, state):
 
 def rollouts(folder):
     """A world that only turns, which compiles quickly; its first states; and a function that rolls them out."""
-    world = jw.make(folder / "world.toml").without_stage("movement")
+    world = jw.make(folder / "world.toml")
     states = jax.jit(jax.vmap(world.reset))(jax.random.split(jax.random.key(0), BATCH))
 
     def roll(states, policy=jw.random_policy):

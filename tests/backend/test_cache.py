@@ -12,7 +12,9 @@ import pytest
 from jaxworld.backend import cache, signatures
 from jaxworld.backend.progress import Progress
 
-# Prints what it traced and compiled, and where a player got to.
+# Movement would take most of the time to compile, and is cached like any other stage.
+ROOM = 'terrain.grid = "@."\nstages.movement = false\nepisode.combat = false\n'
+# Prints what it traced and compiled, and the player's reward.
 PROGRAM = """
 import json, sys
 import jax
@@ -52,7 +54,7 @@ print(json.dumps(counts | {"reward": float(states.reward[0, 0])}))
 
 def world_file(folder, living_reward):
     path = folder / f"reward{living_reward}.toml"
-    path.write_text(f'extends = "maze"\n[terrain]\nsize = 2\n[episode]\nliving_reward = {living_reward}\n')
+    path.write_text(f"{ROOM}episode.living_reward = {living_reward}")
     return path
 
 

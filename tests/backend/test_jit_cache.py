@@ -4,7 +4,7 @@ import weakref
 from jaxworld.backend.jit_cache import KEPT_WORLDS, jit_for
 
 
-def test_only_the_latest_worlds_programs_are_kept():
+def test_only_the_latest_worlds_programs_are_kept(quick_collections):
     def double(x):
         return 2 * x
 

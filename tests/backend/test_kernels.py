@@ -139,7 +139,7 @@ def test_an_unknown_backend_is_refused():
         jw.use_backend("llvm")
 
 
-def test_the_code_of_dropped_programs_is_unloaded(monkeypatch):
+def test_the_code_of_dropped_programs_is_unloaded(monkeypatch, quick_collections):
     monkeypatch.setattr(library, "_RECENT", collections.deque(maxlen=2))
 
     def loaded():

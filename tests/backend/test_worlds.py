@@ -121,8 +121,8 @@ def test_a_worlds_results_do_not_depend_on_the_batch_round_it():
     world, states = in_mid_fight("freedoom2/MAP29")
 
     def play(state):
-        for _ in range(3):
-            state = world.step(state, jw.Action(forward=1.0, attack=1.0))
+        action = jw.Action(forward=1.0, attack=1.0)
+        state = jax.lax.fori_loop(0, 3, lambda _, state: world.step(state, action), state)
         return state, world.render(state)
 
     whole = jax.jit(jax.vmap(play))(states)

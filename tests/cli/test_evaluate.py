@@ -11,8 +11,8 @@ import jaxworld as jw
 from jaxworld.cli import main
 
 ROOM = """
-[terrain]
-grid = "@"
+terrain.grid = "@"
+stages.movement = false
 
 [episode]
 buttons = ["turn_left"]

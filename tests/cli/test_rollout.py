@@ -14,6 +14,8 @@ from jaxworld.cli.video import GridVideo, render_view
 from jaxworld.storage.media import TILE_GAP
 
 ROOM = """
+stages.movement = false
+
 [terrain]
 grid = "@b"
 legend.b.kind = "ball"

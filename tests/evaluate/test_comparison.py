@@ -94,7 +94,8 @@ def test_both_are_cut_off_alike_and_other_buttons_are_named(configs):
 def test_vizdooms_episodes_are_kept_until_the_task_changes(configs, tmp_path, monkeypatch):
     world = jw.make(configs["plain"])
     config = tmp_path / "task.cfg"
-    text = Path(configs["plain"]).read_text().replace("room.wad", configs["wad"])
+    text = Path(configs["plain"]).read_text()
+    (tmp_path / "room.wad").symlink_to(configs["wad"])
 
     def run():
         return compare(world, config, 18, variables="ANGLE", picture=False, cache=tmp_path / "cache")

@@ -1,6 +1,5 @@
 """Scoring agents in jaxworld and in ViZDoom."""
 
-
 import jax
 import jax.numpy as jnp
 import numpy as np

@@ -120,14 +120,14 @@ def test_bad_arguments_are_refused(world, states):
 
 
 def test_a_batch_is_chunked_only_if_frames_are_rendered_and_that_changes_no_result(monkeypatch):
-    world = jw.make("maze", levels=1, resolution=(64, 64))
+    world = jw.make("maze", levels=1, resolution=(64, 64)).without_stage("movement")
     states = jax.vmap(world.reset)(jax.random.split(KEY, 7))
 
     def render_in_branch(world, state):
         return jax.lax.cond(state.tick > 0, lambda: world.render(state).depth[9, 9], lambda: 0.0)
 
     def rendering_policy(world, state, key):
-        return jw.Action(turn=render_in_branch(world, state) / 99, forward=jax.random.uniform(key))
+        return jw.Action(turn=render_in_branch(world, state) / 99, yaw=jax.random.uniform(key))
 
     def run_all():
         pairs = (jw.random_policy, summarise), (jw.Action(turn=1.0), jw.World.render), (rendering_policy, None)

@@ -13,6 +13,7 @@ from jaxworld.train.metrics import read_metrics
 # The cue is in the state for one step. Two steps later, it says whether pressing `use` wins the prize or loses it.
 RECALL = """
 terrain.grid = "@"
+stages.movement = false
 
 [episode]
 buttons = ["use"]
@@ -40,6 +41,7 @@ then = ["reward(prize if pressed(use) == (secret > 0) else -prize)", "end()"]
 # Pressing `use` wins if a lamp stands ahead, and loses if none does.
 LAMP = """
 terrain.grid = "@."
+stages.movement = false
 episode = { buttons = ["use"], combat = false }
 kinds.lamp = { radius = 24, height = 64, slots = 1 }
 
@@ -55,6 +57,12 @@ then = "spawn(lamp, x=80, y=32, count=integer(0, 1))"
 [[rules]]
 when = "tick == 1"
 then = ["reward(1 if pressed(use) == (count(lamp) > 0) else -1)", "end()"]
+"""
+THORN = """
+terrain.grid = "@"
+stages.movement = false
+episode = { buttons = ["use"], timeout = 8 }
+rules = [{ when = "pressed(use)", then = "player.health = player.health - 1" }]
 """
 
 
@@ -103,13 +111,12 @@ def test_the_final_repeat_and_temperature_change_the_agent_and_not_its_training(
 
 
 def test_health_shaping_teaches_what_the_reward_does_not(tmp_path):
-    rules = 'terrain.grid = "@"\nepisode = { buttons = ["use"], timeout = 8 }\n[[rules]]\nwhen = "pressed(use)"\n'
-    (tmp_path / "thorn.toml").write_text(rules + 'then = "player.health = player.health - 1"')
+    (tmp_path / "thorn.toml").write_text(THORN)
     config = {"steps": 8192, "world": {"source": tmp_path / "thorn.toml"}, "agent": {"observe": "state", "repeat": 1}}
     result = train(config | {"ppo": {"worlds": 16, "learning_rate": 0.01, "health_weight": 1}}, tmp_path / "run")
     world = jw.make(tmp_path / "thorn.toml")
     agent = jw.load(tmp_path / "run" / "final")
-    observation = agent.observe(world, world.reset(jax.random.key(0)))
+    observation = jax.jit(jw.Agent.observe)(agent, world, world.reset(jax.random.key(0)))
     assert result.metrics["return"] == 0
     assert not any(agent.act(observation, agent.start(), jax.random.key(n))[0].use for n in range(10))
 

@@ -13,6 +13,7 @@ from jaxworld.train.metrics import read_metrics
 # Each player has a cue of its own for one step. Whoever answers it rightly two steps later takes the other's point.
 QUIZ = """
 terrain.grid = "@.@"
+stages.movement = false
 kinds.player.attributes = { cue = 0, secret = 0 }
 
 [episode]

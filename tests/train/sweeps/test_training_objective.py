@@ -53,7 +53,7 @@ def _files(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     monkeypatch.setattr(run_folder, "write_plot", lambda *_: None)
     monkeypatch.setattr(results, "plot_sweep", lambda *_: Figure((0.1, 0.1)))
-    (tmp_path / "world.toml").write_text('terrain.grid = "@."')
+    (tmp_path / "world.toml").write_text('terrain.grid = "@."\nstages.movement = false')
     (tmp_path / "run.toml").write_text(RUN)
 
 
@@ -131,7 +131,7 @@ def test_a_changed_training_config_or_world_is_refused(updates, tmp_path):
     with pytest.raises(jw.JaxworldError, match=r"train\.ppo\.clip was 0\.2 and is now 0\.3"):
         run_sweep({"steps": [5]})
     (tmp_path / "run.toml").write_text(RUN)
-    (tmp_path / "world.toml").write_text('terrain.grid = "@.."')
+    (tmp_path / "world.toml").write_text('terrain.grid = "@.."\nstages.movement = false')
     with pytest.raises(jw.JaxworldError, match="fingerprint was"):
         run_sweep({"steps": [5]})
 
