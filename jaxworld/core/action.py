@@ -82,7 +82,7 @@ WALKING_BUTTONS = ("move_forward", "move_backward", "move_left", "move_right", "
 OPTIONAL_FIELDS = ("forward_delta", "strafe_delta", "keys")  # of an Action; they stay None unless they are given
 INTEGER_FIELDS = ("weapon", "keys")
 
-_RUNNING_LOOK_GAIN = 512 / 450
+RUNNING_LOOK_GAIN = 512 / 450
 # The `turn` of keys that are held but do not turn, such as both at once. The time for which they are held still counts.
 _IDLE_TURN = 2.0**-60
 _ROUNDING_SLACK = 1e-3  # of a step, so that float32 cannot tip a delta that lies on a step into the one before
@@ -211,4 +211,4 @@ def _button_effect(button: str, value: Any, runs: Any) -> Any:
         steps = jnp.asarray(value, float) * (abs(amount) / step)
         return math.copysign(step, amount) * straight_through(jnp.floor(steps + _ROUNDING_SLACK), steps)
     effect = amount * jnp.asarray(value, bool).astype(float)
-    return jnp.where(runs, effect * _RUNNING_LOOK_GAIN, effect) if name == "pitch" else effect
+    return jnp.where(runs, effect * RUNNING_LOOK_GAIN, effect) if name == "pitch" else effect

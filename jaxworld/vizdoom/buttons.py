@@ -7,11 +7,11 @@ import numpy as np
 from jaxtyping import Float
 
 from jaxworld.core.action import (
-    _RUNNING_LOOK_GAIN,
     BUTTONS,
     DELTA_BUTTONS,
     KEY_BITS,
     RUN_SIDEWAYS,
+    RUNNING_LOOK_GAIN,
     WALK_SIDEWAYS,
     Action,
 )
@@ -46,7 +46,7 @@ def action_to_buttons(buttons: tuple[str, ...], action: Action, task: object) ->
     for field, amount in amounts.items():
         if not amount:
             continue
-        gain = _RUNNING_LOOK_GAIN if field == "pitch" and amounts["sprint"] else 1.0
+        gain = RUNNING_LOOK_GAIN if field == "pitch" and amounts["sprint"] else 1.0
         button = _find_key(field, amount / gain)
         value = 1.0
         if field in _DELTA_BY_FIELD and button not in buttons:

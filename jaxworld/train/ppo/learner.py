@@ -54,7 +54,9 @@ class PpoLearner:
         mesh = batch_mesh(ppo.worlds)
         self._static = StaticConfig(mesh, ppo.worlds, ppo.horizon, ppo.epochs, ppo.minibatches)
         param_ranges = {name: np.array(bounds, np.float32) for name, bounds in config.randomise.items()}
-        env = from_numpy(TrainingEnv)(world, param_ranges, self._agent, ppo.privileged and self._agent.sees == "pixels")
+        sees_pixels = self._agent.sees == "pixels"
+        pixel_noise = np.float32(0) if sees_pixels and any(run.ppo.pixel_noise for run in configs) else None
+        env = from_numpy(TrainingEnv)(world, param_ranges, self._agent, ppo.privileged and sees_pixels, pixel_noise)
         traced_configs = [_make_traced_config(run_config) for run_config in configs]
         self._env, self._traced_configs = jax.device_put((env, traced_configs), NamedSharding(mesh, PartitionSpec()))
         self._check_memory(config)

@@ -105,6 +105,8 @@ def _train_step(
     """Collects a rollout in this device's worlds, and updates the weights together with the other devices."""
     train_state, rollout_state, running_returns = runner_state
     env = env.replace(world=env.world.with_params(traced.world_params))
+    if env.pixel_noise is not None:
+        env = env.replace(pixel_noise=traced.hyperparams["pixel_noise"])
     players = env.world.players
     action_keys, shuffle_keys = _make_env_keys(train_state, num_local_envs=len(running_returns.episode_return))
 

@@ -36,6 +36,7 @@ class TrainingEnv(struct.PyTreeNode):
     param_ranges: dict[str, Float[Array, "2"]]  # the low and high end of each parameter that is randomised
     agent: Agent  # without weights: it gives the observation, the actions and the architecture
     privileged: bool = struct.field(pytree_node=False)  # whether the critic sees the state features
+    pixel_noise: Float[Array, ""] | None = None  # the largest share of a frame's pixels that get random colours
 
     def observe(self, world: World, state: State) -> Observation:
         """Returns each player's observation, with a leading [players] axis. `world` has the episode's parameters."""
@@ -43,7 +44,7 @@ class TrainingEnv(struct.PyTreeNode):
         def observe_player(player: Any) -> Observation:
             features = state_features(world, state, player) if self.privileged else jnp.zeros(0)
             observation = self.agent.observe(world, state, player)
-            if self.pixel_noise:
+            if self.pixel_noise is not None:
                 rng = HashRng.from_key(state.key).fold_in(state.tick).fold_in(jnp.asarray(player))
                 observation = _add_pixel_noise(observation, rng, self.pixel_noise)
             return Observation(observation, features)
@@ -69,8 +70,7 @@ class TrainingEnv(struct.PyTreeNode):
         return params
 
 
-@functools.partial(jax.jit, static_argnums=2)
-def _add_pixel_noise(frame: UInt8[Array, "height width 3"], rng: HashRng, max_share: float) -> Array:
+def _add_pixel_noise(frame: UInt8[Array, "height width 3"], rng: HashRng, max_share: Float[Array, ""]) -> Array:
     """Gives a random share of the pixels, up to `max_share`, random colours."""
     height, width, _ = frame.shape
     bits = hash32(rng.seed + jnp.arange(height * width, dtype=jnp.uint32).reshape(height, width))
