@@ -116,6 +116,10 @@ FLASH_ROW = Attribute("flash_row", Pool.PLAYERS, "row of the weapons' clips, or 
 WEAPON_X = Attribute("weapon_x", Pool.PLAYERS, "pixels to the right, on a 320x200 screen")
 WEAPON_Y = Attribute("weapon_y", Pool.PLAYERS, "pixels down, on a 320x200 screen")
 
+# Owned by the flashes stage.
+DAMAGE_FLASH = Attribute("damage-flash", Pool.PLAYERS, "ticks left")
+PICKUP_FLASH = Attribute("pickup-flash", Pool.PLAYERS, "ticks left")
+
 # Owned by the powers stage.
 NIGHT_VISION = Attribute("night_vision", Pool.PLAYERS, "ticks left")
 

@@ -14,7 +14,7 @@ from jaxtyping import Array, Bool, Float, Int, UInt8, UInt32
 
 from jaxworld.backend import kernel
 from jaxworld.backend.chunks import in_chunks
-from jaxworld.core.attributes import EYE_OFFSET, NIGHT_VISION, RENDER_STYLE, VIEW_HEIGHT
+from jaxworld.core.attributes import DAMAGE_FLASH, EYE_OFFSET, NIGHT_VISION, RENDER_STYLE, VIEW_HEIGHT
 from jaxworld.core.frame import Frame, Semantic
 from jaxworld.core.kinds import Activity
 from jaxworld.core.splashes import with_splashes_as_entities
@@ -25,6 +25,7 @@ from jaxworld.ops.masks import if_any_in_batch
 from jaxworld.render.atlas import MAX_LIGHT, Atlas, unpack_colours
 from jaxworld.render.camera import Camera
 from jaxworld.render.depth_buffer import ADDITIVE, EMPTY, OPAQUE, TRANSLUCENT, WEAPON_OWNER, DepthBuffer
+from jaxworld.render.flashes import draw_flashes
 from jaxworld.render.hud import StatusBar, WeaponSprites
 from jaxworld.render.packets import draw_sprites_in_packets
 from jaxworld.render.smooth.compositing import SmoothTerrainPass, draw_smooth
@@ -65,6 +66,7 @@ class BaseRenderer(struct.PyTreeNode):
     resolution: tuple[int, int] = struct.field(pytree_node=False)  # height and width
     blends: bool = struct.field(pytree_node=False)  # whether any sprite has a blend mode other than OPAQUE
     crosshair: bool = struct.field(pytree_node=False)
+    flash_colours: Float[Array, "2 3"] | None = struct.field(default=None, kw_only=True)  # None for no flashes
     splashes: bool = struct.field(pytree_node=False, default=True, kw_only=True)  # drawn if the state has any
     widening: float = struct.field(pytree_node=False, default=1.0, kw_only=True)  # as in `Camera`
 
@@ -110,7 +112,7 @@ class BaseRenderer(struct.PyTreeNode):
         if self.crosshair:
             rgb = jnp.where(_crosshair_mask(self.camera(state, player))[..., None], 1, rgb)
         frame = self._draw_view(world, state, player, scalar=False).replace(rgb=rgb)
-        return self._draw_status_bar(frame, state, player)
+        return self._draw_overlays(frame, state, player)
 
     def top_down(self, world: World, state: State, resolution: tuple[int, int]) -> UInt8[Array, "height width 3"]:
         """Renders the map view, which has no gradients."""
@@ -199,10 +201,14 @@ class BaseRenderer(struct.PyTreeNode):
     def _with_splashes(self, world: World, state: State) -> State:
         return with_splashes_as_entities(world.kinds, state) if self.splashes else state
 
-    def _draw_status_bar(self, frame: Frame, state: State, player: Int[Array, ""] | int) -> Frame:
-        if self.status_bar is None:
-            return frame
-        return self.status_bar.draw(frame, lax.stop_gradient(state), player, self.widening)
+    def _draw_overlays(self, frame: Frame, state: State, player: Int[Array, ""] | int) -> Frame:
+        """Draws the status bar, and then the flashes."""
+        state = lax.stop_gradient(state)
+        if self.status_bar is not None:
+            frame = self.status_bar.draw(frame, state, player, self.widening)
+        if self.flash_colours is not None and DAMAGE_FLASH.is_in(state.entities):
+            frame = frame.replace(rgb=draw_flashes(frame.rgb, self.flash_colours, state, player))
+        return frame
 
     def draw_terrain(self, world: World, state: State, player: Int[Array, ""] | int) -> TerrainPass:
         """Draws the terrain with the array renderer. Its depth has gradients."""
@@ -230,7 +236,7 @@ class BaseRenderer(struct.PyTreeNode):
 def _render_frame(world: World, state: State, player: Int[Array, ""] | int, scalar: bool) -> Frame:
     renderer = cast(BaseRenderer, world.renderer)
     frame = renderer._draw_view(world, renderer._with_splashes(world, state), player, scalar)
-    return renderer._draw_status_bar(frame, state, player)
+    return renderer._draw_overlays(frame, state, player)
 
 
 def _array_frame(world: World, state: State, player: Int[Array, ""] | int) -> Frame:

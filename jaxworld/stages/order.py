@@ -22,6 +22,7 @@ from jaxworld.stages.monsters.summoning import Summoning
 from jaxworld.stages.outcome import Outcome
 from jaxworld.stages.player.control import Control
 from jaxworld.stages.player.digging import Digging
+from jaxworld.stages.player.flashes import Flashes
 from jaxworld.stages.player.movement import Movement
 from jaxworld.stages.player.multiplayer import PlayerAnimation, Respawning
 from jaxworld.stages.player.pickups import Pickups, Powers
@@ -66,6 +67,7 @@ STAGES: dict[str, Callable[[BuildContext], Any]] = {
     "respawning": Respawning.build,
     # A map's ACS runs when everything else has moved, as in ViZDoom.
     "scripts": lambda context: context.build_scripts(),
+    "flashes": Flashes.build,
     # The world file's rules see all of this tick's events. The stages below must add no attributes.
     "rules": lambda context: context.build_rules(),
     # Specials take effect after the rules, which can activate them too.

@@ -272,7 +272,9 @@ class ViewSpec(Table):
     crosshair: bool = False
     greyscale: bool = False
     status_bar: bool = False
-    splashes: bool = True  # blood and puffs of smoke where bullets hit, in a world with ACS scripts
+    # These two are drawn only in a world with ACS scripts.
+    splashes: bool = True  # blood and puffs of smoke where bullets hit
+    flashes: bool = True  # the screen turns red with damage, and gold with a pickup
     aspect_ratio: float = Field(4 / 3, ge=1.33, le=4)  # of the screen; a wider one shows more to the sides
     distance: float | None = Field(None, ge=64, le=32768)  # up to which voxels are drawn
 

@@ -154,7 +154,7 @@ def assemble(source: Source, resolution: tuple[int, int]) -> Assembly:
     world = World(
         terrain=terrain_builder.build_terrain(_max_moving_radius(table, mentioned_kinds)),
         kinds=context.kinds_with_attributes(),
-        renderer=build_renderer(table, terrain_builder, assets, resolution),
+        renderer=build_renderer(table, terrain_builder, assets, resolution, has_flashes="flashes" in stages),
         spawner=spawner,
         numbers=rules.numbers,
         stage_table=stages,

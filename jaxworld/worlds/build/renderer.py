@@ -12,6 +12,7 @@ from jaxworld.errors import JaxworldError
 from jaxworld.render.atlas import AtlasBuilder
 from jaxworld.render.camera import DOOM_ASPECT_RATIO
 from jaxworld.render.depth_buffer import ADDITIVE, OPAQUE, SHADOW, TRANSLUCENT
+from jaxworld.render.flashes import FLASH_COLOURS
 from jaxworld.render.hud import HUD_HEIGHT, HUD_WIDTH, WEAPON_ORIGIN, WeaponSprites, build_status_bar
 from jaxworld.render.pictures import Palette, Picture
 from jaxworld.render.renderer import BaseRenderer
@@ -60,7 +61,11 @@ def needs_wads(kind_table: KindTable) -> bool:
 
 
 def build_renderer(
-    kind_table: KindTable, terrain_builder: TerrainBuilder, assets: Assets, resolution: tuple[int, int]
+    kind_table: KindTable,
+    terrain_builder: TerrainBuilder,
+    assets: Assets,
+    resolution: tuple[int, int],
+    has_flashes: bool,
 ) -> BaseRenderer:
     """Builds the renderer that suits a world's terrain."""
     spec = kind_table.source.spec
@@ -74,6 +79,7 @@ def build_renderer(
     weapon_frames = _held_weapon_frames(kind_table, assets, actors.weapons.wad_index)
     weapon_sprites = WeaponSprites(build_sprites(weapon_frames, atlas)) if weapon_frames else None
     mipmaps = build_mipmaps(atlas.pictures, palette.colours[0], spec.gradients.float_textures)
+    flash_colours = to_greyscale(FLASH_COLOURS) if spec.view.greyscale else FLASH_COLOURS
     widening = spec.view.aspect_ratio / DOOM_ASPECT_RATIO
     status_bar = None
     if spec.view.status_bar:
@@ -92,6 +98,7 @@ def build_renderer(
         resolution=resolution,
         blends=bool(sprites.blend.any()),
         crosshair=spec.view.crosshair,
+        flash_colours=flash_colours.astype(float) if has_flashes else None,
         splashes=spec.view.splashes,
         widening=widening,
     )

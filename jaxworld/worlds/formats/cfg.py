@@ -50,9 +50,11 @@ _WORLD_KEYS = {
     "render_crosshair": ("view", "crosshair"),
     "render_hud": ("view", "status_bar"),
     "render_effects_sprites": ("view", "splashes"),
+    "render_screen_flashes": ("view", "flashes"),
     "screen_format": ("view", "greyscale"),
     "screen_resolution": ("view", "aspect_ratio"),
 }
+_PICTURE_KEYS = ("render_hud", "render_effects_sprites", "render_screen_flashes", "screen_resolution")
 _LIST_KEYS = ("available_buttons", "game_args")
 # The environments read these keys, or they concern only ViZDoom's window and process.
 _QUIET_KEYS = (
@@ -67,7 +69,6 @@ _FIXED_SWITCHES = {
     "render_decals": False,
     "render_particles": False,
     "render_messages": False,
-    "render_screen_flashes": False,
     "render_minimal_hud": False,
     "objects_info_enabled": False,
     "sectors_info_enabled": False,
@@ -272,7 +273,7 @@ def _last_settings(all_settings: Iterable[Setting], ignored: _Ignored) -> dict[t
         if key is None:
             _note_other_setting(setting, ignored)
             continue
-        if setting.has_comment and key in ("render_hud", "render_effects_sprites", "screen_resolution"):
+        if setting.has_comment and key in _PICTURE_KEYS:
             ignored.harmless.append(f"{key} (ViZDoom too ignores a value with a comment after it)")
             continue
         if setting.appends and key not in _LIST_KEYS:
@@ -363,7 +364,7 @@ def _parse_value(setting: Setting, folder: Path, ignored: _Ignored) -> Any:
             return text.upper() == "GRAY8"
         case "screen_resolution":
             return _screen_aspect_ratio(parse_resolution(setting))
-        case "render_weapon" | "render_crosshair" | "render_hud" | "render_effects_sprites":
+        case "render_weapon" | "render_crosshair" | "render_hud" | "render_effects_sprites" | "render_screen_flashes":
             return parse_switch(setting)
         case "death_reward" | "hit_taken_reward" | "damage_taken_reward":
             return -_parse_number(setting)
