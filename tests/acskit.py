@@ -2,8 +2,8 @@
 
     behavior = assemble({(1, OPEN): "7 6 Multiply AssignGlobalVar:1 Terminate"})
 
-A number, or a "string", pushes itself. A word is a p-code, with its operands after colons. `@name` defines a label, which
-an operand can name. `Special:NUMBER:COUNT` calls a line special, and `Function:NUMBER:COUNT` one of ACS's own functions.
+A number, or a "string", pushes itself. A word is a p-code, with its operands after colons. `@name` defines a label,
+which an operand can name. `Special:NUMBER:COUNT` calls a line special, and `Function:NUMBER:COUNT` a built-in function.
 """
 
 import re

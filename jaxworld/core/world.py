@@ -32,7 +32,7 @@ from jaxworld.ops.trees import LABEL, first_difference, is_float, strong_array
 from jaxworld.validation import as_resolution
 
 # Raise this when a golden trajectory changes. It is in no fingerprint, so that stored states and runs stay usable.
-BEHAVIOUR_VERSION = 2
+BEHAVIOUR_VERSION = 3
 
 # The fields of a World, besides its stages, that can hold parameters.
 _COMPONENTS = ("terrain", "kinds", "renderer", "spawner", "numbers", "softness", "bots")

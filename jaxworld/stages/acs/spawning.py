@@ -102,7 +102,7 @@ def _try_spawn(
 ) -> tuple[State, Bool[Array, ""]]:
     """Spawns one thing, and returns whether that succeeded.
 
-    ViZDoom lets a thing spawn outside the level, where nothing ever meets it. That succeeds here too, but takes no slot.
+    ViZDoom lets a thing spawn outside the level, where nothing meets it. That succeeds here too, but takes no slot.
     """
     kind = call.look_up(call.stage.strings.spawns, name)
     is_class = kind >= 0

@@ -236,7 +236,7 @@ class _Tick(NamedTuple):
     def _dispatch(
         self, registry: dict[str, Callable[..., Any]], field: str, call: Call, opcode: Int[Array, ""], result: Array
     ) -> tuple[Any, Int[Array, ""]]:
-        """Carries out the operation if a registry has it. Returns the new value of a field of the call, and the result."""
+        """Carries out the operation if a registry has it. Returns the call's changed field, and the result."""
 
         def apply(name: str, carry: tuple[Any, Array]) -> tuple[Any, Array]:
             changed = run_operation(registry, name, call._replace(**{field: carry[0]}))

@@ -1,8 +1,9 @@
 """Runs a level's scripts in plain Python, without a world, to learn how many entities and threads they need.
 
-A state has a fixed size, so both are decided when the world is built. Here every spawn succeeds, and a question about
-the world gets a random answer. An idle player leaves everything in place, which is the worst case for scripts that keep
-spawning. A busy one kills and picks up things at a high rate, which is the worst for those that react.
+A state has a fixed size, so both are decided when the world is built. Here a spawn succeeds unless something that can
+never leave is in the way, and a question about the world gets a random answer. An idle player leaves everything in
+place, which is the worst case for scripts that keep spawning. A busy one kills and picks up things at a high rate,
+which is the worst for those that react.
 """
 
 import math
@@ -32,10 +33,12 @@ MAX_THREADS = 1024
 _MAX_INSTRUCTIONS = 600_000  # in one run, after which the rest of the episode is left out
 _EVENT_INTERVAL = 8  # ticks between a busy player's kills and pickups
 _MASSACRE_TICK = 256  # at which a busy player kills and picks up everything
+_SEEDS = 3  # for each sort of player
 _SPARE_SLOTS = 2
 _DEVIATIONS = 4  # by which a count that depends on chance may exceed the largest that was seen
-_UNSEEN_SLOTS = 8  # for a pool into which the scripts could spawn, and never did
+_UNSEEN_SLOTS = 4  # for a pool into which the scripts could spawn, and never did
 _LEVEL_SIZE = 2048 * FIXED_ONE
+_FIXING_OPERATIONS = {"set_property:speed", "set_property:damage_factor"}
 _LENGTHS = ("position", "floor_height", "ceiling_height")
 
 
@@ -45,6 +48,7 @@ class ThingKind(NamedTuple):
     name: str
     pool: Pool
     lifetime: float = math.inf  # ticks after which it vanishes
+    radius: float = 0  # 0 if it is not solid
 
 
 @dataclass(eq=False)
@@ -57,6 +61,13 @@ class Thing:
     is_spawned: bool = False  # by a script, as opposed to the map
     is_dead: bool = False
     frees_slot_at: float = math.inf  # a tick
+    xy: tuple[int, int] = (0, 0)  # where it was spawned, in fixed point
+    zeroed: frozenset[str] = frozenset()  # the operations that have set one of its properties to 0
+
+    @property
+    def is_fixture(self) -> bool:
+        """Whether it can neither walk nor be hurt, and so blocks its place for good."""
+        return self.is_spawned and self.zeroed >= _FIXING_OPERATIONS
 
 
 class Needs(NamedTuple):
@@ -150,27 +161,27 @@ def estimate_needs(program: Program, setting: Setting) -> Needs:
     Raises:
         JaxworldValueError: If a script certainly never yields.
     """
-    pairs = [[_DryRun(program, setting, seed, is_busy).run() for seed in range(2)] for is_busy in (False, True)]
+    runs = [[_DryRun(program, setting, seed, is_busy).run() for seed in range(_SEEDS)] for is_busy in (False, True)]
     entities: Counter[str] = Counter()
     for pool in Pool:
         candidates = [kind.name for kind in setting.kinds.values() if kind.pool == pool]
-        fullest = max((peaks.entities[pool] for pair in pairs for peaks in pair), key=Counter.total)
-        slots = max(_with_margin([peaks.entities[pool].total() for peaks in pair]) for pair in pairs)
+        fullest = max((peaks.entities[pool] for alike in runs for peaks in alike), key=Counter.total)
+        slots = max(_with_margin([peaks.entities[pool].total() for peaks in alike]) for alike in runs)
         if fullest:
             entities += fullest
             entities[fullest.most_common(1)[0][0]] += min(slots, MAX_SPAWNED) - fullest.total()
-        elif candidates and not any(peaks.entities[other] for peaks in pairs[0] for other in Pool):
-            entities[candidates[0]] = _UNSEEN_SLOTS
         elif candidates:
-            entities[candidates[0]] = _SPARE_SLOTS
-    threads = max(_with_margin([peaks.threads for peaks in pair]) for pair in pairs)
+            entities[candidates[0]] = _UNSEEN_SLOTS
+    threads = max(_with_margin([peaks.threads for peaks in alike]) for alike in runs)
     return Needs(entities, min(threads, MAX_THREADS))
 
 
 def _with_margin(counts: list[int]) -> int:
+    """A count that depends on chance gets a margin by its own range, and by that of a count of random events."""
     largest = max(counts)
-    is_random = min(counts) < largest
-    return largest + _SPARE_SLOTS + (math.ceil(_DEVIATIONS * math.sqrt(largest)) if is_random else 0)
+    spread = largest - min(counts)
+    margin = min(_DEVIATIONS * math.sqrt(largest), _DEVIATIONS * spread + math.sqrt(largest)) if spread else 0
+    return largest + _SPARE_SLOTS + math.ceil(margin)
 
 
 class _DryRun:
@@ -209,7 +220,7 @@ class _DryRun:
         """Does what a busy player might."""
         self._has_guessed = True
         targets = [thing for thing in self._present() if not thing.is_dead and (thing.start or thing.is_spawned)]
-        targets = [thing for thing in targets if thing.kind.pool in (Pool.ACTORS, Pool.ITEMS)]
+        targets = [thing for thing in targets if thing.kind.pool in (Pool.ACTORS, Pool.ITEMS) and not thing.is_fixture]
         if targets and self._tick != _MASSACRE_TICK:
             targets = [self._rng.choice(targets)]
         for thing in targets:
@@ -348,7 +359,11 @@ class _DryRun:
         self._has_guessed = True
         match operation:
             case "spawn":
-                return self._spawn(first, second, 1)
+                xy = (third, arguments[3])
+                return 0 if self._is_blocked(first, xy) else self._spawn(first, second, 1, xy)
+            case _ if operation in _FIXING_OPERATIONS:
+                for thing in self._tagged(first):
+                    thing.zeroed = thing.zeroed - {operation} if second else thing.zeroed | {operation}
             case "spawn_at_spots":
                 return self._spawn(first, second, max(len(self._tagged(third)), 1))
             case "remove":
@@ -382,7 +397,17 @@ class _DryRun:
     def _tagged(self, tid: int) -> list[Thing]:
         return [thing for thing in self._present() if tid and thing.tid == tid]
 
-    def _spawn(self, string: int, tid: int, count: int) -> int:
+    def _is_blocked(self, string: int, xy: tuple[int, int]) -> bool:
+        kind = self._setting.kinds.get(string)
+        if kind is None or not kind.radius:
+            return False
+        fixtures = [thing for thing in self._present() if thing.is_fixture and thing.kind.radius]
+        distances = [max(abs(thing.xy[0] - xy[0]), abs(thing.xy[1] - xy[1])) / FIXED_ONE for thing in fixtures]
+        return any(
+            distance < thing.kind.radius + kind.radius for thing, distance in zip(fixtures, distances, strict=True)
+        )
+
+    def _spawn(self, string: int, tid: int, count: int, xy: tuple[int, int] = (0, 0)) -> int:
         kind = self._setting.kinds.get(string)
         if kind is None:
             return 1
@@ -393,7 +418,7 @@ class _DryRun:
         population = Counter(thing.kind.name for thing in in_pool)
         count = min(count, MAX_SPAWNED - population.total())
         self._things += [
-            Thing(kind, tid, is_spawned=True, frees_slot_at=self._tick + kind.lifetime) for _ in range(count)
+            Thing(kind, tid, is_spawned=True, frees_slot_at=self._tick + kind.lifetime, xy=xy) for _ in range(count)
         ]
         population[kind.name] += count
         self._peaks.entities[kind.pool] = max(self._peaks.entities[kind.pool], population, key=Counter.total)

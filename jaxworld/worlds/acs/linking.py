@@ -1,4 +1,4 @@
-"""Joins a map's module and its libraries: one table of strings, one address for each variable, and one set of scripts."""
+"""Joins a map's module and its libraries: their strings, variables, functions and scripts."""
 
 from collections.abc import Sequence
 from typing import NamedTuple

@@ -17,7 +17,7 @@ LINE_SPECIAL = re.compile(r"LSpec(\d)(Ex)?(Result)?")
 
 _FIRST_LONG_OPCODE = 240  # in the compact format, this and all later ones take two bytes
 _MAX_CASES = 4096
-# The operands of p-codes that have any, as `struct` writes them. "b" and "h" take four bytes unless the format is compact.
+# The operands of p-codes, as `struct` writes them. "b" and "h" take four bytes unless the format is compact.
 _OPERANDS = {
     "PushNumber": "i",
     "PushByte": "B",

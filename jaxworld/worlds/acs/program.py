@@ -5,7 +5,7 @@ from collections import defaultdict
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-from jaxworld.stages.acs.instructions import Instruction
+from jaxworld.stages.acs.instructions import Instruction, Mode, Opcode, Operand, ScriptType
 
 Special = tuple[int, ...]  # a line special's number and its five arguments
 StartRow = tuple[int, ...]  # a script's number, a `StartMode` and the script's arguments
@@ -55,3 +55,33 @@ class Program:
     def operations(self) -> set[str]:
         """The names of the operations that the program uses."""
         return {instruction.opcode for instruction in self.instructions if isinstance(instruction.opcode, str)}
+
+    @property
+    def always_disarms(self) -> bool:
+        """Whether every player's inventory is certain to be cleared in a level's first tick."""
+        first_scripts = [script for script in self.scripts if script.type in (ScriptType.OPEN, ScriptType.ENTER)]
+        return "set_activator" not in self.operations and any(map(self._clears_before_yielding, first_scripts))
+
+    def _clears_before_yielding(self, script: EntryPoint) -> bool:
+        """Follows every path from a script's start. A call leads both into its function and past it."""
+        pending = [script.address]
+        seen = set()
+        is_reached = False
+        while pending:
+            address = pending.pop()
+            if address in seen:
+                continue
+            seen.add(address)
+            opcode, _, a, b, extra = self.instructions[address]
+            if opcode == "clear_inventory" and a == Operand(Mode.CONSTANT, 0):
+                is_reached = True
+                continue
+            if opcode in ("delay", "suspend", "terminate"):
+                return False
+            is_jump = opcode in (Opcode.JUMP_IF, Opcode.JUMP_UNLESS)
+            is_taken = (a.value != 0) == (opcode == Opcode.JUMP_IF) if a.mode == Mode.CONSTANT else None
+            if is_jump and b.mode == Mode.CONSTANT and is_taken is not False:
+                pending.append(b.value)
+            if not (is_jump and is_taken) or extra > 0:
+                pending.append(address + 1)
+        return is_reached

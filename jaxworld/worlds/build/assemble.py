@@ -45,6 +45,7 @@ from jaxworld.worlds.build.scripts import (
     prepare_for_scripts,
     with_room_for_scripts,
     with_splashes,
+    without_lost_weapons,
 )
 from jaxworld.worlds.build.terrain import TerrainBuilder, make_terrain_builder
 from jaxworld.worlds.build.unused_keys import check_unused_keys
@@ -104,7 +105,7 @@ def assemble(source: Source, resolution: tuple[int, int]) -> Assembly:
     mentioned_kinds |= moved_kinds
     placed_kinds = {thing.kind for level in levels for thing in level.things}
     table = select_kinds(source, library, resolve_weapons(source), mentioned_kinds | placed_kinds | given_kinds)
-    table = with_splashes(table, library, levels)
+    table = with_splashes(without_lost_weapons(table, levels, rule_words), library, levels)
     levels = [with_room_for_scripts(table, level) for level in levels]
     check_unused_keys(source, table.kinds, resolve_specials(source))
     capacity = estimate_capacity(source, library, levels)

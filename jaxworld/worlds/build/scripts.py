@@ -3,7 +3,7 @@
 import dataclasses
 import math
 from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from typing import Any, cast
 
 import numpy as np
@@ -22,6 +22,7 @@ from jaxworld.stages.attributes import RESPAWNED, TID
 from jaxworld.stages.context import BuildContext
 from jaxworld.stages.level.triggers import TRIGGERED
 from jaxworld.stages.monsters.goals import add_goals
+from jaxworld.stages.player.weapons import ownership
 from jaxworld.stages.properties import add_falling, add_properties
 from jaxworld.worlds.acs import dry_run
 from jaxworld.worlds.acs.program import Program, Role
@@ -55,6 +56,18 @@ def find_script_kinds(levels: Sequence[Level]) -> tuple[set[str], set[str]]:
     return placed, named
 
 
+def without_lost_weapons(table: KindTable, levels: Sequence[Level], rule_words: Collection[str]) -> KindTable:
+    """Leaves out the weapons of a world whose scripts take them away at once, and in which none can be had."""
+    spec = table.source.spec
+    is_disarmed = all(level.scripts and level.scripts.program.always_disarms for level in levels)
+    can_be_given = any(ownership(name).name in {*table.pickup_fields, *rule_words} for name in table.weapons)
+    is_mentioned = {"fired", *(weapon.ammo for weapon in table.weapons.values())} & set(rule_words)
+    if not is_disarmed or can_be_given or is_mentioned or spec.episode.respawn or spec.weapons:
+        return table
+    player = table.kinds["player"].model_copy(update={"weapons": []})
+    return dataclasses.replace(table, kinds=table.kinds | {"player": player}, weapons={})
+
+
 def with_splashes(table: KindTable, library: Mapping[str, KindSpec], levels: Sequence[Level]) -> KindTable:
     """Adds the kinds of blood and of bullets' puffs to a world that has scripts and bullets."""
     attacks = [*table.ranged_attacks, *(weapon.attack for weapon in table.weapons.values())]
@@ -73,7 +86,8 @@ def with_room_for_scripts(table: KindTable, level: Level) -> Level:
     lifetimes = dict(zip(table.kinds, _lifetimes(table), strict=True))
 
     def describe(name: str) -> dry_run.ThingKind:
-        return dry_run.ThingKind(name, choose_pool(name, table.kinds[name]), lifetimes[name] or math.inf)
+        kind = table.kinds[name]
+        return dry_run.ThingKind(name, choose_pool(name, kind), lifetimes[name] or math.inf, kind.radius * kind.solid)
 
     def placed_start(row: float) -> tuple[int, ...] | None:
         return scripts.program.starts[scripts.thing_specials[int(row) - 1]] if row else None

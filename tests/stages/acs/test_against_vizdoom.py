@@ -1,4 +1,4 @@
-"""Scripts report into ACS's globals, which are compared with ViZDoom's tick by tick. Each WAD is a level of one world."""
+"""Scripts report into ACS's globals, which are compared with ViZDoom's in every tick. Each WAD is a level."""
 
 import itertools
 import struct
@@ -21,6 +21,9 @@ BUTTONS = ("move_forward", "use", "attack")
 CFG = f"""episode_start_time = 10
 episode_timeout = 100
 map_exit_reward = 7
+screen_resolution = RES_256X144
+render_hud = true
+render_messages = false
 available_buttons = {{ {" ".join(BUTTONS).upper()} }}
 """
 TICKS = 70
@@ -101,7 +104,8 @@ def variables_and_functions():
             "change",
             2,
             1,
-        ): "1000 AddMapVar:0 IncScriptVar:2 PushScriptVar:0 PushScriptVar:1 Subtract PushScriptVar:2 Add ReturnVal",
+        ): """1000 AddMapVar:0 IncScriptVar:2
+            PushScriptVar:0 PushScriptVar:1 Subtract PushScriptVar:2 Add ReturnVal""",
         ("choose", 1, 0): """PushScriptVar:0 CaseGoto:1:one CaseGotoSorted:2:5:five:6:six Drop 40 ReturnVal
             @one 10 ReturnVal @five 20 ReturnVal @six 30 ReturnVal""",
     }
@@ -133,7 +137,7 @@ def threads():
 
 
 def hexen_format():
-    text = "DelayDirect:15 GiveInventoryDirect:0:7 CheckInventoryDirect:0 AssignGlobalVar:1 RandomDirect:3:3 AssignGlobalVar:2 "
+    text = "DelayDirect:15 GiveInventoryDirect:0:7 " + report("CheckInventoryDirect:0", "RandomDirect:3:3")
     scripts = {
         (1, ENTER): text + f"LSpec3Direct:{ALWAYS}:2:0:5 Terminate",
         (2, CLOSED, 1): report("PushScriptVar:0", first=3) + "Terminate",
@@ -238,7 +242,7 @@ def folder(tmp_path_factory):
 
 @pytest.fixture(scope="module")
 def world(folder):
-    return jw.make(folder / "task.cfg", wad=[write_level(folder, level) for level in LEVELS])
+    return jw.make(folder / "task.cfg", wad=[write_level(folder, level) for level in LEVELS], resolution=(144, 256))
 
 
 def presses(level):
@@ -298,3 +302,40 @@ def test_a_saved_state_goes_on_in_the_middle_of_its_scripts(world, tmp_path):
     for pressed in presses(threads)[15 : len(states) - 1]:
         state = saved["world"].step(state, action_from_buttons(BUTTONS, np.array(pressed)))
     assert_same(state, states[-1])
+
+
+def test_flashes_and_a_wide_screen_look_as_in_vizdoom(folder, world):
+    states = play_here(world, sectors)
+    game = load_config(folder / "task.cfg")
+    game.set_doom_scenario_path(str(folder / "sectors.wad"))
+    with run_game(game, "sectors", (144, 256)):
+        game.new_episode()
+        frames = []
+        for pressed in presses(sectors)[:25]:
+            frames.append(game.get_state().screen_buffer)
+            game.make_action(pressed)
+    for tick in (1, 24):  # the upper rows, since ViZDoom does not animate the lava by the tick
+        ours = np.asarray(world.render(states[tick]).rgb, float)
+        assert np.abs(ours - frames[tick])[:70].mean() < 4
+    assert frames[24][:70, :, 0].mean() > frames[1][:70, :, 0].mean() + 12
+
+
+def test_the_accelerators_program_and_gradients_run_the_scripts_alike(tmp_path):
+    scripts = {(1, ENTER): "ClearInventory 0 3 Call:0 AssignGlobalVar:1 @again 1.0 AddGlobalVar:0 2 Delay Goto:again"}
+    functions = {("pick", 2, 0): "PushScriptVar:0 PushScriptVar:1 Random 0 GetActorX Add ReturnVal"}
+    *first, end = map_lumps(draw([Room(box(0, 0, 512, 512))], [Thing(64, 64)]))
+    write_wad(tmp_path / "plain.wad", [*first, ("BEHAVIOR", assemble(scripts, functions)), end])
+    world = jw.make(tmp_path / "plain.wad")
+    assert "weapons" not in world.stages
+    keys = jax.random.split(jax.random.key(0), 8)
+
+    def walk(forward, key):
+        state = world.step(world.step(world.reset(key), jw.Action(forward=forward)), jw.Action())
+        return state.entities.position[0, 0], (state.variables["user1"], state.reward)
+
+    _, expected = jax.jit(jax.vmap(walk, (None, 0)))(0.5, keys)
+    with jw.use_backend("accelerator"):
+        slopes, actual = jax.jit(jax.vmap(jax.jacfwd(walk, has_aux=True), (None, 0)))(0.5, keys)
+    assert_same(actual, expected)
+    assert len(set(expected[0].tolist())) > 1
+    np.testing.assert_allclose(slopes, 0.78125 * (1 + 0.90625), rtol=1e-5)

@@ -1,4 +1,4 @@
-"""ViZDoom's eight tasks. benchmarks/tasks.py compares all of them with ViZDoom at length."""
+"""ViZDoom's tasks. benchmarks/tasks.py compares all of them with ViZDoom at length."""
 
 import jax
 import numpy as np
@@ -27,7 +27,7 @@ def test_a_task_has_vizdooms_buttons_and_timeout(task):
 
 
 def test_a_task_pays_only_for_what_it_uses():
-    assert len(TASKS) == 8
+    assert len(TASKS) == 13
     assert tree_bytes(jax.eval_shape(jw.make("doom/defend_the_center").reset, jax.random.key(0))) < 8000
     assert not {"weapons", "behaviour", "projectiles"} & set(jw.make("doom/health_gathering").stages)
     assert not {"projectiles", "hazards"} & set(jw.make("doom/basic").stages)
