@@ -116,7 +116,8 @@ def _flags_for(option: Option) -> list[_Flag]:
     switch_off = _Flag(
         f"no_{option.name}", option.name, Annotated[bool, tyro.conf.arg(help=negated_help)], False, lambda _: False
     )
-    if option.name == "combat":  # it is on by default, but --no-monsters turns it off for a bare map
+    # Combat is on by default, but --no-monsters turns it off for a bare map. A .cfg can turn the status bar on.
+    if option.name in ("combat", "status_bar"):
         return [switch_on, switch_off]
     return [switch_off] if option.spec_default else [switch_on]
 

@@ -36,7 +36,6 @@ class EnvSettings(NamedTuple):
     source: Source | World  # a world only if the user had made it
     observations: ObservationSpec  # with the game variables as the user spelt them
     variables_place: str  # the file or the option that lists those, for messages
-    has_cfg: bool  # whether the source is a .cfg or extends one
 
 
 def read_env_settings(source: Any, game_variables: Any, options: Mapping[str, Any]) -> EnvSettings:
@@ -79,7 +78,7 @@ def read_env_settings(source: Any, game_variables: Any, options: Mapping[str, An
         automap=_read_automap(settings, is_grey),
         game_variables=names,
     )
-    return EnvSettings(source, observations, variables_place, cfg_path is not None)
+    return EnvSettings(source, observations, variables_place)
 
 
 def _as_cfg_text(value: Any) -> str:

@@ -61,7 +61,7 @@ class BuildContext:
     starts: PlaceSet
     rule_words: Collection[str]
     build_rules: Callable[[], Stage | None]
-    build_scripts: Callable[[], Stage | None] = lambda: None
+    build_scripts: Callable[[], Any] = lambda: None
     simulates_start: bool = False
     stages: dict[str, Stage] = field(default_factory=dict)
     attribute_slots: dict[str, int] = field(default_factory=dict)

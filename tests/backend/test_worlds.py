@@ -19,6 +19,7 @@ from tests.conftest import as_numpy, assert_same, primitives_in
 WORLDS = {
     "maze": {},
     "blocks": {},
+    "doom/deathmatch": {},
     "doom/duel": {},
     "examples/last_stand": {},
     "examples/works": {},

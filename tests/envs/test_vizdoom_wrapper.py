@@ -163,7 +163,8 @@ def test_an_episode_has_the_wrappers_observations_and_ending():
         return stacked, [step[1:4] for step in steps]
 
     theirs, their_outcomes = play(VizdoomEnv(cfg, **keywords))
-    ours, our_outcomes = play(gymnasium.make("jaxworld/World-v0", source=cfg, ignore_scripts=True, **keywords))
+    keywords |= {"source": cfg, "ignore_scripts": True, "endings": "vizdoom"}
+    ours, our_outcomes = play(gymnasium.make("jaxworld/World-v0", **keywords))
     assert our_outcomes == their_outcomes and our_outcomes[-1] == (4, True, True)
     assert not any(array[-2].any() for array in ours.values())
     np.testing.assert_allclose(ours["gamevariables"], theirs["gamevariables"], atol=0.01)

@@ -15,6 +15,7 @@ from typing import Any, Literal
 from jaxworld.errors import JaxworldValueError
 from jaxworld.storage.atomic import atomic_replace, wrap_os_errors
 from jaxworld.storage.versions import Format, Header
+from jaxworld.train.config import TrainConfig
 from jaxworld.train.sweeps import records
 
 MANIFEST_FILE = "sweep.json"
@@ -88,7 +89,9 @@ class SweepFolder:
         manifest = json.loads(json.dumps({"version": FORMAT.version, "trials": num_trials, "config": config}))
         stored = _read_or_create_manifest(path, manifest)
 
-        differences = list(_describe_differences(stored["config"], manifest["config"]))
+        # A key of the training config that is newer than the sweep has had its default all along.
+        defaults = {"train": TrainConfig.model_construct(steps=1).model_dump(mode="json")}
+        differences = list(_describe_differences(stored["config"], manifest["config"], defaults))
         if num_trials < stored["trials"] and not differences:
             differences.append(f"trials was {stored['trials']} and is now {num_trials}; it can only be raised")
         if differences:
@@ -169,12 +172,13 @@ def _read_or_create_manifest(path: Path, manifest: Header) -> Header:
     return FORMAT.migrate(records.read(path, *manifest) or manifest, stored["version"])
 
 
-def _describe_differences(old: Any, new: Any, dotted_key: str = "") -> Iterator[str]:
-    """Yields a line for each value in which two JSON documents differ."""
+def _describe_differences(old: Any, new: Any, defaults: Any, dotted_key: str = "") -> Iterator[str]:
+    """Yields a line for each value in which two JSON documents differ. `defaults` stands for what `old` lacks."""
     if isinstance(old, dict) and isinstance(new, dict):
         for name in old | new:
             child_key = f"{dotted_key}.{name}" if dotted_key else name
-            yield from _describe_differences(old.get(name), new.get(name), child_key)
+            default = defaults.get(name) if isinstance(defaults, dict) else None
+            yield from _describe_differences(old.get(name, default), new.get(name), default, child_key)
     elif old != new:
         yield f"{dotted_key} was {_describe_value(old)} and is now {_describe_value(new)}"
 

@@ -188,7 +188,7 @@ class Calls:
             if skip is not None:
                 out.patch(skip, out.address)
             out.call_operation(query, [subject], has_result=True)
-            out.emit(repeat, SCRATCH, *out.pop(1), constant(top))
+            out.emit(repeat, SCRATCH, out.pop_one(), constant(top))
         out.pop(1)
 
 

@@ -78,6 +78,10 @@ class Emitter:
         """Sets the target of the jump at an address."""
         self._instructions[jump] = self._instructions[jump]._replace(b=constant(target))
 
+    def pop_one(self) -> Operand:
+        """Takes the top operand off the stack."""
+        return self.pop(1)[0]
+
     def pop(self, count: int) -> list[Operand]:
         """Takes operands off the stack, and returns them from the lowest to the highest."""
         if not 0 <= count <= len(self.stack):

@@ -278,9 +278,11 @@ class _Lowering:
             return None
         out.stack += map(constant, pcode.operands if name in _PUSHES else pcode.pushed)
         if name in _BINARY:
-            out.push_result(_BINARY[name], *out.pop(2))
+            left, right = out.pop(2)
+            out.push_result(_BINARY[name], left, right)
         elif name in _SWAPPED_BINARY:
-            out.push_result(_SWAPPED_BINARY[name], *out.pop(2)[::-1])
+            left, right = out.pop(2)
+            out.push_result(_SWAPPED_BINARY[name], right, left)
         elif name in _UNARY:
             self._unary(*_UNARY[name])
         elif access := VARIABLE_ACCESS.fullmatch(name):
@@ -305,13 +307,13 @@ class _Lowering:
         variable, size = self._locate(scope, is_array, index)
         if action == "Push":
             if is_array:
-                out.push_result(Opcode.LOAD, variable, *out.pop(1), size)
+                out.push_result(Opcode.LOAD, variable, out.pop_one(), size)
             else:
                 out.stack.append(variable)
             return
 
-        (value,) = [constant(1)] if action in ("Inc", "Dec") else out.pop(1)
-        subscripts = out.pop(1) if is_array else []
+        value = constant(1) if action in ("Inc", "Dec") else out.pop_one()
+        subscript = out.pop_one() if is_array else ZERO
         out.spill()
         if not is_array:
             if action == "Assign":
@@ -321,10 +323,10 @@ class _Lowering:
             return
         if action != "Assign":
             updated = out.cell(len(out.stack) + 2)
-            out.emit(Opcode.LOAD, updated, variable, *subscripts, size)
+            out.emit(Opcode.LOAD, updated, variable, subscript, size)
             out.emit(_UPDATES[action], updated, updated, value)
             value = updated
-        out.emit(Opcode.STORE, variable, value, *subscripts, size)
+        out.emit(Opcode.STORE, variable, value, subscript, size)
 
     def _locate(self, scope: str, is_array: bool, index: int) -> tuple[Operand, int]:
         """Returns the first cell of a variable or an array, and its size as LOAD and STORE take it."""
@@ -346,7 +348,7 @@ class _Lowering:
                 self._jump(Opcode.JUMP_UNLESS, ZERO, pcode.operands[0])
             case "IfGoto" | "IfNotGoto":
                 opcode = Opcode.JUMP_IF if pcode.name == "IfGoto" else Opcode.JUMP_UNLESS
-                self._jump(opcode, *out.pop(1), pcode.operands[0])
+                self._jump(opcode, out.pop_one(), pcode.operands[0])
             case "CaseGoto":  # the value is popped only on the way to a case
                 (subject,) = out.pop(1)
                 for value, label in zip(pcode.operands[::2], pcode.operands[1::2], strict=True):

@@ -284,7 +284,7 @@ def _describe_strings(table: KindTable, scripts: LevelScripts) -> list[tuple[int
     def picture_index(pictures: tuple[str, ...], string: str) -> int:
         return pictures.index(picture_name(string)) if picture_name(string) in pictures else -1
 
-    rows = []
+    rows: list[tuple[int, ...]] = []
     for index, string in enumerate(program.strings):
         actor = counted.get(index)
         kinds = (kind_index(actor.kind), kind_index(actor.spawns)) if actor else (NO_KIND if string else ANY_KIND,) * 2

@@ -192,7 +192,8 @@ def things():
     scripts = {
         (1, OPEN): report(*spawns)
         + f"""20 {SPEED} 0 SetActorProperty 20 99 6 Special:177:3
-            20 {ALWAYS} 5 0 3 4 0 SetThingSpecial 20 Delay 20 100 0 Special:119:3 5 Delay 20 100 0 Special:119:3 Terminate""",
+            20 {ALWAYS} 5 0 3 4 0 SetThingSpecial 20 Delay 20 100 0 Special:119:3
+            5 Delay 20 100 0 Special:119:3 Terminate""",
         (2, ENTER): "@again " + report(*watched, first=10) + "1 Delay Goto:again",
         (3, ENTER): """12 Delay "Fist" 1 TakeInventory "ClipBox" 6 GiveInventory "Clip" 9 TakeInventory 2 Delay
             "Shotgun" 1 GiveInventory "GreenArmor" 1 GiveInventory 0 30 0 Special:119:3 2 Delay "Shotgun" SetWeapon Drop

@@ -153,10 +153,9 @@ def test_the_iwad_option_supplies_the_maps_of_a_cfg_without_a_scenario(tmp_path)
 
 
 @ignore_warnings
-def test_a_cfg_with_scripts_is_refused_unless_the_user_opts_out():
-    with pytest.raises(jw.JaxworldError, match=r"has ACS scripts.*porting"):
-        jw.make("vizdoom:basic.cfg")
+def test_a_cfgs_scripts_run_unless_the_user_opts_out():
+    assert "scripts" in jw.make("vizdoom:basic.cfg").stages
     with warnings.catch_warnings(record=True) as caught:
         warnings.simplefilter("always")
-        assert jw.make("vizdoom:basic.cfg", ignore_scripts=True).buttons == ("move_left", "move_right", "attack")
+        assert "scripts" not in jw.make("vizdoom:basic.cfg", ignore_scripts=True).stages
     assert not any("ACS" in str(warning.message) for warning in caught)

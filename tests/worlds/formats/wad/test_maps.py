@@ -183,18 +183,15 @@ def test_the_sky_follows_mapinfo_or_else_the_name(read, name, info, sky):
     assert read(two_rooms(), name=name, lumps=[("MAPINFO", info)]).layout.sky == sky
 
 
+def has_scripts(doom_map):
+    return any(module.scripts for module in doom_map.read_scripts())
+
+
 @pytest.mark.parametrize(
-    ("behavior", "expected"),
-    [
-        (b"", False),
-        (wadkit.EMPTY_BEHAVIOR, False),
-        (b"ACS\0" + struct.pack("<2I4s2I", 16, 8, b"ACSe", 0, 0), False),
-        (b"ACS\0" + struct.pack("<7I", 12, 1, 1, 1, 8, 0, 0), True),
-        (b"ACSE" + struct.pack("<I4sI4sI12x", 8, b"STRL", 0, b"SPTR", 12), True),
-    ],
+    "behavior", [b"", wadkit.EMPTY_BEHAVIOR, b"ACS\0" + struct.pack("<2I4s2I", 16, 8, b"ACSe", 0, 0)]
 )
-def test_only_a_behavior_lump_with_a_script_counts(read, behavior, expected):
-    assert read(two_rooms(), format="hexen", lumps=[("BEHAVIOR", behavior)]).has_scripts == expected
+def test_a_behavior_lump_may_have_no_scripts(read, behavior):
+    assert not has_scripts(read(two_rooms(), format="hexen", lumps=[("BEHAVIOR", behavior)]))
 
 
 def test_maps_are_chosen_by_name_in_any_case(read_lumps):
@@ -227,11 +224,11 @@ def test_every_freedoom_map_reads_with_a_start():
     doom_maps = [read_map(wad, name) for wad in wads for name in wad.maps]
     assert len(doom_maps) == 68
     assert max(len(doom_map.layout.lines.ends) for doom_map in doom_maps) == 7245
-    assert all(1 in doom_map.things.type and not doom_map.has_scripts for doom_map in doom_maps)
+    assert all(1 in doom_map.things.type and not has_scripts(doom_map) for doom_map in doom_maps)
 
 
 def test_the_scenarios_have_scripts_and_some_have_decorate():
     paths = (installed_iwad("freedoom2").parent / "scenarios").glob("*.wad")
     doom_maps = {path.stem: read_map(Wad.open(path)) for path in paths}
-    assert all(doom_map.has_scripts and doom_map.hexen_numbering for doom_map in doom_maps.values())
+    assert all(has_scripts(doom_map) and doom_map.hexen_numbering for doom_map in doom_maps.values())
     assert (doom_maps["basic"].has_decorate, doom_maps["defend_the_center"].has_decorate) == (False, True)

@@ -1,5 +1,7 @@
 """What changes play in a map or a .cfg is either simulated as in ViZDoom, or refused by name."""
 
+import warnings
+
 import numpy as np
 import pytest
 
@@ -81,17 +83,18 @@ def test_what_a_cfg_has_that_is_not_simulated_is_refused_unless_the_user_opts_ou
     assert jw.make(tmp_path / "task.cfg", ignore_scripts=True).buttons == ("attack",)
 
 
-@pytest.mark.parametrize(
-    "text",
-    [
-        'extends = "vizdoom:basic.cfg"\nrules = [{ then = "reward(1)" }]',
-        'extends = "vizdoom:basic.wad"\nspawns = [{ kind = "imp" }]',
-        'extends = "doom/basic"\nterrain.wad = "vizdoom:simpler_basic.wad"',
-    ],
-)
-def test_only_the_opt_out_turns_the_guard_off(world_from, text):
+def test_a_ports_rules_do_not_run_beside_the_scripts_of_another_wad(world_from):
     with pytest.raises(jw.JaxworldError, match="ACS scripts"):
-        world_from(text)
+        world_from('extends = "doom/basic"\nterrain.wad = "vizdoom:simpler_basic.wad"')
+
+
+def test_spawns_beside_a_maps_scripts_are_warned_of_unless_the_file_says_so(world_from):
+    text = 'extends = "vizdoom:basic.wad"\nspawns = [{ kind = "imp" }]\n'
+    with pytest.warns(jw.JaxworldWarning, match="ACS scripts run too"):
+        assert "scripts" in world_from(text).stages
+    with warnings.catch_warnings():
+        warnings.filterwarnings("error", ".*ACS scripts")
+        assert "scripts" in world_from(text + "ignore_scripts = false").stages
 
 
 def test_a_cfg_without_a_scenario_says_which_map_it_plays(tmp_path):

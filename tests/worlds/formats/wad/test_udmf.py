@@ -2,7 +2,7 @@
 
 import re
 import time
-from dataclasses import asdict
+from dataclasses import asdict, replace
 
 import numpy as np
 import pytest
@@ -41,7 +41,7 @@ SPELLINGS = {
 def read(tmp_path):
     def read(text):
         lumps = [("MAP01", b""), ("TEXTMAP", text.encode() if isinstance(text, str) else text), ("ENDMAP", b"")]
-        return read_map(Wad.open(wadkit.write_wad(tmp_path / "a.wad", lumps)))
+        return replace(read_map(Wad.open(wadkit.write_wad(tmp_path / "a.wad", lumps))), read_scripts=None)
 
     return read
 
