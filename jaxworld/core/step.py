@@ -28,6 +28,15 @@ if TYPE_CHECKING:
     from jaxworld.core.world import World
 
 
+def without_unused_renderer(world: World) -> World:
+    """Leaves out the renderer if all stages are built-in rules, which never draw.
+
+    Worlds that differ only in their resolution or their view then share the kernels of a reset and of each stage.
+    """
+    is_built_in = all(type(stage).__module__.startswith("jaxworld.stages.") for stage in world.stage_table.values())
+    return world.replace(renderer=None) if is_built_in and world.bots is None else world
+
+
 @kernel
 def reset(world: World, key: PRNGKeyArray, level: Int[Array, ""], any_level: Bool[Array, ""]) -> State:
     """Returns the initial state on `level`, or on a random level if `any_level` is set.
@@ -74,7 +83,7 @@ def run_stages(world: World, state: State, action: Action, names: tuple[str, ...
     states = [state]
     for name, key in zip(names, _stage_keys(state, names), strict=True):
         with jax.named_scope(name):
-            states.append(_run_stage(world, states[-1], action, key, name=name))
+            states.append(_run_stage(without_unused_renderer(world), states[-1], action, key, name=name))
     return states
 
 

@@ -390,7 +390,8 @@ def _lacks_level(world: World, level: Any) -> Bool[Array, ""]:
 
 def _reset(world: World, key: PRNGKeyArray, level: Int[Array, ""] | None) -> State:
     level_number = jnp.asarray(0 if level is None else level).astype(jnp.int32)
-    state = step.reset(world, key, level_number, jnp.array(level is None)).replace(fingerprint=world.origin)
+    state = step.reset(step.without_unused_renderer(world), key, level_number, jnp.array(level is None))
+    state = state.replace(fingerprint=world.origin)
     if level is None:
         return state
     is_bad = _lacks_level(world, level)
