@@ -220,13 +220,19 @@ def runaway():
     return [("BEHAVIOR", assemble({(1, ENTER): text, (2, DEATH): "Terminate"}))]
 
 
-LEVELS = [arithmetic, variables_and_functions, threads, hexen_format, libraries, things, sectors, runaway]
+def doll():
+    text = "@again " + report(f"0 {HEALTH} GetActorProperty 100 Lt") + "1 Delay Goto:again"
+    return [("BEHAVIOR", assemble({(1, ENTER): text}))]
+
+
+LEVELS = [arithmetic, variables_and_functions, threads, hexen_format, libraries, things, sectors, doll, runaway]
 
 
 def write_level(folder, level):
     spots = [Thing(300, y, type=9001, fields={"id": 5}) for y in (100, 200)]
     bonus = Thing(150, 64, type=2014, fields={"special": ALWAYS, "arg0": 6, "arg2": 100})
-    drawing = draw([Room(box(0, 0, 512, 512), fields={"id": 3})], [Thing(64, 64, angle=0), *spots, bonus])
+    starts = [Thing(128, 64)] * (level is doll) + [Thing(64, 64, angle=0)]
+    drawing = draw([Room(box(0, 0, 512, 512), fields={"id": 3})], [*starts, *spots, bonus])
     switch = {"special": EXECUTE, "arg0": 6, "arg2": 1, "playeruse": True, "repeatspecial": True}
     drawing.line((512, 0), (512, 512)).update(switch)
     behavior, *others = level()
@@ -247,8 +253,8 @@ def world(folder):
 
 
 def presses(level):
-    """The player of `things` walks over a bonus to a switch, and works that."""
-    return [[level is things, level is things and tick % 4 == 0, False] for tick in range(TICKS)]
+    """The player of `things` walks over a bonus to a switch, and works that. That of `doll` shoots."""
+    return [[level is things, level is things and tick % 4 == 0, level is doll and tick > 9] for tick in range(TICKS)]
 
 
 def play_here(world, level):
@@ -319,6 +325,13 @@ def test_flashes_and_a_wide_screen_look_as_in_vizdoom(folder, world):
         ours = np.asarray(world.render(states[tick]).rgb, float)
         assert np.abs(ours - frames[tick])[:70].mean() < 4
     assert frames[24][:70, :, 0].mean() > frames[1][:70, :, 0].mean() + 12
+
+
+def test_a_hit_draws_blood_for_a_moment(world):
+    states = play_here(world, doll)
+    hit = next(tick for tick, state in enumerate(states) if state.variables["user1"])
+    is_effect = [np.any(world.render(states[tick]).semantic == jw.Semantic.EFFECT) for tick in (hit - 1, hit + 2)]
+    assert is_effect == [False, True]
 
 
 def test_the_accelerators_program_and_gradients_run_the_scripts_alike(tmp_path):
