@@ -324,7 +324,8 @@ def test_flashes_and_a_wide_screen_look_as_in_vizdoom(folder, world):
     for tick in (1, 24):  # the upper rows, since ViZDoom does not animate the lava by the tick
         ours = np.asarray(world.render(states[tick]).rgb, float)
         assert np.abs(ours - frames[tick])[:70].mean() < 4
-    assert frames[24][:70, :, 0].mean() > frames[1][:70, :, 0].mean() + 12
+    redness = [frame[:70, :, 0].mean() - frame[:70, :, 1].mean() for frame in (frames[1], frames[24])]
+    assert redness[1] > redness[0] + 12
 
 
 def test_a_hit_draws_blood_for_a_moment(world):
