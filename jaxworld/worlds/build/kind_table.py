@@ -1,6 +1,7 @@
 """Selects the kinds and weapons that a world uses, and derives their columns, clips and numbers of entity slots."""
 
 import functools
+import math
 from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
@@ -30,6 +31,9 @@ _PLAYER_PROJECTILE_LIFETIME = 256  # ticks for which a player's projectile is as
 _SLOTS_PER_SUMMONER = 8
 _MAX_SUMMONED = 21
 _DROPS_PER_HEALER = 8  # a revived monster drops its item again
+_MEAN_RESPAWN_TICKS = 2058  # from a monster's death to its return, on skill 5
+_MAX_LATER_DROPS = 1024
+DEFAULT_EPISODE_TICKS = 4200  # that a task without a timeout gets room for
 
 _ACTIVITIES = [activity.name.lower() for activity in Activity]
 _CATEGORIES = [semantic.name.lower() for semantic in Semantic]
@@ -245,22 +249,34 @@ class KindTable:
         if not episode.combat:
             return sizes
 
+        droppers = 0
         summoners = 0
         monster_projectiles = 0
         for name, count in population.items():
             kind = self.kinds[name]
             if kind.drops and self._needs_estimate(kind.drops):
-                sizes[Pool.ITEMS] += count
+                droppers += count
             if kind.heals:
                 sizes[Pool.ITEMS] += count * _DROPS_PER_HEALER
             if any(attack and attack.summons for attack in (kind.ranged, kind.burst)):
                 summoners += count
             monster_projectiles += count * self._monster_projectile_slots(name, has_scripts)
         player_projectiles = max(map(self._weapon_projectile_slots, self.weapons.values()), default=0)
+        sizes[Pool.ITEMS] += droppers
+        if has_scripts:  # other worlds keep the smaller estimate, because their saved states have its shapes
+            sizes[Pool.ITEMS] += self._drops_after_respawns(droppers)
         sizes[Pool.ACTORS] += min(summoners * _SLOTS_PER_SUMMONER, _MAX_SUMMONED)
         sizes[Pool.PROJECTILES] += episode.total_players * player_projectiles
         sizes[Pool.PROJECTILES] += min(monster_projectiles, _MAX_MONSTER_PROJECTILES)
         return sizes
+
+    def _drops_after_respawns(self, monsters: int) -> int:
+        """Returns room for what monsters drop in their later lives: the mean, and five standard deviations."""
+        episode = self.source.spec.episode
+        if episode.skill != _NIGHTMARE_SKILL:
+            return 0
+        mean = monsters * (episode.timeout or DEFAULT_EPISODE_TICKS) / _MEAN_RESPAWN_TICKS
+        return min(math.ceil(mean + 5 * math.sqrt(mean)), _MAX_LATER_DROPS)
 
     def _needs_estimate(self, name: str) -> bool:
         """Returns whether a kind leaves its number of slots open."""

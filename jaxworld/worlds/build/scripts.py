@@ -27,14 +27,13 @@ from jaxworld.stages.properties import add_falling, add_properties
 from jaxworld.worlds.acs import dry_run
 from jaxworld.worlds.acs.program import Program, Role
 from jaxworld.worlds.art.assets import INVISIBLE_SPRITE
-from jaxworld.worlds.build.kind_table import KindTable, choose_pool
+from jaxworld.worlds.build.kind_table import DEFAULT_EPISODE_TICKS, KindTable, choose_pool
 from jaxworld.worlds.build.script_items import add_inventory, build_items
 from jaxworld.worlds.doom.scripts import picture_name
 from jaxworld.worlds.formats.cfg import with_counted_kills
 from jaxworld.worlds.level import Level, LevelScripts
 from jaxworld.worlds.spec import KindSpec, Source
 
-DEFAULT_EPISODE_TICKS = 4200  # for which a task without a timeout gets room
 MAX_USER_VARIABLE = 60
 
 _NO_START = (NO_SCRIPT, *[0] * (START_ROW - 1))

@@ -33,6 +33,11 @@ def test_a_task_pays_only_for_what_it_uses():
     assert not {"projectiles", "hazards"} & set(jw.make("doom/basic").stages)
 
 
+def test_on_skill_5_a_scripted_task_has_room_for_the_drops_of_later_lives():
+    normal, nightmare = (jw.make("vizdoom:deadly_corridor.cfg", skill=skill).kinds.pool_ends for skill in (3, 5))
+    assert np.diff(nightmare)[-1] >= np.diff(normal)[-1] + 2 * 6
+
+
 def test_random_play_defends_the_centre_as_long_as_in_vizdoom():
     result = compare(jw.make("doom/defend_the_center"), "vizdoom:defend_the_center", 32, picture=False)
     assert result.agrees
