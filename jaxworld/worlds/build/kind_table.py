@@ -272,10 +272,9 @@ class KindTable:
 
     def _drops_after_respawns(self, monsters: int) -> int:
         """Returns room for what monsters drop in their later lives: the mean, and five standard deviations."""
-        episode = self.source.spec.episode
-        if episode.skill != _NIGHTMARE_SKILL:
+        if not self.is_nightmare:
             return 0
-        mean = monsters * (episode.timeout or DEFAULT_EPISODE_TICKS) / _MEAN_RESPAWN_TICKS
+        mean = monsters * (self.source.spec.episode.timeout or DEFAULT_EPISODE_TICKS) / _MEAN_RESPAWN_TICKS
         return min(math.ceil(mean + 5 * math.sqrt(mean)), _MAX_LATER_DROPS)
 
     def _needs_estimate(self, name: str) -> bool:
