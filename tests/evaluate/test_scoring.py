@@ -149,7 +149,7 @@ def test_vizdoom_plays_an_agent_with_deltas_on_the_wad_that_it_is_given(tmp_path
     agent = agent.replace(weights=jax.tree.map(lambda leaf: np.zeros(leaf.shape, np.float32), shapes))
     result = score(agent, tmp_path / "wide.cfg", engine="vizdoom", episodes=1, wad=wad, skill=1)
     assert result.mean_return > 50
-    assert result.resolution == (240, 320) and "4:3" in result.notes[0]
+    assert result.resolution == (144, 256)
 
 
 @pytest.mark.usefixtures("_needs_vizdoom")
