@@ -2,6 +2,7 @@
 
 import functools
 from dataclasses import dataclass
+from pathlib import Path
 
 import tyro
 
@@ -16,6 +17,8 @@ class Options:
     """The defaults are those of experiments/scores.toml."""
 
     tasks: tuple[str, ...] = tuple(CONFIG["tasks"])
+    battle: Path | None = None
+    """Sample Factory's battle.cfg, with its WAD beside it. Without it, that task is left out."""
     episodes: int = CONFIG["episodes"]
     seed: int = CONFIG["seed"]
 
@@ -29,7 +32,10 @@ def main(options: Options) -> None:
     print(f"Means of {options.episodes} episodes ± 95% confidence. Transfer is ViZDoom's over ours, above random.\n")
     print("| task | ViZDoom | jaxworld | random, in ViZDoom | transfer |\n|", "--- |" * 5)
     for task in options.tasks:
-        play = functools.partial(score, world=f"doom/{task}", episodes=options.episodes, seed=options.seed)
+        world = options.battle if task == "battle" else CONFIG["worlds"].get(task, f"doom/{task}")
+        if world is None:
+            continue
+        play = functools.partial(score, world=world, episodes=options.episodes, seed=options.seed)
         reference = play(f"agents/{task}", engine="vizdoom")
         ours = play(f"agents/{task}", engine="jaxworld")
         baseline = play("random", engine="vizdoom")

@@ -14,6 +14,7 @@ ROOT = Path(__file__).parents[3]
 KEY = jax.random.key(0)
 # By task: the minimum mean return, and the number of episodes that it is measured over.
 TARGETS = {"basic": (70, 20), "defend_the_center": (10, 3), "health_gathering": (1500, 3), "my_way_home": (0.5, 6)}
+TARGETS |= {"deadly_corridor": (1000, 6)}
 
 
 @pytest.fixture(scope="module")
