@@ -49,11 +49,13 @@ WORLDS = {
         terrain = { grid = "@t", legend.t.tag = "tile" }
         rules = [{ then = ["move_floor(tile, by=8, crush=1)", "set_floor_damage(tile, 1)"] }]
     """,
+    "scripts": 'extends = "doom/deathmatch"\nview.flashes = true\nepisode.slots = 1',
 }
 
 
 @pytest.fixture(scope="module")
 def worlds(world_from):
+    pytest.importorskip("vizdoom")
     return {name: world_from(text, softness=4.0) for name, text in WORLDS.items()}
 
 
@@ -69,5 +71,7 @@ def test_every_stage_uses_only_what_it_declares(worlds, world_name):
     without_spawns = world.replace(spawner=world.spawner.replace(opening=None))  # the same shapes, traced sooner
     state = jax.eval_shape(without_spawns.reset, jax.random.key(0))
     for name, stage in world.stages.items():
+        if world_name == "scripts" and name in worlds["everything"].stages:
+            continue
         assert hasattr(stage, "reads"), name
         check_reads(world, name, state)

@@ -56,6 +56,7 @@ class Scripts(struct.PyTreeNode):
     is_deathmatch: bool = struct.field(pytree_node=False)
 
     tunable = ("exit_reward",)
+    reads = ()
     writes = (
         "entities",
         "entities.cell",
