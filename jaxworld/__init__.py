@@ -17,6 +17,7 @@ from jaxworld.worlds.make import make
 
 if TYPE_CHECKING:
     from jaxworld.core.conformance import check_stage
+    from jaxworld.envs.collect import collect
     from jaxworld.envs.env import Env
     from jaxworld.learned.agent.agent import Agent
     from jaxworld.rollouts.policies import random_policy
@@ -32,6 +33,7 @@ _LAZY_MODULES = {
     "Recorder": "jaxworld.storage.recordings.writer",
     "Recording": "jaxworld.storage.recordings.reader",
     "check_stage": "jaxworld.core.conformance",
+    "collect": "jaxworld.envs.collect",
     "load": "jaxworld.storage.checkpoints.checkpoint",
     "pretrained": "jaxworld.storage.pretrained",
     "random_policy": "jaxworld.rollouts.policies",
@@ -52,6 +54,7 @@ __all__ = [
     "State",
     "World",
     "check_stage",
+    "collect",
     "load",
     "make",
     "pretrained",

@@ -1,8 +1,7 @@
 """`jw.Env`: a world as a functional environment in gymnax's style, with discrete actions and autoreset."""
 
-import dataclasses
 import functools
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import jax
@@ -14,25 +13,21 @@ from jaxworld.backend import kernel
 from jaxworld.backend.jit_cache import jit_for
 from jaxworld.core.action import Action, join_actions
 from jaxworld.core.checks import as_key, check_index, validate_state
-from jaxworld.core.frame import Frame
 from jaxworld.core.state import State
-from jaxworld.core.traced_errors import check_overflow, is_out_of_range, is_tracing, nan_where
+from jaxworld.core.traced_errors import check_overflow, is_out_of_range, is_tracing, nan_where, raise_if
 from jaxworld.core.world import World
-from jaxworld.envs.spaces import Box, Discrete
-from jaxworld.errors import JaxworldValueError, match_name
+from jaxworld.envs.observer import Observe, Observer
+from jaxworld.envs.spaces import Box, Discrete, Tree, space_for
+from jaxworld.errors import JaxworldValueError, join_names
 from jaxworld.learned.agent.actions import default_actions, index_to_action, parse_actions
-from jaxworld.learned.agent.features import state_features
 from jaxworld.ops.masks import update_if
-from jaxworld.rollouts.policies import call_state_function, wrap_state_function
 from jaxworld.rollouts.transition import AutoReset, transition
-from jaxworld.rollouts.user_functions import JitArgument
 from jaxworld.validation import as_count
 
 Params = Mapping[str, Any] | None
+Level = Int[ArrayLike, ""] | None
 StepResult = tuple[Any, State, Float[Array, ""], Bool[Array, ""], dict[str, Any]]
 ButtonSets = tuple[tuple[str, ...], ...]  # for each discrete action, the names of the buttons that it presses
-
-_OBSERVATION_NAMES = ("pixels", "state", *(field.name for field in dataclasses.fields(Frame)))
 
 
 @jax.tree_util.register_pytree_node_class
@@ -50,6 +45,10 @@ class Env:
         actions: The discrete actions, as strings such as "move_forward+turn_left" and "none", or as `jw.Action`s. By
             default, action 0 presses nothing and each further action presses one of `world.buttons`. A delta button
             has an action for each direction, and takes its value in a name, as in "turn_left_right_delta=-5".
+        final_observation: Whether `info` has a "final_observation". Without it, a loop that keeps `info` stores no
+            second observation for each step, and an episode's last frame is not rendered.
+        auto_reset: Whether the step that ends an episode starts the next one. Otherwise the state stays as it is, with
+            zero reward, until you call `reset`.
 
     Raises:
         JaxworldValueError: If the world has several players, or an argument is wrong.
@@ -59,28 +58,37 @@ class Env:
         self,
         world: World,
         repeat: int = 4,
-        observe: str | Callable[[World, State], Any] | None = None,
+        observe: Observe = None,
         actions: Sequence[str] | Sequence[Action] | None = None,
+        *,
+        final_observation: bool = True,
+        auto_reset: bool = True,
     ) -> None:
         if not isinstance(world, World):
             raise JaxworldValueError(f'Env takes a world, as in jw.Env(jw.make("maze")), not {type(world).__name__}')
         require_one_player(world, "an Env")
         self._world = world
         self._repeat = as_count(repeat, "repeat")
-        self._observer = _make_observer(observe, world)
+        self._observer = Observer.create(observe, world)
         self._button_sets, self._action_table = _parse_action_list(actions, world.buttons)
+        self._final_observation = _as_flag(final_observation, "final_observation")
+        self._auto_reset = _as_flag(auto_reset, "auto_reset")
 
     def tree_flatten(self) -> tuple[tuple[Any, ...], tuple[Any, ...]]:
         """Splits the environment into its traced and static parts, for JAX."""
-        return (self._world, self._observer, self._action_table), (self._repeat, self._button_sets)
+        static = self._repeat, self._button_sets, self._final_observation, self._auto_reset
+        return (self._world, self._observer, self._action_table), static
 
     @classmethod
     def tree_unflatten(cls, static: tuple[Any, ...], children: tuple[Any, ...]) -> "Env":
         """Rebuilds an environment from the parts that `tree_flatten` gave, for JAX."""
         env = object.__new__(cls)
         env._world, env._observer, env._action_table = children
-        env._repeat, env._button_sets = static
+        env._repeat, env._button_sets, env._final_observation, env._auto_reset = static
         return env
+
+    def __deepcopy__(self, memo: dict[int, Any]) -> "Env":
+        return self  # it is immutable, and a copy would compile again
 
     def __repr__(self) -> str:
         return f"Env({self._world!r}, repeat={self._repeat}, {self.num_actions} actions)"
@@ -121,25 +129,27 @@ class Env:
         """
         return Discrete(self.num_actions)
 
-    def observation_space(self, params: Params = None) -> Any:
+    def observation_space(self, params: Params = None) -> Box | Tree:
         """Describes the observations.
 
         Args:
             params: Unused. It is here because gymnax has it.
 
         Returns:
-            A box, with `low`, `high`, `shape`, `dtype` and `contains(observation)`. If the observation is a pytree,
-            this is a pytree of boxes.
+            A box, with `low`, `high`, `shape`, `dtype`, `sample(key)` and `contains(observation)`. For a pytree of
+            arrays, the space has `sample` and `contains`, and is indexed like the observation to give its boxes.
         """
         abstract_observation = jax.eval_shape(lambda env: env.reset(jax.random.key(0))[0], self)
-        return jax.tree.map(Box.for_array, abstract_observation)
+        return space_for(abstract_observation)
 
-    def reset(self, key: PRNGKeyArray, params: Params = None) -> tuple[Any, State]:
-        """Starts an episode on a random level.
+    def reset(self, key: PRNGKeyArray, params: Params = None, level: Level = None) -> tuple[Any, State]:
+        """Starts an episode.
 
         Args:
-            key: The random key, which decides the level and all randomness within the episode.
+            key: The random key, which decides all randomness within the episode.
             params: Values that replace some of `default_params`, as for `world.with_params`.
+            level: One of `world.levels`, for this episode only; see `next_level` in `step`. By default, the key chooses
+                one. Under `jit`, a level that does not exist gives NaN rewards and a `state.level` of -1.
 
         Returns:
             The first observation and the first state.
@@ -147,13 +157,18 @@ class Env:
         Raises:
             JaxworldError: If an argument is wrong or, outside `jit` and `vmap`, the world overflows its capacity.
         """
-        observation, state = jit_for(self._world.origin, _reset)(self._with_params(params), as_key(key))
-        if not is_tracing():
-            check_overflow(self._world.name, state.overflow)
+        level = check_level(self._world, level)
+        observation, state = jit_for(self._world.origin, _reset)(self._with_params(params), as_key(key), level)
+        check_result(self._world, state, level)
         return observation, state
 
     def step(
-        self, key: PRNGKeyArray, state: State, action: Int[ArrayLike, ""] | Action, params: Params = None
+        self,
+        key: PRNGKeyArray,
+        state: State,
+        action: Int[ArrayLike, ""] | Action,
+        params: Params = None,
+        next_level: Level = None,
     ) -> StepResult:
         """Repeats an action for `repeat` ticks. If the episode ends, the same step starts the next one.
 
@@ -164,6 +179,8 @@ class Env:
             action: The index of a discrete action, or a `jw.Action`. Under `jit`, an index out of range cannot raise,
                 so it gives NaN rewards and poses for the rest of the episode.
             params: Values that replace some of `default_params`, as for `world.with_params`.
+            next_level: The level of the next episode, should this one end. `state.level` stays on the same level. By
+                default, `key` chooses one.
 
         Returns:
             `observation, state, reward, done, info`. When `done` is true, the observation and the state belong to the
@@ -174,13 +191,23 @@ class Env:
             JaxworldError: If an argument is wrong or, outside `jit` and `vmap`, the world overflows its capacity.
         """
         state = validate_state(self._world, state)
-        if not isinstance(action, Action):
-            _check_action_index(action, self.num_actions)
-        jitted_step = jit_for(self._world.origin, _step)
-        observation, state, reward, done, info = jitted_step(self._with_params(params), as_key(key), state, action)
-        if not is_tracing():
-            check_overflow(self._world.name, state.overflow)
-        return observation, state, reward, done, info
+        check_discrete_action(action, self.num_actions)
+        if next_level is not None and not self._auto_reset:
+            raise JaxworldValueError("with auto_reset=False there is no next_level. Pass the level to reset.")
+        next_level = check_level(self._world, next_level)
+        result = jit_for(self._world.origin, _step)(self._with_params(params), as_key(key), state, action, next_level)
+        check_result(self._world, result[1], next_level)
+        return result
+
+    def observe(self, state: State, params: Params = None) -> Any:
+        """Returns the observation of a state, such as one that a planner has stored or changed.
+
+        Args:
+            state: A single state.
+            params: Values that replace some of `default_params`, as for `world.with_params`.
+        """
+        state = validate_state(self._world, state)
+        return jit_for(self._world.origin, Env._observe)(self._with_params(params), state)
 
     def _with_params(self, params: Params) -> "Env":
         if params is None:
@@ -196,10 +223,7 @@ class Env:
         return _look_up_action(self._action_table, index, button_sets=self._button_sets)
 
     def _observe(self, state: State) -> Any:
-        observer = self._observer.value
-        if isinstance(observer, str):
-            return getattr(self._world.render(state), observer)
-        return call_state_function(self._world, state, self._observer)
+        return self._observer(self._world, state)
 
 
 def require_one_player(world: World, interface: str) -> None:
@@ -211,12 +235,49 @@ def require_one_player(world: World, interface: str) -> None:
         )
 
 
-def _reset(env: Env, key: PRNGKeyArray) -> tuple[Any, State]:
-    state = env.world.reset(key)
+def check_level(world: World, level: Any) -> Level:
+    """Returns a level that a user gave, or None. It raises unless the level is one of the world's, or is traced."""
+    if level is None:
+        return None
+    if isinstance(level, jax.core.Tracer):
+        if level.ndim:
+            raise JaxworldValueError(f"a level is one number, not shape {level.shape}. For a batch, use jax.vmap.")
+        return level
+    if np.ndim(level) or np.asarray(level).item() not in world.levels:
+        raise JaxworldValueError(f"{world.name} has no level {level!r:.60}. It has {join_names(world.levels)}.")
+    return int(level)
+
+
+def check_discrete_action(action: Any, num_actions: int) -> None:
+    """Raises unless the action is a `jw.Action` or one index in range. Under `jit`, any index passes."""
+    if isinstance(action, Action):
+        return
+    dtype = action.dtype if hasattr(action, "dtype") else np.asarray(action).dtype
+    if np.ndim(action) or not jnp.issubdtype(dtype, jnp.integer):
+        raise JaxworldValueError(
+            f"an action is one whole number from 0 to {num_actions - 1} or a jw.Action, "
+            f"not {dtype}{list(np.shape(action))}. To step a batch, use jax.vmap."
+        )
+    check_index(action, num_actions, "action")
+
+
+def check_result(world: World, state: State, level: Level) -> None:
+    """Raises for an overflow, or for a traced `level` that does not exist, if the new state can be read."""
+    if not is_tracing():
+        check_overflow(world.name, state.overflow)
+    elif isinstance(level, jax.core.Tracer):
+        raise_if(
+            state.level == -1,
+            lambda: f"the batch has a level that {world.name} lacks. It has {join_names(world.levels)}.",
+        )
+
+
+def _reset(env: Env, key: PRNGKeyArray, level: Level) -> tuple[Any, State]:
+    state = env.world.reset(key, level)
     return env._observe(state), state
 
 
-def _step(env: Env, key: PRNGKeyArray, state: State, action: Int[Array, ""] | Action) -> StepResult:
+def _step(env: Env, key: PRNGKeyArray, state: State, action: Int[Array, ""] | Action, next_level: Level) -> StepResult:
     if not isinstance(action, Action):
         # A traced index cannot raise. One that is out of range makes the yaws NaN, which lasts until the next reset.
         yaw = nan_where(is_out_of_range(action, env.num_actions), state.entities.yaw)
@@ -224,18 +285,21 @@ def _step(env: Env, key: PRNGKeyArray, state: State, action: Int[Array, ""] | Ac
         action = env._decode_action(action)
     is_invalid = jnp.isnan(state.entities.yaw[0])
 
-    before_reset, state = transition(env.world, state, action, env.repeat, AutoReset(_mix_episode_key, key))
+    auto_reset = AutoReset(_mix_episode_key, key, level=next_level) if env._auto_reset else None
+    before_reset, state = transition(env.world, state, action, env.repeat, auto_reset)
     observation = env._observe(state)
-    # This has a branch of its own, so that the compiler removes it for a caller who does not read it.
-    final_observation = update_if(before_reset.ended, lambda _: env._observe(before_reset), observation)
     reward = nan_where(is_invalid, before_reset.reward[0])
     info = {
         "terminated": before_reset.terminated,
         "truncated": before_reset.truncated,
-        "final_observation": final_observation,
         "level": before_reset.level,
         "overflow": state.overflow,
     }
+    if env._final_observation and auto_reset is None:
+        info["final_observation"] = observation
+    elif env._final_observation:
+        # This has a branch of its own, so that the compiler removes it for a caller who does not read it.
+        info["final_observation"] = update_if(before_reset.ended, lambda _: env._observe(before_reset), observation)
     return observation, state, reward, before_reset.ended, info
 
 
@@ -251,19 +315,10 @@ def _mix_episode_key(final_state: State, key: PRNGKeyArray) -> PRNGKeyArray:
     return jax.random.fold_in(key, jax.random.bits(final_state.key))
 
 
-def _make_observer(observe: Any, world: World) -> JitArgument:
-    """Turns the `observe` argument into a wrapped function of (world, state), or the wrapped name of a channel."""
-    if callable(observe):
-        abstract_state = jax.eval_shape(World.reset, world, jax.random.key(0))
-        return wrap_state_function(observe, world, abstract_state)
-    if not isinstance(observe, str | None):
-        raise JaxworldValueError(
-            f'observe must be a name such as "pixels", or a function of (world, state), not {observe!r}'
-        )
-    name = match_name("pixels" if observe is None else observe, _OBSERVATION_NAMES, "observation")
-    if name == "state":
-        return JitArgument.wrap(state_features)
-    return JitArgument.wrap("rgb" if name == "pixels" else name)
+def _as_flag(value: Any, name: str) -> bool:
+    if not isinstance(value, bool | np.bool_):
+        raise JaxworldValueError(f"{name} must be True or False, not {value!r:.60}")
+    return bool(value)
 
 
 def _parse_action_list(actions: Any, buttons: tuple[str, ...]) -> tuple[ButtonSets, Action | None]:
@@ -286,13 +341,3 @@ def _parse_action_list(actions: Any, buttons: tuple[str, ...]) -> tuple[ButtonSe
     raise JaxworldValueError(
         f'actions must be a list of strings such as "move_forward+turn_left", or a list of jw.Action, not {actions!r}'
     )
-
-
-def _check_action_index(action: Any, num_actions: int) -> None:
-    dtype = action.dtype if hasattr(action, "dtype") else np.asarray(action).dtype
-    if np.ndim(action) or not jnp.issubdtype(dtype, jnp.integer):
-        raise JaxworldValueError(
-            f"an action is one whole number from 0 to {num_actions - 1} or a jw.Action, "
-            f"not {dtype}{list(np.shape(action))}. To step a batch, use jax.vmap."
-        )
-    check_index(action, num_actions, "action")

@@ -12,11 +12,11 @@ from jaxworld.backend.forking import is_forked, require_threads
 from jaxworld.core.state import TICKS_PER_SECOND
 from jaxworld.core.world import World
 from jaxworld.envs.actions import ActionDecoder
-from jaxworld.envs.env import require_one_player
+from jaxworld.envs.env import check_level, require_one_player
 from jaxworld.envs.game_variables import match_variables, with_game_variables
 from jaxworld.envs.settings import EnvSettings, read_env_settings
 from jaxworld.envs.world_batch import BatchInput, BatchOutput, WorldBatch
-from jaxworld.errors import JaxworldValueError, join_names, match_name
+from jaxworld.errors import JaxworldValueError, match_name
 from jaxworld.render.renderer import BaseRenderer
 from jaxworld.render.sectors.renderer import SectorRenderer
 from jaxworld.validation import as_count
@@ -91,35 +91,39 @@ class EnvCore:
         vars(stub).update(world=None, _batch=None)
         return stub
 
-    def parse_level(self, options: Mapping[str, Any] | None, other_options: tuple[str, ...] = ()) -> int | None:
-        """Checks the `options` of a reset, and returns the level that they ask for, if any.
+    def parse_levels(self, options: Mapping[str, Any] | None, other_options: tuple[str, ...] = ()) -> list[Any] | None:
+        """Checks the `options` of a reset, and returns the level that they ask for in each world, if any.
 
         Args:
-            options: The argument of `reset`.
+            options: The argument of `reset`. Its "level" is one for all worlds, or one for each.
             other_options: The names that are allowed besides "level".
         """
         require_threads()  # every reset starts here, so a forked worker fails before it reads its missing world
         allowed = ("level", *other_options)
         by_name = {match_name(str(name), allowed, "reset option"): value for name, value in (options or {}).items()}
-        level = by_name.get("level")
-        if level is not None and (np.ndim(level) or level not in self.world.levels):
+        if by_name.get("level") is None:
+            return None
+        levels = np.asarray(by_name["level"])
+        if levels.ndim == 0:
+            return [check_level(self.world, levels.item())] * self.num_worlds
+        if levels.shape != (self.num_worlds,):
             raise JaxworldValueError(
-                f"{self.world.name} has no level {level!r}. It has {join_names(self.world.levels)}."
+                f"level must be one number or a list of {self.num_worlds}, not shape {levels.shape}"
             )
-        return level
+        return [check_level(self.world, level) for level in levels.tolist()]
 
     def advance(
         self,
         buttons: Float[np.ndarray, "*batch buttons"] | None,
         reset_rngs: Mapping[int, np.random.Generator],
-        level: int | None = None,
+        chosen_levels: Sequence[int | None] | None = None,
     ) -> BatchOutput:
         """Steps every world, and then resets some of them.
 
         Args:
             buttons: The value of each button of every player of every world. With None, no world takes a step.
             reset_rngs: For each world to reset, its index and the generator that draws its seed and level.
-            level: The level for those worlds. By default, each draws its own.
+            chosen_levels: The level of each world, if it is reset. Where there is none, the world draws its own.
         """
         reset_mask = np.zeros(self.num_worlds, bool)
         seeds = np.zeros(self.num_worlds, np.uint32)
@@ -127,6 +131,7 @@ class EnvCore:
         for index, rng in reset_rngs.items():
             reset_mask[index] = True
             seeds[index] = rng.integers(2**32)
+            level = None if chosen_levels is None else chosen_levels[index]
             levels[index] = self.world.levels[rng.integers(len(self.world.levels))] if level is None else level
         if buttons is not None:
             buttons = buttons.reshape(self.num_worlds, self.world.players, len(self.world.buttons))

@@ -57,9 +57,9 @@ class GymnasiumEnv(gymnasium.Env[Observation, Any]):
         self, *, seed: int | None = None, options: dict[str, Any] | None = None
     ) -> tuple[Observation, dict[str, Any]]:
         """Starts an episode, on the level `options["level"]` or else a random one. Returns `observation, info`."""
-        level = self._core.parse_level(options)
+        levels = self._core.parse_levels(options)
         super().reset(seed=check_seed(seed))
-        return self._observe(self._core.advance(None, {0: self.np_random}, level))
+        return self._observe(self._core.advance(None, {0: self.np_random}, levels))
 
     def step(self, action: Any) -> tuple[Observation, float, bool, bool, dict[str, Any]]:
         """Repeats an action for `frame_skip` ticks. Returns `observation, reward, terminated, truncated, info`."""
@@ -125,9 +125,10 @@ class GymnasiumVectorEnv(VectorEnv):
 
         Args:
             seed: A seed for each world, or one number, to which each world adds its index.
-            options: "level" picks the level. "reset_mask", a bool [num_envs] array, resets only some of the worlds.
+            options: "level" is the level of these episodes: one for all worlds, or one for each. "reset_mask", a bool
+                [num_envs] array, resets only some of the worlds.
         """
-        level = self._core.parse_level(options, ("reset_mask",))
+        levels = self._core.parse_levels(options, ("reset_mask",))
         seeds = self._expand_seed(seed)
         mask = np.asarray((options or {}).get("reset_mask", np.ones(self.num_envs, bool)))
         if mask.dtype != bool or mask.shape != (self.num_envs,):
@@ -139,7 +140,7 @@ class GymnasiumVectorEnv(VectorEnv):
         for index in np.flatnonzero(mask):
             if seeds[index] is not None:
                 self._rngs[index] = seeding.np_random(seeds[index])[0]
-        output = self._advance(None, mask, level)
+        output = self._advance(None, mask, levels)
         return self._copy_observations(), _make_info(output, mask)
 
     def step(self, actions: Any) -> tuple[Observation, Float[np.ndarray, " envs"], EnvMask, EnvMask, dict[str, Any]]:
@@ -173,11 +174,11 @@ class GymnasiumVectorEnv(VectorEnv):
         return {name: array.copy() for name, array in require_reset(self._latest).observation.items()}
 
     def _advance(
-        self, buttons: Float[np.ndarray, "envs buttons"] | None, reset_mask: EnvMask, level: int | None = None
+        self, buttons: Float[np.ndarray, "envs buttons"] | None, reset_mask: EnvMask, levels: list[Any] | None = None
     ) -> BatchOutput:
         """Steps the worlds unless `buttons` is None, resets some, applies the step limit, and keeps the result."""
         reset_rngs = {int(index): self._rngs[index] for index in np.flatnonzero(reset_mask)}
-        output = self._core.advance(buttons, reset_rngs, level)
+        output = self._core.advance(buttons, reset_rngs, levels)
         if buttons is not None:
             self._episode_steps += 1
         self._episode_steps[reset_mask] = 0

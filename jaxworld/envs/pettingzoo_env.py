@@ -94,11 +94,11 @@ class PettingZooEnv(ParallelEnv):
         ignored = tuple(str(name) for name in options or {} if str(name).strip().casefold() != "level")
         if ignored:
             warn(f"reset ignores {join_names(ignored)}. Its only option is level.")
-        level = self._core.parse_level(options, ignored)
+        levels = self._core.parse_levels(options, ignored)
         if seed is not None:
             self._rng = seeding.np_random(check_seed(seed))[0]
         self.agents = list(self.possible_agents)
-        return self._observe(self._core.advance(None, {0: self._rng}, level))
+        return self._observe(self._core.advance(None, {0: self._rng}, levels))
 
     def step(
         self, actions: Mapping[str, Any]

@@ -1,12 +1,13 @@
 """One interface over the three kinds of policy that a rollout accepts.
 
 - A function `policy(world, state, key) -> Action`, which chooses for all players at once.
-- An agent: an object with `initial_carry()` and `act(observation, carry, key)`, which plays each player separately.
+- An agent: an object with `start()` and `act(observation, carry, key)`, which plays each player separately.
 - An action sequence: an `Action` whose fields have a value for every step and world.
 """
 
+import functools
 import inspect
-import operator
+import numbers
 from collections.abc import Callable
 from typing import Any
 
@@ -21,7 +22,7 @@ from jaxworld.core.state import State
 from jaxworld.core.world import World
 from jaxworld.errors import JaxworldValueError
 from jaxworld.ops.trees import named_leaves
-from jaxworld.rollouts.user_functions import JitArgument
+from jaxworld.rollouts.user_functions import JitArgument, report_failures
 
 _RANDOM_BITS = 32  # in one draw
 
@@ -71,7 +72,7 @@ def observe(agent: Any, world: World, state: State, player: Any = 0) -> Any:
     if not hasattr(agent, "observe"):
         return world.render(state, player).rgb
     if world.players == 1:
-        return agent.observe(world, state)
+        return apply_state_function(agent.observe, world, state)
     try:
         inspect.signature(agent.observe).bind(world, state, player)
     except TypeError:
@@ -79,7 +80,7 @@ def observe(agent: Any, world: World, state: State, player: Any = 0) -> Any:
             f"{world.name} has {world.players} players, so {type(agent).__name__}.observe must take "
             "(world, state, player). Or make the world with players=1."
         ) from None
-    return agent.observe(world, state, player)
+    return apply_state_function(agent.observe, world, state, player)
 
 
 def initial_carry(policy: Any, world: World) -> Any:
@@ -89,31 +90,74 @@ def initial_carry(policy: Any, world: World) -> Any:
     """
     if not is_agent(policy):
         return None
-    if world.players == 1:
-        return policy.start()
-    return map_players(world, lambda _: policy.start())
+    with report_failures("agent", policy.start):
+        return policy.start() if world.players == 1 else map_players(world, lambda _: policy.start())
 
 
 def select_action(policy: Any, world: World, state: State, carry: Any, key: PRNGKeyArray) -> tuple[Action, Any]:
     """Runs a policy function or an agent for one step, and returns all players' actions and the next carry."""
     if not is_agent(policy):
-        return _check_is_action(policy(world, state, key)), carry
+        with report_failures("policy", policy):
+            return _check_action(policy(world, state, key), world.players), carry
     if world.players == 1:
-        action, carry = policy.act(observe(policy, world, state), carry, key)
-        return _check_is_action(action), carry
+        return _act(policy, observe(policy, world, state), carry, key)
 
     def act_as(player: Any, carry: Any, key: PRNGKeyArray) -> tuple[Action, Any]:
-        action, carry = policy.act(observe(policy, world, state, player), carry, key)
-        return jax.tree.map(jnp.squeeze, _check_is_action(action).for_players(1)), carry
+        action, carry = _act(policy, observe(policy, world, state, player), carry, key)
+        return jax.tree.map(jnp.squeeze, action.for_players(1)), carry
 
     players = jnp.arange(world.players, dtype=jnp.int32)
     return jax.vmap(act_as)(players, carry, jax.random.split(key, world.players))
 
 
-def _check_is_action(action: Any) -> Action:
+def _act(agent: Any, observation: Any, carry: Any, key: PRNGKeyArray) -> tuple[Action, Any]:
+    with report_failures("agent", agent.act):
+        result = agent.act(observation, carry, key)
+        if not (isinstance(result, tuple | list) and len(result) == 2):
+            raise JaxworldValueError(f"it must return (action, carry), not {type(result).__name__}")
+        action, next_carry = result
+        _check_next_carry(carry, next_carry)
+        return _check_action(action, 1), next_carry
+
+
+def _check_action(action: Any, players: int) -> Action:
     if not isinstance(action, Action):
-        raise JaxworldValueError(f"a policy must return a jw.Action, not {type(action).__name__}")
+        raise JaxworldValueError(f"it must return a jw.Action, not {type(action).__name__}")
+    for name, field in named_leaves(action).items():
+        if np.shape(field) not in ((), (players,)):
+            raise JaxworldValueError(
+                f"Action.{name} has shape {np.shape(field)}; it must be a scalar or have shape ({players},), one value "
+                "a player. A policy sees one world, not the batch."
+            )
     return action
+
+
+def _check_next_carry(carry: Any, next_carry: Any) -> None:
+    """Raises unless a loop can hold both carries. A Python number, which is weakly typed, may change its dtype."""
+    if _shapes(carry) != _shapes(next_carry):
+        raise JaxworldValueError(f"it changed the shape of the carry from {_shapes(carry)} to {_shapes(next_carry)}")
+    for before, after in zip(jax.tree.leaves(carry), jax.tree.leaves(next_carry), strict=True):
+        old = jax.typeof(before)
+        new = jax.typeof(after)
+        if old.dtype != new.dtype and not old.weak_type and jnp.result_type(before, after) != old.dtype:
+            raise JaxworldValueError(f"it changed a dtype in the carry from {old.dtype} to {new.dtype}")
+
+
+def _shapes(tree: Any) -> Any:
+    return jax.tree.map(np.shape, tree)
+
+
+def check_carry(carry: Any, policy: Any, world: World, batch: int) -> None:
+    """Raises unless `carry` holds one of the policy's carries for each world of a batch."""
+    if not is_agent(policy):
+        raise JaxworldValueError("only an agent has a carry. For this policy, pass carry=None.")
+    first_carry = jax.eval_shape(lambda: initial_carry(policy, world))
+    expected = jax.tree.map(lambda leaf: (batch, *leaf.shape), first_carry)
+    if _shapes(carry) != expected:
+        raise JaxworldValueError(
+            f"the carry has shape {_shapes(carry)}, and this agent needs {expected} in {batch} worlds. Pass the carry "
+            "that the last call returned, or None to start afresh."
+        )
 
 
 def check_action_sequence(actions: Action, steps: int, batch: int) -> Action:
@@ -141,15 +185,35 @@ def wrap_policy(policy: Any, world: World, state: State) -> JitArgument:
     return JitArgument.wrap(policy, first_step, world, state, abstract_key)
 
 
-def wrap_state_function(function: Any, world: World, state: State) -> JitArgument:
-    """Wraps a `function(world, state)` as an argument of `jit`. `state` is any single state, or just its shapes."""
-    return JitArgument.wrap(function, operator.call, world, state)
+def wrap_state_function(function: Any, role: str, world: World, state: State, *player: Any) -> JitArgument:
+    """Wraps a `function(world, state, *player)` as an argument of `jit`.
+
+    Args:
+        function: A user's function, or None.
+        role: What it is for, for messages: "observe" or "record".
+        world: The world that it will be called with.
+        state: Any single state of the world, or just its shapes.
+        *player: Any player's index, if the function takes one.
+    """
+    return JitArgument.wrap(function, functools.partial(apply_state_function, role=role), world, state, *player)
 
 
-@kernel
-def call_state_function(world: World, state: State, function: JitArgument) -> Any:
-    """Calls a wrapped `function(world, state)`.
+def apply_state_function(function: Any, world: World, state: State, *player: Any, role: str = "observe") -> Any:
+    """Calls a user's `function(world, state, *player)`, and checks that it returns a pytree of arrays."""
+    with report_failures(role, function):
+        result = function(world, state, *player)
+        if result is None and role == "observe":
+            raise JaxworldValueError("it must return an array or a pytree of arrays, not None")
+        for leaf in jax.tree.leaves(result):
+            if not isinstance(leaf, jax.Array | np.ndarray | np.generic | numbers.Number):
+                raise JaxworldValueError(f"it must return an array or a pytree of arrays, not {type(leaf).__name__}")
+        return result
+
+
+@functools.partial(kernel, static=["role"])
+def call_state_function(world: World, state: State, function: JitArgument, *player: Any, role: str) -> Any:
+    """Calls a wrapped `function(world, state, *player)`.
 
     This is a kernel so that a function which renders a frame reads it while it is still in the CPU's cache.
     """
-    return function.value(world, state)
+    return apply_state_function(function.value, world, state, *player, role=role)

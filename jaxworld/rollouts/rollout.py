@@ -3,7 +3,7 @@
 import functools
 import math
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Protocol
 
 import jax
 import jax.numpy as jnp
@@ -27,6 +27,7 @@ from jaxworld.ops.masks import tree_where
 from jaxworld.rollouts.policies import (
     call_state_function,
     check_action_sequence,
+    check_carry,
     initial_carry,
     is_agent,
     select_action,
@@ -101,87 +102,122 @@ def rollout(
         JaxworldError: If an argument is wrong, the result would not fit in memory, or a world overflows its capacity.
             Under `jit`, `vmap` or `grad` an overflow cannot raise, so check `states.overflow`.
     """
-    states = validate_state(world, states, batch=True)
-    batch = as_count(len(states.tick), "the batch size")
-    steps = as_count(steps, "steps", least=0)
-    repeat = as_count(getattr(policy, "repeat", 1) if repeat is None else repeat, "repeat")
-    if isinstance(policy, Action):
-        policy = check_action_sequence(policy, steps, batch)
-    elif not (callable(policy) or is_agent(policy)):
-        raise JaxworldValueError(f"policy must be a function, an agent or a jw.Action, not {type(policy).__name__}")
     if record is not None and not callable(record):
         raise JaxworldValueError(f"record must be a function of (world, state), not {type(record).__name__}")
-
-    abstract_state = jax.tree.map(lambda leaf: jax.ShapeDtypeStruct(leaf.shape[1:], leaf.dtype), states)
-    job = _RolloutJob(
-        world=world,
-        states=states,
-        policy=wrap_policy(policy, world, abstract_state),
-        record=wrap_state_function(record, world, abstract_state),
-        key=as_key(key),
-        steps=steps,
-        repeat=repeat,
-        auto_reset=auto_reset,
-    )
-    split = batch_sharding(states, batch)
-    if is_tracing():
-        return RolloutResult(*job.program(job, split))
-
-    if split is not None:
-        job = replicate_on_mesh(job, split)
-    _check_memory(job, split)
-    result = RolloutResult(*job.program(job, split))
-    check_overflow(world.name, result.states.overflow)
-    result.repeat = repeat
+    states = validate_state(world, states, batch=True)
+    recorder = _StateRecorder(wrap_state_function(record, "record", world, abstract_state(states)))
+    job = RolloutJob.create(world, states, policy, key, recorder, steps=steps, repeat=repeat, auto_reset=auto_reset)
+    states, _, records = job.run()
+    result = RolloutResult(states, records)
+    if not is_tracing():
+        result.repeat = job.repeat
     return result
 
 
-class _RolloutJob(struct.PyTreeNode):
-    """The checked arguments of one call of `rollout`, as a single argument of `jit`."""
+def abstract_state(states: State) -> State:
+    """Returns the shapes and dtypes of one state of a batch."""
+    return jax.tree.map(lambda leaf: jax.ShapeDtypeStruct(leaf.shape[1:], leaf.dtype), states)
+
+
+class StepRecorder(Protocol):
+    """A pytree that says what a rollout keeps of each step."""
+
+    def __call__(self, world: World, before: State, action: Action, after: State) -> Any:
+        """Returns the record of one world's step. `after` is the state before any reset."""
+
+
+class _StateRecorder(struct.PyTreeNode):
+    """Records what a user's function returns for the state after each step."""
+
+    function: JitArgument  # of None, to record nothing
+
+    def __call__(self, world: World, before: State, action: Action, after: State) -> Any:
+        return None if self.function.value is None else call_state_function(world, after, self.function, role="record")
+
+
+class RolloutJob(struct.PyTreeNode):
+    """The loop behind `jw.rollout` and `jw.collect`: their checked arguments, as a single argument of `jit`."""
 
     world: World
     states: State  # [batch, ...]
+    carry: Any  # an agent's, [batch, ...]; None starts each world from the agent's `start()`
     policy: JitArgument
-    record: JitArgument
+    recorder: StepRecorder
     key: PRNGKeyArray
     steps: int = struct.field(pytree_node=False)
     repeat: int = struct.field(pytree_node=False)
     auto_reset: bool = struct.field(pytree_node=False)
 
+    @classmethod
+    def create(
+        cls,
+        world: World,
+        states: State,
+        policy: Any,
+        key: PRNGKeyArray,
+        recorder: StepRecorder,
+        *,
+        steps: int,
+        repeat: int | None,
+        auto_reset: bool = True,
+        carry: Any = None,
+    ) -> "RolloutJob":
+        """Checks a user's arguments, apart from `states`, which must come from `validate_state`."""
+        batch = as_count(len(states.tick), "the batch size")
+        steps = as_count(steps, "steps", least=0)
+        repeat = as_count(getattr(policy, "repeat", 1) if repeat is None else repeat, "repeat")
+        if isinstance(policy, Action):
+            policy = check_action_sequence(policy, steps, batch)
+        elif not (callable(policy) or is_agent(policy)):
+            raise JaxworldValueError(f"policy must be a function, an agent or a jw.Action, not {type(policy).__name__}")
+        if carry is not None:
+            check_carry(carry, policy, world, batch)
+        wrapped_policy = wrap_policy(policy, world, abstract_state(states))
+        return cls(world, states, carry, wrapped_policy, recorder, as_key(key), steps, repeat, auto_reset)
+
+    def run(self) -> tuple[State, Any, Any]:
+        """Returns the last states, the policy's last carry, and the records with leading [steps, batch] axes."""
+        split = batch_sharding(self.states, len(self.states.tick))
+        if is_tracing():
+            (states, carry), records = self.program(self, split)
+            return states, carry, records
+
+        job = self if split is None else replicate_on_mesh(self, split)
+        _check_memory(job, split)
+        (states, carry), records = job.program(job, split)
+        check_overflow(self.world.name, states.overflow)
+        return states, carry, records
+
     @property
     def program(self) -> Any:
-        """The jitted function from a job and its sharding to the last states and the records."""
+        """The jitted function from a job and its sharding to the last states and carry, and the records."""
         return jit_for(self.world.origin, _run, 1)
 
-    def batch_axes(self) -> "_RolloutJob":
+    def batch_axes(self) -> "RolloutJob":
         """Returns a job whose leaves are the index of each array's batch axis, or -1 where it has none."""
-        axes = jax.tree.map(lambda _: -1, self).replace(states=jax.tree.map(lambda _: 0, self.states))
+        states, carry = jax.tree.map(lambda _: 0, (self.states, self.carry))
+        axes = jax.tree.map(lambda _: -1, self).replace(states=states, carry=carry)
         if isinstance(self.policy.value, Action):
             return axes.replace(policy=jax.tree.map(lambda field: 1 if field.ndim else -1, self.policy))
         return axes
 
-    def run_shard(self, offset: Int[Array, ""] | int) -> tuple[State, Any]:
+    def run_shard(self, offset: Int[Array, ""] | int) -> tuple[_ScanCarry, Any]:
         """Runs the worlds of one shard. `offset` is the index of its first world in the whole batch."""
 
-        def init_carry(state: State) -> _ScanCarry:
-            return state, initial_carry(self.policy.value, self.world)
-
-        def make_step(index: Int[Array, ""]) -> _ScanBody:
+        def prepare(index: Int[Array, ""], state: State, carry: Any) -> tuple[_ScanBody, _ScanCarry]:
             # A world's keys depend on its index in the whole batch, so sharding and chunking do not change results.
-            return functools.partial(self._step, index, jax.random.fold_in(self.key, offset + index))
+            body = functools.partial(self._step, index, jax.random.fold_in(self.key, offset + index))
+            return body, (state, initial_carry(self.policy.value, self.world) if carry is None else carry)
 
-        def run_first_step(indexed_state: tuple[Int[Array, ""], State]) -> Any:
-            index, state = indexed_state
-            return make_step(index)(init_carry(state), jnp.int32(0))
+        def run_first_step(row: tuple[Int[Array, ""], State, Any]) -> Any:
+            body, first = prepare(*row)
+            return body(first, jnp.int32(0))
 
-        def run_world(indexed_state: tuple[Int[Array, ""], State]) -> tuple[State, Any]:
-            index, state = indexed_state
-            (state, _), records = scan_in_blocks(make_step(index), init_carry(state), self.steps)
-            return state, records
+        def run_world(row: tuple[Int[Array, ""], State, Any]) -> tuple[_ScanCarry, Any]:
+            return scan_in_blocks(*prepare(*row), self.steps)
 
-        indexed_states = jnp.arange(len(self.states.tick), dtype=jnp.int32), self.states
-        chunk_size = worlds_in_chunk(run_first_step, indexed_states)
-        return map_worlds(run_world, indexed_states, chunk_size)
+        rows = jnp.arange(len(self.states.tick), dtype=jnp.int32), self.states, self.carry
+        return map_worlds(run_world, rows, worlds_in_chunk(run_first_step, rows))
 
     def _step(
         self, index: Int[Array, ""], key: PRNGKeyArray, carry: _ScanCarry, step: Int[Array, ""]
@@ -195,20 +231,19 @@ class _RolloutJob(struct.PyTreeNode):
         else:
             action, policy_carry = select_action(policy, world, state, policy_carry, jax.random.fold_in(key, step))
 
-        before_reset, state = transition(world, state, action, self.repeat, AutoReset() if self.auto_reset else None)
+        result = transition(world, state, action, self.repeat, AutoReset() if self.auto_reset else None)
         if self.auto_reset:
-            policy_carry = tree_where(before_reset.ended, initial_carry(policy, world), policy_carry)
-        record = None if self.record.value is None else call_state_function(world, before_reset, self.record)
-        return (state, policy_carry), record
+            policy_carry = tree_where(result.before_reset.ended, initial_carry(policy, world), policy_carry)
+        return (result.state, policy_carry), self.recorder(world, state, action, result.before_reset)
 
 
-def _run(job: _RolloutJob, split: BatchSharding | None) -> tuple[State, Any]:
+def _run(job: RolloutJob, split: BatchSharding | None) -> tuple[_ScanCarry, Any]:
     if split is None:
         return job.run_shard(0)
-    return map_shards(_RolloutJob.run_shard, job, job.batch_axes(), split, len(job.states.tick))
+    return map_shards(RolloutJob.run_shard, job, job.batch_axes(), split, len(job.states.tick))
 
 
-def _check_memory(job: _RolloutJob, split: BatchSharding | None) -> None:
+def _check_memory(job: RolloutJob, split: BatchSharding | None) -> None:
     """Raises unless the devices have memory for two copies of the result."""
     leaves, treedef = jax.tree.flatten(job)
     needed_bytes = 2 * _result_bytes(treedef, tuple(map(jax.typeof, leaves)), split)

@@ -1,13 +1,15 @@
-"""Passes a user's function or object to `jit` without ever running a stale program.
+"""Passes a user's function or object to `jit` without ever running a stale program, and reports its failures.
 
 `jit` compares a static argument by its hash. So it would keep running the old program after a user changes an
 attribute, a closure or a global that their function reads. Here the function is traced on every call, and a fingerprint
 of its jaxpr becomes part of the cache key.
 """
 
+import contextlib
 import dataclasses
+import functools
 import hashlib
-from collections.abc import Callable, Hashable
+from collections.abc import Callable, Hashable, Iterator
 from typing import Any
 
 import jax
@@ -17,7 +19,31 @@ from jax.extend.core import ClosedJaxpr, Jaxpr, Literal
 
 from jaxworld.backend.keys import unwrap_key
 from jaxworld.backend.promotion import standard_promotion
+from jaxworld.errors import JaxworldError, JaxworldValueError
 from jaxworld.ops.trees import is_pytree
+
+
+@contextlib.contextmanager
+def report_failures(role: str, function: Any) -> Iterator[None]:
+    """Raises any exception again as a `JaxworldError` that names a user's function.
+
+    Args:
+        role: What the function is for, such as "policy".
+        function: The function that the block calls, and whose result it checks.
+    """
+    try:
+        yield
+    except JaxworldError as error:
+        raise error.with_prefix(f"{role} {_name_of(function)}") from error
+    except Exception as error:
+        cause = str(error).partition("\n")[0]
+        raise JaxworldValueError(f"{role} {_name_of(function)} failed. {type(error).__name__}: {cause}") from error
+
+
+def _name_of(function: Any) -> str:
+    if isinstance(function, functools.partial):
+        return _name_of(function.func)
+    return getattr(function, "__qualname__", type(function).__qualname__).rpartition("<locals>.")[2]
 
 
 class JitArgument(struct.PyTreeNode):

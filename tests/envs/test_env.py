@@ -87,7 +87,8 @@ def test_in_a_batch_only_the_worlds_that_ended_are_reset(env):
         chex.assert_trees_all_close(as_numpy(actual), as_numpy(expected), rtol=1e-7, atol=1e-3)
 
 
-def test_a_step_observes_once_unless_its_episode_ends(corridor):
+@pytest.mark.parametrize(("has_final", "ticks"), [(True, [0, 0, 4, 8, 12]), (False, [0, 0, 4, 8])])
+def test_a_step_observes_once_unless_it_gives_a_final_observation(corridor, has_final, ticks):
     calls = []
 
     def log_tick(tick):
@@ -97,9 +98,10 @@ def test_a_step_observes_once_unless_its_episode_ends(corridor):
     def observe(world, state):
         return jax.pure_callback(log_tick, jax.typeof(state.tick), state.tick)
 
-    env = jw.Env(corridor.without_stage("movement").with_params({"outcome/timeout": 12}), observe=observe)
-    jax.block_until_ready(run_episode(env, 0))
-    assert sorted(calls) == [0, 0, 4, 8, 12]
+    world = corridor.without_stage("movement").with_params({"outcome/timeout": 12})
+    steps = jax.block_until_ready(run_episode(jw.Env(world, observe=observe, final_observation=has_final), 0))
+    assert sorted(calls) == ticks
+    assert ("final_observation" in steps[-1][4]) == has_final
 
 
 def test_actions_can_be_given_as_action_objects(corridor, env):
@@ -126,11 +128,50 @@ def test_state_observations_are_one_vector(corridor):
     assert len(space.shape) == 1 and space.dtype == np.float32
 
 
+def test_a_space_of_a_pytree_is_sampled_and_read_like_the_observation(corridor):
+    def observe(world, state):
+        return {"xy": player_xy(world, state), "more": (state.tick, jnp.zeros(500, jnp.uint8), state.ended)}
+
+    space = jw.Env(corridor, observe=observe).observation_space()
+    sample = jax.jit(space.sample)(KEY)
+    chex.assert_trees_all_equal_shapes_and_dtypes(sample, observe(corridor, corridor.reset(KEY)))
+    assert space.contains(sample) and np.isfinite(sample["xy"]).all()
+    assert sample["more"][1].min() < 9 and sample["more"][1].max() > 246
+    assert space["xy"].shape == (2,) and set(space.keys()) == {"xy", "more"}
+    assert not space.contains(sample | {"xy": np.zeros(3)}) and not space.contains(sample["xy"])
+    assert not space["more"][1].contains(np.full(500, 256))
+
+
+def test_levels_are_chosen_at_a_reset_and_for_the_next_episode(maze):
+    env = jw.Env(maze, repeat=5, observe=player_xy)
+    keys = jax.random.split(KEY, 6)
+    levels = jnp.arange(3, 9)
+    _, states = jax.vmap(env.reset)(keys, None, levels)
+    chex.assert_trees_all_equal(states, jax.vmap(maze.reset)(keys, levels))
+
+    def step(states, next_levels):
+        return jax.vmap(env.step)(keys, states, jnp.zeros(6, int), None, next_levels)
+
+    states = step(states, levels[::-1])[1]
+    np.testing.assert_array_equal(states.level, levels)
+    _, next_states, _, done, info = step(states, levels[::-1])
+    assert done.all()
+    np.testing.assert_array_equal([info["level"], next_states.level], [levels, levels[::-1]])
+
+    with pytest.raises(jw.JaxworldError, match="a level that maze lacks"):
+        step(states, levels - 1)
+    with pytest.raises(jw.JaxworldError, match="no level 2"):
+        env.reset(KEY, level=2)
+
+
 @pytest.mark.parametrize(
     ("options", "message"),
     [
         ({"observe": "pixel"}, "Did you mean 'pixels'"),
         ({"observe": 3}, "observe must be"),
+        ({"observe": lambda world, state: state.helth}, "observe <lambda> failed. AttributeError: .*helth"),
+        ({"observe": lambda world, state: None}, "observe <lambda>: it must return an array"),
+        ({"final_observation": "no"}, "must be True or False"),
         ({"repeat": 0}, "repeat must be"),
         ({"actions": ["none", "move_forwrd"]}, "Did you mean 'move_forward'"),
         ({"actions": "move_forward"}, "must be a list"),

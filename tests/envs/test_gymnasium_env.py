@@ -113,6 +113,16 @@ def test_bad_calls_are_refused(options):
             env.step(action)
 
 
+def test_the_vector_env_resets_each_world_on_its_own_level(maze):
+    envs = gymnasium.make_vec(ID, 3, source=maze)
+    assert envs.reset(seed=0, options={"level": [8, 3, 5]})[1]["level"].tolist() == [8, 3, 5]
+    _, info = envs.reset(options={"level": np.array([4, 7, 6]), "reset_mask": np.array([False, True, True])})
+    assert info["level"][info["_level"]].tolist() == [7, 6]
+    for level, message in (([3, 4], "a list of 3"), ([3, 4, 9], "no level 9")):
+        with pytest.raises(jw.JaxworldError, match=message):
+            envs.reset(options={"level": level})
+
+
 def test_the_package_imports_without_gymnasium_and_starts_no_backend():
     code = (
         "import sys; sys.modules['gymnasium'] = None; import jax, jaxworld; jax.config.update('jax_num_cpu_devices', 3)"

@@ -14,36 +14,7 @@ from pettingzoo.test import parallel_api_test, parallel_seed_test
 
 from jaxworld.envs.pettingzoo_env import parallel_env
 
-RACE = '''
-[terrain]
-grid = """
-@..G
-@..G
-"""
-legend.G = { tag = "far" }
-
-[episode]
-players = 2
-buttons = ["move_forward"]
-timeout = 62
-combat = false
-
-[[rules]]
-each = "player"
-when = "tick == 0"
-then = "self.angle = uniform(0, 2)"
-
-[[rules]]
-each = "player"
-when = "inside(self, far)"
-then = ["reward(1, self)", "end()"]
-'''
 OPTIONS = {"frame_skip": 4, "game_variables": ["POSITION_X", "ANGLE"], "render_mode": "rgb_array"}
-
-
-@pytest.fixture(scope="module")
-def race(world_from):
-    return world_from(RACE, resolution=(12, 16))
 
 
 def test_pettingzoos_own_checks_pass(race, recwarn):
