@@ -20,7 +20,7 @@ bench:
 	done; \
 	$(MAKE) .venv/has-doom $$(nvidia-smi >/dev/null 2>&1 && echo .venv/has-cuda) && exec $(BIN)/python benchmarks/device.py
 
-test: .venv/has-dev
+test: .venv/has-dev .venv/has-bare-gymnax
 	$(BIN)/python -m pytest -n 2 --dist loadfile
 
 # The core's tests with the newest Python and JAX that install. micromamba fetches that Python; without it, name one:
@@ -50,6 +50,13 @@ lint: .venv/has-dev
 
 docs: .venv/has-dev
 	$(BIN)/mkdocs build --quiet --strict
+
+# The `gymnax` extra would put an older Gymnasium under all the other tests. gymnax works without that cap, and of what
+# it imports, `dev` lacks only seaborn.
+.venv/has-bare-gymnax: .venv/has-dev
+	$(BIN)/python -m pip install --quiet --no-compile seaborn
+	$(BIN)/python -m pip install --quiet --no-compile --no-deps "gymnax>=1.1,<2"
+	@touch $@
 
 # The stem is the name of an extra.
 .venv/has-%: pyproject.toml | $(BIN)/pip

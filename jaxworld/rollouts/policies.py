@@ -21,7 +21,7 @@ from jaxworld.core.action import DELTA_BUTTONS, Action, action_from_buttons
 from jaxworld.core.state import State
 from jaxworld.core.world import World
 from jaxworld.errors import JaxworldValueError
-from jaxworld.ops.trees import named_leaves
+from jaxworld.ops.trees import is_pytree, named_leaves
 from jaxworld.rollouts.user_functions import JitArgument, report_failures
 
 _RANDOM_BITS = 32  # in one draw
@@ -134,8 +134,8 @@ def _check_action(action: Any, players: int) -> Action:
 
 def _check_next_carry(carry: Any, next_carry: Any) -> None:
     """Raises unless a loop can hold both carries. A Python number, which is weakly typed, may change its dtype."""
-    if _shapes(carry) != _shapes(next_carry):
-        raise JaxworldValueError(f"it changed the shape of the carry from {_shapes(carry)} to {_shapes(next_carry)}")
+    if _layout(carry) != _layout(next_carry):
+        raise JaxworldValueError(f"it changed the carry's shape from {_describe(carry)} to {_describe(next_carry)}")
     for before, after in zip(jax.tree.leaves(carry), jax.tree.leaves(next_carry), strict=True):
         old = jax.typeof(before)
         new = jax.typeof(after)
@@ -143,8 +143,18 @@ def _check_next_carry(carry: Any, next_carry: Any) -> None:
             raise JaxworldValueError(f"it changed a dtype in the carry from {old.dtype} to {new.dtype}")
 
 
-def _shapes(tree: Any) -> Any:
-    return jax.tree.map(np.shape, tree)
+def _layout(tree: Any) -> tuple[Any, list[tuple[int, ...]]]:
+    """Returns a pytree's structure and the shapes of its leaves."""
+    leaves, structure = jax.tree.flatten(tree)
+    return structure, [np.shape(leaf) for leaf in leaves]
+
+
+def _describe(tree: Any) -> str:
+    """Puts a pytree's shapes into words, such as "[64]" or "dict(memory: [64], steps: [])"."""
+    if not is_pytree(tree):
+        return str(list(np.shape(tree)))
+    fields = [f"{name}: {list(np.shape(leaf))}" for name, leaf in named_leaves(tree).items()]
+    return f"{type(tree).__name__}({', '.join(fields)})"
 
 
 def check_carry(carry: Any, policy: Any, world: World, batch: int) -> None:
@@ -152,11 +162,11 @@ def check_carry(carry: Any, policy: Any, world: World, batch: int) -> None:
     if not is_agent(policy):
         raise JaxworldValueError("only an agent has a carry. For this policy, pass carry=None.")
     first_carry = jax.eval_shape(lambda: initial_carry(policy, world))
-    expected = jax.tree.map(lambda leaf: (batch, *leaf.shape), first_carry)
-    if _shapes(carry) != expected:
+    expected = jax.tree.map(lambda leaf: jax.ShapeDtypeStruct((batch, *leaf.shape), leaf.dtype), first_carry)
+    if _layout(carry) != _layout(expected):
         raise JaxworldValueError(
-            f"the carry has shape {_shapes(carry)}, and this agent needs {expected} in {batch} worlds. Pass the carry "
-            "that the last call returned, or None to start afresh."
+            f"the carry has shape {_describe(carry)}, and in {batch} worlds this agent needs {_describe(expected)}. "
+            "Pass the carry that the last call returned, or None to start afresh."
         )
 
 

@@ -9,7 +9,10 @@ import contextlib
 import dataclasses
 import functools
 import hashlib
+import inspect
+import traceback
 from collections.abc import Callable, Hashable, Iterator
+from pathlib import Path
 from typing import Any
 
 import jax
@@ -36,8 +39,17 @@ def report_failures(role: str, function: Any) -> Iterator[None]:
     except JaxworldError as error:
         raise error.with_prefix(f"{role} {_name_of(function)}") from error
     except Exception as error:
-        cause = str(error).partition("\n")[0]
-        raise JaxworldValueError(f"{role} {_name_of(function)} failed. {type(error).__name__}: {cause}") from error
+        cause = f"{type(error).__name__}: {error}".partition("\n")[0]
+        raise JaxworldValueError(f"{role} {_name_of(function)} failed{_place_of(error, function)}. {cause}") from error
+
+
+def _place_of(error: Exception, function: Any) -> str:
+    """Returns " at FILE, line N" for the last line that ran in the function's own file, or else ""."""
+    code = getattr(inspect.unwrap(function), "__code__", None)
+    for frame in reversed(traceback.extract_tb(error.__traceback__)):
+        if code is not None and frame.filename == code.co_filename:
+            return f" at {Path(frame.filename).name}, line {frame.lineno}"
+    return ""
 
 
 def _name_of(function: Any) -> str:

@@ -106,12 +106,12 @@ def lost(world, state, key):
 @pytest.mark.parametrize(
     ("policy", "options", "message"),
     [
-        (lost, {}, "policy lost failed. KeyError: 'north'"),
+        (lost, {}, r"policy lost failed at test_collect.py, line \d+. KeyError: 'north'"),
         (lambda *_: jw.Action(turn=jnp.ones(37)), {}, r"policy <lambda>: Action.turn has shape \(37,\)"),
         (Faulty(lambda carry: jw.Action()), {}, r"agent Faulty.act: it must return \(action, carry\)"),
         (Faulty(lambda carry: (1, carry)), {}, "agent Faulty.act: it must return a jw.Action, not int"),
-        (Faulty(lambda carry: (jw.Action(), {"steps": jnp.ones(2)})), {}, "Faulty.act: it changed the shape"),
-        (Counter(), {"carry": {"steps": jnp.zeros(())}}, r"needs \{'steps': \(37,\)\}"),
+        (Faulty(lambda carry: (jw.Action(), {"steps": jnp.ones(2)})), {}, "Faulty.act: it changed the carry's shape"),
+        (Counter(), {"carry": {"steps": jnp.zeros(())}}, r"needs dict\(steps: \[37\]\)"),
         (jw.random_policy, {"carry": jnp.zeros(37)}, "only an agent has a carry"),
         (jw.random_policy, {"observe": lambda *_: "frame"}, "observe <lambda>: it must return an array.*not str"),
     ],
