@@ -50,6 +50,7 @@ nav:
       - notebooks.md
       - gradients.md
       - environments.md
+      - other-libraries.md
       - vizdoom.md
       - scenarios.md
       - decorate.md

@@ -34,6 +34,8 @@ def test_the_quick_start_runs_in_a_new_process(tmp_path):
 @pytest.mark.parametrize("name", [name for name in PAGES if name != "index.md" and blocks(PAGES[name], "python")])
 def test_a_pages_python_runs(name, tmp_path, monkeypatch):
     pytest.importorskip("vizdoom")
+    if "import gymnax_env" in "".join(blocks(PAGES[name], "python")):
+        pytest.importorskip("gymnax")
     monkeypatch.chdir(tmp_path)
     (tmp_path / "experiments").mkdir()
     (tmp_path / "experiments" / "quick.toml").write_text(TINY_RUN)  # the real one takes a minute
