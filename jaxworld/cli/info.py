@@ -13,6 +13,7 @@ from jaxworld.cli.output import Row, print_json, print_rows
 from jaxworld.cli.video import View, write_replay
 from jaxworld.errors import JaxworldValueError, join_names, match_name
 from jaxworld.storage.media import check_media_path
+from jaxworld.storage.pretrained import namesake_note, open_saved_world, pretrained_names
 from jaxworld.storage.recordings.fields import FieldSpec
 from jaxworld.storage.recordings.reader import Recording
 from jaxworld.storage.recordings.store import ZARR_JSON
@@ -31,6 +32,8 @@ class Info:
 
     world: Annotated[tyro.conf.Positional[str | None], tyro.conf.arg(metavar="WORLD|DIR")] = None
     """A built-in name, a .wad, .cfg, .vox or .toml file, or the folder or URL of a recording."""
+    learned: bool = False
+    """WORLD is a saved World: a checkpoint, or a pretrained name such as doom/take_cover."""
     out: Annotated[str | None, tyro.conf.arg(metavar="FILE")] = None
     """Replay an episode of the recording as an .mp4 or a .gif, or write its last frame as a .png."""
     episode: int = 0
@@ -48,10 +51,10 @@ class Info:
 
     def run(self) -> None:
         """Runs the command."""
-        if self.world is not None and _is_recording(self.world):
+        if self.world is not None and not self.learned and _is_recording(self.world):
             self._describe_recording(Recording(self.world))
             return
-        has_recording_flags = self != Info(self.world, json=self.json, options=self.options)
+        has_recording_flags = self != Info(self.world, learned=self.learned, json=self.json, options=self.options)
         if has_recording_flags:
             cause = "none is named" if self.world is None else f"there is no folder {self.world}"
             raise JaxworldValueError(
@@ -63,6 +66,8 @@ class Info:
             self._describe_world(self.world)
 
     def _list_worlds(self) -> None:
+        if self.learned:
+            raise JaxworldValueError("--learned needs a world's name, as in `jaxworld info doom/take_cover --learned`")
         if self.options != WorldOptions():
             raise JaxworldValueError(
                 "these options change a world, so name one, as in `jaxworld info freedoom2 --map MAP07`"
@@ -70,14 +75,16 @@ class Info:
         if self.json:
             print_json({"worlds": list_worlds()})
         else:
-            print_rows(list_worlds().items())
+            print_rows(_catalogue_rows())
 
     def _describe_world(self, name: str) -> None:
-        summary = describe(name, **self.options.for_make())
+        options = self.options.for_make()
+        summary = describe(open_saved_world(name, options)) if self.learned else describe(name, **options)
         if self.json:
             print_json(summary)
         else:
-            print_rows(_world_rows(summary))
+            note = namesake_note(name, summary["dynamics"])
+            print_rows([*_world_rows(summary), *([("note", note)] if note else [])])
 
     def _describe_recording(self, recording: Recording) -> None:
         if self.options != WorldOptions():
@@ -104,6 +111,12 @@ def _is_recording(name: str) -> bool:
     path = os.path.expanduser(name)  # noqa: PTH111
     is_folder = os.path.isdir(path)  # noqa: PTH112
     return is_folder and (name not in list_worlds() or Path(path, ZARR_JSON).exists())
+
+
+def _catalogue_rows() -> Iterator[Row]:
+    pretrained = pretrained_names()
+    for name, description in list_worlds().items():
+        yield name, f"{description} With --learned, a learned model of it." if name in pretrained else description
 
 
 def _recording_rows(summary: dict[str, Any]) -> Iterator[Row]:
@@ -146,6 +159,7 @@ def _field_rows(summary: dict[str, Any]) -> Iterator[Row]:
 
 def _world_rows(summary: dict[str, Any]) -> Iterator[Row]:
     yield "name", summary["name"]
+    yield "dynamics", summary["dynamics"]
     if summary["description"]:
         yield "description", summary["description"]
     yield "fingerprint", summary["fingerprint"]

@@ -9,6 +9,7 @@
 - `step`: runs the stages of one tick.
 - `protocols`: what a world needs from its terrain, renderer, spawner and bots.
 - `checks`, `traced_errors`: validation of arguments, outside and inside compiled programs.
+- `variants`: which worlds can take each other's states.
 - `registry`, `state_migration`: keep stored classes and states loadable.
 - `display`: the hooks through which a notebook shows a value.
 """

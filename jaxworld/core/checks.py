@@ -13,10 +13,11 @@ from jaxtyping import PRNGKeyArray
 from jaxworld.backend.forking import require_threads
 from jaxworld.backend.keys import is_key
 from jaxworld.core.action import Action
-from jaxworld.core.stage import declared_attributes
+from jaxworld.core.stage import declared_attributes, declared_events
 from jaxworld.core.state import Entities, State
 from jaxworld.core.state_migration import migrate_state
 from jaxworld.core.traced_errors import is_out_of_range, raise_if
+from jaxworld.core.variants import differ_only_in_stages
 from jaxworld.errors import JaxworldValueError, join_names
 
 if TYPE_CHECKING:
@@ -63,7 +64,7 @@ def check_runtime(world: World) -> None:
     current_dtype = jnp.result_type(float)
     if world_dtype != current_dtype:
         raise JaxworldValueError(
-            f"{world.name} was made in {world_dtype}, and JAX now computes in {current_dtype}. "
+            f"{world.label} was made in {world_dtype}, and JAX now computes in {current_dtype}. "
             "Set jax_enable_x64 before jw.make."
         )
 
@@ -83,11 +84,7 @@ def validate_state(world: World, state: Any, memory: bool = True, batch: bool = 
     check_runtime(world)
     if not isinstance(state, State):
         raise JaxworldValueError(f"expected a State from world.reset, not {type(state).__name__}")
-    if state.fingerprint != world.origin:
-        raise JaxworldValueError(
-            f"this state is from another world: its fingerprint is {state.fingerprint}, and that of {world.name} is "
-            f"{world.origin}. Make the world with the same source, options and version of jaxworld."
-        )
+    _check_fingerprint(world, state)
     _check_shapes(state, batch)
     if memory:
         _check_fits_stages(world, state)
@@ -95,6 +92,20 @@ def validate_state(world: World, state: Any, memory: bool = True, batch: bool = 
     if not is_key(state.key):
         state = state.replace(key=_wrap_raw_key(state.key, jnp.shape(state.tick)))
     return migrate_state(world, state)
+
+
+def _check_fingerprint(world: World, state: State) -> None:
+    if state.fingerprint == world.origin:
+        return
+    if differ_only_in_stages(state.fingerprint, world.origin):
+        raise JaxworldValueError(
+            f"this is the {world.dynamics} {world.name}, and the state is from a version of it with other stages. "
+            "Call world.adopt(state)."
+        )
+    raise JaxworldValueError(
+        f"this state is from another world: its fingerprint is {state.fingerprint}, and that of {world.label} is "
+        f"{world.origin}. Make the world with the same source, options and version of jaxworld."
+    )
 
 
 def _check_shapes(state: State, batch: bool) -> None:
@@ -127,6 +138,10 @@ def _check_fits_stages(world: World, state: State) -> None:
         raise JaxworldValueError(
             f"this state lacks attributes that a stage adds ({join_names(sorted(missing))}). Call world.adopt(state)."
         )
+    if missing := declared_events(world.stages).keys() - state.events.keys():
+        raise JaxworldValueError(
+            f"this state lacks events that a stage adds ({join_names(sorted(missing))}). Call world.adopt(state)."
+        )
 
 
 def _check_precision(world: World, state: State) -> None:
@@ -134,7 +149,7 @@ def _check_precision(world: World, state: State) -> None:
     current_dtype = jnp.result_type(float)
     if state_dtype != current_dtype:
         raise JaxworldValueError(
-            f"this state is in {state_dtype}, and {world.name} is in {current_dtype}. "
+            f"this state is in {state_dtype}, and {world.label} is in {current_dtype}. "
             "Give jax_enable_x64 the setting under which the state was made."
         )
 

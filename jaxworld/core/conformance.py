@@ -1,9 +1,8 @@
 """`check_stage`: the conformance test that every stage, rule-based or learned, must pass."""
 
-import contextlib
 import dataclasses
 import itertools
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from typing import Any, NamedTuple, NoReturn
 
 import jax
@@ -15,11 +14,11 @@ from jaxworld.backend import use_backend
 from jaxworld.backend.keys import is_key, unwrap_key
 from jaxworld.backend.promotion import standard_promotion
 from jaxworld.core.action import OPTIONAL_FIELDS, Action
-from jaxworld.core.stage import check_declarations
+from jaxworld.core.stage import check_declarations, declared_events
 from jaxworld.core.state import State
-from jaxworld.core.step import call_stage, run_stages
+from jaxworld.core.step import call_stage, report_stage_errors, run_stages
 from jaxworld.core.world import World
-from jaxworld.errors import JaxworldError, JaxworldValueError, join_names, match_name, warn
+from jaxworld.errors import JaxworldValueError, join_names, match_name, warn
 from jaxworld.ops.masks import tree_where
 from jaxworld.ops.trees import is_float, is_under, named_leaves
 from jaxworld.validation import as_count
@@ -31,12 +30,6 @@ _ACTION_DENSITY = 0.6  # the probability that a field of a random action is not 
 # The largest magnitude of each continuous field of a random action. The other fields are buttons.
 _AXIS_LIMITS = {"forward": 1.0, "strafe": 1.0, "turn": 1.0, "yaw": 0.3, "pitch": 0.1}
 _VMAP_TOLERANCE = {"rtol": 1e-5, "atol": 1e-3}
-_CONCRETIZATION_ERRORS = (
-    jax.errors.ConcretizationTypeError,
-    jax.errors.TracerArrayConversionError,
-    jax.errors.TracerIntegerConversionError,
-    jax.errors.NonConcreteBooleanIndexError,
-)
 _COVERED_BY_READS = ("entities.attributes", "events", "variables")
 
 _HostState = dict[str, np.ndarray]  # a state's leaves by path, as NumPy arrays
@@ -59,6 +52,7 @@ def check_stage(world: World, name: str) -> None:
     - return a state with the same structure, shapes and dtypes;
     - change only what it declares in `writes`, and only within its `slots`;
     - use no attribute, event or variable besides those in `reads` and `writes`, if it declares `reads`;
+    - use a declared event only if it, or a stage before it, writes that event;
     - trace only once, and depend on nothing but its arguments;
     - give the same results under `vmap` as in a loop;
     - have finite outputs and finite gradients.
@@ -105,20 +99,6 @@ def _fail(name: str, cause: str) -> NoReturn:
     raise JaxworldValueError(f"stage {name!r} {cause}")
 
 
-@contextlib.contextmanager
-def _report_errors(name: str, failure: str) -> Iterator[None]:
-    """Raises any foreign exception again as a failure of the stage."""
-    try:
-        yield
-    except JaxworldError:
-        raise
-    except Exception as error:
-        cause = str(error).partition("\n")[0]
-        if isinstance(error, _CONCRETIZATION_ERRORS):
-            failure = "branches in Python on a traced value; use jnp.where or jax.lax.cond"
-        raise JaxworldValueError(f"stage {name!r} {failure}. {type(error).__name__}: {cause}") from error
-
-
 def _stage_function(name: str, on_trace: Callable[[], None] = lambda: None) -> Callable[[World, State, Action], State]:
     """Returns a new function that calls the stage, so that JAX has no trace of it cached."""
 
@@ -146,7 +126,7 @@ def _check_tracing(world: World, name: str, state: State) -> Any:
 
     run = jax.jit(_stage_function(name, on_trace=count_trace))
     zero_action = Action().for_players(world.seats)
-    with _report_errors(name, "fails under jit"):
+    with report_stage_errors(name, "fails under jit"):
         result = run.eval_shape(world, state, zero_action)
         for (path, old), new in zip(named_leaves(state).items(), jax.tree.leaves(result), strict=True):
             if jax.typeof(old).weak_type != new.weak_type:
@@ -159,13 +139,14 @@ def _check_tracing(world: World, name: str, state: State) -> Any:
 
 
 def check_reads(world: World, name: str, state: State) -> None:
-    """Raises if a stage that declares `reads` uses an attribute, event or variable that it does not declare.
+    """Raises if a stage uses something that its `reads` leaves out, or a declared event that is still zero.
 
     A field is used if, in the stage's jaxpr, one of the fields in `writes` depends on it. Nothing is compiled, and
     `state` may hold only shapes.
     """
     stage = world.stages[name]
-    if not hasattr(stage, "reads"):
+    unwritten = _unwritten_events(world, name)
+    if not hasattr(stage, "reads") and not unwritten:
         return
     action = jax.eval_shape(lambda: Action().for_players(world.seats))
     # A kernel, such as that of `world.render`, would seem to use every field that it is passed.
@@ -176,10 +157,26 @@ def check_reads(world: World, name: str, state: State) -> None:
     is_used = _live_inputs(jaxpr, [is_under(path, tuple(stage.writes)) for path in paths])
     first_input = len(jax.tree.leaves(world))
     used = [path for index, path in enumerate(paths, first_input) if is_used[index]]
+    if too_early := [path for path in used if path in unwritten]:
+        _fail(
+            name,
+            f"uses {join_names(too_early)}, which no stage before it has in `writes`. An event is zero when a tick "
+            "begins, so add this stage after the one that writes it.",
+        )
+    if not hasattr(stage, "reads"):
+        return
     declared = (*stage.reads, *stage.writes)
     undeclared = [path for path in used if is_under(path, _COVERED_BY_READS) and not is_under(path, declared)]
     if undeclared:
         _fail(name, f"uses {join_names(undeclared)}, but declares only reads = {stage.reads}")
+
+
+def _unwritten_events(world: World, name: str) -> list[str]:
+    """Returns the paths of the declared events that neither a stage nor any before it writes."""
+    so_far = world.stage_order[: world.stage_order.index(name) + 1]
+    written = tuple(path for stage in so_far for path in world.stages[stage].writes)
+    paths = [f"events.{event}" for event in declared_events(world.stages)]
+    return [path for path in paths if not is_under(path, written)]
 
 
 def _live_inputs(jaxpr: Any, live_outputs: list[bool]) -> list[bool]:
@@ -284,7 +281,7 @@ def _collect_cases(world: World, name: str) -> list[_Case]:
         state = world.reset(jax.random.key(episode))
         initial = _to_host(state)
         for tick, action in enumerate(_random_actions(world.seats, episode)):
-            with _report_errors(name, "cannot be checked, because the world's step fails"):
+            with report_stage_errors(name, "cannot be checked, because the world's step fails"):
                 state, stage_inputs = _step_with_stage_inputs(world, state, action)
             non_finite = _newly_non_finite(initial, _to_host(stage_inputs[name]))
             if non_finite:
@@ -351,7 +348,7 @@ def _stack_on_host(*leaves: Any) -> Any:
 
 def _check_vmap(world: World, name: str, cases: list[_Case], results: list[_HostState]) -> None:
     states, actions = jax.tree.map(_stack_on_host, *((case.state, case.action) for case in cases))
-    with _report_errors(name, "fails under vmap"):
+    with report_stage_errors(name, "fails under vmap"):
         run_batch = jax.jit(jax.vmap(_stage_function(name), in_axes=(None, 0, 0)))
         batch_result = _to_host(run_batch(world, states, actions))
     for path, batched in batch_result.items():
@@ -382,7 +379,7 @@ def _check_gradients(world: World, name: str, cases: list[_Case]) -> None:
         return {path: jnp.isfinite(gradient).all() for path, gradient in gradients.items()}
 
     for case in cases:
-        with _report_errors(name, "cannot be differentiated; run searches under jax.lax.stop_gradient"):
+        with report_stage_errors(name, "cannot be differentiated; run searches under jax.lax.stop_gradient"):
             is_finite = gradients_are_finite(world, case.state, case.action)
         broken = join_names(path for path in is_finite if not is_finite[path])
         if broken:

@@ -142,6 +142,10 @@ class Spawner(Protocol):
     """Makes the initial state of an episode."""
 
     @property
+    def events(self) -> tuple[tuple[str, Any, str], ...]:
+        """The name, the shape and the dtype of each event that the world was made with."""
+
+    @property
     def head_start(self) -> int:
         """The time on the level's own clock when `state.tick` is 0, in ticks."""
 

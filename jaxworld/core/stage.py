@@ -9,10 +9,12 @@ from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any, Protocol
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 from jaxtyping import PRNGKeyArray
 
 from jaxworld.core.action import Action
+from jaxworld.core.registry import stored_name
 from jaxworld.core.state import Entities, State
 from jaxworld.errors import JaxworldValueError, suggest_name
 from jaxworld.ops.trees import is_pytree
@@ -21,10 +23,13 @@ from jaxworld.validation import as_count
 if TYPE_CHECKING:
     from jaxworld.core.world import World
 
+RULE_BASED = "rule-based"
+
 _ENTITY_FIELDS = tuple(field.name for field in dataclasses.fields(Entities))
 _STATE_PATHS = (*(field.name for field in dataclasses.fields(State)), *(f"entities.{name}" for name in _ENTITY_FIELDS))
 # What follows one of these prefixes depends on the world.
 _OPEN_PREFIXES = ("entities.attributes.", "variables.", "memory.", "events.", "terrain.")
+_EVENT_DTYPES = {bool: bool, int: jnp.int32, float: float}
 
 
 class Stage(Protocol):
@@ -54,6 +59,9 @@ class Stage(Protocol):
     - `attributes`: a mapping from the names of new attributes to their initial values, each a number or an array with
       one entry per kind. `World.with_stage` adds them to every entity, as floats. Several stages may declare the same
       attribute; the last to run gives the initial value.
+    - `events`: a mapping from the names of new events to `bool`, `int` or `float`. `World.with_stage` adds each to
+      `state.events`, with one entry per entity slot. It is zero when a tick begins, so only later stages see it.
+    - `weights`: a field of this name marks the stage as learned, for `World.dynamics`.
     - `init(world, state)`: returns the stage's initial memory, which is kept in `state.memory` under the stage's name.
     - A keyword parameter `stage_name` of `__call__`: receives the name under which the world runs the stage. A stage
       that uses `state.memory[stage_name]` and declares `writes = ("memory",)` works under any name.
@@ -101,6 +109,28 @@ def declared_attributes(stages: Mapping[str, Stage]) -> dict[str, Any]:
     return declared
 
 
+def declared_events(stages: Mapping[str, Stage]) -> dict[str, np.dtype]:
+    """Returns the dtype of each event that one of the stages lists in its `events`."""
+    declared = {}
+    for stage in stages.values():
+        for name, event_type in getattr(stage, "events", {}).items():
+            declared[name] = jnp.result_type(_EVENT_DTYPES[event_type])
+    return declared
+
+
+def describe_dynamics(stages: Mapping[str, Stage]) -> str:
+    """Returns "rule-based", "learned", "partly learned" or "custom", as `World.dynamics` defines them."""
+    are_learned = [_is_learned(stage) for stage in stages.values()]
+    if any(are_learned):
+        return "learned" if all(are_learned) else "partly learned"
+    are_built_in = [stored_name(type(stage)) is not None for stage in stages.values()]
+    return RULE_BASED if all(are_built_in) else "custom"
+
+
+def _is_learned(stage: Stage) -> bool:
+    return hasattr(stage, "weights") or type(stage).__module__.startswith("jaxworld.learned.")
+
+
 def check_declarations(world: World, name: str, stage: Any) -> None:
     """Raises unless `stage` is a callable pytree whose declarations are well formed. It does not call the stage."""
     if not callable(stage) or not is_pytree(stage):
@@ -111,6 +141,7 @@ def check_declarations(world: World, name: str, stage: Any) -> None:
     _check_paths(name, "writes", getattr(stage, "writes", None), example="entities.velocity")
     _check_paths(name, "reads", getattr(stage, "reads", ()), example="events.died")
     _check_attributes(world, name, getattr(stage, "attributes", {}))
+    _check_events(world, name, getattr(stage, "events", {}))
     period = getattr(stage, "period", 1)
     if isinstance(period, numbers.Number):
         as_count(period, f"the period of stage {name!r}")
@@ -143,4 +174,29 @@ def _check_attributes(world: World, name: str, attributes: Any) -> None:
             raise JaxworldValueError(
                 f"stage {name!r} must give the attribute {attribute!r} a number as its initial value, or an array with "
                 f"one for each of the {len(world.kinds.names)} kinds, not {initial!r:.60}"
+            )
+
+
+def _check_events(world: World, name: str, events: Any) -> None:
+    if not isinstance(events, Mapping) or not all(isinstance(key, str) for key in events):
+        raise JaxworldValueError(
+            f'stage {name!r} must declare a mapping from names to types: events = {{"bitten": bool}}'
+        )
+    built_in = [event for event, _, _ in world.spawner.events]
+    other_stages = {other: stage for other, stage in world.stages.items() if other.casefold() != name.casefold()}
+    shared = declared_events(other_stages)
+    for event, event_type in events.items():
+        if event in built_in:
+            raise JaxworldValueError(
+                f"stage {name!r} adds the event {event!r}, but {world.name} already has one of that name. "
+                "Choose another, or leave it out of `events` to use that one."
+            )
+        if not any(event_type is known for known in _EVENT_DTYPES):
+            raise JaxworldValueError(
+                f"stage {name!r} must give the event {event!r} the type bool, int or float, not {event_type!r:.60}"
+            )
+        if event in shared and shared[event] != jnp.result_type(_EVENT_DTYPES[event_type]):
+            raise JaxworldValueError(
+                f"stage {name!r} declares the event {event!r} as {event_type.__name__}, and another stage declares it "
+                f"as {shared[event]}"
             )

@@ -10,6 +10,7 @@ from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray
 
 from jaxworld.core.attributes import EYE_OFFSET, EYE_RISE, EYE_SINK
 from jaxworld.core.display import Shown
+from jaxworld.errors import JaxworldValueError
 from jaxworld.ops.masks import tree_where
 from jaxworld.ops.trees import LABEL
 
@@ -175,7 +176,8 @@ class State(struct.PyTreeNode, Shown):
         variables: The world file's variables by name, each a float scalar.
         memory: The private memory of each stage that has any, under the stage's name.
         events: What happened in this tick, by name. A world has only the events that it can cause. "fired", "struck",
-            "damage", "died" and "taken" are indexed by entity slot, and "triggered" by trigger.
+            "damage", "died" and "taken" are indexed by entity slot, and "triggered" by trigger. The events that a
+            user's stage declares are indexed by entity slot too.
         level: The current level, one of `world.levels`.
         tick: The number of ticks since the episode began. A second has 35.
         key: Together with `tick`, the source of all randomness. Replace it to draw another future.
@@ -207,6 +209,34 @@ class State(struct.PyTreeNode, Shown):
     def ended(self) -> Bool[Array, ""]:
         """Whether the episode is terminated or truncated."""
         return jnp.logical_or(self.terminated, self.truncated)
+
+    def with_events(self, **events: Any) -> "State":
+        """Overwrites the first slots of some events, as in `state.with_events(bitten=is_near)`.
+
+        Args:
+            **events: The new rows, by the event's name. Each array overwrites as many slots as it has rows, and is
+                cast to the event's dtype.
+
+        Returns:
+            The updated state.
+
+        Raises:
+            JaxworldValueError: If the state has no such event, or an array does not fit it.
+        """
+        updated = dict(self.events)
+        for name, value in events.items():
+            if name not in updated:
+                raise JaxworldValueError(
+                    f'there is no event {name!r}. A stage declares it: events = {{"{name}": bool}}'
+                )
+            rows = jnp.asarray(value)
+            event = updated[name]
+            if rows.ndim != event.ndim or len(rows) > len(event):
+                raise JaxworldValueError(
+                    f"the event {name!r} takes rows for some first slots of its shape {event.shape}, not {rows.shape}"
+                )
+            updated[name] = overwrite_rows(event, rows)
+        return self.replace(events=updated)
 
     def cleared(self) -> "State":
         """Resets the outputs of a tick, as the start of each tick does.

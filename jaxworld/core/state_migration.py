@@ -73,7 +73,8 @@ def _pad_pools(world: World, state: State) -> State:
         return jnp.zeros((*old.shape[:batch_axes], *new.shape), old.dtype).at[index].set(old)
 
     shapes = jax.eval_shape(lambda world: world.reset(jax.random.key(0)), world)
-    # The world's stages may add attributes that the state does not have yet.
+    # The world's stages may add attributes and events that the state does not have yet.
     attributes = {name: shapes.entities.attributes[name] for name in state.entities.attributes}
+    events = {name: shapes.events[name] for name in state.events}
     entities = jax.tree.map(pad, state.entities, shapes.entities.replace(attributes=attributes))
-    return state.replace(entities=entities, events=jax.tree.map(pad, state.events, shapes.events))
+    return state.replace(entities=entities, events=jax.tree.map(pad, state.events, events))

@@ -2,8 +2,11 @@
 
 from __future__ import annotations
 
+import contextlib
+import contextvars
 import functools
 import zlib
+from collections.abc import Iterator
 from typing import TYPE_CHECKING, Any
 
 import jax
@@ -17,7 +20,7 @@ from jaxworld.core.action import Action, join_actions
 from jaxworld.core.protocols import STOPS_PLAYERS, Body, Footing, Terrain
 from jaxworld.core.stage import Stage, name_keyword
 from jaxworld.core.state import State
-from jaxworld.errors import JaxworldValueError
+from jaxworld.errors import JaxworldError, JaxworldValueError
 from jaxworld.ops.indexing import take
 from jaxworld.ops.masks import update_if
 from jaxworld.ops.searching import search_where
@@ -26,6 +29,15 @@ from jaxworld.ops.trees import first_difference, is_under
 
 if TYPE_CHECKING:
     from jaxworld.core.world import World
+
+_CONCRETIZATION_ERRORS = (
+    jax.errors.ConcretizationTypeError,
+    jax.errors.TracerArrayConversionError,
+    jax.errors.TracerIntegerConversionError,
+    jax.errors.NonConcreteBooleanIndexError,
+)
+# The name of the stage that is being traced, for tools whose effect depends on their place in the step
+RUNNING_STAGE: contextvars.ContextVar[str | None] = contextvars.ContextVar("running_stage", default=None)
 
 
 @kernel
@@ -69,8 +81,16 @@ def step(world: World, state: State, action: Action) -> State:
 def run_stages(world: World, state: State, action: Action, names: tuple[str, ...] | None = None) -> list[State]:
     """Runs the named stages, or all, once. Returns the input of each stage, followed by the output of the last."""
     names = world.stage_order if names is None else names
-    if world.bots is not None:
-        action = _append_bot_actions(world, state, action)
+    return apply_stages(world, state, with_bot_actions(world, state, action), names)
+
+
+def with_bot_actions(world: World, state: State, action: Action) -> Action:
+    """Returns the action of every seat, given that of the players and the state in which the tick begins."""
+    return action if world.bots is None else _append_bot_actions(world, state, action)
+
+
+def apply_stages(world: World, state: State, action: Action, names: tuple[str, ...]) -> list[State]:
+    """Like `run_stages`, but `action` is that of every seat, so it can run one part of a tick."""
     states = [state]
     for name, key in zip(names, _stage_keys(state, names), strict=True):
         with jax.named_scope(name):
@@ -102,12 +122,37 @@ def call_stage(world: World, name: str, stage: Stage, state: State, action: Acti
     """Calls one stage under a name, and checks that its result has the structure of `state`."""
     if key is None:
         key = stage_key(state, name)
-    result = stage(world, state, action, key, **name_keyword(stage, name))
+    outer_stage = RUNNING_STAGE.set(name)
+    try:
+        with report_stage_errors(name, "fails under jit"):
+            result = stage(world, state, action, key, **name_keyword(stage, name))
+    finally:
+        RUNNING_STAGE.reset(outer_stage)
     if not isinstance(result, State):
         raise JaxworldValueError(f"stage {name!r} must return a State, not {type(result).__name__}")
-    if difference := first_difference(state, result):
-        raise JaxworldValueError(f"stage {name!r} must return a state like the one it got, but {difference}")
+    with report_stage_errors(name, "returns a state that holds something other than arrays"):
+        difference = first_difference(state, result)
+    if difference:
+        is_new = difference.startswith(("events.", "entities.attributes.")) and difference.endswith("not expected")
+        advice = ". Declare it in the stage's `events` or `attributes`." if is_new else ""
+        raise JaxworldValueError(f"stage {name!r} must return a state like the one it got, but {difference}{advice}")
     return result
+
+
+@contextlib.contextmanager
+def report_stage_errors(name: str, failure: str) -> Iterator[None]:
+    """Raises any exception again with the stage's name. `failure` says what a foreign exception means."""
+    try:
+        yield
+    except JaxworldError as error:
+        if str(error).startswith("stage '"):
+            raise
+        raise error.with_prefix(f"stage {name!r}") from error
+    except Exception as error:
+        cause = str(error).partition("\n")[0]
+        if isinstance(error, _CONCRETIZATION_ERRORS):
+            failure = "branches in Python on a traced value; use jnp.where or jax.lax.cond"
+        raise JaxworldValueError(f"stage {name!r} {failure}. {type(error).__name__}: {cause}") from error
 
 
 @functools.partial(kernel, static=["name"])

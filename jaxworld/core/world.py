@@ -22,9 +22,17 @@ from jaxworld.core.neighbourhood import Neighbourhood, sample_neighbourhood
 from jaxworld.core.params import read_params, write_params
 from jaxworld.core.protocols import Bots, Renderer, Spawner, Terrain
 from jaxworld.core.registry import stored_name
-from jaxworld.core.stage import Stage, check_declarations, declared_attributes
+from jaxworld.core.stage import (
+    RULE_BASED,
+    Stage,
+    check_declarations,
+    declared_attributes,
+    declared_events,
+    describe_dynamics,
+)
 from jaxworld.core.state import EYE_ATTRIBUTES, State
 from jaxworld.core.traced_errors import is_out_of_range, nan_state_where, nan_where, raise_if
+from jaxworld.core.variants import differ_only_in_stages
 from jaxworld.errors import JaxworldValueError, join_names, match_name
 from jaxworld.ops.indexing import take
 from jaxworld.ops.surrogates import Softness
@@ -62,6 +70,7 @@ class World(struct.PyTreeNode):
         options: The options that `jw.make` was given, as JSON.
         softness: If set, discrete events such as hits and pickups have surrogate gradients.
         bots: The policy of the bots, if there are any.
+        variant_of: If a world file's `[stages]` table changed the stages, the fingerprint without that table.
     """
 
     terrain: Terrain
@@ -80,9 +89,24 @@ class World(struct.PyTreeNode):
     options: str = struct.field(pytree_node=False, default="{}", metadata=LABEL)
     softness: Softness | None = None
     bots: Bots | None = None
+    variant_of: str = struct.field(pytree_node=False, default="", metadata=LABEL)
 
     def __repr__(self) -> str:
-        return f"World({self.name!r}, levels={len(self.levels)}, resolution={self.resolution}, {self.stage_order})"
+        sizes = f"levels={len(self.levels)}, resolution={self.resolution}"
+        return f"World({self.name!r}, {self.dynamics}, {sizes}, {self.stage_order})"
+
+    @property
+    def dynamics(self) -> str:
+        """What runs a step: "rule-based", "learned", "partly learned", or "custom" for rules that are a user's own.
+
+        A stage counts as learned if it is one of jaxworld's networks, or has a field called `weights`.
+        """
+        return describe_dynamics(self.stages)
+
+    @property
+    def label(self) -> str:
+        """The name for messages and reports. Unless the world is rule-based, `dynamics` follows in brackets."""
+        return self.name if self.dynamics == RULE_BASED else f"{self.name} ({self.dynamics})"
 
     @property
     def resolution(self) -> tuple[int, int]:
@@ -136,11 +160,13 @@ class World(struct.PyTreeNode):
         if isinstance(level, jax.core.Tracer):
             raise_if(
                 _lacks_level(self, level),
-                lambda: f"the batch has a level that {self.name} lacks. Its levels are {join_names(self.levels)}.",
+                lambda: f"the batch has a level that {self.label} lacks. Its levels are {join_names(self.levels)}.",
             )
         elif level is not None:
             if np.ndim(level) or np.asarray(level).item() not in self.levels:
-                raise JaxworldValueError(f"{self.name} has no level {level}. Its levels are {join_names(self.levels)}.")
+                raise JaxworldValueError(
+                    f"{self.label} has no level {level}. Its levels are {join_names(self.levels)}."
+                )
             level = int(level)
         return jit_for(self.origin, _reset)(self, as_key(key), level)
 
@@ -264,25 +290,44 @@ class World(struct.PyTreeNode):
         fields = {name: components[name] for name in _COMPONENTS}
         return self.replace(**fields, stage_table={name: components[name] for name in self.stage_order})
 
+    def with_resolution(self, resolution: tuple[int, int]) -> "World":
+        """Changes the size of the frames, as `jw.make(..., resolution=)` does. The field of view stays.
+
+        Args:
+            resolution: The height and the width of a frame, in pixels.
+
+        Returns:
+            A world with the same fingerprint, which accepts the same states.
+
+        Raises:
+            JaxworldValueError: If the resolution is not two whole numbers from 1 to 2,048.
+        """
+        renderer: Any = self.renderer
+        size = resolution.tolist() if hasattr(resolution, "tolist") else resolution
+        return self.replace(renderer=renderer.replace(resolution=as_resolution(size)))
+
     @standard_promotion()
-    def with_stage(self, name: str, stage: Stage, after: str | None = None) -> "World":
+    def with_stage(self, name: str, stage: Stage, after: str | None = None, *, before: str | None = None) -> "World":
         """Adds a stage to the step, or replaces the one with the same name.
 
-        If the stage declares `attributes`, every entity gets them. Pass existing states through `adopt` before
-        stepping them in the new world.
+        If the stage declares `attributes` or `events`, every entity gets them. Pass existing states through `adopt`
+        before stepping them in the new world.
 
         Args:
             name: The stage's name. It also seeds the stage's random numbers and prefixes its parameters.
             stage: A callable pytree that follows the `Stage` protocol.
             after: The stage that it runs after. By default, a new stage runs last and a replacement keeps its place.
+            before: The stage that it runs before, in place of `after`.
 
         Returns:
             The new world.
 
         Raises:
-            JaxworldValueError: If the name is reserved, `after` is unknown, the stage's declarations are malformed, or
-                it adds an attribute that the world was made with.
+            JaxworldValueError: If the name is reserved, `after` or `before` is unknown, the stage's declarations are
+                malformed, or it adds an attribute or an event that the world was made with.
         """
+        if after is not None and before is not None:
+            raise JaxworldValueError(f"stage {name!r} takes either `after` or `before`, not both")
         if name in _COMPONENTS:
             raise JaxworldValueError(f"a stage cannot be called {name!r}: that name is taken in world.params")
         if hasattr(stage, "bind"):
@@ -294,6 +339,9 @@ class World(struct.PyTreeNode):
         if after is not None:
             order = [existing for existing in order if existing != name]
             order.insert(order.index(match_name(after, order, "stage")) + 1, name)
+        elif before is not None:
+            order = [existing for existing in order if existing != name]
+            order.insert(order.index(match_name(before, order, "stage")), name)
         elif name not in order:
             order.append(name)
         table = self.stage_table | {name: stage}
@@ -302,7 +350,7 @@ class World(struct.PyTreeNode):
     def without_stage(self, name: str) -> "World":
         """Removes a stage from the step.
 
-        The attributes that the stage declared in `attributes` go with it. Those that the world was made with stay.
+        The attributes and events that the stage declared go with it. Those that the world was made with stay.
 
         Args:
             name: One of `stages`.
@@ -321,20 +369,27 @@ class World(struct.PyTreeNode):
     def adopt(self, state: State) -> State:
         """Fits a state to this world after a change of stages.
 
-        Attributes and stage memory that still fit are kept, those that are missing get their initial values, and
-        those that no stage needs any more are dropped.
+        Attributes, events and stage memory that still fit are kept, those that are missing get their initial values,
+        and those that no stage needs any more are dropped.
 
         Args:
-            state: One state of this world, from before or after `with_stage` or `without_stage`.
+            state: A state, or a batch, of a world that differs from this one only in its stages: by `with_stage`,
+                `without_stage` or a world file's `[stages]` table. The learned and the rule-based "doom/take_cover"
+                are such a pair.
 
         Returns:
             A state that `step` accepts.
 
         Raises:
-            JaxworldValueError: If the state is from another world or is a batch, or a stage's `init` returns a `State`.
+            JaxworldValueError: If the state is from another world, or a stage's `init` fails or returns a `State`.
         """
+        if isinstance(state, State):
+            if jnp.ndim(state.tick):
+                return jax.vmap(self.adopt)(state)
+            if differ_only_in_stages(state.fingerprint, self.origin):
+                state = state.replace(fingerprint=self.origin)
         state = validate_state(self, state, memory=False)
-        return self._fit_memory(self._fit_attributes(state))
+        return self._fit_memory(self._fit_events(self._fit_attributes(state)))
 
     def _components(self) -> dict[str, Any]:
         return {name: getattr(self, name) for name in _COMPONENTS} | self.stages
@@ -356,24 +411,27 @@ class World(struct.PyTreeNode):
                 attributes[name] = take(self.kinds.attributes[name], entities.kind)
         return state.replace(entities=entities.replace(attributes=attributes))
 
+    def _fit_events(self, state: State) -> State:
+        built_in = [name for name, _, _ in self.spawner.events]
+        events = {name: values for name, values in state.events.items() if name in built_in}
+        for name, dtype in declared_events(self.stages).items():
+            fits = name in state.events and state.events[name].dtype == dtype
+            events[name] = state.events[name] if fits else jnp.zeros(len(state.entities.id), dtype)
+        return state.replace(events=events)
+
     def _fit_memory(self, state: State) -> State:
         memory = {}
         for name, stage in self.stages.items():
             if not hasattr(stage, "init"):
                 continue
-            initial = stage.init(self, state)
+            with step.report_stage_errors(name, "fails in `init`"):
+                initial = stage.init(self, state)
             if isinstance(initial, State):
                 raise JaxworldValueError(f"stage {name!r}: init must return the stage's memory, not a State")
             initial = jax.tree.map(strong_array, initial)
             fits = name in state.memory and first_difference(initial, state.memory[name]) is None
             memory[name] = state.memory[name] if fits else initial
         return state.replace(memory=memory)
-
-
-def at_resolution(world: World, resolution: tuple[int, int]) -> World:
-    """Returns the world with frames of another height and width."""
-    renderer: Any = world.renderer
-    return world.replace(renderer=renderer.replace(resolution=resolution))
 
 
 def _class_name(stage: Stage) -> str:

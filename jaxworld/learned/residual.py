@@ -108,7 +108,7 @@ class Residual(struct.PyTreeNode):
 
     def __getattr__(self, name: str) -> Any:
         """Forwards the optional members of the stage contract, so that a residual has them only if its rule does."""
-        if name in ("init", "period", "slots"):
+        if name in ("init", "period", "slots", "attributes", "events"):
             return getattr(self.rule, name)
         raise AttributeError(name)
 

@@ -5,7 +5,8 @@
 - `player/`, `monsters/`, `combat/`, `level/`, `falling`, `outcome`: the stages themselves.
 - `rules/`: the rule language of world files, and the stage that runs it.
 - `properties`: what scripts and rules change for single entities, such as their speed.
-- `attributes`, `clips`, `collision`, `spawning`, `surrogates`: what several stages share.
+- `attributes`, `clips`, `collision`, `placement`, `spawning`, `surrogates`: what several stages share.
+- `tools`: the public way in to spawning, damage, sight and rays, for users' stages.
 
 Besides `reads`, `writes` and `__call__`, each built-in stage has a classmethod `build(context)`. It returns the stage
 for a world, or None if that world does not need it. The attributes and events in the stage's `adds` are then added to

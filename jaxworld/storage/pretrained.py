@@ -1,10 +1,13 @@
 """The pretrained models that ship with the package, and the lookup of a model by name or path."""
 
 import os
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-from jaxworld.errors import JaxworldValueError, match_name, suggest_name
+from jaxworld.core.stage import RULE_BASED
+from jaxworld.core.world import World
+from jaxworld.errors import JaxworldValueError, join_names, match_name, suggest_name
 from jaxworld.storage.atomic import find_surviving_copy
 from jaxworld.storage.checkpoints.checkpoint import load
 from jaxworld.storage.checkpoints.manifest import MANIFEST
@@ -27,7 +30,8 @@ def pretrained(name: str) -> Any:
         name: The model's name, such as "agents/basic" or "doom/movement", in any letter case.
 
     Returns:
-        The model: an agent, a learned stage, a neural renderer, a judge or a whole world.
+        The model: an agent, a learned stage, a neural renderer, a judge or a whole world. The world
+        "doom/take_cover" is the learned one, and `jw.make` gives the rule-based world of that name.
 
     Raises:
         ValueError: No model has that name. The message offers the nearest. For a checkpoint's path, use `jw.load`.
@@ -68,3 +72,24 @@ def find_model_source(source: str, folder: Path = Path(), where: str = "") -> st
 def open_model(source: str, folder: Path = Path(), where: str = "") -> Any:
     """Loads a model by its pretrained name or its path. The arguments are those of `find_model_source`."""
     return load(PRETRAINED_DIR / find_model_source(source, folder, where))  # an absolute path discards the left side
+
+
+def open_saved_world(source: str, options: Mapping[str, Any]) -> World:
+    """Loads a `World` by its pretrained name or its path. Of the options of `jw.make`, it takes only `resolution`."""
+    if refused := [option for option, value in options.items() if value is not None and option != "resolution"]:
+        raise JaxworldValueError(
+            f"{source} is a World that is already made, so it is too late for {join_names(refused)}"
+        )
+    world = open_model(source)
+    if not isinstance(world, World):
+        raise JaxworldValueError(f"{source} is not a World but of type {type(world).__name__}")
+    return world.with_resolution(options.get("resolution") or world.resolution)
+
+
+def namesake_note(world_name: str, dynamics: str) -> str | None:
+    """Says which of two worlds a command has used, if a built-in world and a pretrained one have the same name."""
+    if world_name.strip().casefold() not in pretrained_names():
+        return None
+    if dynamics == RULE_BASED:
+        return f"This is the {RULE_BASED} {world_name}. Add --learned for the pretrained world of that name."
+    return f"This is the {dynamics} {world_name}. Leave out --learned for the {RULE_BASED} world of that name."

@@ -11,33 +11,55 @@ import numpy as np
 
 from jaxworld.backend.resources import tree_bytes
 from jaxworld.core.world import World
+from jaxworld.errors import JaxworldValueError, join_names
 from jaxworld.worlds.build.assemble import Assembly, assemble
 from jaxworld.worlds.level import Level
 from jaxworld.worlds.make import open_with_options
 
 
-def describe(source: str | os.PathLike[str], **options: Any) -> dict[str, Any]:
+def describe(source: str | os.PathLike[str] | World, **options: Any) -> dict[str, Any]:
     """Describes the world that `jw.make(source, **options)` makes.
 
     Args:
-        source: A built-in name or a file, as for `jw.make`.
+        source: A built-in name or a file, as for `jw.make`. It may also be a `World`, such as a loaded one, which no
+            longer knows its description, its maps or what is not simulated.
         **options: Any options of `jw.make`.
 
     Returns:
-        Plain JSON values, as `jaxworld info --json` prints them: the world's name, fingerprint, maps, players, buttons,
-        stages and scalar parameters, the size of a state, the repairs made to its maps, and what is not simulated.
+        Plain JSON values, as `jaxworld info --json` prints them: the world's name, dynamics, fingerprint, maps,
+        players, buttons, stages and scalar parameters, the size of a state, the repairs made to its maps, and what is
+        not simulated.
 
     Raises:
         JaxworldError: As `jw.make` does.
     """
+    if isinstance(source, World):
+        if options:
+            raise JaxworldValueError(f"{source.label} is already made, so it is too late for {join_names(options)}")
+        return _describe_world(source)
     assembly = assemble(*open_with_options(source, options))
-    world = assembly.world
+    return _describe_world(assembly.world) | {
+        "description": assembly.kind_table.source.spec.description,
+        "maps": [_describe_level(assembly, index) for index in range(len(assembly.levels))],
+        "repairs": _collect_notes(assembly, lambda level: level.metadata.get("repairs", [])),
+        "missing_pictures": assembly.missing_pictures,
+        "not_simulated": [
+            *assembly.kind_table.source.omissions,
+            *_collect_notes(assembly, lambda level: level.unsimulated),
+            *_unsimulated_features(assembly),
+        ],
+    }
+
+
+def _describe_world(world: World) -> dict[str, Any]:
+    """Returns what a world knows of itself. What only its files know is left empty."""
     return {
         "name": world.name,
-        "description": assembly.kind_table.source.spec.description,
+        "dynamics": world.dynamics,
+        "description": "",
         "fingerprint": world.fingerprint,
         "levels": list(world.levels),
-        "maps": [_describe_level(assembly, index) for index in range(len(assembly.levels))],
+        "maps": [],
         "players": world.players,
         "bots": world.seats - world.players,
         "slots": world.kinds.pool_ends[-1],
@@ -46,13 +68,9 @@ def describe(source: str | os.PathLike[str], **options: Any) -> dict[str, Any]:
         "stages": list(world.stages),
         # Going through `str` gives a float32's shortest decimal: 0.1, not 0.10000000149.
         "params": {name: float(str(np.asarray(value))) for name, value in world.params.items() if not value.ndim},
-        "repairs": _collect_notes(assembly, lambda level: level.metadata.get("repairs", [])),
-        "missing_pictures": assembly.missing_pictures,
-        "not_simulated": [
-            *assembly.kind_table.source.omissions,
-            *_collect_notes(assembly, lambda level: level.unsimulated),
-            *_unsimulated_features(assembly),
-        ],
+        "repairs": [],
+        "missing_pictures": [],
+        "not_simulated": [],
     }
 
 

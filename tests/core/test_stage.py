@@ -1,4 +1,4 @@
-"""The optional members of the stage contract: `attributes`, `reads` and `stage_name`."""
+"""The optional members of the stage contract: `attributes`, `events`, `reads` and `stage_name`."""
 
 import chex
 import jax
@@ -105,6 +105,32 @@ def test_stages_share_an_attribute_whose_initial_value_can_differ_by_kind(start,
     assert charge(world.without_stage("other").adopt(start)) == [10, 10]
 
 
+BELL = make_stage(
+    lambda world, state: state.with_events(rang=(state.tick == 0)[None]), events={"rang": bool}, writes=("events.rang",)
+)
+LISTENER = make_stage(lambda world, state: state.replace(reward=state.reward + state.events["rang"][0]))
+
+
+def test_a_declared_event_reaches_later_stages_and_the_user_and_lasts_one_tick(room, start):
+    world = room.without_stage("rules").with_stage("listener", LISTENER).with_stage("bell", BELL, before="listener")
+    with pytest.raises(jw.JaxworldError, match=r"lacks events.*rang.*world\.adopt"):
+        world.step(start.replace(memory={}), jw.Action())
+    first = world.step(world.adopt(start), jw.Action())
+    assert first.events["rang"].tolist() == [True, False] and first.reward == 1
+    second = world.step(first, jw.Action())
+    assert not second.events["rang"].any() and second.reward == 0
+    assert room.adopt(first).events.keys() == start.events.keys()
+
+
+def test_check_stage_refuses_an_event_that_is_read_before_it_is_written_or_is_not_declared(room, start):
+    too_early = room.with_stage("listener", LISTENER).with_stage("bell", BELL)
+    with pytest.raises(jw.JaxworldError, match=r"'listener' uses events\.rang, which no stage before it"):
+        check_reads(too_early, "listener", too_early.adopt(start))
+    undeclared = room.with_stage("bell", make_stage(lambda world, state: state.with_events(rang=[True]), reads=()))
+    with pytest.raises(jw.JaxworldError, match=r"stage 'bell': there is no event 'rang'\. A stage declares it"):
+        check_reads(undeclared, "bell", start)
+
+
 def test_a_stage_that_is_told_its_name_keeps_its_memory_under_any_name(room, start):
     world = room.without_stage("rules").with_stage("ones", Counter(1)).with_stage("tens", Counter(10))
     assert world.step(world.adopt(start), jw.Action()).memory == {"ones": 1, "tens": 10}
@@ -118,6 +144,8 @@ def test_a_stage_that_is_told_its_name_keeps_its_memory_under_any_name(room, sta
         ({"attributes": {"charge": np.zeros(5)}}, "each of the 2 kinds"),
         ({"attributes": {"health": 1}}, "already have that name"),
         ({"attributes": {"crouch": 1}}, "already have that name"),
+        ({"events": ("rang",)}, "a mapping from names to types"),
+        ({"events": {"rang": False}}, "the type bool, int or float, not False"),
         ({"reads": "events.died"}, "a tuple of what it reads"),
         ({"reads": ("rewart",)}, "reads 'rewart', which is no field. Did you mean 'reward'"),
     ],

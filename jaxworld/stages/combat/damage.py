@@ -84,11 +84,12 @@ class Damage(struct.PyTreeNode):
 
     @classmethod
     def build(cls, context: BuildContext) -> Self | None:
-        """Builds the stage if anything can be hurt."""
+        """Builds the stage if anything can be hurt, or if the world file's [stages] table asks for it."""
         if not context.has_combat:
             return None
         has_damage_source = context.is_written(HURT) or context.terrain.has_crushers
-        if not (has_damage_source or context.spec.episode.respawn or _DAMAGE_WORDS.intersection(context.rule_words)):
+        is_asked_for = context.spec.stages.get("damage") is True or _DAMAGE_WORDS.intersection(context.rule_words)
+        if not (has_damage_source or context.spec.episode.respawn or is_asked_for):
             return None
         table = context.kind_table
         vulnerability = table.column("vulnerability")

@@ -12,7 +12,7 @@ When a tick is traced, the compiled rules are interpreted as array operations:
 - `stage` finds each rule's matches, and runs its effects at once or after a delay.
 - `scope` is the environment in which a rule is evaluated.
 - `expressions` evaluates expressions, with `queries` for the functions about entities.
-- `effects` applies effects, with `spawning` for spawns and teleports and `placement` to find room for them.
+- `effects` applies effects, with `spawning` for spawns and teleports.
 - `sector_effects` changes sectors, for the calls that `sector_calls` checks.
 - `queues` keeps delayed matches and blocked spawns in the stage's memory.
 

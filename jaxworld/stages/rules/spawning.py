@@ -8,9 +8,9 @@ from jaxtyping import Array, Bool, Float
 from jaxworld.core.state import EYE_ATTRIBUTES, State
 from jaxworld.ops.masks import if_any_in_batch
 from jaxworld.stages import spawning
+from jaxworld.stages.placement import PlacementRequests, PlacementResults, find_room
 from jaxworld.stages.rules import queues
 from jaxworld.stages.rules.expressions import evaluate_finite, evaluate_integer
-from jaxworld.stages.rules.placement import PlacementRequests, find_room
 from jaxworld.stages.rules.program import MAX_NUMBER, NamedTerms, RuleEffect
 from jaxworld.stages.rules.scope import EntityRef, Scope
 
@@ -97,7 +97,7 @@ def teleport(scope: Scope, effect: RuleEffect, target: EntityRef) -> State:
     match, wanted = target.first_match(scope.mask)
     pose = _evaluate_columns(scope.select_matches(match, wanted), effect.values)
     requests = PlacementRequests(wanted, entities.kind[start:stop], slots, pose)
-    found, position, yaw, footing = find_room(scope, requests, effect.name, effect.site, prefer_empty=scope.is_reset)
+    found, position, yaw, footing = _find_room(scope, effect, requests, prefer_empty=scope.is_reset)
 
     fields = dict.fromkeys(("velocity", *EYE_ATTRIBUTES), jnp.zeros(()))
     fields |= {"position": position, "cell": footing.cell, "floor": footing.floor}
@@ -106,6 +106,11 @@ def teleport(scope: Scope, effect: RuleEffect, target: EntityRef) -> State:
     moved_slots = jnp.where(found, slots, len(entities.id))  # a slot past the end changes nothing
     state = scope.state.replace(entities=entities.with_slot(moved_slots, **fields))
     return _count_failures(scope, state, effect, wanted & ~found)
+
+
+def _find_room(scope: Scope, effect: RuleEffect, requests: PlacementRequests, prefer_empty: bool) -> PlacementResults:
+    tagged = scope.places(effect.name) if effect.name else None
+    return find_room(scope.world, scope.state, scope.rng.fold_in(effect.site), requests, prefer_empty, tagged)
 
 
 def _pool_capacity(effect: RuleEffect) -> int:
@@ -139,7 +144,7 @@ def _place_and_spawn(
     pose = {name: columns[name] for name in ("x", "y", "z", "angle") if name in columns}
     requests = PlacementRequests(wanted, kind, jnp.full_like(kind, -1), pose)
     prefer_empty = scope.is_reset or bool(effect.name)
-    found, position, yaw, footing = find_room(scope, requests, effect.name, effect.site, prefer_empty)
+    found, position, yaw, footing = _find_room(scope, effect, requests, prefer_empty)
     settings = {name: columns[_SETTING_PREFIX + name] for name, _ in effect.settings}
     pool = kinds.pools[effect_kind]
     return spawning.spawn(kinds, scope.state, pool, found, kind, position, footing, yaw=yaw, **settings), found

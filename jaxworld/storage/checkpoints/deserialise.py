@@ -9,6 +9,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from jaxworld.core.registry import class_category, constructor_fields, find_class, stored_name
+from jaxworld.core.variants import register_variant
 from jaxworld.core.world import World
 from jaxworld.errors import JaxworldValueError
 from jaxworld.ops.trees import is_pytree
@@ -27,7 +28,7 @@ _NO_LIKE: Any = object()  # None cannot mean that there is no template, since No
 _SHAPED_TYPES = (*ARRAY_TYPES, jax.ShapeDtypeStruct)
 _FINGERPRINT_FIELDS = {"State": "fingerprint", "World": "origin"}  # by stored class name
 # These fields of a World only say how it was made, so `like` may differ in them. The fingerprint identifies it.
-_WORLD_LABELS = ("name", "options")
+_WORLD_LABELS = ("name", "options", "variant_of")
 
 
 def deserialise_tree(node: Node, arrays: dict[str, np.ndarray], like: Any, saved_version: str) -> Any:
@@ -115,6 +116,7 @@ class _Deserialiser:
         instance = cls(**values)
         if isinstance(instance, World):
             register_kind_names(instance)
+            register_variant(instance)
         return instance
 
     def _visit_foreign(self, node: Node, like: Any, path: TreePath) -> Any:

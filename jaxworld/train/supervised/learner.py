@@ -14,13 +14,12 @@ from jaxworld.backend.resources import require_device_memory, tree_bytes
 from jaxworld.errors import JaxworldValueError
 from jaxworld.train.config import TrainConfig
 from jaxworld.train.learner import Metrics
-from jaxworld.train.supervised.config import OptimiserTable
 from jaxworld.train.supervised.data import Dataset
 from jaxworld.train.supervised.model import BatchMetrics
+from jaxworld.train.supervised.optimiser import make_optimiser
 from jaxworld.train.supervised.registry import resolve_model
 
 _HELD_OUT_BATCHES = 4
-_FINAL_LEARNING_RATE = 0.01  # as a fraction of the peak
 _TRAIN_STATE_COPIES = 3  # that are in memory during an update
 
 # The keys are "weights", "optimiser" for the optimiser's state, and "served" for the number of gradient steps so far.
@@ -48,7 +47,7 @@ class SupervisedLearner:
         self.fingerprint = self._data.fingerprint + getattr(self._model, "fingerprint", "")[:16]
         self.steps_per_update = self._settings.batch * self._settings.batches
         num_updates = -(-config.steps // self.steps_per_update)
-        self._optimiser = _make_optimiser(self._settings, num_updates * self._settings.batches)
+        self._optimiser = make_optimiser(self._settings, num_updates * self._settings.batches)
 
         self._jit_init = jax.jit(self._init)
         self._jit_train_step = jax.jit(self._train_step, donate_argnums=0)
@@ -114,23 +113,6 @@ class SupervisedLearner:
         gradients, metrics = jax.grad(self._loss, has_aux=True)(weights, batch, jax.random.fold_in(key, step))
         updates, optimiser_state = self._optimiser.update(gradients, train_state["optimiser"], weights)
         return {"weights": optax.apply_updates(weights, updates), "optimiser": optimiser_state, "served": step}, metrics
-
-
-def _make_optimiser(settings: OptimiserTable, total_steps: int) -> optax.GradientTransformation:
-    schedule = optax.warmup_cosine_decay_schedule(
-        init_value=0.0,
-        peak_value=settings.learning_rate,
-        warmup_steps=int(settings.warmup * total_steps),
-        decay_steps=total_steps,
-        end_value=settings.learning_rate * _FINAL_LEARNING_RATE,
-    )
-    if settings.muon:
-        optimiser = optax.contrib.muon(
-            schedule, ns_steps=3, beta=0.9, weight_decay=settings.weight_decay, adam_b2=0.99, consistent_rms=0.2
-        )
-    else:
-        optimiser = optax.adamw(schedule, b2=0.99, weight_decay=settings.weight_decay)
-    return optax.chain(optax.clip_by_global_norm(settings.max_gradient), optimiser)
 
 
 def _make_key(seed: int) -> PRNGKeyArray:

@@ -1,12 +1,12 @@
 """Trains a `Residual` on the errors that its rule makes in one tick."""
 
+import functools
 from collections.abc import Iterator
 from typing import Annotated, Any, ClassVar
 
 import jax
 import jax.numpy as jnp
 import numpy as np
-import optax
 from flax import struct
 from jaxtyping import Array, Bool, Float, PRNGKeyArray
 from pydantic import Field
@@ -18,18 +18,17 @@ from jaxworld.core.step import call_stage
 from jaxworld.core.world import World
 from jaxworld.errors import JaxworldValueError, join_names, match_name
 from jaxworld.learned.binding import Binding, state_shapes
-from jaxworld.learned.residual import ATTRIBUTE_PREFIX, CORRECTABLE_FIELDS, REWARD, Residual, ResidualNetwork
-from jaxworld.ops.trees import is_float, is_under, named_leaves
+from jaxworld.learned.residual import ATTRIBUTE_PREFIX, Residual, ResidualNetwork
+from jaxworld.ops.trees import is_under
 from jaxworld.storage.recordings.fields import Fields
 from jaxworld.storage.recordings.states import actions_of, teacher_force, teacher_forced_fields
 from jaxworld.train.supervised.config import ModelSettings
-from jaxworld.train.supervised.data import Dataset, concatenate_rows, sample_batches, take_rows
+from jaxworld.train.supervised.data import Dataset, concatenate_rows, sample_batches
 from jaxworld.train.supervised.model import BatchMetrics
+from jaxworld.train.supervised.replay import continuous_fields, recording_field, replay_in_chunks, robust_loss
 
-_CHUNK_TICKS = 256  # episodes are replayed in chunks of this length, so that one compilation serves them all
 _PROBE_VARIABLE = "residual's notes"  # no variable in a world file can have this name
 _MIN_STD = 1e-3
-_HUBER_DELTA = 0.05  # in mean errors of the rule; a larger miss, as at a teleport, counts only linearly
 
 Examples = tuple[Float[Any, "n features"], Float[Any, "n outputs"]]  # the network's inputs, and the rule's errors
 
@@ -108,7 +107,7 @@ class ResidualModel:
         scale = self._residual.scale[None]
         predictions = self.export(weights).predict(features)
         targets = errors / jnp.where(scale > 0, scale, 1)
-        loss = optax.huber_loss(predictions, targets, delta=_HUBER_DELTA) / _HUBER_DELTA
+        loss = robust_loss(predictions - targets)
         metrics = {"error": jnp.abs(predictions * scale - errors).mean(), "rule_error": jnp.abs(errors).mean()}
         return loss.mean(), metrics
 
@@ -124,7 +123,7 @@ class ResidualModel:
         player_only: set[str] = set()
         for recording in data.recordings:
             player_only.update(recording.about.get("observed_for_the_player_only", ()))
-        if player_only.intersection(map(_recording_field, fields)):
+        if player_only.intersection(map(recording_field, fields)):
             kinds = world.kinds
             return tuple(name for name, pool in zip(kinds.names, kinds.pools, strict=True) if pool == Pool.PLAYERS)
         names = [name for index in range(len(data.recordings)) for name in data.world(index).kinds.names]
@@ -132,21 +131,24 @@ class ResidualModel:
 
     def _load_examples(self, data: Dataset) -> Examples:
         """Replays the recorded episodes in a random order, until each recording has given its share of examples."""
-        data.require(["action", *map(_recording_field, self._residual.fields)], repeat=1)
+        data.require(["action", *map(recording_field, self._residual.fields)], repeat=1)
         stage_name = self._residual.replaces
         parts: list[Examples] = []
         for index, recording in enumerate(data.recordings):
             world = self._world(data, index)
             probe = _Probe(self._residual.bind(world))
             world = world.with_stage(stage_name, probe)
+            replay_chunk = functools.partial(_replay, world, probe)
+            first_state = world.reset(jax.random.key(0))
             fields = ["action", *teacher_forced_fields(recording)]
             remaining = -(-self.settings.examples // len(data.recordings))
             for episode in np.random.default_rng(index).permutation(len(recording)).tolist():
                 if remaining <= 0:
                     break
-                for features, errors in _episode_examples(world, probe, recording.episode(episode, fields)):
-                    parts.append((features, errors))
-                    remaining -= len(features)
+                rows = recording.episode(episode, fields)
+                for features, errors, mask in replay_in_chunks(replay_chunk, first_state, rows):
+                    parts.append((features[mask], errors[mask]))
+                    remaining -= int(mask.sum())
         if not sum(len(features) for features, _ in parts):
             raise JaxworldValueError(f"{data.where}: {stage_name!r} acts on no entity of these recordings")
         return concatenate_rows(parts)
@@ -162,7 +164,7 @@ class _Probe(struct.PyTreeNode):
         return (*self.residual.rule.writes, "variables")
 
     def __getattr__(self, name: str) -> Any:
-        if name in ("init", "period"):
+        if name in ("init", "period", "attributes", "events"):
             return getattr(self.residual, name)
         raise AttributeError(name)
 
@@ -179,23 +181,14 @@ def _with_probe_variable(state: State, value: Any) -> State:
     return state.replace(variables=state.variables | {_PROBE_VARIABLE: value})
 
 
-def _recording_field(field: str) -> str:
-    """Returns the name under which a recording stores a field of the state."""
-    return field if field == REWARD else "state/" + field.replace(".", "/")
-
-
 def _choose_fields(settings: ResidualSettings, world: World, stage_name: str, data: Dataset) -> tuple[str, ...]:
     """Returns the fields that the settings list, or else every correctable field that was observed."""
     writes = tuple(world.stages[stage_name].writes)
-    correctable = []
-    for field, leaf in named_leaves(state_shapes(world)).items():
-        is_supported = field in CORRECTABLE_FIELDS or field.startswith(ATTRIBUTE_PREFIX)
-        if is_supported and is_float(leaf) and is_under(field, writes):
-            correctable.append(field)
+    correctable = [field for field in continuous_fields(state_shapes(world)) if is_under(field, writes)]
     if settings.fields:
         where = f"a residual on {stage_name!r}"
         return tuple(dict.fromkeys(match_name(field, correctable, "field", where) for field in settings.fields))
-    observed = tuple(field for field in correctable if _recording_field(field) in data.recordings[0].observed)
+    observed = tuple(field for field in correctable if recording_field(field) in data.recordings[0].observed)
     if not observed:
         raise JaxworldValueError(
             f"{data.where}: {stage_name!r} writes no recorded float of an entity, nor the reward, but "
@@ -204,19 +197,10 @@ def _choose_fields(settings: ResidualSettings, world: World, stage_name: str, da
     return observed
 
 
-def _episode_examples(world: World, probe: _Probe, episode: Fields) -> Iterator[Examples]:
-    """Yields the examples of each chunk of an episode."""
-    ticks = len(next(iter(episode.values()))) - 1
-    state = world.reset(jax.random.key(0))
-    for start in range(0, ticks, _CHUNK_TICKS):
-        rows = np.minimum(np.arange(start, start + _CHUNK_TICKS + 1), ticks)  # the last chunk is padded
-        state, outputs = _replay(world, probe, state, take_rows(episode, rows))
-        features, errors, mask = take_rows(jax.device_get(outputs), slice(ticks - start))
-        yield features[mask], errors[mask]
-
-
 @jax.jit
-def _replay(world: World, probe: _Probe, state: State, rows: Fields) -> tuple[State, tuple[Array, Array, Array]]:
+def _replay(
+    world: World, probe: _Probe, state: State, rows: Fields, next_rows: Fields
+) -> tuple[State, tuple[Array, Array, Array]]:
     """Steps the world with teacher forcing, and returns each tick's features, errors and entity mask.
 
     Before each tick, the recorded fields overwrite the state. The others keep the values that the rules gave them.
@@ -237,4 +221,4 @@ def _replay(world: World, probe: _Probe, state: State, rows: Fields) -> tuple[St
         errors = residual.difference(reference, after, target)
         return after, (features, errors, mask & residual.entity_mask(before, target))
 
-    return jax.lax.scan(tick, state, (take_rows(rows, slice(-1)), take_rows(rows, slice(1, None))))
+    return jax.lax.scan(tick, state, (rows, next_rows))

@@ -14,7 +14,7 @@ from jaxworld.backend.resources import require_memory
 from jaxworld.core.action import Action
 from jaxworld.core.attributes import FLASH_ROW
 from jaxworld.core.state import State
-from jaxworld.core.world import World, at_resolution
+from jaxworld.core.world import World
 from jaxworld.errors import JaxworldValueError
 from jaxworld.learned.judges import (
     SIDE,
@@ -161,7 +161,7 @@ def _render_clips(world: World, data: Dataset, repeat: int, views: int) -> Label
     if not len(starts):
         raise JaxworldValueError(f"{data.where}: a judge needs episodes of more than {_ROLLOUT_STEPS} steps")
 
-    world = at_resolution(world, (2 * SIDE, 2 * SIDE))
+    world = world.with_resolution((2 * SIDE, 2 * SIDE))
     template_state = jax.eval_shape(world.reset, jax.random.key(0))
     rng = np.random.default_rng(0)
     parts = []

@@ -10,7 +10,6 @@ from jax import lax
 from jaxtyping import Array, Bool, Float, PRNGKeyArray, UInt8
 from pydantic import Field
 
-from jaxworld.core.world import at_resolution
 from jaxworld.errors import JaxworldValueError, join_names
 from jaxworld.learned.video.diffusion import add_noise, sample_noise_levels
 from jaxworld.learned.video.renderer import GENERATED, REAL, FrameHistory, NeuralRenderer
@@ -74,7 +73,7 @@ def load_frames(data: Dataset, index: int, episode: Fields, resolution: tuple[in
         channels = {name: resize_nearest(episode[name], resolution) for name in _INPUT_CHANNELS}
     is_already_ours = has_channels and data.recordings[index].about.get("engine") == "jaxworld"
     if "state/tick" in episode and not is_already_ours:
-        world = at_resolution(data.world(index), resolution)
+        world = data.world(index).with_resolution(resolution)
         states = {name: field for name, field in episode.items() if name.startswith("state/")}
         rendered = render_recorded_states(world, data.template_state(index), states, _INPUT_CHANNELS)
         channels = rendered | channels

@@ -23,7 +23,6 @@ from jaxworld.ops.indexing import take
 from jaxworld.ops.masks import any_in_batch, tree_where
 from jaxworld.ops.random import HashRng
 from jaxworld.stages.collision import Boxes
-from jaxworld.stages.rules.scope import Scope
 
 MAX_TRIES = 256  # random points for one body
 _STRICT_TRIES = 32  # after these, a random point need only be free of solid bodies
@@ -65,24 +64,25 @@ class _Attempt(NamedTuple):
 
 
 def find_room(
-    scope: Scope, requests: PlacementRequests, place_set: str, site: str, prefer_empty: bool
+    world: World,
+    state: State,
+    rng: HashRng,
+    requests: PlacementRequests,
+    prefer_empty: bool,
+    tagged: tuple[Float[Array, "places 3"], Bool[Array, " places"]] | None = None,
 ) -> PlacementResults:
     """Finds a place for each requested body.
 
     Args:
-        scope: Gives the world, the state and the random numbers.
+        world: The world.
+        state: The state, whose entities are in the way.
+        rng: For the choice of places.
         requests: The bodies. If they have an x and a y, only that point is tried.
-        place_set: The name of the tagged places to choose from, or "" for none.
-        site: Names the random draws.
         prefer_empty: Whether to keep off entities that are not solid too, where that is possible.
+        tagged: The poses of the places to choose from, and which of those rows are not padding.
     """
-    if place_set:
-        places, is_place = scope.places(place_set)
-    else:
-        places = jnp.zeros((1, 3))
-        is_place = jnp.ones(1, bool)
-    rng = scope.rng.fold_in(site)
-    search = _Search(scope.world, scope.state, rng, requests, places, is_place, bool(place_set), prefer_empty)
+    places, is_place = tagged or (jnp.zeros((1, 3)), jnp.ones(1, bool))
+    search = _Search(world, state, rng, requests, places, is_place, tagged is not None, prefer_empty)
     results = by_platform(search, cpu=_Search.run_sequentially, accelerator=_Search.run_in_parallel)
 
     # The search has no gradient, so what was requested is put back with its own.
