@@ -30,7 +30,7 @@ def migrate_state(world: World, state: State) -> State:
     if slots != kinds.pool_ends[-1]:
         if not kinds.earlier_pool_ends or slots != kinds.earlier_pool_ends[-1]:
             raise JaxworldValueError(
-                f"this state has {slots:,} entity slots, and {world.name} has {kinds.pool_ends[-1]:,}. "
+                f"this state has {slots:,} entity slots, and {world.label} has {kinds.pool_ends[-1]:,}. "
                 "Make the world with the `slots` that the state was made with."
             )
         state = _pad_pools(world, state)

@@ -1,9 +1,16 @@
 """The built-in stages keep to their declarations. These tests only trace; they compile no step."""
 
+import re
+import textwrap
+from pathlib import Path
+from types import SimpleNamespace
+
 import jax
+import numpy as np
 import pytest
 
 from jaxworld.core.conformance import check_reads
+from jaxworld.stages.monsters import charging
 from jaxworld.stages.order import STAGES
 from jaxworld.stages.rules.properties import PROPERTY_FIELDS
 
@@ -71,3 +78,16 @@ def test_every_stage_uses_only_what_it_declares(worlds, world_name):
     for name, stage in world.stages.items():
         assert hasattr(stage, "reads"), name
         check_reads(world, name, state)
+
+
+def test_the_stage_that_contributing_md_shows_works(worlds):
+    guide = (Path(__file__).parents[2] / "CONTRIBUTING.md").read_text(encoding="utf-8")
+    names = dict(vars(charging))
+    exec(textwrap.dedent(re.findall(r"```py\n(.*?) *```", guide, re.S)[0]), names)
+    context = SimpleNamespace(kind_table=SimpleNamespace(column=lambda key: np.float32([2])))
+    stage = names["Regeneration"].build(context)
+    world = worlds["changing sectors"]
+    state = jax.eval_shape(world.reset, jax.random.key(0))
+    health = np.float32([0, 50, 99, 150])
+    entities = state.entities.replace(kind=np.zeros(4, np.int32), active=np.ones(4, bool), health=health)
+    assert stage(world, state.replace(entities=entities), None, None).entities.health.tolist() == [0, 52, 100, 150]
