@@ -71,6 +71,7 @@ nav:
       - hosts.md
   - World models:
       - recording-games.md
+      - fitting.md
       - learned.md
       - learned-worlds.md
       - completion.md

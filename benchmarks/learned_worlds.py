@@ -10,7 +10,6 @@ import numpy as np
 import tyro
 
 import jaxworld as jw
-from jaxworld.core.world import at_resolution
 from jaxworld.evaluate import score
 from jaxworld.evaluate.comparison import DEFAULT_CAP, PLAYERS, Statistic
 from jaxworld.evaluate.episodes import EpisodeConfig, play_jaxworld, play_vizdoom
@@ -98,7 +97,7 @@ def report_pursuit(options: Options) -> None:
 
 def report_lengths(options: Options) -> None:
     """Prints the episode lengths of the built-in players in each version of take_cover."""
-    worlds = [at_resolution(world, RESOLUTION) for world in (open_model(options.world), jw.make("doom/take_cover"))]
+    worlds = [world.with_resolution(RESOLUTION) for world in (open_model(options.world), jw.make("doom/take_cover"))]
     settings = read_settings("vizdoom:take_cover.cfg")._replace(resolution=RESOLUTION)
     max_steps = DEFAULT_CAP // _REPEAT
     print(f"Ticks in an episode: means of {options.episodes} ± standard errors.\n")
@@ -118,7 +117,7 @@ def report_agent(options: Options) -> None:
     agent = open_model(options.agent)
     versions = {
         "ViZDoom": ("doom/take_cover", "vizdoom"),
-        "the learned world": (at_resolution(open_model(options.world), agent.resolution), "jaxworld"),
+        "the learned world": (open_model(options.world).with_resolution(agent.resolution), "jaxworld"),
         "the written world": ("doom/take_cover", "jaxworld"),
     }
     print(f"The agent over {options.agent_episodes} episodes of at most {DEFAULT_CAP:,} ticks.\n")

@@ -10,14 +10,16 @@ from jaxworld.cli.arguments import WorldOptions, parse_resolution
 from jaxworld.cli.evaluate_video import VideoOptions, is_video_model, report_rows
 from jaxworld.cli.output import Row, print_json, print_rows, progress_bar
 from jaxworld.core.state import TICKS_PER_SECOND
+from jaxworld.core.world import World
 from jaxworld.errors import JaxworldError, JaxworldValueError, match_name
+from jaxworld.evaluate.agents import open_agent
 from jaxworld.evaluate.comparison import MAX_EPISODES
 from jaxworld.evaluate.drift import DEFAULT_TICKS, MAX_ROLLOUTS, MAX_TICKS, check_plot_path, open_loop
 from jaxworld.evaluate.models import RULE_BASED, is_rule_based_name
 from jaxworld.evaluate.scoring import DEFAULT_CAP, ENGINES, Score, score
 from jaxworld.evaluate.video.clips import ARENA
 from jaxworld.storage.media import check_media_path, write_media
-from jaxworld.storage.pretrained import open_model
+from jaxworld.storage.pretrained import namesake_note, open_model, open_saved_world
 from jaxworld.validation import as_count, as_seed
 
 # The command's three modes, as error messages name them
@@ -27,6 +29,7 @@ _VIDEO_MODE = "models that make frames"
 # The modes that each argument belongs to. The arguments that are not listed belong to all.
 _MODES_BY_ARGUMENT = {
     "engine": (_AGENT_MODE,),
+    "learned": (_AGENT_MODE,),
     "cap": (_AGENT_MODE,),
     "stage": (_RECORDING_MODE,),
     "ticks": (_RECORDING_MODE,),
@@ -55,13 +58,16 @@ class Evaluate:
 
     agent: Annotated[tyro.conf.Positional[str], tyro.conf.arg(metavar="AGENT|MODEL")]
     """A checkpoint, the folder of a training run, or a pretrained name such as agents/basic or doom/movement. An agent
-    may also be `random`. A model may also be a world file, or `written` for the rule-based simulator and its renderer.
+    may also be `random`. A model may also be a world file, or `written` for the rule-based simulator and its renderer;
+    doom/take_cover is the learned world.
     A video model may also be `module:function` or `file.py:function`, which returns the model."""
     others: Annotated[tyro.conf.Positional[tuple[str, ...]], tyro.conf.arg(metavar="[MODEL ...]")] = ()
     """More video models for the same report."""
     world: Annotated[str | None, tyro.conf.arg(metavar="WORLD")] = None
     """A built-in name, or a .wad, .cfg, .vox or .toml file. ViZDoom needs one that is or extends a .cfg. Video models
     are judged in doom/arena by default."""
+    learned: bool = False
+    """With an agent: WORLD is a saved World: a checkpoint, or a pretrained name such as doom/take_cover."""
     recording: Annotated[str | None, tyro.conf.arg(metavar="DIR")] = None
     """The dataset whose actions the model replays, in place of --world. The rule-based simulator is the baseline."""
     stage: Annotated[str | None, tyro.conf.arg(metavar="NAME")] = None
@@ -166,6 +172,11 @@ class Evaluate:
         seed = as_seed(self.seed, "--seed")
         engine = match_name(self.engine, ENGINES, "--engine")
         options = self._make_options()
+        played: World | str = world
+        if self.learned:
+            agent_resolution = getattr(open_agent(self.agent)[0], "resolution", None)
+            played = open_saved_world(world, {"resolution": agent_resolution} | options)
+            options = {}
         if self.out is not None:
             check_media_path(self.out, self.overwrite)
         with progress_bar() as bar:
@@ -173,7 +184,7 @@ class Evaluate:
             task = bar.add_task("episodes", total=episodes, visible=False)
             result = score(
                 self.agent,
-                world,
+                played,
                 engine=engine,
                 episodes=episodes,
                 seed=seed,
@@ -187,7 +198,8 @@ class Evaluate:
         if self.json:
             print_json(result.summary() | {"out": self.out})
         else:
-            print_rows(_score_rows(result), wrote=self.out)
+            note = namesake_note(world, result.dynamics) if engine == "jaxworld" else None
+            print_rows([*_score_rows(result), *([("note", note)] if note else [])], wrote=self.out)
 
 
 def _open_loop_rows(summaries: list[dict[str, Any]]) -> Iterator[Row]:

@@ -79,7 +79,7 @@ class Play:
                 warn(warning)
             with GameLoop(version, settings) as game_loop, serve(game_loop, listener) as url:
                 try:
-                    self._announce_and_wait(version.world.name, url, settings.folder.path)
+                    self._announce_and_wait(version.world.label, url, settings.folder.path)
                 finally:
                     if game_loop.is_writing:
                         print("Finishing the writes. Another Ctrl-C gives them up.", file=sys.stderr)

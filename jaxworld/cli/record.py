@@ -8,10 +8,12 @@ import tyro
 
 from jaxworld.cli.arguments import WorldOptions, parse_resolution
 from jaxworld.cli.output import print_json, print_rows, progress_bar
+from jaxworld.core.stage import RULE_BASED
 from jaxworld.errors import JaxworldValueError, join_names, match_name
 from jaxworld.evaluate.scoring import ENGINES
 from jaxworld.record.config import CHANNELS
 from jaxworld.record.recording import DEFAULT_EPISODES, DEFAULT_STEPS, record
+from jaxworld.storage.pretrained import namesake_note, open_saved_world
 from jaxworld.storage.recordings.importing import import_videos
 
 _SOURCES = (*ENGINES, "video")
@@ -27,6 +29,8 @@ class Record:
     """A built-in name, or a .wad, .cfg, .vox or .toml file. With --engine video, a video or a folder of videos."""
     out: Annotated[str, tyro.conf.arg(metavar="DIR")]
     """The dataset's folder. If the same command has written to it before, it resumes."""
+    learned: bool = False
+    """WORLD is a saved World: a checkpoint, or a pretrained name such as doom/take_cover."""
     engine: Annotated[str, tyro.conf.arg(metavar="{" + ",".join(_SOURCES) + "}")] = "jaxworld"
     """Where the episodes come from."""
     player: Annotated[str, tyro.conf.arg(metavar="{random,bot,scripted,AGENT}")] = "random"
@@ -69,8 +73,11 @@ class Record:
             if engine == "video":
                 recording = import_videos(self.world, self.out, table=self.table, resolution=resolution, report=report)
             else:
-                options = {name: getattr(self, name) for name in _SIMULATION_FLAGS} | self.options.for_make()
-                recording = record(self.world, self.out, engine=engine, resolution=resolution, report=report, **options)
+                settings = {name: getattr(self, name) for name in _SIMULATION_FLAGS}
+                options = self.options.for_make() | {"resolution": resolution}
+                world = open_saved_world(self.world, options) if self.learned else self.world
+                settings |= {} if self.learned else options
+                recording = record(world, self.out, engine=engine, report=report, **settings)
         seconds = time.perf_counter() - start_time
         if self.json:
             result = {
@@ -90,6 +97,10 @@ class Record:
                 ("rows", f"{recording.rows:,}"),
                 ("took", f"{seconds:.1f} s"),
             ]
+            if engine == "jaxworld" and (
+                note := namesake_note(self.world, recording.about.get("dynamics", RULE_BASED))
+            ):
+                rows.append(("note", note))
             print_rows(rows, wrote=self.out)
 
     def _check_flags_fit(self, engine: str) -> None:
@@ -98,7 +109,7 @@ class Record:
                 raise JaxworldValueError("--table belongs to a video. Add --engine video, or leave it out.")
             return
         defaults = Record(self.world, self.out)
-        changed = [name for name in _SIMULATION_FLAGS if getattr(self, name) != getattr(defaults, name)]
+        changed = [name for name in (*_SIMULATION_FLAGS, "learned") if getattr(self, name) != getattr(defaults, name)]
         changed += [name for name, value in vars(self.options).items() if value != getattr(defaults.options, name)]
         if changed:
             flags = join_names("--" + name.replace("_", "-") for name in changed)

@@ -16,7 +16,7 @@ from jaxworld.core.state import TICKS_PER_SECOND
 from jaxworld.errors import JaxworldValueError, match_name
 from jaxworld.learned.video.renderer import NeuralRenderer
 from jaxworld.storage.media import check_media_path, write_media
-from jaxworld.storage.pretrained import open_model
+from jaxworld.storage.pretrained import namesake_note, open_model, open_saved_world
 from jaxworld.validation import as_count, as_seed
 from jaxworld.worlds.make import DEFAULT_RESOLUTION, make
 
@@ -32,6 +32,8 @@ class Rollout:
 
     world: Annotated[tyro.conf.Positional[str], tyro.conf.arg(metavar="WORLD")]
     """A built-in name, or a .wad, .cfg, .vox or .toml file."""
+    learned: bool = False
+    """WORLD is a saved World: a checkpoint, or a pretrained name such as doom/take_cover."""
     worlds: int = 16
     """The batch size: how many worlds run in parallel."""
     steps: int = 128
@@ -68,7 +70,8 @@ class Rollout:
         renderer = self._load_renderer(view)
         default_repeat = _DEFAULT_ACTION_REPEAT if renderer is None else renderer.repeat
         repeat = as_count(default_repeat if self.repeat is None else self.repeat, "--repeat", most=MAX_ACTION_REPEAT)
-        world = make(self.world, resolution=self._choose_resolution(renderer), **self.options.for_make())
+        options = self.options.for_make() | {"resolution": self._choose_resolution(renderer)}
+        world = open_saved_world(self.world, options) if self.learned else make(self.world, **options)
         block_steps = choose_block_steps(world, worlds, steps)
         video = GridVideo(world, view, tiles, steps, Path(self.out), renderer, seed) if self.out else None
 
@@ -89,6 +92,7 @@ class Rollout:
 
         result = {
             "world": world.name,
+            "dynamics": world.dynamics,
             "fingerprint": world.fingerprint,
             "device": jax.default_backend(),
             "worlds": worlds,
@@ -102,7 +106,8 @@ class Rollout:
         if self.json:
             print_json(result)
         else:
-            print_rows(_result_rows(result), wrote=self.out)
+            note = namesake_note(self.world, world.dynamics)
+            print_rows([*_result_rows(result), *([("note", note)] if note else [])], wrote=self.out)
 
     def _load_renderer(self, view: View) -> NeuralRenderer | None:
         if self.renderer is None:

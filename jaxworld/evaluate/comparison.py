@@ -15,7 +15,7 @@ from scipy.special import ndtr, stdtrit
 from jaxworld.backend.promotion import standard_promotion
 from jaxworld.core.action import action_from_buttons
 from jaxworld.core.state import State
-from jaxworld.core.world import World, at_resolution
+from jaxworld.core.world import World
 from jaxworld.envs.game_variables import match_variables, with_game_variables
 from jaxworld.errors import JaxworldValueError, join_names, match_name
 from jaxworld.evaluate.episodes import BuiltInPlayer, EpisodeConfig, VariableSummary, play_jaxworld, play_vizdoom
@@ -203,7 +203,7 @@ def compare(
     if world.players != 1:
         raise JaxworldValueError(f"{world.name} has {world.players} players; only a world with one can be compared.")
     settings = settings._replace(resolution=RESOLUTION)
-    world = at_resolution(world, RESOLUTION)
+    world = world.with_resolution(RESOLUTION)
     world = world.replace(renderer=cast(Any, world.renderer).replace(widening=1.0))  # as ViZDoom's is at that size
     names = _choose_variables(world, settings, requested)
     notes = _describe_caveats(world, settings, names, cap)

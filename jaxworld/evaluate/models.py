@@ -3,9 +3,7 @@
 import os
 from typing import Any
 
-import jax
-import numpy as np
-
+from jaxworld.core.variants import layout_difference
 from jaxworld.core.world import World
 from jaxworld.errors import JaxworldError, JaxworldValueError, join_names, match_name
 from jaxworld.storage.pretrained import find_model_source, open_model
@@ -29,10 +27,12 @@ def model_as_world(model: Any, recorded: World, stage: str | None, recording: st
         stage: The name of the stage to replace, if the model does not declare it.
         recording: The recording's name, for messages.
     """
-    name = getattr(model, "name", type(model).__name__)
+    name = model.label if isinstance(model, World) else getattr(model, "name", type(model).__name__)
     if isinstance(model, str | os.PathLike):
         name = os.fsdecode(model)
         model = recorded if is_rule_based_name(name) else _open_model_or_world(name)
+        if isinstance(model, World) and name.strip().casefold() == model.name:  # a name that two worlds can have
+            name = model.label
     if isinstance(model, World):
         if stage is not None:
             raise JaxworldValueError(f"{name} is a whole world, so it replaces no stage. Leave out {stage!r}.")
@@ -63,17 +63,5 @@ def _open_model_or_world(name: str) -> Any:
 
 def _check_compatible(name: str, world: World, recorded: World, recording: str) -> None:
     """Raises unless the recorded states mean the same in `world` as in the world that was recorded."""
-    if world.kinds.names != recorded.kinds.names:
-        difference = "other kinds"
-    elif world.levels != recorded.levels or not np.allclose(_first_level_bounds(world), _first_level_bounds(recorded)):
-        difference = "other levels"
-    elif (world.players, world.seats) != (recorded.players, recorded.seats):
-        difference = "another number of players"
-    else:
-        return
-    raise JaxworldValueError(f"{recording} was recorded in {recorded.name}, and {name} has {difference}")
-
-
-def _first_level_bounds(world: World) -> np.ndarray:
-    terrain_state = world.terrain.start(np.int32(0), jax.random.key(0))  # type: ignore[arg-type]
-    return np.asarray(world.terrain.bounds(terrain_state))
+    if difference := layout_difference(world, recorded):
+        raise JaxworldValueError(f"{recording} was recorded in {recorded.name}, and {name} has {difference}")

@@ -14,8 +14,9 @@ from jaxtyping import Float, Int, UInt8
 from scipy.special import stdtrit
 
 from jaxworld.backend.promotion import standard_promotion
+from jaxworld.core.stage import RULE_BASED
 from jaxworld.core.state import State
-from jaxworld.core.world import World, at_resolution
+from jaxworld.core.world import World
 from jaxworld.envs.env import require_one_player
 from jaxworld.errors import JaxworldValueError, join_names, match_name
 from jaxworld.evaluate.agents import match_buttons, observation_type, open_agent
@@ -46,6 +47,7 @@ class Score:
     Attributes:
         agent: The agent's name.
         world: The name of the world whose rules were played.
+        dynamics: That world's `dynamics`, such as "rule-based" or "learned".
         engine: "jaxworld" or "vizdoom".
         seed: The seed that was given.
         repeat: The agent's action repeat, in ticks.
@@ -62,6 +64,7 @@ class Score:
 
     agent: str
     world: str
+    dynamics: str
     engine: str
     seed: int
     repeat: int
@@ -164,6 +167,7 @@ def score(
     return Score(
         agent=agent_name,
         world=label,
+        dynamics=task.dynamics if isinstance(task, World) else RULE_BASED,
         engine=engine,
         seed=seed,
         repeat=repeat,
@@ -213,17 +217,17 @@ def _read_vizdoom_task(agent: Any, name: str, world: World | WorldSource, option
 
 def _world_label(world: World) -> str:
     """Returns the world's name, qualified if its rules are not those that the name stands for."""
-    label = world.name
+    label = world.label
     if json.loads(world.options).get("ignore_scripts", False):
         label += " without its scripts"
-    if world.restaged:
+    if world.restaged and world.dynamics == RULE_BASED:
         label += " with other stages"
     return label
 
 
 def _render_video(world: World, states: tuple[State, ...]) -> list[UInt8[np.ndarray, "height width 3"]]:
     """Renders the states again, at a size that people can watch."""
-    enlarged = at_resolution(world, _VIDEO_RESOLUTION)
+    enlarged = world.with_resolution(_VIDEO_RESOLUTION)
     return [np.asarray(_render_rgb(enlarged, state)) for state in states]
 
 

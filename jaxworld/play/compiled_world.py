@@ -38,7 +38,7 @@ class CompiledWorld:
     """
 
     def __init__(self, world: World) -> None:
-        self.stageless_world = world.replace(origin="", stage_table={}, stage_order=(), restaged=False)
+        self.stageless_world = world.replace(origin="", variant_of="", stage_table={}, stage_order=(), restaged=False)
         self._reset = _compile(World.reset, self.stageless_world, jax.random.key(0))
         self.example_state: State = self._reset(self.stageless_world, jax.random.key(0))
         self._render = self.compile(World.render, np.int32(0))
@@ -93,7 +93,7 @@ class CompiledWorld:
     def _compile_step(self, world: World) -> None:
         self.world = world
         self.living_reward = np.asarray(world.params.get("outcome/living_reward", 0.0))
-        self._step_world = world.replace(origin="")
+        self._step_world = world.replace(origin="", variant_of="")
         state = _adopt(self._step_world, self.example_state)
         self._example_memory = state.memory
         self._step = _compile(World.step, self._step_world, state, stack_actions([no_op()] * world.players))

@@ -8,7 +8,7 @@ import numpy as np
 from jaxtyping import Array, Int, UInt8
 
 from jaxworld.core.state import State
-from jaxworld.core.world import World, at_resolution
+from jaxworld.core.world import World
 from jaxworld.errors import JaxworldValueError
 from jaxworld.ops.trees import strong_array
 from jaxworld.play.compiled_world import CompiledWorld
@@ -58,7 +58,7 @@ class NeuralView:
 def _draw(
     world: World, state: State, renderer: Any, carry: Any, player: Int[Array, ""], ticks_played: Int[Array, ""]
 ) -> tuple[UInt8[Array, "height width 3"], Any]:
-    frame = at_resolution(world, tuple(renderer.resolution)).render(state, player)
+    frame = world.with_resolution(tuple(renderer.resolution)).render(state, player)
     rgb, carry = renderer.draw(frame, carry, jax.random.fold_in(state.key, ticks_played))
     if jnp.issubdtype(rgb.dtype, jnp.floating):
         rgb = jnp.round(255 * jnp.clip(rgb, 0, 1))

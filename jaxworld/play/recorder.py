@@ -10,7 +10,6 @@ import numpy as np
 
 from jaxworld.core.action import Action
 from jaxworld.core.state import TICKS_PER_SECOND, State
-from jaxworld.core.world import at_resolution
 from jaxworld.play.compiled_world import CompiledWorld
 from jaxworld.record.channels import add_channels
 from jaxworld.record.config import FRAME_CHANNELS
@@ -46,12 +45,13 @@ class PlayRecorder:
         self._example_state = compiled.example_state
         self._channels = channels
         self._submit_write = submit_write
-        self._render_world = at_resolution(compiled.stageless_world, DEFAULT_RESOLUTION)
+        self._render_world = compiled.stageless_world.with_resolution(DEFAULT_RESOLUTION)
         world = compiled.world
         self._about = about | {
             "fingerprint": world.fingerprint,
             "kinds": world.kinds.names,
             "engine": "jaxworld",
+            "dynamics": world.dynamics,
             "params": describe_params(world),
             "channels": channels,
             "repeat": 1,

@@ -10,13 +10,12 @@ from typing import Any
 
 from jaxworld.config.files import shareable_path
 from jaxworld.core.stage import Stage
-from jaxworld.core.world import World, at_resolution
-from jaxworld.errors import JaxworldError, JaxworldValueError, JaxworldWarning, join_names
+from jaxworld.core.world import World
+from jaxworld.errors import JaxworldError, JaxworldValueError, JaxworldWarning
 from jaxworld.learned.binding import state_shapes
 from jaxworld.ops.trees import first_difference
 from jaxworld.record.provenance import describe_world
-from jaxworld.storage.pretrained import open_model
-from jaxworld.validation import as_resolution
+from jaxworld.storage.pretrained import open_saved_world
 from jaxworld.worlds.build.assemble import assemble
 from jaxworld.worlds.catalogue import GAMES, list_worlds, resolve_source
 from jaxworld.worlds.make import make, open_with_options
@@ -77,12 +76,7 @@ def make_world_version(name: str, options: Mapping[str, Any]) -> WorldVersion:
 
 def load_world_version(name: str, options: Mapping[str, Any]) -> WorldVersion:
     """Loads a `World` from a checkpoint or by its pretrained name. The only option that it takes is `resolution`."""
-    if refused := [option for option, value in options.items() if value is not None and option != "resolution"]:
-        raise JaxworldValueError(f"{name} is a World that is already made, so it is too late for {join_names(refused)}")
-    world = open_model(name)
-    if not isinstance(world, World):
-        raise JaxworldValueError(f"{name} is not a World but of type {type(world).__name__}")
-    world = at_resolution(world, as_resolution(options["resolution"]))
+    world = open_saved_world(name, options)
     learned = [stage_name for stage_name, stage in world.stages.items() if hasattr(stage, "weights")]
     own_rule_stages = {stage_name: stage for stage_name, stage in world.stages.items() if stage_name not in learned}
     return WorldVersion(

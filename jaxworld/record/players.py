@@ -10,7 +10,7 @@ from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray
 
 from jaxworld.core.action import BUTTONS, DELTA_BUTTONS, MOUSE_STEP, PLAIN_BUTTONS, Action, action_from_buttons
 from jaxworld.core.state import State
-from jaxworld.core.world import World, at_resolution
+from jaxworld.core.world import World
 from jaxworld.record.config import MOUSE_DELTAS, RecordingConfig
 from jaxworld.rollouts.policies import map_players
 from jaxworld.rollouts.scripted import column_features, has_status_bar, scripted_player
@@ -91,7 +91,7 @@ class ScriptedPolicy:
 
     def __call__(self, world: World, state: State, key: PRNGKeyArray) -> Action:
         def player_buttons(player: Any) -> Any:
-            frame = at_resolution(world, RESOLUTION).render(state, player)
+            frame = world.with_resolution(RESOLUTION).render(state, player)
             uniform = jax.random.uniform(jax.random.fold_in(key, player))
             columns = column_features(jnp, frame.semantic, frame.depth, has_status_bar(world))
             return scripted_player(jnp, self.buttons, uniform, columns)

@@ -65,6 +65,7 @@ def reconcile(about: dict[str, Any], stored: Mapping[str, Any] | None, from_worl
         return about
     is_old = is_from_first_release(stored)
     absent_keys = [key for key in _NEWER_KEYS if key not in stored] if is_old else []
+    absent_keys += [] if "dynamics" in stored else ["dynamics"]  # which the fingerprint decides anyway
     about = {key: value for key, value in about.items() if key not in absent_keys}
     if from_world_object and "view" in stored:
         about["view"] = stored["view"]

@@ -208,6 +208,8 @@ def _describe_settings(
         "params": describe_params(world),
         **describe_player(config.player),
     }
+    if engine == "jaxworld":
+        about["dynamics"] = world.dynamics
     if source is not None:
         about["view"] = source.spec.view.model_dump()
     about |= {

@@ -11,6 +11,7 @@
 """
 
 from jaxworld.train.loop import train
+from jaxworld.train.supervised.fitting import fit_stage
 from jaxworld.train.sweeps.run import sweep
 
-__all__ = ["sweep", "train"]
+__all__ = ["fit_stage", "sweep", "train"]

@@ -16,7 +16,7 @@ from jaxworld.config.documents import Document, read_document, to_toml_values
 from jaxworld.config.files import SCENARIO_PREFIX, expand_path
 from jaxworld.config.tables import KeyPath, Table
 from jaxworld.config.validation import build_model
-from jaxworld.core.world import World, at_resolution
+from jaxworld.core.world import World
 from jaxworld.errors import JaxworldError, JaxworldValueError, match_name, suggest_name
 from jaxworld.storage.atomic import PathLike
 from jaxworld.storage.pretrained import find_model_source, open_model
@@ -169,7 +169,7 @@ def _load_learned_world(table: WorldTable) -> World:
             f"{table.model} is a {type(world).__name__}, not a whole world. "
             "To use a learned stage, name it in the [stages] table of a world file."
         )
-    return at_resolution(world, table.resolution or world.resolution)
+    return world.with_resolution(table.resolution or world.resolution)
 
 
 # Reading

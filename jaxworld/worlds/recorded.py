@@ -9,6 +9,7 @@ import jax
 from jaxtyping import Array
 
 from jaxworld.core.state import State
+from jaxworld.core.variants import differ_only_in_stages
 from jaxworld.core.world import World
 from jaxworld.errors import JaxworldError, JaxworldFileNotFoundError, JaxworldValueError, warn
 from jaxworld.ops.trees import map_in_batches
@@ -76,7 +77,8 @@ def make_recorded_world(about: Mapping[str, Any], path: object, **overrides: Any
 
     if not overrides and tuple(about.get("kinds", world.kinds.names)) != world.kinds.names:
         raise JaxworldValueError(f"{path}: {source} has other kinds now than when this was recorded. Record it again.")
-    if fingerprint and not fingerprint_matches and "model" not in about:
+    is_from_a_model = "model" in about or differ_only_in_stages(fingerprint, world.origin)
+    if fingerprint and not fingerprint_matches and not is_from_a_model:
         message = f"{path}: {source} is not the world that this was recorded in; its fingerprint was {fingerprint}."
         if not is_from_first_release(about):
             raise JaxworldValueError(f"{message} Restore its files, or record it again.")

@@ -14,7 +14,7 @@ from jaxworld.backend.resources import require_memory, tree_bytes
 from jaxworld.core.action import Action
 from jaxworld.core.state import State
 from jaxworld.core.traced_errors import check_overflow
-from jaxworld.core.world import World, at_resolution
+from jaxworld.core.world import World
 from jaxworld.errors import JaxworldValueError, match_name
 from jaxworld.evaluate.comparison import MAX_REPEAT
 from jaxworld.evaluate.video.action_scripts import MOVES, ActionScript, idle_script, random_script
@@ -126,7 +126,7 @@ class VideoClips:
         require_memory(needed_bytes, f"{len(self):,} clips of {self.frames:,} frames", "Use fewer or shorter clips.")
         flat = {name: values.reshape(clips * rows, *values.shape[2:]) for name, values in self.fields.items()}
         template = jax.tree.map(lambda leaf: jnp.zeros(leaf.shape, leaf.dtype), _abstract_state(self.world))
-        images = render_recorded_states(at_resolution(self.world, resolution), template, flat, TrueFrames._fields)
+        images = render_recorded_states(self.world.with_resolution(resolution), template, flat, TrueFrames._fields)
         return TrueFrames(**{name: image.reshape(clips, rows, *image.shape[1:]) for name, image in images.items()})
 
 
@@ -243,7 +243,7 @@ def _state_fields(states: State) -> Fields:
 
 def _without_frames(world: World) -> World:
     """Fixes the resolution, which stepping does not use, so that one compiled program serves every resolution."""
-    return at_resolution(world, (1, 1))
+    return world.with_resolution((1, 1))
 
 
 _jitted_reset = jax.jit(World.reset)  # it is only ever traced, and `jit` caches the trace

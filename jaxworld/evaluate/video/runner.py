@@ -15,7 +15,7 @@ from jaxtyping import Array, Bool, Float, PRNGKeyArray, UInt8
 
 from jaxworld.backend.keys import is_key
 from jaxworld.core.action import Action
-from jaxworld.core.world import World, at_resolution
+from jaxworld.core.world import World
 from jaxworld.errors import JaxworldError, JaxworldValueError
 from jaxworld.evaluate.video.action_scripts import ActionScript
 from jaxworld.evaluate.video.clips import CONTEXT_FRAMES, VideoClips, fields_to_states
@@ -74,7 +74,7 @@ class Runner:
         self._model = model
         self._traced_model = JitArgument.wrap(model) if getattr(model, "traceable", False) else None
         self._clips = clips
-        self._world = at_resolution(clips.world, model_resolution(model))
+        self._world = clips.world.with_resolution(model_resolution(model))
         self._inputs = _make_inputs(model, clips)
         self._calls_per_clip = self._inputs.calls.seed.shape[1]
         calls_before_save = min(self._calls_per_clip // 2, math.ceil(_FRAMES_BEFORE_SAVE / model.stride))

@@ -10,6 +10,7 @@ from typing import Any
 
 import numpy as np
 
+from jaxworld.core.variants import register_variant
 from jaxworld.core.world import World
 from jaxworld.errors import JaxworldValueError, suggest_name
 from jaxworld.worlds.formats.world_file import Layer
@@ -46,7 +47,9 @@ def apply_stages_table(world: World, source: Source) -> World:
     if not changes:
         return world
     digest = hashlib.sha256(json.dumps([world.origin, changes]).encode()).hexdigest()
-    return world.replace(origin=digest[: len(world.origin)], restaged=False)
+    variant = world.replace(origin=digest[: len(world.origin)], restaged=False, variant_of=world.origin)
+    register_variant(variant)
+    return variant
 
 
 def _load_stage(model: str) -> Any:
