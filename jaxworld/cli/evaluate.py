@@ -16,8 +16,10 @@ from jaxworld.evaluate.drift import DEFAULT_TICKS, MAX_ROLLOUTS, MAX_TICKS, chec
 from jaxworld.evaluate.models import RULE_BASED, is_rule_based_name
 from jaxworld.evaluate.scoring import DEFAULT_CAP, ENGINES, Score, score
 from jaxworld.evaluate.video.clips import ARENA
+from jaxworld.storage.atomic import as_path
 from jaxworld.storage.media import check_media_path, write_media
 from jaxworld.storage.pretrained import open_model
+from jaxworld.train.trained_agents import read_run_config
 from jaxworld.validation import as_count, as_seed
 
 # The command's three modes, as error messages name them
@@ -28,6 +30,7 @@ _VIDEO_MODE = "models that make frames"
 _MODES_BY_ARGUMENT = {
     "engine": (_AGENT_MODE,),
     "cap": (_AGENT_MODE,),
+    "trust_code": (_AGENT_MODE,),
     "stage": (_RECORDING_MODE,),
     "ticks": (_RECORDING_MODE,),
     "others": (_VIDEO_MODE,),
@@ -60,8 +63,9 @@ class Evaluate:
     others: Annotated[tyro.conf.Positional[tuple[str, ...]], tyro.conf.arg(metavar="[MODEL ...]")] = ()
     """More video models for the same report."""
     world: Annotated[str | None, tyro.conf.arg(metavar="WORLD")] = None
-    """A built-in name, or a .wad, .cfg, .vox or .toml file. ViZDoom needs one that is or extends a .cfg. Video models
-    are judged in doom/arena by default."""
+    """A built-in name, or a .wad, .cfg, .vox or .toml file. ViZDoom needs one that is or extends a .cfg. For an agent
+    it may also be `file.py:function`, and a run's default is its training world. Video models are judged in doom/arena
+    by default."""
     recording: Annotated[str | None, tyro.conf.arg(metavar="DIR")] = None
     """The dataset whose actions the model replays, in place of --world. The rule-based simulator is the baseline."""
     stage: Annotated[str | None, tyro.conf.arg(metavar="NAME")] = None
@@ -74,6 +78,8 @@ class Evaluate:
     """How many whole episodes to play. With --recording, the largest number of rollouts."""
     cap: int = DEFAULT_CAP
     """The ticks after which an episode is truncated, if the task has no timeout."""
+    trust_code: bool = False
+    """Import the observation function, encoder, world function and stages that the run's config names."""
     resolution: Annotated[str | None, tyro.conf.arg(metavar="HxW")] = None
     """The size of the agent's frames; by default its own. Also the size at which `written` alone is judged."""
     seed: int = 0
@@ -102,17 +108,21 @@ class Evaluate:
         elif is_video_model(self.agent):
             self._check_arguments_fit(_VIDEO_MODE)
             self._judge_video_models(ARENA if self.world is None else self.world)
-        elif self.world is not None:
+        elif self.world is not None or self._is_run_of_agent():
             self._check_arguments_fit(_AGENT_MODE)
             self._score_agent(self.world)
         else:
             self._raise_no_world_or_recording()
 
+    def _is_run_of_agent(self) -> bool:
+        config = read_run_config(as_path(self.agent))
+        return config is not None and config.learner != "supervised"
+
     def _check_arguments_fit(self, mode: str) -> None:
         defaults = Evaluate(self.agent)
         for name, modes in _MODES_BY_ARGUMENT.items():
             if mode not in modes and getattr(self, name) != getattr(defaults, name):
-                opening = _MESSAGE_OPENINGS.get(name, f"--{name} goes")
+                opening = _MESSAGE_OPENINGS.get(name, f"--{name.replace('_', '-')} goes")
                 raise JaxworldValueError(f"{opening} only with {', or '.join(modes)}")
 
     def _raise_no_world_or_recording(self) -> NoReturn:
@@ -160,7 +170,7 @@ class Evaluate:
         else:
             print_rows(_open_loop_rows(summaries), wrote=self.out)
 
-    def _score_agent(self, world: str) -> None:
+    def _score_agent(self, world: str | None) -> None:
         episodes = as_count(self.episodes, "--episodes", most=MAX_EPISODES)
         cap = as_count(self.cap, "--cap")
         seed = as_seed(self.seed, "--seed")
@@ -179,6 +189,7 @@ class Evaluate:
                 seed=seed,
                 cap=cap,
                 video=self.out is not None,
+                trust_code=self.trust_code,
                 advance=lambda count: bar.update(task, advance=count, visible=True),
                 **options,
             )

@@ -27,7 +27,7 @@ class Sweep:
     """
 
     config: Annotated[tyro.conf.Positional[str], tyro.conf.arg(metavar="CONFIG")]
-    """A .toml file that names what to sweep, and has the search space in [space]."""
+    """A .toml file that names what to sweep, and has any search space in [space]."""
     out: Annotated[str, tyro.conf.arg(metavar="DIR")]
     """The sweep's folder."""
     ray: Annotated[int | None, tyro.conf.arg(metavar="N")] = None
@@ -80,7 +80,8 @@ def _summary_rows(result: SweepResult) -> Iterator[Row]:
     if best := result.best:
         spread = "" if best.spread is None else f", spread {format_value(best.spread)} over {len(best.values)} seeds"
         yield "best", f"trial {best.number}: {result.metric} {format_value(best.mean)}{spread}"
-        yield "  with", ", ".join(f"{name} = {format_value(value)}" for name, value in best.settings.items())
+        if best.settings:
+            yield "  with", ", ".join(f"{name} = {format_value(value)}" for name, value in best.settings.items())
         yield "  in", best.folder
     else:
         yield "best", "none, as no trial was completed"

@@ -15,13 +15,14 @@ from jaxworld.core.state import State
 from jaxworld.core.world import World
 from jaxworld.errors import JaxworldError, JaxworldValueError, join_names, suggest_name
 from jaxworld.learned.agent.actions import split_press
+from jaxworld.learned.agent.agent import Agent
 from jaxworld.ops.trees import first_difference, strong_array
 from jaxworld.rollouts.policies import is_agent
 from jaxworld.rollouts.scripted import random_player
 from jaxworld.rollouts.user_functions import JitArgument
 from jaxworld.storage.atomic import as_path, find_surviving_copy, wrap_os_errors
-from jaxworld.storage.checkpoints.checkpoint import load
 from jaxworld.storage.pretrained import pretrained, pretrained_names
+from jaxworld.train.trained_agents import load_agent
 
 RANDOM = "random"
 _PRETRAINED_PREFIX = "agents/"
@@ -57,17 +58,18 @@ class RandomAgent:
         return action_from_buttons(self.buttons, random_player(jnp, self.buttons, jax.random.uniform(key))), None
 
 
-def open_agent(source: Any) -> tuple[Any, str]:
+def open_agent(source: Any, trust_code: bool = False) -> tuple[Any, str]:
     """Returns an agent and the name to report it by.
 
     Args:
         source: An agent, a checkpoint, the folder of a training run, a pretrained agent's name, or "random".
+        trust_code: Whether to import the Python code that a run's config names for its agent.
     """
     if isinstance(source, str) and source.strip().casefold() == RANDOM:
         return RandomAgent(), RANDOM
     if isinstance(source, str | os.PathLike):
         name = os.fsdecode(source)
-        agent = _load_agent(name)
+        agent = _load_agent(name, trust_code)
     else:
         name = type(source).__name__
         agent = source
@@ -76,17 +78,21 @@ def open_agent(source: Any) -> tuple[Any, str]:
             f"{name}: this is a {type(agent).__name__}, not an agent. An agent has start() and "
             "act(observation, carry, key); `jaxworld train` leaves one in DIR/final."
         )
+    if isinstance(agent, Agent):
+        try:
+            agent.require_code()
+        except JaxworldError as error:
+            raise error.with_prefix(name) from None
     return agent, name
 
 
-def _load_agent(name: str) -> Any:
+def _load_agent(name: str, trust_code: bool) -> Any:
     """Loads a checkpoint or a run's final agent. If there is no such path, `name` must be a pretrained agent's."""
     path = as_path(name)
     with wrap_os_errors(path, "read"):
         exists = find_surviving_copy(path).exists()
-        is_finished_run = find_surviving_copy(path / "final").is_dir()
     if exists:
-        return load(path / "final" if is_finished_run else path)
+        return load_agent(path, trust_code=trust_code)
     if name.strip().casefold().startswith(_PRETRAINED_PREFIX):
         return pretrained(name)
     known = [RANDOM, *(option for option in pretrained_names() if option.startswith(_PRETRAINED_PREFIX))]
@@ -103,24 +109,37 @@ def match_buttons(agent: Any, name: str, buttons: tuple[str, ...], task: str) ->
     """
     if isinstance(agent, RandomAgent):
         return RandomAgent(buttons)
-    actions = getattr(agent, "actions", None)
-    if not isinstance(actions, tuple | list):
-        return agent
-    # A user's own agent may keep anything under `actions`, so only tuples of names count.
-    combinations = [action for action in actions if isinstance(action, tuple)]
-    used = dict.fromkeys(split_press(press)[0] for action in combinations for press in action if isinstance(press, str))
-    if missing := [button for button in used if button not in buttons]:
+    if missing := [button for button in _pressed_buttons(agent) if button not in buttons]:
         raise JaxworldValueError(
             f"{name} presses {join_names(missing)}, which {task} lacks. Its buttons are {join_names(buttons)}."
         )
     return agent
 
 
+def _pressed_buttons(agent: Any) -> tuple[str, ...]:
+    if isinstance(agent, Agent):
+        return agent.buttons
+    actions = getattr(agent, "actions", None)
+    if not isinstance(actions, tuple | list):
+        return ()
+    # A user's own agent may keep anything under `actions`, so only tuples of names count.
+    presses = [press for action in actions if isinstance(action, tuple) for press in action if isinstance(press, str)]
+    return tuple(dict.fromkeys(split_press(press)[0] for press in presses))
+
+
+def has_user_observer(agent: Any) -> bool:
+    """Returns whether the agent is one that `train` made with a user's observation function."""
+    return isinstance(agent, Agent) and agent.user_observer is not None
+
+
 def observation_type(agent: Any) -> str:
     """Returns the type of the agent's observations, such as "pixels" or "state".
 
-    An agent that has its own `observe` and declares no type could read anything, so it counts as "state".
+    An agent that has its own `observe` and declares no type could read anything, so it counts as "state". So does
+    one that was trained with a user's observation function.
     """
+    if has_user_observer(agent):
+        return "state"
     default = "state" if hasattr(agent, "observe") else "pixels"
     return getattr(agent, "sees", default)
 

@@ -24,6 +24,7 @@ from jaxworld.core.traced_errors import check_overflow
 from jaxworld.core.world import World
 from jaxworld.envs.game_variables import read_variables
 from jaxworld.evaluate import agents
+from jaxworld.evaluate.vizdoom_observer import VizdoomObserver
 from jaxworld.rollouts.policies import observe, wrap_policy
 from jaxworld.rollouts.scripted import ColumnFeatures, column_features, has_status_bar, random_player, scripted_player
 from jaxworld.rollouts.transition import transition
@@ -105,8 +106,10 @@ def play_vizdoom(
     variables = [getattr(import_vizdoom().GameVariable, name) for name in config.variables]
     is_built_in = config.has_built_in_player
     is_scripted = is_built_in and config.player == "scripted"
-    frame_shape = (*settings.resolution, 3)
-    traceable = is_built_in or agents.is_traceable(config.player, lambda: jnp.zeros(frame_shape, jnp.uint8))
+    observer = VizdoomObserver(config.player, settings.resolution) if agents.has_user_observer(config.player) else None
+    needs_labels = is_scripted or (observer is not None and observer.reads_depth)
+    example = np.zeros((*settings.resolution, 3), np.uint8) if observer is None else observer.example
+    traceable = is_built_in or agents.is_traceable(config.player, lambda: jax.tree.map(jnp.zeros_like, example))
     act = agents.make_actor(config.player, traceable)
 
     @standard_promotion()
@@ -127,7 +130,8 @@ def play_vizdoom(
                 columns = column_features(np, *task.semantic_view(kinds), settings.status_bar) if is_scripted else None
                 player = _BuiltInAgent(config.player, config.buttons)
                 return player.choose_buttons(np, np.float64(rng.random()), columns)
-            action, carry = act(task.screen(), carry, key, next(step_numbers))
+            observation = task.screen() if observer is None else observer(task)
+            action, carry = act(observation, carry, key, next(step_numbers))
             return action_to_buttons(settings.buttons, jax.device_get(action), settings.path)
 
         task = idle_tasks.get()
@@ -145,7 +149,7 @@ def play_vizdoom(
     processes = min(usable_cores() if traceable else 1, _MAX_VIZDOOM_PROCESSES, config.episodes)
     with ExitStack() as stack:
         for _ in range(processes):
-            idle_tasks.put(stack.enter_context(open_task(settings, labels=is_scripted)))
+            idle_tasks.put(stack.enter_context(open_task(settings, labels=needs_labels)))
         pool = ThreadPoolExecutor(processes)
         stack.callback(pool.shutdown, cancel_futures=True)
         returns, lengths = zip(*pool.map(play_episode, range(config.episodes)), strict=True)

@@ -18,10 +18,15 @@ from jaxworld.core.state import State
 from jaxworld.core.world import World, at_resolution
 from jaxworld.envs.env import require_one_player
 from jaxworld.errors import JaxworldValueError, join_names, match_name
-from jaxworld.evaluate.agents import match_buttons, observation_type, open_agent
+from jaxworld.evaluate.agents import has_user_observer, match_buttons, observation_type, open_agent
 from jaxworld.evaluate.comparison import MAX_EPISODES, MAX_REPEAT
 from jaxworld.evaluate.episodes import EpisodeConfig, play_jaxworld, play_vizdoom
 from jaxworld.evaluate.references import WorldSource, find_task
+from jaxworld.storage.atomic import as_path
+from jaxworld.train.code_names import PASSED_IN_PYTHON, is_file_code_name
+from jaxworld.train.config import read_config
+from jaxworld.train.function_loader import forget_changed_files
+from jaxworld.train.trained_agents import read_run_config
 from jaxworld.validation import as_count, as_seed
 from jaxworld.vizdoom.map_settings import MAP_OPTIONS
 from jaxworld.vizdoom.tasks import TaskSettings
@@ -85,13 +90,14 @@ class Score:
 @standard_promotion()
 def score(
     agent: Any,
-    world: World | WorldSource,
+    world: World | WorldSource | None = None,
     *,
     engine: str = "jaxworld",
     episodes: int = 100,
     seed: int = 0,
     cap: int = DEFAULT_CAP,
     video: bool = False,
+    trust_code: bool = False,
     advance: Callable[[int], None] = lambda _: None,
     **options: Any,
 ) -> Score:
@@ -99,12 +105,14 @@ def score(
 
     Args:
         agent: An agent, its checkpoint, the folder of its training run, a name such as "agents/basic", or "random".
-        world: A world with one player, or a source for `jw.make`. ViZDoom needs a source that is or extends a .cfg.
+        world: A world with one player, a source for `jw.make`, or "file.py:name" for a function that returns a world.
+            ViZDoom needs a source that is or extends a .cfg. For a run's folder, the default is its training world.
         engine: The simulator to play in: "jaxworld" or "vizdoom".
         episodes: The number of episodes, at most 10,000.
         seed: The seed of all randomness. The episodes differ from those of training with the same seed.
         cap: The ticks after which an episode is truncated, if the task has no timeout.
         video: Whether to keep frames of the first episodes, up to 525 steps in all.
+        trust_code: Whether to import the Python code that the run's config names, which runs that code.
         advance: A progress callback, given the number of newly finished episodes. It is first called with 0, once the
             arguments have been accepted.
         **options: Options for `jw.make`. The default resolution is the agent's own. ViZDoom takes `wad`, `iwad`,
@@ -122,15 +130,21 @@ def score(
     episodes = as_count(episodes, "episodes", most=MAX_EPISODES)
     cap = as_count(cap, "cap")
     seed = as_seed(seed)
-    if not isinstance(world, World | str | os.PathLike):
+    if not isinstance(world, World | str | os.PathLike | None):
         raise JaxworldValueError(f'world must be a jw.World or a name such as "doom/basic", not {type(world).__name__}')
-    agent, agent_name = open_agent(agent)
+    run = agent
+    agent, agent_name = open_agent(agent, trust_code)
     repeat = as_count(getattr(agent, "repeat", 1), f"the repeat of {agent_name}", most=MAX_REPEAT)
     options = {option: value for option, value in options.items() if value is not None}
+    notes = []
+    if world is None:
+        world, options = _find_training_world(run, agent, engine, options, trust_code)
+        notes.append("This is the world that the agent was trained in, with the same levels.")
+    elif isinstance(world, str) and is_file_code_name(world) and engine == "jaxworld":
+        world, options = _call_world_function(world, agent, options), {}
     world_name = world.name if isinstance(world, World) else os.fsdecode(world)
 
     task: World | TaskSettings
-    notes = []
     if engine == "vizdoom":
         task = _read_vizdoom_task(agent, agent_name, world, options)
         timeout = task.timeout
@@ -188,9 +202,42 @@ def confidence_interval(values: Float[np.ndarray, " n"]) -> tuple[float, float] 
     return float(values.mean() - half_width), float(values.mean() + half_width)
 
 
+def _find_training_world(
+    run: Any, agent: Any, engine: str, options: dict[str, Any], trust_code: bool
+) -> tuple[World | str, dict[str, Any]]:
+    """Returns the world of a run's config, or for ViZDoom its source, and the options that are still to be applied."""
+    config = read_run_config(as_path(run)) if isinstance(run, str | os.PathLike) else None
+    if config is None or config.world.source == PASSED_IN_PYTHON:
+        cause = "only a run's folder has a default" if config is None else "this run's was passed to train() in Python"
+        raise JaxworldValueError(f"name the world to play, with --world or the argument `world`: {cause}.")
+    if engine == "vizdoom":
+        if config.has_user_world or config.world.model:
+            raise JaxworldValueError(
+                "ViZDoom cannot play the world of this run. Name a task, with --world or the argument `world`."
+            )
+        return config.world.source, config.world.model_dump(include=set(_VIZDOOM_OPTIONS), exclude_none=True) | options
+    if config.has_user_world and not trust_code:
+        raise JaxworldValueError(
+            f"{os.fsdecode(run)}: its world is made by Python code, which is imported only on request. If you trust "
+            "the run, pass --trust-code or trust_code=True. Or name another world."
+        )
+    overrides = {f"world.{option}": value for option, value in _with_agent_resolution(agent, options).items()}
+    return config.with_overrides(overrides, "the options").make_world(), {}
+
+
+def _call_world_function(name: str, agent: Any, options: dict[str, Any]) -> World:
+    """Makes a world as a training config would whose source is "file.py:name"."""
+    forget_changed_files()
+    return read_config({"steps": 1, "world": {"source": name} | _with_agent_resolution(agent, options)}).make_world()
+
+
+def _with_agent_resolution(agent: Any, options: dict[str, Any]) -> dict[str, Any]:
+    return {"resolution": getattr(agent, "resolution", None)} | options
+
+
 def _make_world(agent: Any, world: World | WorldSource, options: dict[str, Any]) -> World:
     if not isinstance(world, World):
-        world = make(world, **{"resolution": getattr(agent, "resolution", None), **options})
+        world = make(world, **_with_agent_resolution(agent, options))
     elif options:
         raise JaxworldValueError(f"{world.name} is already made, so pass {join_names(options)} to jw.make instead.")
     require_one_player(world, "scoring")
@@ -199,7 +246,7 @@ def _make_world(agent: Any, world: World | WorldSource, options: dict[str, Any])
 
 def _read_vizdoom_task(agent: Any, name: str, world: World | WorldSource, options: dict[str, Any]) -> TaskSettings:
     """Returns the settings of the world's .cfg, after checking that ViZDoom can play this agent in it."""
-    if observation_type(agent) == "state":
+    if observation_type(agent) == "state" and not has_user_observer(agent):
         raise JaxworldValueError(
             f"{name} sees jaxworld's state, and ViZDoom gives only frames. Use an agent that sees pixels; "
             'one of your own that has observe() says so with sees = "pixels".'

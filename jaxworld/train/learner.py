@@ -10,8 +10,8 @@ Metrics = dict[str, float]
 class Learner(Protocol):
     """A learning algorithm that advances one run, or several together.
 
-    It is built from a list with one config for each run. The runs share a compilation, so their configs differ only in
-    traced keys.
+    Its class is called with a list of `TrainConfig`s, one for each run. A user's learner gets configs that differ
+    only in their `seed`. Those of a built-in learner may differ in any traced key.
 
     A run's carry is a pytree of all that it needs to continue: the weights, the optimiser's state, the worlds or the
     position in the data, and the random key. The loop checkpoints it without looking inside.
@@ -34,8 +34,8 @@ class Learner(Protocol):
     def update(self, carries: Sequence[Any]) -> tuple[list[Any], list[Metrics]]:
         """Runs one update of every run, and returns each run's new carry and metrics.
 
-        It may donate the carries that it is given. Equal carries must give equal results, or a resumed run would differ
-        from an uninterrupted one.
+        A metric named "loss" that is not finite stops its run. The call may donate the carries that it is given. Equal
+        carries must give equal results, or a resumed run would differ from an uninterrupted one.
         """
 
     def export_model(self, carry: Any) -> Any:

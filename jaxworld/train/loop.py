@@ -7,28 +7,54 @@ from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
+import flax.linen as nn
 import numpy as np
 
 from jaxworld.backend.devices import use_every_core
 from jaxworld.backend.hosts import all_gather, run_on_all
 from jaxworld.backend.promotion import standard_promotion
+from jaxworld.core.world import World
 from jaxworld.errors import JaxworldError, JaxworldValueError
+from jaxworld.learned.agent.user_encoder import as_encoder
 from jaxworld.storage.atomic import PathLike, as_path
-from jaxworld.train.config import PATH_KEYS, TrainConfig, describe_diff, diff_configs, is_traced, read_config
+from jaxworld.train.config import (
+    PATH_KEYS,
+    PythonObjects,
+    TrainConfig,
+    can_train_together,
+    describe_diff,
+    diff_configs,
+    read_config,
+)
+from jaxworld.train.function_loader import forget_changed_files
 from jaxworld.train.learner import Learner, Metrics
 from jaxworld.train.ppo.learner import PpoLearner
+from jaxworld.train.pqn import PqnLearner
 from jaxworld.train.run import Run, TrainResult
 from jaxworld.train.run_folder import RunFolder, with_stored_slots
 from jaxworld.train.signals import DeferredSignals, deferring_signals
 from jaxworld.train.supervised.learner import SupervisedLearner
+from jaxworld.train.user_learner import UserLearner
 
 ConfigLike = PathLike | Mapping[str, Any] | TrainConfig
 GroupCallback = Callable[[int, Metrics], object]
 
-LEARNERS: dict[str, Callable[[Sequence[TrainConfig]], Learner]] = {"ppo": PpoLearner, "supervised": SupervisedLearner}
+LEARNERS: dict[str, Callable[[Sequence[TrainConfig]], Learner]] = {
+    "ppo": PpoLearner,
+    "pqn": PqnLearner,
+    "supervised": SupervisedLearner,
+}
 
 
-def train(config: ConfigLike, out: PathLike, *, callback: Callable[[Metrics], object] | None = None) -> TrainResult:
+def train(
+    config: ConfigLike,
+    out: PathLike,
+    *,
+    world: World | None = None,
+    observe: Callable[..., Any] | None = None,
+    encoder: nn.Module | None = None,
+    callback: Callable[[Metrics], object] | None = None,
+) -> TrainResult:
     """Trains a model into a folder, resuming from the folder's checkpoint if it has one.
 
     On the same devices, a resumed run ends bit for bit where an uninterrupted one would. SIGTERM and Ctrl-C take effect
@@ -38,18 +64,30 @@ def train(config: ConfigLike, out: PathLike, *, callback: Callable[[Metrics], ob
         config: The path of a TOML file, or a mapping of the same shape.
         out: The run's folder: a new or empty one, or one that holds a run with the same config. When the run has
             finished, `jw.load` opens the model in its `final` subfolder.
+        world: The world to train in, in place of the config's [world] table.
+        observe: A function `observe(world, state)` that returns the agent's observation, as any pytree of arrays. In
+            a world with several players it also takes `player`. It replaces `agent.observe`.
+        encoder: A Flax module from an observation to a vector of features. It replaces `agent.encoder`.
         callback: Called as `callback(metrics)` after each update. If it returns True, the run is saved and stops.
 
     Returns:
         The run's progress, and the metrics of its last update.
 
     Raises:
-        JaxworldValueError: If the config is wrong, or the folder holds another run or a damaged one.
+        JaxworldValueError: If the config is wrong, the user's code fails, or the folder holds another run or a
+            damaged one.
         JaxworldError: If training diverges, another process is using the folder, or a file cannot be read or written.
     """
     _check_callback(callback)
+    if not isinstance(world, World | None):
+        raise JaxworldValueError(f'world must be a jw.World, as from jw.make("maze"), not {world!r:.60}')
+    if observe is not None and not callable(observe):
+        raise JaxworldValueError(f"observe must be a function of (world, state), not {observe!r:.60}")
+    objects = PythonObjects(world, observe, None if encoder is None else as_encoder(encoder, "encoder"))
+    forget_changed_files()
+    checked_config = run_on_all(lambda: read_config(config, objects))
     group_callback = None if callback is None else lambda _, metrics: callback(metrics)
-    (result,) = train_together([config], [out], callback=group_callback)
+    (result,) = train_together([checked_config], [out], callback=group_callback)
     if result.error:
         raise JaxworldError(result.error)
     return result
@@ -77,7 +115,7 @@ def train_together(
     _check_distinct_folders(group, paths)
     group = [with_stored_slots(config, path) for config, path in zip(group, paths, strict=True)]
     _check_can_share_compilation(group)
-    learner = run_on_all(lambda: LEARNERS[group[0].learner](group))
+    learner = run_on_all(lambda: make_learner(group))
     _check_processes_agree(group, learner.fingerprint)
 
     with deferring_signals() as signals, contextlib.ExitStack() as locks:
@@ -91,6 +129,11 @@ def train_together(
         while any(run.is_active for run in runs):
             _run_update(learner, runs, callback, signals)
     return [run.result() for run in runs]
+
+
+def make_learner(configs: Sequence[TrainConfig]) -> Learner:
+    """Makes the learner that the configs name, to advance all their runs."""
+    return LEARNERS.get(configs[0].learner, UserLearner)(configs)
 
 
 def _init_missing_carries(learner: Learner, runs: list[Run]) -> None:
@@ -172,16 +215,16 @@ def _check_distinct_folders(configs: list[TrainConfig], paths: list[Path]) -> No
 def _check_can_share_compilation(configs: list[TrainConfig]) -> None:
     for config in configs[1:]:
         diff = diff_configs(configs[0], config)
-        static_diff = {
-            key: values for key, values in diff.items() if not is_traced(key) and key != "checkpoint_seconds"
-        }
+        diff.pop("checkpoint_seconds", None)
+        static_diff = {key: values for key, values in diff.items() if not can_train_together(config.learner, key)}
         if static_diff:
             raise JaxworldValueError(f"these runs cannot share a compilation: {describe_diff(static_diff)}")
 
 
 def _check_processes_agree(configs: list[TrainConfig], fingerprint: str) -> None:
     """Raises if the processes have different configs or worlds. Their programs would wait for each other for ever."""
-    settings = all_gather([fingerprint, [config.model_dump(mode="json", exclude=PATH_KEYS) for config in configs]])
+    tables = [config.without_code_folders().model_dump(mode="json", exclude=PATH_KEYS) for config in configs]
+    settings = all_gather([fingerprint, tables])
     for process, process_settings in enumerate(settings):
         if process_settings != settings[0]:
             raise JaxworldValueError(

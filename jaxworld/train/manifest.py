@@ -13,14 +13,22 @@ import jax
 from pydantic import BaseModel, Field, ValidationError
 
 from jaxworld.core.world import BEHAVIOUR_VERSION
-from jaxworld.errors import JaxworldError, JaxworldValueError, warn
+from jaxworld.errors import JaxworldError, JaxworldValueError, join_names, warn
 from jaxworld.storage.atomic import write_bytes
 from jaxworld.storage.checkpoints.manifest import MANIFEST, MAX_MANIFEST_BYTES, checksum
 from jaxworld.storage.versions import Format, Header, package_version
 from jaxworld.train.config import PATH_KEYS, TrainConfig, describe_diff, diff_configs
+from jaxworld.train.digests import split_digests
 from jaxworld.worlds.build.capacity import DEFAULT_SLOTS
 
 _RECORDED_LIBRARIES = ("jax", "jaxlib", "flax", "optax", "orbax-checkpoint", "numpy")
+_TRACING_LIBRARIES = ("jaxworld", "jax", "flax")
+_DIGEST_SUBJECTS = {
+    "world": "the world (its parameters, weights, resolution or a stage's code)",
+    "observe": "the observation function",
+    "encoder": "the encoder",
+    "learner": "the learner's code",
+}
 _DOTTED_PATH_KEYS = tuple(f"{table}.{name}" for table, names in PATH_KEYS.items() for name in names)
 
 
@@ -51,7 +59,7 @@ class RunManifest(BaseModel):
     format: str = FORMAT.name
     format_version: int = FORMAT.version
     config: TrainConfig
-    fingerprint: str  # of the world or the data
+    fingerprint: str  # of the world or the data, followed by the digests of any user's code
     started: float  # Unix time
     versions: dict[str, str]  # of jaxworld, its simulation ("behaviour"), Python and the libraries
     device: dict[str, str | int]
@@ -60,21 +68,15 @@ class RunManifest(BaseModel):
     @classmethod
     def create(cls, config: TrainConfig, fingerprint: str) -> "RunManifest":
         """Returns the manifest of a run that starts now, on this machine."""
-        versions = {
-            "jaxworld": package_version(),
-            "behaviour": str(BEHAVIOUR_VERSION),
-            "python": platform.python_version(),
-        }
-        for name in _RECORDED_LIBRARIES:
-            with contextlib.suppress(importlib.metadata.PackageNotFoundError):
-                versions[name] = importlib.metadata.version(name)
         device: dict[str, Any] = {
             "platform": jax.default_backend(),
             "kind": jax.devices()[0].device_kind,
             "count": jax.device_count(),
             "processes": jax.process_count(),
         }
-        return cls(config=config, fingerprint=fingerprint, started=time.time(), versions=versions, device=device)
+        return cls(
+            config=config, fingerprint=fingerprint, started=time.time(), versions=_current_versions(), device=device
+        )
 
     @classmethod
     def read(cls, folder: Path) -> "RunManifest":
@@ -114,12 +116,15 @@ class RunManifest(BaseModel):
         write_bytes(folder / MANIFEST, text.encode())
 
     def check_same_run(self, config: TrainConfig, fingerprint: str, folder: Path) -> None:
-        """Raises unless the config and the fingerprint are those of the stored run, so that it can be resumed."""
-        is_same_content = fingerprint == self.fingerprint
+        """Raises unless the config and the fingerprint, apart from its digests, are those of the stored run."""
+        old_fingerprint, _ = split_digests(self.fingerprint)
+        new_fingerprint, _ = split_digests(fingerprint)
+        is_same_content = new_fingerprint == old_fingerprint
         may_change = ["checkpoint_seconds"]
         if is_same_content:
             may_change += _DOTTED_PATH_KEYS
-        diff = {key: values for key, values in diff_configs(self.config, config).items() if key not in may_change}
+        diff = diff_configs(self.config.without_code_folders(), config.without_code_folders())
+        diff = {key: values for key, values in diff.items() if key not in may_change}
         if diff:
             problem = f"with another config: {describe_diff(diff)}."
         elif is_same_content:
@@ -128,15 +133,49 @@ class RunManifest(BaseModel):
             problem = "on other data: its recordings have grown or changed since it began."
         else:
             problem = (
-                f"on another world: its fingerprint was {self.fingerprint} and is now {fingerprint}. "
-                "The world's files have changed since the run began."
+                f"on another world: its fingerprint was {old_fingerprint} and is now {new_fingerprint}. "
+                "The world's files or stages have changed since the run began."
             )
         raise JaxworldValueError(f"{folder} holds a run {problem} Change that back, or choose another folder.")
+
+    def check_same_code(self, fingerprint: str, folder: Path) -> None:
+        """Raises unless the digests of the user's world and code are those of the stored run.
+
+        Other versions of the libraries trace the same code differently, so then it only warns.
+        """
+        _, old_digests = split_digests(self.fingerprint)
+        _, new_digests = split_digests(fingerprint)
+        changed = [text for name, text in _DIGEST_SUBJECTS.items() if old_digests.get(name) != new_digests.get(name)]
+        if not changed:
+            return
+        versions = _current_versions()
+        if upgraded := [name for name in _TRACING_LIBRARIES if self.versions.get(name) != versions.get(name)]:
+            warn(
+                f"{folder}: this run began under another version of {join_names(upgraded)}, so jaxworld cannot tell "
+                f"whether {' or '.join(changed)} has changed."
+            )
+            return
+        raise JaxworldValueError(
+            f"{folder} holds a run that began before a change to {' and '.join(changed)}. "
+            "Change that back, or choose another folder."
+        )
 
     def warn_if_simulator_changed(self, folder: Path) -> None:
         """Warns if an unfinished run began under a version of jaxworld that simulated differently."""
         if self.result is None and self.versions["behaviour"] != str(BEHAVIOUR_VERSION):
             warn(f"{folder}: the simulator has changed since jaxworld {self.versions['jaxworld']} began this run.")
+
+
+def _current_versions() -> dict[str, str]:
+    versions = {
+        "jaxworld": package_version(),
+        "behaviour": str(BEHAVIOUR_VERSION),
+        "python": platform.python_version(),
+    }
+    for name in _RECORDED_LIBRARIES:
+        with contextlib.suppress(importlib.metadata.PackageNotFoundError):
+            versions[name] = importlib.metadata.version(name)
+    return versions
 
 
 @contextlib.contextmanager

@@ -11,10 +11,12 @@ import jax.numpy as jnp
 
 from jaxworld.backend.hosts import run_on_all, run_on_main
 from jaxworld.ops.trees import is_float
+from jaxworld.train.code_names import short_code_name
 from jaxworld.train.config import TrainConfig
 from jaxworld.train.learner import Learner, Metrics
 from jaxworld.train.manifest import Progress
 from jaxworld.train.metrics import metrics_to_json
+from jaxworld.train.rl.config import ENCODERS
 from jaxworld.train.run_folder import CHECKPOINT_FOLDER, RunFolder
 
 
@@ -154,6 +156,10 @@ class Run:
                 f"The checkpoint of step {self._checkpoint_progress.steps:,} is kept in {path / CHECKPOINT_FOLDER}. "
             )
         self._error = message + "Try a lower learning rate or smaller rewards, in another folder."
+        if self._config.has_user_learner:
+            self._error += f" The learner {short_code_name(self._config.learner)} may also have caused it."
+        elif self._config.agent.encoder not in ENCODERS:
+            self._error += f" The encoder {short_code_name(self._config.agent.encoder)} may also have caused it."
         self.is_active = False
         self.folder.plot()
 

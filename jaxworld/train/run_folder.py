@@ -118,7 +118,11 @@ class RunFolder:
                 ) from None
             clean_up_interrupted_writes(self.path)
             has_run = self._check_contents(config, fingerprint)
-            if not has_run:
+            manifest = RunManifest.read(self.path) if has_run else None
+            if manifest is not None and (manifest.result is not None or self.has_checkpoint()):
+                manifest.check_same_code(fingerprint, self.path)
+            elif manifest is None or manifest.fingerprint != fingerprint:
+                # A run that has saved nothing begins again, so code that failed can be mended.
                 RunManifest.create(config, fingerprint).write(self.path)
 
     def _check_contents(self, config: TrainConfig, fingerprint: str) -> bool:

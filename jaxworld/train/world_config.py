@@ -46,7 +46,7 @@ class WorldTable(_WorldFields):
     """The world to train in: either `source` with any options of `jw.make`, or a learned world's `model`.
 
     Attributes:
-        source: As for `jw.make`.
+        source: As for `jw.make`, or "file.py:name" for a function that takes the options and returns a `World`.
         model: A shipped name, or the path of a checkpoint that holds a whole `World`. Its only option is `resolution`.
     """
 

@@ -7,7 +7,9 @@ import pytest
 import jaxworld as jw
 from jaxworld.train import train
 from jaxworld.train.config import TrainConfig, read_config
-from jaxworld.train.ppo.config import AgentTable, PpoTable
+from jaxworld.train.ppo.config import PpoTable
+from jaxworld.train.pqn import PqnTable
+from jaxworld.train.rl.config import AgentTable
 from jaxworld.train.sweeps.config import PruneTable, SweepTable
 from jaxworld.train.sweeps.space import Range
 
@@ -65,7 +67,7 @@ def test_another_librarys_word_in_an_override_is_answered_with_our_key(word, key
         config.with_overrides({word: 1}, "--set")
 
 
-@pytest.mark.parametrize("table", [TrainConfig, AgentTable, PpoTable, SweepTable, PruneTable, Range])
+@pytest.mark.parametrize("table", [TrainConfig, AgentTable, PpoTable, PqnTable, SweepTable, PruneTable, Range])
 def test_every_synonym_leads_to_a_key_and_is_none_itself(table):
     for word, key in table.synonyms.items():
         assert word not in table.model_fields

@@ -1,9 +1,9 @@
-"""Discrete action sets, in which each action is a combination of buttons."""
+"""Discrete action sets, in which each action is a combination of buttons; groups of them; and continuous actions."""
 
 import itertools
 import math
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 
 import jax.numpy as jnp
 import numpy as np
@@ -16,7 +16,11 @@ from jaxworld.ops.indexing import take
 # For each action, its presses: the name of a key, or a delta with its value, such as "turn_left_right_delta=-5".
 ActionSet = tuple[tuple[str, ...], ...]
 
+# For each continuous action, its name and its largest magnitude. The name is a delta's or one of MOUSE_FIELDS.
+ContinuousActions = tuple[tuple[str, float], ...]
+
 MAX_ACTIONS = 1024
+MOUSE_FIELDS = ("yaw", "pitch")  # of an Action. Every world takes them, whatever its buttons.
 
 _PLUS = re.compile(r"(?<!=)\+")  # between buttons, and not the sign of a value
 
@@ -70,11 +74,44 @@ def button_values(actions: ActionSet, buttons: tuple[str, ...]) -> Float[np.ndar
     return np.array([[values.get(button, 0) for button in buttons] for values in presses], np.float32)
 
 
+def pressed_buttons(actions: ActionSet) -> tuple[str, ...]:
+    """Returns the buttons that any of the actions presses, in order of first use."""
+    return tuple(dict.fromkeys(split_press(press)[0] for action in actions for press in action))
+
+
 def index_to_action(actions: ActionSet, index: Int[Array, "*n"]) -> Action:
     """Converts an index into the action set to an `Action`. An index that is out of range is clipped."""
-    buttons = tuple(dict.fromkeys(split_press(press)[0] for action in actions for press in action))
-    values = button_values(actions, buttons)
-    return action_from_buttons(buttons, take(values, jnp.clip(index, 0, len(actions) - 1)))
+    return action_from_buttons(*_look_up_buttons(actions, index))
+
+
+def factored_to_action(
+    groups: Sequence[ActionSet],
+    continuous: ContinuousActions,
+    indices: Sequence[Int[Array, "*n"]],
+    values: Float[Array, "*n continuous"],
+) -> Action:
+    """Combines a choice in each group with continuous values, which are clipped to [-1, 1] and scaled to their limits.
+
+    No button may be in two groups, or both in a group and continuous.
+    """
+    columns = {}
+    for group, index in zip(groups, indices, strict=True):
+        buttons, row = _look_up_buttons(group, index)
+        columns |= {button: row[..., number] for number, button in enumerate(buttons)}
+    for number, (name, limit) in enumerate(continuous):
+        columns[name] = limit * jnp.clip(values[..., number], -1, 1)
+
+    mouse = {field: columns.pop(field) for field in MOUSE_FIELDS if field in columns}
+    action = action_from_buttons(tuple(columns), jnp.stack(list(columns.values()), axis=-1)) if columns else Action()
+    for field, amount in mouse.items():
+        by_buttons = getattr(action, field)
+        action = action.replace(**{field: amount if by_buttons is None else by_buttons + amount})
+    return action
+
+
+def _look_up_buttons(actions: ActionSet, index: Int[Array, "*n"]) -> tuple[tuple[str, ...], Float[Array, "*n buttons"]]:
+    buttons = pressed_buttons(actions)
+    return buttons, take(button_values(actions, buttons), jnp.clip(index, 0, len(actions) - 1))
 
 
 def _format_press(button: str, value: float) -> str:

@@ -1,16 +1,23 @@
-"""The policy network and its image encoders.
+"""The policy network and its encoders.
 
-The encoders are plain functions, so their parameters belong to the Flax module that calls them.
+The image encoders are plain functions, so their parameters belong to the Flax module that calls them.
 """
 
 import functools
 import itertools
+import math
 from typing import Any, cast
 
 import flax.linen as nn
+import jax
 import jax.numpy as jnp
 from jax import lax
 from jaxtyping import Array, Bool, Float, Shaped
+
+from jaxworld.errors import JaxworldValueError
+from jaxworld.learned.agent.user_code import UserCode
+from jaxworld.learned.agent.user_encoder import UserEncoder
+from jaxworld.ops.trees import named_leaves
 
 MIN_NATURE_SIDE = 36  # pixels; the three unpadded convolutions leave nothing of a smaller frame
 
@@ -19,42 +26,48 @@ _IMPALA_CHANNELS = (16, 32, 32)
 # Statistics of the uint8 values in a typical frame
 _PIXEL_MEAN = 64.0
 _PIXEL_STD = 48.0
+_MIN_IMAGE_SIDE = 16  # a smaller array with two axes is taken for a table of numbers
+_INITIAL_STD = 0.5  # of a continuous action, as a share of its limit
 
 Images = Shaped[Array, "n rows columns channels"]
 
 
 class Policy(nn.Module):
-    """The policy network: an image encoder, dense layers, an optional GRU, and a layer of action logits."""
+    """The policy network: an encoder, dense layers, an optional GRU, and the layers that describe the actions."""
 
-    num_actions: int
+    num_actions: int  # discrete ones, over all groups
     patches: tuple[tuple[int, int, int], ...]  # each layer's patch height, patch width and channels; empty for a vector
     hidden: tuple[int, ...]  # the widths of the dense layers
     recurrent: bool
     encoder: str = "patches"
     precision: str = "float32"  # of the encoder and the dense layers; weights, memory and logits are always float32
+    num_continuous: int = 0
+    frames: int = 1  # above 1, each array of an observation has a leading axis of this length
+    takes_pytree: bool = False  # whether the observation is from a user's function
+    user_encoder: UserCode | None = None  # takes the place of `encoder`
 
     @nn.compact
     def __call__(
         self,
-        observations: Shaped[Array, "batch time *shape"],
+        observations: Any,
         memory: Float[Array, "batch width"],
         done: Bool[Array, "batch time"],
-    ) -> tuple[Float[Array, "batch time actions"], Float[Array, "batch time hidden"], Float[Array, "batch width"]]:
+    ) -> tuple[Float[Array, "batch time outputs"], Float[Array, "batch time hidden"], Float[Array, "batch width"]]:
         """Runs the policy over sequences of observations.
 
         Args:
-            observations: Frames or feature vectors.
+            observations: Frames, feature vectors or a pytree, with leading [batch, time] axes.
             memory: The GRU's hidden state before the first step.
             done: Marks the steps after which the hidden state is reset to zero.
 
         Returns:
-            The logits, the embedding from which they were computed, and the hidden state after the last step.
+            The outputs, the embedding from which they were computed, and the hidden state after the last step. The
+            outputs are the logits, followed by the means and then the log standard deviations of any continuous
+            actions.
         """
         dtype = jnp.dtype(self.precision)
-        x = observations.reshape(done.size, *observations.shape[2:])
-        if x.ndim == 4:
-            x = self._encode(x, dtype)
-        x = _to_float(x, dtype).reshape(done.size, -1)
+        x = jax.tree.map(lambda leaf: leaf.reshape(done.size, *leaf.shape[2:]), observations)
+        x = self._encode(x, dtype)
         for layer, width in enumerate(self.hidden):
             x = _dense(width, f"hidden{layer}", dtype)(x)
             x = nn.relu(nn.LayerNorm(name=f"norm{layer}")(x))  # the norm returns float32
@@ -64,11 +77,10 @@ class Policy(nn.Module):
             scan = nn.scan(_gru_step, variable_broadcast="params", split_rngs={"params": False}, in_axes=1, out_axes=1)
             memory, outputs = scan(cell, memory, (x, done))
             x = x + outputs
-        logits = _dense(self.num_actions, "logits", jnp.float32, gain=0.01)(x)
-        return logits, x, memory
+        return self._outputs(x), x, memory
 
     @nn.nowrap
-    def run(self, weights: dict[str, Any], *inputs: Array) -> tuple[Array, Array, Array]:
+    def run(self, weights: dict[str, Any], *inputs: Any) -> tuple[Array, Array, Array]:
         """Applies the network with the given parameters. The inputs and the results are those of `__call__`."""
         return cast(Any, self.apply({"params": weights}, *inputs))
 
@@ -78,11 +90,69 @@ class Policy(nn.Module):
         return self.hidden[-1] if self.recurrent else 0
 
     @nn.nowrap
-    def _encode(self, frames: Images, dtype: Any) -> Images:
-        if self.encoder == "patches":
-            return _patch_encoder(frames, self.patches, dtype)
-        encoders = {"nature": _nature_encoder, "impala": _impala_encoder}
-        return encoders[self.encoder](frames, dtype)
+    def _encode(self, observations: Any, dtype: Any) -> Float[Array, "n features"]:
+        if self.user_encoder is not None:
+            return UserEncoder(self.user_encoder, name="encoder")(observations).astype(dtype)
+        if self.takes_pytree:
+            parts = [self._encode_leaf(path, leaf, dtype) for path, leaf in named_leaves(observations, "/").items()]
+            return jnp.concatenate(parts, axis=1)
+        x = _frames_to_channels(observations) if self.frames > 1 else observations
+        if x.ndim == 4:
+            x = _encode_images(x, self.encoder, self.patches, dtype)
+        return _to_float(x, dtype).reshape(len(x), -1)
+
+    @nn.nowrap
+    def _encode_leaf(self, path: str, x: Shaped[Array, "n *shape"], dtype: Any) -> Float[Array, "n features"]:
+        """Encodes one array of a user's observation. An image gets an encoder of its own, and the rest is flattened."""
+        shape = x.shape[2:] if self.frames > 1 else x.shape[1:]
+        if x.dtype != jnp.uint8:
+            x = jnp.arcsinh(x.astype(jnp.float32))  # the scale is unknown: health is about 100, and the sky 65,536 away
+        if len(shape) == 2 and min(shape) >= _MIN_IMAGE_SIDE:
+            x = x[..., None]
+        elif len(shape) != 3 or not x.size:
+            return _to_float(x, dtype).reshape(len(x), -1)
+        if self.encoder == "nature" and min(shape[:2]) < MIN_NATURE_SIDE:
+            raise JaxworldValueError(
+                f"the nature encoder needs images of at least {MIN_NATURE_SIDE} pixels a side, and "
+                f"{path or 'the observation'} is {shape[0]}x{shape[1]}"
+            )
+        x = _frames_to_channels(x) if self.frames > 1 else x
+        x = _ImageEncoder(self.encoder, self.patches, dtype, name=f"image_{path.replace('/', '_')}")(x)
+        return _to_float(x, dtype).reshape(len(x), -1)
+
+    @nn.nowrap
+    def _outputs(self, embedding: Float[Array, "*batch hidden"]) -> Float[Array, "*batch outputs"]:
+        parts = []
+        if self.num_actions:
+            parts.append(_dense(self.num_actions, "logits", jnp.float32, gain=0.01)(embedding))
+        if self.num_continuous:
+            mean = _dense(self.num_continuous, "mean", jnp.float32, gain=0.01)(embedding)
+            log_std = self.param("log_std", nn.initializers.constant(math.log(_INITIAL_STD)), (self.num_continuous,))
+            parts += [mean, jnp.broadcast_to(log_std, mean.shape)]
+        return jnp.concatenate(parts, axis=-1)
+
+
+class _ImageEncoder(nn.Module):
+    """Gives an image encoder a scope of its own, so that an observation can have several images."""
+
+    encoder: str
+    patches: tuple[tuple[int, int, int], ...]
+    dtype: Any
+
+    @nn.compact
+    def __call__(self, images: Images) -> Images:
+        return _encode_images(images, self.encoder, self.patches, self.dtype)
+
+
+def _encode_images(images: Images, encoder: str, patches: tuple[tuple[int, int, int], ...], dtype: Any) -> Images:
+    if encoder == "patches":
+        return _patch_encoder(images, patches, dtype)
+    return {"nature": _nature_encoder, "impala": _impala_encoder}[encoder](images, dtype)
+
+
+def _frames_to_channels(x: Shaped[Array, "n frames *shape"]) -> Shaped[Array, "n *merged_shape"]:
+    """Merges the axis of stacked frames into the last one."""
+    return jnp.moveaxis(x, 1, -2).reshape(len(x), *x.shape[2:-1], -1)
 
 
 def _gru_step(

@@ -8,7 +8,6 @@ of them may be killed, and others may join, at any moment.
 - `search`: chooses settings and prunes trials, with Optuna.
 - `worker`, `claims`, `attempt`: the loop that each process runs, how it claims a trial, and its attempt at one.
 - `training_objective`, `function_objective`: the two things that can be swept.
-- `function_loader`: imports a function that a config names.
 - `folder`, `records`: the sweep's files, and how they are written without locks.
 - `cluster`: runs the workers on Ray.
 - `results`: the table and the plot.

@@ -51,7 +51,7 @@ class SweepTable(Table):
         metric: The training metric to optimise, or a label for a function's value.
         direction: Whether to maximise or minimise it. By default only "loss" is minimised.
         together: The most runs in one compiled program. A trial's seeds always stay together.
-        space: For each setting to vary, a list of values or a range.
+        space: For each setting to vary, a list of values or a range. Without any, there is one trial.
         fixed: Settings that every trial gets.
         prune: When to stop a trial early. By default, none is.
     """
@@ -86,7 +86,7 @@ class SweepTable(Table):
     metric: str | None = None
     direction: Literal["maximise", "minimise", "maximize", "minimize"] | None = None
     together: Annotated[int, Field(ge=1, le=MAX_TOGETHER)] = 8
-    space: dict[str, Any]
+    space: dict[str, Any] = Field(default_factory=dict)
     fixed: dict[str, Any] = Field(default_factory=dict)
     prune: PruneTable | None = None
 

@@ -15,10 +15,10 @@ from typing import Any
 import numpy as np
 
 from jaxworld.errors import JaxworldValueError
+from jaxworld.train.function_loader import load_function
 from jaxworld.train.sweeps import records
 from jaxworld.train.sweeps.attempt import Attempt
 from jaxworld.train.sweeps.folder import Curve, Settings
-from jaxworld.train.sweeps.function_loader import load_function
 
 _MAX_ABS_VALUE = 1e150  # its square is still finite, as the standard deviation and the plot need
 

@@ -17,9 +17,9 @@ from jaxworld.config.validation import build_model
 from jaxworld.errors import JaxworldError, JaxworldValueError, match_name
 from jaxworld.storage.atomic import PathLike
 from jaxworld.train.config import is_traced, read_config, split_key
+from jaxworld.train.function_loader import load_function
 from jaxworld.train.sweeps.attempt import Objective
 from jaxworld.train.sweeps.config import CONFIG_VERSION, MAX_TRIALS, SweepTable
-from jaxworld.train.sweeps.function_loader import load_function
 from jaxworld.train.sweeps.function_objective import FunctionObjective, TrialFunction
 from jaxworld.train.sweeps.space import Entry, Range, SearchSpace, flatten_table, grid_size, read_space
 from jaxworld.train.sweeps.training_objective import METRICS, TrainingObjective, check_space
@@ -100,10 +100,12 @@ def _plan_training_sweep(table: SweepTable, train: str, document: Document, call
     space = {entry.name: entry.value for entry in swept}
     fixed_settings = {entry.name: entry.value for entry in fixed}
     num_trials = _count_trials(table, space, places, document)
-    metric = match_name(table.metric or "return", METRICS, "metric", document.where(("metric",)))
 
     config_folder = document.folder.absolute()
     base_config = read_config(find_file(train, document.folder, document.where(("train",))))
+    metric = table.metric or "return"
+    if not base_config.has_user_learner:  # which may log anything
+        metric = match_name(metric, METRICS, "metric", document.where(("metric",)))
     fingerprints = call(check_space, base_config, fixed_settings, space, places, config_folder)
     seeds = _list_seeds(table, first=base_config.seed)
     objective = TrainingObjective(
@@ -211,6 +213,11 @@ def _list_seeds(table: SweepTable, first: int) -> tuple[int, ...]:
 
 def _count_trials(table: SweepTable, space: SearchSpace, places: dict[str, str], document: Document) -> int:
     """Returns the config's `trials`, or the size of the grid."""
+    if not space and (table.search != "grid" or table.trials not in (None, 1)):
+        raise JaxworldValueError(
+            f"{document.where(('trials',))}: without a [space] there is one trial, so leave out `search` and `trials`. "
+            "To repeat it, set `seeds`."
+        )
     if table.search != "grid":
         if table.trials is None:
             raise JaxworldValueError(

@@ -7,6 +7,7 @@ from collections.abc import Callable
 
 from jaxworld.errors import JaxworldError, JaxworldValueError, install_advice
 from jaxworld.storage.atomic import PathLike, as_path
+from jaxworld.train.function_loader import forget_changed_files
 from jaxworld.train.sweeps.folder import SweepFolder
 from jaxworld.train.sweeps.function_objective import TrialFunction
 from jaxworld.train.sweeps.plan import ConfigSource, read_plan
@@ -60,6 +61,7 @@ def sweep(
         if progress is not None:
             progress(min(plan.num_trials, len(folder.outcomes) + partly_done), plan.num_trials)
 
+    forget_changed_files()
     folder = SweepFolder(as_path(out))
     launch_id = uuid.uuid4().hex
     with RayCluster(num_ray_workers) as cluster:

@@ -43,7 +43,8 @@ class Search:
 
     def get_settings(self, number: int) -> Settings:
         """Returns a trial's settings, and chooses them first if no worker has done so."""
-        return self._folder.read_settings(number) or self._folder.propose_settings(number, self._sample(number))
+        settings = self._folder.read_settings(number)
+        return self._folder.propose_settings(number, self._sample(number)) if settings is None else settings
 
     def find_duplicate(self, settings: Settings, before: int) -> int | None:
         """Returns the first trial that has these settings and a number below `before`, if there is one."""

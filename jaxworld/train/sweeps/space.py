@@ -86,8 +86,10 @@ def read_space(table: dict[str, Any], where: PlaceFinder, is_float: Callable[[st
         return not any(isinstance(value, dict | list) for value in inner_table.values())
 
     entries = list(flatten_table(table, ("space",), is_leaf=has_only_scalars))
-    if not 1 <= len(entries) <= MAX_SETTINGS:
-        raise JaxworldValueError(f"{where(('space',))}: [space] needs 1 to {MAX_SETTINGS} settings, not {len(entries)}")
+    if len(entries) > MAX_SETTINGS:
+        raise JaxworldValueError(
+            f"{where(('space',))}: [space] has {len(entries)} settings; the limit is {MAX_SETTINGS}"
+        )
     for name, key, value in entries:
         if not isinstance(value, dict):
             yield Entry(name, key, _read_choices(value, name, where(key)))

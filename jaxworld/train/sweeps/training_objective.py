@@ -19,7 +19,7 @@ from jaxworld.backend.devices import use_every_core
 from jaxworld.backend.promotion import standard_promotion
 from jaxworld.errors import JaxworldError, JaxworldValueError
 from jaxworld.train import loop
-from jaxworld.train.config import TrainConfig, is_traced
+from jaxworld.train.config import TrainConfig, can_train_together
 from jaxworld.train.metrics import read_metrics
 from jaxworld.train.run import TrainResult
 from jaxworld.train.run_folder import RunLockedError
@@ -58,7 +58,7 @@ class TrainingObjective:
 
     def describe(self) -> dict[str, Any]:
         """Returns, as JSON, what must stay the same for the sweep to be resumed."""
-        train = self.base_config.model_dump(mode="json", exclude={"checkpoint_seconds"})
+        train = self.base_config.without_code_folders().model_dump(mode="json", exclude={"checkpoint_seconds"})
         # A world's files may move, since its fingerprint covers their content. So only their names are kept.
         for key in ("source", "iwad"):
             if train["world"][key]:
@@ -66,11 +66,13 @@ class TrainingObjective:
         if wad := train["world"].pop("wad"):
             train["world"]["wad"] = [Path(file).name for file in ([wad] if isinstance(wad, str) else wad)]
         fixed = {key: value for key, value in self.fixed.items() if key != "checkpoint_seconds"}
-        return {"train": train, "fixed": fixed, "the world's fingerprint": " ".join(self.fingerprints)}
+        subject = "the world's and the code's" if self.base_config.has_user_code else "the world's"
+        return {"train": train, "fixed": fixed, f"{subject} fingerprint": " ".join(self.fingerprints)}
 
     def group_key(self, settings: Settings) -> Hashable:
         """Returns the settings that are not traced. Trials that agree in them can share a compilation."""
-        return json.dumps({key: value for key, value in settings.items() if not is_traced(key)})
+        learner = (self.fixed | settings).get("learner", self.base_config.learner)
+        return json.dumps({key: value for key, value in settings.items() if not can_train_together(learner, key)})
 
     def run(self, attempts: Sequence[Attempt], on_progress: Callable[[], None]) -> None:
         """Trains every seed of every attempt together, and prunes the attempts at the end of each interval."""
@@ -109,7 +111,7 @@ class TrainingObjective:
         if all(curves):
             attempt.complete([curve[max(curve)] for curve in curves], curves)
         else:
-            attempt.fail(JaxworldValueError(f"no episode ended, so there is no {self.metric}. Raise `steps`."))
+            attempt.fail(JaxworldValueError(f"no update logged a {self.metric}. If no episode ended, raise `steps`."))
 
 
 class _SeedRun:
@@ -177,13 +179,18 @@ def check_space(
     for name, values in candidates.items():
         for value in values:
             configs.append(_find_valid_config(base_config, name, candidates | {name: [value]}, places, config_folder))
-    loop.LEARNERS[configs[0].learner](configs[:1])  # building a learner checks what a config alone cannot
+    configs = configs or [base_config]
+    loop.make_learner(configs[:1])  # building a learner checks what a config alone cannot
 
-    if base_config.learner == "supervised":
-        by_data = {config.data.model_dump_json(): config for config in configs}
-        return sorted({loop.LEARNERS[base_config.learner]([config]).fingerprint for config in by_data.values()})
-    by_world = {(config.world.model_dump_json(), *config.params, *config.randomise): config for config in configs}
-    return sorted({config.make_world().fingerprint for config in by_world.values()})
+    fingerprints: dict[Hashable, str] = {}
+    for config in configs:
+        if config.learner == "supervised" or config.has_user_code:
+            key: Hashable = config.model_dump_json(include={"learner", "data", "world", "stages", "agent"})
+            fingerprints[key] = fingerprints.get(key) or loop.make_learner([config]).fingerprint
+        else:
+            key = (config.world.model_dump_json(), *config.params, *config.randomise)
+            fingerprints[key] = fingerprints.get(key) or config.make_world().fingerprint
+    return sorted(set(fingerprints.values()))
 
 
 def _find_valid_config(

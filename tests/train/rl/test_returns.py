@@ -2,8 +2,7 @@
 
 import numpy as np
 
-from jaxworld.train.ppo.returns import compute_gae
-from jaxworld.train.ppo.rollout import Transition
+from jaxworld.train.rl import Transition, compute_gae
 
 STEPS = 40
 DISCOUNT = 0.9

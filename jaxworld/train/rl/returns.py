@@ -6,9 +6,7 @@ import jax.numpy as jnp
 from jax import lax
 from jaxtyping import Array, Float, Int
 
-from jaxworld.train.ppo.rollout import Transition
-
-EPSILON = 1e-8
+from jaxworld.train.rl.algorithm import EPSILON, Transition
 
 # The reward scale is at least this share of the returns' root mean square. Otherwise returns that never vary would
 # scale the rewards without bound.
@@ -75,7 +73,7 @@ def compute_gae(
         transitions: The rollout, of which `reward`, `value`, `terminated` and `done` are read.
         last_value: The value of the observation after the rollout's last step.
         discount: The discount factor, gamma.
-        gae_lambda: GAE's lambda.
+        gae_lambda: GAE's lambda. With 1, and values of zero, the result is the discounted return.
     """
     next_value = jnp.concatenate([transitions.value[1:], last_value[None]])
     td_error = transitions.reward + discount * jnp.where(transitions.terminated, 0, next_value) - transitions.value

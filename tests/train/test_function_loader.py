@@ -6,7 +6,7 @@ import sys
 import pytest
 
 import jaxworld as jw
-from jaxworld.train.sweeps.function_loader import load_function
+from jaxworld.train.function_loader import load_function
 
 
 @pytest.fixture(autouse=True)

@@ -1,19 +1,25 @@
 """A rollout and an update as one compiled program, sharded over the devices and vmapped over several runs."""
 
+import dataclasses
 import functools
 from collections.abc import Mapping
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
 from jax import lax
 from jax.sharding import Mesh, NamedSharding, PartitionSpec
-from jaxtyping import Array, PRNGKeyArray
+from jaxtyping import Array, Float, PRNGKeyArray
 
 from jaxworld.backend.devices import AXIS
-from jaxworld.train.ppo.returns import RunningReturns
-from jaxworld.train.ppo.rollout import RolloutState, TrainingEnv, collect_rollout, init_rollout_state, sample_action
-from jaxworld.train.ppo.update import ArrayMetrics, Hyperparams, TrainState, UpdateConfig, init_train_state, ppo_update
+from jaxworld.train.rl.algorithm import Algorithm, Context, act
+from jaxworld.train.rl.config import AgentOptions
+from jaxworld.train.rl.returns import RunningReturns
+from jaxworld.train.rl.rollout import RolloutState, TrainingEnv, collect_rollout, init_rollout_state
+from jaxworld.train.rl.update import TrainState, init_train_state, update
+
+# An update's metrics by name. Also the worlds' "overflow", and under "faults" the result of `TrainingEnv.find_faults`.
+StepMetrics = dict[str, Any]
 
 
 class RunnerState(NamedTuple):
@@ -27,18 +33,18 @@ class RunnerState(NamedTuple):
 class TracedConfig(NamedTuple):
     """The settings that may differ between runs that share a program."""
 
-    hyperparams: Hyperparams
+    options: Mapping[str, Float[Array, ""]]  # the floats of the learner's table
+    num_updates: Float[Array, ""]  # in the whole run
     world_params: Mapping[str, Array]  # the [params] table
 
 
-class StaticConfig(NamedTuple):
+@dataclasses.dataclass(frozen=True)
+class StaticConfig:
     """The settings that are compiled into the program."""
 
+    algorithm: type[Algorithm]
     mesh: Mesh
-    worlds: int
-    horizon: int
-    epochs: int
-    minibatches: int
+    options: AgentOptions = dataclasses.field(hash=False)  # the learner's table, with zeros for its floats
 
 
 _REPLICATED = PartitionSpec()
@@ -55,10 +61,10 @@ def runner_state_shardings(mesh: Mesh) -> RunnerState:
 def init_runner_state(static: StaticConfig, env: TrainingEnv, key: PRNGKeyArray) -> RunnerState:
     """Returns a run's state before its first update."""
     train_key, worlds_key = jax.random.split(key)
-    rollout_state = init_rollout_state(env, jax.random.split(worlds_key, static.worlds))
+    rollout_state = init_rollout_state(env, jax.random.split(worlds_key, static.options.worlds))
     example_obs = jax.tree.map(lambda leaf: leaf[0], rollout_state.obs)
-    train_state = init_train_state(env.agent, example_obs, train_key)
-    num_envs = static.worlds * env.world.players
+    train_state = init_train_state(static.algorithm, env.agent, example_obs, train_key)
+    num_envs = static.options.worlds * env.world.players
     runner_state = RunnerState(train_state, rollout_state, RunningReturns(jnp.zeros(num_envs), jnp.zeros(num_envs)))
     return lax.with_sharding_constraint(runner_state, runner_state_shardings(static.mesh))
 
@@ -74,7 +80,7 @@ def make_train_step(static: StaticConfig, num_runs: int) -> jax.stages.Wrapped:
 
     def step_all_runs(
         env: TrainingEnv, traced_configs: list[TracedConfig], runner_states: list[RunnerState]
-    ) -> tuple[list[RunnerState], ArrayMetrics]:
+    ) -> tuple[list[RunnerState], StepMetrics]:
         step_run = functools.partial(_train_step, static, env)
         if num_runs == 1:  # vmap over one run would turn each matrix product into a slower, batched one
             runner_state, metrics = step_run(traced_configs[0], runner_states[0])
@@ -101,27 +107,32 @@ def _select_run(stacked_states: RunnerState, index: int) -> RunnerState:
 
 def _train_step(
     static: StaticConfig, env: TrainingEnv, traced: TracedConfig, runner_state: RunnerState
-) -> tuple[RunnerState, ArrayMetrics]:
+) -> tuple[RunnerState, StepMetrics]:
     """Collects a rollout in this device's worlds, and updates the weights together with the other devices."""
     train_state, rollout_state, running_returns = runner_state
     env = env.replace(world=env.world.with_params(traced.world_params))
+    options = static.options.model_copy(update=traced.options)
     if env.pixel_noise is not None:
-        env = env.replace(pixel_noise=traced.hyperparams["pixel_noise"])
+        env = env.replace(pixel_noise=options.pixel_noise)
     players = env.world.players
+    progress = train_state.num_updates / traced.num_updates
+    context = Context(env.agent, options, progress, players, lambda tree: lax.psum(tree, AXIS))
     action_keys, shuffle_keys = _make_env_keys(train_state, num_local_envs=len(running_returns.episode_return))
 
-    uniforms = jax.vmap(lambda key: jax.random.uniform(key, (static.horizon,)), out_axes=1)(action_keys)
-    rollout_state, transitions = collect_rollout(env, train_state.weights, rollout_state, uniforms)
+    actor = functools.partial(act, static.algorithm, context, train_state.weights)
+    noise_shape = (options.horizon, *env.agent.noise_shape)
+    uniforms = jax.vmap(lambda key: jax.random.uniform(key, noise_shape), out_axes=1)(action_keys)
+    rollout_state, transitions = collect_rollout(env, actor, rollout_state, uniforms)
     is_reset = rollout_state.state.ended.repeat(players)
-    _, _, last_value, _ = sample_action(
-        env.agent, train_state.weights, rollout_state.obs, rollout_state.rnn_state, is_reset, uniforms[0]
-    )
+    last_decision, _ = actor(rollout_state.obs, rollout_state.rnn_state, is_reset, uniforms[0])
 
-    config = UpdateConfig(static.epochs, static.minibatches, lambda tree: lax.psum(tree, AXIS), players)
-    train_state, running_returns, metrics = ppo_update(
-        env.agent, config, traced.hyperparams, train_state, running_returns, transitions, last_value, shuffle_keys
+    metrics: StepMetrics
+    train_state, running_returns, metrics = update(
+        static.algorithm, context, train_state, running_returns, transitions, last_decision.value, shuffle_keys
     )
     metrics["overflow"] = lax.pmax(jnp.max(rollout_state.state.overflow), AXIS)
+    faults = env.find_faults(rollout_state.state, transitions)
+    metrics["faults"] = {message: lax.psum(flag.astype(jnp.int32), AXIS) for message, flag in faults.items()}
     return RunnerState(train_state, rollout_state, running_returns), metrics
 
 

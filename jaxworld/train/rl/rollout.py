@@ -6,37 +6,44 @@ no step has to render two frames.
 """
 
 import functools
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
 from flax import struct
 from jax import lax
-from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray, UInt8
+from jaxtyping import Array, Bool, Float, PRNGKeyArray
 
 from jaxworld.core.state import State
 from jaxworld.core.world import World
-from jaxworld.learned.agent.actions import index_to_action
+from jaxworld.errors import join_names
 from jaxworld.learned.agent.agent import Agent
 from jaxworld.learned.agent.features import state_features
+from jaxworld.learned.agent.observations import push_frame
 from jaxworld.ops.masks import tree_where
 from jaxworld.ops.random import HashRng, hash32
+from jaxworld.ops.trees import named_leaves
 from jaxworld.render.atlas import unpack_colours
 from jaxworld.rollouts.policies import map_players
 from jaxworld.rollouts.transition import AutoReset, transition
-from jaxworld.train.ppo.actor_critic import Observation, Weights, apply_network
 from jaxworld.train.reward_shaping import game_scores, potential
+from jaxworld.train.rl.algorithm import Decision, Observation, Transition
+from jaxworld.train.rl.task import describe_nan_observation
+
+# (observation, recurrent state, whether the step only resets, uniform random numbers) -> (decision, recurrent state)
+Actor = Callable[[Observation, Array, Array, Array], tuple[Decision, Array]]
 
 
 class TrainingEnv(struct.PyTreeNode):
-    """A world as PPO sees it: with the agent's observations and actions, and domain randomisation."""
+    """A world as a learner sees it: with the agent's observations and actions, and domain randomisation."""
 
     world: World
     param_ranges: dict[str, Float[Array, "2"]]  # the low and high end of each parameter that is randomised
     agent: Agent  # without weights: it gives the observation, the actions and the architecture
     privileged: bool = struct.field(pytree_node=False)  # whether the critic sees the state features
     pixel_noise: Float[Array, ""] | None = None  # the largest share of a frame's pixels that get random colours
+    user_stages: tuple[str, ...] = struct.field(pytree_node=False, default=())  # their names
 
     def observe(self, world: World, state: State) -> Observation:
         """Returns each player's observation, with a leading [players] axis. `world` has the episode's parameters."""
@@ -46,21 +53,43 @@ class TrainingEnv(struct.PyTreeNode):
             observation = self.agent.observe(world, state, player)
             if self.pixel_noise is not None:
                 rng = HashRng.from_key(state.key).fold_in(state.tick).fold_in(jnp.asarray(player))
-                observation = _add_pixel_noise(observation, rng, self.pixel_noise)
+                observation = jax.tree.map(lambda leaf: _add_pixel_noise(leaf, rng, self.pixel_noise), observation)
             return Observation(observation, features)
 
         return map_players(world, observe_player)
 
     def step(
-        self, state: State, episode_params: Mapping[str, Array], action: Int[Array, " players"]
+        self, state: State, episode_params: Mapping[str, Array], action: Any
     ) -> tuple[State, Mapping[str, Array], Observation]:
-        """Steps one world. If its episode has ended, it takes no ticks, and instead draws new parameters and resets."""
+        """Steps one world, given each player's sample of the agent's distribution.
+
+        If its episode has ended, it takes no ticks, and instead draws new parameters and resets.
+        """
         params_key, _ = jax.random.split(state.key)  # the reset uses the second key
         episode_params = tree_where(state.ended, self._sample_params(params_key), episode_params)
         world = self.world.with_params(episode_params)
-        buttons = index_to_action(self.agent.actions, action)
+        buttons = self.agent.to_action(action)
         _, state = transition(world, state, buttons, self.agent.repeat, AutoReset(when=state.ended))
         return state, episode_params, self.observe(world, state)
+
+    def find_faults(self, states: State, transitions: Transition) -> dict[str, Bool[Array, ""]]:
+        """Looks for NaN that the user's code gave in a rollout. Returns, by error message, whether that happened."""
+        faults = {}
+        if self.agent.user_observer is not None:
+            for path, leaf in named_leaves(transitions.obs.agent_input).items():
+                faults[describe_nan_observation(self.agent, path)] = ~jnp.isfinite(leaf).all()
+        if not self.user_stages:
+            return faults
+
+        entities = states.entities
+        values = jnp.concatenate([entities.position, entities.velocity, entities.health[..., None]], axis=-1)
+        is_broken = ~jnp.isfinite(transitions.reward).all() | jnp.any(jnp.isnan(values) & entities.active[..., None])
+        message = (
+            f"a reward or an entity became NaN in a world with the user's stages {join_names(self.user_stages)}. "
+            "Test each with jw.check_stage(world, name)."
+        )
+        # A broken state also spoils the observation, and is the cause then.
+        return {message: is_broken} | {other: has_happened & ~is_broken for other, has_happened in faults.items()}
 
     def _sample_params(self, key: PRNGKeyArray) -> dict[str, Float[Array, ""]]:
         uniforms = jax.random.uniform(key, (len(self.param_ranges),))
@@ -70,8 +99,10 @@ class TrainingEnv(struct.PyTreeNode):
         return params
 
 
-def _add_pixel_noise(frame: UInt8[Array, "height width 3"], rng: HashRng, max_share: Float[Array, ""]) -> Array:
-    """Gives a random share of the pixels, up to `max_share`, random colours."""
+def _add_pixel_noise(frame: Array, rng: HashRng, max_share: Float[Array, ""]) -> Array:
+    """Gives a random share of the pixels, up to `max_share`, random colours. Only an RGB frame is changed."""
+    if frame.dtype != jnp.uint8 or frame.shape[2:] != (3,):
+        return frame
     height, width, _ = frame.shape
     bits = hash32(rng.seed + jnp.arange(height * width, dtype=jnp.uint32).reshape(height, width))
     is_noise = (bits >> 24).astype(float) < 256 * max_share * rng.uniform("share")
@@ -83,25 +114,8 @@ class RolloutState(NamedTuple):
 
     state: State  # [worlds, ...]
     episode_params: Mapping[str, Float[Array, " worlds"]]  # the randomised parameters of each world's current episode
-    obs: Observation  # [envs, ...], the latest observation
+    obs: Observation  # [envs, ...], the latest observation, or the stack of the latest
     rnn_state: Float[Array, "envs width"]  # the recurrent state; its width is 0 for an agent that has none
-
-
-class Transition(NamedTuple):
-    """The transitions of a rollout. Every field has leading [time, envs] axes."""
-
-    obs: Observation  # before the step
-    rnn_state: Float[Array, "time envs width"]  # before the step
-    is_reset: Bool[Array, "time envs"]  # `obs` is an episode's final observation, so this step only resets
-    action: Int[Array, "time envs"]
-    log_prob: Float[Array, "time envs"]  # of the action
-    value: Float[Array, "time envs"]  # of `obs`
-    reward: Float[Array, "time envs"]
-    terminated: Bool[Array, "time envs"]  # after the step
-    done: Bool[Array, "time envs"]  # terminated or truncated, after the step
-    tick: Int[Array, "time envs"]  # the episode's length in ticks, after the step
-    scores: Mapping[str, Float[Array, "time envs"]] | None = None  # the game's own, after the step
-    potential_change: Float[Array, "time envs"] | None = None  # for reward shaping; 0 in a step that only resets
 
 
 def init_rollout_state(env: TrainingEnv, keys: PRNGKeyArray) -> RolloutState:
@@ -109,42 +123,23 @@ def init_rollout_state(env: TrainingEnv, keys: PRNGKeyArray) -> RolloutState:
 
     def init_world(key: PRNGKeyArray) -> tuple[State, dict[str, Array], Observation, Array]:
         abstract_state = jax.eval_shape(World.reset, env.world, key)
-        abstract_obs = jax.eval_shape(TrainingEnv.observe, env, env.world, abstract_state)
         state = _zeros_like(abstract_state.replace(key=None)).replace(key=key, terminated=jnp.array(True))
         episode_params = {name: bounds[0] for name, bounds in env.param_ranges.items()}
-        rnn_state = map_players(env.world, lambda _: env.agent.start())
-        return state, episode_params, _zeros_like(abstract_obs), rnn_state
+        if env.agent.user_encoder is None:
+            obs = _zeros_like(jax.eval_shape(TrainingEnv.observe, env, env.world, abstract_state))
+        else:  # a user's encoder may give NaN for zeros, which masking would not keep out of the gradient
+            obs = env.observe(env.world, env.world.reset(key))
+        if env.agent.frames > 1:
+            stack = jax.tree.map(lambda leaf: jnp.repeat(leaf[:, None], env.agent.frames, axis=1), obs.agent_input)
+            obs = obs._replace(agent_input=stack)
+        return state, episode_params, obs, jnp.zeros((env.world.players, env.agent.network.memory_width))
 
     state, episode_params, obs, rnn_state = jax.vmap(init_world)(keys)
     return RolloutState(state, episode_params, _flatten_players(obs), _flatten_players(rnn_state))
 
 
-def sample_action(
-    agent: Agent,
-    weights: Weights,
-    obs: Observation,
-    rnn_state: Float[Array, "envs width"],
-    is_reset: Bool[Array, " envs"],
-    uniform: Float[Array, " envs"],
-) -> tuple[Int[Array, " envs"], Float[Array, " envs"], Float[Array, " envs"], Float[Array, "envs width"]]:
-    """Runs the network for one step, and samples an action for each environment.
-
-    The action is found by inverting the policy's cumulative distribution at `uniform`, a random number in [0, 1).
-
-    Returns:
-        The action, its log probability, the value and the next recurrent state.
-    """
-    obs_sequence = jax.tree.map(lambda leaf: leaf[:, None], obs)
-    output = apply_network(agent, weights, obs_sequence, rnn_state, is_reset[:, None])
-    log_probs = jax.nn.log_softmax(output.logits[:, 0])
-    cdf = jnp.cumsum(jnp.exp(log_probs), axis=1)
-    action = jnp.sum(cdf[:, :-1] <= uniform[:, None], axis=1, dtype=jnp.int32)
-    log_prob = jnp.take_along_axis(log_probs, action[:, None], axis=1)[:, 0]
-    return action, log_prob, output.value[:, 0], output.rnn_state
-
-
 def collect_rollout(
-    env: TrainingEnv, weights: Weights, rollout_state: RolloutState, uniforms: Float[Array, "time envs"]
+    env: TrainingEnv, actor: Actor, rollout_state: RolloutState, uniforms: Float[Array, "time envs *noise"]
 ) -> tuple[RolloutState, Transition]:
     """Takes a step for each row of `uniforms`, which are the random numbers that sample the actions."""
     players = env.world.players
@@ -152,14 +147,16 @@ def collect_rollout(
     def for_each_env(function: Any, states: State) -> Any:
         return _flatten_players(jax.vmap(functools.partial(function, env.world))(states))
 
-    def step(before: RolloutState, uniform: Float[Array, " envs"]) -> tuple[RolloutState, Transition]:
+    def step(before: RolloutState, uniform: Float[Array, "envs *noise"]) -> tuple[RolloutState, Transition]:
         is_reset = before.state.ended.repeat(players)
-        action, log_prob, value, rnn_state = sample_action(
-            env.agent, weights, before.obs, before.rnn_state, is_reset, uniform
+        (action, log_prob, value), rnn_state = actor(before.obs, before.rnn_state, is_reset, uniform)
+        action_by_world = jax.tree.map(
+            lambda leaf: leaf.reshape(len(leaf) // players, players, *leaf.shape[1:]), action
         )
-        state, episode_params, obs = jax.vmap(env.step)(
-            before.state, before.episode_params, action.reshape(-1, players)
-        )
+        state, episode_params, obs = jax.vmap(env.step)(before.state, before.episode_params, action_by_world)
+        obs = _flatten_players(obs)
+        if env.agent.frames > 1:
+            obs = obs._replace(agent_input=jax.vmap(push_frame)(before.obs.agent_input, obs.agent_input, is_reset))
         potential_change = for_each_env(potential, state) - for_each_env(potential, before.state)
         step_data = Transition(
             obs=before.obs,
@@ -175,7 +172,7 @@ def collect_rollout(
             scores=for_each_env(game_scores, state),
             potential_change=potential_change * ~is_reset,
         )
-        return RolloutState(state, episode_params, _flatten_players(obs), rnn_state), step_data
+        return RolloutState(state, episode_params, obs, rnn_state), step_data
 
     return lax.scan(step, rollout_state, uniforms)
 
