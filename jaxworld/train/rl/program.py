@@ -131,7 +131,7 @@ def _train_step(
         static.algorithm, context, train_state, running_returns, transitions, last_decision.value, shuffle_keys
     )
     metrics["overflow"] = lax.pmax(jnp.max(rollout_state.state.overflow), AXIS)
-    faults = env.find_faults(rollout_state.state, transitions)
+    faults = env.find_faults(rollout_state, transitions)
     metrics["faults"] = {message: lax.psum(flag.astype(jnp.int32), AXIS) for message, flag in faults.items()}
     return RunnerState(train_state, rollout_state, running_returns), metrics
 

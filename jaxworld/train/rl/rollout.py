@@ -72,16 +72,18 @@ class TrainingEnv(struct.PyTreeNode):
         _, state = transition(world, state, buttons, self.agent.repeat, AutoReset(when=state.ended))
         return state, episode_params, self.observe(world, state)
 
-    def find_faults(self, states: State, transitions: Transition) -> dict[str, Bool[Array, ""]]:
+    def find_faults(self, last: "RolloutState", transitions: Transition) -> dict[str, Bool[Array, ""]]:
         """Looks for NaN that the user's code gave in a rollout. Returns, by error message, whether that happened."""
         faults = {}
         if self.agent.user_observer is not None:
+            last_leaves = named_leaves(last.obs.agent_input)
             for path, leaf in named_leaves(transitions.obs.agent_input).items():
-                faults[describe_nan_observation(self.agent, path)] = ~jnp.isfinite(leaf).all()
+                is_finite = jnp.isfinite(leaf).all() & jnp.isfinite(last_leaves[path]).all()
+                faults[describe_nan_observation(self.agent, path)] = ~is_finite
         if not self.user_stages:
             return faults
 
-        entities = states.entities
+        entities = last.state.entities
         values = jnp.concatenate([entities.position, entities.velocity, entities.health[..., None]], axis=-1)
         is_broken = ~jnp.isfinite(transitions.reward).all() | jnp.any(jnp.isnan(values) & entities.active[..., None])
         message = (
