@@ -67,6 +67,7 @@ nav:
   - Training:
       - agents.md
       - training.md
+      - own-code.md
       - sweeps.md
       - hosts.md
   - World models:

@@ -14,11 +14,11 @@ from jaxworld.backend.resources import usable_cores
 from jaxworld.learned.agent.actions import button_values
 from jaxworld.learned.agent.agent import Agent
 from jaxworld.train.config import TrainConfig
-from jaxworld.train.ppo.actor_critic import Observation
-from jaxworld.train.ppo.learner import make_hyperparams, make_untrained_agent, make_world
-from jaxworld.train.ppo.returns import RunningReturns
-from jaxworld.train.ppo.rollout import Transition, sample_action
-from jaxworld.train.ppo.update import UpdateConfig, init_train_state, ppo_update
+from jaxworld.train.ppo.learner import PpoLearner
+from jaxworld.train.rl import Context, Observation, Transition, make_task
+from jaxworld.train.rl.algorithm import act
+from jaxworld.train.rl.returns import RunningReturns
+from jaxworld.train.rl.update import init_train_state, update
 from jaxworld.vizdoom.process import import_vizdoom, run_game
 from jaxworld.vizdoom.tasks import TaskSettings, read_settings
 from jaxworld.worlds.task_files import find_vizdoom_config
@@ -91,11 +91,12 @@ def _open_vector_env(task: TaskSettings, agent: Agent, envs: int, seed: int) -> 
 def train_in_vizdoom(config: TrainConfig) -> Iterator[tuple[Agent, dict[str, float]]]:
     """Yields the agent and the metrics after each update. ViZDoom has no state for a privileged critic."""
     ppo = config.ppo
-    settings = make_hyperparams(config)
+    num_updates = config.num_updates(ppo.worlds * ppo.horizon)
     task = read_settings(find_vizdoom_config(config.world.source))
-    agent = make_untrained_agent(config, make_world(config))
-    compiled_act = jax.jit(sample_action)
-    compiled_update = jax.jit(functools.partial(ppo_update, agent, UpdateConfig(ppo.epochs, ppo.minibatches)))
+    agent = make_task(config).agent
+    context = Context(agent, ppo, jnp.zeros(()))
+    compiled_act = jax.jit(functools.partial(act, PpoLearner, context))
+    compiled_update = jax.jit(lambda progress, *args: update(PpoLearner, context._replace(progress=progress), *args))
     rng = np.random.default_rng(config.seed)
     zeros = np.zeros(ppo.worlds, np.float32)
     inputs = Observation(np.zeros((ppo.worlds, *agent.shape), np.uint8), np.zeros((ppo.worlds, 0), np.float32))
@@ -104,22 +105,24 @@ def train_in_vizdoom(config: TrainConfig) -> Iterator[tuple[Agent, dict[str, flo
 
     with _open_vector_env(task, agent, ppo.worlds, config.seed) as step:
         example = jax.tree.map(lambda leaf: leaf[0], inputs)
-        train_state = jax.jit(init_train_state)(agent, example, jax.random.key(config.seed))
+        train_state = jax.jit(init_train_state, static_argnums=0)(
+            PpoLearner, agent, example, jax.random.key(config.seed)
+        )
         running_totals = RunningReturns(jnp.asarray(zeros), jnp.asarray(zeros))
-        for number in range(int(settings["updates"])):
+        for number in range(num_updates):
             rows = []
             for uniform in rng.random((ppo.horizon, ppo.worlds), np.float32):
-                outputs = compiled_act(agent, train_state.weights, inputs, memory, done, uniform)
-                action, log_prob, value, next_memory = jax.device_get(outputs)
+                outputs = compiled_act(train_state.weights, inputs, memory, done, uniform)
+                (action, log_prob, value), next_memory = jax.device_get(outputs)
                 frames, reward, terminated, ended = step(action)
                 rows.append(Transition(inputs, memory, done, action, log_prob, value, reward, terminated, ended, zeros))
                 inputs = inputs._replace(agent_input=frames)
                 memory = next_memory
                 done = ended
-            _, _, last_value, _ = compiled_act(agent, train_state.weights, inputs, memory, done, zeros)
+            (_, _, last_value), _ = compiled_act(train_state.weights, inputs, memory, done, zeros)
             keys = jax.random.split(jax.random.fold_in(train_state.key, number), ppo.worlds)
             batch = jax.tree.map(lambda *leaves: np.stack(leaves), *rows)
             train_state, running_totals, metrics = compiled_update(
-                settings, train_state, running_totals, batch, last_value, keys
+                number / num_updates, train_state, running_totals, batch, last_value, keys
             )
             yield agent.replace(weights=train_state.weights["policy"]), jax.tree.map(float, metrics)

@@ -6,6 +6,7 @@
 - `references`: finds the ViZDoom task for a world, for both too.
 - `reference_cache`: keeps ViZDoom's side of a comparison on disk.
 - `agents`: loads the agent that a user names, and calls it.
+- `vizdoom_observer`: runs an agent's own observation function in ViZDoom.
 - `drift`: `open_loop`, the error of a model's open-loop rollouts against a recording.
 - `models`: turns the model that `open_loop` is given into a world.
 - `growth`: scores the completion and discovery models.

@@ -23,7 +23,7 @@ from jaxworld.evaluate.models import RULE_BASED, is_rule_based_name
 from jaxworld.ops.trees import is_pytree
 from jaxworld.rollouts.transition import transition
 from jaxworld.storage.pretrained import find_model_source, open_model
-from jaxworld.train.sweeps.function_loader import load_function
+from jaxworld.train.function_loader import load_function
 from jaxworld.validation import as_count, as_resolution
 
 MAX_MODELS = 32
@@ -134,7 +134,7 @@ def open_named_model(name: str) -> Any:
     except JaxworldError:
         if not is_function_name(name):
             raise
-        return load_function(name, Path.cwd())()  # type: ignore[call-arg]
+        return load_function(name, Path.cwd())()
     return open_model(name)
 
 
