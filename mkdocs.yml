@@ -68,6 +68,7 @@ nav:
   - Training:
       - agents.md
       - training.md
+      - own-code.md
       - sweeps.md
       - hosts.md
   - World models:

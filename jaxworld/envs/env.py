@@ -264,7 +264,7 @@ def check_discrete_action(action: Any, num_actions: int) -> None:
 def check_result(world: World, state: State, level: Level) -> None:
     """Raises for an overflow, or for a traced `level` that does not exist, if the new state can be read."""
     if not is_tracing():
-        check_overflow(world.name, state.overflow)
+        check_overflow(world.label, state.overflow)
     elif isinstance(level, jax.core.Tracer):
         raise_if(
             state.level == -1,

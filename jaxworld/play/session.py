@@ -116,7 +116,7 @@ class Session:
         if game.current.state.overflow:
             self._interrupt_recording("the world has run out of room")
         if not had_overflow:
-            check_overflow(self.version.world.name, game.current.state.overflow)
+            check_overflow(self.version.world.label, game.current.state.overflow)
 
     @property
     def human_controls(self) -> tuple[tuple[str, ...], bool]:

@@ -172,7 +172,7 @@ def _join_chunks(world: World, chunks: list[Fields], max_steps: int) -> Fields:
     ended_rows = np.flatnonzero(np.concatenate([_has_ended(chunk) for chunk in chunks]))
     last_row = min(ended_rows[0], max_steps) if len(ended_rows) else max_steps
     episode = {name: np.concatenate([chunk[name] for chunk in chunks])[: last_row + 1] for name in chunks[0]}
-    check_overflow(world.name, episode["state/overflow"])
+    check_overflow(world.label, episode["state/overflow"])
     for name, values in episode.items():
         if name.startswith("action/"):
             values[-1] = 0

@@ -185,7 +185,7 @@ class RolloutJob(struct.PyTreeNode):
         job = self if split is None else replicate_on_mesh(self, split)
         _check_memory(job, split)
         (states, carry), records = job.program(job, split)
-        check_overflow(self.world.name, states.overflow)
+        check_overflow(self.world.label, states.overflow)
         return states, carry, records
 
     @property

@@ -226,7 +226,7 @@ def _extend(world: World, prefix: Fields, script: ActionScript, repeat: int) -> 
             actions = Action(**{name: values[:, step] for name, values in script.items()})
             states = _step(_without_frames(world), states, actions, repeat)
             rows.append(_state_fields(states))
-        check_overflow(world.name, states.overflow)
+        check_overflow(world.label, states.overflow)
         return _stack(rows, axis=1)
 
     new_rows = map_in_batches(play_batch, _BATCH_SIZE, {name: values[:, -1] for name, values in prefix.items()}, script)
