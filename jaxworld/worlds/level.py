@@ -7,14 +7,17 @@ from types import MappingProxyType
 from typing import NamedTuple
 
 import numpy as np
-from jaxtyping import Float
+from jaxtyping import Float, Int
 
+from jaxworld.core.levels import LevelNumbers
 from jaxworld.stages.level.triggers import Activation
 from jaxworld.terrain.sectors.changes import SectorChanges
 from jaxworld.terrain.sectors.layout import NO_SECTOR, Layout
 from jaxworld.terrain.voxels.volume import Volume
 from jaxworld.worlds.acs.program import Program, Role, Special, StartRow
+from jaxworld.worlds.contents import Contents
 from jaxworld.worlds.doom.actors.classes import ActorClass
+from jaxworld.worlds.generators.grid import CellStyle
 from jaxworld.worlds.spec import SpecialSpec
 
 # By a special's `on`: the cause for a player, and the cause for a monster
@@ -84,8 +87,21 @@ class LevelScripts:
 
 
 @dataclass(frozen=True)
+class GridStack:
+    """Grids that share one mesh, and whose squares have styles from one table. A style is a sector."""
+
+    numbers: LevelNumbers
+    # Indices into `styles`, with row 0 at the top. A smaller grid is padded with -1, above it and to its right.
+    squares: Int[np.ndarray, "levels rows columns"]
+    styles: Sequence[CellStyle]
+    cell_size: float
+    contents: Contents
+    trigger_styles: Sequence[int] = ()  # for each trigger, the style whose border sets it off
+
+
+@dataclass(frozen=True)
 class Level:
-    """One level, from a WAD, a grid, a generator or a .vox file."""
+    """One level, from a WAD, a grid, a generator or a .vox file. One with a `stack` stands for all of the world's."""
 
     layout: Layout | Volume
     damage: Float[np.ndarray, " sectors"]  # health that each sector's floor takes at a time; empty for a volume
@@ -102,6 +118,7 @@ class Level:
     wad_index: int = 0  # of its WAD among the world's
     changes: SectorChanges = field(default_factory=SectorChanges)  # what scripts and rules may change
     tag_numbers: dict[str, list[int]] = field(default_factory=dict)  # the layout's tags behind each of a grid's
+    stack: GridStack | None = None
 
 
 def trigger_causes(special: SpecialSpec) -> int:

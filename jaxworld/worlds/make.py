@@ -10,7 +10,7 @@ import inspect
 import itertools
 import os
 import re
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from pathlib import Path
 from types import NoneType
 from typing import Annotated, Any, NamedTuple, get_args, get_origin
@@ -21,9 +21,11 @@ from jaxworld.errors import JaxworldValueError, suggest_name
 from jaxworld.validation import as_resolution
 from jaxworld.worlds.build.assemble import assemble
 from jaxworld.worlds.catalogue import GAMES
+from jaxworld.worlds.generators.own_grids import GeneratedGrids, read_grids
 from jaxworld.worlds.recorded_files import FILE_OPTIONS, resolve_recorded_name, shareable_names
 from jaxworld.worlds.sources import open_source, resolve_wad_paths
 from jaxworld.worlds.spec import (
+    MAX_GENERATED_LEVELS,
     MAX_LEVELS,
     MAX_TEXTURE_POOL,
     MAX_WADS,
@@ -35,11 +37,15 @@ from jaxworld.worlds.spec import (
 
 DEFAULT_RESOLUTION = (120, 160)
 
+# `World.options` holds the text of the grids, so that a recording can make its world again, unless it is too long.
+_MAX_STORED_GRIDS = 2**22  # characters
+_OMITTED_GRIDS = {"omitted": "too long"}
+
 # For each option that takes an iterable, the most items that are read from it
 _MAX_ITEMS = {
     "wad": MAX_WADS,
     "map": MAX_LEVELS,
-    "levels": MAX_LEVELS,
+    "levels": MAX_GENERATED_LEVELS,
     "textures": MAX_TEXTURE_POOL,
     "biomes": MAX_TEXTURE_POOL,
 }
@@ -52,6 +58,10 @@ def make(
     wad: Annotated[str | os.PathLike[str] | Iterable[str | os.PathLike[str]] | None, "terrain"] = None,
     map: Annotated[str | Iterable[str] | None, "terrain"] = None,
     levels: Annotated[int | Iterable[int] | None, "terrain"] = None,
+    grid: Annotated[str | Iterable[str] | Callable[..., Any] | None, "terrain"] = None,
+    legend: Annotated[dict[str, dict[str, Any]] | None, "terrain"] = None,
+    size: Annotated[int | None, "terrain"] = None,
+    doors: Annotated[int | None, "terrain"] = None,
     resolution: tuple[int, int] = DEFAULT_RESOLUTION,
     monsters: Annotated[bool | None, "terrain"] = None,
     players: Annotated[int | None, "episode"] = None,
@@ -81,7 +91,12 @@ def make(
         source: A built-in name such as "maze", "freedoom2/MAP01" or "doom/basic", or a .wad, .cfg, .vox or .toml file.
         wad: The WAD that a .cfg plays, in place of any that it names, or several, which become levels 0, 1 and so on.
         map: One map of a WAD, or several, which become levels 0, 1 and so on.
-        levels: The numbers of the procedurally generated levels. A single number means that many, from 0.
+        levels: The numbers of the levels to generate, or to take from `grid`. A single number means that many, from 0.
+        grid: Levels of your own, as text grids: one, any iterable of them, or a function that returns the grid for a
+            level's number. If its parameter is called `rng`, it gets a NumPy generator that is seeded with the number.
+        legend: What the characters of the grids mean, as in a world file.
+        size: The rooms along a side of a generated maze, or the blocks along a side of a landscape.
+        doors: How many locked doors each generated maze has, each with its key.
         resolution: The height and width of a frame, in pixels. It does not change the field of view.
         monsters: Place the map's own monsters. Without them, a bare map has no combat.
         players: How many players share the world. Each has an action, a view and a reward.
@@ -172,6 +187,10 @@ def open_with_options(
     resolution = options.pop("resolution", DEFAULT_RESOLUTION)
     resolution = as_resolution(resolution.tolist() if hasattr(resolution, "tolist") else resolution)
 
+    grid_maker = ""
+    if "grid" in options:
+        options = _with_grids_as_text(options, name)
+        grid_maker = options["grid"].maker if isinstance(options["grid"], GeneratedGrids) else ""
     overrides = options_to_tables(options, name)
     typed_files = {key: overrides["terrain"][key] for key in options if key in FILE_OPTIONS}
     for key, value in typed_files.items():
@@ -179,7 +198,19 @@ def open_with_options(
     if not overrides.get("ignore_scripts"):  # False is the default, so it must not override the file
         overrides.pop("ignore_scripts", None)
     opened = open_source(name, merge(dict(tables or {}), overrides))
-    return dataclasses.replace(opened, options=_shareable_options(opened.spec, options, typed_files)), resolution
+    shareable = _shareable_options(opened.spec, options, typed_files)
+    return dataclasses.replace(opened, options=shareable, grid_maker=grid_maker), resolution
+
+
+def _with_grids_as_text(options: Mapping[str, Any], where: str) -> dict[str, Any]:
+    """Runs a generator of grids. `levels` is read first, since the generator needs it and it may be an iterator."""
+    options = dict(options)
+    if isinstance(options["grid"], dict) and options["grid"].keys() == _OMITTED_GRIDS.keys():
+        raise JaxworldValueError(f"its grids had more than {_MAX_STORED_GRIDS:,} characters, so they were not stored")
+    if "levels" in options:
+        options["levels"] = options_to_tables({"levels": options["levels"]}, where)["terrain"]["levels"]
+    options["grid"] = read_grids(options["grid"], options.get("levels"))
+    return options
 
 
 def options_to_tables(options: Mapping[str, Any], where: str) -> dict[str, Any]:
@@ -194,6 +225,8 @@ def options_to_tables(options: Mapping[str, Any], where: str) -> dict[str, Any]:
         value = _to_python(value)
         if name in _MAX_ITEMS:
             value = _iterable_to_list(name, value)
+        if name == "levels" and (callable(value) or (isinstance(value, list) and any(map(_is_grid, value[:1])))):
+            raise JaxworldValueError(f"{where}: `levels` takes numbers. Pass levels of your own as `grid`.")
         if name == "biomes" and isinstance(value, str):
             value = [value]
         if table := OPTIONS[name].table:
@@ -201,6 +234,10 @@ def options_to_tables(options: Mapping[str, Any], where: str) -> dict[str, Any]:
         else:
             tables[name] = value
     return validate_world_tables(tables, lambda key: where)
+
+
+def _is_grid(value: Any) -> bool:
+    return isinstance(value, str) and "\n" in value
 
 
 def _unknown_option_advice(name: str) -> str:
@@ -219,6 +256,15 @@ def _shareable_options(spec: WorldSpec, options: Mapping[str, Any], typed_files:
     for name, typed in typed_files.items():
         if isinstance(typed, list) or values[name] not in GAMES:
             values[name] = shareable_names(typed)
+    if "legend" in values:
+        values["legend"] = {
+            symbol: values["legend"][symbol].model_dump(exclude_unset=True) for symbol in options["legend"]
+        }
+    if "grid" in values and len(str(values["grid"])) > _MAX_STORED_GRIDS:
+        values["grid"] = _OMITTED_GRIDS
+    count = len(values.get("levels", ()))
+    if count > MAX_LEVELS and values["levels"] == list(range(count)):
+        values["levels"] = count
     if options.get("ignore_scripts"):
         values["ignore_scripts"] = True
     return values

@@ -13,6 +13,7 @@ from jaxworld.worlds.build.learned_stages import resolve_model_paths
 from jaxworld.worlds.catalogue import GAMES, CatalogueEntry, Format, resolve_source
 from jaxworld.worlds.formats.cfg import read_cfg, without_game_rules
 from jaxworld.worlds.formats.world_file import Layer, read_world_file, stack_layers
+from jaxworld.worlds.generators.maze_tables import maze_defaults
 from jaxworld.worlds.library import resolve_kinds
 from jaxworld.worlds.spec import FORMAT_VERSION, Source, WorldSpec
 
@@ -43,6 +44,9 @@ def open_source(name: str, overrides: Mapping[str, Any] | None = None) -> Source
         return layer.where(key, name)
 
     tables = merge(_bare_map_defaults(layer.tables), layer.tables) if base_format == "wad" else layer.tables
+    terrain = tables.get("terrain", {})
+    if layer.extends_maze or terrain.get("generator") == "maze":
+        tables = merge(maze_defaults(terrain), tables)
     # Each file was validated alone. The merged tables are validated again, since together they can exceed a limit.
     spec = build_model(WorldSpec, tables, where, FORMAT_VERSION)
     source = Source(name, spec, where, layer.omissions, is_port=layer.is_port)

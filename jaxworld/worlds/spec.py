@@ -25,7 +25,8 @@ MAX_ENTITIES = 8192  # slots in one world
 MAX_KINDS = 512
 MAX_PLAYERS = 16
 MAX_RULES = 128
-MAX_LEVELS = 4096
+MAX_LEVELS = 4096  # that each have a mesh or a volume of their own
+MAX_GENERATED_LEVELS = 500_000  # mazes or grids that share one mesh
 MAX_WADS = 128
 MAX_TEXTURE_POOL = 4096  # textures that a reset draws from
 MAX_TICKS = 2**24
@@ -39,6 +40,8 @@ _RESOLUTION_SYNONYMS = ("screen_resolution", "screen_size", "image_size")
 _TIMEOUT_SYNONYMS = ("max_episode_steps", "episode_timeout", "episode_length", "time_limit")
 _TERRAIN_SYNONYMS = {
     "num_levels": "levels",
+    "grids": "grid",
+    "keys": "doors",
     "doom_map": "map",
     "doom_game_path": "iwad",
     "randomize_textures": "textures",
@@ -60,6 +63,7 @@ _VIEW_SYNONYMS = {
 }
 OPTION_SYNONYMS = {  # for the options of `jw.make`
     **_TERRAIN_SYNONYMS,
+    **dict.fromkeys(("generator", "level_generator"), "grid"),
     **_EPISODE_SYNONYMS,
     **_VIEW_SYNONYMS,
     **_ACTION_REPEAT_ADVICE,
@@ -91,9 +95,10 @@ def _expand_level_count(value: Any, key: KeyPath) -> Any:
     """Turns `levels = 3` into [0, 1, 2]."""
     if isinstance(value, list | tuple):
         return value
-    if isinstance(value, int | float) and not isinstance(value, bool) and 1 <= value <= MAX_LEVELS and value % 1 == 0:
+    is_number = isinstance(value, int | float) and not isinstance(value, bool)
+    if is_number and 1 <= value <= MAX_GENERATED_LEVELS and value % 1 == 0:
         return list(range(int(value)))
-    count_or_list = Annotated[int, Field(ge=1, le=MAX_LEVELS)] | list[int]
+    count_or_list = Annotated[int, Field(ge=1, le=MAX_GENERATED_LEVELS)] | list[int]
     raise JaxworldValueError(describe_wrong_value(value, count_or_list, key))
 
 
@@ -102,7 +107,7 @@ NonNegative = Annotated[float, Field(ge=0, le=1e9)]
 Height = Annotated[float, Field(ge=-32768, le=32768)]
 Ticks = Annotated[int, Field(ge=0, le=MAX_TICKS)]
 Seed = Annotated[int, Field(ge=0, le=2**31 - 1)]  # the number of a generated level or texture
-Levels = Annotated[list[Seed], Field(min_length=1, max_length=MAX_LEVELS), Normaliser(_expand_level_count)]
+Levels = Annotated[list[Seed], Field(min_length=1, max_length=MAX_GENERATED_LEVELS), Normaliser(_expand_level_count)]
 Name = Annotated[str, Normaliser(_lower_case)]  # refers to a kind, a texture or the like, in any letter case
 Identifier = Annotated[str, Normaliser(_check_identifier)]  # a name that a file defines, and that rules can use
 Button = Annotated[str, Normaliser(_match_button)]
@@ -187,11 +192,13 @@ class TerrainSpec(Table):
     map: str | Annotated[list[str], Field(min_length=1, max_length=MAX_LEVELS)] | None = None
     iwad: str = "freedoom2"
     monsters: bool = True  # whether the level's own monsters are placed
-    grid: str | None = None
+    # One level, a list of them, or a table of them by number
+    grid: str | Annotated[list[str], Field(min_length=1)] | Annotated[dict[str, str], Field(min_length=1)] | None = None
     cell: float = Field(64, ge=8, le=1024)  # the side of a grid's cell
     legend: dict[str, CellSpec] = Field({})
     generator: Literal["maze", "blocks"] | None = None
     size: int | None = Field(None, ge=2, le=512)  # a maze's rooms or a landscape's blocks along each side
+    doors: int = Field(0, ge=0, le=3)  # in each maze, locked, and each with its key
     biomes: Annotated[list[Biome], Field(min_length=1)] | None = None
     vox: str | None = None  # a path
     voxels: bool | Annotated[float, Field(ge=2, le=256)] = False  # turns sectors into voxels; a number is their size
@@ -503,6 +510,7 @@ class Source:
     omissions: tuple[str, ...] = ()  # the settings of its .cfg that change play and are not simulated
     options: dict[str, Any] = dataclasses.field(default_factory=dict)  # that `jw.make` was given, as JSON values
     is_port: bool = False  # its rules stand in for the scripts of a WAD that it no longer uses
+    grid_maker: str = ""  # names the user's function or iterator that made its grids, for messages
 
     def fail(self, key: KeyPath, cause: str) -> NoReturn:
         """Raises a `JaxworldValueError` that gives the key's file and line, and then the cause."""

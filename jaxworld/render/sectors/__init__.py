@@ -2,6 +2,7 @@
 
 - `renderer` has `SectorRenderer`.
 - `surfaces` has the table of the textures on each face of the mesh.
+- `shared_grid` composes those of grids that share one mesh.
 - `animation` has light effects, animated and scrolling textures, and switches.
 - `ray_casting` finds the face that each pixel shows, for the array renderer.
 - `texturing` does the texture mapping and lighting of walls, flats and the sky.

@@ -112,7 +112,7 @@ def _draw(
     renderer = cast(SectorRenderer, world.renderer)
     terrain, surfaces = renderer.current_scene(world, state)
     faces = jnp.arange(terrain.edges.faces, dtype=jnp.int32)
-    sector_face = jnp.zeros(len(terrain.heights), jnp.int32).at[surfaces.sector[: len(faces)]].max(faces)
+    sector_face = jnp.zeros(len(terrain.heights), jnp.int32).at[surfaces.near_sector(faces)].max(faces)
     view = _fit_view(world, state, player, style)
     draw_terrain = functools.partial(
         _draw_terrain, _Scene(renderer, terrain, surfaces, state, view, seen, sector_face), style
@@ -174,7 +174,7 @@ def _draw_floor(
     scene: _Scene, cell: Int[Array, " n"], x: Coordinate, y: Coordinate, colour: UInt32[Array, " n"]
 ) -> UInt32[Array, " n"]:
     atlas = scene.renderer.atlas
-    sector = take(scene.terrain.cell_sector, cell)
+    sector = scene.terrain.sector_at(cell)
     texture = scene.surfaces.look_up(take(scene.sector_face, sector) * PARTS + FLOOR, scene.state.terrain.skin)
     column = wrap_texel(x * texture.scale_u + texture.offset_u, texture.width)
     row = wrap_texel(-y * texture.scale_v + texture.offset_v, texture.height)
@@ -219,7 +219,7 @@ def _is_drawn(terrain: SectorTerrain, seen: SeenEdges | None, ray: Ray, edge: Ed
     normal_x, normal_y, _ = edges.edge_plane(edge)
     is_square = _DIAGONAL_SLACK * (normal_x * dx + normal_y * dy) > jnp.abs(normal_x * dy - normal_y * dx)
     near, far = edges.sectors(edge)
-    is_drawn = is_square & ((edge < edges.faces) | (near != far))  # an edge out of the void is no face
+    is_drawn = is_square & (edges.is_face(edge) | (near != far))  # an edge out of the void is no face
     if seen is None:
         return is_drawn
     is_step = functools.reduce(jnp.logical_or, _classify_edge(terrain, edge).values())

@@ -57,7 +57,7 @@ def cast_columns(
         crossed = []
         for _ in range(_BLOCK_SIZE):
             for _ in range(_EDGES_PER_FACE - 1):
-                edge = jnp.where(edge < edges.faces, edge, edges.next_edge(edge, *rays))
+                edge = jnp.where(edges.is_face(edge), edge, edges.next_edge(edge, *rays))
             crossed.append(edge)
             edge = edges.next_edge(edge, *rays)
         return (
@@ -71,7 +71,7 @@ def cast_columns(
         return any_in_batch(hits.top < hits.bottom) & (steps < edges.longest_walk)
 
     top = jnp.zeros(camera.width, jnp.int16)
-    bottom = top + jnp.where(take(terrain.cell_sector, cell) == VOID, 0, camera.height).astype(top.dtype)
+    bottom = top + jnp.where(terrain.sector_at(cell) == VOID, 0, camera.height).astype(top.dtype)
     hit = camera.full_image(jnp.zeros((), jnp.uint16 if edges.faces < 2**15 else jnp.uint32))
     hits = ColumnHits(hit, top, bottom, jnp.zeros(camera.width), buffer)
     _, _, hits = lax.while_loop(any_open, walk_block, (jnp.int32(0), edges.first_edge(cell, *rays), hits))
@@ -88,9 +88,9 @@ def _clip_columns(
     hits: ColumnHits,
 ) -> ColumnHits:
     """Lets each face among the `crossed` edges, in order, take the open rows that its flats and walls cover."""
-    is_face = crossed < terrain.edges.faces
+    is_face = terrain.edges.is_face(crossed)
     face = jnp.where(is_face, crossed, 0)
-    flags = take(surfaces.traits, face)
+    flags = surfaces.flags(face)
     x, y, dx, dy = rays
     depth, ceiling_rows, floor_rows = project_face(terrain, surfaces, camera, (x, y, dx[None], dy[None]), face)
     ceiling_rows = [jnp.where(is_face, row, 0).astype(jnp.int16) for row in ceiling_rows]
@@ -137,7 +137,7 @@ def project_face(
         return first_pixel(camera.project_row(z, depth), camera.height)
 
     # Ceilings that are both sky clip nothing, unless the far sector is closed.
-    ceilings_clip = (take(surfaces.traits, face) & OPEN_SKY == 0) | (far_ceiling <= jnp.maximum(near_floor, far_floor))
+    ceilings_clip = (surfaces.flags(face) & OPEN_SKY == 0) | (far_ceiling <= jnp.maximum(near_floor, far_floor))
     ceiling_rows = [jnp.where(ceilings_clip, first_row_below(z), 0) for z in (near_ceiling, far_ceiling)]
     floor_rows = [first_row_below(z) for z in (near_floor, far_floor)]
     return depth, ceiling_rows, floor_rows

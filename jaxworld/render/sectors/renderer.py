@@ -91,7 +91,7 @@ class SectorRenderer(BaseRenderer):
 
     def cell_light(self, world: World, state: State, cell: Int[Array, "*n"]) -> Float[Array, "*n"]:
         """Returns the light level of the sectors that hold some triangles, with their light effects."""
-        sector = take(cast(SectorTerrain, world.terrain).cell_sector, cell)
+        sector = cast(SectorTerrain, world.terrain).with_state(state.terrain).sector_at(cell)
         light = take(self.light, sector)
         if self.lamps is None:
             return light
@@ -101,15 +101,15 @@ class SectorRenderer(BaseRenderer):
         self, world: World, state: State, x: Float[Array, "height width"], y: Float[Array, "height width"]
     ) -> MapSamples:
         """Samples the terrain at world points, for the map view."""
-        terrain = cast(SectorTerrain, world.terrain)
+        terrain = cast(SectorTerrain, world.terrain).with_state(state.terrain)
         cells = jax.vmap(jax.vmap(lambda xy: terrain.locate(state.terrain, xy)))(jnp.stack([x, y], axis=-1))
         floor, ceiling = terrain.span_at(state.terrain, cells)
-        return MapSamples(floor, closed=ceiling <= floor, inside=take(terrain.cell_sector, cells) != VOID)
+        return MapSamples(floor, closed=ceiling <= floor, inside=terrain.sector_at(cells) != VOID)
 
     def current_scene(self, world: World, state: State) -> tuple[SectorTerrain, Surfaces]:
         """Returns the terrain with the state's moving planes, and the surfaces with its textures and effects."""
         terrain = cast(SectorTerrain, world.terrain).with_state(state.terrain)
-        surfaces = self.surfaces
+        surfaces = self.surfaces.on_terrain(terrain)
         if surfaces.variants is not None:
             surfaces = surfaces.replace(chosen=state.terrain.changes.textures)
         if surfaces.effects is None:

@@ -89,7 +89,7 @@ def draw_sectors(
     columns = ColumnTerms.from_camera(camera)
     rows = RowTerms.from_camera(camera)
     lanes = min(PACKET_SIZE, camera.width)
-    open_rows = jnp.where(take(terrain.cell_sector, cell) == VOID, 0, camera.height).astype(jnp.int32)
+    open_rows = jnp.where(terrain.sector_at(cell) == VOID, 0, camera.height).astype(jnp.int32)
 
     def draw_packet(index: Int[Array, ""], targets: RenderTargets) -> RenderTargets:
         left = jnp.minimum(index * lanes, camera.width - lanes).astype(jnp.int32)
@@ -120,7 +120,7 @@ def _walk_mesh(packet: _Packet, walk: _Walk) -> _Walk:
     def cross_edge(carry: tuple[Array, Array, _Walk]) -> tuple[Array, Array, _Walk]:
         steps, edge, walk = carry
         active = (walk.edge == edge) & (walk.top < walk.bottom)
-        is_face = edge < edges.faces
+        is_face = edges.is_face(edge)
         walk = lax.cond(is_face, lambda walk: _draw_face(packet, edge, active, walk), lambda walk: walk, walk)
         walk = walk._replace(edge=jnp.where(active, edges.next_edge(edge, *packet.rays), walk.edge))
         return steps + 1, _next_edge(walk), walk
@@ -156,7 +156,7 @@ def _draw_face(packet: _Packet, face: Int[Array, ""], active: Bool[Array, " pack
         return buffer
 
     if surfaces.screens is not None:
-        has_mid_texture = take(surfaces.traits, face) & HAS_MID_TEXTURE != 0
+        has_mid_texture = surfaces.flags(face) & HAS_MID_TEXTURE != 0
         mid_textures = lax.cond(has_mid_texture, draw_mid_texture, lambda buffer: buffer, mid_textures)
     return _Walk(walk.edge, top, bottom, jnp.where(active, depth, max_depth), pixels, mid_textures)
 

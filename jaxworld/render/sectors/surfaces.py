@@ -17,6 +17,7 @@ from jaxworld.render.pictures import Picture
 from jaxworld.render.sectors.animation import Effects, FrameLookup, SurfaceChanges, build_effects, unpack_effect
 from jaxworld.terrain.sectors.combined_mesh import CombinedMesh
 from jaxworld.terrain.sectors.layout import LOWER, MIDDLE, SKY, UPPER
+from jaxworld.terrain.sectors.terrain import SectorTerrain
 
 # The parts of a face, each of which is a surface. The floor and the ceiling are those of its near sector.
 PARTS = 5
@@ -27,10 +28,12 @@ _WALL_PARTS = [UPPER_WALL, LOWER_WALL, MID_TEXTURE]
 OPEN_SKY = 1  # both sectors have sky for a ceiling, so nothing clips the view from above
 HAS_MID_TEXTURE = 2
 
+ANCHOR_SHIFT = 9
+SKY_BIT = 256
 _WORDS_PER_SURFACE = 4
-_SIZE_BITS = 13  # of a texture's width or height
+SIZE_BITS = 13  # of a texture's width or height
 _EFFECT_SHIFT = 26
-_OFFSET_STEPS = 16  # per texel: offsets are stored in fixed point
+OFFSET_STEPS = 16  # per texel: offsets are stored in fixed point
 _BLANK_TEXTURE = Picture(np.zeros((1, 1), np.uint8), np.zeros((1, 1), bool))
 
 
@@ -87,12 +90,28 @@ class Surfaces(struct.PyTreeNode):
     variants: Int[Array, " faces*PARTS*2"] | None = None
     chosen: UInt8[Array, " entries"] | None = None  # the state's `ChangeState.textures`, while a frame is being drawn
 
+    def on_terrain(self, terrain: SectorTerrain) -> "Surfaces":
+        """Returns the surfaces of a terrain that has been given a state. Here they are the same in every state."""
+        return self
+
+    def flags(self, face: Int[Array, "*n"]) -> Int[Array, "*n"]:
+        """Returns the flags OPEN_SKY and HAS_MID_TEXTURE of some faces."""
+        return take(self.traits, face)
+
+    def near_sector(self, face: Int[Array, "*n"]) -> Int[Array, "*n"]:
+        """Returns the sector in front of some faces."""
+        return take(self.sector, face)
+
     def with_light(self, light: Float[Array, " sectors"]) -> "Surfaces":
         """Returns the surfaces under new sector light levels."""
         words = self.words.reshape(-1, PARTS, _WORDS_PER_SURFACE)
         face_light = take(lax.stop_gradient(light), self.sector)
         levels = _light_levels(jnp, face_light, self.contrast).astype(jnp.uint32)
         return self.replace(words=words.at[..., 0].set(words[..., 0] >> 8 << 8 | levels).ravel())
+
+    def read_words(self, surface: Int[Array, "*n"]) -> tuple[UInt32[Array, "*n"], ...]:
+        """Returns the four words of some surfaces."""
+        return tuple(take(self.words, _WORDS_PER_SURFACE * surface + word) for word in range(_WORDS_PER_SURFACE))
 
     def look_up(self, surface: Int[Array, "*n"], texture_seed: UInt32[Array, ""] | None = None) -> SurfaceTexture:
         """Unpacks surfaces and applies their effects.
@@ -104,10 +123,8 @@ class Surfaces(struct.PyTreeNode):
         if self.variants is not None and self.chosen is not None:
             choice = take(self.chosen, take(self.variants, 2 * surface)).astype(jnp.int32)
             surface = jnp.where(choice > 0, take(self.variants, 2 * surface + 1) + (choice - 1) * PARTS, surface)
-        header, start, size, offset = (
-            take(self.words, _WORDS_PER_SURFACE * surface + word) for word in range(_WORDS_PER_SURFACE)
-        )
-        is_sky = header & 256 != 0
+        header, start, size, offset = self.read_words(surface)
+        is_sky = header & SKY_BIT != 0
         light_offset: Any = 0
         if self.now is not None:
             effect = (header >> _EFFECT_SHIFT << 6 | size >> _EFFECT_SHIFT).astype(jnp.int32)
@@ -121,13 +138,13 @@ class Surfaces(struct.PyTreeNode):
             size = jnp.where(is_sky, size, take(self.pool, 2 * choice + 1))
         scale_u, scale_v = (1.0 if self.scales is None else take(self.scales, 2 * surface + axis) for axis in range(2))
 
-        anchor = (header >> 9).astype(jnp.int32)
+        anchor = (header >> ANCHOR_SHIFT).astype(jnp.int32)
         light = (header & 255).astype(jnp.int32)
         start = start.astype(jnp.int32)
-        width = (size >> _SIZE_BITS).astype(jnp.int32)
-        height = (size % 2**_SIZE_BITS).astype(jnp.int32)
-        offset_u = (offset >> 16).astype(jnp.int32) / _OFFSET_STEPS
-        offset_v = (offset & 0xFFFF).astype(jnp.int32) / _OFFSET_STEPS
+        width = (size >> SIZE_BITS).astype(jnp.int32)
+        height = (size % 2**SIZE_BITS).astype(jnp.int32)
+        offset_u = (offset >> 16).astype(jnp.int32) / OFFSET_STEPS
+        offset_v = (offset & 0xFFFF).astype(jnp.int32) / OFFSET_STEPS
         if self.now is not None:
             has_frames = self.pool is None  # the pool's textures are not animated
             start = start + has_frames * frame * width * height
@@ -257,30 +274,35 @@ def build_surfaces(
 
     contrast = plan.lines("light")[faces.line, faces.side].astype(float)
     light = _light_levels(np, plan.sectors("light", 0.0)[faces.near_sector], contrast).astype(int)
-    fixed_offset = np.round(offset % size * _OFFSET_STEPS).astype(np.int64) % (size * _OFFSET_STEPS)
+    fixed_offset = np.round(offset % size * OFFSET_STEPS).astype(np.int64) % (size * OFFSET_STEPS)
     words = [
-        effect >> 6 << _EFFECT_SHIFT | _anchors(faces) << 9 | is_sky << 8 | light,
+        effect >> 6 << _EFFECT_SHIFT | _anchors(faces) << ANCHOR_SHIFT | is_sky * SKY_BIT | light,
         start,
-        (effect & 63) << _EFFECT_SHIFT | size[..., 0] << _SIZE_BITS | size[..., 1],
+        (effect & 63) << _EFFECT_SHIFT | size[..., 0] << SIZE_BITS | size[..., 1],
         fixed_offset[..., 0] << 16 | fixed_offset[..., 1],
     ]
 
-    pool_words = []
-    for picture in pool:
-        height, width = picture.indices.shape
-        pool_words += [atlas.add(picture), width << _SIZE_BITS | height]
     return from_numpy(Surfaces)(
         words=np.stack(words, axis=-1).astype(np.uint32).ravel(),
         scales=None if (scale == 1).all() else scale.ravel(),
         screens=mid_textures.ravel() if has_mid_texture.any() else None,
         traits=OPEN_SKY * faces.has_open_sky + HAS_MID_TEXTURE * has_mid_texture,
-        pool=np.array(pool_words, np.uint32) if pool_words else None,
+        pool=pack_pictures(pool, atlas) if pool else None,
         sector=faces.near_sector,
         contrast=contrast,
         ends=np.column_stack([faces.left_end, faces.right_end]).ravel(),
         effects=effects,
         variants=variants.table.ravel() if variants else None,
     )
+
+
+def pack_pictures(pictures: Sequence[Picture], atlas: AtlasBuilder) -> UInt32[np.ndarray, " pictures*2"]:
+    """Adds pictures to the atlas, and returns each one's address and packed size: a surface's words 1 and 2."""
+    words = []
+    for picture in pictures:
+        height, width = picture.indices.shape
+        words += [atlas.add(picture), width << SIZE_BITS | height]
+    return np.array(words, np.uint32)
 
 
 def _texture_names(

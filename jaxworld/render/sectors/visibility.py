@@ -46,8 +46,8 @@ def mark_seen(world: World, state: State, player: int, seen: SeenEdges) -> SeenE
 
 def is_in_visible_sector(world: World, state: State, player: int) -> Bool[Array, " slots"]:
     """Returns whether some part of each entity's sector is in a player's view."""
-    terrain = cast(SectorTerrain, world.terrain)
+    terrain = cast(SectorTerrain, world.terrain).with_state(state.terrain)
     seen = mark_seen(world, state, player, nothing_seen(world))
-    near_sector = take(terrain.cell_sector, terrain.edges.near_cell)
+    near_sector = terrain.sector_at(terrain.edges.near_cell)
     is_visible = jnp.zeros(len(terrain.heights), jnp.int32).at[near_sector].max(seen.astype(jnp.int32))
-    return take(is_visible, take(terrain.cell_sector, state.entities.cell)) > 0
+    return take(is_visible, terrain.sector_at(state.entities.cell)) > 0

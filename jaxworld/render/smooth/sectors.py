@@ -125,5 +125,5 @@ def _light_level(
 ) -> Float[Array, "height width"]:
     """Computes a surface's light level again from the sector's, since the packed one is an integer with no gradient."""
     surfaces = renderer.surfaces
-    light = take(renderer.light, take(surfaces.sector, face)) + is_wall * take(surfaces.contrast, face)
+    light = take(renderer.light, surfaces.near_sector(face)) + is_wall * take(surfaces.contrast, face)
     return clip(light, 0, MAX_LIGHT) + texture.change + camera.extra_light

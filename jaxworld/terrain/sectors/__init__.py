@@ -15,6 +15,7 @@ It is queried in JAX:
 - `collision` tests boxes against walls.
 - `changes` holds what scripts and rules change by tag.
 - `sound` propagates noise between sectors.
+- `shared_grid` is the terrain of many grids that share one mesh.
 
 A cell is a triangle of the mesh. The void is everything outside a level's sectors.
 """

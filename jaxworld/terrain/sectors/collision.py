@@ -17,6 +17,7 @@ from jaxworld.terrain.sectors.edges import unpack_sector_pair
 if TYPE_CHECKING:
     from jaxworld.terrain.sectors.terrain import SectorState, SectorTerrain
 
+FAR_AWAY = 1e8  # the coordinates of the wall that pads lists
 _HUGE = 1e9
 _NO_CONTACT = 2.0  # as a fraction of a move
 _LEFT_THRESHOLD = 1.0  # the smallest orientation at which Doom's arithmetic puts a point on a wall's left
@@ -27,12 +28,30 @@ _BLOCK_MARGIN = 8.0  # how far outside the map the blocks begin
 _BLOCK_TOLERANCE = 0.125  # so that a wall along a block's edge is in that block
 
 
+class WallRows(NamedTuple):
+    """Some walls, unpacked. A one-sided wall has its sector on the right, and names it twice."""
+
+    x: Float[Array, " walls"]  # the first end
+    y: Float[Array, " walls"]
+    end_x: Float[Array, " walls"]
+    end_y: Float[Array, " walls"]
+    left: Int[Array, " walls"]  # the sector on that side
+    right: Int[Array, " walls"]
+    stops: Int[Array, " walls"]  # STOPS_* bits
+
+
 class Walls(struct.PyTreeNode):
     """Every line that can stop or carry a body, listed once. Wall 0 is far from everything, and pads lists."""
 
     ends: Float[Array, " 4*walls"]  # x and y of the first end, then of the second, in world units
     sector_pair: UInt32[Array, " walls"]  # left | right << 16; a one-sided wall has its sector twice
     stops: Int[Array, " walls"]  # STOPS_* bits
+
+    def look_up(self, walls: Int[Array, " n"]) -> WallRows:
+        """Unpacks some walls."""
+        x, y, end_x, end_y = (take(self.ends, 4 * walls + part) for part in range(4))
+        left, right = unpack_sector_pair(take(self.sector_pair, walls))
+        return WallRows(x, y, end_x, end_y, left, right, take(self.stops, walls))
 
 
 class NearbyWalls(NamedTuple):
@@ -52,14 +71,12 @@ class NearbyWalls(NamedTuple):
     @classmethod
     def gather(cls, terrain: SectorTerrain, ground: SectorState, walls: Int[Array, " walls"]) -> NearbyWalls:
         """Looks up some walls by index, with the current heights on their two sides."""
-        x, y, end_x, end_y = (take(terrain.walls.ends, 4 * walls + part) for part in range(4))
-        left, right = unpack_sector_pair(take(terrain.walls.sector_pair, walls))
+        x, y, end_x, end_y, left, right, stops = terrain.look_up_walls(walls)
         left_floor, left_ceiling = terrain.span(left)
         right_floor, right_ceiling = terrain.span(right)
         bottom = jnp.maximum(left_floor, right_floor)
         top = jnp.minimum(left_ceiling, right_ceiling)
         lower_floor = jnp.minimum(left_floor, right_floor)
-        stops = take(terrain.walls.stops, walls)
         return cls(terrain, ground, x, y, end_x - x, end_y - y, bottom, top, lower_floor, stops)
 
     def blocks(self, position: Float[Array, "3"], body: Body) -> Bool[Array, ""]:

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 import jax.numpy as jnp
 from flax import struct
-from jaxtyping import Array, Float, Int, UInt32
+from jaxtyping import Array, Bool, Float, Int, UInt32
 
 from jaxworld.ops.indexing import take
 from jaxworld.ops.numerics import safe_divide
@@ -85,6 +85,10 @@ class Edges(struct.PyTreeNode):
     def edge_plane(self, edge: EdgeIndex) -> Plane:
         """Returns the vertical plane through an edge."""
         return Plane(*(take(self.plane, 3 * edge + part) for part in range(3)))
+
+    def is_face(self, edge: EdgeIndex) -> Bool[Array, "*rays"]:
+        """Returns whether an edge has surfaces to draw."""
+        return edge < self.faces
 
     def sectors(self, edge: EdgeIndex) -> tuple[Int[Array, "*rays"], Int[Array, "*rays"]]:
         """Returns the sectors on an edge's near side and on its far side."""

@@ -8,7 +8,7 @@ from jaxtyping import Float, Int, UInt32
 from jaxworld.core.protocols import MAX_SPEED
 from jaxworld.ops.trees import from_numpy
 from jaxworld.terrain.sectors.changes import ChangeTables
-from jaxworld.terrain.sectors.collision import Walls
+from jaxworld.terrain.sectors.collision import FAR_AWAY, Walls
 from jaxworld.terrain.sectors.combined_mesh import CombinedMesh
 from jaxworld.terrain.sectors.edges import Edges
 from jaxworld.terrain.sectors.layout import DAMAGE_INTERVAL
@@ -18,7 +18,6 @@ from jaxworld.terrain.sectors.terrain import VOID, VOID_HEIGHT, MoverMap, Sector
 
 _MIN_TILE_SIZE = 48.0  # world units; tiles are larger only where a level would have too many
 _MAX_TILES = 2**16  # in one level
-_FAR_AWAY = 1e8  # the coordinates of the wall that pads lists
 _VECTOR_WIDTH = 8  # wall lists are padded to whole vectors
 
 
@@ -42,7 +41,7 @@ def pack_terrain(
     wall_ends = np.stack([mesh.start[wall_edges], mesh.end[wall_edges]], axis=1)
     sector_pair = _pack_sector_pair(np.where(mesh.far == VOID, mesh.near, mesh.far), mesh.near)
     walls = from_numpy(Walls)(
-        ends=np.append(np.full(4, _FAR_AWAY), wall_ends),
+        ends=np.append(np.full(4, FAR_AWAY), wall_ends),
         sector_pair=np.concatenate([[0], sector_pair[wall_edges]]).astype(np.uint32),
         stops=np.concatenate([[0], mesh.stops[wall_edges]]),
     )

@@ -15,8 +15,8 @@ from jaxworld.ops.indexing import level_row, take
 from jaxworld.ops.masks import tree_where
 from jaxworld.ops.numerics import clip, floor_to_int, safe_divide
 from jaxworld.terrain.sectors.changes import ChangeState, ChangeTables, FloorDamage
-from jaxworld.terrain.sectors.collision import NearbyWalls, Walls
-from jaxworld.terrain.sectors.edges import Coordinate, EdgeIndex, Edges, unpack_sector_pair
+from jaxworld.terrain.sectors.collision import NearbyWalls, WallRows, Walls
+from jaxworld.terrain.sectors.edges import Coordinate, EdgeIndex, Edges
 from jaxworld.terrain.sectors.layout import DAMAGE_INTERVAL
 from jaxworld.terrain.sectors.ray_casting import find_blocking_edge
 from jaxworld.terrain.sectors.sound import SoundZones
@@ -117,6 +117,14 @@ class SectorTerrain(struct.PyTreeNode):
         """Returns the level's minimum and maximum x and y."""
         return level_row(self.grid.box, ground.index)
 
+    def sector_at(self, cell: Int[Array, "*n"]) -> Int[Array, "*n"]:
+        """Returns the sector of each triangle. Call `with_state` first."""
+        return take(self.cell_sector, cell)
+
+    def look_up_walls(self, walls: Int[Array, " n"]) -> WallRows:
+        """Returns some walls by index. Call `with_state` first."""
+        return self.walls.look_up(walls)
+
     def height(self, plane: Int[Array, "*n"]) -> Float[Array, "*n"]:
         """Returns the height of a floor or a ceiling. Plane 2s is the floor of sector s, and 2s + 1 its ceiling."""
         height = take(self.heights.ravel(), plane)
@@ -130,7 +138,8 @@ class SectorTerrain(struct.PyTreeNode):
 
     def span_at(self, ground: SectorState, cell: Int[Array, "*n"]) -> tuple[Float[Array, "*n"], Float[Array, "*n"]]:
         """Returns the current heights of a cell's floor and ceiling."""
-        return self.with_state(ground).span(take(self.cell_sector, cell))
+        terrain = self.with_state(ground)
+        return terrain.span(terrain.sector_at(cell))
 
     def surface(self, ground: SectorState, xy: Float[Array, "2"]) -> Float[Array, ""]:
         """Returns a height from which to look for the floor. Any will do, since a point has only one floor."""
@@ -144,7 +153,7 @@ class SectorTerrain(struct.PyTreeNode):
 
     def floor_damage(self, ground: SectorState, cell: Int[Array, "*n"]) -> FloorDamage:
         """Returns how a cell's floor hurts now."""
-        sector = take(self.cell_sector, cell)
+        sector = self.with_state(ground).sector_at(cell)
         amount = take(self.damage, sector)
         if self.moving is not None and ground.resurfaced is not None:
             is_resurfaced = take(ground.resurfaced, take(self.moving.mover, 2 * sector))
@@ -162,12 +171,12 @@ class SectorTerrain(struct.PyTreeNode):
         """Returns the state after noises are `made` in some cells. Every zone that hears one stays alert."""
         span = lax.stop_gradient(self.with_state(ground)).span
         alert = ground.alert if self.changes is not None and self.changes.planes else None
-        reached = self.acoustics.propagate(ground.index, take(self.cell_sector, cell), made, span, alert)
+        reached = self.acoustics.propagate(ground.index, self.with_state(ground).sector_at(cell), made, span, alert)
         return ground.replace(alert=ground.alert | reached)
 
     def is_alert(self, ground: SectorState, cell: Int[Array, "*n"]) -> Bool[Array, "*n"]:
         """Returns whether a noise has reached a cell in this episode."""
-        return take(ground.alert, take(self.acoustics.zone, take(self.cell_sector, cell)))
+        return take(ground.alert, take(self.acoustics.zone, self.with_state(ground).sector_at(cell)))
 
     def locate(self, ground: SectorState, xy: Float[Array, "2"]) -> Int[Array, ""]:
         """Returns the triangle that contains a point, by a straight walk from its tile's centre.
@@ -185,7 +194,7 @@ class SectorTerrain(struct.PyTreeNode):
     def footing_at(self, ground: SectorState, position: Float[Array, "3"]) -> Footing:
         """Returns the cell, floor and ceiling at a point. In the void, both heights are the point's own."""
         cell = self.locate(ground, position[:2])
-        sector = take(self.cell_sector, cell)
+        sector = self.with_state(ground).sector_at(cell)
         floor, ceiling = self.span_at(ground, cell)
         floor = jnp.where(sector == VOID, position[2], floor)
         ceiling = jnp.where(sector == VOID, position[2], ceiling)
@@ -199,10 +208,12 @@ class SectorTerrain(struct.PyTreeNode):
         self, ground: SectorState, cell: Int[Array, ""], position: Float[Array, "3"], radius: Float[Array, ""]
     ) -> Int[Array, " n"]:
         """Returns the sectors that a body overlaps, with repeats. `cell` is the triangle at its centre."""
+        terrain = self.with_state(ground)
         walls = self._list_walls(ground, position)
-        is_straddled = NearbyWalls.gather(self, ground, walls).straddles(position, radius)
-        sides = unpack_sector_pair(take(self.walls.sector_pair, walls))
-        centre = take(self.cell_sector, cell)
+        is_straddled = NearbyWalls.gather(terrain, ground, walls).straddles(position, radius)
+        rows = terrain.look_up_walls(walls)
+        sides = (rows.left, rows.right)
+        centre = terrain.sector_at(cell)
         return jnp.concatenate([*(jnp.where(is_straddled, side, centre) for side in sides), centre[None]])
 
     def _list_walls(self, ground: SectorState, position: Float[Array, "3"]) -> Int[Array, " walls"]:
@@ -227,7 +238,7 @@ class SectorTerrain(struct.PyTreeNode):
         edge = terrain._cast(cell, origin, ray, stopped_by)
         x, y, z = jnp.moveaxis(origin, -1, 0)
         dx, dy, dz = jnp.moveaxis(ray, -1, 0)
-        sector, _ = self.edges.sectors(edge)
+        sector, _ = terrain.edges.sectors(edge)
         floor, ceiling = terrain.span(sector)
         to_wall = jnp.where((dx == 0) & (dy == 0), 1.0, self.edges.edge_plane(edge).intersect_ray(x, y, dx, dy))
         to_flat = jnp.where(dz == 0, 1.0, safe_divide(jnp.where(dz < 0, floor, ceiling) - z, dz))

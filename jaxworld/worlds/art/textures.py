@@ -47,6 +47,9 @@ _MATERIALS: dict[str, tuple[Pattern, int, _Colour, _Colour]] = {
 RANDOMISATION_POOL = tuple(_MATERIALS)
 _MATERIALS |= {
     "door": (patterns.panels, 4, ("slate", 0.7), ("yellow", 0.5)),
+    "red_door": (patterns.panels, 2, ("red", 0.5), ("grey", 0.9)),
+    "blue_door": (patterns.panels, 2, ("blue", 0.55), ("grey", 0.9)),
+    "yellow_door": (patterns.panels, 2, ("yellow", 0.55), ("grey", 0.2)),
     "switch_off": (patterns.dots, 2, ("slate", 0.35), ("red", 0.55)),
     "switch_on": (patterns.dots, 2, ("slate", 0.35), ("green", 0.6)),
     "teleporter": (patterns.diamonds, 2, ("purple", 0.3), ("pink", 0.7)),

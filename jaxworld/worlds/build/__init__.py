@@ -2,7 +2,7 @@
 
 - `levels`: reads or generates the levels.
 - `kind_table`: selects the kinds and weapons that the world uses. `capacity` estimates the slots that its rules need.
-- `terrain`: the interface to the two terrain builders, `sectors` (with its `specials`) and `voxels`.
+- `terrain`: the interface to the terrain builders: `sectors` (with its `specials`), `shared_grid` and `voxels`.
 - `placement`: puts each level's things into entity slots.
 - `rules`: compiles the world file's spawns and rules. The other stages build themselves; see `stages/order.py`.
 - `renderer`: builds the renderer and its pictures.

@@ -47,8 +47,10 @@ from jaxworld.worlds.build.scripts import (
     with_splashes,
     without_lost_weapons,
 )
+from jaxworld.worlds.build.shared_grid import SharedGridBuilder
 from jaxworld.worlds.build.terrain import TerrainBuilder, make_terrain_builder
 from jaxworld.worlds.build.unused_keys import check_unused_keys
+from jaxworld.worlds.contents import gather_contents
 from jaxworld.worlds.formats.cfg import fingerprinted_spec
 from jaxworld.worlds.formats.wad.container import Wad
 from jaxworld.worlds.level import Level
@@ -111,7 +113,9 @@ def assemble(source: Source, resolution: tuple[int, int]) -> Assembly:
     capacity = estimate_capacity(source, library, levels)
     kinds = _build_kinds(table, levels, capacity.spawn_slots)
     terrain_builder = make_terrain_builder(source, levels)
-    starts = find_usable_starts(terrain_builder, levels, kinds)
+    contents = gather_contents(levels)
+    starts = find_usable_starts(terrain_builder, contents, kinds)
+    fewest_starts = int(starts.counts(contents.levels).min())
 
     # The stages. The rules are compiled when their turn comes, against the attributes that exist by then.
     @functools.cache
@@ -124,7 +128,7 @@ def assemble(source: Source, resolution: tuple[int, int]) -> Assembly:
         kind_table=table,
         kinds=kinds,
         terrain=terrain_builder.features,
-        starts=pack_place_set(starts),
+        starts=pack_place_set(starts, contents.levels),
         rule_words=rule_words,
         build_rules=lambda: compiled_rules().stage,
         build_scripts=lambda: build_scripts(context, levels),
@@ -135,14 +139,16 @@ def assemble(source: Source, resolution: tuple[int, int]) -> Assembly:
     add_rule_properties(context)
     prepare_for_scripts(context, levels)
     stages = build_stages(context)
+    if isinstance(terrain_builder, SharedGridBuilder):
+        stages = {name: terrain_builder.place_specials(stage) for name, stage in stages.items()}
     rules = compiled_rules()
 
     # The initial state
-    if spec.episode.respawn and not all(starts):
+    if spec.episode.respawn and not fewest_starts:
         source.fail(("episode", "respawn"), "players come back at a level's starts, and this one has none")
     needs_starts = all(spawn.kind.casefold() != "player" for spawn in spec.spawns)
     spawner = from_numpy(Spawner)(
-        placements=place_things(terrain_builder, levels, kinds, starts, needs_starts, context.attribute_slots),
+        placements=place_things(terrain_builder, contents, kinds, starts, needs_starts, context.attribute_slots),
         variables={name: np.float64(value) for name, value in spec.variables.items()},
         opening=rules.initial_spawns,
         attribute_slots=tuple(_in_stored_order(context.attribute_slots, _FIRST_ATTRIBUTES)),
@@ -163,7 +169,7 @@ def assemble(source: Source, resolution: tuple[int, int]) -> Assembly:
         name=source.name,
         options=json.dumps(source.options),
         players=spec.episode.players,
-        levels=tuple(levels_by_number),
+        levels=levels[0].stack.numbers if levels[0].stack else tuple(levels_by_number),
         buttons=_resolve_buttons(source),
         origin=_fingerprint(table, levels, assets.wads if needs_wads(table) else ()),
         softness=from_numpy(Softness)(np.float64(spec.gradients.softness)) if spec.gradients.softness else None,
@@ -181,7 +187,7 @@ def assemble(source: Source, resolution: tuple[int, int]) -> Assembly:
         levels=levels,
         terrain_builder=terrain_builder,
         missing_pictures=sorted(set(assets.missing)),
-        max_seats=min(map(len, starts)) if needs_starts else MAX_PLAYERS,
+        max_seats=fewest_starts if needs_starts else MAX_PLAYERS,
     )
 
 
@@ -270,6 +276,8 @@ def _fingerprint(table: KindTable, levels: Sequence[Level], wads: Sequence[Wad])
         }
 
     spec = fingerprinted_spec(_without_capacities(table.source.spec))
+    if isinstance(spec.terrain.grid, list | dict):  # the levels' digests cover the grids, however they are written
+        spec = spec.model_copy(update={"terrain": spec.terrain.model_copy(update={"grid": None, "levels": [0]})})
     parts = [
         _FINGERPRINT_VERSION,
         spec.model_dump(mode="json", exclude=_NOT_IN_FINGERPRINT, exclude_defaults=True),

@@ -3,12 +3,14 @@
 import dataclasses
 import functools
 import itertools
+import math
 from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
 
+from jaxworld.core.levels import LevelNumbers
 from jaxworld.errors import JaxworldValueError, warn
 from jaxworld.terrain.sectors.changes import SectorChanges
 from jaxworld.terrain.sectors.layout import SKY, Layout
@@ -19,16 +21,20 @@ from jaxworld.worlds.doom.levels import build_doom_level
 from jaxworld.worlds.formats.vox import read_vox_level
 from jaxworld.worlds.formats.wad.container import Wad
 from jaxworld.worlds.formats.wad.maps import read_map
+from jaxworld.worlds.generators.grid_stack import MAX_SQUARES, is_shareable
 from jaxworld.worlds.generators.landscapes import DEFAULT_BLOCK_SIZE, LAYERS, generate_landscape
-from jaxworld.worlds.generators.levels import build_grid_level, build_maze_level
-from jaxworld.worlds.generators.mazes import MAX_MAZE_SIZE
+from jaxworld.worlds.generators.maze_levels import build_maze_levels, stack_mazes
+from jaxworld.worlds.generators.mazes import DOOR_COLOURS, MAX_MAZE_SIZE
+from jaxworld.worlds.generators.text_grids import TextGrids
 from jaxworld.worlds.level import Level, LevelSpecials
 from jaxworld.worlds.library import resolve_actors, resolve_specials
-from jaxworld.worlds.sector_rules import allow_rule_changes
+from jaxworld.worlds.sector_rules import allow_rule_changes, find_sector_calls
 from jaxworld.worlds.spec import MAX_LEVELS, KindSpec, Source, TerrainSpec
 from jaxworld.worlds.wads import errors_at_terrain_key, open_wads
 
-MAX_ROOMS = 2**19  # in all the levels of a maze together
+MAX_ROOMS = 2**19  # in all the mazes of a world together, if each has a mesh of its own
+MAX_UNSHARED_GRIDS = 64  # of a world, unless something in it needs a mesh for each
+MAX_UNSHARED_SQUARES = 2**21  # in all the grids of a world together, if each has a mesh of its own
 MAX_LINES = 2**19  # in all the maps of a world together
 _MAX_MAPS_IN_MESSAGE = 4
 
@@ -43,7 +49,10 @@ _SIZE_BY_GENERATOR = {"maze": _SizeRange(2, 4, MAX_MAZE_SIZE), "blocks": _SizeRa
 
 
 def read_levels(source: Source, kinds: Mapping[str, KindSpec]) -> tuple[dict[int, Level], list[Wad]]:
-    """Returns a world's levels by number, and the WADs that they are from, if any."""
+    """Returns a world's levels by number, and the WADs that they are from, if any.
+
+    If the levels share a mesh, there is one entry, which holds their stack.
+    """
     _check_terrain_type(source)
     check_terrain_keys(source)
 
@@ -57,7 +66,7 @@ def read_levels(source: Source, kinds: Mapping[str, KindSpec]) -> tuple[dict[int
         with errors_at_terrain_key(source, "vox"):
             levels = {0: read_vox_level(Path(terrain.vox), _voxel_size(terrain))}
     else:
-        levels = {0: build_grid_level(source)}
+        levels = _read_grids(source, kinds)
     _check_omissions(source, levels.values(), wads)
 
     if terrain.is_static:
@@ -75,8 +84,8 @@ def _check_terrain_type(source: Source) -> None:
         source.fail(("terrain", "biomes"), "`biomes` are those of a generated landscape, and this world is none")
     if terrain.map is not None and terrain.wad is None:
         source.fail(("terrain", "map"), "`map` picks a map in a WAD, and this world has none")
-    if "levels" in terrain.model_fields_set and terrain.generator is None:
-        source.fail(("terrain", "levels"), "`levels` picks generated levels; for a WAD, give `map` a list")
+    if "levels" in terrain.model_fields_set and terrain.generator is None and terrain.grid is None:
+        source.fail(("terrain", "levels"), "`levels` picks generated levels or grids; for a WAD, give `map` a list")
 
 
 def _voxel_size(terrain: TerrainSpec) -> float:
@@ -141,18 +150,96 @@ def _generate_levels(source: Source, generator: str) -> dict[int, Level]:
         source.fail(("terrain", "size"), f"`size` must be from {min_size} to {max_size} for {generator}, not {size}")
 
     if generator == "blocks":
+        if len(terrain.levels) > MAX_LEVELS:
+            source.fail(("terrain", "levels"), f"these are too many landscapes; the limit is {MAX_LEVELS:,}")
         check_extent(source.where(("terrain", "levels")), (size, size, LAYERS), len(terrain.levels))
         return {
             number: generate_landscape(number, size, _voxel_size(terrain), terrain.biomes) for number in terrain.levels
         }
 
-    num_rooms = size**2 * len(terrain.levels)
-    if num_rooms > MAX_ROOMS:
+    return _generate_mazes(source, size)
+
+
+def _generate_mazes(source: Source, size: int) -> dict[int, Level]:
+    """Each maze has a mesh of its own wherever jaxworld 0.1 gave it one, since stored states name its triangles."""
+    terrain = source.spec.terrain
+    numbers = list(dict.fromkeys(terrain.levels))
+    if not terrain.doors and len(numbers) <= MAX_LEVELS and size**2 * len(numbers) <= MAX_ROOMS:
+        return build_maze_levels(numbers, size)
+
+    obstacle = _obstacle_to_sharing(source)
+    if terrain.doors:
+        _check_doors(source, size, obstacle)
+    elif obstacle:
         source.fail(
             ("terrain", "levels"),
-            f"these mazes have {num_rooms:,} rooms in all; the limit is {MAX_ROOMS:,}. Use fewer or smaller ones.",
+            f"with {obstacle}, the limits are {MAX_LEVELS:,} mazes and {MAX_ROOMS:,} rooms in all. "
+            "Use fewer or smaller ones.",
         )
-    return {number: build_maze_level(number, size) for number in terrain.levels}
+    _check_squares(source, len(numbers), (2 * size + 1) ** 2, MAX_SQUARES)
+    return {numbers[0]: stack_mazes(source, _as_level_numbers(source, numbers), size)}
+
+
+def _check_doors(source: Source, size: int, obstacle: str | None) -> None:
+    terrain = source.spec.terrain
+    key = ("terrain", "doors")
+    if terrain.doors > size:
+        source.fail(key, f"a maze of size {size} has room for {size} doors, not {terrain.doors}")
+    if obstacle or not terrain.specials:
+        source.fail(key, f"a maze cannot have both `doors` and {obstacle or '`specials = false`'}")
+    specials = resolve_specials(source)
+    for name in (f"{colour}_door" for colour in DOOR_COLOURS[: terrain.doors]):
+        if not is_shareable(specials[name]):
+            source.fail(("specials", name), "a maze's door can only move its own floor or ceiling")
+        if specials[name].on == "use" and "use" not in source.spec.episode.buttons:
+            source.fail(("episode", "buttons"), 'the maze has doors, so its `buttons` need "use"')
+
+
+def _read_grids(source: Source, kinds: Mapping[str, KindSpec]) -> dict[int, Level]:
+    grids = TextGrids(source)
+    count = len(grids.rows)
+    obstacle = _obstacle_to_sharing(source) or grids.obstacle_to_sharing()
+    if count > MAX_UNSHARED_GRIDS and not obstacle:
+        _check_squares(source, count, math.prod(grids.shape), MAX_SQUARES)
+        numbers = _as_level_numbers(source, list(grids.rows))
+        left_out = () if source.spec.terrain.monsters else [name for name in kinds if kinds[name].category == "monster"]
+        return {numbers[0]: grids.build_stack(numbers, left_out)}
+
+    if count > MAX_LEVELS:
+        source.fail(("terrain", "grid"), f"with {obstacle}, the limit is {MAX_LEVELS:,} grids, and these are {count:,}")
+    if obstacle:
+        _check_squares(source, count, math.prod(grids.shape), MAX_UNSHARED_SQUARES)
+    return grids.build_levels()
+
+
+def _obstacle_to_sharing(source: Source) -> str | None:
+    """Names a setting for which each level needs a mesh of its own, if there is one."""
+    terrain = source.spec.terrain
+    if terrain.voxels:
+        return "`voxels`"
+    if terrain.animations:
+        return "`animations`"
+    calls = find_sector_calls(source)
+    return f"{calls[0].name}()" if calls else None
+
+
+def _check_squares(source: Source, levels: int, squares_each: int, limit: int) -> None:
+    if levels * squares_each > limit:
+        source.fail(
+            ("terrain", "levels"),
+            f"{levels:,} levels of up to {squares_each:,} cells are too many; the limit is {limit:,} cells in all. "
+            "Use fewer or smaller ones.",
+        )
+
+
+def _as_level_numbers(source: Source, numbers: Sequence[int]) -> LevelNumbers:
+    """Returns `World.levels`: a tuple of a few numbers, or a range of many."""
+    if len(numbers) <= MAX_LEVELS:
+        return tuple(numbers)
+    as_range = range(numbers[0], numbers[-1] + 1, max(numbers[1] - numbers[0], 1))
+    if len(as_range) != len(numbers) or list(as_range) != numbers:
+        source.fail(("terrain", "levels"), f"more than {MAX_LEVELS:,} levels must be a count or an ascending range")
+    return as_range
 
 
 def _check_omissions(source: Source, levels: Iterable[Level], wads: Sequence[Wad]) -> None:

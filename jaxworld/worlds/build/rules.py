@@ -3,6 +3,7 @@
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
+import jax
 import numpy as np
 
 from jaxworld.config.tables import KeyPath
@@ -19,7 +20,8 @@ from jaxworld.stages.rules.properties import add_property_fields
 from jaxworld.stages.rules.scope import PlaceSet
 from jaxworld.stages.rules.stage import InitialSpawns, RuleStage
 from jaxworld.stages.rules.symbols import CATEGORIES, SymbolTable, check_new_name, find_fields, find_kind_arguments
-from jaxworld.worlds.level import Level, Spot
+from jaxworld.worlds.contents import Contents, Spots, gather_contents, join_spots, pad_by_level
+from jaxworld.worlds.level import Level
 from jaxworld.worlds.sector_rules import sector_names
 from jaxworld.worlds.spec import Expression, RuleSpec, Source, SpawnSpec
 
@@ -103,15 +105,14 @@ def compile_rules(
     """
     spec = source.spec
     _check_declarations(source)
+    contents = gather_contents(levels)
     trigger_tags = [[trigger.tag for trigger in level.specials.triggers] for level in levels]
     symbols = SymbolTable(
         kinds=kinds,
         attributes=attributes,
         params=spec.params,
         variables=spec.variables,
-        place_tags={
-            level.layout.name if spec.terrain.grid is None else "the grid": level.tagged_spots for level in levels
-        },
+        place_tags=_find_place_tags(source, contents),
         default_reach=spec.terrain.cell / 2,
         trigger_tags=sorted({tag for level_tags in trigger_tags for tag in level_tags} - {""}),
     )
@@ -120,7 +121,7 @@ def compile_rules(
     for index in range(len(spec.spawns)):
         if spawn := _compile_spawn(source, symbols, index):
             spawns.append(spawn)
-    initial_spawns = InitialSpawns(_pop_place_sets(symbols, levels), tuple(spawns)) if spawns else None
+    initial_spawns = InitialSpawns(_pop_place_sets(symbols, contents), tuple(spawns)) if spawns else None
     if symbols.trigger_sets:
         source.fail(("spawns",), "a spawn cannot ask whether a special was activated")
 
@@ -134,26 +135,35 @@ def compile_rules(
     trigger_sets: Any = {}
     for name, tags in symbols.trigger_sets.items():
         trigger_sets[name] = pad_rows([[tag in tags for tag in level_tags] for level_tags in trigger_tags], False)
-    place_sets = _pop_place_sets(symbols, levels)
+    place_sets = _pop_place_sets(symbols, contents)
     stage = RuleStage(place_sets, trigger_sets, tuple(rules), HEIGHT.name in attributes) if rules else None
 
     numbers = {name: np.float64(value) for name, value in (spec.params | symbols.literals).items()}
     return CompiledRules(numbers, initial_spawns, stage)
 
 
-def pack_place_set(places: Sequence[Sequence[Spot]]) -> PlaceSet:
-    """Packs a list of places for each level into padded arrays."""
-    poses = pad_rows([[place[:3] for place in level_places] for level_places in places], (0.0, 0.0, 0.0))
-    return from_numpy(PlaceSet)(poses, np.array([len(level_places) for level_places in places]))
+def pack_place_set(places: Spots, levels: int) -> PlaceSet:
+    """Packs the places of all levels into padded arrays."""
+    poses = places.pose[:, :3].astype(jax.dtypes.canonicalize_dtype(float))
+    return from_numpy(PlaceSet)(pad_by_level(places.level, poses, levels), places.counts(levels))
 
 
-def _pop_place_sets(symbols: SymbolTable, levels: Sequence[Level]) -> dict[str, PlaceSet]:
+def _find_place_tags(source: Source, contents: Contents) -> dict[str, list[str]]:
+    """Returns the tags of the first level, and of the first that lacks each tag, by the name that messages use."""
+    has_tag = {tag: spots.counts(contents.levels) > 0 for tag, spots in contents.tagged.items()}
+    place_tags = {}
+    for index in sorted({0, *(int(levels.argmin()) for levels in has_tag.values())}):
+        name = "the grid" if isinstance(source.spec.terrain.grid, str) else contents.name(index)
+        place_tags[name] = [tag for tag, levels in has_tag.items() if levels[index]]
+    return place_tags
+
+
+def _pop_place_sets(symbols: SymbolTable, contents: Contents) -> dict[str, PlaceSet]:
     """Packs the place sets that were collected since the last call, so that spawns and rules hold only their own."""
     packed = {}
     for name, tags in symbols.place_sets.items():
-        packed[name] = pack_place_set(
-            [[place for tag in tags for place in level.tagged_spots[tag]] for level in levels]
-        )
+        places = contents.tagged[tags[0]] if len(tags) == 1 else join_spots([contents.tagged[tag] for tag in tags])[0]
+        packed[name] = pack_place_set(places, contents.levels)
     symbols.place_sets.clear()
     return packed
 

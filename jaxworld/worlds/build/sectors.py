@@ -5,7 +5,7 @@ from collections.abc import Callable, Sequence
 from typing import Any, cast
 
 import numpy as np
-from jaxtyping import Float, Int
+from jaxtyping import Float
 
 from jaxworld.render.atlas import AtlasBuilder
 from jaxworld.render.pictures import Picture
@@ -21,6 +21,7 @@ from jaxworld.terrain.sectors.terrain import SectorTerrain
 from jaxworld.worlds.art import textures
 from jaxworld.worlds.art.assets import Assets
 from jaxworld.worlds.build.specials import pack_specials
+from jaxworld.worlds.contents import Located, Spots, locate_by_level
 from jaxworld.worlds.doom.specials import game_animations
 from jaxworld.worlds.level import Level, Spot
 from jaxworld.worlds.spec import Source
@@ -59,10 +60,11 @@ class SectorTerrainBuilder:
         mesh = self._plan.meshes[index]
         return {"lines": len(layout.lines.ends), "sectors": len(layout.sectors.floor), "triangles": len(mesh.sector)}
 
-    def locate(
-        self, index: int, xy: Float[np.ndarray, "n 2"], radius: Float[np.ndarray, " n"]
-    ) -> tuple[Float[np.ndarray, "n 2"], Int[np.ndarray, " n"]]:
+    def locate(self, spots: Spots, radius: Float[np.ndarray, " n"]) -> Located:
         """Returns each body's position and triangle. The radius does not matter."""
+        return locate_by_level(self._locate_in_level, spots, radius)
+
+    def _locate_in_level(self, index: int, xy: Float[np.ndarray, "n 2"], radius: Float[np.ndarray, " n"]) -> Located:
         mesh = self._plan.meshes[index]
         xy = xy.copy()
         cells = np.full(len(xy), -1)
@@ -90,7 +92,7 @@ class SectorTerrainBuilder:
     def renderer(self, assets: Assets, atlas: AtlasBuilder) -> Callable[..., Any]:
         """Adds the walls' and floors' textures to the atlas, and returns the renderer's constructor."""
         terrain = self._source.spec.terrain
-        pool = _texture_pool(self._source, self._plan, assets)
+        pool = texture_pool(self._source, self._plan, assets)
         animations = terrain.animations + game_animations() if terrain.specials else []
         animated_textures = FrameLookup(
             functools.cache(functools.partial(assets.animation_frames, animations)), assets.switch_frames
@@ -111,7 +113,7 @@ class SectorTerrainBuilder:
         return functools.partial(SectorRenderer, **fields)
 
 
-def _texture_pool(source: Source, plan: CombinedMesh, assets: Assets) -> list[Picture]:
+def texture_pool(source: Source, plan: CombinedMesh, assets: Assets) -> list[Picture]:
     """Returns the textures that each episode draws from at random. It is empty if the world keeps its own."""
     terrain = source.spec.terrain
     if isinstance(terrain.textures, list):

@@ -4,7 +4,7 @@ from collections.abc import Callable, Sequence
 from typing import Any, Protocol
 
 import numpy as np
-from jaxtyping import Float, Int
+from jaxtyping import Float
 
 from jaxworld.core.protocols import Terrain
 from jaxworld.render.atlas import AtlasBuilder
@@ -12,7 +12,9 @@ from jaxworld.stages.context import TerrainFeatures
 from jaxworld.terrain.voxels.volume import Volume
 from jaxworld.worlds.art.assets import Assets
 from jaxworld.worlds.build.sectors import SectorTerrainBuilder
+from jaxworld.worlds.build.shared_grid import SharedGridBuilder
 from jaxworld.worlds.build.voxels import VoxelTerrainBuilder
+from jaxworld.worlds.contents import Located, Spots
 from jaxworld.worlds.level import Level, Spot
 from jaxworld.worlds.spec import Source
 
@@ -25,10 +27,8 @@ class TerrainBuilder(Protocol):
     def sizes(self, index: int) -> dict[str, Any]:
         """Returns a level's size statistics, for `jaxworld info`."""
 
-    def locate(
-        self, index: int, xy: Float[np.ndarray, "n 2"], radius: Float[np.ndarray, " n"]
-    ) -> tuple[Float[np.ndarray, "n 2"], Int[np.ndarray, " n"]]:
-        """Returns each body's position, nudged if that brings it inside the level, and its cell, or -1 outside."""
+    def locate(self, spots: Spots, radius: Float[np.ndarray, " n"]) -> Located:
+        """Returns each body's position, nudged if that brings it inside its level, and its cell, or -1 outside."""
 
     def fallback_start(self, index: int) -> Spot:
         """Returns some place inside a level, for a player who has no start."""
@@ -46,6 +46,8 @@ class TerrainBuilder(Protocol):
 
 def make_terrain_builder(source: Source, levels: Sequence[Level]) -> TerrainBuilder:
     """Returns the builder for the type of terrain that a world asks for."""
+    if levels[0].stack is not None:
+        return SharedGridBuilder(source, levels[0])
     if source.spec.terrain.voxels or isinstance(levels[0].layout, Volume):
         return VoxelTerrainBuilder(source, levels)
     return SectorTerrainBuilder(source, levels)

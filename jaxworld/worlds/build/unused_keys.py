@@ -26,6 +26,7 @@ def check_terrain_keys(source: Source) -> None:
         "cell": (terrain.grid or source.spec.rules, "a `grid`"),  # it is also the reach of a rule's `inside`
         "legend": (terrain.grid, "a `grid`"),
         "size": (terrain.generator, "a `generator`"),
+        "doors": (terrain.generator == "maze", "generated mazes"),
         "edit_chunks": (has_voxels, "voxels (`voxels = true`)"),
         "capped": (has_voxels, "voxels (`voxels = true`)"),
     }

@@ -5,7 +5,7 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
-from jaxtyping import Float, Int
+from jaxtyping import Float
 
 from jaxworld.render.atlas import AtlasBuilder
 from jaxworld.render.voxels.renderer import VoxelRenderer, build_material_textures
@@ -18,6 +18,7 @@ from jaxworld.terrain.voxels.volume import NO_GROUND, Volume
 from jaxworld.terrain.voxels.voxelising import grid_extent, voxelise
 from jaxworld.worlds.art.assets import Assets
 from jaxworld.worlds.art.palette import to_greyscale
+from jaxworld.worlds.contents import Located, Spots, locate_by_level
 from jaxworld.worlds.level import Level, Spot
 from jaxworld.worlds.spec import Source
 
@@ -50,13 +51,14 @@ class VoxelTerrainBuilder:
         size = int(volume.size) if volume.size == int(volume.size) else volume.size
         return {"columns": width * depth, "layers": layers, "units a voxel": size}
 
-    def locate(
-        self, index: int, xy: Float[np.ndarray, "n 2"], radius: Float[np.ndarray, " n"]
-    ) -> tuple[Float[np.ndarray, "n 2"], Int[np.ndarray, " n"]]:
+    def locate(self, spots: Spots, radius: Float[np.ndarray, " n"]) -> Located:
         """Returns each body's position and voxel.
 
         A wall of voxels may stand a little closer than the wall that it was made from, so a body may have to move.
         """
+        return locate_by_level(self._locate_in_level, spots, radius)
+
+    def _locate_in_level(self, index: int, xy: Float[np.ndarray, "n 2"], radius: Float[np.ndarray, " n"]) -> Located:
         volume = self._volumes[index]
         max_step = self._source.spec.movement.step_height / volume.size
         starts = (xy - volume.origin[:2]) / volume.size

@@ -44,7 +44,7 @@ def grid_layout(
     """
     cells = np.asarray(cells)
     _validate(name, cells, styles, cell_size)
-    return Layout(name, _build_lines(cells, styles, cell_size), _build_sectors(styles), "sky")
+    return Layout(name, _build_lines(cells, styles, cell_size), build_sectors(styles), "sky")
 
 
 def cell_centre(
@@ -54,7 +54,8 @@ def cell_centre(
     return np.stack(np.broadcast_arrays(column + 0.5, rows - row - 0.5), axis=-1) * cell_size
 
 
-def _build_sectors(styles: Sequence[CellStyle]) -> Sectors:
+def build_sectors(styles: Sequence[CellStyle]) -> Sectors:
+    """Returns a sector for each style."""
     floor = np.array([style.floor for style in styles], dtype=np.float64)
     ceiling = np.array([style.ceiling for style in styles], dtype=np.float64)
     textures = [("", "") if style.solid else (style.floor_texture, style.ceiling_texture) for style in styles]

@@ -1,6 +1,7 @@
 """Wires up the specials of a text grid: its doors, lifts, switches and teleporters, and its light effects."""
 
 import dataclasses
+from collections import Counter
 from collections.abc import Collection, Mapping, Sequence
 
 import numpy as np
@@ -11,7 +12,6 @@ from jaxworld.errors import match_name
 from jaxworld.stages.rules.sector_calls import MOVES
 from jaxworld.terrain.sectors.layout import NO_SECTOR, Layout
 from jaxworld.worlds.level import LevelSpecials, Spot, Trigger, trigger_causes
-from jaxworld.worlds.library import resolve_specials
 from jaxworld.worlds.sector_rules import SectorCall
 from jaxworld.worlds.spec import CellSpec, Source, SpecialSpec
 
@@ -35,33 +35,41 @@ class GridSectors:
         source: Source,
         symbols: Int[np.ndarray, "rows columns"],
         legend: Mapping[str, CellSpec],
+        known_specials: Mapping[str, SpecialSpec],
         calls: Sequence[SectorCall],
+        tag_numbers: dict[str, list[int]],
     ) -> None:
-        """`symbols` holds the position in `legend` of each cell's symbol. `calls` are those of the rules."""
+        """Divides a grid.
+
+        Args:
+            source: The world file.
+            symbols: The position in `legend` of each cell's symbol.
+            legend: The settings of each symbol.
+            known_specials: All that the world can name.
+            calls: What the rules do to sectors.
+            tag_numbers: Those of the world's earlier grids. It is extended, so that a number means one tag in all.
+        """
         self.cells = symbols.copy()
         self.specs = list(legend.values())
         self._cell_size = source.spec.terrain.cell
         self._specials: dict[int, SpecialSpec] = {}  # by sector
 
-        known_specials = resolve_specials(source) if any(cell.special for cell in legend.values()) else {}
         open_tags = [
-            _normalise_tag(cell.tag)
+            normalise_tag(cell.tag)
             for index, cell in enumerate(legend.values())
             if cell.tag is not None and not cell.solid and index in symbols
         ]
-        targeted_tags = {_normalise_tag(cell.target) for cell in legend.values()} - {""}
+        targeted_tags = {normalise_tag(cell.target) for cell in legend.values()} - {""}
         varying_tags = {tag for call in calls if call.varies for tag in call.tags}
         for index, (symbol, cell) in enumerate(legend.items()):
-            special = _resolve_special(source, symbol, cell, known_specials, open_tags)
-            if special is None and _normalise_tag(cell.tag) not in targeted_tags:
-                if _normalise_tag(cell.tag) in varying_tags:
+            special = resolve_special(source, symbol, cell, known_specials, open_tags)
+            if special is None and normalise_tag(cell.tag) not in targeted_tags:
+                if normalise_tag(cell.tag) in varying_tags:
                     count = np.count_nonzero(symbols == index)
                     self.cells[symbols == index] = len(self.specs) + np.arange(count)
                     self.specs += [cell] * count
                 continue
-            is_door = special and special.moves == "ceiling" and special.direction == "up" and cell.target is None
-            if is_door and "ceiling" not in source.spec.terrain.legend[symbol].model_fields_set:
-                cell = cell.model_copy(update={"ceiling": cell.floor})  # it starts closed
+            cell = close_door(source, symbol, cell, special)
             regions, region_count = label(symbols == index)
             for region in range(1, region_count + 1):
                 sector = len(self.specs)
@@ -76,23 +84,26 @@ class GridSectors:
                 self.moving.update(self._find_targets(sector))
 
         self._tags = np.zeros(len(self.specs), int)  # by sector
-        self.tag_numbers: dict[str, list[int]] = {}
+        self.tag_numbers = tag_numbers
         self._number_tags(varying_tags)
         moving_tags = {tag for call in calls if call.name in MOVES for tag in call.tags}
         for sector, cell in enumerate(self.specs):
-            if _normalise_tag(cell.tag) in moving_tags:
+            if normalise_tag(cell.tag) in moving_tags:
                 self.moving.add(sector)
 
     def _number_tags(self, varying_tags: Collection[str]) -> None:
         """Gives a number to each tag in use. One that varies gets a number for each of its sectors."""
-        count = 0
+        count = sum(map(len, self.tag_numbers.values()))
+        sectors_so_far: Counter[str] = Counter()
         for sector in np.unique(self.cells).tolist():
-            if tag := _normalise_tag(self.specs[sector].tag):
+            if tag := normalise_tag(self.specs[sector].tag):
                 numbers = self.tag_numbers.setdefault(tag, [])
-                if not numbers or tag in varying_tags:
+                position = sectors_so_far[tag] if tag in varying_tags else 0
+                sectors_so_far[tag] += 1
+                if position == len(numbers):
                     count += 1
                     numbers.append(count)
-                self._tags[sector] = numbers[-1]
+                self._tags[sector] = numbers[position]
 
     def with_tags(self, layout: Layout) -> Layout:
         """Returns the layout that was built from `cells`, with the tags of open cells and of solid cells' faces."""
@@ -125,9 +136,9 @@ class GridSectors:
                 causes=trigger_causes(special),
                 targets=() if special.teleport and not special.moves else self._find_targets(sector),
                 front=neighbours[0] if neighbours else NO_SECTOR,
-                destinations=tuple(marks[_normalise_tag(cell.target)]) if special.teleport else (),
+                destinations=tuple(marks[normalise_tag(cell.target)]) if special.teleport else (),
                 entered=sector if special.on == "enter" else NO_SECTOR,
-                tag=_normalise_tag(cell.tag),
+                tag=normalise_tag(cell.tag),
             )
             wiring.triggers.append(trigger)
 
@@ -142,11 +153,11 @@ class GridSectors:
 
     def _find_targets(self, sector: int) -> tuple[int, ...]:
         """Returns the sectors that a sector's special acts on: the open ones with its `target` tag, or else itself."""
-        tag = _normalise_tag(self.specs[sector].target)
+        tag = normalise_tag(self.specs[sector].target)
         if not tag:
             return (sector,)
         open_sectors = [other for other in np.unique(self.cells).tolist() if not self.specs[other].solid]
-        return tuple(other for other in open_sectors if _normalise_tag(self.specs[other].tag) == tag)
+        return tuple(other for other in open_sectors if normalise_tag(self.specs[other].tag) == tag)
 
     def _sectors_beside_lines(self, layout: Layout) -> tuple[Int[np.ndarray, " lines"], Int[np.ndarray, " lines"]]:
         """Returns the sectors to the right and to the left of each line. Unlike the layout's, they may be solid."""
@@ -160,11 +171,20 @@ class GridSectors:
         return padded[right_y, right_x], padded[left_y, left_x]
 
 
-def _normalise_tag(tag: str | int | None) -> str:
+def close_door(source: Source, symbol: str, cell: CellSpec, special: SpecialSpec | None) -> CellSpec:
+    """Returns a cell as it is at the start. A door is closed, unless the file sets its ceiling."""
+    is_door = special and special.moves == "ceiling" and special.direction == "up" and cell.target is None
+    if is_door and "ceiling" not in source.spec.terrain.legend[symbol].model_fields_set:
+        return cell.model_copy(update={"ceiling": cell.floor})
+    return cell
+
+
+def normalise_tag(tag: str | int | None) -> str:
+    """Returns a tag as rules name it, or "" for none."""
     return "" if tag is None else str(tag).casefold()
 
 
-def _resolve_special(
+def resolve_special(
     source: Source, symbol: str, cell: CellSpec, known_specials: Mapping[str, SpecialSpec], open_tags: list[str]
 ) -> SpecialSpec | None:
     """Returns the special of a symbol in the legend, if it has one, and checks that its target suits it."""
@@ -175,7 +195,7 @@ def _resolve_special(
         return None
     special = known_specials[match_name(cell.special, known_specials, "special", source.where((*key, "special")))]
     if cell.target is not None:
-        match_name(_normalise_tag(cell.target), open_tags, "tag of open cells", source.where((*key, "target")))
+        match_name(normalise_tag(cell.target), open_tags, "tag of open cells", source.where((*key, "target")))
     elif special.teleport or (special.moves and cell.solid):
         source.fail(key, f"{symbol!r} needs a `target`: the tag of the cells that {cell.special!r} acts on or goes to")
     if cell.solid and special.on in ("walk", "enter"):
