@@ -8,6 +8,7 @@ to a table of `WorldSpec`, and a parameter of the same name to `make`, with a li
 import dataclasses
 import inspect
 import itertools
+import json
 import os
 import re
 from collections.abc import Callable, Iterable, Mapping
@@ -38,7 +39,7 @@ from jaxworld.worlds.spec import (
 DEFAULT_RESOLUTION = (120, 160)
 
 # `World.options` holds the text of the grids, so that a recording can make its world again, unless it is too long.
-_MAX_STORED_GRIDS = 2**22  # characters
+_MAX_STORED_GRIDS = 3_000_000  # characters
 _OMITTED_GRIDS = {"omitted": "too long"}
 
 # For each option that takes an iterable, the most items that are read from it
@@ -260,11 +261,10 @@ def _shareable_options(spec: WorldSpec, options: Mapping[str, Any], typed_files:
         values["legend"] = {
             symbol: values["legend"][symbol].model_dump(exclude_unset=True) for symbol in options["legend"]
         }
-    if "grid" in values and len(str(values["grid"])) > _MAX_STORED_GRIDS:
+    if "grid" in values and len(json.dumps(values["grid"])) > _MAX_STORED_GRIDS:
         values["grid"] = _OMITTED_GRIDS
-    count = len(values.get("levels", ()))
-    if count > MAX_LEVELS and values["levels"] == list(range(count)):
-        values["levels"] = count
+    if len(levels := values.get("levels", ())) > MAX_LEVELS:  # so many are always a range
+        values["levels"] = {"start": levels[0], "stop": max(levels) + 1, "step": levels[1] - levels[0]}
     if options.get("ignore_scripts"):
         values["ignore_scripts"] = True
     return values

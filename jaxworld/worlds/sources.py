@@ -44,9 +44,8 @@ def open_source(name: str, overrides: Mapping[str, Any] | None = None) -> Source
         return layer.where(key, name)
 
     tables = merge(_bare_map_defaults(layer.tables), layer.tables) if base_format == "wad" else layer.tables
-    terrain = tables.get("terrain", {})
-    if layer.extends_maze or terrain.get("generator") == "maze":
-        tables = merge(maze_defaults(terrain), tables)
+    if layer.extends_maze:
+        tables = merge(maze_defaults(tables), tables)
     # Each file was validated alone. The merged tables are validated again, since together they can exceed a limit.
     spec = build_model(WorldSpec, tables, where, FORMAT_VERSION)
     source = Source(name, spec, where, layer.omissions, is_port=layer.is_port)

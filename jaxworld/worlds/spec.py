@@ -91,10 +91,15 @@ def _check_identifier(name: Any, key: KeyPath) -> Any:
     return name
 
 
-def _expand_level_count(value: Any, key: KeyPath) -> Any:
-    """Turns `levels = 3` into [0, 1, 2]."""
+def _expand_levels(value: Any, key: KeyPath) -> Any:
+    """Turns `levels = 3` into [0, 1, 2], and `levels = { start = 5, stop = 7 }` into [5, 6]."""
     if isinstance(value, list | tuple):
         return value
+    if isinstance(value, dict):
+        bounds = {"start": 0, "stop": None, "step": 1} | value
+        if len(bounds) != 3 or any(type(bound) is not int for bound in bounds.values()) or bounds["step"] < 1:
+            raise JaxworldValueError("a range of `levels` has the whole numbers `start`, `stop` and, above 0, `step`")
+        return list(range(bounds["start"], bounds["stop"], bounds["step"])[: MAX_GENERATED_LEVELS + 1])
     is_number = isinstance(value, int | float) and not isinstance(value, bool)
     if is_number and 1 <= value <= MAX_GENERATED_LEVELS and value % 1 == 0:
         return list(range(int(value)))
@@ -107,7 +112,7 @@ NonNegative = Annotated[float, Field(ge=0, le=1e9)]
 Height = Annotated[float, Field(ge=-32768, le=32768)]
 Ticks = Annotated[int, Field(ge=0, le=MAX_TICKS)]
 Seed = Annotated[int, Field(ge=0, le=2**31 - 1)]  # the number of a generated level or texture
-Levels = Annotated[list[Seed], Field(min_length=1, max_length=MAX_GENERATED_LEVELS), Normaliser(_expand_level_count)]
+Levels = Annotated[list[Seed], Field(min_length=1, max_length=MAX_GENERATED_LEVELS), Normaliser(_expand_levels)]
 Name = Annotated[str, Normaliser(_lower_case)]  # refers to a kind, a texture or the like, in any letter case
 Identifier = Annotated[str, Normaliser(_check_identifier)]  # a name that a file defines, and that rules can use
 Button = Annotated[str, Normaliser(_match_button)]

@@ -42,7 +42,8 @@ def test_every_option_has_help_a_flag_and_a_config_key():
     parameters = inspect.signature(jw.make).parameters
     assert list(OPTIONS) == [name for name in parameters if name not in ("source", "unknown")]
     assert all(option.help.endswith(".") for option in OPTIONS.values())
-    assert set(WorldOptions().for_make()) == set(OPTIONS) - {"resolution"}  # each command has its own --resolution
+    without_flags = {"resolution", "grid", "legend"}  # each command has its own --resolution, and grids go in a file
+    assert set(WorldOptions().for_make()) == set(OPTIONS) - without_flags
     assert set(WorldTable.model_fields) == {"source", "model", *OPTIONS}
 
 
@@ -94,7 +95,7 @@ def test_none_keeps_the_worlds_own_setting(tmp_path):
         ({"skill": True}, "`skill` must be a whole number"),
         ({"monsters": "no"}, "`monsters` must be true or false"),
         ({"ignore_scripts": "yes"}, "`ignore_scripts` must be true or false"),
-        ({"levels": itertools.count()}, "`levels` has too many items; the limit is 4,096"),
+        ({"levels": itertools.count()}, "`levels` has too many items; the limit is 500,000"),
         ({"levels": range(10**30)}, "`levels` has too many items"),
         ({"levels": []}, "`levels` has 0 items"),
         ({"levels": [0, -1]}, "item 2 of `levels` must be a whole number"),

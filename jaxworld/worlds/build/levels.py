@@ -32,10 +32,11 @@ from jaxworld.worlds.sector_rules import allow_rule_changes, find_sector_calls
 from jaxworld.worlds.spec import MAX_LEVELS, KindSpec, Source, TerrainSpec
 from jaxworld.worlds.wads import errors_at_terrain_key, open_wads
 
+MAX_LINES = 2**19  # in all the maps of a world together
+# These decide whether levels share a mesh. They must not change, since a stored state names its mesh's triangles.
 MAX_ROOMS = 2**19  # in all the mazes of a world together, if each has a mesh of its own
 MAX_UNSHARED_GRIDS = 64  # of a world, unless something in it needs a mesh for each
 MAX_UNSHARED_SQUARES = 2**21  # in all the grids of a world together, if each has a mesh of its own
-MAX_LINES = 2**19  # in all the maps of a world together
 _MAX_MAPS_IN_MESSAGE = 4
 
 
@@ -55,6 +56,7 @@ def read_levels(source: Source, kinds: Mapping[str, KindSpec]) -> tuple[dict[int
     """
     _check_terrain_type(source)
     check_terrain_keys(source)
+    _check_is_range(source, source.spec.terrain.levels)
 
     terrain = source.spec.terrain
     wads = open_wads(source)
@@ -199,7 +201,8 @@ def _read_grids(source: Source, kinds: Mapping[str, KindSpec]) -> dict[int, Leve
     grids = TextGrids(source)
     count = len(grids.rows)
     obstacle = _obstacle_to_sharing(source) or grids.obstacle_to_sharing()
-    if count > MAX_UNSHARED_GRIDS and not obstacle:
+    is_few = count <= MAX_UNSHARED_GRIDS and count * math.prod(grids.shape) <= MAX_UNSHARED_SQUARES
+    if not is_few and not obstacle:
         _check_squares(source, count, math.prod(grids.shape), MAX_SQUARES)
         numbers = _as_level_numbers(source, list(grids.rows))
         left_out = () if source.spec.terrain.monsters else [name for name in kinds if kinds[name].category == "monster"]
@@ -207,8 +210,7 @@ def _read_grids(source: Source, kinds: Mapping[str, KindSpec]) -> dict[int, Leve
 
     if count > MAX_LEVELS:
         source.fail(("terrain", "grid"), f"with {obstacle}, the limit is {MAX_LEVELS:,} grids, and these are {count:,}")
-    if obstacle:
-        _check_squares(source, count, math.prod(grids.shape), MAX_UNSHARED_SQUARES)
+    _check_squares(source, count, math.prod(grids.shape), MAX_UNSHARED_SQUARES)
     return grids.build_levels()
 
 
@@ -236,10 +238,14 @@ def _as_level_numbers(source: Source, numbers: Sequence[int]) -> LevelNumbers:
     """Returns `World.levels`: a tuple of a few numbers, or a range of many."""
     if len(numbers) <= MAX_LEVELS:
         return tuple(numbers)
-    as_range = range(numbers[0], numbers[-1] + 1, max(numbers[1] - numbers[0], 1))
-    if len(as_range) != len(numbers) or list(as_range) != numbers:
+    _check_is_range(source, numbers)
+    return range(numbers[0], numbers[-1] + 1, numbers[1] - numbers[0])
+
+
+def _check_is_range(source: Source, numbers: Sequence[int]) -> None:
+    steps = np.diff(numbers)
+    if len(numbers) > MAX_LEVELS and not steps.min() == steps.max() > 0:
         source.fail(("terrain", "levels"), f"more than {MAX_LEVELS:,} levels must be a count or an ascending range")
-    return as_range
 
 
 def _check_omissions(source: Source, levels: Iterable[Level], wads: Sequence[Wad]) -> None:

@@ -28,7 +28,7 @@ class Layer:
     places: dict[KeyPath, str] = field(default_factory=dict)  # of each key, such as "game.toml, line 12"
     omissions: tuple[str, ...] = ()  # the settings of a .cfg that change play and are not simulated
     is_port: bool = False  # its rules stand in for the scripts of a WAD that it no longer uses
-    extends_maze: bool = False  # some layer below the top one generates mazes
+    extends_maze: bool = False  # one of the stacked layers generates mazes
 
     def where(self, key: KeyPath, default: str) -> str:
         """Returns the place of a key, or else of the nearest table that encloses it, or else `default`."""
@@ -82,7 +82,8 @@ def stack_layers(base: Layer, top: Layer) -> Layer:
     for key, place in top.places.items():
         entry_key = new_entry_keys.get(key[:2], key[:2])
         places[*entry_key, *key[2:]] = place
-    extends_maze = base.extends_maze or base.tables.get("terrain", {}).get("generator") == "maze"
+    generators = [layer.tables.get("terrain", {}).get("generator") for layer in (base, top)]
+    extends_maze = base.extends_maze or "maze" in generators
     return Layer(tables, places, base.omissions + top.omissions, is_port, extends_maze)
 
 

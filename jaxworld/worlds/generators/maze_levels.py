@@ -39,6 +39,14 @@ def stack_mazes(source: Source, numbers: LevelNumbers, size: int) -> Level:
     colours = DOOR_COLOURS[: source.spec.terrain.doors]
     mazes = generate_mazes(numbers, size, len(colours))
     count, *shape = mazes.is_open.shape
+    players = source.spec.episode.total_players
+    start_counts = mazes.is_start.sum(axis=1)
+    if colours and start_counts.min() < players:
+        source.fail(
+            ("terrain", "doors"),
+            f"before its first door, maze {numbers[start_counts.argmin()]} has starts for only {start_counts.min()} of "
+            f"{players} players. Use a larger `size`, fewer `doors` or other `levels`.",
+        )
 
     # The doors' styles come first, then those of open squares and then those of solid ones.
     codes, code_of_region = np.unique(mazes.region_style.ravel(), return_inverse=True)

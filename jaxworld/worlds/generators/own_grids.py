@@ -36,13 +36,27 @@ def read_grids(value: Any, levels: Sequence[int] | None) -> Any:
         return value
     if isinstance(value, Mapping):
         return {str(number): _as_text(grid, f"`grid`, level {number}") for number, grid in value.items()}
+    if inspect.isgeneratorfunction(value) and not inspect.signature(value).parameters:
+        return _read_iterable(value(), levels)
     if callable(value):
         return _call_generator(value, levels)
     if isinstance(value, set | frozenset):
         raise JaxworldValueError("`grid` cannot be a set, since the order of the grids numbers the levels")
+    if isinstance(value, np.ndarray) and value.ndim == 2 and value.dtype == "U1":
+        return _as_text(value, "`grid`")
     if isinstance(value, Sequence | np.ndarray):
-        return [_as_text(grid, f"`grid`, level {number}") for number, grid in enumerate(value)]
+        return _read_sequence(value)
     return _read_iterable(value, levels) if isinstance(value, Iterable) else value
+
+
+def _read_sequence(grids: Sequence[Any] | np.ndarray) -> list[str]:
+    are_lines = all(isinstance(grid, str) and "\n" not in grid for grid in grids)
+    if are_lines and len(grids) > 1 and len(set(map(len, grids))) == 1:
+        raise JaxworldValueError(
+            "`grid` is a list of levels, but these look like the rows of one. For one level, pass [rows]. "
+            "For levels of one row each, end each with a line break."
+        )
+    return [_as_text(grid, f"`grid`, level {number}") for number, grid in enumerate(grids)]
 
 
 def _call_generator(function: Callable[..., Any], levels: Sequence[int] | None) -> GeneratedGrids:
@@ -99,7 +113,7 @@ def _as_text(grid: Any, where: str) -> str:
     rows = grid.tolist() if isinstance(grid, np.ndarray) else grid
     try:
         if isinstance(rows, list | tuple):
-            return "\n".join("".join(row) for row in rows)
+            return "".join("".join(row) + "\n" for row in rows)
     except TypeError:
         pass
     given = f"an array of {grid.dtype} with shape {grid.shape}" if hasattr(grid, "dtype") else f"{grid!r:.60}"

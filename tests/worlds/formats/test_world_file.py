@@ -152,7 +152,7 @@ def test_other_ways_of_saving_read_as_the_clean_file(tmp_path, saved):
         ("[[rules]]\nthen = [\n'end()',\n3]", 4, "item 2 of `then` must be text"),
         ("[[rules]]\nname = 'a'\nthen = ''\n[[rules]]\nname = 'A'\nthen = ''", 5, "another rule is called"),
         ("[terrain.legend]\nx.kind = 'inp'", 2, "Did you mean 'imp'?"),
-        ("[terrain]\nlevels = 1_000_000_000", 2, "from 1 to 4,096"),
+        ("[terrain]\nlevels = 1_000_000_000", 2, "from 1 to 500,000"),
         ("\nversion = 2\nnew_table = 1", 2, "format version 2"),
         ("description = \u201cA game\u201d", 1, "curly quotes"),
         ("description = A game", 1, "must be in quotes"),
@@ -234,7 +234,7 @@ def test_extends_merges_tables_appends_entries_and_replaces_rules_by_name(tmp_pa
 def test_a_terrain_of_another_type_replaces_the_inherited_one(tmp_path):
     write_and_open(tmp_path, 'extends = "MAZE"\nterrain = { levels = 3, textures = true }', "base.toml")
     terrain = write_and_open(tmp_path, 'extends = "base.toml"\nterrain.grid = "@"').spec.terrain
-    assert terrain.model_dump(exclude_unset=True) == {"grid": "@", "textures": True}
+    assert terrain.model_dump(exclude_unset=True) == {"grid": "@", "legend": {"@": {"tag": "room"}}, "textures": True}
 
 
 def test_paths_are_relative_to_the_file_that_names_them(tmp_path):
