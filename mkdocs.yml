@@ -60,6 +60,7 @@ nav:
       - world-files.md
       - rules.md
       - combat.md
+      - levels.md
       - specials.md
       - voxels.md
       - multiplayer.md

@@ -146,6 +146,9 @@ def _check_limits(tables: dict[str, Any]) -> None:
                 raise JaxworldValueError(
                     f"{format_key(key)}: {size:,} is too many; the limit for an answer is {limit:,}"
                 )
-    rows = tables.get("terrain", {}).get("grid", "").split()
+    grid = tables.get("terrain", {}).get("grid", "")
+    if not isinstance(grid, str):
+        raise JaxworldValueError("terrain.grid: an answer has one grid, as text")
+    rows = grid.split()
     if max([len(rows), *map(len, rows)]) > MAX_GRID_SIDE:
         raise JaxworldValueError(f"terrain.grid: the limit for an answer is {MAX_GRID_SIDE} cells a side")

@@ -123,7 +123,9 @@ def _flags_for(option: Option) -> list[_Flag]:
 
 
 # A command that draws frames declares --resolution itself, because the default differs between commands.
-_FLAGS = [flag for option in OPTIONS.values() if option.name != "resolution" for flag in _flags_for(option)]
+# Grids and their legend go in a world file.
+_WITHOUT_FLAGS = ("resolution", "grid", "legend")
+_FLAGS = [flag for option in OPTIONS.values() if option.name not in _WITHOUT_FLAGS for flag in _flags_for(option)]
 _FlagFields: Any = dataclasses.make_dataclass(
     "FlagFields", [(flag.field_name, flag.annotation, flag.default) for flag in _FLAGS], frozen=True
 )

@@ -109,20 +109,20 @@ def parse_override(text: str, where: str) -> tuple[str, Any]:
         return key, value
 
 
-def to_toml_values(value: Any, name: str, depth: int = 0) -> Any:
+def to_toml_values(value: Any, name: str, depth: int = 0, keeps_case: bool = False) -> Any:
     """Converts Python values to those of a parsed file: keys in lower case, lists for all sequences, and no None.
 
     Args:
         value: A mapping, or any value inside one.
         name: What to call it in a message.
         depth: How many tables and lists enclose it.
+        keeps_case: Whether it is a grid's legend, whose keys are characters.
     """
     if depth > MAX_NESTING:
         raise JaxworldValueError(f"{name}: this is nested too deeply; the limit is {MAX_NESTING}")
     if isinstance(value, Mapping):
-        return {
-            str(key).lower(): to_toml_values(item, name, depth + 1) for key, item in value.items() if item is not None
-        }
+        items = {str(key) if keeps_case else str(key).lower(): item for key, item in value.items() if item is not None}
+        return {key: to_toml_values(item, name, depth + 1, key == "legend") for key, item in items.items()}
     if isinstance(value, list | tuple | range):
         return [to_toml_values(item, name, depth + 1) for item in value]
     if isinstance(value, os.PathLike):

@@ -12,7 +12,8 @@ from jaxworld.config.tables import KeyPath
 from jaxworld.errors import JaxworldValueError
 
 MAX_NESTING = 16  # of tables and arrays inside each other
-_CASE_SENSITIVE_TABLE = ("terrain", "legend")  # of a world file: its keys are the characters of a grid
+# Of a world file and of a training config. Their keys are the characters of a grid.
+_CASE_SENSITIVE_TABLES = (("terrain", "legend"), ("world", "legend"))
 
 # Skips spaces and comments, and captures a multi-line string, a string, a bare word or any one other character.
 # Every branch succeeds once begun, even on an unclosed string, which keeps the scan linear.
@@ -114,7 +115,7 @@ class _Scanner:
         while self.token not in _PUNCTUATION:
             is_quoted = self.token.startswith(_QUOTES)
             part = _unquote(self.token) if is_quoted else self.token
-            if key == _CASE_SENSITIVE_TABLE or part == part.lower():
+            if key in _CASE_SENSITIVE_TABLES or part == part.lower():
                 self.advance()
             else:
                 part = part.lower()

@@ -14,6 +14,7 @@ from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray
 from jaxworld.backend import kernel
 from jaxworld.backend.promotion import standard_promotion
 from jaxworld.core.action import Action, join_actions
+from jaxworld.core.levels import level_index
 from jaxworld.core.protocols import STOPS_PLAYERS, Body, Footing, Terrain
 from jaxworld.core.stage import Stage, name_keyword
 from jaxworld.core.state import State
@@ -38,7 +39,7 @@ def reset(world: World, key: PRNGKeyArray, level: Int[Array, ""], any_level: Boo
     index = jnp.int32(0)
     if len(world.levels) > 1:
         random_index = jax.random.randint(level_key, (), 0, len(world.levels))
-        index = jnp.where(any_level, random_index, jnp.argmax(jnp.array(world.levels) == level)).astype(jnp.int32)
+        index = jnp.where(any_level, random_index, level_index(world.levels, level)).astype(jnp.int32)
     return _warm_up(world, world.adopt(world.spawner(world, index, key))).replace(fingerprint="")
 
 

@@ -18,6 +18,7 @@ from jaxworld.core.action import Action
 from jaxworld.core.checks import as_key, check_action, check_index, check_runtime, validate_state
 from jaxworld.core.frame import Frame
 from jaxworld.core.kinds import Kinds, Pool
+from jaxworld.core.levels import LevelNumbers, has_level
 from jaxworld.core.neighbourhood import Neighbourhood, sample_neighbourhood
 from jaxworld.core.params import read_params, write_params
 from jaxworld.core.protocols import Bots, Renderer, Spawner, Terrain
@@ -55,7 +56,8 @@ class World(struct.PyTreeNode):
         stage_order: The names of the stages, in running order.
         name: The name or the file that the world was made from.
         players: The number of players that actions control and that receive rewards.
-        levels: The level numbers that `reset` accepts and that `state.level` can hold.
+        levels: The level numbers that `reset` accepts and that `state.level` can hold: a tuple, or a range if there
+            are more than 4,096.
         buttons: The names of the buttons in the task's action set.
         origin: The fingerprint before any change of stages. Every state carries it.
         restaged: Whether `with_stage` or `without_stage` has changed the stages.
@@ -73,7 +75,7 @@ class World(struct.PyTreeNode):
     stage_order: tuple[str, ...] = struct.field(pytree_node=False)
     name: str = struct.field(pytree_node=False, metadata=LABEL)
     players: int = struct.field(pytree_node=False)
-    levels: tuple[int, ...] = struct.field(pytree_node=False)
+    levels: LevelNumbers = struct.field(pytree_node=False)
     buttons: tuple[str, ...] = struct.field(pytree_node=False)
     origin: str = struct.field(pytree_node=False, metadata=LABEL)
     restaged: bool = struct.field(pytree_node=False, default=False)
@@ -382,7 +384,7 @@ def _class_name(stage: Stage) -> str:
 
 
 def _lacks_level(world: World, level: Any) -> Bool[Array, ""]:
-    return ~jnp.any(np.array(world.levels).astype(jnp.result_type(level)) == level)
+    return ~has_level(world.levels, level)
 
 
 # The compiled parts of World's methods. Their arguments have been validated.

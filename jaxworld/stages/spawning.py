@@ -9,6 +9,7 @@ from flax import struct
 from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray
 
 from jaxworld.core.kinds import Kinds, Pool
+from jaxworld.core.levels import level_number
 from jaxworld.core.protocols import Footing
 from jaxworld.core.state import Entities, State
 from jaxworld.core.world import World
@@ -58,7 +59,7 @@ class Spawner(struct.PyTreeNode):
             variables=self.variables,
             memory={},
             events={name: jnp.zeros(shape, float if dtype == "float" else dtype) for name, shape, dtype in self.events},
-            level=take(jnp.array(world.levels, jnp.int32), index),
+            level=level_number(world.levels, index),
             tick=jnp.int32(0),
             key=state_key,
             next_id=jnp.int32(len(entities.id) + 1),

@@ -3,7 +3,7 @@
 import functools
 import operator
 import os
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from typing import Annotated, Any, ClassVar, get_args, get_origin
 
 from pydantic import Field, ValidationInfo, create_model, field_validator
@@ -25,7 +25,7 @@ def _toml_annotation(option: Option) -> Any:
             members.append(list[str if item == str | os.PathLike[str] else item])  # type: ignore[misc]
         elif get_origin(member) is tuple:
             members.append(tuple[Side, Side])
-        elif get_origin(member) is not os.PathLike:
+        elif get_origin(member) not in (os.PathLike, Callable):
             members.append(member)
     return functools.reduce(operator.or_, members) | None
 

@@ -55,7 +55,7 @@ def test_a_warning_is_one_line_on_stderr_beside_clean_json(tmp_path, capsys):
         ("info mase --json", "Did you mean 'maze'?"),
         ("info --skill 2", "name one"),
         ("info maze --levels 5:2", "--levels must be"),
-        ("info maze --levels 0:99999999999", "the limit is 4,096"),
+        ("info maze --levels 0:99999999999", "the limit is 500,000"),
         ("rollout maze --worlds 0", "--worlds must be"),
         ("rollout maze --steps -1", "--steps must be"),
         ("rollout maze --seed -1", "--seed must be"),

@@ -14,6 +14,7 @@ from flax import struct
 from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray
 
 from jaxworld.core.action import Action
+from jaxworld.core.levels import level_index
 from jaxworld.core.state import Entities, State
 from jaxworld.core.world import World
 from jaxworld.ops.indexing import add_at, level_row, take
@@ -157,5 +158,5 @@ class Scope:
         """Returns the poses of a set's places in the current level, and which rows are places and not padding."""
         places = self.place_sets[place_set]
         levels = self.world.levels
-        index = jnp.argmax(jnp.array(levels) == self.state.level) if len(levels) > 1 else 0
+        index = level_index(levels, self.state.level) if len(levels) > 1 else 0
         return take(places.pose, index), jnp.arange(places.pose.shape[1]) < take(places.count, index)
