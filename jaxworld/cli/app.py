@@ -17,6 +17,7 @@ from jaxworld.backend.promotion import standard_promotion
 from jaxworld.cli.author import Author
 from jaxworld.cli.compare import Compare
 from jaxworld.cli.evaluate import Evaluate
+from jaxworld.cli.export import Export
 from jaxworld.cli.info import Info
 from jaxworld.cli.play import Play
 from jaxworld.cli.record import Record
@@ -29,6 +30,7 @@ from jaxworld.errors import JaxworldError, JaxworldWarning, escape_control_chara
 COMMANDS: dict[str, Any] = {
     "rollout": Rollout,
     "record": Record,
+    "export": Export,
     "train": Train,
     "info": Info,
     "compare": Compare,

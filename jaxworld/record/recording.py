@@ -23,6 +23,7 @@ from jaxworld.record.provenance import describe_params, describe_player, describ
 from jaxworld.record.random_starts import check_random_starts
 from jaxworld.record.simulated_episodes import simulate_episodes
 from jaxworld.record.vizdoom_episodes import open_collector
+from jaxworld.storage.recordings.action_index import ACTION_INDEX, NO_ACTION, ActionList
 from jaxworld.storage.recordings.fields import Fields
 from jaxworld.storage.recordings.reader import Recording
 from jaxworld.storage.recordings.store import Location
@@ -77,7 +78,8 @@ def record(
         steps: The steps after which an episode is truncated. An episode of n steps has n + 1 rows.
         repeat: The action repeat, in ticks. The default is an agent's own, or else 1.
         channels: Some of "state", "camera", "rgb", "depth", "semantic", "instance" and "caption", as a list or
-            separated by commas. The default is all. Actions, rewards and terminations are always stored.
+            separated by commas. The default is all. Actions, their indices, rewards and terminations are always
+            stored.
         buttons: The player's buttons, which may include "mouse". The default is the world's buttons, with a mouse if
             any of them turns the player.
         random_starts: Whether each episode starts at a random pose, anywhere on the map that the player fits.
@@ -115,6 +117,9 @@ def record(
     template = world.reset(jax.random.key(0))
     _check_config(world, config, player_name, tree_bytes(template))
     about |= _describe_settings(world, source, config, engine, player_name)
+    action_list = _choose_action_list(config, stored)
+    if action_list is not None:
+        about |= action_list.to_about()
 
     with contextlib.ExitStack() as stack:
         collector = None
@@ -123,6 +128,8 @@ def record(
             config_file = find_vizdoom_config(cast(str, world_argument))
             collector = stack.enter_context(open_collector(source, world, config_file, config))
             observed, about["observed_for_the_player_only"] = collector.observed_fields()
+            if action_list is not None:
+                observed.append(ACTION_INDEX)
         recorder = Recorder(out, reconcile(about, stored, is_world_object), observed)
         stack.enter_context(recorder.alone())
 
@@ -134,6 +141,9 @@ def record(
             new_episodes = simulate_episodes(world, config, missing)
         report(len(recorder), max(len(recorder), episodes))
         for episode in new_episodes:
+            if action_list is not None:
+                episode[ACTION_INDEX] = action_list.find(episode, episode["reward"].shape)
+                episode[ACTION_INDEX][-1] = NO_ACTION
             recorder.add(add_channels(world, template, episode, channels))
             report(len(recorder), episodes)
     return Recording(out)
@@ -195,6 +205,14 @@ def _check_config(world: World, config: RecordingConfig, player_name: str, state
         f"an episode of {config.steps:,} steps",
         "Use fewer steps or channels, or a lower resolution.",
     )
+
+
+def _choose_action_list(config: RecordingConfig, stored: Mapping[str, Any] | None) -> ActionList | None:
+    """Returns the actions that `action_index` numbers: an agent's own, or else the combinations of the keys."""
+    if stored is not None and ActionList.from_about(stored) is None:
+        return None  # a recording that began without the field cannot gain it
+    buttons = config.buttons_with_mouse
+    return ActionList.from_agent(config.player, buttons) or ActionList.from_buttons(buttons)
 
 
 def _describe_settings(

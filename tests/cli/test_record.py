@@ -23,6 +23,7 @@ def test_bots_in_every_seat_are_recorded_in_a_world_that_can_be_made_again(tmp_p
     result = json.loads(capsys.readouterr().out)
     assert (result["episodes"], result["rows"]) == (2, 20)
     assert np.abs(jw.Recording("out").episode(1)["action/turn"]).any(axis=0).tolist() == [True, True]
+    assert (jw.Recording("out")[1]["action_index"][:-1] > 0).any(axis=0).tolist() == [True, True]
     about = jw.Recording("out").about
     monkeypatch.chdir(tmp_path.parent)
     assert jw.make(about["source"], **about["options"]).fingerprint == result["about"]["fingerprint"]

@@ -71,6 +71,15 @@ def test_a_stopped_recording_resumes_with_the_same_episodes(hall, recording, tmp
     assert len({episode["action/yaw"].tobytes() for episode in recording}) > 5
 
 
+def test_the_index_names_the_keys_of_a_random_player_and_leaves_the_mouse_out(recording):
+    assert recording.actions == ((), ("turn_left",), ("move_forward",), ("move_forward", "turn_left"))
+    assert recording.about["unindexed_actions"] == ["yaw", "pitch"]
+    for episode in recording:
+        expected = 2 * episode["action/forward"] + episode["action/turn"]
+        expected[-1] = -1
+        np.testing.assert_array_equal(episode["action_index"], expected.astype(np.int32), strict=True)
+
+
 def test_a_caption_names_a_thing_when_the_frame_shows_it(recording):
     assert recording.episode(0)["caption"][0] == "The player stands, with 100 health. It sees a lamp close ahead."
     named = np.concatenate([["lamp" in caption for caption in episode["caption"]] for episode in recording])
@@ -80,6 +89,8 @@ def test_a_caption_names_a_thing_when_the_frame_shows_it(recording):
 
 class CountingAgent:
     """JAX cannot trace it."""
+
+    actions = (("move_forward",), ("turn_left",), ())
 
     def start(self):
         return 0
@@ -92,6 +103,7 @@ def test_an_agent_in_plain_python_starts_anywhere_with_only_the_chosen_channels(
     options = OPTIONS | {"steps": 5, "channels": "Camera", "random_starts": True}
     first, second = record(hall, tmp_path, player=CountingAgent(), episodes=2, **options)
     assert first["action/forward"][:, 0].tolist() == [1, 1, 1, 0, 0, 0]
+    assert first["action_index"][:, 0].tolist() == [0, 0, 0, 2, 2, -1]
     assert {name.partition("/")[0] for name in first} >= {"action", "reward", "camera"}
     assert not any(name.startswith(("state", "rgb")) for name in first)
     assert (first["camera"][0, [0, 3]] != second["camera"][0, [0, 3]]).all()

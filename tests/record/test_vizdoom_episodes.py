@@ -133,6 +133,7 @@ def test_vizdoom_records_deltas_and_other_keys_on_the_wad_that_it_is_given(tmp_p
     position = episode["state/entities/position"][:, 0, :2]
     assert position[0].tolist() == [1000, 1100]
     assert all(episode[f"action/{name}"].any() for name in ("keys", "strafe_delta", "yaw"))
+    assert (episode["action_index"][:-1] >= 0).all() and "action_index" in recording.observed
     has_moved = (position[1:] != position[0]).any(axis=1)
     assert has_moved.argmax() == np.flatnonzero(episode["action/strafe_delta"])[0]
 
@@ -141,7 +142,11 @@ def test_a_timeout_truncates_and_the_scripted_player_ends_a_task(tmp_path):
     idle = record("doom/basic", tmp_path / "idle", player=ConstantAgent(), repeat=7, episodes=1, **STATES).episode(0)
     assert (idle["state/tick"][-1], idle["reward"].sum()) == (300, -300)
     assert idle["state/truncated"][-1] and not idle["is_terminal"].any()
-    won = record("doom/basic", tmp_path / "won", player="scripted", repeat=4, episodes=1, **STATES).episode(0)
+    recording = record("doom/basic", tmp_path / "won", player="scripted", repeat=4, episodes=1, **STATES)
+    won = recording[0]
+    pressed = [recording.actions[index] for index in won["action_index"][:-1, 0]]
+    assert [("attack" in keys) for keys in pressed] == won["action/attack"][:-1, 0].tolist()
+    assert [("move_right" in keys) - ("move_left" in keys) for keys in pressed] == won["action/strafe"][:-1, 0].tolist()
     assert won["is_terminal"][-1] and won["reward"][-1] > 90 and won["state/entities/health"][-1, 0] == 100
 
 

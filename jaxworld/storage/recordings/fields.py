@@ -142,9 +142,9 @@ def decode_field(array: np.ndarray, spec: FieldSpec) -> np.ndarray:
     return np.strings.decode(array.view(f"S{MAX_TEXT_BYTES}")[..., 0], "utf-8", "replace")
 
 
-def crc32(array: np.ndarray) -> int:
-    """Returns the CRC-32 of an array's bytes."""
-    return zlib.crc32(array.reshape(-1).view(np.uint8).data)
+def crc32(array: np.ndarray, previous: int = 0) -> int:
+    """Returns the CRC-32 of an array's bytes. `previous` is that of the bytes before them."""
+    return zlib.crc32(array.reshape(-1).view(np.uint8).data, previous)
 
 
 def _flatten(tree: Mapping[Any, Any], prefix: str) -> Iterator[tuple[str, Any]]:

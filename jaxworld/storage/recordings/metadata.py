@@ -8,6 +8,7 @@ import pydantic
 from jaxworld.errors import JaxworldError, JaxworldValueError
 from jaxworld.storage.checkpoints.manifest import checksum
 from jaxworld.storage.recordings.fields import INDEX_GROUP, FieldSpec, check_field_names
+from jaxworld.storage.recordings.folder import FolderReader
 from jaxworld.storage.recordings.store import ZARR_JSON, Store, damage_error
 from jaxworld.storage.versions import Format, package_version
 
@@ -70,7 +71,7 @@ def tag_recorded_names(about: dict[str, Any], recording: str) -> dict[str, Any]:
     return about
 
 
-def read_metadata(store: Store) -> tuple[RecordingMetadata | None, bytes]:
+def read_metadata(store: Store | FolderReader) -> tuple[RecordingMetadata | None, bytes]:
     """Returns the metadata, or None if the store has no zarr group, and the generation for `write_metadata`."""
     text, generation = store.get(ZARR_JSON)
     if text is None:
@@ -102,7 +103,7 @@ def write_metadata(store: Store, metadata: RecordingMetadata, generation: bytes)
     store.put(ZARR_JSON, json.dumps(group).encode(), generation)
 
 
-def open_arrays(store: Store, metadata: RecordingMetadata) -> None:
+def open_arrays(store: Store | FolderReader, metadata: RecordingMetadata) -> None:
     """Opens every array, and checks it against the metadata. There are no arrays before the first episode."""
     if metadata.episodes:
         store.open(metadata.fields, metadata.id, metadata.rows)

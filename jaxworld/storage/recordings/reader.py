@@ -1,9 +1,9 @@
 """`jw.Recording`, which reads a recording's episodes and windows."""
 
-import numbers
+import itertools
 from collections.abc import Iterable, Iterator
 from pathlib import Path
-from typing import Any
+from typing import SupportsIndex
 
 import numpy as np
 
@@ -11,24 +11,33 @@ from jaxworld.backend.resources import require_memory
 from jaxworld.errors import JaxworldFileNotFoundError, JaxworldValueError
 from jaxworld.ops.trees import is_under
 from jaxworld.storage.atomic import wrap_os_errors
+from jaxworld.storage.recordings.action_index import ACTION_INDEX, ActionList
+from jaxworld.storage.recordings.datasets import JaxworldIndexError, WindowDataset, as_index, mark_text
 from jaxworld.storage.recordings.fields import INDEX_GROUP, Fields, crc32, decode_field, select_fields
+from jaxworld.storage.recordings.folder import FolderReader
 from jaxworld.storage.recordings.metadata import (
     EPISODE_CHECKSUMS,
     EPISODE_ENDS,
+    RecordingMetadata,
     open_arrays,
     read_metadata,
     tag_recorded_names,
 )
-from jaxworld.storage.recordings.store import ZARR_JSON, Location, Store, damage_error
+from jaxworld.storage.recordings.store import ZARR_JSON, Location, Store, damage_error, local_folder
 from jaxworld.storage.recordings.windows import WindowReader
 from jaxworld.validation import as_count
+
+_MIN_CHECKED_BYTES = 2**26  # asking for the free memory takes longer than reading a short episode
 
 
 class Recording:
     """An offline dataset of episodes, opened for reading.
 
-    It sees the episodes that were complete when it was opened, so a writer may go on adding more. `len()` counts the
-    episodes, and iterating yields each in turn. It can be pickled for a worker process, which opens it again.
+    `len()` counts the episodes, `recording[i]` reads one, and iterating yields each in turn. So it is a data source for
+    Grain and a dataset for PyTorch's DataLoader, with or without worker processes.
+
+    It sees the episodes that were complete when it was opened, so a writer may go on adding more. A copy that is
+    pickled for a worker sees the same ones.
 
     Args:
         dir: The recording's folder, or a TensorStore key-value store as a URL string, a spec dict or a `KvStore`.
@@ -40,6 +49,8 @@ class Recording:
         observed: The names of the fields that the source really gave, as opposed to those that were filled in.
         rows: The number of time steps in all episodes together.
         lengths: The number of rows of each episode, as an int64 array of shape `[episodes]`.
+        actions: The buttons of each action that the field `action_index` numbers, in the form of `Agent.actions`. It is
+            None if the recording has no such field.
 
     Raises:
         FileNotFoundError: The folder does not exist.
@@ -48,45 +59,81 @@ class Recording:
     """
 
     def __init__(self, dir: Location) -> None:
-        store = Store(dir)
-        self._store = store
-        self._location = store.folder or dir
+        self._open(dir, None)
+
+    def _open(self, location: Location, metadata: RecordingMetadata | None) -> None:
+        """Opens the recording as `metadata` describes it, or else as it is now."""
+        folder = local_folder(location)
+        reader = Store(location) if folder is None else FolderReader(folder)
+        self._reader = reader
+        self._location = folder or location
         self._episode_ends = np.zeros(0, np.int64)
-        with store.wrap_errors("read"):
-            if store.folder is not None and not store.folder.exists():
+        with reader.wrap_errors("read"):
+            if folder is not None and not folder.exists():
                 raise JaxworldFileNotFoundError("no such folder")
-            if store.folder is not None and not store.folder.is_dir():
+            if folder is not None and not folder.is_dir():
                 raise JaxworldValueError("a recording is a folder, not a file")
-            metadata, _ = read_metadata(store)
+            metadata = metadata or read_metadata(reader)[0]
             if metadata is None:
                 raise JaxworldValueError("this is not a recording, which `jaxworld record` or jw.Recorder writes")
-            open_arrays(store, metadata)
+            open_arrays(reader, metadata)
             if metadata.episodes:
-                self._episode_ends = store.read([EPISODE_ENDS], slice(0, metadata.episodes)).result()[EPISODE_ENDS]
+                self._episode_ends = reader.read_rows([EPISODE_ENDS], slice(0, metadata.episodes))[EPISODE_ENDS]
             self.lengths = np.diff(self._episode_ends, prepend=0)
             if (self.lengths < 1).any() or self.lengths.sum() != metadata.rows:
                 raise damage_error(f"{EPISODE_ENDS} does not add up to {metadata.rows:,} rows")
-        self.name = store.name
+        self._metadata = metadata
+        self.name = reader.name
         self.rows = metadata.rows
-        self.about = tag_recorded_names(metadata.about, store.name)
-        self.fields = dict(sorted(metadata.fields.items()))
-        self.observed = tuple(
-            name for name in self.fields if metadata.observed is None or is_under(name, metadata.observed, "/")
-        )
+        self.about = tag_recorded_names(metadata.about, reader.name)
+        action_list = ActionList.from_about(metadata.about) if ACTION_INDEX in metadata.fields else None
+        self.actions = None if action_list is None else action_list.actions
+        self._show_fields(sorted(metadata.fields))
 
-    def __reduce__(self) -> tuple[Any, ...]:
-        return Recording, (self._location,)
+    def _show_fields(self, names: Iterable[str]) -> None:
+        observed = self._metadata.observed
+        self.fields = {name: self._metadata.fields[name] for name in names}
+        self.observed = tuple(name for name in self.fields if observed is None or is_under(name, observed, "/"))
+
+    def __getstate__(self) -> tuple[Location, RecordingMetadata, list[str]]:
+        return self._location, self._metadata, list(self.fields)
+
+    def __setstate__(self, state: tuple[Location, RecordingMetadata, list[str]]) -> None:
+        location, metadata, names = state
+        self._open(location, metadata)
+        self._show_fields(names)
 
     def __len__(self) -> int:
         return len(self._episode_ends)
+
+    def __getitem__(self, index: SupportsIndex) -> Fields:
+        return mark_text(self.episode(index))
 
     def __iter__(self) -> Iterator[Fields]:
         return map(self.episode, range(len(self)))
 
     def __repr__(self) -> str:
-        return f"<Recording {self.name}: {len(self):,} episodes, {self.rows:,} rows, {len(self.fields):,} fields>"
+        # Grain restores an iterator only over a source of the same repr. So this names the data, wherever it lies.
+        size = f"{len(self):,} episodes, {self.rows:,} rows, {len(self.fields):,} fields"
+        return f"<Recording {self._metadata.id[:8]}: {size}>"
 
-    def episode(self, index: int, fields: Iterable[str] | None = None) -> Fields:
+    def select(self, fields: Iterable[str]) -> "Recording":
+        """Returns the same recording with only some of its fields, so that `recording[i]` reads no others.
+
+        Args:
+            fields: The fields or groups of fields, as for `episode`.
+
+        Raises:
+            ValueError: A field does not exist.
+        """
+        with self._reader.wrap_errors("read"):
+            names = select_fields(self.fields, fields)
+        selection = object.__new__(type(self))  # `copy` would open it again
+        vars(selection).update(vars(self))
+        selection._show_fields(names)
+        return selection
+
+    def episode(self, index: SupportsIndex, fields: Iterable[str] | None = None) -> Fields:
         """Reads one episode, and checks it against its checksums.
 
         Args:
@@ -98,28 +145,122 @@ class Recording:
             A dict of NumPy arrays with time first, by field name.
 
         Raises:
-            ValueError: There is no such episode or field, or the data is damaged.
+            IndexError: There is no such episode. The error is also a `ValueError`.
+            ValueError: There is no such field, or the data is damaged.
             OSError: The store cannot be read.
             JaxworldError: The episode does not fit in memory.
         """
-        with self._store.wrap_errors("read"):
-            if not isinstance(index, numbers.Integral) or not -len(self) <= index < len(self):
-                raise JaxworldValueError(f"there is no episode {index!r}: it has {len(self):,}, numbered from 0")
-            index = int(index) % len(self)
+        (whole,) = self.episode_parts(index, self.rows, fields)
+        return whole
+
+    def episode_parts(
+        self, index: SupportsIndex, max_rows: int, fields: Iterable[str] | None = None
+    ) -> Iterator[Fields]:
+        """Reads one episode in consecutive parts of nearly equal length, so that it need not fit in memory.
+
+        The episode's checksums are verified before its last part is yielded.
+
+        Args:
+            index: The episode's number, as for `episode`.
+            max_rows: The most rows in a part.
+            fields: The fields or groups of fields to read, as for `episode`.
+
+        Returns:
+            An iterator of dicts of NumPy arrays with time first, by field name.
+        """
+        with self._reader.wrap_errors("read"):
+            index = as_index(index, len(self), "episode")
             names = select_fields(self.fields, fields)
             length = int(self.lengths[index])
-            end = int(self._episode_ends[index])
-            size = length * sum(self.fields[name].row_bytes for name in names)
-            require_memory(size, f"episode {index}", "Ask for fewer fields, or read windows.")
+            parts = -(-length // as_count(max_rows, "max_rows"))  # rounded up
+        end = int(self._episode_ends[index])
+        bounds = [end - length + part * length // parts for part in range(parts + 1)]
+        checksums = dict.fromkeys(names, 0)
+        for start, stop in itertools.pairwise(bounds):
+            with self._reader.wrap_errors("read"):
+                arrays = self._read_rows(names, slice(start, stop), f"episode {index}")
+                checksums = {name: crc32(arrays[name], checksums[name]) for name in names}
+                if stop == end:
+                    self._verify_checksums(index, checksums)
+            yield {name: decode_field(array, self.fields[name]) for name, array in arrays.items()}
 
-            pending = self._store.read(names, slice(end - length, end))
-            index_row = self._store.read([EPISODE_CHECKSUMS], slice(index, index + 1)).result()
-            checksums = dict(zip(self.fields, index_row[EPISODE_CHECKSUMS][0], strict=True))
-            arrays = pending.result()
-            for name, array in arrays.items():
-                if crc32(array) != checksums[name]:
-                    raise damage_error(f"{name} of episode {index} does not match its checksum")
-        return {name: decode_field(array, self.fields[name]) for name, array in arrays.items()}
+    def _read_rows(self, names: list[str], rows: slice, what: str) -> Fields:
+        size = (rows.stop - rows.start) * sum(self.fields[name].row_bytes for name in names)
+        if size >= _MIN_CHECKED_BYTES:
+            require_memory(size, what, "Ask for fewer fields, or read windows.")
+        return self._reader.read_rows(names, rows)
+
+    def _verify_checksums(self, index: int, checksums: dict[str, int]) -> None:
+        row = self._reader.read_rows([EPISODE_CHECKSUMS], slice(index, index + 1))[EPISODE_CHECKSUMS][0]
+        stored = dict(zip(sorted(self._metadata.fields), row, strict=True))
+        for name, checksum in checksums.items():
+            if checksum != stored[name]:
+                raise damage_error(f"{name} of episode {index} does not match its checksum")
+
+    def window(self, episode: SupportsIndex, start: int, length: int, fields: Iterable[str] | None = None) -> Fields:
+        """Reads consecutive rows of one episode, and no others.
+
+        Args:
+            episode: The episode's number, as for `episode`.
+            start: The first row, counted from the episode's start.
+            length: The number of rows.
+            fields: The fields or groups of fields to read, as for `episode`. By default, all.
+
+        Returns:
+            A dict of NumPy arrays of shape `[length, ...]`, with the flags `is_first`, `is_last` and `is_terminal`.
+
+        Raises:
+            IndexError: There is no such episode, or the rows run past its end.
+            ValueError: There is no such field, or the data is damaged.
+            OSError: The store cannot be read.
+        """
+        with self._reader.wrap_errors("read"):
+            episode = as_index(episode, len(self), "episode")
+            start = as_count(start, "start", least=0)
+            length = as_count(length, "length")
+            episode_rows = int(self.lengths[episode])
+            if start + length > episode_rows:
+                raise JaxworldIndexError(
+                    f"episode {episode} has {episode_rows:,} rows, too few for {length:,} from row {start:,} on"
+                )
+            first_row = int(self._episode_ends[episode]) - episode_rows + start
+            rows = slice(first_row, first_row + length)
+            names = [name for name in select_fields(self.fields, fields) if name != "is_terminal"]
+            arrays = self._read_rows(names, rows, "the window")
+            steps = np.arange(start, start + length)
+            is_last = steps == episode_rows - 1
+            is_terminal = np.zeros(length, bool)
+            if is_last[-1] and "is_terminal" in self._metadata.fields:  # it is false in every other row
+                is_terminal = self._reader.read_rows(["is_terminal"], rows)["is_terminal"].astype(bool)
+        window = {name: decode_field(array, self.fields[name]) for name, array in arrays.items()}
+        return window | {"is_first": steps == 0, "is_last": is_last, "is_terminal": is_terminal}
+
+    def window_dataset(
+        self,
+        length: int,
+        fields: Iterable[str] | None = None,
+        *,
+        stride: int = 1,
+        episodes: Iterable[SupportsIndex] | None = None,
+    ) -> WindowDataset:
+        """Returns the windows as a dataset with random access, for Grain or PyTorch's DataLoader.
+
+        Each window lies within one episode, so an episode of fewer than `length` rows has none.
+
+        Args:
+            length: The number of rows in a window. With 2, a window is one transition.
+            fields: The fields or groups of fields to read, as for `episode`. By default, all.
+            stride: The rows from the start of one window to the next in an episode.
+            episodes: The numbers of the episodes to use, such as `range(90)` for a training split. By default, all.
+
+        Returns:
+            A sequence whose items are as `window` returns them, in the order of their episodes and then of their rows.
+
+        Raises:
+            ValueError: An argument is out of range, a field or an episode does not exist, or there is no window.
+        """
+        with self._reader.wrap_errors("read"):
+            return WindowDataset(self, length, select_fields(self.fields, fields), stride, episodes)
 
     def windows(
         self,
@@ -152,7 +293,9 @@ class Recording:
             ValueError: An argument is out of range, a field does not exist, or the data is damaged.
             JaxworldError: The batches do not fit in memory.
         """
-        with self._store.wrap_errors("read"):
+        # TensorStore decompresses a pool on all cores.
+        store = Store(self._location)
+        with store.wrap_errors("read"):
             length = as_count(length, "length")
             batch = as_count(batch, "batch")
             seed = as_count(seed, "seed", least=0)
@@ -160,8 +303,9 @@ class Recording:
             if length > self.rows:
                 raise JaxworldValueError(f"it has {self.rows:,} rows, too few for a window of {length:,}")
             names = {*select_fields(self.fields, fields), "is_terminal"}
-            specs = {name: spec for name, spec in self.fields.items() if name in names}
-            reader = WindowReader(self._store, specs, self._episode_ends, length, seed, as_count(memory, "memory"))
+            specs = {name: spec for name, spec in sorted(self._metadata.fields.items()) if name in names}
+            store.open(specs, self._metadata.id, self.rows)
+            reader = WindowReader(store, specs, self._episode_ends, length, seed, as_count(memory, "memory"))
             require_memory(reader.peak_bytes(batch), "reading windows", "Use fewer, shorter windows or fewer fields.")
         return reader.batches(batch, start)
 

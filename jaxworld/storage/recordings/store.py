@@ -8,7 +8,7 @@ import os
 import re
 from collections.abc import Iterator, Mapping
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
 import filelock
 import numpy as np
@@ -48,6 +48,30 @@ def damage_error(cause: str) -> JaxworldValueError:
     return JaxworldValueError(f"this recording is damaged: {cause}. Use another copy, or record it again.")
 
 
+def rows_damage_cause(name: str, rows: slice | np.ndarray) -> str:
+    """Returns the cause for a `damage_error` about rows that cannot be read."""
+    rows_text = f"rows {rows.start:,} to {rows.stop - 1:,} of " if isinstance(rows, slice) else ""
+    return f"a file that holds {rows_text}{name} is missing, cut off or garbled"
+
+
+def check_array(name: str, metadata: Mapping[str, Any], spec: FieldSpec, recording_id: str, rows: int) -> None:
+    """Checks an array's zarr metadata. It may have more than `rows`, from an uncommitted episode."""
+    stored_rows, *row_shape = metadata["shape"]
+    actual = FieldSpec(tuple(row_shape), metadata["data_type"])
+    if metadata.get("attributes", {}).get("recording") != recording_id:
+        raise damage_error(f"{name} belongs to another recording")
+    if actual != spec.stored:
+        raise damage_error(f"{name} is {actual}, and should be {spec.stored}")
+    if stored_rows < rows:
+        raise damage_error(f"{name} has {stored_rows:,} rows, and should have {rows:,}")
+
+
+def local_folder(location: Location) -> Path | None:
+    """Returns the absolute folder that a location names, or None if it names another store."""
+    is_store = isinstance(location, Mapping | ts.KvStore) or "://" in str(location)
+    return None if is_store else as_path(cast(PathLike, location))
+
+
 class Store:
     """The key-value store of one recording, and its open arrays.
 
@@ -57,10 +81,9 @@ class Store:
     """
 
     def __init__(self, location: Location) -> None:
-        self.folder: Path | None = None
+        self.folder = local_folder(location)
         self._arrays: dict[str, ts.TensorStore] = {}
-        if not isinstance(location, Mapping | ts.KvStore) and "://" not in str(location):
-            self.folder = as_path(location)
+        if self.folder is not None:
             location = {"driver": "file", "path": f"{self.folder}/"}
         self.name = str(self.folder or (location if isinstance(location, str) else "the key-value store"))
         with self.wrap_errors("opened"):
@@ -76,7 +99,7 @@ class Store:
         except JaxworldError as error:
             raise error.with_prefix(self.name) from error
         except (ValueError, OSError) as error:
-            raise JaxworldOSError(f"{self.name}: cannot be {verb}: {_shorten_error(error)}") from error
+            raise JaxworldOSError(f"{self.name}: cannot be {verb}: {shorten_error(error)}") from error
 
     def write_lock(self) -> contextlib.AbstractContextManager[Any]:
         """Returns the lock with which writers to a folder take turns. Other stores have none."""
@@ -128,18 +151,12 @@ class Store:
         self._arrays |= _wait_for_all(futures)
 
     def open(self, specs: Mapping[str, FieldSpec], recording_id: str, rows: int) -> None:
-        """Opens arrays, and checks their specs. An array may have more than `rows`, from an uncommitted episode."""
+        """Opens arrays, and checks their specs."""
         futures = {name: self._open_array(name, {}, open=True) for name in specs}
         for name, future in futures.items():
             with _report_damage(f"{name}/{ZARR_JSON} is missing or garbled"):
                 array = future.result()
-            actual = FieldSpec(array.shape[1:], array.dtype.name)
-            if array.spec().to_json()["metadata"].get("attributes", {}).get("recording") != recording_id:
-                raise damage_error(f"{name} belongs to another recording")
-            if actual != specs[name].stored:
-                raise damage_error(f"{name} is {actual}, and should be {specs[name].stored}")
-            if array.shape[0] < rows:
-                raise damage_error(f"{name} has {array.shape[0]:,} rows, and should have {rows:,}")
+            check_array(name, array.spec().to_json()["metadata"], specs[name], recording_id, rows)
             self._arrays[name] = array
 
     def write(self, arrays: Fields, starts: Mapping[str, int]) -> None:
@@ -162,6 +179,10 @@ class Store:
         """Starts to read the same rows of several arrays."""
         return PendingRead({name: self._arrays[name][rows].read() for name in names}, rows)
 
+    def read_rows(self, names: list[str], rows: slice) -> Fields:
+        """Returns the same rows of several arrays, as they are stored."""
+        return self.read(names, rows).result()
+
     def _open_array(self, name: str, spec: dict[str, Any], **mode: Any) -> "ts.Future[ts.TensorStore]":
         # By default a chunk of zeros is not stored, and so a file that was lost would read as zeros.
         strict = {"driver": "zarr3", "store_data_equal_to_fill_value": True, "fill_missing_data_reads": False}
@@ -173,13 +194,13 @@ class PendingRead:
 
     def __init__(self, futures: dict[str, Any], rows: slice | np.ndarray) -> None:
         self._futures = futures
-        self._rows_text = f"rows {rows.start:,} to {rows.stop - 1:,} of " if isinstance(rows, slice) else ""
+        self._rows = rows
 
     def result(self) -> Fields:
         """Waits for the rows, and returns them as they are stored."""
         arrays = {}
         for name, future in self._futures.items():
-            with _report_damage(f"a file that holds {self._rows_text}{name} is missing, cut off or garbled"):
+            with _report_damage(rows_damage_cause(name, self._rows)):
                 arrays[name] = future.result()
         return arrays
 
@@ -234,7 +255,7 @@ def _report_damage(cause: str) -> Iterator[None]:
         raise damage_error(f"{cause} ({shard[1]})" if shard else cause) from error
 
 
-def _shorten_error(error: Exception) -> str:
+def shorten_error(error: Exception) -> str:
     """Returns the cause without the page of detail that ends TensorStore's messages."""
     for code in _SYSTEM_ERRORS:
         if os.strerror(code) in str(error):

@@ -131,8 +131,8 @@ class Recorder:
         store = self._store
         open_arrays(store, metadata)
         if metadata.episodes:
-            store.read(list(metadata.fields), slice(metadata.rows - 1, metadata.rows)).result()
-            last = store.read(list(metadata.index_fields), slice(metadata.episodes - 1, metadata.episodes)).result()
+            store.read_rows(list(metadata.fields), slice(metadata.rows - 1, metadata.rows))
+            last = store.read_rows(list(metadata.index_fields), slice(metadata.episodes - 1, metadata.episodes))
             if last[EPISODE_ENDS][0] != metadata.rows:
                 raise damage_error(f"{EPISODE_ENDS} does not add up to {metadata.rows:,} rows")
         self._metadata = metadata
