@@ -17,7 +17,7 @@ from jaxworld.evaluate.agents import match_buttons, observation_type, open_agent
 from jaxworld.evaluate.comparison import MAX_REPEAT
 from jaxworld.evaluate.scoring import ENGINES
 from jaxworld.record.channels import add_channels
-from jaxworld.record.config import MOUSE, RecordingConfig, parse_buttons, parse_channels
+from jaxworld.record.config import MOUSE, MOUSE_DELTAS, RecordingConfig, parse_buttons, parse_channels
 from jaxworld.record.players import BUILT_IN_PLAYERS
 from jaxworld.record.provenance import describe_params, describe_player, describe_world, reconcile
 from jaxworld.record.random_starts import check_random_starts
@@ -211,7 +211,8 @@ def _choose_action_list(config: RecordingConfig, stored: Mapping[str, Any] | Non
     """Returns the actions that `action_index` numbers: an agent's own, or else the combinations of the keys."""
     if stored is not None and ActionList.from_about(stored) is None:
         return None  # a recording that began without the field cannot gain it
-    buttons = config.buttons_with_mouse
+    # Every world takes the mouse, so an agent may move it even where the buttons have none.
+    buttons = config.buttons_with_mouse if isinstance(config.player, str) else config.buttons + MOUSE_DELTAS
     return ActionList.from_agent(config.player, buttons) or ActionList.from_buttons(buttons)
 
 

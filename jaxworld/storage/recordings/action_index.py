@@ -8,7 +8,7 @@ import functools
 import itertools
 import math
 import re
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -19,7 +19,7 @@ from jaxworld.learned.agent.actions import ActionSet, index_to_action, split_pre
 
 ACTION_INDEX = "action_index"  # the field: int32 [T, players]
 NO_ACTION = -1  # the index of a row in which none of the listed actions was taken
-MAX_COMBINATIONS = 4096  # of keys, in a list
+MAX_COMBINATIONS = 4096  # in a list
 # The fields of an `Action` that take any number, and not just a key's value.
 CONTINUOUS_FIELDS = ("yaw", "pitch", "forward_delta", "strafe_delta")
 
@@ -44,12 +44,17 @@ class ActionList:
 
     @classmethod
     def from_agent(cls, agent: Any, buttons: Iterable[str]) -> "ActionList | None":
-        """Returns an agent's own list, or None if it has none. `buttons` are all that the recording allows."""
-        actions = getattr(agent, "actions", None)
-        if not _is_action_set(actions):
+        """Returns an agent's own list, or every combination of its groups, or None if it has neither.
+
+        An agent with groups may also use the deltas among `buttons` as continuous actions.
+        """
+        if _is_action_set(getattr(agent, "actions", None)):
+            return cls(tuple(agent.actions), ())
+        groups = getattr(agent, "groups", None)
+        if not isinstance(groups, tuple | list) or not groups or not all(map(_is_action_set, groups)):
             return None
-        used = {BUTTONS[split_press(press)[0]][0] for action in actions for press in action}
-        return cls(tuple(actions), tuple(name for name in _delta_fields(buttons) if name not in used))
+        used = {BUTTONS[split_press(press)[0]][0] for group in groups for action in group for press in action}
+        return cls._combine(groups, tuple(name for name in _delta_fields(buttons) if name not in used))
 
     @classmethod
     def from_buttons(cls, buttons: Iterable[str]) -> "ActionList | None":
@@ -63,9 +68,13 @@ class ActionList:
         for button in buttons:
             if (control := BUTTONS[button][0]) not in unindexed:
                 choices.setdefault(control, [()]).append((button,))
-        if not choices or math.prod(map(len, choices.values())) > MAX_COMBINATIONS:
+        return cls._combine(list(choices.values()), unindexed)
+
+    @classmethod
+    def _combine(cls, groups: Sequence[Sequence[tuple[str, ...]]], unindexed: tuple[str, ...]) -> "ActionList | None":
+        if not groups or math.prod(map(len, groups)) > MAX_COMBINATIONS:
             return None
-        return cls(tuple(sum(presses, ()) for presses in itertools.product(*choices.values())), unindexed)
+        return cls(tuple(sum(presses, ()) for presses in itertools.product(*groups)), unindexed)
 
     @classmethod
     def from_about(cls, about: Mapping[str, Any]) -> "ActionList | None":

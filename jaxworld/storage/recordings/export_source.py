@@ -1,6 +1,7 @@
 """What the two export formats share: the first player's actions, the metadata, and the optional libraries."""
 
 import contextlib
+import functools
 import importlib
 from collections.abc import Iterator
 from pathlib import Path
@@ -30,7 +31,7 @@ class ExportSource:
     Attributes:
         recording: The recording.
         action_names: Its fields `action/...` that have one number for each player.
-        buttons: The buttons that it was recorded with, or else the keys that were ever pressed and the mouse.
+        buttons: The buttons that it was recorded with, or else `pressed_buttons`.
         action_list: The actions that `action_index` numbers, or None if there is no such list.
         has_index: Whether the parts have `action_index`.
     """
@@ -38,7 +39,7 @@ class ExportSource:
     def __init__(self, recording: Recording) -> None:
         self.recording = recording
         self.action_names = [name for name in self.per_player_fields() if name.startswith("action/")]
-        self.buttons = self._recorded_buttons() or self._pressed_buttons()
+        self.buttons = self._recorded_buttons() or self.pressed_buttons
         self._stores_index = ACTION_INDEX in self.per_player_fields()
         if self._stores_index:
             self.action_list = ActionList.from_about(recording.about)
@@ -86,7 +87,9 @@ class ExportSource:
         mouse = _MOUSE_BUTTONS if "mouse" in buttons else ()
         return (*(button for button in BUTTONS if button in buttons), *mouse)
 
-    def _pressed_buttons(self) -> tuple[str, ...]:
+    @functools.cached_property
+    def pressed_buttons(self) -> tuple[str, ...]:
+        """The keys that the first player ever pressed, and a delta for each continuous field that it changed."""
         pressed: set[str] = set()
         for episode in range(len(self.recording) if self.action_names else 0):
             for name, values in self.recording.episode(episode, self.action_names).items():

@@ -1,13 +1,14 @@
 """Reads a recording in a local folder with plain file calls.
 
 TensorStore aborts in a forked process, and PyTorch's DataLoader forks its workers. This reader has no threads and keeps
-no file open, so it works in any process or thread. It also takes a fraction of TensorStore's time for a few rows.
+no file open, so it works in any process or thread.
 """
 
 import contextlib
 import json
 import multiprocessing
 import os
+import struct
 from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -21,7 +22,8 @@ from jaxworld.storage.recordings.fields import Fields, FieldSpec
 from jaxworld.storage.recordings.store import ZARR_JSON, check_array, damage_error, rows_damage_cause
 
 _CRC_BYTES = 4  # after each chunk, and after a shard's index
-_INDEX_ENTRY_BYTES = 16  # a chunk's offset and size, as two uint64
+_INDEX_ENTRY = struct.Struct("<QQ")  # a chunk's offset and size
+_MAX_CACHE_BYTES = 2**26
 
 
 class _Layout(NamedTuple):
@@ -42,6 +44,8 @@ class FolderReader:
     def __init__(self, folder: Path) -> None:
         self.name = str(folder)
         self._layouts: dict[str, _Layout] = {}
+        self._cached_names: set[str] = set()
+        self._chunks: dict[tuple[str, int], np.ndarray] = {}  # decompressed, by their array's name and their number
 
     @contextlib.contextmanager
     def wrap_errors(self, verb: str) -> Iterator[None]:
@@ -71,6 +75,12 @@ class FolderReader:
                 raise
             except (ValueError, LookupError, TypeError, AttributeError, RecursionError) as error:
                 raise damage_error(f"{name}/{ZARR_JSON} is missing or garbled") from error
+        # The cache is for the smallest arrays that fit it whole, so that it never has to drop a chunk.
+        size = 0
+        for name in sorted(specs, key=lambda name: specs[name].row_bytes):
+            size += rows * specs[name].row_bytes
+            if size <= _MAX_CACHE_BYTES:
+                self._cached_names.add(name)
 
     def read_rows(self, names: list[str], rows: slice) -> Fields:
         """Returns the same rows of several arrays, as they are stored."""
@@ -81,13 +91,31 @@ class FolderReader:
         array = np.empty((rows.stop - rows.start, *layout.spec.shape), layout.spec.dtype)
         if not array.size:
             return array
-        for shard, in_shard, in_array in _split_rows(rows, layout.shard_rows):
-            file_name = f"c.{shard}" + ".0" * len(layout.spec.shape)
-            try:
-                _read_shard(f"{self.name}/{name}/{file_name}", layout, in_shard, array[in_array])
-            except (FileNotFoundError, ValueError, RuntimeError) as error:
-                raise damage_error(f"{rows_damage_cause(name, rows)} ({file_name})") from error
+        # Shuffled windows come back to a chunk again and again, each time for a few of its rows.
+        is_cached = name in self._cached_names and len(array) < layout.chunk_rows
+        for number in range(rows.start // layout.chunk_rows, (rows.stop - 1) // layout.chunk_rows + 1):
+            chunk = self._chunks.get((name, number))
+            if chunk is None:
+                chunk = self._read_chunk(name, number, rows)
+            if is_cached:
+                self._chunks[name, number] = chunk
+            first = number * layout.chunk_rows
+            start = max(rows.start, first)
+            stop = min(rows.stop, first + layout.chunk_rows)
+            array[start - rows.start : stop - rows.start] = chunk[start - first : stop - first]
         return array
+
+    def _read_chunk(self, name: str, number: int, rows: slice) -> np.ndarray:
+        """`rows` are those that were asked for, which an error names."""
+        spec, shard_rows, chunk_rows = self._layouts[name]
+        shard, number_in_shard = divmod(number, shard_rows // chunk_rows)
+        file_name = f"c.{shard}" + ".0" * len(spec.shape)
+        try:
+            data = _read_from_shard(f"{self.name}/{name}/{file_name}", number_in_shard, shard_rows // chunk_rows)
+            values = np.frombuffer(_BLOSC.decode(data), np.dtype(spec.dtype).newbyteorder("<"))
+            return values.reshape(chunk_rows, *spec.shape)
+        except (FileNotFoundError, ValueError, RuntimeError) as error:
+            raise damage_error(f"{rows_damage_cause(name, rows)} ({file_name})") from error
 
 
 def _parse_layout(metadata: dict[str, Any], spec: FieldSpec) -> _Layout:
@@ -99,35 +127,22 @@ def _parse_layout(metadata: dict[str, Any], spec: FieldSpec) -> _Layout:
     return _Layout(spec, shard_rows, chunk_rows)
 
 
-def _split_rows(rows: slice, block_rows: int) -> Iterator[tuple[int, slice, slice]]:
-    """Yields each block that holds some of the rows: its number, and where those lie in it and among `rows`."""
-    for block in range(rows.start // block_rows, (rows.stop - 1) // block_rows + 1):
-        first = block * block_rows
-        start = max(rows.start, first)
-        stop = min(rows.stop, first + block_rows)
-        yield block, slice(start - first, stop - first), slice(start - rows.start, stop - rows.start)
-
-
-def _read_shard(path: str, layout: _Layout, rows: slice, out: np.ndarray) -> None:
-    """Fills `out` with rows of a shard. The file holds its chunks, and then their index.
+def _read_from_shard(path: str, number: int, chunks: int) -> bytes:
+    """Returns one compressed chunk of a shard. The file holds its chunks, and then their index.
 
     The index is read each time, since a writer that appends replaces the last shard.
     """
-    index_bytes = layout.shard_rows // layout.chunk_rows * _INDEX_ENTRY_BYTES + _CRC_BYTES
-    with open(path, "rb", buffering=0) as file:  # noqa: PTH123, since making a Path would take a tenth of the time
+    index_bytes = chunks * _INDEX_ENTRY.size + _CRC_BYTES
+    with open(path, "rb", buffering=0) as file:  # noqa: PTH123, since making a Path would take as long as reading
         index_offset = file.seek(0, os.SEEK_END) - index_bytes
         if index_offset < 0:
             raise ValueError("the index is cut off")
         file.seek(index_offset)
-        index = np.frombuffer(_strip_checksum(file.read(index_bytes)), "<u8").reshape(-1, 2)
-        for chunk, in_chunk, in_out in _split_rows(rows, layout.chunk_rows):
-            offset, size = index[chunk].tolist()
-            if not _CRC_BYTES < size <= index_offset - offset:
-                raise ValueError("the chunk is missing")
-            file.seek(offset)
-            data = _BLOSC.decode(_strip_checksum(file.read(size)))
-            values = np.frombuffer(data, out.dtype.newbyteorder("<"))
-            out[in_out] = values.reshape(layout.chunk_rows, *layout.spec.shape)[in_chunk]
+        offset, size = _INDEX_ENTRY.unpack_from(_strip_checksum(file.read(index_bytes)), number * _INDEX_ENTRY.size)
+        if not _CRC_BYTES < size <= index_offset - offset:
+            raise ValueError("the chunk is missing")
+        file.seek(offset)
+        return _strip_checksum(file.read(size))
 
 
 def _strip_checksum(data: bytes) -> bytes:

@@ -115,9 +115,8 @@ def _episode_columns(source: ExportSource, episode: int, names: list[str]) -> It
 
 def _action_columns(source: ExportSource) -> list[str]:
     """Names the numbers in a row of `action`: the fields that the buttons change, and a key for each bit of `keys`."""
-    controls = {button: BUTTONS[button][0] for button in source.buttons}
-    if "strafe" in controls:  # with it, the turn keys move the player sideways
-        controls["move_left_right_delta"] = "strafe_delta"
+    # An agent may do more than the buttons can, such as move the mouse.
+    controls = {button: BUTTONS[button][0] for button in (*source.buttons, *source.pressed_buttons)}
     recorded = {button: field for button, field in controls.items() if f"action/{field}" in source.action_names}
     fields = [field for field in dict.fromkeys(recorded.values()) if field != "keys"]
     return fields + [f"keys/{button}" for button, field in recorded.items() if field == "keys"]

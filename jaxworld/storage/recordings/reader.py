@@ -93,6 +93,7 @@ class Recording:
     def _show_fields(self, names: Iterable[str]) -> None:
         observed = self._metadata.observed
         self.fields = {name: self._metadata.fields[name] for name in names}
+        self._row_bytes = {name: spec.row_bytes for name, spec in self.fields.items()}  # each read needs these
         self.observed = tuple(name for name in self.fields if observed is None or is_under(name, observed, "/"))
 
     def __getstate__(self) -> tuple[Location, RecordingMetadata, list[str]]:
@@ -185,7 +186,7 @@ class Recording:
             yield {name: decode_field(array, self.fields[name]) for name, array in arrays.items()}
 
     def _read_rows(self, names: list[str], rows: slice, what: str) -> Fields:
-        size = (rows.stop - rows.start) * sum(self.fields[name].row_bytes for name in names)
+        size = (rows.stop - rows.start) * sum(self._row_bytes[name] for name in names)
         if size >= _MIN_CHECKED_BYTES:
             require_memory(size, what, "Ask for fewer fields, or read windows.")
         return self._reader.read_rows(names, rows)

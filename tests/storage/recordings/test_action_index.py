@@ -32,6 +32,12 @@ def test_an_agents_own_list_keeps_its_order_and_its_deltas_and_other_actions_hav
     assert listed.find(as_fields(played), (5,)).tolist() == [1, 0, -1, -1, -1]
 
 
+def test_an_agents_groups_give_their_combinations():
+    agent = types.SimpleNamespace(actions=(), groups=(((), ("attack",)), (("jump",), ("use",))))
+    listed = ActionList.from_agent(agent, ["attack", "jump", "use", "turn_left_right_delta"])
+    assert listed == ActionList((("jump",), ("use",), ("attack", "jump"), ("attack", "use")), ("yaw",))
+
+
 def test_there_is_no_list_without_keys_or_with_too_many():
     assert ActionList.from_agent(types.SimpleNamespace(actions=[0, 1]), ["attack"]) is None
     assert ActionList.from_buttons(["turn_left_right_delta"]) is None

@@ -72,6 +72,11 @@ def test_only_the_files_of_what_is_asked_for_are_read(recording, tmp_path):
         frames.window(0, 7, 2)
 
 
+def test_changing_a_window_changes_no_later_one(recording):
+    recording.window(0, 0, 1)["rgb"][:] = 0
+    np.testing.assert_equal(recording.window(0, 0, 1), window(0, 0, 1))
+
+
 def test_windows_that_do_not_exist_are_refused(recording):
     with pytest.raises(jw.JaxworldError, match="walks0: the longest episode has 30 rows"):
         recording.window_dataset(31)
