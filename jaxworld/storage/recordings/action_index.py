@@ -11,6 +11,7 @@ import re
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
+import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Int
 
@@ -102,7 +103,7 @@ class ActionList:
     @functools.cached_property
     def _index_by_effect(self) -> dict[tuple[float, ...], int]:
         count = len(self.actions)
-        effects = self._effects(vars(index_to_action(self.actions, np.arange(count, dtype=np.int32))), (count,))
+        effects = self._effects(vars(index_to_action(self.actions, jnp.arange(count, dtype=jnp.int32))), (count,))
         return {effect: index for index, effect in reversed(list(enumerate(effects)))}
 
     def _effects(self, values: Mapping[str, Any], shape: tuple[int, ...]) -> list[tuple[float, ...]]:

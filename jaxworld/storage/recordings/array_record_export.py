@@ -102,7 +102,7 @@ def _has_usable_actions(source: ExportSource) -> bool:
             warn(f"{name}: the export has no actions, since Jasmine takes an index and {cause}.")
         return False
     unindexed = () if source.action_list is None else source.action_list.unindexed
-    lost = set()
+    lost: set[str] = set()
     for part in source.action_parts():
         if ((first_player(part[ACTION_INDEX]) == NO_ACTION) & ~part["is_last"]).any():
             warn(f"{name}: the export has no actions, since Jasmine takes an index and some are not in the list.")
