@@ -67,6 +67,7 @@ nav:
   - Training:
       - agents.md
       - training.md
+      - behaviour-cloning.md
       - sweeps.md
       - hosts.md
   - World models:

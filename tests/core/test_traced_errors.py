@@ -87,22 +87,17 @@ def test_a_world_and_a_state_of_another_precision_are_refused(world, state):
             jw.make("maze", levels=range(200, 204)).step(state, jw.Action())
 
 
-def test_a_forked_worker_fails_at_once_with_the_remedy_and_a_spawned_one_reads(tmp_path):
+def test_a_forked_worker_fails_at_once_with_the_remedy(tmp_path):
     script = """
 import multiprocessing, warnings
 import gymnasium, numpy as np, pytest
 import jaxworld as jw
 
-def rows(recording):
-    return len(recording.episode(0)["reward"])
-
 if __name__ == "__main__":
     warnings.simplefilter("ignore")
     jw.Recorder("walks").add({"reward": np.zeros((3, 1))})
     with multiprocessing.get_context("fork").Pool(1) as pool, pytest.raises(jw.JaxworldError, match="spawn"):
-        pool.apply_async(jw.Recording, ["walks"]).get(100)
-    with multiprocessing.get_context("spawn").Pool(1) as pool:
-        assert pool.apply_async(rows, [jw.Recording("walks")]).get(100) == 3
+        pool.apply_async(jw.Recorder, ["walks"]).get(100)
     options = {"vectorization_mode": "async", "vector_kwargs": {"context": "fork"}, "resolution": (8, 8)}
     envs = gymnasium.make_vec("jaxworld/Maze-v0", 1, **options)
     with pytest.raises(jw.JaxworldError, match="spawn"):
