@@ -70,6 +70,7 @@ nav:
       - agents.md
       - training.md
       - own-code.md
+      - behaviour-cloning.md
       - sweeps.md
       - hosts.md
   - World models:
