@@ -22,7 +22,7 @@ from jaxworld.core.state import State
 from jaxworld.core.world import World
 from jaxworld.errors import JaxworldValueError
 from jaxworld.ops.trees import is_pytree, named_leaves
-from jaxworld.rollouts.user_functions import JitArgument, report_failures
+from jaxworld.rollouts.user_functions import JitArgument, report_errors_of
 
 _RANDOM_BITS = 32  # in one draw
 
@@ -90,14 +90,14 @@ def initial_carry(policy: Any, world: World) -> Any:
     """
     if not is_agent(policy):
         return None
-    with report_failures("agent", policy.start):
+    with report_errors_of("agent", policy.start):
         return policy.start() if world.players == 1 else map_players(world, lambda _: policy.start())
 
 
 def select_action(policy: Any, world: World, state: State, carry: Any, key: PRNGKeyArray) -> tuple[Action, Any]:
     """Runs a policy function or an agent for one step, and returns all players' actions and the next carry."""
     if not is_agent(policy):
-        with report_failures("policy", policy):
+        with report_errors_of("policy", policy):
             return _check_action(policy(world, state, key), world.players), carry
     if world.players == 1:
         return _act(policy, observe(policy, world, state), carry, key)
@@ -111,7 +111,7 @@ def select_action(policy: Any, world: World, state: State, carry: Any, key: PRNG
 
 
 def _act(agent: Any, observation: Any, carry: Any, key: PRNGKeyArray) -> tuple[Action, Any]:
-    with report_failures("agent", agent.act):
+    with report_errors_of("agent", agent.act):
         result = agent.act(observation, carry, key)
         if not (isinstance(result, tuple | list) and len(result) == 2):
             raise JaxworldValueError(f"it must return (action, carry), not {type(result).__name__}")
@@ -210,7 +210,7 @@ def wrap_state_function(function: Any, role: str, world: World, state: State, *p
 
 def apply_state_function(function: Any, world: World, state: State, *player: Any, role: str = "observe") -> Any:
     """Calls a user's `function(world, state, *player)`, and checks that it returns a pytree of arrays."""
-    with report_failures(role, function):
+    with report_errors_of(role, function):
         result = function(world, state, *player)
         if result is None and role == "observe":
             raise JaxworldValueError("it must return an array or a pytree of arrays, not None")

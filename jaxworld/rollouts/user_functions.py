@@ -9,7 +9,7 @@ import contextlib
 import dataclasses
 import functools
 import hashlib
-import inspect
+import sysconfig
 import traceback
 from collections.abc import Callable, Hashable, Iterator
 from pathlib import Path
@@ -25,29 +25,41 @@ from jaxworld.backend.promotion import standard_promotion
 from jaxworld.errors import JaxworldError, JaxworldValueError
 from jaxworld.ops.trees import is_pytree
 
+_LIBRARY_FOLDERS = (*map(sysconfig.get_path, ("stdlib", "purelib")), str(Path(__file__).parents[1]) + "/")
+
 
 @contextlib.contextmanager
-def report_failures(role: str, function: Any) -> Iterator[None]:
-    """Raises any exception again as a `JaxworldError` that names a user's function.
+def report_failures(what: str) -> Iterator[None]:
+    """Raises a foreign exception again with the name of the user's code, such as "the encoder Net", and its line."""
+    try:
+        yield
+    except (JaxworldError, MemoryError):
+        raise
+    except Exception as error:
+        cause = str(error).strip().partition("\n")[0]
+        raise JaxworldValueError(f"{what} failed{_describe_line(error)}: {type(error).__name__}: {cause}") from error
+
+
+@contextlib.contextmanager
+def report_errors_of(role: str, function: Any) -> Iterator[None]:
+    """Like `report_failures`, and also puts the function's name before an error of ours, such as a wrong shape.
 
     Args:
         role: What the function is for, such as "policy".
         function: The function that the block calls, and whose result it checks.
     """
-    try:
-        yield
-    except JaxworldError as error:
-        raise error.with_prefix(f"{role} {_name_of(function)}") from error
-    except Exception as error:
-        cause = f"{type(error).__name__}: {error}".partition("\n")[0]
-        raise JaxworldValueError(f"{role} {_name_of(function)} failed{_place_of(error, function)}. {cause}") from error
+    what = f"{role} {_name_of(function)}"
+    with report_failures(what):
+        try:
+            yield
+        except JaxworldError as error:
+            raise error.with_prefix(what) from error
 
 
-def _place_of(error: Exception, function: Any) -> str:
-    """Returns " at FILE, line N" for the last line that ran in the function's own file, or else ""."""
-    code = getattr(inspect.unwrap(function), "__code__", None)
+def _describe_line(error: Exception) -> str:
+    """Returns " at FILE, line N" for the innermost frame that is in no library, or "" if there is none."""
     for frame in reversed(traceback.extract_tb(error.__traceback__)):
-        if code is not None and frame.filename == code.co_filename:
+        if not frame.filename.startswith(_LIBRARY_FOLDERS):
             return f" at {Path(frame.filename).name}, line {frame.lineno}"
     return ""
 

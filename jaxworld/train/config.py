@@ -20,9 +20,10 @@ from jaxworld.config.tables import KeyPath, Table
 from jaxworld.config.validation import build_model
 from jaxworld.core.world import World
 from jaxworld.errors import JaxworldError, JaxworldValueError, match_name, suggest_name
-from jaxworld.learned.agent.user_code import UserCode, reporting_failure
+from jaxworld.learned.agent.user_code import UserCode
 from jaxworld.learned.agent.user_encoder import as_encoder
 from jaxworld.ops.trees import is_pytree
+from jaxworld.rollouts.user_functions import report_failures
 from jaxworld.storage.atomic import PathLike
 from jaxworld.storage.pretrained import find_model_source, open_model
 from jaxworld.train.code_names import (
@@ -302,7 +303,7 @@ def _call_world_function(table: WorldTable, where: str) -> World:
     """Calls the function that `source` names. The other keys, but for `resolution`, are its keyword arguments."""
     what = f"{where}: the world function {short_code_name(table.source)}"
     function = load_function(table.source, where=where)
-    with reporting_failure(what):
+    with report_failures(what):
         try:
             world = function(**table.model_dump(exclude_none=True, exclude={"source", "resolution"}))
         except JaxworldError as error:
@@ -315,7 +316,7 @@ def _call_world_function(table: WorldTable, where: str) -> World:
 def _add_user_stage(world: World, name: str, code_name: str, where: str) -> World:
     """Adds the stage that `code_name` names, or that it returns when it is called without arguments."""
     stage = load_function(code_name, where=where)
-    with reporting_failure(f"{where}: making the stage {short_code_name(code_name)}"):
+    with report_failures(f"{where}: making the stage {short_code_name(code_name)}"):
         try:
             return world.with_stage(name, stage if is_pytree(stage) else stage())
         except JaxworldError as error:

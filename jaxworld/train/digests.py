@@ -22,7 +22,7 @@ from jaxworld.core.stage import declared_attributes
 from jaxworld.core.state import State
 from jaxworld.core.step import call_stage
 from jaxworld.core.world import World
-from jaxworld.learned.agent.user_code import reporting_failure
+from jaxworld.rollouts.user_functions import report_failures
 from jaxworld.storage.checkpoints.serialise import serialise_tree
 
 DIGEST_LENGTH = 12  # hexadecimal digits
@@ -61,7 +61,7 @@ def world_digest(world: World) -> str:
     key = jax.random.key(0)
     for name in user_stage_names(world):
         stage: Any = world.stages[name]
-        with reporting_failure(f"stage {name!r} ({type(stage).__name__})"):
+        with report_failures(f"stage {name!r} ({type(stage).__name__})"):
             state = jax.eval_shape(World.reset, world, key)
             parts.append(function_digest(functools.partial(_run_stage, name), world, state, key))
         parts.append(repr((tuple(stage.writes), getattr(stage, "period", 1), list(declared_attributes({name: stage})))))

@@ -9,7 +9,7 @@ import numpy as np
 
 from jaxworld.errors import JaxworldError, JaxworldValueError, join_names
 from jaxworld.learned.agent.observations import describe_spec, observation_spec
-from jaxworld.learned.agent.user_code import reporting_failure
+from jaxworld.rollouts.user_functions import report_failures
 from jaxworld.storage.checkpoints.serialise import serialise_tree
 from jaxworld.train.code_names import short_code_name
 from jaxworld.train.config import TrainConfig
@@ -32,7 +32,7 @@ class UserLearner:
         self._what = f"the learner {short_code_name(name)}"
         self._num_runs = len(configs)
         learner_class = load_function(name, where=configs[0].where("learner"))
-        with reporting_failure(self._what):
+        with report_failures(self._what):
             self._learner: Learner = learner_class(configs)
             if missing := [member for member in _MEMBERS if not hasattr(self._learner, member)]:
                 raise JaxworldValueError(f"{self._what} lacks {join_names(missing)}. See jaxworld.train.Learner.")
@@ -52,18 +52,18 @@ class UserLearner:
 
     def init_carries(self) -> list[Any]:
         """Returns each run's carry before its first update."""
-        with reporting_failure(self._what):
+        with report_failures(self._what):
             carries = self._learner.init_carries()
         return self._check_carries(carries, "init_carries")
 
     def abstract_carry(self) -> Any:
         """Returns the shapes and dtypes of a carry."""
-        with reporting_failure(self._what):
+        with report_failures(self._what):
             return self._learner.abstract_carry()
 
     def update(self, carries: Sequence[Any]) -> tuple[list[Any], list[Metrics]]:
         """Runs one update of every run."""
-        with reporting_failure(self._what):
+        with report_failures(self._what):
             result = self._learner.update(carries)
         if not (isinstance(result, tuple) and len(result) == 2):
             raise JaxworldValueError(f"{self._what}: update must return (carries, metrics), not {result!r:.60}")
@@ -72,7 +72,7 @@ class UserLearner:
 
     def export_model(self, carry: Any) -> Any:
         """Returns the trained model."""
-        with reporting_failure(self._what):
+        with report_failures(self._what):
             return self._learner.export_model(carry)
 
     def _check_one_for_each_run(self, values: Any, method: str, noun: str) -> None:

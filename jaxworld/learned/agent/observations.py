@@ -9,8 +9,9 @@ import numpy as np
 from jaxtyping import Array, Bool
 
 from jaxworld.errors import JaxworldError, JaxworldValueError
-from jaxworld.learned.agent.user_code import UserCode, reporting_failure
+from jaxworld.learned.agent.user_code import UserCode
 from jaxworld.ops.trees import named_leaves, strong_array
+from jaxworld.rollouts.user_functions import report_failures
 
 # The path, the shape and the dtype of each array of an observation, in flattening order
 ObservationSpec = tuple[tuple[str, tuple[int, ...], str], ...]
@@ -27,7 +28,7 @@ def call_observer(observer: UserCode, world: Any, state: Any, player: Any) -> An
         wanted = "(world, state)" if world.players == 1 else "(world, state, player) in a world with several players"
         raise JaxworldValueError(f"{what} must take {wanted}") from None
 
-    with reporting_failure(what):
+    with report_failures(what):
         try:
             observation = function(*arguments)
         except JaxworldError as error:

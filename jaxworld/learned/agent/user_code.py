@@ -1,19 +1,12 @@
-"""How an agent refers to a user's function or Flax module, and how a failure of such code is reported.
+"""How an agent refers to a user's function or Flax module.
 
 A checkpoint holds the code's name and hashes, and never the code. Opening one imports nothing.
 """
 
-import contextlib
 import dataclasses
-import sysconfig
-import traceback
-from collections.abc import Iterator
-from pathlib import Path
 from typing import Any
 
-from jaxworld.errors import JaxworldError, JaxworldValueError
-
-_LIBRARY_FOLDERS = (*map(sysconfig.get_path, ("stdlib", "purelib")), str(Path(__file__).parents[2]) + "/")
+from jaxworld.errors import JaxworldValueError
 
 # What this process has been given for training, by name and digest. An agent that is loaded later finds its code here.
 _known_code: dict[tuple[str, str], Any] = {}
@@ -70,23 +63,3 @@ class UserCode:
         raise JaxworldValueError(
             f"this agent was trained with the Python code {self.name}, which loading never imports. {advice}."
         )
-
-
-@contextlib.contextmanager
-def reporting_failure(what: str) -> Iterator[None]:
-    """Raises a foreign exception again with the name of the user's code, such as "the encoder Net", and its line."""
-    try:
-        yield
-    except (JaxworldError, MemoryError):
-        raise
-    except Exception as error:
-        cause = str(error).strip().partition("\n")[0]
-        raise JaxworldValueError(f"{what} failed{_describe_line(error)}: {type(error).__name__}: {cause}") from error
-
-
-def _describe_line(error: Exception) -> str:
-    """Returns " at FILE, line N" for the innermost frame that is in no library, or "" if there is none."""
-    for frame in reversed(traceback.extract_tb(error.__traceback__)):
-        if not frame.filename.startswith(_LIBRARY_FOLDERS):
-            return f" at {Path(frame.filename).name}, line {frame.lineno}"
-    return ""

@@ -11,8 +11,9 @@ from jaxtyping import Array, Float
 
 from jaxworld.errors import JaxworldValueError, join_names
 from jaxworld.learned.agent.observations import describe_spec, observation_spec
-from jaxworld.learned.agent.user_code import UserCode, reporting_failure
+from jaxworld.learned.agent.user_code import UserCode
 from jaxworld.ops.trees import is_float
+from jaxworld.rollouts.user_functions import report_failures
 
 _PROBE_BATCH = 7  # any size that is unlikely to be one of an observation's own
 
@@ -33,7 +34,7 @@ class UserEncoder(nn.Module):
         takes_batch = _takes_batch(self.code, example)
         if takes_batch:
             example = jax.tree.map(lambda leaf: leaf[None], example)
-        with reporting_failure(f"the encoder {self.code.name}"):
+        with report_failures(f"the encoder {self.code.name}"):
             params = self.param("module", lambda key: module.init(key, example).get("params", {}))
             encode: Callable[[Any], Any] = functools.partial(module.apply, {"params": params})
             return (encode if takes_batch else jax.vmap(encode))(observations)
@@ -42,7 +43,7 @@ class UserEncoder(nn.Module):
 def as_encoder(encoder: Any, where: str) -> nn.Module:
     """Returns a Flax module, given one or a class or function that makes one without arguments."""
     if callable(encoder) and not isinstance(encoder, nn.Module):
-        with reporting_failure(f"{where}: making the Flax module by calling {getattr(encoder, '__name__', 'it')}()"):
+        with report_failures(f"{where}: making the Flax module by calling {getattr(encoder, '__name__', 'it')}()"):
             encoder = _instantiate(encoder) if isinstance(encoder, type) else encoder()
     if not isinstance(encoder, nn.Module):
         raise JaxworldValueError(f"{where}: an encoder must be a flax.linen.Module, not {type(encoder).__name__}")
@@ -77,7 +78,7 @@ def _takes_batch(code: UserCode, example: Any) -> bool:
 
 def _check_module(code: UserCode, inputs: Any, batch_shape: tuple[int, ...]) -> None:
     what = f"the encoder {code.name}"
-    with reporting_failure(what):
+    with report_failures(what):
         features, variables = jax.eval_shape(lambda x: code.value.init_with_output(jax.random.key(0), x), inputs)
     if others := [collection for collection in variables if collection != "params"]:
         raise JaxworldValueError(f"{what} keeps {join_names(others)}, and may have only params. Use nn.LayerNorm.")
