@@ -182,8 +182,10 @@ class Evaluate:
         seed = as_seed(self.seed, "--seed")
         engine = match_name(self.engine, ENGINES, "--engine")
         options = self._make_options()
-        played: World | str = world
+        played: World | str | None = world
         if self.learned:
+            if world is None:
+                raise JaxworldValueError("--learned needs --world, to say which saved world is meant")
             agent_resolution = getattr(open_agent(self.agent)[0], "resolution", None)
             played = open_saved_world(world, {"resolution": agent_resolution} | options)
             options = {}
@@ -209,7 +211,7 @@ class Evaluate:
         if self.json:
             print_json(result.summary() | {"out": self.out})
         else:
-            note = namesake_note(world, result.dynamics) if engine == "jaxworld" else None
+            note = namesake_note(world, result.dynamics) if world and engine == "jaxworld" else None
             print_rows([*_score_rows(result), *([("note", note)] if note else [])], wrote=self.out)
 
 

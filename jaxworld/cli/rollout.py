@@ -70,7 +70,7 @@ class Rollout:
         renderer = self._load_renderer(view)
         default_repeat = _DEFAULT_ACTION_REPEAT if renderer is None else renderer.repeat
         repeat = as_count(default_repeat if self.repeat is None else self.repeat, "--repeat", most=MAX_ACTION_REPEAT)
-        options = self.options.for_make() | {"resolution": self._choose_resolution(renderer)}
+        options: dict[str, Any] = self.options.for_make() | {"resolution": self._choose_resolution(renderer)}
         world = open_saved_world(self.world, options) if self.learned else make(self.world, **options)
         block_steps = choose_block_steps(world, worlds, steps)
         video = GridVideo(world, view, tiles, steps, Path(self.out), renderer, seed) if self.out else None

@@ -305,7 +305,7 @@ class World(struct.PyTreeNode):
             JaxworldValueError: If the resolution is not two whole numbers from 1 to 2,048.
         """
         renderer: Any = self.renderer
-        size = resolution.tolist() if hasattr(resolution, "tolist") else resolution
+        size = resolution.tolist() if isinstance(resolution, np.ndarray | jax.Array) else resolution
         return self.replace(renderer=renderer.replace(resolution=as_resolution(size)))
 
     @standard_promotion()

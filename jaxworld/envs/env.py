@@ -272,12 +272,14 @@ def check_result(world: World, state: State, level: Level) -> None:
         )
 
 
-def _reset(env: Env, key: PRNGKeyArray, level: Level) -> tuple[Any, State]:
+def _reset(env: Env, key: PRNGKeyArray, level: Int[Array, ""] | None) -> tuple[Any, State]:
     state = env.world.reset(key, level)
     return env._observe(state), state
 
 
-def _step(env: Env, key: PRNGKeyArray, state: State, action: Int[Array, ""] | Action, next_level: Level) -> StepResult:
+def _step(
+    env: Env, key: PRNGKeyArray, state: State, action: Int[Array, ""] | Action, next_level: Int[Array, ""] | None
+) -> StepResult:
     if not isinstance(action, Action):
         # A traced index cannot raise. One that is out of range makes the yaws NaN, which lasts until the next reset.
         yaw = nan_where(is_out_of_range(action, env.num_actions), state.entities.yaw)

@@ -264,7 +264,7 @@ class _TimeLimit(NamedTuple):
     steps: int
     ticks: float  # 0 if the world has no timeout
 
-    def timeout_for(self, max_steps: Int[Array, ""], repeat: int) -> Array:
+    def timeout_for(self, max_steps: Int[Array, ""] | int, repeat: int) -> Array:
         """Returns the timeout in ticks. The world's own is kept exactly, though it may fall within a step."""
         ticks = jnp.maximum(max_steps, 1).astype(float) * repeat
         return jnp.where(max_steps == self.steps, self.ticks, ticks) if self.ticks > 0 else ticks

@@ -32,9 +32,9 @@ _GAME_VARIABLES = ("HEALTH", "ANGLE", "PITCH", *_POSITION, *_VELOCITY, *_ATTRIBU
 class _Readings(NamedTuple):
     """What ViZDoom tells in one step."""
 
-    rgb: UInt8[Array, "height width 3"]
-    depth: Float[Array, "height width"] | None
-    variables: Float[Array, " variables"]  # those of _GAME_VARIABLES
+    rgb: UInt8[Array | np.ndarray, "height width 3"]
+    depth: Float[Array | np.ndarray, "height width"] | None
+    variables: Float[Array | np.ndarray, " variables"]  # those of _GAME_VARIABLES
 
 
 class VizdoomObserver:
@@ -67,7 +67,7 @@ class VizdoomObserver:
 def _observe(agent: Agent, names_read: set[str], readings: _Readings) -> Any:
     assert agent.user_observer is not None and agent.resolution is not None
     world = _make_world(readings, agent.resolution, names_read)
-    return call_observer(agent.user_observer, world, _make_state(readings.variables), 0)
+    return call_observer(agent.user_observer, world, _make_state(jnp.asarray(readings.variables)), 0)
 
 
 def _make_world(readings: _Readings, resolution: tuple[int, int], names_read: set[str]) -> "_StandIn":

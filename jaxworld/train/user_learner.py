@@ -100,7 +100,8 @@ class UserLearner:
         for name, value in metrics.items():
             if not isinstance(name, str) or name in PROGRESS_KEYS:
                 raise JaxworldValueError(f"{self._what}: a metric cannot be called {name!r}")
-            if not isinstance(value, numbers.Real | np.generic | np.ndarray | jax.Array) or np.ndim(value):
+            is_numeric = isinstance(value, numbers.Real | np.generic | np.ndarray | jax.Array)
+            if not is_numeric or np.ndim(value):
                 raise JaxworldValueError(f"{self._what}: the metric {name!r} must be one number, not {value!r:.60}")
         return {name: float(value) for name, value in metrics.items()}
 

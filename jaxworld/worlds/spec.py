@@ -96,7 +96,7 @@ def _expand_levels(value: Any, key: KeyPath) -> Any:
     if isinstance(value, list | tuple):
         return value
     if isinstance(value, dict):
-        bounds = {"start": 0, "stop": None, "step": 1} | value
+        bounds: dict[str, Any] = {"start": 0, "stop": None, "step": 1} | value
         if len(bounds) != 3 or any(type(bound) is not int for bound in bounds.values()) or bounds["step"] < 1:
             raise JaxworldValueError("a range of `levels` has the whole numbers `start`, `stop` and, above 0, `step`")
         return list(range(bounds["start"], bounds["stop"], bounds["step"])[: MAX_GENERATED_LEVELS + 1])

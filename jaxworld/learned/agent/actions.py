@@ -94,7 +94,7 @@ def factored_to_action(
 
     No button may be in two groups, or both in a group and continuous.
     """
-    columns = {}
+    columns: dict[str, Array] = {}
     for group, index in zip(groups, indices, strict=True):
         buttons, row = _look_up_buttons(group, index)
         columns |= {button: row[..., number] for number, button in enumerate(buttons)}

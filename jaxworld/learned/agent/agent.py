@@ -275,7 +275,7 @@ def _sample_action(agent: Agent, observation: Any, carry: Any, key: PRNGKeyArray
         memory, stack, is_first = carry
         leaves, structure = jax.tree.flatten(observation)
         stack = push_frame(stack, leaves, is_first)
-        observation = structure.unflatten(stack)
+        observation = jax.tree.unflatten(structure, stack)
 
     # The network takes leading batch and time axes.
     observations = jax.tree.map(lambda leaf: leaf[None, None], observation)

@@ -126,10 +126,10 @@ def _train_step(
     is_reset = rollout_state.state.ended.repeat(players)
     last_decision, _ = actor(rollout_state.obs, rollout_state.rnn_state, is_reset, uniforms[0])
 
-    metrics: StepMetrics
-    train_state, running_returns, metrics = update(
+    train_state, running_returns, update_metrics = update(
         static.algorithm, context, train_state, running_returns, transitions, last_decision.value, shuffle_keys
     )
+    metrics: StepMetrics = dict(update_metrics)
     metrics["overflow"] = lax.pmax(jnp.max(rollout_state.state.overflow), AXIS)
     faults = env.find_faults(rollout_state, transitions)
     metrics["faults"] = {message: lax.psum(flag.astype(jnp.int32), AXIS) for message, flag in faults.items()}

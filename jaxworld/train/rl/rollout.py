@@ -51,9 +51,9 @@ class TrainingEnv(struct.PyTreeNode):
         def observe_player(player: Any) -> Observation:
             features = state_features(world, state, player) if self.privileged else jnp.zeros(0)
             observation = self.agent.observe(world, state, player)
-            if self.pixel_noise is not None:
+            if (max_share := self.pixel_noise) is not None:
                 rng = HashRng.from_key(state.key).fold_in(state.tick).fold_in(jnp.asarray(player))
-                observation = jax.tree.map(lambda leaf: _add_pixel_noise(leaf, rng, self.pixel_noise), observation)
+                observation = jax.tree.map(lambda leaf: _add_pixel_noise(leaf, rng, max_share), observation)
             return Observation(observation, features)
 
         return map_players(world, observe_player)

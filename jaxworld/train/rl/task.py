@@ -184,6 +184,7 @@ def _encode(agent: Agent, observation: Any, key: jax.Array) -> tuple[jax.Array, 
     batch = jax.tree.map(lambda leaf: jnp.broadcast_to(leaf, leading_shape + leaf.shape), observation)
     assert agent.user_encoder is not None
     encoder = UserEncoder(agent.user_encoder)
+    features: Any
     features, backward = jax.vjp(lambda variables: encoder.apply(variables, batch), encoder.init(key, batch))
     return features, backward(jnp.ones_like(features))
 

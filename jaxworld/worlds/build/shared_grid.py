@@ -201,7 +201,7 @@ class SharedGridBuilder:
 
     def _bounding_boxes(self, is_inside: Bool[np.ndarray, "levels rows columns"]) -> Float[np.ndarray, "levels 4"]:
         """Returns the minimum x and y, and then the maximum, of some squares in each level."""
-        by_axis = (is_inside.any(axis=1), is_inside.any(axis=2)[:, ::-1])
+        by_axis = (is_inside.max(axis=1), is_inside.max(axis=2)[:, ::-1])
         low = [occupied.argmax(axis=1) for occupied in by_axis]
         high = [occupied.shape[1] - occupied[:, ::-1].argmax(axis=1) for occupied in by_axis]
         return np.column_stack(low + high) * self._stack.cell_size
@@ -218,7 +218,7 @@ def _measure_runs(
     left = np.where(np.asarray(walls.stops) == 0, np.asarray(walls.sector_pair) & 0xFFFF, 0)
     by_square = np.ascontiguousarray(square_style.T)
 
-    runs = np.zeros((len(start), len(square_style)), np.uint8)
+    runs: np.ndarray = np.zeros((len(start), len(square_style)), np.uint8)
     for direction in (-1, 1):
         places = np.hstack([start + direction * step, step]).tolist()
         following = np.array([index_by_place.get(tuple(place), 0) for place in places])

@@ -145,7 +145,7 @@ def _recording_crops(
     model_ids = np.array([kinds.index(name) if name in kinds else NO_ENTITY for name in recorded_kinds])
 
     for row in _evenly_spaced_rows(recording, views, _required_fields(kinds) + _OPTIONAL_FIELDS):
-        level = world.levels.index(row.get("level", world.levels[0]))
+        level = world.levels.index(int(row.get("level", world.levels[0])))
         feet = ((row["position"] - origins[level]) / terrain.size).astype(np.float32)
         eye = feet[0] + np.array([0, 0, eye_height], np.float32)
         if "floor" in row:
