@@ -18,7 +18,17 @@ from jaxworld.storage.recordings.importing import import_videos
 
 _SOURCES = (*ENGINES, "video")
 # These apply to a simulator, and not to an imported video.
-_SIMULATION_FLAGS = ("player", "episodes", "steps", "repeat", "channels", "buttons", "random_starts", "seed")
+_SIMULATION_FLAGS = (
+    "player",
+    "episodes",
+    "steps",
+    "repeat",
+    "channels",
+    "buttons",
+    "random_starts",
+    "seed",
+    "trust_code",
+)
 
 
 @dataclass(frozen=True)
@@ -35,6 +45,8 @@ class Record:
     """Where the episodes come from."""
     player: Annotated[str, tyro.conf.arg(metavar="{random,bot,scripted,AGENT}")] = "random"
     """The policy. An agent is a checkpoint, the folder of a training run, or a pretrained name such as agents/basic."""
+    trust_code: bool = False
+    """Import the Python code that the player's run names in its config."""
     episodes: int = DEFAULT_EPISODES
     """How many episodes the dataset should hold in the end."""
     steps: int = DEFAULT_STEPS

@@ -61,6 +61,7 @@ def record(
     buttons: str | Iterable[str] | None = None,
     random_starts: bool = False,
     seed: int = 0,
+    trust_code: bool = False,
     report: Callable[[int, int], object] = lambda done, total: None,
     **options: Any,
 ) -> Recording:
@@ -84,6 +85,7 @@ def record(
             any of them turns the player.
         random_starts: Whether each episode starts at a random pose, anywhere on the map that the player fits.
         seed: The seed of all randomness.
+        trust_code: Whether to import the Python code that a run's config names for its agent.
         report: A progress callback, given the number of episodes that `out` holds and the number that it is to hold.
             It is first called once the arguments have been accepted.
         **options: Options for `jw.make`.
@@ -103,7 +105,7 @@ def record(
     steps = as_count(steps, "steps", most=MAX_STEPS)
     seed = as_seed(seed)
     channels = parse_channels(channels)
-    player, player_name = _open_player(player, in_vizdoom)
+    player, player_name = _open_player(player, in_vizdoom, trust_code)
     repeat = as_count(getattr(player, "repeat", 1) if repeat is None else repeat, "repeat", most=MAX_REPEAT)
 
     world_argument = world
@@ -149,12 +151,12 @@ def record(
     return Recording(out)
 
 
-def _open_player(player: Any, in_vizdoom: bool) -> tuple[Any, str]:
+def _open_player(player: Any, in_vizdoom: bool, trust_code: bool) -> tuple[Any, str]:
     """Returns an agent or the name of a built-in player, and the name to note it by."""
     if isinstance(player, str) and (name := player.strip().casefold()) in BUILT_IN_PLAYERS:
         return name, name
     try:
-        agent, name = open_agent(player)
+        agent, name = open_agent(player, trust_code)
     except JaxworldError as error:
         raise type(error)(f"{error} The built-in players are {join_names(BUILT_IN_PLAYERS)}.") from error
     if in_vizdoom and observation_type(agent) == "state":
