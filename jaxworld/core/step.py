@@ -42,11 +42,12 @@ RUNNING_STAGE: contextvars.ContextVar[str | None] = contextvars.ContextVar("runn
 
 
 def without_unused_renderer(world: World) -> World:
-    """Leaves out the renderer if all stages are built-in rules, which never draw.
+    """Leaves out the renderer if the stages and the reset are all built-in rules, which never draw.
 
     Worlds that differ only in their resolution or their view then share the kernels of a reset and of each stage.
     """
-    is_built_in = all(type(stage).__module__.startswith("jaxworld.stages.") for stage in world.stage_table.values())
+    parts = [*world.stage_table.values(), world.spawner, world.spawner.opening]
+    is_built_in = all(part is None or type(part).__module__.startswith("jaxworld.stages.") for part in parts)
     return world.replace(renderer=None) if is_built_in and world.bots is None else world
 
 

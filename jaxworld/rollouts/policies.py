@@ -212,8 +212,6 @@ def apply_state_function(function: Any, world: World, state: State, *player: Any
     """Calls a user's `function(world, state, *player)`, and checks that it returns a pytree of arrays."""
     with report_errors_of(role, function):
         result = function(world, state, *player)
-        if result is None and role == "observe":
-            raise JaxworldValueError("it must return an array or a pytree of arrays, not None")
         for leaf in jax.tree.leaves(result):
             if not isinstance(leaf, jax.Array | np.ndarray | np.generic | numbers.Number):
                 raise JaxworldValueError(f"it must return an array or a pytree of arrays, not {type(leaf).__name__}")

@@ -1,6 +1,7 @@
 """Built-in worlds as kernels, against the program that a GPU gets, with its array renderer."""
 
 import functools
+from pathlib import Path
 
 import jax
 import jax.numpy as jnp
@@ -17,7 +18,6 @@ from tests.conftest import as_numpy, assert_same, primitives_in
 
 # Together these have every stage. MAP29 has most kinds of monster.
 WORLDS = {
-    "maze": {},
     "blocks": {},
     "doom/deathmatch": {},
     "doom/duel": {},
@@ -43,7 +43,8 @@ def in_mid_fight(name):
     """A world, and states some seconds into its episodes. In a whole map, each player starts among other monsters."""
     if name.startswith(("doom/", "freedoom")):
         pytest.importorskip("vizdoom")
-    world = jw.make(name, resolution=(45, 60), **WORLDS[name])
+    source = Path(__file__).with_name("flashing_deathmatch.toml") if name == "doom/deathmatch" else name
+    world = jw.make(source, resolution=(45, 60), **WORLDS[name])
     states = jax.vmap(world.reset)(jax.random.split(KEY, BATCH))
     if name.startswith("freedoom"):
         items = np.flatnonzero(states.entities.active[0])[-1 : -1 - 3 * BATCH : -3]

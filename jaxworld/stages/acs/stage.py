@@ -21,7 +21,7 @@ from jaxworld.ops.searching import for_each_true
 from jaxworld.ops.surrogates import with_gradient_of
 from jaxworld.ops.trees import is_float
 from jaxworld.stages.acs.arithmetic import from_fixed
-from jaxworld.stages.acs.instructions import MAX_INSTRUCTIONS_PER_TICK
+from jaxworld.stages.acs.instructions import MAX_INSTRUCTIONS_PER_TICK, SCRATCH
 from jaxworld.stages.acs.interpreter import FIRST_OPERATION, Registers, compute, decode, with_arguments
 from jaxworld.stages.acs.machine import FREE, NOBODY, START_ROW, Machine, initial_machine, stack_address, start_script
 from jaxworld.stages.acs.operations import CONTROLS, EFFECTS, Call, as_word, branch, is_registered, run_operation
@@ -138,11 +138,13 @@ class _Tick(NamedTuple):
 
         progress = _Progress(state, machine, jnp.int32(0))
         state, machine, _ = if_any_in_batch(self._has_work(progress), run_all, progress, is_costly=True)
-        return state, machine
+        # On an accelerator, a world that waits for others in its batch writes to the scratch cell meanwhile.
+        return state, machine.replace(cells=machine.cells.at[SCRATCH.value].set(0))
 
     def _has_work(self, progress: _Progress) -> Bool[Array, ""]:
         state, machine, steps = progress
-        has_work = jnp.any(machine.threads.wake <= state.tick) | jnp.any(_find_spent_things(state, machine))
+        is_due = (machine.threads.wake <= state.tick) & (machine.threads.serial >= 0)
+        has_work = jnp.any(is_due) | jnp.any(_find_spent_things(state, machine))
         return has_work & ~self.is_over & (steps < MAX_INSTRUCTIONS_PER_TICK)
 
     def _start_by_lines(self, state: State, machine: Machine) -> tuple[State, Machine]:
@@ -184,7 +186,8 @@ class _Tick(NamedTuple):
         if things is None:
             return machine
         is_spent = _find_spent_things(state, machine)
-        is_busy = jnp.any((machine.threads.wake <= state.tick) & (machine.threads.serial >= self.first_serial))
+        is_new = machine.threads.serial >= jnp.maximum(self.first_serial, 0)
+        is_busy = jnp.any((machine.threads.wake <= state.tick) & is_new)
 
         def start(machine: Machine) -> Machine:
             slots = jnp.arange(len(is_spent), dtype=jnp.int32)
@@ -259,7 +262,7 @@ def _find_spent_things(state: State, machine: Machine) -> Bool[Array, " slots"]:
     for event in (DIED, TAKEN):
         if event.is_in(state):
             is_spent |= jnp.pad(event.read(state), (0, len(ids) - len(event.read(state))))
-    return is_spent & (machine.things.owner == ids)
+    return is_spent & (machine.things.owner == ids) & (ids >= 0)
 
 
 def _find_killer_or_taker(world: World, state: State, slot: Int[Array, ""]) -> Int[Array, ""]:

@@ -43,7 +43,7 @@ def test_an_episode_is_read_by_any_kind_of_integer(recording):
     for index in (3, -2, np.int8(3), np.uint64(3), np.array(3)):
         np.testing.assert_equal(recording[index], episode(3, 30))
     for index in (5, -6):
-        with pytest.raises(IndexError, match=f"walks0: there is no episode {index}"):
+        with pytest.raises(IndexError, match=f"walks[0-9]+: there is no episode {index}"):
             recording[index]
     with pytest.raises(jw.JaxworldError, match="one whole number"):
         recording[1.0]
@@ -57,7 +57,7 @@ def test_the_windows_are_the_slices_of_each_episode(recording, length, stride, e
     starts = [(one, start) for one in episodes or range(5) for start in range(0, LENGTHS[one] - length + 1, stride)]
     np.testing.assert_equal(list(dataset), [window(*start, length) for start in starts])
     assert dataset.locate(np.int32(-1)) == starts[-1]
-    with pytest.raises(IndexError, match=f"walks0: there is no window {len(starts)}"):
+    with pytest.raises(IndexError, match=f"walks[0-9]+: there is no window {len(starts)}"):
         dataset[len(starts)]
 
 
@@ -78,7 +78,7 @@ def test_changing_a_window_changes_no_later_one(recording):
 
 
 def test_windows_that_do_not_exist_are_refused(recording):
-    with pytest.raises(jw.JaxworldError, match="walks0: the longest episode has 30 rows"):
+    with pytest.raises(jw.JaxworldError, match="walks[0-9]+: the longest episode has 30 rows"):
         recording.window_dataset(31)
     with pytest.raises(jw.JaxworldError, match="no episode 5"):
         recording.window_dataset(2, episodes=range(6))

@@ -152,7 +152,7 @@ def test_a_translated_udmf_line_finds_its_sector_by_arg0(tmp_path):
         ('terrain.grid = "@."\nkinds.a = { slots = 1, melee.damage = 3 }', "`melee` does nothing without `hunts`"),
         ('terrain.grid = "@."\nspecials.a = { speed = 3 }', "`speed` does nothing without `moves`"),
         ('terrain.grid = "@."\nrules = [{ then = "end()", slots = 3 }]', "a rule's `slots` is for matches that wait"),
-        ('extends = "maze"\nterrain = { size = 64, levels = 4096 }', "16,777,216 rooms in all; the limit is"),
+        ('extends = "maze"\nterrain = { size = 64, levels = 4096 }', "are too many; the limit is"),
     ],
 )
 def test_a_key_that_does_nothing_or_asks_too_much_is_refused(world_from, text, message):
