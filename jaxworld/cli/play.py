@@ -13,16 +13,18 @@ import time
 import webbrowser
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, NoReturn
 
 import tyro
 
 from jaxworld.cli.arguments import WorldOptions, parse_resolution
 from jaxworld.cli.output import print_json, print_rows
-from jaxworld.errors import JaxworldError, install_advice, warn
+from jaxworld.errors import JaxworldError, JaxworldValueError, install_advice, warn
+from jaxworld.learned.video.base import BaseVideoModel
 from jaxworld.play.folder import PlayFolder
 from jaxworld.play.game_loop import GameLoop
 from jaxworld.play.session import Settings
+from jaxworld.play.video_loop import VideoLoop
 from jaxworld.play.world_versions import load_world_version, make_world_version
 from jaxworld.record.config import parse_channels
 from jaxworld.storage.pretrained import open_model
@@ -48,7 +50,9 @@ class Play:
     renderer: Annotated[str, tyro.conf.arg(metavar="NAME_OR_PATH")] = "doom/renderer"
     """The neural renderer for the Neural view. It is loaded when that view is chosen."""
     learned: bool = False
-    """WORLD is a saved World: a checkpoint, or a pretrained name such as doom/take_cover."""
+    """WORLD is a saved World or a video model: a checkpoint, or a pretrained name such as doom/take_cover."""
+    caption: Annotated[str | None, tyro.conf.arg(metavar="WORDS")] = None
+    """For a video model, the words that choose its style. By default, all that it knows."""
     channels: Annotated[str, tyro.conf.arg(metavar="NAME[,NAME...]")] = "state,camera,rgb"
     """What a recording stores besides actions, rewards and episode ends, as in `jaxworld record`."""
     seed: int = 0
@@ -64,6 +68,14 @@ class Play:
         from jaxworld.play.server import listen, serve
 
         port = None if self.port is None else as_count(self.port, "--port", 0, 65535)
+        model = open_model(self.world) if self.learned else None
+        if isinstance(model, BaseVideoModel):
+            with listen(port) as listener:
+                video_loop = VideoLoop(self.world, model, self.caption, as_seed(self.seed, "--seed"))
+                with video_loop, serve(video_loop, listener) as url:
+                    self._announce_and_wait({"model": self.world, "url": url})
+        if self.caption is not None:
+            raise JaxworldValueError("--caption goes only with --learned and a video model")
         settings = Settings(
             name=self.world,
             seed=as_seed(self.seed, "--seed"),
@@ -79,15 +91,15 @@ class Play:
                 warn(warning)
             with GameLoop(version, settings) as game_loop, serve(game_loop, listener) as url:
                 try:
-                    self._announce_and_wait(version.world.label, url, settings.folder.path)
+                    folder = str(settings.folder.path)
+                    self._announce_and_wait({"world": version.world.label, "url": url, "folder": folder})
                 finally:
                     if game_loop.is_writing:
                         print("Finishing the writes. Another Ctrl-C gives them up.", file=sys.stderr)
 
-    def _announce_and_wait(self, world_name: str, url: str, folder: Path) -> None:
+    def _announce_and_wait(self, result: dict[str, str]) -> NoReturn:
         signal.signal(signal.SIGTERM, signal.default_int_handler)  # so that it, too, finishes the writes
         sys.setswitchinterval(_GIL_SWITCH_SECONDS)
-        result = {"world": world_name, "url": url, "folder": str(folder)}
         if self.json:
             print_json(result)
         else:
@@ -95,7 +107,7 @@ class Play:
         sys.stdout.flush()
         if not self.no_browser:
             # Some browsers' commands do not return until they are closed.
-            threading.Thread(target=open_browser, args=(url,), daemon=True).start()
+            threading.Thread(target=open_browser, args=(result["url"],), daemon=True).start()
         while True:
             time.sleep(60)
 

@@ -1,6 +1,5 @@
 """The `observe` argument of `jw.Env` and `jw.collect`, as a pytree that can be called with a state."""
 
-import dataclasses
 import inspect
 from collections.abc import Callable
 from typing import Any
@@ -8,7 +7,7 @@ from typing import Any
 import jax
 from flax import struct
 
-from jaxworld.core.frame import Frame
+from jaxworld.core.frame import CHANNELS
 from jaxworld.core.state import State
 from jaxworld.core.world import World
 from jaxworld.errors import JaxworldValueError, match_name
@@ -18,7 +17,7 @@ from jaxworld.rollouts.user_functions import JitArgument
 
 Observe = str | Callable[..., Any] | None
 
-_NAMES = ("pixels", "state", *(field.name for field in dataclasses.fields(Frame)))
+_NAMES = ("pixels", "state", *CHANNELS)
 
 
 class Observer(struct.PyTreeNode):

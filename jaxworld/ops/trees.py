@@ -1,5 +1,6 @@
 """Helpers that name, compare and build pytrees."""
 
+import dataclasses
 import operator
 from collections.abc import Callable, Sequence
 from typing import Any, TypeVar
@@ -12,6 +13,14 @@ T = TypeVar("T")
 
 # The metadata of a static field that only names its object. Objects that differ in nothing else share compiled code.
 LABEL = {"label": True}
+# The metadata of a field that follows from how its object was made. If a checkpoint lacks it, the template's is taken.
+DERIVED = {"derived": True}
+
+
+def derived_fields(cls: type) -> list[str]:
+    """Returns the names of a class's fields that are marked `DERIVED`."""
+    fields = dataclasses.fields(cls) if dataclasses.is_dataclass(cls) else ()
+    return [field.name for field in fields if field.metadata.get("derived")]
 
 
 def named_leaves(tree: Any, separator: str = ".") -> dict[str, Any]:

@@ -1,16 +1,13 @@
 """The game thread: it runs the callbacks that other threads post, ticks 35 times a second, and updates the tabs."""
 
-import contextlib
-import queue
-import threading
 import time
 from collections.abc import Callable
-from typing import Self
 
 from jaxworld.backend.promotion import standard_promotion
 from jaxworld.core.state import TICKS_PER_SECOND
 from jaxworld.errors import JaxworldError, JaxworldOSError
 from jaxworld.play.handlers import handle_message
+from jaxworld.play.inbox import InboxThread
 from jaxworld.play.messages import parse_message
 from jaxworld.play.session import Session, Settings
 from jaxworld.play.tabs import Tab
@@ -23,37 +20,27 @@ _MAX_TICKS_PER_FRAME = 6  # when rendering is slow, frames are dropped first; on
 _STATUS_SECONDS = 0.2  # between status messages, and between checks of the world's files
 
 
-class GameLoop:
+class GameLoop(InboxThread):
     """A context manager that runs a session on the game thread. Its methods may be called from any thread.
 
     Leaving the context waits until all saves and recordings are on disk.
     """
 
+    page = "index.html"
+
     def __init__(self, version: WorldVersion, settings: Settings) -> None:
-        self._inbox: queue.SimpleQueue[Callable[[], object]] = queue.SimpleQueue()
+        super().__init__()
         self._session = Session(version, settings, self._inbox.put)
-        self._stop = threading.Event()
-        self._thread = threading.Thread(target=self._run, daemon=True)
         self._busy_seconds = 0.0
         self._should_send_status = False
 
-    def __enter__(self) -> Self:
-        self._thread.start()
-        return self
-
     def __exit__(self, *_: object) -> None:
-        self._stop.set()
-        self._thread.join()
+        super().__exit__()
         if self._session.game:
             self._session.game.stop_recording()
         self._session.compile_worker.close(wait=False)
         if errors := self._session.disk_worker.close(wait=True):
             raise JaxworldOSError(errors[0])
-
-    @property
-    def backlog(self) -> int:
-        """The number of callbacks that wait for the game thread."""
-        return self._inbox.qsize()
 
     @property
     def is_writing(self) -> bool:
@@ -104,14 +91,6 @@ class GameLoop:
                 self._should_send_status = False
                 self._call_safely(lambda: send_status(session))
             self._busy_seconds += time.perf_counter() - now
-
-    def _run_callbacks_until(self, deadline: float) -> None:
-        """Runs those that are waiting even if the deadline has passed, or a slow world could never be paused."""
-        for _ in range(self.backlog):
-            self._call_safely(self._inbox.get())
-        while (remaining := deadline - time.perf_counter()) > 0:
-            with contextlib.suppress(queue.Empty):
-                self._call_safely(self._inbox.get(timeout=remaining))
 
     def _send_frames(self) -> None:
         if game := self._session.game:

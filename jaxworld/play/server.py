@@ -14,7 +14,7 @@ from pathlib import Path
 from aiohttp import WSCloseCode, WSMsgType, web
 
 from jaxworld.errors import JaxworldError
-from jaxworld.play.game_loop import GameLoop
+from jaxworld.play.inbox import InboxThread
 from jaxworld.play.messages import MAX_MESSAGE_BYTES
 from jaxworld.play.tabs import Tab
 
@@ -49,7 +49,7 @@ def listen(port: int | None) -> socket.socket:
 
 
 @contextlib.contextmanager
-def serve(game_loop: GameLoop, listener: socket.socket) -> Iterator[str]:
+def serve(game_loop: InboxThread, listener: socket.socket) -> Iterator[str]:
     """Serves from a background thread, and yields the page's URL, which holds the access token."""
     token = secrets.token_urlsafe(24)
     routes = _Routes(game_loop, token)
@@ -90,14 +90,14 @@ async def _check_host_and_origin(
 
 
 class _Routes:
-    def __init__(self, game_loop: GameLoop, token: str) -> None:
+    def __init__(self, game_loop: InboxThread, token: str) -> None:
         self._game_loop = game_loop
         self._token = token
         self._files = {file.name: file for file in _PAGE_FOLDER.iterdir() if file.suffix in _CONTENT_TYPES}
         self._websockets: set[web.WebSocketResponse] = set()
 
     async def serve_file(self, request: web.Request) -> web.Response:
-        file = self._files.get(request.match_info["name"] or "index.html")
+        file = self._files.get(request.match_info["name"] or self._game_loop.page)
         if file is None:
             raise web.HTTPNotFound
         if file.suffix == ".html":  # scripts and styles are the same for everybody, and need no token

@@ -5,6 +5,7 @@
 - `pictures` has paletted images, and `atlas` packs them into one array and computes their lighting.
 - `depth_buffer` keeps the nearest texel at each pixel.
 - `sprites` draws entities as billboards, and `hud` draws the held weapon and the status bar.
+- `sprite_boxes` lists the sprites in view, for a learned renderer.
 - `styles` has the properties that change how one entity is drawn.
 - `packets` has the scalar renderer's loops over a few columns at a time.
 - `top_down` draws the map view.

@@ -105,6 +105,21 @@ class Camera(NamedTuple):
         sin_yaw = jnp.sin(self.yaw)
         return tuple(jnp.broadcast_arrays(ahead * cos_yaw + right * sin_yaw, ahead * sin_yaw - right * cos_yaw, up))
 
+    def ray_matrix(self) -> Float[Array, "3 3"]:
+        """Returns the matrix from a point `(x, y, 1)` of the frame to its ray, as `View.rays` describes it."""
+        cos = jnp.cos(self.yaw)
+        sin = jnp.sin(self.yaw)
+        zero = jnp.zeros_like(cos)
+        ahead = jnp.stack([cos, sin, zero])
+        right = jnp.stack([sin, -cos, zero])
+        up = jnp.stack([zero, zero, zero + 1])
+        if self.pitch is not None:
+            level_ahead = ahead
+            ahead = level_ahead * jnp.cos(self.pitch) + up * jnp.sin(self.pitch)
+            up = up * jnp.cos(self.pitch) - level_ahead * jnp.sin(self.pitch)
+        top_left = ahead - right * (self.centre + 0.5) / self.focal_x + up * (self.horizon + 0.5) / self.focal_y
+        return jnp.stack([right * self.width / self.focal_x, -up * self.height / self.focal_y, top_left], axis=1)
+
     def to_view_space(
         self, x: Float[Array, "*n"], y: Float[Array, "*n"]
     ) -> tuple[Float[Array, "*n"], Float[Array, "*n"]]:

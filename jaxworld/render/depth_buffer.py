@@ -17,6 +17,7 @@ from jaxworld.ops.masks import any_in_batch
 from jaxworld.ops.numerics import clip, floor_to_int
 from jaxworld.render.atlas import TRANSPARENT, Atlas
 from jaxworld.render.camera import Camera
+from jaxworld.render.pictures import SHADES
 
 # Blend modes: how a sprite combines with the terrain behind it.
 OPAQUE, TRANSLUCENT, ADDITIVE, SHADOW = range(4)
@@ -94,6 +95,11 @@ class DepthBuffer(NamedTuple):
     def blend_mode(self) -> Int[Array, "height width"]:
         """OPAQUE, TRANSLUCENT, ADDITIVE or SHADOW."""
         return self.fragments >> 13 & 3
+
+    @property
+    def light(self) -> Int[Array, "height width"]:
+        """The brightness of the shade, from 0 to 255."""
+        return 255 - (self.shaded_index >> 8) * (256 // SHADES)
 
     @property
     def shaded_index(self) -> Int[Array, "height width"]:

@@ -6,7 +6,7 @@ from typing import NamedTuple
 import jax.numpy as jnp
 import numpy as np
 from flax import struct
-from jaxtyping import Array, Float, Int, UInt8, UInt32
+from jaxtyping import Array, Bool, Float, Int, UInt8, UInt32
 
 from jaxworld.core.attributes import FLASH_ROW, WEAPON_ROW, WEAPON_X, WEAPON_Y
 from jaxworld.core.frame import Frame, Semantic
@@ -46,13 +46,15 @@ class WeaponSprites(struct.PyTreeNode):
         """Returns what the muzzle flash adds to every light level, or 0 if there is no flash."""
         return _MUZZLE_FLASH_LIGHT * (FLASH_ROW.read(state.entities)[player] >= 0)
 
+    def choose_frames(self, state: State, player: Int[Array, ""] | int) -> tuple[Int[Array, "2"], Bool[Array, "2"]]:
+        """Returns the sprite frames of the weapon and of its flash, and whether each is shown."""
+        clip_rows = jnp.stack([row.read(state.entities)[player] for row in (WEAPON_ROW, FLASH_ROW)]).astype(jnp.int32)
+        return take(self.sprites.pose, jnp.maximum(clip_rows, 0)), clip_rows >= 0
+
     def project(self, state: State, player: Int[Array, ""] | int, light: Array, camera: Camera) -> Billboards:
         """Returns two billboards: the weapon, and the muzzle flash in front of it."""
         sprites = self.sprites
-        clip_rows = jnp.stack([WEAPON_ROW.read(state.entities)[player], FLASH_ROW.read(state.entities)[player]]).astype(
-            jnp.int32
-        )
-        frame = take(sprites.pose, jnp.maximum(clip_rows, 0))
+        frame, is_shown = self.choose_frames(state, player)
         view = frame * VIEWS
         depth = jnp.array([1.01, 1.0])
 
@@ -73,7 +75,7 @@ class WeaponSprites(struct.PyTreeNode):
         return Billboards(
             left=hud_left / hud_pixels_per_column - 0.5,
             texels_per_column=hud_pixels_per_column * take(sprites.scale_u, view),
-            width=jnp.where(clip_rows >= 0, take(sprites.width, view), 0),
+            width=jnp.where(is_shown, take(sprites.width, view), 0),
             light=light,
             strips=Strips(
                 depth=depth,
@@ -156,11 +158,12 @@ class StatusBar(struct.PyTreeNode):
             colours = jnp.where(is_beside[None], take(self.border, tiled), colours)
         rgb = unpack_colours(colours)
 
-        return Frame(
+        return frame.replace(
             rgb=frame.rgb.at[top:].set(rgb if frame.rgb.dtype == jnp.uint8 else rgb / 255),
             depth=frame.depth.at[top:].set(0),
             semantic=frame.semantic.at[top:].set(int(Semantic.STATUS_BAR)),
             instance=frame.instance.at[top:].set(0),
+            light=jnp.asarray(frame.light).at[top:].set(255),
         )
 
     def _select_picture(self, widget: Widget, first: int, state: State, player: Int[Array, ""] | int) -> Int[Array, ""]:

@@ -15,13 +15,15 @@ from jaxtyping import Array, Bool, Float, Int, UInt8, UInt32
 from jaxworld.backend import kernel
 from jaxworld.backend.chunks import in_chunks
 from jaxworld.core.attributes import DAMAGE_FLASH, EYE_OFFSET, NIGHT_VISION, RENDER_STYLE, VIEW_HEIGHT
-from jaxworld.core.frame import Frame, Semantic
+from jaxworld.core.frame import Frame, Semantic, View
 from jaxworld.core.kinds import Activity
 from jaxworld.core.splashes import with_splashes_as_entities
 from jaxworld.core.state import State
 from jaxworld.core.world import World
-from jaxworld.ops.indexing import take
+from jaxworld.ops.indexing import level_row, take
 from jaxworld.ops.masks import if_any_in_batch
+from jaxworld.ops.random import hash32
+from jaxworld.ops.trees import DERIVED
 from jaxworld.render.atlas import MAX_LIGHT, Atlas, unpack_colours
 from jaxworld.render.camera import Camera
 from jaxworld.render.depth_buffer import ADDITIVE, EMPTY, OPAQUE, TRANSLUCENT, WEAPON_OWNER, DepthBuffer
@@ -30,7 +32,8 @@ from jaxworld.render.hud import StatusBar, WeaponSprites
 from jaxworld.render.packets import draw_sprites_in_packets
 from jaxworld.render.smooth.compositing import SmoothTerrainPass, draw_smooth
 from jaxworld.render.smooth.mipmaps import Mipmaps
-from jaxworld.render.sprites import Sprites, cull_sprites, draw_sprites, hide_player
+from jaxworld.render.sprite_boxes import list_sprites
+from jaxworld.render.sprites import Sprites, VisibleSprites, cull_sprites, draw_sprites, hide_player
 from jaxworld.render.styles import Blends
 from jaxworld.render.top_down import MapSamples, draw_top_down
 
@@ -49,6 +52,7 @@ class TerrainPass(NamedTuple):
     depth: Float[Array, "height width"]  # world units
     occluders: Int[Array, "height width"]  # fragments; a sprite shows only where it is nearer than these
     semantic: Int[Array, "height width"]
+    light: Int[Array, "height width"]  # from 0 to 255
 
 
 class BaseRenderer(struct.PyTreeNode):
@@ -69,6 +73,8 @@ class BaseRenderer(struct.PyTreeNode):
     flash_colours: Float[Array, "2 3"] | None = struct.field(default=None, kw_only=True)  # None for no flashes
     splashes: bool = struct.field(pytree_node=False, default=True, kw_only=True)  # drawn if the state has any
     widening: float = struct.field(pytree_node=False, default=1.0, kw_only=True)  # as in `Camera`
+    # A hash of each level, for `View.place`. A world that was saved without them has None.
+    places: UInt32[Array, " levels"] | None = struct.field(default=None, kw_only=True, metadata=DERIVED)
 
     def derived(self, changed: Collection[str]) -> Self:
         """Rebuilds the tables that depend on the `changed` tunable parameters."""
@@ -102,6 +108,12 @@ class BaseRenderer(struct.PyTreeNode):
             widening=self.widening,
         )
 
+    def place(self, state: State) -> UInt32[Array, ""]:
+        """Returns the hash of the state's level."""
+        if self.places is None:
+            return hash32(state.terrain.index.astype(jnp.uint32) + np.uint32(len(self.atlas.texels)))
+        return level_row(self.places, state.terrain.index)
+
     def render(self, world: World, state: State, player: Int[Array, ""] | int, smooth: bool) -> Frame:
         """Renders a player's view. A smooth frame differs from an ordinary one only in its `rgb`."""
         world = world.replace(renderer=self)
@@ -127,9 +139,11 @@ class BaseRenderer(struct.PyTreeNode):
         terrain = draw_terrain(world, state, player)
         # The sprite loops only search for what each pixel shows, so they need no gradients.
         renderer, frozen_world, frozen_state, max_depth = lax.stop_gradient((self, world, state, terrain.max_depth))
-        buffer, owner = renderer._draw_sprites(
-            frozen_world, frozen_state, player, max_depth, terrain.mid_textures, scalar
-        )
+        with jax.named_scope("sprites"):
+            visible = renderer._cull_sprites(frozen_world, frozen_state, player, max_depth)
+            draw = draw_sprites_in_packets if scalar else draw_sprites
+            frozen_camera = renderer.camera(frozen_state, player)
+            buffer, owner = draw(frozen_camera, renderer.atlas, visible, max_depth, terrain.mid_textures)
         is_foreground = buffer.is_nearer_than(terrain.occluders)
         is_entity = is_foreground & (owner >= 0) & (owner != EMPTY)
         slot = jnp.where(is_entity, owner, 0)
@@ -152,27 +166,26 @@ class BaseRenderer(struct.PyTreeNode):
             depth=jnp.where(in_level, depth, 0),
             semantic=jnp.where(in_level, semantic, Semantic.WALL).astype(jnp.uint8),
             instance=jnp.where(is_entity, take(state.entities.id, slot), 0),
+            light=jnp.where(in_level, jnp.where(is_foreground, buffer.light, terrain.light), 0).astype(jnp.uint8),
+            view=View(
+                eye=jnp.stack([camera.x, camera.y, camera.z]),
+                rays=camera.ray_matrix(),
+                place=self.place(state),
+                sprites=list_sprites(renderer, frozen_world, frozen_state, player, visible),
+            ),
         )
 
-    def _draw_sprites(
-        self,
-        world: World,
-        state: State,
-        player: Int[Array, ""] | int,
-        max_depth: Float[Array, " width"],
-        buffer: DepthBuffer,
-        scalar: bool,
-    ) -> tuple[DepthBuffer, Int[Array, "height width"]]:
-        """Draws the entities and the held weapon. Returns the depth buffer and the owner of each pixel."""
+    def _cull_sprites(
+        self, world: World, state: State, player: Int[Array, ""] | int, max_depth: Float[Array, " width"]
+    ) -> VisibleSprites:
+        """Returns the entities that a player may see, and the held weapon."""
         camera = self.camera(state, player)
         cell_light = functools.partial(self.cell_light, world, state)
-        with jax.named_scope("sprites"):
-            light = cell_light(state.entities.cell[player]) + camera.extra_light
-            weapon = self.hands.project(state, player, light, camera) if self.hands else None
-            others = hide_player(state, player)
-            visible = cull_sprites(self.sprites, world.kinds, others, cell_light, camera, max_depth, weapon)
-            draw = draw_sprites_in_packets if scalar else draw_sprites
-            return draw(camera, self.atlas, visible, max_depth, buffer)
+        light = cell_light(state.entities.cell[player]) + camera.extra_light
+        weapon = self.hands.project(state, player, light, camera) if self.hands else None
+        return cull_sprites(
+            self.sprites, world.kinds, hide_player(state, player), cell_light, camera, max_depth, weapon
+        )
 
     def _composite(
         self,

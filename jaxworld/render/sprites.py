@@ -133,6 +133,19 @@ def hide_player(state: State, player: Int[Array, ""] | int) -> State:
     return state.replace(entities=state.entities.replace(active=active & (jnp.arange(len(active)) != player)))
 
 
+def choose_pictures(
+    sprites: Sprites, kinds: Kinds, state: State, camera: Camera, slots: Int[Array, " items"]
+) -> tuple[Int[Array, " items"], Int[Array, " items"]]:
+    """Returns each entity's sprite frame, by its animation, and that frame's view, by the direction of the camera."""
+    entities = state.entities
+    x, y = (take(entities.position, (slots, axis)) for axis in range(2))
+    animation = clip_index(take(entities.kind, slots), take(entities.activity, slots))
+    frame = take(sprites.pose, kinds.clips.row(animation, state.tick - 1 - take(entities.since, slots)))
+    bearing = vector_angle(*lax.stop_gradient((x - camera.x, y - camera.y)))
+    turns = (bearing - take(entities.yaw, slots)) / (2 * jnp.pi)
+    return frame, frame * VIEWS + jnp.floor(turns * VIEWS + (VIEWS + 1) / 2).astype(jnp.int32) % VIEWS
+
+
 def project_entities(
     sprites: Sprites,
     kinds: Kinds,
@@ -157,12 +170,7 @@ def project_entities(
     exists = exists & (depth >= _NEAR_PLANE)
     depth = jnp.maximum(depth, _NEAR_PLANE)
 
-    # The animation chooses the frame, and the direction from which the camera sees the entity chooses the view.
-    animation = clip_index(take(entities.kind, slots), take(entities.activity, slots))
-    frame = take(sprites.pose, kinds.clips.row(animation, state.tick - 1 - take(entities.since, slots)))
-    bearing = vector_angle(*lax.stop_gradient((x - camera.x, y - camera.y)))
-    turns = (bearing - take(entities.yaw, slots)) / (2 * jnp.pi)
-    view = frame * VIEWS + jnp.floor(turns * VIEWS + (VIEWS + 1) / 2).astype(jnp.int32) % VIEWS
+    frame, view = choose_pictures(sprites, kinds, state, camera, slots)
 
     def measure(
         offsets: Float[Array, " views"], densities: Float[Array, " views"], scale: Attribute

@@ -70,8 +70,12 @@ class StateAndRenderer(struct.PyTreeNode):
         return getattr(self.renderer, "traceable", is_pytree(self.renderer))
 
     def begin(self, world: World, state: State, frames: UInt8[Array, "4 height width 3"], caption: Any) -> Carry:
-        """Returns the carry at the start of a clip."""
-        return {"world": world, "state": state, "renderer": self.renderer.start(frames)}
+        """Returns the carry at the start of a clip. A renderer that can `observe` also gets the last true frame so."""
+        carry = self.renderer.start(frames)
+        if hasattr(self.renderer, "observe"):
+            frame = world.render(state)
+            carry = self.renderer.observe(frame if self.traceable else jax.device_get(frame), frames[-1], carry)
+        return {"world": world, "state": state, "renderer": carry}
 
     def advance(self, carry: Carry, actions: Action, states: None, key: PRNGKeyArray) -> tuple[Array, Carry]:
         """Steps the world, and returns the renderer's frame and the next carry."""

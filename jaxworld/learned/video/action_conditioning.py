@@ -17,6 +17,8 @@ KEYS = ("forward", "strafe", "turn", "jump", "crouch", "sprint", "attack", "use"
 MOUSE = ("yaw", "pitch")
 NUM_CONTROLS = len(KEYS) + len(MOUSE)
 
+CONTROL_PREFIX = "control"  # begins the names of the layers that make up a network's action module
+
 _WINDOW = 3  # latents
 _MOUSE_SCALE = 0.04  # radians a tick, which is a fast turn
 

@@ -13,6 +13,7 @@ from jaxworld.backend.promotion import standard_promotion
 from jaxworld.core.checks import as_key
 from jaxworld.core.frame import Frame
 from jaxworld.errors import JaxworldValueError
+from jaxworld.learned.video.checks import check_frame, check_frames
 from jaxworld.learned.video.diffusion import MAX_SAMPLING_STEPS, sample_latent
 from jaxworld.learned.video.frame_conditioning import encode_frame
 from jaxworld.learned.video.tokenizer import Latents, Tokenizer
@@ -107,14 +108,7 @@ class NeuralRenderer(struct.PyTreeNode):
         Raises:
             JaxworldValueError: If the frame or the carry does not fit the renderer.
         """
-        if not isinstance(frame, Frame):
-            raise JaxworldValueError(f"draw takes a Frame from world.render, not {type(frame).__name__}")
-        shape = np.shape(frame.depth)
-        if shape != self.resolution or np.shape(frame.semantic) != shape:
-            raise JaxworldValueError(
-                f"this renderer draws one frame of {self.resolution} pixels, not shape {shape}. "
-                f"Make the world with resolution={self.resolution}, and use jax.vmap for a batch."
-            )
+        check_frame(frame, self.resolution, "draw")
         if not isinstance(carry, FrameHistory) or np.shape(carry.known) != (self.history,):
             raise JaxworldValueError("the carry must come from this renderer's start() or draw()")
         as_count(self.steps, "a renderer's steps", most=MAX_SAMPLING_STEPS)
@@ -139,18 +133,6 @@ class NeuralRenderer(struct.PyTreeNode):
         """Predicts the clean latent of each frame in a batch."""
         network = VideoTransformer(self.design)
         return network.run(self.weights, self.tokenizer, noisy[:, None], level[:, None], conditioning)[:, 0]
-
-
-def check_frames(frames: Any, resolution: tuple[int, int], min_frames: int = 0) -> None:
-    """Raises a `JaxworldValueError` unless `frames` holds at least `min_frames` uint8 RGB frames of that size."""
-    shape = np.shape(frames)
-    dtype = getattr(frames, "dtype", type(frames).__name__)
-    if shape[1:] != (*resolution, 3) or dtype != np.uint8 or shape[0] < min_frames:
-        at_least = f"at least {min_frames} " if min_frames else ""
-        raise JaxworldValueError(
-            f"expected {at_least}uint8 frames of shape [frames, {resolution[0]}, {resolution[1]}, 3], "
-            f"not {dtype} of shape {shape}"
-        )
 
 
 @jax.jit

@@ -10,12 +10,10 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float
 
+from jaxworld.learned.video.action_conditioning import CONTROL_PREFIX
 from jaxworld.learned.video.attention import HEAD_WIDTH, attend
 from jaxworld.learned.video.pixel_head import PixelHead
 from jaxworld.learned.video.tokenizer import Latents, Patches, Tokenizer
-
-# The layers that read `sets` and `vectors` make up the action module. Their parameters' names begin with this.
-CONTROL_PREFIX = "control"
 
 _MODULATION_WIDTH = 32  # channels in the embedding of the noise level and the global features
 _NUM_FREQUENCIES = 4  # in the Fourier features of the noise level

@@ -6,11 +6,12 @@ from typing import Self, cast
 import jax
 import jax.numpy as jnp
 from jax import lax
-from jaxtyping import Array, Float, Int
+from jaxtyping import Array, Float, Int, UInt32
 
 from jaxworld.core.state import State
 from jaxworld.core.world import World
 from jaxworld.ops.indexing import take
+from jaxworld.ops.random import hash32
 from jaxworld.render.depth_buffer import DepthBuffer
 from jaxworld.render.renderer import BaseRenderer, TerrainPass
 from jaxworld.render.sectors.animation import LightEffects
@@ -65,6 +66,7 @@ class SectorRenderer(BaseRenderer):
             depth=mapping.depth(camera.row_slopes),
             occluders=texels.fragments,
             semantic=mapping.semantic,
+            light=texels.light,
         )
 
     def draw_terrain_scalar(self, world: World, state: State, player: Int[Array, ""] | int) -> TerrainPass:
@@ -81,6 +83,7 @@ class SectorRenderer(BaseRenderer):
             depth=pixels.depth,
             occluders=pixels.depth_and_shade,
             semantic=pixels.semantic,
+            light=DepthBuffer(pixels.depth_and_shade).light,
         )
 
     def draw_terrain_smooth(self, world: World, state: State, player: Int[Array, ""] | int) -> SmoothTerrainPass:
@@ -105,6 +108,16 @@ class SectorRenderer(BaseRenderer):
         cells = jax.vmap(jax.vmap(lambda xy: terrain.locate(state.terrain, xy)))(jnp.stack([x, y], axis=-1))
         floor, ceiling = terrain.span_at(state.terrain, cells)
         return MapSamples(floor, closed=ceiling <= floor, inside=terrain.sector_at(cells) != VOID)
+
+    def place(self, state: State) -> UInt32[Array, ""]:
+        """Returns the hash of the state's level, and of the textures that it has drawn from a pool or changed to."""
+        place = BaseRenderer.place(self, state)
+        if self.surfaces.pool is not None:
+            place ^= state.terrain.skin
+        if self.surfaces.variants is not None:
+            chosen = state.terrain.changes.textures.astype(jnp.uint32)
+            place += jnp.sum(chosen * hash32(jnp.arange(1, len(chosen) + 1, dtype=jnp.uint32)), dtype=jnp.uint32)
+        return place
 
     def current_scene(self, world: World, state: State) -> tuple[SectorTerrain, Surfaces]:
         """Returns the terrain with the state's moving planes, and the surfaces with its textures and effects."""

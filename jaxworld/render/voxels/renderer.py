@@ -62,6 +62,7 @@ class _VoxelHits(NamedTuple):
     sample: TextureSample
     sky_sample: TextureSample
     gain: tuple[Float[Array, "height width"], ...]  # what light and tint multiply red, green and blue by
+    brightness: Float[Array, "height width"]  # the light's share of that
     fog: Float[Array, "height width"]  # the sky's weight in the colour, from 0 to 1
     rays: Vec3  # their directions in the world, per unit of depth
 
@@ -164,7 +165,8 @@ class VoxelRenderer(BaseRenderer):
         gain = tuple(take(tint, 3 * material + channel) * brightness for channel in range(3))
 
         fog = jnp.where(is_hit, clip((depth * ray_length / self.view_distance - 1) / _FOG_FRACTION + 1, 0, 1), 1)
-        return _VoxelHits(is_hit, voxel, axis, depth, sample, _sample_sky(textures, camera, rays), gain, fog, rays)
+        sky_sample = _sample_sky(textures, camera, rays)
+        return _VoxelHits(is_hit, voxel, axis, depth, sample, sky_sample, gain, brightness, fog, rays)
 
     def _shade(self, hits: _VoxelHits, camera: Camera) -> TerrainPass:
         """Colours the hits for an ordinary frame."""
@@ -188,6 +190,7 @@ class VoxelRenderer(BaseRenderer):
             depth=jnp.where(hits.is_hit, hits.depth, FAR),
             occluders=encode_depth(occluder_depth),
             semantic=semantic,
+            light=floor_to_int(255 * jnp.where(hits.is_hit, hits.brightness, 1)),
         )
 
     def _sample_nearest(self, sample: TextureSample) -> list[Int[Array, "height width"]]:

@@ -12,7 +12,7 @@ from jaxworld.core.registry import class_category, constructor_fields, find_clas
 from jaxworld.core.variants import register_variant
 from jaxworld.core.world import World
 from jaxworld.errors import JaxworldValueError
-from jaxworld.ops.trees import is_pytree
+from jaxworld.ops.trees import derived_fields, is_pytree
 from jaxworld.storage.checkpoints.leaves import (
     ARRAY_TYPES,
     NUMBER_DTYPES,
@@ -109,6 +109,7 @@ class _Deserialiser:
             _check_fingerprint(node["type"], saved, like, path)  # first, since it explains any other difference
             if node["type"] == "World":
                 values = {name: getattr(like, name) for name in _WORLD_LABELS}
+            values |= {name: getattr(like, name) for name in derived_fields(cls) if name not in saved}
         for name, child in saved.items():
             if name not in values:
                 child_like = like if like is _NO_LIKE else getattr(like, name)

@@ -18,10 +18,12 @@ MODELS = {
     "entities": "entities.motion.EntitiesModel",
     "events": "entities.events.EventsModel",
     "judge": "video.judges.JudgeModel",
+    "memory_renderer": "appearance.model.MemoryRendererModel",
     "movement": "movement.model.MovementModel",
     "renderer": "video.renderer.RendererModel",
     "residual": "residual.ResidualModel",
     "video": "video.action_model.ActionVideoModel",
+    "warping_video": "video.warping_model.WarpingVideoTrainer",
 }
 
 

@@ -30,6 +30,7 @@ from jaxworld.worlds.build.kind_table import KindTable, choose_pool, select_kind
 from jaxworld.worlds.build.learned_stages import apply_stages_table
 from jaxworld.worlds.build.levels import read_levels
 from jaxworld.worlds.build.placement import find_usable_starts, place_things
+from jaxworld.worlds.build.places import hash_places
 from jaxworld.worlds.build.renderer import build_renderer, needs_wads, open_assets
 from jaxworld.worlds.build.rules import (
     CompiledRules,
@@ -161,7 +162,7 @@ def assemble(source: Source, resolution: tuple[int, int]) -> Assembly:
     world = World(
         terrain=terrain_builder.build_terrain(_max_moving_radius(table, mentioned_kinds)),
         kinds=context.kinds_with_attributes(),
-        renderer=build_renderer(table, terrain_builder, assets, resolution, has_flashes="flashes" in stages),
+        renderer=build_renderer(table, terrain_builder, assets, resolution, "flashes" in stages, hash_places(levels)),
         spawner=spawner,
         numbers=rules.numbers,
         stage_table=stages,

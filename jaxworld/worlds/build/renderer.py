@@ -5,6 +5,7 @@ import functools
 from collections.abc import Mapping, Sequence
 
 import numpy as np
+from jaxtyping import UInt32
 
 from jaxworld.config.tables import KeyPath
 from jaxworld.core.kinds import Activity
@@ -66,6 +67,7 @@ def build_renderer(
     assets: Assets,
     resolution: tuple[int, int],
     has_flashes: bool,
+    places: UInt32[np.ndarray, " levels"],
 ) -> BaseRenderer:
     """Builds the renderer that suits a world's terrain."""
     spec = kind_table.source.spec
@@ -101,6 +103,7 @@ def build_renderer(
         flash_colours=flash_colours.astype(float) if has_flashes else None,
         splashes=spec.view.splashes,
         widening=widening,
+        places=places,
     )
 
 

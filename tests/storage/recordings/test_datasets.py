@@ -78,7 +78,7 @@ def test_changing_a_window_changes_no_later_one(recording):
 
 
 def test_windows_that_do_not_exist_are_refused(recording):
-    with pytest.raises(jw.JaxworldError, match="walks[0-9]+: the longest episode has 30 rows"):
+    with pytest.raises(jw.JaxworldError, match=r"walks[0-9]+: the longest episode has 30 rows"):
         recording.window_dataset(31)
     with pytest.raises(jw.JaxworldError, match="no episode 5"):
         recording.window_dataset(2, episodes=range(6))

@@ -1,4 +1,4 @@
-"""The settings that the renderer and the video model share."""
+"""The settings that the diffusion models share."""
 
 from typing import Annotated, ClassVar, Literal
 
@@ -14,15 +14,14 @@ MAX_TOKENS = 4096  # in one latent
 
 
 class DiffusionSettings(ModelSettings):
-    """The keys of the `[model]` table that the renderer and the video model share.
+    """The keys of the `[model]` table that the diffusion models share.
 
     Attributes:
         resolution: The height and the width of a frame.
         patch: The pixels along each side of a token's patch.
-        width: The width of the transformer.
+        width: The width of the network.
         depth: The number of its blocks.
         frames: The most frames that are held in memory at once.
-        precision: The dtype of the matrix products in the blocks.
         pure: The fraction of training noise levels that are pure noise.
         sampling_steps: The trained model's initial number of sampling steps. Training does not use it.
         temperature: The trained model's initial sampling temperature. Training does not use it.
@@ -33,7 +32,6 @@ class DiffusionSettings(ModelSettings):
     width: Annotated[int, Field(ge=HEAD_WIDTH, le=4096)]
     depth: Annotated[int, Field(ge=1, le=64)]
     frames: Annotated[int, Field(ge=1)]
-    precision: Literal["float32", "bfloat16"] = "float32"
     pure: Annotated[float, Field(ge=0, lt=1)] = 0.5
     sampling_steps: Annotated[int, Field(ge=1, le=MAX_SAMPLING_STEPS)] = 4
     temperature: Annotated[float, Field(ge=0)] = 1.0
@@ -42,8 +40,6 @@ class DiffusionSettings(ModelSettings):
         "image_size": "resolution",
         "patch_size": "patch",
         "buffer_size": "frames",
-        "dtype": "precision",
-        "mixed_precision": "precision",
         "num_inference_steps": "sampling_steps",
     }
 
@@ -57,6 +53,21 @@ class DiffusionSettings(ModelSettings):
         if height * width > MAX_TOKENS * self.patch**2:
             raise ValueError(f"a frame may have {MAX_TOKENS:,} patches. Raise `patch`, or lower `resolution`.")
         return self
+
+
+class TransformerSettings(DiffusionSettings):
+    """The further key of the models that are a `VideoTransformer`.
+
+    Attributes:
+        precision: The dtype of the matrix products in the blocks.
+    """
+
+    precision: Literal["float32", "bfloat16"] = "float32"
+
+    synonyms: ClassVar[dict[str, str]] = DiffusionSettings.synonyms | {
+        "dtype": "precision",
+        "mixed_precision": "precision",
+    }
 
     @property
     def design(self) -> TransformerConfig:

@@ -21,14 +21,14 @@ from jaxworld.storage.recordings.fields import Fields
 from jaxworld.train.supervised.data import Dataset, take_rows
 from jaxworld.train.supervised.model import BatchMetrics
 from jaxworld.train.supervised.video.augmentation import Gains, apply_gains, colour_jitter_gains, colour_swap_gains
-from jaxworld.train.supervised.video.config import DiffusionSettings
+from jaxworld.train.supervised.video.config import TransformerSettings
 from jaxworld.train.supervised.video.dataset import ClipSampler, common_repeat
 from jaxworld.worlds.recorded import render_recorded_states
 
 _INPUT_CHANNELS = ("depth", "semantic")
 
 
-class RendererSettings(DiffusionSettings):
+class RendererSettings(TransformerSettings):
     """The `[model]` table for `name = "renderer"`.
 
     Attributes:
@@ -42,7 +42,7 @@ class RendererSettings(DiffusionSettings):
     dropped: Annotated[float, Field(ge=0, le=1)] = 0.85
     remembered: list[str] | None = None
 
-    synonyms: ClassVar[dict[str, str]] = DiffusionSettings.synonyms | {
+    synonyms: ClassVar[dict[str, str]] = TransformerSettings.synonyms | {
         "context_frames": "history",
         "context_length": "history",
         "context_dropout": "dropped",

@@ -1,0 +1,154 @@
+"""Trains `WarpingVideoModel`."""
+
+from typing import Any, ClassVar
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import lax
+from jaxtyping import Array, Float, PRNGKeyArray
+
+from jaxworld.learned.video.action_conditioning import NUM_CONTROLS
+from jaxworld.learned.video.lora import Weights
+from jaxworld.learned.video.sampling import gaussian_blur
+from jaxworld.learned.video.tokenizer import Tiling, Tokenizer, capped_psnr
+from jaxworld.learned.video.warping_model import ACTION_HISTORY, WarpingCarry, WarpingVideoModel
+from jaxworld.learned.video.warping_network import PIXEL_GAIN, Denoiser, MotionNetwork, Patches, WarpingConfig
+from jaxworld.train.supervised.data import Dataset, take_rows
+from jaxworld.train.supervised.model import BatchMetrics
+from jaxworld.train.supervised.video.phases import ConditioningSettings, VideoClips, VideoTrainer, drop_conditioning
+
+_MIN_NOISE_LEVEL = 0.15  # a sampler of a few steps never gets lower
+_NOISE_LEVEL_POWER = 0.6  # below 1, it favours high levels
+# Augmentation of the previous frame
+_MAX_BLUR_SIGMA = 1.5  # pixels
+_MAX_CONTEXT_NOISE = 0.3
+_WARP_LOSS_WEIGHT = 0.5
+_RANGE_CLIPS = 4096  # from which the range of the controls is taken
+
+
+class WarpingSettings(ConditioningSettings):
+    """The `[model]` table for `name = "warping_video"`."""
+
+    clip_length: ClassVar = 3  # frames of an example: a real one, and two to draw
+
+    @property
+    def design(self) -> WarpingConfig:
+        """The size of the networks."""
+        return WarpingConfig(self.width, self.depth)
+
+
+class WarpingVideoTrainer(VideoTrainer):
+    """Trains `WarpingVideoModel`. It implements `Model`."""
+
+    Settings = WarpingSettings
+    presets: ClassVar = {
+        "small": {"resolution": [32, 32], "patch": 4, "width": 64, "depth": 4, "frames": 400_000, "pure": 0.3},
+        "full": {"resolution": [120, 160], "patch": 8, "width": 384, "depth": 12, "frames": 400_000, "pure": 0.3},
+    }
+    model_class = WarpingVideoModel
+
+    def _arrange_controls(self, controls: Float[np.ndarray, "frames keys+mouse"]) -> np.ndarray:
+        """Gives each frame the actions before it, the latest first."""
+        padded = np.pad(controls, ((ACTION_HISTORY, 0), (0, 0)))
+        return padded[np.arange(len(controls))[:, None] + np.arange(ACTION_HISTORY)[::-1]]
+
+    def _own_settings(self, base: WarpingVideoModel) -> dict[str, Any]:
+        return {}
+
+    def _own_fields(self, base: WarpingVideoModel | None) -> dict[str, Any]:
+        return {
+            "tokenizer": Tokenizer(None, Tiling(self.settings.resolution, self.settings.patch, 1)),
+            "control_range": base.control_range if base else jnp.zeros((2, NUM_CONTROLS), jnp.float32),
+        }
+
+    def _fit_statistics(self, data: Dataset, base: WarpingVideoModel | None) -> None:
+        batches = self.batches(data, _RANGE_CLIPS // 16, 0, 0)
+        controls = [np.reshape(next(batches).controls, (-1, NUM_CONTROLS)) for _ in range(16)]
+        seen = np.concatenate([*controls, self._model.control_range])
+        self._model = self._model.replace(control_range=jnp.stack([seen.min(axis=0), seen.max(axis=0)]))
+
+    def _init_network(self, key: PRNGKeyArray) -> Weights:
+        model = self._model
+        motion_key, denoiser_key = jax.random.split(key)
+        batch = self._example_batch
+        carry = _carry_for(batch, 1, model.encode(batch.rgb[:, 0]), jnp.ones(1, bool), jnp.ones(1, bool))
+        conditioning = model.build_conditioning(carry)
+        motion, variables = MotionNetwork(model.design, model.tokenizer.tiling).init_with_output(
+            motion_key, conditioning
+        )
+        denoiser = Denoiser(model.design, model.tokenizer.tiling)
+        denoiser_variables = denoiser.init(denoiser_key, conditioning, motion, carry.frame, jnp.ones(1, jnp.float32))
+        return dict(variables["params"]) | {"denoiser": denoiser_variables["params"]}
+
+    def _frame_loss(self, model: Any, batch: VideoClips, key: PRNGKeyArray) -> tuple[Float[Array, ""], BatchMetrics]:
+        """Draws each clip's frames in turn: the first from a blurred real frame, and the next from that drawing.
+
+        A model that saw only real frames would never learn to repair its own, and its video would blur.
+        """
+        model = model.with_merged_adapters()
+        tiling = model.tokenizer.tiling
+        frames = model.encode(batch.rgb)
+        batch_size, clip_length = frames.shape[:2]
+        prompt_key, caption_key, blur_key, *frame_keys = jax.random.split(key, clip_length + 2)
+        has_prompt, has_caption = drop_conditioning(prompt_key, caption_key, batch_size)
+        sigma = _MAX_BLUR_SIGMA * jax.random.uniform(blur_key, (batch_size,)) ** 2
+        previous = _blur(tiling, frames[:, 0], sigma)
+
+        psnr, levels, warp_errors = [], [], []
+        for time, frame_key in enumerate(frame_keys, 1):
+            level_key, strength_key, noise_key = jax.random.split(frame_key, 3)
+            target = frames[:, time]
+            noise, context_noise = jax.random.normal(noise_key, (2, *target.shape))
+            strength = _MAX_CONTEXT_NOISE * jax.random.uniform(strength_key, (batch_size, 1, 1, 1)) ** 3
+            carry = _carry_for(batch, time, previous + strength * context_noise, has_prompt, has_caption)
+            conditioning = model.build_conditioning(carry)
+
+            # The flow learns only from how well the warped frame matches, so that it stays a true optical flow.
+            motion = model.predict_motion(conditioning)
+            warp_errors.append(jnp.sum(_warp_error(motion.warped - target) * has_prompt) / batch_size)
+            motion = motion._replace(flow=lax.stop_gradient(motion.flow), warped=lax.stop_gradient(motion.warped))
+
+            level = _sample_levels(level_key, batch_size, self.settings.pure)
+            noisy = target + level[:, None, None, None] * (noise - target)
+            prediction = model.denoise(conditioning, motion, noisy, level)
+            psnr.append(capped_psnr(jnp.mean(jnp.square((prediction - target) / PIXEL_GAIN), axis=(1, 2, 3))))
+            levels.append(level)
+            previous = lax.stop_gradient(prediction)
+            has_prompt = jnp.ones_like(has_prompt)
+
+        all_psnr = jnp.stack(psnr)
+        is_pure_noise = jnp.stack(levels) == 1
+        metrics = {
+            "psnr_from_noise": jnp.sum(all_psnr * is_pure_noise) / jnp.maximum(is_pure_noise.sum(), 1),
+            "warp_error": jnp.mean(jnp.stack(warp_errors)),
+        }
+        return -all_psnr.mean() / 10 + _WARP_LOSS_WEIGHT * metrics["warp_error"], metrics
+
+
+def _carry_for(batch: VideoClips, time: int, previous: Patches, has_prompt: Array, has_caption: Array) -> WarpingCarry:
+    """Returns the carries from which each clip's frame at `time` is drawn."""
+    return WarpingCarry(
+        frame=previous * has_prompt[:, None, None, None],
+        prompted=has_prompt.astype(jnp.float32),
+        style=jnp.float32(batch.style[:, 0] * has_caption[:, None]),
+        controls=batch.controls[:, time],
+        state=take_rows(batch.states, (slice(None), time)),
+    )
+
+
+def _sample_levels(key: PRNGKeyArray, count: int, pure_fraction: float) -> Float[Array, " count"]:
+    rising = (jax.random.uniform(key, (count,)) / (1 - pure_fraction)) ** _NOISE_LEVEL_POWER
+    return jnp.minimum(_MIN_NOISE_LEVEL + (1 - _MIN_NOISE_LEVEL) * rising, 1)
+
+
+def _blur(tiling: Tiling, patches: Patches, sigma: Float[Array, " batch"]) -> Patches:
+    images = gaussian_blur(tiling.unpatchify(patches[:, :, None])[:, 0], sigma)
+    return tiling.patchify(jnp.moveaxis(images, 1, -1)[:, None])[:, :, 0]
+
+
+def _warp_error(difference: Patches) -> Float[Array, " batch"]:
+    """The patches' means count too, as they give the flow a gradient towards a match that is some pixels away."""
+    of_pixels = jnp.abs(difference).mean(axis=(1, 2, 3))
+    of_patches = jnp.abs(difference.mean(axis=3)).mean(axis=(1, 2))
+    return jnp.log(of_pixels + of_patches + 0.05)
