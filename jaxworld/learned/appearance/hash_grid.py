@@ -7,7 +7,6 @@ import numpy as np
 from jaxtyping import Array, Float, Int, UInt32
 
 from jaxworld.learned.appearance.anchors import Anchors
-from jaxworld.ops.masks import select_first
 from jaxworld.ops.random import hash32
 
 _AXIS_FACTORS = np.array([0x9E3779B1, 0x85EBCA77, 0xC2B2AE3D], np.uint32)
@@ -49,19 +48,14 @@ def find_vertices(anchors: Anchors, key: UInt32[Array, "*n"], cell: float, repea
     # The cell is cut into six tetrahedra. From the lowest corner, each step goes along the next largest fraction.
     a, b, c = fractions
     ranks = [(a < b).astype(int) + (a < c), (b <= a).astype(int) + (b < c), (c <= a).astype(int) + (c <= b)]
-    steps = jnp.expand_dims(jnp.arange(4, dtype=jnp.int32), range(1, x.ndim + 1))
-    corners = [
-        (floor.astype(jnp.int32)[None] + (rank[None] < steps)) & jnp.broadcast_to(mask, x.shape)[None]
-        for floor, rank, mask in zip(lower, ranks, masks, strict=True)
-    ]
+    hashes = []
+    for steps in range(4):
+        corner = [floor.astype(jnp.int32) + (rank < steps) for floor, rank in zip(lower, ranks, strict=True)]
+        hashes.append(hash32(key + _combine([index & mask for index, mask in zip(corner, masks, strict=True)])))
     largest = jnp.maximum(jnp.maximum(a, b), c)
     smallest = jnp.minimum(jnp.minimum(a, b), c)
     middle = a + b + c - largest - smallest
-    weights = [weight[None] for weight in (1 - largest, largest - middle, middle - smallest, smallest)]
-    return Vertices(
-        hash32(key[None] + _combine(corners)),
-        select_first([steps == step for step in range(3)], weights[:3], weights[3]),
-    )
+    return Vertices(jnp.stack(hashes), jnp.stack([1 - largest, largest - middle, middle - smallest, smallest]))
 
 
 def resolvable(anchors: Anchors, cell: float) -> Float[Array, "*n"]:

@@ -7,7 +7,6 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from flax import struct
-from jax import lax
 from jaxtyping import Array, Bool, Float, Int, Shaped, UInt32
 
 from jaxworld.core.frame import Semantic
@@ -85,8 +84,7 @@ class AppearanceMemory(struct.PyTreeNode):
 
     def look_up(self, anchors: Anchors, invention: Invention | None = None) -> list[Float[Array, "*n features"]]:
         """Returns each level's features. They are zero for what is unknown, or random with an `invention`."""
-        # Without the barriers, XLA would compute a pixel's hashes again for each feature.
-        anchors, (entry, is_known, has_kind) = lax.optimization_barrier((anchors, self._find(anchors)))
+        entry, is_known, has_kind = self._find(anchors)
         features = []
         first_row = entry.start
         for number, level in enumerate(LEVELS):
@@ -101,13 +99,12 @@ class AppearanceMemory(struct.PyTreeNode):
             vertices = find_vertices(points, key, level.cell, level.repeats)
             num_rows = entry.size * level.rows
             rows = first_row[None] + (vertices.hash.astype(jnp.int32) & (num_rows - 1)[None])
-            weights = vertices.weight * resolvable(anchors, level.cell)[None]
-            rows, weights, hashes = lax.optimization_barrier((rows, weights, vertices.hash))
             values = jnp.where(is_stored[None, ..., None], self._read(rows), 0)
             if invention is not None:
                 strength = jnp.where(is_stored | anchors.is_sprite, 0, invention.strength)
-                spread = jnp.expand_dims(self.spread[number], range(hashes.ndim))
-                values += strength[None, ..., None] * spread * _noise(hashes + invention.seed)
+                spread = jnp.expand_dims(self.spread[number], range(vertices.hash.ndim))
+                values += strength[None, ..., None] * spread * _noise(vertices.hash + invention.seed)
+            weights = vertices.weight * resolvable(anchors, level.cell)[None]
             features.append(jnp.sum(values * weights[..., None], axis=0))
             first_row += num_rows
         return features
@@ -150,6 +147,6 @@ class Decoder(nn.Module):
 
 def _noise(hashes: UInt32[Array, "*n"]) -> Float[Array, "*n features"]:
     """Returns uniform noise of unit variance, from the four bytes of a hash."""
-    return (lax.bitcast_convert_type(hash32(hashes), jnp.uint8).astype(jnp.float32) - 127.5) * (
+    return (jax.lax.bitcast_convert_type(hash32(hashes), jnp.uint8).astype(jnp.float32) - 127.5) * (
         np.sqrt(12.0).item() / 256
     )
