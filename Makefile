@@ -60,7 +60,7 @@ docs: .venv/has-dev
 
 # The stem is the name of an extra.
 .venv/has-%: pyproject.toml | $(BIN)/pip
-	$(BIN)/python -m pip install --disable-pip-version-check --editable ".[$*]"
+	$(BIN)/python -m pip install --disable-pip-version-check --no-compile --editable ".[$*]"
 	@touch $@
 
 # pip is the last thing that venv writes, so a half-made .venv is made again.

@@ -11,10 +11,9 @@ import tyro
 from jaxworld.cli.arguments import WorldOptions, parse_resolution
 from jaxworld.cli.output import Row, print_json, print_rows, progress_bar
 from jaxworld.cli.throughput import choose_block_steps, measure_throughput
-from jaxworld.cli.video import GridVideo, View
+from jaxworld.cli.video import GridVideo, LearnedRenderer, View
 from jaxworld.core.state import TICKS_PER_SECOND
 from jaxworld.errors import JaxworldValueError, match_name
-from jaxworld.learned.video.renderer import NeuralRenderer
 from jaxworld.storage.media import check_media_path, write_media
 from jaxworld.storage.pretrained import namesake_note, open_model, open_saved_world
 from jaxworld.validation import as_count, as_seed
@@ -109,7 +108,7 @@ class Rollout:
             note = namesake_note(self.world, world.dynamics)
             print_rows([*_result_rows(result), *([("note", note)] if note else [])], wrote=self.out)
 
-    def _load_renderer(self, view: View) -> NeuralRenderer | None:
+    def _load_renderer(self, view: View) -> LearnedRenderer | None:
         if self.renderer is None:
             return None
         if len(self.renderer) > 1:
@@ -118,13 +117,13 @@ class Rollout:
             raise JaxworldValueError("--renderer draws the video, so it needs --out and takes no other --view")
         name = self.renderer[0] if self.renderer else _DEFAULT_RENDERER
         renderer = open_model(name, where="--renderer")
-        if not isinstance(renderer, NeuralRenderer):
+        if not isinstance(renderer, LearnedRenderer):
             raise JaxworldValueError(
                 f"--renderer: {name} is not a neural renderer but of type {type(renderer).__name__}"
             )
         return renderer
 
-    def _choose_resolution(self, renderer: NeuralRenderer | None) -> tuple[int, int]:
+    def _choose_resolution(self, renderer: LearnedRenderer | None) -> tuple[int, int]:
         if self.resolution is None:
             return DEFAULT_RESOLUTION if renderer is None else renderer.resolution
         resolution = parse_resolution(self.resolution)

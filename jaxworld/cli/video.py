@@ -18,12 +18,14 @@ from jaxworld.core.frame import Frame, Semantic
 from jaxworld.core.state import TICKS_PER_SECOND, State
 from jaxworld.core.world import World
 from jaxworld.errors import JaxworldError, JaxworldValueError
-from jaxworld.learned.video.renderer import FrameHistory, NeuralRenderer
+from jaxworld.learned.appearance.renderer import MemoryRenderer
+from jaxworld.learned.video.renderer import NeuralRenderer
 from jaxworld.storage.media import MAX_VIDEO_SIDE, TILE_GAP, Frames, tile, write_media
 from jaxworld.storage.recordings.reader import Recording
 from jaxworld.storage.recordings.states import states_of
 from jaxworld.worlds.recorded import make_recorded_world
 
+LearnedRenderer = MemoryRenderer | NeuralRenderer
 View = Literal["rgb", "depth", "semantic", "instance", "map"]
 
 _MIN_MAP_SIDE = 256  # pixels; a level is unreadable in fewer
@@ -62,7 +64,7 @@ class GridVideo:
         tiles: int,
         steps: int,
         path: Path,
-        renderer: NeuralRenderer | None = None,
+        renderer: LearnedRenderer | None = None,
         seed: int = 0,
     ) -> None:
         self._world = world
@@ -152,9 +154,9 @@ def _render_tiles(
 
 @jax.jit
 def _render_neural(
-    world: World, states: State, step: int, renderer: NeuralRenderer, carries: FrameHistory, key: PRNGKeyArray
-) -> tuple[UInt8[Array, "tiles height width 3"], FrameHistory]:
-    def render_tile(inputs: tuple[State, FrameHistory, PRNGKeyArray]) -> tuple[Array, FrameHistory]:
+    world: World, states: State, step: int, renderer: LearnedRenderer, carries: Any, key: PRNGKeyArray
+) -> tuple[UInt8[Array, "tiles height width 3"], Any]:
+    def render_tile(inputs: tuple[State, Any, PRNGKeyArray]) -> tuple[Array, Any]:
         state, carry, key = inputs
         rgb, carry = renderer.draw(world.render(state), carry, key)
         # The next episode starts with a fresh carry.

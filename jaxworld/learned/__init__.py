@@ -5,7 +5,8 @@
 - `entities`: learned stages that move the other entities and predict events.
 - `growth`: learned stages that extend a partly known voxel world.
 - `residual`: a learned correction to any other stage.
-- `video`: the video diffusion model, as a neural renderer and as an action-conditioned world model.
+- `appearance`: the neural renderer, whose memory is anchored in the world.
+- `video`: action-conditioned video models, and a renderer that shares their transformer.
 - `judges`: classifiers that score generated frames.
 - `binding`: connects a learned stage to one world's kinds, attributes, events and memory.
 """

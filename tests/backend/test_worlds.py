@@ -1,7 +1,6 @@
 """Built-in worlds as kernels, against the program that a GPU gets, with its array renderer."""
 
 import functools
-from pathlib import Path
 
 import jax
 import jax.numpy as jnp
@@ -16,15 +15,16 @@ from jaxworld.worlds.catalogue import GAMES, list_worlds
 from tests.accelerators import colliding_sums, export, run_on_cpu
 from tests.conftest import as_numpy, assert_same, primitives_in
 
-# Together these have every stage. MAP29 has most kinds of monster.
+# Together these have every stage but those in EXPORTED_STAGES. MAP29 has most kinds of monster.
 WORLDS = {
     "blocks": {},
-    "doom/deathmatch": {},
     "doom/duel": {},
+    "doom/predict_position": {},
     "examples/last_stand": {},
     "examples/works": {},
     "freedoom2/MAP29": {"skill": 5, "status_bar": True, "crosshair": True},
 }
+EXPORTED_STAGES = {"rules", "voodoo_dolls"}  # which are compiled for each of the other worlds
 OTHER_WORLDS = [name for name in list_worlds() if name not in GAMES and name not in WORLDS]
 BATCH, TICKS = 12, 24
 KEY = jax.random.key(0)
@@ -43,8 +43,7 @@ def in_mid_fight(name):
     """A world, and states some seconds into its episodes. In a whole map, each player starts among other monsters."""
     if name.startswith(("doom/", "freedoom")):
         pytest.importorskip("vizdoom")
-    source = Path(__file__).with_name("flashing_deathmatch.toml") if name == "doom/deathmatch" else name
-    world = jw.make(source, resolution=(45, 60), **WORLDS[name])
+    world = jw.make(name, resolution=(45, 60), **WORLDS[name])
     states = jax.vmap(world.reset)(jax.random.split(KEY, BATCH))
     if name.startswith("freedoom"):
         items = np.flatnonzero(states.entities.active[0])[-1 : -1 - 3 * BATCH : -3]
@@ -78,14 +77,13 @@ def differing_worlds(ours, theirs):
 def test_the_compared_worlds_have_every_stage_of_the_others():
     compared = {stage for name in WORLDS for stage in in_mid_fight(name)[0].stages}
     for name in OTHER_WORLDS:
-        assert set(jw.make(name, resolution=(8, 8)).stages) <= compared, name
+        assert set(jw.make(name, resolution=(8, 8)).stages) <= compared | EXPORTED_STAGES, name
 
 
 @pytest.mark.parametrize("name", OTHER_WORLDS)
 def test_the_rules_of_every_other_world_export_for_a_gpu(name):
-    """Only its rules are a program of its own."""
     world = jw.make(name, resolution=(8, 8))
-    for stage in world.stages.keys() - {"rules"}:
+    for stage in world.stages.keys() - EXPORTED_STAGES:
         world = world.without_stage(stage)
     with jw.use_backend("accelerator"):
         state = jax.eval_shape(reset, world, jax.random.split(KEY, BATCH))

@@ -9,6 +9,7 @@ import jax.numpy as jnp
 import numpy as np
 from flax import struct as pytrees
 
+from jaxworld.learned.video.base import ConditioningConfig
 from jaxworld.play.folder import PlayFolder
 from jaxworld.play.game_loop import GameLoop
 from jaxworld.play.session import Settings
@@ -54,6 +55,23 @@ class StubRenderer(pytrees.PyTreeNode):
     def draw(self, frame, carry, key):
         red = jnp.full_like(frame.semantic, carry + 1)
         return jnp.stack([red, frame.semantic, 0 * red], axis=-1), carry + 1
+
+
+class StubVideoModel:
+    """Stands in for a video model. Red is how many frames it has walked, and green its yaw in hundredths."""
+
+    resolution = (4, 4)
+    repeat = 1
+    stride = 1
+    conditioning = ConditioningConfig("attention", "concatenation", "none", ("room",))
+
+    def begin(self, caption):
+        assert caption == "room"
+        return np.zeros(3)
+
+    def advance(self, carry, action, states, key):
+        carry = carry + np.array([action.forward, 100 * action.yaw, 0])
+        return np.broadcast_to(carry.round().astype(np.uint8), (1, 4, 4, 3)), carry
 
 
 def room_game_loop(folder, load_renderer=StubRenderer):

@@ -11,8 +11,9 @@ from playwright.sync_api import expect, sync_playwright
 
 import jaxworld as jw
 from jaxworld.play.server import listen, serve
+from jaxworld.play.video_loop import VideoLoop
 from tests.play.proxy import delayed
-from tests.play.room import RESOLUTION, ROOM, TIMEOUT, room_game_loop
+from tests.play.room import RESOLUTION, ROOM, TIMEOUT, StubVideoModel, room_game_loop
 
 CHROMIUM = next(filter(None, map(shutil.which, ("chromium", "chromium-browser", "google-chrome"))), None)
 PIXELS = "(canvas) => [...canvas.getContext('2d').getImageData(0, 0, canvas.width, canvas.height).data]"
@@ -199,3 +200,20 @@ def test_over_a_slow_link_the_inspector_keeps_up(page):
             remote.wait_for_function(f"() => +document.querySelector(\"[name='world/tick']\")?.value > {wanted}")
         page.keyboard.press("p")
         remote.close()
+
+
+def test_a_video_model_is_played_with_the_keys(site):
+    context = site[0].context.browser.new_context()
+    with listen(0) as listener, VideoLoop("stub", StubVideoModel(), None, 0) as loop, serve(loop, listener) as url:
+        page = context.new_page()
+        errors = []
+        page.on("pageerror", errors.append)
+        page.goto(url)
+        expect(page.locator("#model")).to_have_text("stub")
+        page.keyboard.down("w")
+        expect(page.locator("#frame-number")).to_have_text(re.compile(r"[3-9]\d|\d{3,}"))
+        page.keyboard.press("p")
+        expect(page.locator("#banner-title")).to_have_text("Paused")
+        red, green, _, _ = page.locator("#screen").evaluate(PIXELS)[:4]
+        context.close()
+    assert (red > 0, green, errors) == (True, 0, [])

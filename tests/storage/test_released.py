@@ -86,6 +86,17 @@ def test_a_recording_opens_and_goes_on():
     assert [states_of(episode, world.reset(KEY)).tick[-1] for episode in recording] == [20, 20]
 
 
+def test_a_renderer_and_a_video_model_draw_what_they_drew():
+    with tarfile.open(RELEASED / "models.tar.gz") as archive:
+        archive.extractall(filter="data")
+    drawn = jw.load("drawn")
+    renderer = jw.load("renderer")
+    rgb, _ = renderer.draw(drawn["frame"], renderer.start(), KEY)
+    np.testing.assert_allclose(np.float32(rgb), np.float32(drawn["rgb"]), atol=1)
+    video, _ = jw.load("video").advance(drawn["carry"], WALK, None, KEY)
+    np.testing.assert_allclose(np.float32(video), np.float32(drawn["video"]), atol=1)
+
+
 def test_an_imported_video_is_known_again():
     assert len(import_videos("clip.mp4", "imported", resolution=(8, 8))) == 1
 

@@ -6,5 +6,6 @@
 - `config`: the `[data]` and `[optimiser]` tables.
 - `data`: the recordings of a run. `replay` steps a world through them, and `optimiser` builds the optimiser.
 - `fitting`: `fit_stage`, which fits any stage of a world in one call. `targets` gathers its episodes.
-- `movement`, `entities`, `growth`, `residual`, `video`: the datasets and losses of the networks in `jaxworld.learned`.
+- `movement`, `entities`, `growth`, `residual`, `appearance`, `video`: the datasets and losses of the networks in
+  `jaxworld.learned`.
 """

@@ -56,5 +56,28 @@ def main():
                 archive.add(path)
 
 
+def make_models():
+    record("maze", "frames", episodes=1, steps=20, channels="rgb depth semantic", resolution=(8, 8))
+    sizes = {"resolution": [8, 8], "patch": 4, "width": 32, "depth": 1}
+    for name, own in {"renderer": {"history": 1}, "video": {"channels": 8, "window": 1}}.items():
+        config = {"learner": "supervised", "steps": 40, "data": {"recordings": ["frames"]}, "model": {"name": name}}
+        config["model"] |= sizes | own
+        config["optimiser"] = {"batch": 2, "batches": 20, "learning_rate": 0.01}
+        jw.save(name, jw.load(train(config, f"{name}_run").out / "final"))
+
+    key = jax.random.key(0)
+    world = jw.make("maze", resolution=(8, 8))
+    frame = world.render(world.reset(key))
+    renderer = jw.load("renderer")
+    carry = jw.load("video").begin(frames=frame.rgb[None])
+    rgb, _ = renderer.draw(frame, renderer.start(), key)
+    video, _ = jw.load("video").advance(carry, WALK, None, key)
+    jw.save("drawn", {"frame": frame, "carry": carry, "rgb": rgb, "video": video})
+    with tarfile.open("models.tar.gz", "w:gz") as archive:
+        for name in ("renderer", "video", "drawn"):
+            archive.add(name)
+
+
 if __name__ == "__main__":
     main()
+    make_models()

@@ -11,13 +11,14 @@ from PIL import Image
 
 import jaxworld as jw
 from jaxworld.cli import main
-from jaxworld.learned.video.transformer import CONTROL_PREFIX
+from jaxworld.learned.video.action_conditioning import CONTROL_PREFIX
 from jaxworld.record import record
 from jaxworld.train import train
 from jaxworld.train.config import read_config
 from jaxworld.train.supervised.data import Dataset
 from jaxworld.train.supervised.video.action_model import ActionVideoModel, VideoSettings
 from jaxworld.train.supervised.video.dataset import ClipSampler
+from jaxworld.train.supervised.video.warping_model import WarpingSettings, WarpingVideoTrainer
 
 pytestmark = pytest.mark.usefixtures("inside_jaxworld")
 
@@ -25,6 +26,7 @@ KEY = jax.random.key(0)
 SIZE = (8, 8)
 TINY = {"resolution": SIZE, "patch": 4, "width": 32, "depth": 1}
 VIDEO = TINY | {"name": "video", "channels": 24, "window": 2}
+WARPING = TINY | {"name": "warping_video"}
 ROOM = '''[terrain]
 grid = """
 #####
@@ -46,7 +48,15 @@ def folder(tmp_path_factory):
     folder = tmp_path_factory.mktemp("video")
     (folder / "blue_room.toml").write_text(ROOM)
     channels = "state,rgb,depth,semantic"
-    record(folder / "blue_room.toml", folder / "room", episodes=3, steps=31, channels=channels, resolution=SIZE)
+    record(
+        folder / "blue_room.toml",
+        folder / "room",
+        episodes=3,
+        steps=31,
+        channels=channels,
+        resolution=SIZE,
+        buttons="move_forward,turn_left,mouse",
+    )
     return folder
 
 
@@ -79,9 +89,12 @@ def untrained(folder):
     sizes = {name: value for name, value in VIDEO.items() if name != "name"}
 
     @functools.cache
-    def make(state, base=None):
-        settings = VideoSettings(**sizes, frames=100, state=state, base=base, discrete=["turn_held"], sampling_steps=1)
-        trainer = ActionVideoModel(settings, data)
+    def make(state, base=None, warping=False):
+        shared = {"frames": 100, "state": state, "base": base, "discrete": ["turn_held"], "sampling_steps": 1}
+        if warping:
+            trainer = WarpingVideoTrainer(WarpingSettings(**TINY, **shared), data)
+        else:
+            trainer = ActionVideoModel(VideoSettings(**sizes, **shared), data)
         rng = np.random.default_rng(0)
         shapes = jax.eval_shape(trainer.init, KEY)
         weights = jax.tree.map(lambda leaf: np.float32(rng.normal(0, 0.1, leaf.shape)), shapes)
@@ -126,11 +139,13 @@ def test_rollout_draws_its_video_with_the_renderer(folder, renderer, capsys):
     assert "is not a neural renderer" in capsys.readouterr().err
 
 
-def test_each_phase_trains_its_own_weights_alone(folder):
-    no_actions = VIDEO | {"keys": "none", "mouse": "none"}
-    base = train_model(folder, "base", no_actions)
-    lora = train_model(folder, "lora", no_actions | {"base": str(folder / "base"), "phase": "lora"})
-    model = train_model(folder, "actions", VIDEO | {"base": str(folder / "lora"), "phase": "actions"})
+@pytest.mark.parametrize("design", [VIDEO, WARPING], ids=["video", "warping_video"])
+def test_each_phase_trains_its_own_weights_alone(folder, design):
+    first, second, third = (f"{design['name']}_{phase}" for phase in range(3))
+    no_actions = design | {"keys": "none", "mouse": "none"}
+    base = train_model(folder, first, no_actions)
+    lora = train_model(folder, second, no_actions | {"base": str(folder / first), "phase": "lora"})
+    model = train_model(folder, third, design | {"base": str(folder / second), "phase": "actions"}, batches=8)
     action_module = {name for name in model.weights if name.startswith(CONTROL_PREFIX)}
     assert action_module
     assert not action_module & base.weights.keys()
@@ -147,13 +162,13 @@ def test_each_phase_trains_its_own_weights_alone(folder):
         return np.concatenate(video)
 
     still = generate(model.without_adapters(), jw.Action(yaw=0.0))
-    chex.assert_shape(still, (16, *SIZE, 3))
+    chex.assert_shape(still, (4 * model.stride, *SIZE, 3))
     assert np.any(still != generate(model, jw.Action(yaw=0.0)))
     assert np.any(still != generate(model.without_adapters(), jw.Action(yaw=1.0)))
     with pytest.raises(jw.JaxworldError, match="no word that this model knows: blue, room"):
         base.begin(caption="a desert")
     with pytest.raises(jw.JaxworldError, match=r"has width = 32, and \[model\] asks for 64"):
-        train_model(folder, "wider", VIDEO | {"base": str(folder / "base"), "width": 64})
+        train_model(folder, "wider", design | {"base": str(folder / first), "width": 64})
 
 
 def test_training_goes_on_from_the_forecaster_of_a_base(folder, untrained):
@@ -172,8 +187,9 @@ def test_a_base_is_found_beside_its_config(tmp_path):
 
 
 @pytest.mark.parametrize("mode", ["given", "skeletons", "predicted"])
-def test_the_state_reaches_the_frames(world, untrained, mode):
-    trainer, weights, _ = untrained(mode)
+@pytest.mark.parametrize("warping", [False, True])
+def test_the_state_reaches_the_frames(world, untrained, mode, warping):
+    trainer, weights, _ = untrained(mode, warping=warping)
     model = trainer.export(weights)
     state = world.place(world.reset(KEY), x=96.0, y=160.0, yaw=0.0)
     moved = world.place(state, x=170.0, y=130.0, yaw=0.0, entity=1)
