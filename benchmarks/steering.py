@@ -61,7 +61,7 @@ def _following(clips: VideoClips, first_frames: np.ndarray, videos: np.ndarray) 
 
 
 def _looks(frames: np.ndarray, gallery: np.ndarray) -> list[str]:
-    """Returns the frames' mean horizontal contrast, and their PSNR against the most similar true frame of any other clip."""
+    """Returns the frames' horizontal contrast, and their PSNR against the nearest true frame of any other clip."""
     contrast = np.abs(np.diff(frames.astype(float), axis=2)).mean(axis=(1, 2, 3))
     nearest = []
     for clip, frame in enumerate(frames.astype(np.float32)):

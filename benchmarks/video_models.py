@@ -39,7 +39,7 @@ def train(names: tyro.conf.Positional[tuple[str, ...]] = ()) -> None:
         rows = read_metrics(train_model(config, MODELS / name).out)
         update_seconds = np.diff([row["seconds"] for row in rows])
         seconds = np.median(update_seconds) * len(rows) if len(update_seconds) else np.nan
-        weights = sum(leaf.size for leaf in jax.tree.leaves(_load_model(name).weights))
+        weights = sum(leaf.size for leaf in jax.tree.leaves(_load_model(name)))
         print(f"{name}: {weights:,} weights, {config.steps:,} examples, {seconds:.0f} s", flush=True)
 
 

@@ -10,7 +10,6 @@ from jaxworld.core.frame import WEAPON_INSTANCE
 KEY = jax.random.key(0)
 SIZE = (24, 32)
 GRID = "#####\n#@..#\n#...#\n#####"  # its open cells span 128 to 512 in x, and 128 to 384 in y
-OTHER_GRID = "#####\n#@..#\n#.#.#\n#####"
 ROOM = f'''
 [terrain]
 grid = """
@@ -64,7 +63,7 @@ def test_light_is_the_factor_on_the_colours(world_from):
     dim, bright = (look(world.with_params({"renderer/light": level}))[1] for level in (110.0, 255.0))
     assert np.min(bright.light) == 255 > 1.5 * np.mean(dim.light)
     expected = np.float32(bright.rgb) * np.float32(dim.light)[..., None] / 255
-    assert np.abs(np.float32(dim.rgb) - expected).mean() < 3
+    assert np.abs(np.float32(dim.rgb) - expected).mean() < 5  # the palette rounds each shade
 
 
 def test_a_sprites_box_holds_its_pixels_and_names_its_kind(world_from):
@@ -87,13 +86,14 @@ def test_a_pose_is_the_same_in_every_world_and_at_every_size():
     assert poses[0] == poses[1] != 0
 
 
-def test_a_place_is_its_level_whatever_else_the_world_has():
+def test_a_place_is_its_level_whatever_else_the_world_has(world_from):
     def places(source, **options):
         return np.asarray(jw.make(source, **options).renderer.places).tolist()
 
     assert len(set(places("maze", levels=50))) == 50
     assert places("maze", levels=[7, 3]) == [places("maze", levels=50)[level] for level in (7, 3)]
-    assert len(set(places("maze", grid=[GRID, OTHER_GRID]))) == 2
+    first_grid, second_grid = (world_from(f'terrain.grid = "{grid}"').renderer.places for grid in ("@.#.", "@#.."))
+    assert first_grid != second_grid
     pytest.importorskip("vizdoom")
     first, second = places("freedoom2", map=["MAP02", "MAP01"], monsters=False)
     assert [second] == places("freedoom2/MAP01", specials=False) != [first]

@@ -2,7 +2,8 @@
 
 - `base`: what the video models share. `checks` has the checks of frames that they share with the renderers.
 - `warping_model`: `WarpingVideoModel`, which warps its previous frame, with its networks in `warping_network`.
-- `model`: `VideoModel`, and `renderer`: `NeuralRenderer`. Both are a `transformer`, with `attention` and a `pixel_head`.
+- `model`: `VideoModel`, and `renderer`: `NeuralRenderer`. Both are a `transformer`, with `attention` and
+  a `pixel_head`.
 - `tokenizer`: frames to latents and back. `sampling` blurs images and samples them between pixels.
 - `diffusion`: the noise schedule and the sampler.
 - `frame_conditioning`, `action_conditioning`, `state_conditioning`: the inputs that a network is conditioned on.

@@ -60,9 +60,9 @@ def make_models():
     record("maze", "frames", episodes=1, steps=20, channels="rgb depth semantic", resolution=(8, 8))
     sizes = {"resolution": [8, 8], "patch": 4, "width": 32, "depth": 1}
     for name, own in {"renderer": {"history": 1}, "video": {"channels": 8, "window": 1}}.items():
-        config = {"learner": "supervised", "steps": 40, "data": {"recordings": ["frames"]}, "model": {"name": name}}
+        config = {"learner": "supervised", "steps": 80, "data": {"recordings": ["frames"]}, "model": {"name": name}}
         config["model"] |= sizes | own
-        config["optimiser"] = {"batch": 2, "batches": 20, "learning_rate": 0.01}
+        config["optimiser"] = {"batch": 4, "batches": 20, "learning_rate": 0.01}
         jw.save(name, jw.load(train(config, f"{name}_run").out / "final"))
 
     key = jax.random.key(0)

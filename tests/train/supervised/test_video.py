@@ -18,6 +18,7 @@ from jaxworld.train.config import read_config
 from jaxworld.train.supervised.data import Dataset
 from jaxworld.train.supervised.video.action_model import ActionVideoModel, VideoSettings
 from jaxworld.train.supervised.video.dataset import ClipSampler
+from jaxworld.train.supervised.video.renderer import RendererModel, RendererSettings
 from jaxworld.train.supervised.video.warping_model import WarpingSettings, WarpingVideoTrainer
 
 pytestmark = pytest.mark.usefixtures("inside_jaxworld")
@@ -114,6 +115,13 @@ def test_the_renderer_learns_the_room_and_never_reads_the_textured_frame(world, 
     assert np.square(rgb - target).mean() < np.square(target - target.mean(axis=(0, 1))).mean() * 0.8
     inverted_history = renderer.start(255 - np.asarray(frame.rgb)[None])
     assert not np.array_equal(renderer.draw(frame, inverted_history, KEY)[0], rgb)
+
+
+def test_a_renderer_can_be_trained_with_no_history_at_all(folder):
+    data = Dataset([folder / "room"], "the test")
+    trainer = RendererModel(RendererSettings(**TINY, frames=100, history=1, dropped=1), data)
+    loss, _ = jax.eval_shape(trainer.loss, jax.eval_shape(trainer.init, KEY), next(trainer.batches(data, 2, 0, 0)), KEY)
+    assert loss.shape == ()
 
 
 def test_the_renderer_refuses_what_it_cannot_draw(world, renderer):

@@ -144,7 +144,9 @@ class RendererModel:
 
         # The few clips with a real history come last in the batch, so they are among the first to stop.
         num_dropped = round(settings.dropped * batch_size)
-        context = jnp.stack([real_latent(slice(num_dropped, None), time) for time in range(settings.history)], axis=1)
+        first_kept = min(num_dropped, batch_size - 1)  # an empty batch cannot be cut into patches
+        context = jnp.stack([real_latent(slice(first_kept, None), time) for time in range(settings.history)], axis=1)
+        context = context[num_dropped - first_kept :]
         history = FrameHistory(context, jnp.full(context.shape[:2], REAL))
         history = jax.tree.map(lambda field: jnp.pad(field, [(num_dropped, 0)] + [(0, 0)] * (field.ndim - 1)), history)
 
