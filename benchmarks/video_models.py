@@ -82,24 +82,30 @@ def state(seed: int = CONFIG["seed"], out: Path | None = None, plot: Path | None
 
 
 def gamefactory(seed: int = CONFIG["seed"]) -> None:
-    """Prints Flow-MSE with its 95% interval over the clips. Each model gets the style from the first frames alone."""
+    """Prints Flow-MSE and PSNR with their 95% intervals. Each model gets the style from the first frames alone."""
     settings = CONFIG["gamefactory"]
 
-    def flow_errors(models: dict[str, Any], style: str, moves: str) -> dict[str, Any]:
+    def measure(models: dict[str, Any], style: str, moves: str) -> dict[str, Any]:
         world = jw.make("blocks", levels=range(seed, seed + _LEVELS), biomes=[style])
         clips = make_clips(world, moves, count=settings["clips"], frames=settings["frames"], seed=seed)
         figures = judge(models, clips, dimensions="picture").figures
-        return {name: figures[name]["flow_mse"] for name in (*models, BASELINE)}
+        return {name: figures[name] for name in (*models, BASELINE)}
 
-    injections = {name: _load_model(name) for name in settings["injections"]}
-    _print_table("keys_mouse", {moves: flow_errors(injections, settings["styles"][0], moves) for moves in _MOVES})
+    def print_metric(metric: str, columns: dict[str, dict[str, Any]]) -> None:
+        _print_table(metric, {name: {row: rows[row][metric] for row in rows} for name, rows in columns.items()})
+
+    def load(name: str) -> Any:
+        return _load_model(name).replace(steps=settings["sampling_steps"])
+
+    injections = {name: load(name) for name in settings["injections"]}
     phases = injections["attention_concatenation"]
-    models = {
-        "phases": phases.without_adapters(),
-        "phases, LoRA kept": phases,
-        "single phase": _load_model("single_phase"),
-    }
-    _print_table("training", {style: flow_errors(models, style, "play") for style in settings["styles"]})
+    injections["the last, with its default steps"] = _load_model("attention_concatenation")
+    print_metric("flow_mse", {moves: measure(injections, settings["styles"][0], moves) for moves in _MOVES})
+
+    models = {"phases": phases.without_adapters(), "phases, LoRA kept": phases, "single phase": load("single_phase")}
+    by_style = {style: measure(models, style, "play") for style in settings["styles"]}
+    print_metric("flow_mse", by_style)
+    print_metric("psnr", by_style)
 
 
 if __name__ == "__main__":
