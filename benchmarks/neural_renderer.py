@@ -10,6 +10,7 @@ from typing import Any
 import jax
 import numpy as np
 import tyro
+from flax import struct
 
 import jaxworld as jw
 from jaxworld.core.state import TICKS_PER_SECOND
@@ -230,15 +231,31 @@ def speed(renderer: str = CONFIG["renderer"], resolution: Resolution = (64, 64))
         print(f"{name}: {median:.1f} ms a frame (quartiles {low:.1f} and {high:.1f})")
 
 
+class _WithoutObserve(struct.PyTreeNode):
+    """Hides a renderer's `observe` from the judge, so that the true context frames come only through `start`."""
+
+    renderer: MemoryRenderer
+
+    def __getattr__(self, name: str) -> Any:
+        if name not in ("start", "draw", "resolution", "repeat"):
+            raise AttributeError(name)
+        return getattr(self.renderer, name)
+
+
 def state(renderer: str = CONFIG["renderer"], seed: int = CONFIG["seed"], out: Path | None = None) -> None:
     """Prints the judges' figures in doom/arena, which the model never saw, beside those of the true frames."""
-    report = judge([renderer], make_clips(count=CONFIG["clips"], seed=seed), dimensions="state")
+    model = open_model(renderer)
+    report = judge(
+        {renderer: model, "without observe": _WithoutObserve(model)},
+        make_clips(count=CONFIG["clips"], seed=seed),
+        dimensions="state",
+    )
     metrics = ("count", "alive_or_dead", "action_following")
     _print_header("Frames", *metrics)
     for name, figures in report.figures.items():
         results = [figures[metric] for metric in metrics]
         _print_row(
-            name, *("{:.1f} ({:.1f} to {:.1f})".format(result["value"], *result["interval"]) for result in results)
+            name, *("{:.1%} ({:.1%} to {:.1%})".format(result["value"], *result["interval"]) for result in results)
         )
     if out:
         report.write(out, overwrite=True)

@@ -30,6 +30,7 @@ ROWS_PER_UNIT = sum(level.rows for level in LEVELS)
 FEATURES = 4  # in a row
 FEATURE_STEP = 1 / 32  # of a feature that is stored as an int8
 MAX_FEATURE = 127 * FEATURE_STEP
+TERRAIN_CLASSES = Semantic.CEILING + 1  # the sky's class among them
 
 _DECODER_WIDTH = 32
 _KIND_CELL = 16.0  # texels; a sprite's coarsest grid is shared by all the poses of its kind
@@ -67,16 +68,26 @@ class AppearanceMemory(struct.PyTreeNode):
         index: The places and sprites that the table holds.
         decoder: The Flax parameters of the network from features to colours.
         spread: The standard deviation of each level's features in the remembered places.
+        typical: The mean albedo of each class in an unknown place. In training it is None, and the decoder guesses.
     """
 
     table: Shaped[Array, "rows features"]
     index: MemoryIndex
     decoder: dict[str, Any]
     spread: Float[Array, "levels features"]
+    typical: Float[Array, "classes 3"] | None
 
     def recall(self, anchors: Anchors, invention: Invention | None = None) -> Float[Array, "*n 3"]:
         """Returns each anchor's albedo: its colour at full brightness, from 0 to 1."""
-        return self.decode(anchors, self.look_up(anchors, invention))
+        features = self.look_up(anchors, invention)
+        albedo = self.decode(anchors, features)
+        if self.typical is None:
+            return albedo
+        # Half the difference from the opposite noise is a texture whose mean is zero.
+        texture = (albedo - self.decode(anchors, [-level for level in features])) / 2
+        typical = take(self.typical, jnp.minimum(anchors.semantic, TERRAIN_CLASSES - 1).astype(jnp.int32))
+        is_unknown_place = ~anchors.is_sprite & ~self.knows(anchors)
+        return jnp.where(is_unknown_place[..., None], typical + texture, albedo)
 
     def knows(self, anchors: Anchors) -> Bool[Array, "*n"]:
         """Returns whether the memory holds each anchor's place, or its sprite's pose."""

@@ -10,7 +10,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import lax
-from jaxtyping import Array, Float, PRNGKeyArray, UInt8
+from jaxtyping import Array, Float, Int, PRNGKeyArray, UInt8
 from pydantic import Field, field_validator
 
 from jaxworld.core.frame import Semantic, View, pixel_centres
@@ -29,6 +29,7 @@ from jaxworld.learned.appearance.renderer import MemoryRenderer, RendererCarry, 
 from jaxworld.learned.appearance.reprojection import PreviousFrame
 from jaxworld.learned.video.diffusion import MAX_SAMPLING_STEPS, sample_noise_levels
 from jaxworld.storage.pretrained import open_model
+from jaxworld.train.supervised.appearance.calibration import calibrate
 from jaxworld.train.supervised.appearance.dataset import AllFrames, PairedFrames, load_all
 from jaxworld.train.supervised.appearance.index import count_sprite_pixels, extend_index
 from jaxworld.train.supervised.config import ModelSettings
@@ -47,7 +48,7 @@ _POSE_DROPOUT = 0.05  # a sprite's pixel sometimes gets only its kind's features
 _PURE_NOISE = 0.85  # the fraction of noise levels that are 1
 _REAL_HISTORY = 0.4  # the fraction of clips that start from a real frame
 _UNKNOWN_CAMERA = 0.3  # the fraction of those whose camera is withheld
-_SPREAD_FRAMES = 256  # on which the spread of the features is measured
+_CALIBRATION_FRAMES = 2048
 
 
 class MemoryRendererSettings(ModelSettings):
@@ -137,7 +138,8 @@ class MemoryRendererModel:
         self.fingerprint = hashlib.sha256(
             b"".join(np.asarray(leaf).tobytes() for leaf in jax.tree.leaves(base))
         ).hexdigest()
-        self._example = next(self.batches(data, _SPREAD_FRAMES, 0, 0))
+        self._example = next(self.batches(data, 1, 0, 0))
+        self._calibration = _sample_places_equally(frames)
 
     def batches(self, data: Dataset, batch_size: int, seed: int, start: int) -> Iterator[Batch]:
         """Yields batches of `batch_size` frames."""
@@ -148,7 +150,12 @@ class MemoryRendererModel:
         if first_frames is not None and not len(first_frames):
             raise JaxworldValueError(f"{data.where}: no episode has the {_CLIP_LENGTH} rows of a clip")
         for step in itertools.count(start):
-            yield _sample_batch(frames, first_frames, batch_size, np.random.default_rng([seed, step]))
+            rng = np.random.default_rng([seed, step])
+            batch = _sample_pixels(frames, rng.integers(len(frames.recording), size=batch_size), rng)
+            if first_frames is not None:
+                starts = rng.choice(first_frames, max(batch_size // _FRAMES_PER_CLIP, 1))
+                batch = batch._replace(clips=take_rows(frames.pairs, starts[:, None] + np.arange(_CLIP_LENGTH)))
+            yield batch
 
     def init(self, key: PRNGKeyArray) -> dict[str, Any]:
         """Returns the new rows of the table, and without a base also the two networks."""
@@ -189,7 +196,7 @@ class MemoryRendererModel:
             table=jnp.round(memory.table.clip(-MAX_FEATURE, MAX_FEATURE) / FEATURE_STEP).astype(jnp.int8)
         )
         if not self._base:
-            memory = memory.replace(spread=_measure_spread(memory, self._example, self.settings.resolution[1]))
+            memory = calibrate(memory, self._find_anchors(self._calibration), self._calibration.rgb)
         return renderer.replace(memory=memory)
 
     def _open_base(self) -> MemoryRenderer | None:
@@ -213,7 +220,7 @@ class MemoryRendererModel:
         return np.array([source in remembered for source in sources])
 
     def _find_anchors(self, batch: Batch) -> Anchors:
-        return _find_anchors(batch, self.settings.resolution[1])
+        return _find_anchors(batch.pixels, batch.views, self.settings.resolution[1])
 
     def _make_renderer(self, weights: dict[str, Any]) -> MemoryRenderer:
         settings = self.settings
@@ -223,8 +230,9 @@ class MemoryRendererModel:
             memory = self._base.memory
             table = jnp.concatenate([memory.table.astype(jnp.float32) * FEATURE_STEP, table])
             return self._base.replace(memory=memory.replace(table=table, index=index), resolution=settings.resolution)
+        spread = jnp.zeros((len(LEVELS), FEATURES), jnp.float32)
         return MemoryRenderer(
-            memory=AppearanceMemory(table, index, weights["decoder"], jnp.zeros((len(LEVELS), FEATURES), jnp.float32)),
+            memory=AppearanceMemory(table, index, weights["decoder"], spread, typical=None),
             weights=weights["network"],
             temperature=jnp.float32(settings.temperature),
             resolution=settings.resolution,
@@ -234,23 +242,26 @@ class MemoryRendererModel:
         )
 
 
-def _sample_batch(frames: AllFrames, first_frames: np.ndarray | None, size: int, rng: np.random.Generator) -> Batch:
+def _sample_pixels(frames: AllFrames, chosen: Int[np.ndarray, " frames"], rng: np.random.Generator) -> Batch:
     rgb, frame = frames.pairs
-    num_frames, height, width = frame.depth.shape
-    chosen = rng.integers(num_frames, size=size)
-    rows, columns = rng.integers([[[height]], [[width]]], size=(2, size, _PIXELS_PER_FRAME))
+    height, width = frame.depth.shape[1:]
+    rows, columns = rng.integers([[[height]], [[width]]], size=(2, len(chosen), _PIXELS_PER_FRAME))
     x, y = (fractions[rows, columns] for fractions in pixel_centres((height, width)))
     images = (frame.depth, frame.semantic, frame.instance, frame.light, rgb)
     *channels, colours = take_rows(images, (chosen[:, None], rows, columns))
-    clips = None
-    if first_frames is not None:
-        starts = rng.choice(first_frames, max(size // _FRAMES_PER_CLIP, 1))
-        clips = take_rows(frames.pairs, starts[:, None] + np.arange(_CLIP_LENGTH))
-    return Batch(Pixels(x, y, *channels), take_rows(frame.view, chosen), colours, clips)
+    return Batch(Pixels(x, y, *channels), take_rows(frame.view, chosen), colours, None)
 
 
-def _find_anchors(batch: Batch, width: int) -> Anchors:
-    return jax.vmap(functools.partial(find_anchors, width=width))(batch.pixels, batch.views)
+def _sample_places_equally(frames: AllFrames) -> Batch:
+    _, place, counts = np.unique(cast(View, frames.pairs.frame.view).place, return_inverse=True, return_counts=True)
+    rng = np.random.default_rng(0)
+    chosen = rng.choice(len(place), min(len(place), _CALIBRATION_FRAMES), p=1 / (len(counts) * counts[place]))
+    return _sample_pixels(frames, chosen, rng)
+
+
+@jax.jit(static_argnums=2)
+def _find_anchors(pixels: Pixels, views: View, width: int) -> Anchors:
+    return jax.vmap(functools.partial(find_anchors, width=width))(pixels, views)
 
 
 def _draw_clip(renderer: MemoryRenderer, clip: PairedFrames, key: PRNGKeyArray) -> Float[Array, ""]:
@@ -276,10 +287,3 @@ def _draw_clip(renderer: MemoryRenderer, clip: PairedFrames, key: PRNGKeyArray) 
 def _psnr(image: Float[Array, "*n 3"], rgb: UInt8[Array, "*n 3"]) -> Float[Array, ""]:
     """Saturates at 35 dB, so that a loss ignores easy frames."""
     return -10 * jnp.log10(jnp.mean(jnp.square(image - rgb.astype(jnp.float32) / 255)) + 10**-3.5)
-
-
-@jax.jit(static_argnums=2)
-def _measure_spread(memory: AppearanceMemory, batch: Batch, width: int) -> Float[Array, "levels features"]:
-    anchors = _find_anchors(batch, width)
-    is_place = (memory.knows(anchors) & ~anchors.is_sprite)[..., None]
-    return jnp.nan_to_num(jnp.stack([level.std(axis=(0, 1), where=is_place) for level in memory.look_up(anchors)]))
