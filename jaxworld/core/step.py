@@ -46,7 +46,7 @@ def without_unused_renderer(world: World) -> World:
 
     Worlds that differ only in their resolution or their view then share the kernels of a reset and of each stage.
     """
-    parts = [*world.stage_table.values(), world.spawner, world.spawner.opening]
+    parts = [*world.stage_table.values(), world.spawner, getattr(world.spawner, "opening", None)]
     is_built_in = all(part is None or type(part).__module__.startswith("jaxworld.stages.") for part in parts)
     return world.replace(renderer=None) if is_built_in and world.bots is None else world
 

@@ -31,7 +31,8 @@ class Pixels(NamedTuple):
     @classmethod
     def of(cls, frame: Frame) -> "Pixels":
         """Returns all pixels of a frame that has a `light`."""
-        return cls(*pixel_centres(frame.depth.shape), frame.depth, frame.semantic, frame.instance, frame.light)
+        x, y = pixel_centres(frame.depth.shape)
+        return cls(x, y, frame.depth, frame.semantic, frame.instance, frame.light)
 
 
 class Anchors(NamedTuple):

@@ -194,7 +194,8 @@ def _complete(frame: Frame) -> Frame:
         zero = jnp.float32(0)
         unused = jnp.zeros(1, jnp.uint32)
         sprites = SpriteBoxes(jnp.zeros(1, jnp.int32), unused, unused, jnp.zeros((1, 2)), jnp.zeros((1, 2)))
-        view = View(jnp.zeros(3), Camera(zero, zero, zero, zero, zero, *depth.shape).ray_matrix(), unused[0], sprites)
+        camera = Camera(zero, zero, zero, zero, zero, height=depth.shape[0], width=depth.shape[1])
+        view = View(jnp.zeros(3), camera.ray_matrix(), unused[0], sprites)
     view = jax.tree.map(lambda leaf: leaf.astype(jnp.float32) if leaf.dtype == jnp.float64 else leaf, view)
     instance = jnp.zeros(depth.shape, jnp.int32) if frame.instance is None else frame.instance
     return frame.replace(depth=depth, instance=instance, light=light, view=view)

@@ -61,14 +61,14 @@ class WarpingVideoModel(BaseVideoModel):
         keys, mouse = jnp.split(carry.controls, [len(KEYS)], axis=-1)
         inputs = {"keys": (config.keys, keys), "mouse": (config.mouse, mouse)}
         maps = None
-        if self.sketcher is not None and config.state == "skeletons":
-            heatmaps = jax.vmap(functools.partial(self.sketcher.keypoint_heatmaps, resolution=self.resolution))(
-                carry.state
-            )
-            maps = self.tokenizer.tiling.patchify(heatmaps[:, None]).reshape(*carry.frame.shape[:2], -1)
-        elif self.sketcher is not None:
-            slots = jax.vmap(self.sketcher.features)(carry.state)
-            inputs |= {"player": ("concatenation", slots[:, 0]), "entities": ("attention", slots)}
+        if self.sketcher is not None and carry.state is not None:
+            if config.state == "skeletons":
+                draw = functools.partial(self.sketcher.keypoint_heatmaps, resolution=self.resolution)
+                heatmaps = jax.vmap(draw)(carry.state)
+                maps = self.tokenizer.tiling.patchify(heatmaps[:, None]).reshape(*carry.frame.shape[:2], -1)
+            else:
+                slots = jax.vmap(self.sketcher.features)(carry.state)
+                inputs |= {"player": ("concatenation", slots[:, 0]), "entities": ("attention", slots)}
         return FrameConditioning(
             previous=carry.frame,
             style=jnp.concatenate([carry.prompted[:, None], carry.style], axis=1),

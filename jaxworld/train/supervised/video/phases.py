@@ -207,7 +207,7 @@ class VideoTrainer:
             style = encode_caption(vocabulary, recording_caption(data.recordings[index].about))
             return VideoClips(
                 rgb=resize_box(episode["rgb"], settings.resolution),
-                controls=self._arrange_controls(encode_actions(actions_of(episode), num_frames, np)),
+                controls=self._arrange_controls(np.asarray(encode_actions(actions_of(episode), num_frames, np))),
                 style=np.tile(style.astype(np.uint8), (num_frames, 1)),
                 states=encode_states(state_encoder, data, index, episode) if state_encoder else None,
             )
