@@ -170,7 +170,7 @@ def test_levels_are_chosen_at_a_reset_and_for_the_next_episode(maze):
         ({"observe": "pixel"}, "Did you mean 'pixels'"),
         ({"observe": 3}, "observe must be"),
         ({"observe": lambda world, state: state.helth}, "observe <lambda> failed at .*AttributeError: .*helth"),
-        ({"observe": lambda world, state: None}, "observe <lambda>: it must return an array"),
+        ({"observe": lambda world, state: "imp"}, "observe <lambda>: it must return an array"),
         ({"final_observation": "no"}, "must be True or False"),
         ({"repeat": 0}, "repeat must be"),
         ({"actions": ["none", "move_forwrd"]}, "Did you mean 'move_forward'"),

@@ -242,7 +242,8 @@ def test_every_public_pytree_class_is_registered_and_every_name_leads_to_a_class
     nodes = {cls for cls in ours if dataclasses.is_dataclass(cls) and jax.tree_util.is_tree_node(cls)}
     assert Clips in nodes
     unregistered = {cls.__name__ for cls in nodes if not registry.stored_name(cls) and cls.__name__[0] != "_"}
-    assert unregistered == {"TrainingEnv", "AutoReset", "JitArgument"}  # only ever arguments of a program
+    only_arguments = {"TrainingEnv", "AutoReset", "JitArgument", "Observer", "RolloutJob"}  # of a program
+    assert unregistered == only_arguments | {"BaseVideoModel", "EnvParams", "EnvState"}  # abstract, and gymnax's
     assert all(registry.stored_name(registry.find_class(name)) == name for name in registry.registry())
 
 
