@@ -43,7 +43,7 @@ def test_a_pages_python_runs(name, tmp_path, monkeypatch):
     (tmp_path / "experiments" / "quick.toml").write_text(TINY_RUN)  # the real one takes a minute
     (tmp_path / "page.py").write_text("\n".join(blocks(PAGES[name], "python")), encoding="utf-8")
     # Adam and gymnax's wrappers fail under strict promotion.
-    calls_others = re.search(r"optimiser\.update\(|gymnax\.wrappers", PAGES[name].read_text("utf-8"))
+    calls_others = re.search(r"optimiser\.update\(|gymnax import wrappers", PAGES[name].read_text("utf-8"))
     with standard_promotion() if calls_others else contextlib.nullcontext():
         assert any(not key.startswith("__") for key in runpy.run_path("page.py"))
 

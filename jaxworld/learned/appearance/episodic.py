@@ -48,9 +48,12 @@ class EpisodicMemory(NamedTuple):
             weight=tuple(jnp.zeros(rows, jnp.uint8) for rows in sizes),
         )
 
-    def read(self, anchors: Anchors) -> tuple[Float[Array, "*n 3"], Float[Array, "*n"]]:
-        """Returns what to add to each recalled albedo, and how well its surroundings were seen, from 0 to 1."""
-        estimate = jnp.zeros((*anchors.light.shape, 3), jnp.float32)
+    def read(self, anchors: Anchors, prior: Float[Array, "*n 3"]) -> tuple[Float[Array, "*n 3"], Float[Array, "*n"]]:
+        """Returns what to add to each recalled albedo, and how well its surroundings were seen, from 0 to 1.
+
+        Where nothing was seen, the first result is `prior`.
+        """
+        estimate = prior
         confidences = []
         for (cell, _), grid in zip(_LEVELS, map(_Grid, *self), strict=True):
             vertices = find_vertices(anchors, anchors.name, cell)

@@ -85,9 +85,8 @@ class AppearanceMemory(struct.PyTreeNode):
             return albedo
         # Half the difference from the opposite noise is a texture whose mean is zero.
         texture = (albedo - self.decode(anchors, [-level for level in features])) / 2
-        typical = take(self.typical, jnp.minimum(anchors.semantic, TERRAIN_CLASSES - 1).astype(jnp.int32))
         is_unknown_place = ~anchors.is_sprite & ~self.knows(anchors)
-        return jnp.where(is_unknown_place[..., None], typical + texture, albedo)
+        return jnp.where(is_unknown_place[..., None], by_terrain_class(self.typical, anchors) + texture, albedo)
 
     def knows(self, anchors: Anchors) -> Bool[Array, "*n"]:
         """Returns whether the memory holds each anchor's place, or its sprite's pose."""
@@ -154,6 +153,11 @@ class Decoder(nn.Module):
         hidden += nn.relu(nn.Dense(_DECODER_WIDTH, name="second")(hidden))
         albedo = _MEAN_ALBEDO + nn.Dense(3, name="colour")(hidden) / 8
         return albedo.reshape(*anchors.light.shape, 3)
+
+
+def by_terrain_class(colours: Float[Array, "classes 3"], anchors: Anchors) -> Float[Array, "*n 3"]:
+    """Returns the colour of each anchor's class. That of a sprite is meaningless."""
+    return take(colours, jnp.minimum(anchors.semantic, TERRAIN_CLASSES - 1).astype(jnp.int32))
 
 
 def _noise(hashes: UInt32[Array, "*n"]) -> Float[Array, "*n features"]:

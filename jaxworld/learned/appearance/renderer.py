@@ -14,7 +14,7 @@ from jaxworld.core.frame import Frame, Semantic, SpriteBoxes, View
 from jaxworld.errors import JaxworldValueError
 from jaxworld.learned.appearance.anchors import Anchors, Pixels, find_anchors
 from jaxworld.learned.appearance.episodic import MIN_CAPACITY, EpisodicMemory
-from jaxworld.learned.appearance.memory import AppearanceMemory, Invention
+from jaxworld.learned.appearance.memory import TERRAIN_CLASSES, AppearanceMemory, Invention, by_terrain_class
 from jaxworld.learned.appearance.network import COLOUR_MEAN, COLOUR_SCALE, Compositor, Image, Sources
 from jaxworld.learned.appearance.reprojection import PreviousFrame
 from jaxworld.learned.video.checks import check_frame, check_frames
@@ -36,6 +36,7 @@ class RendererCarry(NamedTuple):
     previous: PreviousFrame
     seen: EpisodicMemory | None  # None if it was started with no capacity
     seed: UInt32[Array, ""]  # of the invented textures; 0 until the first frame's key has set it
+    tint: Float[Array, "classes 3"]  # added to the typical albedo of an unknown place, from the frames of `start`
 
 
 class MemoryRenderer(struct.PyTreeNode):
@@ -75,8 +76,8 @@ class MemoryRenderer(struct.PyTreeNode):
         """Returns the first carry.
 
         Args:
-            frames: Real frames to continue from, whose look the renderer then keeps for a while. To keep it for good,
-                use `observe`.
+            frames: Real frames to continue from. An unknown place takes the mean colours of the last one's walls,
+                floor, ceiling and sky. To keep their textures too, use `observe`.
             capacity: How many points `observe` can remember in its finest grid, at 13 bytes each. With 0, the carry
                 holds only the previous frame.
 
@@ -90,7 +91,8 @@ class MemoryRenderer(struct.PyTreeNode):
             check_frames(frames, self.resolution)
             if len(frames):
                 previous = PreviousFrame.without_camera(jnp.asarray(frames)[-1], exists=True)
-        return RendererCarry(previous, EpisodicMemory.empty(capacity) if capacity else None, jnp.uint32(0))
+        seen = EpisodicMemory.empty(capacity) if capacity else None
+        return RendererCarry(previous, seen, jnp.uint32(0), jnp.zeros((TERRAIN_CLASSES, 3), jnp.float32))
 
     @standard_promotion()
     def draw(
@@ -112,8 +114,8 @@ class MemoryRenderer(struct.PyTreeNode):
         """
         self._check(frame, carry, "draw")
         as_count(self.steps, "a renderer's steps", most=MAX_SAMPLING_STEPS)
-        rgb, previous, seed = _draw(self, frame.replace(rgb=None), carry, as_key(key))
-        return rgb, carry._replace(previous=previous, seed=seed)
+        rgb, next_carry = _draw(self, frame.replace(rgb=None), carry, as_key(key))
+        return rgb, next_carry._replace(seen=carry.seen)
 
     @standard_promotion()
     def observe(self, frame: Frame, rgb: UInt8[Array, "height width 3"], carry: RendererCarry) -> RendererCarry:
@@ -145,14 +147,16 @@ class MemoryRenderer(struct.PyTreeNode):
     def gather_sources(self, frame: Frame, carry: RendererCarry) -> Sources:
         """Returns what the network draws a frame from. A carry whose seed is 0 invents nothing."""
         anchors = _find_anchors(frame)
-        correction, confidence = (0.0, 0.0) if carry.seen is None else carry.seen.read(anchors)
+        is_known = self.memory.knows(anchors)
+        tint = by_terrain_class(carry.tint, anchors) * ~(is_known | anchors.is_sprite)[..., None]
+        correction, confidence = (tint, 0.0) if carry.seen is None else carry.seen.read(anchors, tint)
         strength = jnp.full_like(anchors.light, self.temperature * (carry.seed != 0)) * (1 - confidence)
         albedo = self.memory.recall(anchors, Invention(carry.seed, strength)) + correction
         geometry = [
             jnp.log(jnp.clip(frame.depth, 8, 4096) / 128),
             jnp.log(anchors.footprint + 0.25) / 2,
             2 * anchors.light - 1,
-            jnp.maximum(self.memory.knows(anchors), confidence),
+            jnp.maximum(is_known, confidence),
             anchors.is_sprite,
             anchors.is_flat,
             frame.semantic == Semantic.HELD_WEAPON,
@@ -204,20 +208,32 @@ def _complete(frame: Frame) -> Frame:
 @jax.jit
 def _draw(
     renderer: MemoryRenderer, frame: Frame, carry: RendererCarry, key: PRNGKeyArray
-) -> tuple[UInt8[Array, "height width 3"], PreviousFrame, UInt32[Array, ""]]:
+) -> tuple[UInt8[Array, "height width 3"], RendererCarry]:
+    """The carry comes back without its episodic memory, which is unchanged and would only be copied."""
     seed_key, noise_key = jax.random.split(key)
     seed = jnp.where(carry.seed == 0, jax.random.bits(seed_key, dtype=jnp.uint32) | 1, carry.seed)
     # Without a camera, an invented texture would stick to the screen.
     invention_seed = jnp.uint32(0) if frame.view is None else seed
     frame = _complete(frame)
-    sources = renderer.gather_sources(frame, carry._replace(seed=invention_seed))
+    starts_from_frames = carry.previous.exists & ~carry.previous.has_camera
+    tint = jnp.where(starts_from_frames, _fit_tint(renderer.memory, frame, carry.previous.rgb), carry.tint)
+    sources = renderer.gather_sources(frame, carry._replace(seed=invention_seed, tint=tint))
 
     def denoise(noisy: Image, level: Float[Array, ""]) -> Image:
         return (renderer.denoise(sources, noisy, level) - COLOUR_MEAN) / COLOUR_SCALE
 
     normalised = sample_latent(denoise, sources.recalled.shape, noise_key, renderer.steps, renderer.temperature)
     previous = as_previous(frame, normalised * COLOUR_SCALE + COLOUR_MEAN, sources)
-    return previous.rgb, previous, seed
+    return previous.rgb, RendererCarry(previous, None, seed, tint)
+
+
+def _fit_tint(memory: AppearanceMemory, frame: Frame, rgb: UInt8[Array, "height width 3"]) -> Float[Array, "classes 3"]:
+    """Returns each class's mean albedo in `rgb`, less the typical one. `frame` stands in for its unknown view."""
+    assert memory.typical is not None
+    light = jax.nn.one_hot(frame.semantic, TERRAIN_CLASSES) * jnp.asarray(frame.light)[..., None] / 255
+    weight = jnp.square(light).sum(axis=(0, 1))[:, None]
+    total = jnp.einsum("yxk,yxc->kc", light, rgb / 255)
+    return ((total - weight * memory.typical) / (weight + 1)).astype(jnp.float32)
 
 
 @jax.jit

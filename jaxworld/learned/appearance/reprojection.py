@@ -73,4 +73,4 @@ class PreviousFrame(NamedTuple):
         is_same_point = is_inside & (jnp.abs(inverse_depth * depth - 1) < _DEPTH_TOLERANCE)
         is_valid = self.exists & (~self.has_camera | (is_same_point & (self.place == cast(View, frame.view).place)))
         rgb = jax.vmap(sample, -1, -1)(self.rgb.astype(jnp.float32) / 255)
-        return Reprojected(rgb, sample(self.realness, order=0) * is_valid, is_valid, self.has_camera)
+        return Reprojected(rgb, jnp.where(is_valid, sample(self.realness, order=0), 0), is_valid, self.has_camera)

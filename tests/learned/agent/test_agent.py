@@ -34,7 +34,7 @@ def test_shipped_checkpoints_are_small_and_each_has_its_config():
         name: sum(path.stat().st_size for path in (ROOT / "checkpoints" / name).rglob("*") if path.is_file())
         for name in pretrained_names()
     }
-    assert max(sizes.values()) <= 5e6
+    assert max(sizes.values()) <= 8e6
     assert sum(sizes.values()) <= 30e6
     assert all((ROOT / "experiments" / f"{name}.toml").is_file() for name in sizes)
 

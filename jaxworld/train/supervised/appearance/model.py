@@ -25,7 +25,7 @@ from jaxworld.learned.appearance.memory import (
     Decoder,
 )
 from jaxworld.learned.appearance.network import COLOUR_MEAN, COLOUR_SCALE, Compositor
-from jaxworld.learned.appearance.renderer import MemoryRenderer, RendererCarry, as_previous
+from jaxworld.learned.appearance.renderer import MemoryRenderer, as_previous
 from jaxworld.learned.appearance.reprojection import PreviousFrame
 from jaxworld.learned.video.diffusion import MAX_SAMPLING_STEPS, sample_noise_levels
 from jaxworld.storage.pretrained import open_model
@@ -76,7 +76,9 @@ class MemoryRendererSettings(ModelSettings):
     temperature: Annotated[float, Field(ge=0)] = 0.5
 
     checkpoint_keys: ClassVar = ("base",)
-    synonyms: ClassVar[dict[str, str]] = ModelSettings.synonyms | {
+    synonyms: ClassVar[dict[str, str]] = {
+        "hidden_dim": "width",
+        "hidden_size": "width",
         "image_size": "resolution",
         "init_from": "base",
         "pretrained": "base",
@@ -276,7 +278,7 @@ def _draw_clip(renderer: MemoryRenderer, clip: PairedFrames, key: PRNGKeyArray) 
     psnr = []
     for time in range(1, _CLIP_LENGTH):
         rgb, frame = take_rows(clip, time)
-        sources = renderer.gather_sources(frame, RendererCarry(previous, None, jnp.uint32(0)))
+        sources = renderer.gather_sources(frame, renderer.start(capacity=0)._replace(previous=previous))
         clean = (rgb.astype(jnp.float32) / 255 - COLOUR_MEAN) / COLOUR_SCALE
         image = renderer.denoise(sources, clean + levels[time] * (noise - clean), levels[time])
         psnr.append(_psnr(image, rgb))

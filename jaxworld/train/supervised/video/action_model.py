@@ -37,6 +37,7 @@ class VideoSettings(ConditioningSettings, TransformerSettings):
     channels: Annotated[int, Field(ge=1)]
     window: Annotated[int, Field(ge=1, le=64)]
 
+    action_history: ClassVar = 1  # the window itself holds the earlier actions
     synonyms: ClassVar[dict[str, str]] = (
         ConditioningSettings.synonyms
         | TransformerSettings.synonyms
@@ -135,7 +136,7 @@ class ActionVideoModel(VideoTrainer):
             latents=context.at[:, 0].multiply(has_prompt[:, None, None]),
             prompted=jnp.float32(has_prompt),
             style=jnp.float32(batch.style[:, 0] * has_caption[:, None]),
-            controls=grouped.controls[:, 1:],
+            controls=grouped.controls[:, 1:, :, 0],
             sketches=grouped.states,
             made=num_clean,
         )

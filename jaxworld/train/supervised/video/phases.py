@@ -89,7 +89,7 @@ class VideoClips(NamedTuple):
     """The frames of an episode or of a batch of clips, with what each frame is conditioned on."""
 
     rgb: UInt8[Any, "*n height width 3"]
-    controls: Float[Any, "*n keys+mouse"]  # of the action that led to the frame
+    controls: Float[Any, "*n history keys+mouse"]  # of the action that led to the frame, and then of earlier ones
     style: Shaped[Any, "*n words"]  # the caption, as a bag of words
     states: EncodedState | None  # None unless the model is conditioned on the state
 
@@ -127,7 +127,7 @@ class VideoTrainer:
             return {"weights": {name: layer for name, layer in weights.items() if name.startswith(CONTROL_PREFIX)}}
         if model.conditioning.state != "predicted":
             return {"weights": weights}
-        state, controls = take_rows((self._example_batch.states, self._example_batch.controls), (0, 0))
+        state, controls = take_rows((self._example_batch.states, self._example_batch.controls[:, :, 0]), (0, 0))
         forecaster = Forecaster(model.design.width)
         return {
             "weights": weights,
@@ -207,7 +207,7 @@ class VideoTrainer:
             style = encode_caption(vocabulary, recording_caption(data.recordings[index].about))
             return VideoClips(
                 rgb=resize_box(episode["rgb"], settings.resolution),
-                controls=self._arrange_controls(np.asarray(encode_actions(actions_of(episode), num_frames, np))),
+                controls=_with_history(encode_actions(actions_of(episode), num_frames, np), settings.action_history),
                 style=np.tile(style.astype(np.uint8), (num_frames, 1)),
                 states=encode_states(state_encoder, data, index, episode) if state_encoder else None,
             )
@@ -219,10 +219,6 @@ class VideoTrainer:
             fields.append("state")
         data.require(fields, self._model.repeat)
         return ClipSampler(data, fields, settings.clip_length, settings.frames, preprocess)
-
-    def _arrange_controls(self, controls: Float[np.ndarray, "frames keys+mouse"]) -> np.ndarray:
-        """Gives each frame the action that led to it. A recording's row holds the action that follows its frame."""
-        return np.roll(controls, 1, axis=0)
 
     def _own_settings(self, base: Any) -> dict[str, Any]:
         """Returns the further settings in which a run must agree with its base."""
@@ -261,6 +257,14 @@ def recording_caption(about: Mapping[str, Any]) -> str:
     return str(about.get("style", " ".join([world_name, *biomes])))
 
 
+def _with_history(
+    controls: Float[Any, "frames keys+mouse"], length: int
+) -> Float[np.ndarray, "frames length keys+mouse"]:
+    """Gives each frame the actions before it, the latest first. A recording's row has the action after its frame."""
+    padded = np.pad(controls, ((length, 0), (0, 0)))
+    return padded[np.arange(len(controls))[:, None] + np.arange(length)[::-1]]
+
+
 def _forecast_loss(model: BaseVideoModel, batch: VideoClips) -> Float[Array, ""]:
     """Returns the forecaster's mean loss over each pair of consecutive frames, with teacher forcing."""
 
@@ -270,4 +274,4 @@ def _forecast_loss(model: BaseVideoModel, batch: VideoClips) -> Float[Array, ""]
 
     states = jax.tree.map(lambda field: field[:, :-1], batch.states)
     next_states = jax.tree.map(lambda field: field[:, 1:], batch.states)
-    return jax.vmap(jax.vmap(frame_loss))(states, batch.controls[:, 1:], next_states).mean()
+    return jax.vmap(jax.vmap(frame_loss))(states, batch.controls[:, 1:, 0], next_states).mean()

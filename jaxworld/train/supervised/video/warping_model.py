@@ -31,6 +31,7 @@ class WarpingSettings(ConditioningSettings):
     """The `[model]` table for `name = "warping_video"`."""
 
     clip_length: ClassVar = 3  # frames of an example: a real one, and two to draw
+    action_history: ClassVar = ACTION_HISTORY
 
     @property
     def design(self) -> WarpingConfig:
@@ -47,11 +48,6 @@ class WarpingVideoTrainer(VideoTrainer):
         "full": {"resolution": [120, 160], "patch": 8, "width": 384, "depth": 12, "frames": 400_000, "pure": 0.3},
     }
     model_class = WarpingVideoModel
-
-    def _arrange_controls(self, controls: Float[np.ndarray, "frames keys+mouse"]) -> np.ndarray:
-        """Gives each frame the actions before it, the latest first."""
-        padded = np.pad(controls, ((ACTION_HISTORY, 0), (0, 0)))
-        return padded[np.arange(len(controls))[:, None] + np.arange(ACTION_HISTORY)[::-1]]
 
     def _own_settings(self, base: WarpingVideoModel) -> dict[str, Any]:
         return {}
