@@ -47,10 +47,10 @@ class MemoryIndex(NamedTuple):
     size: Int[Any, "*entries"]  # of the block, in units of ROWS_PER_UNIT rows: a power of two
 
     def find(self, name: UInt32[Array, "*n"]) -> tuple["MemoryIndex", Bool[Array, "*n"]]:
-        """Returns the entry for each name, and whether there is one."""
+        """Returns the entry for each name, and whether there is one. The name 0 stands for none."""
         row = jnp.minimum(jnp.searchsorted(self.name, name, method="scan_unrolled"), len(self.name) - 1)
         entry = jax.tree.map(lambda column: take(column, row), self)
-        return entry, entry.name == name
+        return entry, (entry.name == name) & (name != 0)
 
 
 class Invention(NamedTuple):
@@ -128,9 +128,8 @@ class AppearanceMemory(struct.PyTreeNode):
         exact, has_exact = self.index.find(anchors.name)
         by_pose, has_pose = self.index.find(anchors.pose)
         by_kind, has_kind = self.index.find(anchors.kind)
-        has_pose &= anchors.pose != 0
         entry = tree_where(has_exact, exact, tree_where(has_pose, by_pose, by_kind))
-        return entry, has_exact | has_pose, has_kind & (anchors.kind != 0)
+        return entry, has_exact | has_pose, has_kind
 
     def _read(self, rows: Int[Array, "*n"]) -> Float[Array, "*n features"]:
         values = take(self.table, rows)

@@ -46,7 +46,7 @@ def test_it_draws_its_own_map_without_reading_the_textured_frame(renderer, home)
 def test_one_places_memory_is_never_painted_on_another(renderer, home):
     # A sprite looks the same in every place, so here all pixels count as terrain.
     home = home.replace(semantic=np.minimum(home.semantic, np.uint8(3)), instance=0 * home.instance)
-    elsewhere = home.replace(view=home.view.replace(place=home.view.place + 1))
+    elsewhere = home.replace(view=home.view.replace(place=~home.view.place))
     assert not np.any(renderer.knows(elsewhere))
 
     memory = renderer.memory
