@@ -20,8 +20,11 @@ bench:
 	done; \
 	$(MAKE) .venv/has-doom $$(nvidia-smi >/dev/null 2>&1 && echo .venv/has-cuda) && exec $(BIN)/python benchmarks/device.py
 
+# Compiling allocates and frees much. With these, glibc keeps that memory, in huge pages, and the tests run sooner.
+MALLOC := glibc.malloc.hugetlb=1:glibc.malloc.top_pad=67108864:glibc.malloc.trim_threshold=536870912
+
 test: .venv/has-dev .venv/has-bare-gymnax
-	$(BIN)/python -m pytest -n 2 --dist loadfile
+	GLIBC_TUNABLES=$(MALLOC) $(BIN)/python -m pytest -n 2 --dist loadfile
 
 # The core's tests with the newest Python and JAX that install. micromamba fetches that Python; without it, name one:
 # make test-newest NEWEST_PYTHON=/path/to/python

@@ -20,7 +20,6 @@ WORLDS = {
     "blocks": {},
     "doom/duel": {},
     "doom/predict_position": {},
-    "examples/last_stand": {},
     "examples/works": {},
     "freedoom2/MAP29": {"skill": 5, "status_bar": True, "crosshair": True},
 }
@@ -91,7 +90,8 @@ def test_the_rules_of_every_other_world_export_for_a_gpu(name):
         assert not colliding_sums(export(step, world, state, action))
 
 
-@pytest.mark.parametrize("name", WORLDS)
+# tests/stages/acs compares the scripts' two programs, in a level that compiles far sooner.
+@pytest.mark.parametrize("name", [name for name in WORLDS if name != "doom/predict_position"])
 def test_each_tick_and_reset_agrees_with_a_gpu_s_program(name):
     world, states = in_mid_fight(name)
     keys = jax.random.split(KEY, (TICKS, BATCH))

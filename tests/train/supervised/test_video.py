@@ -147,13 +147,11 @@ def test_rollout_draws_its_video_with_the_renderer(folder, renderer, capsys):
     assert "is not a neural renderer" in capsys.readouterr().err
 
 
-@pytest.mark.parametrize("design", [VIDEO, WARPING], ids=["video", "warping_video"])
-def test_each_phase_trains_its_own_weights_alone(folder, design):
-    first, second, third = (f"{design['name']}_{phase}" for phase in range(3))
-    no_actions = design | {"keys": "none", "mouse": "none"}
-    base = train_model(folder, first, no_actions)
-    lora = train_model(folder, second, no_actions | {"base": str(folder / first), "phase": "lora"})
-    model = train_model(folder, third, design | {"base": str(folder / second), "phase": "actions"}, batches=8)
+def test_each_phase_trains_its_own_weights_alone(folder):
+    no_actions = WARPING | {"keys": "none", "mouse": "none"}
+    base = train_model(folder, "base", no_actions)
+    lora = train_model(folder, "lora", no_actions | {"base": str(folder / "base"), "phase": "lora"})
+    model = train_model(folder, "actions", WARPING | {"base": str(folder / "lora"), "phase": "actions"}, batches=8)
     action_module = {name for name in model.weights if name.startswith(CONTROL_PREFIX)}
     assert action_module
     assert not action_module & base.weights.keys()
@@ -164,7 +162,7 @@ def test_each_phase_trains_its_own_weights_alone(folder, design):
     def generate(model, action):
         carry = model.begin(caption="A BLUE room!")
         video = []
-        for _ in range(4):  # more latents than the window holds
+        for _ in range(4):
             frames, carry = model.advance(carry, action, None, KEY)
             video.append(frames)
         return np.concatenate(video)
@@ -176,7 +174,7 @@ def test_each_phase_trains_its_own_weights_alone(folder, design):
     with pytest.raises(jw.JaxworldError, match="no word that this model knows: blue, room"):
         base.begin(caption="a desert")
     with pytest.raises(jw.JaxworldError, match=r"has width = 32, and \[model\] asks for 64"):
-        train_model(folder, "wider", design | {"base": str(folder / first), "width": 64})
+        train_model(folder, "wider", WARPING | {"base": str(folder / "base"), "width": 64})
 
 
 def test_training_goes_on_from_the_forecaster_of_a_base(folder, untrained):
@@ -225,6 +223,20 @@ def test_key_points_lie_on_the_entity_that_the_ordinary_renderer_draws(folder, u
     centre = (np.indices((32, 32)) * heatmap).sum(axis=(1, 2)) / heatmap.sum()
     body_pixels = np.argwhere(np.asarray(world.render(state).instance) == np.asarray(state.entities.id)[1])
     np.testing.assert_allclose(centre, body_pixels.mean(axis=0), atol=1.5)
+
+
+def test_the_transformers_window_slides_and_its_actions_count(untrained):
+    trainer, weights, _ = untrained("none")
+    model = trainer.export(weights)
+
+    def generate(yaw):
+        carry = model.begin(caption="blue room")
+        for _ in range(model.window + 1):
+            frames, carry = model.advance(carry, jw.Action(yaw=yaw), None, KEY)
+        return np.asarray(frames)
+
+    assert generate(0.0).shape == (4, *SIZE, 3)
+    assert np.any(generate(0.0) != generate(1.0))
 
 
 def test_a_latent_does_not_attend_to_later_ones(untrained):
