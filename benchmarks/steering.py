@@ -23,6 +23,8 @@ from published import read_experiment
 
 CONFIG = read_experiment("steering")
 _BOOTSTRAP_SAMPLES = 1000
+_LAST_FRAMES = 20
+_FAST_TURN = np.radians(1.0)  # a tick
 _PICTURED_FRAMES = [0, 4, 9, 19, 39, 59, 79, 99]
 _PICTURED_CLIPS = 4
 
@@ -50,27 +52,35 @@ def _percentage(correct: np.ndarray, asked: np.ndarray) -> str:
 
 def _following(clips: VideoClips, first_frames: np.ndarray, videos: np.ndarray) -> list[str]:
     """Returns the action following over all controls, of each, and of each while it is pressed."""
-    judge = jw.pretrained("judges/motion")
     whole = np.concatenate([first_frames[:, None], videos[:, : clips.frames]], axis=1)
     labels = control_labels(clips)
-    is_correct = np.stack([judge(video[:-1], video[1:]) for video in whole]) == labels
+    is_correct = _judge_motion(whole) == labels
     is_asked = ~np.isnan(labels)
     axes = [np.arange(len(CONTROLS)) == axis for axis in range(len(CONTROLS))]
     masks = [is_asked, *(is_asked & axis for axis in axes), *(is_asked & axis & (labels != 0) for axis in axes)]
     return [_percentage((is_correct & mask).sum(axis=(1, 2)), mask.sum(axis=(1, 2))) for mask in masks]
 
 
-def _looks(frames: np.ndarray, gallery: np.ndarray) -> list[str]:
-    """Returns the frames' horizontal contrast, and their PSNR against the nearest true frame of any other clip."""
-    contrast = np.abs(np.diff(frames.astype(float), axis=2)).mean(axis=(1, 2, 3))
-    nearest = []
-    for clip, frame in enumerate(frames.astype(np.float32)):
-        others = np.delete(gallery, clip, axis=0).reshape(-1, *frame.shape)
-        nearest.append(10 * np.log10(255**2 / np.square(others - frame).mean(axis=(1, 2, 3)).min()))
-    margins = [1.96 * np.std(values, ddof=1) / np.sqrt(len(frames)) for values in (contrast, nearest)]
+def _ending(video: np.ndarray, yaw: np.ndarray) -> list[str]:
+    """Returns the horizontal contrast of a video's last frames, and how many of their fast turns the judge recognises.
+
+    Unlike a step, a turn shows wherever the player stands, so it can be judged long after the clip has ended.
+    """
+    last = video[:, -_LAST_FRAMES - 1 :]
+    contrast = np.abs(np.diff(last.astype(float), axis=3)).mean(axis=(1, 2, 3, 4))
+    margin = 1.96 * contrast.std(ddof=1) / np.sqrt(len(contrast))
+    yaw = yaw[:, : video.shape[1]][:, -_LAST_FRAMES:]
+    is_fast = np.abs(yaw) >= _FAST_TURN
+    is_correct = _judge_motion(last)[..., CONTROLS.index("yaw")] == np.sign(yaw)
     return [
-        f"{np.mean(values):.1f} ± {margin:.1f}" for values, margin in zip((contrast, nearest), margins, strict=True)
+        f"{contrast.mean():.1f} ± {margin:.1f}",
+        _percentage((is_correct & is_fast).sum(axis=1), is_fast.sum(axis=1)),
     ]
+
+
+def _judge_motion(videos: np.ndarray) -> np.ndarray:
+    judge = jw.pretrained("judges/motion")
+    return np.stack([judge(video[:-1], video[1:]) for video in videos])
 
 
 def main(model: str = CONFIG["model"], seed: int = CONFIG["seed"], picture: Path | None = None) -> None:
@@ -95,12 +105,12 @@ def main(model: str = CONFIG["model"], seed: int = CONFIG["seed"], picture: Path
         "All",
         *CONTROLS,
         *(f"{name}, pressed" for name in CONTROLS),
-        "Last frame's contrast",
-        "Its nearest true frame, dB",
+        "Contrast at the end",
+        "Turns at the end",
     ]
     print("| |", *(f"{name} |" for name in columns), "\n|", *["--- |"] * (len(columns) + 1))
     for name, video in videos.items():
-        cells = [*_following(clips, first_frames, video), *_looks(video[:, -1], truth)]
+        cells = [*_following(clips, first_frames, video), *_ending(video, script["yaw"])]
         print(f"| {name} |", *(f"{cell} |" for cell in cells), flush=True)
 
     carry = video_model.begin(frames=first_frames[:1])
