@@ -14,7 +14,7 @@ from jaxtyping import Array, Float, Int, PRNGKeyArray, UInt8
 from pydantic import Field, field_validator
 
 from jaxworld.core.frame import Semantic, View, pixel_centres
-from jaxworld.errors import JaxworldValueError, join_names
+from jaxworld.errors import JaxworldValueError
 from jaxworld.learned.appearance.anchors import STATUS_BAR_POSE, Anchors, Pixels, find_anchors
 from jaxworld.learned.appearance.memory import (
     FEATURE_STEP,
@@ -35,7 +35,7 @@ from jaxworld.train.supervised.appearance.index import count_sprite_pixels, exte
 from jaxworld.train.supervised.config import ModelSettings
 from jaxworld.train.supervised.data import Dataset, take_rows
 from jaxworld.train.supervised.model import BatchMetrics
-from jaxworld.train.supervised.video.dataset import clip_starts, common_repeat
+from jaxworld.train.supervised.video.dataset import clip_starts, common_repeat, remembered_recordings
 from jaxworld.train.world_config import Side
 
 MAX_PLACES = 1024  # that one run adds
@@ -114,7 +114,7 @@ class MemoryRendererModel:
         self.settings = settings
         self._repeat = common_repeat(data)
         self._base = base = self._open_base()
-        is_remembered = self._remembered_recordings(data)
+        is_remembered = remembered_recordings(data, settings.remembered)
         frames = load_all(data, settings.resolution)
         self._frames = {data: frames}
 
@@ -210,16 +210,6 @@ class MemoryRendererModel:
                 f"{self.settings.base} is a {type(base).__name__}, and `base` must be a memory_renderer"
             )
         return base
-
-    def _remembered_recordings(self, data: Dataset) -> np.ndarray:
-        sources = [str(recording.about.get("source")) for recording in data.recordings]
-        remembered = sources if self.settings.remembered is None else self.settings.remembered
-        if unknown := sorted(set(remembered) - set(sources)):
-            raise JaxworldValueError(
-                f"{data.where}: `remembered` names {join_names(unknown)}, and these are of "
-                f"{join_names(sorted(set(sources)))}"
-            )
-        return np.array([source in remembered for source in sources])
 
     def _find_anchors(self, batch: Batch) -> Anchors:
         return _find_anchors(batch.pixels, batch.views, self.settings.resolution[1])

@@ -5,10 +5,10 @@ from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
-from jaxtyping import Int
+from jaxtyping import Bool, Int
 
 from jaxworld.backend.resources import require_memory, tree_bytes
-from jaxworld.errors import JaxworldValueError
+from jaxworld.errors import JaxworldValueError, join_names
 from jaxworld.ops.trees import is_under
 from jaxworld.storage.recordings.fields import Fields
 from jaxworld.train.supervised.data import Dataset, concatenate_rows, take_rows
@@ -101,3 +101,14 @@ def common_repeat(data: Dataset) -> int:
     repeat = int(data.recordings[0].about.get("repeat", 1))
     data.require(["rgb"], repeat)
     return repeat
+
+
+def remembered_recordings(data: Dataset, remembered: Sequence[str] | None) -> Bool[np.ndarray, " recordings"]:
+    """Returns which recordings are of the worlds in a renderer's `remembered`, after checking those names."""
+    sources = [str(recording.about.get("source")) for recording in data.recordings]
+    if unknown := sorted(set(remembered or ()) - set(sources)):
+        raise JaxworldValueError(
+            f"{data.where}: `remembered` names {join_names(unknown)}, and these are of "
+            f"{join_names(sorted(set(sources)))}"
+        )
+    return np.array([remembered is None or source in remembered for source in sources])

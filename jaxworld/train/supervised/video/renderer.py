@@ -10,7 +10,6 @@ from jax import lax
 from jaxtyping import Array, Bool, Float, PRNGKeyArray, UInt8
 from pydantic import Field
 
-from jaxworld.errors import JaxworldValueError, join_names
 from jaxworld.learned.video.diffusion import add_noise, sample_noise_levels
 from jaxworld.learned.video.renderer import GENERATED, REAL, FrameHistory, NeuralRenderer
 from jaxworld.learned.video.tokenizer import Latents, Patches, Tiling, Tokenizer, capped_psnr, normalise_pixels
@@ -22,7 +21,7 @@ from jaxworld.train.supervised.data import Dataset, take_rows
 from jaxworld.train.supervised.model import BatchMetrics
 from jaxworld.train.supervised.video.augmentation import Gains, apply_gains, colour_jitter_gains, colour_swap_gains
 from jaxworld.train.supervised.video.config import TransformerSettings
-from jaxworld.train.supervised.video.dataset import ClipSampler, common_repeat
+from jaxworld.train.supervised.video.dataset import ClipSampler, common_repeat, remembered_recordings
 from jaxworld.worlds.recorded import render_recorded_states
 
 _INPUT_CHANNELS = ("depth", "semantic")
@@ -94,13 +93,7 @@ class RendererModel:
     def __init__(self, settings: RendererSettings, data: Dataset) -> None:
         self.settings = settings
         self.repeat = common_repeat(data)
-        sources = {str(recording.about.get("source")) for recording in data.recordings}
-        unknown = sorted(set(settings.remembered or ()) - sources)
-        if unknown:
-            raise JaxworldValueError(
-                f"{data.where}: `remembered` names {join_names(unknown)}, and these are of "
-                f"{join_names(sorted(sources))}"
-            )
+        remembered_recordings(data, settings.remembered)  # refuses an unknown name
         self._samplers = {data: self._make_sampler(data)}
 
     def batches(self, data: Dataset, batch_size: int, seed: int, start: int) -> Iterator[Examples]:
