@@ -2,11 +2,12 @@
 
 import contextlib
 import dataclasses
+import logging
 import math
 import os
 import signal
 import sys
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from typing import Annotated, Any
 
@@ -98,12 +99,30 @@ def _train_with_progress_bar(config: TrainConfig, out: str) -> TrainResult:
             progress = f"{metrics['steps']:,} of {config.steps:,} steps in {last_log_seconds:.0f} s"
             print(f"{progress}: {description.strip()}", file=sys.stderr)
 
-    with bar:
+    with bar, _showing_log(lambda message: bar.console.print(message, markup=False, highlight=False)):
         task = bar.add_task("compiling", total=config.steps)
         try:
             return train(config, out, callback=report)
         finally:
             bar.update(task, visible=bar.tasks[0].completed > 0)
+
+
+@contextlib.contextmanager
+def _showing_log(show: Callable[[str], None]) -> Iterator[None]:
+    """Shows what a model-based run is doing, since its updates take minutes."""
+
+    class Handler(logging.Handler):
+        def emit(self, record: logging.LogRecord) -> None:
+            show(record.getMessage())
+
+    logger = logging.getLogger("jaxworld.model_based")
+    handler = Handler()
+    logger.setLevel(logging.INFO)
+    logger.addHandler(handler)
+    try:
+        yield
+    finally:
+        logger.removeHandler(handler)
 
 
 class _Terminated(BaseException):

@@ -471,7 +471,7 @@ def _render_traced_player(world: World, state: State, player: Int[Array, ""], sm
     is_bad = is_out_of_range(player, world.seats)
     frame = _render(world, state, jnp.clip(player, 0, world.seats - 1), smooth)
     blanked = jax.tree.map(lambda channel: jnp.where(is_bad, 0, channel), frame)
-    return blanked.replace(depth=nan_where(is_bad, frame.depth))
+    return blanked if frame.depth is None else blanked.replace(depth=nan_where(is_bad, frame.depth))
 
 
 @functools.partial(jax.jit, static_argnums=2)

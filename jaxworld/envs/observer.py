@@ -56,7 +56,10 @@ class Observer(struct.PyTreeNode):
 
         def observe(*player: Any) -> Any:
             if isinstance(source, str):
-                return getattr(world.render(state, *player), source)
+                channel = getattr(world.render(state, *player), source)
+                if channel is None:
+                    raise JaxworldValueError(f"the frames of {world.label} have no {source}")
+                return channel
             if as_kernel:
                 return call_state_function(world, state, self.source, *player, role="observe")
             return apply_state_function(source, world, state, *player)

@@ -42,7 +42,7 @@ _CONFIDENCE = 0.95
 _VIDEO_STEPS = 525  # a minute, at four ticks a step
 _VIDEO_RESOLUTION = (240, 320)
 _SEED_SALT = zlib.crc32(b"score")  # keeps the episodes apart from those of a training run with the same seed
-_VIZDOOM_OPTIONS = (*MAP_OPTIONS, "status_bar", "ignore_scripts")
+VIZDOOM_OPTIONS = (*MAP_OPTIONS, "status_bar", "ignore_scripts")
 
 
 @dataclasses.dataclass(frozen=True)
@@ -219,7 +219,7 @@ def _find_training_world(
             raise JaxworldValueError(
                 "ViZDoom cannot play the world of this run. Name a task, with --world or the argument `world`."
             )
-        return config.world.source, config.world.model_dump(include=set(_VIZDOOM_OPTIONS), exclude_none=True) | options
+        return config.world.source, config.world.model_dump(include=set(VIZDOOM_OPTIONS), exclude_none=True) | options
     if config.has_user_world and not trust_code:
         raise JaxworldValueError(
             f"{os.fsdecode(run)}: its world is made by Python code, which is imported only on request. If you trust "
@@ -257,7 +257,7 @@ def _read_vizdoom_task(agent: Any, name: str, world: World | WorldSource, option
         )
     if isinstance(world, World):
         raise JaxworldValueError(f"ViZDoom cannot play a jw.World. Pass its source instead, as in {world.name!r}.")
-    if unsupported := [option for option in options if option not in _VIZDOOM_OPTIONS]:
+    if unsupported := [option for option in options if option not in VIZDOOM_OPTIONS]:
         raise JaxworldValueError(f"ViZDoom plays the .cfg as it is, so leave out {join_names(unsupported)}.")
     return find_task(world, options)
 

@@ -1,7 +1,7 @@
 """Neural networks at inference time. The code that trains them is in `jaxworld.train`.
 
 - `agent`: the policy that plays a world.
-- `movement`: a learned stage that moves the players.
+- `control`, `movement`: learned stages that turn and move the players.
 - `entities`: learned stages that move the other entities and predict events.
 - `growth`: learned stages that extend a partly known voxel world.
 - `residual`: a learned correction to any other stage.

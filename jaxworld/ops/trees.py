@@ -15,12 +15,22 @@ T = TypeVar("T")
 LABEL = {"label": True}
 # The metadata of a field that follows from how its object was made. If a checkpoint lacks it, the template's is taken.
 DERIVED = {"derived": True}
+# The metadata of a field that a checkpoint leaves out while it has its default. A stage that gains such a field keeps
+# its hash, and so does every world file that names it.
+OPTIONAL = {"optional": True}
 
 
 def derived_fields(cls: type) -> list[str]:
     """Returns the names of a class's fields that are marked `DERIVED`."""
     fields = dataclasses.fields(cls) if dataclasses.is_dataclass(cls) else ()
     return [field.name for field in fields if field.metadata.get("derived")]
+
+
+def unset_optional_fields(value: Any) -> list[str]:
+    """Returns the names of an object's fields that are marked `OPTIONAL` and have their defaults."""
+    fields = dataclasses.fields(value) if dataclasses.is_dataclass(value) else ()
+    optional = [field for field in fields if field.metadata.get("optional")]
+    return [field.name for field in optional if getattr(value, field.name) is field.default]
 
 
 def named_leaves(tree: Any, separator: str = ".") -> dict[str, Any]:

@@ -28,6 +28,7 @@ class RecordingConfig:
     repeat: int  # ticks in a step
     seed: int
     random_starts: bool
+    hold: int = 1  # steps for which the player holds each of its decisions
 
     @property
     def frame_channels(self) -> tuple[str, ...]:

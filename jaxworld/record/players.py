@@ -34,6 +34,11 @@ def random_inputs(config: RecordingConfig, rng: np.random.Generator) -> Inputs:
 
     So no input says anything about another input or about the scene, as it would in a person's play.
     """
+    if config.hold > 1:
+        decisions = -(-config.steps // config.hold)
+        slower = dataclasses.replace(config, steps=decisions, repeat=config.repeat * config.hold, hold=1)
+        return random_inputs(slower, rng).repeat(config.hold, axis=0)[: config.steps]
+
     inputs = np.zeros((config.steps, len(config.buttons) + 2))
     for control in dict.fromkeys(BUTTONS[button][0] for button in config.buttons):
         columns = [column for column, button in enumerate(config.buttons) if BUTTONS[button][0] == control]

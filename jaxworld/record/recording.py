@@ -7,6 +7,8 @@ from collections.abc import Callable, Iterable, Mapping
 from typing import Any, cast
 
 import jax
+import numpy as np
+from jaxtyping import Int
 
 from jaxworld.backend.promotion import standard_promotion
 from jaxworld.backend.resources import require_memory, tree_bytes
@@ -21,8 +23,8 @@ from jaxworld.record.config import MOUSE, MOUSE_DELTAS, RecordingConfig, parse_b
 from jaxworld.record.players import BUILT_IN_PLAYERS
 from jaxworld.record.provenance import describe_params, describe_player, describe_world, reconcile
 from jaxworld.record.random_starts import check_random_starts
-from jaxworld.record.simulated_episodes import simulate_episodes
-from jaxworld.record.vizdoom_episodes import open_collector
+from jaxworld.record.simulated_episodes import cut_episode, simulate_episodes
+from jaxworld.record.vizdoom_episodes import VizdoomCollector, open_collector
 from jaxworld.storage.recordings.action_index import ACTION_INDEX, NO_ACTION, ActionList
 from jaxworld.storage.recordings.fields import Fields
 from jaxworld.storage.recordings.reader import Recording
@@ -43,6 +45,7 @@ MAX_EPISODES = 10**9
 MAX_STEPS = 10**6
 
 _BYTES_PER_PIXEL = {"rgb": 3, "depth": 4, "semantic": 1, "instance": 4}
+_ROWS_IN_A_WRITE = 1024
 _EPISODE_COPIES = 3  # in memory at once, as an episode is gathered and written
 _VIZDOOM_TABLES = ("terrain", "episode", "view")  # the tables of a world file that ViZDoom is set up from
 
@@ -57,6 +60,8 @@ def record(
     episodes: int = DEFAULT_EPISODES,
     steps: int = DEFAULT_STEPS,
     repeat: int | None = None,
+    hold: int = 1,
+    decisions: int | None = None,
     channels: str | Iterable[str] | None = None,
     buttons: str | Iterable[str] | None = None,
     random_starts: bool = False,
@@ -78,6 +83,9 @@ def record(
         episodes: The number of episodes that the recording is to hold in all.
         steps: The steps after which an episode is truncated. An episode of n steps has n + 1 rows.
         repeat: The action repeat, in ticks. The default is an agent's own, or else 1.
+        hold: The steps for which the player holds each decision. With `repeat=1` and `hold=4`, an agent acts every
+            fourth tick, and every tick has a row.
+        decisions: A budget for the whole recording, in place of `episodes`. The last episode is cut short to fit it.
         channels: Some of "state", "camera", "rgb", "depth", "semantic", "instance" and "caption", as a list or
             separated by commas. The default is all. Actions, their indices, rewards and terminations are always
             stored.
@@ -87,7 +95,7 @@ def record(
         seed: The seed of all randomness.
         trust_code: Whether to import the Python code that a run's config names for its agent.
         report: A progress callback, given the number of episodes that `out` holds and the number that it is to hold.
-            It is first called once the arguments have been accepted.
+            With `decisions`, it counts those. It is first called once the arguments have been accepted.
         **options: Options for `jw.make`.
 
     Returns:
@@ -103,6 +111,9 @@ def record(
     in_vizdoom = engine == "vizdoom"
     episodes = as_count(episodes, "episodes", most=MAX_EPISODES)
     steps = as_count(steps, "steps", most=MAX_STEPS)
+    hold = as_count(hold, "hold", most=MAX_REPEAT)
+    if decisions is not None:
+        decisions = as_count(decisions, "decisions", most=MAX_EPISODES)
     seed = as_seed(seed)
     channels = parse_channels(channels)
     player, player_name = _open_player(player, in_vizdoom, trust_code)
@@ -115,7 +126,7 @@ def record(
         options |= first_release_options(stored)
     world, source, about = _open_world(world_argument, options, in_vizdoom)
     keys, has_mouse = parse_buttons(world, buttons)
-    config = RecordingConfig(player, keys, has_mouse, channels, steps, repeat, seed, bool(random_starts))
+    config = RecordingConfig(player, keys, has_mouse, channels, steps, repeat, seed, bool(random_starts), hold)
     template = world.reset(jax.random.key(0))
     _check_config(world, config, player_name, tree_bytes(template))
     about |= _describe_settings(world, source, config, engine, player_name)
@@ -135,20 +146,59 @@ def record(
         recorder = Recorder(out, reconcile(about, stored, is_world_object), observed)
         stack.enter_context(recorder.alone())
 
-        missing = range(len(recorder), episodes)
-        new_episodes: Iterable[Fields] = ()
-        if collector is not None:
-            new_episodes = map(collector.play_episode, missing)
-        elif missing:
-            new_episodes = simulate_episodes(world, config, missing)
-        report(len(recorder), max(len(recorder), episodes))
-        for episode in new_episodes:
+        def finish(episode: Fields) -> Fields:
             if action_list is not None:
                 episode[ACTION_INDEX] = action_list.find(episode, episode["reward"].shape)
                 episode[ACTION_INDEX][-1] = NO_ACTION
-            recorder.add(add_channels(world, template, episode, channels))
-            report(len(recorder), episodes)
+            return add_channels(world, template, episode, channels)
+
+        if decisions is None:
+            play = _episode_player(world, config, collector, range(len(recorder), episodes))
+            report(len(recorder), max(len(recorder), episodes))
+            while len(recorder) < episodes:
+                recorder.add(finish(play(steps)))
+                report(len(recorder), episodes)
+        else:
+            play = _episode_player(world, config, collector, range(len(recorder), MAX_EPISODES))
+            made = count_decisions(Recording(out).lengths, hold) if len(recorder) else 0
+            _record_decisions(recorder, lambda max_steps: finish(play(max_steps)), config, made, decisions, report)
     return Recording(out)
+
+
+def count_decisions(lengths: Int[np.ndarray, " episodes"], hold: int) -> int:
+    """Returns the number of a player's decisions in episodes with these numbers of rows."""
+    return int(np.sum(-(-(lengths - 1) // hold)))
+
+
+def _episode_player(
+    world: World, config: RecordingConfig, collector: VizdoomCollector | None, numbers: range
+) -> Callable[[int], Fields]:
+    """Returns a function that plays the next of the numbered episodes, for at most so many steps."""
+    if collector is not None:
+        remaining = iter(numbers)
+        return lambda max_steps: collector.play_episode(next(remaining), max_steps)
+    episodes = simulate_episodes(world, config, numbers)
+    return lambda max_steps: cut_episode(next(episodes), max_steps)
+
+
+def _record_decisions(
+    recorder: Recorder,
+    play: Callable[[int], Fields],
+    config: RecordingConfig,
+    made: int,
+    budget: int,
+    report: Callable[[int, int], object],
+) -> None:
+    """Plays until the budget is spent. Short episodes are written together, since a write takes as long as they do."""
+    report(made, max(made, budget))
+    unwritten: list[Fields] = []
+    while made < budget:
+        unwritten.append(play(min(config.steps, (budget - made) * config.hold)))
+        made += count_decisions(np.array([len(unwritten[-1]["reward"])]), config.hold)
+        if made >= budget or sum(len(episode["reward"]) for episode in unwritten) >= _ROWS_IN_A_WRITE:
+            recorder.extend(unwritten)
+            unwritten = []
+            report(made, budget)
 
 
 def _open_player(player: Any, in_vizdoom: bool, trust_code: bool) -> tuple[Any, str]:
@@ -242,6 +292,8 @@ def _describe_settings(
         "seed": config.seed,
         "random_starts": config.random_starts,
     }
+    if config.hold > 1:
+        about["hold"] = config.hold
     if config.frame_channels:
         about["resolution"] = world.resolution
     return about

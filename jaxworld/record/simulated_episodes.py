@@ -26,7 +26,7 @@ from jaxworld.rollouts.user_functions import JitArgument
 from jaxworld.storage.recordings.fields import Fields
 from jaxworld.storage.recordings.states import fields_of
 
-_CHUNK_STEPS = 32  # steps in one compiled call
+_CHUNK_STEPS = 32  # decisions in one compiled call
 _MAX_BATCH_SIZE = {"cpu": 8, "accelerator": 512}
 _MAX_BATCH_BYTES = {"cpu": 2**28, "accelerator": 2**32}  # of a batch's episodes, if none ends early
 
@@ -87,7 +87,8 @@ def _play_batch(
     states = _stack(first_states)
     keys = _stack(policy_keys)
     carries = _stack([jax.tree.map(strong_array, initial_carry(policy.value, world))] * len(batch))
-    padded_steps = config.steps + _CHUNK_STEPS + 1
+    chunk_steps = _CHUNK_STEPS * config.hold
+    padded_steps = config.steps + chunk_steps + 1
     inputs = np.zeros((len(batch), padded_steps, world.players, len(config.buttons) + 2), np.float32)
     if policy.value is None:
         for index, player in np.ndindex(len(batch), world.players):
@@ -95,9 +96,12 @@ def _play_batch(
 
     chunks: dict[int, list[Fields]] = {index: [] for index, number in enumerate(batch) if number in wanted}
     running = set(chunks)
-    for step in range(0, config.steps + 1, _CHUNK_STEPS):
-        actions = inputs_to_action(config.buttons, inputs[:, step : step + _CHUNK_STEPS])
-        (states, carries), rows = _play_chunk(world, policy, states, carries, keys, actions, step, config.repeat)
+    for step in range(0, config.steps + 1, chunk_steps):
+        actions = inputs_to_action(config.buttons, inputs[:, step : step + chunk_steps : config.hold])
+        decision = step // config.hold
+        (states, carries), rows = _play_chunk(
+            world, policy, states, carries, keys, actions, decision, config.repeat, config.hold
+        )
         fields = fields_of(*rows)
         for index in list(running):
             chunk = {name: values[index] for name, values in fields.items()}
@@ -110,7 +114,7 @@ def _play_batch(
         yield _join_chunks(world, chunks.pop(index), config.steps)  # popped, to free the memory
 
 
-@jax.jit(static_argnums=7)
+@jax.jit(static_argnums=(7, 8))
 def _play_chunk(
     world: World,
     policy: JitArgument,
@@ -120,8 +124,9 @@ def _play_chunk(
     actions: Action,
     first_step: Int[Array, ""],
     repeat: int,
+    hold: int,
 ) -> tuple[tuple[State, Any], tuple[State, Action]]:
-    """Plays _CHUNK_STEPS steps of a batch, with the policy's actions or, if there is no policy, with `actions`.
+    """Plays _CHUNK_STEPS decisions of a batch: the policy's or, if there is no policy, those in `actions`.
 
     Returns:
         The last states and carries; and each step's state with the action taken in it, `[batch, steps, ...]`.
@@ -134,9 +139,15 @@ def _play_chunk(
             if policy.value is not None:
                 action, carry = select_action(policy.value, world, state, carry, jax.random.fold_in(key, number))
             action = action.for_players(world.players)
-            return (_step(world, state, action, repeat), carry), (state, action)
 
-        return lax.scan(step, (state, carry), (first_step + jnp.arange(_CHUNK_STEPS), actions))
+            def held_step(state: State, _: None) -> tuple[State, tuple[State, Action]]:
+                return _step(world, state, action, repeat), (state, action)
+
+            state, rows = lax.scan(held_step, state, length=hold)
+            return (state, carry), rows
+
+        last, rows = lax.scan(step, (state, carry), (first_step + jnp.arange(_CHUNK_STEPS), actions))
+        return last, jax.tree.map(lambda leaf: leaf.reshape(_CHUNK_STEPS * hold, *leaf.shape[2:]), rows)
 
     return jax.vmap(play_one)(states, carries, keys, actions)
 
@@ -154,8 +165,9 @@ def _play_untraced(world: World, config: RecordingConfig, number: int) -> Fields
     act = agents.make_actor(agent, traceable=False)
     rows = []
     for step in range(config.steps + 1):
-        observation = jax.tree.map(np.array, observe(agent, world, state))
-        action, carry = act(observation, carry, key, step)
+        if step % config.hold == 0:
+            observation = jax.tree.map(np.array, observe(agent, world, state))
+            action, carry = act(observation, carry, key, step // config.hold)
         rows.append({name: values[None] for name, values in fields_of(state, action).items()})
         if state.ended:
             break
@@ -168,11 +180,16 @@ def _has_ended(fields: Fields) -> np.ndarray:
 
 
 def _join_chunks(world: World, chunks: list[Fields], max_steps: int) -> Fields:
-    """Concatenates an episode's rows up to the one that ends it, whose action is set to zero."""
-    ended_rows = np.flatnonzero(np.concatenate([_has_ended(chunk) for chunk in chunks]))
-    last_row = min(ended_rows[0], max_steps) if len(ended_rows) else max_steps
-    episode = {name: np.concatenate([chunk[name] for chunk in chunks])[: last_row + 1] for name in chunks[0]}
+    """Concatenates an episode's rows up to the one that ends it."""
+    episode = {name: np.concatenate([chunk[name] for chunk in chunks]) for name in chunks[0]}
+    episode = cut_episode(episode, int(np.min(np.flatnonzero(_has_ended(episode)), initial=max_steps)))
     check_overflow(world.label, episode["state/overflow"])
+    return episode
+
+
+def cut_episode(episode: Fields, steps: int) -> Fields:
+    """Returns the first `steps` steps of an episode. The last row's action is set to zero."""
+    episode = {name: values[: steps + 1] for name, values in episode.items()}
     for name, values in episode.items():
         if name.startswith("action/"):
             values[-1] = 0

@@ -66,8 +66,8 @@ class VizdoomCollector:
         observed += [name for name in self._config.channels if name not in ("state", "caption")]
         return observed, [f"state/{name}" for name in player_only]
 
-    def play_episode(self, number: int) -> Fields:
-        """Plays one episode, and returns its actions, rewards, states and ViZDoom's own frames."""
+    def play_episode(self, number: int, max_steps: int) -> Fields:
+        """Plays at most `max_steps` of one episode, and returns its actions, rewards, states and ViZDoom's own frames."""
         config = self._config
         seed, rng = config.episode_randomness(number)
         pose = sample_start(self._world, self._converter.template, rng) if config.random_starts else None
@@ -80,9 +80,9 @@ class VizdoomCollector:
             if config.frame_channels:
                 # ViZDoom draws nothing once the episode has ended, so the last frame is repeated.
                 frames.append(frames[-1] if last.ended and frames else self._read_frame())
-            if last.ended or step == config.steps or last.tick >= self._timeout:
+            if last.ended or step == max_steps or last.tick >= self._timeout:
                 break
-            inputs[step] = controller(time_steps)
+            inputs[step] = inputs[step - 1] if step % config.hold else controller(time_steps)
             *pressed, yaw, pitch = inputs[step].tolist()
             ticks = int(min(config.repeat, self._timeout - last.tick))
             time_steps.append(self._env.step(pressed, yaw, pitch, ticks, last))
@@ -163,7 +163,8 @@ class VizdoomCollector:
 
         def control(time_steps: list[TimeStep]) -> Inputs:
             nonlocal carry
-            action, carry = self._act(buffers.read_rgb(self._env.game_state), carry, key, len(time_steps) - 1)
+            decision = (len(time_steps) - 1) // self._config.hold
+            action, carry = self._act(buffers.read_rgb(self._env.game_state), carry, key, decision)
             return _buttons_to_inputs(action_to_buttons(buttons, action, self._source.name))
 
         return control

@@ -81,6 +81,8 @@ def open_saved_world(source: str, options: Mapping[str, Any]) -> World:
             f"{source} is a World that is already made, so it is too late for {join_names(refused)}"
         )
     world = open_model(source)
+    if hasattr(world, "as_world"):  # a video model
+        world = world.as_world(source if source in pretrained_names() else Path(source).name)
     if not isinstance(world, World):
         raise JaxworldValueError(f"{source} is not a World but of type {type(world).__name__}")
     return world.with_resolution(options.get("resolution") or world.resolution)

@@ -1,7 +1,7 @@
 """Training: one resumable loop, the learners that it drives, and hyperparameter sweeps.
 
 - `loop`: `train`, and the loop that advances one run or several together.
-- `config`, `world_config`: the training config.
+- `config`, `world_config`, `model_based_config`: the training config.
 - `learner`: the protocol between the loop and an algorithm, which `ppo`, `pqn` and `supervised` implement.
 - `rl`: what `ppo`, `pqn` and users' learners of agents share.
 - `reward_shaping`: what training knows about the game beyond its reward.

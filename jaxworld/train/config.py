@@ -1,12 +1,10 @@
 """The training config: its top-level keys, and how it is read, overridden and compared.
 
-Each learner defines its own tables, in `ppo/config.py`, `pqn.py` and `supervised/config.py`.
+Each learner defines its own tables, in `ppo/config.py`, `pqn.py`, `supervised/config.py` and `model_based_config.py`.
 """
 
 import dataclasses
-import functools
 import json
-import operator
 import os
 from collections.abc import Callable, Mapping
 from pathlib import Path
@@ -22,6 +20,7 @@ from jaxworld.core.world import World
 from jaxworld.errors import JaxworldError, JaxworldValueError, match_name, suggest_name
 from jaxworld.learned.agent.user_code import UserCode
 from jaxworld.learned.agent.user_encoder import as_encoder
+from jaxworld.learned.appearance.renderer import MemoryRenderer
 from jaxworld.ops.trees import is_pytree
 from jaxworld.rollouts.user_functions import report_failures
 from jaxworld.storage.atomic import PathLike
@@ -34,6 +33,7 @@ from jaxworld.train.code_names import (
     short_code_name,
 )
 from jaxworld.train.function_loader import load_function, resolve_code_name, source_digest
+from jaxworld.train.model_based_config import ModelBasedTable
 from jaxworld.train.ppo.config import PpoTable
 from jaxworld.train.pqn import PqnTable
 from jaxworld.train.rl.config import AgentTable
@@ -49,16 +49,17 @@ from jaxworld.worlds.sources import resolve_wad_paths
 CONFIG_VERSION = 1
 
 # The keys that hold paths, by table. These files may move during a run, since its fingerprint covers their content.
-PATH_KEYS = {"world": {"source", "wad", "iwad", "model"}, "data": {"recordings", "held_out"}}
+PATH_KEYS = {"world": {"source", "wad", "iwad", "model", "renderer"}, "data": {"recordings", "held_out"}}
 
 # The world, the model or the user's learner decides which keys these may have.
-_FREE_FORM_TABLES = ("params", "randomise", "stages", "model", "options")
+_FREE_FORM_TABLES = ("params", "randomise", "stages", "model", "models", "options")
 _COMMON_KEYS = ("version", "learner", "seed", "steps", "checkpoint_seconds")
 _AGENT_TABLES = ("world", "stages", "params", "randomise", "agent")
 _LEARNER_TABLES = {
     "ppo": (*_AGENT_TABLES, "ppo"),
     "pqn": (*_AGENT_TABLES, "pqn"),
     "supervised": ("data", "model", "optimiser"),
+    "model_based": ("world", "randomise", "agent", "ppo", "model_based", "models"),
 }
 _USER_LEARNER_TABLES = (*_AGENT_TABLES, "options")
 
@@ -104,6 +105,8 @@ class TrainConfig(Table):
         data: For supervised learning, the recordings.
         model: For supervised learning, the model's `name` and its own settings.
         optimiser: For supervised learning, the optimiser's settings.
+        model_based: For model-based RL, the loop's settings.
+        models: For model-based RL, what takes the place of each stage: a model to fit, a trained one, or nothing.
     """
 
     synonyms: ClassVar[dict[str, str]] = {
@@ -138,6 +141,8 @@ class TrainConfig(Table):
     data: DataTable = DataTable()
     model: dict[str, Any] = Field(default_factory=dict)
     optimiser: OptimiserTable = OptimiserTable()
+    model_based: ModelBasedTable = ModelBasedTable()
+    models: dict[str, Any] = Field(default_factory=dict)
     _source: _Source = PrivateAttr(_Source())
 
     @property
@@ -207,15 +212,18 @@ class TrainConfig(Table):
         elif is_file_code_name(table.source):
             world = _call_world_function(table, self.where("world", "source"))
         else:
-            table = table.model_copy(update={"resolution": table.resolution or default_resolution})
             _require_source(table, self.document)
             try:
-                world = _load_learned_world(table) if table.model else make(**table.model_dump(exclude_none=True))
+                world = _open_world(table, default_resolution)
             except JaxworldError as error:
                 raise error.with_prefix(self.where("world")) from None
         for name, code_name in self.stages.items():
             world = _add_user_stage(world, name, code_name, self.where("stages", name))
-        return world
+        return (
+            world
+            if table.renderer is None
+            else _attach_renderer(world, table.renderer, self.where("world", "renderer"))
+        )
 
     def apply_params(self, world: World) -> World:
         """Applies [params] to a world. Also checks that it has the parameters in [randomise]."""
@@ -272,15 +280,19 @@ class TrainConfig(Table):
         for dotted_key, value in overrides.items():
             place = where or f"the change to {dotted_key}"
             key = split_key(dotted_key, place)
-            table = functools.reduce(operator.getitem, key[:-1], tables)
+            table = tables
+            for name in key[:-1]:
+                table = table.setdefault(name, {})
+                if not isinstance(table, dict):
+                    raise JaxworldValueError(f"{place}: `{name}` is {table!r:.60} and not a table, so it has no keys")
             table.pop(key[-1], None)
             table |= to_toml_values({key[-1]: value}, place)
 
             # From now on, errors about this key, what is inside it or its table point to the override.
             places = {other_key: line for other_key, line in places.items() if other_key[: len(key)] != key}
-            places[key[:1]] = place
+            places[key[: max(len(key) - 1, 1)] if key[0] == "models" else key[:1]] = place
             places[key] = place
-        return _build_config(Document(tables, places, self.document.name, folder), self._source.objects)
+        return build_config(Document(tables, places, self.document.name, folder), self._source.objects)
 
     def _load_agent_code(self, key: str) -> UserCode | None:
         name = getattr(self.agent, key)
@@ -305,7 +317,7 @@ def _call_world_function(table: WorldTable, where: str) -> World:
     function = load_function(table.source, where=where)
     with report_failures(what):
         try:
-            world = function(**table.model_dump(exclude_none=True, exclude={"source", "resolution"}))
+            world = function(**{name: value for name, value in table.options.items() if name != "resolution"})
         except JaxworldError as error:
             raise error.with_prefix(what) from error
     if not isinstance(world, World):
@@ -323,14 +335,26 @@ def _add_user_stage(world: World, name: str, code_name: str, where: str) -> Worl
             raise error.with_prefix(where) from error
 
 
-def _load_learned_world(table: WorldTable) -> World:
-    world = open_model(str(table.model))
-    if not isinstance(world, World):
+def _open_world(table: WorldTable, default_resolution: tuple[int, int] | None) -> World:
+    resolution = table.resolution or default_resolution
+    if not table.model:
+        return make(table.source, **table.options | ({"resolution": resolution} if resolution else {}))
+    model = open_model(table.model)
+    if hasattr(model, "as_world"):  # a video model, whose frames have a size of their own
+        return model.as_world(Path(table.model).name).with_resolution(table.resolution or model.resolution)
+    if not isinstance(model, World):
         raise JaxworldValueError(
-            f"{table.model} is a {type(world).__name__}, not a whole world. "
+            f"{table.model} is a {type(model).__name__}, not a whole world. "
             "To use a learned stage, name it in the [stages] table of a world file."
         )
-    return world.with_resolution(table.resolution or world.resolution)
+    return model.with_resolution(resolution or model.resolution)
+
+
+def _attach_renderer(world: World, source: str, where: str) -> World:
+    renderer = open_model(source, where=where)
+    if not isinstance(renderer, MemoryRenderer):
+        raise JaxworldValueError(f"{where}: {source} is a {type(renderer).__name__}, and not a `memory_renderer`")
+    return renderer.attach(world)
 
 
 # Reading
@@ -352,13 +376,14 @@ def read_config(
         JaxworldError: If a key is unknown, a value is wrong, or a file cannot be found.
     """
     if not isinstance(source, TrainConfig):
-        return _build_config(read_document(source), objects)
+        return build_config(read_document(source), objects)
     if all(value is None for value in objects):
         return source
-    return _build_config(source.document._replace(tables=to_toml_values(source.model_dump(), "the config")), objects)
+    return build_config(source.document._replace(tables=to_toml_values(source.model_dump(), "the config")), objects)
 
 
-def _build_config(document: Document, objects: PythonObjects) -> TrainConfig:
+def build_config(document: Document, objects: PythonObjects = _NO_OBJECTS) -> TrainConfig:
+    """Checks a parsed config, and makes its paths absolute."""
     config = build_model(TrainConfig, _mark_passed(document.tables, objects), document.where, CONFIG_VERSION)
     if config.learner == "supervised" and any(value is not None for value in objects):
         raise JaxworldValueError(
@@ -372,6 +397,8 @@ def _build_config(document: Document, objects: PythonObjects) -> TrainConfig:
         config = config.model_copy(update={"data": _resolve_data_paths(config.data, document), "model": model})
     elif config.world != WorldTable() or not config.has_user_learner:  # a user's learner may need no world
         config = config.model_copy(update={"world": _resolve_world_paths(config.world, document)})
+    if config.models:
+        config = config.model_copy(update={"models": _resolve_model_names(config.models, document)})
     config._source = _Source(document, objects)
     return config
 
@@ -432,10 +459,25 @@ def _resolve_data_paths(data: DataTable, document: Document) -> DataTable:
     return DataTable(recordings=resolve(data.recordings), held_out=resolve(data.held_out))
 
 
+def _resolve_model_names(models: dict[str, Any], document: Document) -> dict[str, Any]:
+    """Returns the [models] table with absolute paths for the trained models that it names."""
+    resolved = dict(models)
+    for name, entry in models.items():
+        if isinstance(entry, str):
+            resolved[name] = find_model_source(entry, document.folder, document.where(("models", name)))
+        elif isinstance(entry, dict) and isinstance(entry.get("base"), str):
+            base = find_model_source(entry["base"], document.folder, document.where(("models", name, "base")))
+            resolved[name] = entry | {"base": base}
+    return resolved
+
+
 def _resolve_world_paths(world: WorldTable, document: Document) -> WorldTable:
     """Returns the [world] table with absolute paths. The names of built-in worlds and games stay as they are."""
+    if world.renderer is not None:
+        renderer = find_model_source(world.renderer, document.folder, document.where(("world", "renderer")))
+        world = world.model_copy(update={"renderer": renderer})
     if world.model is not None:
-        other_keys = sorted(world.model_dump(exclude_defaults=True).keys() - {"model", "resolution"})
+        other_keys = sorted(world.model_dump(exclude_defaults=True).keys() - {"model", "resolution", "renderer"})
         if other_keys:
             place = document.where(("world", other_keys[0]))
             raise JaxworldValueError(f"{place}: a `model` is a whole world, so it takes no `{other_keys[0]}`")
@@ -472,6 +514,8 @@ def split_key(dotted_key: str, where: str) -> KeyPath:
     """Splits a dotted key into its table, if any, and its name. Raises if a config has no such key."""
     text = str(dotted_key).strip().lower()
     table, _, name = text.partition(".")
+    if table == "models" and name:
+        return tuple(text.split("."))
     if table in _FREE_FORM_TABLES and name:
         return table, name.strip("\"'")
     if text.startswith("agent.continuous."):
@@ -513,6 +557,8 @@ def is_traced(dotted_key: str) -> bool:
 
 def can_train_together(learner: str, dotted_key: str) -> bool:
     """Returns whether one learner can advance runs that differ in this key. For a user's, only the seed may."""
+    if learner == "model_based":
+        return False
     return dotted_key == "seed" if is_code_name(learner) else is_traced(dotted_key)
 
 

@@ -1,7 +1,8 @@
 """The protocol between the training loop and a learning algorithm."""
 
 from collections.abc import Sequence
-from typing import Any, Protocol
+from pathlib import Path
+from typing import Any, Protocol, runtime_checkable
 
 # An update's metrics by name. One that has no value in this update is NaN, as the return is when no episode ended.
 Metrics = dict[str, float]
@@ -43,3 +44,14 @@ class Learner(Protocol):
 
         It must open with `jw.load` without `like`, and must stay valid after the carry is donated.
         """
+
+
+@runtime_checkable
+class NestingLearner(Learner, Protocol):
+    """A learner whose updates are long, and consist of further runs that it keeps inside its run's folder.
+
+    Those runs save themselves, so the loop lets a signal through at once, and checkpoints after every update.
+    """
+
+    def use_folders(self, folders: Sequence[Path]) -> None:
+        """Takes each run's folder, once that is locked."""

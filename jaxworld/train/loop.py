@@ -2,6 +2,7 @@
 
 import contextlib
 import functools
+import importlib
 import time
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
@@ -27,11 +28,11 @@ from jaxworld.train.config import (
     read_config,
 )
 from jaxworld.train.function_loader import forget_changed_files
-from jaxworld.train.learner import Learner, Metrics
+from jaxworld.train.learner import Learner, Metrics, NestingLearner
 from jaxworld.train.ppo.learner import PpoLearner
 from jaxworld.train.pqn import PqnLearner
 from jaxworld.train.run import Run, TrainResult
-from jaxworld.train.run_folder import RunFolder, with_stored_slots
+from jaxworld.train.run_folder import RunFolder, with_pinned_keys
 from jaxworld.train.signals import DeferredSignals, deferring_signals
 from jaxworld.train.supervised.learner import SupervisedLearner
 from jaxworld.train.user_learner import UserLearner
@@ -39,10 +40,17 @@ from jaxworld.train.user_learner import UserLearner
 ConfigLike = PathLike | Mapping[str, Any] | TrainConfig
 GroupCallback = Callable[[int, Metrics], object]
 
+
+def _make_model_based_learner(configs: Sequence[TrainConfig]) -> Learner:
+    """That learner records and evaluates, so it lies in a layer above this one, and is found by name."""
+    return importlib.import_module("jaxworld.model_based.learner").ModelBasedLearner(configs)
+
+
 LEARNERS: dict[str, Callable[[Sequence[TrainConfig]], Learner]] = {
     "ppo": PpoLearner,
     "pqn": PqnLearner,
     "supervised": SupervisedLearner,
+    "model_based": _make_model_based_learner,
 }
 
 
@@ -95,7 +103,11 @@ def train(
 
 @standard_promotion()
 def train_together(
-    configs: Sequence[ConfigLike], outs: Sequence[PathLike], *, callback: GroupCallback | None = None
+    configs: Sequence[ConfigLike],
+    outs: Sequence[PathLike],
+    *,
+    callback: GroupCallback | None = None,
+    learner: Learner | None = None,
 ) -> list[TrainResult]:
     """Trains a group of runs with one compilation. Each gets an ordinary run folder.
 
@@ -104,6 +116,7 @@ def train_together(
         outs: A folder for each run.
         callback: Called as `callback(index, metrics)` after each update of each run. If it returns True, that run is
             saved and stops.
+        learner: The learner for these configs, if it has been made already.
 
     Returns:
         A result for each run. A run that diverges stops without raising, and its result has an `error`.
@@ -113,9 +126,9 @@ def train_together(
     _check_callback(callback)
     group, paths = run_on_all(lambda: ([read_config(config) for config in configs], [as_path(out) for out in outs]))
     _check_distinct_folders(group, paths)
-    group = [with_stored_slots(config, path) for config, path in zip(group, paths, strict=True)]
+    group = [with_pinned_keys(config, path) for config, path in zip(group, paths, strict=True)]
     _check_can_share_compilation(group)
-    learner = run_on_all(lambda: make_learner(group))
+    learner = learner or run_on_all(lambda: make_learner(group))
     _check_processes_agree(group, learner.fingerprint)
 
     with deferring_signals() as signals, contextlib.ExitStack() as locks:
@@ -123,6 +136,8 @@ def train_together(
         for config, path in zip(group, paths, strict=True):
             folder = RunFolder(path, config, learner.fingerprint, locks)
             runs.append(Run(config, folder, learner, start_time))
+        if isinstance(learner, NestingLearner):
+            learner.use_folders(paths)
         for run in runs:
             run.prepare()
         _init_missing_carries(learner, runs)
@@ -152,7 +167,9 @@ def _init_missing_carries(learner: Learner, runs: list[Run]) -> None:
 def _run_update(learner: Learner, runs: list[Run], callback: GroupCallback | None, signals: DeferredSignals) -> None:
     """Advances every run by one update, logs it, and then checkpoints or stops the runs that are due."""
     carries, metrics = learner.update([run.carry for run in runs])
-    signals.defer()  # only now, or a signal would wait for the first compilation, with nothing to save
+    is_nesting = isinstance(learner, NestingLearner)
+    if not is_nesting:
+        signals.defer()  # only now, or a signal would wait for the first compilation, with nothing to save
 
     wants_stop = [False] * len(runs)
     for index, run in enumerate(runs):
@@ -163,7 +180,7 @@ def _run_update(learner: Learner, runs: list[Run], callback: GroupCallback | Non
         if logged_metrics is not None and callback is not None:
             wants_stop[index] = run_on_all(functools.partial(_callback_wants_stop, callback, index, logged_metrics))
 
-    wants_checkpoint = [run.is_checkpoint_due() for run in runs]
+    wants_checkpoint = [is_nesting or run.is_checkpoint_due() for run in runs]
     should_stop, should_checkpoint = _agree_across_processes(signals, wants_stop, wants_checkpoint)
     active = [(index, run) for index, run in enumerate(runs) if run.is_active]
     # Write every checkpoint before any plot, because a kill may follow soon after a signal.

@@ -33,7 +33,10 @@ _DOTTED_PATH_KEYS = tuple(f"{table}.{name}" for table, names in PATH_KEYS.items(
 
 
 def _migrate_to_version_2(manifest: Header) -> Header:
-    """Pins the number of entity slots that a version 1 run had, since a world file's rules now decide that number."""
+    """Pins what a version 1 run had, and what now follows from the world: its entity slots, and no interactions."""
+    model = manifest["config"].get("model", {})
+    if str(model.get("name")).casefold() == "events":
+        model["interactions"] = False
     world = manifest["config"]["world"]
     if world["source"].casefold().endswith(".toml"):
         world["slots"] = DEFAULT_SLOTS

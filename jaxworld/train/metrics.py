@@ -139,7 +139,7 @@ def _encode_event(**fields: Any) -> bytes:
     return b"".join(part + struct.pack("<I", masked_crc32c(part)) for part in (length, event))
 
 
-def write_plot(path: Path, rows: Sequence[MetricsRow], title: str) -> None:
+def write_plot(path: Path, rows: Sequence[MetricsRow], title: str, x_label: str = "steps") -> None:
     """Writes a PNG with a panel for each metric. Writes nothing if there are no metrics yet."""
     from matplotlib.figure import Figure
 
@@ -153,7 +153,7 @@ def write_plot(path: Path, rows: Sequence[MetricsRow], title: str) -> None:
     figure.suptitle(title, parse_math=False)
     steps = np.array([row["steps"] for row in rows], float)
     for number, name in enumerate(names, 1):
-        axes = figure.add_subplot(num_rows, num_columns, number, xlabel="steps", xlim=(0, steps[-1]))
+        axes = figure.add_subplot(num_rows, num_columns, number, xlabel=x_label, xlim=(0, steps[-1]))
         axes.set_title(name, parse_math=False)
         _plot_metric(axes, steps, np.array([row.get(name) for row in rows], float))
     png = io.BytesIO()

@@ -71,7 +71,7 @@ class RunFolder:
     def read_checkpoint(self, abstract_carry: Any) -> tuple[Any, Progress]:
         """Loads the carry, with the classes and shardings of `abstract_carry`, and the progress that goes with it."""
         path = self.path / CHECKPOINT_FOLDER
-        checkpoint = load(path, like={"run": "", "progress": "", "carry": abstract_carry})
+        checkpoint = _load_checkpoint(self.path, abstract_carry)
         if checkpoint["run"] != self._run_id:
             raise JaxworldValueError(f"{path}: this checkpoint is from another run. Move it out.")
         return checkpoint["carry"], Progress.model_validate_json(checkpoint["progress"])
@@ -93,7 +93,8 @@ class RunFolder:
         def write() -> None:
             if force or time.monotonic() - self._plot_time >= _MIN_SECONDS_BETWEEN_PLOTS:
                 title = f"{self.path.name}: {self._manifest.config.display_name}"
-                write_plot(self.path / PLOT_FILE, read_metrics(self.path), title)
+                x_label = "real steps" if self._manifest.config.learner == "model_based" else "steps"
+                write_plot(self.path / PLOT_FILE, read_metrics(self.path), title, x_label)
                 self._plot_time = time.monotonic()
 
         run_on_main(write)
@@ -154,17 +155,26 @@ class RunFolder:
             return RunManifest.read(self.path)
 
 
-def with_stored_slots(config: TrainConfig, path: Path) -> TrainConfig:
-    """Returns the config with the `world.slots` of the run that is in `path`, unless the config sets its own.
+def read_last_carry(folder: Path, abstract_carry: Any) -> Any:
+    """Returns the carry in a run's checkpoint. That of a finished run is from after its last update."""
+    return _load_checkpoint(folder, abstract_carry)["carry"]
 
-    The migration of an old run's manifest pins that number, so that the states in its checkpoint still fit the world.
+
+def _load_checkpoint(folder: Path, abstract_carry: Any) -> dict[str, Any]:
+    return load(folder / CHECKPOINT_FOLDER, like={"run": "", "progress": "", "carry": abstract_carry})
+
+
+def with_pinned_keys(config: TrainConfig, path: Path) -> TrainConfig:
+    """Returns the config with the values that the run in `path` has for some keys that the config does not set.
+
+    The migration of an old run's manifest pins those keys, so that its checkpoint still fits the world or the model.
     """
-    if config.world.slots is not None:
-        return config
     try:
-        slots = RunManifest.read(path).config.world.slots
+        stored = RunManifest.read(path).config
     except (OSError, JaxworldError):  # there is no run yet, or `RunFolder` will say what is wrong with it
         return config
-    if slots is None:
-        return config
-    return config.model_copy(update={"world": config.world.model_copy(update={"slots": slots})})
+    if config.world.slots is None and stored.world.slots is not None:
+        config = config.model_copy(update={"world": config.world.model_copy(update={"slots": stored.world.slots})})
+    if stored.model.get("interactions") is False:
+        config = config.model_copy(update={"model": {"interactions": False} | config.model})
+    return config

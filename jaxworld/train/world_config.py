@@ -31,8 +31,8 @@ def _toml_annotation(option: Option) -> Any:
 
 
 def _create_base_class() -> Any:
-    """Returns a table class with the fields `source` and `model`, and one for each option."""
-    fields: dict[str, Any] = {"source": (str, ""), "model": (str | None, None)}
+    """Returns a table class with the fields `source`, `model` and `renderer`, and one for each option."""
+    fields: dict[str, Any] = {"source": (str, ""), "model": (str | None, None), "renderer": (str | None, None)}
     for name, option in OPTIONS.items():
         # The default is always None, so that a run which began before an option existed has an unchanged config.
         fields[name] = (_toml_annotation(option), Field(None, description=option.help))
@@ -47,7 +47,9 @@ class WorldTable(_WorldFields):
 
     Attributes:
         source: As for `jw.make`, or "file.py:name" for a function that takes the options and returns a `World`.
-        model: A shipped name, or the path of a checkpoint that holds a whole `World`. Its only option is `resolution`.
+        model: A shipped name, or the path of a checkpoint that holds a whole `World` or a video model. Its only
+            option is `resolution`.
+        renderer: A neural renderer that draws the world's frames, named like a `model`.
     """
 
     synonyms: ClassVar[dict[str, str]] = {
@@ -55,6 +57,11 @@ class WorldTable(_WorldFields):
         **dict.fromkeys(ACTION_REPEAT_SYNONYMS, "agent.repeat"),
         **dict.fromkeys(("env", "env_id", "env_name", "scenario"), "source"),
     }
+
+    @property
+    def options(self) -> dict[str, Any]:
+        """The options of `jw.make` that the table sets."""
+        return self.model_dump(exclude_none=True, exclude={"source", "model", "renderer"})
 
     @field_validator(*(name for name, option in OPTIONS.items() if option.table))
     @classmethod

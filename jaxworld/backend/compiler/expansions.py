@@ -125,12 +125,21 @@ def _tile(operand: Array, reps: Sequence[int]) -> Array:
     return repeated.reshape([count * size for count, size in zip(reps, operand.shape, strict=True)])
 
 
+def is_row_times_matrix(left: Any, right: Any, dimension_numbers: Any) -> bool:
+    """Returns whether a `dot_general` is that of a dense layer on a single example."""
+    is_plain = dimension_numbers == (((left.ndim - 1,), (0,)), ((), ()))
+    return is_plain and right.ndim == 2 and left.size == right.shape[0]
+
+
 def _dot_general(left: Array, right: Array, dimension_numbers: Any, preferred_element_type: Any, **_: Any) -> Array:
     """Forms every product, laid out as [batch, left free, right free, contracted], and sums them."""
     (left_summed, right_summed), (left_batch, right_batch) = dimension_numbers
+    dtype = preferred_element_type or left.dtype
+    if is_row_times_matrix(left, right, dimension_numbers):  # the matrix is then read in the order of its memory
+        products = left.reshape(-1, 1).astype(dtype) * right.astype(dtype)
+        return jnp.sum(products, axis=0, dtype=dtype).reshape(*left.shape[:-1], right.shape[1])
     left_free = [axis for axis in range(left.ndim) if axis not in (*left_summed, *left_batch)]
     right_free = [axis for axis in range(right.ndim) if axis not in (*right_summed, *right_batch)]
-    dtype = preferred_element_type or left.dtype
     left = left.transpose(*left_batch, *left_free, *left_summed).astype(dtype)
     right = right.transpose(*right_batch, *right_free, *right_summed).astype(dtype)
     batch = len(left_batch)

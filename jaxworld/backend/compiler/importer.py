@@ -12,13 +12,14 @@ from jax.extend.core import JaxprEqn, Literal, jaxprs_in_params
 
 from jaxworld.backend.compiler.arithmetic import C_LIBRARY, ELEMENTWISE
 from jaxworld.backend.compiler.builder import BOOL, INT32, Builder
-from jaxworld.backend.compiler.expansions import EXPANSIONS, expand
+from jaxworld.backend.compiler.expansions import EXPANSIONS, expand, is_row_times_matrix
 from jaxworld.backend.compiler.graph import Axis, Node, Region, Value
 from jaxworld.backend.compiler.interface import BY_PLATFORM, KERNEL, Interface
 
 Rule = Callable[..., Value | list[Value]]  # of a builder, an equation and its operands
 
 MAX_PRODUCTS = 1024  # in one `dot_general`. A larger one belongs to a network, which XLA runs better over the batch.
+MAX_ROW_PRODUCTS = 32768  # of one row with a matrix. A small network then runs only on the entities that need it.
 MAX_LIBRARY_CALLS = 2048  # of one `exp` or the like. XLA has vector forms of these, which suit a whole frame.
 _MAX_BYTES = 2**31 - 1  # of one array, so that an int32 can address it
 _KEY = np.dtype(np.uint64)  # holds both words of a key, which then moves like any other element
@@ -77,7 +78,8 @@ def _is_special_case(equation: Any) -> bool:
     match equation.primitive.name:
         case "dot_general":
             summed = math.prod(equation.invars[0].aval.shape[axis] for axis in params["dimension_numbers"][0][0])
-            return summed * equation.outvars[0].aval.size > MAX_PRODUCTS
+            is_row = is_row_times_matrix(*(operand.aval for operand in equation.invars), params["dimension_numbers"])
+            return summed * equation.outvars[0].aval.size > (MAX_ROW_PRODUCTS if is_row else MAX_PRODUCTS)
         case "scatter":
             return params["update_jaxpr"] is not None  # `.at[].apply`
         case "random_bits":  # jax 0.12 has further forms

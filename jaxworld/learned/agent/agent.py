@@ -31,6 +31,7 @@ from jaxworld.learned.agent.features import state_features
 from jaxworld.learned.agent.network import Policy
 from jaxworld.learned.agent.observations import (
     ObservationSpec,
+    average_frame,
     call_observer,
     describe_spec,
     observation_spec,
@@ -38,6 +39,8 @@ from jaxworld.learned.agent.observations import (
 )
 from jaxworld.learned.agent.user_code import UserCode
 from jaxworld.learned.agent.user_encoder import as_encoder
+
+_AVERAGED_RESOLUTION = (120, 160)  # ViZDoom's smallest
 
 
 class Agent(struct.PyTreeNode):
@@ -64,6 +67,7 @@ class Agent(struct.PyTreeNode):
         user_observer: The user's observation function, if there is one.
         user_spec: The path, the shape and the dtype of each array that this function returns.
         user_encoder: The user's Flax module that takes the place of `encoder`, if there is one.
+        averages: Whether it reduces a frame by averaging, as the frames of a video model are. Otherwise it samples.
     """
 
     weights: dict[str, Any]
@@ -82,6 +86,7 @@ class Agent(struct.PyTreeNode):
     user_observer: UserCode | None = struct.field(pytree_node=False, default=None)
     user_spec: ObservationSpec = struct.field(pytree_node=False, default=())
     user_encoder: UserCode | None = struct.field(pytree_node=False, default=None)
+    averages: bool = struct.field(pytree_node=False, default=False)
 
     def __repr__(self) -> str:
         actions = f"actions={len(self.actions)}"
@@ -98,11 +103,17 @@ class Agent(struct.PyTreeNode):
 
     @property
     def resolution(self) -> tuple[int, int] | None:
-        """The height and width to which frames are resized, or None if the agent observes the state.
+        """The height and width at which to render the agent's frames, or None if it observes the state.
 
-        A world that is made at this resolution renders only the pixels that the agent uses.
+        That is the size of its input, so that only the pixels that it uses are rendered. An agent that `averages` needs
+        at least 120x160.
         """
-        return None if self.sees == "state" else (self.shape[0], self.shape[1])
+        if self.sees == "state":
+            return None
+        height, width = self.shape[:2]
+        if self.averages:
+            return max(height, _AVERAGED_RESOLUTION[0]), max(width, _AVERAGED_RESOLUTION[1])
+        return height, width
 
     @property
     def buttons(self) -> tuple[str, ...]:
@@ -240,7 +251,7 @@ class Agent(struct.PyTreeNode):
     def resample(self, observation: Any) -> Any:
         """Checks an observation, and resizes a frame to the agent's resolution.
 
-        It takes the nearest pixel and does not average, because that matches a world rendered at a low resolution.
+        Unless the agent `averages`, it takes the nearest pixel, which matches a world rendered at a low resolution.
         """
         if self.user_observer is not None:
             if (spec := observation_spec(observation)) != self.user_spec:
@@ -265,6 +276,8 @@ class Agent(struct.PyTreeNode):
             )
         if shape == self.shape:
             return observation
+        if self.averages:
+            return average_frame(observation, (self.shape[0], self.shape[1]))
         return observation[resample_indices(self.shape[:2], shape[:2])]
 
 

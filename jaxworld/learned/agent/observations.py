@@ -1,4 +1,4 @@
-"""Calls a user's observation function and checks its result, and stacks observations over time."""
+"""Calls a user's observation function and checks its result, and resizes and stacks observations."""
 
 import inspect
 from typing import Any
@@ -6,7 +6,7 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, Bool
+from jaxtyping import Array, Bool, Float, UInt8
 
 from jaxworld.errors import JaxworldError, JaxworldValueError
 from jaxworld.learned.agent.user_code import UserCode
@@ -56,6 +56,20 @@ def observation_spec(observation: Any) -> ObservationSpec:
 def describe_spec(spec: ObservationSpec) -> str:
     """Puts a spec into words, such as "depth: float32[32, 48], health: float32[]"."""
     return ", ".join(f"{path}: " * bool(path) + f"{dtype}{list(shape)}" for path, shape, dtype in spec) or "nothing"
+
+
+def average_frame(frame: UInt8[Any, "height width 3"], resolution: tuple[int, int]) -> UInt8[Any, "rows columns 3"]:
+    """Resizes a JAX or NumPy frame, so that each new pixel is the mean of the area that it covers."""
+    height, width, _ = frame.shape
+    rows = _area_weights(resolution[0], height) @ frame.reshape(height, -1).astype(np.float32)
+    resized = _area_weights(resolution[1], width)[None] @ rows.reshape(-1, width, 3)
+    return resized.round().astype(np.uint8)
+
+
+def _area_weights(new_size: int, old_size: int) -> Float[np.ndarray, "new_size old_size"]:
+    edges = np.linspace(0, old_size, new_size + 1)[:, None]
+    covered = np.clip(edges - np.arange(old_size), 0, 1)  # the part of each old pixel that lies before each edge
+    return (np.diff(covered, axis=0) * new_size / old_size).astype(np.float32)
 
 
 def push_frame(stack: Any, observation: Any, is_first: Bool[Array, ""]) -> Any:

@@ -1,6 +1,7 @@
 """A neural renderer whose memory of appearance is anchored in the world.
 
 - `renderer`: `MemoryRenderer`, which draws a frame from the three sources below.
+- `neural_view`: that renderer as a world's own.
 - `memory`: what training has seen, in hashed grids. Where they have nothing, it invents a texture.
 - `episodic`: the real frames that a rollout has been given since it started.
 - `reprojection`: the previous frame, moved to the present view.

@@ -11,16 +11,19 @@ from jaxtyping import Array, Bool, Float, PRNGKeyArray, UInt8, UInt32
 from jaxworld.backend.promotion import standard_promotion
 from jaxworld.core.checks import as_key
 from jaxworld.core.frame import Frame, Semantic, SpriteBoxes, View
+from jaxworld.core.world import World
 from jaxworld.errors import JaxworldValueError
 from jaxworld.learned.appearance.anchors import Anchors, Pixels, find_anchors
 from jaxworld.learned.appearance.episodic import MIN_CAPACITY, EpisodicMemory
 from jaxworld.learned.appearance.memory import TERRAIN_CLASSES, AppearanceMemory, Invention, by_terrain_class
 from jaxworld.learned.appearance.network import COLOUR_MEAN, COLOUR_SCALE, Compositor, Image, Sources
+from jaxworld.learned.appearance.neural_view import NeuralView
 from jaxworld.learned.appearance.reprojection import PreviousFrame
 from jaxworld.learned.video.checks import check_frame, check_frames
 from jaxworld.learned.video.diffusion import MAX_SAMPLING_STEPS, sample_latent
 from jaxworld.render.atlas import smooth_brightness
 from jaxworld.render.camera import Camera
+from jaxworld.render.renderer import BaseRenderer
 from jaxworld.validation import as_count, as_resolution
 
 DEFAULT_CAPACITY = 2**17
@@ -69,6 +72,16 @@ class MemoryRenderer(struct.PyTreeNode):
     def with_resolution(self, resolution: tuple[int, int]) -> "MemoryRenderer":
         """Returns a renderer that draws frames of another size from the same memory."""
         return self.replace(resolution=as_resolution(resolution))
+
+    def attach(self, world: World) -> World:
+        """Returns the world with this renderer drawing its RGB, so that agents and environments observe that.
+
+        The world keeps its resolution, its states and its other channels.
+        """
+        geometry = world.renderer.geometry if isinstance(world.renderer, NeuralView) else world.renderer
+        if not isinstance(geometry, BaseRenderer):
+            raise JaxworldValueError(f"{world.label} has no geometry for a neural renderer to draw")
+        return world.replace(renderer=NeuralView(geometry, self, world.resolution))
 
     def start(
         self, frames: UInt8[Array, "n height width 3"] | None = None, *, capacity: int = DEFAULT_CAPACITY

@@ -14,6 +14,7 @@ from jaxtyping import Array, Float, Int
 
 from jaxworld.core.world import World
 from jaxworld.learned.entities.features import EntityFeatures, EntityObservation
+from jaxworld.learned.entities.interactions import count_by_kind
 from jaxworld.learned.entities.layers import ConditionOnChoice, Embedding, EntityEncoder
 from jaxworld.learned.entities.sampling import Sampler
 
@@ -51,6 +52,7 @@ class SceneObservation(NamedTuple):
 
     spawn_timer: Int[Array, ""]  # ticks since the last arrival
     counts: Float[Array, " kinds+1"]  # log(1 + the number alive) for each kind, then the fraction of players alive
+    losses: Float[Array, " loss_history"] | None = None  # with interactions: as in `EventHistory`, from this tick on
 
 
 def observe_scene(
@@ -66,9 +68,8 @@ def observe_scene(
         players_alive: The fraction of the players who survive this tick.
     """
     xp = spawn_timer.__array_namespace__()
-    world_kinds = [world.kinds.names.index(name) if name in world.kinds.names else -1 for name in kinds]
-    log_counts = [xp.log1p(xp.sum(entities.alive & (entities.kind == kind), axis=-1)) for kind in world_kinds]
-    counts = xp.stack([*log_counts, players_alive], axis=-1)
+    log_counts = xp.log1p(count_by_kind(kinds, world, entities.kind, entities.alive))
+    counts = xp.concat([log_counts, players_alive[..., None]], axis=-1)
     return SceneObservation(xp.minimum(spawn_timer, MAX_SPAWN_TIMER), counts.astype(xp.float32))
 
 
@@ -77,6 +78,13 @@ def status_features(quantities: Any, buttons: Any) -> Any:
     xp = quantities.__array_namespace__()
     features = [xp.tanh(quantities / 100), xp.asinh(quantities) / 4, buttons > 0.5]
     return xp.concat(features, axis=-1).astype(xp.float32)
+
+
+class EntityStatus(NamedTuple):
+    """What the events network knows of an entity, besides its observation."""
+
+    features: Float[Array, "*n features"]  # `status_features`, followed by any `shot_features`
+    consequences: Float[Array, "*n more"] | None = None  # a player's `consequence_features`; None counts as zeros
 
 
 class SpawnHead(nn.Module):
@@ -111,12 +119,14 @@ class EntityEventNetwork(nn.Module):
     def __call__(
         self,
         observation: EntityObservation,
-        status: Float[Array, " n"],
+        status: EntityStatus,
         sampler: Sampler,
         child: Int[Array, ""] | None = None,
     ) -> tuple[EntityEvents, ChildPlacement]:
         """Returns the events, and where the child spawns. A given `child` replaces the sampled spawn id."""
-        status_embedding = nn.Dense(self.width, name="vitals")(status)
+        status_embedding = nn.Dense(self.width, name="vitals")(status.features)
+        if status.consequences is not None:
+            status_embedding += nn.Dense(self.width, use_bias=False, name="consequences")(status.consequences)
         encoding = EntityEncoder(self.num_kinds, self.width, self.depth, name="trunk")(observation, status_embedding)
 
         outcome = sampler.categorical("end", nn.Dense(_NUM_OUTCOMES, name="end")(encoding))
@@ -144,6 +154,7 @@ class SceneNetwork(nn.Module):
         """Creates the layers. Their attribute names are the parameter names in checkpoints."""
         self.lull = Embedding(MAX_SPAWN_TIMER + 1, self.width)  # embeds the spawn timer
         self.numbers = nn.Dense(self.width)  # embeds the counts
+        self.losses = nn.Dense(self.width, kernel_init=nn.initializers.zeros)  # only with interactions
         self.ends = nn.Dense(2)
         self.arrival = nn.Dense(self.num_offspring + 1)
         self.birth = SpawnHead(self.num_offspring, _ARRIVAL_COMPONENTS)
@@ -152,7 +163,10 @@ class SceneNetwork(nn.Module):
         self, scene: SceneObservation, sampler: Sampler
     ) -> tuple[Int[Array, ""], Int[Array, ""], Float[Array, " width"]]:
         """Returns 1 if the episode terminates, the arrival's spawn id, and the hidden vector for `place_arrival`."""
-        hidden = nn.relu(self.lull(scene.spawn_timer) + self.numbers(scene.counts))
+        hidden = self.lull(scene.spawn_timer) + self.numbers(scene.counts)
+        if scene.losses is not None:
+            hidden += self.losses(scene.losses)
+        hidden = nn.relu(hidden)
         players_alive = 8 * scene.counts[-1] - 4
         terminates = sampler.categorical("ends", self.ends(jnp.append(hidden, players_alive)))
         arrival = sampler.categorical("arrival", self.arrival(hidden))

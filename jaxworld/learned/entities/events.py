@@ -14,13 +14,16 @@ from jaxworld.core.kinds import Activity, Pool
 from jaxworld.core.state import State, overwrite_rows
 from jaxworld.core.step import find_footing
 from jaxworld.core.world import World
+from jaxworld.errors import JaxworldValueError
 from jaxworld.learned.binding import Binding, read_memory
 from jaxworld.learned.entities.event_networks import (
     DESPAWNS,
     DIES,
     SPAWN_SCALES,
+    SURVIVES,
     EntityEventNetwork,
     EntityEvents,
+    EntityStatus,
     SceneNetwork,
     observe_scene,
     status_features,
@@ -37,6 +40,16 @@ from jaxworld.learned.entities.features import (
     rotate_xy,
     slot_pools,
 )
+from jaxworld.learned.entities.interactions import (
+    EventHistory,
+    TriggerNetwork,
+    consequence_features,
+    count_by_kind,
+    is_lost,
+    push,
+    shot_features,
+    trigger_features,
+)
 from jaxworld.learned.entities.sampling import RandomSampler
 from jaxworld.ops.angles import wrap_angle
 from jaxworld.ops.bits import nth_true
@@ -44,7 +57,9 @@ from jaxworld.ops.indexing import take
 from jaxworld.ops.masks import if_any_in_batch
 from jaxworld.ops.random import HashRng
 from jaxworld.ops.searching import search_where
+from jaxworld.ops.trees import OPTIONAL
 from jaxworld.stages.attributes import ATTACKER
+from jaxworld.stages.player.weapons import FIRED, Weapons
 from jaxworld.stages.spawning import spawn
 
 MAX_CHILDREN = 4  # spawned in one tick; any more add to `state.overflow`
@@ -58,6 +73,16 @@ class SpawnTimer(NamedTuple):
     """What the stage remembers between ticks."""
 
     ticks: Int[Array, ""]  # since the last entity spawned without a parent
+
+
+class _Tick(NamedTuple):
+    """What every entity's events are sampled from."""
+
+    features: EntityFeatures
+    mask: Bool[Array, " slots"]  # the entities that the network runs on
+    status: Float[Array, "slots n"]
+    sampler: RandomSampler
+    consequences: Float[Array, " n"] | None = None  # of the others' events, for the player
 
 
 class _SpawnRequests(NamedTuple):
@@ -84,6 +109,7 @@ class LearnedEvents(struct.PyTreeNode):
 
     Attributes:
         weights: The Flax parameters of `entity_network` under "fates", and those of `scene_network` under "scene".
+            With interactions, those of `TriggerNetwork` are under "trigger".
         amounts: The changes that the network chooses from, with a row for health, each attribute and the reward.
         temperature: Divides the logits and multiplies the variances. 0 always takes the likeliest choice.
         least_chance: The threshold of min-p sampling, as a fraction of the likeliest choice's probability.
@@ -94,6 +120,8 @@ class LearnedEvents(struct.PyTreeNode):
         depth: The number of hidden layers in `entity_network`.
         offspring: The kinds that it can spawn.
         slots: How many slots it covers, which `bind` sets.
+        interactions: Whether it couples the events of a tick, as shots and pickups need. It then takes one player.
+        held_weapon: The world's rule-based weapons, if `bind` found any. They only pose the weapon for the renderer.
     """
 
     weights: dict[str, Any]
@@ -107,6 +135,8 @@ class LearnedEvents(struct.PyTreeNode):
     depth: int = struct.field(pytree_node=False)
     offspring: tuple[str, ...] = struct.field(pytree_node=False)
     slots: int = struct.field(pytree_node=False, default=0)
+    interactions: bool = struct.field(pytree_node=False, default=False, metadata=OPTIONAL)
+    held_weapon: Weapons | None = struct.field(default=None, metadata=OPTIONAL)
 
     tunable = ("temperature", "least_chance", "timeout")
     writes = ("entities", "events", "memory", "next_id", "overflow", "reward", "terminated", "truncated")
@@ -129,11 +159,17 @@ class LearnedEvents(struct.PyTreeNode):
     def bind(self, world: World) -> "LearnedEvents":
         """Fits the stage to a world. It must know the world's actors and projectiles, and the world its offspring."""
         binding = self.binding.bind(world, _LABEL, (Pool.ACTORS, Pool.PROJECTILES), self.offspring)
-        return self.replace(binding=binding, slots=world.kinds.pool_ends[-1])
+        stage = self.replace(binding=binding, slots=world.kinds.pool_ends[-1])
+        if not self.interactions:
+            return stage
+        if world.seats > 1:
+            raise JaxworldValueError(f"{_LABEL} has interactions, which take one player. {world.name} has more.")
+        weapons = world.stage_table.get("weapons")
+        return stage.replace(held_weapon=weapons) if isinstance(weapons, Weapons) else stage
 
-    def init(self, world: World, state: State) -> SpawnTimer:
+    def init(self, world: World, state: State) -> SpawnTimer | EventHistory:
         """Returns the stage's memory at the start of an episode."""
-        return SpawnTimer(jnp.int32(0))
+        return EventHistory.empty() if self.interactions else SpawnTimer(jnp.int32(0))
 
     def entity_mask(self, world: World, entities: EntityFeatures) -> Bool[Array, "*ticks slots"]:
         """Marks the entities that the network runs on.
@@ -150,68 +186,110 @@ class LearnedEvents(struct.PyTreeNode):
     def __call__(
         self, world: World, state: State, action: Action, key: PRNGKeyArray, *, stage_name: str = "events"
     ) -> State:
-        timer = read_memory(state, stage_name, _LABEL)
+        memory = read_memory(state, stage_name, _LABEL)
         features = EntityFeatures.from_state(world, state, self.slots)
         frozen = jax.lax.stop_gradient(self)
         sampler = RandomSampler(HashRng.from_key(key), frozen.temperature, frozen.least_chance)
+        attributes = [state.entities.attributes[name] for name in self.binding.attributes]
+        quantities = self._by_slot([state.entities.health, *attributes])
+        status = status_features(quantities, self._by_slot([action.attack, action.use]))
+        tick = _Tick(features, self.entity_mask(world, features), status, sampler)
 
-        mask = self.entity_mask(world, features)
-        events = self._sample_events(world, state, action, features, mask, sampler)
-        state = self._apply_events(world, state, features, mask, events)
+        if self.interactions:
+            attack = action.attack[0] > 0.5
+            tick, events, memory = frozen._sample_in_order(world, state, tick, memory, attack, quantities[0])
+            state = self._show_shot(world, state, memory.fired[:1])
+        else:
+            events = self._sample_events(world, state, tick, tick.mask)
+        state = self._apply_events(world, state, features, tick.mask, events)
 
         players_alive = jnp.mean(state.entities.activity[: world.players] < Activity.DEATH)
-        scene = observe_scene(self.binding.kinds, world, features, timer.ticks, players_alive)
+        scene = observe_scene(self.binding.kinds, world, features, memory.ticks, players_alive)
+        if self.interactions:
+            scene = scene._replace(losses=memory.losses.astype(jnp.float32))
         scene_outputs = self.scene_network.apply({"params": frozen.weights["scene"]}, scene, sampler)
         terminates, arrival, scene_hidden = cast(Any, scene_outputs)
 
         requests = _SpawnRequests(events.child, arrival, scene_hidden)
         state = if_any_in_batch(
-            jnp.any(events.child > 0) | (arrival > 0),
-            lambda state: frozen._spawn(world, state, action, features, requests, sampler),
-            state,
+            jnp.any(events.child > 0) | (arrival > 0), lambda state: frozen._spawn(world, state, tick, requests), state
         )
 
         terminated = state.terminated | (terminates > 0)
         times_out = ~terminated & (self.timeout > 0) & (state.tick + 1 >= self.timeout)
-        timer = SpawnTimer(jnp.where(arrival > 0, 0, timer.ticks + 1))
+        memory = memory._replace(ticks=jnp.where(arrival > 0, 0, memory.ticks + 1))
         return state.replace(
-            memory=state.memory | {stage_name: timer}, terminated=terminated, truncated=state.truncated | times_out
+            memory=state.memory | {stage_name: memory}, terminated=terminated, truncated=state.truncated | times_out
         )
 
-    def _observe(
-        self, world: World, state: State, action: Action, features: EntityFeatures, slot: Int[Array, ""]
-    ) -> tuple[EntityObservation, Float[Array, " n"]]:
-        """Returns the two inputs of `entity_network` for one slot."""
+    def _by_slot(self, fields: list[Any]) -> Float[Array, "slots fields"]:
+        """Attributes and buttons cover only the leading slots. The other slots read 0."""
+        columns = [jnp.pad(field, (0, self.slots - len(field))) for field in fields]
+        return jax.lax.stop_gradient(jnp.stack(columns, axis=1))
 
-        def read(fields: list[Any]) -> Float[Array, " fields"]:
-            # Attributes and buttons cover only the leading slots. The other slots read 0.
-            return jnp.stack([field.at[slot].get(mode="fill", fill_value=0) for field in fields])
-
+    def _run_network(
+        self, world: World, state: State, tick: _Tick, slot: Int[Array, ""], child: Int[Array, ""] | None = None
+    ) -> tuple[EntityObservation, Any]:
+        """Returns one slot's observation, and the outputs of `entity_network` for it."""
+        features = tick.features
         direction = nearest_direction(take(features.yaw, slot))
         observation = observe_entity(self.perception, self.binding, world, state.terrain, features, slot, direction)
-        attributes = [state.entities.attributes[name] for name in self.binding.attributes]
-        quantities = read([state.entities.health, *attributes])
-        buttons = read([action.attack, action.use])
-        return observation, status_features(quantities, buttons)
+        consequences = None if tick.consequences is None else tick.consequences * (slot == 0)
+        status = EntityStatus(take(tick.status, slot), consequences)
+        params = {"params": self.weights["fates"]}
+        return observation, self.entity_network.apply(params, observation, status, tick.sampler.fork(slot), child)
 
     def _sample_events(
+        self, world: World, state: State, tick: _Tick, mask: Bool[Array, " slots"], others: EntityEvents | None = None
+    ) -> EntityEvents:
+        """Samples the events of the slots in `mask`. The rest keep those of `others`, or have none."""
+
+        def sample(slot: Int[Array, ""]) -> Any:
+            _, (events, _) = self._run_network(world, state, tick, slot)
+            return events
+
+        if others is None:
+            zeros = jnp.zeros(self.slots, jnp.int32)
+            others = EntityEvents(zeros, jnp.zeros((self.slots, len(self.amounts)), jnp.int32), zeros)
+        return search_where(mask, sample, others)
+
+    def _sample_in_order(
         self,
         world: World,
         state: State,
-        action: Action,
-        features: EntityFeatures,
-        mask: Bool[Array, " slots"],
-        sampler: RandomSampler,
-    ) -> EntityEvents:
-        def sample(slot: Int[Array, ""]) -> Any:
-            observation, status = self._observe(world, state, action, features, slot)
-            params = {"params": self.weights["fates"]}
-            events, _ = self.entity_network.apply(params, observation, status, sampler.fork(slot))
-            return events
+        tick: _Tick,
+        history: EventHistory,
+        attack: Bool[Array, ""],
+        quantities: Float[Array, " quantities"],
+    ) -> tuple[_Tick, EntityEvents, EventHistory]:
+        """Samples the shot, the others' events and the player's. `attack` and `quantities` are the player's."""
+        world, state = jax.lax.stop_gradient((world, state))
+        features = tick.features
+        inputs = trigger_features(history, state.tick, attack, quantities)
+        shot = TriggerNetwork(self.width).apply({"params": self.weights["trigger"]}, inputs, tick.sampler)
+        fired = (cast(Array, shot) > 0) & features.alive[0]
+        status = jnp.concatenate([tick.status, shot_features(world, features, history, fired, quantities)], axis=1)
+        tick = tick._replace(status=status)
 
-        zeros = jnp.zeros(self.slots, jnp.int32)
-        no_events = EntityEvents(zeros, jnp.zeros((self.slots, len(self.amounts)), jnp.int32), zeros)
-        return search_where(mask, sample, no_events)
+        is_player = jnp.arange(self.slots) == 0
+        events = self._sample_events(world, state, tick, tick.mask & ~is_player)
+        lost = is_lost(world, features, events.outcome != SURVIVES)
+        lost_by_kind = count_by_kind(self.binding.kinds, world, features.kind, lost)
+        tick = tick._replace(consequences=consequence_features(history, state.tick, lost_by_kind))
+        events = self._sample_events(world, state, tick, tick.mask & is_player, events)
+
+        history = history._replace(
+            attack=push(history.attack, attack),
+            fired=push(history.fired, fired),
+            hurt=push(history.hurt, take(self.amounts[0], events.delta_bins[0, 0]) < 0),
+            losses=push(history.losses, lost.any()),
+        )
+        return tick, events, history
+
+    def _show_shot(self, world: World, state: State, fired: Bool[Array, "1"]) -> State:
+        if FIRED.is_in(state):
+            state = FIRED.write(state, fired)
+        return state if self.held_weapon is None else self.held_weapon.animate(world, state, fired)
 
     def _apply_events(
         self, world: World, state: State, features: EntityFeatures, mask: Bool[Array, " slots"], events: EntityEvents
@@ -235,6 +313,8 @@ class LearnedEvents(struct.PyTreeNode):
 
         # A world's rules read these events, if it has them.
         emitted = {"struck": is_hurt, "damage": jnp.maximum(-health_delta, 0), "died": dies}
+        if self.interactions:
+            emitted["taken"] = (events.outcome == DESPAWNS) & (slot_pools(world, self.slots) == Pool.ITEMS)
         state_events = dict(state.events)
         for name, old in state.events.items():
             if name in emitted:
@@ -250,26 +330,19 @@ class LearnedEvents(struct.PyTreeNode):
         )
         return state.replace(entities=entities, events=state_events, reward=state.reward + reward[: world.players])
 
-    def _spawn(
-        self,
-        world: World,
-        state: State,
-        action: Action,
-        features: EntityFeatures,
-        requests: _SpawnRequests,
-        sampler: RandomSampler,
-    ) -> State:
+    def _spawn(self, world: World, state: State, tick: _Tick, requests: _SpawnRequests) -> State:
         """Places and spawns up to `MAX_CHILDREN` children, and the arrival."""
-        frozen_world, frozen_state, action = jax.lax.stop_gradient((world, state, action))
+        frozen_world, frozen_state = jax.lax.stop_gradient((world, state))
         parents, parent_exists = nth_true(requests.child > 0, jnp.arange(MAX_CHILDREN, dtype=jnp.int32))
 
-        def place_child(parent: Int[Array, ""]) -> _Placement:
-            child = take(requests.child, parent)
-            return self._place_child(frozen_world, frozen_state, action, features, parent, child, sampler)
+        def place_child(index: Int[Array, ""]) -> _Placement:
+            parent = take(parents, index)
+            return self._place_child(frozen_world, frozen_state, tick, parent, take(requests.child, parent))
 
         # The arrival is the last row of each array below.
-        children = jax.vmap(place_child)(parents)
-        arrival = self._place_arrival(frozen_world, frozen_state, requests, sampler)
+        vectors = jnp.zeros((MAX_CHILDREN, 3), state.entities.position.dtype)
+        children = search_where(parent_exists, place_child, _Placement(vectors, vectors, vectors[:, 0]))
+        arrival = self._place_arrival(frozen_world, frozen_state, requests, tick.sampler)
         position, velocity, yaw = jax.tree.map(lambda rows, row: jnp.concatenate([rows, row[None]]), children, arrival)
         spawn_ids = jnp.append(take(requests.child, parents) * parent_exists, requests.arrival)
         offspring_kinds = [world.kinds.names.index(name) for name in self.offspring]
@@ -286,20 +359,11 @@ class LearnedEvents(struct.PyTreeNode):
         return state.replace(overflow=state.overflow + num_dropped)
 
     def _place_child(
-        self,
-        world: World,
-        state: State,
-        action: Action,
-        features: EntityFeatures,
-        parent: Int[Array, ""],
-        child: Int[Array, ""],
-        sampler: RandomSampler,
+        self, world: World, state: State, tick: _Tick, parent: Int[Array, ""], child: Int[Array, ""]
     ) -> _Placement:
         """Runs the parent's network again with the child fixed, and converts the placement to the world's frame."""
-        observation, status = self._observe(world, state, action, features, parent)
-        params = {"params": self.weights["fates"]}
-        outputs: Any = self.entity_network.apply(params, observation, status, sampler.fork(parent), child)
-        aimed, spawn_vector = outputs[1]
+        features = tick.features
+        observation, (_, (aimed, spawn_vector)) = self._run_network(world, state, tick, parent, child)
         angle = jnp.where(aimed > 0, observation.player_bearing, take(features.yaw, parent))
         vectors = (spawn_vector * _SPAWN_SCALES)[:6].reshape(2, 3)
         offset, velocity = rotate_xy(vectors, jnp.cos(angle), jnp.sin(angle))

@@ -16,6 +16,7 @@ from jaxworld.core.world import World
 from jaxworld.ops.indexing import take
 from jaxworld.ops.numerics import clip, safe_divide
 from jaxworld.stages.collision import Boxes
+from jaxworld.stages.player.movement import CROUCH
 
 NUM_RAYS = 64  # counter-clockwise from +x; a multiple of 8, so that one passes through each corner of the body
 RAY_LENGTH = 4.0  # in radii of the body
@@ -51,9 +52,10 @@ class Ground(NamedTuple):
 
 
 def collision_body(world: World, state: State, slot: Slot) -> Body:
-    """Returns the collision body of the entity in `slot`, which can step up to the height of the middle rays."""
+    """Returns the collision body of the player in `slot`, which can step up to the height of the middle rays."""
     kind = state.entities.kind[slot]
-    return Body(take(world.kinds.radius, kind), take(world.kinds.height, kind), _KNEE_HEIGHT)
+    height = take(world.kinds.height, kind) * (1 - CROUCH.read(state.entities)[slot])
+    return Body(take(world.kinds.radius, kind), height, _KNEE_HEIGHT)
 
 
 def scan_rays(world: World, state: State, slot: Slot) -> RayScan:
@@ -129,8 +131,7 @@ def _scan_bodies(
     """Returns each ray's distance to the nearest boxes, and the angle of the normal there."""
     in_the_way = boxes.present & (boxes.top > position[2] + _KNEE_HEIGHT) & (boxes.bottom < position[2] + body.height)
     gap = jnp.maximum(jnp.abs(boxes.x - position[0]), jnp.abs(boxes.y - position[1])) - boxes.radius
-    closeness = jax.lax.stop_gradient(jnp.where(in_the_way, -gap, -jnp.inf))
-    _, nearest = jax.lax.top_k(closeness, min(_MAX_BODIES, len(gap)))
+    nearest = _smallest_indices(jnp.where(in_the_way, gap, jnp.inf), min(_MAX_BODIES, len(gap)))
     radius = take(boxes.radius, nearest)[:, None]
 
     # The slab test: the distances at which each ray enters and leaves each box, along x and then along y
@@ -150,3 +151,12 @@ def _scan_bodies(
     x_face_angle = np.where(RAY_DIRECTIONS[:, 0] > 0, np.pi, 0)
     y_face_angle = np.where(RAY_DIRECTIONS[:, 1] > 0, -np.pi / 2, np.pi / 2)
     return distance, jnp.where(hits_x_face, x_face_angle, y_face_angle)
+
+
+def _smallest_indices(values: Float[Array, " n"], count: int) -> Int[Array, " count"]:
+    """Unlike `lax.top_k`, this compiles to a kernel. Once only infinities are left, an index may repeat."""
+    indices = []
+    for _ in range(count):
+        indices.append(jnp.argmin(values))
+        values = jnp.where(jnp.arange(len(values)) == indices[-1], jnp.inf, values)
+    return jnp.stack(indices)

@@ -8,9 +8,12 @@ from flax import struct
 from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray
 
 from jaxworld.core.action import Action
+from jaxworld.core.attributes import EYE_OFFSET
+from jaxworld.core.kinds import Activity
+from jaxworld.core.protocols import Body
 from jaxworld.core.state import EYE_ATTRIBUTES, Entities, State
 from jaxworld.core.world import World
-from jaxworld.errors import JaxworldValueError
+from jaxworld.errors import JaxworldValueError, warn
 from jaxworld.learned.binding import Binding
 from jaxworld.learned.movement.features import Ground, RayScan, Slot, collision_body, find_ground, scan_rays
 from jaxworld.learned.movement.networks import (
@@ -23,10 +26,13 @@ from jaxworld.learned.movement.networks import (
     VerticalPrediction,
 )
 from jaxworld.learned.movement.planes import HitPoints
+from jaxworld.ops.indexing import take
 from jaxworld.ops.numerics import clip_to_unit
+from jaxworld.ops.trees import OPTIONAL
 from jaxworld.stages.player.control import FROZEN_UNTIL, can_move
+from jaxworld.stages.player.movement import CROUCH, update_crouch
 
-_REQUIREMENTS = Binding(attributes=(FROZEN_UNTIL.name, *EYE_ATTRIBUTES))
+_REQUIREMENTS = Binding(attributes=(FROZEN_UNTIL.name, CROUCH.name, *EYE_ATTRIBUTES))
 _GROUND_TOLERANCE = 0.01  # units above the floor within which a body stands on it
 
 
@@ -46,8 +52,9 @@ class HorizontalInputs(NamedTuple):
         player = jax.tree.map(lambda field: field[slot], state.entities.head(world.seats))
         cos = jnp.cos(player.yaw)
         sin = jnp.sin(player.yaw)
-        forward = clip_to_unit(action.forward) * jnp.stack([cos, sin])
-        strafe = clip_to_unit(action.strafe) * jnp.stack([sin, -cos])
+        upright = 1 - CROUCH.read(player)
+        forward = upright * clip_to_unit(action.forward) * jnp.stack([cos, sin])
+        strafe = upright * clip_to_unit(action.strafe) * jnp.stack([sin, -cos])
         grounded = _is_grounded(state, slot)
         sprints = action.sprint > 0.5
         is_free = can_move(player, state.tick)
@@ -65,12 +72,14 @@ def vertical_inputs(
 ) -> VerticalInputs:
     """Computes what a player's vertical move is predicted from. `ground` is where its horizontal move ends."""
     z = state.entities.position[slot, 2]
+    players = state.entities.head(world.seats)
+    may_jump = can_move(players, state.tick) & (CROUCH.read(players) == 0)
     return VerticalInputs(
         floor=ground.floor - z,
         headroom=ground.ceiling - collision_body(world, state, slot).height - z,
         rise=state.entities.velocity[slot, 2],
         grounded=_is_grounded(state, slot),
-        jump=(action.jump > 0.5) & can_move(state.entities.head(world.seats), state.tick)[slot],
+        jump=(action.jump > 0.5) & may_jump[slot],
         footwork=memory,
     )
 
@@ -84,6 +93,7 @@ class LearnedMovement(struct.PyTreeNode):
     """A stage that moves each player in turn with a model of one player.
 
     The other players are obstacles, like any solid entity. Nothing checks or corrects where the networks put a body.
+    Crouching follows the rule, since a recording does not show a body's height.
 
     Attributes:
         thrust: The acceleration from each of the thrust inputs, in units a tick squared.
@@ -92,6 +102,7 @@ class LearnedMovement(struct.PyTreeNode):
         width: The width of `ContactNetwork`. `FallNetwork` is half as wide.
         depth: The number of residual blocks in `ContactNetwork`.
         slots: The number of players and bots, which `bind` sets.
+        never_jumped: Whether its recordings had no jump, so that it cannot know what that key does.
     """
 
     thrust: Float[Array, " keys"]
@@ -100,17 +111,20 @@ class LearnedMovement(struct.PyTreeNode):
     width: int = struct.field(pytree_node=False)
     depth: int = struct.field(pytree_node=False)
     slots: int = struct.field(pytree_node=False, default=1)
+    never_jumped: bool = struct.field(pytree_node=False, default=False, metadata=OPTIONAL)
 
     replaces = "movement"
     writes = (
         *(f"entities.{field}" for field in ("position", "velocity", "cell", "floor")),
-        *(f"entities.attributes.{name}" for name in EYE_ATTRIBUTES),
+        *(f"entities.attributes.{name}" for name in (*EYE_ATTRIBUTES, CROUCH.name)),
         "memory",
     )
 
     def bind(self, world: World) -> "LearnedMovement":
         """Fits the stage to a world's number of players."""
         _REQUIREMENTS.bind(world, "the learned movement")
+        if self.never_jumped and "jump" in world.buttons:
+            warn(f"{world.name} has a jump button, and this movement model's recordings had no jump. It will not jump.")
         return self.replace(slots=world.seats)
 
     def init(self, world: World, state: State) -> LandingMemory:
@@ -152,6 +166,9 @@ class LearnedMovement(struct.PyTreeNode):
         self, world: World, state: State, slot: Int[Array, ""], action: Action, memory: LandingMemory
     ) -> tuple[Entities, LandingMemory]:
         position = state.entities.position[slot]
+        state = _crouch(world, state, slot, action)
+        if self.never_jumped:
+            action = action.replace(jump=jnp.zeros_like(action.jump))
 
         inputs = _add_batch_axis(HorizontalInputs.from_state(world, state, action, slot))
         horizontal = self.predict_horizontal(inputs, HitPoints.from_scan(inputs.scan, inputs.radius))
@@ -164,15 +181,31 @@ class LearnedMovement(struct.PyTreeNode):
         z = jnp.where(mode == ON_FLOOR, ground.floor, position[2] + vertical.change[0, mode])
 
         retention = self.retention[has_ground_friction(heights).astype(int)]
+        eye = dict.fromkeys(EYE_ATTRIBUTES, jnp.zeros(()))  # it does not bob
+        eye[EYE_OFFSET.name] = -CROUCH.read(state.entities)[slot] * _eye_height(world)
         entities = state.entities.with_slot(
             slot,
             position=jnp.append(xy, z),
             velocity=jnp.append(horizontal.velocity.mode[0] * retention, vertical.rise[0, mode]),
             cell=ground.cell,
             floor=ground.floor,
-            **dict.fromkeys(EYE_ATTRIBUTES, 0.0),  # the eye does not bob or crouch
+            **eye,
         )
         return entities, memory.update(heights.grounded, heights.rise)
+
+
+def _crouch(world: World, state: State, slot: Slot, action: Action) -> State:
+    """Lowers or raises the body of the player in `slot`."""
+    player = jax.tree.map(lambda field: field[slot], state.entities.head(world.seats))
+    standing = Body(take(world.kinds.radius, player.kind), take(world.kinds.height, player.kind))
+    crouches = (player.activity < Activity.DEATH) & (action.crouch > 0.5) & (action.jump <= 0.5)
+    crouch = update_crouch(world.terrain.nearby(state.terrain, player.position), standing, player, crouches)
+    return state.replace(entities=state.entities.with_slot(slot, **{CROUCH.name: crouch}))
+
+
+def _eye_height(world: World) -> Float[Array, ""]:
+    renderer: Any = world.renderer
+    return renderer.eye_height
 
 
 def _is_grounded(state: State, slot: Slot) -> Bool[Array, ""]:

@@ -6,14 +6,18 @@ from typing import Any, NamedTuple, cast
 import jax
 import jax.numpy as jnp
 import numpy as np
+from flax import struct
 from jaxtyping import Array, Float, PRNGKeyArray, UInt8
 
 from jaxworld.core.action import Action
 from jaxworld.core.state import State
-from jaxworld.learned.video.action_conditioning import KEYS, NUM_CONTROLS, encode_actions
+from jaxworld.core.world import World
+from jaxworld.errors import JaxworldValueError
+from jaxworld.learned.video.action_conditioning import KEYS, NUM_CONTROLS, Controls, encode_actions
 from jaxworld.learned.video.base import BaseVideoModel
 from jaxworld.learned.video.diffusion import sample_latent
 from jaxworld.learned.video.lora import Weights, merge_adapters
+from jaxworld.learned.video.outcomes import VideoTask
 from jaxworld.learned.video.state_conditioning import EncodedState
 from jaxworld.learned.video.warping_network import (
     PIXEL_GAIN,
@@ -23,6 +27,8 @@ from jaxworld.learned.video.warping_network import (
     MotionNetwork,
     Patches,
 )
+from jaxworld.learned.video.world import make_video_world
+from jaxworld.ops.trees import OPTIONAL
 
 ACTION_HISTORY = 8  # frames, over which a player's momentum fades
 
@@ -43,11 +49,33 @@ class WarpingVideoModel(BaseVideoModel):
     Attributes:
         control_range: The least and the greatest value of each control in its training data. An action is clipped to
             these, so a key that it has never seen does nothing.
+        task: The rewards, endings and first frames, if it was trained with `outcomes = true`.
     """
 
     control_range: Float[Array, "2 keys+mouse"]
+    task: VideoTask | None = struct.field(default=None, metadata=OPTIONAL)
 
     __repr__ = BaseVideoModel.__repr__
+
+    def as_world(self, name: str = "a video model") -> World:
+        """Returns a `World` whose frames, rewards and endings this model generates, once every `repeat` ticks.
+
+        Args:
+            name: What messages and reports call the world.
+
+        Raises:
+            JaxworldValueError: If the model does not predict rewards and endings.
+        """
+        return make_video_world(self, name)
+
+    def require_task(self) -> VideoTask:
+        """Returns `task`, or raises if the model has none."""
+        if self.task is None:
+            raise JaxworldValueError(
+                "this video model predicts no rewards or endings, so it is not a world. Train one with `outcomes = true` "
+                "in [model]."
+            )
+        return self.task
 
     def encode(self, rgb: UInt8[Array, "*batch height width 3"]) -> Float[Array, "*batch tokens 3 pixels"]:
         """Converts frames to the networks' patches."""
@@ -113,6 +141,29 @@ class WarpingVideoModel(BaseVideoModel):
     def _advance(self, carry: Any, actions: Action, states: State | None, key: PRNGKeyArray) -> tuple[Array, Any]:
         return _advance(self, carry, actions, states, key)
 
+    def generate(
+        self, carry: WarpingCarry, controls: Controls, states: State | None, key: PRNGKeyArray
+    ) -> tuple[UInt8[Array, "1 height width 3"], WarpingCarry]:
+        """Does the work of `advance`, given the action as one row of controls."""
+        model = self.with_merged_adapters()
+        controls = jnp.clip(controls, *model.control_range[:, None])
+        carry = carry._replace(controls=jnp.concatenate([controls, carry.controls[:-1]]))
+        if model.sketcher is not None:
+            assert carry.state is not None
+            encoded = (
+                model.forecast(carry.state, controls) if states is None else jax.vmap(model.sketcher.encode)(states)
+            )
+            carry = carry._replace(state=jax.tree.map(lambda field: field[0], encoded))
+        conditioning = model.build_conditioning(jax.tree.map(lambda field: field[None], carry))
+        motion = model.predict_motion(conditioning)
+
+        def denoise(noisy: Patches, level: Float[Array, ""]) -> Patches:
+            return model.denoise(conditioning, motion, noisy, level[None])
+
+        patches = sample_latent(denoise, conditioning.previous.shape, key, model.steps, model.temperature)[0]
+        frames = model.tokenizer.decode(patches.reshape(len(patches), -1) / PIXEL_GAIN)
+        return frames, carry._replace(frame=model.encode(frames[0]), prompted=jnp.float32(1))
+
 
 def _motion_weights(weights: Weights) -> Weights:
     """The motion network's layers lie at the top, where the action module is found by its names."""
@@ -123,19 +174,4 @@ def _motion_weights(weights: Weights) -> Weights:
 def _advance(
     model: WarpingVideoModel, carry: WarpingCarry, actions: Action, states: State | None, key: PRNGKeyArray
 ) -> tuple[UInt8[Array, "1 height width 3"], WarpingCarry]:
-    model = model.with_merged_adapters()
-    controls = jnp.clip(encode_actions(actions, 1), *model.control_range[:, None])
-    carry = carry._replace(controls=jnp.concatenate([controls, carry.controls[:-1]]))
-    if model.sketcher is not None:
-        assert carry.state is not None
-        encoded = model.forecast(carry.state, controls) if states is None else jax.vmap(model.sketcher.encode)(states)
-        carry = carry._replace(state=jax.tree.map(lambda field: field[0], encoded))
-    conditioning = model.build_conditioning(jax.tree.map(lambda field: field[None], carry))
-    motion = model.predict_motion(conditioning)
-
-    def denoise(noisy: Patches, level: Float[Array, ""]) -> Patches:
-        return model.denoise(conditioning, motion, noisy, level[None])
-
-    patches = sample_latent(denoise, conditioning.previous.shape, key, model.steps, model.temperature)[0]
-    frames = model.tokenizer.decode(patches.reshape(len(patches), -1) / PIXEL_GAIN)
-    return frames, carry._replace(frame=model.encode(frames[0]), prompted=jnp.float32(1))
+    return model.generate(carry, encode_actions(actions, 1), states, key)

@@ -177,7 +177,7 @@ class Movement(struct.PyTreeNode):
         presses_crouch = (player.activity < Activity.DEATH) & (action.crouch > 0.5) & (action.jump <= 0.5)
         stands_up = JUMP_COOLDOWN.read(player) > jnp.floor(JUMP_COOLDOWN.read(player))
         crouches = presses_crouch & ~stands_up
-        crouch = _update_crouch(walls, standing, player, crouches)
+        crouch = update_crouch(walls, standing, player, crouches)
         body = standing._replace(height=standing.height * (1 - crouch))
 
         thrust = self._thrust(player.yaw, action) * has_control * (1 - crouch)
@@ -282,7 +282,7 @@ def _thrust_along(keys: Array, delta: Array | None, thrust: Array, gain: Array, 
     return clip(clip_to_unit(keys) * (gain * walk) + delta, -MAX_MOVE, MAX_MOVE) * (thrust / walk)
 
 
-def _update_crouch(walls: Nearby, standing: Body, player: Entities, crouches: Bool[Array, ""]) -> Float[Array, ""]:
+def update_crouch(walls: Nearby, standing: Body, player: Entities, crouches: Bool[Array, ""]) -> Float[Array, ""]:
     """Returns the player's new CROUCH."""
     old = CROUCH.read(player)
     new = jnp.clip(old + jnp.where(crouches, _CROUCH_RATE, -_CROUCH_RATE), 0, _MAX_CROUCH)

@@ -40,6 +40,7 @@ _STATE_ATTRIBUTES = (WEAPON, PENDING_WEAPON, PHASE, PHASE_START, FLASH_START, HE
 _DISPLAY_ATTRIBUTES = (WEAPON_ROW, FLASH_ROW, WEAPON_X, WEAPON_Y)
 _SWITCH_TICKS = 15  # to lower one weapon, and as many again to raise the next
 _RAISE_TICKS = _SWITCH_TICKS - 1  # the phase RAISING is timed from the tick after the weapons are swapped
+_MAX_WIND_UP = 64  # ticks from the start of a fire clip to its first shot
 _COMMAND_MASK = sum(KEY_BITS[button] for button in COMMAND_BUTTONS)
 _LOWERING_SPEED = 6.0  # pixels per tick
 _WEAK_WEAPONS = ("fist", "pistol")
@@ -232,6 +233,21 @@ class Weapons(struct.PyTreeNode):
         if self.heard:
             state = state.replace(terrain=world.terrain.with_noise(state.terrain, players.cell, pulls_trigger))
         return self._fire(world, state, key, players, hand, fires)
+
+    def animate(self, world: World, state: State, fires: Bool[Array, " players"]) -> State:
+        """Poses the held weapon for shots that another stage decides. It fires nothing and spends nothing."""
+        players = state.entities.head(world.seats)
+        hand = _Hand.read(players)
+        flash_start = jnp.where(fires, state.tick, _read_int(FLASH_START, players))
+        cues = self._fire_cue(hand.weapon[:, None], jnp.arange(_MAX_WIND_UP, dtype=jnp.int32)[None])
+        fire_start = flash_start - jnp.argmax(cues == Cue.ATTACK, axis=1).astype(jnp.int32)
+
+        is_firing = self._fire_cue(hand.weapon, state.tick - fire_start) != Cue.END
+        is_rising = (hand.phase == WeaponPhase.RAISING) & (state.tick - hand.phase_start < _RAISE_TICKS)
+        phase = select_first([is_firing, is_rising], [WeaponPhase.FIRING, WeaponPhase.RAISING], WeaponPhase.READY)
+        hand = hand._replace(phase=phase, phase_start=jnp.where(is_firing, fire_start, hand.phase_start))
+        attributes = self._display(world, state.tick, players, hand, flash_start) | {FLASH_START: flash_start}
+        return state.replace(entities=state.entities.with_head(**by_name(attributes)))
 
     def _indices(self) -> Int[Array, "1 weapons"]:
         return jnp.arange(len(self.names), dtype=jnp.int32)[None]

@@ -22,7 +22,7 @@ import numpy as np
 
 from jaxworld.core.registry import class_category, constructor_fields, stored_name
 from jaxworld.errors import JaxworldValueError
-from jaxworld.ops.trees import is_pytree
+from jaxworld.ops.trees import is_pytree, unset_optional_fields
 from jaxworld.storage.checkpoints.leaves import ARRAY_TYPES, Node, pack_array
 
 MAX_DEPTH = 100
@@ -132,8 +132,9 @@ class _Serialiser:
         node: Node = {"kind": class_category(type(value)), "type": class_name}
         if node["kind"] == "enum":
             return node | {"value": self.visit(value.value, path.child("value", static=True))}
-        static = static_field_names(value)
-        dynamic = [name for name in constructor_fields(type(value)) if name not in static]
+        unset = unset_optional_fields(value)
+        static = [name for name in static_field_names(value) if name not in unset]
+        dynamic = [name for name in constructor_fields(type(value)) if name not in (*static, *unset)]
         return node | {
             "static": self._visit_fields(value, static, path, static=True),
             "fields": self._visit_fields(value, dynamic, path, static=False),

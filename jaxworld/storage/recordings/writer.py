@@ -75,10 +75,16 @@ class Recorder:
             OSError: The recording cannot be written. Earlier episodes are unharmed.
             JaxworldError: Another process has the recording to itself.
         """
+        self.extend([episode])
+
+    def extend(self, episodes: Iterable[Mapping[str, Any]]) -> None:
+        """Appends several episodes, each as for `add`, in one atomic write. For short ones that is much faster."""
         store = self._store
         exclusive_lock = contextlib.nullcontext() if self._is_exclusive else store.exclusive_lock()
         with store.wrap_errors("written"), store.write_lock(), exclusive_lock:
-            arrays = as_episode(episode)
+            checked = [as_episode(episode) for episode in episodes]
+            if not checked:
+                return
             metadata, generation = read_metadata(store)
             if metadata is None or metadata.id != self._metadata.id:
                 raise JaxworldOSError(f"the recording was removed or replaced while it was written ({ZARR_JSON})")
@@ -86,8 +92,8 @@ class Recorder:
                 if self._is_exclusive:  # which only a store without locks lets it do
                     raise JaxworldError(ANOTHER_WRITER)
                 self._resume(metadata)
-            updated = self._write_arrays(metadata, arrays)
-            write_metadata(store, updated, generation)  # this commits the episode
+            updated = self._write_arrays(metadata, checked)
+            write_metadata(store, updated, generation)  # this commits the episodes
             self._metadata = updated
 
     @contextlib.contextmanager
@@ -110,18 +116,20 @@ class Recorder:
             finally:
                 self._is_exclusive = False
 
-    def _write_arrays(self, metadata: RecordingMetadata, arrays: Fields) -> RecordingMetadata:
-        """Writes an episode's rows after the committed ones, and returns the metadata that would commit them."""
-        specs = metadata.fields or {name: FieldSpec.from_array(array) for name, array in arrays.items()}
-        arrays = encode_episode(arrays, specs)
-        end = metadata.rows + len(next(iter(arrays.values())))
-        updated = metadata.model_copy(update={"fields": specs, "episodes": metadata.episodes + 1, "rows": end})
+    def _write_arrays(self, metadata: RecordingMetadata, episodes: list[Fields]) -> RecordingMetadata:
+        """Writes the episodes' rows after the committed ones, and returns the metadata that would commit them."""
+        specs = metadata.fields or {name: FieldSpec.from_array(array) for name, array in episodes[0].items()}
+        episodes = [encode_episode(episode, specs) for episode in episodes]
+        ends = metadata.rows + np.cumsum([len(next(iter(episode.values()))) for episode in episodes], dtype=np.int64)
+        changes = {"fields": specs, "episodes": metadata.episodes + len(episodes), "rows": int(ends[-1])}
+        updated = metadata.model_copy(update=changes)
         if not metadata.episodes:
             self._store.create(specs | updated.index_fields, updated.id)
-        index_rows: Fields = {
-            EPISODE_ENDS: np.array([end], np.int64),
-            EPISODE_CHECKSUMS: np.array([[crc32(arrays[name]) for name in sorted(specs)]], np.uint32),
-        }
+        checksums = [[crc32(episode[name]) for name in sorted(specs)] for episode in episodes]
+        index_rows: Fields = {EPISODE_ENDS: ends, EPISODE_CHECKSUMS: np.array(checksums, np.uint32)}
+        arrays = episodes[0]
+        if len(episodes) > 1:
+            arrays = {name: np.concatenate([episode[name] for episode in episodes]) for name in specs}
         starts = dict.fromkeys(arrays, metadata.rows) | dict.fromkeys(index_rows, metadata.episodes)
         self._store.write(arrays | index_rows, starts)
         return updated

@@ -95,6 +95,7 @@ def _make_agent(config: TrainConfig, world: World) -> Agent:
         frames=table.frames,
         user_observer=config.load_observer(),
         user_encoder=config.load_encoder(),
+        averages=table.observe == "pixels" and getattr(world.renderer, "is_filtered", False),
     )
     names = [*(button for group in groups for button in pressed_buttons(group)), *(name for name, _ in continuous)]
     if repeated := [name for name in names if names.count(name) > 1]:

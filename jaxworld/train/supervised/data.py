@@ -18,6 +18,8 @@ from jaxworld.ops.trees import is_under
 from jaxworld.storage.recordings.reader import Recording, find_recordings
 from jaxworld.worlds.recorded import make_recorded_world
 
+_WORLD_KEYS = ("source", "state_of", "options", "fingerprint", "kinds")  # recordings that agree in these share a world
+
 
 class Dataset:
     """A set of recordings to train or to validate on.
@@ -39,7 +41,7 @@ class Dataset:
         for path, recording in zip(self.paths, self.recordings, strict=True):
             if not len(recording):
                 raise JaxworldValueError(f"{where}: {path} holds no finished episode")
-        self._worlds: dict[int, World] = {}
+        self._worlds: dict[str, World] = {}
         self._template_states: dict[int, State] = {}
 
     @property
@@ -52,9 +54,11 @@ class Dataset:
 
     def world(self, index: int = 0) -> World:
         """Returns the world in which the recording of that index was made."""
-        if index not in self._worlds:
-            self._worlds[index] = make_recorded_world(self.recordings[index].about, self.paths[index])
-        return self._worlds[index]
+        about = self.recordings[index].about
+        key = json.dumps([about.get(name) for name in _WORLD_KEYS], sort_keys=True)
+        if key not in self._worlds:
+            self._worlds[key] = make_recorded_world(about, self.paths[index])
+        return self._worlds[key]
 
     def template_state(self, index: int = 0) -> State:
         """Returns an initial state of that recording's world, which supplies the fields that were not recorded."""

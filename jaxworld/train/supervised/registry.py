@@ -14,6 +14,7 @@ from jaxworld.train.supervised.model import Model
 # Each value is a module of this package and a class in it. A module is imported only when a config names it.
 MODELS = {
     "completion": "growth.models.CompletionModel",
+    "control": "control.ControlModel",
     "discovery": "growth.models.DiscoveryModel",
     "entities": "entities.motion.EntitiesModel",
     "events": "entities.events.EventsModel",

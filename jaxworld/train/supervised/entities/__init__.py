@@ -4,4 +4,5 @@
 - `dataset`: samples the examples to keep in memory, each of them one entity in one tick.
 - `motion`: the targets and the loss of `LearnedEntities`.
 - `events`: the targets and the loss of `LearnedEvents`.
+- `interactions`: the further inputs with which that stage learns shots and pickups.
 """

@@ -26,7 +26,16 @@ ENTITY_PREFIX = "state/entities/"
 _ENTITY_FIELDS = ("id", "kind", "active", "position", "velocity", "yaw", "health", "cell", "floor")
 REQUIRED_FIELDS = (*(ENTITY_PREFIX + name for name in _ENTITY_FIELDS), "state/tick")
 
-_OPTIONAL_FIELDS = (ENTITY_PREFIX + "activity", "state/terrain", "action/attack", "action/use", "reward", "is_terminal")
+FIRED_FIELD = "state/events/fired"
+_OPTIONAL_FIELDS = (
+    ENTITY_PREFIX + "activity",
+    "state/terrain",
+    FIRED_FIELD,
+    "action/attack",
+    "action/use",
+    "reward",
+    "is_terminal",
+)
 _PARENT_RANGE = 64.0  # units within which the nearest actor or player is the parent of a new projectile or item
 
 
@@ -53,6 +62,7 @@ class Episode:
         survives: [ticks, slots], whether the slot holds the same entity before and after the tick.
         spawned: [ticks, slots], whether a new entity appears in the slot.
         has_target: [ticks, slots], whether the recording shows what happened to the entity.
+        has_pose: [ticks, slots], whether it also shows the entity's next pose.
     """
 
     def __init__(
@@ -76,11 +86,12 @@ class Episode:
         self.survives = self["active"][:-1] & self["active"][1:] & (self["id"][:-1] == self["id"][1:])
         self.spawned = self["active"][1:] & ~self.survives
         self.has_target = np.ones_like(self.survives)
+        self.has_pose = np.ones_like(self.survives)
         if ENTITY_PREFIX + "activity" not in recording.observed:
             self._infer_attacks(wind_up)
             # ViZDoom shows only the players after the last tick. Nor does it show an attack that the end cut short.
             self.has_target[-1:, world.seats :] = False
-            self.has_target[max(self.ticks - wind_up, 0) :, self.pools == Pool.ACTORS] = False
+            self.has_pose[max(self.ticks - wind_up, 0) :, self.pools == Pool.ACTORS] = False
 
     def __getitem__(self, name: str) -> np.ndarray:
         return self.fields[ENTITY_PREFIX + name]
@@ -105,6 +116,11 @@ class Episode:
         """Returns, for each tick, the row just after the latest earlier tick with `event`, or 0 if there is none."""
         rows = np.arange(1, self.ticks + 1)[:, None] * event
         return np.maximum.accumulate(np.pad(rows, ((1, 0), (0, 0)))[:-1])
+
+    def history(self, flags: Bool[np.ndarray, " ticks"], length: int) -> Bool[np.ndarray, "ticks length"]:
+        """Returns, for each tick, the flags of the ticks before it, the latest first. It is a view, and no copy."""
+        padded = np.pad(flags, (length, 0))[:-1]
+        return np.lib.stride_tricks.sliding_window_view(padded, length)[:, ::-1]
 
     def entity_features(self, slots: int) -> EntityFeatures:
         """Returns the first `slots` entities as the learned stages see them in each tick, after the players' move."""

@@ -2,7 +2,7 @@
 
 import functools
 from collections.abc import Iterator
-from typing import Annotated, Any, ClassVar
+from typing import Annotated, Any, ClassVar, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -11,19 +11,23 @@ from jaxtyping import Array, Float, Int, PRNGKeyArray
 from pydantic import Field
 
 from jaxworld.core.kinds import Pool
+from jaxworld.errors import JaxworldValueError
 from jaxworld.learned.binding import Binding
 from jaxworld.learned.entities.event_networks import (
     DESPAWNS,
     DIES,
     SPAWN_SCALES,
     SURVIVES,
+    EntityStatus,
     SceneObservation,
     observe_scene,
     status_features,
 )
 from jaxworld.learned.entities.events import LearnedEvents
-from jaxworld.learned.entities.features import DEAD_POSE, EntityObservation, angle_between, rotate_xy
+from jaxworld.learned.entities.features import DEAD_POSE, EntityFeatures, EntityObservation, angle_between, rotate_xy
+from jaxworld.learned.entities.interactions import TriggerNetwork
 from jaxworld.learned.entities.sampling import TeacherForcing
+from jaxworld.train.supervised.bins import choose_bins, nearest_bin
 from jaxworld.train.supervised.data import Dataset, sample_batches, take_rows
 from jaxworld.train.supervised.entities.dataset import (
     Candidates,
@@ -34,9 +38,11 @@ from jaxworld.train.supervised.entities.dataset import (
     sampling_priority,
     weighted_losses,
 )
-from jaxworld.train.supervised.entities.episode import ENTITY_PREFIX, Episode, read_episodes
+from jaxworld.train.supervised.entities.episode import ENTITY_PREFIX, Episode, Spawns, read_episodes
+from jaxworld.train.supervised.entities.interactions import RecordedInteractions, needs_interactions
 from jaxworld.train.supervised.model import BatchMetrics
 
+_SHOT_PRIORITY = 8.0  # of the examples in a tick in which the player fires
 _SURVEY_EPISODES = 128  # of each recording, in which the amounts and the kinds that spawn are looked for
 _OVERSAMPLING = 8.0  # of the examples in which something happens
 _ENTITIES_PER_SCENE = 4  # a batch has one scene example for this many entity examples
@@ -50,17 +56,29 @@ class EventsSettings(EntityModelSettings):
         attributes: The attributes that the stage changes, besides health.
         amounts: How many different changes the stage can choose from, for each quantity.
         timeout: The trained stage's initial timeout in ticks, or 0 for none.
+        interactions: Whether a tick's events are sampled in order, as shots and pickups need. By default they are if
+            the world has one player, and weapons or items.
+        throws: Whether the stage spawns the monsters' projectiles. Turn it off if rule-based monsters will.
     """
 
     attributes: list[str] = Field(default=[], max_length=32)
     amounts: Annotated[int, Field(ge=2, le=256)]
     timeout: Annotated[int, Field(ge=0)] = 0
+    interactions: bool | None = None
+    throws: bool = True
 
     synonyms: ClassVar[dict[str, str]] = EntityModelSettings.synonyms | {"num_bins": "amounts"}
 
 
+class _SceneInputs(NamedTuple):
+    """The inputs of the networks that run once a tick."""
+
+    scene: SceneObservation
+    trigger: Float[Any, "*n features"] | None  # None without interactions
+
+
 class EventsModel:
-    """Trains both networks of `LearnedEvents` with teacher forcing. It implements `Model`."""
+    """Trains the networks of `LearnedEvents` with teacher forcing. It implements `Model`."""
 
     Settings = EventsSettings
     presets: ClassVar = {
@@ -75,6 +93,9 @@ class EventsModel:
         attribute_fields = [f"{ENTITY_PREFIX}attributes/{name}" for name in binding.attributes]
         self._quantity_fields = [ENTITY_PREFIX + "health", *attribute_fields]
         data.require([*self._quantity_fields, "reward"])
+        interactions = needs_interactions(data) if settings.interactions is None else settings.interactions
+        if interactions and any(data.world(index).seats > 1 for index in range(len(data.recordings))):
+            raise JaxworldValueError(f"{data.where}: `interactions` take one player, and these recordings have more")
         self._amounts, offspring = self._survey(data, binding)
         self._stage = LearnedEvents(
             weights={},
@@ -82,6 +103,7 @@ class EventsModel:
             timeout=jnp.float32(settings.timeout),
             binding=binding,
             offspring=offspring,
+            interactions=interactions,
             **settings.stage_fields,
         )
         self._examples = functools.cache(self._load_examples)
@@ -95,16 +117,18 @@ class EventsModel:
         return zip(entity_batches, scene_batches, strict=True)
 
     def init(self, key: PRNGKeyArray) -> Any:
-        """Returns the initial weights of both networks."""
+        """Returns the initial weights of the networks."""
         stage = self._stage
         entity, scene = jax.tree.map(lambda column: jnp.asarray(column[0]), self._examples(self._data))
         entity_variables = stage.entity_network.init(
             key, entity.observation, entity.inputs, TeacherForcing(entity.targets)
         )
-        scene_variables = stage.scene_network.init(
-            key, scene.inputs, TeacherForcing(scene.targets), method="sample_all"
-        )
-        return {"fates": entity_variables["params"], "scene": scene_variables["params"]}
+        teacher = TeacherForcing(scene.targets)
+        scene_variables = stage.scene_network.init(key, scene.inputs.scene, teacher, method="sample_all")
+        weights = {"fates": entity_variables["params"], "scene": scene_variables["params"]}
+        if stage.interactions:
+            weights["trigger"] = TriggerNetwork(stage.width).init(key, scene.inputs.trigger, teacher)["params"]
+        return weights
 
     def loss(
         self, weights: Any, batch: tuple[Examples, Examples], key: PRNGKeyArray
@@ -118,7 +142,10 @@ class EventsModel:
 
         def scene_losses(example: Examples) -> dict[str, Array]:
             teacher = TeacherForcing(example.targets)
-            self._stage.scene_network.apply({"params": weights["scene"]}, example.inputs, teacher, method="sample_all")
+            scene, trigger = example.inputs
+            self._stage.scene_network.apply({"params": weights["scene"]}, scene, teacher, method="sample_all")
+            if trigger is not None:
+                TriggerNetwork(self._stage.width).apply({"params": weights["trigger"]}, trigger, teacher)
             return {f"scene_{name}": loss for name, loss in teacher.losses.items()}
 
         entities, scenes = batch
@@ -136,10 +163,10 @@ class EventsModel:
         offspring = set()
         for _, episode in read_episodes(data, self._settings.wind_up, binding.attributes, _SURVEY_EPISODES):
             deltas_by_episode.append([delta[episode.survives & (delta != 0)] for delta in self._deltas(episode)])
-            tick, slot, _ = episode.spawns
+            tick, slot, _ = self._spawns(episode)
             offspring |= {episode.world.kinds.names[kind] for kind in episode["kind"][tick + 1, slot]}
         deltas_by_quantity = map(np.concatenate, zip(*deltas_by_episode, strict=True))
-        amounts = np.array([_choose_bins(deltas, self._settings.amounts) for deltas in deltas_by_quantity])
+        amounts = np.array([choose_bins(deltas, self._settings.amounts) for deltas in deltas_by_quantity])
         return amounts, tuple(sorted(offspring))
 
     def _load_examples(self, data: Dataset) -> list[Examples]:
@@ -152,6 +179,19 @@ class EventsModel:
         deltas = [np.diff(episode.padded_field(name), axis=0) * episode.survives for name in self._quantity_fields]
         return [*deltas, episode.padded_field("reward")[1:]]
 
+    def _spawns(self, episode: Episode) -> Spawns:
+        """Returns the spawns that the stage is to predict."""
+        spawns = episode.spawns
+        is_thrown = (episode.pools[spawns.slot] == Pool.PROJECTILES) & (spawns.parent >= episode.world.seats)
+        return spawns if self._settings.throws else take_rows(spawns, ~is_thrown)
+
+    def _interactions(self, episode: Episode, entities: EntityFeatures) -> RecordedInteractions | None:
+        if not self._stage.interactions:
+            return None
+        quantities = np.stack([episode.padded_field(name)[:-1, 0] for name in self._quantity_fields], axis=1)
+        ends = _outcomes(episode, entities) != SURVIVES
+        return RecordedInteractions(episode, entities, self._stage.binding.kinds, quantities, ends)
+
     def _spawns_by_parent(
         self, episode: Episode
     ) -> tuple[Int[np.ndarray, "ticks slots+1"], Int[np.ndarray, "ticks slots+1"]]:
@@ -159,7 +199,7 @@ class EventsModel:
         offspring = self._stage.offspring
         names = episode.world.kinds.names
         spawn_id_by_kind = np.array([offspring.index(name) + 1 if name in offspring else 0 for name in names])
-        tick, slot, parent = episode.spawns
+        tick, slot, parent = self._spawns(episode)
         slots = np.zeros((episode.ticks, len(episode.pools) + 1), np.int32)
         spawn_ids = np.zeros_like(slots)
         slots[tick, parent] = slot
@@ -171,8 +211,8 @@ class EventsModel:
         entities = episode.entity_features(stage.slots)
         deltas = self._deltas(episode)
         child_slots, child_ids = self._spawns_by_parent(episode)
-        dies = entities.alive & (episode.pose[1:] == DEAD_POSE) & (episode.pools != Pool.PROJECTILES)
-        outcome = np.select([~episode.survives, dies], [DESPAWNS, DIES], SURVIVES)
+        outcome = _outcomes(episode, entities)
+        interactions = self._interactions(episode, entities)
 
         def label(tick: np.ndarray, slot: np.ndarray, observation: EntityObservation) -> tuple[Any, dict[str, Any]]:
             parent = (tick, slot)
@@ -188,16 +228,19 @@ class EventsModel:
 
             choices = {"end": outcome[parent], "child": child_ids[parent], "aimed": aimed}
             for index, (delta, amounts) in enumerate(zip(deltas, self._amounts, strict=True)):
-                choices[f"change{index}"] = abs(delta[parent][:, None] - amounts[None]).argmin(axis=1)
+                choices[f"change{index}"] = nearest_bin(delta[parent], amounts)
             targets = {name: choice.astype(np.int32) for name, choice in choices.items()}
             targets["birth"] = spawn_vector * (child_ids[parent] > 0)[:, None]
 
             quantities = np.stack([episode.padded_field(name)[parent] for name in self._quantity_fields], axis=1)
             buttons = np.stack([episode.padded_field(name)[parent] for name in _BUTTONS], axis=1)
-            return status_features(quantities, buttons), targets
+            status = status_features(quantities, buttons)
+            return EntityStatus(status) if interactions is None else interactions.status(status, tick, slot), targets
 
         is_eventful = (outcome != SURVIVES) | (child_ids[:, :-1] > 0) | np.any(deltas[:-1], axis=0)
         priority = sampling_priority(episode, entities, stage.entity_mask(episode.world, entities))
+        if interactions is not None:
+            priority = np.where(interactions.fired[:, None] & (priority > 0), _SHOT_PRIORITY, priority)
         return Candidates(priority, np.where(is_eventful, _OVERSAMPLING, 1), label, entities)
 
     def _scene_candidates(self, episode: Episode) -> Candidates:
@@ -209,8 +252,9 @@ class EventsModel:
         spawn_timer = np.arange(episode.ticks) - episode.last_event_row(arrival[:, None] > 0)[:, 0]
         terminates = episode.fields.get("is_terminal", np.zeros(episode.ticks + 1, bool))[1:]
         players_alive = np.mean(episode.pose[1:, : world.players] < DEAD_POSE, axis=1)
+        interactions = self._interactions(episode, entities)
 
-        def label(tick: np.ndarray, *_: Any) -> tuple[SceneObservation, dict[str, Any]]:
+        def label(tick: np.ndarray, *_: Any) -> tuple[_SceneInputs, dict[str, Any]]:
             # An arrival's x and y run from -1 to 1 across the level, once `_spawn_vector` has divided by the scales.
             spawned = (tick + 1, arrival_slot[tick])
             low, high = episode.bounds
@@ -228,10 +272,21 @@ class EventsModel:
             scene = observe_scene(
                 self._stage.binding.kinds, world, take_rows(entities, tick), timer, players_alive[tick]
             )
-            return scene, targets
+            if interactions is None:
+                return _SceneInputs(scene, None), targets
+            targets["fired"] = interactions.fired[tick].astype(np.int32)
+            return _SceneInputs(scene._replace(losses=interactions.losses(tick)), interactions.trigger(tick)), targets
 
-        oversampling = np.where(terminates | (arrival > 0), _OVERSAMPLING, 1)[:, None]
+        is_eventful = terminates | (arrival > 0)
+        if interactions is not None:
+            is_eventful |= interactions.fired
+        oversampling = np.where(is_eventful, _OVERSAMPLING, 1)[:, None]
         return Candidates(np.ones((episode.ticks, 1)), oversampling, label)
+
+
+def _outcomes(episode: Episode, entities: EntityFeatures) -> Int[np.ndarray, "ticks slots"]:
+    dies = entities.alive & (episode.pose[1:] == DEAD_POSE) & (episode.pools != Pool.PROJECTILES)
+    return np.select([~episode.survives, dies], [DESPAWNS, DIES], SURVIVES)
 
 
 def _spawn_vector(
@@ -244,15 +299,3 @@ def _spawn_vector(
     vectors = [rotate_xy(vector, np.cos(frame_yaw), -np.sin(frame_yaw)) for vector in (offset, velocity)]
     columns = np.column_stack([*vectors, np.cos(yaw - frame_yaw), np.sin(yaw - frame_yaw)])
     return (columns / SPAWN_SCALES).astype(np.float32)
-
-
-def _choose_bins(deltas: Float[np.ndarray, " n"], count: int) -> Float[np.ndarray, " count"]:
-    """Returns 0 followed by every distinct change, or by evenly spaced quantiles if there are too many.
-
-    Any spare bins are 0 as well. They are never a target, since the first 0 wins.
-    """
-    values = np.unique(deltas)
-    if len(values) >= count:
-        quantiles = (np.arange(count - 1) + 0.5) / (count - 1)
-        values = np.unique(np.quantile(deltas, quantiles, method="nearest"))
-    return np.pad(values, (1, count - 1 - len(values))).astype(np.float32)

@@ -161,6 +161,7 @@ class EntitiesModel:
 
         # Deaths belong to the events stage, and a very long move is a teleport.
         is_usable = episode.survives & (is_projectile | (next_pose < DEAD_POSE)) & (length < 2 * MAX_SPEED)
+        is_usable &= episode.has_pose
         priority = sampling_priority(episode, entities, stage.entity_mask(episode.world, entities))
         is_eventful = steps | turns | (next_pose != episode.pose[:-1])
         return Candidates(

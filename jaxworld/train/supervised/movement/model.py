@@ -74,7 +74,8 @@ class MovementModel:
         self._data = data
         self._transitions = load_transitions(data, settings.ticks)
         thrust, retention = _fit_thrust_and_retention(self._transitions)
-        self._stage = LearnedMovement(thrust, retention, {}, settings.width, settings.depth)
+        never_jumped = not self._transitions.vertical.jump.any()
+        self._stage = LearnedMovement(thrust, retention, {}, settings.width, settings.depth, never_jumped=never_jumped)
 
     def batches(self, data: Dataset, batch_size: int, seed: int, start: int) -> Iterator[Transitions]:
         """Yields batches that favour the ticks near walls."""

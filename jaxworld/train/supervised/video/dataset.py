@@ -65,13 +65,22 @@ class ClipSampler:
     def batches(self, batch_size: int, seed: int, start: int) -> Iterator[Any]:
         """Yields pytrees of [batch, length, ...] without end, beginning with the batch numbered `start`."""
         for step in itertools.count(start):
-            refills = step * batch_size // (_CLIPS_PER_ROW * self._capacity)
-            buffer_seed = (0, 0) if self._all_fit else (seed, refills)
-            if self._buffer is None or self._buffer.seed != buffer_seed:
-                self._buffer = None  # frees the old buffer before the new one is read
-                self._buffer = self._fill_buffer(buffer_seed)
-            starts = np.random.default_rng([seed, step]).choice(self._buffer.starts, batch_size)
-            yield take_rows(self._buffer.rows, starts[:, None] + np.arange(self._length))
+            buffer = self._load(seed, refills=step * batch_size // (_CLIPS_PER_ROW * self._capacity))
+            starts = np.random.default_rng([seed, step]).choice(buffer.starts, batch_size)
+            batch = take_rows(buffer.rows, starts[:, None] + np.arange(self._length))
+            del buffer  # or it would stay in memory while the next one is read
+            yield batch
+
+    def rows(self) -> Any:
+        """Returns the rows of as many episodes as fit in the buffer, end to end."""
+        return self._load(seed=0, refills=0).rows
+
+    def _load(self, seed: int, refills: int) -> _Buffer:
+        buffer_seed = (0, 0) if self._all_fit else (seed, refills)
+        if self._buffer is None or self._buffer.seed != buffer_seed:
+            self._buffer = None  # frees the old buffer before the new one is read
+            self._buffer = self._fill_buffer(buffer_seed)
+        return self._buffer
 
     def _fill_buffer(self, seed: tuple[int, int]) -> _Buffer:
         shuffled = np.random.default_rng(seed).permutation(self._episodes)

@@ -32,6 +32,7 @@ from jaxworld.train.supervised.data import Dataset, take_rows
 from jaxworld.train.supervised.model import BatchMetrics
 from jaxworld.train.supervised.video.config import DiffusionSettings
 from jaxworld.train.supervised.video.dataset import ClipSampler, common_repeat
+from jaxworld.train.supervised.video.outcomes import Outcomes
 from jaxworld.train.supervised.video.state_encoding import encode_states, fit_state_encoder
 
 # Conditioning dropout. An example always keeps its first frames or its caption.
@@ -92,6 +93,7 @@ class VideoClips(NamedTuple):
     controls: Float[Any, "*n history keys+mouse"]  # of the action that led to the frame, and then of earlier ones
     style: Shaped[Any, "*n words"]  # the caption, as a bag of words
     states: EncodedState | None  # None unless the model is conditioned on the state
+    outcomes: Outcomes | None = None  # None unless the model predicts them
 
 
 class VideoTrainer:
@@ -112,9 +114,7 @@ class VideoTrainer:
 
     def batches(self, data: Dataset, batch_size: int, seed: int, start: int) -> Iterator[VideoClips]:
         """Yields batches of clips."""
-        if data not in self._samplers:
-            self._samplers[data] = self._make_sampler(data)
-        return self._samplers[data].batches(batch_size, seed, start)
+        return self._sampler(data).batches(batch_size, seed, start)
 
     def init(self, key: PRNGKeyArray) -> dict[str, Weights]:
         """Returns only the weights that this phase trains, by the name of their field in the model."""
@@ -149,6 +149,11 @@ class VideoTrainer:
         """Returns the video model, with the trained weights over those that this phase keeps frozen."""
         fields = weights | {"weights": self._model.weights | weights["weights"]}
         return self._model.replace(**fields)
+
+    def _sampler(self, data: Dataset) -> ClipSampler:
+        if data not in self._samplers:
+            self._samplers[data] = self._make_sampler(data)
+        return self._samplers[data]
 
     def _open_base(self, data: Dataset) -> Any | None:
         """Loads the model to fine-tune, and checks that it agrees with the settings and the recordings."""
@@ -201,6 +206,7 @@ class VideoTrainer:
         settings = self.settings
         state_encoder = self._model.sketcher
         vocabulary = self._model.conditioning.words
+        has_outcomes = getattr(settings, "outcomes", False)
 
         def preprocess(index: int, episode: Fields) -> VideoClips:
             num_frames = len(episode["rgb"])
@@ -210,6 +216,7 @@ class VideoTrainer:
                 controls=_with_history(encode_actions(actions_of(episode), num_frames, np), settings.action_history),
                 style=np.tile(style.astype(np.uint8), (num_frames, 1)),
                 states=encode_states(state_encoder, data, index, episode) if state_encoder else None,
+                outcomes=Outcomes.of(episode) if has_outcomes else None,
             )
 
         fields = ["rgb"]
@@ -217,6 +224,8 @@ class VideoTrainer:
             fields.append("action")
         if state_encoder is not None:
             fields.append("state")
+        if has_outcomes:
+            fields += ["reward", "is_terminal"]
         data.require(fields, self._model.repeat)
         return ClipSampler(data, fields, settings.clip_length, settings.frames, preprocess)
 

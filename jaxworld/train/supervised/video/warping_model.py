@@ -1,12 +1,13 @@
 """Trains `WarpingVideoModel`."""
 
-from typing import Any, ClassVar
+from typing import Annotated, Any, ClassVar, Literal, Self
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import lax
 from jaxtyping import Array, Float, PRNGKeyArray
+from pydantic import Field, model_validator
 
 from jaxworld.learned.video.action_conditioning import NUM_CONTROLS
 from jaxworld.learned.video.lora import Weights
@@ -16,6 +17,7 @@ from jaxworld.learned.video.warping_model import ACTION_HISTORY, WarpingCarry, W
 from jaxworld.learned.video.warping_network import PIXEL_GAIN, Denoiser, MotionNetwork, Patches, WarpingConfig
 from jaxworld.train.supervised.data import Dataset, take_rows
 from jaxworld.train.supervised.model import BatchMetrics
+from jaxworld.train.supervised.video.outcomes import init_outcome_weights, outcome_losses, survey_task
 from jaxworld.train.supervised.video.phases import ConditioningSettings, VideoClips, VideoTrainer, drop_conditioning
 
 _MIN_NOISE_LEVEL = 0.15  # a sampler of a few steps never gets lower
@@ -28,10 +30,26 @@ _RANGE_CLIPS = 4096  # from which the range of the controls is taken
 
 
 class WarpingSettings(ConditioningSettings):
-    """The `[model]` table for `name = "warping_video"`."""
+    """The `[model]` table for `name = "warping_video"`.
+
+    Attributes:
+        outcomes: Whether the model also predicts rewards and endings, which makes it a world.
+        starts: Where that world's episodes start: at the "first" frame of a recorded one, or at "any".
+        timeout: The ticks after which it truncates them; 0 for never. By default, those of the longest recorded one.
+    """
+
+    outcomes: bool = False
+    starts: Literal["first", "any"] = "first"
+    timeout: Annotated[int, Field(ge=0)] | None = None
 
     clip_length: ClassVar = 3  # frames of an example: a real one, and two to draw
     action_history: ClassVar = ACTION_HISTORY
+
+    @model_validator(mode="after")
+    def _check_outcomes(self) -> Self:
+        if self.outcomes and (self.phase != "all" or self.state != "none" or not self.uses_actions):
+            raise ValueError('`outcomes` needs a model of frames and actions alone, in the phase "all"')
+        return self
 
     @property
     def design(self) -> WarpingConfig:
@@ -49,6 +67,22 @@ class WarpingVideoTrainer(VideoTrainer):
     }
     model_class = WarpingVideoModel
 
+    def init(self, key: PRNGKeyArray) -> dict[str, Weights]:
+        """Returns the weights that this phase trains. Those of the task are under "task"."""
+        weights = super().init(key)
+        if not self.settings.outcomes:
+            return weights
+        frame = self._model.encode(self._example_batch.rgb[0, 0])
+        return weights | {
+            "task": init_outcome_weights(self._model.task, frame, self._example_batch.controls[0, 0], key)
+        }
+
+    def export(self, weights: dict[str, Weights]) -> Any:
+        """Returns the video model."""
+        if "task" in weights:
+            weights = weights | {"task": self._model.task.replace(weights=weights["task"])}
+        return super().export(weights)
+
     def _own_settings(self, base: WarpingVideoModel) -> dict[str, Any]:
         return {}
 
@@ -63,6 +97,11 @@ class WarpingVideoTrainer(VideoTrainer):
         controls = [np.reshape(next(batches).controls, (-1, NUM_CONTROLS)) for _ in range(16)]
         seen = np.concatenate([*controls, self._model.control_range])
         self._model = self._model.replace(control_range=jnp.stack([seen.min(axis=0), seen.max(axis=0)]))
+        settings = self.settings
+        if settings.outcomes:
+            rows = self._sampler(data).rows()
+            task = survey_task(data, rows, settings.starts, settings.timeout, base.task if base else None)
+            self._model = self._model.replace(task=task)
 
     def _init_network(self, key: PRNGKeyArray) -> Weights:
         model = self._model
@@ -88,8 +127,12 @@ class WarpingVideoTrainer(VideoTrainer):
         batch_size, clip_length = frames.shape[:2]
         prompt_key, caption_key, blur_key, *frame_keys = jax.random.split(key, clip_length + 2)
         has_prompt, has_caption = drop_conditioning(prompt_key, caption_key, batch_size)
+        first_has_prompt = has_prompt
         sigma = _MAX_BLUR_SIGMA * jax.random.uniform(blur_key, (batch_size,)) ** 2
         previous = _blur(tiling, frames[:, 0], sigma)
+
+        # ViZDoom draws no frame once an episode has ended, so such a frame teaches nothing.
+        is_drawn = jnp.ones((batch_size, clip_length), bool) if batch.outcomes is None else ~batch.outcomes.terminated
 
         psnr, levels, warp_errors = [], [], []
         for time, frame_key in enumerate(frame_keys, 1):
@@ -102,7 +145,9 @@ class WarpingVideoTrainer(VideoTrainer):
 
             # The flow learns only from how well the warped frame matches, so that it stays a true optical flow.
             motion = model.predict_motion(conditioning)
-            warp_errors.append(jnp.sum(_warp_error(motion.warped - target) * has_prompt) / batch_size)
+            warp_errors.append(
+                jnp.sum(_warp_error(motion.warped - target) * has_prompt * is_drawn[:, time]) / batch_size
+            )
             motion = motion._replace(flow=lax.stop_gradient(motion.flow), warped=lax.stop_gradient(motion.warped))
 
             level = _sample_levels(level_key, batch_size, self.settings.pure)
@@ -119,7 +164,16 @@ class WarpingVideoTrainer(VideoTrainer):
             "psnr_from_noise": jnp.sum(all_psnr * is_pure_noise) / jnp.maximum(is_pure_noise.sum(), 1),
             "warp_error": jnp.mean(jnp.stack(warp_errors)),
         }
-        return -all_psnr.mean() / 10 + _WARP_LOSS_WEIGHT * metrics["warp_error"], metrics
+        loss = -jnp.mean(all_psnr * is_drawn[:, 1:].T) / 10 + _WARP_LOSS_WEIGHT * metrics["warp_error"]
+        if batch.outcomes is None:
+            return loss, metrics
+
+        # Only a clip's last step is used, or the steps that end an episode would count half as often as the rest.
+        # Half of the examples see the real frame before it, and half the model's own drawing.
+        sees_real = (jnp.arange(batch_size) % 2 == 0) | ~first_has_prompt
+        before = jnp.where(sees_real[:, None, None, None], frames[:, -2], carry.frame)
+        outcomes = outcome_losses(model.task, before, batch.controls[:, -1], take_rows(batch.outcomes, np.s_[:, -1]))
+        return loss + sum(outcomes.values()), metrics | outcomes
 
 
 def _carry_for(batch: VideoClips, time: int, previous: Patches, has_prompt: Array, has_caption: Array) -> WarpingCarry:
