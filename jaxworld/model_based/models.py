@@ -35,6 +35,7 @@ _DEFAULTS: dict[str, dict[str, Any]] = {
         "width": 32,
         "depth": 2,
         "sampling_steps": 1,
+        "whiten": True,
     },
 }
 
@@ -107,8 +108,8 @@ class ModelPlan:
             raise JaxworldValueError(f"{where}: {self._world.name} has no stage {name!r}. {suggest_name(name, known)}")
         if not isinstance(entry, dict | str | bool):
             raise JaxworldValueError(
-                f"{where}: `{name}` must be a table for a model to fit, the name of a trained one, true for the rule, or "
-                f"false for nothing. It is {entry!r:.60}."
+                f"{where}: `{name}` must be a table for a model to fit, the name of a trained one, true for the rule, "
+                f"or false for nothing. It is {entry!r:.60}."
             )
         if name == VIDEO and (others := [other for other in self._config.models if other != VIDEO]):
             raise JaxworldValueError(f"{where}: a video model is the whole world, so leave out {join_names(others)}")

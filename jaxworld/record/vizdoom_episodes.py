@@ -67,7 +67,7 @@ class VizdoomCollector:
         return observed, [f"state/{name}" for name in player_only]
 
     def play_episode(self, number: int, max_steps: int) -> Fields:
-        """Plays at most `max_steps` of one episode, and returns its actions, rewards, states and ViZDoom's own frames."""
+        """Plays up to `max_steps` of an episode. Returns its actions, rewards, states and ViZDoom's own frames."""
         config = self._config
         seed, rng = config.episode_randomness(number)
         pose = sample_start(self._world, self._converter.template, rng) if config.random_starts else None

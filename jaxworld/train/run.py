@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any
 
 import jax
-import jax.numpy as jnp
+import numpy as np
 
 from jaxworld.backend.hosts import run_on_all, run_on_main
 from jaxworld.ops.trees import is_float
@@ -165,4 +165,4 @@ class Run:
 
 
 def _has_nan(tree: Any) -> bool:
-    return any(is_float(leaf) and jnp.isnan(leaf).any() for leaf in jax.tree.leaves(tree))
+    return any(is_float(leaf) and np.isnan(jax.device_get(leaf)).any() for leaf in jax.tree.leaves(tree))

@@ -1,4 +1,4 @@
-"""What makes a video model an environment: a network for rewards and endings, and the frames that episodes start from."""
+"""What makes a video model an environment: a network for rewards and endings, and the episodes' first frames."""
 
 from typing import Any, cast
 
@@ -17,8 +17,8 @@ _WIDTH = 96
 class OutcomeNetwork(nn.Module):
     """Samples a step's reward, and then whether the step ends the episode.
 
-    It sees the frame before the step and the latest actions. It does not see the frame after, because ViZDoom draws none
-    once an episode has ended, and the repeated frame in a recording would give the ending away.
+    It sees the frame before the step and the latest actions. It does not see the frame after, because ViZDoom draws
+    none once an episode has ended, and the repeated frame in a recording would give the ending away.
     """
 
     num_rewards: int

@@ -27,6 +27,7 @@ from jaxworld.learned.video.warping_network import (
     MotionNetwork,
     Patches,
 )
+from jaxworld.learned.video.whitening import Whitening
 from jaxworld.learned.video.world import make_video_world
 from jaxworld.ops.trees import OPTIONAL
 
@@ -49,10 +50,12 @@ class WarpingVideoModel(BaseVideoModel):
     Attributes:
         control_range: The least and the greatest value of each control in its training data. An action is clipped to
             these, so a key that it has never seen does nothing.
+        whitening: Mixes the colour channels into those that the networks see, if it was trained with `whiten = true`.
         task: The rewards, endings and first frames, if it was trained with `outcomes = true`.
     """
 
     control_range: Float[Array, "2 keys+mouse"]
+    whitening: Whitening | None = struct.field(default=None, metadata=OPTIONAL)
     task: VideoTask | None = struct.field(default=None, metadata=OPTIONAL)
 
     __repr__ = BaseVideoModel.__repr__
@@ -72,15 +75,22 @@ class WarpingVideoModel(BaseVideoModel):
         """Returns `task`, or raises if the model has none."""
         if self.task is None:
             raise JaxworldValueError(
-                "this video model predicts no rewards or endings, so it is not a world. Train one with `outcomes = true` "
-                "in [model]."
+                "this video model predicts no rewards or endings, so it is not a world. Train one with "
+                "`outcomes = true` in [model]."
             )
         return self.task
 
     def encode(self, rgb: UInt8[Array, "*batch height width 3"]) -> Float[Array, "*batch tokens 3 pixels"]:
         """Converts frames to the networks' patches."""
         latents = PIXEL_GAIN * self.tokenizer.encode(rgb[..., None, :, :, :])
-        return latents.reshape(*latents.shape[:-1], 3, -1)
+        patches = latents.reshape(*latents.shape[:-1], 3, -1)
+        return patches if self.whitening is None else self.whitening.apply(patches)
+
+    def decode(self, patches: Float[Array, "tokens 3 pixels"]) -> UInt8[Array, "1 height width 3"]:
+        """Converts the networks' patches to a frame."""
+        if self.whitening is not None:
+            patches = self.whitening.undo(patches)
+        return self.tokenizer.decode(patches.reshape(len(patches), -1) / PIXEL_GAIN)
 
     def build_conditioning(self, carry: WarpingCarry) -> FrameConditioning:
         """Returns the networks' conditioning for a batch of carries, which already hold the new frame's action."""
@@ -161,7 +171,7 @@ class WarpingVideoModel(BaseVideoModel):
             return model.denoise(conditioning, motion, noisy, level[None])
 
         patches = sample_latent(denoise, conditioning.previous.shape, key, model.steps, model.temperature)[0]
-        frames = model.tokenizer.decode(patches.reshape(len(patches), -1) / PIXEL_GAIN)
+        frames = model.decode(patches)
         return frames, carry._replace(frame=model.encode(frames[0]), prompted=jnp.float32(1))
 
 

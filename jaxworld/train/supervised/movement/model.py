@@ -43,6 +43,8 @@ _MIN_IMPACT = 1.0  # units by which a move must be cut short to count as an impa
 _BLOCK_SIZE = 50_000  # the most ticks in the linear fit, in the held-out set, and in one block of a NumPy computation
 _IRLS_ITERATIONS = 25
 
+Batch = tuple[Transitions, LearnedMovement]
+
 
 class MovementSettings(ModelSettings):
     """The `[model]` table for `name = "movement"`.
@@ -77,8 +79,11 @@ class MovementModel:
         never_jumped = not self._transitions.vertical.jump.any()
         self._stage = LearnedMovement(thrust, retention, {}, settings.width, settings.depth, never_jumped=never_jumped)
 
-    def batches(self, data: Dataset, batch_size: int, seed: int, start: int) -> Iterator[Transitions]:
-        """Yields batches that favour the ticks near walls."""
+    def batches(self, data: Dataset, batch_size: int, seed: int, start: int) -> Iterator[Batch]:
+        """Yields batches that favour the ticks near walls.
+
+        Each comes with the stage's fitted thrust and drag. As constants of the loss, they would make every run compile.
+        """
         if data is self._data:
             transitions = self._transitions
         else:
@@ -86,7 +91,7 @@ class MovementModel:
         cumulative = np.cumsum(_map_blocks(_sampling_weights, transitions), dtype=np.float64)
         for step in itertools.count(start):
             uniform = np.random.default_rng([seed, step]).uniform(0, cumulative[-1], batch_size)
-            yield take_rows(transitions, np.searchsorted(cumulative, uniform))
+            yield take_rows(transitions, np.searchsorted(cumulative, uniform)), self._stage
 
     def init(self, key: PRNGKeyArray) -> dict[str, Any]:
         """Returns the initial weights of both networks."""
@@ -97,13 +102,12 @@ class MovementModel:
         falls = FallNetwork(self.settings.width // 2).init(jax.random.fold_in(key, 1), vertical)
         return {"contacts": contacts["params"], "falls": falls["params"]}
 
-    def loss(
-        self, weights: dict[str, Any], batch: Transitions, key: PRNGKeyArray
-    ) -> tuple[Float[Array, ""], BatchMetrics]:
+    def loss(self, weights: dict[str, Any], batch: Batch, key: PRNGKeyArray) -> tuple[Float[Array, ""], BatchMetrics]:
         """Returns the sum of the horizontal and the vertical loss."""
-        stage = self.export(weights)
-        horizontal_loss, metrics = self._horizontal_loss(stage, batch, key)
-        vertical_loss = _vertical_loss(stage, batch)
+        transitions, stage = batch
+        stage = stage.replace(weights=weights)
+        horizontal_loss, metrics = self._horizontal_loss(stage, transitions, key)
+        vertical_loss = _vertical_loss(stage, transitions)
         return horizontal_loss + vertical_loss, metrics | {"fall_loss": vertical_loss}
 
     def export(self, weights: dict[str, Any]) -> LearnedMovement:

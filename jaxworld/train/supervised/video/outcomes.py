@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, Bool, Float, PRNGKeyArray
+from jaxtyping import Array, Bool, Float, PRNGKeyArray, Shaped
 
 from jaxworld.core.action import BUTTONS
 from jaxworld.errors import JaxworldValueError
@@ -23,7 +23,7 @@ _MAX_STARTS = 512
 class Outcomes(NamedTuple):
     """What the step that led to each frame gave."""
 
-    reward: Float[Any, "*n"]
+    reward: Shaped[Any, "*n"]  # in a batch, the index of its bin
     terminated: Bool[Any, "*n"]
     is_first: Bool[Any, "*n"]  # no step led to this frame
 
@@ -33,6 +33,11 @@ class Outcomes(NamedTuple):
         rows = len(episode["reward"])
         reward = episode["reward"].reshape(rows, -1)[:, 0].astype(np.float32)
         return cls(reward, episode["is_terminal"].astype(bool), np.arange(rows) == 0)
+
+    def binned(self, rewards: Float[np.ndarray, " bins"]) -> "Outcomes":
+        """Replaces each reward by its bin. Done on the host, this lets runs on other data share a compiled loss."""
+        bins = nearest_bin(self.reward.ravel(), rewards).reshape(self.reward.shape)
+        return self._replace(reward=bins.astype(np.int32))
 
 
 def survey_task(data: Dataset, rows: Any, starts: str, timeout: int | None, base: VideoTask | None) -> VideoTask:
@@ -83,9 +88,8 @@ def outcome_losses(
 
     def losses(frame: Array, controls: Array, reward_bin: Array, ending: Array) -> dict[str, Array]:
         teacher = TeacherForcing({"reward": reward_bin, "ending": ending})
-        task.predict(frame, controls, teacher)
+        OutcomeNetwork(len(task.rewards)).apply({"params": task.weights}, frame, controls, teacher)
         return teacher.losses
 
-    reward_bins = nearest_bin(outcomes.reward, task.rewards)
-    by_example = jax.vmap(losses)(frames, controls, reward_bins, outcomes.terminated.astype(jnp.int32))
+    by_example = jax.vmap(losses)(frames, controls, outcomes.reward, outcomes.terminated.astype(jnp.int32))
     return {f"{name}_loss": loss.mean() for name, loss in by_example.items()}

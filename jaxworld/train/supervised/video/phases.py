@@ -24,6 +24,7 @@ from jaxworld.learned.video.base import (
 from jaxworld.learned.video.forecasting import Forecaster
 from jaxworld.learned.video.lora import Weights, init_adapters
 from jaxworld.learned.video.state_conditioning import EncodedState
+from jaxworld.learned.video.whitening import Whitening
 from jaxworld.storage.media import resize_box
 from jaxworld.storage.pretrained import open_model
 from jaxworld.storage.recordings.fields import Fields
@@ -94,6 +95,7 @@ class VideoClips(NamedTuple):
     style: Shaped[Any, "*n words"]  # the caption, as a bag of words
     states: EncodedState | None  # None unless the model is conditioned on the state
     outcomes: Outcomes | None = None  # None unless the model predicts them
+    whitening: Whitening | None = None  # the model's. As a constant of the loss, it would make every run compile.
 
 
 class VideoTrainer:

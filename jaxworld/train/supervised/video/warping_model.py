@@ -1,5 +1,6 @@
 """Trains `WarpingVideoModel`."""
 
+from collections.abc import Iterator
 from typing import Annotated, Any, ClassVar, Literal, Self
 
 import jax
@@ -15,6 +16,7 @@ from jaxworld.learned.video.sampling import gaussian_blur
 from jaxworld.learned.video.tokenizer import Tiling, Tokenizer, capped_psnr
 from jaxworld.learned.video.warping_model import ACTION_HISTORY, WarpingCarry, WarpingVideoModel
 from jaxworld.learned.video.warping_network import PIXEL_GAIN, Denoiser, MotionNetwork, Patches, WarpingConfig
+from jaxworld.learned.video.whitening import Whitening
 from jaxworld.train.supervised.data import Dataset, take_rows
 from jaxworld.train.supervised.model import BatchMetrics
 from jaxworld.train.supervised.video.outcomes import init_outcome_weights, outcome_losses, survey_task
@@ -33,11 +35,13 @@ class WarpingSettings(ConditioningSettings):
     """The `[model]` table for `name = "warping_video"`.
 
     Attributes:
+        whiten: Whether the model works in whitened colours, in which small things of a rare hue count for more.
         outcomes: Whether the model also predicts rewards and endings, which makes it a world.
         starts: Where that world's episodes start: at the "first" frame of a recorded one, or at "any".
         timeout: The ticks after which it truncates them; 0 for never. By default, those of the longest recorded one.
     """
 
+    whiten: bool = False
     outcomes: bool = False
     starts: Literal["first", "any"] = "first"
     timeout: Annotated[int, Field(ge=0)] | None = None
@@ -67,6 +71,13 @@ class WarpingVideoTrainer(VideoTrainer):
     }
     model_class = WarpingVideoModel
 
+    def batches(self, data: Dataset, batch_size: int, seed: int, start: int) -> Iterator[VideoClips]:
+        """Yields batches of clips."""
+        task = self._model.task
+        for batch in super().batches(data, batch_size, seed, start):
+            outcomes = None if task is None else batch.outcomes.binned(np.asarray(task.rewards))
+            yield batch._replace(outcomes=outcomes, whitening=self._model.whitening)
+
     def init(self, key: PRNGKeyArray) -> dict[str, Weights]:
         """Returns the weights that this phase trains. Those of the task are under "task"."""
         weights = super().init(key)
@@ -84,11 +95,12 @@ class WarpingVideoTrainer(VideoTrainer):
         return super().export(weights)
 
     def _own_settings(self, base: WarpingVideoModel) -> dict[str, Any]:
-        return {}
+        return {"whiten": base.whitening is not None}
 
     def _own_fields(self, base: WarpingVideoModel | None) -> dict[str, Any]:
         return {
             "tokenizer": Tokenizer(None, Tiling(self.settings.resolution, self.settings.patch, 1)),
+            "whitening": base.whitening if base else None,
             "control_range": base.control_range if base else jnp.zeros((2, NUM_CONTROLS), jnp.float32),
         }
 
@@ -98,6 +110,8 @@ class WarpingVideoTrainer(VideoTrainer):
         seen = np.concatenate([*controls, self._model.control_range])
         self._model = self._model.replace(control_range=jnp.stack([seen.min(axis=0), seen.max(axis=0)]))
         settings = self.settings
+        if settings.whiten and base is None:
+            self._model = self._model.replace(whitening=Whitening.fit(self._model.encode(next(batches).rgb[:, 0])))
         if settings.outcomes:
             rows = self._sampler(data).rows()
             task = survey_task(data, rows, settings.starts, settings.timeout, base.task if base else None)
@@ -121,7 +135,7 @@ class WarpingVideoTrainer(VideoTrainer):
 
         A model that saw only real frames would never learn to repair its own, and its video would blur.
         """
-        model = model.with_merged_adapters()
+        model = model.with_merged_adapters().replace(whitening=batch.whitening)
         tiling = model.tokenizer.tiling
         frames = model.encode(batch.rgb)
         batch_size, clip_length = frames.shape[:2]
