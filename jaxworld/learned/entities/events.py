@@ -354,6 +354,10 @@ class LearnedEvents(struct.PyTreeNode):
             fields[ATTACKER.name] = jnp.append(parents, -1)
         for pool in sorted({world.kinds.pools[index] for index in offspring_kinds}):
             in_pool = (spawn_ids > 0) & (take(np.array(world.kinds.pools), kind) == pool)
+            # No recording shows more entities than there are slots, so an arrival into a full pool is a wrong guess.
+            slots = world.kinds.slots(pool)
+            num_free = jnp.sum(~state.entities.active[slots.start : slots.stop])
+            in_pool = in_pool.at[-1].set(in_pool[-1] & (num_free > jnp.sum(in_pool[:-1])))
             state = spawn(world.kinds, state, pool, in_pool, kind, position, footing, **fields)
         num_dropped = jnp.sum(requests.child > 0, dtype=jnp.int32) - jnp.sum(parent_exists, dtype=jnp.int32)
         return state.replace(overflow=state.overflow + num_dropped)
