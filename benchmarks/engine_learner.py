@@ -36,6 +36,7 @@ def _worker(task: TaskSettings, agent: Agent, seeds: list[int], pipe: Connection
         games = [import_vizdoom().DoomGame() for _ in seeds]
         for game, seed in zip(games, seeds, strict=True):
             game.load_config(str(task.path))
+            game.set_render_hud(task.status_bar)  # as when the agent is scored
             game.clear_available_game_variables()
             game.set_seed(seed)
             stack.enter_context(run_game(game, task.path.name))
@@ -88,12 +89,12 @@ def _open_vector_env(task: TaskSettings, agent: Agent, envs: int, seed: int) -> 
             worker.join()
 
 
-def train_in_vizdoom(config: TrainConfig) -> Iterator[tuple[Agent, dict[str, float]]]:
+def train_in_vizdoom(config: TrainConfig, averages: bool = False) -> Iterator[tuple[Agent, dict[str, float]]]:
     """Yields the agent and the metrics after each update. ViZDoom has no state for a privileged critic."""
     ppo = config.ppo
     num_updates = config.num_updates(ppo.worlds * ppo.horizon)
     task = read_settings(find_vizdoom_config(config.world.source))
-    agent = make_task(config).agent
+    agent = make_task(config).agent.replace(averages=averages)
     context = Context(agent, ppo, jnp.zeros(()))
     compiled_act = jax.jit(functools.partial(act, PpoLearner, context))
     compiled_update = jax.jit(lambda progress, *args: update(PpoLearner, context._replace(progress=progress), *args))

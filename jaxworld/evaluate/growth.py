@@ -19,6 +19,8 @@ from jaxworld.train.supervised.growth.dataset import VoxelCrops, load_crops
 from jaxworld.train.supervised.growth.models import DiscoveryBatch
 from jaxworld.validation import as_count
 
+_NEAR_VOXELS = 4
+
 Grid = Bool[np.ndarray, "x y z"]
 
 
@@ -35,6 +37,7 @@ def score_completion(
     Returns:
         The intersection over union (IoU) of the `"solid"` voxels and of the `"air"`, pooled over all views, for each
         of three predictors: the `"model"`; `"nearest"`, which copies the nearest known voxel; and `"all solid"`.
+        `"near"` is the IoU of the solid voxels that lie within four voxels of a known one.
 
     Raises:
         JaxworldValueError: If `stage` is not a completion model, or `recordings` is not a list of suitable recordings.
@@ -42,8 +45,10 @@ def score_completion(
     scenes = _gather(stage, Completion, recordings, views)
     # Each confusion matrix is flat, and indexed by 2 * truth + prediction.
     confusion = {name: np.zeros(4, np.int64) for name in ("model", "nearest", "all solid")}
+    near_confusion = {name: np.zeros(4, np.int64) for name in confusion}
     for scene in zip(*scenes, strict=True):
         solid, known, inside = VoxelCrops(*scene).unpack_masks()
+        is_near = distance_transform_edt(~known) <= _NEAR_VOXELS
         predictions = {
             "model": np.asarray(_complete(stage, solid & known, known)),
             "nearest": nearest_known(solid, known),
@@ -51,7 +56,11 @@ def score_completion(
         }
         for name, prediction in predictions.items():
             confusion[name] += np.bincount((2 * solid + prediction)[inside & ~known], minlength=4)
-    return {name: _intersection_over_union(*counts.tolist()) for name, counts in confusion.items()}
+            near_confusion[name] += np.bincount((2 * solid + prediction)[inside & ~known & is_near], minlength=4)
+    scores = {name: _intersection_over_union(*counts.tolist()) for name, counts in confusion.items()}
+    for name, counts in near_confusion.items():
+        scores[name]["near"] = _intersection_over_union(*counts.tolist())["solid"]
+    return scores
 
 
 def score_discovery(stage: Discovery, recordings: Sequence[PathLike], views: int = 100) -> dict[str, dict[str, float]]:

@@ -11,9 +11,16 @@ from jaxworld.core.action import Action
 from jaxworld.core.state import State
 from jaxworld.core.world import World
 from jaxworld.learned.growth.first_view import UnexploredTerrain, require_unexplored
-from jaxworld.learned.growth.network import CropNetwork, CropNetworkConfig, VoxelMasks
+from jaxworld.learned.growth.network import (
+    NUM_VOXEL_FEATURES,
+    CropNetwork,
+    CropNetworkConfig,
+    VoxelMasks,
+    voxel_features,
+)
 from jaxworld.learned.growth.visibility import shift
 from jaxworld.ops.masks import if_any_in_batch
+from jaxworld.ops.trees import OPTIONAL
 from jaxworld.terrain.voxels.crops import Crop, CropFlags, CropShape
 from jaxworld.terrain.voxels.storage import VoxelState
 from jaxworld.terrain.voxels.volume import AIR, MAX_MATERIALS
@@ -38,6 +45,7 @@ class Completion(struct.PyTreeNode):
         shape: The size of the crop.
         voxel: The size of the voxels that it was trained on, in units.
         period: The ticks from one run of the stage to the next.
+        refines: Whether it adds `voxel_features` to its cells' logits, with weights that the network predicts.
     """
 
     weights: dict[str, Any]
@@ -46,6 +54,7 @@ class Completion(struct.PyTreeNode):
     shape: CropShape = struct.field(pytree_node=False)
     voxel: float = struct.field(pytree_node=False)
     period: int = struct.field(pytree_node=False, default=4)
+    refines: bool = struct.field(pytree_node=False, default=False, metadata=OPTIONAL)
 
     tunable: ClassVar = ("openness",)
     writes: ClassVar = ("terrain.edits", "overflow")
@@ -55,14 +64,27 @@ class Completion(struct.PyTreeNode):
         require_unexplored(world, "completion", self.voxel)
         return self
 
+    @property
+    def network(self) -> CropNetwork:
+        """The Flax module that `weights` belong to. Its outputs for each token are the weights of the refinement."""
+        return CropNetwork(self.design, self.refines * NUM_VOXEL_FEATURES * self.shape.layers)
+
     def logits(self, solid: VoxelMasks, known: VoxelMasks) -> Float[Array, "batch side side layers"]:
         """Returns the logit that each voxel is solid.
 
         `solid` is read only where `known` is set. To the network, an unknown voxel is neither solid nor air.
         """
-        cells = self.design.pool(known & solid, known & ~solid)
-        cell_logits, _ = CropNetwork(self.design).run(self.weights, cells)
-        return self.design.upsample(cell_logits)
+        masks = (known & solid, known & ~solid)
+        cell_logits, token_outputs = self.network.run(self.weights, self.design.pool(*masks))
+        logits = self.design.upsample(cell_logits)
+        if not self.refines:
+            return logits
+        batch, grid = token_outputs.shape[:2]
+        by_token = (batch, grid, self.design.token_side, grid, self.design.token_side, self.shape.layers)
+        trusts = jnp.split(token_outputs[:, :, None, :, None], NUM_VOXEL_FEATURES, axis=-1)
+        for trust, feature in zip(trusts, voxel_features(*masks), strict=True):
+            logits += (trust * feature.reshape(by_token)).reshape(logits.shape)
+        return logits
 
     def __call__(self, world: World, state: State, action: Action, key: PRNGKeyArray) -> State:
         terrain = require_unexplored(world, "completion", self.voxel)

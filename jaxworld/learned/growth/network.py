@@ -20,7 +20,11 @@ _KERNEL_GAIN = 0.25  # slows the kernels' learning, since a gradient step moves 
 # Each blur is the exponent of the distance, and the horizontal and vertical scales in cells. The first favours the
 # nearest voxels, the second spreads along a layer, and the third along a column.
 _BLURS = ((2, 2.0, 4.0), (1, 2.0, 0.2), (1, 0.8, 8.0))
+# The same in voxels, for `voxel_features`. A scale of 0 does not blur along those axes.
+_FINE_BLURS = ((2, 1.2, 1.2), (1, 1.0, 0.0), (1, 0.0, 2.0))
+NUM_VOXEL_FEATURES = len(_FINE_BLURS)
 _EPSILON = 1e-30
+_FINE_EPSILON = 1e-5  # a fine blur fades where it finds less than this
 
 VoxelMasks = Bool[Array, "batch side side layers"]
 Cells = UInt8[Array, "batch channels x y layers"]  # how many of a cell's voxels are set in each mask
@@ -111,6 +115,22 @@ class CropNetwork(nn.Module):
         return cast(Any, self.apply({"params": weights}, *inputs))
 
 
+def voxel_features(known_solid: VoxelMasks, known_air: VoxelMasks) -> list[Float[Array, "batch side side layers"]]:
+    """Spreads the known voxels a short way, at full resolution. Each feature is 1 for solid and -1 for air."""
+    side, layers = known_solid.shape[2:]
+    signs = jnp.stack([known_solid.astype(jnp.float32) - known_air, known_solid | known_air]).astype(jnp.float32)
+    features = []
+    for exponent, horizontal_scale, vertical_scale in _FINE_BLURS:
+        blurred = signs
+        if vertical_scale:
+            blurred = blurred @ _blur_matrix(layers, vertical_scale, exponent, _FINE_EPSILON / 100)
+        if horizontal_scale:
+            horizontal = _blur_matrix(side, horizontal_scale, exponent, _FINE_EPSILON / 100)
+            blurred = jnp.einsum("cnxyz,xu,yv->cnuvz", blurred, horizontal, horizontal)
+        features.append(blurred[0] / (blurred[1] + _FINE_EPSILON))
+    return features
+
+
 def _to_tokens(cells: Float[Array, "batch x y layers"]) -> Float[Array, "grid*grid*batch features"]:
     batch = len(cells)
     grid = cells.shape[1] // _PATCH
@@ -138,9 +158,10 @@ def _blur_features(occupancy: Float[Array, "batch 2 x y layers"]) -> list[Float[
     return [*features, distance]
 
 
-def _blur_matrix(size: int, scale: float, exponent: int) -> Float[np.ndarray, "size size"]:
+def _blur_matrix(size: int, scale: float, exponent: int, cutoff: float = 0) -> Float[np.ndarray, "size size"]:
     distance = np.abs(np.arange(size)[:, None] - np.arange(size)[None])
-    return np.exp(-((distance / scale) ** exponent)).astype(np.float32)
+    weights = np.exp(-((distance / scale) ** exponent))
+    return np.where(weights < cutoff, 0, weights).astype(np.float32)
 
 
 def _initial_kernels(grid: int) -> Float[Array, "groups taps taps"]:

@@ -68,7 +68,7 @@ def test_a_throw_is_traced_to_its_parent_and_its_wind_up(world, recording):
     features = episode.entity_features(BALL + 1)
     assert np.flatnonzero(features.pose[:, THROWER] == ATTACK_POSE)[0] == THROW - 6
     assert features.pose_ticks[THROW - 1, THROWER] == 6
-    assert not episode.has_target[-6:, THROWER].any()
+    assert not episode.has_pose[-6:, THROWER].any()
     assert episode.has_target[:, 0].all()
 
 

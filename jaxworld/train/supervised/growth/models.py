@@ -14,7 +14,7 @@ from jaxworld.errors import JaxworldValueError
 from jaxworld.learned.binding import Binding
 from jaxworld.learned.growth.completion import Completion
 from jaxworld.learned.growth.discovery import NO_ENTITY, Discovery, candidate_voxels
-from jaxworld.learned.growth.network import NUM_GROUPS, Cells, CropNetwork, CropNetworkConfig
+from jaxworld.learned.growth.network import NUM_GROUPS, Cells, CropNetwork, CropNetworkConfig, VoxelMasks
 from jaxworld.terrain.voxels.crops import CropShape
 from jaxworld.terrain.voxels.storage import CHUNK_SIDE
 from jaxworld.train.supervised.config import ModelSettings
@@ -74,9 +74,11 @@ class CompletionSettings(CropSettings):
 
     Attributes:
         openness: The trained stage's initial threshold on the logit of a solid voxel. Training does not use it.
+        refine: Whether to correct each voxel by the known voxels near it, which a cell of several columns cannot do.
     """
 
     openness: float = 0.0
+    refine: bool = False
 
 
 class _CropModel:
@@ -115,31 +117,32 @@ class CompletionModel(_CropModel):
         "full": {"side": 64, "layers": 24, "below": 8, "grain": 1, "width": 512, "depth": 16, "views": 4000},
     }
 
-    def batches(self, data: Dataset, batch_size: int, seed: int, start: int) -> Iterator[Cells]:
-        """Yields cells with two input channels, known solid and known air, and two targets: unknown solid and air."""
+    def batches(self, data: Dataset, batch_size: int, seed: int, start: int) -> Iterator[list[Any]]:
+        """Yields masks of the voxels that are solid, known, and inside the map."""
         for crops in self._crop_batches(data, batch_size, seed, start):
-            solid, known, inside = crops.unpack_masks()
-            unknown = inside & ~known
-            yield self.design.pool(known & solid, known & ~solid, unknown & solid, unknown & ~solid)
+            yield crops.unpack_masks()
 
     def init(self, key: PRNGKeyArray) -> Any:
         """Returns the initial weights."""
-        return CropNetwork(self.design).init(key, self._blank_cells(2))["params"]
+        return self.export({}).network.init(key, self._blank_cells(2))["params"]
 
-    def loss(self, weights: Any, batch: Cells, key: PRNGKeyArray) -> tuple[Float[Array, ""], BatchMetrics]:
+    def loss(self, weights: Any, batch: list[VoxelMasks], key: PRNGKeyArray) -> tuple[Float[Array, ""], BatchMetrics]:
         """Returns the cross-entropy of the unknown voxels. Every crop has the same weight, however few it has."""
-        logits, _ = CropNetwork(self.design).run(weights, batch[:, :2])
-        solid, air = jnp.unstack(batch[:, 2:].astype(jnp.float32), axis=1)
-        unknown = solid + air
-        cross_entropy = jnp.sum(_binomial_cross_entropy(logits, solid, unknown), axis=_CROP_AXES)
+        solid, known, inside = batch
+        logits = self.export(weights).logits(solid, known)
+        unknown = (inside & ~known).astype(jnp.float32)
+        hidden_solid = unknown * solid
+        cross_entropy = jnp.sum(_binomial_cross_entropy(logits, hidden_solid, unknown), axis=_CROP_AXES)
         loss = jnp.mean(cross_entropy / jnp.maximum(jnp.sum(unknown, axis=_CROP_AXES), 1))
         predicts_solid = logits > 0
-        iou = jnp.sum(solid * predicts_solid) / jnp.maximum(jnp.sum(solid + air * predicts_solid), 1)
-        return loss, {"iou": iou}
+        union = jnp.sum(jnp.where(predicts_solid, unknown, hidden_solid))
+        return loss, {"iou": jnp.sum(hidden_solid * predicts_solid) / jnp.maximum(union, 1)}
 
     def export(self, weights: Any) -> Completion:
         """Returns the stage."""
-        return Completion(weights, jnp.float32(self.settings.openness), self.design, self.shape, self.settings.voxel)
+        settings = self.settings
+        openness = jnp.float32(settings.openness)
+        return Completion(weights, openness, self.design, self.shape, settings.voxel, refines=settings.refine)
 
 
 class DiscoveryBatch(NamedTuple):
