@@ -78,6 +78,7 @@ nav:
       - fitting.md
       - learned.md
       - learned-worlds.md
+      - model-based.md
       - completion.md
       - neural-frames.md
       - judging.md

@@ -38,9 +38,8 @@ def train(
         if path.exists():
             continue
         config = _read(task, method).with_overrides({"seed": seed})
-        curve = (
-            _train_in_vizdoom(task, config) if method == "vizdoom" else _train_in_model(config, path.with_suffix(""))
-        )
+        folder = path.with_suffix("")
+        curve = _train_in_vizdoom(task, config) if method == "vizdoom" else _train_in_model(config, folder)
         out.mkdir(parents=True, exist_ok=True)
         write_bytes(path, json.dumps(curve).encode())
         print(task, method, seed, curve, flush=True)

@@ -23,6 +23,8 @@ _SIMULATION_FLAGS = (
     "episodes",
     "steps",
     "repeat",
+    "hold",
+    "decisions",
     "channels",
     "buttons",
     "random_starts",
@@ -53,6 +55,10 @@ class Record:
     """The steps after which an episode is truncated."""
     repeat: Annotated[int | None, tyro.conf.arg(metavar="N")] = None
     """The action repeat: for how many ticks each action is held. By default 1, or an agent's own."""
+    hold: int = 1
+    """For how many steps the player holds each decision. Every step still gets a row."""
+    decisions: Annotated[int | None, tyro.conf.arg(metavar="N")] = None
+    """A budget of decisions for the whole dataset, in place of --episodes."""
     channels: Annotated[str, tyro.conf.arg(metavar="NAME[,NAME...]")] = ",".join(CHANNELS)
     """What to store besides actions, rewards and episode ends. `semantic` and `instance` are segmentations."""
     buttons: Annotated[str | None, tyro.conf.arg(metavar="NAME[,NAME...]")] = None
@@ -77,7 +83,7 @@ class Record:
         start_time = time.perf_counter()
         with progress_bar() as bar:
             # The bar is hidden until play begins, so that a mistake prints nothing but its error.
-            task = bar.add_task("episodes", visible=False)
+            task = bar.add_task("episodes" if self.decisions is None else "decisions", visible=False)
 
             def report(done: int, total: int) -> None:
                 bar.update(task, completed=done, total=total, visible=True)

@@ -92,7 +92,7 @@ def test_a_loop_without_end_is_stopped_with_an_error(monkeypatch):
 
 
 class Gust(struct.PyTreeNode):
-    """A user's stage. With wide weights it is a network."""
+    """A user's stage. With wide weights it is a large network."""
 
     weights: jax.Array
     writes = ("entities.velocity",)
@@ -106,15 +106,15 @@ def kernels_in(lowered):
     return lowered.as_text().count(f"custom_call @{KERNEL}")
 
 
-@pytest.mark.parametrize("width", [2, 64])
-def test_a_users_stage_is_a_kernel_and_a_network_stays_with_xla_between_kernels(width):
+@pytest.mark.parametrize("width", [64, 256])
+def test_a_users_stage_is_a_kernel_and_a_large_network_stays_with_xla_between_kernels(width):
     world = jw.make("maze", levels=2, resolution=(8, 8))
     world = world.with_stage("gust", Gust(jnp.full((width, width), 1 / width)), after="control")
     states = jax.vmap(world.reset)(jax.random.split(KEY, 4))
     step = jax.vmap(jw.World.step, (None, 0, None))
     traced = jax.jit(step).trace(world, states, jw.Action())
     is_network = "dot_general" in primitives_in(traced.jaxpr.jaxpr)
-    assert (is_network, kernels_in(traced.lower())) == ((True, len(world.stages) - 1) if width > 2 else (False, 1))
+    assert (is_network, kernels_in(traced.lower())) == ((True, len(world.stages) - 1) if width > 64 else (False, 1))
     ours = step(world, states, jw.Action()).entities.position
     with jw.use_backend("xla"):
         np.testing.assert_allclose(ours, step(world, states, jw.Action()).entities.position, atol=1e-3)

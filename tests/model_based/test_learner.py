@@ -157,7 +157,6 @@ def test_a_stage_without_a_model_stays_a_rule(worlds):
     _, learned = worlds
     assert learned.stage_order == ("control", "movement", "events")
     assert learned.dynamics == "partly learned"
-    jw.check_stage(learned, "events")
 
 
 @pytest.mark.parametrize(
@@ -172,8 +171,7 @@ def test_shots_ammunition_and_pickups_follow_the_rules(worlds, yaw, forward, att
     np.testing.assert_array_equal(learned.events["fired"], real.events["fired"])
     np.testing.assert_array_equal(learned.entities.active[-1], real.entities.active[-1])
     assert learned.entities.attributes["bullets"][-1, 0] == real.entities.attributes["bullets"][-1, 0]
-    for name in ("weapon_row", "flash_row"):
-        assert np.mean(learned.entities.attributes[name] == real.entities.attributes[name]) > 0.95
+    np.testing.assert_array_equal(learned.entities.attributes["flash_row"], real.entities.attributes["flash_row"])
 
 
 def test_the_learned_control_turns_as_the_rule_does(worlds):

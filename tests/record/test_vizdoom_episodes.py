@@ -150,6 +150,17 @@ def test_a_timeout_truncates_and_the_scripted_player_ends_a_task(tmp_path):
     assert won["is_terminal"][-1] and won["reward"][-1] > 90 and won["state/entities/health"][-1, 0] == 100
 
 
+def test_a_budget_of_held_decisions_gives_every_tick_of_the_same_play(tmp_path):
+    settings = STATES | {"decisions": 150, "buttons": "move_left,move_right,attack"}
+    by_step = record("doom/basic", tmp_path / "steps", repeat=4, steps=75, **settings)
+    by_tick = record("doom/basic", tmp_path / "ticks", hold=4, steps=300, **settings)
+    assert by_step.rows - len(by_step) == 150 and len(by_step) == len(by_tick) > 1
+    for index in range(len(by_step)):
+        steps, ticks = by_step.episode(index), by_tick.episode(index)
+        assert steps["reward"].sum() == ticks["reward"].sum()
+        np.testing.assert_array_equal(steps["state/entities/position"][:-1], ticks["state/entities/position"][:-1:4])
+
+
 def test_objects_without_a_kind_or_a_slot_are_reported(tmp_path):
     (path := tmp_path / "few.toml").write_text(
         'extends = "vizdoom:take_cover.cfg"\nignore_scripts = true\n[kinds.imp]\nslots = 1\n[episode]\ncombat = false'

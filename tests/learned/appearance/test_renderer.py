@@ -6,7 +6,9 @@ import numpy as np
 import pytest
 
 import jaxworld as jw
+from jaxworld.learned.appearance.neural_view import NeuralView
 from jaxworld.learned.appearance.reprojection import PreviousFrame
+from jaxworld.train.config import read_config
 
 KEY = jax.random.key(0)
 
@@ -41,6 +43,17 @@ def test_it_draws_its_own_map_without_reading_the_textured_frame(renderer, home)
     assert rgb.dtype == np.uint8
     assert np.mean(renderer.knows(home)) > 0.99
     assert psnr(rgb, home.rgb) > psnr(np.mean(home.rgb, axis=(0, 1)), home.rgb) + 4
+
+
+def test_attached_to_a_world_it_draws_an_agents_observation(renderer, home):
+    world = renderer.attach(jw.make("freedoom2/MAP01", resolution=renderer.resolution))
+    frame = world.render(world.reset(KEY))
+    assert psnr(frame.rgb, renderer.draw(home, renderer.start(), KEY)[0]) > 35 > psnr(frame.rgb, home.rgb)
+    np.testing.assert_array_equal(frame.depth, home.depth)
+
+    table = {"source": "doom/basic", "resolution": [8, 12], "renderer": "doom/renderer"}
+    from_config = read_config({"steps": 1, "world": table}).make_world()
+    assert isinstance(from_config.renderer, NeuralView) and jw.Env(from_config).observation_space().shape == (8, 12, 3)
 
 
 def test_one_places_memory_is_never_painted_on_another(renderer, home):

@@ -118,6 +118,12 @@ def test_a_world_with_other_kinds_is_refused(world):
         other.with_stage("damage", world.stages["events"])
 
 
+def test_the_shipped_monsters_take_a_map_with_keens():
+    pytest.importorskip("vizdoom")
+    world = jw.make("freedoom2/MAP27", specials=False)
+    assert "keen" in world.with_stage("behaviour", jw.pretrained("doom/entities")).stages["behaviour"].binding.kinds
+
+
 def test_the_agent_that_never_saw_vizdoom_outlives_random_play_there():
     pytest.importorskip("vizdoom")
-    assert score("agents/take_cover", "doom/take_cover", engine="vizdoom", episodes=8).mean_return > 1.5 * VIZDOOM_TICKS
+    assert score("agents/take_cover", "doom/take_cover", engine="vizdoom", episodes=8).mean_return > 2.5 * VIZDOOM_TICKS

@@ -53,3 +53,23 @@ def test_it_slides_into_a_corner_as_the_rule_based_stage_does(world_from, moveme
     assert np.abs(learned[:, 2] - expected[:, 2]).max() < 2
     assert np.abs(learned - expected).max() < 8
     assert np.abs(learned[-1] - expected[-1]).max() < 1
+
+
+@pytest.mark.parametrize("button", ["jump", "crouch"])
+def test_it_jumps_and_crouches_as_the_rule_based_stage_does(world_from, movement, button):
+    world = world_from(ROOM)
+    actions = jw.Action(forward=np.ones(150, np.float32), **{button: np.float32(np.arange(150) % 50 == 10)})
+    if button == "crouch":
+        actions = actions.replace(crouch=np.ones(150, np.float32))
+    state = world.reset(KEY)
+    plain = np.asarray(trajectories(world, state, actions.replace(**{button: np.zeros(150, np.float32)})))[:35, 0]
+    expected = np.asarray(trajectories(world, state, actions))[:35, 0]
+    learned = np.asarray(trajectories(world.with_stage("movement", movement), state, actions))[:35, 0]
+    assert np.abs(expected - plain).max() > 25
+    assert np.abs(learned - expected).max() < 4
+
+
+def test_a_model_that_never_saw_a_jump_says_so(world_from, movement):
+    world = world_from(ROOM + '\n[episode]\nbuttons = ["move_forward", "jump"]')
+    with pytest.warns(jw.JaxworldWarning, match="will not jump"):
+        world.with_stage("movement", movement.replace(never_jumped=True))

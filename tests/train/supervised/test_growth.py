@@ -66,9 +66,11 @@ def test_an_example_is_what_the_stage_sees_in_a_world(recording):
 
 
 def test_trained_completion_beats_copying_the_nearest_voxel(recording, tmp_path):
-    train(config(recording, "completion"), tmp_path)
+    settings = config(recording, "completion")
+    train(settings | {"model": settings["model"] | {"refine": True}}, tmp_path)
     scores = score_completion(jw.load(tmp_path / "final"), [recording], 24)
     assert scores["model"]["solid"] > max(scores["nearest"]["solid"], scores["all solid"]["solid"]) + 0.1
+    assert scores["model"]["near"] > scores["nearest"]["near"]
 
 
 def test_trained_discovery_beats_a_uniform_baseline(recording, tmp_path):

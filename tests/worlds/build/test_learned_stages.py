@@ -8,7 +8,15 @@ import pytest
 import jaxworld as jw
 from jaxworld.learned.growth.first_view import UnexploredTerrain
 from jaxworld.learned.movement.stage import LearnedMovement
+from jaxworld.worlds.build.learned_stages import hash_stage
 from tests.icy import ROOM
+
+RELEASED_HASHES = {  # as commit 90dc865 computed them
+    "doom/movement": "adf06188ed76e541",
+    "doom/entities": "1af2adbfd3a1bb83",
+    "doom/completion": "3a2d319dd34a2e1d",
+    "doom/discovery": "3684ff7a46da1fee",
+}
 
 
 @pytest.fixture(scope="module")
@@ -74,3 +82,8 @@ def test_unexplored_terrain_is_refused_with_its_line_unless_it_is_voxels(folder)
     with pytest.raises(jw.JaxworldError, match=r"dark\.toml, line 3: .*only voxels"):
         jw.make(folder / "dark.toml")
     assert isinstance(jw.make(folder / "dark.toml", voxels=16).terrain, UnexploredTerrain)
+
+
+@pytest.mark.parametrize(("name", "released"), RELEASED_HASHES.items())
+def test_a_retrained_model_leaves_the_fingerprints_of_the_release_as_they_were(name, released):
+    assert hash_stage(jw.pretrained(name)).startswith(released)
