@@ -6,7 +6,7 @@ A round keeps all that it makes in a folder of its own, as a recording and ordin
     rounds/001/MODEL        the supervised run of each model, on the recordings of all rounds so far
     rounds/001/world        the learned world
     rounds/001/agent        the PPO run in that world
-    rounds/001/weights      its actor and critic, from which the next round's goes on
+    rounds/001/train_state  its weights and optimiser, from which the next round's goes on
 
 Each of those resumes by itself, so the carry only counts the rounds.
 """
@@ -115,7 +115,8 @@ class ModelBasedLearner:
             options["resolution"] = self._world.resolution
         player: Any = "random"
         if number > 1:
-            player = self._agent.replace(weights=load(self._path(number - 1, "weights"))["policy"])
+            trained = self.export_model(jnp.int32(number - 1))
+            player = trained.with_temperature(1 / self._config.agent.final_temperature).replace(repeat=repeat)
         record(
             self._config.world.source,
             self._path(number, "recording"),
@@ -144,14 +145,14 @@ class ModelBasedLearner:
 
     def _train_agent(self, number: int) -> None:
         self._announce(number, f"training the agent for {self._settings.imagined_steps:,} imagined steps")
-        if self._path(number, "weights").exists():
+        if self._path(number, "train_state").exists():
             return
         config = self._agent_config(number)
-        weights = load(self._path(number - 1, "weights")) if number > 1 else None
-        learner = _ContinuedPpo([config], weights)
+        previous = self._path(number - 1, "train_state") if number > 1 else None
+        learner = _ContinuedPpo(config, self._settings.rounds, previous)
         folder = self._path(number, "agent")
         _finish_run(config, folder, learner)
-        save(self._path(number, "weights"), read_last_carry(folder, learner.abstract_carry()).train_state.weights)
+        save(self._path(number, "train_state"), read_last_carry(folder, learner.abstract_carry()).train_state)
 
     def _agent_config(self, number: int) -> TrainConfig:
         shared = to_toml_values(self._config.model_dump(), "the config")
@@ -193,19 +194,23 @@ class ModelBasedLearner:
 
 
 class _ContinuedPpo(PpoLearner):
-    """PPO that starts from given weights of the actor and the critic, if there are any."""
+    """One round's part of a PPO run whose world changes between rounds.
 
-    def __init__(self, configs: Sequence[TrainConfig], weights: Any) -> None:
-        super().__init__(configs)
-        self._weights = weights
+    The optimiser, the reward scaling and the learning rate's decay go on too. If they start afresh in each round, the
+    first large steps can undo what the agent has learned.
+    """
+
+    def __init__(self, config: TrainConfig, rounds: int, previous: Path | None) -> None:
+        steps_per_update = config.ppo.worlds * config.ppo.horizon
+        steps_in_all = rounds * config.num_updates(steps_per_update) * steps_per_update
+        super().__init__([config.model_copy(update={"steps": steps_in_all})])
+        self._previous = previous
 
     def init_carries(self) -> list[RunnerState]:
         (carry,) = super().init_carries()
-        if self._weights is None:
+        if self._previous is None:
             return [carry]
-        shardings = jax.tree.map(lambda leaf: leaf.sharding, carry.train_state.weights)
-        train_state = carry.train_state._replace(weights=jax.device_put(self._weights, shardings))
-        return [carry._replace(train_state=train_state)]
+        return [carry._replace(train_state=load(self._previous, like=self.abstract_carry().train_state))]
 
 
 def _finish_run(config: TrainConfig, folder: Path, learner: Learner | None = None) -> None:

@@ -147,10 +147,10 @@ def test_every_real_step_is_counted_once(run):
 
 
 def test_each_round_goes_on_from_the_last_agent(run):
-    first, second = (jw.load(run / "rounds" / number / "weights") for number in ("001", "002"))
+    first, second = (jw.load(run / "rounds" / number / "agent/final").weights for number in ("001", "002"))
     changes = jax.tree.leaves(jax.tree.map(lambda old, new: np.abs(old - new).max(), first, second))
-    assert 0 < max(changes) < 0.05
-    assert_same(jw.load(run / "final").weights, second["policy"])
+    assert 0 < max(changes) < 0.02
+    assert_same(jw.load(run / "final").weights, second)
 
 
 def test_a_stage_without_a_model_stays_a_rule(worlds):
