@@ -142,7 +142,7 @@ def score(
     notes = []
     if world is None:
         world, options = _find_training_world(run, agent, engine, options, trust_code)
-        notes.append("This is the world that the agent was trained in, with the same levels.")
+        notes.append("This is the world of the run's config, with the same levels.")
     elif isinstance(world, str) and is_file_code_name(world) and engine == "jaxworld":
         world, options = _call_world_function(world, agent, options), {}
     world_name = world.name if isinstance(world, World) else os.fsdecode(world)

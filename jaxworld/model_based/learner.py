@@ -23,6 +23,7 @@ import numpy as np
 from jaxtyping import Array, Int
 
 from jaxworld.config.documents import to_toml_values
+from jaxworld.envs.env import require_one_player
 from jaxworld.errors import JaxworldError, JaxworldValueError
 from jaxworld.evaluate.scoring import VIZDOOM_OPTIONS, score
 from jaxworld.learned.agent.actions import MOUSE_FIELDS
@@ -41,7 +42,6 @@ from jaxworld.train.ppo.learner import PpoLearner
 from jaxworld.train.rl.program import RunnerState
 from jaxworld.train.rl.task import make_task
 from jaxworld.train.run_folder import FINAL_FOLDER, read_last_carry
-from jaxworld.vizdoom.process import RESOLUTION
 
 LOGGER = logging.getLogger(__name__)
 
@@ -58,6 +58,7 @@ class ModelBasedLearner:
         self._settings = config.model_based
         # The ranges of [randomise] are of the learned world's parameters, so only that world can check them.
         self._world, self._agent, self.fingerprint = make_task(config.model_copy(update={"randomise": {}}))
+        require_one_player(self._world, "a model-based run")
         self._plan = ModelPlan(config, self._world)
         if self._plan.uses_video:
             _check_fits_video(config)
@@ -108,11 +109,9 @@ class ModelBasedLearner:
         repeat = self._agent.repeat
         options = self._config.world.options
         if self._plan.uses_video:
-            layout = {"channels": "rgb", "repeat": repeat, "steps": -(-self._episode_ticks // repeat)}
-            options["resolution"] = self._agent.resolution or RESOLUTION
+            options |= {"channels": "rgb", "resolution": self._agent.resolution, "repeat": repeat}
         else:
-            layout = {"channels": "state", "repeat": 1, "hold": repeat, "steps": self._episode_ticks}
-            options["resolution"] = self._world.resolution
+            options |= {"channels": "state", "resolution": self._world.resolution, "repeat": 1, "hold": repeat}
         player: Any = "random"
         if number > 1:
             trained = self.export_model(jnp.int32(number - 1))
@@ -123,15 +122,11 @@ class ModelBasedLearner:
             engine=self._settings.engine,
             player=player,
             decisions=self.steps_per_update,
+            steps=math.ceil(self._plan.episode_ticks / options["repeat"]),
             buttons=_buttons_of(self._agent),
             seed=self._seed(number),
-            **layout,
             **options,
         )
-
-    @property
-    def _episode_ticks(self) -> int:
-        return int(self._world.params.get("outcome/timeout", 0)) or self._settings.cap
 
     def _fit(self, name: str, number: int) -> Any:
         """Fits a model to all the real play so far. A video model goes on from the last round's, and the rest anew."""
@@ -231,6 +226,11 @@ def _check_config(config: TrainConfig, num_runs: int) -> None:
         raise JaxworldValueError(
             f"{config.where('world')}: a model-based run records real play, so it takes a `source` that jw.make can "
             "open, and the built-in observations and encoders"
+        )
+    if config.agent.observe == "state" and config.model_based.engine == "vizdoom":
+        raise JaxworldValueError(
+            f"{config.where('agent', 'observe')}: ViZDoom gives an agent only frames. Use pixels, or set "
+            'engine = "jaxworld" in [model_based].'
         )
     if config.steps % config.model_based.rounds:
         raise JaxworldValueError(

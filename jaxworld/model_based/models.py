@@ -82,6 +82,11 @@ class ModelPlan:
         """Whether a video model takes the place of the whole world."""
         return VIDEO in self.fitted
 
+    @property
+    def episode_ticks(self) -> int:
+        """The ticks after which an episode is cut off, in the real game and in the learned one."""
+        return int(self._world.params.get("outcome/timeout", 0)) or self._config.model_based.cap
+
     def fit_config(self, name: str, recordings: Sequence[Path], seed: int, base: Path | None = None) -> TrainConfig:
         """Returns the config of one model's supervised run. Its errors point to the lines of the model-based one."""
         table = self.fitted[name]
@@ -120,11 +125,10 @@ class ModelPlan:
             return {"name": "residual", "stage": name, "steps": 500_000}
         defaults = {"name": name} | _DEFAULTS[name]
         world = self._world
-        timeout = int(world.params.get("outcome/timeout", 0)) or self._config.model_based.cap
         if name == VIDEO:
-            defaults |= {"resolution": list(world.resolution), "outcomes": True, "timeout": timeout}
+            defaults |= {"resolution": list(world.resolution), "outcomes": True, "timeout": self.episode_ticks}
         if name == EVENTS:
             supplies = [attribute for attribute in vizdoom_names()["attributes"] if attribute in world.kinds.attributes]
             throws = self._config.models.get(ENTITIES, True) is not True
-            defaults |= {"attributes": supplies, "throws": throws, "timeout": timeout}
+            defaults |= {"attributes": supplies, "throws": throws, "timeout": self.episode_ticks}
         return defaults

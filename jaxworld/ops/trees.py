@@ -1,6 +1,7 @@
 """Helpers that name, compare and build pytrees."""
 
 import dataclasses
+import hashlib
 import operator
 from collections.abc import Callable, Sequence
 from typing import Any, TypeVar
@@ -8,6 +9,8 @@ from typing import Any, TypeVar
 import jax
 import jax.numpy as jnp
 import numpy as np
+
+from jaxworld.backend.keys import unwrap_key
 
 T = TypeVar("T")
 
@@ -31,6 +34,12 @@ def unset_optional_fields(value: Any) -> list[str]:
     fields = dataclasses.fields(value) if dataclasses.is_dataclass(value) else ()
     optional = [field for field in fields if field.metadata.get("optional")]
     return [field.name for field in optional if getattr(value, field.name) is field.default]
+
+
+def hash_leaves(tree: Any) -> str:
+    """Returns the SHA-256 of the bytes of a pytree's arrays."""
+    data = b"".join(np.asarray(unwrap_key(leaf)).tobytes() for leaf in jax.tree.leaves(tree))
+    return hashlib.sha256(data).hexdigest()
 
 
 def named_leaves(tree: Any, separator: str = ".") -> dict[str, Any]:

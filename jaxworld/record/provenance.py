@@ -4,7 +4,6 @@ It holds everything that decides the episodes, so that a recording is resumed on
 folder of the user's machine, so that it can be shared.
 """
 
-import hashlib
 import json
 from collections.abc import Mapping
 from pathlib import Path
@@ -13,9 +12,8 @@ from typing import Any
 import jax
 import numpy as np
 
-from jaxworld.backend.keys import unwrap_key
 from jaxworld.core.world import World
-from jaxworld.ops.trees import is_pytree
+from jaxworld.ops.trees import hash_leaves, is_pytree
 from jaxworld.worlds.recorded import is_from_first_release
 from jaxworld.worlds.recorded_files import FILE_OPTIONS, remember_option_files, shareable_source
 
@@ -87,7 +85,7 @@ def reconcile(about: dict[str, Any], stored: Mapping[str, Any] | None, from_worl
 
 
 def _digest(arrays: list[Any]) -> str:
-    return hashlib.sha256(b"".join(np.asarray(unwrap_key(array)).tobytes() for array in arrays)).hexdigest()[:16]
+    return hash_leaves(arrays)[:16]
 
 
 def _effective_options(options: Mapping[str, Any]) -> str:

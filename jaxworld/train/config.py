@@ -338,7 +338,7 @@ def _add_user_stage(world: World, name: str, code_name: str, where: str) -> Worl
 def _open_world(table: WorldTable, default_resolution: tuple[int, int] | None) -> World:
     resolution = table.resolution or default_resolution
     if not table.model:
-        return make(table.source, **table.options | ({"resolution": resolution} if resolution else {}))
+        return make(table.source, **table.model_copy(update={"resolution": resolution}).options)
     model = open_model(table.model)
     if hasattr(model, "as_world"):  # a video model, whose frames have a size of their own
         return model.as_world(Path(table.model).name).with_resolution(table.resolution or model.resolution)

@@ -78,7 +78,8 @@ def _is_special_case(equation: Any) -> bool:
     match equation.primitive.name:
         case "dot_general":
             summed = math.prod(equation.invars[0].aval.shape[axis] for axis in params["dimension_numbers"][0][0])
-            is_row = is_row_times_matrix(*(operand.aval for operand in equation.invars), params["dimension_numbers"])
+            left, right = (operand.aval for operand in equation.invars)
+            is_row = is_row_times_matrix(left, right, params["dimension_numbers"])
             return summed * equation.outvars[0].aval.size > (MAX_ROW_PRODUCTS if is_row else MAX_PRODUCTS)
         case "scatter":
             return params["update_jaxpr"] is not None  # `.at[].apply`

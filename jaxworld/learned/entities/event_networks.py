@@ -52,7 +52,7 @@ class SceneObservation(NamedTuple):
 
     spawn_timer: Int[Array, ""]  # ticks since the last arrival
     counts: Float[Array, " kinds+1"]  # log(1 + the number alive) for each kind, then the fraction of players alive
-    losses: Float[Array, " loss_history"] | None = None  # with interactions: as in `EventHistory`, from this tick on
+    losses: Float[Any, " loss_history"] | None = None  # with interactions: as in `EventHistory`, from this tick on
 
 
 def observe_scene(
@@ -83,8 +83,8 @@ def status_features(quantities: Any, buttons: Any) -> Any:
 class EntityStatus(NamedTuple):
     """What the events network knows of an entity, besides its observation."""
 
-    features: Float[Array, "*n features"]  # `status_features`, followed by any `shot_features`
-    consequences: Float[Array, "*n more"] | None = None  # a player's `consequence_features`; None counts as zeros
+    features: Float[Any, "*n features"]  # `status_features`, followed by any `shot_features`
+    consequences: Float[Any, "*n more"] | None = None  # a player's `consequence_features`; None counts as zeros
 
 
 class SpawnHead(nn.Module):

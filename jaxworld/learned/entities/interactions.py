@@ -34,11 +34,11 @@ _FAR = 1e9  # units
 class EventHistory(NamedTuple):
     """What an events stage with interactions remembers. Each flag is of one tick, the latest first."""
 
-    ticks: Int[Array, "*n"]  # since the last entity spawned without a parent
-    attack: Bool[Array, "*n history"]  # the player held the trigger
-    fired: Bool[Array, "*n history"]
-    hurt: Bool[Array, "*n history"]  # the player lost health
-    losses: Bool[Array, "*n loss_history"]  # an actor or an item died or vanished
+    ticks: Int[Any, "*n"]  # since the last entity spawned without a parent
+    attack: Bool[Any, "*n history"]  # the player held the trigger
+    fired: Bool[Any, "*n history"]
+    hurt: Bool[Any, "*n history"]  # the player lost health
+    losses: Bool[Any, "*n loss_history"]  # an actor or an item died or vanished
 
     @classmethod
     def empty(cls) -> "EventHistory":

@@ -6,13 +6,11 @@ its one entity only stands for the player.
 
 from __future__ import annotations
 
-import hashlib
 from collections.abc import Collection
 from typing import TYPE_CHECKING, Any, NamedTuple, NoReturn, cast
 
 import jax
 import jax.numpy as jnp
-import numpy as np
 from flax import struct
 from jaxtyping import Array, Float, Int, PRNGKeyArray, UInt8
 
@@ -26,6 +24,7 @@ from jaxworld.learned.entities.sampling import RandomSampler
 from jaxworld.learned.video.action_conditioning import NUM_CONTROLS, encode_actions
 from jaxworld.ops.masks import if_any_in_batch, tree_where
 from jaxworld.ops.random import HashRng
+from jaxworld.ops.trees import hash_leaves
 
 if TYPE_CHECKING:
     from jaxworld.learned.video.warping_model import WarpingVideoModel
@@ -157,7 +156,6 @@ class VideoSpawner(struct.PyTreeNode):
 def make_video_world(model: WarpingVideoModel, name: str) -> World:
     """Returns the world in which `model` generates every step."""
     task = model.require_task()
-    weights = b"".join(np.asarray(leaf).tobytes() for leaf in jax.tree.leaves(model))
     return World(
         terrain=cast(Any, NoTerrain()),
         kinds=_player_alone(),
@@ -170,7 +168,7 @@ def make_video_world(model: WarpingVideoModel, name: str) -> World:
         players=1,
         levels=(0,),
         buttons=task.buttons,
-        origin=hashlib.sha256(weights).hexdigest()[:16],
+        origin=hash_leaves(model)[:16],
     )
 
 

@@ -50,6 +50,8 @@ def test_every_stage_is_learned(world):
 
 @pytest.mark.parametrize("name", ["entities", "events"])
 def test_the_stages_conform(world, name):
+    for other in set(world.stages) - {name}:
+        world = world.without_stage(other)
     jw.check_stage(world, name)
 
 

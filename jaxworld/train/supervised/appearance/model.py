@@ -1,7 +1,6 @@
 """Trains `MemoryRenderer`: its memory on scattered pixels, and its network on short clips."""
 
 import functools
-import hashlib
 import itertools
 from collections.abc import Iterator
 from typing import Annotated, Any, ClassVar, NamedTuple, cast
@@ -28,6 +27,7 @@ from jaxworld.learned.appearance.network import COLOUR_MEAN, COLOUR_SCALE, Compo
 from jaxworld.learned.appearance.renderer import MemoryRenderer, as_previous
 from jaxworld.learned.appearance.reprojection import PreviousFrame
 from jaxworld.learned.video.diffusion import MAX_SAMPLING_STEPS, sample_noise_levels
+from jaxworld.ops.trees import hash_leaves
 from jaxworld.storage.pretrained import open_model
 from jaxworld.train.supervised.appearance.calibration import calibrate
 from jaxworld.train.supervised.appearance.dataset import AllFrames, PairedFrames, load_all
@@ -137,9 +137,7 @@ class MemoryRendererModel:
         )
         if not self._new_rows:
             raise JaxworldValueError(f"{data.where}: these recordings show no new place or sprite to remember")
-        self.fingerprint = hashlib.sha256(
-            b"".join(np.asarray(leaf).tobytes() for leaf in jax.tree.leaves(base))
-        ).hexdigest()
+        self.fingerprint = hash_leaves(base)
         self._example = next(self.batches(data, 1, 0, 0))
         self._calibration = _sample_places_equally(frames)
 

@@ -62,8 +62,13 @@ class RecordedInteractions:
         self._has_loss = lost.any(axis=1)
         self._lost_by_kind = count_by_kind(kinds, episode.world, entities.kind, lost)
         hurt = np.diff(episode["health"][:, 0]) < 0
-        player_histories = [episode.history(flags, PLAYER_HISTORY) for flags in (self._attack, self.fired, hurt)]
-        self._history = EventHistory(self._clock, *player_histories, episode.history(self._has_loss, LOSS_HISTORY))
+        self._history = EventHistory(
+            ticks=self._clock,  # no feature here reads it
+            attack=episode.history(self._attack, PLAYER_HISTORY),
+            fired=episode.history(self.fired, PLAYER_HISTORY),
+            hurt=episode.history(hurt, PLAYER_HISTORY),
+            losses=episode.history(self._has_loss, LOSS_HISTORY),
+        )
 
     def trigger(self, tick: Ticks) -> Float[np.ndarray, "n features"]:
         """Returns the input of the trigger network in some ticks."""

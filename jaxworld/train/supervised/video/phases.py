@@ -1,6 +1,5 @@
 """What the training of every video model shares: its clips, and the phases of GameFactory."""
 
-import hashlib
 from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Annotated, Any, ClassVar, Literal, NamedTuple, Self
@@ -25,6 +24,7 @@ from jaxworld.learned.video.forecasting import Forecaster
 from jaxworld.learned.video.lora import Weights, init_adapters
 from jaxworld.learned.video.state_conditioning import EncodedState
 from jaxworld.learned.video.whitening import Whitening
+from jaxworld.ops.trees import hash_leaves
 from jaxworld.storage.media import resize_box
 from jaxworld.storage.pretrained import open_model
 from jaxworld.storage.recordings.fields import Fields
@@ -111,8 +111,7 @@ class VideoTrainer:
         self._fit_statistics(data, base)
         self._example_batch = next(self.batches(data, 1, 0, 0))
 
-        base_weights = jax.tree.leaves((self._model.weights, self._model.adapters, self._model.forecaster))
-        self.fingerprint = hashlib.sha256(b"".join(np.asarray(leaf).tobytes() for leaf in base_weights)).hexdigest()
+        self.fingerprint = hash_leaves((self._model.weights, self._model.adapters, self._model.forecaster))
 
     def batches(self, data: Dataset, batch_size: int, seed: int, start: int) -> Iterator[VideoClips]:
         """Yields batches of clips."""

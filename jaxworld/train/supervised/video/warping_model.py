@@ -75,7 +75,9 @@ class WarpingVideoTrainer(VideoTrainer):
         """Yields batches of clips."""
         task = self._model.task
         for batch in super().batches(data, batch_size, seed, start):
-            outcomes = None if task is None else batch.outcomes.binned(np.asarray(task.rewards))
+            outcomes = (
+                None if task is None or batch.outcomes is None else batch.outcomes.binned(np.asarray(task.rewards))
+            )
             yield batch._replace(outcomes=outcomes, whitening=self._model.whitening)
 
     def init(self, key: PRNGKeyArray) -> dict[str, Weights]:
