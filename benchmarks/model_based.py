@@ -10,6 +10,7 @@ import numpy as np
 import tyro
 
 import engine_learner
+from jaxworld.cli.app import enable_compilation_cache
 from jaxworld.evaluate import score
 from jaxworld.storage.atomic import write_bytes
 from jaxworld.train import train as train_run
@@ -33,6 +34,7 @@ def train(
     out: Path = OUT,
 ) -> None:
     """Trains and scores whatever is still missing. Several of these commands can share the work."""
+    enable_compilation_cache()  # as `jaxworld train` does, or every round would compile again
     for task, method, seed in itertools.product(tasks, methods, seeds):
         path = _curve_path(out, task, method, seed)
         if path.exists():

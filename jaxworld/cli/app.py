@@ -90,7 +90,7 @@ def _run(arguments: list[str]) -> int:
         command = parse(arguments)
     except SystemExit as stop:  # tyro has printed the help, or what is wrong with the arguments
         return EXIT_ERROR if stop.code else 0
-    _enable_compilation_cache()
+    enable_compilation_cache()
     return command.run() or 0
 
 
@@ -109,7 +109,7 @@ def _print_warning(message: Warning | str, *_: Any, **__: Any) -> None:
     print("warning:", escape_control_characters(" ".join(str(message).splitlines())), file=sys.stderr)
 
 
-def _enable_compilation_cache() -> None:
+def enable_compilation_cache() -> None:
     """Turns on JAX's persistent cache, unless the user has chosen one. Without a writable folder there is none."""
     if jax.config.values["jax_compilation_cache_dir"] is not None:
         return

@@ -148,7 +148,7 @@ def test_a_missing_library_is_named_with_its_extra(recording, tmp_path, monkeypa
 
 def test_the_command_exports_and_refuses_mistakes(recording, tmp_path, monkeypatch, capsys):
     monkeypatch.chdir(tmp_path)
-    monkeypatch.setattr("jaxworld.cli.app._enable_compilation_cache", lambda: None)
+    monkeypatch.setattr("jaxworld.cli.app.enable_compilation_cache", lambda: None)
     arguments = "--out v1.0 --format Array_Record --record-rows 50 --json"
     assert main(["export", recording.name, *arguments.split()]) == 0
     assert json.loads(capsys.readouterr().out)["rows"] == 206 and len(read_records(tmp_path / "v1.0")) == 6
