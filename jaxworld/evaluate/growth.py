@@ -50,7 +50,7 @@ def score_completion(
         solid, known, inside = VoxelCrops(*scene).unpack_masks()
         is_near = distance_transform_edt(~known) <= _NEAR_VOXELS
         predictions = {
-            "model": np.asarray(_complete(stage, solid & known, known, inside)),
+            "model": np.asarray(_complete(stage, solid & known, known)),
             "nearest": nearest_known(solid, known),
             "all solid": np.ones_like(solid),
         }
@@ -130,8 +130,8 @@ def _gather(stage: Any, stage_type: Any, recordings: Sequence[PathLike], views: 
 
 
 @jax.jit
-def _complete(stage: Completion, solid: jax.Array, known: jax.Array, inside: jax.Array) -> jax.Array:
-    return stage.logits(solid[None], known[None], inside[None])[0] > stage.openness
+def _complete(stage: Completion, solid: jax.Array, known: jax.Array) -> jax.Array:
+    return stage.logits(solid[None], known[None])[0] > stage.openness
 
 
 @jax.jit

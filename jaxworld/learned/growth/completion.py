@@ -45,8 +45,7 @@ class Completion(struct.PyTreeNode):
         shape: The size of the crop.
         voxel: The size of the voxels that it was trained on, in units.
         period: The ticks from one run of the stage to the next.
-        refines: Whether it also sees the grid's bounds, and adds `voxel_features` to its cells' logits, with weights
-            that the network predicts.
+        refines: Whether it adds `voxel_features` to its cells' logits, with weights that the network predicts.
     """
 
     weights: dict[str, Any]
@@ -70,17 +69,13 @@ class Completion(struct.PyTreeNode):
         """The Flax module that `weights` belong to. Its outputs for each token are the weights of the refinement."""
         return CropNetwork(self.design, self.refines * NUM_VOXEL_FEATURES * self.shape.layers)
 
-    def logits(
-        self, solid: VoxelMasks, known: VoxelMasks, inside: VoxelMasks
-    ) -> Float[Array, "batch side side layers"]:
+    def logits(self, solid: VoxelMasks, known: VoxelMasks) -> Float[Array, "batch side side layers"]:
         """Returns the logit that each voxel is solid.
 
         `solid` is read only where `known` is set. To the network, an unknown voxel is neither solid nor air.
-        `inside` marks the voxels within the level's grid, near whose bounds there is little but rock.
         """
         masks = (known & solid, known & ~solid)
-        cells = self.design.pool(*masks, ~inside) if self.refines else self.design.pool(*masks)
-        cell_logits, token_outputs = self.network.run(self.weights, cells)
+        cell_logits, token_outputs = self.network.run(self.weights, self.design.pool(*masks))
         logits = self.design.upsample(cell_logits)
         if not self.refines:
             return logits
@@ -113,8 +108,7 @@ class Completion(struct.PyTreeNode):
         known = crop.read(known_mask)
         material = crop.material(terrain_state)
         solid = material != AIR
-        inside = crop.read(~jnp.zeros_like(known_mask))
-        predicted = self.logits(solid[None], known[None], inside[None])[0] > self.openness
+        predicted = self.logits(solid[None], known[None])[0] > self.openness
         solid = jnp.where(known, solid, predicted)
         material = jnp.where(solid, _choose_materials(solid, material), AIR)
         terrain_state, num_refused = crop.write(terrain_state, material, ~known)

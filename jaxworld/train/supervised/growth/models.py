@@ -14,14 +14,7 @@ from jaxworld.errors import JaxworldValueError
 from jaxworld.learned.binding import Binding
 from jaxworld.learned.growth.completion import Completion
 from jaxworld.learned.growth.discovery import NO_ENTITY, Discovery, candidate_voxels
-from jaxworld.learned.growth.network import (
-    NUM_GROUPS,
-    Cells,
-    CropNetwork,
-    CropNetworkConfig,
-    VoxelMasks,
-    voxel_features,
-)
+from jaxworld.learned.growth.network import NUM_GROUPS, Cells, CropNetwork, CropNetworkConfig, VoxelMasks
 from jaxworld.terrain.voxels.crops import CropShape
 from jaxworld.terrain.voxels.storage import CHUNK_SIDE
 from jaxworld.train.supervised.config import ModelSettings
@@ -36,7 +29,6 @@ from jaxworld.train.supervised.growth.dataset import (
 from jaxworld.train.supervised.model import BatchMetrics
 
 _CROP_AXES = (1, 2, 3)  # of one crop in a batch
-_NEAR_WEIGHT = 3.0
 _HELD_OUT_VIEWS = 32  # of each recording
 
 
@@ -83,7 +75,6 @@ class CompletionSettings(CropSettings):
     Attributes:
         openness: The trained stage's initial threshold on the logit of a solid voxel. Training does not use it.
         refine: Whether to correct each voxel by the known voxels near it, which a cell of several columns cannot do.
-            The network then also sees the grid's bounds.
     """
 
     openness: float = 0.0
@@ -133,19 +124,16 @@ class CompletionModel(_CropModel):
 
     def init(self, key: PRNGKeyArray) -> Any:
         """Returns the initial weights."""
-        return self.export({}).network.init(key, self._blank_cells(3 if self.settings.refine else 2))["params"]
+        return self.export({}).network.init(key, self._blank_cells(2))["params"]
 
     def loss(self, weights: Any, batch: list[VoxelMasks], key: PRNGKeyArray) -> tuple[Float[Array, ""], BatchMetrics]:
         """Returns the cross-entropy of the unknown voxels. Every crop has the same weight, however few it has."""
         solid, known, inside = batch
-        logits = self.export(weights).logits(solid, known, inside)
+        logits = self.export(weights).logits(solid, known)
         unknown = (inside & ~known).astype(jnp.float32)
         hidden_solid = unknown * solid
-        weight = unknown
-        if self.settings.refine:  # a player meets the voxels near the known ones first
-            weight *= 1 + _NEAR_WEIGHT * abs(voxel_features(known & solid, known & ~solid)[0])
-        cross_entropy = jnp.sum(_binomial_cross_entropy(logits, weight * solid, weight), axis=_CROP_AXES)
-        loss = jnp.mean(cross_entropy / jnp.maximum(jnp.sum(weight, axis=_CROP_AXES), 1))
+        cross_entropy = jnp.sum(_binomial_cross_entropy(logits, hidden_solid, unknown), axis=_CROP_AXES)
+        loss = jnp.mean(cross_entropy / jnp.maximum(jnp.sum(unknown, axis=_CROP_AXES), 1))
         predicts_solid = logits > 0
         union = jnp.sum(jnp.where(predicts_solid, unknown, hidden_solid))
         return loss, {"iou": jnp.sum(hidden_solid * predicts_solid) / jnp.maximum(union, 1)}
