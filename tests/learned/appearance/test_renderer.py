@@ -48,7 +48,8 @@ def test_it_draws_its_own_map_without_reading_the_textured_frame(renderer, home)
 def test_attached_to_a_world_it_draws_an_agents_observation(renderer, home):
     world = renderer.attach(jw.make("freedoom2/MAP01", resolution=renderer.resolution))
     frame = world.render(world.reset(KEY))
-    assert psnr(frame.rgb, renderer.draw(home, renderer.start(), KEY)[0]) > 35 > psnr(frame.rgb, home.rgb)
+    np.testing.assert_allclose(np.int32(frame.rgb), renderer.draw(home, renderer.start(), KEY)[0], atol=8)
+    assert psnr(frame.rgb, home.rgb) < 35
     np.testing.assert_array_equal(frame.depth, home.depth)
 
     table = {"source": "doom/basic", "resolution": [8, 12], "renderer": "doom/renderer"}

@@ -70,6 +70,6 @@ def test_it_jumps_and_crouches_as_the_rule_based_stage_does(world_from, movement
 
 
 def test_a_model_that_never_saw_a_jump_says_so(world_from, movement):
-    world = world_from(ROOM + '\n[episode]\nbuttons = ["move_forward", "jump"]')
+    world = world_from(ROOM + 'buttons = ["move_forward", "jump"]')
     with pytest.warns(jw.JaxworldWarning, match="will not jump"):
         world.with_stage("movement", movement.replace(never_jumped=True))

@@ -122,8 +122,17 @@ class EntitiesModel:
         drift = abs(move[:, is_projectile] - episode["velocity"][:-1, is_projectile]).max(axis=2)
         coasts = np.zeros_like(episode.survives)
         coasts[:, is_projectile] = (drift < _POSITION_TOLERANCE) & (next_pose[:, is_projectile] < DEAD_POSE)
-        steps = episode.survives & ~coasts & (length > _POSITION_TOLERANCE)
+        walks = episode.survives & ~coasts & (length > _POSITION_TOLERANCE)
         direction = nearest_direction(np.arctan2(move[..., 1], move[..., 0]))
+
+        # A flying monster that is blocked rises or sinks. That is a step too, which keeps the last direction.
+        floats = episode.survives & ~walks & (episode.pools == Pool.ACTORS) & (abs(move[..., 2]) > _FLOOR_TOLERANCE)
+        last_walk = episode.last_event_row(walks)
+        has_walked = last_walk > episode.last_event_row(episode.spawned)
+        facing = nearest_direction(episode["yaw"][:-1])
+        kept = np.where(has_walked, np.take_along_axis(direction, last_walk - 1, axis=0), facing)
+        direction = np.where(floats, kept, direction)
+        steps = walks | floats
         turns = angle_between(episode["yaw"][1:], episode["yaw"][:-1]) > _ANGLE_TOLERANCE
 
         # Rebuild the stage's memory: the time since each entity's last step, and the direction of that step.
@@ -132,7 +141,7 @@ class EntitiesModel:
         rest_ticks = np.minimum(np.arange(episode.ticks)[:, None] - last_step, MAX_REST_TICKS)
         rest_ticks = np.where(has_stepped, rest_ticks, MAX_REST_TICKS)
         last_direction = np.take_along_axis(direction, last_step - 1, axis=0)
-        heading = np.where(rest_ticks < MAX_REST_TICKS, last_direction, nearest_direction(episode["yaw"][:-1]))
+        heading = np.where(rest_ticks < MAX_REST_TICKS, last_direction, facing)
 
         def label(tick: np.ndarray, slot: np.ndarray, observation: EntityObservation) -> tuple[Any, dict[str, Any]]:
             before = (tick, slot)
