@@ -20,9 +20,9 @@ from jaxworld.worlds.spec import Source, StageSpec
 # runs of every world file that names it still fit. Each key is the start of the present weights' own hash.
 _RETRAINED = {
     "e14e58bbb6b842c9": "adf06188ed76e541652741ba71486b22060a50c9c781051f8c7892fd2226c193",
-    "0bf3f2dd08869648": "1af2adbfd3a1bb8311c1fafbe18d5e571c2da37ac7f85757f2085348f739f99e",
+    "356f1573451192ae": "1af2adbfd3a1bb8311c1fafbe18d5e571c2da37ac7f85757f2085348f739f99e",
     "d846fa995e9ccc66": "3a2d319dd34a2e1d39a2b364283d0d2cd9c6630fb3da310503f4eb239887c00a",
-    "DISCOVERY": "3684ff7a46da1fee0fa1c6cdd056e3eafdbc6a32e249a4b95bf12eaa890bfce0",
+    "ee99dd8a018b260f": "3684ff7a46da1fee0fa1c6cdd056e3eafdbc6a32e249a4b95bf12eaa890bfce0",
 }
 
 
