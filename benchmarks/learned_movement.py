@@ -125,6 +125,8 @@ def _overwrite_start(continuation: jw.Action, recorded: jw.Action) -> jw.Action:
     """Returns a minute of actions that begins with the recorded ones."""
     fields: dict[str, Any] = {}
     for field in dataclasses.fields(jw.Action):
+        if getattr(recorded, field.name) is None:
+            continue
         start = getattr(recorded, field.name)[:-1, 0]
         values = getattr(continuation, field.name)
         fields[field.name] = np.zeros(_MINUTE, start.dtype) if values is None else np.array(values)

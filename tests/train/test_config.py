@@ -1,5 +1,6 @@
 """Reading a training config, and the errors for a bad one."""
 
+import tomllib
 from pathlib import Path
 
 import pytest
@@ -88,4 +89,4 @@ def test_a_file_from_windows_reads_as_a_clean_one(tmp_path, encoding):
     "path", [EXPERIMENTS / "quick.toml", *sorted(EXPERIMENTS.glob("agents/*.toml"))], ids=lambda path: path.stem
 )
 def test_the_published_configs_read(path):
-    assert read_config(path).steps >= 100_000
+    assert read_config(path).steps == tomllib.loads(path.read_text())["steps"]

@@ -69,7 +69,7 @@ class OptimiserTable(Table):
 
 
 class ModelSettings(Table):
-    """The base class of the settings in a `[model]` table. Every model has a `width`, and most have a `depth`."""
+    """The base class of the settings in a `[model]` table. Most models have a `width` and a `depth`."""
 
     synonyms: ClassVar[dict[str, str]] = {
         "d_model": "width",

@@ -32,13 +32,19 @@ class Turns(NamedTuple):
     pitch: Float[Any, " n"]  # after the tick
 
 
+class ControlSettings(ModelSettings):
+    """`LearnedControl` is a few tables, so it has no width or depth to set."""
+
+    synonyms: ClassVar[dict[str, str]] = {}
+
+
 class ControlModel:
     """Trains `LearnedControl`. It implements `Model`."""
 
-    Settings = ModelSettings
+    Settings = ControlSettings
     presets: ClassVar[dict[str, dict[str, Any]]] = {"small": {}, "full": {}}
 
-    def __init__(self, settings: ModelSettings, data: Dataset) -> None:
+    def __init__(self, settings: ControlSettings, data: Dataset) -> None:
         self._turns = functools.cache(_load_turns)
         pitch = self._turns(data).pitch
         self._pitch_range = jnp.array([pitch.min(initial=0), pitch.max(initial=0)], jnp.float32)

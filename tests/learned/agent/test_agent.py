@@ -36,7 +36,8 @@ def test_shipped_checkpoints_are_small_and_each_has_its_config():
     }
     assert max(sizes.values()) <= 8e6
     assert sum(sizes.values()) <= 30e6
-    assert all((ROOT / "experiments" / f"{name}.toml").is_file() for name in sizes)
+    elsewhere = {"doom/basic_video": "model_based/basic_video"}
+    assert [name for name in sizes if not (ROOT / "experiments" / f"{elsewhere.get(name, name)}.toml").is_file()] == []
 
 
 def test_a_larger_frame_is_sampled_at_the_centres_of_the_agents_pixels(agent):
