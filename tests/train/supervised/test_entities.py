@@ -72,6 +72,15 @@ def test_a_throw_is_traced_to_its_parent_and_its_wind_up(world, recording):
     assert episode.has_target[:, 0].all()
 
 
+def test_the_push_of_a_hit_is_hidden_from_the_tick_that_must_predict_it(world, recording, tmp_path):
+    fields = {name: field.copy() for name, field in jw.Recording(recording).episode(0).items()}
+    fields["state/entities/health"][20:, 0] -= 30
+    fields["state/entities/velocity"][:, 0, 0] = np.where(np.arange(TICKS + 1) < 20, 1, 9)
+    jw.Recorder(tmp_path / "hit", {"source": "doom/take_cover"}).add(fields)
+    episode = Episode(world, world.reset(jax.random.key(0)), jw.Recording(tmp_path / "hit"), 0, wind_up=6)
+    assert episode.entity_features(1).velocity[18:21, 0, 0].tolist() == [1, 1, 9]
+
+
 def test_the_trained_stages_replay_the_game(world, recording, tmp_path):
     learned = world
     for name in world.stages:

@@ -135,11 +135,16 @@ class Episode:
         def after_players_move(name: str) -> np.ndarray:
             return np.concatenate([self[name][1:, :seats], self[name][:-1, seats:]], axis=1)
 
+        # A hit pushes its victim, so the velocity after such a tick would give away the damage that is to be predicted.
+        velocity = after_players_move("velocity")
+        is_hurt = np.diff(self.padded_field(ENTITY_PREFIX + "health")[:, :seats], axis=0) < 0
+        velocity[:, :seats] = np.where(is_hurt[..., None], self["velocity"][:-1, :seats], velocity[:, :seats])
+
         fields: dict[str, Any] = {
             "present": self["active"][:-1],
             "kind": self["kind"][:-1],
             "position": after_players_move("position"),
-            "velocity": after_players_move("velocity"),
+            "velocity": velocity,
             "yaw": after_players_move("yaw"),
             "pose": pose,
             "pose_ticks": pose_ticks,
