@@ -8,5 +8,6 @@
 - `appearance`: the neural renderer, whose memory is anchored in the world.
 - `video`: action-conditioned video models, and a renderer that shares their transformer.
 - `judges`: classifiers that score generated frames.
+- `layers`: what several of these networks share.
 - `binding`: connects a learned stage to one world's kinds, attributes, events and memory.
 """

@@ -16,6 +16,8 @@ from flax import struct
 from jax import lax
 from jaxtyping import Array, Float, Int, UInt8
 
+from jaxworld.learned.layers import stack_neighbours
+
 SIDE = 32  # pixels along each side of a judge's input, whatever the size of the frame
 CONTROLS = ("forward", "strafe", "yaw")  # the axes along which camera motion is measured
 
@@ -92,11 +94,11 @@ class BodyNetwork(nn.Module):
         patches = (4 * images - 2).reshape(-1, 3, _GRID, _PATCH, _GRID, _PATCH).transpose(0, 2, 4, 1, 3, 5)
         patches = patches.reshape(*patches.shape[:3], -1)
         position_embedding = self.param("place", nn.initializers.normal(0.1), (1, _GRID, _GRID, self.width))
-        hidden = nn.relu(nn.Dense(self.width)(_stack_neighbours(patches)) + position_embedding)
+        hidden = nn.relu(nn.Dense(self.width)(stack_neighbours(patches)) + position_embedding)
 
         expand = nn.Dense(self.width)
         bottleneck = nn.Dense(self.width // 4)
-        hidden += nn.relu(expand(_stack_neighbours(bottleneck(hidden))))
+        hidden += nn.relu(expand(stack_neighbours(bottleneck(hidden))))
         hidden += _global_context(hidden)
 
         logits = nn.Dense(3 * _PATCH**2)(hidden).reshape(-1, _GRID, _GRID, 3, _PATCH, _PATCH)
@@ -162,16 +164,6 @@ def true_motion(
     is_still = np.abs(motion) < [_MAX_STILL_WALK, _MAX_STILL_WALK, _MAX_STILL_TURN]
     signs = np.where(np.abs(amounts) >= 1, np.sign(amounts), np.where(is_still, 0, np.nan))
     return amounts, signs
-
-
-def _stack_neighbours(x: Float[Array, "batch grid grid n"]) -> Float[Array, "batch grid grid 9*n"]:
-    """Concatenates each patch's 3x3 neighbourhood, so that a `Dense` layer after it is a convolution.
-
-    `nn.Conv` would give the parameters other names and shapes than the checkpoints have, and trains slower on a CPU.
-    """
-    padded = jnp.pad(x, ((0, 0), (1, 1), (1, 1), (0, 0)))
-    shifted = [padded[:, row : row + _GRID, column : column + _GRID] for row, column in np.ndindex(3, 3)]
-    return jnp.concatenate(shifted, axis=-1)
 
 
 def _global_context(x: Float[Array, "batch grid grid n"]) -> Float[Array, "batch grid grid n"]:

@@ -5,10 +5,10 @@ from collections.abc import Callable
 
 from jaxworld.backend.promotion import standard_promotion
 from jaxworld.core.state import TICKS_PER_SECOND
-from jaxworld.errors import JaxworldError, JaxworldOSError
+from jaxworld.errors import JaxworldOSError
 from jaxworld.play.handlers import handle_message
 from jaxworld.play.inbox import InboxThread
-from jaxworld.play.messages import parse_message
+from jaxworld.play.messages import Message
 from jaxworld.play.session import Session, Settings
 from jaxworld.play.tabs import Tab
 from jaxworld.play.updates import send_frame, send_status
@@ -56,19 +56,10 @@ class GameLoop(InboxThread):
         """Removes a tab that has disconnected."""
         self._inbox.put(lambda: self._session.remove_tab(tab))
 
-    def receive(self, tab: Tab, data: str | bytes) -> None:
-        """Queues a tab's message. If it is refused, only that tab is told."""
-
-        def handle() -> None:
-            try:
-                message = parse_message(data)
-                if message.type not in ("input", "drawn"):  # these are frequent, and change no status
-                    self._should_send_status = True
-                handle_message(self._session, tab, message)
-            except JaxworldError as error:
-                tab.notify_error(str(error))
-
-        self._inbox.put(handle)
+    def _handle(self, tab: Tab, message: Message) -> None:
+        if message.type not in ("input", "drawn"):  # these are frequent, and change no status
+            self._should_send_status = True
+        handle_message(self._session, tab, message)
 
     @standard_promotion()
     def _run(self) -> None:

@@ -7,6 +7,8 @@ import time
 from collections.abc import Callable
 from typing import ClassVar, Self
 
+from jaxworld.errors import JaxworldError
+from jaxworld.play.messages import Message, parse_message
 from jaxworld.play.tabs import Tab
 
 
@@ -43,6 +45,16 @@ class InboxThread:
 
     def receive(self, tab: Tab, data: str | bytes) -> None:
         """Queues a tab's message. If it is refused, only that tab is told."""
+
+        def handle() -> None:
+            try:
+                self._handle(tab, parse_message(data))
+            except JaxworldError as error:
+                tab.notify_error(str(error))
+
+        self._inbox.put(handle)
+
+    def _handle(self, tab: Tab, message: Message) -> None:
         raise NotImplementedError
 
     def _run(self) -> None:

@@ -11,10 +11,10 @@ from jaxtyping import UInt8
 
 from jaxworld.core.action import PLAIN_BUTTONS, Action
 from jaxworld.core.state import TICKS_PER_SECOND
-from jaxworld.errors import JaxworldError, JaxworldValueError
+from jaxworld.errors import JaxworldValueError
 from jaxworld.learned.video.base import BaseVideoModel
 from jaxworld.play.inbox import InboxThread
-from jaxworld.play.messages import Command, Input, Message, Toggle, parse_message
+from jaxworld.play.messages import Command, Input, Message, Toggle
 from jaxworld.play.tabs import Tab
 from jaxworld.play.worker import describe_error
 
@@ -62,17 +62,6 @@ class VideoLoop(InboxThread):
     def remove_tab(self, tab: Tab) -> None:
         """Removes a tab that has disconnected."""
         self._inbox.put(lambda: self._videos.pop(tab, None))
-
-    def receive(self, tab: Tab, data: str | bytes) -> None:
-        """Queues a tab's message. If it is refused, only that tab is told."""
-
-        def handle() -> None:
-            try:
-                self._handle(tab, parse_message(data))
-            except JaxworldError as error:
-                tab.notify_error(str(error))
-
-        self._inbox.put(handle)
 
     def _handle(self, tab: Tab, message: Message) -> None:
         match message:

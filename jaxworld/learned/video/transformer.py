@@ -10,6 +10,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float
 
+from jaxworld.learned.layers import rms_norm
 from jaxworld.learned.video.action_conditioning import CONTROL_PREFIX
 from jaxworld.learned.video.attention import HEAD_WIDTH, attend
 from jaxworld.learned.video.pixel_head import PixelHead
@@ -83,7 +84,7 @@ class VideoTransformer(nn.Module):
 
         previous_frame = tokenizer.decode_normalised(conditioning.earlier[:, :, -1], frames=1)
         previous_frame = previous_frame.reshape(groups, 3, *tokenizer.tiling.resolution)
-        patches = PixelHead(tokenizer.tiling, name="painter")(_rms_norm(x), previous_frame, conditioning.maps)
+        patches = PixelHead(tokenizer.tiling, name="painter")(rms_norm(x), previous_frame, conditioning.maps)
         return tokenizer.encode_patches(patches).reshape(noisy.shape)
 
     @nn.nowrap
@@ -139,7 +140,7 @@ class _Block(nn.Module):
 
         def adaptive_norm(x: Tokens, name: str) -> Tokens:
             scale, shift = jnp.split(_dense(2 * width, name, zero_init=True)(modulation)[:, None], 2, axis=2)
-            return (_rms_norm(x).reshape(groups, -1, width) * (1 + scale) + shift).reshape(x.shape)
+            return (rms_norm(x).reshape(groups, -1, width) * (1 + scale) + shift).reshape(x.shape)
 
         normed = adaptive_norm(x, "attention_mood")
         queries = dense(width, "queries")(normed).reshape(batch, -1, width)
@@ -177,7 +178,7 @@ class _CrossAttention(nn.Module):
         width = max(item_width // HEAD_WIDTH, 1) * HEAD_WIDTH
         dense = functools.partial(_dense, dtype=self.precision)
         flat_items = items.reshape(-1, item_width)
-        queries = dense(width, "queries")(_rms_norm(x)).reshape(groups, -1, width)
+        queries = dense(width, "queries")(rms_norm(x)).reshape(groups, -1, width)
         keys = dense(width, "keys")(flat_items).reshape(groups, -1, width)
         values = dense(width, "values")(flat_items).reshape(groups, -1, width)
         return dense(x.shape[1], "attended", zero_init=True)(attend(queries, keys, values).reshape(-1, width))
@@ -192,13 +193,9 @@ class _Concatenation(nn.Module):
     @nn.compact
     def __call__(self, x: Tokens, vector: Float[Array, "groups vector_width"]) -> Tokens:
         groups, width = vector.shape
-        hidden = _dense(width, "token")(_rms_norm(x)).reshape(groups, -1, width)
+        hidden = _dense(width, "token")(rms_norm(x)).reshape(groups, -1, width)
         hidden = nn.relu(hidden + _dense(width, "vector")(vector)[:, None])
         return _dense(x.shape[1], "joined", zero_init=True)(hidden.reshape(-1, width))
-
-
-def _rms_norm(x: Tokens) -> Tokens:
-    return nn.RMSNorm(use_scale=False)(x)
 
 
 def _dense(width: int, name: str, zero_init: bool = False, dtype: str | None = None) -> nn.Dense:

@@ -14,6 +14,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float
 
+from jaxworld.learned.layers import rms_norm, stack_neighbours
 from jaxworld.learned.video.action_conditioning import CONTROL_PREFIX
 from jaxworld.learned.video.sampling import sample_bilinear
 from jaxworld.learned.video.tokenizer import Tiling
@@ -72,11 +73,11 @@ class MotionNetwork(nn.Module):
         batch, tokens = previous.shape[:2]
         width = _SCENE_WIDTH_FACTOR * self.design.width
         summary = nn.silu(nn.Dense(_SUMMARY_CHANNELS, name="patches")(previous.reshape(batch, tokens, -1)))
-        scene = _rms_norm(nn.Dense(width, name="summary")(summary.reshape(batch, -1)))
+        scene = rms_norm(nn.Dense(width, name="summary")(summary.reshape(batch, -1)))
         scene += nn.Dense(width, name="style")(conditioning.style)
         scene = _GatedMlp(name="look")(scene)
 
-        normed = _rms_norm(scene)
+        normed = rms_norm(scene)
         codes = {
             name: _CrossAttention(name=f"{CONTROL_PREFIX}_attend_{name}")(normed, items)
             for name, items in conditioning.sets.items()
@@ -91,7 +92,7 @@ class MotionNetwork(nn.Module):
             scene += scene_change
             flow += flow_change
         flow = flow.reshape(batch, tokens, 2)
-        return Motion(_rms_norm(_GatedMlp(name="move")(scene)), flow, warp(self.tiling, previous, flow))
+        return Motion(rms_norm(_GatedMlp(name="move")(scene)), flow, warp(self.tiling, previous, flow))
 
 
 class Denoiser(nn.Module):
@@ -121,7 +122,7 @@ class Denoiser(nn.Module):
                 x, scene = _GlobalMixing(name=f"global{block}")(x, scene)
             x = _LocalMixing(self.tiling, name=f"local{block}")(x, scene)
 
-        outputs = _dense(6 * pixels, "pixels", _rms_norm(x), _ZEROS).reshape(batch, tokens, 6, pixels)
+        outputs = _dense(6 * pixels, "pixels", rms_norm(x), _ZEROS).reshape(batch, tokens, 6, pixels)
         guess, takes_warped, takes_still, log_variance = jnp.split(outputs, [3, 4, 5], axis=2)
         guess += nn.sigmoid(takes_warped) * (motion.warped - guess)
         guess += nn.sigmoid(takes_still - 2) * (conditioning.previous - guess)  # for what is fixed to the screen
@@ -151,7 +152,7 @@ class _GatedMlp(nn.Module):
     @nn.compact
     def __call__(self, x: Scene) -> Scene:
         width = x.shape[1]
-        normed = _rms_norm(x)
+        normed = rms_norm(x)
         hidden = nn.silu(nn.Dense(width, name="gate")(normed)) * nn.Dense(width, name="value")(normed)
         return x + nn.Dense(width, name="output")(hidden) / 2
 
@@ -201,10 +202,10 @@ class _GlobalMixing(nn.Module):
     def __call__(self, x: Float[Array, "batch tokens width"], scene: Scene) -> tuple[Array, Scene]:
         batch, tokens, width = x.shape
         scene_width = scene.shape[1]
-        summary = _dense(_SUMMARY_CHANNELS // 2, "patches", _rms_norm(x)).reshape(batch, -1)
+        summary = _dense(_SUMMARY_CHANNELS // 2, "patches", rms_norm(x)).reshape(batch, -1)
         scene += nn.Dense(scene_width, name="summary")(summary)
-        scene += nn.Dense(scene_width, name="output")(nn.silu(nn.Dense(scene_width, name="hidden")(_rms_norm(scene))))
-        spread = nn.Dense(tokens * _SUMMARY_CHANNELS, name="spread")(_rms_norm(scene)).reshape(batch, tokens, -1)
+        scene += nn.Dense(scene_width, name="output")(nn.silu(nn.Dense(scene_width, name="hidden")(rms_norm(scene))))
+        spread = nn.Dense(tokens * _SUMMARY_CHANNELS, name="spread")(rms_norm(scene)).reshape(batch, tokens, -1)
         return x + _dense(width, "tokens", spread) / 2, scene
 
 
@@ -217,20 +218,13 @@ class _LocalMixing(nn.Module):
     def __call__(self, x: Float[Array, "batch tokens width"], scene: Scene) -> Array:
         batch, tokens, width = x.shape
         rows, columns = self.tiling.grid
-        normed = _rms_norm(x)
-        # On a CPU, this stack of neighbours trains several times as fast as `nn.Conv`.
+        normed = rms_norm(x)
         narrow = _dense(3 * width // 16, "narrow", normed).reshape(batch, rows, columns, -1)
-        padded = jnp.pad(narrow, ((0, 0), (1, 1), (1, 1), (0, 0)))
-        shifted = [padded[:, row : row + rows, column : column + columns] for row, column in np.ndindex(3, 3)]
-        inputs = jnp.concatenate([normed, jnp.concatenate(shifted, axis=-1).reshape(batch, tokens, -1)], axis=-1)
-        shift = nn.Dense(2 * width, kernel_init=_ZEROS, name="shift")(_rms_norm(scene))[:, None]
+        inputs = jnp.concatenate([normed, stack_neighbours(narrow).reshape(batch, tokens, -1)], axis=-1)
+        shift = nn.Dense(2 * width, kernel_init=_ZEROS, name="shift")(rms_norm(scene))[:, None]
         return x + _dense(width, "output", nn.relu(_dense(2 * width, "hidden", inputs) + shift), _ZEROS)
 
 
 def _dense(width: int, name: str, x: Array, init: nn.initializers.Initializer = nn.linear.default_kernel_init) -> Array:
     """Applies a layer to flattened tokens, which spares XLA a transpose in the backward pass."""
     return nn.Dense(width, kernel_init=init, name=name)(x.reshape(-1, x.shape[-1])).reshape(*x.shape[:-1], width)
-
-
-def _rms_norm(x: Array) -> Array:
-    return nn.RMSNorm(use_scale=False)(x)
