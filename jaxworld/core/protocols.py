@@ -153,5 +153,9 @@ class Spawner(Protocol):
     def warm_up(self) -> tuple[str, ...]:
         """The stages that run during that time, with no button held."""
 
+    @property
+    def warm_up_stages(self) -> dict[str, Any] | None:
+        """Those stages by name, if they are not the world's own."""
+
     def __call__(self, world: World, index: Int[Array, ""], key: PRNGKeyArray) -> State:
         """Returns the initial state on the level with that index. `World.adopt` then adds what the stages need."""

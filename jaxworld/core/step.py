@@ -62,7 +62,13 @@ def reset(world: World, key: PRNGKeyArray, level: Int[Array, ""], any_level: Boo
     if len(world.levels) > 1:
         random_index = jax.random.randint(level_key, (), 0, len(world.levels))
         index = jnp.where(any_level, random_index, level_index(world.levels, level)).astype(jnp.int32)
-    return _warm_up(world, world.adopt(world.spawner(world, index, key))).replace(fingerprint="")
+    state = world.spawner(world, index, key)
+    if world.spawner.warm_up_stages is None:
+        state = _warm_up(world, world.adopt(state))
+    else:
+        starter = world.replace(stage_table=world.spawner.warm_up_stages, stage_order=world.spawner.warm_up)
+        state = world.adopt(_warm_up(starter, starter.adopt(state)))
+    return state.replace(fingerprint="")
 
 
 def _warm_up(world: World, state: State) -> State:

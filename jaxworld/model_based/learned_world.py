@@ -5,6 +5,7 @@ from typing import Any
 
 from jaxworld.core.world import World
 from jaxworld.errors import JaxworldValueError
+from jaxworld.stages.spawning import Spawner
 
 ENTITIES = "entities"
 EVENTS = "events"
@@ -55,6 +56,7 @@ def assemble_learned_world(world: World, models: Mapping[str, Any]) -> World:
     """
     if VIDEO in models:
         return models[VIDEO].as_world(world.name)
+    world = _keep_rule_based_start(world)
     stages = {name: stage for name, stage in models.items() if stage is not False}
     removed = {name for name in models if name not in stages}
     for name, stage in stages.items():
@@ -73,3 +75,12 @@ def assemble_learned_world(world: World, models: Mapping[str, Any]) -> World:
     for name in removed.intersection(world.stages):
         world = world.without_stage(name)
     return world
+
+
+def _keep_rule_based_start(world: World) -> World:
+    """A scenario's scripts place its monsters before the first state, which no recording shows."""
+    spawner = world.spawner
+    if not isinstance(spawner, Spawner) or not spawner.warm_up:
+        return world
+    stages = {name: world.stage_table[name] for name in spawner.warm_up}
+    return world.replace(spawner=spawner.replace(warm_up_stages=stages))

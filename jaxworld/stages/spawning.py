@@ -11,11 +11,13 @@ from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray
 from jaxworld.core.kinds import Kinds, Pool
 from jaxworld.core.levels import level_number
 from jaxworld.core.protocols import Footing
+from jaxworld.core.stage import Stage
 from jaxworld.core.state import Entities, State
 from jaxworld.core.world import World
 from jaxworld.ops.bits import count_and_select
 from jaxworld.ops.indexing import take
 from jaxworld.ops.random import HashRng
+from jaxworld.ops.trees import OPTIONAL
 from jaxworld.stages.attributes import TAKEN
 
 # What a stage that calls `spawn` must declare.
@@ -46,6 +48,8 @@ class Spawner(struct.PyTreeNode):
     head_start: int = struct.field(pytree_node=False)  # the time on the level's own clock at tick 0
     # The stages that run in the ticks before the first state. Without any, those ticks are only accounted for.
     warm_up: tuple[str, ...] = struct.field(pytree_node=False, default=())
+    # Those stages themselves, if they are not the world's own. So a learned world starts as its scripts would start it.
+    warm_up_stages: dict[str, Stage] | None = struct.field(default=None, metadata=OPTIONAL)
 
     tunable = ("variables",)
 

@@ -192,6 +192,15 @@ def test_rule_based_monsters_stay_beside_learned_events():
     assert isinstance(world.stages["events"], LearnedEvents)
 
 
+def test_a_learned_world_starts_with_what_the_scripts_place(tmp_path):
+    rules = jw.make("vizdoom:basic.cfg")
+    jw.save(tmp_path / "world", assemble_learned_world(rules, dict.fromkeys(rules.stages, False)))
+    learned = jw.load(tmp_path / "world")
+    assert learned.stage_order == ()
+    assert learned.reset(KEY).entities.active.sum() == 2
+    assert_same(learned.reset(KEY).entities, rules.reset(KEY).entities)
+
+
 def test_a_video_model_is_fitted_and_trained_in(tmp_path):
     video = "video = { steps = 64, depth = 1, optimiser = { muon = false, batch = 16, batches = 4 } }"
     changes = {"steps": 200, "model_based.evaluation_episodes": 2}

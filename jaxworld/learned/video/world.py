@@ -127,6 +127,7 @@ class VideoSpawner(struct.PyTreeNode):
 
     events = attribute_slots = warm_up = ()
     head_start = 0
+    warm_up_stages = None
 
     def __call__(self, world: World, index: Int[Array, ""], key: PRNGKeyArray) -> State:
         integers = dict.fromkeys(("kind", "activity", "since", "cell"), jnp.zeros(1, jnp.int32))
