@@ -169,7 +169,8 @@ def _call_handler(kernel: Kernel, batched: Batched, *operands: Array) -> list[Ar
         inputs = [*(operands[at] for at in interface.reads), *map(for_every_world, interface.updates.values())]
         aliases = dict(enumerate(map(interface.writes.index, interface.updates), 1 + len(interface.reads)))
         call = jax.ffi.ffi_call(KERNEL, shapes, input_output_aliases=aliases)
-        arrays_out = call(layout(interface, lengths, arrays).view("u4"), *map(unwrap_key, inputs))
+        table = layout(interface, lengths, arrays).view("u4")
+        arrays_out = call(table, *map(unwrap_key, inputs), symbol=interface.symbol)  # the library looks for the symbol
     else:
         arrays_out = [jnp.zeros(item.shape, item.dtype) for item in shapes]
     for result, like, array in zip(interface.writes, written, arrays_out, strict=True):

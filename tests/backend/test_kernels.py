@@ -1,6 +1,5 @@
 """Kernels under JAX's transformations, beside what they cannot hold, and when things go wrong."""
 
-import collections
 import gc
 import os
 import subprocess
@@ -12,6 +11,8 @@ import numpy as np
 import pytest
 from flax import struct
 from jax import lax
+from jax._src import pjit
+from jax._src.interpreters import pxla
 
 import jaxworld as jw
 from jaxworld.backend import kernel
@@ -140,7 +141,7 @@ def test_an_unknown_backend_is_refused():
 
 
 def test_the_code_of_dropped_programs_is_unloaded(monkeypatch, quick_collections):
-    monkeypatch.setattr(library, "_RECENT", collections.deque(maxlen=2))
+    monkeypatch.setattr(library, "_KEPT_PROGRAMS", 1)
 
     def loaded():
         gc.collect()
@@ -153,6 +154,19 @@ def test_the_code_of_dropped_programs_is_unloaded(monkeypatch, quick_collections
         assert kernel(lambda x, number=number: x * 3 + number)(1) == 3 + number
     assert loaded() <= before + 2
     assert kept(5) == 4
+
+
+def test_a_jitted_function_outlives_the_caches_of_jax(monkeypatch, quick_collections):
+    monkeypatch.setattr(library, "_KEPT_PROGRAMS", 1)
+    old = jax.jit(lambda x: kernel(lambda x: x * 5 - 2)(x))
+    assert old(1) == 3
+    for number in range(3):
+        assert kernel(lambda x, number=number: x + 7 * number)(1) == 1 + 7 * number
+    # Thousands of compilations would push `old` out of these, and leave its executable.
+    for cached in (pjit._pjit_lower, pxla._cached_lowering_to_hlo, pxla._cached_compilation):
+        cached.cache_clear()
+    gc.collect()
+    assert old(2) == 8
 
 
 def test_a_module_that_does_not_compile_is_reported_and_the_next_one_compiles():

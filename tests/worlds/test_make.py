@@ -44,7 +44,7 @@ def test_every_option_has_help_a_flag_and_a_config_key():
     assert all(option.help.endswith(".") for option in OPTIONS.values())
     without_flags = {"resolution", "grid", "legend"}  # each command has its own --resolution, and grids go in a file
     assert set(WorldOptions().for_make()) == set(OPTIONS) - without_flags
-    assert set(WorldTable.model_fields) == {"source", "model", *OPTIONS}
+    assert set(WorldTable.model_fields) == {"source", "model", "renderer", *OPTIONS}
 
 
 @pytest.mark.parametrize(

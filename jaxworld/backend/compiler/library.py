@@ -1,6 +1,5 @@
 """The machine code that this process has, by symbol: from the cache, or from the compiler."""
 
-import collections
 import hashlib
 import threading
 import weakref
@@ -8,6 +7,7 @@ from collections.abc import Sequence
 from concurrent.futures import Future, wait
 from pathlib import Path
 
+import jax
 import llvmlite
 
 from jaxworld.backend import cache
@@ -18,6 +18,7 @@ from jaxworld.backend.compiler.workers import Workers
 from jaxworld.backend.progress import PROGRESS
 
 _POLL_SECONDS = 0.5
+_KEPT_PROGRAMS = 32  # XLA may still be running a program whose last reference has gone, so the latest ones stay
 _COMPILER = Path(native.__file__).read_text(encoding="utf-8")
 _LOCK = threading.RLock()
 _WORKERS = Workers()
@@ -33,8 +34,7 @@ class ObjectFile:
 
 _OBJECTS = weakref.WeakValueDictionary[str, ObjectFile]()
 _PROGRAMS = weakref.WeakValueDictionary[str, Program]()
-# XLA may still be running a program whose last Python reference has gone, so the latest ones stay.
-_RECENT = collections.deque[Program](maxlen=64)
+_RECENT: dict[str, Program] = {}  # the latest is last
 
 
 def _entry_name(symbol: str) -> str:
@@ -71,10 +71,23 @@ def load(interface: Interface, objects: Sequence[ObjectFile]) -> Program:
             _PROGRAMS[interface.symbol] = program = Program(
                 interface, [object_file.content.result() for object_file in objects]
             )
-        if program in _RECENT:
-            _RECENT.remove(program)
-        _RECENT.append(program)
+        _RECENT.pop(interface.symbol, None)
+        _RECENT[interface.symbol] = program
+        if len(_RECENT) > 2 * _KEPT_PROGRAMS:
+            _hand_to_executables({symbol: _RECENT.pop(symbol) for symbol in list(_RECENT)[:-_KEPT_PROGRAMS]})
         return program
+
+
+def _hand_to_executables(programs: dict[str, Program]) -> None:
+    """Makes each program live as long as the executables that call it.
+
+    A jitted function keeps its executable after JAX's bounded caches have dropped the lowering and its references.
+    """
+    for executable in jax.devices("cpu")[0].client.live_executables():
+        text = "".join(module.to_string() for module in executable.hlo_modules())
+        for symbol, program in programs.items():
+            if symbol in text:
+                executable.keep_alive(program)
 
 
 def _wait_for(futures: list[Future[bytes]]) -> None:
