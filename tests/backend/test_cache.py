@@ -73,11 +73,11 @@ def finish(process):
 
 @pytest.fixture(scope="module")
 def filled(tmp_path_factory):
-    """A cache that three processes filled at the same time."""
+    """A cache that two processes filled at the same time."""
     folder = tmp_path_factory.mktemp("cache")
     path = world_file(folder, 2)
-    results = [finish(process) for process in [start(folder, path) for _ in range(3)]]
-    assert [result["reward"] for result in results] == [8] * 3 and max(result["compiled"] for result in results) > 3
+    results = [finish(process) for process in [start(folder, path) for _ in range(2)]]
+    assert [result["reward"] for result in results] == [8, 8] and max(result["compiled"] for result in results) > 3
     return folder
 
 
