@@ -12,6 +12,7 @@ from jaxworld.envs.observations import ObservationSpec
 from jaxworld.errors import JaxworldValueError, join_names, match_name
 from jaxworld.render.sectors.automap import AUTOMAP_MODES, AutomapStyle
 from jaxworld.worlds.formats.cfg import (
+    DEFAULT_SCREEN,
     Setting,
     is_cfg_key,
     parse_resolution,
@@ -23,7 +24,6 @@ from jaxworld.worlds.make import OPTIONS, open_with_options
 from jaxworld.worlds.spec import Source
 from jaxworld.worlds.task_files import find_vizdoom_config
 
-_DEFAULT_CFG_RESOLUTION = (240, 320)  # ViZDoom's
 _SCREEN_FORMATS = (
     "RGB24", "GRAY8", "CRCGCB", "CBCGCR", "BGR24", "RGBA32", "ARGB32", "BGRA32", "ABGR32", "DOOM_256_COLORS8",
 )  # fmt: skip
@@ -63,7 +63,7 @@ def read_env_settings(source: Any, game_variables: Any, options: Mapping[str, An
         is_grey = False
     else:
         if make_options.get("resolution") is None:
-            default = _DEFAULT_CFG_RESOLUTION if cfg_path else None
+            default = DEFAULT_SCREEN if cfg_path else None
             screen = settings.get("screen_resolution")
             make_options["resolution"] = default if screen is None else parse_resolution(screen)
         source, resolution = open_with_options(source, make_options, read_keyword_tables(keywords))

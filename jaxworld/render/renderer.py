@@ -23,9 +23,10 @@ from jaxworld.core.world import World
 from jaxworld.ops.indexing import level_row, take
 from jaxworld.ops.masks import if_any_in_batch
 from jaxworld.ops.random import hash32
-from jaxworld.ops.trees import DERIVED
+from jaxworld.ops.trees import DERIVED, OPTIONAL
 from jaxworld.render.atlas import MAX_LIGHT, Atlas, unpack_colours
 from jaxworld.render.camera import Camera
+from jaxworld.render.crosshair import DoomCrosshair, plain_mask
 from jaxworld.render.depth_buffer import ADDITIVE, EMPTY, OPAQUE, TRANSLUCENT, WEAPON_OWNER, DepthBuffer
 from jaxworld.render.flashes import draw_flashes
 from jaxworld.render.hud import StatusBar, WeaponSprites
@@ -37,7 +38,6 @@ from jaxworld.render.sprites import Sprites, VisibleSprites, cull_sprites, draw_
 from jaxworld.render.styles import Blends
 from jaxworld.render.top_down import MapSamples, draw_top_down
 
-_CROSSHAIR_COLOUR = np.uint32(0xFFFFFF)
 MIN_EYE_HEIGHT = 4.0  # units above the floor
 _CPU_CHUNK_PIXELS = 2**14  # the array renderer draws this many at a time on a CPU, so that they stay in its cache
 
@@ -70,6 +70,8 @@ class BaseRenderer(struct.PyTreeNode):
     resolution: tuple[int, int] = struct.field(pytree_node=False)  # height and width
     blends: bool = struct.field(pytree_node=False)  # whether any sprite has a blend mode other than OPAQUE
     crosshair: bool = struct.field(pytree_node=False)
+    # If there is a crosshair, this one takes the place of the plain one.
+    doom_crosshair: DoomCrosshair | None = struct.field(default=None, kw_only=True, metadata=OPTIONAL | DERIVED)
     flash_colours: Float[Array, "2 3"] | None = struct.field(default=None, kw_only=True)  # None for no flashes
     splashes: bool = struct.field(pytree_node=False, default=True, kw_only=True)  # drawn if the state has any
     widening: float = struct.field(pytree_node=False, default=1.0, kw_only=True)  # as in `Camera`
@@ -122,7 +124,8 @@ class BaseRenderer(struct.PyTreeNode):
         state = self._with_splashes(world, state)
         rgb = draw_smooth(self, world, state, player)
         if self.crosshair:
-            rgb = jnp.where(_crosshair_mask(self.camera(state, player))[..., None], 1, rgb)
+            mask, colour = self._locate_crosshair(state, player)
+            rgb = jnp.where(mask[..., None], colour.astype(rgb.dtype) / 255, rgb)
         frame = self._draw_view(world, state, player, scalar=False).replace(rgb=rgb)
         return self._draw_overlays(frame, state, player)
 
@@ -131,6 +134,15 @@ class BaseRenderer(struct.PyTreeNode):
         renderer, world, state = lax.stop_gradient((self, world, state))
         sample_terrain = functools.partial(renderer.sample_map, world, state)
         return draw_top_down(world, state, _semantic_classes(world, state), sample_terrain, resolution)
+
+    def _locate_crosshair(
+        self, state: State, player: Int[Array, ""] | int
+    ) -> tuple[Bool[np.ndarray, "height width"], Float[Array, "3"]]:
+        """Returns the crosshair's pixels, and its RGB from 0 to 255."""
+        if self.doom_crosshair is None:
+            return plain_mask(self.camera(state, player)), jnp.full(3, 255.0)
+        mask = self.doom_crosshair.mask(self.resolution, self.status_bar)
+        return mask, self.doom_crosshair.colour(state.entities.health[player])
 
     def _draw_view(self, world: World, state: State, player: Int[Array, ""] | int, scalar: bool) -> Frame:
         """Draws everything but the status bar, with the scalar renderer or else the array renderer."""
@@ -154,7 +166,9 @@ class BaseRenderer(struct.PyTreeNode):
         semantic = jnp.where(is_entity, entity_class, jnp.where(is_foreground, foreground_class, terrain.semantic))
 
         if self.crosshair:
-            colour = jnp.where(_crosshair_mask(camera), _CROSSHAIR_COLOUR, colour)
+            mask, rgb = self._locate_crosshair(frozen_state, player)
+            red, green, blue = rgb.astype(jnp.uint32)
+            colour = jnp.where(mask, red | green << 8 | blue << 16, colour)
         in_level = max_depth[None] > 0
 
         # An entity's depth is computed again, since the depth buffer's is rounded and has no gradient.
@@ -262,13 +276,6 @@ def _scalar_frame(world: World, state: State, player: Int[Array, ""] | int) -> F
 
 
 _render_kernel = kernel(_array_frame, cpu_version=_scalar_frame, optional_results=True)
-
-
-def _crosshair_mask(camera: Camera) -> Bool[np.ndarray, "height width"]:
-    middle = np.array([int(camera.height * (0.5 - camera.view_shift) + 1e-6), camera.width // 2])
-    dy, dx = np.abs(np.indices((camera.height, camera.width)) - middle[:, None, None])
-    arm_length = max(camera.height // 60, 1)
-    return ((dy == 0) | (dx == 0)) & (dy + dx <= arm_length)
 
 
 def _semantic_classes(world: World, state: State) -> Int[Array, " slots"]:

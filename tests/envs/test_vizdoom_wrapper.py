@@ -1,7 +1,9 @@
 """The spaces, actions and observations of the Gymnasium environments, against ViZDoom's own wrapper."""
 
+import shutil
 from pathlib import Path
 
+import jax
 import numpy as np
 import pytest
 
@@ -14,6 +16,7 @@ import gymnasium
 import vizdoom
 from vizdoom.gymnasium_wrapper.base_gymnasium_env import VizdoomEnv
 
+from jaxworld.core.frame import resample_indices
 from jaxworld.envs.actions import ActionDecoder
 from jaxworld.envs.settings import read_env_settings
 
@@ -178,3 +181,35 @@ def test_an_episode_has_the_wrappers_observations_and_ending():
     assert np.sum(is_ours_drawn & is_theirs_drawn) / np.sum(is_ours_drawn | is_theirs_drawn) > 0.85
     assert np.median(np.abs(ours["automap"] - theirs["automap"])[is_theirs_drawn]) <= 4
     assert is_ours_drawn[-3].sum() > is_ours_drawn[0].sum() == is_ours_drawn[-1].sum()
+
+
+def test_a_small_frame_samples_the_crosshair_of_vizdooms_screen(tmp_path):
+    """An agent that has learned to aim by a crosshair which ViZDoom does not show is lost there."""
+    shutil.copy(SCENARIOS / "my_way_home.wad", tmp_path)
+    cfg = tmp_path / "task.cfg"
+    lines = ["doom_scenario_path = my_way_home.wad", "screen_resolution = RES_256X144"]
+    cfg.write_text("\n".join([*lines, "render_hud = true", "render_crosshair = true", "screen_format = RGB24"]))
+
+    def real_screen(crosshair):
+        game = vizdoom.DoomGame()
+        game.load_config(str(cfg))
+        game.set_window_visible(False)
+        game.set_render_crosshair(crosshair)
+        game.set_seed(0)
+        game.init()
+        screen = game.get_state().screen_buffer.copy()
+        game.close()
+        return screen
+
+    screen = real_screen(True)
+    is_crosshair = (screen != real_screen(False)).any(axis=-1)
+    assert is_crosshair.sum() == 9
+    world = jw.make(cfg, resolution=(144, 256), ignore_scripts=True)
+    for resolution in ((144, 256), (32, 96), (24, 80)):
+        mask = world.renderer.doom_crosshair.mask(resolution, world.renderer.status_bar)
+        np.testing.assert_array_equal(mask, is_crosshair[resample_indices(resolution, (144, 256))])
+
+    state = world.reset(jax.random.key(0))
+    for health, colour in ((100, screen[58, 128]), (52, (255, 255, 0)), (10, (215, 0, 0))):
+        frame = world.render(state.replace(entities=state.entities.with_slot(0, health=float(health))))
+        np.testing.assert_allclose(frame.rgb[58, 128], colour, atol=12)

@@ -8,7 +8,7 @@ from flax import struct
 from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray
 
 from jaxworld.core.action import Action
-from jaxworld.core.attributes import EYE_OFFSET
+from jaxworld.core.attributes import by_name
 from jaxworld.core.kinds import Activity
 from jaxworld.core.protocols import Body
 from jaxworld.core.state import EYE_ATTRIBUTES, Entities, State
@@ -28,11 +28,12 @@ from jaxworld.learned.movement.networks import (
 from jaxworld.learned.movement.planes import HitPoints
 from jaxworld.ops.indexing import take
 from jaxworld.ops.numerics import clip_to_unit
-from jaxworld.ops.trees import OPTIONAL
+from jaxworld.ops.trees import DERIVED, OPTIONAL
 from jaxworld.stages.player.control import FROZEN_UNTIL, can_move
-from jaxworld.stages.player.movement import CROUCH, update_crouch
+from jaxworld.stages.player.movement import CROUCH, Movement, ViewBob, update_crouch
 
 _REQUIREMENTS = Binding(attributes=(FROZEN_UNTIL.name, CROUCH.name, *EYE_ATTRIBUTES))
+_DOOM_BOB = 0.25
 _GROUND_TOLERANCE = 0.01  # units above the floor within which a body stands on it
 
 
@@ -93,7 +94,7 @@ class LearnedMovement(struct.PyTreeNode):
     """A stage that moves each player in turn with a model of one player.
 
     The other players are obstacles, like any solid entity. Nothing checks or corrects where the networks put a body.
-    Crouching follows the rule, since a recording does not show a body's height.
+    Crouching and the view's bobbing follow the rules, since a recording shows neither a body's height nor its eye's.
 
     Attributes:
         thrust: The acceleration from each of the thrust inputs, in units a tick squared.
@@ -103,6 +104,7 @@ class LearnedMovement(struct.PyTreeNode):
         depth: The number of residual blocks in `ContactNetwork`.
         slots: The number of players and bots, which `bind` sets.
         never_jumped: Whether its recordings had no jump, so that it cannot know what that key does.
+        bob: How much the view bobs, which `bind` takes from the rule that it replaces. None means as in Doom.
     """
 
     thrust: Float[Array, " keys"]
@@ -112,6 +114,7 @@ class LearnedMovement(struct.PyTreeNode):
     depth: int = struct.field(pytree_node=False)
     slots: int = struct.field(pytree_node=False, default=1)
     never_jumped: bool = struct.field(pytree_node=False, default=False, metadata=OPTIONAL)
+    bob: Float[Array, ""] | None = struct.field(default=None, metadata=OPTIONAL | DERIVED)
 
     replaces = "movement"
     writes = (
@@ -125,7 +128,8 @@ class LearnedMovement(struct.PyTreeNode):
         _REQUIREMENTS.bind(world, "the learned movement")
         if self.never_jumped and "jump" in world.buttons:
             warn(f"{world.name} has a jump button, and this movement model's recordings had no jump. It will not jump.")
-        return self.replace(slots=world.seats)
+        rule = world.stage_table.get("movement")
+        return self.replace(slots=world.seats, bob=rule.head.bob if isinstance(rule, Movement) else self.bob)
 
     def init(self, world: World, state: State) -> LandingMemory:
         """Returns the stage's memory at the start of an episode."""
@@ -165,8 +169,9 @@ class LearnedMovement(struct.PyTreeNode):
     def _move_player(
         self, world: World, state: State, slot: Int[Array, ""], action: Action, memory: LandingMemory
     ) -> tuple[Entities, LandingMemory]:
-        position = state.entities.position[slot]
-        state = _crouch(world, state, slot, action)
+        player = jax.tree.map(lambda field: field[slot], state.entities.head(world.seats))
+        position = player.position
+        state = _crouch(world, state, slot, player, action)
         if self.never_jumped:
             action = action.replace(jump=jnp.zeros_like(action.jump))
 
@@ -181,31 +186,29 @@ class LearnedMovement(struct.PyTreeNode):
         z = jnp.where(mode == ON_FLOOR, ground.floor, position[2] + vertical.change[0, mode])
 
         retention = self.retention[has_ground_friction(heights).astype(int)]
-        eye = dict.fromkeys(EYE_ATTRIBUTES, jnp.zeros(()))  # it does not bob
-        eye[EYE_OFFSET.name] = -CROUCH.read(state.entities)[slot] * _eye_height(world)
+        renderer: Any = world.renderer
+        head = ViewBob(jnp.float32(_DOOM_BOB) if self.bob is None else self.bob, renderer.eye_height)
+        landing_speed = jnp.where(mode == ON_FLOOR, jnp.maximum(-heights.rise, 0), 0)
+        level_tick = state.tick + world.spawner.head_start
+        crouch = CROUCH.read(state.entities)[slot]
+        eye = head.update_eye(player, level_tick, self.free_move(inputs)[0], z, ground.floor, landing_speed, crouch)
         entities = state.entities.with_slot(
             slot,
             position=jnp.append(xy, z),
             velocity=jnp.append(horizontal.velocity.mode[0] * retention, vertical.rise[0, mode]),
             cell=ground.cell,
             floor=ground.floor,
-            **eye,
+            **by_name(eye),
         )
         return entities, memory.update(heights.grounded, heights.rise)
 
 
-def _crouch(world: World, state: State, slot: Slot, action: Action) -> State:
+def _crouch(world: World, state: State, slot: Slot, player: Entities, action: Action) -> State:
     """Lowers or raises the body of the player in `slot`."""
-    player = jax.tree.map(lambda field: field[slot], state.entities.head(world.seats))
     standing = Body(take(world.kinds.radius, player.kind), take(world.kinds.height, player.kind))
     crouches = (player.activity < Activity.DEATH) & (action.crouch > 0.5) & (action.jump <= 0.5)
     crouch = update_crouch(world.terrain.nearby(state.terrain, player.position), standing, player, crouches)
     return state.replace(entities=state.entities.with_slot(slot, **{CROUCH.name: crouch}))
-
-
-def _eye_height(world: World) -> Float[Array, ""]:
-    renderer: Any = world.renderer
-    return renderer.eye_height
 
 
 def _is_grounded(state: State, slot: Slot) -> Bool[Array, ""]:

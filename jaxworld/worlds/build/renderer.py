@@ -10,8 +10,10 @@ from jaxtyping import UInt32
 from jaxworld.config.tables import KeyPath
 from jaxworld.core.kinds import Activity
 from jaxworld.errors import JaxworldError
+from jaxworld.ops.trees import from_numpy
 from jaxworld.render.atlas import AtlasBuilder
 from jaxworld.render.camera import DOOM_ASPECT_RATIO
+from jaxworld.render.crosshair import HEALTH_COLOURS, DoomCrosshair
 from jaxworld.render.depth_buffer import ADDITIVE, OPAQUE, SHADOW, TRANSLUCENT
 from jaxworld.render.flashes import FLASH_COLOURS
 from jaxworld.render.hud import HUD_HEIGHT, HUD_WIDTH, WEAPON_ORIGIN, WeaponSprites, build_status_bar
@@ -88,6 +90,10 @@ def build_renderer(
         ammo = [weapon.ammo for weapon in kind_table.weapons.values()]
         border = assets.texture(border_flat(spec.terrain.iwad), True) if widening > 1 else None
         status_bar = build_status_bar(doom_widgets(assets.graphic), assets.graphic, palette.colours[0], ammo, border)
+    doom_crosshair = None
+    if spec.view.crosshair and spec.view.screen is not None:
+        colours = to_greyscale(HEALTH_COLOURS) if spec.view.greyscale else HEALTH_COLOURS
+        doom_crosshair = from_numpy(DoomCrosshair)(colours.astype(float), (spec.view.screen[0], spec.view.screen[1]))
     return make_renderer(
         atlas=atlas.build(),
         pyramids=mipmaps,
@@ -100,6 +106,7 @@ def build_renderer(
         resolution=resolution,
         blends=bool(sprites.blend.any()),
         crosshair=spec.view.crosshair,
+        doom_crosshair=doom_crosshair,
         flash_colours=flash_colours.astype(float) if has_flashes else None,
         splashes=spec.view.splashes,
         widening=widening,

@@ -52,8 +52,9 @@ _WORLD_KEYS = {
     "render_effects_sprites": ("view", "splashes"),
     "render_screen_flashes": ("view", "flashes"),
     "screen_format": ("view", "greyscale"),
-    "screen_resolution": ("view", "aspect_ratio"),
+    "screen_resolution": ("view", "screen"),
 }
+DEFAULT_SCREEN = (240, 320)  # ViZDoom's
 _PICTURE_KEYS = ("render_hud", "render_effects_sprites", "render_screen_flashes", "screen_resolution")
 _LIST_KEYS = ("available_buttons", "game_args")
 # The environments read these keys, or they concern only ViZDoom's window and process.
@@ -125,6 +126,8 @@ def read_cfg(path: Path, quiet: bool = False, has_other_wad: bool = False) -> La
         is_replaced = has_other_wad and name == "wad"  # so the file need not exist
         tables[table][name] = setting.text if is_replaced else _parse_value(setting, path.parent, ignored)
         places[table, name] = setting.place
+    height, width = tables["view"].setdefault("screen", list(DEFAULT_SCREEN))
+    tables["view"]["aspect_ratio"] = _screen_aspect_ratio((height, width))
     if ignored.has_minimal_hud:  # it takes the status bar's place, and leaves the view whole
         tables["view"]["status_bar"] = False
     _apply_game_args(tables, places, ignored)
@@ -363,7 +366,7 @@ def _parse_value(setting: Setting, folder: Path, ignored: _Ignored) -> Any:
                 ignored.harmless.append(f"screen_format {text}")
             return text.upper() == "GRAY8"
         case "screen_resolution":
-            return _screen_aspect_ratio(parse_resolution(setting))
+            return list(parse_resolution(setting))
         case "render_weapon" | "render_crosshair" | "render_hud" | "render_effects_sprites" | "render_screen_flashes":
             return parse_switch(setting)
         case "death_reward" | "hit_taken_reward" | "damage_taken_reward":

@@ -69,6 +69,21 @@ def test_it_jumps_and_crouches_as_the_rule_based_stage_does(world_from, movement
     assert np.abs(learned - expected).max() < 4
 
 
+@pytest.mark.parametrize("bob", [0.25, 0.1])
+def test_the_view_bobs_as_under_the_rule(world_from, movement, bob):
+    """An agent that has never seen the view bob plays worse in the real game."""
+
+    def eye_offsets(world):
+        states = jax.vmap(world.reset)(KEY[None])
+        record = lambda world, state: state.entities.attributes["eye_offset"][0]  # noqa: E731
+        return np.asarray(jw.rollout(world, states, jw.Action(forward=1.0), KEY, steps=16, record=record)[1])
+
+    world = world_from(ROOM).with_params({"movement/head/bob": bob})
+    expected = eye_offsets(world)
+    assert np.ptp(expected) > 1
+    np.testing.assert_allclose(eye_offsets(world.with_stage("movement", movement)), expected, atol=0.05)
+
+
 def test_a_model_that_never_saw_a_jump_says_so(world_from, movement):
     world = world_from(ROOM + 'buttons = ["move_forward", "jump"]')
     with pytest.warns(jw.JaxworldWarning, match="will not jump"):
