@@ -29,8 +29,9 @@ def blocks(page, language):
 def test_the_quick_start_runs_in_a_new_process(tmp_path):
     pytest.importorskip("vizdoom")
     run_as_a_user("\n".join(blocks(PAGES["index.md"], "python")), tmp_path)
-    (config,) = map(tomllib.loads, blocks(PAGES["index.md"], "toml"))
-    assert read_config(config) == read_config(ROOT / "experiments" / "quick.toml")
+    for name in ("index.md", "README.md"):
+        (config,) = map(tomllib.loads, blocks(PAGES[name], "toml"))
+        assert read_config(config) == read_config(ROOT / "experiments" / "quick.toml")
 
 
 @pytest.mark.parametrize("name", [name for name in PAGES if name != "index.md" and blocks(PAGES[name], "python")])

@@ -8,6 +8,7 @@ import tyro
 
 from jaxworld.cli.arguments import WorldOptions, parse_resolution
 from jaxworld.cli.evaluate_video import VideoOptions, is_video_model, report_rows
+from jaxworld.cli.namesakes import namesake_note
 from jaxworld.cli.output import Row, print_json, print_rows, progress_bar
 from jaxworld.core.state import TICKS_PER_SECOND
 from jaxworld.core.world import World
@@ -20,7 +21,7 @@ from jaxworld.evaluate.scoring import DEFAULT_CAP, ENGINES, Score, score
 from jaxworld.evaluate.video.clips import ARENA
 from jaxworld.storage.atomic import as_path
 from jaxworld.storage.media import check_media_path, write_media
-from jaxworld.storage.pretrained import namesake_note, open_model, open_saved_world
+from jaxworld.storage.pretrained import open_model, open_saved_world
 from jaxworld.train.trained_agents import read_run_config
 from jaxworld.validation import as_count, as_seed
 

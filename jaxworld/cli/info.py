@@ -9,11 +9,12 @@ from typing import Annotated, Any, get_args
 import tyro
 
 from jaxworld.cli.arguments import WorldOptions
+from jaxworld.cli.namesakes import namesake_note
 from jaxworld.cli.output import Row, print_json, print_rows
 from jaxworld.cli.video import View, write_replay
 from jaxworld.errors import JaxworldValueError, join_names, match_name
 from jaxworld.storage.media import check_media_path
-from jaxworld.storage.pretrained import namesake_note, open_saved_world, pretrained_names
+from jaxworld.storage.pretrained import open_saved_world, pretrained_names
 from jaxworld.storage.recordings.fields import FieldSpec
 from jaxworld.storage.recordings.reader import Recording
 from jaxworld.storage.recordings.store import ZARR_JSON

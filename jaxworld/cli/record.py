@@ -7,13 +7,14 @@ from typing import Annotated
 import tyro
 
 from jaxworld.cli.arguments import WorldOptions, parse_resolution
+from jaxworld.cli.namesakes import namesake_note
 from jaxworld.cli.output import print_json, print_rows, progress_bar
 from jaxworld.core.stage import RULE_BASED
 from jaxworld.errors import JaxworldValueError, join_names, match_name
 from jaxworld.evaluate.scoring import ENGINES
 from jaxworld.record.config import CHANNELS
 from jaxworld.record.recording import DEFAULT_EPISODES, DEFAULT_STEPS, record
-from jaxworld.storage.pretrained import namesake_note, open_saved_world
+from jaxworld.storage.pretrained import open_saved_world
 from jaxworld.storage.recordings.importing import import_videos
 
 _SOURCES = (*ENGINES, "video")

@@ -9,13 +9,14 @@ import jax
 import tyro
 
 from jaxworld.cli.arguments import WorldOptions, parse_resolution
+from jaxworld.cli.namesakes import namesake_note
 from jaxworld.cli.output import Row, print_json, print_rows, progress_bar
 from jaxworld.cli.throughput import choose_block_steps, measure_throughput
 from jaxworld.cli.video import GridVideo, LearnedRenderer, View
 from jaxworld.core.state import TICKS_PER_SECOND
 from jaxworld.errors import JaxworldValueError, match_name
 from jaxworld.storage.media import check_media_path, write_media
-from jaxworld.storage.pretrained import namesake_note, open_model, open_saved_world
+from jaxworld.storage.pretrained import open_model, open_saved_world
 from jaxworld.validation import as_count, as_seed
 from jaxworld.worlds.make import DEFAULT_RESOLUTION, make
 

@@ -5,7 +5,6 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-from jaxworld.core.stage import RULE_BASED
 from jaxworld.core.world import World
 from jaxworld.errors import JaxworldValueError, join_names, match_name, suggest_name
 from jaxworld.storage.atomic import find_surviving_copy
@@ -86,12 +85,3 @@ def open_saved_world(source: str, options: Mapping[str, Any]) -> World:
     if not isinstance(world, World):
         raise JaxworldValueError(f"{source} is not a World but of type {type(world).__name__}")
     return world.with_resolution(options.get("resolution") or world.resolution)
-
-
-def namesake_note(world_name: str, dynamics: str) -> str | None:
-    """Says which of two worlds a command has used, if a built-in world and a pretrained one have the same name."""
-    if world_name.strip().casefold() not in pretrained_names():
-        return None
-    if dynamics == RULE_BASED:
-        return f"This is the {RULE_BASED} {world_name}. Add --learned for the pretrained world of that name."
-    return f"This is the {dynamics} {world_name}. Leave out --learned for the {RULE_BASED} world of that name."

@@ -9,6 +9,7 @@ import pytest
 
 import jaxworld as jw
 from jaxworld.cli import main
+from jaxworld.cli.namesakes import namesake_note
 from jaxworld.core import variants
 
 KEYS = jax.random.split(jax.random.key(0), 2)
@@ -37,6 +38,7 @@ def test_info_says_which_it_describes_and_how_to_ask_for_the_other(rule_based, c
     assert main(["info", "doom/take_cover", "--learned", "--json"]) == 0
     assert json.loads(capsys.readouterr().out)["dynamics"] == "learned"
     assert main(["info", "doom/take_cover", "--learned", "--skill", "2"]) == 2
+    assert namesake_note("doom/basic_video", "learned") is None  # no rule-based world has that name
 
 
 def test_a_batch_passes_into_the_model_and_back(learned, rule_based):
