@@ -29,7 +29,6 @@ _REPLACED = {
         "pickups",
         "powers",
         "scripts",
-        "flashes",
         "rules",
         "outcome",
     ),

@@ -9,10 +9,10 @@ from flax import struct
 from jaxtyping import Array, Bool, Float, Int, UInt8, UInt32
 
 from jaxworld.core.attributes import FLASH_ROW, WEAPON_ROW, WEAPON_X, WEAPON_Y
-from jaxworld.core.frame import Frame, Semantic
+from jaxworld.core.frame import Frame, Semantic, resample_indices
 from jaxworld.core.state import State
 from jaxworld.ops.indexing import take
-from jaxworld.ops.trees import from_numpy
+from jaxworld.ops.trees import DERIVED, OPTIONAL, from_numpy
 from jaxworld.render.atlas import FULLBRIGHT, pack_colours, shade_at_depth, unpack_colours
 from jaxworld.render.camera import Camera
 from jaxworld.render.depth_buffer import WEAPON_OWNER, Strips
@@ -122,6 +122,8 @@ class StatusBar(struct.PyTreeNode):
     gauges: tuple[tuple[Widget, int], ...] = struct.field(pytree_node=False)
     ammo: tuple[str | None, ...] = struct.field(pytree_node=False)  # the attribute that holds each weapon's ammo
     border: UInt32[Array, "rows columns"] | None = None  # packed colours that are tiled beside it on a wide screen
+    # The height and width of ViZDoom's screen. A smaller frame shows samples of the bar as it is drawn there.
+    screen: tuple[int, int] | None = struct.field(pytree_node=False, default=None, metadata=OPTIONAL | DERIVED)
 
     @staticmethod
     def top_row(height: int, width: int) -> int:
@@ -132,16 +134,20 @@ class StatusBar(struct.PyTreeNode):
 
     def view_shift(self, height: int, width: int) -> float:
         """Returns how far the view moves up to be centred above the bar, as a fraction of the height."""
+        height, width = self._drawn_size(height, width)
         return 0.5 - self.top_row(height, width) // 2 / height
 
     def draw(self, frame: Frame, state: State, player: Int[Array, ""] | int, widening: float) -> Frame:
-        """Draws the bar into every channel of a frame. Each pixel shows what lies at its top left corner."""
-        height, width = frame.depth.shape
-        top = self.top_row(height, width)
-        bar_rows = np.arange(height - top)
-        if len(bar_rows) != _BAR_HEIGHT:
+        """Draws the bar into every channel of a frame. Each pixel of the screen shows what lies at its top left."""
+        height, width = self._drawn_size(*frame.depth.shape)
+        screen_rows, screen_columns = map(np.ravel, resample_indices(frame.depth.shape, (height, width)))
+        screen_top = self.top_row(height, width)
+        top = int(np.searchsorted(screen_rows, screen_top))
+        screen_rows = screen_rows[top:]
+        bar_rows = screen_rows - screen_top
+        if height - screen_top != _BAR_HEIGHT:
             bar_rows = np.minimum(bar_rows * HUD_HEIGHT // height, _BAR_HEIGHT - 1)
-        bar_columns = np.floor(np.arange(width) * HUD_WIDTH * widening / width - _side_margin(widening)).astype(int)
+        bar_columns = np.floor(screen_columns * HUD_WIDTH * widening / width - _side_margin(widening)).astype(int)
         pixels = np.ix_(bar_rows, bar_columns.clip(0, HUD_WIDTH - 1))
 
         selected = [self._select_picture(widget, first, state, player) for widget, first in self.gauges]
@@ -151,8 +157,8 @@ class StatusBar(struct.PyTreeNode):
         colours = jnp.where(foreground >= _ALPHA_BIT, foreground, take(self.background, pixels))
         if self.border is not None:
             # A frame below the smallest wide screen looks like one that was resized from it.
-            rows = np.arange(top, height) * max(height, _SMALLEST_WIDE_SCREEN[0]) // height
-            columns = np.arange(width) * max(width, _SMALLEST_WIDE_SCREEN[1]) // width
+            rows = screen_rows * max(height, _SMALLEST_WIDE_SCREEN[0]) // height
+            columns = screen_columns * max(width, _SMALLEST_WIDE_SCREEN[1]) // width
             tiled = np.ix_(rows % self.border.shape[0], columns % self.border.shape[1])
             is_beside = (bar_columns < 0) | (bar_columns >= HUD_WIDTH)
             colours = jnp.where(is_beside[None], take(self.border, tiled), colours)
@@ -165,6 +171,12 @@ class StatusBar(struct.PyTreeNode):
             instance=frame.instance.at[top:].set(0),
             light=jnp.asarray(frame.light).at[top:].set(255),
         )
+
+    def _drawn_size(self, height: int, width: int) -> tuple[int, int]:
+        """Returns the size at which the bar is laid out for a frame: the screen's, unless the frame is larger."""
+        if self.screen is not None and height <= self.screen[0] and width <= self.screen[1]:
+            return self.screen
+        return height, width
 
     def _select_picture(self, widget: Widget, first: int, state: State, player: Int[Array, ""] | int) -> Int[Array, ""]:
         """Returns the index in `sheets` of the picture that a widget shows now."""

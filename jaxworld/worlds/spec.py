@@ -288,7 +288,7 @@ class ViewSpec(Table):
     splashes: bool = True  # blood and puffs of smoke where bullets hit
     flashes: bool = True  # the screen turns red with damage, and gold with a pickup
     aspect_ratio: float = Field(4 / 3, ge=1.33, le=4)  # of the screen; a wider one shows more to the sides
-    # The height and width of ViZDoom's screen. With it, the crosshair is drawn as ViZDoom draws it there.
+    # The height and width of ViZDoom's screen. A smaller frame samples the crosshair and status bar from it.
     screen: list[Annotated[int, Field(ge=1, le=4096)]] | None = Field(None, min_length=2, max_length=2)
     distance: float | None = Field(None, ge=64, le=32768)  # up to which voxels are drawn
 

@@ -183,8 +183,8 @@ def test_an_episode_has_the_wrappers_observations_and_ending():
     assert is_ours_drawn[-3].sum() > is_ours_drawn[0].sum() == is_ours_drawn[-1].sum()
 
 
-def test_a_small_frame_samples_the_crosshair_of_vizdooms_screen(tmp_path):
-    """An agent that has learned to aim by a crosshair which ViZDoom does not show is lost there."""
+def test_a_small_frame_samples_the_crosshair_and_status_bar_of_vizdooms_screen(tmp_path):
+    """An agent that has learned from overlays which differ from ViZDoom's is lost there."""
     shutil.copy(SCENARIOS / "my_way_home.wad", tmp_path)
     cfg = tmp_path / "task.cfg"
     lines = ["doom_scenario_path = my_way_home.wad", "screen_resolution = RES_256X144"]
@@ -210,6 +210,11 @@ def test_a_small_frame_samples_the_crosshair_of_vizdooms_screen(tmp_path):
         np.testing.assert_array_equal(mask, is_crosshair[resample_indices(resolution, (144, 256))])
 
     state = world.reset(jax.random.key(0))
+    small = world.with_resolution((24, 80)).render(state)
+    is_bar = small.semantic == jw.Semantic.STATUS_BAR
+    assert is_bar[20:].all() and not is_bar[:20].any()
+    np.testing.assert_array_equal(small.rgb[20:], world.render(state).rgb[resample_indices((24, 80), (144, 256))][20:])
+
     for health, colour in ((100, screen[58, 128]), (52, (255, 255, 0)), (10, (215, 0, 0))):
         frame = world.render(state.replace(entities=state.entities.with_slot(0, health=float(health))))
         np.testing.assert_allclose(frame.rgb[58, 128], colour, atol=12)

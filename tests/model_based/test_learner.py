@@ -192,6 +192,13 @@ def test_rule_based_monsters_stay_beside_learned_events():
     assert isinstance(world.stages["events"], LearnedEvents)
 
 
+def test_the_screen_still_flashes_beside_learned_events(world_from, monkeypatch):
+    events = jw.pretrained("doom/take_cover").stages["events"]
+    monkeypatch.setattr(LearnedEvents, "bind", lambda stage, world: stage)  # it does not know this world's kinds
+    world = world_from('extends = "vizdoom:take_cover.cfg"\nview.flashes = true')
+    assert "flashes" in assemble_learned_world(world, {"events": events}).stages
+
+
 def test_a_learned_world_starts_with_what_the_scripts_place(tmp_path):
     rules = jw.make("vizdoom:basic.cfg")
     jw.save(tmp_path / "world", assemble_learned_world(rules, dict.fromkeys(rules.stages, False)))

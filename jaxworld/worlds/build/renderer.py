@@ -85,15 +85,17 @@ def build_renderer(
     mipmaps = build_mipmaps(atlas.pictures, palette.colours[0], spec.gradients.float_textures)
     flash_colours = to_greyscale(FLASH_COLOURS) if spec.view.greyscale else FLASH_COLOURS
     widening = spec.view.aspect_ratio / DOOM_ASPECT_RATIO
+    screen = None if spec.view.screen is None else (spec.view.screen[0], spec.view.screen[1])
     status_bar = None
     if spec.view.status_bar:
         ammo = [weapon.ammo for weapon in kind_table.weapons.values()]
         border = assets.texture(border_flat(spec.terrain.iwad), True) if widening > 1 else None
         status_bar = build_status_bar(doom_widgets(assets.graphic), assets.graphic, palette.colours[0], ammo, border)
+        status_bar = status_bar.replace(screen=screen)
     doom_crosshair = None
-    if spec.view.crosshair and spec.view.screen is not None:
+    if spec.view.crosshair and screen is not None:
         colours = to_greyscale(HEALTH_COLOURS) if spec.view.greyscale else HEALTH_COLOURS
-        doom_crosshair = from_numpy(DoomCrosshair)(colours.astype(float), (spec.view.screen[0], spec.view.screen[1]))
+        doom_crosshair = from_numpy(DoomCrosshair)(colours.astype(float), screen)
     return make_renderer(
         atlas=atlas.build(),
         pyramids=mipmaps,
