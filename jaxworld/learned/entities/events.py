@@ -355,10 +355,10 @@ class LearnedEvents(struct.PyTreeNode):
         for pool in sorted({world.kinds.pools[index] for index in offspring_kinds}):
             in_pool = (spawn_ids > 0) & (take(np.array(world.kinds.pools), kind) == pool)
             # No recording shows more entities than there are slots, so an arrival into a full pool is a wrong guess.
-            # So is a dropped item, since wrong arrivals may have filled its pool.
+            # So is a dropped item or a summoned monster, since wrong arrivals may have filled its pool.
             slots = world.kinds.slots(pool)
             num_free = jnp.sum(~state.entities.active[slots.start : slots.stop])
-            is_guess = (np.arange(MAX_CHILDREN + 1) == MAX_CHILDREN) | (pool == Pool.ITEMS)
+            is_guess = (np.arange(MAX_CHILDREN + 1) == MAX_CHILDREN) | (pool != Pool.PROJECTILES)
             in_pool &= ~is_guess | (jnp.cumsum(in_pool) <= num_free)
             state = spawn(world.kinds, state, pool, in_pool, kind, position, footing, **fields)
         num_dropped = jnp.sum(requests.child > 0, dtype=jnp.int32) - jnp.sum(parent_exists, dtype=jnp.int32)
