@@ -137,10 +137,7 @@ def spawn(
     if not slots or not len(wanted):
         return state.replace(overflow=state.overflow + jnp.sum(counts_as_overflow, dtype=jnp.int32))
 
-    free = ~state.entities.active
-    if TAKEN.is_in(state):  # the rules have yet to see what was picked up in this tick
-        free &= ~TAKEN.read(state)
-    free = free[slots.start : slots.stop]
+    free = free_slots(state, slots)
 
     # The nth free slot gathers the nth request. Writing requests to slots would take a scatter for each field.
     requested, find_request = count_and_select(wanted)
@@ -160,6 +157,14 @@ def spawn(
     else:
         dropped = requested - spawned
     return state.replace(entities=entities, next_id=state.next_id + spawned, overflow=state.overflow + dropped)
+
+
+def free_slots(state: State, slots: range) -> Bool[Array, " slots"]:
+    """Marks the slots of a pool that can take a new entity."""
+    free = ~state.entities.active
+    if TAKEN.is_in(state):  # the rules have yet to see what was picked up in this tick
+        free &= ~TAKEN.read(state)
+    return free[slots.start : slots.stop]
 
 
 def _apply_caps(

@@ -60,7 +60,7 @@ from jaxworld.ops.searching import search_where
 from jaxworld.ops.trees import OPTIONAL
 from jaxworld.stages.attributes import ATTACKER
 from jaxworld.stages.player.weapons import FIRED, Weapons
-from jaxworld.stages.spawning import spawn
+from jaxworld.stages.spawning import free_slots, spawn
 
 MAX_CHILDREN = 4  # spawned in one tick; any more add to `state.overflow`
 
@@ -356,8 +356,7 @@ class LearnedEvents(struct.PyTreeNode):
             in_pool = (spawn_ids > 0) & (take(np.array(world.kinds.pools), kind) == pool)
             # No recording shows more entities than there are slots, so an arrival into a full pool is a wrong guess.
             # So is a dropped item or a summoned monster, since wrong arrivals may have filled its pool.
-            slots = world.kinds.slots(pool)
-            num_free = jnp.sum(~state.entities.active[slots.start : slots.stop])
+            num_free = jnp.sum(free_slots(state, world.kinds.slots(pool)))
             is_guess = (np.arange(MAX_CHILDREN + 1) == MAX_CHILDREN) | (pool != Pool.PROJECTILES)
             in_pool &= ~is_guess | (jnp.cumsum(in_pool) <= num_free)
             state = spawn(world.kinds, state, pool, in_pool, kind, position, footing, **fields)

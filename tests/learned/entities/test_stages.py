@@ -10,6 +10,11 @@ import pytest
 import jaxworld as jw
 from jaxworld.core.kinds import Activity
 from jaxworld.evaluate import score
+from jaxworld.learned.entities import events
+from jaxworld.learned.entities.event_networks import status_features
+from jaxworld.learned.entities.features import EntityFeatures
+from jaxworld.learned.entities.sampling import RandomSampler
+from jaxworld.ops.random import HashRng
 
 KEY = jax.random.key(0)
 VIZDOOM_TICKS = 306  # the mean length of an episode of ViZDoom's take_cover under random play
@@ -110,6 +115,24 @@ def test_kinds_are_matched_by_name_and_a_rule_still_intervenes(world, world_from
     rewards, kinds, active = jax.device_get(play_immortal(hybrid, hybrid.reset(KEY)))
     assert rewards.sum() > 1300
     assert {hybrid.kinds.names[kind] for kind in kinds[active]} == {"player", "imp", "imp_ball", "column"}
+
+
+@pytest.mark.parametrize(("child", "overflow"), [("imp", 0), ("imp_ball", 1)])
+def test_only_a_projectile_that_finds_no_room_is_an_overflow(world, child, overflow, inside_jaxworld):
+    """The model's own wrong arrivals can fill the other pools, which must not end a long run."""
+    stage = world.stages["events"]
+
+    @jax.jit
+    def spawn_into_full_pools(state):
+        taken = jnp.arange(len(state.entities.active)) == 2  # such a slot is empty, but not yet free
+        state = state.replace(entities=state.entities.replace(active=~taken), events=state.events | {"taken": taken})
+        features = EntityFeatures.from_state(world, state, stage.slots)
+        status = status_features(jnp.ones((stage.slots, 1)), jnp.zeros((stage.slots, 2)))
+        tick = events._Tick(features, features.present, status, RandomSampler(HashRng.from_key(KEY), 1.0, 0.0))
+        children = jnp.zeros(stage.slots, int).at[1].set(stage.offspring.index(child) + 1)
+        return stage._spawn(world, state, tick, events._SpawnRequests(children, jnp.int32(0), jnp.zeros(stage.width)))
+
+    assert spawn_into_full_pools(world.reset(KEY)).overflow == overflow
 
 
 def test_a_world_with_other_kinds_is_refused(world):
