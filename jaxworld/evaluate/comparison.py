@@ -204,7 +204,8 @@ def compare(
         raise JaxworldValueError(f"{world.name} has {world.players} players; only a world with one can be compared.")
     settings = settings._replace(resolution=RESOLUTION)
     world = world.with_resolution(RESOLUTION)
-    world = world.replace(renderer=cast(Any, world.renderer).replace(widening=1.0))  # as ViZDoom's is at that size
+    renderer = cast(Any, world.renderer).replace(widening=1.0)  # as ViZDoom's is at that size
+    world = world.replace(renderer=renderer.with_screen(RESOLUTION))
     names = _choose_variables(world, settings, requested)
     notes = _describe_caveats(world, settings, names, cap)
     world = with_game_variables(world, names)

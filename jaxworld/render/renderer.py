@@ -84,6 +84,13 @@ class BaseRenderer(struct.PyTreeNode):
             return self.replace(pyramids=self.pyramids.with_textures(cast(Array, self.textures)))
         return self
 
+    def with_screen(self, screen: tuple[int, int]) -> Self:
+        """Lays out the status bar and the crosshair for another of ViZDoom's screens."""
+        return self.replace(
+            status_bar=self.status_bar and self.status_bar.replace(screen=screen),
+            doom_crosshair=self.doom_crosshair and self.doom_crosshair.replace(screen=screen),
+        )
+
     def camera(self, state: State, player: Int[Array, ""] | int) -> Camera:
         """Returns the camera at a player's eye."""
         entities = state.entities
