@@ -126,8 +126,8 @@ def read_cfg(path: Path, quiet: bool = False, has_other_wad: bool = False) -> La
         is_replaced = has_other_wad and name == "wad"  # so the file need not exist
         tables[table][name] = setting.text if is_replaced else _parse_value(setting, path.parent, ignored)
         places[table, name] = setting.place
-    height, width = tables["view"].setdefault("screen", list(DEFAULT_SCREEN))
-    tables["view"]["aspect_ratio"] = _screen_aspect_ratio((height, width))
+    tables["view"].setdefault("screen", list(DEFAULT_SCREEN))
+    _derive_aspect_ratio(tables["view"])
     if ignored.has_minimal_hud:  # it takes the status bar's place, and leaves the view whole
         tables["view"]["status_bar"] = False
     _apply_game_args(tables, places, ignored)
@@ -220,6 +220,7 @@ def read_keyword_tables(keywords: Mapping[str, str]) -> dict[str, Any]:
     for (table, name), setting in _last_settings(_keyword_settings(keywords), ignored).items():
         tables[table][name] = _parse_value(setting, Path(), ignored)
         places[table, name] = setting.place
+    _derive_aspect_ratio(tables["view"])
     _apply_game_args(tables, places, ignored)
     if tables["params"]:
         tables["rules"] = [dict(_KILL_RULE)]
@@ -246,6 +247,13 @@ def parse_resolution(setting: Setting) -> tuple[int, int]:
             f"{setting.place}: screen_resolution must be a name such as RES_320X240, not {setting.text!r}"
         )
     return int(match[2]), int(match[1])
+
+
+def _derive_aspect_ratio(view: dict[str, Any]) -> None:
+    """Adds the aspect ratio of the screen to a [view] table that has one."""
+    if "screen" in view:
+        height, width = view["screen"]
+        view["aspect_ratio"] = _screen_aspect_ratio((height, width))
 
 
 def _screen_aspect_ratio(resolution: tuple[int, int]) -> float:

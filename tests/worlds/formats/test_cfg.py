@@ -8,6 +8,7 @@ import vizdoom
 
 import jaxworld as jw
 from jaxworld.core.action import BUTTONS
+from jaxworld.worlds.formats.cfg import read_keyword_tables
 from jaxworld.worlds.make import open_with_options
 from jaxworld.worlds.sources import open_source
 from tests import wadkit
@@ -159,3 +160,14 @@ def test_a_cfgs_scripts_run_unless_the_user_opts_out():
         warnings.simplefilter("always")
         assert "scripts" not in jw.make("vizdoom:basic.cfg", ignore_scripts=True).stages
     assert not any("ACS" in str(warning.message) for warning in caught)
+
+
+@pytest.mark.parametrize(
+    ("name", "view"),
+    [
+        ("RES_256X144", {"screen": [144, 256], "aspect_ratio": 16 / 9}),
+        ("RES_160X120", {"screen": [120, 160], "aspect_ratio": 4 / 3}),
+    ],
+)
+def test_a_screen_given_as_a_keyword_sets_the_field_of_view(name, view):
+    assert read_keyword_tables({"screen_resolution": name}) == {"view": view}
