@@ -170,7 +170,8 @@ def _call_handler(kernel: Kernel, batched: Batched, *operands: Array) -> list[Ar
         aliases = dict(enumerate(map(interface.writes.index, interface.updates), 1 + len(interface.reads)))
         call = jax.ffi.ffi_call(KERNEL, shapes, input_output_aliases=aliases)
         table = layout(interface, lengths, arrays).view("u4")
-        arrays_out = call(table, *map(unwrap_key, inputs), symbol=interface.symbol)  # the library looks for the symbol
+        # The handler ignores `symbol`. It shows in the executable's HLO, where library.py looks for a kernel's callers.
+        arrays_out = call(table, *map(unwrap_key, inputs), symbol=interface.symbol)
     else:
         arrays_out = [jnp.zeros(item.shape, item.dtype) for item in shapes]
     for result, like, array in zip(interface.writes, written, arrays_out, strict=True):

@@ -77,7 +77,10 @@ def assemble_learned_world(world: World, models: Mapping[str, Any]) -> World:
 
 
 def _keep_rule_based_start(world: World) -> World:
-    """A scenario's scripts place its monsters before the first state, which no recording shows."""
+    """Makes the world reset with its rule-based stages, whichever stages it has later.
+
+    A scenario's scripts place its monsters before the first state, so no recording can teach that.
+    """
     spawner = world.spawner
     if not isinstance(spawner, Spawner) or not spawner.warm_up:
         return world

@@ -1,6 +1,7 @@
 """The texture atlas, which holds all of a world's pictures in one array, and the lighting that shades its texels."""
 
 from collections.abc import Sequence
+from typing import Any
 
 import jax.numpy as jnp
 import numpy as np
@@ -70,7 +71,7 @@ class AtlasBuilder:
         return from_numpy(Atlas)(np.concatenate(texels), pack_colours(self._palette.colours).ravel())
 
 
-def pack_colours(rgb: UInt8[np.ndarray, "*n 3"]) -> UInt32[np.ndarray, "*n"]:
+def pack_colours(rgb: UInt8[np.ndarray | Array, "*n 3"]) -> UInt32[Any, "*n"]:
     """Packs each colour into one word, as R | G << 8 | B << 16."""
     shifted = rgb.astype(np.uint32) << np.array([0, 8, 16], np.uint32)
     return shifted.sum(axis=-1, dtype=np.uint32)

@@ -24,7 +24,7 @@ from jaxworld.ops.indexing import level_row, take
 from jaxworld.ops.masks import if_any_in_batch
 from jaxworld.ops.random import hash32
 from jaxworld.ops.trees import DERIVED, OPTIONAL
-from jaxworld.render.atlas import MAX_LIGHT, Atlas, unpack_colours
+from jaxworld.render.atlas import MAX_LIGHT, Atlas, pack_colours, unpack_colours
 from jaxworld.render.camera import Camera
 from jaxworld.render.crosshair import DoomCrosshair, plain_mask
 from jaxworld.render.depth_buffer import ADDITIVE, EMPTY, OPAQUE, TRANSLUCENT, WEAPON_OWNER, DepthBuffer
@@ -174,8 +174,7 @@ class BaseRenderer(struct.PyTreeNode):
 
         if self.crosshair:
             mask, rgb = self._locate_crosshair(frozen_state, player)
-            red, green, blue = rgb.astype(jnp.uint32)
-            colour = jnp.where(mask, red | green << 8 | blue << 16, colour)
+            colour = jnp.where(mask, pack_colours(rgb.astype(jnp.uint8)), colour)
         in_level = max_depth[None] > 0
 
         # An entity's depth is computed again, since the depth buffer's is rounded and has no gradient.

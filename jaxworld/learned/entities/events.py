@@ -354,11 +354,11 @@ class LearnedEvents(struct.PyTreeNode):
             fields[ATTACKER.name] = jnp.append(parents, -1)
         for pool in sorted({world.kinds.pools[index] for index in offspring_kinds}):
             in_pool = (spawn_ids > 0) & (take(np.array(world.kinds.pools), kind) == pool)
-            # No recording shows more entities than there are slots, so an arrival into a full pool is a wrong guess.
-            # So is a dropped item or a summoned monster, since wrong arrivals may have filled its pool.
-            num_free = jnp.sum(free_slots(state, world.kinds.slots(pool)))
-            is_guess = (np.arange(MAX_CHILDREN + 1) == MAX_CHILDREN) | (pool != Pool.PROJECTILES)
-            in_pool &= ~is_guess | (jnp.cumsum(in_pool) <= num_free)
+            # A full pool drops a spawn, since the model's own wrong arrivals may have filled it. Only a projectile that
+            # a parent throws counts as an overflow.
+            has_room = jnp.cumsum(in_pool) <= jnp.sum(free_slots(state, world.kinds.slots(pool)))
+            is_thrown = (np.arange(MAX_CHILDREN + 1) < MAX_CHILDREN) & (pool == Pool.PROJECTILES)
+            in_pool &= has_room | is_thrown
             state = spawn(world.kinds, state, pool, in_pool, kind, position, footing, **fields)
         num_dropped = jnp.sum(requests.child > 0, dtype=jnp.int32) - jnp.sum(parent_exists, dtype=jnp.int32)
         return state.replace(overflow=state.overflow + num_dropped)

@@ -33,7 +33,7 @@ from jaxworld.stages.player.control import FROZEN_UNTIL, can_move
 from jaxworld.stages.player.movement import CROUCH, Movement, ViewBob, update_crouch
 
 _REQUIREMENTS = Binding(attributes=(FROZEN_UNTIL.name, CROUCH.name, *EYE_ATTRIBUTES))
-_DOOM_BOB = 0.25
+_DOOM_BOB = 0.25  # the default of a world file's `movement.bob`
 _GROUND_TOLERANCE = 0.01  # units above the floor within which a body stands on it
 
 
